@@ -1,0 +1,2 @@
+pub(crate) mod parallel;
+pub(crate) mod per_thread;

@@ -1,0 +1,59 @@
+//! oneDNN's threads. Our kernels run on them too: two pools on the same cores starve each other.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+
+/// The threads that a parallel region would get here: 1 inside another region.
+#[inline]
+pub(crate) fn available_threads() -> usize {
+    // SAFETY: the call only reads the calling thread's settings.
+    unsafe { onednn_sys::dnnl_rs_max_threads() }.max(1) as usize
+}
+
+/// Runs `work` with oneDNN's thread count set to `threads`, then restores the caller's count.
+#[inline]
+pub(crate) fn with_threads<R>(threads: usize, work: impl FnOnce() -> R) -> R {
+    struct Restore(c_int);
+
+    impl Drop for Restore {
+        #[inline]
+        fn drop(&mut self) {
+            swap_max_threads(self.0);
+        }
+    }
+
+    let _restore = Restore(swap_max_threads(team_size(threads)));
+    work()
+}
+
+/// Calls `task(part)` once for each part below `parts`, on up to as many threads.
+///
+/// A smaller team, as in a nested region, still runs the same parts, so results do not depend on it.
+pub(crate) fn parallel_for(parts: usize, task: &(dyn Fn(usize) + Sync)) {
+    type Job<'a> = (usize, &'a (dyn Fn(usize) + Sync));
+
+    unsafe extern "C" fn run_share(job: *mut c_void, thread: c_int, team_size: c_int) {
+        // SAFETY: the shim hands back the `Job` below, which outlives the region.
+        let (parts, task) = unsafe { *job.cast::<Job<'_>>() };
+        (thread as usize..parts)
+            .step_by(team_size as usize)
+            .for_each(task);
+    }
+
+    let mut job: Job<'_> = (parts, task);
+    // SAFETY: `run_share` reads its state as a `Job`, and the task is `Sync`.
+    unsafe {
+        onednn_sys::dnnl_rs_parallel(team_size(parts), Some(run_share), (&raw mut job).cast())
+    }
+}
+
+#[inline]
+fn swap_max_threads(threads: c_int) -> c_int {
+    // SAFETY: the count is positive, and concerns the calling thread alone.
+    unsafe { onednn_sys::dnnl_rs_swap_max_threads(threads) }
+}
+
+#[inline]
+fn team_size(threads: usize) -> c_int {
+    threads.clamp(1, c_int::MAX as usize) as c_int
+}
