@@ -1,0 +1,42 @@
+//! Raw bindings to the CPU C API of [oneDNN](https://uxlfoundation.github.io/oneDNN/), which this
+//! crate compiles and links statically. The `onednn` crate is the safe layer above it.
+//!
+//! Names are those of `dnnl.h` and `dnnl_debug.h`. A C enum is an integer newtype with a constant
+//! for each value:
+//!
+//! ```
+//! use onednn_sys::{dnnl_engine_destroy, dnnl_engine_kind_t, dnnl_rs_engine_create, dnnl_status_t};
+//!
+//! let mut engine = std::ptr::null_mut();
+//! // SAFETY: `engine` is a valid place for the handle.
+//! let status = unsafe { dnnl_rs_engine_create(&mut engine, dnnl_engine_kind_t::dnnl_cpu, 0) };
+//! assert_eq!(status, dnnl_status_t::dnnl_success);
+//! // SAFETY: the engine was created, and nothing else uses it.
+//! unsafe { dnnl_engine_destroy(engine) };
+//! ```
+//!
+//! The library holds softmax, eltwise, prelu, binary, concat, sum and reorder. The functions of the
+//! other primitives, and gemm, link and answer [`dnnl_status_t::dnnl_unimplemented`].
+//!
+//! # The `dnnl_rs_` functions
+//!
+//! oneDNN lets C++ exceptions out through its C API, and one that unwinds into Rust is undefined
+//! behaviour. Where a function has a twin, as [`dnnl_primitive_create`] has
+//! [`dnnl_rs_primitive_create`], call the twin. It has the same signature, and returns
+//! [`dnnl_status_t::dnnl_out_of_memory`] for `std::bad_alloc` and
+//! [`dnnl_status_t::dnnl_runtime_error`] for any other exception.
+//!
+//! [`dnnl_rs_parallel`], [`dnnl_rs_max_threads`] and [`dnnl_rs_swap_max_threads`] give access to
+//! oneDNN's threads.
+
+#![no_std]
+
+#[allow(missing_docs, non_camel_case_types, non_snake_case)]
+#[allow(non_upper_case_globals)]
+mod bindings;
+mod macros;
+mod threads;
+
+pub use bindings::*;
+pub use macros::*;
+pub use threads::*;
