@@ -2106,19 +2106,6 @@ impl ::core::ops::BitAndAssign for dnnl_normalization_flags_t {
 #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
 pub struct dnnl_normalization_flags_t(pub ::core::ffi::c_uint);
 #[repr(C)]
-#[derive(Copy, Clone)]
-pub union _bindgen_ty_1 {
-    pub u: ::core::ffi::c_uint,
-    pub f: f32,
-}
-#[allow(clippy::unnecessary_operation, clippy::identity_op)]
-const _: () = {
-    ["Size of _bindgen_ty_1"][::core::mem::size_of::<_bindgen_ty_1>() - 4usize];
-    ["Alignment of _bindgen_ty_1"][::core::mem::align_of::<_bindgen_ty_1>() - 4usize];
-    ["Offset of field: _bindgen_ty_1::u"][::core::mem::offset_of!(_bindgen_ty_1, u) - 0usize];
-    ["Offset of field: _bindgen_ty_1::f"][::core::mem::offset_of!(_bindgen_ty_1, f) - 0usize];
-};
-#[repr(C)]
 #[derive(Debug)]
 pub struct dnnl_memory_desc {
     _unused: [u8; 0],

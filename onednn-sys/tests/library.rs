@@ -1,0 +1,160 @@
+//! The slim oneDNN, through nothing but the raw bindings.
+
+use std::env;
+use std::ffi::CStr;
+use std::process::Command;
+use std::ptr::{null, null_mut};
+
+use onednn_sys::*;
+
+const UNIMPLEMENTED: dnnl_status_t = dnnl_status_t::dnnl_unimplemented;
+
+#[track_caller]
+fn ok(status: dnnl_status_t) {
+    assert_eq!(status, dnnl_status_t::dnnl_success);
+}
+
+/// Creates an object, and leaks it to keep the tests short.
+#[track_caller]
+fn create<T>(constructor: impl FnOnce(&mut *mut T) -> dnnl_status_t) -> *mut T {
+    let mut handle = null_mut();
+    ok(constructor(&mut handle));
+    handle
+}
+
+fn cpu_engine() -> dnnl_engine_t {
+    // SAFETY: `out` is a valid place for the handle.
+    create(|out| unsafe { dnnl_rs_engine_create(out, dnnl_engine_kind_t::dnnl_cpu, 0) })
+}
+
+fn f32_matrix(dims: [dnnl_dim_t; 2]) -> dnnl_memory_desc_t {
+    let (f32, row_major) = (dnnl_data_type_t::dnnl_f32, dnnl_format_tag_t::dnnl_ab);
+    // SAFETY: `dims` holds the two dimensions that the call is told of.
+    create(|out| unsafe {
+        dnnl_rs_memory_desc_create_with_tag(out, 2, dims.as_ptr(), f32, row_major)
+    })
+}
+
+#[test]
+fn a_raw_softmax_gives_probabilities() {
+    let mut row = [1.0f32, 2.0, 5.0].map(f32::ln);
+    let (engine, desc) = (cpu_engine(), f32_matrix([1, 3]));
+    let inference = dnnl_prop_kind_t::dnnl_forward_inference;
+    let accurate = dnnl_alg_kind_t::dnnl_softmax_accurate;
+    let in_order = dnnl_stream_flags_t::dnnl_stream_in_order;
+
+    // SAFETY: `create` checks every handle, `desc` describes `row`, and softmax may run in place.
+    unsafe {
+        let primitive_desc = create(|out| {
+            dnnl_rs_softmax_forward_primitive_desc_create(
+                out,
+                engine,
+                inference,
+                accurate,
+                desc,
+                desc,
+                1,
+                null(),
+            )
+        });
+        let softmax = create(|out| dnnl_rs_primitive_create(out, primitive_desc));
+        let stream = create(|out| dnnl_rs_stream_create(out, engine, in_order.0));
+        let memory = create(|out| dnnl_rs_memory_create(out, desc, engine, (&raw mut row).cast()));
+        let args = [DNNL_ARG_SRC, DNNL_ARG_DST].map(|arg| dnnl_exec_arg_t { arg, memory });
+        ok(dnnl_rs_primitive_execute(softmax, stream, 2, args.as_ptr()));
+        ok(dnnl_rs_stream_wait(stream));
+    }
+
+    for (actual, expected) in row.into_iter().zip([0.125, 0.25, 0.625]) {
+        assert!((actual - expected).abs() < 1e-6, "{row:?}");
+    }
+}
+
+#[test]
+fn an_absent_primitive_is_unimplemented() {
+    let (engine, desc) = (cpu_engine(), f32_matrix([4, 4]));
+    let mut matmul = null_mut();
+    // SAFETY: the handles are live, and the bias and the attributes are optional.
+    let status = unsafe {
+        dnnl_matmul_primitive_desc_create(&mut matmul, engine, desc, desc, null(), desc, null())
+    };
+    assert_eq!(status, UNIMPLEMENTED);
+}
+
+#[test]
+fn gemm_is_unimplemented() {
+    let (n, fixed) = (b'N' as _, b'F' as _);
+    // SAFETY: every matrix is 1x1 and points to one element.
+    let statuses = unsafe {
+        [
+            dnnl_sgemm(n, n, 1, 1, 1, 1.0, &1.0, 1, &1.0, 1, 0.0, &mut 0.0, 1),
+            dnnl_gemm_u8s8s32(
+                n, n, fixed, 1, 1, 1, 1.0, &1, 1, 0, &1, 1, 0, 0.0, &mut 0, 1, &0,
+            ),
+            dnnl_gemm_s8s8s32(
+                n, n, fixed, 1, 1, 1, 1.0, &1, 1, 0, &1, 1, 0, 0.0, &mut 0, 1, &0,
+            ),
+        ]
+    };
+    assert_eq!(statuses, [UNIMPLEMENTED; 3]);
+}
+
+#[test]
+fn the_library_has_the_version_of_the_bindings() {
+    // SAFETY: the version is a static of the library.
+    let version = unsafe { &*dnnl_version() };
+    assert_eq!(
+        [version.major, version.minor, version.patch],
+        [DNNL_VERSION_MAJOR, DNNL_VERSION_MINOR, DNNL_VERSION_PATCH]
+    );
+    assert_eq!(version.cpu_runtime, DNNL_RUNTIME_OMP as u32);
+}
+
+#[test]
+fn a_status_has_a_name() {
+    // SAFETY: the name is a string literal of the library.
+    let name = unsafe { CStr::from_ptr(dnnl_status2str(UNIMPLEMENTED)) };
+    assert_eq!(name, c"unimplemented");
+}
+
+#[test]
+fn the_library_knows_our_runtime_values() {
+    let desc = f32_matrix([DNNL_RUNTIME_DIM_VAL, 3]);
+    // SAFETY: `create` checks both handles.
+    unsafe {
+        assert_eq!(dnnl_memory_desc_get_size(desc), DNNL_RUNTIME_SIZE_VAL);
+
+        // A sum's scale may be any NaN except the one that stands for a runtime value.
+        let post_ops = create(|out| dnnl_rs_post_ops_create(out));
+        let sum = |scale| dnnl_rs_post_ops_append_sum(post_ops, scale, 0, dnnl_data_type_t(0));
+        ok(sum(f32::NAN));
+        let refused = dnnl_status_t::dnnl_invalid_arguments;
+        assert_eq!(sum(DNNL_RUNTIME_F32_VAL), refused);
+    }
+}
+
+#[test]
+fn the_library_allocates_a_buffer_only_when_asked() {
+    let (engine, desc) = (cpu_engine(), f32_matrix([2, 3]));
+    // SAFETY: `create` checks every handle, and the buffer is never touched.
+    let buffer_for = |handle| unsafe {
+        let memory = create(|out| dnnl_rs_memory_create(out, desc, engine, handle));
+        create(|out| dnnl_memory_get_data_handle(memory, out))
+    };
+    assert!(buffer_for(DNNL_MEMORY_NONE).is_null());
+    assert!(![DNNL_MEMORY_NONE, DNNL_MEMORY_ALLOCATE].contains(&buffer_for(DNNL_MEMORY_ALLOCATE)));
+}
+
+#[test]
+fn onednn_reads_its_environment_variables() {
+    // It reads them once, so they need a process of their own.
+    let output = Command::new(env::current_exe().unwrap())
+        .args(["--exact", "a_raw_softmax_gives_probabilities"])
+        .envs([("ONEDNN_VERBOSE", "1"), ("ONEDNN_MAX_CPU_ISA", "SSE41")])
+        .output()
+        .unwrap();
+    let log = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success(), "{log}");
+    assert!(log.contains("exec,cpu,softmax"), "{log}");
+    assert!(!log.contains("AVX"), "{log}");
+}
