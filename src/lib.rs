@@ -3,6 +3,7 @@
 
 mod context;
 mod error;
+pub mod primitive;
 mod tensor;
 
 pub use error::{Error, Result};

@@ -1,0 +1,40 @@
+//! The device that primitives are made for.
+#![allow(unsafe_code)]
+
+use std::fmt;
+
+use once_cell::sync::OnceCell;
+use onednn_sys::{self as sys, dnnl_engine, dnnl_engine_kind_t};
+
+use super::ffi::Handle;
+use crate::Result;
+
+/// The CPU, as oneDNN sees it.
+#[derive(Clone, Copy)]
+pub struct Engine(&'static Handle<dnnl_engine>);
+
+impl Engine {
+    /// The one engine of this process, created on first use.
+    pub fn cpu() -> Result<Self> {
+        // Never freed, since every other object keeps a bare pointer to it.
+        static CPU: OnceCell<Handle<dnnl_engine>> = OnceCell::new();
+
+        // SAFETY: the constructor takes no pointer but that for its result.
+        CPU.get_or_try_init(|| unsafe {
+            Handle::create("create the CPU engine", |engine| {
+                sys::dnnl_rs_engine_create(engine, dnnl_engine_kind_t::dnnl_cpu, 0)
+            })
+        })
+        .map(Self)
+    }
+
+    pub(super) fn as_ptr(self) -> *mut dnnl_engine {
+        self.0.as_ptr()
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Engine::cpu")
+    }
+}

@@ -1,0 +1,145 @@
+//! Generated code, and the two ways to run it.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+use std::{fmt, ptr};
+
+use onednn_sys::{self as sys, dnnl_primitive};
+
+use super::argument::bind;
+use super::ffi::Handle;
+use super::frame::Frame;
+use super::operation::Kind;
+use super::{Argument, PrimitiveDesc, Stream};
+use crate::Result;
+use crate::context::parallel::with_threads;
+use crate::context::per_thread::PerThread;
+
+/// The code for a [`PrimitiveDesc`], ready to run.
+///
+/// Creating one is slow, so keep it. Cloning is cheap, and any number of threads may execute it at
+/// once.
+#[derive(Clone)]
+pub struct Primitive(Arc<Inner>);
+
+struct Inner {
+    desc: PrimitiveDesc,
+    /// `None` for an empty tensor.
+    raw: Option<Handle<dnnl_primitive>>,
+    frames: PerThread<Option<Frame>>,
+}
+
+impl Primitive {
+    /// Generates the code, or finds it in oneDNN's own cache.
+    pub fn new(desc: &PrimitiveDesc) -> Result<Self> {
+        let raw = desc.0.raw.as_ref().map(|raw| {
+            // SAFETY: the descriptor is alive, and the primitive keeps its own share of it.
+            with_threads(desc.0.threads, || unsafe {
+                Handle::create("create a primitive", |primitive| {
+                    sys::dnnl_rs_primitive_create(primitive, raw.as_ptr())
+                })
+            })
+        });
+        Ok(Self(Arc::new(Inner {
+            desc: desc.clone(),
+            raw: raw.transpose()?,
+            frames: PerThread::default(),
+        })))
+    }
+
+    /// The descriptor that this primitive was made from.
+    pub fn desc(&self) -> &PrimitiveDesc {
+        &self.0.desc
+    }
+
+    /// Computes the outputs, on the number of threads that the descriptor was made for.
+    ///
+    /// The arguments may come in any order. Once the stream and this primitive have been used, the
+    /// call allocates nothing on the Rust side.
+    ///
+    /// # Errors
+    ///
+    /// If an argument is missing, extra or repeated, if its descriptor is not the one that
+    /// [`PrimitiveDesc::desc`] reports, or if an output is read-only. The outputs are then untouched.
+    pub fn execute<'a>(
+        &self,
+        stream: &mut Stream,
+        arguments: impl IntoIterator<Item = Argument<'a>>,
+    ) -> Result<()> {
+        bind(self.desc(), arguments, &mut stream.addresses)?;
+        stream.scratchpad.reserve(self.desc().scratchpad_size())?;
+        let address = |index: usize| {
+            stream.addresses[index].map_or(ptr::null_mut(), ptr::with_exposed_provenance_mut)
+        };
+        // SAFETY: `bind` matched each operand with a `Memory` of its descriptor, which answers for
+        // length and padding. Outputs are writable and borrowed exclusively for `'a`, and are
+        // shared with an input only where `Kind::in_place_input` allows it.
+        unsafe { self.execute_unchecked(address, stream.scratchpad.as_ptr()) }
+    }
+
+    /// Runs on bare buffers. `address(i)` is that of operand `i`: the descriptors in the order of
+    /// the operation's constructor, then the tensors of binary post-ops, then the scales of the
+    /// sources by index, then that of the destination.
+    ///
+    /// # Safety
+    ///
+    /// Each buffer must be aligned for its type, hold the elements of its descriptor, and be zero
+    /// in any padding. `scratchpad` must have `scratchpad_size()` bytes. Nothing else may touch it
+    /// or an output during the call, except that the output may be the very buffer of the input
+    /// that `Kind::in_place_input` names, if their descriptors are equal.
+    #[inline]
+    pub(crate) unsafe fn execute_unchecked(
+        &self,
+        address: impl Fn(usize) -> *mut u8,
+        scratchpad: *mut u8,
+    ) -> Result<()> {
+        let desc = &*self.0.desc.0;
+        let (Some(raw), Some(raw_desc)) = (&self.0.raw, &desc.raw) else {
+            // SAFETY: the caller vouches for the outputs.
+            unsafe { self.zero_outputs(&address) };
+            return Ok(());
+        };
+        if matches!(desc.kind, Kind::PreluBackward) && desc.scratchpad_size > 0 {
+            // It adds up a share for each thread that it was made for, even one that did not run.
+            // SAFETY: the caller vouches for the scratchpad's size.
+            unsafe { scratchpad.write_bytes(0, desc.scratchpad_size) };
+        }
+
+        let (mut claimed, mut temporary) = (self.0.frames.claim(), None);
+        let frame = match claimed.as_deref_mut().unwrap_or(&mut temporary) {
+            Some(frame) => frame,
+            vacant => vacant.insert(Frame::new(self.desc(), raw_desc)?),
+        };
+        let operands = desc.operands.len();
+        let address = |index| {
+            if index < operands {
+                address(index)
+            } else {
+                scratchpad
+            }
+        };
+        // SAFETY: the frame was made for this primitive, and the caller vouches for the buffers.
+        with_threads(desc.threads, || unsafe { frame.execute(raw, address) })
+    }
+
+    /// The result for empty inputs. Only the gradient of prelu's weights has elements: sums of nothing.
+    ///
+    /// # Safety
+    ///
+    /// As `execute_unchecked`.
+    #[cold]
+    unsafe fn zero_outputs(&self, address: &dyn Fn(usize) -> *mut u8) {
+        for (index, operand) in self.0.desc.0.operands.iter().enumerate() {
+            if operand.is_output && !operand.desc.is_empty() {
+                // SAFETY: the output is writable, and `hazards::check` has refused gaps in it.
+                unsafe { address(index).write_bytes(0, operand.desc.size()) };
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Primitive {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Primitive").field(self.desc()).finish()
+    }
+}

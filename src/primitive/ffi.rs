@@ -1,0 +1,103 @@
+//! Ownership of oneDNN's objects, and its statuses as errors.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_char};
+use std::ptr::{self, NonNull};
+
+use onednn_sys::{self as sys, dnnl_status_t};
+
+use crate::{Error, Result};
+
+/// A kind of object that the library allocates.
+pub(super) trait Object {
+    const DESTROY: unsafe extern "C" fn(*mut Self) -> dnnl_status_t;
+}
+
+macro_rules! objects {
+    ($($object:ident => $destroy:ident,)*) => {$(
+        impl Object for sys::$object {
+            const DESTROY: unsafe extern "C" fn(*mut Self) -> dnnl_status_t = sys::$destroy;
+        }
+    )*};
+}
+
+objects! {
+    dnnl_engine => dnnl_engine_destroy,
+    dnnl_memory => dnnl_memory_destroy,
+    dnnl_memory_desc => dnnl_memory_desc_destroy,
+    dnnl_post_ops => dnnl_post_ops_destroy,
+    dnnl_primitive => dnnl_primitive_destroy,
+    dnnl_primitive_attr => dnnl_primitive_attr_destroy,
+    dnnl_primitive_desc => dnnl_primitive_desc_destroy,
+    dnnl_stream => dnnl_stream_destroy,
+}
+
+/// The sole owner of one of the library's objects.
+pub(super) struct Handle<T: Object>(NonNull<T>);
+
+// SAFETY: only a primitive with the library's own scratchpad is tied to a thread, and
+// `create::attributes` always asks for a user scratchpad.
+unsafe impl<T: Object> Send for Handle<T> {}
+// SAFETY: a shared handle only gives out a pointer; whoever uses it answers for the access.
+unsafe impl<T: Object> Sync for Handle<T> {}
+
+impl<T: Object> Handle<T> {
+    /// Runs a constructor of the C API, which stores a new object in its first parameter.
+    ///
+    /// # Safety
+    ///
+    /// On success, `constructor` must store an object that nothing else owns.
+    pub(super) unsafe fn create(
+        action: &'static str,
+        constructor: impl FnOnce(*mut *mut T) -> dnnl_status_t,
+    ) -> Result<Self> {
+        let mut object = ptr::null_mut();
+        check(action, constructor(&raw mut object))?;
+        NonNull::new(object)
+            .map(Self)
+            .ok_or_else(|| failure(action, dnnl_status_t::dnnl_out_of_memory))
+    }
+
+    #[inline]
+    pub(super) fn as_ptr(&self) -> *mut T {
+        self.0.as_ptr()
+    }
+}
+
+impl<T: Object> Drop for Handle<T> {
+    fn drop(&mut self) {
+        // SAFETY: by the contract of `create`, this handle is the object's only owner.
+        let _always_success = unsafe { T::DESTROY(self.as_ptr()) };
+    }
+}
+
+#[inline]
+pub(super) fn check(action: &'static str, status: dnnl_status_t) -> Result<()> {
+    if status == dnnl_status_t::dnnl_success {
+        Ok(())
+    } else {
+        Err(failure(action, status))
+    }
+}
+
+#[cold]
+pub(super) fn failure(action: &'static str, status: dnnl_status_t) -> Error {
+    // SAFETY: the library names each of its statuses with a string literal.
+    let status = unsafe { text(sys::dnnl_status2str(status)) };
+    Error::Library { action, status }
+}
+
+/// Copies a string of the library's.
+///
+/// # Safety
+///
+/// `text` must be null or a live C string.
+pub(super) unsafe fn text(text: *const c_char) -> String {
+    if text.is_null() {
+        return String::new();
+    }
+    // SAFETY: the caller vouches for the string, and null was ruled out above.
+    unsafe { CStr::from_ptr(text) }
+        .to_string_lossy()
+        .into_owned()
+}

@@ -1,0 +1,110 @@
+//! The library's objects that an execution changes, and that threads therefore cannot share.
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+use std::ptr;
+
+use onednn_sys::{
+    self as sys, dnnl_exec_arg_t, dnnl_memory, dnnl_primitive, dnnl_primitive_desc, dnnl_stream,
+    dnnl_stream_flags_t,
+};
+
+use super::PrimitiveDesc;
+use super::create::argument_code;
+use super::ffi::{Handle, check};
+use super::primitive_desc::argument_desc;
+use crate::Result;
+
+/// A stream, and a memory object for each operand of one primitive and for its scratchpad.
+pub(super) struct Frame {
+    stream: Handle<dnnl_stream>,
+    bindings: Vec<Binding>,
+    /// The same memory objects, as the C API takes them.
+    arguments: Vec<dnnl_exec_arg_t>,
+}
+
+struct Binding {
+    memory: Handle<dnnl_memory>,
+    /// Where `memory` points. It dangles between executions, when nothing reads through it.
+    address: *mut u8,
+}
+
+// SAFETY: the frame owns the objects that `arguments` point to, and never follows an `address`.
+unsafe impl Send for Frame {}
+
+impl Frame {
+    #[cold]
+    pub(super) fn new(desc: &PrimitiveDesc, raw: &Handle<dnnl_primitive_desc>) -> Result<Self> {
+        let (desc, engine) = (&desc.0, desc.0.engine.as_ptr());
+        let operands = desc.operands.iter().map(|operand| {
+            let code = argument_code(&desc.kind, operand.role);
+            (code, operand.desc.as_ptr())
+        });
+        let scratchpad = (desc.scratchpad_size > 0).then(|| {
+            let code = sys::DNNL_ARG_SCRATCHPAD;
+            (code, argument_desc(raw, code))
+        });
+
+        // SAFETY: the engine is never freed.
+        let stream = unsafe {
+            Handle::create("create a stream", |stream| {
+                let flags = dnnl_stream_flags_t::dnnl_stream_in_order;
+                sys::dnnl_rs_stream_create(stream, engine, flags.0 as _)
+            })
+        }?;
+        let (mut bindings, mut arguments) = (Vec::new(), Vec::new());
+        for (code, memory_desc) in operands.chain(scratchpad) {
+            let address = ptr::null_mut::<u8>();
+            // SAFETY: `desc` and `raw` keep the descriptor alive. Null asks for no buffer.
+            let memory = unsafe {
+                Handle::create("create a memory object", |memory| {
+                    sys::dnnl_rs_memory_create(memory, memory_desc, engine, address.cast())
+                })
+            }?;
+            arguments.push(dnnl_exec_arg_t {
+                arg: code,
+                memory: memory.as_ptr(),
+            });
+            bindings.push(Binding { memory, address });
+        }
+        Ok(Self {
+            stream,
+            bindings,
+            arguments,
+        })
+    }
+
+    /// Runs `primitive`. `address(i)` is the buffer of operand `i`, or past those the scratchpad.
+    ///
+    /// # Safety
+    ///
+    /// The frame must be `primitive`'s, and the buffers as `Primitive::execute_unchecked` asks.
+    #[inline]
+    pub(super) unsafe fn execute(
+        &mut self,
+        primitive: &Handle<dnnl_primitive>,
+        address: impl Fn(usize) -> *mut u8,
+    ) -> Result<()> {
+        for (index, binding) in self.bindings.iter_mut().enumerate() {
+            let address = address(index);
+            if address != binding.address {
+                // SAFETY: `&mut self` keeps other threads from this memory object.
+                check("bind a buffer", unsafe {
+                    sys::dnnl_memory_set_data_handle(binding.memory.as_ptr(), address.cast())
+                })?;
+                binding.address = address;
+            }
+        }
+        // A CPU stream is synchronous unless it is given a thread pool, so there is no wait.
+        // SAFETY: each argument is bound above to a buffer that the caller vouches for.
+        check("execute a primitive", unsafe {
+            let (arguments, count) = (self.arguments.as_ptr(), self.arguments.len() as c_int);
+            sys::dnnl_rs_primitive_execute(
+                primitive.as_ptr(),
+                self.stream.as_ptr(),
+                count,
+                arguments,
+            )
+        })
+    }
+}

@@ -1,0 +1,285 @@
+//! The dims, element type and layout of a tensor.
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use onednn_sys::{
+    self as sys, dnnl_data_type_t, dnnl_dims_t, dnnl_format_tag_t, dnnl_memory_desc, dnnl_query_t,
+};
+
+use super::ffi::{self, Handle};
+use super::layout::{Layout, checked_dims};
+use super::{Block, FormatTag};
+use crate::{DataType, Error, Result};
+
+const ACTION: &str = "create a memory descriptor";
+
+/// The dims, element type and layout of a tensor, without its data. Cloning is cheap.
+///
+/// A scalar has the dims `[1]`. The stride of an axis of size 1 means nothing, so it is replaced
+/// by a standard one, and descriptors that differ only there are equal.
+///
+/// ```
+/// use onednn::DataType::F32;
+/// use onednn::primitive::{FormatTag, MemoryDesc};
+///
+/// let columns = MemoryDesc::new(&[2, 3], F32, FormatTag::BA)?;
+/// assert_eq!(columns, MemoryDesc::strided(&[2, 3], F32, &[1, 2])?);
+///
+/// let blocked = MemoryDesc::new(&[1, 3, 4, 4], F32, FormatTag::NCHW8C)?;
+/// assert_eq!(blocked.padded_dims(), [1, 8, 4, 4]);
+/// assert_eq!(blocked.size(), 8 * 4 * 4 * 4);
+/// # Ok::<(), onednn::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct MemoryDesc(Arc<Inner>);
+
+struct Inner {
+    dims: Vec<usize>,
+    data_type: DataType,
+    /// `None` for `FormatTag::ANY`.
+    layout: Option<Layout>,
+    raw: Handle<dnnl_memory_desc>,
+}
+
+impl MemoryDesc {
+    /// A tensor in the layout that `tag` names.
+    ///
+    /// # Errors
+    ///
+    /// If the tag has another rank, the rank is above 12, the size overflows, or the type is `Bool`.
+    pub fn new(dims: &[usize], data_type: DataType, tag: FormatTag) -> Result<Self> {
+        let dims = checked_dims(dims)?;
+        if tag == FormatTag::ANY {
+            let raw = raw_with_tag(dims, data_type, dnnl_format_tag_t::dnnl_format_tag_any)?;
+            return Ok(Self::assemble(dims.to_vec(), data_type, None, raw));
+        }
+        let (order, blocks) = tag.structure();
+        if order.len() != dims.len() {
+            let expected = format_args!("one of rank {}, for the dims {dims:?}", dims.len());
+            return Err(Error::invalid("format tag", expected, tag));
+        }
+        let layout = Layout::packed(dims, &order, blocks)?;
+        if layout.blocks.is_empty() {
+            return Self::plain(layout, data_type);
+        }
+        let raw = raw_with_tag(dims, data_type, tag.to_raw())?;
+        if !layout.is_empty() && read_layout(&raw, dims)? != layout {
+            return Err(Error::unsupported(
+                format_args!(
+                    "the format tag {tag}, which oneDNN does not lay out as it is spelled,"
+                ),
+                "use another blocked tag",
+            ));
+        }
+        Ok(Self::assemble(dims.to_vec(), data_type, Some(layout), raw))
+    }
+
+    /// A tensor whose neighbours along each axis lie `strides` elements apart.
+    ///
+    /// A stride of 0 repeats the data along its axis. Only the source of a reorder may have one.
+    ///
+    /// # Errors
+    ///
+    /// If the axes interleave: each must step over the whole of those with smaller strides.
+    /// Otherwise as [`new`](Self::new).
+    pub fn strided(dims: &[usize], data_type: DataType, strides: &[usize]) -> Result<Self> {
+        Self::plain(Layout::strided(dims, strides, Vec::new())?, data_type)
+    }
+
+    /// Whether `strided` accepts these dims and strides, in any element type but `Bool`.
+    pub(crate) fn accepts_strides(dims: &[usize], strides: &[usize]) -> bool {
+        Layout::strided(dims, strides, Vec::new()).is_ok()
+    }
+
+    fn plain(layout: Layout, data_type: DataType) -> Result<Self> {
+        let (dims, strides) = (raw_dims(&layout.dims), raw_dims(&layout.strides));
+        let (rank, raw_type) = (layout.dims.len() as _, raw_type(data_type)?);
+        // SAFETY: a `Layout` has a rank of 1 to 12, and both arrays have 12 entries.
+        let raw = unsafe {
+            Handle::create(ACTION, |desc| {
+                let (dims, strides) = (dims.as_ptr(), strides.as_ptr());
+                sys::dnnl_rs_memory_desc_create_with_strides(desc, rank, dims, raw_type, strides)
+            })
+        }?;
+        let dims = layout.dims.clone();
+        Ok(Self::assemble(dims, data_type, Some(layout), raw))
+    }
+
+    fn assemble(
+        dims: Vec<usize>,
+        data_type: DataType,
+        layout: Option<Layout>,
+        raw: Handle<dnnl_memory_desc>,
+    ) -> Self {
+        Self(Arc::new(Inner {
+            dims,
+            data_type,
+            layout,
+            raw,
+        }))
+    }
+
+    /// This tensor in the layout that a primitive chose for it.
+    ///
+    /// # Safety
+    ///
+    /// `chosen` must be a live descriptor.
+    pub(super) unsafe fn laid_out_as(&self, chosen: *const dnnl_memory_desc) -> Result<Self> {
+        // SAFETY: the caller vouches for `chosen`.
+        let raw =
+            unsafe { Handle::create(ACTION, |desc| sys::dnnl_rs_memory_desc_clone(desc, chosen)) }?;
+        let layout = read_layout(&raw, self.dims())?;
+        if layout.blocks.is_empty() {
+            return Self::plain(layout, self.data_type());
+        }
+        let dims = self.dims().to_vec();
+        Ok(Self::assemble(dims, self.data_type(), Some(layout), raw))
+    }
+
+    /// This tensor, row-major if its layout was left open.
+    pub(super) fn or_row_major(&self) -> Result<Self> {
+        let tag = FormatTag::row_major(self.dims().len());
+        match self.layout() {
+            Some(_) => Ok(self.clone()),
+            None => Self::new(self.dims(), self.data_type(), tag),
+        }
+    }
+
+    /// The size of each axis.
+    pub fn dims(&self) -> &[usize] {
+        &self.0.dims
+    }
+
+    /// The type of the elements.
+    pub fn data_type(&self) -> DataType {
+        self.0.data_type
+    }
+
+    /// The step along each axis, in elements; along a blocked axis, from one block to the next.
+    /// `None` for [`FormatTag::ANY`].
+    pub fn strides(&self) -> Option<&[usize]> {
+        self.layout().map(|layout| &*layout.strides)
+    }
+
+    /// The blocks, from the outermost to the innermost. A plain layout has none.
+    pub fn blocks(&self) -> &[Block] {
+        self.layout().map_or(&[], |layout| &layout.blocks)
+    }
+
+    /// The dims, each rounded up to whole blocks.
+    pub fn padded_dims(&self) -> &[usize] {
+        self.layout()
+            .map_or(self.dims(), |layout| &layout.padded_dims)
+    }
+
+    /// The bytes that a buffer needs, padding and inner gaps included. 0 for [`FormatTag::ANY`].
+    pub fn size(&self) -> usize {
+        self.layout().map_or(0, |layout| layout.len) * self.data_type().size()
+    }
+
+    pub(super) fn layout(&self) -> Option<&Layout> {
+        self.0.layout.as_ref()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.dims().contains(&0)
+    }
+
+    pub(super) fn as_ptr(&self) -> *const dnnl_memory_desc {
+        self.0.raw.as_ptr()
+    }
+
+    fn key(&self) -> (&[usize], DataType, Option<&Layout>) {
+        (self.dims(), self.data_type(), self.layout())
+    }
+}
+
+fn raw_type(data_type: DataType) -> Result<dnnl_data_type_t> {
+    Ok(match data_type {
+        DataType::F32 => dnnl_data_type_t::dnnl_f32,
+        DataType::F64 => dnnl_data_type_t::dnnl_f64,
+        DataType::Bf16 => dnnl_data_type_t::dnnl_bf16,
+        DataType::F16 => dnnl_data_type_t::dnnl_f16,
+        DataType::I8 => dnnl_data_type_t::dnnl_s8,
+        DataType::U8 => dnnl_data_type_t::dnnl_u8,
+        DataType::I32 => dnnl_data_type_t::dnnl_s32,
+        DataType::Bool => {
+            return Err(Error::data_type(
+                "a memory descriptor",
+                "a number type",
+                data_type,
+            ));
+        }
+    })
+}
+
+fn raw_dims(values: &[usize]) -> dnnl_dims_t {
+    std::array::from_fn(|axis| values.get(axis).map_or(0, |&value| value as _))
+}
+
+/// `dims` have passed `checked_dims`.
+fn raw_with_tag(
+    dims: &[usize],
+    data_type: DataType,
+    tag: dnnl_format_tag_t,
+) -> Result<Handle<dnnl_memory_desc>> {
+    let (rank, dims, data_type) = (dims.len() as _, raw_dims(dims), raw_type(data_type)?);
+    // SAFETY: `checked_dims` keeps the rank within the array's 12 entries.
+    unsafe {
+        Handle::create(ACTION, |desc| {
+            sys::dnnl_rs_memory_desc_create_with_tag(desc, rank, dims.as_ptr(), data_type, tag)
+        })
+    }
+}
+
+/// Asks the library how `raw`, which has these dims, is laid out.
+fn read_layout(raw: &Handle<dnnl_memory_desc>, dims: &[usize]) -> Result<Layout> {
+    const ACTION: &str = "read a memory descriptor";
+    let array = |query| {
+        let mut values: *const dnnl_dims_t = std::ptr::null();
+        // SAFETY: each query below stores a pointer to an array within `raw`, or fails.
+        unsafe {
+            let status = sys::dnnl_memory_desc_query(raw.as_ptr(), query, (&raw mut values).cast());
+            ffi::check(ACTION, status).map(|()| (*values).map(|value| value as usize))
+        }
+    };
+    let mut block_count = 0_i32;
+    // SAFETY: this query stores an `i32`.
+    ffi::check(ACTION, unsafe {
+        let query = dnnl_query_t::dnnl_query_inner_nblks_s32;
+        sys::dnnl_memory_desc_query(raw.as_ptr(), query, (&raw mut block_count).cast())
+    })?;
+    let blocks = array(dnnl_query_t::dnnl_query_inner_idxs)?
+        .into_iter()
+        .zip(array(dnnl_query_t::dnnl_query_inner_blks)?)
+        .take(block_count as usize)
+        .map(|(axis, size)| Block { axis, size });
+    let strides = array(dnnl_query_t::dnnl_query_strides)?;
+    Layout::strided(dims, &strides[..dims.len()], blocks.collect())
+}
+
+impl PartialEq for MemoryDesc {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.key() == other.key()
+    }
+}
+
+impl Eq for MemoryDesc {}
+
+impl Hash for MemoryDesc {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.key().hash(state);
+    }
+}
+
+impl fmt::Debug for MemoryDesc {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.layout() {
+            Some(layout) => write!(f, "{} {layout}", self.data_type()),
+            None => write!(f, "{} {:?} in any layout", self.data_type(), self.dims()),
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! oneDNN's own programming model, made safe.
+//!
+//! Use it for what the one-call API does not offer: any eltwise or binary function, fused
+//! post-ops, scales, and layouts that the library chooses.
+//!
+//! ```
+//! use onednn::DataType::F32;
+//! use onednn::primitive::{
+//!     Argument, Engine, FormatTag, Memory, MemoryDesc, Operation, Primitive, PrimitiveDesc, Role,
+//!     Softmax, Stream,
+//! };
+//!
+//! // 1. Describe the tensors, and the operation on them.
+//! let src = MemoryDesc::new(&[2, 2], F32, FormatTag::AB)?;
+//! let dst = MemoryDesc::new(&[2, 2], F32, FormatTag::ANY)?;
+//! let operation = Operation::softmax_forward(Softmax::Accurate, &src, &dst, 1);
+//!
+//! // 2. Have it checked, and its code generated. This is slow: keep the primitive.
+//! let engine = Engine::cpu()?;
+//! let desc = PrimitiveDesc::new(engine, &operation)?;
+//! let softmax = Primitive::new(&desc)?;
+//!
+//! // 3. Borrow or allocate buffers, in the layouts that were chosen.
+//! let logits = Memory::from_slice(&src, &[1.0, 1.0, 0.0, f32::NEG_INFINITY])?;
+//! let mut probabilities = Memory::zeroed(desc.desc(Role::Dst).unwrap())?;
+//!
+//! // 4. Execute, as often as needed.
+//! let mut stream = Stream::new(engine)?;
+//! softmax.execute(
+//!     &mut stream,
+//!     [
+//!         Argument::input(Role::Src(0), &logits),
+//!         Argument::output(Role::Dst, &mut probabilities),
+//!     ],
+//! )?;
+//! assert_eq!(probabilities.as_slice::<f32>()?, [0.5, 0.5, 1.0, 0.0]);
+//! # Ok::<(), onednn::Error>(())
+//! ```
+//!
+//! oneDNN trusts its caller with sizes, types, layouts and aliasing. Here a [`Memory`] checks its
+//! buffer against its descriptor, [`PrimitiveDesc::new`] refuses what the library would get wrong,
+//! [`Primitive::execute`] compares each argument with what the primitive expects, and the borrow
+//! checker keeps outputs apart.
+
+mod algorithm;
+mod argument;
+mod attributes;
+mod create;
+mod engine;
+mod execute;
+mod ffi;
+mod format_tag;
+mod frame;
+mod hazards;
+mod layout;
+mod memory;
+mod memory_desc;
+mod operation;
+mod primitive_desc;
+mod role;
+mod stream;
+mod validate;
+
+pub use algorithm::{Binary, Eltwise, Softmax};
+pub use argument::Argument;
+pub use attributes::{Attributes, PostOp};
+pub use engine::Engine;
+pub use execute::Primitive;
+pub use format_tag::FormatTag;
+pub use layout::Block;
+pub use memory::Memory;
+pub use memory_desc::MemoryDesc;
+pub use operation::Operation;
+pub use primitive_desc::PrimitiveDesc;
+pub use role::Role;
+pub use stream::Stream;

@@ -1,0 +1,191 @@
+//! An operation that has been checked, and matched with an implementation.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_char, c_int};
+use std::sync::Arc;
+use std::{fmt, ptr};
+
+use onednn_sys::{self as sys, dnnl_memory_desc, dnnl_primitive_desc, dnnl_query_t};
+
+use super::ffi::{self, Handle};
+use super::operation::Kind;
+use super::{Engine, FormatTag, MemoryDesc, Operation, Role, create, hazards, validate};
+use crate::context::parallel::{available_threads, with_threads};
+use crate::{DataType, Result};
+
+/// An [`Operation`] that has been checked, with the implementation and layouts chosen for it.
+///
+/// Cloning is cheap.
+#[derive(Clone)]
+pub struct PrimitiveDesc(pub(super) Arc<Inner>);
+
+pub(super) struct Inner {
+    pub(super) engine: Engine,
+    pub(super) kind: Kind,
+    /// The operation's tensors, then those of its binary post-ops, then its scales.
+    pub(super) operands: Vec<Operand>,
+    pub(super) threads: usize,
+    pub(super) scratchpad_size: usize,
+    /// `None` for an empty tensor, on which some implementations divide by zero.
+    pub(super) raw: Option<Handle<dnnl_primitive_desc>>,
+    implementation: String,
+}
+
+/// A tensor that each execution must be given.
+pub(super) struct Operand {
+    pub(super) role: Role,
+    pub(super) desc: MemoryDesc,
+    pub(super) is_output: bool,
+}
+
+impl PrimitiveDesc {
+    /// Checks `operation`, and picks an implementation for the calling thread's number of threads.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`](crate::Error::Unsupported) if oneDNN cannot compute the operation on
+    /// this CPU, or would get it wrong. Any other error means that the operation makes no sense.
+    pub fn new(engine: Engine, operation: &Operation) -> Result<Self> {
+        validate::check(operation)?;
+        let threads = available_threads();
+        let mut operation = operation.clone();
+        let is_empty = operation.output().1.is_empty();
+        if is_empty || operation.kind == Kind::Reorder {
+            choose_layouts(&mut operation, |_, desc| desc.or_row_major())?;
+        }
+        hazards::check(&operation)?;
+        let raw = match is_empty {
+            true => None,
+            false => Some(with_threads(threads, || dispatch(engine, &mut operation))?),
+        };
+        let (implementation, scratchpad_size) = match &raw {
+            Some(raw) => (implementation(raw)?, scratchpad_size(raw)),
+            None => ("empty".to_owned(), 0),
+        };
+        Ok(Self(Arc::new(Inner {
+            engine,
+            operands: operands(&operation)?,
+            kind: operation.kind,
+            threads,
+            scratchpad_size,
+            raw,
+            implementation,
+        })))
+    }
+
+    /// oneDNN's name for the implementation, such as `jit:avx2`. One that starts with `ref` is
+    /// usually slow. It is `empty` if there is nothing to compute.
+    pub fn implementation(&self) -> &str {
+        &self.0.implementation
+    }
+
+    /// The bytes of temporary memory that an execution needs. The [`Stream`](super::Stream)
+    /// provides them.
+    pub fn scratchpad_size(&self) -> usize {
+        self.0.scratchpad_size
+    }
+
+    /// The descriptor that the argument with this role must have, or `None` if there is no such
+    /// argument. Its layout is never `ANY`.
+    pub fn desc(&self, role: Role) -> Option<&MemoryDesc> {
+        let operand = self.0.operands.iter().find(|operand| operand.role == role);
+        operand.map(|operand| &operand.desc)
+    }
+}
+
+/// Has the library pick an implementation for a checked operation, and settles its open layouts.
+fn dispatch(engine: Engine, operation: &mut Operation) -> Result<Handle<dnnl_primitive_desc>> {
+    // SAFETY: the only caller has just run both checks.
+    let raw = unsafe { create::primitive_desc(engine, operation) }?;
+    let kind = operation.kind.clone();
+    choose_layouts(operation, |role, desc| {
+        let chosen = argument_desc(&raw, create::argument_code(&kind, role));
+        // SAFETY: the descriptor lives within `raw`.
+        unsafe { desc.laid_out_as(chosen) }
+    })?;
+    hazards::check(operation)?;
+    Ok(raw)
+}
+
+fn choose_layouts(
+    operation: &mut Operation,
+    choose: impl Fn(Role, &MemoryDesc) -> Result<MemoryDesc>,
+) -> Result<()> {
+    for (role, desc) in &mut operation.tensors {
+        if desc.layout().is_none() {
+            *desc = choose(*role, desc)?;
+        }
+    }
+    Ok(())
+}
+
+fn operands(operation: &Operation) -> Result<Vec<Operand>> {
+    let (inputs, outputs) = operation.tensors.split_at(operation.input_count());
+    let mut operands = Vec::new();
+    let mut add = |role, desc: &MemoryDesc, is_output| {
+        let desc = desc.clone();
+        operands.push(Operand {
+            role,
+            desc,
+            is_output,
+        });
+    };
+    for (role, desc) in inputs {
+        add(*role, desc, false);
+    }
+    for (role, desc) in outputs {
+        add(*role, desc, true);
+    }
+    for (role, desc) in operation.attributes.operands() {
+        add(role, desc, false);
+    }
+    for role in operation.attributes.scales() {
+        let scalar = MemoryDesc::new(&[1], DataType::F32, FormatTag::A)?;
+        add(role, &scalar, false);
+    }
+    Ok(operands)
+}
+
+/// The library's descriptor of an argument, which lives as long as `raw`. It is never null: an
+/// argument that the primitive lacks has an empty one.
+pub(super) fn argument_desc(
+    raw: &Handle<dnnl_primitive_desc>,
+    code: c_int,
+) -> *const dnnl_memory_desc {
+    let query = dnnl_query_t::dnnl_query_exec_arg_md;
+    // SAFETY: the handle is alive, and the query only reads it.
+    unsafe { sys::dnnl_primitive_desc_query_md(raw.as_ptr(), query, code) }
+}
+
+fn scratchpad_size(raw: &Handle<dnnl_primitive_desc>) -> usize {
+    let desc = argument_desc(raw, sys::DNNL_ARG_SCRATCHPAD);
+    // SAFETY: the descriptor lives within `raw`.
+    unsafe { sys::dnnl_memory_desc_get_size(desc) }
+}
+
+fn implementation(raw: &Handle<dnnl_primitive_desc>) -> Result<String> {
+    let (query, mut name) = (
+        dnnl_query_t::dnnl_query_impl_info_str,
+        ptr::null::<c_char>(),
+    );
+    // SAFETY: this query stores a pointer to a string that lives as long as `raw`.
+    unsafe {
+        let status =
+            sys::dnnl_rs_primitive_desc_query(raw.as_ptr(), query, 0, (&raw mut name).cast());
+        ffi::check("name an implementation", status).map(|()| ffi::text(name))
+    }
+}
+
+impl fmt::Debug for PrimitiveDesc {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("PrimitiveDesc");
+        fields.field("operation", &self.0.kind);
+        for operand in &self.0.operands {
+            fields.field(&operand.role.to_string(), &operand.desc);
+        }
+        fields
+            .field("implementation", &self.0.implementation)
+            .field("threads", &self.0.threads)
+            .finish()
+    }
+}

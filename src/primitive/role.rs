@@ -1,0 +1,34 @@
+//! The names of a primitive's tensors.
+
+use std::fmt;
+
+/// What a tensor is to a primitive. Each constructor of [`Operation`](super::Operation) names its
+/// parameters after their roles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Role {
+    /// The source with this index; 0 where there is only one.
+    Src(usize),
+    /// The slopes of prelu.
+    Weights,
+    /// The forward result, which a backward primitive may read.
+    Dst,
+    /// The gradient with respect to the source.
+    DiffSrc,
+    /// The gradient with respect to the weights.
+    DiffWeights,
+    /// The gradient with respect to the forward result.
+    DiffDst,
+    /// The tensor of a binary post-op. The index counts all post-ops, binary or not.
+    PostOp(usize),
+    /// The scale of the source with this index.
+    SrcScale(usize),
+    /// The scale of the destination.
+    DstScale,
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
