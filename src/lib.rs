@@ -1,11 +1,49 @@
-//! Softmax, activations and concat, forward and backward, on oneDNN.
+//! Softmax, activations and concat, forward and backward, on [oneDNN](https://uxlfoundation.github.io/oneDNN/).
+//!
+//! ```
+//! use onednn::{Softmax, TensorMut, TensorRef};
+//!
+//! let (logits, mut probabilities) = ([1.0_f32; 8], [0.0_f32; 8]);
+//! let x = TensorRef::new(&logits, &[2, 4])?;
+//! let mut y = TensorMut::new(&mut probabilities, &[2, 4])?;
+//! Softmax::new(-1).forward(&x, &mut y)?;
+//! assert_eq!(probabilities, [0.25; 8]);
+//! # Ok::<(), onednn::Error>(())
+//! ```
+//!
+//! | to | see |
+//! | --- | --- |
+//! | describe data | [`TensorRef`], [`TensorMut`], [`Tensor`], [`Layout`] |
+//! | compute | [`Softmax`], [`Activation`], [`Prelu`], [`Concat`], [`Split`], [`Sum`], [`Reorder`] |
+//! | overwrite, accumulate or skip a result | [`Output`] |
+//! | choose the backend, the threads and the cache | [`Context`] |
+//! | prepare a call, or ask what it runs | [`Plan`] |
+//! | use oneDNN's primitives directly | [`primitive`] |
+//!
+//! Every check comes before the first write, so a call that returns an [`Error`] has left its
+//! outputs as they were.
+//!
+//! Unoptimised, this crate's vector kernels are hundreds of times slower. For debug builds, add to
+//! your `Cargo.toml`:
+//!
+//! ```toml
+//! [profile.dev.package.onednn]
+//! opt-level = 2
+//! ```
 #![deny(unsafe_code)]
 
 mod context;
 mod error;
+mod kernel;
+mod ops;
+mod plan;
 pub mod primitive;
 mod tensor;
 
+pub use context::{Backend, CacheStats, Context, ContextBuilder};
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
-pub use tensor::{DataType, Element, MAX_RANK};
+pub use ops::{Activation, ActivationIn, Concat, Pass, Plan, Prelu, Reorder, Softmax, Split, Sum};
+pub use tensor::{
+    Block, DataType, Element, Format, Layout, MAX_RANK, Output, Tensor, TensorMut, TensorRef,
+};

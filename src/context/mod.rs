@@ -1,2 +1,168 @@
+//! Settings, the keyed cache, scratch memory, and the one parallel-for.
+
+mod cache;
+pub(crate) mod cpu;
 pub(crate) mod parallel;
 pub(crate) mod per_thread;
+pub(crate) mod scratch;
+mod settings;
+
+use std::fmt;
+use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
+
+use foldhash::fast::FixedState;
+use once_cell::sync::OnceCell;
+
+use cache::Cache;
+pub use cache::CacheStats;
+pub use settings::{Backend, ContextBuilder};
+
+use crate::ops::{Call, KeyedProgram};
+use crate::primitive::{Engine, Operation, Primitive, PrimitiveDesc};
+use crate::{Error, Result};
+
+static GLOBAL: OnceCell<Context> = OnceCell::new();
+
+/// A backend, a thread count and a cache of plans. Any number of threads may share one.
+///
+/// An operator uses [`Context::global`] unless its `context` method names another.
+///
+/// ```
+/// use onednn::{Backend, Context, Softmax, TensorMut};
+///
+/// let context = Context::builder().backend(Backend::OneDnn).threads(1).build()?;
+/// let mut data = [1.0_f32; 8];
+/// for _ in 0..3 {
+///     Softmax::new(-1).context(&context).forward_in_place(&mut TensorMut::new(&mut data, &[2, 4])?)?;
+/// }
+/// assert_eq!((context.stats().misses, context.stats().hits), (1, 2));
+/// # Ok::<(), onednn::Error>(())
+/// ```
+pub struct Context {
+    backend: Backend,
+    threads: Option<usize>,
+    cache: Cache<Cached>,
+}
+
+enum Cached {
+    Program(Arc<KeyedProgram>),
+    Primitive {
+        operation: Operation,
+        threads: usize,
+        primitive: Primitive,
+    },
+}
+
+impl Context {
+    /// Starts from [`Backend::Auto`], all threads, and room for 1,024 plans.
+    pub fn builder() -> ContextBuilder {
+        ContextBuilder::default()
+    }
+
+    /// The process-wide context. Unless [`set_global`](Self::set_global) came first, the first call
+    /// makes it from `ONEDNN_RS_BACKEND` and `ONEDNN_RS_CACHE_CAPACITY`.
+    #[inline]
+    pub fn global() -> Result<&'static Self> {
+        GLOBAL.get_or_try_init(|| ContextBuilder::from_environment()?.build())
+    }
+
+    /// Makes a context the process-wide one. It is an error once there is one.
+    pub fn set_global(context: Self) -> Result<()> {
+        GLOBAL.set(context).map_err(|_| {
+            Error::invalid(
+                "call of `Context::set_global`",
+                "one, before the global context's first use",
+                "a later one",
+            )
+        })
+    }
+
+    /// Who runs the operators.
+    pub fn backend(&self) -> Backend {
+        self.backend
+    }
+
+    /// The most threads that a call from this thread would use.
+    #[inline]
+    pub fn threads(&self) -> usize {
+        self.threads.unwrap_or_else(parallel::available_threads)
+    }
+
+    /// The cache's counts.
+    pub fn stats(&self) -> CacheStats {
+        self.cache.stats()
+    }
+
+    /// Empties the cache, and keeps its counts. Plans in use stay valid.
+    pub fn clear(&self) {
+        self.cache.clear();
+    }
+
+    /// The primitive for an operation, from this context's cache and for its thread count.
+    pub fn primitive(&self, operation: &Operation) -> Result<Primitive> {
+        let threads = self.threads();
+        let select = |cached: &Cached| match cached {
+            Cached::Primitive {
+                operation: known,
+                threads: count,
+                primitive,
+            } => (known == operation && *count == threads).then(|| primitive.clone()),
+            Cached::Program(_) => None,
+        };
+        let build = || {
+            let primitive = create_primitive(operation, threads)?;
+            Ok(Cached::Primitive {
+                operation: operation.clone(),
+                threads,
+                primitive,
+            })
+        };
+        self.cache.with_entry(
+            hash((operation, threads)),
+            |cached| select(cached).is_some(),
+            build,
+            |cached| Ok(select(cached).expect("the entry matched, or was built for this key")),
+        )
+    }
+
+    /// Lends `work` the program whose key the call matches.
+    #[inline]
+    pub(crate) fn with_program<R>(
+        &self,
+        call: &Call<'_>,
+        work: impl FnOnce(&Arc<KeyedProgram>) -> Result<R>,
+    ) -> Result<R> {
+        let threads = self.threads();
+        self.cache.with_entry(
+            hash((call, threads)),
+            |cached| matches!(cached, Cached::Program(known) if known.threads == threads && known.fits(call)),
+            || KeyedProgram::build(call, self.backend, threads).map(|program| Cached::Program(Arc::new(program))),
+            |cached| match cached {
+                Cached::Program(program) => work(program),
+                Cached::Primitive { .. } => unreachable!("the entry matched, or was built for this key"),
+            },
+        )
+    }
+}
+
+pub(crate) fn create_primitive(operation: &Operation, threads: usize) -> Result<Primitive> {
+    parallel::with_threads(threads, || {
+        Primitive::new(&PrimitiveDesc::new(Engine::cpu()?, operation)?)
+    })
+}
+
+#[inline]
+fn hash(key: impl Hash) -> u64 {
+    FixedState::default().hash_one(key)
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context")
+            .field("backend", &self.backend)
+            .field("threads", &self.threads())
+            .field("cache", &self.stats())
+            .finish()
+    }
+}

@@ -4,7 +4,7 @@
 //! many threads come and go.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex, MutexGuard, TryLockError};
 use std::thread;
 
@@ -23,9 +23,13 @@ thread_local! {
 /// Two cache lines, since CPUs fetch them in pairs.
 #[derive(Default)]
 #[repr(align(128))]
-struct Slot<T>(Mutex<T>);
+struct Padded<T>(T);
 
-impl<T> Slot<T> {
+fn slots<T: Default>() -> Box<[Padded<T>]> {
+    (0..*SLOT_COUNT).map(|_| Padded::default()).collect()
+}
+
+impl<T> Padded<Mutex<T>> {
     #[inline]
     fn try_claim(&self) -> Option<MutexGuard<'_, T>> {
         match self.0.try_lock() {
@@ -37,14 +41,12 @@ impl<T> Slot<T> {
 }
 
 pub(crate) struct PerThread<T> {
-    slots: Box<[Slot<T>]>,
+    slots: Box<[Padded<Mutex<T>>]>,
 }
 
 impl<T: Default> Default for PerThread<T> {
     fn default() -> Self {
-        Self {
-            slots: (0..*SLOT_COUNT).map(|_| Slot::default()).collect(),
-        }
+        Self { slots: slots() }
     }
 }
 
@@ -69,6 +71,26 @@ impl<T> PerThread<T> {
 
     /// The values that no thread is using now.
     pub(crate) fn idle(&self) -> impl Iterator<Item = MutexGuard<'_, T>> {
-        self.slots.iter().filter_map(Slot::try_claim)
+        self.slots.iter().filter_map(Padded::try_claim)
+    }
+}
+
+/// A count that threads raise without sharing a cache line.
+pub(crate) struct Counter(Box<[Padded<AtomicU64>]>);
+
+impl Default for Counter {
+    fn default() -> Self {
+        Self(slots())
+    }
+}
+
+impl Counter {
+    #[inline]
+    pub(crate) fn increment(&self) {
+        self.0[HOME.get()].0.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn total(&self) -> u64 {
+        self.0.iter().map(|share| share.0.load(Relaxed)).sum()
     }
 }

@@ -52,6 +52,15 @@ impl Primitive {
         &self.0.desc
     }
 
+    /// The bytes that an execution reaches in each operand, in the order of `execute_unchecked`.
+    pub(crate) fn argument_sizes(&self) -> impl Iterator<Item = usize> {
+        self.desc()
+            .0
+            .operands
+            .iter()
+            .map(|operand| operand.desc.size())
+    }
+
     /// Computes the outputs, on the number of threads that the descriptor was made for.
     ///
     /// The arguments may come in any order. Once the stream and this primitive have been used, the

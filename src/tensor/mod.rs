@@ -1,7 +1,49 @@
+//! Element types, layouts, borrowed views, the owned tensor, and destinations.
+
 pub(crate) mod buffer;
 mod element;
+mod format;
+mod layout;
+mod output;
+mod owned;
+mod raw;
+mod reshape;
+mod view;
+mod view_mut;
 
 pub use element::{DataType, Element};
+pub use format::Format;
+pub use layout::{Block, Layout};
+pub use output::Output;
+pub(crate) use output::Request;
+pub use owned::Tensor;
+pub(crate) use raw::Spec;
+pub use view::TensorRef;
+pub use view_mut::TensorMut;
+
+use crate::{Error, Result};
 
 /// The highest rank of a tensor.
 pub const MAX_RANK: usize = 12;
+
+/// Turns an axis that may count from the end into an index below `rank`.
+pub(crate) fn resolve_axis(axis: isize, rank: usize) -> Result<usize> {
+    let origin = if axis < 0 { rank } else { 0 };
+    origin
+        .checked_add_signed(axis)
+        .filter(|&index| index < rank)
+        .ok_or(Error::Axis { axis, rank })
+}
+
+/// Steps `index` to the next position in row-major order. Returns false once it wraps around.
+#[inline]
+pub(crate) fn advance(index: &mut [usize], dims: &[usize]) -> bool {
+    for (position, &dim) in index.iter_mut().zip(dims).rev() {
+        *position += 1;
+        if *position < dim {
+            return true;
+        }
+        *position = 0;
+    }
+    false
+}

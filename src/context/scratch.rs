@@ -1,0 +1,29 @@
+//! Scratch memory: one buffer for each run, reused by the calling thread.
+
+use std::cell::Cell;
+
+use crate::Result;
+use crate::tensor::buffer::Buffer;
+
+/// The most that a thread keeps between calls.
+const KEPT_SIZE: usize = 16 << 20;
+
+thread_local! {
+    static KEPT: Cell<Buffer> = const { Cell::new(Buffer::EMPTY) };
+}
+
+/// Lends `size` bytes, aligned to a cache line. Failing to get them is an error before `run` starts.
+#[inline]
+pub(crate) fn with_scratch(size: usize, run: impl FnOnce(*mut u8) -> Result<()>) -> Result<()> {
+    if size == 0 {
+        return run(Buffer::EMPTY.as_ptr());
+    }
+    // Taken out rather than borrowed, so that a nested call, or one while the thread ends, gets its own.
+    let mut buffer = KEPT.try_with(Cell::take).unwrap_or_default();
+    buffer.reserve(size)?;
+    let result = run(buffer.as_ptr());
+    if buffer.len() <= KEPT_SIZE {
+        let _ = KEPT.try_with(|kept| kept.set(buffer));
+    }
+    result
+}

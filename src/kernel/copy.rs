@@ -1,0 +1,210 @@
+//! Copy, convert and add between two strided planes. Operands: destination, source.
+
+use fearless_simd::Simd;
+
+use super::vector::{Plane, VectorKernel, WIDTH, copy_short, transpose};
+use super::{Addresses, Operand, is_vector_type};
+use crate::DataType;
+
+/// From here on, `memcpy` repays its call.
+const LONG_ROW_BYTES: usize = 1024;
+
+pub(crate) struct StridedCopy {
+    dims: [usize; 2],
+    to: Operand<2>,
+    from: Operand<2>,
+    method: Method,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Method {
+    /// Rows of bytes.
+    Rows,
+    /// Contiguous floats, converted or added in vectors.
+    Vectors,
+    /// Squares of 4-byte elements, where the source is contiguous down the columns.
+    Squares,
+    /// One element at a time, unchanged.
+    Move,
+    /// One f32 at a time, added.
+    Add,
+    /// One element at a time, through f64.
+    Convert,
+}
+
+impl StridedCopy {
+    pub(crate) fn new(dims: [usize; 2], [to, from]: [Operand<2>; 2]) -> Self {
+        let moves_bits = to.data_type == from.data_type && !to.accumulate;
+        let has_rows = to.is_contiguous_along(1) && from.is_contiguous_along(1);
+        let is_transposed = to.is_contiguous_along(1) && from.is_contiguous_along(0);
+        let types = [to.data_type, from.data_type];
+        let method = match moves_bits {
+            true if has_rows => Method::Rows,
+            true if is_transposed
+                && to.data_type.size() == 4
+                && dims.iter().all(|&dim| dim >= WIDTH) =>
+            {
+                Method::Squares
+            }
+            true => Method::Move,
+            false if has_rows && types.into_iter().all(is_vector_type) => Method::Vectors,
+            false if types == [DataType::F32; 2] => Method::Add,
+            false => Method::Convert,
+        };
+        Self {
+            dims,
+            to,
+            from,
+            method,
+        }
+    }
+
+    /// Whether to gather the source into rows first, so that vectors can do the arithmetic.
+    pub(crate) fn wants_rows(&self) -> bool {
+        let is_vector_work =
+            is_vector_type(self.to.data_type) && is_vector_type(self.from.data_type);
+        let is_arithmetic = matches!(self.method, Method::Add | Method::Convert);
+        is_arithmetic && is_vector_work && self.to.is_contiguous_along(1) && self.dims[1] >= WIDTH
+    }
+
+    /// Calls `visit(to, from)` for each element, with the longer dim innermost if the other is tiny.
+    #[inline(always)]
+    fn for_each_element(&self, at: &Addresses, visit: impl Fn(*mut u8, *mut u8)) {
+        let (outer, inner) = if self.dims[1] < WIDTH && self.dims[0] > self.dims[1] {
+            (1, 0)
+        } else {
+            (0, 1)
+        };
+        let (to, from, dims) = (self.to.strides, self.from.strides, self.dims);
+        for line in 0..dims[outer] {
+            let mut destination = at[0].wrapping_add(line * to[outer]);
+            let mut source = at[1].wrapping_add(line * from[outer]);
+            for _ in 0..dims[inner] {
+                visit(destination, source);
+                destination = destination.wrapping_add(to[inner]);
+                source = source.wrapping_add(from[inner]);
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`VectorKernel::run_with`], and the elements have `SIZE` bytes.
+    #[inline(always)]
+    unsafe fn move_elements<const SIZE: usize>(&self, at: &Addresses) {
+        // SAFETY: both addresses are those of an element.
+        self.for_each_element(
+            at,
+            #[inline(always)]
+            |to, from| unsafe { to.copy_from_nonoverlapping(from, SIZE) },
+        );
+    }
+
+    /// # Safety
+    ///
+    /// As for [`VectorKernel::run_with`], and both operands have contiguous rows of one type.
+    #[inline(always)]
+    unsafe fn copy_rows(&self, at: &Addresses) {
+        const PIECE: usize = 64;
+        let Self {
+            dims: [rows, columns],
+            to,
+            from,
+            ..
+        } = *self;
+        let len = columns * to.data_type.size();
+        for row in 0..rows {
+            let (to, from) = (to.element(at[0], row, 0), from.element(at[1], row, 0));
+            // SAFETY: every piece lies within the `len` bytes of the row.
+            unsafe {
+                if len <= PIECE {
+                    copy_short(from, to, len);
+                } else if len >= LONG_ROW_BYTES {
+                    to.copy_from_nonoverlapping(from, len);
+                } else {
+                    for piece in 0..len.div_ceil(PIECE) {
+                        let start = (piece * PIECE).min(len - PIECE);
+                        to.add(start)
+                            .copy_from_nonoverlapping(from.add(start), PIECE);
+                    }
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`VectorKernel::run_with`], and `new` chose [`Method::Squares`].
+    #[inline(always)]
+    unsafe fn copy_squares<S: Simd>(&self, simd: S, at: &Addresses) {
+        let Self {
+            dims: [rows, columns],
+            to,
+            from,
+            ..
+        } = *self;
+        // The last square of each dim overlaps its neighbour, which a plain copy allows.
+        for row in (0..rows).step_by(WIDTH).map(|row| row.min(rows - WIDTH)) {
+            for column in (0..columns)
+                .step_by(WIDTH)
+                .map(|column| column.min(columns - WIDTH))
+            {
+                // SAFETY: the square lies inside the plane, since both dims reach `WIDTH`.
+                unsafe {
+                    let square = transpose(simd, from.element(at[1], row, column), from.strides[1]);
+                    for (i, line) in square.into_iter().enumerate() {
+                        to.element(at[0], row + i, column)
+                            .cast::<[f32; WIDTH]>()
+                            .write_unaligned(*line);
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl VectorKernel for StridedCopy {
+    fn name(&self) -> &'static str {
+        "native:copy"
+    }
+
+    #[inline(always)]
+    unsafe fn run_with<S: Simd>(&self, simd: S, at: &Addresses, _: f64) {
+        let (to, from) = (self.to, self.from);
+        // SAFETY: `new` checked the strides and types that each method relies on, and the walks
+        // stay inside `dims`.
+        unsafe {
+            match self.method {
+                Method::Rows => self.copy_rows(at),
+                Method::Squares => self.copy_squares(simd, at),
+                Method::Vectors => {
+                    let plane = Plane::new(self.dims);
+                    let (writer, reader, at) = (plane.port(&to), plane.port(&from), *at);
+                    plane.for_each(
+                        #[inline(always)]
+                        |row, column, fill| {
+                            let value = reader.load(simd, from.element(at[1], row, column), fill);
+                            writer.store(simd, to.element(at[0], row, column), fill, value);
+                        },
+                    );
+                }
+                Method::Move => match to.data_type.size() {
+                    1 => self.move_elements::<1>(at),
+                    2 => self.move_elements::<2>(at),
+                    4 => self.move_elements::<4>(at),
+                    _ => self.move_elements::<8>(at),
+                },
+                Method::Add => self.for_each_element(
+                    at,
+                    #[inline(always)]
+                    |sum, term| *sum.cast::<f32>() += *term.cast::<f32>(),
+                ),
+                Method::Convert => self.for_each_element(
+                    at,
+                    #[inline(always)]
+                    |new, old| to.write(new, from.read(old)),
+                ),
+            }
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Formulas in f64, one element at a time, for any type and any strides. oneDNN has no f64 on a
+//! CPU. These are right, and not tuned.
+
+use super::softmax::{Function, Lanes};
+use super::{Addresses, Kernel, Operand};
+
+/// The values of up to three inputs at one position.
+pub(crate) type Arguments = [f64; 3];
+
+/// An element-wise formula. Operands: the output, then the formula's arguments.
+pub(crate) struct Map<F> {
+    pub(crate) dims: [usize; 2],
+    pub(crate) operands: Vec<Operand<2>>,
+    pub(crate) formula: F,
+}
+
+impl<F: Fn(Arguments) -> f64> Map<F> {
+    /// # Safety
+    ///
+    /// As for [`Kernel::run`], and the position lies inside `dims`.
+    pub(super) unsafe fn evaluate(&self, at: &Addresses, row: usize, column: usize) -> f64 {
+        let mut arguments = Arguments::default();
+        for ((argument, input), &origin) in
+            arguments.iter_mut().zip(&self.operands[1..]).zip(&at[1..])
+        {
+            // SAFETY: the caller vouches for the position.
+            *argument = unsafe { input.read(input.element(origin, row, column)) };
+        }
+        (self.formula)(arguments)
+    }
+}
+
+impl<F: Fn(Arguments) -> f64 + Send + Sync> Kernel for Map<F> {
+    fn name(&self) -> &'static str {
+        "native:f64"
+    }
+
+    unsafe fn run(&self, at: &Addresses, _: f64) {
+        let output = &self.operands[0];
+        for row in 0..self.dims[0] {
+            for column in 0..self.dims[1] {
+                // SAFETY: the position lies inside `dims`.
+                unsafe {
+                    output.write(
+                        output.element(at[0], row, column),
+                        self.evaluate(at, row, column),
+                    )
+                };
+            }
+        }
+    }
+}
+
+/// Softmax over whole lanes. Operands: as [`Lanes`] says.
+pub(crate) struct Softmax(pub(crate) Lanes);
+
+impl Softmax {
+    /// # Safety
+    ///
+    /// As for [`Kernel::run`], and `outer` and `inner` lie inside the dims.
+    unsafe fn lane(&self, at: &Addresses, outer: usize, inner: usize, temperature: f64) {
+        let Lanes {
+            dims: [_, len, _],
+            function,
+            ref operands,
+            is_masked,
+        } = self.0;
+        let element = |index: usize, i: usize| {
+            let Operand {
+                strides,
+                block,
+                data_type,
+                ..
+            } = operands[index];
+            let along = i / block * strides[1] + i % block * data_type.size();
+            at[index].wrapping_add(outer * strides[0] + along + inner * strides[2])
+        };
+        // SAFETY: every caller below passes a position under `len`.
+        let read = |index: usize, i| unsafe { operands[index].read(element(index, i)) };
+        let is_kept = |i| !is_masked || read(operands.len() - 1, i) != 0.0;
+        let kept = || (0..len).filter(|&i| is_kept(i));
+        let write = |result: &dyn Fn(usize) -> f64| {
+            for i in 0..len {
+                let value = if is_kept(i) {
+                    result(i)
+                } else {
+                    function.masked_value(operands[0].accumulate).into()
+                };
+                // SAFETY: `i` is under `len`.
+                unsafe { operands[0].write(element(0, i), value) };
+            }
+        };
+
+        let Function {
+            is_log,
+            is_backward,
+        } = function;
+        if is_backward {
+            let (y, dy) = (|i| read(1, i), |i| read(2, i));
+            let sum: f64 = kept()
+                .map(|i| if is_log { dy(i) } else { dy(i) * y(i) })
+                .sum();
+            write(&|i| if is_log { dy(i) - y(i).exp() * sum } else { y(i) * (dy(i) - sum) } / temperature);
+        } else {
+            let max = kept().map(|i| read(1, i)).fold(f64::NEG_INFINITY, f64::max);
+            let shifted = |i| match read(1, i) {
+                // Only the difference overflowed; its quotient may not.
+                x if (x - max).is_infinite() && x.is_finite() => {
+                    (x / 2.0 - max / 2.0) / temperature * 2.0
+                }
+                x => (x - max) / temperature,
+            };
+            let sum: f64 = kept().map(|i| shifted(i).exp()).sum();
+            let log_sum = sum.ln();
+            write(&|i| {
+                if is_log {
+                    shifted(i) - log_sum
+                } else {
+                    shifted(i).exp() / sum
+                }
+            });
+        }
+    }
+}
+
+impl Kernel for Softmax {
+    fn name(&self) -> &'static str {
+        "native:f64"
+    }
+
+    unsafe fn run(&self, at: &Addresses, temperature: f64) {
+        for outer in 0..self.0.dims[0] {
+            for inner in 0..self.0.dims[2] {
+                // SAFETY: both lie inside the dims.
+                unsafe { self.lane(at, outer, inner, temperature) };
+            }
+        }
+    }
+}

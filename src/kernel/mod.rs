@@ -1,0 +1,57 @@
+//! Our own kernels, for the gaps that oneDNN leaves.
+//!
+//! There are three vector families: softmax; the rectifiers (relu, leaky relu, prelu); and copy,
+//! convert and add. `exact` holds the plain f64 formulas. A kernel works on one tile, on one
+//! thread; the plan around it does the tiling and the threading.
+#![allow(unsafe_code)]
+
+pub(crate) mod copy;
+pub(crate) mod exact;
+pub(crate) mod rectifier;
+mod scalar;
+pub(crate) mod softmax;
+pub(crate) mod special;
+mod vector;
+
+use crate::DataType;
+
+/// The most operands that a kernel takes.
+pub(crate) const MAX_OPERANDS: usize = 6;
+
+/// The origin of each operand's tile. The output comes first.
+pub(crate) type Addresses = [*mut u8; MAX_OPERANDS];
+
+pub(crate) trait Kernel: Send + Sync {
+    fn name(&self) -> &'static str;
+
+    /// Computes one tile. The temperature comes with each call, so that plans need not hold it.
+    ///
+    /// # Safety
+    ///
+    /// Each address must be the origin of the [`Operand`] that the kernel was made for: readable,
+    /// and for what the kernel writes, not in use by another thread. An output may be an input
+    /// only with equal address and strides.
+    unsafe fn run(&self, at: &Addresses, temperature: f64);
+}
+
+/// How a kernel over `N` dims walks one tensor.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Operand<const N: usize> {
+    pub(crate) data_type: DataType,
+    pub(crate) accumulate: bool,
+    /// In bytes.
+    pub(crate) strides: [usize; N],
+    /// The block size along a softmax's axis; 1 if it is not blocked.
+    pub(crate) block: usize,
+}
+
+impl<const N: usize> Operand<N> {
+    fn is_contiguous_along(&self, axis: usize) -> bool {
+        self.strides[axis] == self.data_type.size()
+    }
+}
+
+/// Whether the vector kernels read and write this type.
+pub(crate) fn is_vector_type(data_type: DataType) -> bool {
+    matches!(data_type, DataType::F32 | DataType::Bf16 | DataType::F16)
+}

@@ -1,0 +1,46 @@
+//! Turns a length per lane into a tile of mask, so that the kernels know one kind of masking.
+
+use crate::kernel::{Addresses, Kernel, Operand};
+
+/// Operands: the mask, contiguous along its fastest dim; the i32 lengths; and an address that is
+/// the position in the lane at which the tile starts.
+pub(crate) struct LengthsToMask {
+    pub(crate) dims: [usize; 3],
+    pub(crate) mask: Operand<3>,
+    pub(crate) lengths: Operand<3>,
+}
+
+impl Kernel for LengthsToMask {
+    fn name(&self) -> &'static str {
+        "native:softmax"
+    }
+
+    unsafe fn run(&self, at: &Addresses, _: f64) {
+        let [rows, len, columns] = self.dims;
+        let (mask, lengths, start) = (self.mask.strides, self.lengths.strides, at[2].addr());
+        for row in 0..rows {
+            let line = at[0].wrapping_add(row * mask[0]);
+            // SAFETY: every index lies inside `dims`; a lane with no inner dim is contiguous.
+            unsafe {
+                let length = |column: usize| {
+                    at[1]
+                        .add(row * lengths[0] + column * lengths[2])
+                        .cast::<i32>()
+                        .read() as usize
+                };
+                if columns == 1 && self.mask.is_contiguous_along(1) {
+                    let kept = length(0).saturating_sub(start).min(len);
+                    line.write_bytes(1, kept);
+                    line.add(kept).write_bytes(0, len - kept);
+                    continue;
+                }
+                for position in 0..len {
+                    for column in 0..columns {
+                        line.add(position * mask[1] + column)
+                            .write((start + position < length(column)).into());
+                    }
+                }
+            }
+        }
+    }
+}

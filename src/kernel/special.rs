@@ -1,0 +1,92 @@
+//! Mends oneDNN's activations where x is NaN, infinite or huge: its JIT code clamps such values, or
+//! multiplies an infinity by 0.
+//!
+//! [`Find`] runs before the primitive, which may overwrite x, and lists the right results.
+//! [`Mend`] writes them afterwards. Both work on a contiguous tile of f32.
+
+use fearless_simd::prelude::*;
+
+use super::exact::{Arguments, Map};
+use super::vector::{Fill, Port, QUAD, VectorKernel, WIDTH, quad};
+use super::{Addresses, Kernel};
+
+/// Above this magnitude, x is special.
+const ORDINARY_LIMIT: f32 = 1e4;
+
+/// A position and its result. The list starts with an entry whose position is their count.
+type Entry = (u32, f32);
+
+/// The size of the list for a tile of `len` elements.
+pub(crate) fn list_size(len: usize) -> usize {
+    (len + 1) * size_of::<Entry>()
+}
+
+/// Operands: the list, then the formula's arguments, x first.
+pub(crate) struct Find<F>(pub(crate) Map<F>);
+
+impl<F: Fn(Arguments) -> f64> Find<F> {
+    /// # Safety
+    ///
+    /// As for [`Kernel::run`]; the quad at `start` lies in the tile and has not been listed yet.
+    #[cold]
+    unsafe fn list_quad(&self, at: &Addresses, start: usize) {
+        let list = at[0].cast::<Entry>();
+        for position in start..self.0.dims[1].min(start + QUAD) {
+            // SAFETY: the position lies in the tile, and the list has room for each position once.
+            unsafe {
+                let x = at[1].cast::<f32>().add(position).read();
+                if x.is_nan() || x.abs() > ORDINARY_LIMIT {
+                    (*list).0 += 1;
+                    list.add((*list).0 as usize)
+                        .write((position as u32, self.0.evaluate(at, 0, position) as f32));
+                }
+            }
+        }
+    }
+}
+
+impl<F: Fn(Arguments) -> f64 + Send + Sync> VectorKernel for Find<F> {
+    fn name(&self) -> &'static str {
+        "native:special_values"
+    }
+
+    #[inline(always)]
+    unsafe fn run_with<S: Simd>(&self, simd: S, at: &Addresses, _: f64) {
+        let (len, x) = (self.0.dims[1], self.0.operands[1]);
+        let port = Port::new(&x, WIDTH * size_of::<f32>());
+        // SAFETY: the list has room for its count, and `fill` ends with the tile.
+        unsafe {
+            at[0].cast::<Entry>().write((0, 0.0));
+            for start in (0..len).step_by(QUAD) {
+                let value = port.load(
+                    simd,
+                    x.element(at[1], 0, start),
+                    Fill::contiguous(len - start),
+                );
+                let [a, b, c, d] = quad!(|i| value[i].abs().simd_le(ORDINARY_LIMIT));
+                if (a & b & c & d).any_false() {
+                    self.list_quad(at, start);
+                }
+            }
+        }
+    }
+}
+
+/// Operands: the output, and the list that [`Find`] made.
+pub(crate) struct Mend;
+
+impl Kernel for Mend {
+    fn name(&self) -> &'static str {
+        "native:special_values"
+    }
+
+    unsafe fn run(&self, at: &Addresses, _: f64) {
+        let list = at[1].cast::<Entry>();
+        // SAFETY: `Find` wrote the count and as many entries, with positions inside this tile.
+        unsafe {
+            for &(position, result) in std::slice::from_raw_parts(list.add(1), (*list).0 as usize) {
+                at[0].cast::<f32>().add(position as usize).write(result);
+            }
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The few operations that `fearless_simd` lacks: an AVX2 instruction, and a portable stand-in.
+
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::*;
+
+use fearless_simd::prelude::*;
+use fearless_simd::{f32x8, i32x8, mask32x8, u16x8, u32x8};
+use half::f16;
+
+use super::{WIDTH, copy_short};
+
+/// Returns the value of the expression if `simd` is AVX2, which is known at compile time.
+macro_rules! on_avx2 {
+    ($simd:ident, |$($name:ident: $type:ty),*| -> $result:ty { $body:expr }) => {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(avx2) = $simd.level().as_avx2() {
+            fearless_simd::kernel!(
+                #[inline(always)]
+                fn instruction(_avx2: Avx2, $($name: $type),*) -> $result { $body }
+            );
+            return instruction(avx2, $($name.into()),*).simd_into($simd);
+        }
+    };
+}
+
+/// The first `count` elements of a vector.
+#[inline(always)]
+pub(super) fn first<S: Simd>(simd: S, count: usize) -> mask32x8<S> {
+    i32x8::simd_from(simd, [0, 1, 2, 3, 4, 5, 6, 7]).simd_lt(count as i32)
+}
+
+/// Reads `count` elements, and zeros for the rest.
+///
+/// # Safety
+///
+/// `count` is below [`WIDTH`], and as many `f32`s are readable at `from`.
+#[inline(always)]
+pub(super) unsafe fn load_first<S: Simd>(simd: S, from: *const u8, count: usize) -> f32x8<S> {
+    #[cfg(target_arch = "x86_64")]
+    if simd.level().as_avx2().is_some() {
+        let wanted = first(simd, count).to_vector();
+        // SAFETY: the token proves AVX2, and the instruction reads the wanted elements alone.
+        return unsafe { _mm256_maskload_ps(from.cast(), wanted.into()) }.simd_into(simd);
+    }
+    let mut elements = [0.0; WIDTH];
+    // SAFETY: the caller vouches for `from`, and `count` elements fit the array.
+    unsafe { copy_short(from, elements.as_mut_ptr().cast(), 4 * count) };
+    elements.simd_into(simd)
+}
+
+#[inline(always)]
+pub(super) fn widen_bf16<S: Simd>(simd: S, bits: u16x8<S>) -> f32x8<S> {
+    on_avx2!(simd, |bits: __m128i| -> __m256 {
+        _mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(bits)))
+    });
+    let (low, high) = bits.widen();
+    (low.combine(high) << 16).bitcast()
+}
+
+/// Rounds to the nearest, ties to even.
+#[inline(always)]
+pub(super) fn narrow_bf16<S: Simd>(value: f32x8<S>) -> u16x8<S> {
+    let bits: u32x8<S> = value.bitcast();
+    let rounded = bits + (((bits >> 16) & 1) + 0x7fff);
+    // Rounding could carry a NaN's payload into infinity.
+    let (low, high) = (value.is_nan().select(bits | 0x0040_0000, rounded) >> 16).split();
+    low.relaxed_narrow(high)
+}
+
+#[inline(always)]
+pub(super) fn widen_f16<S: Simd>(simd: S, bits: u16x8<S>) -> f32x8<S> {
+    on_avx2!(simd, |bits: __m128i| -> __m256 { _mm256_cvtph_ps(bits) });
+    f32x8::from_fn(simd, |i| f16::from_bits(bits[i]).to_f32())
+}
+
+#[inline(always)]
+pub(super) fn narrow_f16<S: Simd>(simd: S, value: f32x8<S>) -> u16x8<S> {
+    on_avx2!(simd, |value: __m256| -> __m128i {
+        _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(value)
+    });
+    u16x8::from_fn(simd, |i| f16::from_f32(value[i]).to_bits())
+}
+
+#[inline(always)]
+pub(super) fn widen_bytes<S: Simd>(simd: S, bytes: [u8; WIDTH]) -> i32x8<S> {
+    on_avx2!(simd, |bytes: [u8; WIDTH]| -> __m256i {
+        _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(i64::from_ne_bytes(bytes)))
+    });
+    i32x8::from_fn(simd, |i| bytes[i].into())
+}
+
+/// Element `i` of the result is element `indices[i]` of `value`.
+#[inline(always)]
+pub(in crate::kernel) fn permute<S: Simd>(simd: S, value: f32x8<S>, indices: i32x8<S>) -> f32x8<S> {
+    on_avx2!(simd, |value: __m256, indices: __m256i| -> __m256 {
+        _mm256_permutevar8x32_ps(value, indices)
+    });
+    f32x8::from_fn(simd, |i| value[indices[i] as usize % WIDTH])
+}
+
+/// Reads an 8×8 square of 4-byte elements, and returns its columns.
+///
+/// # Safety
+///
+/// Eight rows of 32 bytes, `pitch` bytes apart, are readable at `from`.
+#[inline(always)]
+pub(in crate::kernel) unsafe fn transpose<S: Simd>(
+    simd: S,
+    from: *const u8,
+    pitch: usize,
+) -> [f32x8<S>; WIDTH] {
+    #[cfg(target_arch = "x86_64")]
+    if simd.level().as_avx2().is_some() {
+        let mut columns = [f32x8::splat(simd, 0.0); WIDTH];
+        for half in 0..2 {
+            // SAFETY: the token proves AVX2, and each load is half of one of the caller's rows.
+            let quarter = unsafe {
+                // Loading rows `i` and `i + 4` side by side spares the shuffles across halves.
+                let [a, b, c, d] = super::quad!(|row| {
+                    let upper = from.add(row * pitch + 16 * half);
+                    _mm256_loadu2_m128(upper.add(4 * pitch).cast(), upper.cast())
+                });
+                let (ab_low, ab_high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+                let (cd_low, cd_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+                [
+                    _mm256_shuffle_ps::<0x44>(ab_low, cd_low),
+                    _mm256_shuffle_ps::<0xee>(ab_low, cd_low),
+                    _mm256_shuffle_ps::<0x44>(ab_high, cd_high),
+                    _mm256_shuffle_ps::<0xee>(ab_high, cd_high),
+                ]
+            };
+            for (i, column) in quarter.into_iter().enumerate() {
+                columns[4 * half + i] = column.simd_into(simd);
+            }
+        }
+        return columns;
+    }
+    std::array::from_fn(|column| {
+        // SAFETY: the element lies in the caller's square.
+        f32x8::from_fn(simd, |row| unsafe {
+            from.add(row * pitch + 4 * column)
+                .cast::<f32>()
+                .read_unaligned()
+        })
+    })
+}
+
+/// Asks for a cache line. Any address will do.
+#[inline(always)]
+pub(in crate::kernel) fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: x86-64 includes SSE, and a prefetch never faults.
+    unsafe {
+        _mm_prefetch::<_MM_HINT_T1>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}

@@ -1,0 +1,101 @@
+//! What the vector kernels share: dispatch, and a unit of work of four vectors.
+//!
+//! Every function and closure that touches a vector must be `#[inline(always)]`. One that is not
+//! is compiled without the instruction set, and runs some twenty times slower.
+
+mod instructions;
+pub(super) mod math;
+mod plane;
+mod port;
+
+use std::sync::LazyLock;
+
+use fearless_simd::{Level, Simd, f32x8};
+
+pub(super) use instructions::{permute, prefetch, transpose};
+pub(super) use plane::Plane;
+pub(super) use port::{Fill, Port, copy_short};
+
+use super::{Addresses, Kernel};
+use crate::context::cpu::InstructionSet;
+
+/// The elements in a vector.
+pub(super) const WIDTH: usize = 8;
+/// The elements in a [`Quad`].
+pub(super) const QUAD: usize = 4 * WIDTH;
+
+/// Four independent vectors: enough to hide the latency of arithmetic, and the cost of choosing the
+/// element type at run time.
+pub(super) type Quad<S> = [f32x8<S>; 4];
+
+/// `[body; 4]` with the index bound. `array::from_fn` cannot be forced inline.
+macro_rules! quad {
+    (|$index:pat_param| $body:expr) => {
+        [
+            {
+                let $index = 0;
+                $body
+            },
+            {
+                let $index = 1;
+                $body
+            },
+            {
+                let $index = 2;
+                $body
+            },
+            {
+                let $index = 3;
+                $body
+            },
+        ]
+    };
+}
+
+pub(super) use quad;
+
+/// A kernel written once for every instruction set.
+pub(crate) trait VectorKernel: Send + Sync {
+    fn name(&self) -> &'static str;
+
+    /// # Safety
+    ///
+    /// As for [`Kernel::run`].
+    unsafe fn run_with<S: Simd>(&self, simd: S, at: &Addresses, temperature: f64);
+}
+
+/// Follows oneDNN's choice, so that `ONEDNN_MAX_CPU_ISA` caps our kernels too.
+static LEVEL: LazyLock<Level> = LazyLock::new(|| match InstructionSet::current() {
+    InstructionSet::Older => Level::baseline(),
+    InstructionSet::Avx2 | InstructionSet::Newer => Level::new(),
+});
+
+impl<K: VectorKernel> Kernel for K {
+    fn name(&self) -> &'static str {
+        VectorKernel::name(self)
+    }
+
+    unsafe fn run(&self, at: &Addresses, temperature: f64) {
+        macro_rules! run_with {
+            ($simd:ident) => {
+                $simd.vectorize(
+                    #[inline(always)]
+                    || {
+                        // SAFETY: the caller's promise is the one that `run_with` asks for.
+                        unsafe { self.run_with($simd, at, temperature) }
+                    },
+                )
+            };
+        }
+        // Two of x86's four levels: the vectors are 8 wide at every level, so the others would
+        // double the code for nothing.
+        #[cfg(target_arch = "x86_64")]
+        match (LEVEL.as_avx2(), Level::baseline().as_sse2()) {
+            (Some(avx2), _) => run_with!(avx2),
+            (None, Some(sse2)) => run_with!(sse2),
+            (None, None) => unreachable!("x86-64 includes SSE2"),
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        fearless_simd::dispatch!(*LEVEL, simd => run_with!(simd));
+    }
+}

@@ -1,0 +1,67 @@
+//! The walk of the element-wise vector kernels over rows of contiguous elements.
+
+use super::{Fill, Port, QUAD, WIDTH};
+use crate::kernel::Operand;
+
+/// Covers `rows × columns` elements with quads: 32 elements of one row, or, where rows are short,
+/// 8 elements each of four rows.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::kernel) struct Plane {
+    rows: usize,
+    columns: usize,
+    across_rows: bool,
+}
+
+impl Plane {
+    pub(in crate::kernel) fn new([rows, columns]: [usize; 2]) -> Self {
+        let across_rows = rows >= 4 && columns < 2 * QUAD && columns != QUAD;
+        Self {
+            rows,
+            columns,
+            across_rows,
+        }
+    }
+
+    pub(in crate::kernel) fn port(&self, operand: &Operand<2>) -> Port {
+        let [row_stride, column_stride] = operand.strides;
+        Port::new(
+            operand,
+            if self.across_rows {
+                row_stride
+            } else {
+                WIDTH * column_stride
+            },
+        )
+    }
+
+    /// Calls `visit(row, column, fill)` for each quad. Full quads get a copy of `visit` to
+    /// themselves, with no checks for a tail.
+    #[inline(always)]
+    pub(in crate::kernel) fn for_each(&self, mut visit: impl FnMut(usize, usize, Fill)) {
+        let (height, width) = if self.across_rows {
+            (4, WIDTH)
+        } else {
+            (1, QUAD)
+        };
+        let mut row = 0;
+        while row < self.rows {
+            let rows = (self.rows - row).min(height);
+            let mut column = 0;
+            while rows == height && column + width <= self.columns {
+                visit(row, column, Fill::FULL);
+                column += width;
+            }
+            while column < self.columns {
+                let count = (self.columns - column).min(width);
+                let fill = if self.across_rows {
+                    Fill::packed(rows * count, count)
+                } else {
+                    Fill::contiguous(count)
+                };
+                visit(row, column, fill);
+                column += width;
+            }
+            row += height;
+        }
+    }
+}

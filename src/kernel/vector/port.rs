@@ -1,0 +1,204 @@
+//! The one place where vector kernels touch tensors: element types, tails and write requests.
+
+use fearless_simd::prelude::*;
+use fearless_simd::{f32x8, mask32x8, u16x8};
+
+use super::instructions::{
+    first, load_first, narrow_bf16, narrow_f16, widen_bf16, widen_bytes, widen_f16,
+};
+use super::{QUAD, Quad, WIDTH, quad};
+use crate::DataType;
+use crate::kernel::Operand;
+
+/// How many leading elements of each vector of a quad exist.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::kernel) struct Fill([u8; 4]);
+
+impl Fill {
+    pub(in crate::kernel) const FULL: Self = Self([WIDTH as u8; 4]);
+
+    /// `count` elements in a row, in vectors that hold `width` each.
+    #[inline(always)]
+    pub(in crate::kernel) fn packed(count: usize, width: usize) -> Self {
+        Self(quad!(|i| count.saturating_sub(i * width).min(width) as u8))
+    }
+
+    #[inline(always)]
+    pub(in crate::kernel) fn contiguous(count: usize) -> Self {
+        if count >= QUAD {
+            Self::FULL
+        } else {
+            Self::packed(count, WIDTH)
+        }
+    }
+
+    /// The elements that exist in both.
+    #[inline(always)]
+    pub(in crate::kernel) fn and(self, other: Self) -> Self {
+        Self(quad!(|i| self.0[i].min(other.0[i])))
+    }
+
+    #[inline(always)]
+    pub(in crate::kernel) fn count(self, vector: usize) -> usize {
+        self.0[vector].into()
+    }
+
+    #[inline(always)]
+    pub(in crate::kernel) fn mask<S: Simd>(self, simd: S, vector: usize) -> mask32x8<S> {
+        first(simd, self.count(vector))
+    }
+}
+
+/// Moves quads between registers and an operand of f32, bf16 or f16.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::kernel) struct Port {
+    data_type: DataType,
+    pub(in crate::kernel) accumulate: bool,
+    /// The bytes from one vector of a quad to the next.
+    pub(in crate::kernel) pitch: usize,
+}
+
+impl Port {
+    pub(in crate::kernel) fn new<const N: usize>(operand: &Operand<N>, pitch: usize) -> Self {
+        Self {
+            data_type: operand.data_type,
+            accumulate: operand.accumulate,
+            pitch,
+        }
+    }
+
+    /// Elements that do not exist read as 0.
+    ///
+    /// # Safety
+    ///
+    /// The elements that `fill` names are readable from `at`.
+    #[inline(always)]
+    pub(in crate::kernel) unsafe fn load<S: Simd>(
+        self,
+        simd: S,
+        at: *const u8,
+        fill: Fill,
+    ) -> Quad<S> {
+        // SAFETY: each read is of the `fill.count(i)` elements that the caller vouches for.
+        unsafe {
+            if self.data_type == DataType::F32 {
+                return quad!(|i| {
+                    let from = at.wrapping_add(i * self.pitch);
+                    match fill.count(i) {
+                        WIDTH => from.cast::<[f32; WIDTH]>().read_unaligned().simd_into(simd),
+                        0 => f32x8::splat(simd, 0.0),
+                        count => load_first(simd, from, count),
+                    }
+                });
+            }
+            let bits = quad!(|i| u16x8::simd_from(simd, self.read::<u16>(at, i, fill)));
+            match self.data_type {
+                DataType::Bf16 => quad!(|i| widen_bf16(simd, bits[i])),
+                _ => quad!(|i| widen_f16(simd, bits[i])),
+            }
+        }
+    }
+
+    /// Reads an operand of bools. Elements that do not exist read as false.
+    ///
+    /// # Safety
+    ///
+    /// As for [`load`](Self::load).
+    #[inline(always)]
+    pub(in crate::kernel) unsafe fn load_mask<S: Simd>(
+        self,
+        simd: S,
+        at: *const u8,
+        fill: Fill,
+    ) -> [mask32x8<S>; 4] {
+        // SAFETY: the caller's promise is the one that `read` asks for.
+        quad!(|i| widen_bytes(simd, unsafe { self.read::<u8>(at, i, fill) }).simd_gt(0))
+    }
+
+    /// Overwrites or accumulates, rounding once.
+    ///
+    /// # Safety
+    ///
+    /// The elements that `fill` names are writable from `at`, and readable if accumulating.
+    #[inline(always)]
+    pub(in crate::kernel) unsafe fn store<S: Simd>(
+        self,
+        simd: S,
+        at: *mut u8,
+        fill: Fill,
+        mut value: Quad<S>,
+    ) {
+        // SAFETY: each access is of the `fill.count(i)` elements that the caller vouches for.
+        unsafe {
+            if self.accumulate {
+                let old = self.load(simd, at, fill);
+                value = quad!(|i| old[i] + value[i]);
+            }
+            match self.data_type {
+                DataType::F32 => quad!(|i| self.write(at, i, fill, *value[i])),
+                DataType::Bf16 => quad!(|i| self.write(at, i, fill, *narrow_bf16(value[i]))),
+                _ => quad!(|i| self.write(at, i, fill, *narrow_f16(simd, value[i]))),
+            };
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`load`](Self::load), with `T` of the operand's size.
+    #[inline(always)]
+    unsafe fn read<T: Copy + Default>(
+        self,
+        at: *const u8,
+        vector: usize,
+        fill: Fill,
+    ) -> [T; WIDTH] {
+        let from = at.wrapping_add(vector * self.pitch);
+        let mut elements = [T::default(); WIDTH];
+        // SAFETY: both arms read `fill.count(vector)` elements, which fit the array.
+        unsafe {
+            match fill.count(vector) {
+                WIDTH => return from.cast::<[T; WIDTH]>().read_unaligned(),
+                count => copy_short(from, elements.as_mut_ptr().cast(), count * size_of::<T>()),
+            }
+        }
+        elements
+    }
+
+    /// # Safety
+    ///
+    /// As for [`store`](Self::store), with `T` of the operand's size.
+    #[inline(always)]
+    unsafe fn write<T: Copy>(self, at: *mut u8, vector: usize, fill: Fill, elements: [T; WIDTH]) {
+        let to = at.wrapping_add(vector * self.pitch);
+        // SAFETY: both arms write `fill.count(vector)` elements, which the array holds.
+        unsafe {
+            match fill.count(vector) {
+                WIDTH => to.cast::<[T; WIDTH]>().write_unaligned(elements),
+                count => copy_short(elements.as_ptr().cast(), to, count * size_of::<T>()),
+            }
+        }
+    }
+}
+
+/// Copies up to 64 bytes as two overlapping pieces, where a call of `memcpy` would cost more.
+///
+/// # Safety
+///
+/// As for [`std::ptr::copy_nonoverlapping`], and `len` is at most 64.
+#[inline(always)]
+pub(in crate::kernel) unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
+    macro_rules! both_ends {
+        ($($piece:literal)*) => {$(
+            if len >= $piece {
+                // SAFETY: `len` covers one piece, just checked, so both pieces lie inside it.
+                return unsafe {
+                    to.copy_from_nonoverlapping(from, $piece);
+                    to.add(len - $piece).copy_from_nonoverlapping(from.add(len - $piece), $piece);
+                };
+            }
+        )*};
+    }
+    if len > 0 {
+        both_ends!(32 16 8 4 2 1);
+    }
+}

@@ -1,0 +1,260 @@
+//! The activations with constant parameters.
+
+mod formulas;
+mod steps;
+
+use std::hash::{Hash, Hasher};
+use std::{mem, slice};
+
+pub(super) use formulas::rectify;
+
+use super::argument::{Names::These, float_nest};
+use super::{Call, Operator, Pass, context_and_plan};
+use crate::plan::{Builder, Case, Family, Runner};
+use crate::{Context, Error, Output, Plan, Result, Tensor, TensorMut, TensorRef};
+
+/// An element-wise activation. Each tensor may be f32, f64, bf16 or f16, in a layout of its own.
+///
+/// ```
+/// use onednn::{Activation, TensorMut, TensorRef};
+///
+/// let x = TensorRef::new(&[-4.0_f32, 3.0], &[2])?;
+/// assert_eq!(Activation::LeakyRelu(0.25).apply(&x)?.as_slice::<f32>()?, [-1.0, 3.0]);
+///
+/// let dy = TensorRef::new(&[1.0_f32, 1.0], &[2])?;
+/// let mut dx = [10.0_f32, 10.0];
+/// Activation::Relu.backward(&x, &dy, TensorMut::new(&mut dx, &[2])?.accumulate())?;
+/// assert_eq!(dx, [10.0, 11.0]);
+/// # Ok::<(), onednn::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Activation {
+    /// x if x > 0, else 0. NaN stays NaN.
+    Relu,
+    /// x if x > 0, else a·x, for any finite a. A slope of 0 is `Relu`.
+    LeakyRelu(f64),
+    /// x if x > 0, else a·(eˣ − 1), for any finite a.
+    Elu(f64),
+    /// 1.0507… times the `Elu` with a = 1.6732….
+    Selu,
+    /// x·Φ(x), where Φ is the normal distribution function.
+    Gelu,
+    /// `Gelu`, with Φ approximated by tanh.
+    GeluTanh,
+    /// 1 / (1 + e⁻ˣ).
+    Sigmoid,
+    /// ln sigmoid(x).
+    LogSigmoid,
+    /// The hyperbolic tangent.
+    Tanh,
+    /// ln(1 + eˣ).
+    Softplus,
+    /// x·tanh(softplus(x)).
+    Mish,
+    /// x·sigmoid(x).
+    Silu,
+}
+
+/// An [`Activation`] on a context of your choice, from [`Activation::context`].
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct ActivationIn<'a> {
+    activation: Activation,
+    context: Option<&'a Context>,
+}
+
+/// The passes, for a type with the method `run`.
+macro_rules! passes {
+    () => {
+        /// Computes y from x.
+        pub fn forward<'o>(&self, x: &TensorRef<'_>, y: impl Into<Output<'o>>) -> Result<()> {
+            self.run(Pass::Forward, slice::from_ref(x), &mut [y.into()])
+        }
+
+        /// Replaces x by y.
+        pub fn forward_in_place(&self, x: &mut TensorMut<'_>) -> Result<()> {
+            self.run(Pass::ForwardInPlace, &[], &mut [x.overwrite()])
+        }
+
+        /// Returns y as a new tensor, in the type and format of x.
+        pub fn apply(&self, x: &TensorRef<'_>) -> Result<Tensor> {
+            Tensor::produce_like(x, x.dims(), |y| self.forward(x, y))
+        }
+
+        /// Computes the gradient dx from the forward input x and the output's gradient dy.
+        pub fn backward<'o>(
+            &self,
+            x: &TensorRef<'_>,
+            dy: &TensorRef<'_>,
+            dx: impl Into<Output<'o>>,
+        ) -> Result<()> {
+            self.run(Pass::Backward, &[*x, *dy], &mut [dx.into()])
+        }
+
+        /// Replaces dy by dx, given the forward input x.
+        pub fn backward_in_place(&self, x: &TensorRef<'_>, dy: &mut TensorMut<'_>) -> Result<()> {
+            self.run(
+                Pass::BackwardInPlace,
+                slice::from_ref(x),
+                &mut [dy.overwrite()],
+            )
+        }
+
+        /// Computes dx from the forward output y, which is all that an in-place forward leaves.
+        ///
+        /// That works for relu, for leaky relu and elu with a ≥ 0, for sigmoid and for tanh. For the
+        /// others it is an error.
+        pub fn backward_from_output<'o>(
+            &self,
+            y: &TensorRef<'_>,
+            dy: &TensorRef<'_>,
+            dx: impl Into<Output<'o>>,
+        ) -> Result<()> {
+            self.run(Pass::BackwardFromOutput, &[*y, *dy], &mut [dx.into()])
+        }
+
+        /// Replaces dy by dx, given the forward output y.
+        pub fn backward_from_output_in_place(
+            &self,
+            y: &TensorRef<'_>,
+            dy: &mut TensorMut<'_>,
+        ) -> Result<()> {
+            self.run(
+                Pass::BackwardFromOutputInPlace,
+                slice::from_ref(y),
+                &mut [dy.overwrite()],
+            )
+        }
+    };
+}
+
+impl Activation {
+    /// Runs on this context rather than the global one.
+    pub fn context(self, context: &Context) -> ActivationIn<'_> {
+        self.on_global().context(context)
+    }
+
+    /// A reusable [`Plan`] of one pass, for tensors laid out like these.
+    pub fn plan(
+        &self,
+        pass: Pass,
+        inputs: &[TensorRef<'_>],
+        outputs: &[Output<'_>],
+    ) -> Result<Plan> {
+        self.on_global().plan(pass, inputs, outputs)
+    }
+
+    passes!();
+
+    #[inline]
+    fn run(&self, pass: Pass, inputs: &[TensorRef<'_>], outputs: &mut [Output<'_>]) -> Result<()> {
+        self.on_global().run(pass, inputs, outputs)
+    }
+
+    fn on_global<'a>(self) -> ActivationIn<'a> {
+        ActivationIn {
+            activation: self,
+            context: None,
+        }
+    }
+
+    fn parameter(self) -> Option<f64> {
+        match self {
+            Self::LeakyRelu(a) | Self::Elu(a) => Some(a),
+            _ => None,
+        }
+    }
+
+    /// The slope of the negative branch, for the relu family.
+    fn slope(self) -> Option<f64> {
+        match self {
+            Self::Relu => Some(0.0),
+            Self::LeakyRelu(slope) => Some(slope),
+            _ => None,
+        }
+    }
+
+    fn output_gives_gradient(self) -> bool {
+        matches!(self, Self::Relu | Self::Sigmoid | Self::Tanh)
+            || self.parameter().is_some_and(|a| a >= 0.0)
+    }
+}
+
+impl<'a> ActivationIn<'a> {
+    context_and_plan!(|this| Operator::Activation(Parameters(this.activation)));
+    passes!();
+}
+
+/// An activation that compares by the bits of its parameter.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Parameters(Activation);
+
+impl Parameters {
+    #[inline]
+    fn bits(self) -> (mem::Discriminant<Activation>, u64) {
+        (
+            mem::discriminant(&self.0),
+            self.0.parameter().map_or(0, f64::to_bits),
+        )
+    }
+}
+
+impl PartialEq for Parameters {
+    fn eq(&self, other: &Self) -> bool {
+        self.bits() == other.bits()
+    }
+}
+
+impl Eq for Parameters {}
+
+impl Hash for Parameters {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.bits().hash(state);
+    }
+}
+
+pub(super) fn lower(
+    Parameters(activation): Parameters,
+    call: &Call<'_>,
+    builder: &mut Builder<'_>,
+) -> Result<()> {
+    let (pass, parameter) = (call.pass, activation.parameter().unwrap_or(0.0));
+    if !parameter.is_finite() {
+        return Err(Error::invalid(
+            "activation",
+            "a finite slope or scale",
+            format_args!("{activation:?}"),
+        ));
+    }
+    if pass.is_from_output() && !activation.output_gives_gradient() {
+        return Err(Error::unsupported(
+            format_args!("the gradient of {activation:?} from its output"),
+            "use `backward`, which takes the forward input",
+        ));
+    }
+    let (names, result): (&[_], _) = match pass {
+        _ if pass.is_from_output() => (&["y", "dy"], "dx"),
+        _ if pass.is_backward() => (&["x", "dy"], "dx"),
+        _ => (&["x"], "y"),
+    };
+    let [inputs, outputs] =
+        call.arguments(builder, These(names), These(&[result]), names.len() - 1)?;
+    let nest = float_nest(&outputs[0], &inputs)?;
+    if outputs[0].is_skipped || nest.volume() == 0 {
+        return Ok(());
+    }
+
+    let family = activation
+        .slope()
+        .map_or(Family::Smooth, |_| Family::Rectifier {
+            is_backward: pass.is_backward(),
+        });
+    let mut case = Case::of(family, &nest);
+    case.needs_f64 |= parameter != 0.0 && !(parameter as f32).is_normal();
+    match builder.choose(&case)? {
+        Runner::Library => steps::on_library(builder, nest, activation, pass),
+        Runner::Vector => steps::on_vectors(builder, nest, parameter as f32, pass),
+        Runner::Exact => builder.formula(nest, activation.formula(pass)),
+    }
+}

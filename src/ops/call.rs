@@ -1,0 +1,150 @@
+//! One use of an operator.
+
+use std::cell::Cell;
+use std::hash::{Hash, Hasher};
+
+use super::{Operator, Plan, softmax};
+use crate::{Context, Output, Result, TensorRef};
+
+/// Which of an operator's methods a [`Plan`] stands for.
+///
+/// The plan's inputs and outputs are that method's arguments, in order. The tensor of an in-place
+/// pass is an output to overwrite, and is left out of the inputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Pass {
+    /// `forward`.
+    Forward,
+    /// `forward_in_place`.
+    ForwardInPlace,
+    /// `backward`.
+    Backward,
+    /// `backward_in_place`.
+    BackwardInPlace,
+    /// `backward_from_output`.
+    BackwardFromOutput,
+    /// `backward_from_output_in_place`.
+    BackwardFromOutputInPlace,
+}
+
+impl Pass {
+    pub(super) fn is_in_place(self) -> bool {
+        matches!(
+            self,
+            Self::ForwardInPlace | Self::BackwardInPlace | Self::BackwardFromOutputInPlace
+        )
+    }
+
+    pub(super) fn is_backward(self) -> bool {
+        !matches!(self, Self::Forward | Self::ForwardInPlace)
+    }
+
+    pub(super) fn is_from_output(self) -> bool {
+        matches!(
+            self,
+            Self::BackwardFromOutput | Self::BackwardFromOutputInPlace
+        )
+    }
+}
+
+pub(crate) struct Call<'a> {
+    pub(super) operator: Operator,
+    pub(super) pass: Pass,
+    pub(super) inputs: &'a [TensorRef<'a>],
+    /// Borrowed exclusively by whoever runs the call.
+    pub(super) outputs: &'a [Output<'a>],
+    /// The one parameter that is no part of the key.
+    pub(super) temperature: f64,
+}
+
+impl<'a> Call<'a> {
+    #[inline]
+    pub(super) fn new(
+        operator: Operator,
+        pass: Pass,
+        inputs: &'a [TensorRef<'a>],
+        outputs: &'a [Output<'a>],
+    ) -> Self {
+        Self {
+            operator,
+            pass,
+            inputs,
+            outputs,
+            temperature: 1.0,
+        }
+    }
+
+    /// Arguments are validated when a plan is built, so a call that finds one needs no more checks
+    /// than those of what the key leaves out.
+    pub(super) fn run(&self, context: Option<&Context>) -> Result<()> {
+        self.check_outputs()?;
+        or_global(context)?.run(self)
+    }
+
+    pub(super) fn plan(&self, context: Option<&Context>) -> Result<Plan> {
+        self.check_outputs()?;
+        or_global(context)?.with_program(self, |program| {
+            Ok(Plan::new(program.clone(), self.temperature))
+        })
+    }
+
+    #[inline]
+    pub(super) fn check_outputs(&self) -> Result<()> {
+        let is_read = |index| index == 0 && self.pass.is_in_place();
+        self.outputs
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, output)| output.check(is_read(index)))
+    }
+
+    /// Checks the values of inputs, where an operator restricts them.
+    #[inline]
+    pub(super) fn check_values(&self) -> Result<()> {
+        match self.operator {
+            Operator::Softmax(parameters) => softmax::check_lengths(parameters, self),
+            _ => Ok(()),
+        }
+    }
+}
+
+#[inline]
+fn or_global(context: Option<&Context>) -> Result<&Context> {
+    match context {
+        Some(context) => Ok(context),
+        None => Context::global(),
+    }
+}
+
+impl Hash for Call<'_> {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.operator, self.pass).hash(state);
+        self.inputs
+            .iter()
+            .for_each(|input| input.spec().hash(state));
+        self.outputs
+            .iter()
+            .for_each(|output| (output.spec(), output.request()).hash(state));
+    }
+}
+
+/// Lends any number of outputs as a slice, in a list that the thread reuses.
+pub(super) fn with_outputs<'a>(
+    outputs: impl IntoIterator<Item = impl Into<Output<'a>>>,
+    work: impl FnOnce(&mut [Output<'a>]) -> Result<()>,
+) -> Result<()> {
+    const KEPT_OUTPUTS: usize = 4096;
+    thread_local! {
+        static SPARE: Cell<Vec<Output<'static>>> = const { Cell::new(Vec::new()) };
+    }
+
+    let mut list: Vec<Output<'a>> = SPARE.try_with(Cell::take).unwrap_or_default();
+    list.extend(outputs.into_iter().map(Into::into));
+    let result = work(&mut list);
+    if list.capacity() <= KEPT_OUTPUTS {
+        // Collecting in place keeps the allocation, and sheds the lifetime with the elements.
+        let emptied = list.into_iter().map_while(|_| None).collect();
+        let _ = SPARE.try_with(|spare| spare.set(emptied));
+    }
+    result
+}

@@ -1,0 +1,253 @@
+//! Concat, stack and split: one copy between a joined tensor and its parts, in either direction.
+
+mod steps;
+
+use std::slice;
+
+use super::argument::{Argument, Names};
+use super::call::with_outputs;
+use super::{Call, Operator, Pass, context_and_plan};
+use crate::plan::Builder;
+use crate::tensor::resolve_axis;
+use crate::{Context, Error, Format, Layout, MAX_RANK, Output, Result, Tensor, TensorRef};
+
+/// Joins tensors along an axis, or along a new one.
+///
+/// All have one element type, which may be any but bool. Each has a layout of its own, and may be empty.
+///
+/// ```
+/// use onednn::{Concat, Output, TensorMut, TensorRef};
+///
+/// let a = TensorRef::new(&[1, 2], &[2, 1])?;
+/// let b = TensorRef::new(&[3, 4, 5, 6], &[2, 2])?;
+/// let joined = Concat::new(1).apply(&[a, b])?;
+/// assert_eq!(joined.as_slice::<i32>()?, [1, 3, 4, 2, 5, 6]);
+///
+/// let mut db = [10; 4];
+/// Concat::new(1).backward(&joined.view(), [Output::skip(&[2, 1]), TensorMut::new(&mut db, &[2, 2])?.accumulate()])?;
+/// assert_eq!(db, [13, 14, 15, 16]);
+/// # Ok::<(), onednn::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Concat<'a> {
+    parameters: Parameters,
+    context: Option<&'a Context>,
+}
+
+impl<'a> Concat<'a> {
+    /// Joins along an axis that the parts have. A negative axis counts from the end.
+    pub const fn new(axis: isize) -> Self {
+        Self {
+            parameters: Parameters {
+                axis,
+                kind: Kind::Concat,
+            },
+            context: None,
+        }
+    }
+
+    /// Joins parts of equal dims along a new axis, which is counted in the result.
+    pub const fn stack(axis: isize) -> Self {
+        Self {
+            parameters: Parameters {
+                axis,
+                kind: Kind::Stack,
+            },
+            context: None,
+        }
+    }
+
+    context_and_plan!(|concat| Operator::Concat(concat.parameters));
+
+    /// Joins the parts.
+    pub fn forward<'o>(
+        &self,
+        parts: &[TensorRef<'_>],
+        joined: impl Into<Output<'o>>,
+    ) -> Result<()> {
+        self.run(Pass::Forward, parts, &mut [joined.into()])
+    }
+
+    /// Returns the joined parts as a new tensor: in the format of the first, or plain for a stack.
+    pub fn apply(&self, parts: &[TensorRef<'_>]) -> Result<Tensor> {
+        let first = parts
+            .first()
+            .ok_or_else(|| Error::invalid("inputs", "at least one part", "none"))?;
+        let (dims, _) = self
+            .parameters
+            .joined_dims(parts.iter().map(TensorRef::dims))?;
+        let join = |joined: Output<'_>| self.forward(parts, joined);
+        match self.parameters.kind {
+            Kind::Stack => {
+                Tensor::produce(Layout::new(&dims, Format::Plain)?, first.data_type(), join)
+            }
+            _ => Tensor::produce_like(first, &dims, join),
+        }
+    }
+
+    /// Splits the gradient of the joined tensor into those of the parts, each with its own request.
+    pub fn backward<'o>(
+        &self,
+        d_joined: &TensorRef<'_>,
+        d_parts: impl IntoIterator<Item = impl Into<Output<'o>>>,
+    ) -> Result<()> {
+        with_outputs(d_parts, |d_parts| {
+            self.run(Pass::Backward, slice::from_ref(d_joined), d_parts)
+        })
+    }
+}
+
+/// Copies a tensor into parts along an axis: the reverse of a [`Concat`].
+///
+/// To get parts with no copy, use [`TensorRef::narrow`] or [`TensorMut::split`](crate::TensorMut::split).
+///
+/// ```
+/// use onednn::{Split, TensorMut, TensorRef};
+///
+/// let (mut left, mut right) = ([0_u8; 2], [0_u8; 2]);
+/// let parts = [TensorMut::new(&mut left, &[2, 1])?, TensorMut::new(&mut right, &[2, 1])?];
+/// Split::new(-1).forward(&TensorRef::new(&[1_u8, 2, 3, 4], &[2, 2])?, parts)?;
+/// assert_eq!((left, right), ([1, 3], [2, 4]));
+/// # Ok::<(), onednn::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Split<'a> {
+    parameters: Parameters,
+    context: Option<&'a Context>,
+}
+
+impl<'a> Split<'a> {
+    /// Splits along an axis. The dims of the parts say where.
+    pub const fn new(axis: isize) -> Self {
+        Self {
+            parameters: Parameters {
+                axis,
+                kind: Kind::Split,
+            },
+            context: None,
+        }
+    }
+
+    context_and_plan!(|split| Operator::Concat(split.parameters));
+
+    /// Copies into the parts, each with its own request.
+    pub fn forward<'o>(
+        &self,
+        joined: &TensorRef<'_>,
+        parts: impl IntoIterator<Item = impl Into<Output<'o>>>,
+    ) -> Result<()> {
+        with_outputs(parts, |parts| {
+            self.run(Pass::Forward, slice::from_ref(joined), parts)
+        })
+    }
+
+    /// Joins the gradients of the parts.
+    pub fn backward<'o>(
+        &self,
+        d_parts: &[TensorRef<'_>],
+        d_joined: impl Into<Output<'o>>,
+    ) -> Result<()> {
+        self.run(Pass::Backward, d_parts, &mut [d_joined.into()])
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Parameters {
+    axis: isize,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Kind {
+    Concat,
+    Stack,
+    Split,
+}
+
+impl Parameters {
+    /// Checks that one or more parts fit together, and returns the joined dims and the axis.
+    fn joined_dims<'d>(
+        self,
+        parts: impl Iterator<Item = &'d [usize]>,
+    ) -> Result<(Vec<usize>, usize)> {
+        let mut parts = parts.peekable();
+        let first = parts.peek().copied().unwrap_or_default();
+        let is_stack = self.kind == Kind::Stack;
+        let rank = first.len() + usize::from(is_stack);
+        if rank > MAX_RANK {
+            return Err(Error::Rank {
+                rank,
+                limit: MAX_RANK,
+            });
+        }
+        let axis = resolve_axis(self.axis, rank)?;
+        let (mut expected, mut total) = (first.to_vec(), 0_usize);
+        for (index, dims) in parts.enumerate() {
+            if !is_stack && dims.len() == rank {
+                expected[axis] = dims[axis];
+            }
+            if dims != expected {
+                return Err(Error::shape(format_args!("part {index}"), &expected, dims));
+            }
+            total = total.saturating_add(if is_stack { 1 } else { dims[axis] });
+        }
+        expected.splice(axis..axis + usize::from(!is_stack), [total]);
+        Ok((expected, axis))
+    }
+}
+
+pub(super) fn lower(
+    parameters: Parameters,
+    call: &Call<'_>,
+    builder: &mut Builder<'_>,
+) -> Result<()> {
+    call.expect_pass(&[Pass::Forward, Pass::Backward])?;
+    let joins = call.pass.is_backward() == (parameters.kind == Kind::Split);
+    let (one, many) = (
+        Names::These(&["the joined tensor"]),
+        Names::Numbered("part"),
+    );
+    let (joined, parts) = match call.arguments(
+        builder,
+        if joins { many } else { one },
+        if joins { one } else { many },
+        0,
+    )? {
+        [parts, joined] if joins => (joined, parts),
+        [joined, parts] => (joined, parts),
+    };
+    let joined = &joined[0];
+    let (dims, axis) = parameters.joined_dims(parts.iter().map(Argument::dims))?;
+    joined.expect_dims(&dims)?;
+    let source = if joins { &parts[0] } else { joined };
+    source.expect_number()?;
+    for argument in parts.iter().chain([joined]) {
+        let expected = format_args!(
+            "{}, as {}; `Reorder` converts",
+            source.data_type(),
+            source.name
+        );
+        argument.expect_type(|found| found == source.data_type(), expected)?;
+    }
+    if joined.is_skipped || dims.contains(&0) {
+        return Ok(());
+    }
+
+    let mut end = 0;
+    let locate = |part: Argument| {
+        let (len, place) = match parameters.kind {
+            Kind::Stack => (1, part.place.with_new_axis(axis)),
+            _ => (part.dims()[axis], part.place),
+        };
+        end += len;
+        (len > 0 && !part.is_skipped).then_some(steps::Part {
+            place,
+            start: end - len,
+            len,
+        })
+    };
+    let parts: Vec<_> = parts.into_iter().filter_map(locate).collect();
+    steps::lower(builder, &dims, axis, joined.place.clone(), &parts, joins)
+}

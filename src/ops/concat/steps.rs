@@ -1,0 +1,107 @@
+//! The steps that move parts into or out of a joined tensor.
+
+use std::iter::zip;
+
+use crate::plan::{Builder, Case, Family, Nest, Place, Runner, TILE, dense_desc};
+use crate::primitive::Operation;
+use crate::{DataType, Result};
+
+/// oneDNN's concat fails beyond this.
+const MAX_LIBRARY_PARTS: usize = 512;
+
+/// Up to this length, the joined tensor's rows are gathered a tile at a time, so that thin parts
+/// do not each pass over all its cache lines.
+const MAX_GATHERED_ROW: usize = TILE / 4;
+
+pub(super) struct Part {
+    pub(super) place: Place,
+    pub(super) start: usize,
+    pub(super) len: usize,
+}
+
+/// The places of every nest here are the joined tensor, then the parts, each with a lane of its own length.
+pub(super) fn lower(
+    builder: &mut Builder<'_>,
+    dims: &[usize],
+    axis: usize,
+    joined: Place,
+    parts: &[Part],
+    joins: bool,
+) -> Result<()> {
+    let Some(shortest) = parts.iter().map(|part| part.len).min() else {
+        return Ok(());
+    };
+    let nest = Nest::new(
+        dims,
+        [joined]
+            .into_iter()
+            .chain(parts.iter().map(|part| part.place.clone())),
+    )
+    .along(axis);
+    let boxes = nest.clone().boxes();
+    let is_dense = |piece: &Nest| {
+        let part_is_dense =
+            |(place, part): (&Place, &Part)| place.suits_library(&dims_of(piece, part));
+        piece.select(&[0]).suits_library() && zip(&piece.places[1..], parts).all(part_is_dense)
+    };
+    let suits_library = matches!(&boxes[..], [only] if is_dense(only));
+    let [outer, _, inner] = boxes[0].around_lane();
+    let family = Family::Copy {
+        run: shortest * inner,
+    };
+    let runner = builder.choose(&Case {
+        needs_f64: false,
+        suits_library,
+        ..Case::of(family, &nest)
+    })?;
+
+    if runner == Runner::Library && suits_library && joins && parts.len() <= MAX_LIBRARY_PARTS {
+        let desc = |len| dense_desc(&[outer, len * inner], DataType::F32);
+        let sources = parts
+            .iter()
+            .map(|part| desc(part.len))
+            .collect::<Result<Vec<_>>>()?;
+        let operation = Operation::concat(&sources, &desc(dims[axis])?, 1);
+        let order: Vec<_> = (1..=parts.len()).chain([0]).collect();
+        return builder.whole(boxes[0].select(&order), |stage, nest| {
+            stage.primitive(&nest, operation)
+        });
+    }
+    boxes.into_iter().try_for_each(|piece| {
+        let [_, len, inner] = piece.around_lane();
+        if runner == Runner::Library
+            || len * inner > MAX_GATHERED_ROW
+            || piece.places[0].blocking.is_some()
+        {
+            copies(&piece, parts, joins).try_for_each(|copy| builder.copy(copy))
+        } else {
+            builder.tiled(piece, TILE, |stage, tile| {
+                copies(&tile, parts, joins).try_for_each(|copy| stage.copy(copy))
+            })
+        }
+    })
+}
+
+fn lane(nest: &Nest) -> usize {
+    nest.lane.expect("a concat has a lane")
+}
+
+fn dims_of(nest: &Nest, part: &Part) -> Vec<usize> {
+    let mut dims = nest.dims.clone();
+    dims[lane(nest)] = part.len;
+    dims
+}
+
+/// The copy of each part, destination first.
+fn copies(nest: &Nest, parts: &[Part], joins: bool) -> impl Iterator<Item = Nest> {
+    zip(&nest.places[1..], parts).map(move |(place, part)| {
+        let slot = nest.places[0].clone().starting_at(lane(nest), part.start);
+        let mut copy = nest.over(if joins {
+            [slot, place.clone()]
+        } else {
+            [place.clone(), slot]
+        });
+        (copy.dims, copy.lane) = (dims_of(nest, part), None);
+        copy
+    })
+}

@@ -1,0 +1,133 @@
+//! A program with the key that it was built for. It runs only calls that match that key.
+#![allow(unsafe_code)]
+
+use std::iter::zip;
+
+use super::{Call, Operator, Pass};
+use crate::plan::{self, Program};
+use crate::tensor::{Request, Spec};
+use crate::{Backend, Context, Error, Output, Result};
+
+#[derive(Debug, PartialEq)]
+struct OutputKey {
+    spec: Spec,
+    request: Request,
+}
+
+pub(crate) struct KeyedProgram {
+    pub(super) operator: Operator,
+    pub(super) pass: Pass,
+    pub(crate) threads: usize,
+    inputs: Box<[Spec]>,
+    outputs: Box<[OutputKey]>,
+    pub(super) program: Program,
+}
+
+impl KeyedProgram {
+    #[cold]
+    pub(crate) fn build(call: &Call<'_>, backend: Backend, threads: usize) -> Result<Self> {
+        let lower = |builder: &mut plan::Builder<'_>| call.operator.lower(call, builder);
+        let key = |output: &Output<'_>| OutputKey {
+            spec: *output.spec(),
+            request: output.request(),
+        };
+        Ok(Self {
+            operator: call.operator,
+            pass: call.pass,
+            threads,
+            inputs: call.inputs.iter().map(|input| *input.spec()).collect(),
+            outputs: call.outputs.iter().map(key).collect(),
+            program: plan::build(backend, threads, call.inputs, call.outputs, lower)?,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn fits(&self, call: &Call<'_>) -> bool {
+        self.operator == call.operator && self.pass == call.pass && self.difference(call).is_none()
+    }
+
+    /// Runs a call of this program's own operator and pass, if its tensors fit.
+    #[inline]
+    pub(super) fn run_checked(&self, call: &Call<'_>) -> Result<()> {
+        match self.difference(call) {
+            Some(difference) => Err(self.explain(difference, call)),
+            // SAFETY: there is no difference, just checked.
+            None => unsafe { self.run(call) },
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The call's tensors are those of the key.
+    #[inline]
+    unsafe fn run(&self, call: &Call<'_>) -> Result<()> {
+        call.check_values()?;
+        // SAFETY: the caller compared the tensors, and a call that runs has its outputs to itself.
+        unsafe {
+            self.program
+                .run(call.inputs, call.outputs, call.temperature)
+        }
+    }
+
+    #[inline]
+    fn difference(&self, call: &Call<'_>) -> Option<Difference> {
+        if (self.inputs.len(), self.outputs.len()) != (call.inputs.len(), call.outputs.len()) {
+            return Some(Difference::Count);
+        }
+        let input = zip(&self.inputs, call.inputs).position(|(known, input)| known != input.spec());
+        let output = || {
+            zip(&self.outputs, call.outputs).position(|(known, output)| {
+                known.spec != *output.spec() || known.request != output.request()
+            })
+        };
+        input
+            .map(Difference::Input)
+            .or_else(|| output().map(Difference::Output))
+    }
+
+    #[cold]
+    fn explain(&self, difference: Difference, call: &Call<'_>) -> Error {
+        match difference {
+            Difference::Count => Error::invalid(
+                "arguments of the plan",
+                format_args!(
+                    "{} inputs and {} outputs",
+                    self.inputs.len(),
+                    self.outputs.len()
+                ),
+                format_args!("{} and {}", call.inputs.len(), call.outputs.len()),
+            ),
+            Difference::Input(index) => Error::invalid(
+                format_args!("input {index} of the plan"),
+                format_args!("{:?}", self.inputs[index]),
+                format_args!("{:?}", call.inputs[index].spec()),
+            ),
+            Difference::Output(index) => Error::invalid(
+                format_args!("output {index} of the plan"),
+                format_args!(
+                    "{:?} of {:?}",
+                    self.outputs[index].request, self.outputs[index].spec
+                ),
+                format_args!(
+                    "{:?} of {:?}",
+                    call.outputs[index].request(),
+                    call.outputs[index].spec()
+                ),
+            ),
+        }
+    }
+}
+
+enum Difference {
+    Count,
+    Input(usize),
+    Output(usize),
+}
+
+impl Context {
+    #[inline]
+    pub(super) fn run(&self, call: &Call<'_>) -> Result<()> {
+        // SAFETY: the context lends only a program that `fits` the call, or was built for it.
+        self.with_program(call, |program| unsafe { program.run(call) })
+    }
+}

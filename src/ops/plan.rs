@@ -1,0 +1,92 @@
+//! A prepared call.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Call, KeyedProgram};
+use crate::{Output, Result, TensorRef};
+
+/// One pass of an operator, prepared for tensors of given types and layouts.
+///
+/// Running a plan skips the cache. It may be cloned cheaply, run from many threads at once, and
+/// kept after its context is gone.
+///
+/// ```
+/// use onednn::{Pass, Softmax, TensorMut, TensorRef};
+///
+/// let (logits, mut probabilities) = ([0.0_f32; 20], [0.0_f32; 20]);
+/// let x = TensorRef::new(&logits, &[2, 10])?;
+/// let mut y = TensorMut::new(&mut probabilities, &[2, 10])?;
+///
+/// let plan = Softmax::new(-1).plan(Pass::Forward, &[x], &[y.overwrite()])?;
+/// println!("{} runs it, since {}", plan.implementation(), plan.reason());
+/// plan.run(&[x], &mut [y.overwrite()])?;
+/// assert_eq!(probabilities, [0.1; 20]);
+/// # Ok::<(), onednn::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Plan {
+    keyed: Arc<KeyedProgram>,
+    temperature: f64,
+}
+
+impl Plan {
+    pub(super) fn new(keyed: Arc<KeyedProgram>, temperature: f64) -> Self {
+        Self { keyed, temperature }
+    }
+
+    /// Runs on tensors with the types, layouts and requests that the plan was made for.
+    /// A softmax's mask or lengths come after its other inputs.
+    pub fn run(&self, inputs: &[TensorRef<'_>], outputs: &mut [Output<'_>]) -> Result<()> {
+        let call = Call {
+            temperature: self.temperature,
+            ..Call::new(self.keyed.operator, self.keyed.pass, inputs, outputs)
+        };
+        call.check_outputs()?;
+        self.keyed.run_checked(&call)
+    }
+
+    /// The code that runs, in order and joined by ` + `: oneDNN's names, such as `jit:avx2`, and
+    /// ours, which start with `native:`. It is `none` if there is nothing to do.
+    pub fn implementation(&self) -> &str {
+        &self.keyed.program.report.implementation
+    }
+
+    /// Why that code was chosen, for people to read.
+    pub fn reason(&self) -> &str {
+        self.keyed.program.report.reason
+    }
+
+    /// Whether elements move from one memory format into another.
+    pub fn reorders(&self) -> bool {
+        self.keyed.program.report.reorders
+    }
+
+    /// The bytes of tensors that a run copies through scratch, for the sake of their type, layout
+    /// or request.
+    pub fn copied_size(&self) -> usize {
+        self.keyed.program.report.staged_size
+    }
+
+    /// The bytes of scratch that a run needs.
+    pub fn scratch_size(&self) -> usize {
+        self.keyed.program.report.scratch_size
+    }
+
+    /// The most threads that a run uses. Small work takes one.
+    pub fn threads(&self) -> usize {
+        self.keyed.program.report.threads
+    }
+}
+
+impl fmt::Debug for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Plan")
+            .field("pass", &self.keyed.pass)
+            .field("implementation", &self.implementation())
+            .field("reason", &self.reason())
+            .field("reorders", &self.reorders())
+            .field("threads", &self.threads())
+            .finish()
+    }
+}

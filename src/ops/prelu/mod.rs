@@ -1,0 +1,179 @@
+//! Leaky relu with a learned slope.
+
+mod library;
+mod native;
+
+use super::argument::{Argument, Names::These, float_nest};
+use super::{Call, Operator, Pass, context_and_plan};
+use crate::plan::{Builder, Case, Family, Place, Runner};
+use crate::{Context, DataType, Output, Result, Tensor, TensorMut, TensorRef};
+
+/// x if x > 0, else γ·x, where the slope γ is a tensor.
+///
+/// | the slope's dims | meaning |
+/// | --- | --- |
+/// | one element | shared by all of x |
+/// | `[C]`, for x of rank 2 or more | one for each channel, along axis 1 |
+/// | those of x, any of them 1 | one for each element, repeated along the 1s |
+///
+/// ```
+/// use onednn::{Output, Prelu, TensorMut, TensorRef};
+///
+/// let x = TensorRef::new(&[-1.0_f32, -1.0, -2.0, 3.0], &[2, 2])?;
+/// let slope = TensorRef::new(&[0.5_f32, 0.25], &[2])?;
+/// assert_eq!(Prelu::new().apply(&x, &slope)?.as_slice::<f32>()?, [-0.5, -0.25, -1.0, 3.0]);
+///
+/// let dy = TensorRef::strided(&[1.0_f32], &[2, 2], &[0, 0])?;
+/// let mut d_slope = [0.0_f32; 2];
+/// Prelu::new().backward(&x, &slope, &dy, Output::skip(&[2, 2]), TensorMut::new(&mut d_slope, &[2])?)?;
+/// assert_eq!(d_slope, [-3.0, -1.0]);
+/// # Ok::<(), onednn::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct Prelu<'a> {
+    context: Option<&'a Context>,
+}
+
+impl<'a> Prelu<'a> {
+    /// Prelu on the global context.
+    pub const fn new() -> Self {
+        Self { context: None }
+    }
+
+    context_and_plan!(Operator::Prelu);
+
+    /// Computes y from x.
+    pub fn forward<'o>(
+        &self,
+        x: &TensorRef<'_>,
+        slope: &TensorRef<'_>,
+        y: impl Into<Output<'o>>,
+    ) -> Result<()> {
+        self.run(Pass::Forward, &[*x, *slope], &mut [y.into()])
+    }
+
+    /// Replaces x by y.
+    pub fn forward_in_place(&self, x: &mut TensorMut<'_>, slope: &TensorRef<'_>) -> Result<()> {
+        self.run(Pass::ForwardInPlace, &[*slope], &mut [x.overwrite()])
+    }
+
+    /// Returns y as a new tensor, in the type and format of x.
+    pub fn apply(&self, x: &TensorRef<'_>, slope: &TensorRef<'_>) -> Result<Tensor> {
+        Tensor::produce_like(x, x.dims(), |y| self.forward(x, slope, y))
+    }
+
+    /// Computes the gradients of x and of the slope, which is Σ dy·x over x ≤ 0. Either may be skipped.
+    pub fn backward<'o>(
+        &self,
+        x: &TensorRef<'_>,
+        slope: &TensorRef<'_>,
+        dy: &TensorRef<'_>,
+        dx: impl Into<Output<'o>>,
+        d_slope: impl Into<Output<'o>>,
+    ) -> Result<()> {
+        self.run(
+            Pass::Backward,
+            &[*x, *slope, *dy],
+            &mut [dx.into(), d_slope.into()],
+        )
+    }
+
+    /// Replaces dy by dx, and computes the gradient of the slope.
+    pub fn backward_in_place<'o>(
+        &self,
+        x: &TensorRef<'_>,
+        slope: &TensorRef<'_>,
+        dy: &mut TensorMut<'_>,
+        d_slope: impl Into<Output<'o>>,
+    ) -> Result<()> {
+        self.run(
+            Pass::BackwardInPlace,
+            &[*x, *slope],
+            &mut [dy.overwrite(), d_slope.into()],
+        )
+    }
+}
+
+/// The checked tensors of a pass. The slope and its gradient have the rank of x.
+struct Tensors {
+    dims: Vec<usize>,
+    slope_dims: Vec<usize>,
+    x: Place,
+    slope: Place,
+    dy: Option<Place>,
+    /// y or dx, unless it is skipped.
+    output: Option<Place>,
+    d_slope: Option<Place>,
+}
+
+pub(super) fn lower(call: &Call<'_>, builder: &mut Builder<'_>) -> Result<()> {
+    call.expect_pass(&[
+        Pass::Forward,
+        Pass::ForwardInPlace,
+        Pass::Backward,
+        Pass::BackwardInPlace,
+    ])?;
+    let [mut inputs, outputs] = if call.pass.is_backward() {
+        call.arguments(
+            builder,
+            These(&["x", "slope", "dy"]),
+            These(&["dx", "d_slope"]),
+            2,
+        )?
+    } else {
+        call.arguments(builder, These(&["x", "slope"]), These(&["y"]), 0)?
+    };
+    let slope = inputs.remove(1);
+    let nest = float_nest(&outputs[0], &inputs)?;
+    let (slope_dims, slope_place) = align(&slope, &nest.dims)?;
+    let mut d_slope = None;
+    if let Some(gradient) = outputs.get(1) {
+        gradient.expect_dims(slope.dims())?;
+        d_slope = (!gradient.is_skipped).then_some(align(gradient, &nest.dims)?.1);
+    }
+    let tensors = Tensors {
+        dims: nest.dims.clone(),
+        slope_dims,
+        x: inputs[0].place.clone(),
+        slope: slope_place,
+        dy: inputs.get(1).map(|dy| dy.place.clone()),
+        output: (!outputs[0].is_skipped).then(|| outputs[0].place.clone()),
+        d_slope,
+    };
+    if nest.volume() == 0 || (tensors.output.is_none() && tensors.d_slope.is_none()) {
+        // A sum of no terms.
+        return tensors
+            .d_slope
+            .map_or(Ok(()), |d_slope| builder.zero(d_slope, &tensors.slope_dims));
+    }
+
+    let mut case = Case::of(Family::Prelu, &nest);
+    case.needs_f64 |= [&tensors.slope]
+        .into_iter()
+        .chain(&tensors.d_slope)
+        .any(|place| place.data_type == DataType::F64);
+    match builder.choose(&case)? {
+        Runner::Library => library::lower(builder, tensors, call.pass.is_in_place()),
+        runner => native::lower(builder, &tensors, runner == Runner::Exact),
+    }
+}
+
+/// The dims and the place of a slope, or of its gradient, in the rank of x.
+fn align(slope: &Argument, dims: &[usize]) -> Result<(Vec<usize>, Place)> {
+    slope.expect_float()?;
+    let mut aligned = vec![1; dims.len()];
+    let mut place = slope.place.clone();
+    if slope.dims().iter().all(|&dim| dim == 1) {
+        (place.strides, place.blocking) = (vec![0; dims.len()], None);
+    } else if slope.dims().len() == 1 && dims.len() > 1 {
+        slope.expect_dims(&dims[1..2])?;
+        aligned[1] = dims[1];
+        place = (0..dims.len())
+            .filter(|&axis| axis != 1)
+            .fold(place, Place::with_new_axis);
+    } else {
+        (place, aligned) = (slope.broadcast_to(dims)?, slope.dims().to_vec());
+    }
+    Ok((aligned, place))
+}

@@ -1,0 +1,308 @@
+//! Softmax and log_softmax.
+
+mod steps;
+
+use std::slice;
+
+use super::argument::{Names::These, float_nest};
+use super::{Call, Operator, Pass, context_and_plan};
+use crate::kernel::softmax::Function;
+use crate::plan::{Builder, Case, Family, Place, Runner};
+use crate::tensor::resolve_axis;
+use crate::{Context, DataType, Error, Output, Result, Tensor, TensorMut, TensorRef};
+
+/// Softmax or log_softmax along one axis: y = exp((x − max)/T) / Σ, or its logarithm.
+///
+/// Each tensor may be f32, f64, bf16 or f16, in a layout of its own.
+///
+/// ```
+/// use onednn::{Softmax, TensorMut, TensorRef};
+///
+/// let x = TensorRef::new(&[0.0_f32, 0.0, 9.0, 5.0, 5.0, 5.0], &[2, 3])?;
+/// let keep = TensorRef::new(&[true, true, false], &[1, 3])?;
+/// let mut y = [0.0_f32; 6];
+/// Softmax::new(-1).mask(&keep).forward(&x, &mut TensorMut::new(&mut y, &[2, 3])?)?;
+/// assert_eq!(y, [0.5, 0.5, 0.0, 0.5, 0.5, 0.0]);
+/// # Ok::<(), onednn::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Softmax<'a> {
+    axis: isize,
+    is_log: bool,
+    temperature: f64,
+    limit: Option<(Limit, &'a TensorRef<'a>)>,
+    context: Option<&'a Context>,
+}
+
+impl<'a> Softmax<'a> {
+    /// Softmax along an axis. A negative axis counts from the end.
+    pub const fn new(axis: isize) -> Self {
+        Self {
+            axis,
+            is_log: false,
+            temperature: 1.0,
+            limit: None,
+            context: None,
+        }
+    }
+
+    /// log_softmax along an axis.
+    pub const fn log(axis: isize) -> Self {
+        Self {
+            is_log: true,
+            ..Self::new(axis)
+        }
+    }
+
+    /// Sets T, which must be finite and above 0. A new temperature needs no new plan.
+    pub const fn temperature(self, temperature: f64) -> Self {
+        Self {
+            temperature,
+            ..self
+        }
+    }
+
+    /// Keeps only the places where a tensor of bools is true. Each of its dims is that of x, or 1.
+    ///
+    /// The other places are ignored, even if NaN. They give 0 (-inf for log) and get no gradient.
+    /// This replaces any [`lengths`](Self::lengths).
+    pub const fn mask(self, mask: &'a TensorRef<'a>) -> Self {
+        Self {
+            limit: Some((Limit::Mask, mask)),
+            ..self
+        }
+    }
+
+    /// Keeps only the first places of each lane, as a [`mask`](Self::mask) would, which this replaces.
+    ///
+    /// The lengths are i32, from 0 to the length of the axis. Their dims are those of x without
+    /// the axis, and any may be 1.
+    pub const fn lengths(self, lengths: &'a TensorRef<'a>) -> Self {
+        Self {
+            limit: Some((Limit::Lengths, lengths)),
+            ..self
+        }
+    }
+
+    context_and_plan!();
+
+    /// Computes y from x.
+    pub fn forward<'o>(&self, x: &TensorRef<'_>, y: impl Into<Output<'o>>) -> Result<()> {
+        self.run(Pass::Forward, slice::from_ref(x), &mut [y.into()])
+    }
+
+    /// Replaces x by y.
+    pub fn forward_in_place(&self, x: &mut TensorMut<'_>) -> Result<()> {
+        self.run(Pass::ForwardInPlace, &[], &mut [x.overwrite()])
+    }
+
+    /// Returns y as a new tensor, in the type and format of x.
+    pub fn apply(&self, x: &TensorRef<'_>) -> Result<Tensor> {
+        Tensor::produce_like(x, x.dims(), |y| self.forward(x, y))
+    }
+
+    /// Computes the gradient dx from the forward output y and its gradient dy.
+    pub fn backward_from_output<'o>(
+        &self,
+        y: &TensorRef<'_>,
+        dy: &TensorRef<'_>,
+        dx: impl Into<Output<'o>>,
+    ) -> Result<()> {
+        self.run(Pass::BackwardFromOutput, &[*y, *dy], &mut [dx.into()])
+    }
+
+    /// Replaces dy by dx.
+    pub fn backward_from_output_in_place(
+        &self,
+        y: &TensorRef<'_>,
+        dy: &mut TensorMut<'_>,
+    ) -> Result<()> {
+        self.run(
+            Pass::BackwardFromOutputInPlace,
+            slice::from_ref(y),
+            &mut [dy.overwrite()],
+        )
+    }
+
+    #[inline]
+    fn call<R>(
+        &self,
+        pass: Pass,
+        inputs: &[TensorRef<'_>],
+        outputs: &[Output<'_>],
+        work: impl FnOnce(&Call<'_>) -> Result<R>,
+    ) -> Result<R> {
+        let operator = Operator::Softmax(Parameters {
+            axis: self.axis,
+            is_log: self.is_log,
+            temperature: Temperature::classify(self.temperature)?,
+            limit: self.limit.map(|(limit, _)| limit),
+        });
+        let mut with_limit;
+        let inputs = match self.limit {
+            // More inputs than any pass takes are refused later, by name.
+            Some((_, limit)) if inputs.len() <= 2 => {
+                with_limit = [*limit; 3];
+                with_limit[..inputs.len()].copy_from_slice(inputs);
+                &with_limit[..=inputs.len()]
+            }
+            _ => inputs,
+        };
+        work(&Call {
+            temperature: self.temperature,
+            ..Call::new(operator, pass, inputs, outputs)
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Parameters {
+    axis: isize,
+    is_log: bool,
+    temperature: Temperature,
+    limit: Option<Limit>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Limit {
+    Mask,
+    Lengths,
+}
+
+/// As much of the temperature as a plan depends on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Temperature {
+    One,
+    Ordinary,
+    /// Its reciprocal is too near the ends of f32's range to compute with.
+    Extreme,
+}
+
+impl Temperature {
+    #[inline]
+    fn classify(temperature: f64) -> Result<Self> {
+        match temperature {
+            1.0 => Ok(Self::One),
+            1e-30..=1e30 => Ok(Self::Ordinary),
+            _ if temperature > 0.0 && temperature.is_finite() => Ok(Self::Extreme),
+            _ => Err(Error::invalid(
+                "temperature",
+                "a finite number above 0",
+                temperature,
+            )),
+        }
+    }
+}
+
+pub(super) fn lower(
+    parameters: Parameters,
+    call: &Call<'_>,
+    builder: &mut Builder<'_>,
+) -> Result<()> {
+    use Pass::{BackwardFromOutput, BackwardFromOutputInPlace, Forward, ForwardInPlace};
+    call.expect_pass(&[
+        Forward,
+        ForwardInPlace,
+        BackwardFromOutput,
+        BackwardFromOutputInPlace,
+    ])?;
+    let Parameters {
+        axis,
+        is_log,
+        temperature,
+        limit,
+    } = parameters;
+    let function = Function {
+        is_log,
+        is_backward: call.pass.is_backward(),
+    };
+
+    let (mut names, result) = if function.is_backward {
+        (vec!["y", "dy"], "dx")
+    } else {
+        (vec!["x"], "y")
+    };
+    let count = names.len();
+    names.extend(limit.map(|limit| {
+        if limit == Limit::Mask {
+            "mask"
+        } else {
+            "lengths"
+        }
+    }));
+    let [inputs, outputs] = call.arguments(builder, These(&names), These(&[result]), count - 1)?;
+    let mut nest = float_nest(&outputs[0], &inputs[..count])?;
+    let (dims, rank) = (inputs[0].dims(), inputs[0].dims().len());
+    let lane = resolve_axis(axis, rank.max(1)).map_err(|_| Error::Axis { axis, rank })?;
+
+    // A scalar is one lane of one element.
+    let with_lane = |place: Place| {
+        if rank == 0 {
+            place.with_new_axis(0)
+        } else {
+            place
+        }
+    };
+    nest.places = nest.places.into_iter().map(with_lane).collect();
+    nest.dims.resize(rank.max(1), 1);
+    let mut nest = nest.along(lane);
+
+    let limit_places = match limit {
+        None => Vec::new(),
+        Some(Limit::Mask) => {
+            inputs[count].expect_type(|found| found == DataType::Bool, DataType::Bool)?;
+            vec![with_lane(inputs[count].broadcast_to(dims)?)]
+        }
+        Some(Limit::Lengths) => {
+            inputs[count].expect_type(|found| found == DataType::I32, DataType::I32)?;
+            let lanes = [&nest.dims[..lane], &nest.dims[lane + 1..]].concat();
+            vec![
+                inputs[count].broadcast_to(&lanes)?.with_new_axis(lane),
+                Place::counter(nest.dims.len(), lane),
+            ]
+        }
+    };
+    if outputs[0].is_skipped || nest.volume() == 0 {
+        return Ok(());
+    }
+
+    let has_temperature = temperature != Temperature::One;
+    let mut case = Case::of(
+        Family::Softmax {
+            is_masked: limit.is_some(),
+            has_temperature,
+        },
+        &nest,
+    );
+    case.needs_f64 |= temperature == Temperature::Extreme;
+    let runner = builder.choose(&case)?;
+    nest.places.extend(limit_places);
+    let steps = steps::Steps { function, limit };
+    nest.boxes().into_iter().try_for_each(|piece| match runner {
+        Runner::Library => steps.on_library(builder, piece, has_temperature),
+        Runner::Vector => steps.on_vectors(builder, piece),
+        Runner::Exact => steps.in_f64(builder, piece),
+    })
+}
+
+/// Checks the values of the lengths, for a call that fits a plan.
+#[inline]
+pub(super) fn check_lengths(parameters: Parameters, call: &Call<'_>) -> Result<()> {
+    let (Some(Limit::Lengths), Some(lengths)) = (parameters.limit, call.inputs.last()) else {
+        return Ok(());
+    };
+    let dims = call.outputs[0].spec().layout.dims();
+    let lane_len = resolve_axis(parameters.axis, dims.len()).map_or(1, |lane| dims[lane]);
+    match lengths
+        .elements::<i32>()?
+        .find(|&length| !usize::try_from(length).is_ok_and(|length| length <= lane_len))
+    {
+        Some(length) => Err(Error::invalid(
+            "lengths",
+            format_args!("values from 0 to {lane_len}"),
+            length,
+        )),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,221 @@
+//! The steps of a softmax on each runner.
+//!
+//! A nest's places are the output; x, or y and dy; and a mask, or lengths and a counter.
+
+use super::Limit;
+use crate::kernel::exact;
+use crate::kernel::softmax::{
+    self as kernel, Combine, Extent, Function, Lanes, LengthsToMask, STATISTICS_SIZE,
+};
+use crate::plan::{Builder, Home, Nest, Place, Stage, TILE, dense_desc};
+use crate::primitive::{self, Binary, Operation};
+use crate::{DataType, Result};
+
+/// The largest buffer for whole lanes. Past it, reading a lane twice costs less than keeping it.
+const MAX_BUFFER_SIZE: usize = 2 << 20;
+/// The buffer for a chunk of a lane.
+const CHUNK_BUFFER_SIZE: usize = 64 << 10;
+
+#[derive(Clone, Copy)]
+pub(super) struct Steps {
+    pub(super) function: Function,
+    pub(super) limit: Option<Limit>,
+}
+
+impl Steps {
+    pub(super) fn on_library(
+        self,
+        builder: &mut Builder<'_>,
+        piece: Nest,
+        has_temperature: bool,
+    ) -> Result<()> {
+        let algorithm = if self.function.is_log {
+            primitive::Softmax::Log
+        } else {
+            primitive::Softmax::Accurate
+        };
+        builder.on_dense(piece, |stage, tile| {
+            let dims = tile.around_lane();
+            let desc = dense_desc(if dims[2] == 1 { &dims[..2] } else { &dims }, DataType::F32)?;
+            let scale_into_output = |stage: &mut Stage<'_, '_>, source: usize| {
+                let (flat, one) = (
+                    dense_desc(&[tile.volume()], DataType::F32)?,
+                    dense_desc(&[1], DataType::F32)?,
+                );
+                let scale = Place::single(Home::Scale, DataType::F32, 0);
+                let places = [tile.places[source].clone(), scale, tile.places[0].clone()];
+                stage.primitive(
+                    &tile.over(places),
+                    Operation::binary(Binary::Mul, &flat, &one, &flat),
+                )
+            };
+            if self.function.is_backward {
+                stage.primitive(
+                    &tile.select(&[1, 2, 0]),
+                    Operation::softmax_backward(algorithm, &desc, &desc, &desc, 1),
+                )?;
+                return if has_temperature {
+                    scale_into_output(stage, 0)
+                } else {
+                    Ok(())
+                };
+            }
+            if has_temperature {
+                scale_into_output(stage, 1)?;
+            }
+            let source = if has_temperature { 0 } else { 1 };
+            stage.primitive(
+                &tile.select(&[source, 0]),
+                Operation::softmax_forward(algorithm, &desc, &desc, 1),
+            )
+        })
+    }
+
+    pub(super) fn in_f64(self, builder: &mut Builder<'_>, piece: Nest) -> Result<()> {
+        builder.tiled(piece, TILE, |stage, tile| {
+            let tile = three_dims(self.lengths_as_mask(stage, tile));
+            stage.kernel(&tile, exact::Softmax(self.lanes(&tile)));
+            Ok(())
+        })
+    }
+
+    pub(super) fn on_vectors(self, builder: &mut Builder<'_>, piece: Nest) -> Result<()> {
+        let [outer, len, inner] = piece.around_lane();
+        let chunk = kernel::Softmax::lane_filling(CHUNK_BUFFER_SIZE, inner);
+        let leaves_threads_idle =
+            outer * inner.div_ceil(64) < builder.threads() && len >= 2 * chunk;
+        if len > kernel::Softmax::lane_filling(MAX_BUFFER_SIZE, inner) || leaves_threads_idle {
+            return self.in_chunks(builder, &piece, chunk);
+        }
+        builder.tiled(piece, TILE, |stage, tile| {
+            self.vector_tile(stage, tile, Extent::Whole)
+        })
+    }
+
+    /// Measures every chunk of the lanes, combines the statistics, and then finishes every chunk.
+    fn in_chunks(self, builder: &mut Builder<'_>, piece: &Nest, chunk: usize) -> Result<()> {
+        const _: () = assert!(STATISTICS_SIZE == DataType::F64.size());
+        let lane = piece.lane.expect("a softmax has a lane");
+        let (chunks, lanes) = (
+            piece.dims[lane].div_ceil(chunk),
+            piece.volume() / piece.dims[lane],
+        );
+        let mut dims = [&[chunks], &piece.dims[..]].concat();
+        dims[1 + lane] = 1;
+        let table = builder.shared(DataType::F64, &dims);
+
+        for extent in [Extent::Measure, Extent::Finish] {
+            let mut first_chunk = 0;
+            for mut part in piece.clone().cut(lane, chunk) {
+                // The table counts chunks in its first dim, and the part in its last.
+                let is_measuring = extent == Extent::Measure;
+                let mut statistics = table
+                    .clone()
+                    .starting_at(0, if is_measuring { first_chunk } else { 0 });
+                let chunk_stride = statistics.strides.remove(0);
+                statistics
+                    .strides
+                    .push(if is_measuring { chunk_stride } else { 0 });
+                part.places.push(statistics);
+                first_chunk += part.dims[piece.dims.len()];
+                for part in part.boxes() {
+                    builder.tiled(part, TILE, |stage, tile| {
+                        self.vector_tile(stage, tile, extent)
+                    })?;
+                }
+            }
+            builder.barrier();
+            if extent == Extent::Measure {
+                builder.serial(
+                    Nest::new(&dims, [table.clone()]),
+                    Combine {
+                        function: self.function,
+                        chunks,
+                        lanes,
+                    },
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn vector_tile(self, stage: &mut Stage<'_, '_>, tile: Nest, extent: Extent) -> Result<()> {
+        let mut tile = self.lengths_as_mask(stage, tile);
+        let statistics = (extent != Extent::Whole)
+            .then(|| tile.places.pop())
+            .flatten();
+        let fastest = tile.dims.len() - 1;
+        let stand_in = |place: &Place| {
+            let fits = place.is_contiguous_along(fastest, &tile.dims)
+                || place.block_size(fastest) >= kernel::Softmax::MIN_BLOCK;
+            (!fits).then_some(place.data_type)
+        };
+        // Measuring writes no output, so the first input stands in its slot.
+        let measures = extent == Extent::Measure;
+        let order: Vec<_> = (usize::from(measures)..tile.places.len()).collect();
+        stage.staged(
+            &tile.select(&order),
+            usize::from(!measures),
+            stand_in,
+            |stage, mut tile| {
+                if measures {
+                    tile.places.insert(0, tile.places[0].clone());
+                }
+                tile.places.extend(statistics);
+                let mut tile = three_dims(tile);
+                let kernel = kernel::Softmax::new(&self.lanes(&tile), extent);
+                tile.places
+                    .push(stage.workspace(DataType::F32, kernel.buffer_len(), 3));
+                stage.kernel(&tile, kernel);
+                Ok(())
+            },
+        )
+    }
+
+    /// Replaces the lengths and the counter, if there are any, by a tile of mask.
+    fn lengths_as_mask(self, stage: &mut Stage<'_, '_>, mut tile: Nest) -> Nest {
+        if self.limit == Some(Limit::Lengths) {
+            let (index, mask) = (
+                self.function.mask_index(),
+                stage.local(DataType::Bool, &tile.dims),
+            );
+            let sources: Vec<_> = tile
+                .places
+                .splice(index..index + 2, [mask.clone()])
+                .collect();
+            let step = three_dims(tile.over([mask].into_iter().chain(sources)));
+            let [mask, lengths] = [0, 1].map(|index| step.places[index].operand());
+            stage.kernel(
+                &step,
+                LengthsToMask {
+                    dims: step.shape(),
+                    mask,
+                    lengths,
+                },
+            );
+        }
+        tile
+    }
+
+    fn lanes(self, tile: &Nest) -> Lanes {
+        Lanes {
+            dims: tile.shape(),
+            function: self.function,
+            operands: tile.operands(),
+            is_masked: self.limit.is_some(),
+        }
+    }
+}
+
+/// Keeps the lane, the fastest dim if that is another, and the next one. The plan loops over the rest.
+fn three_dims(tile: Nest) -> Nest {
+    let (lane, rank) = (tile.lane, tile.dims.len());
+    let mut others = (0..rank).rev().filter(|&axis| Some(axis) != lane);
+    let inner = if lane == Some(rank - 1) {
+        None
+    } else {
+        others.next()
+    };
+    let outer = others.next();
+    tile.keep(&[outer, lane, inner])
+}

@@ -1,0 +1,140 @@
+//! The element-wise sum of any number of tensors.
+
+use std::slice;
+
+use super::argument::{Argument, Names, float_nest};
+use super::call::with_outputs;
+use super::reorder::copy_to_each;
+use super::{Call, Operator, Pass, context_and_plan};
+use crate::plan::{Builder, Case, Family, Nest, Runner, Stage, TILE, dense_desc};
+use crate::primitive::Operation;
+use crate::{Context, DataType, Error, Output, Result, Tensor, TensorMut, TensorRef};
+
+/// oneDNN's tuned sum takes no more.
+const MAX_LIBRARY_TERMS: usize = 16;
+
+/// Adds tensors of equal dims. Each may be f32, f64, bf16 or f16, in a layout of its own.
+///
+/// ```
+/// use onednn::{Sum, TensorRef};
+///
+/// let a = TensorRef::new(&[1.0_f32, 2.0, 3.0, 4.0], &[2, 2])?;
+/// let sum = Sum::new().apply(&[a, a.permute(&[1, 0])?])?;
+/// assert_eq!(sum.as_slice::<f32>()?, [2.0, 5.0, 5.0, 8.0]);
+/// # Ok::<(), onednn::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct Sum<'a> {
+    context: Option<&'a Context>,
+}
+
+impl<'a> Sum<'a> {
+    /// A sum on the global context.
+    pub const fn new() -> Self {
+        Self { context: None }
+    }
+
+    context_and_plan!(Operator::Sum);
+
+    /// Adds one or more terms.
+    pub fn forward<'o>(&self, terms: &[TensorRef<'_>], sum: impl Into<Output<'o>>) -> Result<()> {
+        self.run(Pass::Forward, terms, &mut [sum.into()])
+    }
+
+    /// Replaces the first term by its sum with the others.
+    pub fn forward_in_place(
+        &self,
+        first: &mut TensorMut<'_>,
+        others: &[TensorRef<'_>],
+    ) -> Result<()> {
+        self.run(Pass::ForwardInPlace, others, &mut [first.overwrite()])
+    }
+
+    /// Returns the sum as a new tensor, in the type and format of the first term.
+    pub fn apply(&self, terms: &[TensorRef<'_>]) -> Result<Tensor> {
+        let first = terms
+            .first()
+            .ok_or_else(|| Error::invalid("inputs", "at least one term", "none"))?;
+        Tensor::produce_like(first, first.dims(), |sum| self.forward(terms, sum))
+    }
+
+    /// Copies the gradient of the sum to that of each term, each with its own request.
+    pub fn backward<'o>(
+        &self,
+        d_sum: &TensorRef<'_>,
+        d_terms: impl IntoIterator<Item = impl Into<Output<'o>>>,
+    ) -> Result<()> {
+        with_outputs(d_terms, |d_terms| {
+            self.run(Pass::Backward, slice::from_ref(d_sum), d_terms)
+        })
+    }
+}
+
+pub(super) fn lower(call: &Call<'_>, builder: &mut Builder<'_>) -> Result<()> {
+    call.expect_pass(&[Pass::Forward, Pass::ForwardInPlace, Pass::Backward])?;
+    let (sum, terms) = (Names::These(&["the sum"]), Names::Numbered("term"));
+    if call.pass.is_backward() {
+        let [inputs, outputs] = call.arguments(builder, sum, terms, 0)?;
+        inputs
+            .iter()
+            .chain(&outputs)
+            .try_for_each(Argument::expect_float)?;
+        return copy_to_each(builder, &inputs[0], &outputs);
+    }
+    let [inputs, outputs] = call.arguments(builder, terms, sum, 0)?;
+    let mut nest = float_nest(&outputs[0], &inputs)?;
+    if outputs[0].is_skipped || nest.volume() == 0 {
+        return Ok(());
+    }
+
+    let mut case = Case::of(Family::Sum, &nest);
+    case.suits_library &= inputs.len() <= MAX_LIBRARY_TERMS;
+    let runner = builder.choose(&case)?;
+    if runner == Runner::Library && case.suits_library {
+        return builder
+            .element_boxes(nest)
+            .into_iter()
+            .try_for_each(|piece| {
+                let flat = dense_desc(&[piece.volume()], DataType::F32)?;
+                let operation = Operation::sum(
+                    &vec![flat.clone(); inputs.len()],
+                    &vec![1.0; inputs.len()],
+                    &flat,
+                );
+                let order: Vec<_> = (1..=inputs.len()).chain([0]).collect();
+                builder.whole(piece.select(&order), |stage, nest| {
+                    stage.primitive(&nest, operation)
+                })
+            });
+    }
+    if call.pass.is_in_place() {
+        nest.places.remove(1);
+        nest.places[0].accumulate = true;
+    }
+    let precision = if runner == Runner::Exact {
+        DataType::F64
+    } else {
+        DataType::F32
+    };
+    nest.boxes().into_iter().try_for_each(|piece| {
+        builder.tiled(piece, TILE, |stage, tile| add_terms(stage, tile, precision))
+    })
+}
+
+/// Adds term by term in `precision`, so that a narrower output is rounded once.
+fn add_terms(stage: &mut Stage<'_, '_>, tile: Nest, precision: DataType) -> Result<()> {
+    let output_home = tile.places[0].home;
+    let has_partial_sums = tile.places.len() > 2;
+    let stand_in = |place: &crate::plan::Place| {
+        (place.home == output_home && place.data_type != precision && has_partial_sums)
+            .then_some(precision)
+    };
+    stage.staged(&tile, 1, stand_in, |stage, tile| {
+        (1..tile.places.len()).try_for_each(|term| {
+            let mut copy = tile.select(&[0, term]);
+            copy.places[0].accumulate |= term > 1;
+            stage.copy(copy)
+        })
+    })
+}

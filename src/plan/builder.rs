@@ -1,0 +1,319 @@
+//! Turns nests into the phases and tiles of a program.
+
+use std::collections::HashMap;
+use std::mem;
+
+use super::nest::Nest;
+use super::place::{Home, Place};
+use super::program::{Phase, Program, Report, Tiles};
+use super::rules::{self, Case, Runner};
+use super::stage::Stage;
+use crate::kernel::Kernel;
+use crate::primitive::{Operation, Primitive};
+use crate::tensor::Request;
+use crate::tensor::buffer::ALIGNMENT;
+use crate::{Backend, DataType, Error, Output, Result, TensorRef};
+
+/// The elements in a tile: with a few operands, its scratch stays in the second-level cache.
+pub(crate) const TILE: usize = 16 * 1024;
+/// Below this, a tile's overhead outweighs a better balance between threads.
+const MIN_TILE: usize = 2 * 1024;
+
+pub(crate) struct Builder<'a> {
+    inputs: &'a [TensorRef<'a>],
+    outputs: &'a [Output<'a>],
+    backend: Backend,
+    /// Set on the second attempt, after oneDNN turned out to have no tuned code.
+    library_is_slow: bool,
+    /// The context's threads at first, and those that the work deserves once `choose` has run.
+    pub(super) threads: usize,
+    /// Whether copies are reorder primitives.
+    pub(super) copies_on_library: bool,
+    /// For each output, whether a step writes its padding.
+    soils_padding: Vec<bool>,
+    pub(super) primitives: HashMap<(Operation, usize), Primitive>,
+    pub(super) implementations: Vec<String>,
+    pub(super) report: Report,
+    phases: Vec<Phase>,
+    optional_phases: usize,
+    open_tiles: Vec<Tiles>,
+    pub(super) open_local_size: usize,
+    shared_size: usize,
+}
+
+/// Builds the program that `lower` describes.
+pub(crate) fn build(
+    backend: Backend,
+    threads: usize,
+    inputs: &[TensorRef<'_>],
+    outputs: &[Output<'_>],
+    lower: impl Fn(&mut Builder<'_>) -> Result<()>,
+) -> Result<Program> {
+    let attempt = |library_is_slow| {
+        let mut builder = Builder {
+            inputs,
+            outputs,
+            backend,
+            library_is_slow,
+            threads,
+            copies_on_library: backend == Backend::OneDnn,
+            soils_padding: vec![false; outputs.len()],
+            primitives: HashMap::new(),
+            implementations: Vec::new(),
+            report: Report {
+                reason: rules::NOTHING_TO_DO,
+                threads: 1,
+                ..Report::default()
+            },
+            phases: Vec::new(),
+            optional_phases: 0,
+            open_tiles: Vec::new(),
+            open_local_size: 0,
+            shared_size: 0,
+        };
+        lower(&mut builder)?;
+        builder.zero_padding()?;
+        let is_tuned = !builder
+            .implementations
+            .iter()
+            .any(|name| name.contains("ref"));
+        Ok((builder.finish(), is_tuned))
+    };
+    match attempt(false) {
+        Ok((_, false)) | Err(Error::Unsupported { .. }) if backend != Backend::OneDnn => {
+            attempt(true)
+        }
+        first => first,
+    }
+    .map(|(program, _)| program)
+}
+
+impl<'a> Builder<'a> {
+    pub(crate) fn input(&self, index: usize) -> Place {
+        Place::of_tensor(Home::Input(index), self.inputs[index].spec())
+    }
+
+    pub(crate) fn output(&self, index: usize) -> Place {
+        let output = &self.outputs[index];
+        let place = Place::of_tensor(Home::Output(index), output.spec());
+        match output.request() {
+            Request::Skip => Place { limit: 0, ..place },
+            request => place.accumulating(request == Request::Accumulate),
+        }
+    }
+
+    /// Applies the rules, and settles how many threads the case deserves.
+    pub(crate) fn choose(&mut self, case: &Case) -> Result<Runner> {
+        let (runner, reason) = rules::choose(self.backend, case, self.library_is_slow)?;
+        self.report.reason = reason;
+        self.report.reorders = case.mixes_formats;
+        self.threads = self
+            .threads
+            .min(case.elements / case.family.elements_per_thread())
+            .max(1);
+        self.copies_on_library |= runner == Runner::Library && case.family.only_copies();
+        Ok(runner)
+    }
+
+    pub(crate) fn threads(&self) -> usize {
+        self.threads
+    }
+
+    /// Whether the backend lets our kernels assist a primitive.
+    pub(crate) fn allows_kernels(&self) -> bool {
+        self.backend != Backend::OneDnn
+    }
+
+    /// The boxes of an element-wise nest, which may run over the padding where that merges them.
+    pub(crate) fn element_boxes(&mut self, mut nest: Nest) -> Vec<Nest> {
+        if let Home::Output(index) = nest.places[0].home {
+            self.soils_padding[index] |= nest.cover_padding();
+        }
+        nest.boxes()
+    }
+
+    /// Adds the tiles of one box to the open phase. `body` describes the steps of one tile.
+    pub(crate) fn tiled(
+        &mut self,
+        nest: Nest,
+        budget: usize,
+        mut body: impl FnMut(&mut Stage<'_, 'a>, Nest) -> Result<()>,
+    ) -> Result<()> {
+        // A whole number of tiles for each thread.
+        let count = nest
+            .volume()
+            .div_ceil(budget)
+            .next_multiple_of(self.threads);
+        let budget = nest.volume().div_ceil(count).max(MIN_TILE.min(budget));
+        nest.tiles(budget)
+            .into_iter()
+            .try_for_each(|tile| self.add_tiles(tile, 1, &mut body))
+    }
+
+    /// Adds a phase of one tile, whose primitives do their own threading.
+    pub(crate) fn whole(
+        &mut self,
+        nest: Nest,
+        body: impl FnOnce(&mut Stage<'_, 'a>, Nest) -> Result<()>,
+    ) -> Result<()> {
+        let threads = self.threads.min(nest.volume().div_ceil(MIN_TILE)).max(1);
+        self.report.threads = self.report.threads.max(threads);
+        self.barrier();
+        self.add_tiles(nest, threads, body)?;
+        self.barrier();
+        Ok(())
+    }
+
+    /// Adds a phase in which one thread runs one kernel.
+    pub(crate) fn serial(&mut self, nest: Nest, kernel: impl Kernel + 'static) -> Result<()> {
+        self.whole(nest, |stage, nest| {
+            stage.kernel(&nest, kernel);
+            Ok(())
+        })
+    }
+
+    fn add_tiles(
+        &mut self,
+        tile: Nest,
+        threads: usize,
+        body: impl FnOnce(&mut Stage<'_, 'a>, Nest) -> Result<()>,
+    ) -> Result<()> {
+        let mut stage = Stage::new(self, &tile, threads);
+        body(&mut stage, tile)?;
+        let tiles = stage.finish();
+        self.open_tiles.push(tiles);
+        Ok(())
+    }
+
+    /// Scratch that all phases see.
+    pub(crate) fn shared(&mut self, data_type: DataType, dims: &[usize]) -> Place {
+        let place = Place::dense(
+            Home::Shared { part_stride: 0 },
+            self.shared_size,
+            data_type,
+            dims,
+        );
+        self.shared_size = aligned(place.limit);
+        place
+    }
+
+    /// Shared scratch that takes the place of a whole tensor, which the report counts as a copy.
+    pub(crate) fn stand_in_for(&mut self, place: &Place, dims: &[usize]) -> Place {
+        let stand_in = self.shared(DataType::F32, dims);
+        self.report.staged_size = self
+            .report
+            .staged_size
+            .saturating_add(stand_in.limit - stand_in.offset);
+        self.report.reorders |= !place.is_dense(dims);
+        stand_in
+    }
+
+    /// Shared scratch with a share for each thread: each share, and the running thread's own.
+    pub(crate) fn shares(&mut self, data_type: DataType, dims: &[usize]) -> (Vec<Place>, Place) {
+        let start = self.shared_size;
+        let shares: Vec<_> = (0..self.threads)
+            .map(|_| self.shared(data_type, dims))
+            .collect();
+        let home = Home::Shared {
+            part_stride: (self.shared_size - start) / self.threads,
+        };
+        let own = Place {
+            home,
+            ..shares[0].clone()
+        };
+        (shares, own)
+    }
+
+    /// Closes the open phase: what follows sees all that it wrote.
+    pub(crate) fn barrier(&mut self) {
+        let tiles = mem::take(&mut self.open_tiles);
+        if !tiles.is_empty() {
+            let parts = deal(&tiles, self.threads);
+            self.report.threads = self.report.threads.max(parts.len());
+            self.phases.push(Phase {
+                tiles,
+                parts,
+                local_size: mem::take(&mut self.open_local_size),
+            });
+        }
+    }
+
+    /// Ends the program with the phases that zero the outputs' padding.
+    fn zero_padding(&mut self) -> Result<()> {
+        self.barrier();
+        let computing_phases = self.phases.len();
+        for index in 0..self.outputs.len() {
+            let layout = self.outputs[index].spec().layout;
+            if let Some(block) = layout
+                .block()
+                .filter(|_| layout.padding() > 0 && !layout.is_empty())
+            {
+                let mut dims = layout.dims().to_vec();
+                let end = mem::replace(&mut dims[block.axis()], layout.padding());
+                self.zero(
+                    self.output(index)
+                        .accumulating(false)
+                        .starting_at(block.axis(), end),
+                    &dims,
+                )?;
+            }
+        }
+        self.barrier();
+        if !self.soils_padding.contains(&true) {
+            self.optional_phases = self.phases.len() - computing_phases;
+        }
+        Ok(())
+    }
+
+    fn finish(mut self) -> Program {
+        let local_sizes = self
+            .phases
+            .iter()
+            .map(|phase| phase.local_size.saturating_mul(phase.parts.len()));
+        self.report.scratch_size = self
+            .shared_size
+            .saturating_add(local_sizes.max().unwrap_or(0));
+        self.report.implementation = if self.phases.is_empty() {
+            "none".into()
+        } else {
+            self.implementations.join(" + ")
+        };
+        Program {
+            phases: self.phases,
+            optional_phases: self.optional_phases,
+            shared_size: self.shared_size,
+            report: self.report,
+        }
+    }
+}
+
+/// Rounds a scratch size up to whole cache lines. One too large to count fails when it is allocated.
+pub(super) fn aligned(size: usize) -> usize {
+    size.checked_next_multiple_of(ALIGNMENT)
+        .unwrap_or(usize::MAX)
+}
+
+/// Deals tiles out in order, to up to `threads` parts of about equal cost.
+fn deal(tiles: &[Tiles], threads: usize) -> Vec<Vec<(usize, std::ops::Range<usize>)>> {
+    let total: usize = tiles.iter().map(|tiles| tiles.count * tiles.volume).sum();
+    let share = total.div_ceil(threads).max(MIN_TILE);
+    let mut parts = vec![Vec::new(); threads];
+    let mut dealt = 0;
+    for (index, &Tiles { count, volume, .. }) in tiles.iter().enumerate() {
+        let mut next = 0;
+        while next < count {
+            // A tile goes to the part that its middle falls in.
+            let middle = dealt + volume / 2;
+            let part = (middle / share).min(threads - 1);
+            let taken = ((part + 1) * share)
+                .saturating_sub(middle)
+                .div_ceil(volume)
+                .clamp(1, count - next);
+            parts[part].push((index, next..next + taken));
+            next += taken;
+            dealt += taken * volume;
+        }
+    }
+    parts.retain(|part| !part.is_empty());
+    parts
+}

@@ -1,0 +1,60 @@
+//! Element-wise work on our own kernels.
+
+use super::builder::{Builder, TILE};
+use super::nest::Nest;
+use super::place::Place;
+use super::stage::Stage;
+use crate::Result;
+use crate::kernel::exact::{Arguments, Map};
+
+impl<'a> Builder<'a> {
+    /// Evaluates an f64 formula of the other places into the first.
+    pub(crate) fn formula(
+        &mut self,
+        nest: Nest,
+        formula: impl Fn(Arguments) -> f64 + Copy + Send + Sync + 'static,
+    ) -> Result<()> {
+        nest.boxes().into_iter().try_for_each(|piece| {
+            self.tiled(piece, TILE, |stage, tile| {
+                let plane = tile.plane();
+                stage.kernel(
+                    &plane,
+                    Map {
+                        dims: plane.shape(),
+                        operands: plane.operands(),
+                        formula,
+                    },
+                );
+                Ok(())
+            })
+        })
+    }
+
+    /// Gives `body` the tiles of a box as planes with contiguous rows. The first `outputs` places
+    /// are written. A place that `takes_any_rows` is left as it is.
+    pub(crate) fn on_rows(
+        &mut self,
+        piece: Nest,
+        outputs: usize,
+        takes_any_rows: impl Fn(&Place) -> bool,
+        body: impl Fn(&mut Stage<'_, 'a>, Nest),
+    ) -> Result<()> {
+        self.tiled(piece, TILE, |stage, tile| {
+            // Even a single element gets a last dim.
+            let tile = if tile.dims.is_empty() {
+                tile.keep(&[None])
+            } else {
+                tile
+            };
+            let stand_in = |place: &Place| {
+                let fits = place.is_contiguous_along(tile.dims.len() - 1, &tile.dims)
+                    || takes_any_rows(place);
+                (!fits).then_some(place.data_type)
+            };
+            stage.staged(&tile, outputs, stand_in, |stage, tile| {
+                body(stage, tile.plane());
+                Ok(())
+            })
+        })
+    }
+}

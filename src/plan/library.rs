@@ -1,0 +1,116 @@
+//! Steps that are oneDNN primitives.
+
+use super::builder::{Builder, TILE};
+use super::nest::Nest;
+use super::place::{Place, dense_strides};
+use super::program::Work;
+use super::stage::Stage;
+use crate::context::create_primitive;
+use crate::primitive::{MemoryDesc, Operation, Primitive};
+use crate::{DataType, Error, Result};
+
+/// oneDNN keeps some sizes and offsets in 32-bit integers.
+pub(super) const MAX_SPAN: usize = i32::MAX as usize;
+
+/// A dense run of this many elements repays a call of its own, and is then not copied.
+const MIN_RUN: usize = 1024;
+
+/// The way out of every combination that oneDNN lacks.
+pub(super) const USE_AUTO: &str = "`Backend::Auto` runs it";
+
+impl Place {
+    /// Whether a primitive can take this place as it is.
+    pub(crate) fn suits_library(&self, dims: &[usize]) -> bool {
+        self.data_type == DataType::F32 && !self.accumulate && self.is_dense(dims)
+    }
+}
+
+impl Nest {
+    /// Whether one primitive can take the whole nest as it is.
+    pub(crate) fn suits_library(&self) -> bool {
+        self.places
+            .iter()
+            .all(|place| place.suits_library(&self.dims) && place.span(&self.dims) <= MAX_SPAN)
+    }
+}
+
+/// Describes a row-major tensor.
+pub(crate) fn dense_desc(dims: &[usize], data_type: DataType) -> Result<MemoryDesc> {
+    MemoryDesc::strided(dims, data_type, &dense_strides(dims))
+}
+
+impl<'a> Builder<'a> {
+    /// Runs primitives that need dense f32 operands on one box: on all of it where it is that
+    /// already, or else tile by tile. The first place is the output.
+    pub(crate) fn on_dense(
+        &mut self,
+        nest: Nest,
+        body: impl Fn(&mut Stage<'_, 'a>, Nest) -> Result<()>,
+    ) -> Result<()> {
+        if nest.suits_library() {
+            self.whole(nest, body)
+        } else {
+            self.on_dense_tiles(nest, body)
+        }
+    }
+
+    /// As [`on_dense`](Self::on_dense), but always in tiles.
+    pub(crate) fn on_dense_tiles(
+        &mut self,
+        nest: Nest,
+        body: impl Fn(&mut Stage<'_, 'a>, Nest) -> Result<()>,
+    ) -> Result<()> {
+        let run = nest
+            .places
+            .iter()
+            .map(|place| place.dense_run(&nest.dims))
+            .min()
+            .unwrap_or(0);
+        let budget = if run >= MIN_RUN { run.min(TILE) } else { TILE };
+        self.tiled(nest, budget, |stage, tile| {
+            stage.staged(
+                &tile,
+                1,
+                |place| (!place.suits_library(&tile.dims)).then_some(DataType::F32),
+                &body,
+            )
+        })
+    }
+}
+
+impl Stage<'_, '_> {
+    /// Adds a primitive, whose arguments are the nest's places in the order of the operation's own.
+    pub(crate) fn primitive(&mut self, nest: &Nest, operation: Operation) -> Result<()> {
+        let primitive = self.create(operation).map_err(|error| match error {
+            Error::Unsupported { what, .. } => {
+                Error::unsupported(format_args!("on `Backend::OneDnn`, {what}"), USE_AUTO)
+            }
+            other => other,
+        })?;
+        self.name(primitive.desc().implementation());
+        let scratchpad_size = primitive.desc().scratchpad_size();
+        let scratchpad = self.local(DataType::U8, &[scratchpad_size]);
+        let sizes: Vec<_> = primitive
+            .argument_sizes()
+            .chain([scratchpad_size])
+            .collect();
+        assert_eq!(sizes.len(), nest.places.len() + 1);
+        self.push(
+            Work::Primitive(primitive),
+            &nest.loops,
+            nest.places.iter().chain([&scratchpad]).zip(sizes),
+        );
+        Ok(())
+    }
+
+    /// Equal operations share a primitive, which keeps a concat of many parts cheap to plan.
+    fn create(&mut self, operation: Operation) -> Result<Primitive> {
+        let key = (operation, self.threads);
+        if let Some(primitive) = self.builder.primitives.get(&key) {
+            return Ok(primitive.clone());
+        }
+        let primitive = create_primitive(&key.0, self.threads)?;
+        self.builder.primitives.insert(key, primitive.clone());
+        Ok(primitive)
+    }
+}

@@ -1,0 +1,235 @@
+//! A tensor, or a part of one, as a plan sees it: a position in memory that is not known yet.
+
+use std::iter::zip;
+
+use crate::DataType;
+use crate::kernel::Operand;
+use crate::tensor::Spec;
+
+/// The memory that a place lies in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Home {
+    Input(usize),
+    Output(usize),
+    /// Scratch that outlives a phase. Each thread's share lies `part_stride` bytes after the last.
+    Shared {
+        part_stride: usize,
+    },
+    /// Scratch of one thread, for one tile.
+    Local,
+    /// One f32: the reciprocal of the temperature.
+    Scale,
+    /// One zero, of any type.
+    Zero,
+    /// No memory: the address itself counts positions.
+    Counter,
+}
+
+/// Position `i` of a blocked axis lies at `(phase + i) / size * stride + (phase + i) % size`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Blocking {
+    pub(crate) axis: usize,
+    pub(crate) size: usize,
+    pub(crate) phase: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Place {
+    pub(crate) home: Home,
+    /// In bytes.
+    pub(super) offset: usize,
+    /// The byte at which the tensor that this is a part of ends.
+    pub(super) limit: usize,
+    pub(crate) data_type: DataType,
+    pub(crate) accumulate: bool,
+    /// In elements, one for each dim of the nest.
+    pub(crate) strides: Vec<usize>,
+    pub(crate) blocking: Option<Blocking>,
+    /// In bytes, one for each loop of the nest.
+    pub(super) loop_strides: Vec<usize>,
+}
+
+impl Place {
+    pub(super) fn of_tensor(home: Home, spec: &Spec) -> Self {
+        let layout = &spec.layout;
+        // A stride that is never taken may be anything, and must not be multiplied or compared.
+        let taken = |(axis, &stride)| {
+            if layout.steps(axis) > 1 && !layout.is_empty() {
+                stride
+            } else {
+                0
+            }
+        };
+        Self {
+            limit: layout.span() * spec.data_type.size(),
+            strides: layout.strides().iter().enumerate().map(taken).collect(),
+            blocking: layout.block().map(|block| Blocking {
+                axis: block.axis(),
+                size: block.size(),
+                phase: 0,
+            }),
+            ..Self::single(home, spec.data_type, 0)
+        }
+    }
+
+    /// One element, broadcast over `rank` dims.
+    pub(crate) fn single(home: Home, data_type: DataType, rank: usize) -> Self {
+        Self {
+            home,
+            offset: 0,
+            limit: data_type.size(),
+            data_type,
+            accumulate: false,
+            strides: vec![0; rank],
+            blocking: None,
+            loop_strides: Vec::new(),
+        }
+    }
+
+    /// A place whose address is the position along `axis`.
+    pub(crate) fn counter(rank: usize, axis: usize) -> Self {
+        let mut counter = Self {
+            limit: usize::MAX,
+            ..Self::single(Home::Counter, DataType::U8, rank)
+        };
+        counter.strides[axis] = 1;
+        counter
+    }
+
+    /// A row-major place at `offset`.
+    pub(super) fn dense(home: Home, offset: usize, data_type: DataType, dims: &[usize]) -> Self {
+        Self {
+            offset,
+            limit: offset.saturating_add(
+                dims.iter()
+                    .product::<usize>()
+                    .saturating_mul(data_type.size()),
+            ),
+            strides: zip(dims, dense_strides(dims))
+                .map(|(&dim, stride)| if dim > 1 { stride } else { 0 })
+                .collect(),
+            ..Self::single(home, data_type, 0)
+        }
+    }
+
+    pub(crate) fn accumulating(self, accumulate: bool) -> Self {
+        Self { accumulate, ..self }
+    }
+
+    /// Adds a dim along which the place does not move.
+    pub(crate) fn with_new_axis(mut self, axis: usize) -> Self {
+        self.strides.insert(axis, 0);
+        if let Some(blocking) = self
+            .blocking
+            .as_mut()
+            .filter(|blocking| blocking.axis >= axis)
+        {
+            blocking.axis += 1;
+        }
+        self
+    }
+
+    /// Repeats the place along its dims of length 1. Their strides are 0 already, but a block's is not.
+    pub(crate) fn broadcast(mut self, own_dims: &[usize]) -> Self {
+        self.blocking
+            .take_if(|blocking| own_dims[blocking.axis] == 1);
+        self
+    }
+
+    /// Moves the origin `start` positions along an axis.
+    pub(crate) fn starting_at(mut self, axis: usize, start: usize) -> Self {
+        let steps = match self
+            .blocking
+            .as_mut()
+            .filter(|blocking| blocking.axis == axis)
+        {
+            Some(Blocking { size, phase, .. }) => {
+                let position = *phase + start;
+                *phase = position % *size;
+                position / *size
+            }
+            None => start,
+        };
+        self.offset += steps * self.strides[axis] * self.data_type.size();
+        self
+    }
+
+    pub(crate) fn block_size(&self, axis: usize) -> usize {
+        self.blocking
+            .filter(|blocking| blocking.axis == axis)
+            .map_or(1, |blocking| blocking.size)
+    }
+
+    /// The elements between positions that are `period` apart, which is a whole number of blocks.
+    pub(super) fn stride_over(&self, axis: usize, period: usize) -> usize {
+        period / self.block_size(axis) * self.strides[axis]
+    }
+
+    /// Makes a blocked axis plain, for a nest that stays within one block of it.
+    pub(super) fn enter_block(&mut self, axis: usize) {
+        if let Some(blocking) = self.blocking.take_if(|blocking| blocking.axis == axis) {
+            self.offset += blocking.phase * self.data_type.size();
+            self.strides[axis] = 1;
+        }
+    }
+
+    /// Whether neighbours along `axis` are neighbours in memory.
+    pub(crate) fn is_contiguous_along(&self, axis: usize, dims: &[usize]) -> bool {
+        self.blocking.is_none() && (dims[axis] == 1 || self.strides[axis] == 1)
+    }
+
+    /// How many elements lie in row-major order, counting from the last dim.
+    pub(crate) fn dense_run(&self, dims: &[usize]) -> usize {
+        let mut run = 1;
+        for (&dim, &stride) in zip(dims, &self.strides).rev() {
+            if self.blocking.is_some() || (dim > 1 && stride != run) {
+                break;
+            }
+            run *= dim;
+        }
+        run
+    }
+
+    pub(crate) fn is_dense(&self, dims: &[usize]) -> bool {
+        self.blocking.is_none() && self.dense_run(dims) == dims.iter().product()
+    }
+
+    /// The bytes from the origin to the end of the last element.
+    pub(super) fn span(&self, dims: &[usize]) -> usize {
+        let last = |(axis, (&dim, &stride)): (usize, (&usize, &usize))| match self.blocking {
+            Some(Blocking {
+                axis: blocked,
+                size,
+                phase,
+            }) if blocked == axis => (phase + dim - 1) / size * stride + (phase + dim - 1) % size,
+            _ => (dim - 1) * stride,
+        };
+        (zip(dims, &self.strides)
+            .enumerate()
+            .map(last)
+            .sum::<usize>()
+            + 1)
+            * self.data_type.size()
+    }
+
+    /// The place as a kernel over `N` dims walks it.
+    pub(crate) fn operand<const N: usize>(&self) -> Operand<N> {
+        assert_eq!(self.strides.len(), N);
+        assert!(
+            self.blocking
+                .is_none_or(|blocking| N == 3 && blocking.axis == 1 && blocking.phase == 0)
+        );
+        Operand {
+            data_type: self.data_type,
+            accumulate: self.accumulate,
+            strides: std::array::from_fn(|axis| self.strides[axis] * self.data_type.size()),
+            block: self.block_size(1),
+        }
+    }
+}
+
+pub(super) fn dense_strides(dims: &[usize]) -> Vec<usize> {
+    (1..=dims.len())
+        .map(|axis| dims[axis..].iter().product())
+        .collect()
+}

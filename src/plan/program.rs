@@ -1,0 +1,200 @@
+//! What a plan runs: phases of tiles of steps.
+//!
+//! Phases run in turn, each in one parallel region. A phase deals its tiles out to a fixed number
+//! of parts, and a tile runs its steps in order on one thread.
+#![allow(unsafe_code)]
+
+use std::iter::zip;
+use std::ops::Range;
+use std::ptr;
+use std::sync::OnceLock;
+
+use super::place::Home;
+use crate::context::parallel::parallel_for;
+use crate::context::scratch::with_scratch;
+use crate::kernel::{Kernel, MAX_OPERANDS};
+use crate::primitive::Primitive;
+use crate::{Output, Result, TensorRef};
+
+pub(super) enum Work {
+    /// Its last slot is the scratchpad.
+    Primitive(Primitive),
+    Kernel(Box<dyn Kernel>),
+}
+
+/// An argument of a step. Offsets and strides are in bytes.
+pub(super) struct Slot {
+    pub(super) home: Home,
+    pub(super) offset: usize,
+    pub(super) loop_strides: Box<[usize]>,
+}
+
+pub(super) struct Step {
+    pub(super) work: Work,
+    /// The loops over the tiles, then those within a tile.
+    pub(super) loops: Box<[usize]>,
+    pub(super) repeats_per_tile: usize,
+    pub(super) slots: Box<[Slot]>,
+}
+
+/// Tiles of one shape.
+pub(super) struct Tiles {
+    pub(super) count: usize,
+    /// The elements in a tile, as a measure of its cost.
+    pub(super) volume: usize,
+    pub(super) steps: Vec<Step>,
+}
+
+pub(super) struct Phase {
+    pub(super) tiles: Vec<Tiles>,
+    /// What each part runs: an index into `tiles`, and a range of those tiles.
+    pub(super) parts: Vec<Vec<(usize, Range<usize>)>>,
+    /// The scratch of each part.
+    pub(super) local_size: usize,
+}
+
+/// What [`Plan`](crate::Plan) tells about a program.
+#[derive(Debug, Default)]
+pub(crate) struct Report {
+    pub(crate) implementation: String,
+    pub(crate) reason: &'static str,
+    pub(crate) reorders: bool,
+    pub(crate) staged_size: usize,
+    pub(crate) scratch_size: usize,
+    pub(crate) threads: usize,
+}
+
+pub(crate) struct Program {
+    pub(super) phases: Vec<Phase>,
+    /// The last phases, which only zero padding that no step wrote. Owned tensors do without them.
+    pub(super) optional_phases: usize,
+    /// The scratch that comes before the parts' own.
+    pub(super) shared_size: usize,
+    pub(crate) report: Report,
+}
+
+/// The memory of one run.
+struct Frame<'a> {
+    inputs: &'a [TensorRef<'a>],
+    outputs: &'a [Output<'a>],
+    scratch: *mut u8,
+    temperature: f64,
+    scale: f32,
+}
+
+// SAFETY: the parts of a phase write disjoint tiles of the outputs and their own scratch.
+unsafe impl Sync for Frame<'_> {}
+
+impl Program {
+    /// # Safety
+    ///
+    /// The operands have the types, layouts and requests that the program was built for, and no
+    /// other call is using the outputs.
+    #[inline]
+    pub(crate) unsafe fn run(
+        &self,
+        inputs: &[TensorRef<'_>],
+        outputs: &[Output<'_>],
+        temperature: f64,
+    ) -> Result<()> {
+        let scale = if temperature == 1.0 {
+            1.0
+        } else {
+            temperature.recip() as f32
+        };
+        with_scratch(self.report.scratch_size, |scratch| {
+            let frame = Frame {
+                inputs,
+                outputs,
+                scratch,
+                temperature,
+                scale,
+            };
+            let is_clean =
+                self.optional_phases > 0 && !outputs.iter().any(Output::has_dirty_padding);
+            let needed = self.phases.len() - if is_clean { self.optional_phases } else { 0 };
+            self.phases[..needed]
+                .iter()
+                .try_for_each(|phase| match phase.parts.len() {
+                    1 => self.run_part(phase, 0, &frame),
+                    _ => self.run_in_parallel(phase, &frame),
+                })
+        })
+    }
+
+    fn run_in_parallel(&self, phase: &Phase, frame: &Frame<'_>) -> Result<()> {
+        let failure = OnceLock::new();
+        parallel_for(phase.parts.len(), &|part| {
+            if let Err(error) = self.run_part(phase, part, frame) {
+                failure.get_or_init(|| error);
+            }
+        });
+        failure.into_inner().map_or(Ok(()), Err)
+    }
+
+    fn run_part(&self, phase: &Phase, part: usize, frame: &Frame<'_>) -> Result<()> {
+        static ZERO: u64 = 0;
+        let origin = |home| match home {
+            Home::Input(index) => frame.inputs[index].as_ptr().cast_mut(),
+            Home::Output(index) => frame.outputs[index].address(),
+            Home::Shared { part_stride } => frame.scratch.wrapping_add(part * part_stride),
+            Home::Local => frame
+                .scratch
+                .wrapping_add(self.shared_size + part * phase.local_size),
+            Home::Scale => ptr::from_ref(&frame.scale).cast_mut().cast(),
+            Home::Zero => ptr::from_ref(&ZERO).cast_mut().cast(),
+            Home::Counter => ptr::null_mut(),
+        };
+        for (index, range) in &phase.parts[part] {
+            for tile in range.clone() {
+                for step in &phase.tiles[*index].steps {
+                    let first = tile * step.repeats_per_tile;
+                    for iteration in first..first + step.repeats_per_tile {
+                        let address = |slot: &Slot| {
+                            origin(slot.home).wrapping_add(slot.offset_at(iteration, &step.loops))
+                        };
+                        step.run(address, frame.temperature)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Step {
+    #[inline]
+    fn run(&self, address: impl Fn(&Slot) -> *mut u8, temperature: f64) -> Result<()> {
+        // SAFETY: `Stage::push` checked that each slot stays inside its tensor or scratch in every
+        // iteration, and `Program::run`'s caller that the tensors are those of the plan.
+        unsafe {
+            match &self.work {
+                Work::Primitive(primitive) => {
+                    let scratchpad = address(&self.slots[self.slots.len() - 1]);
+                    primitive.execute_unchecked(|index| address(&self.slots[index]), scratchpad)
+                }
+                Work::Kernel(kernel) => {
+                    let mut at = [ptr::null_mut(); MAX_OPERANDS];
+                    zip(&mut at, &self.slots).for_each(|(at, slot)| *at = address(slot));
+                    kernel.run(&at, temperature);
+                    Ok(())
+                }
+            }
+        }
+    }
+}
+
+impl Slot {
+    #[inline]
+    fn offset_at(&self, mut iteration: usize, loops: &[usize]) -> usize {
+        let mut offset = self.offset;
+        for (&count, &stride) in zip(loops, &self.loop_strides).rev() {
+            if iteration < count {
+                return offset + iteration * stride;
+            }
+            offset += iteration % count * stride;
+            iteration /= count;
+        }
+        offset
+    }
+}

@@ -1,0 +1,155 @@
+//! The steps of one tile, and the one mechanism behind element types, layouts and write requests:
+//! an operand that a step cannot take as it is passes through scratch of the tile's size.
+
+use std::iter::zip;
+
+use super::builder::{Builder, aligned};
+use super::nest::Nest;
+use super::place::{Home, Place};
+use super::program::{Slot, Step, Tiles, Work};
+use crate::kernel::Kernel;
+use crate::{DataType, Result};
+
+pub(crate) struct Stage<'b, 'a> {
+    pub(super) builder: &'b mut Builder<'a>,
+    /// The threads that a primitive may use: 1, unless the tile is a phase of its own.
+    pub(super) threads: usize,
+    grid_rank: usize,
+    local_size: usize,
+    tiles: Tiles,
+}
+
+impl<'b, 'a> Stage<'b, 'a> {
+    pub(super) fn new(builder: &'b mut Builder<'a>, tile: &Nest, threads: usize) -> Self {
+        let tiles = Tiles {
+            count: tile.loops.iter().product(),
+            volume: tile.volume().max(1),
+            steps: Vec::new(),
+        };
+        Self {
+            builder,
+            threads,
+            grid_rank: tile.loops.len(),
+            local_size: 0,
+            tiles,
+        }
+    }
+
+    pub(super) fn finish(self) -> Tiles {
+        self.builder.open_local_size = self.builder.open_local_size.max(self.local_size);
+        self.tiles
+    }
+
+    /// Row-major scratch that lasts for this tile.
+    pub(crate) fn local(&mut self, data_type: DataType, dims: &[usize]) -> Place {
+        let place = Place::dense(Home::Local, self.local_size, data_type, dims);
+        self.local_size = aligned(place.limit);
+        place
+    }
+
+    /// Scratch of `len` elements for a step's own use, which stays put as the step walks `rank` dims.
+    pub(crate) fn workspace(&mut self, data_type: DataType, len: usize, rank: usize) -> Place {
+        Place {
+            strides: vec![0; rank],
+            ..self.local(data_type, &[len.max(1)])
+        }
+    }
+
+    /// Runs `body` on the tile, with dense scratch in place of each operand for which `stand_in`
+    /// names an element type. The first `outputs` places are copied out afterwards, with their
+    /// requests; the others are copied in before.
+    pub(crate) fn staged(
+        &mut self,
+        tile: &Nest,
+        outputs: usize,
+        stand_in: impl Fn(&Place) -> Option<DataType>,
+        body: impl FnOnce(&mut Self, Nest) -> Result<()>,
+    ) -> Result<()> {
+        let mut inner = tile.clone();
+        let mut copies_out = Vec::new();
+        for (index, place) in inner.places.iter_mut().enumerate() {
+            let Some(data_type) = stand_in(place) else {
+                continue;
+            };
+            let scratch = self.stand_in_for(place, data_type, &tile.dims);
+            let original = std::mem::replace(place, scratch.clone());
+            if index < outputs {
+                copies_out.push(tile.over([original, scratch]));
+            } else {
+                self.copy(tile.over([scratch, original]))?;
+            }
+        }
+        body(self, inner)?;
+        copies_out.into_iter().try_for_each(|copy| self.copy(copy))
+    }
+
+    /// Scratch that takes the place of a tensor's tile, which the report counts as a copy.
+    pub(crate) fn stand_in_for(
+        &mut self,
+        place: &Place,
+        data_type: DataType,
+        dims: &[usize],
+    ) -> Place {
+        let report = &mut self.builder.report;
+        let size =
+            (self.tiles.count * dims.iter().product::<usize>()).saturating_mul(data_type.size());
+        report.staged_size = report.staged_size.saturating_add(size);
+        report.reorders |= place.blocking.is_some();
+        self.local(data_type, dims)
+    }
+
+    /// Adds a kernel whose operands are the nest's places.
+    pub(crate) fn kernel(&mut self, nest: &Nest, kernel: impl Kernel + 'static) {
+        self.name(kernel.name());
+        self.push(
+            Work::Kernel(Box::new(kernel)),
+            &nest.loops,
+            nest.places
+                .iter()
+                .map(|place| (place, place.span(&nest.dims))),
+        );
+    }
+
+    pub(super) fn name(&mut self, implementation: &str) {
+        if !self
+            .builder
+            .implementations
+            .iter()
+            .any(|known| known == implementation)
+        {
+            self.builder.implementations.push(implementation.into());
+        }
+    }
+
+    /// Adds a step over places, each with the bytes that the step reaches from its origin.
+    pub(super) fn push<'p>(
+        &mut self,
+        work: Work,
+        loops: &[usize],
+        places: impl Iterator<Item = (&'p Place, usize)>,
+    ) {
+        let slot = |(place, span): (&Place, usize)| {
+            let mut loop_strides = place.loop_strides.clone();
+            loop_strides.resize(loops.len(), 0);
+            let travel: usize = zip(loops, &loop_strides)
+                .map(|(count, stride)| (count - 1) * stride)
+                .sum();
+            // Running a program is sound because of this check: a slip in planning stops here.
+            assert!(
+                place.offset.saturating_add(travel + span) <= place.limit,
+                "a step leaves its tensor: {place:?}"
+            );
+            Slot {
+                home: place.home,
+                offset: place.offset,
+                loop_strides: loop_strides.into(),
+            }
+        };
+        self.tiles.steps.push(Step {
+            work,
+            loops: loops.into(),
+            repeats_per_tile: loops[self.grid_rank..].iter().product(),
+            slots: places.map(slot).collect(),
+        });
+    }
+}

@@ -1,0 +1,80 @@
+//! Cuts a nest into tiles: the unit of work for a thread, and the size of its scratch.
+
+use super::nest::Nest;
+
+/// A tile spans this much of each place's fastest dim, so that it uses whole cache lines.
+const MIN_RUN: usize = 64;
+/// Kernels take rows four at a time.
+const ROW_GROUP: usize = 4;
+
+impl Nest {
+    /// Nests of about `budget` elements each, whose loops cover this simplified nest. There is
+    /// more than one where tiles do not divide a dim.
+    pub(super) fn tiles(self, budget: usize) -> Vec<Self> {
+        let rank = self.dims.len();
+        let extents = self.tile_extents(budget);
+        let mut tiles = vec![self];
+        for (axis, &extent) in extents.iter().enumerate() {
+            tiles = tiles
+                .into_iter()
+                .flat_map(|nest| nest.cut(axis, extent))
+                .collect();
+        }
+        let tile_dims: Vec<_> = (0..rank).map(Some).collect();
+        tiles
+            .into_iter()
+            .map(|nest| nest.keep(&tile_dims).simplified())
+            .collect()
+    }
+
+    /// Pieces of `extent` positions along an axis, counted by a new last dim; then the remainder.
+    pub(crate) fn cut(self, axis: usize, extent: usize) -> Vec<Self> {
+        let dim = self.dims[axis];
+        if extent >= dim {
+            return vec![self];
+        }
+        let mut pieces = vec![
+            self.narrow(axis, 0, extent)
+                .repeat(axis, extent, dim / extent),
+        ];
+        if !dim.is_multiple_of(extent) {
+            pieces.push(
+                self.narrow(axis, dim - dim % extent, dim % extent)
+                    .repeat(axis, extent, 1),
+            );
+        }
+        pieces
+    }
+
+    fn tile_extents(&self, budget: usize) -> Vec<usize> {
+        let mut extents = vec![1; self.dims.len()];
+        if let Some(lane) = self.lane {
+            extents[lane] = self.dims[lane];
+        }
+        let mut fastest: Vec<_> = self
+            .places
+            .iter()
+            .filter_map(|place| self.fastest_dim(place))
+            .collect();
+        fastest.dedup();
+        for &axis in fastest.iter().take(2) {
+            extents[axis] = extents[axis].max(self.dims[axis].min(MIN_RUN));
+        }
+        for (axis, &dim) in self.dims.iter().enumerate().rev() {
+            let others = extents.iter().product::<usize>() / extents[axis];
+            let room = (budget / others).max(extents[axis]);
+            let even = dim.div_ceil(dim.div_ceil(room));
+            let granule = if fastest.contains(&axis) {
+                MIN_RUN
+            } else {
+                ROW_GROUP
+            };
+            extents[axis] = if room >= granule {
+                even.next_multiple_of(granule).min(dim)
+            } else {
+                even
+            };
+        }
+        extents
+    }
+}

@@ -1,0 +1,353 @@
+//! Where each element of a tensor lies.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::iter::zip;
+
+use super::{Format, MAX_RANK, resolve_axis};
+use crate::{Error, Result};
+
+const CHANNEL_AXIS: usize = 1;
+const MAX_BLOCK_SIZE: usize = 64;
+
+/// The blocking of one axis: index `i` lies at `i / size * stride + i % size`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Block {
+    pub(super) axis: u8,
+    size: u8,
+}
+
+impl Block {
+    /// The axis that is cut into blocks.
+    pub fn axis(self) -> usize {
+        self.axis.into()
+    }
+
+    /// The elements in a block. The last block is padded to this size.
+    pub fn size(self) -> usize {
+        self.size.into()
+    }
+}
+
+/// A tensor's dims, and the position of each element, counted in elements.
+///
+/// ```
+/// use onednn::{Format, Layout};
+///
+/// let layout = Layout::new(&[2, 3, 4, 4], Format::Blocked8)?;
+/// assert_eq!(layout.len(), 2 * 3 * 4 * 4);
+/// assert_eq!(layout.span(), 2 * 8 * 4 * 4); // three channels, padded to a block
+/// # Ok::<(), onednn::Error>(())
+/// ```
+#[derive(Clone, Copy)]
+pub struct Layout {
+    // Invariant: the product of the non-zero dims, and the span, fit an `isize`.
+    pub(super) dims: [usize; MAX_RANK],
+    pub(super) strides: [usize; MAX_RANK],
+    pub(super) rank: u8,
+    pub(super) block: Option<Block>,
+}
+
+impl Layout {
+    pub(super) const SCALAR: Self = Self {
+        dims: [0; MAX_RANK],
+        strides: [0; MAX_RANK],
+        rank: 0,
+        block: None,
+    };
+
+    /// A layout in a named format.
+    #[inline]
+    pub fn new(dims: &[usize], format: Format) -> Result<Self> {
+        let mut layout = Self::unplaced(dims)?;
+        let rank = dims.len();
+        if format != Format::Plain && rank <= CHANNEL_AXIS {
+            let expected = format!("a channel axis, so rank 2 or more, for the {format} format");
+            return Err(Error::invalid("dims", expected, format_args!("{dims:?}")));
+        }
+        let channel_block = |size| {
+            Some(Block {
+                axis: CHANNEL_AXIS as u8,
+                size,
+            })
+        };
+        layout.block = match format {
+            Format::Plain => None,
+            Format::ChannelsLast => {
+                return layout.packed([0].into_iter().chain(2..rank).chain([CHANNEL_AXIS]));
+            }
+            Format::Blocked8 => channel_block(8),
+            Format::Blocked16 => channel_block(16),
+        };
+        layout.packed(0..rank)
+    }
+
+    /// A layout with a stride for each dim. A stride of 0 broadcasts.
+    pub fn strided(dims: &[usize], strides: &[usize]) -> Result<Self> {
+        Self::unplaced(dims)?.placed(strides)
+    }
+
+    /// A layout with one axis cut into blocks of `size`, a power of two up to 64. The stride of
+    /// that axis is the distance between blocks, as in oneDNN.
+    pub fn blocked(dims: &[usize], strides: &[usize], axis: isize, size: usize) -> Result<Self> {
+        let mut layout = Self::unplaced(dims)?;
+        let axis = resolve_axis(axis, dims.len())? as u8;
+        if !size.is_power_of_two() || size > MAX_BLOCK_SIZE {
+            let expected = format!("a power of two up to {MAX_BLOCK_SIZE}");
+            return Err(Error::invalid("block size", expected, size));
+        }
+        layout.block = (size > 1).then_some(Block {
+            axis,
+            size: size as u8,
+        });
+        layout.placed(strides)
+    }
+
+    /// The logical dims.
+    #[inline]
+    pub fn dims(&self) -> &[usize] {
+        &self.dims[..self.rank.into()]
+    }
+
+    /// The stride of each dim; for a blocked axis, the distance between blocks.
+    #[inline]
+    pub fn strides(&self) -> &[usize] {
+        &self.strides[..self.rank.into()]
+    }
+
+    /// The blocked axis, if there is one.
+    pub fn block(&self) -> Option<Block> {
+        self.block
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.dims().iter().product()
+    }
+
+    /// Whether a dim is 0.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.dims().contains(&0)
+    }
+
+    /// The length of a buffer that holds this layout, gaps and padding included.
+    #[inline]
+    pub fn span(&self) -> usize {
+        if self.is_empty() {
+            return 0;
+        }
+        self.loops().fold(1, |span: usize, (count, stride)| {
+            span.saturating_add((count - 1).saturating_mul(stride))
+        })
+    }
+
+    /// The named format that places the elements this way, if any. `Plain` wins a tie.
+    pub fn format(&self) -> Option<Format> {
+        Format::ALL.into_iter().find(|&format| {
+            Self::new(self.dims(), format).is_ok_and(|named| {
+                let same = |(ours, theirs): ((usize, usize), _)| ours.0 <= 1 || ours == theirs;
+                self.block == named.block
+                    && (self.is_empty() || zip(self.loops(), named.loops()).all(same))
+            })
+        })
+    }
+
+    /// The position of the element at `index`, or `None` if the index is out of range.
+    pub fn offset(&self, index: &[usize]) -> Option<usize> {
+        let inside =
+            index.len() == self.dims().len() && zip(index, self.dims()).all(|(i, dim)| i < dim);
+        let along = |(axis, &i): (usize, &usize)| {
+            let size = self.block_size(axis);
+            i / size * self.strides[axis] + i % size
+        };
+        inside.then(|| index.iter().enumerate().map(along).sum())
+    }
+
+    /// Checks the dims alone, and leaves the strides 0.
+    #[inline]
+    pub(super) fn unplaced(dims: &[usize]) -> Result<Self> {
+        let layout = Self::unchecked(dims);
+        if dims.len() > MAX_RANK {
+            return Err(layout.refusal(dims.len()));
+        }
+        layout.fitting(
+            dims.iter()
+                .fold(1, |len, &dim| len.saturating_mul(dim.max(1))),
+        )
+    }
+
+    /// Holds dims that may break the invariant, for [`refusal`](Self::refusal) to report.
+    #[inline]
+    pub(super) fn unchecked(dims: &[usize]) -> Self {
+        let mut layout = Self {
+            rank: dims.len().min(MAX_RANK) as u8,
+            ..Self::SCALAR
+        };
+        zip(&mut layout.dims, dims).for_each(|(slot, &dim)| *slot = dim);
+        layout
+    }
+
+    #[cold]
+    pub(super) fn refusal(&self, rank: usize) -> Error {
+        if rank > MAX_RANK {
+            Error::Rank {
+                rank,
+                limit: MAX_RANK,
+            }
+        } else {
+            Error::Overflow {
+                dims: self.dims().to_vec(),
+            }
+        }
+    }
+
+    fn placed(mut self, strides: &[usize]) -> Result<Self> {
+        if strides.len() != self.dims().len() {
+            let expected = format!("one for each of the dims {:?}", self.dims());
+            return Err(Error::invalid(
+                "strides",
+                expected,
+                format_args!("{strides:?}"),
+            ));
+        }
+        self.strides[..strides.len()].copy_from_slice(strides);
+        self.fitting(self.span())
+    }
+
+    /// Sets gapless strides, for axes given from the slowest to the fastest.
+    #[inline]
+    fn packed(mut self, order: impl DoubleEndedIterator<Item = usize>) -> Result<Self> {
+        let mut stride = self.block.map_or(1, Block::size);
+        for axis in order.rev() {
+            self.strides[axis] = stride;
+            stride = stride.saturating_mul(self.steps(axis).max(1));
+        }
+        self.fitting(stride)
+    }
+
+    /// A gapless layout of `dims` that keeps this one's order of axes and its blocking.
+    pub(crate) fn compact(&self, dims: &[usize]) -> Result<Self> {
+        let layout = Self {
+            block: self.block,
+            ..Self::unplaced(dims)?
+        };
+        let mut order: [usize; MAX_RANK] = std::array::from_fn(|axis| axis);
+        let order = &mut order[..dims.len()];
+        let is_row_major = matches!(self.format(), Some(format) if format != Format::ChannelsLast);
+        // A broadcast says nothing about the order.
+        if !is_row_major && !self.strides().contains(&0) {
+            order.sort_by_key(|&axis| (usize::MAX - self.strides[axis], self.dims[axis] == 1));
+        }
+        layout.packed(order.iter().copied())
+    }
+
+    #[inline]
+    pub(super) fn fitting(self, size: usize) -> Result<Self> {
+        match isize::try_from(size) {
+            Ok(_) => Ok(self),
+            Err(_) => Err(self.refusal(self.rank.into())),
+        }
+    }
+
+    /// Refuses a layout unless each loop steps past everything that the faster loops reach.
+    pub(super) fn check_disjoint(&self) -> Result<()> {
+        if self.is_empty() {
+            return Ok(());
+        }
+        let moving = || {
+            self.loops()
+                .enumerate()
+                .filter(|(_, (count, _))| *count > 1)
+        };
+        let disjoint = moving().all(|(index, (_, stride))| {
+            let faster = moving().filter(|&(other, (_, step))| other != index && step <= stride);
+            faster
+                .map(|(_, (count, step))| (count - 1) * step)
+                .sum::<usize>()
+                < stride
+        });
+        disjoint.then_some(()).ok_or_else(|| Error::Overlap {
+            dims: self.dims().to_vec(),
+            strides: self.strides().to_vec(),
+        })
+    }
+
+    #[inline]
+    pub(super) fn block_size(&self, axis: usize) -> usize {
+        self.block
+            .filter(|block| block.axis() == axis)
+            .map_or(1, Block::size)
+    }
+
+    /// The positions by which the blocked axis falls short of whole blocks.
+    #[inline]
+    pub(crate) fn padding(&self) -> usize {
+        self.block.map_or(0, |block| {
+            self.dims[block.axis()].wrapping_neg() & (block.size() - 1)
+        })
+    }
+
+    /// How often an axis takes its stride: its length, in blocks if it is blocked.
+    #[inline]
+    pub(crate) fn steps(&self, axis: usize) -> usize {
+        match self.block {
+            Some(block) if block.axis() == axis => self.dims[axis].div_ceil(block.size()),
+            _ => self.dims[axis],
+        }
+    }
+
+    /// The count and stride of each loop that visits the elements and the padding.
+    #[inline]
+    fn loops(&self) -> impl Iterator<Item = (usize, usize)> {
+        let outer = (0..self.rank.into()).map(|axis| (self.steps(axis), self.strides[axis]));
+        outer.chain(self.block.map(|block| (block.size(), 1)))
+    }
+
+    pub(super) fn debug_fields(&self, fields: &mut fmt::DebugStruct<'_, '_>) {
+        fields.field("dims", &self.dims());
+        if let Some(format) = self.format() {
+            fields.field("format", &format);
+        } else {
+            fields.field("format", &format_args!("Strided({:?})", self.strides()));
+            if let Some(block) = &self.block {
+                fields.field("block", block);
+            }
+        }
+    }
+}
+
+impl PartialEq for Layout {
+    // A loop, since a call of `memcmp` costs more than these few words on every cache hit.
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.rank == other.rank
+            && self.block == other.block
+            && zip(
+                zip(self.dims(), &self.strides),
+                zip(&other.dims, &other.strides),
+            )
+            .all(|(ours, theirs)| ours == theirs)
+    }
+}
+
+impl Eq for Layout {}
+
+impl Hash for Layout {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let block = self.block.map_or([0, 0], |block| [block.axis, block.size]);
+        state.write_u32(u32::from_le_bytes([self.rank, block[0], block[1], 0]));
+        for (&dim, &stride) in zip(self.dims(), &self.strides) {
+            state.write_usize(dim ^ stride.rotate_left(usize::BITS / 2));
+        }
+    }
+}
+
+impl fmt::Debug for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Layout");
+        self.debug_fields(&mut fields);
+        fields.finish()
+    }
+}

@@ -1,0 +1,137 @@
+//! The owned tensor.
+#![allow(unsafe_code)]
+
+use std::fmt;
+
+use super::buffer::Buffer;
+use super::raw::{RawView, accessors};
+use super::{DataType, Element, Format, Layout, Output, Request, Spec, TensorMut, TensorRef};
+use crate::Result;
+
+/// A tensor that owns its memory, aligned to 64 bytes.
+///
+/// The padding of a blocked layout is zero, and no safe call can reach it. To fill a tensor from
+/// your own data, [`Reorder`](crate::Reorder) into it.
+///
+/// ```
+/// use onednn::{DataType, Format, Layout, Reorder, Tensor, TensorRef};
+///
+/// let pixels = [0.25_f32; 3 * 4 * 4];
+/// let mut image = Tensor::zeros(Layout::new(&[1, 3, 4, 4], Format::Blocked8)?, DataType::F32)?;
+/// Reorder::new().forward(&TensorRef::new(&pixels, &[1, 3, 4, 4])?, &mut image)?;
+/// assert_eq!(image.view().to_vec::<f32>()?, pixels);
+/// # Ok::<(), onednn::Error>(())
+/// ```
+pub struct Tensor {
+    raw: RawView,
+    _memory: Buffer,
+}
+
+// SAFETY: `raw` points into `_memory`, which the tensor owns as a `Vec` would.
+unsafe impl Send for Tensor {}
+// SAFETY: as for `Send`; nothing writes through a shared reference.
+unsafe impl Sync for Tensor {}
+
+impl Tensor {
+    /// A tensor of zeros.
+    pub fn zeros(layout: Layout, data_type: DataType) -> Result<Self> {
+        Self::allocate(layout, data_type, Buffer::zeroed)
+    }
+
+    /// A copy of the start of `data`, in the plain format.
+    pub fn from_slice<T: Element>(data: &[T], dims: &[usize]) -> Result<Self> {
+        let source = TensorRef::new(data, dims)?;
+        let mut tensor = Self::zeros(Layout::new(dims, Format::Plain)?, T::DATA_TYPE)?;
+        tensor
+            .as_mut_slice()?
+            .copy_from_slice(source.as_slice::<T>()?);
+        Ok(tensor)
+    }
+
+    /// A tensor that `operator` overwrites, which spares zeroing it first. No safe call reads a gap.
+    pub(crate) fn produce(
+        layout: Layout,
+        data_type: DataType,
+        operator: impl FnOnce(Output<'_>) -> Result<()>,
+    ) -> Result<Self> {
+        let tensor = Self::allocate(layout, data_type, Buffer::uninit)?;
+        operator(Output::over_uninit(RawView {
+            padding_is_zero: false,
+            ..tensor.raw
+        }))?;
+        Ok(tensor)
+    }
+
+    /// As [`produce`](Self::produce), in the type and format of `model`.
+    pub(crate) fn produce_like(
+        model: &TensorRef<'_>,
+        dims: &[usize],
+        operator: impl FnOnce(Output<'_>) -> Result<()>,
+    ) -> Result<Self> {
+        Self::produce(model.layout().compact(dims)?, model.data_type(), operator)
+    }
+
+    fn allocate(
+        layout: Layout,
+        data_type: DataType,
+        buffer: fn(usize) -> Result<Buffer>,
+    ) -> Result<Self> {
+        layout.check_disjoint()?;
+        let spec = Spec::new(layout, data_type)?;
+        let memory = buffer(layout.span() * data_type.size())?;
+        let raw = RawView {
+            data: memory.as_ptr(),
+            spec,
+            padding_is_zero: true,
+        };
+        Ok(Self {
+            raw,
+            _memory: memory,
+        })
+    }
+
+    accessors!();
+
+    /// A read-only view.
+    pub fn view(&self) -> TensorRef<'_> {
+        TensorRef::from_raw(self.raw)
+    }
+
+    /// A writable view.
+    pub fn view_mut(&mut self) -> TensorMut<'_> {
+        TensorMut::from_raw(self.raw)
+    }
+
+    /// A destination that replaces the elements.
+    pub fn overwrite(&mut self) -> Output<'_> {
+        Output::from_raw(self.raw, Request::Overwrite)
+    }
+
+    /// A destination that adds the result to the elements.
+    pub fn accumulate(&mut self) -> Output<'_> {
+        Output::from_raw(self.raw, Request::Accumulate)
+    }
+
+    /// The elements of a tensor in the plain format.
+    pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
+        self.view().as_slice()
+    }
+
+    /// The elements of a tensor in the plain format, for writing.
+    pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
+        // SAFETY: `plain` checked the type, and that the slice holds the elements alone.
+        self.raw.plain().map(|slice| unsafe { &mut *slice })
+    }
+}
+
+impl<'a> From<&'a mut Tensor> for Output<'a> {
+    fn from(tensor: &'a mut Tensor) -> Self {
+        tensor.overwrite()
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.raw.spec.fmt(f)
+    }
+}

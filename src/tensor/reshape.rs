@@ -1,0 +1,137 @@
+//! New layouts for the same memory. Each reaches only elements that the old one reached, and no
+//! element twice unless the old one did: the views' safety rests on that.
+
+use super::{Layout, MAX_RANK, resolve_axis};
+use crate::{Error, Result};
+
+impl Layout {
+    /// Reorders the dims, and moves no element: dim `i` of the result is dim `axes[i]` of this.
+    pub fn permute(&self, axes: &[usize]) -> Result<Self> {
+        let rank = self.dims().len();
+        if axes.len() != rank || !(0..rank).all(|axis| axes.contains(&axis)) {
+            let expected = format!("a permutation of 0..{rank}");
+            return Err(Error::invalid("axes", expected, format_args!("{axes:?}")));
+        }
+        let mut permuted = *self;
+        for (new, &old) in axes.iter().enumerate() {
+            permuted.dims[new] = self.dims[old];
+            permuted.strides[new] = self.strides[old];
+            if let Some(block) = permuted.block.as_mut().filter(|_| self.block_size(old) > 1) {
+                block.axis = new as u8;
+            }
+        }
+        Ok(permuted)
+    }
+
+    /// The layout of `len` positions from `start` along an axis, and the offset of its origin.
+    pub(super) fn narrow(&self, axis: isize, start: usize, len: usize) -> Result<(Self, usize)> {
+        let axis = resolve_axis(axis, self.dims().len())?;
+        let dim = self.dims[axis];
+        let refuse = |expected: String| {
+            Error::invalid(
+                "range",
+                expected,
+                format_args!("{len} positions from {start}"),
+            )
+        };
+        let end = start.checked_add(len).filter(|&end| end <= dim);
+        let end =
+            end.ok_or_else(|| refuse(format!("a part of the {dim} positions of axis {axis}")))?;
+        // A cut inside a block would turn the rest of that block into this view's padding.
+        let size = self.block_size(axis);
+        if len > 0 && !(start.is_multiple_of(size) && (end.is_multiple_of(size) || end == dim)) {
+            return Err(refuse(format!(
+                "cuts between the blocks of {size} on axis {axis}"
+            )));
+        }
+        let mut narrowed = *self;
+        narrowed.dims[axis] = len;
+        let offset = if narrowed.is_empty() {
+            0
+        } else {
+            start / size * self.strides[axis]
+        };
+        Ok((narrowed, offset))
+    }
+
+    /// The same elements, in the same logical order, under other dims.
+    pub(super) fn reshape(&self, dims: &[usize]) -> Result<Self> {
+        let reshaped = Self::unplaced(dims)?;
+        if reshaped.len() != self.len() {
+            let expected = format!("{} elements, as in {:?}", self.len(), self.dims());
+            return Err(Error::invalid("dims", expected, format_args!("{dims:?}")));
+        }
+        if self.is_empty() {
+            return Ok(reshaped);
+        }
+        self.restride(reshaped).ok_or_else(|| {
+            Error::unsupported(
+                format_args!("viewing {self:?} with dims {dims:?}"),
+                "reorder it into the plain format first",
+            )
+        })
+    }
+
+    /// Deals this layout's runs out to the new dims, fastest first. A blocked axis goes whole.
+    fn restride(&self, mut reshaped: Self) -> Option<Self> {
+        let (runs, count) = self.runs();
+        let mut runs = runs[..count].iter().copied();
+        let mut run = runs.next();
+        for axis in (0..reshaped.dims().len()).rev() {
+            let dim = reshaped.dims[axis];
+            reshaped.strides[axis] = run.map_or(self.span(), |run| run.stride);
+            match &mut run {
+                Some(blocked) if blocked.is_blocked && blocked.len == dim => {
+                    reshaped.block = self.block;
+                    reshaped.block.as_mut()?.axis = axis as u8;
+                    run = runs.next();
+                }
+                _ if dim == 1 => {}
+                Some(plain) if !plain.is_blocked && plain.len == dim => run = runs.next(),
+                Some(plain) if !plain.is_blocked && plain.len.is_multiple_of(dim) => {
+                    plain.len /= dim;
+                    plain.stride *= dim;
+                }
+                _ => return None,
+            }
+        }
+        run.is_none().then_some(reshaped)
+    }
+
+    /// The longest stretches of neighbouring dims that one stride can walk, fastest first.
+    fn runs(&self) -> ([Run; MAX_RANK], usize) {
+        let mut runs = [Run::default(); MAX_RANK];
+        let mut count = 0;
+        for axis in (0..self.dims().len()).rev() {
+            let run = Run {
+                len: self.dims[axis],
+                stride: self.strides[axis],
+                is_blocked: self.block_size(axis) > 1,
+            };
+            match runs[..count].last_mut() {
+                _ if run.len == 1 && !run.is_blocked => {}
+                Some(last) if last.continues_as(run) => last.len *= run.len,
+                _ => {
+                    runs[count] = run;
+                    count += 1;
+                }
+            }
+        }
+        (runs, count)
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Run {
+    len: usize,
+    stride: usize,
+    is_blocked: bool,
+}
+
+impl Run {
+    fn continues_as(self, slower: Self) -> bool {
+        !self.is_blocked
+            && !slower.is_blocked
+            && self.stride.checked_mul(self.len) == Some(slower.stride)
+    }
+}

@@ -1,0 +1,145 @@
+//! The shared view.
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use super::raw::{RawView, accessors};
+use super::{DataType, Element, Format, Layout, MAX_RANK, Spec, advance};
+use crate::{Error, Result};
+
+/// A borrowed, read-only tensor. Making or reshaping one copies no element.
+///
+/// ```
+/// use onednn::TensorRef;
+///
+/// let data = [1.0_f32, 2.0, 3.0, 4.0, 5.0, 6.0];
+/// let transposed = TensorRef::new(&data, &[2, 3])?.permute(&[1, 0])?;
+/// assert_eq!(transposed.narrow(0, 1, 2)?.to_vec::<f32>()?, [2.0, 5.0, 3.0, 6.0]);
+/// # Ok::<(), onednn::Error>(())
+/// ```
+///
+/// A view cannot outlive its buffer:
+///
+/// ```compile_fail,E0505
+/// let data = vec![0.0_f32; 4];
+/// let view = onednn::TensorRef::new(&data, &[4]).unwrap();
+/// drop(data);
+/// view.dims();
+/// ```
+#[derive(Clone, Copy)]
+pub struct TensorRef<'a> {
+    // Invariant: the elements and padding are initialised, and nobody writes them for `'a`.
+    raw: RawView,
+    borrow: PhantomData<&'a [u8]>,
+}
+
+// SAFETY: the view stands for a `&[T]`, and every `Element` is `Sync`.
+unsafe impl Send for TensorRef<'_> {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for TensorRef<'_> {}
+
+impl<'a> TensorRef<'a> {
+    /// Views the start of `data` in row-major order.
+    #[inline]
+    pub fn new<T: Element>(data: &'a [T], dims: &[usize]) -> Result<Self> {
+        Self::with_layout(data, Layout::new(dims, Format::Plain)?)
+    }
+
+    /// Views `data` with a stride for each dim, in elements. A stride of 0 broadcasts.
+    pub fn strided<T: Element>(data: &'a [T], dims: &[usize], strides: &[usize]) -> Result<Self> {
+        Self::with_layout(data, Layout::strided(dims, strides)?)
+    }
+
+    /// Views `data` in any layout. What a blocked layout's padding holds never affects a result.
+    #[inline]
+    pub fn with_layout<T: Element>(data: &'a [T], layout: Layout) -> Result<Self> {
+        RawView::over_slice(std::ptr::from_ref(data).cast_mut(), layout).map(Self::from_raw)
+    }
+
+    /// Views memory that Rust does not own. A null or misaligned pointer is an error.
+    ///
+    /// # Safety
+    ///
+    /// The layout's elements and padding must lie in one allocation and hold valid values of
+    /// `data_type`, and nothing may write or free them for `'a`. Gaps are never touched.
+    pub unsafe fn from_raw_parts(
+        data: *const u8,
+        data_type: DataType,
+        layout: Layout,
+    ) -> Result<Self> {
+        RawView::over_pointer(data.cast_mut(), data_type, layout).map(Self::from_raw)
+    }
+
+    #[inline]
+    pub(super) fn from_raw(raw: RawView) -> Self {
+        Self {
+            raw,
+            borrow: PhantomData,
+        }
+    }
+
+    accessors!();
+
+    #[inline]
+    pub(crate) fn spec(&self) -> &Spec {
+        &self.raw.spec
+    }
+
+    /// Keeps `len` positions from `start` along an axis. A blocked axis is cut between blocks only.
+    pub fn narrow(self, axis: isize, start: usize, len: usize) -> Result<Self> {
+        self.raw.narrow(axis, start, len).map(Self::from_raw)
+    }
+
+    /// Reorders the dims: dim `i` of the result is dim `axes[i]` of this view.
+    pub fn permute(self, axes: &[usize]) -> Result<Self> {
+        self.raw.permute(axes).map(Self::from_raw)
+    }
+
+    /// Gives the elements other dims. It is an error if that would need a copy.
+    pub fn reshape(self, dims: &[usize]) -> Result<Self> {
+        self.raw.reshape(dims).map(Self::from_raw)
+    }
+
+    /// The elements of a view in the plain format.
+    pub fn as_slice<T: Element>(&self) -> Result<&'a [T]> {
+        // SAFETY: `plain` checked the type, and that the slice holds this view's elements alone.
+        self.raw.plain().map(|slice| unsafe { &*slice })
+    }
+
+    /// Copies the elements out in row-major order, whatever the layout.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        let elements = self.elements::<T>()?;
+        let len = self.layout().len();
+        let mut copy = Vec::new();
+        copy.try_reserve_exact(len)
+            .map_err(|_| Error::OutOfMemory {
+                bytes: len * size_of::<T>(),
+            })?;
+        match self.layout().format() {
+            Some(Format::Plain) => copy.extend_from_slice(self.as_slice()?),
+            _ => copy.extend(elements),
+        }
+        Ok(copy)
+    }
+
+    /// The elements in row-major order.
+    pub(crate) fn elements<T: Element>(&self) -> Result<impl Iterator<Item = T>> {
+        let origin = self.raw.typed::<T>()?;
+        let dims = self.dims();
+        let mut index = [0; MAX_RANK];
+        Ok((0..self.layout().len()).map_while(move |_| {
+            let index = &mut index[..dims.len()];
+            let offset = self.layout().offset(index)?;
+            advance(index, dims);
+            // SAFETY: `typed` checked the type, and `offset` that this is one of the elements.
+            Some(unsafe { origin.add(offset).read() })
+        }))
+    }
+}
+
+impl fmt::Debug for TensorRef<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.raw.spec.debug("TensorRef", f)
+    }
+}
