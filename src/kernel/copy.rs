@@ -2,7 +2,7 @@
 
 use fearless_simd::Simd;
 
-use super::vector::{Plane, VectorKernel, WIDTH, copy_short, transpose};
+use super::vector::{Plane, VectorKernel, WIDTH, transpose};
 use super::{Addresses, Operand, is_vector_type};
 use crate::DataType;
 
@@ -206,5 +206,28 @@ impl VectorKernel for StridedCopy {
                 ),
             }
         }
+    }
+}
+
+/// Copies up to 64 bytes as two overlapping pieces, where a call of `memcpy` would cost more.
+///
+/// # Safety
+///
+/// As for [`std::ptr::copy_nonoverlapping`], and `len` is at most 64.
+#[inline(always)]
+unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
+    macro_rules! both_ends {
+        ($($piece:literal)*) => {$(
+            if len >= $piece {
+                // SAFETY: `len` covers one piece, just checked, so both pieces lie inside it.
+                return unsafe {
+                    to.copy_from_nonoverlapping(from, $piece);
+                    to.add(len - $piece).copy_from_nonoverlapping(from.add(len - $piece), $piece);
+                };
+            }
+        )*};
+    }
+    if len > 0 {
+        both_ends!(32 16 8 4 2 1);
     }
 }

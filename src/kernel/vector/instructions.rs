@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, i32x8, mask32x8, u16x8, u32x8};
 use half::f16;
 
-use super::{WIDTH, copy_short};
+use super::WIDTH;
 
 /// Returns the value of the expression if `simd` is AVX2, which is known at compile time.
 macro_rules! on_avx2 {
@@ -44,7 +44,7 @@ pub(super) unsafe fn load_first<S: Simd>(simd: S, from: *const u8, count: usize)
     }
     let mut elements = [0.0; WIDTH];
     // SAFETY: the caller vouches for `from`, and `count` elements fit the array.
-    unsafe { copy_short(from, elements.as_mut_ptr().cast(), 4 * count) };
+    unsafe { from.copy_to_nonoverlapping(elements.as_mut_ptr().cast(), 4 * count) };
     elements.simd_into(simd)
 }
 
@@ -70,7 +70,7 @@ pub(super) fn narrow_bf16<S: Simd>(value: f32x8<S>) -> u16x8<S> {
 #[inline(always)]
 pub(super) fn widen_f16<S: Simd>(simd: S, bits: u16x8<S>) -> f32x8<S> {
     on_avx2!(simd, |bits: __m128i| -> __m256 { _mm256_cvtph_ps(bits) });
-    f32x8::from_fn(simd, |i| f16::from_bits(bits[i]).to_f32())
+    convert_each(*bits, |bits| f16::from_bits(bits).to_f32()).simd_into(simd)
 }
 
 #[inline(always)]
@@ -78,7 +78,13 @@ pub(super) fn narrow_f16<S: Simd>(simd: S, value: f32x8<S>) -> u16x8<S> {
     on_avx2!(simd, |value: __m256| -> __m128i {
         _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(value)
     });
-    u16x8::from_fn(simd, |i| f16::from_f32(value[i]).to_bits())
+    convert_each(*value, |value| f16::from_f32(value).to_bits()).simd_into(simd)
+}
+
+/// Out of line, since a conversion in software at every load and store would swell the kernels tenfold.
+#[inline(never)]
+fn convert_each<T, U>(elements: [T; WIDTH], convert: impl Fn(T) -> U) -> [U; WIDTH] {
+    elements.map(convert)
 }
 
 #[inline(always)]

@@ -158,7 +158,7 @@ impl Port {
         unsafe {
             match fill.count(vector) {
                 WIDTH => return from.cast::<[T; WIDTH]>().read_unaligned(),
-                count => copy_short(from, elements.as_mut_ptr().cast(), count * size_of::<T>()),
+                count => copy_tail::<T>(from, elements.as_mut_ptr().cast(), count),
             }
         }
         elements
@@ -174,31 +174,32 @@ impl Port {
         unsafe {
             match fill.count(vector) {
                 WIDTH => to.cast::<[T; WIDTH]>().write_unaligned(elements),
-                count => copy_short(elements.as_ptr().cast(), to, count * size_of::<T>()),
+                count => copy_tail::<T>(elements.as_ptr().cast(), to, count),
             }
         }
     }
 }
 
-/// Copies up to 64 bytes as two overlapping pieces, where a call of `memcpy` would cost more.
-///
 /// # Safety
 ///
-/// As for [`std::ptr::copy_nonoverlapping`], and `len` is at most 64.
+/// As for [`std::ptr::copy_nonoverlapping`], and `count` is below [`WIDTH`].
 #[inline(always)]
-pub(in crate::kernel) unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
+unsafe fn copy_tail<T>(from: *const u8, to: *mut u8, count: usize) {
     macro_rules! both_ends {
-        ($($piece:literal)*) => {$(
-            if len >= $piece {
-                // SAFETY: `len` covers one piece, just checked, so both pieces lie inside it.
-                return unsafe {
-                    to.copy_from_nonoverlapping(from, $piece);
-                    to.add(len - $piece).copy_from_nonoverlapping(from.add(len - $piece), $piece);
-                };
-            }
-        )*};
+        ($piece:literal) => {{
+            let last = (count - $piece) * size_of::<T>();
+            to.copy_from_nonoverlapping(from, $piece * size_of::<T>());
+            to.add(last)
+                .copy_from_nonoverlapping(from.add(last), $piece * size_of::<T>());
+        }};
     }
-    if len > 0 {
-        both_ends!(32 16 8 4 2 1);
+    // SAFETY: each arm's piece is at most `count`, so both ends lie inside it.
+    unsafe {
+        match count {
+            0 => {}
+            1 => to.copy_from_nonoverlapping(from, size_of::<T>()),
+            2 | 3 => both_ends!(2),
+            _ => both_ends!(4),
+        }
     }
 }
