@@ -245,15 +245,21 @@ impl Nest {
         })
     }
 
+    /// Whether a place is broadcast along some dim other than `except`.
+    pub(super) fn repeats(&self, place: &Place, except: Option<usize>) -> bool {
+        let stands_still = |axis: usize| {
+            self.dims[axis] > 1 && place.strides[axis] == 0 && place.block_size(axis) == 1
+        };
+        (0..self.dims.len()).any(|axis| Some(axis) != except && stands_still(axis))
+    }
+
     /// Whether the tensors differ in their order of dims or their blocking. Broadcasts do not count.
     pub(super) fn mixes_formats(&self) -> bool {
         let axes = || (0..self.dims.len()).filter(|&axis| self.dims[axis] > 1);
-        let moves =
-            |place: &Place, axis: usize| place.strides[axis] > 0 || place.block_size(axis) > 1;
         let mut tensors = self
             .places
             .iter()
-            .filter(|place| axes().all(|axis| Some(axis) == self.lane || moves(place, axis)));
+            .filter(|place| !self.repeats(place, self.lane));
         let Some(first) = tensors.next() else {
             return false;
         };

@@ -71,6 +71,12 @@ impl<'b, 'a> Stage<'b, 'a> {
             let Some(data_type) = stand_in(place) else {
                 continue;
             };
+            // A result must not be rounded before it is added.
+            let data_type = if place.accumulate && data_type != DataType::F64 {
+                DataType::F32
+            } else {
+                data_type
+            };
             let scratch = self.stand_in_for(place, data_type, &tile.dims);
             let original = std::mem::replace(place, scratch.clone());
             if index < outputs {
@@ -84,12 +90,7 @@ impl<'b, 'a> Stage<'b, 'a> {
     }
 
     /// Scratch that takes the place of a tensor's tile, which the report counts as a copy.
-    pub(crate) fn stand_in_for(
-        &mut self,
-        place: &Place,
-        data_type: DataType,
-        dims: &[usize],
-    ) -> Place {
+    fn stand_in_for(&mut self, place: &Place, data_type: DataType, dims: &[usize]) -> Place {
         let report = &mut self.builder.report;
         let size =
             (self.tiles.count * dims.iter().product::<usize>()).saturating_mul(data_type.size());

@@ -54,6 +54,7 @@ impl Nest {
         let mut fastest: Vec<_> = self
             .places
             .iter()
+            .filter(|place| !self.repeats(place, None))
             .filter_map(|place| self.fastest_dim(place))
             .collect();
         fastest.dedup();

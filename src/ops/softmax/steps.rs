@@ -103,6 +103,7 @@ impl Steps {
         let mut dims = [&[chunks], &piece.dims[..]].concat();
         dims[1 + lane] = 1;
         let table = builder.shared(DataType::F64, &dims);
+        let lane_dims: Vec<_> = (0..piece.dims.len()).map(Some).collect();
 
         for extent in [Extent::Measure, Extent::Finish] {
             let mut first_chunk = 0;
@@ -118,7 +119,8 @@ impl Steps {
                     .push(if is_measuring { chunk_stride } else { 0 });
                 part.places.push(statistics);
                 first_chunk += part.dims[piece.dims.len()];
-                for part in part.boxes() {
+                // The chunks become a loop, so that a tile never holds two.
+                for part in part.keep(&lane_dims).boxes() {
                     builder.tiled(part, TILE, |stage, tile| {
                         self.vector_tile(stage, tile, extent)
                     })?;
