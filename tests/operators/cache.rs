@@ -1,0 +1,167 @@
+//! The cache's counts, its bound, and its use from many threads.
+
+use std::thread;
+
+use onednn::primitive::{self, FormatTag, MemoryDesc, Operation};
+use onednn::{Activation, Backend, Context, DataType, Pass, Softmax, Tensor, TensorMut, TensorRef};
+
+use crate::support::{Case, Op};
+
+fn context(capacity: usize) -> Context {
+    Context::builder().cache_capacity(capacity).build().unwrap()
+}
+
+/// Hits, misses, evictions and entries.
+fn counts(context: &Context) -> (u64, u64, u64, usize) {
+    let stats = context.stats();
+    (stats.hits, stats.misses, stats.evictions, stats.len)
+}
+
+fn relu(context: &Context, len: usize) {
+    let mut x = Tensor::from_slice(&vec![-1.0_f32; len], &[len]).unwrap();
+    Activation::Relu
+        .context(context)
+        .forward_in_place(&mut x.view_mut())
+        .unwrap();
+    assert_eq!(x.as_slice::<f32>().unwrap(), vec![0.0; len]);
+}
+
+#[test]
+fn the_entry_that_was_used_last_survives_an_eviction() {
+    let context = context(2);
+    [1, 2, 1, 3].map(|len| relu(&context, len));
+    assert_eq!(counts(&context), (1, 3, 1, 2));
+    relu(&context, 1);
+    assert_eq!(counts(&context), (2, 3, 1, 2));
+    relu(&context, 2);
+    assert_eq!(counts(&context), (2, 4, 2, 2));
+}
+
+#[test]
+fn a_capacity_of_zero_keeps_nothing() {
+    let context = context(0);
+    [1, 1].map(|len| relu(&context, len));
+    assert_eq!(counts(&context), (0, 2, 0, 0));
+}
+
+#[test]
+fn clearing_empties_the_cache_and_leaves_plans_valid() {
+    let context = context(8);
+    let mut x = Tensor::from_slice(&[-1.0_f32], &[1]).unwrap();
+    let plan = Activation::Relu
+        .context(&context)
+        .plan(Pass::ForwardInPlace, &[], &[x.overwrite()])
+        .unwrap();
+    context.clear();
+    plan.run(&[], &mut [x.overwrite()]).unwrap();
+    assert_eq!(
+        (x.as_slice::<f32>().unwrap(), counts(&context)),
+        (&[0.0][..], (0, 1, 0, 0))
+    );
+    relu(&context, 1);
+    assert_eq!(counts(&context), (0, 2, 0, 1));
+}
+
+#[test]
+fn a_new_temperature_needs_no_new_plan_and_still_takes_effect() {
+    for backend in [Backend::Auto, Backend::OneDnn] {
+        let context = Context::builder().backend(backend).build().unwrap();
+        for temperature in [0.5, 0.7, 2.0] {
+            let x = TensorRef::new(&[0.0_f32, 1.0], &[2]).unwrap();
+            let y = Softmax::new(0)
+                .temperature(temperature)
+                .context(&context)
+                .apply(&x)
+                .unwrap();
+            approx::assert_relative_eq!(
+                f64::from(y.as_slice::<f32>().unwrap()[0]),
+                1.0 / (1.0 + temperature.recip().exp()),
+                max_relative = 1e-6
+            );
+        }
+        assert_eq!(counts(&context), (2, 1, 0, 1));
+    }
+}
+
+#[test]
+fn everything_that_a_plan_bakes_in_is_in_its_key() {
+    let context = context(64);
+    let (data, mut result) = ([-1.0_f32; 8], [0.0_f32; 8]);
+    let (x, mut y) = (
+        TensorRef::new(&data, &[2, 2]).unwrap(),
+        TensorMut::new(&mut result, &[2, 2]).unwrap(),
+    );
+    let leaky = |slope| Activation::LeakyRelu(slope).context(&context);
+    for _ in 0..2 {
+        leaky(0.1).forward(&x, &mut y).unwrap();
+        leaky(0.2).forward(&x, &mut y).unwrap();
+        Activation::Elu(0.1)
+            .context(&context)
+            .forward(&x, &mut y)
+            .unwrap();
+        leaky(0.1).forward(&x, y.accumulate()).unwrap();
+        leaky(0.1)
+            .forward(&x.permute(&[1, 0]).unwrap(), &mut y)
+            .unwrap();
+        leaky(0.1)
+            .forward(&TensorRef::new(&[1.0_f64; 4], &[2, 2]).unwrap(), &mut y)
+            .unwrap();
+        leaky(0.1).backward(&x, &x, &mut y).unwrap();
+        leaky(0.1).backward_from_output(&x, &x, &mut y).unwrap();
+    }
+    assert_eq!(counts(&context), (8, 8, 0, 8));
+}
+
+#[test]
+fn primitives_share_the_cache_with_plans() {
+    let context = context(1);
+    let desc = MemoryDesc::new(&[4, 4], DataType::F32, FormatTag::AB).unwrap();
+    let softmax = Operation::softmax_forward(primitive::Softmax::Accurate, &desc, &desc, 1);
+    for _ in 0..2 {
+        assert_eq!(
+            context
+                .primitive(&softmax)
+                .unwrap()
+                .desc()
+                .desc(primitive::Role::Dst),
+            Some(&desc)
+        );
+    }
+    relu(&context, 1);
+    assert_eq!(counts(&context), (1, 2, 1, 1));
+}
+
+#[test]
+fn threads_share_a_cache_that_evicts_and_is_cleared_under_them() {
+    const THREADS: usize = 16;
+    const ROUNDS: usize = 100;
+    for backend in [Backend::Auto, Backend::OneDnn] {
+        let context = &Context::builder()
+            .backend(backend)
+            .cache_capacity(2)
+            .build()
+            .unwrap();
+        thread::scope(|scope| {
+            for thread in 0..THREADS {
+                scope.spawn(move || {
+                    for round in 0..ROUNDS {
+                        Case::new(
+                            &Op::softmax(1, false),
+                            Pass::Forward,
+                            &[3, 1 + (thread + round) % 5],
+                        )
+                        .check(context)
+                        .unwrap();
+                        if round % 37 == 0 {
+                            context.clear();
+                        }
+                    }
+                });
+            }
+        });
+        // Each check makes one call and asks for one plan.
+        let (hits, misses, _, len) = counts(context);
+        assert_eq!(hits + misses, (2 * THREADS * ROUNDS) as u64);
+        assert!(len <= 2);
+    }
+}

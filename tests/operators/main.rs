@@ -1,0 +1,12 @@
+//! The one-call API against an independent f64 reference.
+
+mod cache;
+mod cross;
+mod faults;
+mod gradients;
+mod plans;
+mod refusals;
+mod shapes;
+mod special_values;
+mod support;
+mod views;

@@ -1,0 +1,285 @@
+//! What plans run, and what they say about it.
+
+use onednn::{
+    Activation, Backend, Concat, DataType, Format, Layout, Pass, Softmax, Tensor, TensorRef,
+};
+
+use crate::support::{ACTIVATIONS, Arrangement, CONTEXTS, Case, Limit, Op, Request, context};
+
+fn operators(rank: usize) -> Vec<Op> {
+    let mut operators = vec![
+        Op::Prelu(!0),
+        Op::Prelu(!0b10),
+        Op::Prelu(0),
+        Op::Sum(3),
+        Op::Sum(20),
+        Op::Reorder,
+    ];
+    operators.extend(ACTIVATIONS.map(Op::Activation));
+    for axis in 0..rank {
+        operators.extend([
+            Op::softmax(axis, false),
+            Op::softmax(axis, true),
+            Op::Concat(axis, vec![1, 2]),
+        ]);
+    }
+    operators
+}
+
+#[test]
+fn auto_runs_no_reference_code_and_copies_nothing_for_dense_f32() {
+    for dims in [
+        &[1, 10][..],
+        &[8, 8, 1],
+        &[130, 300],
+        &[2, 21, 32, 32],
+        &[2, 2, 2, 2, 2, 2, 2, 300],
+    ] {
+        for op in operators(dims.len()) {
+            for &pass in op.passes() {
+                let plan = Case::new(&op, pass, dims)
+                    .check(context(Backend::Auto))
+                    .unwrap();
+                assert!(
+                    !plan.implementation().contains("ref"),
+                    "{op:?} on {dims:?}: {plan:?}"
+                );
+                assert_eq!(
+                    (plan.copied_size(), plan.reorders()),
+                    (0, false),
+                    "{op:?} on {dims:?}: {plan:?}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn the_onednn_backend_runs_none_of_our_kernels() {
+    for op in operators(3) {
+        for &pass in op.passes() {
+            let case = Case::new(&op, pass, &[2, 11, 3])
+                .request(Request::Accumulate)
+                .arranged(&Arrangement::gapped(), &Arrangement::blocked(8));
+            let plan = case.check(context(Backend::OneDnn)).unwrap();
+            assert!(
+                !plan.implementation().contains("native") && plan.implementation() != "none",
+                "{op:?}: {plan:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn operators_on_one_format_neither_reorder_nor_copy() {
+    for arrangement in [
+        Arrangement::blocked(8),
+        Arrangement::blocked(16),
+        Arrangement::channels_last(),
+    ] {
+        for dims in [[2, 48, 4, 5], [2, 21, 4, 5]] {
+            for op in operators(4) {
+                for &pass in op.passes() {
+                    let plan = Case::new(&op, pass, &dims)
+                        .arranged(&arrangement, &arrangement)
+                        .check(context(Backend::Auto))
+                        .unwrap();
+                    assert_eq!(
+                        (plan.reorders(), plan.copied_size()),
+                        (false, 0),
+                        "{op:?} on {arrangement:?}, {dims:?}: {plan:?}"
+                    );
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_plan_says_when_it_reorders() {
+    let formats = [
+        Arrangement::plain(),
+        Arrangement::channels_last(),
+        Arrangement::blocked(8),
+        Arrangement::blocked(16),
+    ];
+    for op in [
+        Op::softmax(2, false),
+        Op::Activation(Activation::Relu),
+        Op::Concat(1, vec![1, 1]),
+        Op::Sum(2),
+        Op::Reorder,
+    ] {
+        for input in &formats {
+            for output in &formats {
+                for context in CONTEXTS.iter() {
+                    let plan = Case::new(&op, Pass::Forward, &[2, 64, 3, 3])
+                        .arranged(input, output)
+                        .check(context)
+                        .unwrap();
+                    assert_eq!(
+                        plan.reorders(),
+                        input != output,
+                        "{op:?} from {input:?} to {output:?}"
+                    );
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_chain_of_new_tensors_keeps_its_format() -> onednn::Result<()> {
+    for format in [
+        Format::Plain,
+        Format::ChannelsLast,
+        Format::Blocked8,
+        Format::Blocked16,
+    ] {
+        let x = Tensor::zeros(Layout::new(&[2, 19, 3, 3], format)?, DataType::Bf16)?;
+        let activated = Activation::Sigmoid.apply(&x.view())?;
+        let y =
+            Softmax::log(1).apply(&Concat::new(1).apply(&[x.view(), activated.view()])?.view())?;
+        assert_eq!(
+            (y.dims(), y.layout().format(), y.data_type()),
+            (&[2, 38, 3, 3][..], Some(format), DataType::Bf16)
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn conversion_needs_scratch_for_a_tile_and_not_for_the_tensor() -> onednn::Result<()> {
+    let layout = Layout::new(&[64, 64, 1024], Format::Plain)?;
+    for data_type in [DataType::Bf16, DataType::F16, DataType::F64] {
+        let (x, mut y) = (
+            Tensor::zeros(layout, data_type)?,
+            Tensor::zeros(layout, data_type)?,
+        );
+        for op in [
+            Op::softmax(1, true),
+            Op::softmax(2, false),
+            Op::Activation(Activation::Gelu),
+            Op::Activation(Activation::Relu),
+        ] {
+            let plan = op.plan(
+                context(Backend::Auto),
+                Pass::Forward,
+                &[x.view()],
+                &[y.accumulate()],
+            )?;
+            assert!(
+                plan.scratch_size() <= plan.threads() * (320 << 10),
+                "{op:?}: {} bytes",
+                plan.scratch_size()
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn softmax_reads_one_float_type_and_writes_another() {
+    let floats = [DataType::F32, DataType::F64, DataType::Bf16, DataType::F16];
+    for (from, to) in floats
+        .into_iter()
+        .flat_map(|from| floats.map(|to| (from, to)))
+    {
+        let case = Case {
+            input_types: vec![from],
+            output_types: vec![to],
+            ..Case::new(&Op::softmax(1, false), Pass::Forward, &[5, 77])
+        };
+        assert!(case.check(context(Backend::Auto)).is_some());
+    }
+}
+
+#[test]
+fn small_work_wakes_no_thread_and_large_work_takes_them_all() {
+    for context in CONTEXTS.iter() {
+        for op in [
+            Op::softmax(1, false),
+            Op::Activation(Activation::Relu),
+            Op::Concat(1, vec![1, 1]),
+        ] {
+            let threads = |dims: &[usize]| {
+                Case::new(&op, Pass::Forward, dims)
+                    .check(context)
+                    .unwrap()
+                    .threads()
+            };
+            assert_eq!(
+                (threads(&[8, 100]), threads(&[128, 1000])),
+                (1, 3),
+                "{op:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_skipped_output_plans_no_work() {
+    let op = Op::Softmax {
+        axis: 0,
+        is_log: false,
+        temperature: 1.0,
+        limit: Limit::None,
+    };
+    for context in CONTEXTS.iter() {
+        let plan = Case::new(&op, Pass::Forward, &[4, 4])
+            .request(Request::Skip)
+            .check(context)
+            .unwrap();
+        assert_eq!(plan.implementation(), "none");
+    }
+}
+
+#[test]
+fn a_plan_keeps_its_temperature_and_takes_a_new_mask() -> onednn::Result<()> {
+    let (x, mut y) = (
+        TensorRef::new(&[0.0_f32, 0.0, 1.0], &[3])?,
+        Tensor::from_slice(&[0.0_f32; 3], &[3])?,
+    );
+    let all = TensorRef::new(&[true; 3], &[3])?;
+    let plan =
+        Softmax::new(0)
+            .temperature(1e-3)
+            .mask(&all)
+            .plan(Pass::Forward, &[x], &[y.overwrite()])?;
+    plan.run(&[x, all], &mut [y.overwrite()])?;
+    assert_eq!(y.as_slice::<f32>()?, [0.0, 0.0, 1.0]);
+    plan.run(
+        &[x, TensorRef::new(&[true, true, false], &[3])?],
+        &mut [y.overwrite()],
+    )?;
+    assert_eq!(y.as_slice::<f32>()?, [0.5, 0.5, 0.0]);
+    Ok(())
+}
+
+#[test]
+fn repeating_a_call_gives_the_same_bits() -> onednn::Result<()> {
+    let values: Vec<f32> = (0..300_000).map(|i| (i as f32).sin() * 5.0).collect();
+    let x = TensorRef::new(&values, &[3, 100, 1000])?;
+    let slope = TensorRef::new(&[0.25_f32], &[1])?;
+    for context in CONTEXTS.iter() {
+        let run = || -> onednn::Result<Vec<f32>> {
+            let mut d_slope = Tensor::from_slice(&[0.0_f32], &[1])?;
+            onednn::Prelu::new().context(context).backward(
+                &x,
+                &slope,
+                &x,
+                onednn::Output::skip(x.dims()),
+                &mut d_slope,
+            )?;
+            let y = Softmax::new(0)
+                .context(context)
+                .apply(&x.reshape(&[values.len()])?)?;
+            Ok([y.as_slice::<f32>()?, d_slope.as_slice()?].concat())
+        };
+        let first = run()?;
+        for _ in 0..5 {
+            assert!(run()? == first);
+        }
+    }
+    Ok(())
+}

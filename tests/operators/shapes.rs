@@ -1,0 +1,177 @@
+//! Every tail, axis and rank, and the sizes at which plans change their ways.
+
+use onednn::{Activation, Backend, DataType, Pass};
+
+use crate::support::{Arrangement, CONTEXTS, Case, Limit, Op, Request, context};
+
+fn check_every_pass(op: &Op, dims: &[usize], vary: impl Fn(Case) -> Case) {
+    for &pass in op.passes() {
+        let case = vary(Case::new(op, pass, dims));
+        CONTEXTS
+            .iter()
+            .for_each(|context| drop(case.check(context)));
+    }
+}
+
+fn operators_along(axis: usize) -> [Op; 3] {
+    [
+        Op::softmax(axis, false),
+        Op::softmax(axis, true),
+        Op::Concat(axis, vec![1, 2]),
+    ]
+}
+
+const RECTIFIERS: [Op; 2] = [
+    Op::Activation(Activation::Relu),
+    Op::Activation(Activation::LeakyRelu(0.25)),
+];
+
+#[test]
+fn every_lane_length_to_70_works_on_every_axis() {
+    for len in 1..=70 {
+        let shapes = [
+            (vec![len], 0),
+            (vec![9, len], 1),
+            (vec![len, 3], 0),
+            (vec![2, len, 37], 1),
+            (vec![5, len], 0),
+        ];
+        for (dims, axis) in shapes {
+            for op in operators_along(axis).iter().chain(&RECTIFIERS) {
+                check_every_pass(op, &dims, |case| case);
+                check_every_pass(op, &dims, |case| {
+                    case.request(Request::Accumulate).typed(DataType::Bf16)
+                });
+            }
+        }
+    }
+}
+
+#[test]
+fn every_rank_to_12_works_on_every_axis() {
+    for rank in 0..=12 {
+        let dims: Vec<_> = (0..rank).map(|axis| [2, 1, 2, 3, 1, 2][axis % 6]).collect();
+        let mut operators = vec![
+            Op::softmax(0, false),
+            Op::softmax(0, true),
+            Op::Prelu(0b11),
+            Op::Sum(2),
+            Op::Reorder,
+        ];
+        operators.extend(
+            RECTIFIERS
+                .into_iter()
+                .chain((0..rank).flat_map(operators_along)),
+        );
+        for op in &operators {
+            check_every_pass(op, &dims, |case| case);
+            check_every_pass(op, &dims, |case| {
+                case.arranged(&Arrangement::reversed(), &Arrangement::gapped())
+            });
+        }
+    }
+}
+
+#[test]
+fn empty_tensors_succeed() {
+    for dims in [[0, 3, 2], [2, 0, 2], [2, 3, 0]] {
+        for op in operators_along(1).iter().chain(&RECTIFIERS).chain(&[
+            Op::Prelu(0b101),
+            Op::Prelu(0b111),
+            Op::Sum(2),
+            Op::Reorder,
+        ]) {
+            for request in Request::ALL {
+                check_every_pass(op, &dims, |case| {
+                    case.request(request)
+                        .arranged(&Arrangement::blocked(8), &Arrangement::blocked(8))
+                });
+            }
+        }
+    }
+}
+
+#[test]
+fn lanes_that_are_cut_into_chunks_match_the_reference() {
+    let shapes = [
+        (&[1, 70_001][..], 1),
+        (&[20_001, 3], 0),
+        (&[9_000, 8], 0),
+        (&[1_100, 50], 0),
+        (&[2, 40_003], 1),
+    ];
+    for (dims, axis) in shapes {
+        for (is_log, limit) in [
+            (false, Limit::None),
+            (true, Limit::None),
+            (false, Limit::Lengths(0)),
+            (true, Limit::Mask(0)),
+        ] {
+            let op = Op::Softmax {
+                axis,
+                is_log,
+                temperature: if is_log { 1.0 } else { 0.7 },
+                limit,
+            };
+            for &pass in op.passes() {
+                let plan = Case::new(&op, pass, dims)
+                    .check(context(Backend::Auto))
+                    .unwrap();
+                assert!(plan.threads() > 1, "{dims:?} leaves threads idle");
+            }
+        }
+    }
+    let op = Op::softmax(1, false);
+    for (input, output) in [
+        (Arrangement::blocked(16), Arrangement::blocked(8)),
+        (Arrangement::reversed(), Arrangement::gapped()),
+    ] {
+        check_every_pass(&op, &[2, 40_003], |case| {
+            case.arranged(&input, &output).request(Request::Accumulate)
+        });
+    }
+}
+
+#[test]
+fn the_shapes_of_mxnets_tests_are_exact_for_every_request() {
+    for dims in [
+        &[279_936][..],
+        &[34_848],
+        &[96, 363],
+        &[96, 3, 11, 11],
+        &[96, 1, 3, 11, 11],
+    ] {
+        for op in [Op::Reorder, Op::Sum(2), Op::Activation(Activation::Relu)] {
+            for (request, arrangement) in [
+                (Request::Overwrite, Arrangement::plain()),
+                (Request::Accumulate, Arrangement::blocked(8)),
+            ] {
+                let case = Case::new(&op, Pass::Forward, dims)
+                    .request(request)
+                    .arranged(&Arrangement::plain(), &arrangement);
+                CONTEXTS
+                    .iter()
+                    .for_each(|context| assert!(case.check(context).is_some()));
+            }
+        }
+    }
+}
+
+#[test]
+fn large_dense_tensors_match_the_reference_on_several_threads() {
+    let operators = [
+        Op::Prelu(0b101),
+        Op::Prelu(0b111),
+        Op::Sum(3),
+        Op::Activation(Activation::Selu),
+        Op::Stack(0),
+    ];
+    for op in operators_along(1)
+        .iter()
+        .chain(&operators_along(2))
+        .chain(&RECTIFIERS)
+        .chain(&operators)
+    {
+        check_every_pass(op, &[3, 61, 301], |case| case);
+    }
+}

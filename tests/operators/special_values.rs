@@ -1,0 +1,207 @@
+//! NaN, infinities, huge values and extreme parameters, in each way that lanes lie in vectors.
+
+use onednn::{
+    Activation, Backend, DataType, Format, Layout, Reorder, Softmax, Tensor, TensorMut, TensorRef,
+    bf16, f16,
+};
+
+use crate::support::{CONTEXTS, context};
+
+const INF: f32 = f32::INFINITY;
+
+#[test]
+fn a_bad_lane_yields_nan_and_leaves_the_other_lanes_alone() -> onednn::Result<()> {
+    for (lanes, len) in [
+        (9, 2),
+        (9, 3),
+        (9, 10),
+        (3, 300),
+        (40, 5),
+        (8, 64),
+        (2, 40_000),
+    ] {
+        for is_strided in [false, true] {
+            let strides = if is_strided { [1, lanes] } else { [len, 1] };
+            for (bad, count) in [(f32::NAN, 1), (INF, 1), (-INF, len)] {
+                let mut x = vec![0.0_f32; lanes * len];
+                (0..count).for_each(|i| x[strides[0] + i * strides[1]] = bad);
+                x[0] = -INF;
+                let x = TensorRef::strided(&x, &[lanes, len], &strides)?;
+                for context in CONTEXTS.iter() {
+                    let logs = Softmax::log(1)
+                        .context(context)
+                        .apply(&x)?
+                        .view()
+                        .to_vec::<f32>()?;
+                    let probabilities = Softmax::new(1)
+                        .context(context)
+                        .apply(&x)?
+                        .view()
+                        .to_vec::<f32>()?;
+                    for y in [probabilities, logs.into_iter().map(f32::exp).collect()] {
+                        let label = format_args!("{bad} in {x:?} on {}", context.backend());
+                        assert!(y[len..2 * len].iter().any(|y| y.is_nan()), "{label}");
+                        assert_eq!(y[0], 0.0, "{label}");
+                        let is_uniform = |y: &[f32], count: usize| {
+                            y.iter().all(|y| (y * count as f32 - 1.0).abs() < 1e-5)
+                        };
+                        assert!(
+                            is_uniform(&y[1..len], len - 1) && is_uniform(&y[2 * len..], len),
+                            "{label}"
+                        );
+                    }
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn masked_places_ignore_nan_and_keep_their_bits_under_accumulate() -> onednn::Result<()> {
+    let keep = TensorRef::new(&[true, false, true, false, false, false], &[2, 3])?;
+    let with_nans = |a, b| Tensor::from_slice(&[a, f32::NAN, b, f32::NAN, INF, 0.0], &[2, 3]);
+    let x = with_nans(1.0, 1.0)?;
+    assert_eq!(
+        Softmax::new(1)
+            .mask(&keep)
+            .apply(&x.view())?
+            .as_slice::<f32>()?,
+        [0.5, 0.0, 0.5, 0.0, 0.0, 0.0]
+    );
+    let logs = Softmax::log(1).mask(&keep).apply(&x.view())?;
+    assert_eq!(
+        logs.as_slice::<f32>()?
+            .iter()
+            .map(|&y| y == -INF)
+            .collect::<Vec<_>>(),
+        [false, true, false, true, true, true]
+    );
+
+    let mut dx = [1.0, -0.0, 1.0, 3.0, -0.0, 0.0_f32];
+    let (y, dy) = (with_nans(0.5, 0.5)?, with_nans(4.0, 0.0)?);
+    Softmax::new(1).mask(&keep).backward_from_output(
+        &y.view(),
+        &dy.view(),
+        TensorMut::new(&mut dx, &[2, 3])?.accumulate(),
+    )?;
+    assert_eq!(
+        dx.map(f32::to_bits),
+        [2.0, -0.0, 0.0, 3.0, -0.0, 0.0].map(f32::to_bits)
+    );
+    Ok(())
+}
+
+#[test]
+fn no_temperature_overflows_a_huge_input() -> onednn::Result<()> {
+    let x = TensorRef::new(&[3e38_f32, -3e38], &[2])?;
+    let run = |softmax: Softmax<'_>, temperature| {
+        softmax
+            .temperature(temperature)
+            .apply(&x)?
+            .view()
+            .to_vec::<f32>()
+    };
+    for temperature in [1e-300, 1e-20, 0.5, 1.0] {
+        assert_eq!(run(Softmax::new(0), temperature)?, [1.0, 0.0]);
+    }
+    assert_eq!(run(Softmax::log(0), 4.0)?, [0.0, -1.5e38]);
+    assert_eq!(run(Softmax::new(0), 1e300)?, [0.5, 0.5]);
+    approx::assert_relative_eq!(
+        run(Softmax::new(0), 6e38)?[0],
+        1.0 / (1.0 + (-1.0_f32).exp()),
+        max_relative = 1e-6
+    );
+    Ok(())
+}
+
+#[test]
+fn a_slope_outside_the_range_of_f32_is_not_rounded_away() -> onednn::Result<()> {
+    let (tiny, huge) = (2_f32.powi(-100), 2_f32.powi(100));
+    let data = [-tiny, -huge, 0.0];
+    let x = TensorRef::new(&data, &[3])?;
+    assert_eq!(
+        Activation::LeakyRelu(2_f64.powi(200))
+            .apply(&x)?
+            .as_slice::<f32>()?,
+        [-huge, -INF, 0.0]
+    );
+    assert_eq!(
+        Activation::LeakyRelu(2_f64.powi(-200))
+            .apply(&x)?
+            .as_slice::<f32>()?,
+        [0.0, -tiny, 0.0]
+    );
+    Ok(())
+}
+
+fn convert<T: onednn::Element, U: onednn::Element>(values: &[T], backend: Backend) -> Vec<U> {
+    let x = TensorRef::new(values, &[values.len()]).unwrap();
+    Reorder::new()
+        .context(context(backend))
+        .apply(&x, *x.layout(), U::DATA_TYPE)
+        .unwrap()
+        .view()
+        .to_vec()
+        .unwrap()
+}
+
+#[test]
+fn conversions_round_once_to_the_nearest_even() {
+    // Every pattern of the upper half, with lower halves around bf16's and f16's ties.
+    let floats: Vec<_> = (0..1 << 16)
+        .flat_map(|high| {
+            [0, 0x1000, 0x7fff, 0x8000, 0x8001, 0xffff].map(|low| f32::from_bits(high << 16 | low))
+        })
+        .collect();
+    let same = |a: f32, b: f32| a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan());
+    let (brains, halves) = (
+        convert::<f32, bf16>(&floats, Backend::Auto),
+        convert::<f32, f16>(&floats, Backend::Auto),
+    );
+    let (from_brains, from_halves) = (
+        convert::<bf16, f32>(&brains, Backend::Auto),
+        convert::<f16, f32>(&halves, Backend::Auto),
+    );
+    for (index, &value) in floats.iter().enumerate() {
+        assert!(
+            same(from_brains[index], bf16::from_f32(value).to_f32())
+                && same(from_halves[index], f16::from_f32(value).to_f32()),
+            "{value:e}"
+        );
+    }
+    // Through f32, this would become a tie, and round down.
+    assert_eq!(
+        convert::<f64, bf16>(&[1.0 + 2_f64.powi(-8) + 2_f64.powi(-40)], Backend::Auto),
+        [bf16::from_f32(1.0 + 2_f32.powi(-7))]
+    );
+    assert_eq!(
+        convert::<f32, i8>(&[0.5, 1.5, -2.5, 300.0, -INF, f32::NAN], Backend::Auto),
+        [0, 2, -2, 127, -128, 0]
+    );
+}
+
+#[test]
+fn copies_keep_integers_that_f32_cannot_hold() -> onednn::Result<()> {
+    let values: Vec<i32> = (0..2 * 11 * 9)
+        .map(|i| [i32::MAX - i, i32::MIN + i, 0x7f80_0001][i as usize % 3])
+        .collect();
+    let x = TensorRef::new(&values, &[2, 11, 9])?;
+    for context in CONTEXTS.iter() {
+        for format in [Format::Plain, Format::ChannelsLast, Format::Blocked8] {
+            let copy = Reorder::new().context(context).apply(
+                &x,
+                Layout::new(x.dims(), format)?,
+                DataType::I32,
+            )?;
+            assert_eq!(copy.view().to_vec::<i32>()?, values);
+        }
+    }
+    let mut sums = [1, 1];
+    Reorder::new().forward(
+        &TensorRef::new(&[i32::MAX - 2, i32::MAX], &[2])?,
+        TensorMut::new(&mut sums, &[2])?.accumulate(),
+    )?;
+    assert_eq!(sums, [i32::MAX - 1, i32::MAX]);
+    Ok(())
+}

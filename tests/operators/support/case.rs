@@ -1,0 +1,241 @@
+//! Runs one combination, and checks everything that it must and must not have written.
+
+use std::iter::zip;
+
+use fastrand::Rng;
+use onednn::{Backend, Context, DataType, Error, Pass, Plan};
+
+use super::{Arrangement, Array, Fixture, Limit, Op, Request};
+
+/// Each list gives a choice for every tensor in turn, and starts over when it runs out.
+#[derive(Clone, Debug)]
+pub struct Case {
+    pub op: Op,
+    pub pass: Pass,
+    pub dims: Vec<usize>,
+    pub input_types: Vec<DataType>,
+    pub output_types: Vec<DataType>,
+    pub inputs: Vec<Arrangement>,
+    pub outputs: Vec<Arrangement>,
+    pub requests: Vec<Request>,
+}
+
+fn pick<T>(choices: &[T], index: usize) -> &T {
+    &choices[index % choices.len()]
+}
+
+impl Case {
+    /// Plain f32, overwritten.
+    pub fn new(op: &Op, pass: Pass, dims: &[usize]) -> Self {
+        Self {
+            op: op.clone(),
+            pass,
+            dims: dims.to_vec(),
+            input_types: vec![DataType::F32],
+            output_types: vec![DataType::F32],
+            inputs: vec![Arrangement::plain()],
+            outputs: vec![Arrangement::plain()],
+            requests: vec![Request::Overwrite],
+        }
+    }
+
+    pub fn typed(self, data_type: DataType) -> Self {
+        Self {
+            input_types: vec![data_type],
+            output_types: vec![data_type],
+            ..self
+        }
+    }
+
+    pub fn arranged(self, inputs: &Arrangement, outputs: &Arrangement) -> Self {
+        Self {
+            inputs: vec![inputs.clone()],
+            outputs: vec![outputs.clone()],
+            ..self
+        }
+    }
+
+    pub fn request(self, request: Request) -> Self {
+        Self {
+            requests: vec![request],
+            ..self
+        }
+    }
+
+    /// Returns the plan that ran, or `None` if `Backend::OneDnn` refused as documented.
+    pub fn check(&self, context: &Context) -> Option<Plan> {
+        let mut rng = Rng::with_seed(self.dims.iter().sum::<usize>() as u64);
+        let arrays = self.op.inputs(self.pass, &self.dims, &mut rng);
+        let replaced = self.op.replaced(self.pass);
+        let input = |(index, array)| {
+            let data_type = match self.op.limit() {
+                Limit::Mask(_) if index + 1 == arrays.len() => DataType::Bool,
+                Limit::Lengths(_) if index + 1 == arrays.len() => DataType::I32,
+                _ => *pick(&self.input_types, index),
+            };
+            Fixture::holding(
+                array,
+                data_type,
+                if replaced == Some(index) {
+                    &self.outputs[0]
+                } else {
+                    pick(&self.inputs, index)
+                },
+            )
+        };
+        let mut inputs: Vec<_> = arrays.iter().enumerate().map(input).collect();
+        let results = self.op.expected(
+            self.pass,
+            &self.dims,
+            &inputs.iter().map(Fixture::read).collect::<Vec<_>>(),
+        );
+
+        let output = |(index, result): (usize, &Array)| {
+            let (data_type, arrangement) =
+                (*pick(&self.output_types, index), pick(&self.outputs, index));
+            match (
+                replaced.filter(|_| index == 0),
+                *pick(&self.requests, index),
+            ) {
+                (Some(replaced), _) => (inputs.remove(replaced), Request::Overwrite),
+                (None, Request::Accumulate) => {
+                    let old = Array::from_fn(&result.dims, |_| rng.i32(-8..=8).into());
+                    (
+                        Fixture::holding(&old, data_type, arrangement),
+                        Request::Accumulate,
+                    )
+                }
+                (None, request) => (Fixture::new(&result.dims, data_type, arrangement), request),
+            }
+        };
+        let mut outputs: Vec<_> = results.iter().enumerate().map(output).collect();
+        let snapshot = |fixture: &Fixture| fixture.bytes().to_vec();
+        let inputs_before: Vec<_> = inputs.iter().map(snapshot).collect();
+        let outputs_before: Vec<_> = outputs
+            .iter()
+            .map(|(fixture, _)| (snapshot(fixture), fixture.read()))
+            .collect();
+
+        let outcome = self.run(context, &inputs, &mut outputs);
+        let label = format_args!("on {}, {self:?}: {outcome:?}", context.backend());
+        assert!(
+            inputs.iter().map(snapshot).eq(inputs_before),
+            "an input changed {label}"
+        );
+        let in_f64 = inputs
+            .iter()
+            .chain(outputs.iter().map(|(fixture, _)| fixture))
+            .all(|fixture| {
+                !matches!(
+                    fixture.data_type,
+                    DataType::F32 | DataType::Bf16 | DataType::F16
+                )
+            });
+        for (((fixture, request), (bytes, old)), result) in
+            zip(zip(&outputs, outputs_before), &results)
+        {
+            if outcome.is_err() || *request == Request::Skip {
+                assert!(fixture.bytes() == bytes, "an output was touched {label}");
+                continue;
+            }
+            assert!(
+                fixture.surroundings_are_right(),
+                "a gap was written, or padding left dirty {label}"
+            );
+            for (position, (found, (&result, old))) in
+                zip(fixture.read().values, zip(&result.values, old.values)).enumerate()
+            {
+                let expected = in_range(
+                    fixture.data_type,
+                    result
+                        + if *request == Request::Accumulate {
+                            old
+                        } else {
+                            0.0
+                        },
+                );
+                let tolerance = self.tolerance(fixture.data_type, in_f64, result, expected);
+                assert!(
+                    found == expected || (found - expected).abs() <= tolerance,
+                    "element {position} is {found}, not {expected} {label}"
+                );
+            }
+        }
+        match &outcome {
+            Ok(plan) => Some(plan.clone()),
+            Err(Error::Unsupported { instead, .. })
+                if self.may_be_unsupported(context) && instead.contains("Backend::Auto") =>
+            {
+                None
+            }
+            Err(_) => panic!("refused {label}"),
+        }
+    }
+
+    fn run(
+        &self,
+        context: &Context,
+        inputs: &[Fixture],
+        outputs: &mut [(Fixture, Request)],
+    ) -> onednn::Result<Plan> {
+        let inputs: Vec<_> = inputs.iter().map(Fixture::view).collect();
+        let mut outputs: Vec<_> = outputs
+            .iter_mut()
+            .map(|(fixture, request)| (fixture.view_mut(), *request))
+            .collect();
+        self.op.call(context, self.pass, &inputs, &mut outputs)?;
+        let outputs: Vec<_> = outputs
+            .iter_mut()
+            .map(|(tensor, request)| request.of(tensor))
+            .collect();
+        self.op.plan(context, self.pass, &inputs, &outputs)
+    }
+
+    fn may_be_unsupported(&self, context: &Context) -> bool {
+        let types = || self.input_types.iter().chain(&self.output_types);
+        let converts = types().any(|&data_type| data_type != self.input_types[0]);
+        let computes =
+            !self.op.only_copies() || converts || self.requests.contains(&Request::Accumulate);
+        let has = |wanted| types().any(|&data_type| data_type == wanted);
+        let is_conversion_without_f32 = self.op == Op::Reorder && converts && !has(DataType::F32);
+        let lacks_type = has(DataType::F64) || has(DataType::I32) || is_conversion_without_f32;
+        let has_many_slope_runs = matches!(self.op, Op::Prelu(_)) && self.dims.len() > 4;
+        context.backend() == Backend::OneDnn
+            && (self.op.limit() != Limit::None || (computes && lacks_type) || has_many_slope_runs)
+    }
+
+    /// One rounding into the output's type, and the error of the arithmetic.
+    fn tolerance(&self, data_type: DataType, in_f64: bool, result: f64, expected: f64) -> f64 {
+        if self.op.is_exact() {
+            return 0.0;
+        }
+        let (half_ulp, smallest) = match data_type {
+            DataType::F64 => (f64::EPSILON / 2.0, 0.0),
+            DataType::F32 => (2_f64.powi(-24), 0.0),
+            DataType::F16 => (2_f64.powi(-11), 2_f64.powi(-25)),
+            _ => (2_f64.powi(-8), 0.0),
+        };
+        // Sums of terms that cancel err in proportion to the terms, not to the result.
+        let magnitude = match self.op {
+            Op::Softmax { is_log: false, .. }
+                if matches!(self.pass, Pass::Forward | Pass::ForwardInPlace) =>
+            {
+                0.0
+            }
+            Op::Prelu(_) => (self.dims.iter().product::<usize>() as f64).sqrt(),
+            Op::Softmax { temperature, .. } => 3.0 / temperature.min(1.0),
+            _ => 3.0,
+        };
+        half_ulp * expected.abs()
+            + smallest
+            + (result.abs() + magnitude) * if in_f64 { 1e-12 } else { 5e-6 }
+    }
+}
+
+fn in_range(data_type: DataType, value: f64) -> f64 {
+    if data_type == DataType::U8 {
+        value.max(0.0)
+    } else {
+        value
+    }
+}

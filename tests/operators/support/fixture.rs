@@ -1,0 +1,234 @@
+//! A tensor in a buffer with canaries all round. It finds its elements without the crate's help.
+
+use std::iter::zip;
+
+use onednn::{DataType, Layout, TensorMut, TensorRef, bf16, f16};
+
+use super::Array;
+
+/// NaN in every float type, so that a stray read shows too.
+const CANARY: u8 = 0xff;
+const MARGIN: usize = 64;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Arrangement {
+    /// For each axis, its rank in memory: higher is faster. Missing axes follow in order.
+    pub speeds: Vec<i32>,
+    /// The unused steps after each run of a dim.
+    pub gap: usize,
+    /// The axis and the size of a block.
+    pub block: Option<(usize, usize)>,
+}
+
+impl Arrangement {
+    pub fn plain() -> Self {
+        Self::default()
+    }
+
+    pub fn channels_last() -> Self {
+        Self {
+            speeds: vec![0, 99],
+            ..Self::default()
+        }
+    }
+
+    pub fn reversed() -> Self {
+        Self {
+            speeds: (0..13).map(|axis| -axis).collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn gapped() -> Self {
+        Self {
+            gap: 1,
+            ..Self::default()
+        }
+    }
+
+    pub fn blocked(size: usize) -> Self {
+        Self {
+            block: Some((1, size)),
+            ..Self::default()
+        }
+    }
+
+    pub fn all() -> [Self; 6] {
+        [
+            Self::plain(),
+            Self::channels_last(),
+            Self::reversed(),
+            Self::gapped(),
+            Self::blocked(8),
+            Self::blocked(16),
+        ]
+    }
+}
+
+/// Every index, in row-major order.
+pub fn indices(dims: &[usize]) -> impl Iterator<Item = Vec<usize>> {
+    (0..dims.iter().product()).map(move |mut flat: usize| {
+        let mut index = vec![0; dims.len()];
+        for (position, dim) in zip(&mut index, dims).rev() {
+            (*position, flat) = (flat % dim, flat / dim);
+        }
+        index
+    })
+}
+
+pub struct Fixture {
+    pub data_type: DataType,
+    layout: Layout,
+    /// u64s, for their alignment.
+    memory: Vec<u64>,
+    elements: Vec<usize>,
+    padding: Vec<usize>,
+}
+
+impl Fixture {
+    /// Holds nothing but canaries, padding included.
+    pub fn new(dims: &[usize], data_type: DataType, arrangement: &Arrangement) -> Self {
+        let block = arrangement.block.filter(|&(axis, _)| axis < dims.len());
+        let size_of_block = |axis| {
+            block
+                .filter(|block| block.0 == axis)
+                .map_or(1, |block| block.1)
+        };
+        let mut order: Vec<_> = (0..dims.len()).collect();
+        order.sort_by_key(|&axis| arrangement.speeds.get(axis).copied().unwrap_or(axis as i32));
+        let mut strides = vec![0; dims.len()];
+        let mut span = block.map_or(1, |block| block.1)
+            + if dims.len() % 2 == 1 {
+                arrangement.gap
+            } else {
+                0
+            };
+        for &axis in order.iter().rev() {
+            strides[axis] = span;
+            span = span * dims[axis].div_ceil(size_of_block(axis)).max(1) + arrangement.gap;
+        }
+
+        let padded: Vec<_> = (0..dims.len())
+            .map(|axis| dims[axis].next_multiple_of(size_of_block(axis)))
+            .collect();
+        let (mut elements, mut padding) = (Vec::new(), Vec::new());
+        for index in indices(&padded) {
+            let along = |axis: usize| {
+                index[axis] / size_of_block(axis) * strides[axis]
+                    + index[axis] % size_of_block(axis)
+            };
+            let offset = MARGIN + data_type.size() * (0..dims.len()).map(along).sum::<usize>();
+            let is_element = zip(&index, dims).all(|(i, dim)| i < dim);
+            if is_element {
+                &mut elements
+            } else {
+                &mut padding
+            }
+            .push(offset);
+        }
+        let layout = match block {
+            Some((axis, size)) => Layout::blocked(dims, &strides, axis as isize, size),
+            None => Layout::strided(dims, &strides),
+        };
+        let memory = vec![
+            u64::from_ne_bytes([CANARY; 8]);
+            (2 * MARGIN + span * data_type.size()).div_ceil(8)
+        ];
+        let mut fixture = Self {
+            data_type,
+            layout: layout.unwrap(),
+            memory,
+            elements,
+            padding,
+        };
+        if data_type == DataType::Bool {
+            // No other byte is a bool.
+            fixture
+                .padding
+                .clone()
+                .into_iter()
+                .for_each(|offset| fixture.bytes_mut()[offset] = 1);
+        }
+        fixture
+    }
+
+    pub fn holding(array: &Array, data_type: DataType, arrangement: &Arrangement) -> Self {
+        let mut fixture = Self::new(&array.dims, data_type, arrangement);
+        for (offset, &value) in zip(fixture.elements.clone(), &array.values) {
+            let mut put =
+                |bytes: &[u8]| fixture.bytes_mut()[offset..][..bytes.len()].copy_from_slice(bytes);
+            match data_type {
+                DataType::F32 => put(&(value as f32).to_ne_bytes()),
+                DataType::F64 => put(&value.to_ne_bytes()),
+                DataType::Bf16 => put(&bf16::from_f64(value).to_ne_bytes()),
+                DataType::F16 => put(&f16::from_f64(value).to_ne_bytes()),
+                DataType::I8 => put(&(value as i8).to_ne_bytes()),
+                DataType::I32 => put(&(value as i32).to_ne_bytes()),
+                _ => put(&[value as u8]),
+            }
+        }
+        fixture
+    }
+
+    pub fn read(&self) -> Array {
+        let bytes = self.bytes();
+        let value = |&offset: &usize| -> f64 {
+            let bytes = &bytes[offset..];
+            match self.data_type {
+                DataType::F32 => f32::from_ne_bytes(*bytes.first_chunk().unwrap()).into(),
+                DataType::F64 => f64::from_ne_bytes(*bytes.first_chunk().unwrap()),
+                DataType::Bf16 => bf16::from_ne_bytes(*bytes.first_chunk().unwrap()).into(),
+                DataType::F16 => f16::from_ne_bytes(*bytes.first_chunk().unwrap()).into(),
+                DataType::I8 => (bytes[0] as i8).into(),
+                DataType::I32 => i32::from_ne_bytes(*bytes.first_chunk().unwrap()).into(),
+                _ => bytes[0].into(),
+            }
+        };
+        Array {
+            dims: self.layout.dims().to_vec(),
+            values: self.elements.iter().map(value).collect(),
+        }
+    }
+
+    /// Whether the padding is zero, and every byte outside the view still a canary.
+    pub fn surroundings_are_right(&self) -> bool {
+        let (size, mut expected) = (self.data_type.size(), vec![CANARY; self.bytes().len()]);
+        self.padding
+            .iter()
+            .for_each(|&offset| expected[offset..][..size].fill(0));
+        self.elements.iter().for_each(|&offset| {
+            expected[offset..][..size].copy_from_slice(&self.bytes()[offset..][..size])
+        });
+        expected == self.bytes()
+    }
+
+    pub fn view(&self) -> TensorRef<'_> {
+        // SAFETY: `new` sized and aligned the buffer for the layout, and it is borrowed.
+        unsafe {
+            TensorRef::from_raw_parts(self.bytes()[MARGIN..].as_ptr(), self.data_type, self.layout)
+        }
+        .unwrap()
+    }
+
+    pub fn view_mut(&mut self) -> TensorMut<'_> {
+        // SAFETY: as for `view`, and the borrow is exclusive.
+        unsafe {
+            TensorMut::from_raw_parts(
+                self.bytes_mut()[MARGIN..].as_mut_ptr(),
+                self.data_type,
+                self.layout,
+            )
+        }
+        .unwrap()
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: any u64 is eight valid bytes.
+        unsafe { self.memory.align_to().1 }
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: any eight bytes are a valid u64.
+        unsafe { self.memory.align_to_mut().1 }
+    }
+}
