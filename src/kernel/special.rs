@@ -1,17 +1,15 @@
-//! Mends oneDNN's activations where x is NaN, infinite or huge: its JIT code clamps such values, or
-//! multiplies an infinity by 0.
+//! Mends oneDNN's activations where x is NaN, or outside the range in which its code can be trusted.
 //!
 //! [`Find`] runs before the primitive, which may overwrite x, and lists the right results.
 //! [`Mend`] writes them afterwards. Both work on a contiguous tile of f32.
+
+use std::ops::RangeInclusive;
 
 use fearless_simd::prelude::*;
 
 use super::exact::{Arguments, Map};
 use super::vector::{Fill, Port, QUAD, VectorKernel, WIDTH, quad};
 use super::{Addresses, Kernel};
-
-/// Above this magnitude, x is special.
-const ORDINARY_LIMIT: f32 = 1e4;
 
 /// A position and its result. The list starts with an entry whose position is their count.
 type Entry = (u32, f32);
@@ -22,7 +20,11 @@ pub(crate) fn list_size(len: usize) -> usize {
 }
 
 /// Operands: the list, then the formula's arguments, x first.
-pub(crate) struct Find<F>(pub(crate) Map<F>);
+pub(crate) struct Find<F> {
+    pub(crate) exact: Map<F>,
+    /// The values of x that are left to the primitive.
+    pub(crate) trusted: RangeInclusive<f32>,
+}
 
 impl<F: Fn(Arguments) -> f64> Find<F> {
     /// # Safety
@@ -31,14 +33,14 @@ impl<F: Fn(Arguments) -> f64> Find<F> {
     #[cold]
     unsafe fn list_quad(&self, at: &Addresses, start: usize) {
         let list = at[0].cast::<Entry>();
-        for position in start..self.0.dims[1].min(start + QUAD) {
+        for position in start..self.exact.dims[1].min(start + QUAD) {
             // SAFETY: the position lies in the tile, and the list has room for each position once.
             unsafe {
                 let x = at[1].cast::<f32>().add(position).read();
-                if x.is_nan() || x.abs() > ORDINARY_LIMIT {
+                if !self.trusted.contains(&x) {
                     (*list).0 += 1;
                     list.add((*list).0 as usize)
-                        .write((position as u32, self.0.evaluate(at, 0, position) as f32));
+                        .write((position as u32, self.exact.evaluate(at, 0, position) as f32));
                 }
             }
         }
@@ -52,8 +54,9 @@ impl<F: Fn(Arguments) -> f64 + Send + Sync> VectorKernel for Find<F> {
 
     #[inline(always)]
     unsafe fn run_with<S: Simd>(&self, simd: S, at: &Addresses, _: f64) {
-        let (len, x) = (self.0.dims[1], self.0.operands[1]);
+        let (len, x) = (self.exact.dims[1], self.exact.operands[1]);
         let port = Port::new(&x, WIDTH * size_of::<f32>());
+        let (low, high) = (*self.trusted.start(), *self.trusted.end());
         // SAFETY: the list has room for its count, and `fill` ends with the tile.
         unsafe {
             at[0].cast::<Entry>().write((0, 0.0));
@@ -63,7 +66,7 @@ impl<F: Fn(Arguments) -> f64 + Send + Sync> VectorKernel for Find<F> {
                     x.element(at[1], 0, start),
                     Fill::contiguous(len - start),
                 );
-                let [a, b, c, d] = quad!(|i| value[i].abs().simd_le(ORDINARY_LIMIT));
+                let [a, b, c, d] = quad!(|i| value[i].simd_ge(low) & value[i].simd_le(high));
                 if (a & b & c & d).any_false() {
                     self.list_quad(at, start);
                 }

@@ -1,5 +1,7 @@
 //! The steps of an activation on each runner. A nest's places are the output, x or y, and dy.
 
+use std::ops::RangeInclusive;
+
 use super::Activation;
 use super::formulas::{SELU_ALPHA, SELU_SCALE};
 use crate::kernel::exact::Map;
@@ -69,17 +71,33 @@ pub(super) fn on_library(
                 );
                 stage.kernel(
                     &find,
-                    Find(Map {
-                        dims: find.shape(),
-                        operands: find.operands(),
-                        formula: activation.formula(pass),
-                    }),
+                    Find {
+                        exact: Map {
+                            dims: find.shape(),
+                            operands: find.operands(),
+                            formula: activation.formula(pass),
+                        },
+                        trusted: trusted_range(activation, pass),
+                    },
                 );
                 primitives(stage, &flat, activation, pass)?;
                 stage.kernel(&flat.over([flat.places[0].clone(), list]), Mend);
                 Ok(())
             })
         })
+}
+
+/// Where oneDNN's error is about 1e-6 or less. `tests/golden/sweeps.rs` holds that.
+fn trusted_range(activation: Activation, pass: Pass) -> RangeInclusive<f32> {
+    // Far beyond this, the gradients of mish and gelu_tanh overflow on the way to 0 or 1.
+    const LIMIT: f32 = 1e4;
+    // Softplus decays as eˣ while oneDNN's error grows with |x|: from -17 on, even the sign is wrong.
+    const TAIL: f32 = 8.0;
+    match activation {
+        Activation::Softplus if !pass.is_backward() => -TAIL..=LIMIT,
+        Activation::LogSigmoid if !pass.is_backward() => -LIMIT..=TAIL,
+        _ => -LIMIT..=LIMIT,
+    }
 }
 
 fn primitives(
