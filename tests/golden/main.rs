@@ -1,0 +1,105 @@
+//! Results against those of PyTorch and MXNet, and errors against f64. See `README.md`.
+
+mod accuracy;
+mod case;
+mod compare;
+mod departures;
+mod floats;
+mod run;
+mod specified;
+mod sweeps;
+
+use std::collections::BTreeSet;
+
+use onednn::{Backend, DataType, Error};
+
+use case::Case;
+use compare::{Outcome, mismatches};
+use departures::DEPARTURES;
+use floats::FLOATS;
+use run::context;
+
+#[test]
+fn auto_gives_the_specified_results() {
+    assert_none(&mismatches_on(Backend::Auto, &specified::cases()));
+}
+
+#[test]
+fn native_gives_the_specified_results() {
+    assert_none(&mismatches_on(Backend::Native, &specified::cases()));
+}
+
+#[test]
+fn onednn_gives_the_specified_results_but_for_its_listed_departures() {
+    let (cases, implementation) = (specified::cases(), departures::implementation());
+    let mut found = mismatches_on(Backend::OneDnn, &cases);
+    for departure in DEPARTURES {
+        let is_shown = found.iter().any(|outcome| departure.explains(outcome));
+        let is_due = departure.shown_by.contains(&&*implementation);
+        assert!(
+            is_shown || !is_due,
+            "no longer true of {implementation}: {}",
+            departure.what
+        );
+        found.retain(|outcome| !departure.explains(outcome));
+    }
+    assert_none(&found);
+}
+
+/// MXNet reads these gradients from y, with the wrong constant for selu and the wrong branch for a
+/// negative a. It keeps some constants in f32, so the comparison is in f32.
+#[test]
+fn mxnet_agrees_but_for_its_wrong_gradients() {
+    let (cases, context) = (
+        case::read(include_str!("data/mxnet.txt")),
+        context(Backend::Native),
+    );
+    let differing: BTreeSet<_> = cases
+        .iter()
+        .flat_map(|case| mismatches(case, DataType::F32, &context).unwrap())
+        .map(|outcome| format!("{} of {}", outcome.result, outcome.case.title))
+        .collect();
+    assert_eq!(
+        Vec::from_iter(differing),
+        [
+            "dx of elu ordinary a=-0.5",
+            "dx of leaky_relu ordinary a=-0.5",
+            "dx of selu ordinary"
+        ]
+    );
+}
+
+/// Runs each case in every type that holds its inputs exactly.
+fn mismatches_on(backend: Backend, cases: &[Case]) -> Vec<Outcome<'_>> {
+    let (context, mut found) = (context(backend), Vec::new());
+    for case in cases {
+        let fits = |&data_type: &DataType| case.inputs.values().all(|input| input.fits(data_type));
+        assert!(
+            fits(&DataType::F32),
+            "{} would run in f64 alone",
+            case.title
+        );
+        for data_type in FLOATS.into_iter().filter(fits) {
+            let is_refused = backend == Backend::OneDnn && onednn_lacks(case, data_type);
+            match mismatches(case, data_type, &context) {
+                Ok(outcomes) if !is_refused => found.extend(outcomes),
+                Err(Error::Unsupported { .. }) if is_refused => {}
+                other => panic!("{} in {data_type} gave {other:?}", case.title),
+            }
+        }
+    }
+    found
+}
+
+fn onednn_lacks(case: &Case, data_type: DataType) -> bool {
+    let only_copies = matches!(case.operator, "concat" | "stack" | "split");
+    (data_type == DataType::F64 && !only_copies)
+        || ["mask", "lengths"]
+            .iter()
+            .any(|&name| case.inputs.contains_key(name))
+}
+
+#[track_caller]
+fn assert_none(mismatches: &[Outcome<'_>]) {
+    assert!(mismatches.is_empty(), "{mismatches:#?}");
+}
