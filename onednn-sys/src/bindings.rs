@@ -3805,6 +3805,8 @@ unsafe extern "C" {
         index: ::core::ffi::c_int,
         result: *mut ::core::ffi::c_void,
     ) -> dnnl_status_t;
+    pub fn dnnl_rs_primitive_desc_next_impl(primitive_desc: dnnl_primitive_desc_t)
+    -> dnnl_status_t;
     pub fn dnnl_rs_primitive_create(
         primitive: *mut dnnl_primitive_t,
         primitive_desc: const_dnnl_primitive_desc_t,

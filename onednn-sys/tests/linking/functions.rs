@@ -224,6 +224,7 @@ pub const FUNCTIONS: &[*const ()] = &[
     onednn_sys::dnnl_rs_sum_primitive_desc_create as _,
     onednn_sys::dnnl_rs_reorder_primitive_desc_create as _,
     onednn_sys::dnnl_rs_primitive_desc_query as _,
+    onednn_sys::dnnl_rs_primitive_desc_next_impl as _,
     onednn_sys::dnnl_rs_primitive_create as _,
     onednn_sys::dnnl_rs_primitive_execute as _,
 ];
