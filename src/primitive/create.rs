@@ -14,15 +14,19 @@ use super::operation::Kind;
 use super::{Engine, Operation, PostOp, Role};
 use crate::{DataType, Error, Result};
 
-/// The number by which the C API knows an argument. Indices have passed `validate::check`.
-pub(super) fn argument_code(kind: &Kind, role: Role) -> c_int {
-    let is_variadic = matches!(kind, Kind::Concat(_) | Kind::Sum(_));
-    let source = |index: usize| match is_variadic {
-        true => sys::DNNL_ARG_MULTIPLE_SRC + index as c_int,
-        false => sys::DNNL_ARG_SRC_0 + index as c_int,
+/// The number by which the C API knows an argument, or `None` if it is kept from the library:
+/// concat divides by zero on some empty sources. Indices have passed `validate::check`.
+pub(super) fn argument_code(operation: &Operation, role: Role) -> Option<c_int> {
+    let source = |index: usize| match operation.kind {
+        Kind::Concat(_) | Kind::Sum(_) => {
+            let (before, own) = (&operation.tensors[..index], &operation.tensors[index].1);
+            let position = before.iter().filter(|(_, desc)| !desc.is_empty()).count();
+            (!own.is_empty()).then_some(sys::DNNL_ARG_MULTIPLE_SRC + position as c_int)
+        }
+        _ => Some(sys::DNNL_ARG_SRC_0 + index as c_int),
     };
-    match role {
-        Role::Src(index) => source(index),
+    Some(match role {
+        Role::Src(index) => source(index)?,
         Role::Weights => sys::DNNL_ARG_WEIGHTS,
         Role::Dst => sys::DNNL_ARG_DST,
         Role::DiffSrc => sys::DNNL_ARG_DIFF_SRC,
@@ -31,16 +35,17 @@ pub(super) fn argument_code(kind: &Kind, role: Role) -> c_int {
         Role::PostOp(index) => {
             sys::DNNL_ARG_ATTR_MULTIPLE_POST_OP(index as c_int) | sys::DNNL_ARG_SRC_1
         }
-        Role::SrcScale(index) => sys::DNNL_ARG_ATTR_SCALES | source(index),
+        Role::SrcScale(index) => sys::DNNL_ARG_ATTR_SCALES | source(index)?,
         Role::DstScale => sys::DNNL_ARG_ATTR_SCALES | sys::DNNL_ARG_DST,
-    }
+    })
 }
 
 /// Lets the library pick an implementation.
 ///
 /// # Safety
 ///
-/// `operation` must have passed `validate::check` and `hazards::check`.
+/// `operation` must have passed `validate::check` and `hazards::check`, and its output must
+/// not be empty.
 pub(super) unsafe fn primitive_desc(
     engine: Engine,
     operation: &Operation,
@@ -60,7 +65,7 @@ pub(super) unsafe fn primitive_desc(
     created
 }
 
-fn unimplemented(operation: &Operation) -> Error {
+pub(super) fn unimplemented(operation: &Operation) -> Error {
     let (name, tensors) = (operation.kind.name(), &operation.tensors);
     let (first, output) = (&tensors[0].1, &operation.output().1);
     let is_f32 = tensors.iter().all(|(_, t)| t.data_type() == DataType::F32);
@@ -85,8 +90,12 @@ unsafe fn construct(
     const FORWARD: dnnl_prop_kind_t = dnnl_prop_kind_t::dnnl_forward_inference;
 
     let (engine, attr) = (engine.as_ptr(), attributes.as_ptr());
-    let tensors: Vec<_> = operation.tensors.iter().map(|(_, t)| t.as_ptr()).collect();
-    let (srcs, count) = (tensors.as_ptr(), operation.input_count() as c_int);
+    let passed = operation
+        .tensors
+        .iter()
+        .filter(|(_, desc)| !desc.is_empty());
+    let tensors = Vec::from_iter(passed.map(|(_, desc)| desc.as_ptr()));
+    let (srcs, count) = (tensors.as_ptr(), tensors.len() as c_int - 1);
     let (first, second, output) = (tensors[0], tensors[1], operation.output().1.as_ptr());
     // Only a GPU, or an operator with a workspace, needs the forward descriptor as a hint.
     let hint = ptr::null();
@@ -188,8 +197,9 @@ fn attributes(operation: &Operation) -> Result<Handle<dnnl_primitive_attr>> {
         let attributes = Handle::create(ACTION, |attr| sys::dnnl_rs_primitive_attr_create(attr))?;
         let attr = attributes.as_ptr();
         check(ACTION, sys::dnnl_rs_primitive_attr_set_post_ops(attr, list))?;
-        for role in operation.attributes.scales() {
-            let scaled = argument_code(&operation.kind, role) ^ sys::DNNL_ARG_ATTR_SCALES;
+        let scales = operation.attributes.scales();
+        for code in scales.filter_map(|role| argument_code(operation, role)) {
+            let scaled = code ^ sys::DNNL_ARG_ATTR_SCALES;
             let status = sys::dnnl_rs_primitive_attr_set_scales_mask(attr, scaled, 0);
             check(ACTION, status)?;
         }

@@ -9,8 +9,9 @@ use onednn_sys::{self as sys, dnnl_primitive};
 use super::argument::bind;
 use super::ffi::Handle;
 use super::frame::Frame;
+
 use super::operation::Kind;
-use super::{Argument, PrimitiveDesc, Stream};
+use super::{Argument, MemoryDesc, PrimitiveDesc, Stream};
 use crate::Result;
 use crate::context::parallel::with_threads;
 use crate::context::per_thread::PerThread;
@@ -128,7 +129,13 @@ impl Primitive {
             }
         };
         // SAFETY: the frame was made for this primitive, and the caller vouches for the buffers.
-        with_threads(desc.threads, || unsafe { frame.execute(raw, address) })
+        with_threads(desc.threads, || unsafe { frame.execute(raw, address) })?;
+
+        for &index in &desc.dirtied_outputs {
+            // SAFETY: the caller vouches for the output.
+            unsafe { zero_padding(&desc.operands[index].desc, address(index)) };
+        }
+        Ok(())
     }
 
     /// The result for empty inputs. Only the gradient of prelu's weights has elements: sums of nothing.
@@ -147,8 +154,56 @@ impl Primitive {
     }
 }
 
+/// # Safety
+///
+/// `start` must be a writable buffer for `desc`.
+unsafe fn zero_padding(desc: &MemoryDesc, start: *mut u8) {
+    let (Some(layout), size) = (desc.layout(), desc.data_type().size()) else {
+        return;
+    };
+    // SAFETY: the padding lies within the buffer.
+    layout.for_each_padding(|range| unsafe {
+        start
+            .add(range.start * size)
+            .write_bytes(0, range.len() * size);
+    });
+}
+
 impl fmt::Debug for Primitive {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Primitive").field(self.desc()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::DataType::F32;
+    use crate::context::parallel::parallel_for;
+    use crate::primitive::{Engine, FormatTag, Operation};
+
+    /// Inside a parallel region, a primitive gets one thread, whatever it was made for.
+    #[test]
+    fn prelu_backward_is_right_on_fewer_threads_than_it_was_made_for() {
+        for (threads, channels) in [(1, 1), (1, 4), (4, 1), (4, 4)] {
+            let x = MemoryDesc::new(&[64, 4], F32, FormatTag::AB).unwrap();
+            let w = MemoryDesc::new(&[1, channels], F32, FormatTag::AB).unwrap();
+            let operation = Operation::prelu_backward(&x, &w, &x, &x, &w);
+            let describe = || PrimitiveDesc::new(Engine::cpu().unwrap(), &operation);
+            let primitive = Primitive::new(&with_threads(threads, describe).unwrap()).unwrap();
+
+            parallel_for(2, &|_| {
+                let mut buffers = [-1.0_f32, 0.5, 2.0, 0.0, 0.0].map(|value| [value; 256]);
+                let addresses = buffers.each_mut().map(|buffer| buffer.as_mut_ptr());
+                let mut scratchpad = vec![0x7f_u8; primitive.desc().scratchpad_size()];
+                // SAFETY: each buffer is distinct and long enough, and no layout has padding.
+                unsafe {
+                    primitive.execute_unchecked(|i| addresses[i].cast(), scratchpad.as_mut_ptr())
+                }
+                .unwrap();
+                assert_eq!(buffers[3], [1.0; 256]);
+                assert_eq!(buffers[4][0], -512.0 / channels as f32);
+            });
+        }
     }
 }

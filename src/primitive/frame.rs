@@ -10,7 +10,7 @@ use onednn_sys::{
 };
 
 use super::PrimitiveDesc;
-use super::create::argument_code;
+
 use super::ffi::{Handle, check};
 use super::primitive_desc::argument_desc;
 use crate::Result;
@@ -24,6 +24,8 @@ pub(super) struct Frame {
 }
 
 struct Binding {
+    /// Among the operands, which the scratchpad follows.
+    index: usize,
     memory: Handle<dnnl_memory>,
     /// Where `memory` points. It dangles between executions, when nothing reads through it.
     address: *mut u8,
@@ -36,13 +38,14 @@ impl Frame {
     #[cold]
     pub(super) fn new(desc: &PrimitiveDesc, raw: &Handle<dnnl_primitive_desc>) -> Result<Self> {
         let (desc, engine) = (&desc.0, desc.0.engine.as_ptr());
-        let operands = desc.operands.iter().map(|operand| {
-            let code = argument_code(&desc.kind, operand.role);
-            (code, operand.desc.as_ptr())
-        });
+        let operands = desc
+            .operands
+            .iter()
+            .enumerate()
+            .filter_map(|(index, operand)| Some((index, operand.code?, operand.desc.as_ptr())));
         let scratchpad = (desc.scratchpad_size > 0).then(|| {
             let code = sys::DNNL_ARG_SCRATCHPAD;
-            (code, argument_desc(raw, code))
+            (desc.operands.len(), code, argument_desc(raw, code))
         });
 
         // SAFETY: the engine is never freed.
@@ -53,7 +56,7 @@ impl Frame {
             })
         }?;
         let (mut bindings, mut arguments) = (Vec::new(), Vec::new());
-        for (code, memory_desc) in operands.chain(scratchpad) {
+        for (index, code, memory_desc) in operands.chain(scratchpad) {
             let address = ptr::null_mut::<u8>();
             // SAFETY: `desc` and `raw` keep the descriptor alive. Null asks for no buffer.
             let memory = unsafe {
@@ -65,7 +68,11 @@ impl Frame {
                 arg: code,
                 memory: memory.as_ptr(),
             });
-            bindings.push(Binding { memory, address });
+            bindings.push(Binding {
+                index,
+                memory,
+                address,
+            });
         }
         Ok(Self {
             stream,
@@ -85,8 +92,8 @@ impl Frame {
         primitive: &Handle<dnnl_primitive>,
         address: impl Fn(usize) -> *mut u8,
     ) -> Result<()> {
-        for (index, binding) in self.bindings.iter_mut().enumerate() {
-            let address = address(index);
+        for binding in &mut self.bindings {
+            let address = address(binding.index);
             if address != binding.address {
                 // SAFETY: `&mut self` keeps other threads from this memory object.
                 check("bind a buffer", unsafe {

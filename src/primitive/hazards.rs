@@ -3,29 +3,33 @@
 use super::layout::Layout;
 use super::operation::Kind;
 use super::validate::{Tensor, each_like};
-use super::{MemoryDesc, Operation, Role};
+use super::{Attributes, MemoryDesc, Operation, PostOp, Role};
 use crate::{DataType, Error, Result};
 
 /// The reference eltwise walks this many axes, and ignores the rest.
 const MAX_REFERENCE_RANK: usize = 5;
 
+/// A reorder keeps its loops in a table of 12, adds up to 3, and writes one entry past the last.
+pub(crate) const MAX_REORDER_LOOPS: usize = 8;
+
 /// From this many elements on, an offset in bytes of `f32` overflows an `int`.
 const INT_LIMIT: usize = 1 << 29;
-
-const REORDER_FIRST: &str = "reorder it to a layout without gaps first";
 
 /// Checks a valid operation. Layouts that are empty or still open pass.
 pub(super) fn check(operation: &Operation) -> Result<()> {
     let (kind, tensors) = (&operation.kind, &operation.tensors[..]);
-    let own = tensors.iter().map(|(role, desc)| (*role, desc));
-    for (role, desc) in own.chain(operation.attributes.operands()) {
+    for (role, desc) in operation.all_tensors() {
         if let Some((what, instead)) = tensor_hazard(operation, role, desc) {
             let what = format_args!("{} where {role} ({desc:?}) {what}", kind.name());
             return Err(Error::unsupported(what, instead));
         }
     }
     match kind {
-        Kind::SoftmaxForward(..) | Kind::SoftmaxBackward(..) | Kind::EltwiseForward(_) => {
+        Kind::SoftmaxForward(_, axis) => {
+            each_like(&tensors[0], tensors, same_layout)?;
+            softmax_operands(operation, *axis)
+        }
+        Kind::SoftmaxBackward(..) | Kind::EltwiseForward(_) => {
             each_like(&tensors[0], tensors, same_layout)
         }
         Kind::EltwiseBackward(_) | Kind::EltwiseBackwardFromDst(_) => {
@@ -33,14 +37,59 @@ pub(super) fn check(operation: &Operation) -> Result<()> {
             let alike = &tensors[usize::from(walks_each_layout)..];
             each_like(&alike[0], alike, same_layout)
         }
-        Kind::PreluForward | Kind::PreluBackward => {
-            tensors[2..].iter().try_for_each(|tensor| match tensor.0 {
-                Role::DiffWeights => same_layout(&tensors[1], tensor),
-                _ => same_layout(&tensors[0], tensor),
-            })
+        Kind::PreluForward => same_layout(&tensors[0], &tensors[2]),
+        Kind::PreluBackward => {
+            each_like(&tensors[0], &tensors[2..4], same_layout)?;
+            same_layout(&tensors[1], &tensors[4])?;
+            prelu_sharing(tensors[0].1.dims(), tensors[1].1.dims())
         }
-        Kind::Binary(_) | Kind::Select | Kind::Concat(_) | Kind::Sum(_) | Kind::Reorder => Ok(()),
+        Kind::Concat(_) | Kind::Sum(_) | Kind::Reorder => {
+            let sources = &tensors[..operation.input_count()];
+            each_like(operation.output(), sources, few_loops)?;
+            scaled_sum(operation)
+        }
+        Kind::Binary(_) | Kind::Select => Ok(()),
     }
+}
+
+/// Refuses a copy of `i32` that would pass through `f32`, and so round from 2^24 on.
+pub(super) fn check_implementation(operation: &Operation, name: &str) -> Result<()> {
+    let (is_exact, instead) = match operation.kind {
+        Kind::Reorder => (name.starts_with("jit"), "copy the bytes as u8"),
+        Kind::Concat(_) => (
+            name.starts_with("simple"),
+            "give all tensors one layout, of rank 6 at most",
+        ),
+        _ => return Ok(()),
+    };
+    let is_i32 = |(_, desc): &Tensor| desc.data_type() == DataType::I32;
+    if is_exact || !only_copies(operation) || !operation.tensors.iter().all(is_i32) {
+        return Ok(());
+    }
+    let what = format_args!(
+        "an exact {} of i32 in these layouts on this CPU",
+        operation.kind.name()
+    );
+    Err(Error::unsupported(what, instead))
+}
+
+/// The outputs that may be left with -0 or NaN in their padding, which kernels treat as data.
+pub(super) fn dirtied_outputs(operation: &Operation) -> Vec<usize> {
+    let is_padded = |&index: &usize| {
+        operation.tensors[index]
+            .1
+            .layout()
+            .is_some_and(Layout::has_padding)
+    };
+    match only_copies(operation) {
+        true => Vec::new(),
+        false => operation.outputs().filter(is_padded).collect(),
+    }
+}
+
+fn only_copies(operation: &Operation) -> bool {
+    matches!(operation.kind, Kind::Reorder | Kind::Concat(_))
+        && operation.attributes == Attributes::default()
 }
 
 /// What is wrong with one tensor, and what would work.
@@ -49,50 +98,42 @@ fn tensor_hazard(
     role: Role,
     desc: &MemoryDesc,
 ) -> Option<(&'static str, &'static str)> {
+    use Kind::*;
+
     let kind = &operation.kind;
     if desc.data_type() == DataType::F64 {
         return Some(("is f64", "oneDNN has no f64 on a CPU, so convert it to f32"));
     }
     let layout = desc.layout().filter(|layout| !layout.is_empty())?;
-    if layout.broadcasts() && (kind, role) != (&Kind::Reorder, Role::Src(0)) {
-        return Some((
+    let ignores_gaps = matches!(role, Role::PostOp(_))
+        || matches!(
+            kind,
+            SoftmaxForward(..) | SoftmaxBackward(..) | PreluForward | PreluBackward
+        );
+    let is_deep_eltwise = layout.dims.len() > MAX_REFERENCE_RANK
+        && matches!(
+            kind,
+            EltwiseForward(_) | EltwiseBackward(_) | EltwiseBackwardFromDst(_)
+        );
+    let is_one_run =
+        !layout.has_gaps() && !layout.has_padding() && operation.attributes.post_ops.is_empty();
+
+    if layout.broadcasts() && (kind, role) != (&Reorder, Role::Src(0)) {
+        Some((
             "has a stride of 0",
             "only the source of a reorder may have one",
-        ));
-    }
-    if layout.has_gaps() && !allows_gaps(kind, role) {
-        return Some(("has gaps", REORDER_FIRST));
-    }
-    let is_eltwise = matches!(
-        kind,
-        Kind::EltwiseForward(_) | Kind::EltwiseBackward(_) | Kind::EltwiseBackwardFromDst(_)
-    );
-    let is_flat = !layout.has_gaps() && !layout.has_padding();
-    if is_eltwise
-        && layout.dims.len() > MAX_REFERENCE_RANK
-        && !(is_flat && operation.attributes.post_ops.is_empty())
-    {
+        ))
+    } else if ignores_gaps && layout.has_gaps() {
+        Some(("has gaps", "reorder it to a layout without gaps first"))
+    } else if is_deep_eltwise && !is_one_run {
         let what = "has a rank above 5, along with gaps, padding or post-ops";
-        return Some((what, "merge axes, or reorder it to a plain layout first"));
+        Some((what, "merge axes, or reorder it to a plain layout first"))
+    } else if overflows_int(operation, layout) {
+        let instead = "split it into parts below 2^29 elements";
+        Some(("is too large for 32-bit offsets", instead))
+    } else {
+        None
     }
-    if overflows_int(operation, layout) {
-        return Some((
-            "is too large for 32-bit offsets",
-            "split it into parts below 2^29 elements",
-        ));
-    }
-    None
-}
-
-fn allows_gaps(kind: &Kind, role: Role) -> bool {
-    let needs_none = matches!(
-        kind,
-        Kind::SoftmaxForward(..)
-            | Kind::SoftmaxBackward(..)
-            | Kind::PreluForward
-            | Kind::PreluBackward
-    );
-    !needs_none && !matches!(role, Role::PostOp(_))
 }
 
 fn overflows_int(operation: &Operation, layout: &Layout) -> bool {
@@ -109,13 +150,10 @@ fn overflows_int(operation: &Operation, layout: &Layout) -> bool {
         }
         Kind::PreluForward | Kind::PreluBackward => true,
         Kind::Binary(_) | Kind::Select => {
-            let is_simple = |desc: &MemoryDesc| {
-                desc.layout()
-                    .is_none_or(|other| other.len == 1 || other == layout)
-            };
-            let own = operation.tensors.iter().map(|(_, desc)| desc);
-            let operands = operation.attributes.operands().map(|(_, desc)| desc);
-            !own.chain(operands).all(is_simple)
+            let mut others = operation
+                .all_tensors()
+                .filter_map(|(_, desc)| desc.layout());
+            others.any(|other| other.len > 1 && other != layout)
         }
         _ => false,
     }
@@ -131,4 +169,79 @@ fn same_layout((model_role, model): &Tensor, (role, desc): &Tensor) -> Result<()
         }
         _ => Ok(()),
     }
+}
+
+/// Along a last axis, the reference softmax finds a post-op's element as if all were row-major.
+fn softmax_operands(operation: &Operation, axis: usize) -> Result<()> {
+    let src = &operation.tensors[0].1;
+    let is_last = src.dims()[axis + 1..].iter().all(|&dim| dim == 1);
+    let is_row_major = src.layout().is_some_and(|layout| {
+        layout.blocks.is_empty() && layout.is_packed_in(&Vec::from_iter(0..layout.dims.len()))
+    });
+    let is_scalar = |desc: &MemoryDesc| desc.dims().iter().all(|&dim| dim == 1);
+    if !is_last || is_row_major || operation.attributes.operands().all(|(_, t)| is_scalar(t)) {
+        return Ok(());
+    }
+    Err(Error::unsupported(
+        format_args!("a binary post-op on softmax along the last axis of {src:?}"),
+        "use a row-major layout, a scalar operand, or a binary primitive of its own",
+    ))
+}
+
+/// The reference gradient has no case for this one way of sharing slopes, and writes nothing.
+fn prelu_sharing(src: &[usize], weights: &[usize]) -> Result<()> {
+    match *weights {
+        [1, channels, rows, 1] if rows > 1 && [channels, rows] == src[1..3] && weights != src => {
+            Err(Error::unsupported(
+                format_args!("prelu backward with weights of dims {weights:?}"),
+                "merge axes 1 and 2, or append an axis of size 1",
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Concat and sum fall back on a reorder for each source.
+fn few_loops((_, dst): &Tensor, (role, src): &Tensor) -> Result<()> {
+    let Some(from) = src.layout().filter(|layout| !layout.is_empty()) else {
+        return Ok(());
+    };
+    let axes = || (0..from.dims.len()).filter(|&axis| from.dims[axis] > 1);
+    let loops = match dst.layout() {
+        Some(to) if from.blocks.is_empty() && to.blocks.is_empty() => {
+            let continues = |outer: usize, inner: usize| {
+                let adjoins =
+                    |strides: &[usize]| strides[outer] == strides[inner] * from.dims[inner];
+                adjoins(&from.strides) && adjoins(&to.strides)
+            };
+            axes()
+                .filter(|&outer| !axes().any(|inner| continues(outer, inner)))
+                .count()
+        }
+        _ if src.blocks() == dst.blocks() => axes().count() + src.blocks().len(),
+        _ => axes().count() + src.blocks().len() + dst.blocks().len(),
+    };
+    if loops <= MAX_REORDER_LOOPS {
+        return Ok(());
+    }
+    Err(Error::unsupported(
+        format_args!("copying {role} ({src:?}) to {dst:?} in {loops} nested loops"),
+        format_args!(
+            "go in steps that keep more axes together, with at most {MAX_REORDER_LOOPS} loops"
+        ),
+    ))
+}
+
+/// Some reorders divide the old value by the destination's scale, and some do not.
+fn scaled_sum(operation: &Operation) -> Result<()> {
+    let attributes = &operation.attributes;
+    let has_sum = matches!(attributes.post_ops[..], [PostOp::Sum { .. }]);
+    if has_sum && attributes.scales().any(|role| role == Role::DstScale) {
+        let instead = "fold the scale into that of the source";
+        return Err(Error::unsupported(
+            "a reorder with both a sum and DstScale",
+            instead,
+        ));
+    }
+    Ok(())
 }

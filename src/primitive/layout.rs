@@ -172,6 +172,11 @@ impl Layout {
         self.len > self.padded_dims.iter().product()
     }
 
+    /// Whether the axes lie in this order, from the outermost, with no gaps.
+    pub(super) fn is_packed_in(&self, order: &[usize]) -> bool {
+        Self::packed(&self.dims, order, self.blocks.clone()).is_ok_and(|packed| packed == *self)
+    }
+
     pub(super) fn has_padding(&self) -> bool {
         self.dims != self.padded_dims && !self.is_empty()
     }

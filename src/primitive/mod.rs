@@ -51,7 +51,7 @@ mod execute;
 mod ffi;
 mod format_tag;
 mod frame;
-mod hazards;
+pub(crate) mod hazards;
 mod layout;
 mod memory;
 mod memory_desc;
@@ -59,6 +59,7 @@ mod operation;
 mod primitive_desc;
 mod role;
 mod stream;
+mod trust;
 mod validate;
 
 pub use algorithm::{Binary, Eltwise, Softmax};

@@ -1,5 +1,7 @@
 //! What to compute, as a plain value.
 
+use std::ops::Range;
+
 use super::algorithm::Bits;
 use super::{Attributes, Binary, Eltwise, MemoryDesc, Role, Softmax};
 
@@ -197,6 +199,17 @@ impl Operation {
             1
         };
         self.tensors.len() - outputs
+    }
+
+    /// The indices of the tensors that are written.
+    pub(super) fn outputs(&self) -> Range<usize> {
+        self.input_count()..self.tensors.len()
+    }
+
+    /// `tensors`, followed by those of the binary post-ops.
+    pub(super) fn all_tensors(&self) -> impl Iterator<Item = (Role, &MemoryDesc)> {
+        let own = self.tensors.iter().map(|(role, desc)| (*role, desc));
+        own.chain(self.attributes.operands())
     }
 
     /// The first output: the tensor that post-ops and in-place execution concern.

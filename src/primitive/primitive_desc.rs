@@ -5,11 +5,11 @@ use std::ffi::{c_char, c_int};
 use std::sync::Arc;
 use std::{fmt, ptr};
 
-use onednn_sys::{self as sys, dnnl_memory_desc, dnnl_primitive_desc, dnnl_query_t};
+use onednn_sys::{self as sys, dnnl_memory_desc, dnnl_primitive_desc, dnnl_query_t, dnnl_status_t};
 
 use super::ffi::{self, Handle};
 use super::operation::Kind;
-use super::{Engine, FormatTag, MemoryDesc, Operation, Role, create, hazards, validate};
+use super::{Engine, FormatTag, MemoryDesc, Operation, Role, create, hazards, trust, validate};
 use crate::context::parallel::{available_threads, with_threads};
 use crate::{DataType, Result};
 
@@ -24,6 +24,8 @@ pub(super) struct Inner {
     pub(super) kind: Kind,
     /// The operation's tensors, then those of its binary post-ops, then its scales.
     pub(super) operands: Vec<Operand>,
+    /// The operands whose padding must be zeroed after each execution.
+    pub(super) dirtied_outputs: Vec<usize>,
     pub(super) threads: usize,
     pub(super) scratchpad_size: usize,
     /// `None` for an empty tensor, on which some implementations divide by zero.
@@ -36,6 +38,8 @@ pub(super) struct Operand {
     pub(super) role: Role,
     pub(super) desc: MemoryDesc,
     pub(super) is_output: bool,
+    /// See `create::argument_code`.
+    pub(super) code: Option<c_int>,
 }
 
 impl PrimitiveDesc {
@@ -65,6 +69,7 @@ impl PrimitiveDesc {
         Ok(Self(Arc::new(Inner {
             engine,
             operands: operands(&operation)?,
+            dirtied_outputs: hazards::dirtied_outputs(&operation),
             kind: operation.kind,
             threads,
             scratchpad_size,
@@ -97,13 +102,31 @@ impl PrimitiveDesc {
 fn dispatch(engine: Engine, operation: &mut Operation) -> Result<Handle<dnnl_primitive_desc>> {
     // SAFETY: the only caller has just run both checks.
     let raw = unsafe { create::primitive_desc(engine, operation) }?;
-    let kind = operation.kind.clone();
+    let open = operation.clone();
     choose_layouts(operation, |role, desc| {
-        let chosen = argument_desc(&raw, create::argument_code(&kind, role));
-        // SAFETY: the descriptor lives within `raw`.
-        unsafe { desc.laid_out_as(chosen) }
+        match create::argument_code(&open, role) {
+            // SAFETY: the descriptor lives within `raw`.
+            Some(code) => unsafe { desc.laid_out_as(argument_desc(&raw, code)) },
+            None => desc.or_row_major(),
+        }
     })?;
     hazards::check(operation)?;
+    if trust::generated_code_is_right(operation) {
+        hazards::check_implementation(operation, &implementation(&raw)?)?;
+        return Ok(raw);
+    }
+
+    // Made anew, so that the reference code keeps to the layouts that were just chosen.
+    // SAFETY: only layouts have changed since `validate::check`, and `hazards::check` ran above.
+    let raw = unsafe { create::primitive_desc(engine, operation) }?;
+    while !implementation(&raw)?.starts_with("ref") {
+        // SAFETY: nothing else has seen `raw` yet.
+        let status = unsafe { sys::dnnl_rs_primitive_desc_next_impl(raw.as_ptr()) };
+        if status == dnnl_status_t::dnnl_last_impl_reached {
+            return Err(create::unimplemented(operation));
+        }
+        ffi::check("find a reference implementation", status)?;
+    }
     Ok(raw)
 }
 
@@ -120,30 +143,16 @@ fn choose_layouts(
 }
 
 fn operands(operation: &Operation) -> Result<Vec<Operand>> {
-    let (inputs, outputs) = operation.tensors.split_at(operation.input_count());
-    let mut operands = Vec::new();
-    let mut add = |role, desc: &MemoryDesc, is_output| {
-        let desc = desc.clone();
-        operands.push(Operand {
-            role,
-            desc,
-            is_output,
-        });
-    };
-    for (role, desc) in inputs {
-        add(*role, desc, false);
-    }
-    for (role, desc) in outputs {
-        add(*role, desc, true);
-    }
-    for (role, desc) in operation.attributes.operands() {
-        add(role, desc, false);
-    }
-    for role in operation.attributes.scales() {
-        let scalar = MemoryDesc::new(&[1], DataType::F32, FormatTag::A)?;
-        add(role, &scalar, false);
-    }
-    Ok(operands)
+    let scalar = MemoryDesc::new(&[1], DataType::F32, FormatTag::A)?;
+    let scales = operation.attributes.scales().map(|role| (role, &scalar));
+    let operands = operation.all_tensors().chain(scales).enumerate();
+    let operands = operands.map(|(index, (role, desc))| Operand {
+        role,
+        desc: desc.clone(),
+        is_output: operation.outputs().contains(&index),
+        code: create::argument_code(operation, role),
+    });
+    Ok(operands.collect())
 }
 
 /// The library's descriptor of an argument, which lives as long as `raw`. It is never null: an

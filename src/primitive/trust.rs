@@ -1,0 +1,73 @@
+//! Where oneDNN's generated code can be trusted. Elsewhere its reference code is asked for.
+//!
+//! The binary, prelu and softmax kernels guess a layout from a few strides, and accept some that
+//! they then misread. So this lists what they get right, rather than what they get wrong.
+
+use super::layout::Layout;
+use super::operation::Kind;
+use super::{Block, MemoryDesc, Operation};
+
+/// For an operation that has passed `hazards::check`, is not empty, and has no open layout.
+pub(super) fn generated_code_is_right(operation: &Operation) -> bool {
+    let tensors = Vec::from_iter(operation.tensors.iter().map(|(_, desc)| desc));
+    let layouts = Vec::from_iter(tensors.iter().filter_map(|desc| desc.layout()));
+    let (first, second, output) = (layouts[0], layouts[1], layouts[operation.input_count()]);
+    let mut operands = (operation.attributes.operands()).filter_map(|(_, desc)| desc.layout());
+    match operation.kind {
+        Kind::Binary(_) | Kind::Select => {
+            let is_known = output.blocks.is_empty() || is_conventional(output);
+            is_known
+                && first == output
+                && is_second_source_of(output, second)
+                && operands.all(|operand| is_post_op_operand_of(output, operand))
+        }
+        Kind::PreluForward | Kind::PreluBackward => {
+            let reads_weights = match first == second {
+                true => !first.has_padding(),
+                false => share_convention(first, second),
+            };
+            reads_weights && tensors[0].data_type() == tensors[1].data_type()
+        }
+        Kind::SoftmaxForward(_, axis) => {
+            let is_float = |desc: &&MemoryDesc| desc.data_type().is_float();
+            let is_plain = output.blocks.is_empty();
+            let has_rows = is_plain && output.strides[axis] == 1;
+            (is_plain || tensors.iter().all(is_float))
+                && operands.all(|operand| operand.len == 1 || (has_rows && operand == output))
+        }
+        _ => true,
+    }
+}
+
+fn is_second_source_of(output: &Layout, source: &Layout) -> bool {
+    source.len == 1 || source == output || share_convention(output, source)
+}
+
+fn is_post_op_operand_of(output: &Layout, operand: &Layout) -> bool {
+    if operand.len == 1 || operand == output {
+        return true;
+    }
+    let is_per_channel = operand.dims.get(1) == Some(&operand.len);
+    // With one element in each channel, kernel and post-op disagree on which layout it is.
+    let is_ambiguous = output.dims.len() > 2 && output.dims[2..].iter().all(|&dim| dim == 1);
+    is_per_channel && is_conventional(output) && !is_ambiguous
+}
+
+fn is_conventional(layout: &Layout) -> bool {
+    share_convention(layout, layout)
+}
+
+/// Whether both are channels-first, both channels-last, or both in the same blocks of channels.
+fn share_convention(first: &Layout, second: &Layout) -> bool {
+    let rank = first.dims.len();
+    let channels_first = Vec::from_iter(0..rank);
+    let mut channels_last = channels_first.clone();
+    channels_last[1..].rotate_left(usize::from(rank > 1));
+    let follow = |order| first.is_packed_in(order) && second.is_packed_in(order);
+    match first.blocks[..] {
+        _ if first.blocks != second.blocks => false,
+        [] => follow(&channels_first) || follow(&channels_last),
+        [Block { axis: 1, .. }] => follow(&channels_first),
+        _ => false,
+    }
+}
