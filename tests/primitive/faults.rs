@@ -1,0 +1,86 @@
+//! Cases that oneDNN, left to itself, accepts and then crashes on or gets wrong.
+
+use onednn::DataType::{I8, U8};
+use onednn::primitive::{Binary, Eltwise, PostOp, Softmax};
+
+use crate::support::case::Op;
+use crate::support::{generates_code, is_generated, row_major, tagged, typed};
+
+const SUB: Op = Op::Binary(Binary::Sub);
+
+fn times(dims: &[usize]) -> PostOp {
+    PostOp::Binary(Binary::Mul, row_major(dims))
+}
+
+#[test]
+fn binary_reads_and_writes_each_tensor_in_its_own_layout() {
+    let [rows, columns] = &["ab", "ba"].map(|tag| typed(&[9, 16], U8, tag));
+    SUB.on([rows, rows, columns]).check();
+
+    let [batches, channels] = &["Abcd8a", "aBcd8b"].map(|tag| tagged(&[1, 16, 5, 1], tag));
+    SUB.on([batches, channels, batches]).check();
+}
+
+#[test]
+fn a_post_op_broadcasts_over_any_layout() {
+    for (x, operand) in [
+        (tagged(&[2, 2, 5, 4], "nhwc"), &[1, 1, 1, 4][..]),
+        (tagged(&[2, 9, 30, 11], "cdba"), &[1, 9, 1, 1]),
+        (row_major(&[17, 9, 1]), &[1, 9, 1]),
+        (tagged(&[2, 9], "ba"), &[1, 9]),
+    ] {
+        SUB.on([&x, &x, &x]).then(times(operand)).check();
+    }
+    for (x, axis, operand) in [
+        (tagged(&[9, 2, 3], "cab"), 1, &[1, 2, 1]),
+        (row_major(&[8, 2, 1]), 1, &[1, 2, 1]),
+    ] {
+        let softmax = Op::Softmax(Softmax::Log, axis).on([&x, &x]);
+        softmax.then(times(operand)).check();
+    }
+}
+
+#[test]
+fn softmax_of_bytes_is_right_in_a_blocked_layout() {
+    let x = &typed(&[61, 2], U8, "Ab8a");
+    Op::Softmax(Softmax::Accurate, 0).on([x, x]).check();
+}
+
+#[test]
+fn prelu_takes_weights_of_any_type_and_layout() {
+    let (x, padded) = (row_major(&[8, 16]), tagged(&[1, 31], "Ab4a"));
+    for (x, w) in [
+        (&x, &typed(&[8, 16], I8, "ab")),
+        (&x, &tagged(&[1, 16], "Ab8a")),
+        (&padded, &padded),
+    ] {
+        Op::Prelu.on([x, w, x]).check();
+        Op::PreluBackward.on([x, w, x, x, w]).check();
+    }
+}
+
+#[test]
+fn padding_stays_zero_whatever_a_kernel_computes_on_it() {
+    let x = &tagged(&[2, 3, 5], "aBc8b");
+    Op::Eltwise(Eltwise::Elu { alpha: -0.5 }).on([x, x]).check();
+    Op::EltwiseBackward(Eltwise::Sqrt).on([x, x, x]).check();
+}
+
+#[test]
+fn the_usual_cases_keep_their_generated_code() {
+    let dims = [2, 32, 3, 5];
+    for tag in ["nchw", "nhwc"] {
+        let (x, per_channel) = (&tagged(&dims, tag), &tagged(&[1, 32, 1, 1], tag));
+        let scalar = || times(&[1; 4]);
+        for case in [
+            SUB.on([x, x, x]).then(times(per_channel.dims())),
+            SUB.on([x, per_channel, x]).then(scalar()),
+            Op::Prelu.on([x, per_channel, x]),
+            Op::PreluBackward.on([x, per_channel, x, x, per_channel]),
+            Op::Softmax(Softmax::Accurate, 1).on([x, x]).then(scalar()),
+        ] {
+            let desc = case.check();
+            assert_eq!(is_generated(&desc), generates_code(), "{desc:?}");
+        }
+    }
+}

@@ -1,0 +1,269 @@
+//! Operations that make no sense, or that oneDNN would get wrong, never become primitives.
+
+use onednn::DataType::{F64, I8, I32};
+use onednn::Error;
+use onednn::primitive::{Binary, Eltwise, MemoryDesc, PostOp, Role, Softmax};
+
+use crate::support::case::{Case, Op};
+use crate::support::{describe, row_major, strided, tagged, typed};
+
+const SOFTMAX: Op = Op::Softmax(Softmax::Accurate, 1);
+const SOFTMAX_BACKWARD: Op = Op::SoftmaxBackward(Softmax::Accurate, 1);
+const EXP: Op = Op::Eltwise(Eltwise::Exp);
+const EXP_BACKWARD: Op = Op::EltwiseBackward(Eltwise::Exp);
+const ADD: Op = Op::Binary(Binary::Add);
+
+#[track_caller]
+fn refusal(case: Case, message: &str) -> Error {
+    let error = describe(&case.operation()).expect_err(message);
+    assert!(error.to_string().contains(message), "{error}");
+    error
+}
+
+#[track_caller]
+fn invalid(case: Case, message: &str) {
+    let error = refusal(case, message);
+    assert!(!matches!(error, Error::Unsupported { .. }), "{error}");
+}
+
+#[track_caller]
+fn unsupported(case: Case, message: &str) {
+    let error = refusal(case, message);
+    assert!(matches!(error, Error::Unsupported { .. }), "{error}");
+}
+
+fn plus(operand: &MemoryDesc) -> PostOp {
+    PostOp::Binary(Binary::Add, operand.clone())
+}
+
+#[test]
+fn an_axis_must_lie_within_the_rank() {
+    let x = &row_major(&[2, 3]);
+    invalid(
+        Op::Softmax(Softmax::Log, 2).on([x, x]),
+        "axis 2 is out of range",
+    );
+    invalid(Op::Concat(2).on([x, x]), "axis 2 is out of range");
+    invalid(Op::Concat(usize::MAX).on([x, x]), "out of range for rank 2");
+}
+
+#[test]
+fn dims_must_fit_each_other() {
+    let [x, y, row, flat] = &[&[2, 3][..], &[2, 4], &[1, 3], &[6]].map(row_major);
+    invalid(SOFTMAX.on([x, y]), "Dst has dims [2, 4], expected [2, 3]");
+    invalid(SOFTMAX_BACKWARD.on([x, flat, x]), "DiffDst has dims [6]");
+    invalid(EXP.on([x, y]), "Dst has dims");
+    invalid(Op::Prelu.on([x, y, x]), "Weights has dims");
+    invalid(
+        Op::PreluBackward.on([x, row, x, x, x]),
+        "DiffWeights has dims",
+    );
+    invalid(ADD.on([x, y, x]), "Src(1) has dims");
+    invalid(
+        ADD.on([row, row, x]),
+        "Dst has dims [2, 3], expected [1, 3]",
+    );
+    invalid(ADD.on([x, x, x]).then(plus(y)), "PostOp(0) has dims");
+    invalid(ADD.on([x, x, x]).then(plus(flat)), "PostOp(0) has dims");
+    invalid(Op::Concat(0).on([x, y, x]), "Src(1) has dims");
+    invalid(Op::Concat(1).on([x, flat, x]), "Src(1) has dims");
+    invalid(Op::Concat(1).on([x, y, x]), "expected [2, 7]");
+    invalid(Op::Sum(vec![1.0; 2]).on([x, row, x]), "Src(1) has dims");
+    invalid(Op::Reorder.on([x, flat]), "Dst has dims");
+}
+
+#[test]
+fn element_types_must_suit_the_operator() {
+    let (x, integers) = (&row_major(&[2, 3]), &typed(&[2, 3], I32, "ab"));
+    invalid(EXP.on([x, integers]), "Dst has element type i32");
+    invalid(EXP.on([integers, integers]), "a float type for Exp");
+    invalid(
+        Op::Select.on([x, x, x, x]),
+        "Src(2) has element type f32, expected i8",
+    );
+    invalid(
+        Op::Concat(0).on([x, integers, x]),
+        "Src(1) has element type i32",
+    );
+    unsupported(SOFTMAX.on([integers, integers]), "f32 tensors work");
+}
+
+#[test]
+fn f64_is_unsupported_everywhere() {
+    let x = &typed(&[2, 3], F64, "ab");
+    for case in [
+        SOFTMAX.on([x, x]),
+        ADD.on([x, x, x]),
+        Op::Prelu.on([x, x, x]),
+        Op::Reorder.on([x, x]),
+    ] {
+        unsupported(case, "no f64");
+    }
+}
+
+#[test]
+fn counts_have_limits() {
+    let (x, deep) = (&row_major(&[1]), &row_major(&[1; 6]));
+    invalid(Op::Concat(0).on([x]), "1 to 512");
+    invalid(Op::Concat(0).on([x; 514]), "got 513");
+    invalid(Op::Sum(vec![1.0; 513]).on([x; 514]), "got 513");
+    invalid(Op::Sum(vec![1.0]).on([x, x, x]), "number of scales");
+    invalid(Op::Prelu.on([deep, deep, deep]), "limit of 5");
+    let longest = (0..32).fold(ADD.on([x, x, x]), |case, _| case.then(plus(x)));
+    longest.check();
+    invalid(longest.then(plus(x)), "at most 32");
+}
+
+#[test]
+fn only_an_output_may_leave_its_layout_open() {
+    let (x, any) = (&row_major(&[2, 3]), &tagged(&[2, 3], "any"));
+    invalid(ADD.on([x, any, x]), "invalid Src(1)");
+    invalid(ADD.on([x, x, x]).then(plus(any)), "invalid PostOp(0)");
+}
+
+#[test]
+fn an_eltwise_function_must_make_sense() {
+    let x = &row_major(&[2, 3]);
+    for (function, message) in [
+        (
+            Eltwise::Clip {
+                low: 1.0,
+                high: 0.0,
+            },
+            "low <= high",
+        ),
+        (Eltwise::Relu { slope: f32::NAN }, "not NaN"),
+        (Eltwise::SoftRelu { alpha: 0.0 }, "other than 0"),
+    ] {
+        invalid(Op::Eltwise(function).on([x, x]), message);
+        invalid(ADD.on([x, x, x]).then(PostOp::Eltwise(function)), message);
+    }
+    invalid(
+        Op::EltwiseBackward(Eltwise::Round).on([x, x, x]),
+        "has a gradient",
+    );
+    invalid(
+        Op::EltwiseBackwardFromDst(Eltwise::Mish).on([x, x, x]),
+        "`eltwise_backward`",
+    );
+}
+
+#[test]
+fn an_operator_takes_only_the_attributes_that_it_implements() {
+    let (x, sum) = (&row_major(&[2, 3]), || PostOp::Sum { scale: 1.0 });
+    unsupported(
+        SOFTMAX.on([x, x]).then(sum()),
+        "eltwise and binary post-ops",
+    );
+    unsupported(EXP.on([x, x]).then(sum()), "binary post-ops");
+    unsupported(EXP_BACKWARD.on([x, x, x]).then(sum()), "no post-ops");
+    unsupported(Op::Reorder.on([x, x]).then(plus(x)), "one sum");
+    unsupported(ADD.on([x, x, x]).then(sum()).then(sum()), "one sum");
+    unsupported(SOFTMAX.on([x, x]).scaled(Role::SrcScale(0)), "i8 or u8");
+    unsupported(ADD.on([x, x, x]).scaled(Role::DstScale), "with DstScale");
+    unsupported(
+        Op::Concat(0).on([x, x]).scaled(Role::SrcScale(usize::MAX)),
+        "its sources",
+    );
+}
+
+#[test]
+fn tensors_that_onednn_walks_together_must_share_a_layout() {
+    let (x, y) = (&row_major(&[2, 3]), &tagged(&[2, 3], "ba"));
+    for case in [
+        SOFTMAX.on([x, y]),
+        SOFTMAX_BACKWARD.on([x, x, y]),
+        EXP.on([x, y]),
+        EXP_BACKWARD.on([x, x, y]),
+        Op::Prelu.on([x, x, y]),
+        Op::PreluBackward.on([x, x, y, y, x]),
+        Op::PreluBackward.on([x, x, x, x, y]),
+    ] {
+        unsupported(case, "lay it out as [2, 3] with strides [3, 1]");
+    }
+}
+
+#[test]
+fn gaps_are_refused_where_onednn_ignores_them() {
+    let (x, gapped) = (&row_major(&[2, 3]), &strided(&[2, 3], &[4, 1]));
+    unsupported(SOFTMAX.on([gapped, gapped]), "has gaps");
+    unsupported(SOFTMAX_BACKWARD.on([gapped, gapped, gapped]), "has gaps");
+    unsupported(Op::Prelu.on([x, gapped, x]), "has gaps");
+    unsupported(ADD.on([x, x, x]).then(plus(gapped)), "has gaps");
+}
+
+#[test]
+fn eltwise_above_rank_5_must_be_one_flat_run() {
+    let (x, padded) = (&row_major(&[2; 6]), &tagged(&[2; 6], "aBcdef16b"));
+    let gapped = &strided(&[2; 6], &[64, 32, 16, 8, 4, 2]);
+    unsupported(EXP.on([gapped, gapped]), "rank above 5");
+    unsupported(EXP.on([padded, padded]), "rank above 5");
+    unsupported(EXP.on([x, x]).then(plus(x)), "rank above 5");
+    unsupported(
+        EXP_BACKWARD.on([&tagged(&[2; 6], "fedcba"), x, x]),
+        "lay it out as",
+    );
+}
+
+#[test]
+fn only_the_source_of_a_reorder_may_have_a_stride_of_0() {
+    let (x, repeated) = (&row_major(&[2, 3]), &strided(&[2, 3], &[0, 1]));
+    for case in [
+        Op::Reorder.on([x, repeated]),
+        EXP.on([repeated, repeated]),
+        ADD.on([x, repeated, x]),
+        Op::Concat(0).on([repeated, x]),
+    ] {
+        unsupported(case, "stride of 0");
+    }
+}
+
+#[test]
+fn a_copy_may_not_overflow_the_table_of_loops() {
+    let dims = [32, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 32];
+    let (x, reversed) = (&row_major(&dims), &tagged(&dims, "lkjihgfedcba"));
+    for op in [Op::Reorder, Op::Concat(0), Op::Sum(vec![1.0])] {
+        describe(&op.clone().on([x, x]).operation()).unwrap();
+        unsupported(op.on([x, reversed]), "in 12 nested loops");
+    }
+}
+
+#[test]
+fn a_copy_of_i32_never_passes_through_f32() {
+    let dims = [32, 2, 2, 2, 2, 2, 2, 32];
+    let [x, reversed] = &["abcdefgh", "hgfedcba"].map(|tag| typed(&dims, I32, tag));
+    unsupported(Op::Reorder.on([x, reversed]), "copy the bytes as u8");
+    unsupported(Op::Concat(0).on([x, reversed]), "one layout");
+}
+
+#[test]
+fn combinations_that_the_reference_code_gets_wrong_are_refused() {
+    let (x, w) = (&row_major(&[2, 3, 4, 5]), &row_major(&[1, 3, 4, 1]));
+    unsupported(Op::PreluBackward.on([x, w, x, x, w]), "append an axis");
+
+    let scaled_sum = Op::Reorder.on([x, x]).then(PostOp::Sum { scale: 2.0 });
+    unsupported(scaled_sum.scaled(Role::DstScale), "both a sum and DstScale");
+
+    let y = &tagged(&[2, 3, 4, 5], "bacd");
+    unsupported(
+        Op::Softmax(Softmax::Log, 3).on([y, y]).then(plus(x)),
+        "row-major",
+    );
+}
+
+#[test]
+fn sizes_that_overflow_an_int_are_refused() {
+    let [x, row] = &[[1 << 15, 1 << 14], [1, 1 << 14]].map(|dims| row_major(&dims));
+    let blocked = &typed(&[7, 1 << 27], I8, "Ab8a");
+    for case in [
+        Op::Softmax(Softmax::Accurate, 0).on([x, x]),
+        Op::PreluBackward.on([x, row, x, x, row]),
+        ADD.on([x, row, x]),
+        ADD.on([blocked, blocked, blocked]),
+    ] {
+        unsupported(case, "32-bit offsets");
+    }
+    for case in [SOFTMAX.on([x, x]), EXP.on([x, x]), ADD.on([x, x, x])] {
+        describe(&case.operation()).unwrap();
+    }
+}

@@ -1,0 +1,269 @@
+//! One operation, run between guard pages and compared with the reference.
+
+use onednn::primitive::{
+    Argument, Attributes, Binary, Eltwise, MemoryDesc, Operation, PostOp, Primitive, PrimitiveDesc,
+    Role, Softmax,
+};
+use onednn::{DataType, Result};
+
+use super::guarded::Edge;
+use super::reference::{self, Values};
+use super::tensor::{Tensor, indices};
+use super::{Random, describe, stream};
+
+#[derive(Clone, Debug)]
+pub enum Op {
+    Softmax(Softmax, usize),
+    SoftmaxBackward(Softmax, usize),
+    Eltwise(Eltwise),
+    EltwiseBackward(Eltwise),
+    EltwiseBackwardFromDst(Eltwise),
+    Prelu,
+    PreluBackward,
+    Binary(Binary),
+    Select,
+    Concat(usize),
+    Sum(Vec<f32>),
+    Reorder,
+}
+
+#[derive(Clone, Debug)]
+pub struct Case {
+    pub op: Op,
+    /// In the order of the constructor's parameters.
+    pub tensors: Vec<MemoryDesc>,
+    pub post_ops: Vec<PostOp>,
+    pub scales: Vec<Role>,
+}
+
+impl Op {
+    pub fn on<'a>(self, tensors: impl IntoIterator<Item = &'a MemoryDesc>) -> Case {
+        Case {
+            op: self,
+            tensors: tensors.into_iter().cloned().collect(),
+            post_ops: Vec::new(),
+            scales: Vec::new(),
+        }
+    }
+}
+
+impl Case {
+    pub fn then(mut self, post_op: PostOp) -> Self {
+        self.post_ops.push(post_op);
+        self
+    }
+
+    pub fn scaled(mut self, role: Role) -> Self {
+        self.scales.push(role);
+        self
+    }
+
+    pub fn operation(&self) -> Operation {
+        let (t, (dst, srcs)) = (&self.tensors, self.tensors.split_last().unwrap());
+        let operation = match self.op {
+            Op::Softmax(kind, axis) => Operation::softmax_forward(kind, &t[0], dst, axis),
+            Op::SoftmaxBackward(kind, axis) => {
+                Operation::softmax_backward(kind, &t[0], &t[1], dst, axis)
+            }
+            Op::Eltwise(f) => Operation::eltwise_forward(f, &t[0], dst),
+            Op::EltwiseBackward(f) => Operation::eltwise_backward(f, &t[0], &t[1], dst),
+            Op::EltwiseBackwardFromDst(f) => {
+                Operation::eltwise_backward_from_dst(f, &t[0], &t[1], dst)
+            }
+            Op::Prelu => Operation::prelu_forward(&t[0], &t[1], dst),
+            Op::PreluBackward => Operation::prelu_backward(&t[0], &t[1], &t[2], &t[3], &t[4]),
+            Op::Binary(f) => Operation::binary(f, &t[0], &t[1], dst),
+            Op::Select => Operation::select(&t[0], &t[1], &t[2], dst),
+            Op::Concat(axis) => Operation::concat(srcs, dst, axis),
+            Op::Sum(ref scales) => Operation::sum(srcs, scales, dst),
+            Op::Reorder => Operation::reorder(&t[0], dst),
+        };
+        let post_ops = self.post_ops.iter().cloned();
+        let attributes = post_ops.fold(Attributes::default(), Attributes::post_op);
+        operation.attributes(self.scales.iter().fold(attributes, |all, role| match role {
+            Role::SrcScale(index) => all.src_scale(*index),
+            _ => all.dst_scale(),
+        }))
+    }
+
+    /// The inputs, the outputs, and the input that may be overwritten.
+    fn roles(&self) -> (Vec<Role>, Vec<Role>, Option<Role>) {
+        use Role::*;
+        let mut inputs = Vec::from_iter((0..self.tensors.len() - 1).map(Src));
+        let (mut outputs, mut in_place) = (vec![Dst], None);
+        match self.op {
+            Op::SoftmaxBackward(..) | Op::EltwiseBackwardFromDst(_) => {
+                (inputs, outputs, in_place) = (vec![Dst, DiffDst], vec![DiffSrc], Some(DiffDst));
+            }
+            Op::EltwiseBackward(_) => {
+                (inputs, outputs, in_place) = (vec![Src(0), DiffDst], vec![DiffSrc], Some(DiffDst));
+            }
+            Op::Prelu => inputs = vec![Src(0), Weights],
+            Op::PreluBackward => {
+                (inputs, outputs) = (vec![Src(0), Weights, DiffDst], vec![DiffSrc, DiffWeights]);
+            }
+            Op::Concat(_) | Op::Reorder => {}
+            _ => in_place = Some(Src(0)),
+        }
+        let is_binary = |index: &usize| matches!(self.post_ops[*index], self::PostOp::Binary(..));
+        inputs.extend((0..self.post_ops.len()).filter(is_binary).map(PostOp));
+        inputs.extend(&self.scales);
+        (inputs, outputs, in_place)
+    }
+
+    /// Panics unless the operation is accepted, and right.
+    #[track_caller]
+    pub fn check(&self) -> PrimitiveDesc {
+        self.try_check()
+            .unwrap_or_else(|error| panic!("{self:?} was refused: {error}"))
+    }
+
+    /// Panics if the operation is accepted, but wrong. Runs in place too, where that is allowed.
+    pub fn try_check(&self) -> Result<PrimitiveDesc> {
+        let desc = describe(&self.operation())?;
+        let primitive = Primitive::new(&desc)?;
+        self.run(&primitive, Edge::End, None);
+        self.run(&primitive, Edge::Start, None);
+        let (_, outputs, in_place) = self.roles();
+        if let Some(input) = in_place.filter(|&input| desc.desc(input) == desc.desc(outputs[0])) {
+            self.run(&primitive, Edge::End, Some(input));
+        }
+        Ok(desc)
+    }
+
+    fn run(&self, primitive: &Primitive, edge: Edge, in_place: Option<Role>) {
+        let (input_roles, output_roles, _) = self.roles();
+        let make = |&role: &Role, seed| self.tensor(role, primitive.desc(), edge, seed);
+        let mut inputs = Vec::from_iter(input_roles.iter().zip(1..).map(|(r, seed)| make(r, seed)));
+        let mut outputs = Vec::from_iter(output_roles.iter().map(|role| match in_place {
+            Some(input) => make(&input, 1 + position(&input_roles, input).unwrap() as u64),
+            None => make(role, 0),
+        }));
+        let expected = self.expected(&input_roles, &inputs, &outputs[0]);
+        if let Op::EltwiseBackwardFromDst(function) = self.op {
+            let mut values = inputs[0].values().into_iter();
+            let result = || reference::eltwise(function, values.next().unwrap());
+            inputs[0] = Tensor::new(&inputs[0].desc, edge, result);
+        }
+        inputs.iter_mut().for_each(|input| input.buffer.freeze());
+
+        let read = Vec::from_iter(inputs.iter().map(Tensor::memory));
+        let mut written = Vec::from_iter(outputs.iter_mut().map(Tensor::memory_mut));
+        let reads = (input_roles.iter().zip(&read))
+            .filter(|(role, _)| Some(**role) != in_place)
+            .map(|(&role, memory)| Argument::input(role, memory));
+        let writes =
+            (output_roles.iter().zip(&mut written)).map(|(&role, memory)| match in_place {
+                Some(input) => Argument::in_place(input, memory),
+                None => Argument::output(role, memory),
+            });
+        let outcome = primitive.execute(&mut stream(), writes.chain(reads));
+
+        let name = primitive.desc().implementation();
+        let context = format_args!("{name}, in place on {in_place:?}, {self:?}");
+        assert_eq!(outcome, Ok(()), "{context}");
+        for (output, expected) in outputs.iter().zip(expected) {
+            for (at, (found, expected)) in output.values().into_iter().zip(expected).enumerate() {
+                let agrees = found == expected
+                    || (!self.copies_i32() && is_close(found, expected, output.desc.data_type()));
+                assert!(agrees, "element {at} is {found}, not {expected}: {context}");
+            }
+            assert_eq!(output.stray_write(), None, "stray write: {context}");
+        }
+    }
+
+    /// Values that every type holds exactly, and that avoid each function's kinks and poles.
+    fn tensor(&self, role: Role, desc: &PrimitiveDesc, edge: Edge, seed: u64) -> Tensor {
+        let (desc, mut random) = (desc.desc(role).unwrap(), Random(seed));
+        let is_positive = desc.data_type() == DataType::U8
+            || match self.op {
+                Op::Eltwise(f) | Op::EltwiseBackward(f) | Op::EltwiseBackwardFromDst(f) => {
+                    reference::needs_positive_input(f)
+                }
+                _ => false,
+            };
+        Tensor::new(desc, edge, || {
+            let sign = if is_positive || random.one_in(2) {
+                1.0
+            } else {
+                -1.0
+            };
+            match (role, desc.data_type()) {
+                (Role::SrcScale(_) | Role::DstScale, _) => random.pick(&[0.25, 0.5, 2.0]),
+                (Role::Src(2), _) if matches!(self.op, Op::Select) => random.pick(&[0.0, sign]),
+                (_, DataType::I32) if self.copies_i32() => sign * random.below(1 << 31) as f64,
+                (_, DataType::I8 | DataType::U8 | DataType::I32) => {
+                    sign * (1 + random.below(5)) as f64
+                }
+                _ => sign * (1 + 2 * random.below(24)) as f64 / 16.0,
+            }
+        })
+    }
+
+    /// Such a case must keep integers that `f32` cannot hold.
+    fn copies_i32(&self) -> bool {
+        matches!(self.op, Op::Reorder | Op::Concat(_))
+            && self
+                .tensors
+                .iter()
+                .all(|desc| desc.data_type() == DataType::I32)
+            && self.post_ops.is_empty()
+            && self.scales.is_empty()
+    }
+
+    fn expected(&self, roles: &[Role], inputs: &[Tensor], output: &Tensor) -> Vec<Vec<f64>> {
+        let scale = |role| position(roles, role).map_or(1.0, |at| inputs[at].values()[0]);
+        let values = |tensor: &Tensor, scale: f64| Values {
+            dims: tensor.desc.dims().to_vec(),
+            values: tensor.values().iter().map(|value| value * scale).collect(),
+        };
+        // Softmax alone applies its source's scale to the result.
+        let is_softmax = matches!(self.op, Op::Softmax(..));
+        let late_scale = if is_softmax {
+            scale(Role::SrcScale(0))
+        } else {
+            1.0
+        };
+        let inputs = Vec::from_iter(roles.iter().zip(inputs).map(|(role, tensor)| match role {
+            Role::Src(index) if !is_softmax => values(tensor, scale(Role::SrcScale(*index))),
+            _ => values(tensor, 1.0),
+        }));
+        let (old, dst_scale) = (values(output, 1.0), scale(Role::DstScale));
+
+        let element = |index: Vec<usize>| {
+            let result = late_scale * reference::output(&self.op, &inputs, &index);
+            let apply = |x: f64, (step, post_op): (usize, &PostOp)| match *post_op {
+                PostOp::Sum { scale } => x + f64::from(scale) * old.at(&index),
+                PostOp::Eltwise(function) => reference::eltwise(function, x),
+                PostOp::Binary(function, _) => {
+                    let operand = &inputs[position(roles, Role::PostOp(step)).unwrap()];
+                    reference::binary(function, x, operand.at(&index))
+                }
+                _ => panic!("{post_op:?} has no reference"),
+            };
+            self.post_ops.iter().enumerate().fold(result, apply) / dst_scale
+        };
+        let mut expected = vec![indices(&old.dims).map(element).collect()];
+        if let (Op::PreluBackward, [src, weights, diff_dst]) = (&self.op, &inputs[..]) {
+            expected.push(reference::prelu_weight_gradient(src, weights, diff_dst));
+        }
+        expected
+    }
+}
+
+fn position(roles: &[Role], role: Role) -> Option<usize> {
+    roles.iter().position(|&other| other == role)
+}
+
+fn is_close(found: f64, expected: f64, data_type: DataType) -> bool {
+    let saturated = |low: f64, high: f64| (expected.clamp(low, high), 0.5);
+    let (expected, rounding) = match data_type {
+        DataType::I8 => saturated(i8::MIN.into(), i8::MAX.into()),
+        DataType::U8 => saturated(0.0, u8::MAX.into()),
+        DataType::I32 => saturated(i32::MIN.into(), i32::MAX.into()),
+        DataType::Bf16 => (expected, (1.0 + expected.abs()) / 64.0),
+        DataType::F16 => (expected, (1.0 + expected.abs()) / 512.0),
+        _ => (expected, 0.0),
+    };
+    (found - expected).abs() <= rounding + 1e-4 * (1.0 + expected.abs())
+}

@@ -1,0 +1,164 @@
+//! The operators by their definitions, in `f64`.
+
+use std::f64::consts::{FRAC_2_PI, SQRT_2};
+
+use onednn::primitive::{Binary, Eltwise, Softmax};
+
+use super::case::Op;
+use super::tensor::indices;
+
+#[rustfmt::skip]
+pub const ELTWISE: [Eltwise; 29] = {
+    use Eltwise::*;
+    [
+        Abs, Exp, GeluErf, GeluTanh, Log, Logistic, Mish, Round, Sqrt, Square, Tanh,
+        Clip { low: -1.0, high: 2.0 }, Clip { low: 1.0, high: 2.0 }, ClipV2 { low: -1.0, high: 2.0 },
+        Elu { alpha: 1.5 }, Elu { alpha: -0.5 },
+        HardSigmoid { scale: 0.25, shift: 0.5 }, HardSwish { scale: 0.25, shift: 0.5 },
+        Linear { scale: 2.0, shift: -1.0 }, Linear { scale: -2.0, shift: 0.0 },
+        Pow { scale: 2.0, exponent: 1.5 }, Pow { scale: 0.5, exponent: -2.0 },
+        Relu { slope: 0.0 }, Relu { slope: 0.25 }, Relu { slope: -2.0 },
+        SoftRelu { alpha: 1.0 }, SoftRelu { alpha: -1.0 },
+        Swish { alpha: 1.0 }, Swish { alpha: -0.5 },
+    ]
+};
+
+pub const BINARY: [Binary; 12] = {
+    use Binary::*;
+    [Add, Sub, Mul, Div, Max, Min, Eq, Ne, Lt, Le, Gt, Ge]
+};
+
+pub fn needs_positive_input(function: Eltwise) -> bool {
+    matches!(function, Eltwise::Log | Eltwise::Sqrt | Eltwise::Pow { .. })
+}
+
+pub fn eltwise(function: Eltwise, x: f64) -> f64 {
+    use Eltwise::*;
+    let wide = f64::from;
+    match function {
+        Abs => x.abs(),
+        Clip { low, high } | ClipV2 { low, high } => x.clamp(wide(low), wide(high)),
+        Elu { alpha } if x <= 0.0 => wide(alpha) * x.exp_m1(),
+        Relu { slope } if x <= 0.0 => wide(slope) * x,
+        Elu { .. } | Relu { .. } => x,
+        Exp => x.exp(),
+        GeluErf => x * (1.0 + libm::erf(x / SQRT_2)) / 2.0,
+        GeluTanh => x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh()) / 2.0,
+        HardSigmoid { scale, shift } => (wide(scale) * x + wide(shift)).clamp(0.0, 1.0),
+        HardSwish { scale, shift } => x * eltwise(HardSigmoid { scale, shift }, x),
+        Linear { scale, shift } => wide(scale) * x + wide(shift),
+        Log => x.ln(),
+        Logistic => 1.0 / (1.0 + (-x).exp()),
+        Mish => x * x.exp().ln_1p().tanh(),
+        Pow { scale, exponent } => wide(scale) * x.powf(wide(exponent)),
+        Round => x.round_ties_even(),
+        SoftRelu { alpha } => (wide(alpha) * x).exp().ln_1p() / wide(alpha),
+        Sqrt => x.sqrt(),
+        Square => x * x,
+        Swish { alpha } => x * eltwise(Logistic, wide(alpha) * x),
+        Tanh => x.tanh(),
+        _ => panic!("{function:?} has no reference"),
+    }
+}
+
+/// By central differences, which suit inputs that keep away from the kinks.
+fn derivative(function: Eltwise, x: f64) -> f64 {
+    const STEP: f64 = 1e-6;
+    (eltwise(function, x + STEP) - eltwise(function, x - STEP)) / (2.0 * STEP)
+}
+
+pub fn binary(function: Binary, x: f64, y: f64) -> f64 {
+    match function {
+        Binary::Add => x + y,
+        Binary::Sub => x - y,
+        Binary::Mul => x * y,
+        Binary::Div => x / y,
+        Binary::Max => x.max(y),
+        Binary::Min => x.min(y),
+        Binary::Eq => (x == y).into(),
+        Binary::Ne => (x != y).into(),
+        Binary::Lt => (x < y).into(),
+        Binary::Le => (x <= y).into(),
+        Binary::Gt => (x > y).into(),
+        Binary::Ge => (x >= y).into(),
+        _ => panic!("{function:?} has no reference"),
+    }
+}
+
+/// A row-major tensor.
+pub struct Values {
+    pub dims: Vec<usize>,
+    pub values: Vec<f64>,
+}
+
+impl Values {
+    /// Broadcasts along axes of size 1.
+    fn position(&self, index: &[usize]) -> usize {
+        let axes = index.iter().zip(&self.dims);
+        axes.fold(0, |position, (along, dim)| position * dim + along % dim)
+    }
+
+    pub fn at(&self, index: &[usize]) -> f64 {
+        self.values[self.position(index)]
+    }
+}
+
+/// The element at `index` of the first output, before any post-op.
+/// For a gradient from the result, `inputs[0]` is still the forward input.
+pub fn output(op: &Op, inputs: &[Values], index: &[usize]) -> f64 {
+    let input = |which: usize| inputs[which].at(index);
+    let lane_sum = |axis: usize, term: &dyn Fn(&[usize]) -> f64| -> f64 {
+        let mut other = index.to_vec();
+        let terms = (0..inputs[0].dims[axis]).map(|along| {
+            other[axis] = along;
+            term(&other)
+        });
+        terms.sum()
+    };
+    let prelu_slope = || if input(0) > 0.0 { 1.0 } else { input(1) };
+    match *op {
+        Op::Softmax(variant, axis) => {
+            let share = input(0).exp() / lane_sum(axis, &|i| inputs[0].at(i).exp());
+            if variant == Softmax::Log {
+                share.ln()
+            } else {
+                share
+            }
+        }
+        Op::SoftmaxBackward(Softmax::Log, axis) => {
+            input(1) - input(0).exp() * lane_sum(axis, &|i| inputs[1].at(i))
+        }
+        Op::SoftmaxBackward(_, axis) => {
+            input(0) * (input(1) - lane_sum(axis, &|i| inputs[0].at(i) * inputs[1].at(i)))
+        }
+        Op::Eltwise(function) => eltwise(function, input(0)),
+        Op::EltwiseBackward(function) | Op::EltwiseBackwardFromDst(function) => {
+            input(1) * derivative(function, input(0))
+        }
+        Op::Prelu => input(0) * prelu_slope(),
+        Op::PreluBackward => input(2) * prelu_slope(),
+        Op::Binary(function) => binary(function, input(0), input(1)),
+        Op::Select => input(if input(2) != 0.0 { 0 } else { 1 }),
+        Op::Concat(axis) => {
+            let (mut index, mut part) = (index.to_vec(), 0);
+            while index[axis] >= inputs[part].dims[axis] {
+                index[axis] -= inputs[part].dims[axis];
+                part += 1;
+            }
+            inputs[part].at(&index)
+        }
+        Op::Sum(ref scales) => {
+            let terms = scales.iter().enumerate();
+            terms.map(|(i, &scale)| f64::from(scale) * input(i)).sum()
+        }
+        Op::Reorder => input(0),
+    }
+}
+
+pub fn prelu_weight_gradient(src: &Values, weights: &Values, diff_dst: &Values) -> Vec<f64> {
+    let mut gradient = vec![0.0; weights.values.len()];
+    for index in indices(&src.dims) {
+        gradient[weights.position(&index)] += src.at(&index).min(0.0) * diff_dst.at(&index);
+    }
+    gradient
+}

@@ -1,0 +1,132 @@
+//! A tensor of any type and layout between guard pages, read and written in `f64`.
+
+use onednn::primitive::{Memory, MemoryDesc};
+use onednn::{DataType, bf16, f16};
+
+use super::guarded::{Edge, Guarded};
+
+/// What the gaps of a layout hold.
+const GAP: f64 = 99.0;
+
+/// Evaluates `$body` with `$T` as the Rust type of `$data_type`.
+macro_rules! with_type {
+    ($data_type:expr, $T:ident => $body:expr) => {
+        with_type!($data_type, $T, $body; F32 f32, Bf16 bf16, F16 f16, I8 i8, U8 u8, I32 i32)
+    };
+    ($data_type:expr, $T:ident, $body:expr; $($variant:ident $rust:ty),*) => {
+        match $data_type {
+            $(DataType::$variant => {
+                type $T = $rust;
+                $body
+            })*
+            other => panic!("no primitive takes {other}"),
+        }
+    };
+}
+
+/// Every index below `dims`, in row-major order.
+pub fn indices(dims: &[usize]) -> impl Iterator<Item = Vec<usize>> {
+    (0..dims.iter().product()).map(move |mut position: usize| {
+        let mut index = vec![0; dims.len()];
+        for (along, dim) in index.iter_mut().zip(dims).rev() {
+            (*along, position) = (position % dim, position / dim);
+        }
+        index
+    })
+}
+
+fn offset(desc: &MemoryDesc, mut index: Vec<usize>) -> usize {
+    let (mut offset, mut step) = (0, 1);
+    for block in desc.blocks().iter().rev() {
+        offset += step * (index[block.axis] % block.size);
+        index[block.axis] /= block.size;
+        step *= block.size;
+    }
+    let steps = index.iter().zip(desc.strides().unwrap());
+    offset + steps.map(|(along, stride)| along * stride).sum::<usize>()
+}
+
+/// The place in the buffer of each element, in row-major order.
+pub fn offsets(desc: &MemoryDesc) -> Vec<usize> {
+    let indices = indices(desc.dims());
+    indices.map(|index| offset(desc, index)).collect()
+}
+
+pub struct Tensor {
+    pub desc: MemoryDesc,
+    pub buffer: Guarded,
+    offsets: Vec<usize>,
+}
+
+impl Tensor {
+    /// Takes the elements in row-major order.
+    pub fn new(desc: &MemoryDesc, edge: Edge, mut next: impl FnMut() -> f64) -> Self {
+        let mut tensor = Self {
+            desc: desc.clone(),
+            buffer: Guarded::new(desc.size(), edge),
+            offsets: offsets(desc),
+        };
+        for offset in 0..tensor.len() {
+            tensor.store(offset, tensor.background());
+        }
+        for offset in tensor.offsets.clone() {
+            tensor.store(offset, next());
+        }
+        tensor
+    }
+
+    fn len(&self) -> usize {
+        self.desc.size() / self.desc.data_type().size()
+    }
+
+    /// A plain layout may have gaps, and a blocked one padding.
+    fn background(&self) -> f64 {
+        if self.desc.blocks().is_empty() {
+            GAP
+        } else {
+            0.0
+        }
+    }
+
+    fn store(&mut self, offset: usize, value: f64) {
+        let buffer = &mut self.buffer;
+        match self.desc.data_type() {
+            DataType::Bf16 => buffer.as_mut_slice()[offset] = bf16::from_f64(value),
+            DataType::F16 => buffer.as_mut_slice()[offset] = f16::from_f64(value),
+            DataType::I8 => buffer.as_mut_slice()[offset] = value as i8,
+            DataType::U8 => buffer.as_mut_slice()[offset] = value as u8,
+            DataType::I32 => buffer.as_mut_slice()[offset] = value as i32,
+            _ => buffer.as_mut_slice()[offset] = value as f32,
+        }
+    }
+
+    fn load(&self, offset: usize) -> f64 {
+        with_type!(self.desc.data_type(), T => self.buffer.as_slice::<T>()[offset].into())
+    }
+
+    /// The elements, in row-major order.
+    pub fn values(&self) -> Vec<f64> {
+        self.offsets.iter().map(|&at| self.load(at)).collect()
+    }
+
+    /// The first place in a gap or in the padding whose bits have changed.
+    pub fn stray_write(&self) -> Option<(usize, f64)> {
+        let mut is_element = vec![false; self.len()];
+        self.offsets.iter().for_each(|&at| is_element[at] = true);
+        (0..self.len())
+            .filter(|&at| !is_element[at])
+            .map(|at| (at, self.load(at)))
+            .find(|(_, value)| value.to_bits() != self.background().to_bits())
+    }
+
+    pub fn memory(&self) -> Memory<'_> {
+        let Self { desc, buffer, .. } = self;
+        with_type!(desc.data_type(), T => Memory::from_slice::<T>(desc, buffer.as_slice())).unwrap()
+    }
+
+    pub fn memory_mut(&mut self) -> Memory<'_> {
+        let Self { desc, buffer, .. } = self;
+        with_type!(desc.data_type(), T => Memory::from_mut_slice::<T>(desc, buffer.as_mut_slice()))
+            .unwrap()
+    }
+}
