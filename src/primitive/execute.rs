@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
-use std::{fmt, ptr};
+use std::{fmt, ptr, slice};
 
 use onednn_sys::{self as sys, dnnl_primitive};
 
@@ -133,7 +133,7 @@ impl Primitive {
 
         for &index in &desc.dirtied_outputs {
             // SAFETY: the caller vouches for the output.
-            unsafe { zero_padding(&desc.operands[index].desc, address(index)) };
+            unsafe { zero_padding(&desc.kind, &desc.operands[index].desc, address(index)) };
         }
         Ok(())
     }
@@ -156,16 +156,21 @@ impl Primitive {
 
 /// # Safety
 ///
-/// `start` must be a writable buffer for `desc`.
-unsafe fn zero_padding(desc: &MemoryDesc, start: *mut u8) {
+/// `start` must be a writable buffer for `desc`, which has padding.
+unsafe fn zero_padding(kind: &Kind, desc: &MemoryDesc, start: *mut u8) {
     let (Some(layout), size) = (desc.layout(), desc.data_type().size()) else {
         return;
     };
+    // An eltwise function leaves one value in all of the padding, of which the last element is part.
+    // SAFETY: that element lies within the buffer, and padding is initialised.
+    let last = unsafe { slice::from_raw_parts(start.add(desc.size() - size), size) };
+    if kind.is_eltwise() && last.iter().all(|&byte| byte == 0) {
+        return;
+    }
     // SAFETY: the padding lies within the buffer.
     layout.for_each_padding(|range| unsafe {
-        start
-            .add(range.start * size)
-            .write_bytes(0, range.len() * size);
+        let first = start.add(range.start * size);
+        first.write_bytes(0, range.len() * size);
     });
 }
 

@@ -12,6 +12,9 @@ const MAX_REFERENCE_RANK: usize = 5;
 /// A reorder keeps its loops in a table of 12, adds up to 3, and writes one entry past the last.
 pub(crate) const MAX_REORDER_LOOPS: usize = 8;
 
+/// Creating a reorder tries each number up to an axis's length as a divisor.
+const MAX_REORDER_AXIS: usize = u32::MAX as usize;
+
 /// From this many elements on, an offset in bytes of `f32` overflows an `int`.
 const INT_LIMIT: usize = 1 << 29;
 
@@ -110,11 +113,8 @@ fn tensor_hazard(
             kind,
             SoftmaxForward(..) | SoftmaxBackward(..) | PreluForward | PreluBackward
         );
-    let is_deep_eltwise = layout.dims.len() > MAX_REFERENCE_RANK
-        && matches!(
-            kind,
-            EltwiseForward(_) | EltwiseBackward(_) | EltwiseBackwardFromDst(_)
-        );
+    let is_deep_eltwise = kind.is_eltwise() && layout.dims.len() > MAX_REFERENCE_RANK;
+    let reorders = matches!(kind, Concat(_) | Sum(_) | Reorder);
     let is_one_run =
         !layout.has_gaps() && !layout.has_padding() && operation.attributes.post_ops.is_empty();
 
@@ -128,6 +128,8 @@ fn tensor_hazard(
     } else if is_deep_eltwise && !is_one_run {
         let what = "has a rank above 5, along with gaps, padding or post-ops";
         Some((what, "merge axes, or reorder it to a plain layout first"))
+    } else if reorders && layout.dims.iter().any(|&dim| dim > MAX_REORDER_AXIS) {
+        Some(("has an axis of 2^32 elements or more", "split that axis"))
     } else if overflows_int(operation, layout) {
         let instead = "split it into parts below 2^29 elements";
         Some(("is too large for 32-bit offsets", instead))

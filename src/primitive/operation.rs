@@ -235,6 +235,13 @@ impl Kind {
         }
     }
 
+    pub(super) fn is_eltwise(&self) -> bool {
+        matches!(
+            self,
+            Self::EltwiseForward(_) | Self::EltwiseBackward(_) | Self::EltwiseBackwardFromDst(_)
+        )
+    }
+
     /// The input that may share its buffer with the output, given equal descriptors.
     pub(super) fn in_place_input(&self) -> Option<Role> {
         match self {

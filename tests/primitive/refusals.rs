@@ -229,6 +229,12 @@ fn a_copy_may_not_overflow_the_table_of_loops() {
 }
 
 #[test]
+fn a_copy_that_would_take_hours_to_plan_is_refused() {
+    let [x, y] = &["ab", "ba"].map(|tag| tagged(&[3, 1_099_511_627_791], tag));
+    unsupported(Op::Reorder.on([x, y]), "split that axis");
+}
+
+#[test]
 fn a_copy_of_i32_never_passes_through_f32() {
     let dims = [32, 2, 2, 2, 2, 2, 2, 32];
     let [x, reversed] = &["abcdefgh", "hgfedcba"].map(|tag| typed(&dims, I32, tag));
