@@ -5,7 +5,7 @@
 
 use super::layout::Layout;
 use super::operation::Kind;
-use super::{Block, MemoryDesc, Operation};
+use super::{Block, Operation};
 
 /// For an operation that has passed `hazards::check`, is not empty, and has no open layout.
 pub(super) fn generated_code_is_right(operation: &Operation) -> bool {
@@ -13,12 +13,13 @@ pub(super) fn generated_code_is_right(operation: &Operation) -> bool {
     let layouts = Vec::from_iter(tensors.iter().filter_map(|desc| desc.layout()));
     let (first, second, output) = (layouts[0], layouts[1], layouts[operation.input_count()]);
     let mut operands = (operation.attributes.operands()).filter_map(|(_, desc)| desc.layout());
+    let is_plain = output.blocks.is_empty();
+    let is_float = tensors.iter().all(|desc| desc.data_type().is_float());
     match operation.kind {
         Kind::Binary(_) | Kind::Select => {
-            let is_known = output.blocks.is_empty() || is_conventional(output);
-            is_known
+            (is_plain || (is_float && is_conventional(output)))
                 && first == output
-                && is_second_source_of(output, second)
+                && (second.len == 1 || second == output || share_convention(output, second))
                 && operands.all(|operand| is_post_op_operand_of(output, operand))
         }
         Kind::PreluForward | Kind::PreluBackward => {
@@ -29,18 +30,12 @@ pub(super) fn generated_code_is_right(operation: &Operation) -> bool {
             reads_weights && tensors[0].data_type() == tensors[1].data_type()
         }
         Kind::SoftmaxForward(_, axis) => {
-            let is_float = |desc: &&MemoryDesc| desc.data_type().is_float();
-            let is_plain = output.blocks.is_empty();
             let has_rows = is_plain && output.strides[axis] == 1;
-            (is_plain || tensors.iter().all(is_float))
+            (is_plain || is_float)
                 && operands.all(|operand| operand.len == 1 || (has_rows && operand == output))
         }
         _ => true,
     }
-}
-
-fn is_second_source_of(output: &Layout, source: &Layout) -> bool {
-    source.len == 1 || source == output || share_convention(output, source)
 }
 
 fn is_post_op_operand_of(output: &Layout, operand: &Layout) -> bool {

@@ -19,6 +19,13 @@ fn binary_reads_and_writes_each_tensor_in_its_own_layout() {
 
     let [batches, channels] = &["Abcd8a", "aBcd8b"].map(|tag| tagged(&[1, 16, 5, 1], tag));
     SUB.on([batches, channels, batches]).check();
+
+    let (floats, bytes) = (
+        &tagged(&[9, 4, 5], "aBc8b"),
+        &typed(&[9, 4, 5], U8, "aBc8b"),
+    );
+    let scalar = PostOp::Binary(Binary::Min, typed(&[1; 3], U8, "abc"));
+    SUB.on([floats, bytes, bytes]).then(scalar).check();
 }
 
 #[test]

@@ -46,8 +46,8 @@ impl Generator {
         if is_large {
             dims.iter_mut().for_each(|dim| *dim *= 1 + random.below(8));
         }
-        let limit = if is_large { 40_000 } else { 3000 };
-        while dims.iter().map(|&dim| dim.max(1)).product::<usize>() > limit {
+        let limit = if is_large { 4e4 } else { 3e3 };
+        while dims.iter().map(|&dim| dim.max(1) as f64).product::<f64>() > limit {
             let axis = random.below(rank);
             dims[axis] = dims[axis].div_ceil(2);
         }
