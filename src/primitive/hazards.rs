@@ -58,7 +58,18 @@ pub(super) fn check(operation: &Operation) -> Result<()> {
 /// Refuses a copy of `i32` that would pass through `f32`, and so round from 2^24 on.
 pub(super) fn check_implementation(operation: &Operation, name: &str) -> Result<()> {
     let (is_exact, instead) = match operation.kind {
-        Kind::Reorder => (name.starts_with("jit"), "copy the bytes as u8"),
+        Kind::Reorder => {
+            // The generated code transposes in floats.
+            let [from, to] = [0, 1].map(|at| {
+                operation.tensors[at]
+                    .1
+                    .layout()
+                    .and_then(Layout::contiguous_axis)
+            });
+            let transposes = from.zip(to).is_some_and(|(from, to)| from != to);
+            let instead = "copy the bytes as u8, or go through f32 if all values are below 2^24";
+            (name.starts_with("jit") && !transposes, instead)
+        }
         Kind::Concat(_) => (
             name.starts_with("simple"),
             "give all tensors one layout, of rank 6 at most",

@@ -172,6 +172,13 @@ impl Layout {
         self.len > self.padded_dims.iter().product()
     }
 
+    /// The axis whose neighbours lie side by side.
+    pub(super) fn contiguous_axis(&self) -> Option<usize> {
+        let plain =
+            || (0..self.dims.len()).find(|&axis| self.steps(axis) && self.strides[axis] == 1);
+        self.blocks.last().map(|block| block.axis).or_else(plain)
+    }
+
     /// Whether the axes lie in this order, from the outermost, with no gaps.
     pub(super) fn is_packed_in(&self, order: &[usize]) -> bool {
         Self::packed(&self.dims, order, self.blocks.clone()).is_ok_and(|packed| packed == *self)

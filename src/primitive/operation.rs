@@ -153,6 +153,8 @@ impl Operation {
     }
 
     /// Copies a tensor into another layout or element type. Here `ANY` means row-major.
+    ///
+    /// A conversion to an integer type rounds to nearest and saturates.
     pub fn reorder(src: &MemoryDesc, dst: &MemoryDesc) -> Self {
         Self::combining(Kind::Reorder, [src], dst)
     }

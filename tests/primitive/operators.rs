@@ -4,7 +4,6 @@ use onednn::DataType::{Bf16, F16, F32, I8, I32, U8};
 use onednn::primitive::{
     Argument, Binary, Eltwise, Memory, MemoryDesc, Operation, PostOp, Role, Softmax,
 };
-use onednn::{Element, Error};
 
 use crate::support::case::Op;
 use crate::support::reference::{BINARY, ELTWISE};
@@ -223,36 +222,31 @@ fn reorder_spreads_a_broadcast_source_in_generated_and_in_reference_code() {
     );
 }
 
-/// Transposes a square with four copies of `values` in each row.
-fn transposed<T: Element>(values: [T; 4]) -> Result<Vec<T>, Error> {
-    let [rows, columns] = ["ab", "ba"].map(|tag| typed(&[16, 16], T::DATA_TYPE, tag));
-    let (data, operation) = (values.repeat(64), Operation::reorder(&rows, &columns));
-    let (src, mut dst) = (Memory::from_slice(&rows, &data)?, Memory::zeroed(&columns)?);
-    let arguments = [
-        Argument::input(Role::Src(0), &src),
-        Argument::output(Role::Dst, &mut dst),
-    ];
-    primitive(&operation).execute(&mut stream(), arguments)?;
-    Ok(dst
-        .as_slice()?
-        .iter()
-        .step_by(16)
-        .take(4)
-        .copied()
-        .collect())
-}
-
 #[test]
 fn a_generated_reorder_within_one_type_keeps_every_bit() {
     if !generates_code() {
         return;
     }
-    let integers = [i32::MAX, i32::MIN + 1, (1 << 24) + 1, -1];
-    assert_eq!(transposed(integers).unwrap(), integers);
+    let integers = ["abc", "bac"].map(|tag| typed(&[8, 8, 8], I32, tag));
+    Op::Reorder.on(&integers).check();
 
+    // -0, a NaN with a payload, -inf and a denormal.
     let bits = [0x8000_0000, 0x7fc0_1234, 0xff80_0000, 1];
-    let floats = transposed(bits.map(f32::from_bits)).unwrap();
-    assert_eq!(Vec::from_iter(floats.into_iter().map(f32::to_bits)), bits);
+    let [rows, columns] = &["ab", "ba"].map(|tag| tagged(&[16, 16], tag));
+    let data = bits.map(f32::from_bits).repeat(64);
+    let src = Memory::from_slice(rows, &data).unwrap();
+    let mut dst = Memory::zeroed(columns).unwrap();
+    let arguments = [
+        Argument::input(Role::Src(0), &src),
+        Argument::output(Role::Dst, &mut dst),
+    ];
+    let transpose = primitive(&Operation::reorder(rows, columns));
+    transpose.execute(&mut stream(), arguments).unwrap();
+    let first_row = dst.as_slice::<f32>().unwrap().iter().step_by(16);
+    assert_eq!(
+        Vec::from_iter(first_row.map(|x| x.to_bits())),
+        bits.repeat(4)
+    );
 }
 
 #[test]

@@ -236,10 +236,9 @@ fn a_copy_that_would_take_hours_to_plan_is_refused() {
 
 #[test]
 fn a_copy_of_i32_never_passes_through_f32() {
-    let dims = [32, 2, 2, 2, 2, 2, 2, 32];
-    let [x, reversed] = &["abcdefgh", "hgfedcba"].map(|tag| typed(&dims, I32, tag));
-    unsupported(Op::Reorder.on([x, reversed]), "copy the bytes as u8");
-    unsupported(Op::Concat(0).on([x, reversed]), "one layout");
+    let [rows, columns] = &["ab", "ba"].map(|tag| typed(&[8, 8], I32, tag));
+    unsupported(Op::Reorder.on([rows, columns]), "copy the bytes as u8");
+    unsupported(Op::Concat(0).on([rows, columns]), "one layout");
 }
 
 #[test]
