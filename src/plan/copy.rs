@@ -8,8 +8,8 @@ use super::nest::Nest;
 use super::place::{Home, Place};
 use super::stage::Stage;
 use crate::kernel::copy::StridedCopy;
-use crate::primitive::{Attributes, MemoryDesc, Operation, PostOp};
-use crate::{DataType, Error, MAX_RANK, Result};
+use crate::primitive::{Attributes, MAX_REORDER_LOOPS, MemoryDesc, Operation, PostOp};
+use crate::{DataType, Error, Result};
 
 impl Builder<'_> {
     /// Copies a whole tensor.
@@ -103,7 +103,7 @@ impl Nest {
                 place.span(&trial.dims) <= MAX_SPAN
                     && MemoryDesc::accepts_strides(&trial.dims, &place.strides)
             };
-            if kept.len() > MAX_RANK || !trial.places.iter().all(fits) {
+            if kept.len() > MAX_REORDER_LOOPS || !trial.places.iter().all(fits) {
                 kept.remove(0);
             }
         }
