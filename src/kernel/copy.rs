@@ -38,6 +38,25 @@ impl StridedCopy {
         let has_rows = to.is_contiguous_along(1) && from.is_contiguous_along(1);
         let is_transposed = to.is_contiguous_along(1) && from.is_contiguous_along(0);
         let types = [to.data_type, from.data_type];
+        // Moving bytes as f32 keeps their bits, and lets them stream.
+        let row_size = dims[1] * to.data_type.size();
+        if moves_bits
+            && has_rows
+            && to.streams
+            && to.data_type.size() == 4
+            && row_size >= LONG_ROW_BYTES
+        {
+            let as_f32 = |operand| Operand {
+                data_type: DataType::F32,
+                ..operand
+            };
+            return Self {
+                dims,
+                to: as_f32(to),
+                from: as_f32(from),
+                method: Method::Vectors,
+            };
+        }
         let method = match moves_bits {
             true if has_rows => Method::Rows,
             true if is_transposed
@@ -181,6 +200,8 @@ impl VectorKernel for StridedCopy {
                     let plane = Plane::new(self.dims);
                     let (writer, reader, at) = (plane.port(&to), plane.port(&from), *at);
                     plane.for_each(
+                        &to,
+                        at[0],
                         #[inline(always)]
                         |row, column, fill| {
                             let value = reader.load(simd, from.element(at[1], row, column), fill);

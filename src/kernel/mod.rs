@@ -39,6 +39,8 @@ pub(crate) trait Kernel: Send + Sync {
 pub(crate) struct Operand<const N: usize> {
     pub(crate) data_type: DataType,
     pub(crate) accumulate: bool,
+    /// Whether to write past the cache, which spares reading lines that are only overwritten.
+    pub(crate) streams: bool,
     /// In bytes.
     pub(crate) strides: [usize; N],
     /// The block size along a softmax's axis; 1 if it is not blocked.

@@ -72,6 +72,8 @@ impl Rectifier {
         let (writer, x_port) = (plane.port(&output), plane.port(&x));
         let dy = dy.map(|dy| (dy, plane.port(&dy)));
         plane.for_each(
+            &output,
+            at[0],
             #[inline(always)]
             |row, column, fill| {
                 // SAFETY: the plane's walk names only elements inside `dims`.

@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use fearless_simd::prelude::*;
 
 use super::exact::{Arguments, Map};
-use super::vector::{Fill, Port, QUAD, VectorKernel, WIDTH, quad};
+use super::vector::{Fill, Port, QUAD, VectorKernel, quad};
 use super::{Addresses, Kernel};
 
 /// A position and its result. The list starts with an entry whose position is their count.
@@ -55,13 +55,13 @@ impl<F: Fn(Arguments) -> f64 + Send + Sync> VectorKernel for Find<F> {
     #[inline(always)]
     unsafe fn run_with<S: Simd>(&self, simd: S, at: &Addresses, _: f64) {
         let (len, x) = (self.exact.dims[1], self.exact.operands[1]);
-        let port = Port::new(&x, WIDTH * size_of::<f32>());
+
         let (low, high) = (*self.trusted.start(), *self.trusted.end());
         // SAFETY: the list has room for its count, and `fill` ends with the tile.
         unsafe {
             at[0].cast::<Entry>().write((0, 0.0));
             for start in (0..len).step_by(QUAD) {
-                let value = port.load(
+                let value = Port::F32.load(
                     simd,
                     x.element(at[1], 0, start),
                     Fill::contiguous(len - start),

@@ -158,6 +158,8 @@ impl Call<'_> {
             .map(|(input, index)| argument(input.spec(), builder.input(index), false))
             .collect();
         if self.pass.is_in_place() {
+            // Its lines were just read, so there is no read to spare.
+            written[0].place.streams = false;
             match self.outputs[0].request() {
                 Request::Overwrite => read.insert(replaced.min(read.len()), output(0)),
                 other => {

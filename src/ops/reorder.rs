@@ -9,7 +9,8 @@ use crate::{Context, DataType, Layout, Output, Result, Tensor, TensorRef};
 
 /// Copies a tensor into another layout, another element type, or both.
 ///
-/// Floats round to the nearest, ties to even. Integers do too, saturate, and take NaN as 0.
+/// Floats round to the nearest, ties to even. Integers do too, saturate, and take NaN as 0;
+/// `docs/operators.md` lists where [`Backend::OneDnn`](crate::Backend::OneDnn) departs from that.
 ///
 /// ```
 /// use onednn::{DataType, Format, Layout, Reorder, TensorRef, bf16};

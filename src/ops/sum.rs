@@ -134,6 +134,7 @@ fn add_terms(stage: &mut Stage<'_, '_>, tile: Nest, precision: DataType) -> Resu
         (1..tile.places.len()).try_for_each(|term| {
             let mut copy = tile.select(&[0, term]);
             copy.places[0].accumulate |= term > 1;
+            copy.places[0].streams &= !has_partial_sums;
             stage.copy(copy)
         })
     })

@@ -10,8 +10,8 @@ use super::rules::{self, Case, Runner};
 use super::stage::Stage;
 use crate::kernel::Kernel;
 use crate::primitive::{Operation, Primitive};
-use crate::tensor::Request;
 use crate::tensor::buffer::ALIGNMENT;
+use crate::tensor::{Request, Spec};
 use crate::{Backend, DataType, Error, Output, Result, TensorRef};
 
 /// The elements in a tile: with a few operands, its scratch stays in the second-level cache.
@@ -19,10 +19,14 @@ pub(crate) const TILE: usize = 16 * 1024;
 /// Below this, a tile's overhead outweighs a better balance between threads.
 const MIN_TILE: usize = 2 * 1024;
 
+/// A call that touches this many bytes pushes its own output out of a typical last-level cache.
+const CACHE_SIZE: usize = 32 << 20;
+
 pub(crate) struct Builder<'a> {
     inputs: &'a [TensorRef<'a>],
     outputs: &'a [Output<'a>],
     backend: Backend,
+    leaves_cache: bool,
     /// Set on the second attempt, after oneDNN turned out to have no tuned code.
     library_is_slow: bool,
     /// The context's threads at first, and those that the work deserves once `choose` has run.
@@ -49,11 +53,24 @@ pub(crate) fn build(
     outputs: &[Output<'_>],
     lower: impl Fn(&mut Builder<'_>) -> Result<()>,
 ) -> Result<Program> {
+    let written = outputs
+        .iter()
+        .filter(|output| output.request() != Request::Skip)
+        .map(Output::spec);
+    let size = |spec: &Spec| spec.layout.len().min(spec.layout.span()) * spec.data_type.size();
+    let leaves_cache = inputs
+        .iter()
+        .map(TensorRef::spec)
+        .chain(written)
+        .map(size)
+        .fold(0, usize::saturating_add)
+        >= CACHE_SIZE;
     let attempt = |library_is_slow| {
         let mut builder = Builder {
             inputs,
             outputs,
             backend,
+            leaves_cache,
             library_is_slow,
             threads,
             copies_on_library: backend == Backend::OneDnn,
@@ -98,7 +115,11 @@ impl<'a> Builder<'a> {
         let place = Place::of_tensor(Home::Output(index), output.spec());
         match output.request() {
             Request::Skip => Place { limit: 0, ..place },
-            request => place.accumulating(request == Request::Accumulate),
+            Request::Overwrite => Place {
+                streams: self.leaves_cache,
+                ..place
+            },
+            Request::Accumulate => place.accumulating(true),
         }
     }
 

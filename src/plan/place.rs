@@ -42,6 +42,8 @@ pub(crate) struct Place {
     pub(super) limit: usize,
     pub(crate) data_type: DataType,
     pub(crate) accumulate: bool,
+    /// Set for an output that is written once, and would not stay in the cache.
+    pub(crate) streams: bool,
     /// In elements, one for each dim of the nest.
     pub(crate) strides: Vec<usize>,
     pub(crate) blocking: Option<Blocking>,
@@ -80,6 +82,7 @@ impl Place {
             limit: data_type.size(),
             data_type,
             accumulate: false,
+            streams: false,
             strides: vec![0; rank],
             blocking: None,
             loop_strides: Vec::new(),
@@ -222,6 +225,7 @@ impl Place {
         Operand {
             data_type: self.data_type,
             accumulate: self.accumulate,
+            streams: self.streams && !self.accumulate,
             strides: std::array::from_fn(|axis| self.strides[axis] * self.data_type.size()),
             block: self.block_size(1),
         }

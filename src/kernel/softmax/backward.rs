@@ -36,7 +36,7 @@ pub(super) fn run<S: Simd>(group: &Group<'_, S>, scale: f32) {
         return group.report(group.splat(0.0), sum);
     }
 
-    group.for_each_step(
+    group.for_each_output_step(
         #[inline(always)]
         |step| {
             let dy = group.recall(DY, step);

@@ -56,7 +56,7 @@ pub(super) fn run<S: Simd>(group: &Group<'_, S>, scale: f32) {
     } else {
         quad!(|i| sum[i].recip())
     };
-    group.for_each_step(
+    group.for_each_output_step(
         #[inline(always)]
         |step| {
             let mut kept = group.recall(0, step);

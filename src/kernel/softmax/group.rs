@@ -7,13 +7,15 @@ use fearless_simd::{f32x8, mask32x8};
 
 use super::walk::{Position, Track, Walk};
 use super::{Extent, Function, Softmax};
-use crate::kernel::vector::{Fill, QUAD, Quad, WIDTH, prefetch, quad};
+use crate::kernel::vector::{Fill, Port, QUAD, Quad, WIDTH, prefetch, quad};
 use crate::kernel::{Addresses, Operand};
 
 /// One quad of a group.
 #[derive(Clone, Copy)]
 pub(super) struct Step {
     index: usize,
+    /// The elements by which the quad lies further along its row.
+    skew: usize,
     fill: Fill,
 }
 
@@ -26,7 +28,8 @@ struct Cursor {
 impl Cursor {
     #[inline(always)]
     fn at(&self, step: Step) -> *mut u8 {
-        self.origin.wrapping_add(self.track.offset(step.index))
+        self.origin
+            .wrapping_add(self.track.offset(step.index, step.skew))
     }
 }
 
@@ -91,13 +94,33 @@ impl<'a, S: Simd> Group<'a, S> {
 
     /// Visits each step. Full ones get a copy of `visit` to themselves, with no checks for a tail.
     #[inline(always)]
-    pub(super) fn for_each_step(&self, mut visit: impl FnMut(Step)) {
+    pub(super) fn for_each_step(&self, visit: impl FnMut(Step)) {
+        self.visit_steps(0, visit);
+    }
+
+    /// Visits steps that cover the same elements, and start on the output's cache lines if it streams.
+    /// Only the last pass may: a sum must not depend on an address.
+    #[inline(always)]
+    pub(super) fn for_each_output_step(&self, visit: impl FnMut(Step)) {
+        self.visit_steps(self.output.track.port.lead_in(self.output.origin), visit);
+    }
+
+    #[inline(always)]
+    fn visit_steps(&self, skew: usize, mut visit: impl FnMut(Step)) {
         let (
             Position {
-                fill, last_fill, ..
+                fill,
+                mut last_fill,
+                ..
             },
-            steps,
+            mut steps,
         ) = (self.position, self.walk.steps);
+        if skew > 0 {
+            // Only single rows stream, and they are longer than any lead-in.
+            let rest = self.walk.lane_len() - skew;
+            steps = rest.div_ceil(QUAD);
+            last_fill = Fill::contiguous(rest - (steps - 1) * QUAD);
+        }
         let full_steps = match (fill, last_fill) {
             (_, Fill::FULL) => steps,
             (Fill::FULL, _) => steps - 1,
@@ -106,13 +129,23 @@ impl<'a, S: Simd> Group<'a, S> {
         for index in 0..full_steps {
             visit(Step {
                 index,
+                skew,
                 fill: Fill::FULL,
             });
         }
-        for index in full_steps..steps {
-            visit(Step {
-                index,
-                fill: if index + 1 == steps { last_fill } else { fill },
+        for index in full_steps..steps + usize::from(skew > 0) {
+            visit(if index == steps {
+                Step {
+                    index: 0,
+                    skew: 0,
+                    fill: Fill::contiguous(skew),
+                }
+            } else {
+                Step {
+                    index,
+                    skew,
+                    fill: if index + 1 == steps { last_fill } else { fill },
+                }
             });
         }
     }
@@ -180,9 +213,19 @@ impl<'a, S: Simd> Group<'a, S> {
     /// The quad that `keep` was given for this input and step.
     #[inline(always)]
     pub(super) fn recall(&self, input: usize, step: Step) -> Quad<S> {
-        // SAFETY: as for `keep`, which each direction's first pass calls for every slot it recalls.
-        let value = unsafe { self.slot(input, step).read() };
-        quad!(|i| value[i].simd_into(self.simd))
+        // SAFETY: as for `keep`, which each direction's first pass calls for every step. A skewed
+        // quad may straddle two slots, and then only its own elements are read.
+        unsafe {
+            let slot = self.slot(input, step);
+            if step.skew > 0 {
+                return Port::F32.load(
+                    self.simd,
+                    slot.cast::<f32>().add(step.skew).cast(),
+                    step.fill,
+                );
+            }
+            quad!(|i| (*slot)[i].simd_into(self.simd))
+        }
     }
 
     #[inline(always)]

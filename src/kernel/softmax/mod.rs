@@ -146,5 +146,6 @@ impl VectorKernel for Softmax {
                 }
             },
         );
+        self.walk.tracks[0].port.finish();
     }
 }

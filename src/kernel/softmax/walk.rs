@@ -31,16 +31,17 @@ pub(super) struct Track {
     /// From one step to the next, or one block to the next if a block takes several steps.
     stride: usize,
     log2_steps_per_block: u32,
-    step_in_block: usize,
+    element_size: usize,
     /// From one group to the next.
     pub(super) ahead: usize,
 }
 
 impl Track {
     #[inline(always)]
-    pub(super) fn offset(&self, step: usize) -> usize {
+    pub(super) fn offset(&self, step: usize, skew: usize) -> usize {
         let block = step >> self.log2_steps_per_block;
-        block * self.stride + (step - (block << self.log2_steps_per_block)) * self.step_in_block
+        block * self.stride
+            + ((step - (block << self.log2_steps_per_block)) * WIDTH + skew) * self.element_size
     }
 }
 
@@ -82,6 +83,8 @@ impl Walk {
             Pattern::Interleaved { lanes } => Fill::contiguous(positions * lanes),
             Pattern::Rows => Fill::packed(4 * positions, positions),
         };
+        // Only a long row fills whole cache lines one after another.
+        let is_long_row = pattern == Pattern::Interleaved { lanes: 1 } && len >= LONG_ROW;
         let track = |operand: &Operand<3>| {
             let ([outer_stride, lane_stride, inner_stride], size) =
                 (operand.strides, operand.data_type.size());
@@ -90,7 +93,13 @@ impl Walk {
                 Pattern::Rows | Pattern::TinyRows { .. } => rows_per_group / 4 * outer_stride,
             };
             Track {
-                port: Port::new(operand, pitch),
+                port: Port::new(
+                    &Operand {
+                        streams: operand.streams && is_long_row,
+                        ..*operand
+                    },
+                    pitch,
+                ),
                 outer: outer_stride,
                 inner: inner_stride,
                 stride: if operand.block > 1 {
@@ -99,7 +108,7 @@ impl Walk {
                     positions_per_step * lane_stride
                 },
                 log2_steps_per_block: operand.block.div_ceil(WIDTH).ilog2(),
-                step_in_block: WIDTH * size,
+                element_size: size,
                 ahead: if inner > QUAD {
                     QUAD * size
                 } else {
@@ -169,6 +178,10 @@ impl Walk {
             }
             outer += self.rows_per_group;
         }
+    }
+
+    pub(super) fn lane_len(&self) -> usize {
+        self.dims[1]
     }
 
     /// The outer and inner index, within its group, of the lane that an element belongs to.

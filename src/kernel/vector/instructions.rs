@@ -162,3 +162,34 @@ pub(in crate::kernel) fn prefetch(address: *const u8) {
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
 }
+
+/// Writes past the cache. [`finish_streaming`] must follow before anything else touches the bytes.
+///
+/// # Safety
+///
+/// `to` is writable for a `T`, whose size is 16 or 32, and aligned to that size.
+#[inline(always)]
+pub(super) unsafe fn stream<S: Simd, T: Copy>(simd: S, to: *mut T, value: T) {
+    #[cfg(target_arch = "x86_64")]
+    if simd.level().as_avx2().is_some() {
+        // SAFETY: the token proves AVX2, and each arm has the size of `T`.
+        return unsafe {
+            match size_of::<T>() {
+                32 => _mm256_stream_si256(to.cast(), std::mem::transmute_copy(&value)),
+                _ => _mm_stream_si128(to.cast(), std::mem::transmute_copy(&value)),
+            }
+        };
+    }
+    // SAFETY: the caller vouches for `to`.
+    unsafe { to.write(value) };
+}
+
+/// Orders streamed writes before all later ones.
+#[inline(always)]
+pub(super) fn finish_streaming() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: x86-64 includes SSE.
+    unsafe {
+        _mm_sfence();
+    }
+}

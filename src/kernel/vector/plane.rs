@@ -34,34 +34,52 @@ impl Plane {
         )
     }
 
-    /// Calls `visit(row, column, fill)` for each quad. Full quads get a copy of `visit` to
-    /// themselves, with no checks for a tail.
+    /// Calls `visit(row, column, fill)` for each quad, which is to store into `output` at `origin`.
+    /// Full quads get a copy of `visit` to themselves, with no checks for a tail.
     #[inline(always)]
-    pub(in crate::kernel) fn for_each(&self, mut visit: impl FnMut(usize, usize, Fill)) {
+    pub(in crate::kernel) fn for_each(
+        &self,
+        output: &Operand<2>,
+        origin: *mut u8,
+        mut visit: impl FnMut(usize, usize, Fill),
+    ) {
         let (height, width) = if self.across_rows {
             (4, WIDTH)
         } else {
             (1, QUAD)
         };
+        let writer = self.port(output);
         let mut row = 0;
         while row < self.rows {
             let rows = (self.rows - row).min(height);
+            let mut lead_in = if self.across_rows {
+                0
+            } else {
+                writer.lead_in(output.element(origin, row, 0))
+            };
             let mut column = 0;
-            while rows == height && column + width <= self.columns {
-                visit(row, column, Fill::FULL);
-                column += width;
-            }
-            while column < self.columns {
-                let count = (self.columns - column).min(width);
-                let fill = if self.across_rows {
-                    Fill::packed(rows * count, count)
-                } else {
-                    Fill::contiguous(count)
-                };
-                visit(row, column, fill);
-                column += width;
+            loop {
+                while rows == height && lead_in == 0 && column + width <= self.columns {
+                    visit(row, column, Fill::FULL);
+                    column += width;
+                }
+                let count = (self.columns - column).min(if lead_in > 0 { lead_in } else { width });
+                if count == 0 {
+                    break;
+                }
+                visit(
+                    row,
+                    column,
+                    if self.across_rows {
+                        Fill::packed(rows * count, count)
+                    } else {
+                        Fill::contiguous(count)
+                    },
+                );
+                (column, lead_in) = (column + count, 0);
             }
             row += height;
         }
+        writer.finish();
     }
 }

@@ -4,11 +4,15 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, mask32x8, u16x8};
 
 use super::instructions::{
-    first, load_first, narrow_bf16, narrow_f16, widen_bf16, widen_bytes, widen_f16,
+    finish_streaming, first, load_first, narrow_bf16, narrow_f16, stream, widen_bf16, widen_bytes,
+    widen_f16,
 };
 use super::{QUAD, Quad, WIDTH, quad};
 use crate::DataType;
 use crate::kernel::Operand;
+
+/// The bytes in a cache line.
+const LINE: usize = 64;
 
 /// How many leading elements of each vector of a quad exist.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,16 +58,44 @@ impl Fill {
 pub(in crate::kernel) struct Port {
     data_type: DataType,
     pub(in crate::kernel) accumulate: bool,
+    streams: bool,
     /// The bytes from one vector of a quad to the next.
     pub(in crate::kernel) pitch: usize,
 }
 
 impl Port {
+    /// Contiguous f32.
+    pub(in crate::kernel) const F32: Self = Self {
+        data_type: DataType::F32,
+        accumulate: false,
+        streams: false,
+        pitch: WIDTH * size_of::<f32>(),
+    };
+
     pub(in crate::kernel) fn new<const N: usize>(operand: &Operand<N>, pitch: usize) -> Self {
         Self {
             data_type: operand.data_type,
             accumulate: operand.accumulate,
+            streams: operand.streams && pitch == WIDTH * operand.data_type.size(),
             pitch,
+        }
+    }
+
+    /// The elements to write from `at` before quads start on a cache line, as streaming needs.
+    #[inline(always)]
+    pub(in crate::kernel) fn lead_in(self, at: *const u8) -> usize {
+        if self.streams {
+            at.addr().wrapping_neg() % LINE / self.data_type.size()
+        } else {
+            0
+        }
+    }
+
+    /// Must follow a kernel's last `store`.
+    #[inline(always)]
+    pub(in crate::kernel) fn finish(self) {
+        if self.streams {
+            finish_streaming();
         }
     }
 
@@ -135,10 +167,10 @@ impl Port {
                 value = quad!(|i| old[i] + value[i]);
             }
             match self.data_type {
-                DataType::F32 => quad!(|i| self.write(at, i, fill, *value[i])),
-                DataType::Bf16 => quad!(|i| self.write(at, i, fill, *narrow_bf16(value[i]))),
-                _ => quad!(|i| self.write(at, i, fill, *narrow_f16(simd, value[i]))),
-            };
+                DataType::F32 => self.write(simd, at, fill, quad!(|i| *value[i])),
+                DataType::Bf16 => self.write(simd, at, fill, quad!(|i| *narrow_bf16(value[i]))),
+                _ => self.write(simd, at, fill, quad!(|i| *narrow_f16(simd, value[i]))),
+            }
         }
     }
 
@@ -168,15 +200,28 @@ impl Port {
     ///
     /// As for [`store`](Self::store), with `T` of the operand's size.
     #[inline(always)]
-    unsafe fn write<T: Copy>(self, at: *mut u8, vector: usize, fill: Fill, elements: [T; WIDTH]) {
-        let to = at.wrapping_add(vector * self.pitch);
-        // SAFETY: both arms write `fill.count(vector)` elements, which the array holds.
-        unsafe {
-            match fill.count(vector) {
-                WIDTH => to.cast::<[T; WIDTH]>().write_unaligned(elements),
-                count => copy_tail::<T>(elements.as_ptr().cast(), to, count),
-            }
+    unsafe fn write<S: Simd, T: Copy>(
+        self,
+        simd: S,
+        at: *mut u8,
+        fill: Fill,
+        elements: [[T; WIDTH]; 4],
+    ) {
+        if fill == Fill::FULL && self.streams && at.addr().is_multiple_of(LINE) {
+            // SAFETY: `new` checked that the vectors are contiguous, so each is aligned as `at` is.
+            quad!(|i| unsafe { stream(simd, at.cast::<[T; WIDTH]>().add(i), elements[i]) });
+            return;
         }
+        quad!(|i| {
+            let to = at.wrapping_add(i * self.pitch);
+            // SAFETY: both arms write `fill.count(i)` elements, which the array holds.
+            unsafe {
+                match fill.count(i) {
+                    WIDTH => to.cast::<[T; WIDTH]>().write_unaligned(elements[i]),
+                    count => copy_tail::<T>({ elements[i] }.as_ptr().cast(), to, count),
+                }
+            }
+        });
     }
 }
 
