@@ -1,0 +1,70 @@
+//! Those who are timed: this crate, a copy as the yardstick, and the peers.
+
+#[cfg(feature = "candle")]
+mod candle;
+mod copy;
+mod ours;
+mod peers;
+mod python;
+mod raw;
+#[cfg(feature = "rten")]
+mod rten;
+mod worker;
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde::Serialize;
+
+#[cfg(feature = "candle")]
+pub use candle::Candle;
+pub use copy::Yardstick;
+pub use ours::Ours;
+pub use peers::{Interpreters, Peer, PeerName};
+
+use crate::workload::Workload;
+
+/// One way to run a case, ready to be called on the workload that it was made for.
+pub trait Contender {
+    /// The code that runs.
+    fn implementation(&self) -> &str;
+
+    /// Takes a turn, and returns what its timed calls took together.
+    fn run(&mut self, workload: &mut Workload, turn: Turn) -> Result<Duration>;
+
+    /// Puts the last result into the workload, for a library that cannot write it there itself.
+    fn deliver(&mut self, _workload: &mut Workload) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Calls that wake the threads and fill the caches, and then the calls that count.
+#[derive(Clone, Copy, Serialize)]
+pub struct Turn {
+    pub warm_up: u32,
+    pub calls: u32,
+}
+
+impl Turn {
+    pub const ONE_CALL: Self = Self {
+        warm_up: 0,
+        calls: 1,
+    };
+
+    #[inline]
+    fn time<E>(self, mut call: impl FnMut() -> Result<(), E>) -> Result<Duration, E> {
+        (0..self.warm_up).try_for_each(|_| call())?;
+        let start = Instant::now();
+        (0..self.calls).try_for_each(|_| call())?;
+        Ok(start.elapsed())
+    }
+}
+
+/// The error of a contender that has no way to run a case, as opposed to one that tried and failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Skip(pub String);
+
+fn skip<T>(reason: impl Into<String>) -> Result<T> {
+    Err(Skip(reason.into()).into())
+}

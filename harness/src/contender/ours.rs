@@ -1,0 +1,185 @@
+//! This crate's one-call API, with its cache look-up, as a user calls it.
+
+use std::hint::black_box;
+use std::iter;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use onednn::{Concat, Context, Error, Output, Plan, Softmax, Tensor, TensorMut, TensorRef};
+
+use super::{Contender, Turn, skip};
+use crate::case::{Case, Family, Mask, Pass, Request};
+use crate::threads::Shares;
+use crate::workload::{Views, Workload};
+
+pub struct Ours {
+    context: Context,
+    plan: Plan,
+    /// The outputs of each caller but the first, who writes the workload's.
+    other_outputs: Vec<Vec<Tensor>>,
+}
+
+impl Ours {
+    pub fn new(workload: &mut Workload) -> Result<Self> {
+        let case = workload.case.clone();
+        let context = case.context()?;
+        let outputs = || {
+            let slots = workload.outputs.iter();
+            slots
+                .map(|slot| Tensor::zeros(slot.layout, slot.data_type))
+                .collect()
+        };
+        let other_outputs = iter::repeat_with(outputs)
+            .take(case.callers.get() - 1)
+            .collect::<Result<_, _>>()?;
+        let Views {
+            inputs,
+            mask,
+            mut outputs,
+        } = workload.views()?;
+        let call = Call {
+            case: &case,
+            context: &context,
+            inputs: &inputs,
+            mask: mask.as_ref(),
+        };
+        match call.plan(&mut outputs) {
+            Err(error @ Error::Unsupported { .. }) => skip(error.to_string()),
+            plan => Ok(Self {
+                plan: plan?,
+                context,
+                other_outputs,
+            }),
+        }
+    }
+}
+
+impl Contender for Ours {
+    fn implementation(&self) -> &str {
+        self.plan.implementation()
+    }
+
+    fn run(&mut self, workload: &mut Workload, turn: Turn) -> Result<Duration> {
+        let case = workload.case.clone();
+        let Views {
+            inputs,
+            mask,
+            mut outputs,
+        } = workload.views()?;
+        let call = Call {
+            case: &case,
+            context: &self.context,
+            inputs: &inputs,
+            mask: mask.as_ref(),
+        };
+        if self.other_outputs.is_empty() {
+            return Ok(call.time(&mut outputs, turn)?);
+        }
+
+        let others = self.other_outputs.iter_mut();
+        let others = others.map(|tensors| tensors.iter_mut().map(Tensor::view_mut).collect());
+        let mut outcomes = vec![Ok(Duration::ZERO); case.callers.get()];
+        let mut callers = Shares::new(iter::once(outputs).chain(others).zip(&mut outcomes));
+        // The clock runs until the last caller is done, so that callers who queue cannot look fast.
+        let mut all_call = |calls| {
+            let start = Instant::now();
+            callers.run(|(outputs, outcome)| {
+                **outcome = call.time(outputs, Turn { warm_up: 0, calls })
+            });
+            start.elapsed()
+        };
+        all_call(turn.warm_up);
+        let elapsed = all_call(turn.calls);
+        outcomes
+            .into_iter()
+            .try_for_each(|outcome| outcome.map(drop))?;
+        Ok(elapsed / case.callers.get() as u32)
+    }
+}
+
+struct Call<'a> {
+    case: &'a Case,
+    context: &'a Context,
+    inputs: &'a [TensorRef<'a>],
+    mask: Option<&'a TensorRef<'a>>,
+}
+
+impl<'a> Call<'a> {
+    fn time(&self, outputs: &mut [TensorMut<'_>], turn: Turn) -> onednn::Result<Duration> {
+        // The compiler must not lift the making of the cache key out of the loop.
+        let input = |index: usize| black_box(&self.inputs[index]);
+        match (self.case.op.family(), self.case.pass) {
+            (Family::Softmax { is_log }, pass) => {
+                let (softmax, result) = (self.softmax(is_log), &mut outputs[0]);
+                match pass {
+                    Pass::Forward => turn.time(|| softmax.forward(input(0), self.output(result))),
+                    Pass::Backward => turn.time(|| {
+                        softmax.backward_from_output(input(0), input(1), self.output(result))
+                    }),
+                }
+            }
+            (Family::Activation(activation), pass) => {
+                let (activation, result) = (activation.context(self.context), &mut outputs[0]);
+                match pass {
+                    Pass::Forward => {
+                        turn.time(|| activation.forward(input(0), self.output(result)))
+                    }
+                    Pass::Backward => {
+                        turn.time(|| activation.backward(input(0), input(1), self.output(result)))
+                    }
+                }
+            }
+            (Family::Concat, Pass::Forward) => turn.time(|| {
+                self.concat()
+                    .forward(black_box(self.inputs), self.output(&mut outputs[0]))
+            }),
+            (Family::Concat, Pass::Backward) => turn.time(|| {
+                self.concat()
+                    .backward(input(0), outputs.iter_mut().map(|part| self.output(part)))
+            }),
+        }
+    }
+
+    fn plan(&self, outputs: &mut [TensorMut<'_>]) -> onednn::Result<Plan> {
+        let outputs: Vec<_> = outputs
+            .iter_mut()
+            .map(|tensor| self.output(tensor))
+            .collect();
+        let family = self.case.op.family();
+        let pass = match (self.case.pass, family) {
+            (Pass::Forward, _) => onednn::Pass::Forward,
+            (Pass::Backward, Family::Softmax { .. }) => onednn::Pass::BackwardFromOutput,
+            (Pass::Backward, _) => onednn::Pass::Backward,
+        };
+        match family {
+            Family::Softmax { is_log } => self.softmax(is_log).plan(pass, self.inputs, &outputs),
+            Family::Activation(activation) => {
+                activation
+                    .context(self.context)
+                    .plan(pass, self.inputs, &outputs)
+            }
+            Family::Concat => self.concat().plan(pass, self.inputs, &outputs),
+        }
+    }
+
+    fn softmax(&self, is_log: bool) -> Softmax<'a> {
+        let along = if is_log { Softmax::log } else { Softmax::new };
+        let softmax = along(self.case.axis as isize).context(self.context);
+        match self.mask {
+            Some(lengths) if self.case.mask == Mask::Lengths => softmax.lengths(lengths),
+            Some(mask) => softmax.mask(mask),
+            None => softmax,
+        }
+    }
+
+    fn concat(&self) -> Concat<'a> {
+        Concat::new(self.case.axis as isize).context(self.context)
+    }
+
+    fn output<'t>(&self, tensor: &'t mut TensorMut<'_>) -> Output<'t> {
+        match self.case.request {
+            Request::Overwrite => black_box(tensor).overwrite(),
+            Request::Accumulate => black_box(tensor).accumulate(),
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The libraries that we are compared with, and how each is started.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use serde::Serialize;
+
+use super::python::Python;
+use super::raw::Raw;
+use super::{Contender, skip};
+use crate::case::{Mask, Request, choices};
+use crate::machine;
+use crate::workload::Workload;
+
+choices!(PeerName {
+    Raw = "raw",
+    Candle = "candle",
+    Rten = "rten",
+    PyTorch = "pytorch",
+    OnnxRuntime = "onnxruntime",
+    MxNet = "mxnet",
+});
+
+impl PeerName {
+    /// The name in results.
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Raw => "raw oneDNN",
+            Self::Candle => "candle-nn",
+            Self::Rten => "rten-vecmath",
+            Self::PyTorch => "PyTorch",
+            Self::OnnxRuntime => "ONNX Runtime",
+            Self::MxNet => "MXNet",
+        }
+    }
+
+    pub fn is_python(self) -> bool {
+        matches!(self, Self::PyTorch | Self::OnnxRuntime | Self::MxNet)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Python peers")]
+pub struct Interpreters {
+    /// The Python that has PyTorch and ONNX Runtime
+    #[arg(long, env = "ONEDNN_BENCH_PYTHON", default_value = "python3")]
+    python: PathBuf,
+    /// Another Python for ONNX Runtime
+    #[arg(long, env = "ONEDNN_BENCH_ONNXRUNTIME_PYTHON", value_name = "PYTHON")]
+    onnxruntime_python: Option<PathBuf>,
+    /// Another Python for MXNet, which needs an old NumPy
+    #[arg(long, env = "ONEDNN_BENCH_MXNET_PYTHON", value_name = "PYTHON")]
+    mxnet_python: Option<PathBuf>,
+}
+
+impl Interpreters {
+    fn of(&self, peer: PeerName) -> &Path {
+        let own = match peer {
+            PeerName::OnnxRuntime => self.onnxruntime_python.as_ref(),
+            PeerName::MxNet => self.mxnet_python.as_ref(),
+            _ => None,
+        };
+        own.unwrap_or(&self.python)
+    }
+}
+
+type Prepare = Box<dyn Fn(&mut Workload) -> Result<Box<dyn Contender>>>;
+
+pub struct Peer {
+    pub name: PeerName,
+    pub version: String,
+    /// The size of its own pool, which is fixed once it has started.
+    pool: Option<usize>,
+    prepare: Prepare,
+}
+
+impl Peer {
+    pub fn start(name: PeerName, interpreters: &Interpreters, threads: usize) -> Result<Self> {
+        fn boxed<C: Contender + 'static>(
+            new: impl Fn(&mut Workload) -> Result<C> + 'static,
+        ) -> Prepare {
+            Box::new(move |workload| Ok(Box::new(new(workload)?)))
+        }
+
+        let (version, pool, prepare) = match name {
+            PeerName::Raw => (machine::onednn_version(), None, boxed(Raw::new)),
+            #[cfg(feature = "candle")]
+            PeerName::Candle => (
+                locked_version(name.title()),
+                Some(threads),
+                boxed(super::Candle::new),
+            ),
+            #[cfg(feature = "rten")]
+            PeerName::Rten => (
+                locked_version(name.title()),
+                None,
+                boxed(super::rten::Rten::new),
+            ),
+            _ if name.is_python() => {
+                let (python, version) = Python::start(name, interpreters.of(name), threads)?;
+                (
+                    version,
+                    Some(threads),
+                    boxed(move |workload| python.prepare(workload)),
+                )
+            }
+            _ => return skip(format!("built without `--features {name}`")),
+        };
+        Ok(Self {
+            name,
+            version,
+            pool,
+            prepare,
+        })
+    }
+
+    pub fn prepare(&self, workload: &mut Workload) -> Result<Box<dyn Contender>> {
+        let case = &workload.case;
+        if case.request != Request::Overwrite || case.mask != Mask::None || case.callers.get() > 1 {
+            return skip("peers run without accumulation, masks or several callers");
+        }
+        match self.pool {
+            Some(threads) if threads != case.thread_count() => {
+                skip(format!("its pool has {threads} threads"))
+            }
+            _ => (self.prepare)(workload),
+        }
+    }
+}
+
+#[cfg(any(feature = "candle", feature = "rten"))]
+fn locked_version(package: &str) -> String {
+    let entry = format!("name = \"{package}\"\nversion = \"");
+    let rest = include_str!("../../../Cargo.lock").split_once(&entry);
+    rest.and_then(|(_, rest)| rest.split('"').next())
+        .unwrap_or("unknown")
+        .to_owned()
+}

@@ -1,0 +1,118 @@
+//! The peers that run in Python. `python/worker.py` is the other end.
+
+use std::cell::RefCell;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::worker::Worker;
+use super::{Contender, PeerName, Turn};
+use crate::case::{ELU_ALPHA, LEAKY_SLOPE};
+use crate::memory::Slot;
+use crate::threads;
+use crate::workload::Workload;
+
+macro_rules! embed {
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../python/", $name)))),*] };
+}
+
+/// Embedded, so that the binary runs from any folder.
+const SCRIPTS: [(&str, &str); 5] = embed!(
+    "worker.py",
+    "job.py",
+    "peer_pytorch.py",
+    "peer_onnxruntime.py",
+    "peer_mxnet.py"
+);
+
+#[derive(Clone)]
+pub struct Python {
+    worker: Rc<RefCell<Worker>>,
+    threads: usize,
+}
+
+impl Python {
+    /// Starts a worker, and returns it with the version of its library.
+    pub fn start(peer: PeerName, interpreter: &Path, threads: usize) -> Result<(Self, String)> {
+        let folder = tempfile::tempdir()?;
+        for (name, source) in SCRIPTS {
+            fs::write(folder.path().join(name), source)?;
+        }
+        let mut command = Command::new(interpreter);
+        command.arg(folder.path().join("worker.py"));
+        command
+            .envs(["OMP_NUM_THREADS", "MKL_NUM_THREADS"].map(|name| (name, threads.to_string())));
+        let worker = Rc::new(RefCell::new(Worker::spawn(&mut command)?));
+        let python = Self { worker, threads };
+        let version = python.ask(json!({ "load": peer }))?;
+        Ok((python, version))
+    }
+
+    pub fn prepare(&self, workload: &mut Workload) -> Result<PythonCall> {
+        #[derive(Deserialize)]
+        struct Prepared {
+            id: u64,
+            implementation: String,
+        }
+
+        let describe = |slots: &[Slot]| -> Vec<Value> {
+            let slot = |Slot { offset, layout, .. }: &Slot| json!({ "offset": offset, "dims": layout.dims(), "strides": layout.strides() });
+            slots.iter().map(slot).collect()
+        };
+        let case = &workload.case;
+        let Prepared { id, implementation } = self.ask(json!({ "prepare": {
+            "op": case.op,
+            "pass": case.pass,
+            "axis": case.axis,
+            "element": case.element,
+            "format": case.format,
+            "threads": self.threads,
+            "leaky_slope": LEAKY_SLOPE,
+            "elu_alpha": ELU_ALPHA,
+            "memory": workload.memory.path(),
+            "inputs": describe(&workload.inputs),
+            "outputs": describe(&workload.outputs),
+        }}))?;
+        Ok(PythonCall {
+            python: self.clone(),
+            id,
+            implementation,
+        })
+    }
+
+    fn ask<T: DeserializeOwned + Send>(&self, request: Value) -> Result<T> {
+        let worker = &mut *self.worker.borrow_mut();
+        threads::while_parked(self.threads, || worker.ask(&request))
+    }
+}
+
+pub struct PythonCall {
+    python: Python,
+    id: u64,
+    implementation: String,
+}
+
+impl Contender for PythonCall {
+    fn implementation(&self) -> &str {
+        &self.implementation
+    }
+
+    fn run(&mut self, _: &mut Workload, turn: Turn) -> Result<Duration> {
+        let nanoseconds = self.python.ask(json!({ "run": self.id, "turn": turn }))?;
+        Ok(Duration::from_nanos(nanoseconds))
+    }
+}
+
+impl Drop for PythonCall {
+    fn drop(&mut self) {
+        // A worker that cannot answer has ended, and holds no memory.
+        let _ = self.python.ask::<()>(json!({ "release": self.id }));
+    }
+}

@@ -1,0 +1,186 @@
+//! Raw oneDNN: bare executions of primitives that are ready, with their arguments bound.
+
+mod describe;
+mod handle;
+
+use std::ffi::{c_char, c_int};
+use std::ptr::null;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use onednn_sys::*;
+
+use describe::{Engine, MemoryDesc, PrimitiveDesc};
+use handle::{Handle, check};
+
+use super::{Contender, Turn};
+use crate::case::{Family, Pass};
+use crate::machine::text;
+use crate::memory::Slot;
+use crate::threads;
+use crate::workload::Workload;
+
+/// Fields are dropped in order, so the engine goes last.
+pub struct Raw {
+    implementation: String,
+    /// The memory that the arguments point into.
+    bound_to: *mut [u8],
+    steps: Vec<(Handle<dnnl_primitive>, Vec<dnnl_exec_arg_t>)>,
+    memories: Vec<Handle<dnnl_memory>>,
+    stream: Handle<dnnl_stream>,
+    engine: Engine,
+}
+
+impl Raw {
+    pub fn new(workload: &mut Workload) -> Result<Self> {
+        let (cpu, in_order) = (
+            dnnl_engine_kind_t::dnnl_cpu,
+            dnnl_stream_flags_t::dnnl_stream_in_order,
+        );
+        // SAFETY: `out` is a valid place for the handle.
+        let engine = unsafe {
+            Handle::new(dnnl_engine_destroy, |out| {
+                dnnl_rs_engine_create(out, cpu, 0)
+            })
+        }?;
+        // SAFETY: as above, and the engine is live.
+        let stream = unsafe {
+            Handle::new(dnnl_stream_destroy, |out| {
+                dnnl_rs_stream_create(out, engine.get(), in_order.0)
+            })
+        }?;
+        let mut raw = Self {
+            implementation: String::new(),
+            bound_to: &raw mut *workload.memory.bytes,
+            steps: Vec::new(),
+            memories: Vec::new(),
+            stream,
+            engine,
+        };
+        threads::limited_to(workload.case.thread_count(), || raw.add_steps(workload))?;
+        Ok(raw)
+    }
+
+    fn add_steps(&mut self, workload: &Workload) -> Result<()> {
+        let Workload {
+            case,
+            inputs,
+            outputs,
+            ..
+        } = workload;
+        let describe_all = |slots: &[Slot]| {
+            slots
+                .iter()
+                .map(describe::memory)
+                .collect::<Result<Vec<_>>>()
+        };
+        let (input_descs, output_descs) = (describe_all(inputs)?, describe_all(outputs)?);
+        let roles = match (case.op.family(), case.pass) {
+            (Family::Concat, Pass::Backward) => {
+                return outputs.iter().zip(&output_descs).enumerate().try_for_each(
+                    |(index, part)| {
+                        let window = describe::window(case, &input_descs[0], index)?;
+                        let reorder = describe::reorder(&self.engine, &window, part.1)?;
+                        self.add_step(
+                            &reorder,
+                            [(DNNL_ARG_SRC, (&inputs[0], &window)), (DNNL_ARG_DST, part)],
+                        )
+                    },
+                );
+            }
+            (Family::Concat, Pass::Forward) => (DNNL_ARG_MULTIPLE_SRC..)
+                .take(inputs.len())
+                .chain([DNNL_ARG_DST])
+                .collect(),
+            (_, Pass::Forward) => vec![DNNL_ARG_SRC, DNNL_ARG_DST],
+            (Family::Softmax { .. }, Pass::Backward) => {
+                vec![DNNL_ARG_DST, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC]
+            }
+            (Family::Activation(_), Pass::Backward) => {
+                vec![DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC]
+            }
+        };
+        let desc = match case.op.family() {
+            Family::Concat => {
+                describe::concat(&self.engine, &input_descs, &output_descs[0], case.axis)?
+            }
+            _ => describe::unary(&self.engine, case, &input_descs[0])?,
+        };
+        let tensors = inputs
+            .iter()
+            .zip(&input_descs)
+            .chain(outputs.iter().zip(&output_descs));
+        self.add_step(&desc, roles.into_iter().zip(tensors))
+    }
+
+    fn add_step<'a>(
+        &mut self,
+        desc: &PrimitiveDesc,
+        tensors: impl IntoIterator<Item = (c_int, (&'a Slot, &'a MemoryDesc))>,
+    ) -> Result<()> {
+        let mut arguments = Vec::new();
+        for (arg, (slot, desc)) in tensors {
+            let data = self.bound_to.cast::<u8>().wrapping_add(slot.offset).cast();
+            // SAFETY: the handles are live, and `describe::memory` checked that the slot is large enough.
+            let memory = unsafe {
+                Handle::new(dnnl_memory_destroy, |out| {
+                    dnnl_rs_memory_create(out, desc.get(), self.engine.get(), data)
+                })
+            }?;
+            arguments.push(dnnl_exec_arg_t {
+                arg,
+                memory: memory.get(),
+            });
+            self.memories.push(memory);
+        }
+        let (query, mut name) = (dnnl_query_t::dnnl_query_impl_info_str, null::<c_char>());
+        // SAFETY: the descriptor is live, and once this query has passed `check`, `name` is a C string.
+        self.implementation = unsafe {
+            check(dnnl_rs_primitive_desc_query(
+                desc.get(),
+                query,
+                0,
+                (&raw mut name).cast(),
+            ))?;
+            text(name)
+        };
+        // SAFETY: the descriptor is live.
+        let primitive = unsafe {
+            Handle::new(dnnl_primitive_destroy, |out| {
+                dnnl_rs_primitive_create(out, desc.get())
+            })
+        }?;
+        self.steps.push((primitive, arguments));
+        Ok(())
+    }
+}
+
+impl Contender for Raw {
+    fn implementation(&self) -> &str {
+        &self.implementation
+    }
+
+    fn run(&mut self, workload: &mut Workload, turn: Turn) -> Result<Duration> {
+        ensure!(
+            std::ptr::eq(self.bound_to, &raw const *workload.memory.bytes),
+            "the primitives are bound to other memory"
+        );
+        // On OpenMP an execution is complete when it returns, so the stream is not waited for.
+        let execute = |(primitive, arguments): &(Handle<_>, Vec<_>)| {
+            let count = arguments.len() as c_int;
+            // SAFETY: the arguments have the descriptors that the primitive was made from, and point
+            // into memory that was checked above to be the one we have borrowed exclusively.
+            check(unsafe {
+                dnnl_primitive_execute(
+                    primitive.get(),
+                    self.stream.get(),
+                    count,
+                    arguments.as_ptr(),
+                )
+            })
+        };
+        threads::limited_to(workload.case.thread_count(), || {
+            turn.time(|| self.steps.iter().try_for_each(execute))
+        })
+    }
+}

@@ -1,0 +1,48 @@
+//! What the results were measured on.
+
+use std::ffi::{CStr, c_char};
+use std::{env, fs};
+
+use onednn_sys as sys;
+
+use crate::results::Machine;
+
+pub fn describe(threads: usize) -> Machine {
+    let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let model = cpuinfo
+        .lines()
+        .find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+    Machine {
+        cpu: model
+            .map_or(env::consts::ARCH, |(_, name)| name.trim())
+            .to_owned(),
+        // SAFETY: the library answers every value with a string literal.
+        instruction_set: unsafe { text(sys::dnnl_cpu_isa2str(sys::dnnl_get_effective_cpu_isa())) }
+            .trim_start_matches("cpu_isa_")
+            .to_owned(),
+        threads,
+    }
+}
+
+pub fn onednn_version() -> String {
+    // SAFETY: the version is a static of the library.
+    let version = unsafe { &*sys::dnnl_version() };
+    format!("{}.{}.{}", version.major, version.minor, version.patch)
+}
+
+/// The bytes of physical memory.
+pub fn memory_size() -> usize {
+    // SAFETY: `sysconf` takes any name.
+    let query = |name| usize::try_from(unsafe { libc::sysconf(name) }).unwrap_or(usize::MAX);
+    query(libc::_SC_PHYS_PAGES).saturating_mul(query(libc::_SC_PAGESIZE))
+}
+
+/// # Safety
+///
+/// `pointer` must lead to a C string.
+pub unsafe fn text(pointer: *const c_char) -> String {
+    // SAFETY: the caller vouches for the string.
+    unsafe { CStr::from_ptr(pointer) }
+        .to_string_lossy()
+        .into_owned()
+}

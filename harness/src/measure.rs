@@ -1,0 +1,164 @@
+//! Takes a group of cases through preparing, checking and timing, to their rows of results.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, Error, Result};
+
+use crate::case::Case;
+use crate::check::{Expected, PEER_LENIENCE};
+use crate::contender::{Contender, Ours, Peer, PeerName, Skip, Yardstick};
+use crate::results::{Outcome, PeerResult, Relative, Row, Spread};
+use crate::rounds::{self, Entrant, ratio};
+use crate::workload::Workload;
+
+/// Below this many seconds, a Python peer's time is mostly Python's.
+const PYTHON_FLOOR: f64 = 10e-6;
+
+/// Without a time for each case, results are only checked.
+pub fn measure(group: &[Case], peers: &[Peer], time: Option<Duration>) -> Result<Vec<Row>> {
+    let workloads = group
+        .iter()
+        .map(|case| Workload::new(case).with_context(|| case.to_string()));
+    let mut workloads = workloads.collect::<Result<Vec<_>>>()?;
+    let enter = |workload| Field::enter(workload, peers, time.is_some());
+    let mut fields: Vec<_> = workloads.iter_mut().map(enter).collect();
+
+    let mut entrants = Vec::new();
+    for (index, field) in fields.iter_mut().enumerate() {
+        entrants.extend(field.entrants().map(|entrant| (index, entrant)));
+    }
+    if let Some(time) = time.filter(|_| !entrants.is_empty()) {
+        rounds::alternate(&mut entrants, &mut workloads, time * group.len() as u32);
+    }
+
+    let per_element = |index: usize| -> Vec<_> {
+        let elements = group[index].elements() as f64;
+        times(&fields[index].ours)
+            .iter()
+            .map(|time| time / elements)
+            .collect()
+    };
+    let row = |index: usize| {
+        let relative = ratio(&per_element(index), &per_element(0)).filter(|_| index > 0);
+        let relative = relative.map(|ratio| Relative {
+            to: group[0].to_string(),
+            ratio,
+        });
+        fields[index].row(&workloads[index], relative)
+    };
+    Ok((0..group.len()).map(row).collect())
+}
+
+/// Everyone who runs one case, or the reason why they do not.
+struct Field {
+    ours: Result<Entrant>,
+    copy: Result<Entrant>,
+    peers: Vec<(PeerName, Result<Entrant>)>,
+}
+
+impl Field {
+    fn enter(workload: &mut Workload, peers: &[Peer], is_timed: bool) -> Self {
+        let expected = Expected::new(workload);
+        let admit =
+            |mut contender: Box<dyn Contender>, workload: &mut Workload, lenience: Option<f64>| {
+                if let Some(lenience) = lenience {
+                    expected.check(&mut *contender, workload, lenience)?;
+                }
+                let mut entrant = Entrant::new(contender);
+                if is_timed {
+                    entrant.calibrate(workload)?;
+                }
+                Ok(entrant)
+            };
+        let ours = Ours::new(workload).and_then(|ours| admit(Box::new(ours), workload, Some(1.0)));
+        let copy = admit(Box::new(Yardstick), workload, None);
+        let mut field = Self {
+            ours,
+            copy,
+            peers: Vec::new(),
+        };
+        let Ok(our_time) = field.ours.as_ref().map(|ours| ours.estimate) else {
+            return field;
+        };
+
+        // Peers come in the order of `PeerName`, so those in this process are known by then.
+        for peer in peers {
+            let mut admitted = field
+                .peers
+                .iter()
+                .filter_map(|(_, entry)| entry.as_ref().ok());
+            let is_brief =
+                our_time < PYTHON_FLOOR && admitted.any(|peer| peer.estimate < PYTHON_FLOOR);
+            let mut entry = match peer.name.is_python() && is_brief {
+                true => Err(Skip("a call takes under 10 µs".to_owned()).into()),
+                false => peer
+                    .prepare(workload)
+                    .and_then(|peer| admit(peer, workload, Some(PEER_LENIENCE))),
+            };
+            if let Ok(entrant) = &mut entry {
+                entrant.retire_early_against(our_time);
+            }
+            field.peers.push((peer.name, entry));
+        }
+        field
+    }
+
+    fn entrants(&mut self) -> impl Iterator<Item = &mut Entrant> {
+        let peers = self.peers.iter_mut().map(|(_, entry)| entry);
+        [&mut self.ours, &mut self.copy]
+            .into_iter()
+            .chain(peers)
+            .flatten()
+    }
+
+    fn row(&self, workload: &Workload, relative: Option<Relative>) -> Row {
+        let peer = |(name, entry): &(PeerName, _)| PeerResult {
+            name: name.title().to_owned(),
+            outcome: outcome(entry),
+            speedup: ratio(times(entry), times(&self.ours)),
+        };
+        Row {
+            name: workload.case.to_string(),
+            threads: workload.case.thread_count(),
+            bytes: workload.traffic,
+            ours: outcome(&self.ours),
+            copy_ratio: ratio(times(&self.ours), times(&self.copy)),
+            relative,
+            peers: self.peers.iter().map(peer).collect(),
+        }
+    }
+}
+
+fn times(entry: &Result<Entrant>) -> &[f64] {
+    match entry {
+        Ok(Entrant {
+            times,
+            failure: None,
+            ..
+        }) => times,
+        _ => &[],
+    }
+}
+
+fn outcome(entry: &Result<Entrant>) -> Outcome {
+    let absent = |error: &Error| match error.is::<Skip>() {
+        true => Outcome::Skipped {
+            reason: error.to_string(),
+        },
+        false => Outcome::Failed {
+            reason: format!("{error:#}"),
+        },
+    };
+    match entry {
+        Err(error)
+        | Ok(Entrant {
+            failure: Some(error),
+            ..
+        }) => absent(error),
+        Ok(entrant) => Outcome::Correct {
+            implementation: entrant.contender.implementation().to_owned(),
+            rounds: entrant.times.len(),
+            seconds: Spread::of(entrant.times.iter().copied()),
+        },
+    }
+}

@@ -1,0 +1,70 @@
+//! The settings that a flag and a suite's column both give, and the cases that they multiply into.
+
+use std::num::NonZeroUsize;
+
+use anyhow::Result;
+use clap::Args;
+use onednn::Backend;
+
+use crate::case::{Case, Format, Mask, Pass, Request, Type};
+
+/// An empty list leaves the default.
+#[derive(Args, Clone, Debug, Default)]
+#[command(
+    next_help_heading = "Settings (they override a suite's; a list such as f32,bf16 is compared)"
+)]
+pub struct Settings {
+    /// Passes to run [default: forward]
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    pub passes: Vec<Pass>,
+    /// Element type [default: f32]
+    #[arg(
+        long = "type",
+        value_name = "TYPE",
+        value_delimiter = ',',
+        ignore_case = true
+    )]
+    pub element: Vec<Type>,
+    /// Memory format of every tensor [default: plain]
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    pub format: Vec<Format>,
+    /// What happens to the output [default: overwrite]
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    pub request: Vec<Request>,
+    /// Mask of a softmax [default: none]
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    pub mask: Vec<Mask>,
+    /// auto, onednn or native [default: auto]
+    #[arg(long, value_delimiter = ',')]
+    pub backend: Vec<Backend>,
+    /// Threads for each call [default: all, or OMP_NUM_THREADS]
+    #[arg(long, value_delimiter = ',')]
+    pub threads: Vec<NonZeroUsize>,
+    /// Threads that call at once, on one single-threaded context [default: 1]
+    #[arg(long, value_delimiter = ',')]
+    pub callers: Vec<NonZeroUsize>,
+}
+
+impl Settings {
+    /// `base` with every combination of the values, taken from `overrides` where that has any.
+    pub fn expand(&self, overrides: &Self, base: Case) -> Result<Vec<Case>> {
+        let mut cases = vec![base];
+        macro_rules! multiply {
+            ($($setting:ident => $field:ident),*) => {$(
+                let lists = [&overrides.$setting, &self.$setting];
+                if let Some(values) = lists.into_iter().find(|values| !values.is_empty()) {
+                    let variants = |case| {
+                        values.iter().map(move |&value| Case { $field: value.into(), ..Case::clone(case) })
+                    };
+                    cases = cases.iter().flat_map(variants).collect();
+                }
+            )*};
+        }
+        multiply!(
+            passes => pass, element => element, format => format, request => request,
+            mask => mask, backend => backend, threads => threads, callers => callers
+        );
+        cases.iter().try_for_each(Case::validate)?;
+        Ok(cases)
+    }
+}

@@ -1,0 +1,75 @@
+//! The notation for shapes: `128x1000`, `2x16x3:2x8x3`, `26*2048x16`.
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Context as _, Error, Result, ensure};
+use onednn::MAX_RANK;
+
+const MAX_PARTS: usize = 10_000;
+
+/// More than any machine holds, and few enough that no size in bytes overflows.
+const MAX_PART_ELEMENTS: usize = 1 << 40;
+
+/// The dims of one or more tensors, none of them empty.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Shapes(Vec<Vec<usize>>);
+
+impl Shapes {
+    pub fn parts(&self) -> &[Vec<usize>] {
+        &self.0
+    }
+}
+
+impl FromStr for Shapes {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let number = |digits: &str| {
+            let number = digits.trim().parse().ok().filter(|&n: &usize| n > 0);
+            number.with_context(|| {
+                format!(
+                    "shape {text:?}: expected numbers above 0, as in 128x1000, 2x16:2x8 or \
+                     26*2048x16, but found {digits:?}"
+                )
+            })
+        };
+        let mut parts = Vec::new();
+        for part in text.split(':') {
+            let (count, dims) = part.split_once('*').unwrap_or(("1", part));
+            let count = number(count)?;
+            let dims: Vec<_> = dims
+                .split(['x', 'X', '×'])
+                .map(number)
+                .collect::<Result<_>>()?;
+            let elements = dims
+                .iter()
+                .fold(1_usize, |product, &dim| product.saturating_mul(dim));
+            ensure!(
+                dims.len() <= MAX_RANK,
+                "shape {text:?} has more than {MAX_RANK} dims"
+            );
+            ensure!(elements <= MAX_PART_ELEMENTS, "shape {text:?} is too large");
+            ensure!(
+                count <= MAX_PARTS - parts.len(),
+                "shape {text:?} has more than {MAX_PARTS} parts"
+            );
+            parts.extend(std::iter::repeat_n(dims, count));
+        }
+        Ok(Self(parts))
+    }
+}
+
+impl fmt::Display for Shapes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let spell = |run: &[Vec<usize>]| {
+            let dims: Vec<_> = run[0].iter().map(usize::to_string).collect();
+            match run.len() {
+                1 => dims.join("x"),
+                count => format!("{count}*{}", dims.join("x")),
+            }
+        };
+        let runs: Vec<_> = self.0.chunk_by(PartialEq::eq).map(spell).collect();
+        f.write_str(&runs.join(":"))
+    }
+}

@@ -1,0 +1,227 @@
+//! Suite files: tables of cases, as typed or as a spreadsheet saves them.
+
+use std::fs;
+use std::num::NonZeroUsize;
+use std::path::Path;
+
+use anyhow::{Context as _, Result, bail, ensure};
+use clap::ValueEnum;
+use csv::{ReaderBuilder, StringRecord};
+
+use crate::case::{Case, Op, Pass};
+use crate::settings::Settings;
+
+/// Cases that are timed in alternating rounds, and compared with the first.
+pub type Group = Vec<Case>;
+
+const BUILT_IN: [(&str, &str); 3] = [
+    ("standard", include_str!("../suites/standard.tsv")),
+    ("relative", include_str!("../suites/relative.tsv")),
+    ("awkward", include_str!("../suites/awkward.tsv")),
+];
+
+const COLUMNS: &str =
+    "op, shape, axis, passes, type, format, request, mask, backend, threads, callers, group, note";
+
+/// Reads a built-in suite by its name, or else a file.
+pub fn load(source: &Path, overrides: &Settings) -> Result<Vec<Group>> {
+    let read = || match BUILT_IN
+        .iter()
+        .find(|(name, _)| source.as_os_str() == *name)
+    {
+        Some((_, text)) => parse(text, overrides),
+        None => {
+            let bytes =
+                fs::read(source).context("not standard, relative, awkward or a readable file")?;
+            parse(&encoding_rs::UTF_8.decode(&bytes).0, overrides)
+        }
+    };
+    read().with_context(|| format!("suite {}", source.display()))
+}
+
+/// Sorts labelled cases into groups: one for each label and pass.
+pub fn group<L: PartialEq>(cases: impl IntoIterator<Item = (L, Case)>) -> Vec<Group> {
+    let mut groups: Vec<((L, Pass), Group)> = Vec::new();
+    for (label, case) in cases {
+        let key = (label, case.pass);
+        match groups.iter_mut().find(|(known, _)| *known == key) {
+            Some((_, group)) if group.contains(&case) => {}
+            Some((_, group)) => group.push(case),
+            None => groups.push((key, vec![case])),
+        }
+    }
+    groups.into_iter().map(|(_, group)| group).collect()
+}
+
+#[derive(Clone, PartialEq)]
+enum Label {
+    Named(String),
+    Line(usize),
+}
+
+fn parse(text: &str, overrides: &Settings) -> Result<Vec<Group>> {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let (header, rows) = [b'\t', b',', b';']
+        .into_iter()
+        .find_map(|delimiter| {
+            // Whatever stands above the header is a title.
+            let mut rows = records(&text, delimiter);
+            let header = rows
+                .by_ref()
+                .map(|(_, cells)| column_names(&cells))
+                .find(|names| {
+                    ["op", "shape"]
+                        .iter()
+                        .all(|needed| names.iter().any(|name| name == needed))
+                })?;
+            Some((header, rows))
+        })
+        .context("no header names the columns op and shape, between tabs, commas or semicolons")?;
+    for (index, name) in header
+        .iter()
+        .enumerate()
+        .filter(|(_, name)| !name.is_empty())
+    {
+        ensure!(
+            COLUMNS.split(", ").any(|known| known == name),
+            "unknown column {name:?}: expected {COLUMNS}"
+        );
+        ensure!(
+            name == "note" || !header[..index].contains(name),
+            "two columns are named {name}"
+        );
+    }
+
+    let mut cases = Vec::new();
+    for (line, cells) in rows {
+        let row = Row {
+            header: &header,
+            cells,
+        };
+        let label = match row.cell("group") {
+            "" => Label::Line(line),
+            name => Label::Named(name.to_lowercase()),
+        };
+        let expanded = row
+            .cases(overrides)
+            .with_context(|| format!("line {line}"))?;
+        cases.extend(expanded.into_iter().map(|case| (label.clone(), case)));
+    }
+    ensure!(!cases.is_empty(), "there is no case below the header");
+    Ok(group(cases))
+}
+
+/// The rows that are neither empty nor comments, each with its line number.
+fn records(text: &str, delimiter: u8) -> impl Iterator<Item = (usize, StringRecord)> {
+    let mut reader = ReaderBuilder::new();
+    reader
+        .delimiter(delimiter)
+        .has_headers(false)
+        .flexible(true)
+        .trim(csv::Trim::All);
+    // Reading rows of any length from a `str` cannot fail.
+    let rows = reader.from_reader(text.as_bytes()).into_records().flatten();
+    rows.filter_map(move |cells| {
+        let first = cells.iter().find(|cell| !cell.is_empty())?;
+        let is_comment = first.starts_with('#');
+        // The reader's position lies before the blank lines that it skipped.
+        let start = cells.position()?;
+        let blank = text.as_bytes()[start.byte() as usize..]
+            .iter()
+            .take_while(|&&byte| byte == b'\n');
+        (!is_comment).then_some((start.line() as usize + blank.count(), cells))
+    })
+}
+
+fn column_names(cells: &StringRecord) -> Vec<String> {
+    let name = |cell: &str| match letters(cell).as_str() {
+        "pass" => "passes".to_owned(),
+        "standsfor" | "notes" | "comment" | "comments" | "remarks" | "description" => {
+            "note".to_owned()
+        }
+        other => other.to_owned(),
+    };
+    cells.iter().map(name).collect()
+}
+
+/// What is left of a word when case, spaces, hyphens and underscores do not count.
+fn letters(word: &str) -> String {
+    word.to_lowercase()
+        .replace(|c: char| c.is_whitespace() || "-_".contains(c), "")
+}
+
+struct Row<'a> {
+    header: &'a [String],
+    cells: StringRecord,
+}
+
+impl Row<'_> {
+    fn cases(&self, overrides: &Settings) -> Result<Vec<Case>> {
+        let is_named = |index: usize| self.header.get(index).is_some_and(|name| !name.is_empty());
+        if let Some((_, cell)) = self
+            .cells
+            .iter()
+            .enumerate()
+            .find(|(i, cell)| !cell.is_empty() && !is_named(*i))
+        {
+            bail!("{cell:?} is in a column with no name; quote a cell that holds the delimiter");
+        }
+        let op: Op = choice(self.cell("op")).context("op")?;
+        let axis = match self.cell("axis") {
+            "" => -1,
+            cell => integer(cell).context("axis")?,
+        };
+        let settings = Settings {
+            passes: self.list("passes", choice)?,
+            element: self.list("type", choice)?,
+            format: self.list("format", choice)?,
+            request: self.list("request", choice)?,
+            mask: self.list("mask", choice)?,
+            backend: self.list("backend", |word| Ok(word.parse()?))?,
+            threads: self.list("threads", count)?,
+            callers: self.list("callers", count)?,
+        };
+        settings.expand(overrides, Case::new(op, self.cell("shape").parse()?, axis)?)
+    }
+
+    fn cell(&self, column: &str) -> &str {
+        let index = self.header.iter().position(|name| name == column);
+        index.and_then(|index| self.cells.get(index)).unwrap_or("")
+    }
+
+    fn list<T>(&self, column: &'static str, parse: impl Fn(&str) -> Result<T>) -> Result<Vec<T>> {
+        let words = self.cell(column).split([',', ';']).map(str::trim);
+        words
+            .filter(|word| !word.is_empty())
+            .map(parse)
+            .collect::<Result<_>>()
+            .context(column)
+    }
+}
+
+fn choice<T: ValueEnum + ToString>(word: &str) -> Result<T> {
+    let known = T::value_variants();
+    let found = known
+        .iter()
+        .find(|value| letters(&value.to_string()) == letters(word));
+    found.cloned().with_context(|| {
+        let names: Vec<_> = known.iter().map(T::to_string).collect();
+        format!("expected one of {}, but found {word:?}", names.join(", "))
+    })
+}
+
+/// Spreadsheets may write `1.0` or `1E+00`, and set a typographic minus.
+fn integer(word: &str) -> Result<isize> {
+    let number = word.replace('−', "-").parse::<f64>().ok();
+    let whole = number
+        .filter(|number| number.fract() == 0.0)
+        .map(|number| number as isize);
+    whole.with_context(|| format!("expected a whole number, but found {word:?}"))
+}
+
+fn count(word: &str) -> Result<NonZeroUsize> {
+    let count = usize::try_from(integer(word)?)
+        .ok()
+        .and_then(NonZeroUsize::new);
+    count.with_context(|| format!("expected a number above 0, but found {word:?}"))
+}

@@ -1,0 +1,108 @@
+use crate::Sandbox;
+
+const SAMPLE: &str = include_str!("../data/suite.tsv");
+
+const SAMPLE_CASES: &str = "\
+softmax 8x10 axis=1 forward
+softmax 8x10 axis=1 backward
+log_softmax 2x8x3 axis=1 forward blocked8 accumulate mask=lengths backend=native
+log_softmax 2x8x3 axis=1 forward bf16 blocked8 accumulate mask=lengths backend=native
+concat 2*4x3:4x1 axis=1 backward threads=2
+leaky_relu 16 forward
+leaky_relu 160 forward threads=1 callers=2
+";
+
+fn list(suite: impl AsRef<[u8]>, flags: &str) -> crate::Outcome {
+    Sandbox::new()
+        .with("suite", suite)
+        .run(&format!("--suite suite --list {flags}"))
+}
+
+#[test]
+fn the_kept_sample_gives_the_names_that_baselines_rely_on() {
+    assert_eq!(list(SAMPLE, "").exits(0), SAMPLE_CASES);
+}
+
+#[test]
+fn a_suite_saved_by_a_spreadsheet_reads_the_same() {
+    let quoted = SAMPLE
+        .replace("forward,backward", "\"forward,backward\"")
+        .replace("f32,bf16", "\"f32,bf16\"");
+    let variants = [
+        quoted.replace('\t', ","),
+        SAMPLE.replace('\t', ";"),
+        format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n")),
+        SAMPLE.replace('\n', "\n\n\t\t\t\n"),
+        SAMPLE.replace('\t', " \t "),
+        SAMPLE.to_uppercase(),
+        SAMPLE.replace("\t-1\t", "\t−1.0\t"),
+        format!("Our cases, second draft\n\n{SAMPLE}# the end\n"),
+    ];
+    for variant in variants {
+        assert_eq!(list(&variant, "").exits(0), SAMPLE_CASES, "{variant}");
+    }
+    let utf16: Vec<_> = format!("\u{feff}{SAMPLE}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    assert_eq!(list(utf16, "").exits(0), SAMPLE_CASES);
+}
+
+#[test]
+fn a_bad_row_is_named_by_its_line() {
+    for (row, message) in [
+        ("softmin,4x4", "op: expected one of softmax,"),
+        ("softmax,4x", "shape \"4x\""),
+        ("softmax,4x4,2", "axis 2 is out of range for rank 2"),
+        ("softmax,4x4,one", "axis: expected a whole number"),
+        (
+            "softmax,4x4,1,forward,backward",
+            "\"backward\" is in a column with no name",
+        ),
+        (
+            "concat,4x4:5x5,1",
+            "the parts of 4x4:5x5 may differ along axis 1 only",
+        ),
+    ] {
+        let suite = format!("op,shape,axis,passes\r\nrelu,4\r\n,,\r\n\r\n{row}\r\n");
+        list(suite, "").is_refused(&format!("line 5: {message}"));
+    }
+}
+
+#[test]
+fn a_misspelt_column_is_not_ignored() {
+    list("op,shape,fromat\nrelu,4x8,blocked8\n", "").is_refused("unknown column \"fromat\"");
+}
+
+#[test]
+fn a_file_without_cases_is_refused() {
+    list("", "").is_refused("no header");
+    list("op,shape\n", "").is_refused("no case");
+}
+
+#[test]
+fn flags_override_a_suite() {
+    let names = list("op,shape,type\nrelu,4,bf16\n", "--type f16 --backward").exits(0);
+    assert_eq!(names, "relu 4 backward f16\n");
+}
+
+#[test]
+fn a_filter_keeps_the_case_that_its_matches_are_compared_with() {
+    let names = list(SAMPLE, "--filter RELU --filter 160").exits(0);
+    assert_eq!(
+        names.lines().collect::<Vec<_>>(),
+        SAMPLE_CASES.lines().collect::<Vec<_>>()[5..]
+    );
+    list(SAMPLE, "--filter gelu").is_refused("no case's name holds");
+}
+
+#[test]
+fn the_built_in_suites_load_and_the_standard_one_is_the_default() {
+    let sandbox = Sandbox::new();
+    let standard = sandbox.run("--list").exits(0);
+    assert!(standard.contains("concat 26*2048x16 axis=1 backward\n"));
+    let all = sandbox
+        .run("--list --suite standard --suite relative --suite awkward")
+        .exits(0);
+    assert!(all.starts_with(&standard) && all.len() > standard.len());
+}
