@@ -2,7 +2,9 @@
 
 import ctypes
 import os
+from collections.abc import Callable
 from functools import partial
+from itertools import accumulate
 
 from job import Job, Skip, Variants
 
@@ -39,11 +41,20 @@ def prepare(job: Job) -> Variants:
     x, dy = inputs[0], inputs[-1]
     leaky = {"act_type": "leaky", "slope": job.leaky_slope}
     # Lazy, since some gradients need what autograd would have saved from the forward pass.
+    ways: dict[str, Callable[[], Variants]]
     if job.is_backward:
+
+        def split() -> Variants:
+            starts = (0, *accumulate(job.part_lengths()[:-1]))
+            # The gradient takes the forward inputs, for their shapes.
+            parts = [output.copy() for output in outputs]
+            gradient = way(
+                "_backward_Concat", dy, *parts, dim=job.axis, num_args=len(parts)
+            )
+            return gradient | way("_split_v2", dy, axis=job.axis, indices=starts)
+
         ways = {
-            "concat": lambda: way(
-                "_backward_Concat", dy, dim=job.axis, num_args=len(outputs)
-            ),
+            "concat": split,
             "softmax": lambda: way("_backward_softmax", dy, x, axis=job.axis),
             "log_softmax": lambda: way("_backward_log_softmax", dy, x, axis=job.axis),
             "relu": lambda: way("_backward_relu", dy, x),

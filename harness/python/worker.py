@@ -72,8 +72,9 @@ def main() -> None:
         except Skip as skip:
             reply = {"skipped": str(skip)}
         except Exception as error:  # noqa: BLE001 - the harness reports it
-            first_line = str(error).strip().partition("\n")[0]
-            reply = {"failed": f"{type(error).__name__}: {first_line}"}
+            # MXNet's messages start with a traceback.
+            last_line = str(error).strip().rpartition("\n")[2]
+            reply = {"failed": f"{type(error).__name__}: {last_line}"}
         print(json.dumps(reply), file=replies, flush=True)
 
 

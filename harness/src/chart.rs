@@ -71,17 +71,17 @@ pub fn render(results: &Results) -> Result<String> {
     }));
     for tick in axis.ticks() {
         let x = axis.position(tick);
+        let label = if tick < 1.0 {
+            format!("1/{}×", tick.recip())
+        } else {
+            format!("{tick}×")
+        };
         svg.push(line(
             if tick == 1.0 { "ink" } else { "grid" },
             [x, PLOT_TOP],
             [x, bottom],
         ));
-        svg.push(text(
-            "muted",
-            "middle",
-            [x, PLOT_TOP - 6.0],
-            &format!("{tick}×"),
-        ));
+        svg.push(text("muted", "middle", [x, PLOT_TOP - 6.0], &label));
     }
     for (index, contest) in summary.rows.iter().enumerate() {
         svg.extend(row(contest, &axis, row_top(index)));

@@ -83,10 +83,8 @@ impl Field {
 
         // Peers come in the order of `PeerName`, so those in this process are known by then.
         for peer in peers {
-            let mut admitted = field
-                .peers
-                .iter()
-                .filter_map(|(_, entry)| entry.as_ref().ok());
+            let in_process = field.peers.iter().filter(|(name, _)| !name.is_python());
+            let mut admitted = in_process.filter_map(|(_, entry)| entry.as_ref().ok());
             let is_brief =
                 our_time < PYTHON_FLOOR && admitted.any(|peer| peer.estimate < PYTHON_FLOOR);
             let mut entry = match peer.name.is_python() && is_brief {

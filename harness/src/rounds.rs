@@ -22,7 +22,7 @@ pub struct Entrant {
     /// Seconds for a call, in each round that it took part in.
     pub times: Vec<f64>,
     pub failure: Option<Error>,
-    /// Seconds for a call, as last seen.
+    /// Seconds for a call, by which turns are sized.
     pub estimate: f64,
     rounds: usize,
 }
@@ -41,7 +41,7 @@ impl Entrant {
     /// Finds how many calls fill a turn.
     pub fn calibrate(&mut self, workload: &mut Workload) -> Result<()> {
         for calls in [1, 8, 64, 512, 4096] {
-            if self.take(workload, Turn { warm_up: 0, calls })? * f64::from(calls) > TURN_TIME / 4.0
+            if self.take(workload, Turn { warm_up: 1, calls })? * f64::from(calls) > TURN_TIME / 4.0
             {
                 break;
             }
@@ -62,8 +62,10 @@ impl Entrant {
             .contender
             .run(workload, turn)?
             .max(Duration::from_nanos(1));
-        self.estimate = elapsed.as_secs_f64() / f64::from(turn.calls);
-        Ok(self.estimate)
+        let time = elapsed.as_secs_f64() / f64::from(turn.calls);
+        // One interrupted turn must not shrink the next to a single, cold call.
+        self.estimate = time.min(2.0 * self.estimate);
+        Ok(time)
     }
 
     fn play_round(&mut self, workload: &mut Workload) {
