@@ -11,8 +11,8 @@ use std::fmt;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
-use foldhash::fast::FixedState;
 use once_cell::sync::OnceCell;
+use rustc_hash::FxBuildHasher;
 
 use cache::Cache;
 pub use cache::CacheStats;
@@ -154,7 +154,7 @@ pub(crate) fn create_primitive(operation: &Operation, threads: usize) -> Result<
 
 #[inline]
 fn hash(key: impl Hash) -> u64 {
-    FixedState::default().hash_one(key)
+    FxBuildHasher.hash_one(key)
 }
 
 impl fmt::Debug for Context {

@@ -196,19 +196,21 @@ impl VectorKernel for StridedCopy {
             match self.method {
                 Method::Rows => self.copy_rows(at),
                 Method::Squares => self.copy_squares(simd, at),
-                Method::Vectors => {
-                    let plane = Plane::new(self.dims);
-                    let (writer, reader, at) = (plane.port(&to), plane.port(&from), *at);
-                    plane.for_each(
-                        &to,
-                        at[0],
-                        #[inline(always)]
-                        |row, column, fill| {
-                            let value = reader.load(simd, from.element(at[1], row, column), fill);
-                            writer.store(simd, to.element(at[0], row, column), fill, value);
-                        },
-                    );
-                }
+                Method::Vectors => match (
+                    Plane::new(self.dims).along_rows(),
+                    [to.data_type, from.data_type],
+                ) {
+                    (Some(plane), [DataType::F32, DataType::F32]) => {
+                        convert(
+                            simd,
+                            plane,
+                            to.assuming_rows_of(DataType::F32),
+                            from.assuming_rows_of(DataType::F32),
+                            *at,
+                        );
+                    }
+                    _ => convert(simd, Plane::new(self.dims), to, from, *at),
+                },
                 Method::Move => match to.data_type.size() {
                     1 => self.move_elements::<1>(at),
                     2 => self.move_elements::<2>(at),
@@ -228,6 +230,30 @@ impl VectorKernel for StridedCopy {
             }
         }
     }
+}
+
+/// # Safety
+///
+/// As for [`VectorKernel::run_with`], and both operands have contiguous rows of a vector type.
+#[inline(always)]
+unsafe fn convert<S: Simd>(simd: S, plane: Plane, to: Operand<2>, from: Operand<2>, at: Addresses) {
+    let (writer, reader) = (plane.port(&to), plane.port(&from));
+    plane.for_each(
+        &to,
+        at[0],
+        #[inline(always)]
+        |row, column, fill| {
+            // SAFETY: the plane's walk names only elements inside it.
+            unsafe {
+                writer.store(
+                    simd,
+                    to.element(at[0], row, column),
+                    fill,
+                    reader.load(simd, from.element(at[1], row, column), fill),
+                )
+            };
+        },
+    );
 }
 
 /// Copies up to 64 bytes as two overlapping pieces, where a call of `memcpy` would cost more.

@@ -16,7 +16,7 @@ mod vector;
 use crate::DataType;
 
 /// The most operands that a kernel takes.
-pub(crate) const MAX_OPERANDS: usize = 6;
+pub(crate) const MAX_OPERANDS: usize = 7;
 
 /// The origin of each operand's tile. The output comes first.
 pub(crate) type Addresses = [*mut u8; MAX_OPERANDS];
@@ -45,6 +45,18 @@ pub(crate) struct Operand<const N: usize> {
     pub(crate) strides: [usize; N],
     /// The block size along a softmax's axis; 1 if it is not blocked.
     pub(crate) block: usize,
+}
+
+impl Operand<2> {
+    /// The same operand, with the compiler told that it has contiguous rows of this type.
+    #[inline(always)]
+    fn assuming_rows_of(self, data_type: DataType) -> Self {
+        Self {
+            data_type,
+            strides: [self.strides[0], data_type.size()],
+            ..self
+        }
+    }
 }
 
 impl<const N: usize> Operand<N> {

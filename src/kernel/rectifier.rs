@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 
 use super::vector::{Fill, Plane, Port, QUAD, Quad, VectorKernel, WIDTH, quad};
 use super::{Addresses, Operand};
-use crate::DataType;
+use crate::{DataType, Element, bf16, f16};
 
 /// The factor of the negative branch.
 #[derive(Clone, Copy)]
@@ -24,13 +24,17 @@ pub(crate) enum Wanted {
 }
 
 /// Operands: output, x, dy if backward, and a [`Slope::Tensor`]. All rows are contiguous.
+#[derive(Clone, Copy)]
 pub(crate) struct Rectifier {
     wanted: Wanted,
     dims: [usize; 2],
     output: Operand<2>,
     x: Operand<2>,
-    dy: Option<Operand<2>>,
+    /// x again, if forward.
+    dy: Operand<2>,
     slope: Slope,
+    /// The type of all tensors, if they share one and have long rows.
+    uniform_type: Option<DataType>,
 }
 
 impl Rectifier {
@@ -40,37 +44,41 @@ impl Rectifier {
         operands: &[Operand<2>],
         slope: Slope,
     ) -> Self {
-        let dy = (wanted != Wanted::Output).then(|| operands[2]);
+        let (output, x, dy) = (
+            operands[0],
+            operands[1],
+            operands[if wanted == Wanted::Output { 1 } else { 2 }],
+        );
+        let is_uniform = [x, dy]
+            .iter()
+            .all(|input| input.data_type == output.data_type)
+            && Plane::new(dims).along_rows().is_some();
         Self {
             wanted,
             dims,
-            output: operands[0],
-            x: operands[1],
+            output,
+            x,
             dy,
             slope,
+            uniform_type: is_uniform.then_some(output.data_type),
         }
     }
 
+    /// Writes `formula(x, dy, row, column, fill)` for each quad. Without a dy, x stands in for it.
+    ///
     /// # Safety
     ///
     /// As for [`VectorKernel::run_with`].
     #[inline(always)]
-    unsafe fn rectify<S: Simd>(
-        &self,
+    unsafe fn map<S: Simd, const HAS_DY: bool>(
+        self,
         simd: S,
+        plane: Plane,
         at: Addresses,
-        slopes: impl Fn(usize, usize, Fill) -> Quad<S>,
+        formula: impl Fn(Quad<S>, Quad<S>, usize, usize, Fill) -> Quad<S>,
     ) {
-        let Self {
-            wanted,
-            output,
-            x,
-            dy,
-            ..
-        } = *self;
-        let plane = Plane::new(self.dims);
-        let (writer, x_port) = (plane.port(&output), plane.port(&x));
-        let dy = dy.map(|dy| (dy, plane.port(&dy)));
+        let Self { output, x, dy, .. } = self;
+        let (writer, x_port, dy_port) = (plane.port(&output), plane.port(&x), plane.port(&dy));
         plane.for_each(
             &output,
             at[0],
@@ -78,24 +86,80 @@ impl Rectifier {
             |row, column, fill| {
                 // SAFETY: the plane's walk names only elements inside `dims`.
                 unsafe {
-                    let slope = slopes(row, column, fill);
                     let x = x_port.load(simd, x.element(at[1], row, column), fill);
-                    // The two tests differ for a NaN, which passes forward but gets no gradient.
-                    let result = match dy {
-                        None => quad!(|i| x[i].simd_le(0.0).select(times(slope[i], x[i]), x[i])),
-                        Some((dy, port)) => {
-                            let dy = port.load(simd, dy.element(at[2], row, column), fill);
-                            match wanted {
-                                Wanted::SlopeGradient => quad!(|i| x[i]
-                                    .simd_gt(0.0)
-                                    .select(f32x8::splat(simd, 0.0), x[i] * dy[i])),
-                                _ => quad!(|i| x[i]
-                                    .simd_gt(0.0)
-                                    .select(dy[i], times(slope[i], dy[i]))),
-                            }
-                        }
+                    let dy = if HAS_DY {
+                        dy_port.load(simd, dy.element(at[2], row, column), fill)
+                    } else {
+                        x
                     };
-                    writer.store(simd, output.element(at[0], row, column), fill, result);
+                    writer.store(
+                        simd,
+                        output.element(at[0], row, column),
+                        fill,
+                        formula(x, dy, row, column, fill),
+                    );
+                }
+            },
+        );
+    }
+
+    /// Relu and leaky relu. The tests of the two directions differ for a NaN, which passes forward
+    /// but gets no gradient.
+    ///
+    /// # Safety
+    ///
+    /// As for [`VectorKernel::run_with`].
+    #[inline(always)]
+    unsafe fn with_constant<S: Simd>(self, simd: S, plane: Plane, at: Addresses, slope: f32) {
+        let zero = f32x8::splat(simd, 0.0);
+        macro_rules! map {
+            ($has_dy:literal, |$x:ident, $dy:pat_param| $result:expr) => {
+                // SAFETY: the caller's promise carries over.
+                unsafe {
+                    self.map::<S, $has_dy>(
+                        simd,
+                        plane,
+                        at,
+                        #[inline(always)]
+                        |x, dy, _, _, _| {
+                            quad!(|i| {
+                                let ($x, $dy) = (x[i], dy[i]);
+                                $result
+                            })
+                        },
+                    )
+                }
+            };
+        }
+        match (self.wanted, slope) {
+            // With a NaN, x86's `max` returns its second operand and Arm's returns NaN.
+            (Wanted::Output, 0.0) => map!(false, |x, _| zero.max(x)),
+            (Wanted::Output, _) => map!(false, |x, _| x.simd_le(zero).select(x * slope, x)),
+            (_, 0.0) => map!(true, |x, dy| x.simd_gt(zero).select(dy, zero)),
+            _ => map!(true, |x, dy| x.simd_gt(zero).select(dy, dy * slope)),
+        }
+    }
+
+    /// As [`with_constant`](Self::with_constant), in a function of its own for rows of one type.
+    ///
+    /// # Safety
+    ///
+    /// As for [`VectorKernel::run_with`]; all tensors have the type, and the plane goes along its rows.
+    #[inline(never)]
+    unsafe fn with_constant_on<S: Simd, T: Element>(&self, simd: S, at: &Addresses, slope: f32) {
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                let known = |operand: Operand<2>| operand.assuming_rows_of(T::DATA_TYPE);
+                let kernel = Self {
+                    output: known(self.output),
+                    x: known(self.x),
+                    dy: known(self.dy),
+                    ..*self
+                };
+                if let Some(plane) = Plane::new(self.dims).along_rows() {
+                    // SAFETY: the caller's promise carries over.
+                    unsafe { kernel.with_constant(simd, plane, *at, slope) };
                 }
             },
         );
@@ -117,47 +181,95 @@ impl VectorKernel for Rectifier {
 
     #[inline(always)]
     unsafe fn run_with<S: Simd>(&self, simd: S, at: &Addresses, _: f64) {
-        let origin = at[2 + usize::from(self.dy.is_some())];
-        // SAFETY: the caller's promise carries over; the slopes are read where x is.
+        let plane = Plane::new(self.dims);
+        // SAFETY: the caller's promise carries over, and `new` checked what `uniform_type` says.
         unsafe {
-            match self.slope {
-                Slope::Constant(0.0) => self.rectify(
+            match (self.slope, self.uniform_type) {
+                _ if self.wanted == Wanted::SlopeGradient => self.map::<S, true>(
                     simd,
+                    plane,
                     *at,
                     #[inline(always)]
-                    |_, _, _| [f32x8::splat(simd, 0.0); 4],
+                    |x, dy, _, _, _| {
+                        quad!(|i| x[i]
+                            .simd_gt(0.0)
+                            .select(f32x8::splat(simd, 0.0), x[i] * dy[i]))
+                    },
                 ),
-                Slope::Constant(slope) => self.rectify(
-                    simd,
-                    *at,
-                    #[inline(always)]
-                    |_, _, _| [f32x8::splat(simd, slope); 4],
-                ),
-                Slope::Tensor(slopes) => {
-                    let port = Plane::new(self.dims).port(&slopes);
-                    self.rectify(
+                (Slope::Constant(slope), Some(DataType::F32)) if const { S::f32s::LEN >= WIDTH } => {
+                    self.with_constant_on::<S, f32>(simd, at, slope)
+                }
+                (Slope::Constant(slope), Some(DataType::Bf16)) if const { S::f32s::LEN >= WIDTH } => {
+                    self.with_constant_on::<S, bf16>(simd, at, slope)
+                }
+                (Slope::Constant(slope), Some(DataType::F16)) if const { S::f32s::LEN >= WIDTH } => {
+                    self.with_constant_on::<S, f16>(simd, at, slope)
+                }
+                (Slope::Constant(slope), _) => self.with_constant(simd, plane, *at, slope),
+                (Slope::Tensor(slopes), _) if self.wanted == Wanted::Output => self
+                    .map::<S, false>(
                         simd,
+                        plane,
                         *at,
                         #[inline(always)]
-                        |row, column, fill| {
-                            let from = slopes.element(origin, row, column);
-                            if slopes.strides[1] != 0 {
-                                return port.load(simd, from, fill);
-                            }
-                            quad!(|i| {
-                                let from = from.wrapping_add(i * port.pitch);
-                                let slope = match slopes.data_type {
-                                    _ if fill.count(i) == 0 => 0.0,
-                                    DataType::F32 => from.cast::<f32>().read(),
-                                    _ => slopes.read(from) as f32,
-                                };
-                                f32x8::splat(simd, slope)
-                            })
+                        |x, _, row, column, fill| {
+                            let slope = load_slopes(
+                                simd,
+                                &slopes,
+                                plane,
+                                slopes.element(at[2], row, column),
+                                fill,
+                            );
+                            quad!(|i| x[i].simd_le(0.0).select(times(slope[i], x[i]), x[i]))
                         },
-                    );
-                }
+                    ),
+                (Slope::Tensor(slopes), _) => self.map::<S, true>(
+                    simd,
+                    plane,
+                    *at,
+                    #[inline(always)]
+                    |x, dy, row, column, fill| {
+                        let slope = load_slopes(
+                            simd,
+                            &slopes,
+                            plane,
+                            slopes.element(at[3], row, column),
+                            fill,
+                        );
+                        quad!(|i| x[i].simd_gt(0.0).select(dy[i], times(slope[i], dy[i])))
+                    },
+                ),
             }
         }
+    }
+}
+
+/// # Safety
+///
+/// `from` and `fill` name slopes inside the plane.
+#[inline(always)]
+unsafe fn load_slopes<S: Simd>(
+    simd: S,
+    slopes: &Operand<2>,
+    plane: Plane,
+    from: *mut u8,
+    fill: Fill,
+) -> Quad<S> {
+    let port = plane.port(slopes);
+    // SAFETY: a slope is read only for a vector that has elements.
+    unsafe {
+        if slopes.strides[1] != 0 {
+            return port.load(simd, from, fill);
+        }
+        quad!(|i| {
+            let from = from.wrapping_add(i * port.pitch);
+            let slope = match slopes.data_type {
+                _ if fill.count(i) == 0 => 0.0,
+                DataType::F32 => from.cast::<f32>().read(),
+                _ => slopes.read(from) as f32,
+            };
+            f32x8::splat(simd, slope)
+        })
     }
 }
 

@@ -87,7 +87,7 @@ pub(super) fn copy_to_each(
     }
     builder.choose(&Case {
         needs_f64: false,
-        ..Case::of(Family::Copy { run: nest.volume() }, &nest)
+        ..Case::of(Family::Reorder, &nest)
     })?;
     (1..nest.places.len()).try_for_each(|output| builder.copy(nest.select(&[output, 0])))
 }

@@ -6,7 +6,7 @@ use super::argument::{Argument, Names, float_nest};
 use super::call::with_outputs;
 use super::reorder::copy_to_each;
 use super::{Call, Operator, Pass, context_and_plan};
-use crate::plan::{Builder, Case, Family, Nest, Runner, Stage, TILE, dense_desc};
+use crate::plan::{Builder, Case, Family, Nest, Outputs, Runner, Stage, TILE, dense_desc};
 use crate::primitive::Operation;
 use crate::{Context, DataType, Error, Output, Result, Tensor, TensorMut, TensorRef};
 
@@ -130,7 +130,7 @@ fn add_terms(stage: &mut Stage<'_, '_>, tile: Nest, precision: DataType) -> Resu
         (place.home == output_home && place.data_type != precision && has_partial_sums)
             .then_some(precision)
     };
-    stage.staged(&tile, 1, stand_in, |stage, tile| {
+    stage.staged(&tile, Outputs::First, stand_in, |stage, tile| {
         (1..tile.places.len()).try_for_each(|term| {
             let mut copy = tile.select(&[0, term]);
             copy.places[0].accumulate |= term > 1;

@@ -125,7 +125,8 @@ impl<'a> Builder<'a> {
 
     /// Applies the rules, and settles how many threads the case deserves.
     pub(crate) fn choose(&mut self, case: &Case) -> Result<Runner> {
-        let (runner, reason) = rules::choose(self.backend, case, self.library_is_slow)?;
+        let (runner, reason) =
+            rules::choose(self.backend, case, self.leaves_cache, self.library_is_slow)?;
         self.report.reason = reason;
         self.report.reorders = case.mixes_formats;
         self.threads = self

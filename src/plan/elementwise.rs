@@ -3,7 +3,7 @@
 use super::builder::{Builder, TILE};
 use super::nest::Nest;
 use super::place::Place;
-use super::stage::Stage;
+use super::stage::{Outputs, Stage};
 use crate::Result;
 use crate::kernel::exact::{Arguments, Map};
 
@@ -30,12 +30,12 @@ impl<'a> Builder<'a> {
         })
     }
 
-    /// Gives `body` the tiles of a box as planes with contiguous rows. The first `outputs` places
-    /// are written. A place that `takes_any_rows` is left as it is.
+    /// Gives `body` the tiles of a box as planes with contiguous rows. A place that
+    /// `takes_any_rows` is left as it is.
     pub(crate) fn on_rows(
         &mut self,
         piece: Nest,
-        outputs: usize,
+        outputs: Outputs,
         takes_any_rows: impl Fn(&Place) -> bool,
         body: impl Fn(&mut Stage<'_, 'a>, Nest),
     ) -> Result<()> {

@@ -4,7 +4,7 @@ use super::builder::{Builder, TILE};
 use super::nest::Nest;
 use super::place::{Place, dense_strides};
 use super::program::Work;
-use super::stage::Stage;
+use super::stage::{Outputs, Stage};
 use crate::context::create_primitive;
 use crate::primitive::{MemoryDesc, Operation, Primitive};
 use crate::{DataType, Error, Result};
@@ -70,7 +70,7 @@ impl<'a> Builder<'a> {
         self.tiled(nest, budget, |stage, tile| {
             stage.staged(
                 &tile,
-                1,
+                Outputs::First,
                 |place| (!place.suits_library(&tile.dims)).then_some(DataType::F32),
                 &body,
             )

@@ -21,4 +21,4 @@ pub(crate) use nest::Nest;
 pub(crate) use place::{Home, Place};
 pub(crate) use program::Program;
 pub(crate) use rules::{Case, Family, Runner};
-pub(crate) use stage::Stage;
+pub(crate) use stage::{Outputs, Stage};

@@ -132,6 +132,7 @@ impl Program {
         failure.into_inner().map_or(Ok(()), Err)
     }
 
+    #[inline]
     fn run_part(&self, phase: &Phase, part: usize, frame: &Frame<'_>) -> Result<()> {
         static ZERO: u64 = 0;
         let origin = |home| match home {

@@ -26,15 +26,18 @@ pub(crate) enum Family {
         has_temperature: bool,
     },
     Rectifier {
+        is_relu: bool,
         is_backward: bool,
     },
     Prelu,
     /// The activations that we have no vector kernel for.
     Smooth,
-    /// Concat, split and reorder, with the elements in the shortest contiguous run.
-    Copy {
+    /// With the elements in the shortest contiguous run.
+    Concat {
         run: usize,
     },
+    Split,
+    Reorder,
     Sum,
 }
 
@@ -49,7 +52,10 @@ impl Family {
     }
 
     pub(super) fn only_copies(self) -> bool {
-        matches!(self, Self::Copy { .. } | Self::Sum)
+        matches!(
+            self,
+            Self::Concat { .. } | Self::Split | Self::Reorder | Self::Sum
+        )
     }
 }
 
@@ -86,13 +92,17 @@ const SMALL: usize = 32 * 1024;
 /// Below this, oneDNN's cost per copied run is over 15% of the whole.
 const SHORT_RUN: usize = 1024;
 
+/// From here on, our concat was measured to be over 15% faster.
+const LARGE: usize = 1000 * 1000;
+
 /// The runner, and the reason for it.
 pub(super) fn choose(
     backend: Backend,
     case: &Case,
+    leaves_cache: bool,
     library_is_slow: bool,
 ) -> Result<(Runner, &'static str)> {
-    use Family::{Copy, Prelu, Rectifier, Smooth, Softmax};
+    use Family::{Concat, Prelu, Rectifier, Smooth, Softmax, Split};
     use Runner::{Exact, Library, Vector};
 
     let unsupported = |what| {
@@ -125,19 +135,25 @@ pub(super) fn choose(
             has_temperature: true,
             ..
         } => (Vector, "oneDNN would divide before subtracting the maximum"),
-        Rectifier { is_backward: true } | Prelu => (Vector, "oneDNN mishandles NaN and infinity"),
+        Rectifier {
+            is_backward: true, ..
+        }
+        | Prelu => (Vector, "oneDNN mishandles NaN and infinity"),
         _ if !case.suits_library => (
             Vector,
             "oneDNN would need a copy for this type, layout or request",
         ),
 
-        Softmax { .. } if was_measured => (Vector, "our softmax is faster on AVX2"),
-        _ if was_measured && case.elements < SMALL => {
-            (Vector, "oneDNN's cost per call would dominate")
+        _ if !was_measured => (Library, "nothing was measured on this instruction set"),
+        Softmax { .. } => (Vector, "our softmax is faster"),
+        _ if case.elements < SMALL => (Vector, "oneDNN's cost per call would dominate"),
+        Rectifier { is_relu: true, .. } => {
+            (Vector, "ours is faster than a primitive that keeps NaN")
         }
-        Copy { run } if was_measured && run < SHORT_RUN => {
-            (Vector, "oneDNN's cost per run would dominate")
-        }
+        Rectifier { .. } if leaves_cache => (Vector, "ours writes past the cache"),
+        Concat { run } if run < SHORT_RUN => (Vector, "oneDNN's cost per run would dominate"),
+        Concat { .. } if case.elements >= LARGE => (Vector, "our copy is faster at this size"),
+        Split => (Vector, "one pass is faster than a reorder for each part"),
         _ => (
             Library,
             "nothing was measured to be clearly faster than oneDNN",

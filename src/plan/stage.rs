@@ -10,6 +10,15 @@ use super::program::{Slot, Step, Tiles, Work};
 use crate::kernel::Kernel;
 use crate::{DataType, Result};
 
+/// Which of a tile's places the steps write.
+#[derive(Clone, Copy)]
+pub(crate) enum Outputs {
+    None,
+    First,
+    /// The first is an output that only a later phase writes.
+    Unwritten,
+}
+
 pub(crate) struct Stage<'b, 'a> {
     pub(super) builder: &'b mut Builder<'a>,
     /// The threads that a primitive may use: 1, unless the tile is a phase of its own.
@@ -55,13 +64,28 @@ impl<'b, 'a> Stage<'b, 'a> {
         }
     }
 
+    /// `len` f32s for each iteration of the nest's loops, which last into later phases.
+    pub(crate) fn lasting_workspace(&mut self, nest: &Nest, len: usize) -> Place {
+        let mut place = self
+            .builder
+            .shared(DataType::F32, &[&nest.loops[..], &[len]].concat());
+        place.loop_strides = place.strides[..nest.loops.len()]
+            .iter()
+            .map(|stride| stride * size_of::<f32>())
+            .collect();
+        Place {
+            strides: vec![0; nest.dims.len()],
+            ..place
+        }
+    }
+
     /// Runs `body` on the tile, with dense scratch in place of each operand for which `stand_in`
-    /// names an element type. The first `outputs` places are copied out afterwards, with their
-    /// requests; the others are copied in before.
+    /// names an element type. An output is copied out afterwards, with its request, and an input
+    /// is copied in before.
     pub(crate) fn staged(
         &mut self,
         tile: &Nest,
-        outputs: usize,
+        outputs: Outputs,
         stand_in: impl Fn(&Place) -> Option<DataType>,
         body: impl FnOnce(&mut Self, Nest) -> Result<()>,
     ) -> Result<()> {
@@ -79,10 +103,10 @@ impl<'b, 'a> Stage<'b, 'a> {
             };
             let scratch = self.stand_in_for(place, data_type, &tile.dims);
             let original = std::mem::replace(place, scratch.clone());
-            if index < outputs {
-                copies_out.push(tile.over([original, scratch]));
-            } else {
-                self.copy(tile.over([scratch, original]))?;
+            match outputs {
+                Outputs::First if index == 0 => copies_out.push(tile.over([original, scratch])),
+                Outputs::Unwritten if index == 0 => {}
+                _ => self.copy(tile.over([scratch, original]))?,
             }
         }
         body(self, inner)?;

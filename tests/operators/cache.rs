@@ -29,7 +29,9 @@ fn relu(context: &Context, len: usize) {
 #[test]
 fn the_entry_that_was_used_last_survives_an_eviction() {
     let context = context(2);
-    [1, 2, 1, 3].map(|len| relu(&context, len));
+    for len in [1, 2, 1, 3] {
+        relu(&context, len);
+    }
     assert_eq!(counts(&context), (1, 3, 1, 2));
     relu(&context, 1);
     assert_eq!(counts(&context), (2, 3, 1, 2));
@@ -40,7 +42,9 @@ fn the_entry_that_was_used_last_survives_an_eviction() {
 #[test]
 fn a_capacity_of_zero_keeps_nothing() {
     let context = context(0);
-    [1, 1].map(|len| relu(&context, len));
+    for len in [1, 1] {
+        relu(&context, len);
+    }
     assert_eq!(counts(&context), (0, 2, 0, 0));
 }
 

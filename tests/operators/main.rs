@@ -8,5 +8,6 @@ mod plans;
 mod refusals;
 mod shapes;
 mod special_values;
+mod streaming;
 mod support;
 mod views;

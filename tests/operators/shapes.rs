@@ -175,3 +175,20 @@ fn large_dense_tensors_match_the_reference_on_several_threads() {
         check_every_pass(op, &[3, 61, 301], |case| case);
     }
 }
+
+#[test]
+fn lanes_too_long_to_keep_their_exponentials_match_the_reference() {
+    let op = Op::Softmax {
+        axis: 0,
+        is_log: false,
+        temperature: 0.7,
+        limit: Limit::Lengths(0),
+    };
+    for dims in [&[1_100_003][..], &[17_001, 65]] {
+        assert!(
+            Case::new(&op, Pass::ForwardInPlace, dims)
+                .check(context(Backend::Auto))
+                .is_some()
+        );
+    }
+}

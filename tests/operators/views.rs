@@ -241,10 +241,8 @@ fn an_overwrite_initialises_elements_and_padding() -> onednn::Result<()> {
         Output::uninit(&mut memory, Layout::new(&[1, 2], Format::Blocked8)?)?,
     )?;
     // SAFETY: each element was initialised from the start.
-    assert_eq!(
-        memory.map(|element| unsafe { element.assume_init() }),
-        [1.0, 2.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]
-    );
+    let memory = memory.map(|element| unsafe { element.assume_init() });
+    assert_eq!(memory, [1.0, 2.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]);
     Ok(())
 }
 

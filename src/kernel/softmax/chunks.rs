@@ -8,7 +8,8 @@ type Statistics = [f32; 2];
 
 pub(crate) const STATISTICS_SIZE: usize = size_of::<Statistics>();
 
-/// Its one operand holds `chunks × lanes` statistics. The first row receives the lanes' own.
+/// Its one operand holds `chunks × lanes` statistics. Each chunk's sum is replaced by what its last
+/// pass needs: a factor for softmax, an addend for log_softmax, and the lane's sum if backward.
 pub(crate) struct Combine {
     pub(crate) function: Function,
     pub(crate) chunks: usize,
@@ -38,15 +39,18 @@ impl Kernel for Combine {
             let sum: f64 = chunks()
                 .map(|[own_max, sum]| sum * ((own_max - max) / temperature).exp())
                 .sum();
-            let holds_only_minus_infinity = sum == 0.0 && !self.function.is_backward;
-            table[lane] = [
-                max as f32,
-                if holds_only_minus_infinity {
-                    f32::NAN
-                } else {
-                    sum as f32
-                },
-            ];
+            // A lane of nothing but -inf has no softmax.
+            let log_sum = if sum == 0.0 { f64::NAN } else { sum.ln() };
+            for pair in table[lane..].iter_mut().step_by(self.lanes) {
+                let log_share = (f64::from(pair[0]) - max) / temperature - log_sum;
+                pair[1] = match self.function {
+                    Function {
+                        is_backward: true, ..
+                    } => sum,
+                    Function { is_log: true, .. } => log_share,
+                    _ => log_share.exp(),
+                } as f32;
+            }
         }
     }
 }

@@ -1,74 +1,137 @@
 //! y = exp((x − max)/T) / Σ, and its logarithm.
 
+use fearless_simd::f32x8;
 use fearless_simd::prelude::*;
 
-use super::group::Group;
+use super::Extent;
+use super::batch::{Batch, FIRST, SECOND, add, max};
+use super::slots::{INPUT, OUTPUT};
 use crate::kernel::vector::math::{exp_of_negative, ln};
 use crate::kernel::vector::{Quad, quad};
 
+const ABSENT: f32 = f32::NEG_INFINITY;
+
 #[inline(always)]
-pub(super) fn run<S: Simd>(group: &Group<'_, S>, scale: f32) {
-    let is_log = group.function.is_log;
-
-    // A chunk of nothing but -inf must report a sum of 0, not NaN.
-    let mut max = group.splat(if group.only_measures() {
-        f32::MIN
-    } else {
-        f32::NEG_INFINITY
-    });
-    group.for_each_step(
-        #[inline(always)]
-        |step| {
-            let x = group.load(0, step, f32::NEG_INFINITY);
-            max = quad!(|i| max[i].max(x[i]));
-            group.keep(0, step, x);
-        },
+pub(super) fn run<S: Simd>(batch: &Batch<'_, S>, scale: f32) {
+    let (extent, function) = (batch.kernel.extent, batch.kernel.function);
+    let (is_log, masked) = (
+        function.is_log,
+        function.masked_value(batch.kernel.walk.ports[OUTPUT].accumulate),
     );
-    let measured = group.measured();
-    let max = match measured {
-        Some([max, _]) => max,
-        None => group.lane_max(max),
-    };
-
-    let mut sum = group.splat(0.0);
-    if !(is_log && measured.is_some()) {
-        group.for_each_step(
+    if batch.kernel.walk.fits_registers {
+        return batch.for_each_single_step(
             #[inline(always)]
-            |step| {
-                group.prefetch(step);
-                let shifted = shift(group.recall(0, step), max, scale);
-                let exp = quad!(|i| exp_of_negative(group.simd, shifted[i]));
-                sum = quad!(|i| sum[i] + exp[i]);
-                group.keep(0, step, if is_log { shifted } else { exp });
+            move |step, pattern| {
+                let x = step.load(INPUT, ABSENT);
+                let shifted = shift(x, pattern.fold(step.simd, x, max), scale);
+                let exp = exp_of_negative(step.simd, shifted);
+                let sum = pattern.fold(step.simd, exp, add);
+                step.store(
+                    if is_log {
+                        quad!(|i| shifted[i] - ln(sum[i]))
+                    } else {
+                        quad!(|i| exp[i] / sum[i])
+                    },
+                    masked,
+                );
             },
         );
     }
-    let sum = match measured {
-        Some([_, sum]) => sum,
-        None => group.lane_sum(sum),
-    };
-    if group.only_measures() {
-        return group.report(max, sum);
+
+    match extent {
+        Extent::Whole | Extent::Measure => {
+            // A chunk of nothing but -inf must have a sum of 0, not NaN.
+            batch.reduce(
+                FIRST,
+                if extent == Extent::Whole {
+                    ABSENT
+                } else {
+                    f32::MIN
+                },
+                #[inline(always)]
+                |step, so_far| {
+                    let x = step.load(INPUT, ABSENT);
+                    quad!(|i| max(so_far[i], x[i]))
+                },
+            );
+            batch.fold(
+                FIRST,
+                max,
+                #[inline(always)]
+                |max| max,
+            );
+            sum_exponentials(batch, scale);
+        }
+        Extent::Finish if !is_log => {
+            batch.exchange(false);
+            sum_exponentials(batch, scale);
+        }
+        Extent::Finish | Extent::Resume => {}
+    }
+    match extent {
+        Extent::Whole if is_log => batch.fold(
+            SECOND,
+            add,
+            #[inline(always)]
+            |sum| -ln(sum),
+        ),
+        Extent::Whole => batch.fold(
+            SECOND,
+            add,
+            #[inline(always)]
+            |sum: f32x8<S>| sum.recip(),
+        ),
+        Extent::Measure => {
+            batch.fold(
+                SECOND,
+                add,
+                #[inline(always)]
+                |sum| sum,
+            );
+            return batch.exchange(true);
+        }
+        Extent::Finish | Extent::Resume => batch.exchange(false),
     }
 
-    let normaliser = if is_log {
-        quad!(|i| ln(sum[i]))
+    if is_log {
+        batch.write(
+            #[inline(always)]
+            move |step, [max, addend]| {
+                let shifted = shift(step.load_unmasked(INPUT), max, scale);
+                step.store(quad!(|i| shifted[i] + addend[i]), masked);
+            },
+        );
     } else {
-        quad!(|i| sum[i].recip())
-    };
-    group.for_each_output_step(
+        batch.write(
+            #[inline(always)]
+            move |step, [_, factor]| {
+                let exp = step.recall();
+                step.store(quad!(|i| exp[i] * factor[i]), masked);
+            },
+        );
+    }
+}
+
+/// Softmax keeps the exponentials for its last pass; log_softmax needs only their sum.
+#[inline(always)]
+fn sum_exponentials<S: Simd>(batch: &Batch<'_, S>, scale: f32) {
+    let keeps = !batch.kernel.function.is_log;
+    batch.reduce(
+        SECOND,
+        0.0,
         #[inline(always)]
-        |step| {
-            let mut kept = group.recall(0, step);
-            if is_log && measured.is_some() {
-                kept = shift(kept, max, scale);
+        move |step, sum| {
+            // The arithmetic leaves memory idle.
+            step.prefetch(INPUT);
+            step.prefetch(OUTPUT);
+            let exp = exp_of_negative(
+                step.simd,
+                shift(step.load(INPUT, ABSENT), step.statistic(FIRST), scale),
+            );
+            if keeps {
+                step.keep(exp);
             }
-            let y = if is_log {
-                quad!(|i| kept[i] - normaliser[i])
-            } else {
-                quad!(|i| kept[i] * normaliser[i])
-            };
-            group.store(step, y);
+            quad!(|i| sum[i] + exp[i])
         },
     );
 }
@@ -76,7 +139,7 @@ pub(super) fn run<S: Simd>(group: &Group<'_, S>, scale: f32) {
 /// (x − max)/T.
 #[inline(always)]
 fn shift<S: Simd>(x: Quad<S>, max: Quad<S>, scale: f32) -> Quad<S> {
-    if scale == 1.0 {
+    if scale.to_bits() == 1_f32.to_bits() {
         return quad!(|i| x[i] - max[i]);
     }
     // In halves, since x − max may overflow where the quotient does not.

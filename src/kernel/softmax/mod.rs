@@ -1,25 +1,28 @@
 //! Softmax and log_softmax, forward and backward, on any axis.
 //!
-//! A group of lanes is read once into a buffer of quads, which settles element types, masks and
-//! tails. The arithmetic works on that buffer, and the result is written once. Only the `Walk`
-//! knows how the lanes lie in memory.
+//! `walk` lays the lanes out in quads, `batch` loops over them, and `forward` and `backward` hold
+//! the arithmetic, which knows nothing of shapes.
 
 mod backward;
+mod batch;
 mod chunks;
+mod fold;
 mod forward;
-mod group;
 mod lengths;
+mod slots;
 mod walk;
 
 use fearless_simd::Simd;
 
+use batch::Batch;
 pub(crate) use chunks::{Combine, STATISTICS_SIZE};
-use group::Group;
 pub(crate) use lengths::LengthsToMask;
+use slots::{AHEAD, BUFFER, DY, INPUT, OUTPUT, STATISTICS, moved};
 use walk::Walk;
 
 use super::vector::{QUAD, VectorKernel, WIDTH};
 use super::{Addresses, Operand};
+use crate::DataType;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Function {
@@ -41,6 +44,11 @@ impl Function {
         }
     }
 
+    /// Whether the kernel keeps exponentials from one pass to the next.
+    pub(crate) fn has_buffer(self) -> bool {
+        !self.is_log && !self.is_backward
+    }
+
     /// Where a mask stands among the operands.
     pub(crate) fn mask_index(self) -> usize {
         1 + self.input_count()
@@ -56,22 +64,30 @@ pub(crate) struct Lanes {
     /// Outer, along the lane, and inner.
     pub(crate) dims: [usize; 3],
     pub(crate) function: Function,
-    /// The output; x, or y and dy; a mask if `is_masked`; and the statistics unless lanes are whole.
+    /// The output; x, or y and dy; a mask if `is_masked`; and the table of chunks unless lanes are whole.
     pub(crate) operands: Vec<Operand<3>>,
     pub(crate) is_masked: bool,
 }
 
-/// How much of its lanes a tile holds. Lanes that would outgrow the cache are cut into chunks.
+impl Lanes {
+    fn tensors(&self) -> &[Operand<3>] {
+        &self.operands[..self.function.mask_index() + usize::from(self.is_masked)]
+    }
+}
+
+/// How much of its lanes a tile holds. Very long lanes are cut into chunks.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Extent {
     Whole,
-    /// Writes the statistics of each lane's chunk, and no output.
+    /// Writes the statistics of each lane's chunk to the table, and no output.
     Measure,
-    /// Writes a chunk's output, from the statistics of the whole lane.
+    /// Writes a chunk's output, from what [`Combine`] left in the table.
     Finish,
+    /// As `Finish`, with the buffer as `Measure` left it.
+    Resume,
 }
 
-/// Operands: those of [`Lanes`], then the buffer.
+/// Operands: those of [`Lanes`], then scratch for the buffer and for the statistics.
 ///
 /// The tensors are contiguous along the inner dim or, if its length is 1, along the lane or its blocks.
 pub(crate) struct Softmax {
@@ -79,46 +95,75 @@ pub(crate) struct Softmax {
     extent: Extent,
     walk: Walk,
     is_masked: bool,
-    statistics: Operand<3>,
+    /// The type of the output and the inputs, if they share one.
+    uniform_type: Option<DataType>,
+    /// For each slot, the operand that fills it.
+    sources: [usize; slots::COUNT],
+    /// Whether each batch has a part of the buffer to itself, for `Resume`.
+    keeps_buffer: bool,
 }
 
 impl Softmax {
     /// The smallest block that the lane's axis may have.
     pub(crate) const MIN_BLOCK: usize = WIDTH;
 
-    pub(crate) fn new(lanes: &Lanes, extent: Extent) -> Self {
-        let Lanes {
-            dims,
-            function,
-            ref operands,
-            is_masked,
-        } = *lanes;
-        let tensors = &operands[..function.mask_index() + usize::from(is_masked)];
+    pub(crate) fn new(lanes: &Lanes, extent: Extent, keeps_buffer: bool) -> Self {
+        let (indices, count) = (slots::operand_indices(lanes), lanes.operands.len());
         Self {
-            function,
+            function: lanes.function,
             extent,
-            walk: Walk::new(dims, tensors),
-            is_masked,
-            statistics: operands[operands.len() - 1],
+            walk: Walk::new(lanes, extent == Extent::Whole),
+            is_masked: lanes.is_masked,
+            uniform_type: Some(lanes.operands[0].data_type).filter(|&first| {
+                lanes.operands[..lanes.function.mask_index()]
+                    .iter()
+                    .all(|operand| operand.data_type == first)
+            }),
+            sources: std::array::from_fn(|slot| match slot {
+                BUFFER => count,
+                STATISTICS => count + 1,
+                _ => indices[slot % AHEAD].unwrap_or(0),
+            }),
+            keeps_buffer,
         }
     }
 
-    /// The lane length at which the buffer holds `bytes` of one input.
+    /// The lane length at which a group's buffer has `bytes`.
     pub(crate) fn lane_filling(bytes: usize, inner: usize) -> usize {
-        bytes / (QUAD * size_of::<f32>()) * (QUAD / inner.min(QUAD))
+        bytes / slots::QUAD_SIZE * (QUAD / inner.min(QUAD))
+    }
+
+    #[inline(always)]
+    fn run_batch<S: Simd>(&self, batch: &Batch<'_, S>, scale: f32) {
+        if self.function.is_backward {
+            backward::run(batch, scale)
+        } else {
+            forward::run(batch, scale)
+        }
     }
 
     /// The length of the buffer, in f32s.
     pub(crate) fn buffer_len(&self) -> usize {
-        self.walk.steps * QUAD * self.function.input_count()
+        let groups = match self.keeps_buffer {
+            _ if !self.function.has_buffer() || self.walk.keeps_nothing() => 0,
+            true => self
+                .walk
+                .regions
+                .iter()
+                .map(|region| region.lines * region.groups)
+                .sum(),
+            false => self.walk.groups_per_batch,
+        };
+        groups * self.walk.steps * QUAD
     }
 
-    fn statistics_index(&self) -> usize {
-        self.function.mask_index() + usize::from(self.is_masked)
-    }
-
-    fn buffer_index(&self) -> usize {
-        self.statistics_index() + usize::from(self.extent != Extent::Whole)
+    /// The length of the statistics, in f32s.
+    pub(crate) fn statistics_len(&self) -> usize {
+        if self.walk.keeps_nothing() {
+            0
+        } else {
+            self.walk.groups_per_batch * 2 * QUAD
+        }
     }
 }
 
@@ -134,18 +179,58 @@ impl VectorKernel for Softmax {
         } else {
             temperature.recip() as f32
         };
-        self.walk.for_each_group(
-            #[inline(always)]
-            |position| {
-                // SAFETY: the caller vouches for the addresses, and the walk for the position.
-                let group = unsafe { Group::new(simd, self, at, position) };
-                if self.function.is_backward {
-                    backward::run(&group, scale);
-                } else {
-                    forward::run(&group, scale);
+        let at = self.sources.map(|source| at[source]);
+        if let ([region], true) = (&self.walk.regions[..], self.walk.keeps_nothing())
+            && region.lines == 1
+        {
+            // The whole tile is one batch, which a small call must reach without delay.
+            // SAFETY: the caller vouches for the addresses, and the only region starts at them.
+            return self.run_batch(
+                &unsafe { Batch::new(simd, self, region, at, region.groups) },
+                scale,
+            );
+        }
+        let mut buffer = at[BUFFER];
+        if self.function.is_backward && !self.walk.keeps_nothing() {
+            // Backward has no use for the first statistic, but it travels with the second.
+            for group in 0..self.walk.groups_per_batch {
+                // SAFETY: the statistics have two quads for each group of a batch.
+                unsafe {
+                    at[STATISTICS]
+                        .cast::<[f32; QUAD]>()
+                        .add(2 * group)
+                        .write([0.0; QUAD])
+                };
+            }
+        }
+        for region in &self.walk.regions {
+            for line in 0..region.lines {
+                let line = moved(moved(at, &region.start, 1), &region.line_stride, line);
+                let mut first = 0;
+                while first < region.groups {
+                    let groups = self.walk.groups_per_batch.min(region.groups - first);
+                    let mut origin = moved(line, &region.group_stride, first);
+                    (origin[BUFFER], origin[STATISTICS]) = (buffer, at[STATISTICS]);
+                    // The next batch's inputs, and this one's output unless it is not to be cached.
+                    for slot in [AHEAD + INPUT, AHEAD + DY] {
+                        origin[slot] =
+                            origin[slot].wrapping_add(groups * region.group_stride[slot]);
+                    }
+                    if self.walk.ports[OUTPUT].streams {
+                        origin[AHEAD + OUTPUT] = origin[INPUT];
+                    }
+                    // SAFETY: the caller vouches for the addresses, and these groups lie in the region.
+                    self.run_batch(
+                        &unsafe { Batch::new(simd, self, region, origin, groups) },
+                        scale,
+                    );
+                    if self.keeps_buffer {
+                        buffer = buffer.wrapping_add(groups * region.group_stride[BUFFER]);
+                    }
+                    first += groups;
                 }
-            },
-        );
-        self.walk.tracks[0].port.finish();
+            }
+        }
+        self.walk.ports[OUTPUT].finish();
     }
 }

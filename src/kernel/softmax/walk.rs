@@ -1,262 +1,268 @@
-//! How lanes map onto quads, so that vectors stay full whatever the shape.
+//! How a tile's lanes map onto quads, so that vectors stay full whatever the shape.
+//!
+//! The lanes that share quads are a group, and a group's quads are its steps.
 
-use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, i32x8};
-
+use super::Lanes;
+use super::fold::Pattern;
+use super::slots::{self, AHEAD, BUFFER, Offsets, QUAD_SIZE, STATISTICS};
 use crate::kernel::Operand;
-use crate::kernel::vector::{Fill, Port, QUAD, Quad, WIDTH, permute, quad};
+use crate::kernel::vector::{Fill, Port, QUAD, WIDTH};
 
-/// From this length on, one row fills the pipeline alone.
+/// From this length on, a row is better walked alone than beside three others.
 const LONG_ROW: usize = 256;
+const LONG_BACKWARD_ROW: usize = 32;
+/// The steps of one group may be far apart, and a CPU prefetches only so many streams.
+const MAX_STREAMS: usize = 6;
+/// The quads in a batch of groups, which stay near the core from one pass to the next.
+const BATCH_QUADS: usize = 128;
+/// Columns are batched further, so that each row of them is a run worth prefetching.
+const BATCH_COLUMN_GROUPS: usize = 64;
 
-/// What the 32 elements of a quad are.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Pattern {
-    /// One position of 32 neighbouring lanes.
-    Columns,
-    /// Several positions of `lanes` interleaved lanes. With one lane, a piece of a row.
-    Interleaved { lanes: usize },
-    /// Eight positions of each of four rows.
-    Rows,
-    /// Whole rows of `len` elements, two or more to a vector.
-    TinyRows { len: usize },
-}
-
-/// The way of one operand through a tile, in bytes.
+/// Evenly spaced steps that have the same elements.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Track {
-    pub(super) port: Port,
-    pub(super) outer: usize,
-    pub(super) inner: usize,
-    /// From one step to the next, or one block to the next if a block takes several steps.
-    stride: usize,
-    log2_steps_per_block: u32,
-    element_size: usize,
-    /// From one group to the next.
-    pub(super) ahead: usize,
-}
-
-impl Track {
-    #[inline(always)]
-    pub(super) fn offset(&self, step: usize, skew: usize) -> usize {
-        let block = step >> self.log2_steps_per_block;
-        block * self.stride
-            + ((step - (block << self.log2_steps_per_block)) * WIDTH + skew) * self.element_size
-    }
-}
-
-/// Where a group of lanes starts, and which elements its quads have.
-#[derive(Clone, Copy)]
-pub(super) struct Position {
-    pub(super) outer: usize,
-    pub(super) inner: usize,
+pub(super) struct Steps {
+    pub(super) count: usize,
     pub(super) fill: Fill,
-    pub(super) last_fill: Fill,
+    pub(super) start: Offsets,
+    pub(super) stride: Offsets,
+}
+
+/// Groups that have the same elements: `lines` of `groups` each.
+pub(super) struct Region {
+    pub(super) lines: usize,
+    pub(super) groups: usize,
+    pub(super) start: Offsets,
+    pub(super) line_stride: Offsets,
+    pub(super) group_stride: Offsets,
+    /// Together, they cover a group.
+    pub(super) steps: Vec<Steps>,
+    /// The elements of a group's first step.
+    pub(super) fill: Fill,
 }
 
 pub(super) struct Walk {
     pub(super) pattern: Pattern,
-    dims: [usize; 3],
-    /// The quads of a group.
+    pub(super) len: usize,
     pub(super) steps: usize,
-    rows_per_group: usize,
-    fill: Fill,
-    last_fill: Fill,
-    /// For tiny rows: each element's next neighbour in its row, cyclically.
-    rotation: [i32; WIDTH],
-    pub(super) tracks: [Track; 4],
+    pub(super) groups_per_batch: usize,
+    /// Whether each group is one quad that holds whole lanes.
+    pub(super) fits_registers: bool,
+    /// Whether a backward group is summed and written before the next is read.
+    pub(super) goes_group_by_group: bool,
+    pub(super) regions: Vec<Region>,
+    pub(super) operands: [Operand<3>; slots::COUNT],
+    pub(super) ports: [Port; slots::COUNT],
 }
 
 impl Walk {
-    pub(super) fn new(dims: [usize; 3], tensors: &[Operand<3>]) -> Self {
-        let [_, len, inner] = dims;
-        let pattern = Self::choose(dims, tensors);
-        let (positions_per_step, rows_per_group) = match pattern {
-            Pattern::Columns => (1, 1),
-            Pattern::Interleaved { lanes } => (QUAD / lanes, 1),
-            Pattern::Rows => (WIDTH, 4),
-            Pattern::TinyRows { len } => (len, 4 * (WIDTH / len)),
-        };
-        let steps = len.div_ceil(positions_per_step);
-        let fill = |positions: usize| match pattern {
-            Pattern::Columns | Pattern::TinyRows { .. } => Fill::FULL,
-            Pattern::Interleaved { lanes } => Fill::contiguous(positions * lanes),
-            Pattern::Rows => Fill::packed(4 * positions, positions),
-        };
+    pub(super) fn new(lanes: &Lanes, is_whole: bool) -> Self {
+        let [rows, len, columns] = lanes.dims;
+        let pattern = choose(lanes);
+        let operands = slots::arrange(lanes);
+        let (positions, rows_per_group) = (pattern.positions_per_step(), pattern.rows_per_group());
+        let steps = len.div_ceil(positions);
         // Only a long row fills whole cache lines one after another.
-        let is_long_row = pattern == Pattern::Interleaved { lanes: 1 } && len >= LONG_ROW;
-        let track = |operand: &Operand<3>| {
-            let ([outer_stride, lane_stride, inner_stride], size) =
-                (operand.strides, operand.data_type.size());
-            let pitch = match pattern {
-                Pattern::Columns | Pattern::Interleaved { .. } => WIDTH * size,
-                Pattern::Rows | Pattern::TinyRows { .. } => rows_per_group / 4 * outer_stride,
+        let streams = operands[0].streams && pattern == Pattern::ROW && len >= LONG_ROW;
+        let port = |operand: Operand<3>| {
+            let pitch = if rows_per_group > 1 {
+                rows_per_group / 4 * operand.strides[0]
+            } else {
+                WIDTH * operand.data_type.size()
             };
-            Track {
-                port: Port::new(
-                    &Operand {
-                        streams: operand.streams && is_long_row,
-                        ..*operand
-                    },
-                    pitch,
-                ),
-                outer: outer_stride,
-                inner: inner_stride,
-                stride: if operand.block > 1 {
-                    lane_stride
-                } else {
-                    positions_per_step * lane_stride
+            Port::new(
+                &Operand {
+                    streams: streams && operand.streams,
+                    ..operand
                 },
-                log2_steps_per_block: operand.block.div_ceil(WIDTH).ilog2(),
-                element_size: size,
-                ahead: if inner > QUAD {
-                    QUAD * size
-                } else {
-                    rows_per_group * outer_stride
-                },
-            }
+                pitch,
+            )
         };
-        Self {
+        let mut walk = Self {
             pattern,
-            dims,
+            len,
             steps,
-            rows_per_group,
-            fill: fill(positions_per_step),
-            last_fill: fill(len - (steps - 1) * positions_per_step),
-            rotation: std::array::from_fn(|i| (i / len * len + (i + 1) % len) as i32),
-            tracks: std::array::from_fn(|index| track(tensors.get(index).unwrap_or(&tensors[0]))),
-        }
-    }
 
-    fn choose([outer, len, inner]: [usize; 3], tensors: &[Operand<3>]) -> Pattern {
-        let all_step_by = |axis: usize, elements: usize| {
-            let steps_by =
-                |operand: &Operand<3>| operand.strides[axis] == elements * operand.data_type.size();
-            tensors
-                .iter()
-                .all(|operand| operand.block == 1 && steps_by(operand))
+            groups_per_batch: 1,
+            fits_registers: is_whole && steps == 1,
+            goes_group_by_group: is_whole
+                && lanes.function.is_backward
+                && !streams
+                && period(&operands) == 1
+                && (pattern == Pattern::ROW || steps <= MAX_STREAMS),
+            regions: Vec::new(),
+            operands,
+            ports: operands.map(port),
         };
-        match inner {
-            1 if len <= WIDTH / 2 && all_step_by(0, len) => Pattern::TinyRows { len },
-            1 if (len >= LONG_ROW || outer == 1) && all_step_by(1, 1) => {
-                Pattern::Interleaved { lanes: 1 }
+
+        let down = |count: usize| operands.map(|operand| count * operand.strides[0]);
+        let across = |count: usize| operands.map(|operand| count * operand.strides[2]);
+        if pattern == Pattern::Columns {
+            let (strips, rest) = (columns / QUAD, columns % QUAD);
+            match strips {
+                1 => walk.add_region([1, rows], across(0), [down(0), down(1)], Fill::FULL),
+                _ => walk.add_region(
+                    [rows, strips],
+                    across(0),
+                    [down(1), across(QUAD)],
+                    Fill::FULL,
+                ),
             }
-            1 => Pattern::Rows,
-            _ if inner <= QUAD / 2 && all_step_by(1, inner) => {
-                Pattern::Interleaved { lanes: inner }
-            }
-            _ => Pattern::Columns,
+            walk.add_region(
+                [rest.min(1), rows],
+                across(strips * QUAD),
+                [down(0), down(1)],
+                Fill::contiguous(rest),
+            );
+        } else {
+            let (groups, rest) = (rows / rows_per_group, rows % rows_per_group);
+            let strides = [down(0), down(rows_per_group)];
+            walk.add_region(
+                [1, groups],
+                down(0),
+                strides,
+                pattern.fill_of_rows(rows_per_group),
+            );
+            walk.add_region(
+                [1, rest.min(1)],
+                down(groups * rows_per_group),
+                strides,
+                pattern.fill_of_rows(rest),
+            );
         }
+
+        let wanted = match pattern {
+            // Each row has a lead-in of its own.
+            _ if streams => 1,
+            _ if walk.keeps_nothing() => usize::MAX,
+            Pattern::Columns if columns >= 2 * QUAD => BATCH_COLUMN_GROUPS,
+            _ => BATCH_QUADS.div_ceil(steps),
+        };
+        walk.groups_per_batch = walk
+            .regions
+            .iter()
+            .map(|region| region.groups.min(wanted))
+            .max()
+            .unwrap_or(1);
+        walk
     }
 
-    #[inline(always)]
-    pub(super) fn for_each_group(&self, mut visit: impl FnMut(Position)) {
-        let [rows, _, columns] = self.dims;
-        let mut outer = 0;
-        while outer < rows {
-            let mut inner = 0;
-            while inner < columns {
-                let present = match self.pattern {
-                    Pattern::Columns => Fill::contiguous(columns - inner),
-                    Pattern::Interleaved { .. } => Fill::FULL,
-                    Pattern::Rows => Fill::contiguous((rows - outer) * WIDTH),
-                    Pattern::TinyRows { len } => {
-                        Fill::packed((rows - outer) * len, self.rows_per_group / 4 * len)
-                    }
-                };
-                let (fill, last_fill) = match present {
-                    Fill::FULL => (self.fill, self.last_fill),
-                    _ => (self.fill.and(present), self.last_fill.and(present)),
-                };
-                visit(Position {
-                    outer,
-                    inner,
-                    fill,
-                    last_fill,
-                });
-                inner += QUAD;
-            }
-            outer += self.rows_per_group;
+    fn add_region(
+        &mut self,
+        [lines, groups]: [usize; 2],
+        start: Offsets,
+        [line_stride, mut group_stride]: [Offsets; 2],
+        present: Fill,
+    ) {
+        if lines * groups == 0 {
+            return;
         }
+        (group_stride[BUFFER], group_stride[STATISTICS]) = (self.steps * QUAD_SIZE, 2 * QUAD_SIZE);
+        let positions = self.pattern.positions_per_step();
+        let (whole, rest) = (self.len / positions, self.len % positions);
+        let period = period(&self.operands);
+        let steps_from = |first: usize, count: usize, positions: usize| Steps {
+            count,
+            fill: self.pattern.fill_of_positions(positions).and(present),
+            start: self.offsets_of_step(first),
+            stride: self.offsets_of_step(period),
+        };
+        let mut steps: Vec<_> = (0..period.min(whole))
+            .map(|first| steps_from(first, (whole - first).div_ceil(period), positions))
+            .collect();
+        steps.extend((rest > 0).then(|| steps_from(whole, 1, rest)));
+        self.regions.push(Region {
+            lines,
+            groups,
+            start,
+            line_stride,
+            group_stride,
+            fill: steps[0].fill,
+            steps,
+        });
     }
 
-    pub(super) fn lane_len(&self) -> usize {
-        self.dims[1]
+    /// Whether each group is finished before the next is started.
+    pub(super) fn keeps_nothing(&self) -> bool {
+        self.fits_registers || self.goes_group_by_group
     }
 
-    /// The outer and inner index, within its group, of the lane that an element belongs to.
-    pub(super) fn lane_of(&self, vector: usize, element: usize) -> (usize, usize) {
-        match self.pattern {
-            Pattern::Columns => (0, vector * WIDTH + element),
-            Pattern::Interleaved { lanes } => (0, (vector * WIDTH + element) % lanes),
-            Pattern::Rows => (vector, 0),
-            Pattern::TinyRows { len } => (vector * (WIDTH / len) + element / len, 0),
+    fn offsets_of_step(&self, step: usize) -> Offsets {
+        let position = step * self.pattern.positions_per_step();
+        let mut offsets = self.offsets_of_position(position);
+        offsets[BUFFER] = step * QUAD_SIZE;
+        for (offset, operand) in offsets.iter_mut().zip(&self.operands).skip(AHEAD) {
+            // Four rows side by side are fetched as the one stretch of memory that they usually are.
+            if self.pattern == Pattern::Rows && operand.block == 1 {
+                *offset *= 4;
+            }
         }
+        offsets
     }
 
-    /// Gives each element the reduction over all the elements of its lane.
-    #[inline(always)]
-    pub(super) fn fold<S: Simd>(
-        &self,
-        simd: S,
-        q: Quad<S>,
-        op: impl Fn(f32x8<S>, f32x8<S>) -> f32x8<S>,
-    ) -> Quad<S> {
-        macro_rules! with_element_at_distance {
-            ($value:expr, $distance:literal) => {{
-                let (value, indices) = (
-                    $value,
-                    i32x8::simd_from(simd, [0, 1, 2, 3, 4, 5, 6, 7]) ^ $distance,
-                );
-                op(value, permute(simd, value, indices))
-            }};
+    fn offsets_of_position(&self, position: usize) -> Offsets {
+        self.operands.map(
+            |Operand {
+                 strides,
+                 block,
+                 data_type,
+                 ..
+             }| position / block * strides[1] + position % block * data_type.size(),
+        )
+    }
+
+    /// The steps of one long row, with the first `lead_in` elements set apart.
+    pub(super) fn steps_after(&self, lead_in: usize) -> [Steps; 3] {
+        let offsets = |position: usize| {
+            let mut offsets = self.operands.map(|operand| position * operand.strides[1]);
+            offsets[BUFFER] = position * size_of::<f32>();
+            offsets
+        };
+        let (whole, rest) = ((self.len - lead_in) / QUAD, (self.len - lead_in) % QUAD);
+        [
+            (0, lead_in.min(1), lead_in),
+            (lead_in, whole, QUAD),
+            (self.len - rest, rest.min(1), rest),
+        ]
+        .map(|(position, count, len)| Steps {
+            count,
+            fill: Fill::contiguous(len),
+            start: offsets(position),
+            stride: offsets(QUAD),
+        })
+    }
+}
+
+/// A block of several steps breaks their even spacing, so that many are taken in turn.
+fn period(operands: &[Operand<3>]) -> usize {
+    operands
+        .iter()
+        .map(|operand| operand.block.div_ceil(WIDTH))
+        .max()
+        .unwrap_or(1)
+}
+
+fn choose(lanes: &Lanes) -> Pattern {
+    let [rows, len, columns] = lanes.dims;
+    let all_step_by = |axis: usize, elements: usize| {
+        let steps_by =
+            |operand: &Operand<3>| operand.strides[axis] == elements * operand.data_type.size();
+        lanes
+            .tensors()
+            .iter()
+            .all(|operand| operand.block == 1 && steps_by(operand))
+    };
+    let long_row = if lanes.function.is_backward {
+        LONG_BACKWARD_ROW
+    } else {
+        LONG_ROW
+    };
+    match columns {
+        1 if len <= WIDTH / 2 && all_step_by(0, len) => Pattern::TinyRows { len },
+        1 if (len >= long_row || rows == 1) && all_step_by(1, 1) => Pattern::ROW,
+        1 => Pattern::Rows,
+        _ if columns <= QUAD / 2 && all_step_by(1, columns) => {
+            Pattern::Interleaved { lanes: columns }
         }
-        match self.pattern {
-            Pattern::Columns => q,
-            Pattern::Rows => quad!(|i| {
-                with_element_at_distance!(
-                    with_element_at_distance!(with_element_at_distance!(q[i], 4), 2),
-                    1
-                )
-            }),
-            Pattern::Interleaved { lanes: 16 } => quad!(|i| op(q[i % 2], q[i % 2 + 2])),
-            Pattern::Interleaved { lanes } if lanes.is_power_of_two() => {
-                let mut folded = op(op(q[0], q[1]), op(q[2], q[3]));
-                if lanes <= 4 {
-                    folded = with_element_at_distance!(folded, 4);
-                }
-                if lanes <= 2 {
-                    folded = with_element_at_distance!(folded, 2);
-                }
-                if lanes == 1 {
-                    folded = with_element_at_distance!(folded, 1);
-                }
-                [folded; 4]
-            }
-            Pattern::Interleaved { lanes } => {
-                // Two copies end to end, so that a load from the middle is a rotation.
-                let width = QUAD / lanes * lanes;
-                let mut ring = [0.0; 2 * QUAD];
-                for start in [0, width] {
-                    quad!(|i| q[i].store_slice(&mut ring[start + i * WIDTH..][..WIDTH]));
-                }
-                let mut folded = q;
-                for start in (lanes..width).step_by(lanes) {
-                    folded = quad!(|i| op(
-                        folded[i],
-                        f32x8::from_slice(simd, &ring[start + i * WIDTH..][..WIDTH])
-                    ));
-                }
-                folded
-            }
-            Pattern::TinyRows { len } => {
-                let (mut folded, mut rotated) = (q, q);
-                for _ in 1..len {
-                    rotated = quad!(|i| permute(simd, rotated[i], self.rotation.simd_into(simd)));
-                    folded = quad!(|i| op(folded[i], rotated[i]));
-                }
-                folded
-            }
-        }
+        _ => Pattern::Columns,
     }
 }

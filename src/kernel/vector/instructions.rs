@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, i32x8, mask32x8, u16x8, u32x8};
 use half::f16;
 
-use super::WIDTH;
+use super::{Quad, WIDTH};
 
 /// Returns the value of the expression if `simd` is AVX2, which is known at compile time.
 macro_rules! on_avx2 {
@@ -23,6 +23,15 @@ macro_rules! on_avx2 {
     };
 }
 
+/// Whether `mul_add` is known to round once.
+#[inline(always)]
+pub(super) fn has_fma<S: Simd>(simd: S) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return simd.level().as_avx2().is_some();
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
 /// The first `count` elements of a vector.
 #[inline(always)]
 pub(super) fn first<S: Simd>(simd: S, count: usize) -> mask32x8<S> {
@@ -33,7 +42,7 @@ pub(super) fn first<S: Simd>(simd: S, count: usize) -> mask32x8<S> {
 ///
 /// # Safety
 ///
-/// `count` is below [`WIDTH`], and as many `f32`s are readable at `from`.
+/// `count` is at most [`WIDTH`], and as many `f32`s are readable at `from`.
 #[inline(always)]
 pub(super) unsafe fn load_first<S: Simd>(simd: S, from: *const u8, count: usize) -> f32x8<S> {
     #[cfg(target_arch = "x86_64")]
@@ -59,12 +68,20 @@ pub(super) fn widen_bf16<S: Simd>(simd: S, bits: u16x8<S>) -> f32x8<S> {
 
 /// Rounds to the nearest, ties to even.
 #[inline(always)]
-pub(super) fn narrow_bf16<S: Simd>(value: f32x8<S>) -> u16x8<S> {
-    let bits: u32x8<S> = value.bitcast();
-    let rounded = bits + (((bits >> 16) & 1) + 0x7fff);
-    // Rounding could carry a NaN's payload into infinity.
-    let (low, high) = (value.is_nan().select(bits | 0x0040_0000, rounded) >> 16).split();
-    low.relaxed_narrow(high)
+pub(super) fn narrow_bf16<S: Simd>(value: Quad<S>) -> [[u16; WIDTH]; 4] {
+    let rounded = super::quad!(|i| {
+        let bits: u32x8<S> = value[i].bitcast();
+        let rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+        // Rounding could carry a NaN's payload into infinity.
+        value[i]
+            .is_nan()
+            .select(u32x8::splat(bits.simd, 0x7fc0), rounded)
+    });
+    let ((a, b), (c, d)) = (
+        rounded[0].relaxed_narrow(rounded[1]).split(),
+        rounded[2].relaxed_narrow(rounded[3]).split(),
+    );
+    [*a, *b, *c, *d]
 }
 
 #[inline(always)]
@@ -157,7 +174,7 @@ pub(in crate::kernel) fn prefetch(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: x86-64 includes SSE, and a prefetch never faults.
     unsafe {
-        _mm_prefetch::<_MM_HINT_T1>(address.cast());
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;

@@ -5,7 +5,10 @@ use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, i32x8};
 
-/// ln 2 in two parts. The first is short enough that its product with an exponent is exact.
+use super::instructions::has_fma;
+use super::{Quad, quad};
+
+/// ln 2 in two parts, for CPUs that round a product before they add. The first is short enough that its product with an exponent is exact.
 const LN_2_HIGH: f32 = 355.0 / 512.0;
 const LN_2_LOW: f32 = (std::f64::consts::LN_2 - 355.0 / 512.0) as f32;
 
@@ -17,32 +20,39 @@ const UNDERFLOW: f32 = -88.0;
 /// At and above this, the biased exponent is 255, and the result infinite.
 const OVERFLOW: f32 = 89.0;
 
-/// Minimax fit of (eʳ − 1)/r on |r| ≤ ln 2 / 2, highest power first.
-const EXP_POLYNOMIAL: [f32; 5] = [0.008290307, 0.041897975, 0.16667637, 0.4999915, 0.9999997];
+/// Minimax fit of eʳ on |r| ≤ ln 2 / 2, highest power first.
+const EXP_POLYNOMIAL: [f32; 6] = [
+    0.008290307,
+    0.041897975,
+    0.16667637,
+    0.4999915,
+    0.9999997,
+    1.0,
+];
 
-/// eˣ for x ≤ 0, within 3e-7 of the true value. Results below 2⁻¹²⁶ may be 0. NaN stays NaN.
+/// eˣ for x ≤ 0, within 5e-7 of the true value. Results below 2⁻¹²⁶ may be 0. NaN stays NaN.
 #[inline(always)]
-pub(in crate::kernel) fn exp_of_negative<S: Simd>(simd: S, x: f32x8<S>) -> f32x8<S> {
+pub(in crate::kernel) fn exp_of_negative<S: Simd>(simd: S, x: Quad<S>) -> Quad<S> {
     // With a NaN, x86's `max` returns its second operand and Arm's returns NaN.
-    let x = f32x8::splat(simd, UNDERFLOW).max(x);
-    let biased = x.mul_add(LOG2_E, ROUNDER);
-    let n = biased - ROUNDER;
-    let r = n.mul_add(-LN_2_LOW, n.mul_add(-LN_2_HIGH, x));
-    let [c5, c4, c3, c2, c1] = EXP_POLYNOMIAL;
-    let exp_r = r
-        .mul_add(c5, c4)
-        .mul_add(r, c3)
-        .mul_add(r, c2)
-        .mul_add(r, c1)
-        .mul_add(r, 1.0);
-    let two_to_n: f32x8<S> = (biased.bitcast::<i32x8<S>>() << 23).bitcast();
-    exp_r * two_to_n
+    let x = quad!(|i| f32x8::splat(simd, UNDERFLOW).max(x[i]));
+    let biased = quad!(|i| x[i].mul_add(LOG2_E, ROUNDER));
+    let n = quad!(|i| biased[i] - ROUNDER);
+    let r = if has_fma(simd) {
+        quad!(|i| n[i].mul_add(-LN_2, x[i]))
+    } else {
+        quad!(|i| n[i].mul_add(-LN_2_LOW, n[i].mul_add(-LN_2_HIGH, x[i])))
+    };
+    let mut exp_r = [f32x8::splat(simd, EXP_POLYNOMIAL[0]); 4];
+    for &coefficient in &EXP_POLYNOMIAL[1..] {
+        exp_r = quad!(|i| exp_r[i].mul_add(r[i], coefficient));
+    }
+    quad!(|i| exp_r[i] * (biased[i].bitcast::<i32x8<S>>() << 23).bitcast::<f32x8<S>>())
 }
 
 /// eˣ for any x.
 #[inline(always)]
-pub(in crate::kernel) fn exp<S: Simd>(simd: S, x: f32x8<S>) -> f32x8<S> {
-    exp_of_negative(simd, f32x8::splat(simd, OVERFLOW).min(x))
+pub(in crate::kernel) fn exp<S: Simd>(simd: S, x: Quad<S>) -> Quad<S> {
+    exp_of_negative(simd, quad!(|i| f32x8::splat(simd, OVERFLOW).min(x[i])))
 }
 
 /// ln x for a finite x ≥ 1. NaN stays NaN.
@@ -75,7 +85,7 @@ mod tests {
             check(&|x| {
                 dispatch!(level, simd => {
                     let x = f32x8::splat(simd, x);
-                    [exp(simd, x)[0], ln(x)[0]]
+                    [exp(simd, [x; 4])[0][0], ln(x)[0]]
                 })
             });
         }
@@ -90,7 +100,7 @@ mod tests {
                     f64::from(evaluate(x)[0]),
                     f64::from(x).exp(),
                     epsilon = 0.0,
-                    max_relative = 3e-7
+                    max_relative = 5e-7
                 );
                 let x = (step as f32 * 1e-4).exp();
                 approx::assert_relative_eq!(

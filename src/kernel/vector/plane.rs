@@ -13,6 +13,16 @@ pub(in crate::kernel) struct Plane {
 }
 
 impl Plane {
+    /// The same plane, with the compiler told that it goes along its rows, if it does.
+    #[inline(always)]
+    pub(in crate::kernel) fn along_rows(self) -> Option<Self> {
+        (!self.across_rows).then_some(Self {
+            across_rows: false,
+            ..self
+        })
+    }
+
+    #[inline(always)]
     pub(in crate::kernel) fn new([rows, columns]: [usize; 2]) -> Self {
         let across_rows = rows >= 4 && columns < 2 * QUAD && columns != QUAD;
         Self {
@@ -22,6 +32,7 @@ impl Plane {
         }
     }
 
+    #[inline(always)]
     pub(in crate::kernel) fn port(&self, operand: &Operand<2>) -> Port {
         let [row_stride, column_stride] = operand.strides;
         Port::new(

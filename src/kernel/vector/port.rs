@@ -1,7 +1,7 @@
 //! The one place where vector kernels touch tensors: element types, tails and write requests.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, mask32x8, u16x8};
+use fearless_simd::{mask32x8, u16x8};
 
 use super::instructions::{
     finish_streaming, first, load_first, narrow_bf16, narrow_f16, stream, widen_bf16, widen_bytes,
@@ -12,7 +12,7 @@ use crate::DataType;
 use crate::kernel::Operand;
 
 /// The bytes in a cache line.
-const LINE: usize = 64;
+pub(in crate::kernel) const LINE: usize = 64;
 
 /// How many leading elements of each vector of a quad exist.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +58,7 @@ impl Fill {
 pub(in crate::kernel) struct Port {
     data_type: DataType,
     pub(in crate::kernel) accumulate: bool,
-    streams: bool,
+    pub(in crate::kernel) streams: bool,
     /// The bytes from one vector of a quad to the next.
     pub(in crate::kernel) pitch: usize,
 }
@@ -72,12 +72,29 @@ impl Port {
         pitch: WIDTH * size_of::<f32>(),
     };
 
+    #[inline(always)]
     pub(in crate::kernel) fn new<const N: usize>(operand: &Operand<N>, pitch: usize) -> Self {
         Self {
             data_type: operand.data_type,
             accumulate: operand.accumulate,
             streams: operand.streams && pitch == WIDTH * operand.data_type.size(),
             pitch,
+        }
+    }
+
+    /// The same port, with the compiler told its type.
+    #[inline(always)]
+    pub(in crate::kernel) fn assuming(self, data_type: DataType) -> Self {
+        Self { data_type, ..self }
+    }
+
+    /// The same port, with the compiler told that a quad lies in one piece, and does not stream.
+    #[inline(always)]
+    pub(in crate::kernel) fn assuming_contiguous(self) -> Self {
+        Self {
+            pitch: WIDTH * self.data_type.size(),
+            streams: false,
+            ..self
         }
     }
 
@@ -114,14 +131,14 @@ impl Port {
         // SAFETY: each read is of the `fill.count(i)` elements that the caller vouches for.
         unsafe {
             if self.data_type == DataType::F32 {
-                return quad!(|i| {
-                    let from = at.wrapping_add(i * self.pitch);
-                    match fill.count(i) {
-                        WIDTH => from.cast::<[f32; WIDTH]>().read_unaligned().simd_into(simd),
-                        0 => f32x8::splat(simd, 0.0),
-                        count => load_first(simd, from, count),
-                    }
-                });
+                if fill == Fill::FULL {
+                    return quad!(|i| at
+                        .add(i * self.pitch)
+                        .cast::<[f32; WIDTH]>()
+                        .read_unaligned()
+                        .simd_into(simd));
+                }
+                return quad!(|i| load_first(simd, at.wrapping_add(i * self.pitch), fill.count(i)));
             }
             let bits = quad!(|i| u16x8::simd_from(simd, self.read::<u16>(at, i, fill)));
             match self.data_type {
@@ -168,7 +185,7 @@ impl Port {
             }
             match self.data_type {
                 DataType::F32 => self.write(simd, at, fill, quad!(|i| *value[i])),
-                DataType::Bf16 => self.write(simd, at, fill, quad!(|i| *narrow_bf16(value[i]))),
+                DataType::Bf16 => self.write(simd, at, fill, narrow_bf16(value)),
                 _ => self.write(simd, at, fill, quad!(|i| *narrow_f16(simd, value[i]))),
             }
         }

@@ -247,7 +247,8 @@ pub(super) fn lower(
 
     let family = activation
         .slope()
-        .map_or(Family::Smooth, |_| Family::Rectifier {
+        .map_or(Family::Smooth, |slope| Family::Rectifier {
+            is_relu: slope == 0.0,
             is_backward: pass.is_backward(),
         });
     let mut case = Case::of(family, &nest);

@@ -7,7 +7,7 @@ use super::formulas::{SELU_ALPHA, SELU_SCALE};
 use crate::kernel::exact::Map;
 use crate::kernel::rectifier::{Rectifier, Slope, Wanted};
 use crate::kernel::special::{self, Find, Mend};
-use crate::plan::{Builder, Home, Nest, Place, Stage, dense_desc};
+use crate::plan::{Builder, Home, Nest, Outputs, Place, Stage, dense_desc};
 use crate::primitive::{Attributes, Binary, Eltwise, Operation, PostOp};
 use crate::{DataType, Pass, Result};
 
@@ -28,7 +28,7 @@ pub(super) fn on_vectors(
         .try_for_each(|piece| {
             builder.on_rows(
                 piece,
-                1,
+                Outputs::First,
                 |_| false,
                 |stage, plane| {
                     stage.kernel(

@@ -46,8 +46,12 @@ pub(super) fn lower(
     };
     let suits_library = matches!(&boxes[..], [only] if is_dense(only));
     let [outer, _, inner] = boxes[0].around_lane();
-    let family = Family::Copy {
-        run: shortest * inner,
+    let family = if joins {
+        Family::Concat {
+            run: shortest * inner,
+        }
+    } else {
+        Family::Split
     };
     let runner = builder.choose(&Case {
         needs_f64: false,

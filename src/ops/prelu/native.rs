@@ -3,7 +3,7 @@
 use super::Tensors;
 use crate::kernel::rectifier::{Rectifier, Slope, SlopeSums, Wanted};
 use crate::ops::activation::rectify;
-use crate::plan::{Builder, Nest, Place};
+use crate::plan::{Builder, Nest, Outputs, Place};
 use crate::{DataType, Result};
 
 pub(super) fn lower(builder: &mut Builder<'_>, tensors: &Tensors, in_f64: bool) -> Result<()> {
@@ -37,7 +37,7 @@ pub(super) fn lower(builder: &mut Builder<'_>, tensors: &Tensors, in_f64: bool) 
             let is_constant_slope = |place: &Place| {
                 place.home == tensors.slope.home && place.strides.last() == Some(&0)
             };
-            builder.on_rows(piece, 1, is_constant_slope, |stage, plane| {
+            builder.on_rows(piece, Outputs::First, is_constant_slope, |stage, plane| {
                 let operands = plane.operands();
                 let slope = Slope::Tensor(operands[operands.len() - 1]);
                 stage.kernel(
@@ -67,7 +67,7 @@ fn slope_gradient(
         return nest.boxes().into_iter().try_for_each(|piece| {
             builder.on_rows(
                 piece,
-                1,
+                Outputs::First,
                 |_| false,
                 |stage, plane| {
                     stage.kernel(
@@ -98,7 +98,7 @@ fn slope_gradient(
         for piece in Nest::new(dims, [x, dy, own]).boxes() {
             builder.on_rows(
                 piece,
-                0,
+                Outputs::None,
                 |place| place.home == totals_home,
                 |stage, plane| {
                     let plane = plane.select(&[2, 0, 1]);

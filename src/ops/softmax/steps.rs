@@ -2,17 +2,23 @@
 //!
 //! A nest's places are the output; x, or y and dy; and a mask, or lengths and a counter.
 
+use std::collections::VecDeque;
+
 use super::Limit;
 use crate::kernel::exact;
 use crate::kernel::softmax::{
     self as kernel, Combine, Extent, Function, Lanes, LengthsToMask, STATISTICS_SIZE,
 };
-use crate::plan::{Builder, Home, Nest, Place, Stage, TILE, dense_desc};
+use crate::plan::{Builder, Home, Nest, Outputs, Place, Stage, TILE, dense_desc};
 use crate::primitive::{self, Binary, Operation};
 use crate::{DataType, Result};
 
 /// The largest buffer for whole lanes. Past it, reading a lane twice costs less than keeping it.
 const MAX_BUFFER_SIZE: usize = 2 << 20;
+/// Up to this size in all, chunks keep their exponentials between the phases.
+const MAX_KEPT_SIZE: usize = 4 << 20;
+/// The elements of two pages.
+const LONG_RUN: usize = 2048;
 /// The buffer for a chunk of a lane.
 const CHUNK_BUFFER_SIZE: usize = 64 << 10;
 
@@ -84,16 +90,31 @@ impl Steps {
         let chunk = kernel::Softmax::lane_filling(CHUNK_BUFFER_SIZE, inner);
         let leaves_threads_idle =
             outer * inner.div_ceil(64) < builder.threads() && len >= 2 * chunk;
-        if len > kernel::Softmax::lane_filling(MAX_BUFFER_SIZE, inner) || leaves_threads_idle {
-            return self.in_chunks(builder, &piece, chunk);
+        let is_huge = len > kernel::Softmax::lane_filling(MAX_BUFFER_SIZE, inner);
+        if is_huge || leaves_threads_idle {
+            let keeps_buffers =
+                self.function.has_buffer() && piece.volume() * size_of::<f32>() <= MAX_KEPT_SIZE;
+            return self.in_chunks(builder, &piece, chunk, keeps_buffers);
         }
-        builder.tiled(piece, TILE, |stage, tile| {
-            self.vector_tile(stage, tile, Extent::Whole)
+        // A gradient waits on memory alone, and along a strided axis needs long runs to hide that.
+        let budget = if self.function.is_backward {
+            (len * inner.min(LONG_RUN)).clamp(TILE, 3 * TILE)
+        } else {
+            TILE
+        };
+        builder.tiled(piece, budget, |stage, tile| {
+            self.vector_tile(stage, tile, Extent::Whole, None)
         })
     }
 
     /// Measures every chunk of the lanes, combines the statistics, and then finishes every chunk.
-    fn in_chunks(self, builder: &mut Builder<'_>, piece: &Nest, chunk: usize) -> Result<()> {
+    fn in_chunks(
+        self,
+        builder: &mut Builder<'_>,
+        piece: &Nest,
+        chunk: usize,
+        keeps_buffers: bool,
+    ) -> Result<()> {
         const _: () = assert!(STATISTICS_SIZE == DataType::F64.size());
         let lane = piece.lane.expect("a softmax has a lane");
         let (chunks, lanes) = (
@@ -103,47 +124,56 @@ impl Steps {
         let mut dims = [&[chunks], &piece.dims[..]].concat();
         dims[1 + lane] = 1;
         let table = builder.shared(DataType::F64, &dims);
-        let lane_dims: Vec<_> = (0..piece.dims.len()).map(Some).collect();
 
-        for extent in [Extent::Measure, Extent::Finish] {
-            let mut first_chunk = 0;
-            for mut part in piece.clone().cut(lane, chunk) {
-                // The table counts chunks in its first dim, and the part in its last.
-                let is_measuring = extent == Extent::Measure;
-                let mut statistics = table
-                    .clone()
-                    .starting_at(0, if is_measuring { first_chunk } else { 0 });
-                let chunk_stride = statistics.strides.remove(0);
-                statistics
-                    .strides
-                    .push(if is_measuring { chunk_stride } else { 0 });
-                part.places.push(statistics);
-                first_chunk += part.dims[piece.dims.len()];
-                // The chunks become a loop, so that a tile never holds two.
-                for part in part.keep(&lane_dims).boxes() {
-                    builder.tiled(part, TILE, |stage, tile| {
-                        self.vector_tile(stage, tile, extent)
-                    })?;
-                }
-            }
-            builder.barrier();
-            if extent == Extent::Measure {
-                builder.serial(
-                    Nest::new(&dims, [table.clone()]),
-                    Combine {
-                        function: self.function,
-                        chunks,
-                        lanes,
-                    },
-                )?;
-            }
+        let lane_dims: Vec<_> = (0..piece.dims.len()).map(Some).collect();
+        let (mut parts, mut first_chunk) = (Vec::new(), 0);
+        for mut part in piece.clone().cut(lane, chunk) {
+            // The table counts chunks in its first dim, and the part in its last.
+            let mut statistics = table.clone().starting_at(0, first_chunk);
+            statistics.strides.rotate_left(1);
+            part.places.push(statistics);
+            first_chunk += part.dims[piece.dims.len()];
+            // The chunks become a loop, so that a tile never holds two.
+            parts.extend(part.keep(&lane_dims).boxes());
         }
-        Ok(())
+
+        let mut buffers = keeps_buffers.then(VecDeque::new);
+        let mut add_phase = |builder: &mut Builder<'_>, extent| {
+            parts.iter().try_for_each(|part| {
+                builder.tiled(part.clone(), TILE, |stage, tile| {
+                    self.vector_tile(stage, tile, extent, buffers.as_mut())
+                })
+            })
+        };
+        add_phase(builder, Extent::Measure)?;
+        builder.serial(
+            Nest::new(&dims, [table.clone()]),
+            Combine {
+                function: self.function,
+                chunks,
+                lanes,
+            },
+        )?;
+        add_phase(
+            builder,
+            if keeps_buffers {
+                Extent::Resume
+            } else {
+                Extent::Finish
+            },
+        )
     }
 
-    fn vector_tile(self, stage: &mut Stage<'_, '_>, tile: Nest, extent: Extent) -> Result<()> {
+    /// If there are `kept` buffers, measuring adds one and resuming takes it.
+    fn vector_tile(
+        self,
+        stage: &mut Stage<'_, '_>,
+        tile: Nest,
+        extent: Extent,
+        kept: Option<&mut VecDeque<Place>>,
+    ) -> Result<()> {
         let mut tile = self.lengths_as_mask(stage, tile);
-        let statistics = (extent != Extent::Whole)
+        let table = (extent != Extent::Whole)
             .then(|| tile.places.pop())
             .flatten();
         let fastest = tile.dims.len() - 1;
@@ -152,26 +182,33 @@ impl Steps {
                 || place.block_size(fastest) >= kernel::Softmax::MIN_BLOCK;
             (!fits).then_some(place.data_type)
         };
-        // Measuring writes no output, so the first input stands in its slot.
-        let measures = extent == Extent::Measure;
-        let order: Vec<_> = (usize::from(measures)..tile.places.len()).collect();
-        stage.staged(
-            &tile.select(&order),
-            usize::from(!measures),
-            stand_in,
-            |stage, mut tile| {
-                if measures {
-                    tile.places.insert(0, tile.places[0].clone());
+        let outputs = if extent == Extent::Measure {
+            Outputs::Unwritten
+        } else {
+            Outputs::First
+        };
+        stage.staged(&tile, outputs, stand_in, |stage, mut tile| {
+            tile.places.extend(table);
+            let mut tile = three_dims(tile);
+            let kernel = kernel::Softmax::new(&self.lanes(&tile), extent, kept.is_some());
+            let buffer = match kept {
+                None => stage.workspace(DataType::F32, kernel.buffer_len(), 3),
+                Some(kept) if extent == Extent::Resume => {
+                    kept.pop_front().expect("both phases have the same tiles")
                 }
-                tile.places.extend(statistics);
-                let mut tile = three_dims(tile);
-                let kernel = kernel::Softmax::new(&self.lanes(&tile), extent);
-                tile.places
-                    .push(stage.workspace(DataType::F32, kernel.buffer_len(), 3));
-                stage.kernel(&tile, kernel);
-                Ok(())
-            },
-        )
+                Some(kept) => {
+                    let buffer = stage.lasting_workspace(&tile, kernel.buffer_len());
+                    kept.push_back(buffer.clone());
+                    buffer
+                }
+            };
+            tile.places.extend([
+                buffer,
+                stage.workspace(DataType::F32, kernel.statistics_len(), 3),
+            ]);
+            stage.kernel(&tile, kernel);
+            Ok(())
+        })
     }
 
     /// Replaces the lengths and the counter, if there are any, by a tile of mask.

@@ -1,0 +1,467 @@
+//! The groups that go through the passes together, and all their memory accesses.
+//!
+//! Each pass is a small loop of its own over the whole batch. That keeps its values in registers,
+//! and lets the groups hide each other's latency however short their lanes are.
+//!
+//! A [`Step`] comes only from the batch's own loops, which makes its accesses safe to call.
+
+use fearless_simd::prelude::*;
+use fearless_simd::{f32x8, mask32x8};
+
+use super::Softmax;
+use super::fold::Pattern;
+use super::slots::{AHEAD, BUFFER, Cursors, MASK, OUTPUT, STATISTICS, TABLE, moved};
+use super::walk::{Region, Steps};
+use crate::DataType::{Bf16, F16, F32};
+use crate::kernel::vector::{Fill, LINE, Port, QUAD, Quad, WIDTH, prefetch, quad};
+
+/// Up to this many steps, the loop over a group's steps is too short to be the inner one.
+const FEW_STEPS: usize = 2;
+
+pub(super) type Stored = [[f32; WIDTH]; 4];
+
+/// The two quads that each group keeps between passes.
+pub(super) const FIRST: usize = 0;
+pub(super) const SECOND: usize = 1;
+
+/// One quad of a group.
+#[derive(Clone, Copy)]
+pub(super) struct Step<S> {
+    pub(super) simd: S,
+    at: Cursors,
+    fill: Fill,
+    ports: [Port; MASK + 1],
+    is_masked: bool,
+}
+
+impl<S: Simd> Step<S> {
+    /// Reads a tensor. Masked and absent elements read as `absent`.
+    #[inline(always)]
+    pub(super) fn load(&self, slot: usize, absent: f32) -> Quad<S> {
+        // SAFETY: a step names elements of the batch's lanes alone.
+        let value = unsafe { self.ports[slot].load(self.simd, self.at[slot], self.fill) };
+        let kept = match self.kept() {
+            Some(kept) => kept,
+            None if self.fill == Fill::FULL || absent == 0.0 => return value,
+            None => quad!(|i| self.fill.mask(self.simd, i)),
+        };
+        quad!(|i| kept[i].select(value[i], f32x8::splat(self.simd, absent)))
+    }
+
+    /// Reads a tensor for a result that `store` will mask anyway.
+    #[inline(always)]
+    pub(super) fn load_unmasked(&self, slot: usize) -> Quad<S> {
+        // SAFETY: a step names elements of the batch's lanes alone.
+        unsafe { self.ports[slot].load(self.simd, self.at[slot], self.fill) }
+    }
+
+    /// Writes the result, and `masked` in the masked places.
+    #[inline(always)]
+    pub(super) fn store(&self, mut value: Quad<S>, masked: f32) {
+        if let Some(kept) = self.kept() {
+            value = quad!(|i| kept[i].select(value[i], f32x8::splat(self.simd, masked)));
+        }
+        // SAFETY: a step names elements of the batch's lanes alone.
+        unsafe { self.ports[OUTPUT].store(self.simd, self.at[OUTPUT], self.fill, value) };
+    }
+
+    #[inline(always)]
+    fn kept(&self) -> Option<[mask32x8<S>; 4]> {
+        if !self.is_masked {
+            return None;
+        }
+        // SAFETY: a step names elements of the batch's lanes alone.
+        Some(unsafe { self.ports[MASK].load_mask(self.simd, self.at[MASK], self.fill) })
+    }
+
+    /// Fetches a quad of what a later pass will need of a tensor.
+    #[inline(always)]
+    pub(super) fn prefetch(&self, slot: usize) {
+        prefetch(self.at[AHEAD + slot]);
+        prefetch(self.at[AHEAD + slot].wrapping_add(LINE));
+    }
+
+    /// Keeps a quad in a forward kernel's buffer.
+    #[inline(always)]
+    pub(super) fn keep(&self, value: Quad<S>) {
+        // SAFETY: the buffer has a quad for each step of a batch.
+        unsafe { Port::F32.store(self.simd, self.at[BUFFER], Fill::FULL, value) };
+    }
+
+    #[inline(always)]
+    pub(super) fn recall(&self) -> Quad<S> {
+        // SAFETY: as for `keep`, which an earlier pass has called for these elements.
+        unsafe { Port::F32.load(self.simd, self.at[BUFFER], self.fill) }
+    }
+
+    #[inline(always)]
+    pub(super) fn statistic(&self, which: usize) -> Quad<S> {
+        // SAFETY: each group has two quads, and passes read only those that earlier ones wrote.
+        widen(self.simd, unsafe {
+            self.at[STATISTICS].cast::<Stored>().add(which).read()
+        })
+    }
+
+    #[inline(always)]
+    fn statistics(&self) -> [Quad<S>; 2] {
+        [self.statistic(FIRST), self.statistic(SECOND)]
+    }
+
+    #[inline(always)]
+    fn set_statistic(&self, which: usize, value: Quad<S>) {
+        // SAFETY: each group has two quads.
+        unsafe {
+            self.at[STATISTICS]
+                .cast::<Stored>()
+                .add(which)
+                .write(quad!(|i| *value[i]))
+        };
+    }
+}
+
+#[inline(always)]
+pub(super) fn add<S: Simd>(a: f32x8<S>, b: f32x8<S>) -> f32x8<S> {
+    a + b
+}
+
+#[inline(always)]
+pub(super) fn max<S: Simd>(a: f32x8<S>, b: f32x8<S>) -> f32x8<S> {
+    a.max(b)
+}
+
+#[inline(always)]
+fn widen<S: Simd>(simd: S, stored: Stored) -> Quad<S> {
+    quad!(|i| stored[i].simd_into(simd))
+}
+
+pub(super) struct Batch<'a, S> {
+    pub(super) simd: S,
+    pub(super) kernel: &'a Softmax,
+    region: &'a Region,
+    origin: Cursors,
+    groups: usize,
+}
+
+impl<'a, S: Simd> Batch<'a, S> {
+    /// # Safety
+    ///
+    /// `origin` is that of `groups` groups of the region, in memory that is what
+    /// [`Kernel::run`](crate::kernel::Kernel::run) asks for.
+    #[inline(always)]
+    pub(super) unsafe fn new(
+        simd: S,
+        kernel: &'a Softmax,
+        region: &'a Region,
+        origin: Cursors,
+        groups: usize,
+    ) -> Self {
+        Self {
+            simd,
+            kernel,
+            region,
+            origin,
+            groups,
+        }
+    }
+
+    /// Runs `pass` in a function of its own. The common kinds of tensor get a copy of it in which
+    /// their types and fill are constants. Older CPUs do without, which halves the build time.
+    #[inline(always)]
+    fn specialised(&self, fill: Fill, pass: impl Fn(Step<S>) + Copy) {
+        macro_rules! run_with {
+            ($fill:expr, $is_masked:expr, |$port:ident| $known:expr) => {
+                // Inside the closure, where the compiler can see which fields are constants.
+                self.simd.vectorize(
+                    #[inline(always)]
+                    move || {
+                        let ports = quad!(|slot| {
+                            let $port = self.kernel.walk.ports[slot];
+                            if slot == MASK { $port } else { $known }
+                        });
+                        pass(Step {
+                            simd: self.simd,
+                            at: self.origin,
+                            fill: $fill,
+                            ports,
+                            is_masked: $is_masked,
+                        });
+                    },
+                )
+            };
+        }
+        if const { S::f32s::LEN >= WIDTH } {
+            match (self.kernel.uniform_type, self.kernel.is_masked, fill) {
+                (Some(F32), false, Fill::FULL) => {
+                    return run_with!(Fill::FULL, false, |port| port.assuming(F32));
+                }
+                (Some(F32), false, _) => return run_with!(fill, false, |port| port.assuming(F32)),
+                (Some(F32), true, Fill::FULL) => {
+                    return run_with!(Fill::FULL, true, |port| port.assuming(F32));
+                }
+                (Some(Bf16), false, Fill::FULL) => {
+                    return run_with!(Fill::FULL, false, |port| port.assuming(Bf16));
+                }
+                (Some(F16), false, Fill::FULL) => {
+                    return run_with!(Fill::FULL, false, |port| port.assuming(F16));
+                }
+                _ => {}
+            }
+        }
+        run_with!(fill, self.kernel.is_masked, |port| port);
+    }
+
+    /// Whether the loop over the groups is the inner one.
+    #[inline(always)]
+    fn goes_across(&self, steps: &Steps) -> bool {
+        steps.count <= FEW_STEPS
+            || (self.kernel.walk.pattern == Pattern::Columns && self.groups > 1)
+    }
+
+    /// Folds each group's steps into one of its statistics, starting from `initial`.
+    #[inline(never)]
+    pub(super) fn reduce(
+        &self,
+        which: usize,
+        initial: f32,
+        visit: impl Fn(&Step<S>, Quad<S>) -> Quad<S> + Copy,
+    ) {
+        for (index, steps) in self.region.steps.iter().enumerate() {
+            let goes_across = self.goes_across(steps);
+            self.specialised(
+                steps.fill,
+                #[inline(always)]
+                move |mut step| {
+                    let (
+                        Steps {
+                            count,
+                            start,
+                            stride,
+                            ..
+                        },
+                        group_stride,
+                        groups,
+                    ) = (*steps, self.region.group_stride, self.groups);
+
+                    let (first, initial) = (
+                        moved(step.at, &start, 1),
+                        [f32x8::splat(step.simd, initial); 4],
+                    );
+                    if goes_across {
+                        for position in 0..count {
+                            step.at = moved(first, &stride, position);
+                            for _ in 0..groups {
+                                let so_far = if index + position == 0 {
+                                    initial
+                                } else {
+                                    step.statistic(which)
+                                };
+                                step.set_statistic(which, visit(&step, so_far));
+                                step.at = moved(step.at, &group_stride, 1);
+                            }
+                        }
+                        return;
+                    }
+                    for group in 0..groups {
+                        step.at = moved(first, &group_stride, group);
+                        let mut so_far = if index == 0 {
+                            initial
+                        } else {
+                            step.statistic(which)
+                        };
+                        for _ in 0..count {
+                            so_far = visit(&step, so_far);
+                            step.at = moved(step.at, &stride, 1);
+                        }
+                        step.set_statistic(which, so_far);
+                    }
+                },
+            );
+        }
+    }
+
+    /// Visits every step, with its group's statistics, to write the output. If that streams, the steps
+    /// start on its cache lines; a reduction's may not, since a sum must not depend on an address.
+    #[inline(never)]
+    pub(super) fn write(&self, visit: impl Fn(&Step<S>, [Quad<S>; 2]) + Copy) {
+        let walk = &self.kernel.walk;
+        let skewed;
+        let all_steps = match walk.ports[OUTPUT].lead_in(self.origin[OUTPUT]) {
+            0 => &self.region.steps[..],
+            lead_in => {
+                skewed = walk.steps_after(lead_in);
+                &skewed
+            }
+        };
+        for steps in all_steps.iter().filter(|steps| steps.count > 0) {
+            let goes_across = self.goes_across(steps);
+            self.specialised(
+                steps.fill,
+                #[inline(always)]
+                move |mut step| {
+                    let (
+                        Steps {
+                            count,
+                            start,
+                            stride,
+                            ..
+                        },
+                        group_stride,
+                        groups,
+                    ) = (*steps, self.region.group_stride, self.groups);
+                    let first = moved(step.at, &start, 1);
+                    if goes_across {
+                        for position in 0..count {
+                            step.at = moved(first, &stride, position);
+                            for _ in 0..groups {
+                                visit(&step, step.statistics());
+                                step.at = moved(step.at, &group_stride, 1);
+                            }
+                        }
+                        return;
+                    }
+                    for group in 0..groups {
+                        step.at = moved(first, &group_stride, group);
+                        let statistics = step.statistics();
+                        for _ in 0..count {
+                            visit(&step, statistics);
+                            step.at = moved(step.at, &stride, 1);
+                        }
+                    }
+                },
+            );
+        }
+    }
+
+    /// Sums and writes one group after another. For passes that wait on memory alone, that keeps
+    /// every stream moving, where whole passes over a batch would start and stop them.
+    #[inline(never)]
+    pub(super) fn sum_and_write_each<const IS_ROW: bool>(
+        &self,
+        term: impl Fn(&Step<S>, Quad<S>) -> Quad<S> + Copy,
+        write: impl Fn(&Step<S>, Quad<S>) + Copy,
+    ) {
+        let (body, tail) = match &self.region.steps[..] {
+            [body] => (body, None),
+            [body, tail] => (body, Some(tail.fill)),
+            _ => {
+                unreachable!("the walk goes group by group only where the steps are evenly spaced")
+            }
+        };
+        self.specialised(
+            body.fill,
+            #[inline(always)]
+            move |mut step| {
+                let (
+                    Steps {
+                        count, mut stride, ..
+                    },
+                    mut pattern,
+                ) = (*body, self.kernel.walk.pattern);
+                if IS_ROW {
+                    // As they are already, but as constants.
+                    (pattern, step.ports) = (
+                        Pattern::ROW,
+                        quad!(|slot| step.ports[slot].assuming_contiguous()),
+                    );
+                    quad!(|slot| stride[slot] = 4 * step.ports[slot].pitch);
+                }
+                let (mut group, group_stride) = (step.at, self.region.group_stride);
+                for _ in 0..self.groups {
+                    let mut sum = [f32x8::splat(step.simd, 0.0); 4];
+                    step.at = group;
+                    for _ in 0..count {
+                        sum = term(&step, sum);
+                        step.at = moved(step.at, &stride, 1);
+                    }
+                    if let Some(fill) = tail {
+                        sum = term(&Step { fill, ..step }, sum);
+                    }
+                    let sum = pattern.fold(step.simd, sum, add);
+                    step.at = group;
+                    for _ in 0..count {
+                        write(&step, sum);
+                        step.at = moved(step.at, &stride, 1);
+                    }
+                    if let Some(fill) = tail {
+                        write(&Step { fill, ..step }, sum);
+                    }
+                    group = moved(group, &group_stride, 1);
+                }
+            },
+        );
+    }
+
+    /// Folds one statistic of each group over its lanes, and replaces it by what `finish` makes of it.
+    #[inline(never)]
+    pub(super) fn fold(
+        &self,
+        which: usize,
+        op: impl Fn(f32x8<S>, f32x8<S>) -> f32x8<S> + Copy,
+        finish: impl Fn(f32x8<S>) -> f32x8<S>,
+    ) {
+        let (simd, pattern, groups) = (self.simd, self.kernel.walk.pattern, self.groups);
+        let statistics = self.origin[STATISTICS].cast::<Stored>();
+        simd.vectorize(
+            #[inline(always)]
+            move || {
+                for group in 0..groups {
+                    // SAFETY: each group has two quads, and a reduction has written this one.
+                    let stored = unsafe { &mut *statistics.add(2 * group + which) };
+                    let folded = pattern.fold(simd, widen(simd, *stored), op);
+                    *stored = if pattern.folds_to_one_vector() {
+                        [*finish(folded[0]); 4]
+                    } else {
+                        quad!(|i| *finish(folded[i]))
+                    };
+                }
+            },
+        );
+    }
+
+    /// Visits the one step of each group, whose lanes then never leave the registers.
+    #[inline(never)]
+    pub(super) fn for_each_single_step(&self, visit: impl Fn(&Step<S>, Pattern) + Copy) {
+        self.specialised(
+            self.region.fill,
+            #[inline(always)]
+            move |mut step| {
+                let (pattern, group_stride) = (self.kernel.walk.pattern, self.region.group_stride);
+                for _ in 0..self.groups {
+                    visit(&step, pattern);
+                    step.at = moved(step.at, &group_stride, 1);
+                }
+            },
+        );
+    }
+
+    /// Copies each lane's two statistics to the table of chunks, or from it.
+    #[inline(never)]
+    pub(super) fn exchange(&self, to_table: bool) {
+        let walk = &self.kernel.walk;
+        let [row_stride, _, column_stride] = walk.operands[TABLE].strides;
+        for group in 0..self.groups {
+            let at = moved(self.origin, &self.region.group_stride, group);
+            for index in 0..QUAD {
+                let (vector, element) = (index / WIDTH, index % WIDTH);
+                let (row, column) = walk.pattern.lane_of(vector, element);
+                let pair = at[TABLE]
+                    .wrapping_add(row * row_stride + column * column_stride)
+                    .cast::<f32>();
+                let exists = element < self.region.fill.count(vector);
+                for which in [FIRST, SECOND] {
+                    // SAFETY: each group has two quads, and the table a pair for each lane that exists.
+                    unsafe {
+                        let own = at[STATISTICS].cast::<f32>().add(which * QUAD + index);
+                        match (to_table, exists) {
+                            (true, true) => pair.add(which).write(own.read()),
+                            (true, false) => {}
+                            (false, _) => {
+                                own.write(if exists { pair.add(which).read() } else { 0.0 })
+                            }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Outputs too large for the cache are written another way, which depends on their alignment.
+
+use onednn::{Activation, Backend, Element, Pass, TensorMut, TensorRef, bf16};
+
+use crate::support::{Op, Request, context};
+
+/// Compares one call on the whole tensor with calls on pieces of it that stay in the cache.
+fn check<T: Element + PartialEq>(from_f32: impl Fn(f32) -> T) -> onednn::Result<()> {
+    const COLUMNS: usize = 1_001;
+    const PIECE: usize = 100;
+    let rows = ((17 << 20) / size_of::<T>() / COLUMNS).next_multiple_of(PIECE);
+    let values: Vec<_> = (0..rows * COLUMNS)
+        .map(|i| from_f32((i % 977) as f32 / -300.0 + 1.0))
+        .collect();
+    let x = TensorRef::new(&values, &[rows, COLUMNS])?;
+    let relu = Op::Activation(Activation::LeakyRelu(0.25));
+    let cases = [
+        (Op::softmax(1, false), Pass::Forward, 1),
+        (Op::softmax(1, true), Pass::Forward, 1),
+        (Op::softmax(1, true), Pass::BackwardFromOutput, 2),
+        (relu.clone(), Pass::Forward, 1),
+        (relu, Pass::Backward, 2),
+        (Op::Sum(2), Pass::Forward, 2),
+        (Op::Reorder, Pass::Forward, 1),
+    ];
+    for (skew, (op, pass, inputs)) in cases.into_iter().enumerate() {
+        let run = |x: TensorRef<'_>, y: TensorMut<'_>| {
+            op.call(
+                context(Backend::Native),
+                pass,
+                &[x; 2][..inputs],
+                &mut [(y, Request::Overwrite)],
+            )
+        };
+        let canaries = vec![from_f32(77.0); values.len() + 64];
+        let (mut whole, mut pieces) = (canaries.clone(), canaries);
+        run(x, TensorMut::new(&mut whole[skew..], x.dims())?)?;
+        for start in (0..rows).step_by(PIECE) {
+            run(
+                x.narrow(0, start, PIECE)?,
+                TensorMut::new(&mut pieces[skew..], x.dims())?.narrow(0, start, PIECE)?,
+            )?;
+        }
+        assert!(whole == pieces, "{op:?}, {pass:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn streamed_outputs_have_the_same_bits_at_any_alignment() -> onednn::Result<()> {
+    check(|value| value)?;
+    check(bf16::from_f32)
+}
