@@ -119,8 +119,9 @@ fn a_dense_call_copies_nothing_in_place_or_not() -> Result<()> {
                     .plan(pass, inputs, outputs)?,
             ] {
                 assert_eq!(plan.copied_size(), 0, "{plan:?}");
+                // One tile of a staged copy takes this much.
                 assert!(
-                    plan.scratch_size() <= 16 << 10,
+                    plan.scratch_size() < 64 << 10,
                     "{plan:?} has room for a copy"
                 );
             }

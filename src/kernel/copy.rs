@@ -2,7 +2,7 @@
 
 use fearless_simd::Simd;
 
-use super::vector::{Plane, VectorKernel, WIDTH, transpose};
+use super::vector::{Plane, VectorKernel, WIDTH, quad, transpose};
 use super::{Addresses, Operand, is_vector_type};
 use crate::DataType;
 
@@ -98,11 +98,16 @@ impl StridedCopy {
         for line in 0..dims[outer] {
             let mut destination = at[0].wrapping_add(line * to[outer]);
             let mut source = at[1].wrapping_add(line * from[outer]);
-            for _ in 0..dims[inner] {
+            let mut visit_next = || {
                 visit(destination, source);
                 destination = destination.wrapping_add(to[inner]);
                 source = source.wrapping_add(from[inner]);
+            };
+            // Unrolled, since the loop would otherwise cost as much as its body.
+            for _ in 0..dims[inner] / 4 {
+                quad!(|_| visit_next());
             }
+            (0..dims[inner] % 4).for_each(|_| visit_next());
         }
     }
 

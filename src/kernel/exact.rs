@@ -66,14 +66,9 @@ impl Softmax {
             is_masked,
         } = self.0;
         let element = |index: usize, i: usize| {
-            let Operand {
-                strides,
-                block,
-                data_type,
-                ..
-            } = operands[index];
-            let along = i / block * strides[1] + i % block * data_type.size();
-            at[index].wrapping_add(outer * strides[0] + along + inner * strides[2])
+            let ([outer_stride, _, inner_stride], along) =
+                (operands[index].strides, operands[index].offset_in_lane(i));
+            at[index].wrapping_add(outer * outer_stride + along + inner * inner_stride)
         };
         // SAFETY: every caller below passes a position under `len`.
         let read = |index: usize, i| unsafe { operands[index].read(element(index, i)) };

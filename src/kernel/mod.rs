@@ -65,6 +65,12 @@ impl<const N: usize> Operand<N> {
     }
 }
 
+impl Operand<3> {
+    fn offset_in_lane(&self, position: usize) -> usize {
+        position / self.block * self.strides[1] + position % self.block * self.data_type.size()
+    }
+}
+
 /// Whether the vector kernels read and write this type.
 pub(crate) fn is_vector_type(data_type: DataType) -> bool {
     matches!(data_type, DataType::F32 | DataType::Bf16 | DataType::F16)

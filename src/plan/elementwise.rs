@@ -6,6 +6,7 @@ use super::place::Place;
 use super::stage::{Outputs, Stage};
 use crate::Result;
 use crate::kernel::exact::{Arguments, Map};
+use crate::kernel::rectifier::{Rectifier, Slope, Wanted};
 
 impl<'a> Builder<'a> {
     /// Evaluates an f64 formula of the other places into the first.
@@ -27,6 +28,28 @@ impl<'a> Builder<'a> {
                 );
                 Ok(())
             })
+        })
+    }
+
+    /// Runs the rectifier kernel, with one slope for all, on boxes whose first place is the output.
+    pub(crate) fn rectify(&mut self, boxes: Vec<Nest>, wanted: Wanted, slope: f32) -> Result<()> {
+        boxes.into_iter().try_for_each(|piece| {
+            self.on_rows(
+                piece,
+                Outputs::First,
+                |_| false,
+                |stage, plane| {
+                    stage.kernel(
+                        &plane,
+                        Rectifier::new(
+                            wanted,
+                            plane.shape(),
+                            &plane.operands(),
+                            Slope::Constant(slope),
+                        ),
+                    );
+                },
+            )
         })
     }
 

@@ -116,10 +116,7 @@ impl<'a> TensorRef<'a> {
             .map_err(|_| Error::OutOfMemory {
                 bytes: len * size_of::<T>(),
             })?;
-        match self.layout().format() {
-            Some(Format::Plain) => copy.extend_from_slice(self.as_slice()?),
-            _ => copy.extend(elements),
-        }
+        copy.extend(elements);
         Ok(copy)
     }
 
@@ -127,12 +124,15 @@ impl<'a> TensorRef<'a> {
     pub(crate) fn elements<T: Element>(&self) -> Result<impl Iterator<Item = T>> {
         let origin = self.raw.typed::<T>()?;
         let dims = self.dims();
+        let is_plain = self.layout().format() == Some(Format::Plain);
         let mut index = [0; MAX_RANK];
-        Ok((0..self.layout().len()).map_while(move |_| {
-            let index = &mut index[..dims.len()];
-            let offset = self.layout().offset(index)?;
-            advance(index, dims);
-            // SAFETY: `typed` checked the type, and `offset` that this is one of the elements.
+        Ok((0..self.layout().len()).map_while(move |mut offset| {
+            if !is_plain {
+                let index = &mut index[..dims.len()];
+                offset = self.layout().offset(index)?;
+                advance(index, dims);
+            }
+            // SAFETY: `typed` checked the type, and the offset is that of an element.
             Some(unsafe { origin.add(offset).read() })
         }))
     }

@@ -4,9 +4,10 @@ use fearless_simd::f32x8;
 use fearless_simd::prelude::*;
 
 use super::Extent;
-use super::batch::{Batch, SECOND, Step, add};
-use super::fold::Pattern;
+use super::batch::Batch;
+use super::fold::{Pattern, add};
 use super::slots::{DY, INPUT, OUTPUT};
+use super::step::{SECOND, Step};
 use crate::kernel::vector::math::exp;
 use crate::kernel::vector::{Quad, quad};
 

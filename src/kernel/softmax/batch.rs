@@ -1,138 +1,21 @@
-//! The groups that go through the passes together, and all their memory accesses.
+//! The loops over the groups that go through the passes together.
 //!
 //! Each pass is a small loop of its own over the whole batch. That keeps its values in registers,
 //! and lets the groups hide each other's latency however short their lanes are.
-//!
-//! A [`Step`] comes only from the batch's own loops, which makes its accesses safe to call.
 
+use fearless_simd::f32x8;
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, mask32x8};
 
 use super::Softmax;
-use super::fold::Pattern;
-use super::slots::{AHEAD, BUFFER, Cursors, MASK, OUTPUT, STATISTICS, TABLE, moved};
+use super::fold::{Pattern, add};
+use super::slots::{Cursors, MASK, OUTPUT, STATISTICS, TABLE, moved};
+use super::step::{FIRST, SECOND, Step, Stored, widen};
 use super::walk::{Region, Steps};
 use crate::DataType::{Bf16, F16, F32};
-use crate::kernel::vector::{Fill, LINE, Port, QUAD, Quad, WIDTH, prefetch, quad};
+use crate::kernel::vector::{Fill, QUAD, Quad, WIDTH, quad};
 
 /// Up to this many steps, the loop over a group's steps is too short to be the inner one.
 const FEW_STEPS: usize = 2;
-
-pub(super) type Stored = [[f32; WIDTH]; 4];
-
-/// The two quads that each group keeps between passes.
-pub(super) const FIRST: usize = 0;
-pub(super) const SECOND: usize = 1;
-
-/// One quad of a group.
-#[derive(Clone, Copy)]
-pub(super) struct Step<S> {
-    pub(super) simd: S,
-    at: Cursors,
-    fill: Fill,
-    ports: [Port; MASK + 1],
-    is_masked: bool,
-}
-
-impl<S: Simd> Step<S> {
-    /// Reads a tensor. Masked and absent elements read as `absent`.
-    #[inline(always)]
-    pub(super) fn load(&self, slot: usize, absent: f32) -> Quad<S> {
-        // SAFETY: a step names elements of the batch's lanes alone.
-        let value = unsafe { self.ports[slot].load(self.simd, self.at[slot], self.fill) };
-        let kept = match self.kept() {
-            Some(kept) => kept,
-            None if self.fill == Fill::FULL || absent == 0.0 => return value,
-            None => quad!(|i| self.fill.mask(self.simd, i)),
-        };
-        quad!(|i| kept[i].select(value[i], f32x8::splat(self.simd, absent)))
-    }
-
-    /// Reads a tensor for a result that `store` will mask anyway.
-    #[inline(always)]
-    pub(super) fn load_unmasked(&self, slot: usize) -> Quad<S> {
-        // SAFETY: a step names elements of the batch's lanes alone.
-        unsafe { self.ports[slot].load(self.simd, self.at[slot], self.fill) }
-    }
-
-    /// Writes the result, and `masked` in the masked places.
-    #[inline(always)]
-    pub(super) fn store(&self, mut value: Quad<S>, masked: f32) {
-        if let Some(kept) = self.kept() {
-            value = quad!(|i| kept[i].select(value[i], f32x8::splat(self.simd, masked)));
-        }
-        // SAFETY: a step names elements of the batch's lanes alone.
-        unsafe { self.ports[OUTPUT].store(self.simd, self.at[OUTPUT], self.fill, value) };
-    }
-
-    #[inline(always)]
-    fn kept(&self) -> Option<[mask32x8<S>; 4]> {
-        if !self.is_masked {
-            return None;
-        }
-        // SAFETY: a step names elements of the batch's lanes alone.
-        Some(unsafe { self.ports[MASK].load_mask(self.simd, self.at[MASK], self.fill) })
-    }
-
-    /// Fetches a quad of what a later pass will need of a tensor.
-    #[inline(always)]
-    pub(super) fn prefetch(&self, slot: usize) {
-        prefetch(self.at[AHEAD + slot]);
-        prefetch(self.at[AHEAD + slot].wrapping_add(LINE));
-    }
-
-    /// Keeps a quad in a forward kernel's buffer.
-    #[inline(always)]
-    pub(super) fn keep(&self, value: Quad<S>) {
-        // SAFETY: the buffer has a quad for each step of a batch.
-        unsafe { Port::F32.store(self.simd, self.at[BUFFER], Fill::FULL, value) };
-    }
-
-    #[inline(always)]
-    pub(super) fn recall(&self) -> Quad<S> {
-        // SAFETY: as for `keep`, which an earlier pass has called for these elements.
-        unsafe { Port::F32.load(self.simd, self.at[BUFFER], self.fill) }
-    }
-
-    #[inline(always)]
-    pub(super) fn statistic(&self, which: usize) -> Quad<S> {
-        // SAFETY: each group has two quads, and passes read only those that earlier ones wrote.
-        widen(self.simd, unsafe {
-            self.at[STATISTICS].cast::<Stored>().add(which).read()
-        })
-    }
-
-    #[inline(always)]
-    fn statistics(&self) -> [Quad<S>; 2] {
-        [self.statistic(FIRST), self.statistic(SECOND)]
-    }
-
-    #[inline(always)]
-    fn set_statistic(&self, which: usize, value: Quad<S>) {
-        // SAFETY: each group has two quads.
-        unsafe {
-            self.at[STATISTICS]
-                .cast::<Stored>()
-                .add(which)
-                .write(quad!(|i| *value[i]))
-        };
-    }
-}
-
-#[inline(always)]
-pub(super) fn add<S: Simd>(a: f32x8<S>, b: f32x8<S>) -> f32x8<S> {
-    a + b
-}
-
-#[inline(always)]
-pub(super) fn max<S: Simd>(a: f32x8<S>, b: f32x8<S>) -> f32x8<S> {
-    a.max(b)
-}
-
-#[inline(always)]
-fn widen<S: Simd>(simd: S, stored: Stored) -> Quad<S> {
-    quad!(|i| stored[i].simd_into(simd))
-}
 
 pub(super) struct Batch<'a, S> {
     pub(super) simd: S,

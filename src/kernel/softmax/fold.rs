@@ -136,3 +136,13 @@ impl Pattern {
         }
     }
 }
+
+#[inline(always)]
+pub(super) fn add<S: Simd>(a: f32x8<S>, b: f32x8<S>) -> f32x8<S> {
+    a + b
+}
+
+#[inline(always)]
+pub(super) fn max<S: Simd>(a: f32x8<S>, b: f32x8<S>) -> f32x8<S> {
+    a.max(b)
+}

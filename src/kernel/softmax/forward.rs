@@ -4,8 +4,10 @@ use fearless_simd::f32x8;
 use fearless_simd::prelude::*;
 
 use super::Extent;
-use super::batch::{Batch, FIRST, SECOND, add, max};
+use super::batch::Batch;
+use super::fold::{add, max};
 use super::slots::{INPUT, OUTPUT};
+use super::step::{FIRST, SECOND};
 use crate::kernel::vector::math::{exp_of_negative, ln};
 use crate::kernel::vector::{Quad, quad};
 

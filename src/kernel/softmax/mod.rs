@@ -10,6 +10,7 @@ mod fold;
 mod forward;
 mod lengths;
 mod slots;
+mod step;
 mod walk;
 
 use fearless_simd::Simd;

@@ -81,7 +81,6 @@ impl Walk {
             pattern,
             len,
             steps,
-
             groups_per_batch: 1,
             fits_registers: is_whole && steps == 1,
             goes_group_by_group: is_whole
@@ -94,42 +93,7 @@ impl Walk {
             ports: operands.map(port),
         };
 
-        let down = |count: usize| operands.map(|operand| count * operand.strides[0]);
-        let across = |count: usize| operands.map(|operand| count * operand.strides[2]);
-        if pattern == Pattern::Columns {
-            let (strips, rest) = (columns / QUAD, columns % QUAD);
-            match strips {
-                1 => walk.add_region([1, rows], across(0), [down(0), down(1)], Fill::FULL),
-                _ => walk.add_region(
-                    [rows, strips],
-                    across(0),
-                    [down(1), across(QUAD)],
-                    Fill::FULL,
-                ),
-            }
-            walk.add_region(
-                [rest.min(1), rows],
-                across(strips * QUAD),
-                [down(0), down(1)],
-                Fill::contiguous(rest),
-            );
-        } else {
-            let (groups, rest) = (rows / rows_per_group, rows % rows_per_group);
-            let strides = [down(0), down(rows_per_group)];
-            walk.add_region(
-                [1, groups],
-                down(0),
-                strides,
-                pattern.fill_of_rows(rows_per_group),
-            );
-            walk.add_region(
-                [1, rest.min(1)],
-                down(groups * rows_per_group),
-                strides,
-                pattern.fill_of_rows(rest),
-            );
-        }
-
+        walk.add_regions(rows, columns);
         let wanted = match pattern {
             // Each row has a lead-in of its own.
             _ if streams => 1,
@@ -144,6 +108,47 @@ impl Walk {
             .max()
             .unwrap_or(1);
         walk
+    }
+
+    /// Covers the tile with a region of full groups, and one for the lanes that are left.
+    fn add_regions(&mut self, rows: usize, columns: usize) {
+        let (pattern, operands, rows_per_group) =
+            (self.pattern, self.operands, self.pattern.rows_per_group());
+        let down = |count: usize| operands.map(|operand| count * operand.strides[0]);
+        let across = |count: usize| operands.map(|operand| count * operand.strides[2]);
+        if pattern == Pattern::Columns {
+            let (strips, rest) = (columns / QUAD, columns % QUAD);
+            match strips {
+                1 => self.add_region([1, rows], across(0), [down(0), down(1)], Fill::FULL),
+                _ => self.add_region(
+                    [rows, strips],
+                    across(0),
+                    [down(1), across(QUAD)],
+                    Fill::FULL,
+                ),
+            }
+            self.add_region(
+                [rest.min(1), rows],
+                across(strips * QUAD),
+                [down(0), down(1)],
+                Fill::contiguous(rest),
+            );
+        } else {
+            let (groups, rest) = (rows / rows_per_group, rows % rows_per_group);
+            let strides = [down(0), down(rows_per_group)];
+            self.add_region(
+                [1, groups],
+                down(0),
+                strides,
+                pattern.fill_of_rows(rows_per_group),
+            );
+            self.add_region(
+                [1, rest.min(1)],
+                down(groups * rows_per_group),
+                strides,
+                pattern.fill_of_rows(rest),
+            );
+        }
     }
 
     fn add_region(
@@ -188,7 +193,9 @@ impl Walk {
 
     fn offsets_of_step(&self, step: usize) -> Offsets {
         let position = step * self.pattern.positions_per_step();
-        let mut offsets = self.offsets_of_position(position);
+        let mut offsets = self
+            .operands
+            .map(|operand| operand.offset_in_lane(position));
         offsets[BUFFER] = step * QUAD_SIZE;
         for (offset, operand) in offsets.iter_mut().zip(&self.operands).skip(AHEAD) {
             // Four rows side by side are fetched as the one stretch of memory that they usually are.
@@ -199,21 +206,12 @@ impl Walk {
         offsets
     }
 
-    fn offsets_of_position(&self, position: usize) -> Offsets {
-        self.operands.map(
-            |Operand {
-                 strides,
-                 block,
-                 data_type,
-                 ..
-             }| position / block * strides[1] + position % block * data_type.size(),
-        )
-    }
-
     /// The steps of one long row, with the first `lead_in` elements set apart.
     pub(super) fn steps_after(&self, lead_in: usize) -> [Steps; 3] {
         let offsets = |position: usize| {
-            let mut offsets = self.operands.map(|operand| position * operand.strides[1]);
+            let mut offsets = self
+                .operands
+                .map(|operand| operand.offset_in_lane(position));
             offsets[BUFFER] = position * size_of::<f32>();
             offsets
         };

@@ -5,9 +5,9 @@ use std::ops::RangeInclusive;
 use super::Activation;
 use super::formulas::{SELU_ALPHA, SELU_SCALE};
 use crate::kernel::exact::Map;
-use crate::kernel::rectifier::{Rectifier, Slope, Wanted};
+use crate::kernel::rectifier::Wanted;
 use crate::kernel::special::{self, Find, Mend};
-use crate::plan::{Builder, Home, Nest, Outputs, Place, Stage, dense_desc};
+use crate::plan::{Builder, Home, Nest, Place, Stage, dense_desc};
 use crate::primitive::{Attributes, Binary, Eltwise, Operation, PostOp};
 use crate::{DataType, Pass, Result};
 
@@ -22,27 +22,8 @@ pub(super) fn on_vectors(
     } else {
         Wanted::Output
     };
-    builder
-        .element_boxes(nest)
-        .into_iter()
-        .try_for_each(|piece| {
-            builder.on_rows(
-                piece,
-                Outputs::First,
-                |_| false,
-                |stage, plane| {
-                    stage.kernel(
-                        &plane,
-                        Rectifier::new(
-                            wanted,
-                            plane.shape(),
-                            &plane.operands(),
-                            Slope::Constant(slope),
-                        ),
-                    );
-                },
-            )
-        })
+    let boxes = builder.element_boxes(nest);
+    builder.rectify(boxes, wanted, slope)
 }
 
 pub(super) fn on_library(

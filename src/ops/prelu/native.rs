@@ -64,24 +64,7 @@ fn slope_gradient(
         if in_f64 {
             return builder.formula(nest, term);
         }
-        return nest.boxes().into_iter().try_for_each(|piece| {
-            builder.on_rows(
-                piece,
-                Outputs::First,
-                |_| false,
-                |stage, plane| {
-                    stage.kernel(
-                        &plane,
-                        Rectifier::new(
-                            Wanted::SlopeGradient,
-                            plane.shape(),
-                            &plane.operands(),
-                            Slope::Constant(0.0),
-                        ),
-                    );
-                },
-            )
-        });
+        return builder.rectify(nest.boxes(), Wanted::SlopeGradient, 0.0);
     }
 
     // Each thread sums into f64 totals of its own, which are then added in a fixed order.
