@@ -201,21 +201,17 @@ impl VectorKernel for StridedCopy {
             match self.method {
                 Method::Rows => self.copy_rows(at),
                 Method::Squares => self.copy_squares(simd, at),
-                Method::Vectors => match (
-                    Plane::new(self.dims).along_rows(),
-                    [to.data_type, from.data_type],
-                ) {
-                    (Some(plane), [DataType::F32, DataType::F32]) => {
-                        convert(
-                            simd,
-                            plane,
-                            to.assuming_rows_of(DataType::F32),
-                            from.assuming_rows_of(DataType::F32),
-                            *at,
-                        );
-                    }
-                    _ => convert(simd, Plane::new(self.dims), to, from, *at),
-                },
+                Method::Vectors
+                    if [to.data_type, from.data_type] == [DataType::F32; 2]
+                        && !Plane::new(self.dims).goes_across_rows() =>
+                {
+                    let [to, from] = [
+                        to.assuming_rows_of(DataType::F32),
+                        from.assuming_rows_of(DataType::F32),
+                    ];
+                    convert(simd, Plane::along_rows(self.dims), to, from, *at);
+                }
+                Method::Vectors => convert(simd, Plane::new(self.dims), to, from, *at),
                 Method::Move => match to.data_type.size() {
                     1 => self.move_elements::<1>(at),
                     2 => self.move_elements::<2>(at),

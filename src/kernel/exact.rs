@@ -79,7 +79,7 @@ impl Softmax {
                 let value = if is_kept(i) {
                     result(i)
                 } else {
-                    function.masked_value(operands[0].accumulate).into()
+                    function.masked_value().into()
                 };
                 // SAFETY: `i` is under `len`.
                 unsafe { operands[0].write(element(0, i), value) };
@@ -89,6 +89,7 @@ impl Softmax {
         let Function {
             is_log,
             is_backward,
+            ..
         } = function;
         if is_backward {
             let (y, dy) = (|i| read(1, i), |i| read(2, i));

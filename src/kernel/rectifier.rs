@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 
 use super::vector::{Fill, Plane, Port, QUAD, Quad, VectorKernel, WIDTH, quad};
 use super::{Addresses, Operand};
-use crate::{DataType, Element, bf16, f16};
+use crate::DataType::{self, Bf16, F16, F32};
 
 /// The factor of the negative branch.
 #[derive(Clone, Copy)]
@@ -24,7 +24,6 @@ pub(crate) enum Wanted {
 }
 
 /// Operands: output, x, dy if backward, and a [`Slope::Tensor`]. All rows are contiguous.
-#[derive(Clone, Copy)]
 pub(crate) struct Rectifier {
     wanted: Wanted,
     dims: [usize; 2],
@@ -52,7 +51,7 @@ impl Rectifier {
         let is_uniform = [x, dy]
             .iter()
             .all(|input| input.data_type == output.data_type)
-            && Plane::new(dims).along_rows().is_some();
+            && !Plane::new(dims).goes_across_rows();
         Self {
             wanted,
             dims,
@@ -66,112 +65,82 @@ impl Rectifier {
 
     /// Writes `formula(x, dy, row, column, fill)` for each quad. Without a dy, x stands in for it.
     ///
+    /// Each loop is a function of its own: unoptimised, they would need a megabyte of stack together.
+    /// If `BY_TYPE`, rows of one type get a loop in which that type is a constant.
+    ///
     /// # Safety
     ///
     /// As for [`VectorKernel::run_with`].
-    #[inline(always)]
-    unsafe fn map<S: Simd, const HAS_DY: bool>(
-        self,
+    #[inline(never)]
+    unsafe fn map<S: Simd, const HAS_DY: bool, const BY_TYPE: bool>(
+        &self,
         simd: S,
-        plane: Plane,
         at: Addresses,
-        formula: impl Fn(Quad<S>, Quad<S>, usize, usize, Fill) -> Quad<S>,
+        formula: impl Fn(Quad<S>, Quad<S>, usize, usize, Fill) -> Quad<S> + Copy,
     ) {
-        let Self { output, x, dy, .. } = self;
-        let (writer, x_port, dy_port) = (plane.port(&output), plane.port(&x), plane.port(&dy));
-        plane.for_each(
-            &output,
-            at[0],
-            #[inline(always)]
-            |row, column, fill| {
-                // SAFETY: the plane's walk names only elements inside `dims`.
-                unsafe {
-                    let x = x_port.load(simd, x.element(at[1], row, column), fill);
-                    let dy = if HAS_DY {
-                        dy_port.load(simd, dy.element(at[2], row, column), fill)
-                    } else {
-                        x
-                    };
-                    writer.store(
-                        simd,
-                        output.element(at[0], row, column),
-                        fill,
-                        formula(x, dy, row, column, fill),
-                    );
-                }
-            },
-        );
-    }
-
-    /// Relu and leaky relu. The tests of the two directions differ for a NaN, which passes forward
-    /// but gets no gradient.
-    ///
-    /// # Safety
-    ///
-    /// As for [`VectorKernel::run_with`].
-    #[inline(always)]
-    unsafe fn with_constant<S: Simd>(self, simd: S, plane: Plane, at: Addresses, slope: f32) {
-        let zero = f32x8::splat(simd, 0.0);
-        macro_rules! map {
-            ($has_dy:literal, |$x:ident, $dy:pat_param| $result:expr) => {
-                // SAFETY: the caller's promise carries over.
-                unsafe {
-                    self.map::<S, $has_dy>(
-                        simd,
-                        plane,
-                        at,
-                        #[inline(always)]
-                        |x, dy, _, _, _| {
-                            quad!(|i| {
-                                let ($x, $dy) = (x[i], dy[i]);
-                                $result
-                            })
-                        },
-                    )
-                }
+        macro_rules! run_with {
+            ($plane:expr, |$operand:ident| $known:expr) => {
+                simd.vectorize(
+                    #[inline(always)]
+                    move || {
+                        let [output, x, dy, _] = quad!(|i| {
+                            let $operand = [self.output, self.x, self.dy, self.x][i];
+                            $known
+                        });
+                        let plane: Plane = $plane;
+                        let (writer, x_port, dy_port) =
+                            (plane.port(&output), plane.port(&x), plane.port(&dy));
+                        plane.for_each(
+                            &output,
+                            at[0],
+                            #[inline(always)]
+                            |row, column, fill| {
+                                // SAFETY: the plane's walk names only elements inside `dims`.
+                                unsafe {
+                                    let x = x_port.load(simd, x.element(at[1], row, column), fill);
+                                    let dy = if HAS_DY {
+                                        dy_port.load(simd, dy.element(at[2], row, column), fill)
+                                    } else {
+                                        x
+                                    };
+                                    writer.store(
+                                        simd,
+                                        output.element(at[0], row, column),
+                                        fill,
+                                        formula(x, dy, row, column, fill),
+                                    );
+                                }
+                            },
+                        );
+                    },
+                )
             };
         }
-        match (self.wanted, slope) {
-            // With a NaN, x86's `max` returns its second operand and Arm's returns NaN.
-            (Wanted::Output, 0.0) => map!(false, |x, _| zero.max(x)),
-            (Wanted::Output, _) => map!(false, |x, _| x.simd_le(zero).select(x * slope, x)),
-            (_, 0.0) => map!(true, |x, dy| x.simd_gt(zero).select(dy, zero)),
-            _ => map!(true, |x, dy| x.simd_gt(zero).select(dy, dy * slope)),
-        }
-    }
-
-    /// As [`with_constant`](Self::with_constant), in a function of its own for rows of one type.
-    ///
-    /// # Safety
-    ///
-    /// As for [`VectorKernel::run_with`]; all tensors have the type, and the plane goes along its rows.
-    #[inline(never)]
-    unsafe fn with_constant_on<S: Simd, T: Element>(&self, simd: S, at: &Addresses, slope: f32) {
-        simd.vectorize(
-            #[inline(always)]
-            || {
-                let known = |operand: Operand<2>| operand.assuming_rows_of(T::DATA_TYPE);
-                let kernel = Self {
-                    output: known(self.output),
-                    x: known(self.x),
-                    dy: known(self.dy),
-                    ..*self
-                };
-                if let Some(plane) = Plane::new(self.dims).along_rows() {
-                    // SAFETY: the caller's promise carries over.
-                    unsafe { kernel.with_constant(simd, plane, *at, slope) };
+        if const { BY_TYPE && S::f32s::LEN >= WIDTH } {
+            match self.uniform_type {
+                Some(F32) => {
+                    return run_with!(Plane::along_rows(self.dims), |operand| operand
+                        .assuming_rows_of(F32));
                 }
-            },
-        );
+                Some(Bf16) => {
+                    return run_with!(Plane::along_rows(self.dims), |operand| operand
+                        .assuming_rows_of(Bf16));
+                }
+                Some(F16) => {
+                    return run_with!(Plane::along_rows(self.dims), |operand| operand
+                        .assuming_rows_of(F16));
+                }
+                _ => {}
+            }
+        }
+        run_with!(Plane::new(self.dims), |operand| operand);
     }
 }
 
 /// A slope of 0 is relu, so it gives 0 even for an infinite value.
 #[inline(always)]
 fn times<S: Simd>(slope: f32x8<S>, value: f32x8<S>) -> f32x8<S> {
-    slope
-        .simd_eq(0.0)
-        .select(f32x8::splat(value.simd, 0.0), slope * value)
+    slope.simd_eq(0.0).select(zero(value.simd), slope * value)
 }
 
 impl VectorKernel for Rectifier {
@@ -181,67 +150,75 @@ impl VectorKernel for Rectifier {
 
     #[inline(always)]
     unsafe fn run_with<S: Simd>(&self, simd: S, at: &Addresses, _: f64) {
-        let plane = Plane::new(self.dims);
-        // SAFETY: the caller's promise carries over, and `new` checked what `uniform_type` says.
-        unsafe {
-            match (self.slope, self.uniform_type) {
-                _ if self.wanted == Wanted::SlopeGradient => self.map::<S, true>(
+        // The formula for one vector, of x, dy and the slopes if they are a tensor.
+        macro_rules! map {
+            ($has_dy:literal, |$x:ident, $dy:pat_param| $result:expr) => {
+                self.map::<S, $has_dy, true>(
                     simd,
-                    plane,
                     *at,
                     #[inline(always)]
-                    |x, dy, _, _, _| {
-                        quad!(|i| x[i]
-                            .simd_gt(0.0)
-                            .select(f32x8::splat(simd, 0.0), x[i] * dy[i]))
+                    move |x, dy, _, _, _| {
+                        quad!(|i| {
+                            let ($x, $dy) = (x[i], dy[i]);
+                            $result
+                        })
                     },
-                ),
-                (Slope::Constant(slope), Some(DataType::F32)) if const { S::f32s::LEN >= WIDTH } => {
-                    self.with_constant_on::<S, f32>(simd, at, slope)
-                }
-                (Slope::Constant(slope), Some(DataType::Bf16)) if const { S::f32s::LEN >= WIDTH } => {
-                    self.with_constant_on::<S, bf16>(simd, at, slope)
-                }
-                (Slope::Constant(slope), Some(DataType::F16)) if const { S::f32s::LEN >= WIDTH } => {
-                    self.with_constant_on::<S, f16>(simd, at, slope)
-                }
-                (Slope::Constant(slope), _) => self.with_constant(simd, plane, *at, slope),
-                (Slope::Tensor(slopes), _) if self.wanted == Wanted::Output => self
-                    .map::<S, false>(
-                        simd,
-                        plane,
-                        *at,
-                        #[inline(always)]
-                        |x, _, row, column, fill| {
-                            let slope = load_slopes(
-                                simd,
-                                &slopes,
-                                plane,
-                                slopes.element(at[2], row, column),
-                                fill,
-                            );
-                            quad!(|i| x[i].simd_le(0.0).select(times(slope[i], x[i]), x[i]))
-                        },
-                    ),
-                (Slope::Tensor(slopes), _) => self.map::<S, true>(
+                )
+            };
+            ($has_dy:literal, $slopes:ident, |$x:ident, $dy:pat_param, $slope:ident| $result:expr) => {{
+                let (plane, origin) = (Plane::new(self.dims), at[2 + usize::from($has_dy)]);
+                self.map::<S, $has_dy, false>(
                     simd,
-                    plane,
                     *at,
                     #[inline(always)]
-                    |x, dy, row, column, fill| {
-                        let slope = load_slopes(
+                    move |x, dy, row, column, fill| {
+                        let slopes = load_slopes(
                             simd,
-                            &slopes,
+                            &$slopes,
                             plane,
-                            slopes.element(at[3], row, column),
+                            $slopes.element(origin, row, column),
                             fill,
                         );
-                        quad!(|i| x[i].simd_gt(0.0).select(dy[i], times(slope[i], dy[i])))
+                        quad!(|i| {
+                            let ($x, $dy, $slope) = (x[i], dy[i], slopes[i]);
+                            $result
+                        })
                     },
-                ),
+                )
+            }};
+        }
+        // The tests of the two directions differ for a NaN, which passes forward but gets no gradient.
+        // SAFETY: the caller's promise carries over, and the slopes are read where x is.
+        unsafe {
+            match (self.wanted, self.slope) {
+                // With a NaN, x86's `max` returns its second operand and Arm's returns NaN.
+                (Wanted::Output, Slope::Constant(0.0)) => map!(false, |x, _| zero(simd).max(x)),
+                (Wanted::Output, Slope::Constant(a)) => {
+                    map!(false, |x, _| x.simd_le(0.0).select(x * a, x))
+                }
+                (Wanted::Output, Slope::Tensor(slopes)) => map!(false, slopes, |x, _, a| x
+                    .simd_le(0.0)
+                    .select(times(a, x), x)),
+                (Wanted::InputGradient, Slope::Constant(0.0)) => {
+                    map!(true, |x, dy| x.simd_gt(0.0).select(dy, zero(simd)))
+                }
+                (Wanted::InputGradient, Slope::Constant(a)) => {
+                    map!(true, |x, dy| x.simd_gt(0.0).select(dy, dy * a))
+                }
+                (Wanted::InputGradient, Slope::Tensor(slopes)) => map!(true, slopes, |x, dy, a| x
+                    .simd_gt(0.0)
+                    .select(dy, times(a, dy))),
+                (Wanted::SlopeGradient, _) => {
+                    map!(true, |x, dy| x.simd_gt(0.0).select(zero(simd), x * dy))
+                }
             }
         }
     }
+}
+
+#[inline(always)]
+fn zero<S: Simd>(simd: S) -> f32x8<S> {
+    f32x8::splat(simd, 0.0)
 }
 
 /// # Safety
@@ -265,7 +242,7 @@ unsafe fn load_slopes<S: Simd>(
             let from = from.wrapping_add(i * port.pitch);
             let slope = match slopes.data_type {
                 _ if fill.count(i) == 0 => 0.0,
-                DataType::F32 => from.cast::<f32>().read(),
+                F32 => from.cast::<f32>().read(),
                 _ => slopes.read(from) as f32,
             };
             f32x8::splat(simd, slope)
@@ -317,7 +294,7 @@ impl VectorKernel for SlopeSums {
     #[inline(always)]
     unsafe fn run_with<S: Simd>(&self, simd: S, at: &Addresses, _: f64) {
         let ([rows, columns], totals) = (self.dims, self.operands[0]);
-        let zero = [f32x8::splat(simd, 0.0); 4];
+        let zero = [zero(simd); 4];
         // SAFETY: all positions lie inside `dims`, and the totals are f64.
         unsafe {
             if totals.strides[1] == 0 {

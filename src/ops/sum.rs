@@ -6,7 +6,7 @@ use super::argument::{Argument, Names, float_nest};
 use super::call::with_outputs;
 use super::reorder::copy_to_each;
 use super::{Call, Operator, Pass, context_and_plan};
-use crate::plan::{Builder, Case, Family, Nest, Outputs, Runner, Stage, TILE, dense_desc};
+use crate::plan::{Builder, Case, Family, Nest, Outputs, Place, Runner, Stage, TILE, dense_desc};
 use crate::primitive::Operation;
 use crate::{Context, DataType, Error, Output, Result, Tensor, TensorMut, TensorRef};
 
@@ -108,7 +108,8 @@ pub(super) fn lower(call: &Call<'_>, builder: &mut Builder<'_>) -> Result<()> {
                 })
             });
     }
-    if call.pass.is_in_place() {
+    let is_in_place = call.pass.is_in_place();
+    if is_in_place {
         nest.places.remove(1);
         nest.places[0].accumulate = true;
     }
@@ -118,17 +119,24 @@ pub(super) fn lower(call: &Call<'_>, builder: &mut Builder<'_>) -> Result<()> {
         DataType::F32
     };
     nest.boxes().into_iter().try_for_each(|piece| {
-        builder.tiled(piece, TILE, |stage, tile| add_terms(stage, tile, precision))
+        builder.tiled(piece, TILE, |stage, tile| {
+            add_terms(stage, tile, precision, is_in_place)
+        })
     })
 }
 
-/// Adds term by term in `precision`, so that a narrower output is rounded once.
-fn add_terms(stage: &mut Stage<'_, '_>, tile: Nest, precision: DataType) -> Result<()> {
+/// Adds term by term in `precision`, so that the output is rounded, or accumulated into, once.
+fn add_terms(
+    stage: &mut Stage<'_, '_>,
+    tile: Nest,
+    precision: DataType,
+    is_in_place: bool,
+) -> Result<()> {
     let output_home = tile.places[0].home;
     let has_partial_sums = tile.places.len() > 2;
-    let stand_in = |place: &crate::plan::Place| {
-        (place.home == output_home && place.data_type != precision && has_partial_sums)
-            .then_some(precision)
+    let stand_in = |place: &Place| {
+        let holds_partial_sums = place.data_type == precision && (is_in_place || !place.accumulate);
+        (place.home == output_home && has_partial_sums && !holds_partial_sums).then_some(precision)
     };
     stage.staged(&tile, Outputs::First, stand_in, |stage, tile| {
         (1..tile.places.len()).try_for_each(|term| {

@@ -208,7 +208,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Scratch that all phases see.
-    pub(crate) fn shared(&mut self, data_type: DataType, dims: &[usize]) -> Place {
+    pub(crate) fn shared(&mut self, data_type: DataType, dims: &[usize]) -> Result<Place> {
         let place = Place::dense(
             Home::Shared { part_stride: 0 },
             self.shared_size,
@@ -216,26 +216,35 @@ impl<'a> Builder<'a> {
             dims,
         );
         self.shared_size = aligned(place.limit);
-        place
+        match isize::try_from(self.shared_size) {
+            Ok(_) => Ok(place),
+            Err(_) => Err(Error::OutOfMemory {
+                bytes: self.shared_size,
+            }),
+        }
     }
 
     /// Shared scratch that takes the place of a whole tensor, which the report counts as a copy.
-    pub(crate) fn stand_in_for(&mut self, place: &Place, dims: &[usize]) -> Place {
-        let stand_in = self.shared(DataType::F32, dims);
+    pub(crate) fn stand_in_for(&mut self, place: &Place, dims: &[usize]) -> Result<Place> {
+        let stand_in = self.shared(DataType::F32, dims)?;
         self.report.staged_size = self
             .report
             .staged_size
             .saturating_add(stand_in.limit - stand_in.offset);
         self.report.reorders |= !place.is_dense(dims);
-        stand_in
+        Ok(stand_in)
     }
 
     /// Shared scratch with a share for each thread: each share, and the running thread's own.
-    pub(crate) fn shares(&mut self, data_type: DataType, dims: &[usize]) -> (Vec<Place>, Place) {
+    pub(crate) fn shares(
+        &mut self,
+        data_type: DataType,
+        dims: &[usize],
+    ) -> Result<(Vec<Place>, Place)> {
         let start = self.shared_size;
-        let shares: Vec<_> = (0..self.threads)
+        let shares = (0..self.threads)
             .map(|_| self.shared(data_type, dims))
-            .collect();
+            .collect::<Result<Vec<_>>>()?;
         let home = Home::Shared {
             part_stride: (self.shared_size - start) / self.threads,
         };
@@ -243,7 +252,7 @@ impl<'a> Builder<'a> {
             home,
             ..shares[0].clone()
         };
-        (shares, own)
+        Ok((shares, own))
     }
 
     /// Closes the open phase: what follows sees all that it wrote.
@@ -295,7 +304,7 @@ impl<'a> Builder<'a> {
         self.report.scratch_size = self
             .shared_size
             .saturating_add(local_sizes.max().unwrap_or(0));
-        self.report.implementation = if self.phases.is_empty() {
+        self.report.implementation = if self.implementations.is_empty() {
             "none".into()
         } else {
             self.implementations.join(" + ")
@@ -309,7 +318,7 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// Rounds a scratch size up to whole cache lines. One too large to count fails when it is allocated.
+/// Rounds a scratch size up to whole cache lines.
 pub(super) fn aligned(size: usize) -> usize {
     size.checked_next_multiple_of(ALIGNMENT)
         .unwrap_or(usize::MAX)

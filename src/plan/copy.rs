@@ -3,13 +3,13 @@
 //! The places of a copy's nest are the destination and the source.
 
 use super::builder::{Builder, TILE};
-use super::library::{MAX_SPAN, USE_AUTO};
+use super::library::{MAX_SPAN, not_on_library};
 use super::nest::Nest;
 use super::place::{Home, Place};
 use super::stage::Stage;
 use crate::kernel::copy::StridedCopy;
 use crate::primitive::{Attributes, MAX_REORDER_LOOPS, MemoryDesc, Operation, PostOp};
-use crate::{DataType, Error, Result};
+use crate::{DataType, Result};
 
 impl Builder<'_> {
     /// Copies a whole tensor.
@@ -60,9 +60,12 @@ impl Stage<'_, '_> {
             [0, 1].map(|index| plane.places[index].operand()),
         );
         if kernel.wants_rows() {
-            let rows = self.local(nest.places[1].data_type, &nest.dims);
-            self.copy_by_kernel(nest.over([rows.clone(), nest.places[1].clone()]))?;
-            return self.copy_by_kernel(nest.over([nest.places[0].clone(), rows]));
+            return self.reusing_scratch(|stage| {
+                let rows =
+                    stage.stand_in_for(&nest.places[1], nest.places[1].data_type, &nest.dims);
+                stage.copy_by_kernel(nest.over([rows.clone(), nest.places[1].clone()]))?;
+                stage.copy_by_kernel(nest.over([nest.places[0].clone(), rows]))
+            });
         }
         self.kernel(&plane, kernel);
         Ok(())
@@ -75,10 +78,7 @@ impl Stage<'_, '_> {
             nest = nest.into_bytes();
         } else if to == DataType::I32 && accumulate {
             // A reorder does its arithmetic in f32.
-            return Err(Error::unsupported(
-                "on `Backend::OneDnn`, accumulating into i32",
-                USE_AUTO,
-            ));
+            return Err(not_on_library("accumulating into i32"));
         }
         let kept = nest.library_dims();
         let nest = nest.keep(if kept.is_empty() { &[None] } else { &kept });

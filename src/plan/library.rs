@@ -1,5 +1,7 @@
 //! Steps that are oneDNN primitives.
 
+use std::fmt::Display;
+
 use super::builder::{Builder, TILE};
 use super::nest::Nest;
 use super::place::{Place, dense_strides};
@@ -15,8 +17,13 @@ pub(super) const MAX_SPAN: usize = i32::MAX as usize;
 /// A dense run of this many elements repays a call of its own, and is then not copied.
 const MIN_RUN: usize = 1024;
 
-/// The way out of every combination that oneDNN lacks.
-pub(super) const USE_AUTO: &str = "`Backend::Auto` runs it";
+/// The error for a combination that oneDNN lacks.
+pub(crate) fn not_on_library(what: impl Display) -> Error {
+    Error::unsupported(
+        format_args!("on `Backend::OneDnn`, {what}"),
+        "`Backend::Auto` runs it",
+    )
+}
 
 impl Place {
     /// Whether a primitive can take this place as it is.
@@ -82,9 +89,7 @@ impl Stage<'_, '_> {
     /// Adds a primitive, whose arguments are the nest's places in the order of the operation's own.
     pub(crate) fn primitive(&mut self, nest: &Nest, operation: Operation) -> Result<()> {
         let primitive = self.create(operation).map_err(|error| match error {
-            Error::Unsupported { what, .. } => {
-                Error::unsupported(format_args!("on `Backend::OneDnn`, {what}"), USE_AUTO)
-            }
+            Error::Unsupported { what, .. } => not_on_library(what),
             other => other,
         })?;
         self.name(primitive.desc().implementation());

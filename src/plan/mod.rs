@@ -16,7 +16,7 @@ mod stage;
 mod tiles;
 
 pub(crate) use builder::{Builder, TILE, build};
-pub(crate) use library::dense_desc;
+pub(crate) use library::{dense_desc, not_on_library};
 pub(crate) use nest::Nest;
 pub(crate) use place::{Home, Place};
 pub(crate) use program::Program;

@@ -254,7 +254,7 @@ impl Nest {
     }
 
     /// Whether the tensors differ in their order of dims or their blocking. Broadcasts do not count.
-    pub(super) fn mixes_formats(&self) -> bool {
+    pub(crate) fn mixes_formats(&self) -> bool {
         let axes = || (0..self.dims.len()).filter(|&axis| self.dims[axis] > 1);
         let mut tensors = self
             .places

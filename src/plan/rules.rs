@@ -2,10 +2,10 @@
 //!
 //! `docs/performance.md` gives the measurements behind the rules that claim speed.
 
-use super::library::USE_AUTO;
+use super::library::not_on_library;
 use super::nest::Nest;
 use crate::context::cpu::InstructionSet;
-use crate::{Backend, DataType, Error, Result};
+use crate::{Backend, DataType, Result};
 
 pub(super) const NOTHING_TO_DO: &str = "there is nothing to compute";
 
@@ -105,12 +105,7 @@ pub(super) fn choose(
     use Family::{Concat, Prelu, Rectifier, Smooth, Softmax, Split};
     use Runner::{Exact, Library, Vector};
 
-    let unsupported = |what| {
-        Err(Error::unsupported(
-            format_args!("on `Backend::OneDnn`, {what}"),
-            USE_AUTO,
-        ))
-    };
+    let unsupported = |what: &str| Err(not_on_library(what));
     if backend == Backend::OneDnn {
         return match case.family {
             _ if case.needs_f64 => unsupported("f64, or a parameter outside the range of f32,"),

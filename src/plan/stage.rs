@@ -45,7 +45,6 @@ impl<'b, 'a> Stage<'b, 'a> {
     }
 
     pub(super) fn finish(self) -> Tiles {
-        self.builder.open_local_size = self.builder.open_local_size.max(self.local_size);
         self.tiles
     }
 
@@ -53,7 +52,19 @@ impl<'b, 'a> Stage<'b, 'a> {
     pub(crate) fn local(&mut self, data_type: DataType, dims: &[usize]) -> Place {
         let place = Place::dense(Home::Local, self.local_size, data_type, dims);
         self.local_size = aligned(place.limit);
+        self.builder.open_local_size = self.builder.open_local_size.max(self.local_size);
         place
+    }
+
+    /// Adds steps whose scratch later ones may use again.
+    pub(super) fn reusing_scratch(
+        &mut self,
+        steps: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let in_use = self.local_size;
+        steps(self)?;
+        self.local_size = in_use;
+        Ok(())
     }
 
     /// Scratch of `len` elements for a step's own use, which stays put as the step walks `rank` dims.
@@ -65,18 +76,18 @@ impl<'b, 'a> Stage<'b, 'a> {
     }
 
     /// `len` f32s for each iteration of the nest's loops, which last into later phases.
-    pub(crate) fn lasting_workspace(&mut self, nest: &Nest, len: usize) -> Place {
+    pub(crate) fn lasting_workspace(&mut self, nest: &Nest, len: usize) -> Result<Place> {
         let mut place = self
             .builder
-            .shared(DataType::F32, &[&nest.loops[..], &[len]].concat());
+            .shared(DataType::F32, &[&nest.loops[..], &[len]].concat())?;
         place.loop_strides = place.strides[..nest.loops.len()]
             .iter()
             .map(|stride| stride * size_of::<f32>())
             .collect();
-        Place {
+        Ok(Place {
             strides: vec![0; nest.dims.len()],
             ..place
-        }
+        })
     }
 
     /// Runs `body` on the tile, with dense scratch in place of each operand for which `stand_in`
@@ -114,7 +125,12 @@ impl<'b, 'a> Stage<'b, 'a> {
     }
 
     /// Scratch that takes the place of a tensor's tile, which the report counts as a copy.
-    fn stand_in_for(&mut self, place: &Place, data_type: DataType, dims: &[usize]) -> Place {
+    pub(super) fn stand_in_for(
+        &mut self,
+        place: &Place,
+        data_type: DataType,
+        dims: &[usize],
+    ) -> Place {
         let report = &mut self.builder.report;
         let size =
             (self.tiles.count * dims.iter().product::<usize>()).saturating_mul(data_type.size());

@@ -228,15 +228,17 @@ impl Layout {
 
     /// A gapless layout of `dims` that keeps this one's order of axes and its blocking.
     pub(crate) fn compact(&self, dims: &[usize]) -> Result<Self> {
+        if let Some(format) = self.format() {
+            return Self::new(dims, format);
+        }
         let layout = Self {
             block: self.block,
             ..Self::unplaced(dims)?
         };
         let mut order: [usize; MAX_RANK] = std::array::from_fn(|axis| axis);
         let order = &mut order[..dims.len()];
-        let is_row_major = matches!(self.format(), Some(format) if format != Format::ChannelsLast);
         // A broadcast says nothing about the order.
-        if !is_row_major && !self.strides().contains(&0) {
+        if !self.loops().any(|(count, stride)| count > 1 && stride == 0) {
             order.sort_by_key(|&axis| (usize::MAX - self.strides[axis], self.dims[axis] == 1));
         }
         layout.packed(order.iter().copied())

@@ -120,6 +120,17 @@ impl<'a> TensorRef<'a> {
         Ok(copy)
     }
 
+    /// The same values, with each broadcast taken once.
+    pub(crate) fn without_repeats(mut self) -> Self {
+        let layout = &mut self.raw.spec.layout;
+        for axis in 0..layout.dims().len() {
+            if layout.strides[axis] == 0 {
+                layout.dims[axis] = layout.dims[axis].min(layout.block_size(axis));
+            }
+        }
+        self
+    }
+
     /// The elements in row-major order.
     pub(crate) fn elements<T: Element>(&self) -> Result<impl Iterator<Item = T>> {
         let origin = self.raw.typed::<T>()?;

@@ -283,3 +283,38 @@ fn repeating_a_call_gives_the_same_bits() -> onednn::Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn scratch_grows_neither_with_the_terms_of_a_sum_nor_with_transposed_lanes() -> onednn::Result<()> {
+    let zeros = |dims: &[usize]| Tensor::zeros(Layout::new(dims, Format::Plain)?, DataType::F32);
+    let (term, mut sum) = (zeros(&[128, 128])?, zeros(&[128, 128])?);
+    let plan = onednn::Sum::new().plan(
+        Pass::Forward,
+        &[term.view().permute(&[1, 0])?; 200],
+        &[sum.overwrite()],
+    )?;
+    assert!(
+        plan.scratch_size() <= 128 << 10 && plan.copied_size() > 0,
+        "{}",
+        plan.scratch_size()
+    );
+
+    let (x, mut y) = (zeros(&[100_000, 64])?, zeros(&[64, 100_000])?);
+    let plan = Softmax::new(1).context(context(Backend::Auto)).plan(
+        Pass::Forward,
+        &[x.view().permute(&[1, 0])?],
+        &[y.overwrite()],
+    )?;
+    assert!(plan.scratch_size() <= 1 << 20, "{}", plan.scratch_size());
+    Ok(())
+}
+
+#[test]
+fn a_new_tensor_keeps_a_format_whatever_the_stride_of_a_dim_of_one() -> onednn::Result<()> {
+    let x = TensorRef::strided(&[0.0_f32; 48], &[1, 3, 4, 4], &[0, 1, 12, 3])?;
+    assert_eq!(
+        Activation::Relu.apply(&x)?.layout().format(),
+        Some(Format::ChannelsLast)
+    );
+    Ok(())
+}

@@ -389,3 +389,36 @@ fn an_in_place_plan_never_reads_uninitialised_memory() {
         "invalid in-place tensor: expected initialised memory, got `Output::uninit`",
     );
 }
+
+#[test]
+fn a_huge_broadcast_is_answered_at_once() -> Result<()> {
+    const HUGE: usize = (1 << 62) - 1;
+    let x = TensorRef::strided(&[onednn::bf16::ONE], &[HUGE], &[0])?;
+    let mut d_slope = Tensor::from_slice(&ONES, &[1])?;
+    let prelu = Prelu::new().context(context(Backend::OneDnn));
+    let result = prelu.backward(&x, &ones(&[1]), &x, Output::skip(&[HUGE]), &mut d_slope);
+    assert!(matches!(result, Err(Error::OutOfMemory { .. })));
+
+    let (empty, lengths) = (
+        ones(&[HUGE / 2, 0]),
+        TensorRef::strided(&[0], &[HUGE / 2], &[0])?,
+    );
+    Softmax::new(1)
+        .lengths(&lengths)
+        .forward(&empty, Output::skip(empty.dims()))
+}
+
+#[test]
+fn a_slope_of_too_high_a_rank_for_onednn_points_to_the_backend_that_takes_it() {
+    let x = TensorRef::new(&[1.0_f32; 32], &[2; 5]).unwrap();
+    let error = Prelu::new()
+        .context(context(Backend::OneDnn))
+        .apply(&x, &ones(&[2, 1, 2, 1, 2]))
+        .unwrap_err();
+    assert!(
+        error
+            .to_string()
+            .ends_with("is unsupported; `Backend::Auto` runs it"),
+        "{error}"
+    );
+}

@@ -205,3 +205,35 @@ fn copies_keep_integers_that_f32_cannot_hold() -> onednn::Result<()> {
     assert_eq!(sums, [i32::MAX - 1, i32::MAX]);
     Ok(())
 }
+
+#[test]
+fn a_sum_is_complete_before_it_is_accumulated() -> onednn::Result<()> {
+    let terms = [
+        TensorRef::new(&[1e8_f32, 3e38], &[2])?,
+        TensorRef::new(&[-1e8_f32, -3e38], &[2])?,
+    ];
+    for context in CONTEXTS.iter() {
+        let mut total = [1.0_f32, 3e38];
+        onednn::Sum::new()
+            .context(context)
+            .forward(&terms, TensorMut::new(&mut total, &[2])?.accumulate())?;
+        assert_eq!(total, [1.0, 3e38]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_masked_place_keeps_its_bits_in_a_gapped_output_too() -> onednn::Result<()> {
+    let (y, keep) = (
+        TensorRef::new(&[0.5_f32; 2], &[2])?,
+        TensorRef::new(&[false; 2], &[2])?,
+    );
+    let mut dx = [-0.0_f32; 3];
+    Softmax::new(0).mask(&keep).backward_from_output(
+        &y,
+        &y,
+        TensorMut::strided(&mut dx, &[2], &[2])?.accumulate(),
+    )?;
+    assert!(dx.iter().all(|zero| zero.is_sign_negative()));
+    Ok(())
+}

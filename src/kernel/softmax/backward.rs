@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 use super::Extent;
 use super::batch::Batch;
 use super::fold::{Pattern, add};
-use super::slots::{DY, INPUT, OUTPUT};
+use super::slots::{DY, INPUT};
 use super::step::{SECOND, Step};
 use crate::kernel::vector::math::exp;
 use crate::kernel::vector::{Quad, quad};
@@ -14,7 +14,7 @@ use crate::kernel::vector::{Quad, quad};
 #[inline(always)]
 pub(super) fn run<S: Simd>(batch: &Batch<'_, S>, scale: f32) {
     let function = batch.kernel.function;
-    let masked = function.masked_value(batch.kernel.walk.ports[OUTPUT].accumulate);
+    let masked = function.masked_value();
     if function.is_log {
         sum_and_write(
             batch,

@@ -16,10 +16,7 @@ const ABSENT: f32 = f32::NEG_INFINITY;
 #[inline(always)]
 pub(super) fn run<S: Simd>(batch: &Batch<'_, S>, scale: f32) {
     let (extent, function) = (batch.kernel.extent, batch.kernel.function);
-    let (is_log, masked) = (
-        function.is_log,
-        function.masked_value(batch.kernel.walk.ports[OUTPUT].accumulate),
-    );
+    let (is_log, masked) = (function.is_log, function.masked_value());
     if batch.kernel.walk.fits_registers {
         return batch.for_each_single_step(
             #[inline(always)]

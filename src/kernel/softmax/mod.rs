@@ -29,18 +29,23 @@ use crate::DataType;
 pub(crate) struct Function {
     pub(crate) is_log: bool,
     pub(crate) is_backward: bool,
+    /// The caller's request, which holds even if the kernel writes to scratch.
+    pub(crate) accumulates: bool,
 }
 
 impl Function {
     /// What a masked place receives.
-    pub(super) fn masked_value(self, accumulate: bool) -> f32 {
+    pub(super) fn masked_value(self) -> f32 {
         match self {
             Self {
                 is_log: true,
                 is_backward: false,
+                ..
             } => f32::NEG_INFINITY,
             // The one addend that changes no value, not even the sign of a zero.
-            _ if accumulate => -0.0,
+            Self {
+                accumulates: true, ..
+            } => -0.0,
             _ => 0.0,
         }
     }
@@ -129,9 +134,9 @@ impl Softmax {
         }
     }
 
-    /// The lane length at which a group's buffer has `bytes`.
-    pub(crate) fn lane_filling(bytes: usize, inner: usize) -> usize {
-        bytes / slots::QUAD_SIZE * (QUAD / inner.min(QUAD))
+    /// The length at which a group of up to so many lanes has a buffer of `bytes`.
+    pub(crate) fn lane_filling(bytes: usize, lanes: usize) -> usize {
+        bytes / slots::QUAD_SIZE * (QUAD / lanes.min(QUAD))
     }
 
     #[inline(always)]

@@ -13,13 +13,19 @@ pub(in crate::kernel) struct Plane {
 }
 
 impl Plane {
-    /// The same plane, with the compiler told that it goes along its rows, if it does.
+    /// A walk along the rows, however short they are.
     #[inline(always)]
-    pub(in crate::kernel) fn along_rows(self) -> Option<Self> {
-        (!self.across_rows).then_some(Self {
+    pub(in crate::kernel) fn along_rows([rows, columns]: [usize; 2]) -> Self {
+        Self {
+            rows,
+            columns,
             across_rows: false,
-            ..self
-        })
+        }
+    }
+
+    #[inline(always)]
+    pub(in crate::kernel) fn goes_across_rows(self) -> bool {
+        self.across_rows
     }
 
     #[inline(always)]

@@ -4,9 +4,11 @@
 use std::iter::zip;
 
 use super::Tensors;
-use crate::plan::{Builder, Nest, dense_desc};
+use crate::plan::{Builder, Nest, dense_desc, not_on_library};
 use crate::primitive::Operation;
 use crate::{DataType, Result};
+
+const MAX_LIBRARY_RANK: usize = 5;
 
 pub(super) fn lower(builder: &mut Builder<'_>, tensors: Tensors, is_in_place: bool) -> Result<()> {
     let Tensors {
@@ -26,7 +28,7 @@ pub(super) fn lower(builder: &mut Builder<'_>, tensors: Tensors, is_in_place: bo
     {
         let mut plain = place.clone();
         if !place.suits_library(dims) {
-            plain = builder.stand_in_for(&place, dims);
+            plain = builder.stand_in_for(&place, dims)?;
             builder.copy(Nest::new(dims, [plain.clone(), place]))?;
         }
         arguments.push(plain);
@@ -40,15 +42,20 @@ pub(super) fn lower(builder: &mut Builder<'_>, tensors: Tensors, is_in_place: bo
         arguments.push(match place {
             Some(place) if place.suits_library(dims) && !is_aliased => place,
             Some(place) => {
-                let plain = builder.stand_in_for(&place, dims);
+                let plain = builder.stand_in_for(&place, dims)?;
                 copies_out.push(Nest::new(dims, [place, plain.clone()]));
                 plain
             }
-            None => builder.shared(DataType::F32, dims),
+            None => builder.shared(DataType::F32, dims)?,
         });
     }
 
     let (data, weights) = merged_dims(&dims, &slope_dims);
+    if data.len() > MAX_LIBRARY_RANK {
+        return Err(not_on_library(format_args!(
+            "a slope with dims {slope_dims:?}, shared along every other axis,"
+        )));
+    }
     let (data, weights) = (
         dense_desc(&data, DataType::F32)?,
         dense_desc(&weights, DataType::F32)?,
@@ -66,8 +73,8 @@ pub(super) fn lower(builder: &mut Builder<'_>, tensors: Tensors, is_in_place: bo
         .try_for_each(|copy| builder.copy(copy))
 }
 
-/// Merges neighbouring dims that both have slopes of their own, or both share one. That keeps
-/// the rank within oneDNN's limit, and leaves the channels in dim 1, where its tuned code wants them.
+/// Merges neighbouring dims that both have slopes of their own, or both share one. That lowers
+/// the rank, and leaves the channels in dim 1, where its tuned code wants them.
 fn merged_dims(dims: &[usize], slope_dims: &[usize]) -> (Vec<usize>, Vec<usize>) {
     let mut runs = vec![(1, 1)];
     for (&dim, &slopes) in zip(dims, slope_dims).filter(|(dim, _)| **dim > 1) {

@@ -68,7 +68,7 @@ fn slope_gradient(
     }
 
     // Each thread sums into f64 totals of its own, which are then added in a fixed order.
-    let (shares, own) = builder.shares(DataType::F64, slope_dims);
+    let (shares, own) = builder.shares(DataType::F64, slope_dims)?;
     shares
         .iter()
         .try_for_each(|share| builder.zero(share.clone(), slope_dims))?;

@@ -141,13 +141,19 @@ impl<'a> Softmax<'a> {
         });
         let mut with_limit;
         let inputs = match self.limit {
-            // More inputs than any pass takes are refused later, by name.
-            Some((_, limit)) if inputs.len() <= 2 => {
+            Some(_) if inputs.len() > 2 => {
+                return Err(Error::invalid(
+                    "inputs",
+                    "x, or y and dy, without the mask",
+                    format_args!("{} tensors", inputs.len()),
+                ));
+            }
+            Some((_, limit)) => {
                 with_limit = [*limit; 3];
                 with_limit[..inputs.len()].copy_from_slice(inputs);
                 &with_limit[..=inputs.len()]
             }
-            _ => inputs,
+            None => inputs,
         };
         work(&Call {
             temperature: self.temperature,
@@ -213,12 +219,9 @@ pub(super) fn lower(
         temperature,
         limit,
     } = parameters;
-    let function = Function {
-        is_log,
-        is_backward: call.pass.is_backward(),
-    };
+    let is_backward = call.pass.is_backward();
 
-    let (mut names, result) = if function.is_backward {
+    let (mut names, result) = if is_backward {
         (vec!["y", "dy"], "dx")
     } else {
         (vec!["x"], "y")
@@ -278,6 +281,11 @@ pub(super) fn lower(
     case.needs_f64 |= temperature == Temperature::Extreme;
     let runner = builder.choose(&case)?;
     nest.places.extend(limit_places);
+    let function = Function {
+        is_log,
+        is_backward,
+        accumulates: outputs[0].place.accumulate,
+    };
     let steps = steps::Steps { function, limit };
     nest.boxes().into_iter().try_for_each(|piece| match runner {
         Runner::Library => steps.on_library(builder, piece, has_temperature),
@@ -295,6 +303,7 @@ pub(super) fn check_lengths(parameters: Parameters, call: &Call<'_>) -> Result<(
     let dims = call.outputs[0].spec().layout.dims();
     let lane_len = resolve_axis(parameters.axis, dims.len()).map_or(1, |lane| dims[lane]);
     match lengths
+        .without_repeats()
         .elements::<i32>()?
         .find(|&length| !usize::try_from(length).is_ok_and(|length| length <= lane_len))
     {

@@ -87,10 +87,16 @@ impl Steps {
 
     pub(super) fn on_vectors(self, builder: &mut Builder<'_>, piece: Nest) -> Result<()> {
         let [outer, len, inner] = piece.around_lane();
-        let chunk = kernel::Softmax::lane_filling(CHUNK_BUFFER_SIZE, inner);
+        // A tile that changes format holds many lanes side by side, even if they are rows.
+        let lanes = if piece.mixes_formats() {
+            usize::MAX
+        } else {
+            inner
+        };
+        let chunk = kernel::Softmax::lane_filling(CHUNK_BUFFER_SIZE, lanes);
         let leaves_threads_idle =
             outer * inner.div_ceil(64) < builder.threads() && len >= 2 * chunk;
-        let is_huge = len > kernel::Softmax::lane_filling(MAX_BUFFER_SIZE, inner);
+        let is_huge = len > kernel::Softmax::lane_filling(MAX_BUFFER_SIZE, lanes);
         if is_huge || leaves_threads_idle {
             let keeps_buffers =
                 self.function.has_buffer() && piece.volume() * size_of::<f32>() <= MAX_KEPT_SIZE;
@@ -123,7 +129,7 @@ impl Steps {
         );
         let mut dims = [&[chunks], &piece.dims[..]].concat();
         dims[1 + lane] = 1;
-        let table = builder.shared(DataType::F64, &dims);
+        let table = builder.shared(DataType::F64, &dims)?;
 
         let lane_dims: Vec<_> = (0..piece.dims.len()).map(Some).collect();
         let (mut parts, mut first_chunk) = (Vec::new(), 0);
@@ -197,7 +203,7 @@ impl Steps {
                     kept.pop_front().expect("both phases have the same tiles")
                 }
                 Some(kept) => {
-                    let buffer = stage.lasting_workspace(&tile, kernel.buffer_len());
+                    let buffer = stage.lasting_workspace(&tile, kernel.buffer_len())?;
                     kept.push_back(buffer.clone());
                     buffer
                 }
