@@ -44,31 +44,18 @@ fn main() -> Result<()> {
         for batch in training.chunks(BATCH) {
             let labels: Vec<_> = batch.iter().map(|&sample| label(sample)).collect();
             // Noise keeps so small a set from being learnt by heart.
-            let noisy = images
-                .select(Axis(0), batch)
-                .mapv(|pixel| pixel + NOISE * (2.0 * rng.f32() - 1.0));
+            let noisy =
+                images.select(Axis(0), batch).mapv(|pixel| pixel + NOISE * (2.0 * rng.f32() - 1.0));
             loss += network.train(&noisy, &labels)?;
         }
-        println!(
-            "epoch {epoch:2}/{EPOCHS}: loss {:.4}",
-            loss / training.len() as f32
-        );
+        println!("epoch {epoch:2}/{EPOCHS}: loss {:.4}", loss / training.len() as f32);
     }
 
-    let scores = network
-        .forward(&images.select(Axis(0), test))?
-        .log_probabilities;
-    let is_right = |row: usize| {
-        scores
-            .row(row)
-            .iter()
-            .all(|&score| score <= scores[[row, label(test[row])]])
-    };
+    let scores = network.forward(&images.select(Axis(0), test))?.log_probabilities;
+    let is_right =
+        |row: usize| scores.row(row).iter().all(|&score| score <= scores[[row, label(test[row])]]);
     let right = (0..test.len()).filter(|&row| is_right(row)).count();
-    println!(
-        "test accuracy: {:.1}%\n",
-        100.0 * right as f32 / test.len() as f32
-    );
+    println!("test accuracy: {:.1}%\n", 100.0 * right as f32 / test.len() as f32);
     describe_operators()
 }
 
@@ -102,28 +89,15 @@ impl Network {
             activation.forward_in_place(&mut view_mut(branch)?)?;
         }
         let mut joined = Matrix::zeros((images.nrows(), 2 * HIDDEN));
-        JOIN.forward(
-            &[view(&branches[0])?, view(&branches[1])?],
-            view_mut(&mut joined)?,
-        )?;
+        JOIN.forward(&[view(&branches[0])?, view(&branches[1])?], view_mut(&mut joined)?)?;
         let mut log_probabilities = self.head.forward(&joined);
         LOG_SOFTMAX.forward_in_place(&mut view_mut(&mut log_probabilities)?)?;
-        Ok(Trace {
-            fork,
-            branches,
-            joined,
-            log_probabilities,
-        })
+        Ok(Trace { fork, branches, joined, log_probabilities })
     }
 
     /// Takes one step of gradient descent, and returns the batch's total loss.
     fn train(&mut self, images: &Matrix, labels: &[usize]) -> Result<f32> {
-        let Trace {
-            fork,
-            branches,
-            joined,
-            log_probabilities,
-        } = self.forward(images)?;
+        let Trace { fork, branches, joined, log_probabilities } = self.forward(images)?;
         let mut d_scores = Matrix::zeros(log_probabilities.dim());
         let mut loss = 0.0;
         for (row, &label) in labels.iter().enumerate() {
@@ -137,10 +111,7 @@ impl Network {
 
         let d_joined = self.head.learn(&joined, &d_scores);
         let [mut d_left, mut d_right] = BRANCHES.map(|_| Matrix::zeros(fork.dim()));
-        JOIN.backward(
-            &view(&d_joined)?,
-            [view_mut(&mut d_left)?, view_mut(&mut d_right)?],
-        )?;
+        JOIN.backward(&view(&d_joined)?, [view_mut(&mut d_left)?, view_mut(&mut d_right)?])?;
 
         // Both branches read the fork, so their gradients accumulate there.
         let mut d_fork = Matrix::zeros(fork.dim());
@@ -166,10 +137,7 @@ impl Linear {
     fn new(inputs: usize, outputs: usize, rng: &mut Rng) -> Self {
         let bound = (3.0 / inputs as f32).sqrt();
         let weights = Matrix::from_shape_fn((inputs, outputs), |_| bound * (2.0 * rng.f32() - 1.0));
-        Self {
-            weights,
-            bias: Array1::zeros(outputs),
-        }
+        Self { weights, bias: Array1::zeros(outputs) }
     }
 
     fn forward(&self, x: &Matrix) -> Matrix {
@@ -202,38 +170,20 @@ fn describe_operators() -> Result<()> {
     let (h, j, s) = (view(&hidden)?, view(&joined)?, view(&scores)?);
     let [mut a, mut b, mut c, mut d] = [HIDDEN, HIDDEN, 2 * HIDDEN, CLASSES].map(zeros);
     let (forward, backward) = (Pass::ForwardInPlace, Pass::BackwardFromOutputInPlace);
-    let (branch, score) = (
-        [view_mut(&mut a)?.into(), view_mut(&mut b)?.into()],
-        [view_mut(&mut d)?.into()],
-    );
+    let (branch, score) =
+        ([view_mut(&mut a)?.into(), view_mut(&mut b)?.into()], [view_mut(&mut d)?.into()]);
     for (name, plan) in [
         ("relu", BRANCHES[0].plan(forward, &[], &branch[..1])?),
-        (
-            "relu backward",
-            BRANCHES[0].plan(backward, &[h], &branch[..1])?,
-        ),
+        ("relu backward", BRANCHES[0].plan(backward, &[h], &branch[..1])?),
         ("leaky relu", BRANCHES[1].plan(forward, &[], &branch[..1])?),
-        (
-            "leaky relu backward",
-            BRANCHES[1].plan(backward, &[h], &branch[..1])?,
-        ),
-        (
-            "concat",
-            JOIN.plan(Pass::Forward, &[h, h], &[view_mut(&mut c)?.into()])?,
-        ),
+        ("leaky relu backward", BRANCHES[1].plan(backward, &[h], &branch[..1])?),
+        ("concat", JOIN.plan(Pass::Forward, &[h, h], &[view_mut(&mut c)?.into()])?),
         ("concat backward", JOIN.plan(Pass::Backward, &[j], &branch)?),
         ("log_softmax", LOG_SOFTMAX.plan(forward, &[], &score)?),
-        (
-            "log_softmax backward",
-            LOG_SOFTMAX.plan(backward, &[s], &score)?,
-        ),
+        ("log_softmax backward", LOG_SOFTMAX.plan(backward, &[s], &score)?),
         (
             "accumulation",
-            Sum::new().plan(
-                Pass::Forward,
-                &[h],
-                &[view_mut(&mut zeros(HIDDEN))?.accumulate()],
-            )?,
+            Sum::new().plan(Pass::Forward, &[h], &[view_mut(&mut zeros(HIDDEN))?.accumulate()])?,
         ),
     ] {
         println!("{name:21} {:18} {}", plan.implementation(), plan.reason());

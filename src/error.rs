@@ -138,11 +138,7 @@ impl Error {
         expected: impl Display,
         found: DataType,
     ) -> Self {
-        Self::DataType {
-            argument: argument.to_string(),
-            expected: expected.to_string(),
-            found,
-        }
+        Self::DataType { argument: argument.to_string(), expected: expected.to_string(), found }
     }
 
     #[cold]
@@ -160,9 +156,6 @@ impl Error {
 
     #[cold]
     pub(crate) fn unsupported(what: impl Display, instead: impl Display) -> Self {
-        Self::Unsupported {
-            what: what.to_string(),
-            instead: instead.to_string(),
-        }
+        Self::Unsupported { what: what.to_string(), instead: instead.to_string() }
     }
 }

@@ -14,18 +14,13 @@ fn in_children(test: &str, child: impl Fn() -> String, cases: &[(&[(&str, &str)]
     }
     for (variables, expected) in cases {
         let mut command = Command::new(env::current_exe().unwrap());
-        command
-            .args(["--exact", test, "--nocapture"])
-            .env(CHILD, "1");
+        command.args(["--exact", test, "--nocapture"]).env(CHILD, "1");
         command
             .env_remove("ONEDNN_RS_BACKEND")
             .env_remove("ONEDNN_RS_CACHE_CAPACITY")
             .envs(variables.iter().copied());
         let output = String::from_utf8(command.output().unwrap().stdout).unwrap();
-        assert!(
-            output.contains(&format!("<<{expected}>>")),
-            "{variables:?} gave {output}"
-        );
+        assert!(output.contains(&format!("<<{expected}>>")), "{variables:?} gave {output}");
     }
 }
 
@@ -50,17 +45,11 @@ fn variables_set_the_global_context_and_a_bad_one_is_named() {
         &[
             (&[], "auto, 1 of 1024"),
             (
-                &[
-                    ("ONEDNN_RS_BACKEND", "oneDNN"),
-                    ("ONEDNN_RS_CACHE_CAPACITY", "0"),
-                ],
+                &[("ONEDNN_RS_BACKEND", "oneDNN"), ("ONEDNN_RS_CACHE_CAPACITY", "0")],
                 "onednn, 0 of 0",
             ),
             (
-                &[
-                    ("ONEDNN_RS_BACKEND", "native"),
-                    ("ONEDNN_RS_CACHE_CAPACITY", ""),
-                ],
+                &[("ONEDNN_RS_BACKEND", "native"), ("ONEDNN_RS_CACHE_CAPACITY", "")],
                 "native, 1 of 1024",
             ),
             (
@@ -80,11 +69,7 @@ fn code_sets_the_global_context_once_and_beats_the_variables() {
     let child = || {
         let set = |backend| {
             Context::set_global(
-                Context::builder()
-                    .backend(backend)
-                    .cache_capacity(7)
-                    .build()
-                    .unwrap(),
+                Context::builder().backend(backend).cache_capacity(7).build().unwrap(),
             )
         };
         format!(
@@ -93,13 +78,6 @@ fn code_sets_the_global_context_once_and_beats_the_variables() {
             settings_after_a_call()
         )
     };
-    let cases = [(
-        &[("ONEDNN_RS_BACKEND", "gpu")][..],
-        "[true, false] native, 1 of 7",
-    )];
-    in_children(
-        "code_sets_the_global_context_once_and_beats_the_variables",
-        child,
-        &cases,
-    );
+    let cases = [(&[("ONEDNN_RS_BACKEND", "gpu")][..], "[true, false] native, 1 of 7")];
+    in_children("code_sets_the_global_context_once_and_beats_the_variables", child, &cases);
 }

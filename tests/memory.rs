@@ -48,12 +48,8 @@ fn every_pass(context: &Context, dims: [usize; 2], x: &[f32], y: &mut [f32]) -> 
         softmax.backward_from_output(&x, &x, output.accumulate())?;
         softmax.backward_from_output_in_place(&x, &mut output)?;
     }
-    for activation in [
-        Activation::Relu,
-        Activation::LeakyRelu(0.1),
-        Activation::Gelu,
-    ]
-    .map(|activation| activation.context(context))
+    for activation in [Activation::Relu, Activation::LeakyRelu(0.1), Activation::Gelu]
+        .map(|activation| activation.context(context))
     {
         activation.forward(&x, output.accumulate())?;
         activation.forward_in_place(&mut output)?;
@@ -62,14 +58,10 @@ fn every_pass(context: &Context, dims: [usize; 2], x: &[f32], y: &mut [f32]) -> 
     }
     let part_dims = [dims[0], 2];
     let concat = Concat::new(1).context(context);
-    concat.forward(
-        &[x.narrow(1, 0, 2)?, x.narrow(1, 2, dims[1] - 2)?],
-        &mut output,
-    )?;
+    concat.forward(&[x.narrow(1, 0, 2)?, x.narrow(1, 2, dims[1] - 2)?], &mut output)?;
     concat.backward(
         &x,
-        y.chunks_mut(2 * dims[0])
-            .map(|part| TensorMut::new(part, &part_dims).unwrap()),
+        y.chunks_mut(2 * dims[0]).map(|part| TensorMut::new(part, &part_dims).unwrap()),
     )
 }
 
@@ -96,10 +88,7 @@ fn a_cached_call_allocates_nothing() -> Result<()> {
 fn a_dense_call_copies_nothing_in_place_or_not() -> Result<()> {
     let _turn = TURN.lock();
     let (x, mut y) = (vec![0.5_f32; 128_000], vec![0.0_f32; 128_000]);
-    let (x, mut y) = (
-        TensorRef::new(&x, &[128, 1000])?,
-        TensorMut::new(&mut y, &[128, 1000])?,
-    );
+    let (x, mut y) = (TensorRef::new(&x, &[128, 1000])?, TensorMut::new(&mut y, &[128, 1000])?);
     for backend in [Backend::OneDnn, Backend::Auto] {
         let context = Context::builder().backend(backend).threads(2).build()?;
         let passes = [
@@ -111,19 +100,12 @@ fn a_dense_call_copies_nothing_in_place_or_not() -> Result<()> {
         for (pass, count) in passes {
             let (inputs, outputs) = (&[x, x][..count], &[y.overwrite()]);
             for plan in [
-                Softmax::new(-1)
-                    .context(&context)
-                    .plan(pass, inputs, outputs)?,
-                Activation::Relu
-                    .context(&context)
-                    .plan(pass, inputs, outputs)?,
+                Softmax::new(-1).context(&context).plan(pass, inputs, outputs)?,
+                Activation::Relu.context(&context).plan(pass, inputs, outputs)?,
             ] {
                 assert_eq!(plan.copied_size(), 0, "{plan:?}");
                 // One tile of a staged copy takes this much.
-                assert!(
-                    plan.scratch_size() < 64 << 10,
-                    "{plan:?} has room for a copy"
-                );
+                assert!(plan.scratch_size() < 64 << 10, "{plan:?} has room for a copy");
             }
         }
         // The count does see a copy where there is one.
@@ -141,16 +123,8 @@ fn a_dense_call_copies_nothing_in_place_or_not() -> Result<()> {
 /// Counts oneDNN's memory too, generated code included.
 fn resident_bytes() -> usize {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmRSS:"))
-        .unwrap();
-    line.split_whitespace()
-        .next()
-        .unwrap()
-        .parse::<usize>()
-        .unwrap()
-        << 10
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+    line.split_whitespace().next().unwrap().parse::<usize>().unwrap() << 10
 }
 
 #[test]
@@ -186,10 +160,7 @@ fn memory_stays_flat_over_100_000_distinct_shapes() -> Result<()> {
             "on {backend}, the process grew from {all_before} to {all}"
         );
         let stats = context.stats();
-        assert_eq!(
-            (stats.misses, stats.evictions, stats.len),
-            (100_000, 100_000 - 1_024, 1_024)
-        );
+        assert_eq!((stats.misses, stats.evictions, stats.len), (100_000, 100_000 - 1_024, 1_024));
     }
     Ok(())
 }

@@ -24,10 +24,7 @@ static CONTEXTS: LazyLock<[Context; 2]> = LazyLock::new(|| {
 
 /// Random values that are never freed, since raw primitives keep their address.
 fn values(dims: [usize; 2]) -> &'static mut [f32] {
-    (0..dims[0] * dims[1])
-        .map(|_| fastrand::f32() - 0.5)
-        .collect::<Vec<_>>()
-        .leak()
+    (0..dims[0] * dims[1]).map(|_| fastrand::f32() - 0.5).collect::<Vec<_>>().leak()
 }
 
 fn input(dims: [usize; 2]) -> TensorRef<'static> {
@@ -58,13 +55,7 @@ fn compare<const N: usize>(
     let plans = CONTEXTS
         .each_ref()
         .map(|context| plan(context, &outputs.each_mut().map(TensorMut::overwrite)).unwrap());
-    let labels = [
-        "raw",
-        "onednn/plan",
-        "onednn/cached",
-        "auto/plan",
-        "auto/cached",
-    ];
+    let labels = ["raw", "onednn/plan", "onednn/cached", "auto/plan", "auto/cached"];
     let mut time = |contender: usize, calls: u64| {
         let start = Instant::now();
         match contender {
@@ -72,9 +63,7 @@ fn compare<const N: usize>(
             1 | 3 => {
                 let mut outputs = outputs.each_mut().map(TensorMut::overwrite);
                 (0..calls).for_each(|_| {
-                    plans[contender / 2]
-                        .run(black_box(inputs), &mut outputs)
-                        .unwrap()
+                    plans[contender / 2].run(black_box(inputs), &mut outputs).unwrap()
                 });
             }
             _ => (0..calls)
@@ -93,10 +82,7 @@ fn compare<const N: usize>(
     }
     group.finish();
     if was_selected && std::env::args().any(|argument| argument == "--bench") {
-        println!(
-            "{name} in turns, as a multiple of the time of raw {}:",
-            raw[0].implementation
-        );
+        println!("{name} in turns, as a multiple of the time of raw {}:", raw[0].implementation);
         for (contender, ratio) in (1..).zip(ratios_in_turns(labels.len(), time)) {
             println!(
                 "  {:14} {ratio:7.3}  {}",
@@ -121,10 +107,7 @@ fn ratios_in_turns(contenders: usize, mut time: impl FnMut(usize, u64) -> Durati
     };
     let rounds: Vec<_> = (0..ROUNDS).map(&mut round).collect();
     let median = |contender: usize| {
-        let mut ratios: Vec<_> = rounds
-            .iter()
-            .map(|times| times[contender] / times[0])
-            .collect();
+        let mut ratios: Vec<_> = rounds.iter().map(|times| times[contender] / times[0]).collect();
         *ratios.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1
     };
     (1..contenders).map(median).collect()
@@ -136,10 +119,9 @@ fn operators(criterion: &mut Criterion) {
             |operator: &str, pass: &str| format!("{operator}/{pass}/{}x{}", dims[0], dims[1]);
         let (x, dy) = (input(dims), input(dims));
 
-        for (operator, is_log, softmax) in [
-            ("softmax", false, Softmax::new(1)),
-            ("log_softmax", true, Softmax::log(1)),
-        ] {
+        for (operator, is_log, softmax) in
+            [("softmax", false, Softmax::new(1)), ("log_softmax", true, Softmax::log(1))]
+        {
             let y = output(dims);
             let raw = [Raw::softmax(is_log, matrix(x), None, matrix(y.view()))];
             let plan = |context: &Context, y: &[Output<'_>]| {
@@ -154,20 +136,10 @@ fn operators(criterion: &mut Criterion) {
                 |context, [y]| softmax.context(context).forward(&x, y),
             );
 
-            let (y, dx) = (
-                Box::leak(Box::new(softmax.apply(&x).unwrap())).view(),
-                output(dims),
-            );
-            let raw = [Raw::softmax(
-                is_log,
-                matrix(y),
-                Some(matrix(dy)),
-                matrix(dx.view()),
-            )];
+            let (y, dx) = (Box::leak(Box::new(softmax.apply(&x).unwrap())).view(), output(dims));
+            let raw = [Raw::softmax(is_log, matrix(y), Some(matrix(dy)), matrix(dx.view()))];
             let plan = |context: &Context, dx: &[Output<'_>]| {
-                softmax
-                    .context(context)
-                    .plan(Pass::BackwardFromOutput, &[y, dy], dx)
+                softmax.context(context).plan(Pass::BackwardFromOutput, &[y, dy], dx)
             };
             compare(
                 criterion,
@@ -179,10 +151,9 @@ fn operators(criterion: &mut Criterion) {
             );
         }
 
-        for (operator, slope, relu) in [
-            ("relu", 0.0, Activation::Relu),
-            ("leaky_relu", 0.25, Activation::LeakyRelu(0.25)),
-        ] {
+        for (operator, slope, relu) in
+            [("relu", 0.0, Activation::Relu), ("leaky_relu", 0.25, Activation::LeakyRelu(0.25))]
+        {
             let (y, dx) = (output(dims), output(dims));
             let raw = [Raw::relu(slope, matrix(x), None, matrix(y.view()))];
             let plan = |context: &Context, y: &[Output<'_>]| {
@@ -197,12 +168,7 @@ fn operators(criterion: &mut Criterion) {
                 |context, [y]| relu.context(context).forward(&x, y),
             );
 
-            let raw = [Raw::relu(
-                slope,
-                matrix(x),
-                Some(matrix(dy)),
-                matrix(dx.view()),
-            )];
+            let raw = [Raw::relu(slope, matrix(x), Some(matrix(dy)), matrix(dx.view()))];
             let plan = |context: &Context, dx: &[Output<'_>]| {
                 relu.context(context).plan(Pass::Backward, &[x, dy], dx)
             };

@@ -28,12 +28,7 @@ impl Matrix {
     fn desc(self) -> const_dnnl_memory_desc_t {
         let (dims, strides) = (self.dims.map(|dim| dim as i64), [self.row_stride as i64, 1]);
         let f32 = dnnl_data_type_t::dnnl_f32;
-        create!(dnnl_memory_desc_create_with_strides(
-            2,
-            dims.as_ptr(),
-            f32,
-            strides.as_ptr()
-        ))
+        create!(dnnl_memory_desc_create_with_strides(2, dims.as_ptr(), f32, strides.as_ptr()))
     }
 }
 
@@ -87,11 +82,7 @@ impl Raw {
         ));
         Self::new(
             backward,
-            &[
-                (DNNL_ARG_DST, input),
-                (DNNL_ARG_DIFF_DST, dy),
-                (DNNL_ARG_DIFF_SRC, output),
-            ],
+            &[(DNNL_ARG_DST, input), (DNNL_ARG_DIFF_DST, dy), (DNNL_ARG_DIFF_SRC, output)],
         )
     }
 
@@ -124,11 +115,7 @@ impl Raw {
         ));
         Self::new(
             backward,
-            &[
-                (DNNL_ARG_SRC, x),
-                (DNNL_ARG_DIFF_DST, dy),
-                (DNNL_ARG_DIFF_SRC, output),
-            ],
+            &[(DNNL_ARG_SRC, x), (DNNL_ARG_DIFF_DST, dy), (DNNL_ARG_DIFF_SRC, output)],
         )
     }
 
@@ -176,11 +163,8 @@ impl Raw {
             CStr::from_ptr(name).to_string_lossy().into_owned()
         };
         let argument = |&(arg, matrix): &(c_int, Matrix)| {
-            let memory = create!(dnnl_memory_create(
-                matrix.desc(),
-                engine(),
-                matrix.data.cast_mut().cast()
-            ));
+            let memory =
+                create!(dnnl_memory_create(matrix.desc(), engine(), matrix.data.cast_mut().cast()));
             dnnl_exec_arg_t { arg, memory }
         };
         Self {

@@ -17,10 +17,7 @@ pub struct Baseline {
 
 impl Baseline {
     pub fn read(path: &Path, tolerance_percent: u16) -> Result<Self> {
-        Ok(Self {
-            results: Results::read(path)?,
-            tolerance: f64::from(tolerance_percent) / 100.0,
-        })
+        Ok(Self { results: Results::read(path)?, tolerance: f64::from(tolerance_percent) / 100.0 })
     }
 
     /// Refuses a comparison that could never fail. Cases are given by name and thread count.
@@ -41,10 +38,7 @@ impl Baseline {
     pub fn verdict(&self, rows: &[Row], machine: &Machine) -> String {
         let mut lines = Vec::new();
         if self.results.machine != *machine {
-            lines.push(format!(
-                "warning: the baseline is from {}",
-                self.results.setting()[0]
-            ));
+            lines.push(format!("warning: the baseline is from {}", self.results.setting()[0]));
         }
         for row in rows {
             match self.ratios(row) {
@@ -61,9 +55,7 @@ impl Baseline {
         }
         let compared = rows.iter().filter_map(|row| self.ratios(row)).count();
         let slower = rows.iter().filter(|row| self.is_slower(row)).count();
-        lines.push(format!(
-            "{slower} of {compared} cases are slower than the baseline\n"
-        ));
+        lines.push(format!("{slower} of {compared} cases are slower than the baseline\n"));
         lines.join("\n")
     }
 
@@ -73,7 +65,6 @@ impl Baseline {
 
     fn ratio(&self, name: &str, threads: usize) -> Option<Spread> {
         let mut rows = self.results.rows.iter();
-        rows.find(|row| row.name == name && row.threads == threads)?
-            .copy_ratio
+        rows.find(|row| row.name == name && row.threads == threads)?.copy_ratio
     }
 }

@@ -161,10 +161,7 @@ impl Case {
         let fits = |dims: &Vec<usize>| {
             dims.len() == rank && (0..rank).all(|i| i == axis || dims[i] == parts[0][i])
         };
-        ensure!(
-            parts.iter().all(fits),
-            "the parts of {shapes} may differ along axis {axis} only"
-        );
+        ensure!(parts.iter().all(fits), "the parts of {shapes} may differ along axis {axis} only");
         Ok(Self {
             op,
             shapes,
@@ -187,10 +184,7 @@ impl Case {
             "{} takes no mask",
             self.op
         );
-        ensure!(
-            self.callers.get() <= MAX_CALLERS,
-            "at most {MAX_CALLERS} callers can be timed"
-        );
+        ensure!(self.callers.get() <= MAX_CALLERS, "at most {MAX_CALLERS} callers can be timed");
         ensure!(
             self.callers.get() == 1 || self.threads == Some(NonZeroUsize::MIN),
             "several callers need one thread each: set threads to 1"
@@ -209,8 +203,7 @@ impl Case {
     }
 
     pub fn thread_count(&self) -> usize {
-        self.threads
-            .map_or_else(crate::threads::available, NonZeroUsize::get)
+        self.threads.map_or_else(crate::threads::available, NonZeroUsize::get)
     }
 
     /// The dims of the one tensor, or of the joined one.
@@ -229,11 +222,7 @@ impl Case {
     pub fn extents(&self) -> [usize; 3] {
         let dims = self.dims();
         let (before, after) = (&dims[..self.axis], &dims[self.axis + 1..]);
-        [
-            before.iter().product(),
-            dims[self.axis],
-            after.iter().product(),
-        ]
+        [before.iter().product(), dims[self.axis], after.iter().product()]
     }
 
     /// The dims of the inputs, mask aside, and of the outputs.
@@ -261,9 +250,6 @@ impl fmt::Display for Case {
             self.threads.map(|threads| format!("threads={threads}")),
             (self.callers.get() > 1).then(|| format!("callers={}", self.callers)),
         ];
-        settings
-            .iter()
-            .flatten()
-            .try_for_each(|setting| write!(f, " {setting}"))
+        settings.iter().flatten().try_for_each(|setting| write!(f, " {setting}"))
     }
 }

@@ -28,13 +28,10 @@ text { fill: #f0f6fc } .muted { fill: #9198a1 }
 }";
 
 pub fn render(results: &Results) -> Result<String> {
-    let summary = results
-        .summary()
-        .context("a chart needs the times of a peer: run with --peers")?;
-    let title = format!(
-        "Speed-up over the fastest peer: {:.2}× (geometric mean)",
-        summary.geometric_mean
-    );
+    let summary =
+        results.summary().context("a chart needs the times of a peer: run with --peers")?;
+    let title =
+        format!("Speed-up over the fastest peer: {:.2}× (geometric mean)", summary.geometric_mean);
     let [machine, versions] = results.setting();
     let caption =
         format!("{machine}. Bars are medians, whiskers quartiles; right of 1× we are faster.");
@@ -61,26 +58,14 @@ pub fn render(results: &Results) -> Result<String> {
         text("muted", "start", [MARGIN, 67.0], &versions),
     ];
     let stripes = (0..summary.rows.len()).step_by(2).map(row_top);
-    svg.extend(stripes.map(|top| {
-        rectangle(
-            "stripe",
-            [MARGIN / 2.0, width - MARGIN / 2.0],
-            top,
-            ROW_HEIGHT,
-        )
-    }));
+    svg.extend(
+        stripes
+            .map(|top| rectangle("stripe", [MARGIN / 2.0, width - MARGIN / 2.0], top, ROW_HEIGHT)),
+    );
     for tick in axis.ticks() {
         let x = axis.position(tick);
-        let label = if tick < 1.0 {
-            format!("1/{}×", tick.recip())
-        } else {
-            format!("{tick}×")
-        };
-        svg.push(line(
-            if tick == 1.0 { "ink" } else { "grid" },
-            [x, PLOT_TOP],
-            [x, bottom],
-        ));
+        let label = if tick < 1.0 { format!("1/{}×", tick.recip()) } else { format!("{tick}×") };
+        svg.push(line(if tick == 1.0 { "ink" } else { "grid" }, [x, PLOT_TOP], [x, bottom]));
         svg.push(text("muted", "middle", [x, PLOT_TOP - 6.0], &label));
     }
     for (index, contest) in summary.rows.iter().enumerate() {
@@ -90,11 +75,7 @@ pub fn render(results: &Results) -> Result<String> {
 }
 
 fn row(contest: &Contest<'_>, axis: &Axis, top: f64) -> [String; 5] {
-    let Contest {
-        case,
-        peer,
-        speedup,
-    } = *contest;
+    let Contest { case, peer, speedup } = *contest;
     let (middle, baseline, right) = (top + ROW_HEIGHT / 2.0, top + 14.0, axis.left + PLOT_WIDTH);
     let class = if speedup.median < 1.0 { "loss" } else { "win" };
     [
@@ -105,17 +86,8 @@ fn row(contest: &Contest<'_>, axis: &Axis, top: f64) -> [String; 5] {
             top + 4.0,
             ROW_HEIGHT - 8.0,
         ),
-        line(
-            "ink",
-            [axis.position(speedup.low), middle],
-            [axis.position(speedup.high), middle],
-        ),
-        text(
-            "strong",
-            "end",
-            [right + 54.0, baseline],
-            &(figure(speedup.median) + "×"),
-        ),
+        line("ink", [axis.position(speedup.low), middle], [axis.position(speedup.high), middle]),
+        text("strong", "end", [right + 54.0, baseline], &(figure(speedup.median) + "×")),
         text("muted", "start", [right + 62.0, baseline], peer),
     ]
 }
@@ -131,11 +103,7 @@ impl Axis {
     fn spanning(rows: &[Contest<'_>]) -> Self {
         let exponents = rows.iter().map(|row| row.speedup.median.log2());
         Self {
-            left: rows
-                .iter()
-                .map(|row| text_width(row.case))
-                .fold(0.0, f64::max)
-                + 2.0 * MARGIN,
+            left: rows.iter().map(|row| text_width(row.case)).fold(0.0, f64::max) + 2.0 * MARGIN,
             min_exponent: exponents.clone().fold(-1.0, f64::min).floor(),
             max_exponent: exponents.fold(1.0, f64::max).ceil(),
         }
@@ -149,9 +117,7 @@ impl Axis {
     fn ticks(&self) -> impl Iterator<Item = f64> {
         let step = ((self.max_exponent - self.min_exponent) / 8.0).ceil() as i32;
         let exponents = self.min_exponent as i32..=self.max_exponent as i32;
-        exponents
-            .filter(move |exponent| exponent % step == 0)
-            .map(|exponent| 2_f64.powi(exponent))
+        exponents.filter(move |exponent| exponent % step == 0).map(|exponent| 2_f64.powi(exponent))
     }
 }
 
@@ -164,10 +130,7 @@ fn text_width(content: &str) -> f64 {
 }
 
 fn text(class: &str, anchor: &str, [x, y]: [f64; 2], content: &str) -> String {
-    let content = content
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;");
+    let content = content.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     format!(r#"<text class="{class}" text-anchor="{anchor}" x="{x:.1}" y="{y}">{content}</text>"#)
 }
 

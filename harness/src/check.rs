@@ -48,11 +48,7 @@ impl Expected {
         let (relative, absolute) = tolerance(workload);
         for (output, (slot, results)) in workload.outputs.iter().zip(&self.outputs).enumerate() {
             for (index, (found, result)) in workload.values(slot).zip(results).enumerate() {
-                let expected = if accumulates {
-                    result + old(index)
-                } else {
-                    *result
-                };
+                let expected = if accumulates { result + old(index) } else { *result };
                 let bound = lenience * (relative * (result.abs() + self.scale) + absolute);
                 ensure!(
                     found == expected
@@ -110,9 +106,7 @@ mod tests {
     fn passes(request: Request, tamper: fn(&mut Vec<f64>)) -> bool {
         let mut workload = softmax(request);
         let mut contender = Tampering(Ours::new(&mut workload).unwrap(), tamper);
-        Expected::new(&workload)
-            .check(&mut contender, &mut workload, 1.0)
-            .is_ok()
+        Expected::new(&workload).check(&mut contender, &mut workload, 1.0).is_ok()
     }
 
     #[test]
@@ -141,10 +135,6 @@ mod tests {
         let mut workload = softmax(Request::Overwrite);
         let (expected, mut ours) = (Expected::new(&workload), Ours::new(&mut workload).unwrap());
         expected.check(&mut ours, &mut workload, 1.0).unwrap();
-        assert!(
-            expected
-                .check(&mut Idle, &mut workload, PEER_LENIENCE)
-                .is_err()
-        );
+        assert!(expected.check(&mut Idle, &mut workload, PEER_LENIENCE).is_err());
     }
 }

@@ -70,12 +70,7 @@ pub struct Cli {
     #[arg(long, value_name = "FILE")]
     pub baseline: Option<PathBuf>,
     /// The slowdown that counts as noise
-    #[arg(
-        long,
-        value_name = "PERCENT",
-        default_value_t = 15,
-        requires = "baseline"
-    )]
+    #[arg(long, value_name = "PERCENT", default_value_t = 15, requires = "baseline")]
     pub tolerance: u16,
     #[command(flatten)]
     settings: Settings,
@@ -84,21 +79,14 @@ pub struct Cli {
 }
 
 fn seconds(text: &str) -> Result<Duration> {
-    let seconds = text
-        .parse()
-        .ok()
-        .filter(|seconds| (0.0..=3600.0).contains(seconds));
-    seconds
-        .map(Duration::from_secs_f64)
-        .context("expected a number from 0 to 3600")
+    let seconds = text.parse().ok().filter(|seconds| (0.0..=3600.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).context("expected a number from 0 to 3600")
 }
 
 impl Cli {
     pub fn groups(&self) -> Result<Vec<Group>> {
         let mut settings = self.settings.clone();
-        settings
-            .passes
-            .extend(self.backward.then_some(Pass::Backward));
+        settings.passes.extend(self.backward.then_some(Pass::Backward));
         let mut groups = match (self.op, &self.shape) {
             (Some(op), Some(shapes)) => {
                 let cases = Settings::default()
@@ -106,17 +94,12 @@ impl Cli {
                 suite::group(cases.into_iter().map(|case| ((), case)))
             }
             _ => {
-                let suites = self
-                    .suite
-                    .iter()
-                    .map(|source| suite::load(source, &settings));
+                let suites = self.suite.iter().map(|source| suite::load(source, &settings));
                 suites.collect::<Result<Vec<_>>>()?.concat()
             }
         };
         let is_wanted = |case: &Case| {
-            self.filter
-                .iter()
-                .all(|text| case.to_string().contains(&text.to_lowercase()))
+            self.filter.iter().all(|text| case.to_string().contains(&text.to_lowercase()))
         };
         // The first of a group stays, for the others to be compared with.
         groups.retain(|group| group.iter().any(is_wanted));
@@ -139,24 +122,15 @@ impl Cli {
 
     /// The thread count of the run, which the peers' pools get too.
     pub fn threads(&self) -> usize {
-        self.settings
-            .threads
-            .first()
-            .map_or_else(threads::available, |threads| threads.get())
+        self.settings.threads.first().map_or_else(threads::available, |threads| threads.get())
     }
 
     /// In the order of `PeerName`.
     pub fn peers(&self) -> Vec<PeerName> {
         let is_wanted = |peer: &PeerName| {
-            self.peers
-                .as_ref()
-                .is_some_and(|named| named.is_empty() || named.contains(peer))
+            self.peers.as_ref().is_some_and(|named| named.is_empty() || named.contains(peer))
         };
-        PeerName::value_variants()
-            .iter()
-            .copied()
-            .filter(is_wanted)
-            .collect()
+        PeerName::value_variants().iter().copied().filter(is_wanted).collect()
     }
 
     /// The existing files that the run reads.

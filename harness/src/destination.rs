@@ -15,14 +15,8 @@ impl Destination {
     pub fn reserve(path: &Path, in_use: &mut Vec<PathBuf>) -> Result<Self> {
         let mut reserve = || {
             let destination = Self(resolve(path)?);
-            ensure!(
-                !in_use.contains(&destination.0),
-                "this run already reads or writes that file"
-            );
-            ensure!(
-                destination.0.is_file() || !destination.0.exists(),
-                "it is not a regular file"
-            );
+            ensure!(!in_use.contains(&destination.0), "this run already reads or writes that file");
+            ensure!(destination.0.is_file() || !destination.0.exists(), "it is not a regular file");
             destination.draft()?;
             in_use.push(destination.0.clone());
             Ok(destination)
@@ -55,9 +49,6 @@ fn resolve(path: &Path) -> Result<PathBuf> {
         return Ok(fs::canonicalize(path)?);
     }
     let path = path::absolute(path)?;
-    let (folder, name) = path
-        .parent()
-        .zip(path.file_name())
-        .context("it names no file")?;
+    let (folder, name) = path.parent().zip(path.file_name()).context("it names no file")?;
     Ok(fs::canonicalize(folder)?.join(name))
 }

@@ -9,13 +9,9 @@ use crate::results::Machine;
 
 pub fn describe(threads: usize) -> Machine {
     let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let model = cpuinfo
-        .lines()
-        .find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+    let model = cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
     Machine {
-        cpu: model
-            .map_or(env::consts::ARCH, |(_, name)| name.trim())
-            .to_owned(),
+        cpu: model.map_or(env::consts::ARCH, |(_, name)| name.trim()).to_owned(),
         // SAFETY: the library answers every value with a string literal.
         instruction_set: unsafe { text(sys::dnnl_cpu_isa2str(sys::dnnl_get_effective_cpu_isa())) }
             .trim_start_matches("cpu_isa_")
@@ -42,7 +38,5 @@ pub fn memory_size() -> usize {
 /// `pointer` must lead to a C string.
 pub unsafe fn text(pointer: *const c_char) -> String {
     // SAFETY: the caller vouches for the string.
-    unsafe { CStr::from_ptr(pointer) }
-        .to_string_lossy()
-        .into_owned()
+    unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned()
 }

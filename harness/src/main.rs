@@ -52,25 +52,15 @@ fn main() -> ExitCode {
 
 fn run(cli: &Cli) -> Result<ExitCode> {
     if cli.list {
-        let names: String = cli
-            .groups()?
-            .iter()
-            .flatten()
-            .map(|case| format!("{case}\n"))
-            .collect();
+        let names: String =
+            cli.groups()?.iter().flatten().map(|case| format!("{case}\n")).collect();
         return print(&names).map(|()| ExitCode::SUCCESS);
     }
-    let baseline = cli
-        .baseline
-        .as_ref()
-        .map(|path| Baseline::read(path, cli.tolerance))
-        .transpose()?;
+    let baseline =
+        cli.baseline.as_ref().map(|path| Baseline::read(path, cli.tolerance)).transpose()?;
     let mut in_use = cli.sources();
-    let [json, chart] = [&cli.json, &cli.chart].map(|path| {
-        path.as_ref()
-            .map(|path| Destination::reserve(path, &mut in_use))
-            .transpose()
-    });
+    let [json, chart] = [&cli.json, &cli.chart]
+        .map(|path| path.as_ref().map(|path| Destination::reserve(path, &mut in_use)).transpose());
     let (json, chart) = (json?, chart?);
 
     let results = match &cli.from {
@@ -101,10 +91,7 @@ fn benchmark(cli: &Cli, baseline: Option<&Baseline>) -> Result<Results> {
     let groups = cli.groups()?;
     if let Some(baseline) = baseline {
         baseline.expect_any_of(
-            groups
-                .iter()
-                .flatten()
-                .map(|case| (case.to_string(), case.thread_count())),
+            groups.iter().flatten().map(|case| (case.to_string(), case.thread_count())),
         )?;
     }
     if cfg!(debug_assertions) && cli.time().is_some() {

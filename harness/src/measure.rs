@@ -16,9 +16,7 @@ const PYTHON_FLOOR: f64 = 10e-6;
 
 /// Without a time for each case, results are only checked.
 pub fn measure(group: &[Case], peers: &[Peer], time: Option<Duration>) -> Result<Vec<Row>> {
-    let workloads = group
-        .iter()
-        .map(|case| Workload::new(case).with_context(|| case.to_string()));
+    let workloads = group.iter().map(|case| Workload::new(case).with_context(|| case.to_string()));
     let mut workloads = workloads.collect::<Result<Vec<_>>>()?;
     let enter = |workload| Field::enter(workload, peers, time.is_some());
     let mut fields: Vec<_> = workloads.iter_mut().map(enter).collect();
@@ -33,17 +31,11 @@ pub fn measure(group: &[Case], peers: &[Peer], time: Option<Duration>) -> Result
 
     let per_element = |index: usize| -> Vec<_> {
         let elements = group[index].elements() as f64;
-        times(&fields[index].ours)
-            .iter()
-            .map(|time| time / elements)
-            .collect()
+        times(&fields[index].ours).iter().map(|time| time / elements).collect()
     };
     let row = |index: usize| {
         let relative = ratio(&per_element(index), &per_element(0)).filter(|_| index > 0);
-        let relative = relative.map(|ratio| Relative {
-            to: group[0].to_string(),
-            ratio,
-        });
+        let relative = relative.map(|ratio| Relative { to: group[0].to_string(), ratio });
         fields[index].row(&workloads[index], relative)
     };
     Ok((0..group.len()).map(row).collect())
@@ -72,11 +64,7 @@ impl Field {
             };
         let ours = Ours::new(workload).and_then(|ours| admit(Box::new(ours), workload, Some(1.0)));
         let copy = admit(Box::new(Yardstick), workload, None);
-        let mut field = Self {
-            ours,
-            copy,
-            peers: Vec::new(),
-        };
+        let mut field = Self { ours, copy, peers: Vec::new() };
         let Ok(our_time) = field.ours.as_ref().map(|ours| ours.estimate) else {
             return field;
         };
@@ -103,10 +91,7 @@ impl Field {
 
     fn entrants(&mut self) -> impl Iterator<Item = &mut Entrant> {
         let peers = self.peers.iter_mut().map(|(_, entry)| entry);
-        [&mut self.ours, &mut self.copy]
-            .into_iter()
-            .chain(peers)
-            .flatten()
+        [&mut self.ours, &mut self.copy].into_iter().chain(peers).flatten()
     }
 
     fn row(&self, workload: &Workload, relative: Option<Relative>) -> Row {
@@ -129,30 +114,18 @@ impl Field {
 
 fn times(entry: &Result<Entrant>) -> &[f64] {
     match entry {
-        Ok(Entrant {
-            times,
-            failure: None,
-            ..
-        }) => times,
+        Ok(Entrant { times, failure: None, .. }) => times,
         _ => &[],
     }
 }
 
 fn outcome(entry: &Result<Entrant>) -> Outcome {
     let absent = |error: &Error| match error.is::<Skip>() {
-        true => Outcome::Skipped {
-            reason: error.to_string(),
-        },
-        false => Outcome::Failed {
-            reason: format!("{error:#}"),
-        },
+        true => Outcome::Skipped { reason: error.to_string() },
+        false => Outcome::Failed { reason: format!("{error:#}") },
     };
     match entry {
-        Err(error)
-        | Ok(Entrant {
-            failure: Some(error),
-            ..
-        }) => absent(error),
+        Err(error) | Ok(Entrant { failure: Some(error), .. }) => absent(error),
         Ok(entrant) => Outcome::Correct {
             implementation: entrant.contender.implementation().to_owned(),
             rounds: entrant.times.len(),

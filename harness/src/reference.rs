@@ -16,10 +16,9 @@ pub fn results(workload: &Workload) -> Vec<Vec<f64>> {
         (Family::Softmax { is_log }, Pass::Forward) => softmax(workload, is_log),
         (Family::Softmax { is_log }, Pass::Backward) => softmax_gradient(workload, is_log),
         (Family::Activation(_), Pass::Forward) => input(0).map(|x| activate(op, x)).collect(),
-        (Family::Activation(_), Pass::Backward) => input(0)
-            .zip(input(1))
-            .map(|(x, dy)| dy * slope(op, x))
-            .collect(),
+        (Family::Activation(_), Pass::Backward) => {
+            input(0).zip(input(1)).map(|(x, dy)| dy * slope(op, x)).collect()
+        }
         (Family::Concat, Pass::Forward) => join(workload),
         (Family::Concat, Pass::Backward) => return split(workload),
     }]
@@ -33,11 +32,7 @@ pub fn softmax(workload: &Workload, is_log: bool) -> Vec<f64> {
         // The inputs are small, so nothing overflows without subtracting the maximum.
         let log_sum = lane.iter().map(|&i| x[i].exp()).sum::<f64>().ln();
         for &i in lane {
-            y[i] = if is_log {
-                x[i] - log_sum
-            } else {
-                (x[i] - log_sum).exp()
-            };
+            y[i] = if is_log { x[i] - log_sum } else { (x[i] - log_sum).exp() };
         }
     });
     y
@@ -47,16 +42,9 @@ fn softmax_gradient(workload: &Workload, is_log: bool) -> Vec<f64> {
     let [y, dy] = [0, 1].map(|index| workload.values(&workload.inputs[index]).collect::<Vec<_>>());
     let mut dx = vec![0.0; y.len()];
     for_each_lane(workload, |lane| {
-        let sum: f64 = lane
-            .iter()
-            .map(|&i| if is_log { dy[i] } else { dy[i] * y[i] })
-            .sum();
+        let sum: f64 = lane.iter().map(|&i| if is_log { dy[i] } else { dy[i] * y[i] }).sum();
         for &i in lane {
-            dx[i] = if is_log {
-                dy[i] - y[i].exp() * sum
-            } else {
-                y[i] * (dy[i] - sum)
-            };
+            dx[i] = if is_log { dy[i] - y[i].exp() * sum } else { y[i] * (dy[i] - sum) };
         }
     });
     dx
@@ -65,11 +53,7 @@ fn softmax_gradient(workload: &Workload, is_log: bool) -> Vec<f64> {
 /// Visits, lane by lane, the row-major indices of the places that the mask keeps.
 fn for_each_lane(workload: &Workload, mut visit: impl FnMut(&[usize])) {
     let [outer, len, inner] = workload.case.extents();
-    let mask: Vec<_> = workload
-        .mask
-        .iter()
-        .flat_map(|slot| workload.values(slot))
-        .collect();
+    let mask: Vec<_> = workload.mask.iter().flat_map(|slot| workload.values(slot)).collect();
     let mut kept = Vec::with_capacity(len);
     for lane in 0..outer * inner {
         let first = lane / inner * len * inner + lane % inner;
@@ -117,20 +101,12 @@ fn slope(op: Op, x: f64) -> f64 {
 fn runs(workload: &Workload) -> impl Iterator<Item = (usize, usize)> {
     let case = &workload.case;
     let [outer, _, inner] = case.extents();
-    let lens = case
-        .shapes
-        .parts()
-        .iter()
-        .map(move |dims| dims[case.axis] * inner);
+    let lens = case.shapes.parts().iter().map(move |dims| dims[case.axis] * inner);
     (0..outer).flat_map(move |_| lens.clone().enumerate())
 }
 
 fn join(workload: &Workload) -> Vec<f64> {
-    let mut parts: Vec<_> = workload
-        .inputs
-        .iter()
-        .map(|slot| workload.values(slot))
-        .collect();
+    let mut parts: Vec<_> = workload.inputs.iter().map(|slot| workload.values(slot)).collect();
     let mut joined = Vec::with_capacity(workload.case.elements());
     runs(workload).for_each(|(part, len)| joined.extend(parts[part].by_ref().take(len)));
     joined

@@ -60,17 +60,9 @@ pub struct PeerResult {
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "status", rename_all = "snake_case")]
 pub enum Outcome {
-    Correct {
-        implementation: String,
-        rounds: usize,
-        seconds: Option<Spread>,
-    },
-    Skipped {
-        reason: String,
-    },
-    Failed {
-        reason: String,
-    },
+    Correct { implementation: String, rounds: usize, seconds: Option<Spread> },
+    Skipped { reason: String },
+    Failed { reason: String },
 }
 
 /// The median and the quartiles of values above 0.
@@ -129,25 +121,15 @@ impl Row {
 
     pub fn fastest_peer(&self) -> Option<Contest<'_>> {
         let contests = self.peers.iter().filter_map(|peer| {
-            Some(Contest {
-                case: &self.name,
-                peer: &peer.name,
-                speedup: peer.speedup?,
-            })
+            Some(Contest { case: &self.name, peer: &peer.name, speedup: peer.speedup? })
         });
         closest(contests)
     }
 
     fn spreads(&self) -> impl Iterator<Item = Spread> {
         let relative = self.relative.as_ref().map(|relative| relative.ratio);
-        let peers = self
-            .peers
-            .iter()
-            .flat_map(|peer| [peer.outcome.seconds(), peer.speedup]);
-        [self.ours.seconds(), self.copy_ratio, relative]
-            .into_iter()
-            .chain(peers)
-            .flatten()
+        let peers = self.peers.iter().flat_map(|peer| [peer.outcome.seconds(), peer.speedup]);
+        [self.ours.seconds(), self.copy_ratio, relative].into_iter().chain(peers).flatten()
     }
 }
 
@@ -196,19 +178,9 @@ impl Results {
 
     /// The machine and the libraries, a line each.
     pub fn setting(&self) -> [String; 2] {
-        let Machine {
-            cpu,
-            instruction_set,
-            threads,
-        } = &self.machine;
-        let versions: Vec<_> = self
-            .versions
-            .iter()
-            .map(|(name, version)| format!("{name} {version}"))
-            .collect();
-        [
-            format!("{cpu}, {instruction_set}, threads: {threads}"),
-            versions.join(", "),
-        ]
+        let Machine { cpu, instruction_set, threads } = &self.machine;
+        let versions: Vec<_> =
+            self.versions.iter().map(|(name, version)| format!("{name} {version}")).collect();
+        [format!("{cpu}, {instruction_set}, threads: {threads}"), versions.join(", ")]
     }
 }

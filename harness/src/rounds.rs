@@ -58,10 +58,7 @@ impl Entrant {
 
     fn take(&mut self, workload: &mut Workload, turn: Turn) -> Result<f64> {
         // A clock too coarse for one call must not make a ratio infinite.
-        let elapsed = self
-            .contender
-            .run(workload, turn)?
-            .max(Duration::from_nanos(1));
+        let elapsed = self.contender.run(workload, turn)?.max(Duration::from_nanos(1));
         let time = elapsed.as_secs_f64() / f64::from(turn.calls);
         // One interrupted turn must not shrink the next to a single, cold call.
         self.estimate = time.min(2.0 * self.estimate);
@@ -71,13 +68,7 @@ impl Entrant {
     fn play_round(&mut self, workload: &mut Workload) {
         if self.failure.is_none() && self.times.len() < self.rounds {
             let calls = (TURN_TIME / self.estimate).ceil() as u32;
-            match self.take(
-                workload,
-                Turn {
-                    warm_up: calls.div_ceil(2),
-                    calls,
-                },
-            ) {
+            match self.take(workload, Turn { warm_up: calls.div_ceil(2), calls }) {
                 Ok(time) => self.times.push(time),
                 Err(error) => self.failure = Some(error),
             }
@@ -138,18 +129,11 @@ mod tests {
         let case = Case::new(Op::Relu, "4".parse().unwrap(), 0).unwrap();
         let mut workloads = [Workload::new(&case).unwrap()];
         let [mut slow, mut fast] = [3e-5, 1e-5].map(|cost| {
-            let mut entrant = Entrant::new(Box::new(Drifting {
-                cost,
-                slowdown: slowdown.clone(),
-            }));
+            let mut entrant = Entrant::new(Box::new(Drifting { cost, slowdown: slowdown.clone() }));
             entrant.calibrate(&mut workloads[0]).unwrap();
             entrant
         });
-        alternate(
-            &mut [(0, &mut slow), (0, &mut fast)],
-            &mut workloads,
-            Duration::ZERO,
-        );
+        alternate(&mut [(0, &mut slow), (0, &mut fast)], &mut workloads, Duration::ZERO);
         assert!(slowdown.get() > 2.0);
         assert!((ratio(&slow.times, &fast.times).unwrap().median / 3.0 - 1.0).abs() < 0.05);
     }

@@ -18,12 +18,7 @@ pub struct Settings {
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     pub passes: Vec<Pass>,
     /// Element type [default: f32]
-    #[arg(
-        long = "type",
-        value_name = "TYPE",
-        value_delimiter = ',',
-        ignore_case = true
-    )]
+    #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', ignore_case = true)]
     pub element: Vec<Type>,
     /// Memory format of every tensor [default: plain]
     #[arg(long, value_delimiter = ',', ignore_case = true)]

@@ -38,17 +38,9 @@ impl FromStr for Shapes {
         for part in text.split(':') {
             let (count, dims) = part.split_once('*').unwrap_or(("1", part));
             let count = number(count)?;
-            let dims: Vec<_> = dims
-                .split(['x', 'X', '×'])
-                .map(number)
-                .collect::<Result<_>>()?;
-            let elements = dims
-                .iter()
-                .fold(1_usize, |product, &dim| product.saturating_mul(dim));
-            ensure!(
-                dims.len() <= MAX_RANK,
-                "shape {text:?} has more than {MAX_RANK} dims"
-            );
+            let dims: Vec<_> = dims.split(['x', 'X', '×']).map(number).collect::<Result<_>>()?;
+            let elements = dims.iter().fold(1_usize, |product, &dim| product.saturating_mul(dim));
+            ensure!(dims.len() <= MAX_RANK, "shape {text:?} has more than {MAX_RANK} dims");
             ensure!(elements <= MAX_PART_ELEMENTS, "shape {text:?} is too large");
             ensure!(
                 count <= MAX_PARTS - parts.len(),

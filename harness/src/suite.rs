@@ -25,10 +25,7 @@ const COLUMNS: &str =
 
 /// Reads a built-in suite by its name, or else a file.
 pub fn load(source: &Path, overrides: &Settings) -> Result<Vec<Group>> {
-    let read = || match BUILT_IN
-        .iter()
-        .find(|(name, _)| source.as_os_str() == *name)
-    {
+    let read = || match BUILT_IN.iter().find(|(name, _)| source.as_os_str() == *name) {
         Some((_, text)) => parse(text, overrides),
         None => {
             let bytes =
@@ -66,45 +63,28 @@ fn parse(text: &str, overrides: &Settings) -> Result<Vec<Group>> {
         .find_map(|delimiter| {
             // Whatever stands above the header is a title.
             let mut rows = records(&text, delimiter);
-            let header = rows
-                .by_ref()
-                .map(|(_, cells)| column_names(&cells))
-                .find(|names| {
-                    ["op", "shape"]
-                        .iter()
-                        .all(|needed| names.iter().any(|name| name == needed))
-                })?;
+            let header = rows.by_ref().map(|(_, cells)| column_names(&cells)).find(|names| {
+                ["op", "shape"].iter().all(|needed| names.iter().any(|name| name == needed))
+            })?;
             Some((header, rows))
         })
         .context("no header names the columns op and shape, between tabs, commas or semicolons")?;
-    for (index, name) in header
-        .iter()
-        .enumerate()
-        .filter(|(_, name)| !name.is_empty())
-    {
+    for (index, name) in header.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
         ensure!(
             COLUMNS.split(", ").any(|known| known == name),
             "unknown column {name:?}: expected {COLUMNS}"
         );
-        ensure!(
-            name == "note" || !header[..index].contains(name),
-            "two columns are named {name}"
-        );
+        ensure!(name == "note" || !header[..index].contains(name), "two columns are named {name}");
     }
 
     let mut cases = Vec::new();
     for (line, cells) in rows {
-        let row = Row {
-            header: &header,
-            cells,
-        };
+        let row = Row { header: &header, cells };
         let label = match row.cell("group") {
             "" => Label::Line(line),
             name => Label::Named(name.to_lowercase()),
         };
-        let expanded = row
-            .cases(overrides)
-            .with_context(|| format!("line {line}"))?;
+        let expanded = row.cases(overrides).with_context(|| format!("line {line}"))?;
         cases.extend(expanded.into_iter().map(|case| (label.clone(), case)));
     }
     ensure!(!cases.is_empty(), "there is no case below the header");
@@ -114,11 +94,7 @@ fn parse(text: &str, overrides: &Settings) -> Result<Vec<Group>> {
 /// The rows that are neither empty nor comments, each with its line number.
 fn records(text: &str, delimiter: u8) -> impl Iterator<Item = (usize, StringRecord)> {
     let mut reader = ReaderBuilder::new();
-    reader
-        .delimiter(delimiter)
-        .has_headers(false)
-        .flexible(true)
-        .trim(csv::Trim::All);
+    reader.delimiter(delimiter).has_headers(false).flexible(true).trim(csv::Trim::All);
     // Reading rows of any length from a `str` cannot fail.
     let rows = reader.from_reader(text.as_bytes()).into_records().flatten();
     rows.filter_map(move |cells| {
@@ -126,9 +102,8 @@ fn records(text: &str, delimiter: u8) -> impl Iterator<Item = (usize, StringReco
         let is_comment = first.starts_with('#');
         // The reader's position lies before the blank lines that it skipped.
         let start = cells.position()?;
-        let blank = text.as_bytes()[start.byte() as usize..]
-            .iter()
-            .take_while(|&&byte| byte == b'\n');
+        let blank =
+            text.as_bytes()[start.byte() as usize..].iter().take_while(|&&byte| byte == b'\n');
         (!is_comment).then_some((start.line() as usize + blank.count(), cells))
     })
 }
@@ -146,8 +121,7 @@ fn column_names(cells: &StringRecord) -> Vec<String> {
 
 /// What is left of a word when case, spaces, hyphens and underscores do not count.
 fn letters(word: &str) -> String {
-    word.to_lowercase()
-        .replace(|c: char| c.is_whitespace() || "-_".contains(c), "")
+    word.to_lowercase().replace(|c: char| c.is_whitespace() || "-_".contains(c), "")
 }
 
 struct Row<'a> {
@@ -158,11 +132,8 @@ struct Row<'a> {
 impl Row<'_> {
     fn cases(&self, overrides: &Settings) -> Result<Vec<Case>> {
         let is_named = |index: usize| self.header.get(index).is_some_and(|name| !name.is_empty());
-        if let Some((_, cell)) = self
-            .cells
-            .iter()
-            .enumerate()
-            .find(|(i, cell)| !cell.is_empty() && !is_named(*i))
+        if let Some((_, cell)) =
+            self.cells.iter().enumerate().find(|(i, cell)| !cell.is_empty() && !is_named(*i))
         {
             bail!("{cell:?} is in a column with no name; quote a cell that holds the delimiter");
         }
@@ -191,19 +162,13 @@ impl Row<'_> {
 
     fn list<T>(&self, column: &'static str, parse: impl Fn(&str) -> Result<T>) -> Result<Vec<T>> {
         let words = self.cell(column).split([',', ';']).map(str::trim);
-        words
-            .filter(|word| !word.is_empty())
-            .map(parse)
-            .collect::<Result<_>>()
-            .context(column)
+        words.filter(|word| !word.is_empty()).map(parse).collect::<Result<_>>().context(column)
     }
 }
 
 fn choice<T: ValueEnum + ToString>(word: &str) -> Result<T> {
     let known = T::value_variants();
-    let found = known
-        .iter()
-        .find(|value| letters(&value.to_string()) == letters(word));
+    let found = known.iter().find(|value| letters(&value.to_string()) == letters(word));
     found.cloned().with_context(|| {
         let names: Vec<_> = known.iter().map(T::to_string).collect();
         format!("expected one of {}, but found {word:?}", names.join(", "))
@@ -213,15 +178,11 @@ fn choice<T: ValueEnum + ToString>(word: &str) -> Result<T> {
 /// Spreadsheets may write `1.0` or `1E+00`, and set a typographic minus.
 fn integer(word: &str) -> Result<isize> {
     let number = word.replace('−', "-").parse::<f64>().ok();
-    let whole = number
-        .filter(|number| number.fract() == 0.0)
-        .map(|number| number as isize);
+    let whole = number.filter(|number| number.fract() == 0.0).map(|number| number as isize);
     whole.with_context(|| format!("expected a whole number, but found {word:?}"))
 }
 
 fn count(word: &str) -> Result<NonZeroUsize> {
-    let count = usize::try_from(integer(word)?)
-        .ok()
-        .and_then(NonZeroUsize::new);
+    let count = usize::try_from(integer(word)?).ok().and_then(NonZeroUsize::new);
     count.with_context(|| format!("expected a number above 0, but found {word:?}"))
 }

@@ -54,38 +54,22 @@ fn columns(rows: &[Row]) -> Vec<Column<'_>> {
         number("µs", &|row| Some(time(&row.ours))),
         number("spread", &|row| {
             let seconds = row.ours.seconds()?;
-            Some(format!(
-                "±{:.0}%",
-                50.0 * (seconds.high - seconds.low) / seconds.median
-            ))
+            Some(format!("±{:.0}%", 50.0 * (seconds.high - seconds.low) / seconds.median))
         }),
-        number("GB/s", &|row| {
-            Some(figure(row.bytes as f64 / row.ours.seconds()?.median / 1e9))
-        }),
+        number("GB/s", &|row| Some(figure(row.bytes as f64 / row.ours.seconds()?.median / 1e9))),
         number("÷ copy", &|row| Some(figure(row.copy_ratio?.median))),
-        number("÷ first", &|row| {
-            Some(figure(row.relative.as_ref()?.ratio.median))
-        }),
+        number("÷ first", &|row| Some(figure(row.relative.as_ref()?.ratio.median))),
     ];
     for peer in rows.iter().flat_map(|row| &row.peers) {
         if columns.iter().all(|column| column.title != peer.name) {
             columns.push(number(&peer.name, &|row| {
-                Some(time(
-                    &row.peers
-                        .iter()
-                        .find(|other| other.name == peer.name)?
-                        .outcome,
-                ))
+                Some(time(&row.peers.iter().find(|other| other.name == peer.name)?.outcome))
             }));
         }
     }
     columns.extend([
-        words("fastest peer", &|row| {
-            Some(row.fastest_peer()?.peer.to_owned())
-        }),
-        number("speed-up", &|row| {
-            Some(figure(row.fastest_peer()?.speedup.median) + "×")
-        }),
+        words("fastest peer", &|row| Some(row.fastest_peer()?.peer.to_owned())),
+        number("speed-up", &|row| Some(figure(row.fastest_peer()?.speedup.median) + "×")),
         words("implementation", &|row| match &row.ours {
             Outcome::Correct { implementation, .. } => Some(implementation.clone()),
             _ => None,
@@ -100,10 +84,7 @@ fn columns(rows: &[Row]) -> Vec<Column<'_>> {
 
 fn time(outcome: &Outcome) -> String {
     match outcome {
-        Outcome::Correct {
-            seconds: Some(seconds),
-            ..
-        } => figure(seconds.median * 1e6),
+        Outcome::Correct { seconds: Some(seconds), .. } => figure(seconds.median * 1e6),
         Outcome::Correct { .. } => "ok".to_owned(),
         Outcome::Skipped { .. } => "-".to_owned(),
         Outcome::Failed { .. } => "FAILED".to_owned(),
@@ -112,26 +93,16 @@ fn time(outcome: &Outcome) -> String {
 
 /// About three significant digits.
 pub fn figure(value: f64) -> String {
-    let decimals = [100.0, 10.0, 0.1]
-        .iter()
-        .filter(|&&bound| value < bound)
-        .count();
+    let decimals = [100.0, 10.0, 0.1].iter().filter(|&&bound| value < bound).count();
     format!("{value:.decimals$}")
 }
 
 fn align(columns: &[Column<'_>]) -> Vec<String> {
     let mut lines = vec![String::new(); columns.first().map_or(0, |first| first.cells.len() + 1)];
     for column in columns {
-        let cells = column
-            .cells
-            .iter()
-            .map(|cell| cell.as_deref().unwrap_or(""));
+        let cells = column.cells.iter().map(|cell| cell.as_deref().unwrap_or(""));
         let cells = iter::once(column.title).chain(cells);
-        let width = cells
-            .clone()
-            .map(|cell| cell.chars().count())
-            .max()
-            .unwrap_or(0);
+        let width = cells.clone().map(|cell| cell.chars().count()).max().unwrap_or(0);
         for (line, cell) in lines.iter_mut().zip(cells) {
             *line += &if column.is_number {
                 format!("{cell:>width$}  ")
@@ -140,24 +111,17 @@ fn align(columns: &[Column<'_>]) -> Vec<String> {
             };
         }
     }
-    lines
-        .iter()
-        .map(|line| line.trim_end().to_owned())
-        .collect()
+    lines.iter().map(|line| line.trim_end().to_owned()).collect()
 }
 
 /// Why cells are empty: each failure, and each reason for skipping once.
 fn notes(results: &Results) -> Vec<String> {
     let absent = results.skipped_peers.iter();
-    let mut notes: Vec<_> = absent
-        .map(|(peer, reason)| format!("{peer} skipped: {reason}"))
-        .collect();
+    let mut notes: Vec<_> =
+        absent.map(|(peer, reason)| format!("{peer} skipped: {reason}")).collect();
     let mut skips = BTreeMap::<_, usize>::new();
     for row in &results.rows {
-        let peers = row
-            .peers
-            .iter()
-            .map(|peer| (peer.name.as_str(), &peer.outcome));
+        let peers = row.peers.iter().map(|peer| (peer.name.as_str(), &peer.outcome));
         for (who, outcome) in iter::once(("onednn", &row.ours)).chain(peers) {
             match outcome {
                 Outcome::Failed { reason } => {

@@ -76,9 +76,5 @@ pub fn while_parked<R: Send>(threads: usize, work: impl FnOnce() -> R + Send) ->
         }
         done.wait();
     });
-    result
-        .into_inner()
-        .ok()
-        .flatten()
-        .expect("every team has a thread 0")
+    result.into_inner().ok().flatten().expect("every team has a thread 0")
 }

@@ -40,12 +40,7 @@ impl Workload {
         let mut end = 0;
         let mut place = |dims: &[usize], data_type, format: Format| -> Result<Slot> {
             let layout = Layout::new(dims, format.into())?;
-            let slot = Slot {
-                offset: end,
-                layout,
-                data_type,
-                format,
-            };
+            let slot = Slot { offset: end, layout, data_type, format };
             end = (end + slot.size()).next_multiple_of(ALIGNMENT);
             Ok(slot)
         };
@@ -59,10 +54,8 @@ impl Workload {
         );
 
         let (data_type, [inputs, outputs]) = (case.element.into(), case.operands());
-        let inputs: Vec<_> = inputs
-            .iter()
-            .map(|dims| place(dims, data_type, case.format))
-            .collect::<Result<_>>()?;
+        let inputs: Vec<_> =
+            inputs.iter().map(|dims| place(dims, data_type, case.format)).collect::<Result<_>>()?;
         let mask = mask_operand(case)
             .map(|(dims, data_type)| place(&dims, data_type, Format::Plain))
             .transpose()?;
@@ -73,26 +66,13 @@ impl Workload {
 
         let read: usize = inputs.iter().chain(&mask).map(Slot::size).sum();
         let written: usize = outputs.iter().map(Slot::size).sum();
-        let read_back = if case.request == Request::Accumulate {
-            written
-        } else {
-            0
-        };
+        let read_back = if case.request == Request::Accumulate { written } else { 0 };
         let traffic = read + read_back + written;
-        let copy_target = outputs[0]
-            .offset
-            .max((traffic / 2).next_multiple_of(ALIGNMENT));
+        let copy_target = outputs[0].offset.max((traffic / 2).next_multiple_of(ALIGNMENT));
         let memory = SharedMemory::zeroed(end.max(copy_target + traffic / 2))?;
 
-        let mut workload = Self {
-            case: case.clone(),
-            memory,
-            inputs,
-            mask,
-            outputs,
-            traffic,
-            copy_target,
-        };
+        let mut workload =
+            Self { case: case.clone(), memory, inputs, mask, outputs, traffic, copy_target };
         workload.fill();
         Ok(workload)
     }
@@ -108,10 +88,7 @@ impl Workload {
             mask.write(&mut self.memory.bytes, iter::repeat_with(draw));
         }
         for input in &self.inputs {
-            input.write(
-                &mut self.memory.bytes,
-                iter::repeat_with(|| random_value(&mut rng)),
-            );
+            input.write(&mut self.memory.bytes, iter::repeat_with(|| random_value(&mut rng)));
         }
         // A softmax's backward pass takes probabilities, not any numbers.
         if let (Family::Softmax { is_log }, Pass::Backward) =
@@ -140,11 +117,7 @@ impl Workload {
         Ok(Views {
             inputs: self.inputs.iter().map(shared).collect::<Result<_, _>>()?,
             mask: self.mask.as_ref().map(shared).transpose()?,
-            outputs: self
-                .outputs
-                .iter()
-                .map(exclusive)
-                .collect::<Result<_, _>>()?,
+            outputs: self.outputs.iter().map(exclusive).collect::<Result<_, _>>()?,
         })
     }
 }

@@ -14,10 +14,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let package = Path::new(env!("CARGO_MANIFEST_DIR"));
     let bindings = generate(&package.join("shim/bindings.h"))?;
     let functions = function_list(&bindings);
-    for (file, code) in [
-        ("src/bindings.rs", bindings),
-        ("tests/linking/functions.rs", functions),
-    ] {
+    for (file, code) in [("src/bindings.rs", bindings), ("tests/linking/functions.rs", functions)] {
         fs::write(package.join(file), format!("{BANNER}{code}"))?;
     }
     Ok(())
@@ -35,10 +32,7 @@ fn generate(header: &Path) -> Result<String, Box<dyn Error>> {
         // Macros that bindgen gets wrong, and their helpers: see src/macros.rs.
         .blocklist_item("DNNL_RUNTIME_.*_VAL(_REP)?|_bindgen_ty_.*")
         // A Rust enum would make a value from a newer library undefined behaviour.
-        .default_enum_style(EnumVariation::NewType {
-            is_bitfield: false,
-            is_global: false,
-        })
+        .default_enum_style(EnumVariation::NewType { is_bitfield: false, is_global: false })
         .bitfield_enum("dnnl_.*_flags_t")
         .default_macro_constant_type(MacroTypeVariation::Signed)
         .generate_comments(false)

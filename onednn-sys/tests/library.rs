@@ -88,12 +88,8 @@ fn gemm_is_unimplemented() {
     let statuses = unsafe {
         [
             dnnl_sgemm(n, n, 1, 1, 1, 1.0, &1.0, 1, &1.0, 1, 0.0, &mut 0.0, 1),
-            dnnl_gemm_u8s8s32(
-                n, n, fixed, 1, 1, 1, 1.0, &1, 1, 0, &1, 1, 0, 0.0, &mut 0, 1, &0,
-            ),
-            dnnl_gemm_s8s8s32(
-                n, n, fixed, 1, 1, 1, 1.0, &1, 1, 0, &1, 1, 0, 0.0, &mut 0, 1, &0,
-            ),
+            dnnl_gemm_u8s8s32(n, n, fixed, 1, 1, 1, 1.0, &1, 1, 0, &1, 1, 0, 0.0, &mut 0, 1, &0),
+            dnnl_gemm_s8s8s32(n, n, fixed, 1, 1, 1, 1.0, &1, 1, 0, &1, 1, 0, 0.0, &mut 0, 1, &0),
         ]
     };
     assert_eq!(statuses, [UNIMPLEMENTED; 3]);

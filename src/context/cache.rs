@@ -80,9 +80,8 @@ impl<T> Cache<T> {
         work: impl FnOnce(&T) -> Result<R>,
     ) -> Result<R> {
         let (mut recent, mut spare) = (self.recent.claim(), None);
-        let handle = recent
-            .as_mut()
-            .map_or(&mut spare, |recent| &mut recent.0[hash as usize % RECENT]);
+        let handle =
+            recent.as_mut().map_or(&mut spare, |recent| &mut recent.0[hash as usize % RECENT]);
         let entry = match handle {
             Some(entry)
                 if entry.hash == hash
@@ -113,24 +112,15 @@ impl<T> Cache<T> {
         matches: impl Fn(&T) -> bool,
         build: impl FnOnce() -> Result<T>,
     ) -> Result<Arc<Entry<T>>> {
-        let found = self
-            .entries
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .get(&hash)
-            .cloned();
+        let found = self.entries.read().unwrap_or_else(PoisonError::into_inner).get(&hash).cloned();
         if let Some(entry) = found.filter(|entry| matches(&entry.value)) {
             self.count_hit(&entry);
             return Ok(entry);
         }
         // Built with no lock held. Two threads may both build a key, and the later one stays.
         let is_evicted = AtomicBool::new(self.capacity == 0);
-        let entry = Arc::new(Entry {
-            value: build()?,
-            hash,
-            was_used: AtomicBool::new(false),
-            is_evicted,
-        });
+        let entry =
+            Arc::new(Entry { value: build()?, hash, was_used: AtomicBool::new(false), is_evicted });
         self.misses.fetch_add(1, Relaxed);
         if self.capacity > 0
             && let Some(evicted) = self.insert(Arc::clone(&entry))
@@ -164,12 +154,8 @@ impl<T> Cache<T> {
     pub(super) fn clear(&self) {
         let entries =
             std::mem::take(&mut *self.entries.write().unwrap_or_else(PoisonError::into_inner));
-        entries
-            .values()
-            .for_each(|entry| entry.is_evicted.store(true, Relaxed));
-        self.recent
-            .idle()
-            .for_each(|mut recent| *recent = Recent::default());
+        entries.values().for_each(|entry| entry.is_evicted.store(true, Relaxed));
+        self.recent.idle().for_each(|mut recent| *recent = Recent::default());
     }
 
     pub(super) fn stats(&self) -> CacheStats {
@@ -177,11 +163,7 @@ impl<T> Cache<T> {
             hits: self.hits.total(),
             misses: self.misses.load(Relaxed),
             evictions: self.evictions.load(Relaxed),
-            len: self
-                .entries
-                .read()
-                .unwrap_or_else(PoisonError::into_inner)
-                .len(),
+            len: self.entries.read().unwrap_or_else(PoisonError::into_inner).len(),
             capacity: self.capacity,
         }
     }

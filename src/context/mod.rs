@@ -47,11 +47,7 @@ pub struct Context {
 
 enum Cached {
     Program(Arc<KeyedProgram>),
-    Primitive {
-        operation: Operation,
-        threads: usize,
-        primitive: Primitive,
-    },
+    Primitive { operation: Operation, threads: usize, primitive: Primitive },
 }
 
 impl Context {
@@ -103,20 +99,14 @@ impl Context {
     pub fn primitive(&self, operation: &Operation) -> Result<Primitive> {
         let threads = self.threads();
         let select = |cached: &Cached| match cached {
-            Cached::Primitive {
-                operation: known,
-                threads: count,
-                primitive,
-            } => (known == operation && *count == threads).then(|| primitive.clone()),
+            Cached::Primitive { operation: known, threads: count, primitive } => {
+                (known == operation && *count == threads).then(|| primitive.clone())
+            }
             Cached::Program(_) => None,
         };
         let build = || {
             let primitive = create_primitive(operation, threads)?;
-            Ok(Cached::Primitive {
-                operation: operation.clone(),
-                threads,
-                primitive,
-            })
+            Ok(Cached::Primitive { operation: operation.clone(), threads, primitive })
         };
         self.cache.with_entry(
             hash((operation, threads)),

@@ -35,9 +35,7 @@ pub(crate) fn parallel_for(parts: usize, task: &(dyn Fn(usize) + Sync)) {
     unsafe extern "C" fn run_share(job: *mut c_void, thread: c_int, team_size: c_int) {
         // SAFETY: the shim hands back the `Job` below, which outlives the region.
         let (parts, task) = unsafe { *job.cast::<Job<'_>>() };
-        (thread as usize..parts)
-            .step_by(team_size as usize)
-            .for_each(task);
+        (thread as usize..parts).step_by(team_size as usize).for_each(task);
     }
 
     let mut job: Job<'_> = (parts, task);

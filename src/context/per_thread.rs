@@ -56,9 +56,7 @@ impl<T> PerThread<T> {
     #[inline]
     pub(crate) fn claim(&self) -> Option<MutexGuard<'_, T>> {
         let home = HOME.get();
-        self.slots[home]
-            .try_claim()
-            .or_else(|| self.move_from(home))
+        self.slots[home].try_claim().or_else(|| self.move_from(home))
     }
 
     /// Threads that collide part for good, so that they stop sharing a cache line.

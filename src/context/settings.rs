@@ -59,11 +59,7 @@ pub struct ContextBuilder {
 
 impl Default for ContextBuilder {
     fn default() -> Self {
-        Self {
-            backend: Backend::Auto,
-            threads: None,
-            cache_capacity: 1024,
-        }
+        Self { backend: Backend::Auto, threads: None, cache_capacity: 1024 }
     }
 }
 
@@ -76,26 +72,17 @@ impl ContextBuilder {
     /// Sets the most threads that a call uses, from 1 to 1,024. The default follows the caller's
     /// OpenMP setting, and so `OMP_NUM_THREADS`.
     pub fn threads(self, threads: usize) -> Self {
-        Self {
-            threads: Some(threads),
-            ..self
-        }
+        Self { threads: Some(threads), ..self }
     }
 
     /// Sets how many plans the cache holds. With 0, every call plans anew.
     pub fn cache_capacity(self, cache_capacity: usize) -> Self {
-        Self {
-            cache_capacity,
-            ..self
-        }
+        Self { cache_capacity, ..self }
     }
 
     /// Makes the context.
     pub fn build(self) -> Result<Context> {
-        if let Some(threads) = self
-            .threads
-            .filter(|threads| !(1..=MAX_THREADS).contains(threads))
-        {
+        if let Some(threads) = self.threads.filter(|threads| !(1..=MAX_THREADS).contains(threads)) {
             return Err(Error::invalid(
                 "thread count",
                 format_args!("1 to {MAX_THREADS}"),
@@ -126,8 +113,5 @@ fn variable<T: FromStr>(name: &str, expected: &str) -> Result<Option<T>> {
         let parsed = value.to_str().and_then(|text| text.trim().parse().ok());
         parsed.ok_or_else(|| Error::invalid(name, expected, format_args!("{value:?}")))
     };
-    env::var_os(name)
-        .filter(|value| !value.is_empty())
-        .map(parse)
-        .transpose()
+    env::var_os(name).filter(|value| !value.is_empty()).map(parse).transpose()
 }

@@ -46,16 +46,8 @@ impl StridedCopy {
             && to.data_type.size() == 4
             && row_size >= LONG_ROW_BYTES
         {
-            let as_f32 = |operand| Operand {
-                data_type: DataType::F32,
-                ..operand
-            };
-            return Self {
-                dims,
-                to: as_f32(to),
-                from: as_f32(from),
-                method: Method::Vectors,
-            };
+            let as_f32 = |operand| Operand { data_type: DataType::F32, ..operand };
+            return Self { dims, to: as_f32(to), from: as_f32(from), method: Method::Vectors };
         }
         let method = match moves_bits {
             true if has_rows => Method::Rows,
@@ -70,12 +62,7 @@ impl StridedCopy {
             false if types == [DataType::F32; 2] => Method::Add,
             false => Method::Convert,
         };
-        Self {
-            dims,
-            to,
-            from,
-            method,
-        }
+        Self { dims, to, from, method }
     }
 
     /// Whether to gather the source into rows first, so that vectors can do the arithmetic.
@@ -89,11 +76,8 @@ impl StridedCopy {
     /// Calls `visit(to, from)` for each element, with the longer dim innermost if the other is tiny.
     #[inline(always)]
     fn for_each_element(&self, at: &Addresses, visit: impl Fn(*mut u8, *mut u8)) {
-        let (outer, inner) = if self.dims[1] < WIDTH && self.dims[0] > self.dims[1] {
-            (1, 0)
-        } else {
-            (0, 1)
-        };
+        let (outer, inner) =
+            if self.dims[1] < WIDTH && self.dims[0] > self.dims[1] { (1, 0) } else { (0, 1) };
         let (to, from, dims) = (self.to.strides, self.from.strides, self.dims);
         for line in 0..dims[outer] {
             let mut destination = at[0].wrapping_add(line * to[outer]);
@@ -130,12 +114,7 @@ impl StridedCopy {
     #[inline(always)]
     unsafe fn copy_rows(&self, at: &Addresses) {
         const PIECE: usize = 64;
-        let Self {
-            dims: [rows, columns],
-            to,
-            from,
-            ..
-        } = *self;
+        let Self { dims: [rows, columns], to, from, .. } = *self;
         let len = columns * to.data_type.size();
         for row in 0..rows {
             let (to, from) = (to.element(at[0], row, 0), from.element(at[1], row, 0));
@@ -148,8 +127,7 @@ impl StridedCopy {
                 } else {
                     for piece in 0..len.div_ceil(PIECE) {
                         let start = (piece * PIECE).min(len - PIECE);
-                        to.add(start)
-                            .copy_from_nonoverlapping(from.add(start), PIECE);
+                        to.add(start).copy_from_nonoverlapping(from.add(start), PIECE);
                     }
                 }
             }
@@ -161,18 +139,10 @@ impl StridedCopy {
     /// As for [`VectorKernel::run_with`], and `new` chose [`Method::Squares`].
     #[inline(always)]
     unsafe fn copy_squares<S: Simd>(&self, simd: S, at: &Addresses) {
-        let Self {
-            dims: [rows, columns],
-            to,
-            from,
-            ..
-        } = *self;
+        let Self { dims: [rows, columns], to, from, .. } = *self;
         // The last square of each dim overlaps its neighbour, which a plain copy allows.
         for row in (0..rows).step_by(WIDTH).map(|row| row.min(rows - WIDTH)) {
-            for column in (0..columns)
-                .step_by(WIDTH)
-                .map(|column| column.min(columns - WIDTH))
-            {
+            for column in (0..columns).step_by(WIDTH).map(|column| column.min(columns - WIDTH)) {
                 // SAFETY: the square lies inside the plane, since both dims reach `WIDTH`.
                 unsafe {
                     let square = transpose(simd, from.element(at[1], row, column), from.strides[1]);
@@ -205,10 +175,8 @@ impl VectorKernel for StridedCopy {
                     if [to.data_type, from.data_type] == [DataType::F32; 2]
                         && !Plane::new(self.dims).goes_across_rows() =>
                 {
-                    let [to, from] = [
-                        to.assuming_rows_of(DataType::F32),
-                        from.assuming_rows_of(DataType::F32),
-                    ];
+                    let [to, from] =
+                        [to.assuming_rows_of(DataType::F32), from.assuming_rows_of(DataType::F32)];
                     convert(simd, Plane::along_rows(self.dims), to, from, *at);
                 }
                 Method::Vectors => convert(simd, Plane::new(self.dims), to, from, *at),

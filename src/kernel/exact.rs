@@ -41,10 +41,7 @@ impl<F: Fn(Arguments) -> f64 + Send + Sync> Kernel for Map<F> {
             for column in 0..self.dims[1] {
                 // SAFETY: the position lies inside `dims`.
                 unsafe {
-                    output.write(
-                        output.element(at[0], row, column),
-                        self.evaluate(at, row, column),
-                    )
+                    output.write(output.element(at[0], row, column), self.evaluate(at, row, column))
                 };
             }
         }
@@ -59,12 +56,7 @@ impl Softmax {
     ///
     /// As for [`Kernel::run`], and `outer` and `inner` lie inside the dims.
     unsafe fn lane(&self, at: &Addresses, outer: usize, inner: usize, temperature: f64) {
-        let Lanes {
-            dims: [_, len, _],
-            function,
-            ref operands,
-            is_masked,
-        } = self.0;
+        let Lanes { dims: [_, len, _], function, ref operands, is_masked } = self.0;
         let element = |index: usize, i: usize| {
             let ([outer_stride, _, inner_stride], along) =
                 (operands[index].strides, operands[index].offset_in_lane(i));
@@ -76,26 +68,16 @@ impl Softmax {
         let kept = || (0..len).filter(|&i| is_kept(i));
         let write = |result: &dyn Fn(usize) -> f64| {
             for i in 0..len {
-                let value = if is_kept(i) {
-                    result(i)
-                } else {
-                    function.masked_value().into()
-                };
+                let value = if is_kept(i) { result(i) } else { function.masked_value().into() };
                 // SAFETY: `i` is under `len`.
                 unsafe { operands[0].write(element(0, i), value) };
             }
         };
 
-        let Function {
-            is_log,
-            is_backward,
-            ..
-        } = function;
+        let Function { is_log, is_backward, .. } = function;
         if is_backward {
             let (y, dy) = (|i| read(1, i), |i| read(2, i));
-            let sum: f64 = kept()
-                .map(|i| if is_log { dy(i) } else { dy(i) * y(i) })
-                .sum();
+            let sum: f64 = kept().map(|i| if is_log { dy(i) } else { dy(i) * y(i) }).sum();
             write(&|i| if is_log { dy(i) - y(i).exp() * sum } else { y(i) * (dy(i) - sum) } / temperature);
         } else {
             let max = kept().map(|i| read(1, i)).fold(f64::NEG_INFINITY, f64::max);
@@ -109,11 +91,7 @@ impl Softmax {
             let sum: f64 = kept().map(|i| shifted(i).exp()).sum();
             let log_sum = sum.ln();
             write(&|i| {
-                if is_log {
-                    shifted(i) - log_sum
-                } else {
-                    shifted(i).exp() / sum
-                }
+                if is_log { shifted(i) - log_sum } else { shifted(i).exp() / sum }
             });
         }
     }

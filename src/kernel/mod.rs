@@ -51,11 +51,7 @@ impl Operand<2> {
     /// The same operand, with the compiler told that it has contiguous rows of this type.
     #[inline(always)]
     fn assuming_rows_of(self, data_type: DataType) -> Self {
-        Self {
-            data_type,
-            strides: [self.strides[0], data_type.size()],
-            ..self
-        }
+        Self { data_type, strides: [self.strides[0], data_type.size()], ..self }
     }
 }
 

@@ -43,14 +43,9 @@ impl Rectifier {
         operands: &[Operand<2>],
         slope: Slope,
     ) -> Self {
-        let (output, x, dy) = (
-            operands[0],
-            operands[1],
-            operands[if wanted == Wanted::Output { 1 } else { 2 }],
-        );
-        let is_uniform = [x, dy]
-            .iter()
-            .all(|input| input.data_type == output.data_type)
+        let (output, x, dy) =
+            (operands[0], operands[1], operands[if wanted == Wanted::Output { 1 } else { 2 }]);
+        let is_uniform = [x, dy].iter().all(|input| input.data_type == output.data_type)
             && !Plane::new(dims).goes_across_rows();
         Self {
             wanted,
@@ -196,18 +191,18 @@ impl VectorKernel for Rectifier {
                 (Wanted::Output, Slope::Constant(a)) => {
                     map!(false, |x, _| x.simd_le(0.0).select(x * a, x))
                 }
-                (Wanted::Output, Slope::Tensor(slopes)) => map!(false, slopes, |x, _, a| x
-                    .simd_le(0.0)
-                    .select(times(a, x), x)),
+                (Wanted::Output, Slope::Tensor(slopes)) => {
+                    map!(false, slopes, |x, _, a| x.simd_le(0.0).select(times(a, x), x))
+                }
                 (Wanted::InputGradient, Slope::Constant(0.0)) => {
                     map!(true, |x, dy| x.simd_gt(0.0).select(dy, zero(simd)))
                 }
                 (Wanted::InputGradient, Slope::Constant(a)) => {
                     map!(true, |x, dy| x.simd_gt(0.0).select(dy, dy * a))
                 }
-                (Wanted::InputGradient, Slope::Tensor(slopes)) => map!(true, slopes, |x, dy, a| x
-                    .simd_gt(0.0)
-                    .select(dy, times(a, dy))),
+                (Wanted::InputGradient, Slope::Tensor(slopes)) => {
+                    map!(true, slopes, |x, dy, a| x.simd_gt(0.0).select(dy, times(a, dy)))
+                }
                 (Wanted::SlopeGradient, _) => {
                     map!(true, |x, dy| x.simd_gt(0.0).select(zero(simd), x * dy))
                 }
@@ -280,9 +275,7 @@ impl SlopeSums {
             *value = unsafe { port.load(simd, operand.element(at[index], row, column), fill) };
         }
         let [x, dy] = values;
-        quad!(|i| x[i]
-            .simd_gt(0.0)
-            .select(sum[i], x[i].mul_add(dy[i], sum[i])))
+        quad!(|i| x[i].simd_gt(0.0).select(sum[i], x[i].mul_add(dy[i], sum[i])))
     }
 }
 

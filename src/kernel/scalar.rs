@@ -34,11 +34,7 @@ impl<const N: usize> Operand<N> {
     pub(super) unsafe fn write(&self, at: *mut u8, value: f64) {
         // SAFETY: each arm writes the type that the caller vouches for.
         unsafe {
-            let value = if self.accumulate {
-                self.read(at) + value
-            } else {
-                value
-            };
+            let value = if self.accumulate { self.read(at) + value } else { value };
             match self.data_type {
                 DataType::F32 => at.cast::<f32>().write(value as f32),
                 DataType::F64 => at.cast::<f64>().write(value),

@@ -61,11 +61,8 @@ impl<F: Fn(Arguments) -> f64 + Send + Sync> VectorKernel for Find<F> {
         unsafe {
             at[0].cast::<Entry>().write((0, 0.0));
             for start in (0..len).step_by(QUAD) {
-                let value = Port::F32.load(
-                    simd,
-                    x.element(at[1], 0, start),
-                    Fill::contiguous(len - start),
-                );
+                let value =
+                    Port::F32.load(simd, x.element(at[1], 0, start), Fill::contiguous(len - start));
                 let [a, b, c, d] = quad!(|i| value[i].simd_ge(low) & value[i].simd_le(high));
                 if (a & b & c & d).any_false() {
                     self.list_quad(at, start);

@@ -75,10 +75,7 @@ pub(super) fn float_nest<'a>(output: &'a Argument, inputs: &'a [Argument]) -> Re
     }
     Ok(Nest::new(
         output.dims(),
-        [output]
-            .into_iter()
-            .chain(inputs)
-            .map(|argument| argument.place.clone()),
+        [output].into_iter().chain(inputs).map(|argument| argument.place.clone()),
     ))
 }
 
@@ -107,11 +104,7 @@ impl Names<'_> {
                 ));
             }
             Self::Numbered(kind) => {
-                return Err(Error::invalid(
-                    side,
-                    format_args!("at least one {kind}"),
-                    "none",
-                ));
+                return Err(Error::invalid(side, format_args!("at least one {kind}"), "none"));
             }
         }
         Ok(())
@@ -145,11 +138,7 @@ impl Call<'_> {
         };
         let output = |index: usize| {
             let output = &self.outputs[index];
-            argument(
-                output.spec(),
-                builder.output(index),
-                output.request() == Request::Skip,
-            )
+            argument(output.spec(), builder.output(index), output.request() == Request::Skip)
         };
         let mut written: Vec<_> = (0..self.outputs.len()).map(output).collect();
         outputs.assign("outputs", &mut written)?;

@@ -40,10 +40,7 @@ impl Pass {
     }
 
     pub(super) fn is_from_output(self) -> bool {
-        matches!(
-            self,
-            Self::BackwardFromOutput | Self::BackwardFromOutputInPlace
-        )
+        matches!(self, Self::BackwardFromOutput | Self::BackwardFromOutputInPlace)
     }
 }
 
@@ -65,13 +62,7 @@ impl<'a> Call<'a> {
         inputs: &'a [TensorRef<'a>],
         outputs: &'a [Output<'a>],
     ) -> Self {
-        Self {
-            operator,
-            pass,
-            inputs,
-            outputs,
-            temperature: 1.0,
-        }
+        Self { operator, pass, inputs, outputs, temperature: 1.0 }
     }
 
     /// Arguments are validated when a plan is built, so a call that finds one needs no more checks
@@ -83,18 +74,14 @@ impl<'a> Call<'a> {
 
     pub(super) fn plan(&self, context: Option<&Context>) -> Result<Plan> {
         self.check_outputs()?;
-        or_global(context)?.with_program(self, |program| {
-            Ok(Plan::new(program.clone(), self.temperature))
-        })
+        or_global(context)?
+            .with_program(self, |program| Ok(Plan::new(program.clone(), self.temperature)))
     }
 
     #[inline]
     pub(super) fn check_outputs(&self) -> Result<()> {
         let is_read = |index| index == 0 && self.pass.is_in_place();
-        self.outputs
-            .iter()
-            .enumerate()
-            .try_for_each(|(index, output)| output.check(is_read(index)))
+        self.outputs.iter().enumerate().try_for_each(|(index, output)| output.check(is_read(index)))
     }
 
     /// Checks the values of inputs, where an operator restricts them.
@@ -119,12 +106,8 @@ impl Hash for Call<'_> {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
         (self.operator, self.pass).hash(state);
-        self.inputs
-            .iter()
-            .for_each(|input| input.spec().hash(state));
-        self.outputs
-            .iter()
-            .for_each(|output| (output.spec(), output.request()).hash(state));
+        self.inputs.iter().for_each(|input| input.spec().hash(state));
+        self.outputs.iter().for_each(|output| (output.spec(), output.request()).hash(state));
     }
 }
 

@@ -27,10 +27,8 @@ impl KeyedProgram {
     #[cold]
     pub(crate) fn build(call: &Call<'_>, backend: Backend, threads: usize) -> Result<Self> {
         let lower = |builder: &mut plan::Builder<'_>| call.operator.lower(call, builder);
-        let key = |output: &Output<'_>| OutputKey {
-            spec: *output.spec(),
-            request: output.request(),
-        };
+        let key =
+            |output: &Output<'_>| OutputKey { spec: *output.spec(), request: output.request() };
         Ok(Self {
             operator: call.operator,
             pass: call.pass,
@@ -63,10 +61,7 @@ impl KeyedProgram {
     unsafe fn run(&self, call: &Call<'_>) -> Result<()> {
         call.check_values()?;
         // SAFETY: the caller compared the tensors, and a call that runs has its outputs to itself.
-        unsafe {
-            self.program
-                .run(call.inputs, call.outputs, call.temperature)
-        }
+        unsafe { self.program.run(call.inputs, call.outputs, call.temperature) }
     }
 
     #[inline]
@@ -80,9 +75,7 @@ impl KeyedProgram {
                 known.spec != *output.spec() || known.request != output.request()
             })
         };
-        input
-            .map(Difference::Input)
-            .or_else(|| output().map(Difference::Output))
+        input.map(Difference::Input).or_else(|| output().map(Difference::Output))
     }
 
     #[cold]
@@ -90,11 +83,7 @@ impl KeyedProgram {
         match difference {
             Difference::Count => Error::invalid(
                 "arguments of the plan",
-                format_args!(
-                    "{} inputs and {} outputs",
-                    self.inputs.len(),
-                    self.outputs.len()
-                ),
+                format_args!("{} inputs and {} outputs", self.inputs.len(), self.outputs.len()),
                 format_args!("{} and {}", call.inputs.len(), call.outputs.len()),
             ),
             Difference::Input(index) => Error::invalid(
@@ -104,10 +93,7 @@ impl KeyedProgram {
             ),
             Difference::Output(index) => Error::invalid(
                 format_args!("output {index} of the plan"),
-                format_args!(
-                    "{:?} of {:?}",
-                    self.outputs[index].request, self.outputs[index].spec
-                ),
+                format_args!("{:?} of {:?}", self.outputs[index].request, self.outputs[index].spec),
                 format_args!(
                     "{:?} of {:?}",
                     call.outputs[index].request(),

@@ -52,16 +52,9 @@ impl<'a> Reorder<'a> {
 
 pub(super) fn lower(call: &Call<'_>, builder: &mut Builder<'_>) -> Result<()> {
     call.expect_pass(&[Pass::Forward, Pass::Backward])?;
-    let (source, destination) = if call.pass.is_backward() {
-        ("dy", "dx")
-    } else {
-        ("x", "y")
-    };
+    let (source, destination) = if call.pass.is_backward() { ("dy", "dx") } else { ("x", "y") };
     let [inputs, outputs] = call.arguments(builder, These(&[source]), These(&[destination]), 0)?;
-    inputs
-        .iter()
-        .chain(&outputs)
-        .try_for_each(Argument::expect_number)?;
+    inputs.iter().chain(&outputs).try_for_each(Argument::expect_number)?;
     copy_to_each(builder, &inputs[0], &outputs)
 }
 
@@ -71,23 +64,15 @@ pub(super) fn copy_to_each(
     source: &Argument,
     outputs: &[Argument],
 ) -> Result<()> {
-    outputs
-        .iter()
-        .try_for_each(|output| output.expect_dims(source.dims()))?;
+    outputs.iter().try_for_each(|output| output.expect_dims(source.dims()))?;
     let wanted = outputs.iter().filter(|output| !output.is_skipped);
     let nest = Nest::new(
         source.dims(),
-        [source]
-            .into_iter()
-            .chain(wanted)
-            .map(|argument| argument.place.clone()),
+        [source].into_iter().chain(wanted).map(|argument| argument.place.clone()),
     );
     if nest.volume() == 0 || nest.places.len() == 1 {
         return Ok(());
     }
-    builder.choose(&Case {
-        needs_f64: false,
-        ..Case::of(Family::Reorder, &nest)
-    })?;
+    builder.choose(&Case { needs_f64: false, ..Case::of(Family::Reorder, &nest) })?;
     (1..nest.places.len()).try_for_each(|output| builder.copy(nest.select(&[output, 0])))
 }

@@ -53,9 +53,8 @@ impl<'a> Sum<'a> {
 
     /// Returns the sum as a new tensor, in the type and format of the first term.
     pub fn apply(&self, terms: &[TensorRef<'_>]) -> Result<Tensor> {
-        let first = terms
-            .first()
-            .ok_or_else(|| Error::invalid("inputs", "at least one term", "none"))?;
+        let first =
+            terms.first().ok_or_else(|| Error::invalid("inputs", "at least one term", "none"))?;
         Tensor::produce_like(first, first.dims(), |sum| self.forward(terms, sum))
     }
 
@@ -65,9 +64,7 @@ impl<'a> Sum<'a> {
         d_sum: &TensorRef<'_>,
         d_terms: impl IntoIterator<Item = impl Into<Output<'o>>>,
     ) -> Result<()> {
-        with_outputs(d_terms, |d_terms| {
-            self.run(Pass::Backward, slice::from_ref(d_sum), d_terms)
-        })
+        with_outputs(d_terms, |d_terms| self.run(Pass::Backward, slice::from_ref(d_sum), d_terms))
     }
 }
 
@@ -76,10 +73,7 @@ pub(super) fn lower(call: &Call<'_>, builder: &mut Builder<'_>) -> Result<()> {
     let (sum, terms) = (Names::These(&["the sum"]), Names::Numbered("term"));
     if call.pass.is_backward() {
         let [inputs, outputs] = call.arguments(builder, sum, terms, 0)?;
-        inputs
-            .iter()
-            .chain(&outputs)
-            .try_for_each(Argument::expect_float)?;
+        inputs.iter().chain(&outputs).try_for_each(Argument::expect_float)?;
         return copy_to_each(builder, &inputs[0], &outputs);
     }
     let [inputs, outputs] = call.arguments(builder, terms, sum, 0)?;
@@ -92,36 +86,22 @@ pub(super) fn lower(call: &Call<'_>, builder: &mut Builder<'_>) -> Result<()> {
     case.suits_library &= inputs.len() <= MAX_LIBRARY_TERMS;
     let runner = builder.choose(&case)?;
     if runner == Runner::Library && case.suits_library {
-        return builder
-            .element_boxes(nest)
-            .into_iter()
-            .try_for_each(|piece| {
-                let flat = dense_desc(&[piece.volume()], DataType::F32)?;
-                let operation = Operation::sum(
-                    &vec![flat.clone(); inputs.len()],
-                    &vec![1.0; inputs.len()],
-                    &flat,
-                );
-                let order: Vec<_> = (1..=inputs.len()).chain([0]).collect();
-                builder.whole(piece.select(&order), |stage, nest| {
-                    stage.primitive(&nest, operation)
-                })
-            });
+        return builder.element_boxes(nest).into_iter().try_for_each(|piece| {
+            let flat = dense_desc(&[piece.volume()], DataType::F32)?;
+            let operation =
+                Operation::sum(&vec![flat.clone(); inputs.len()], &vec![1.0; inputs.len()], &flat);
+            let order: Vec<_> = (1..=inputs.len()).chain([0]).collect();
+            builder.whole(piece.select(&order), |stage, nest| stage.primitive(&nest, operation))
+        });
     }
     let is_in_place = call.pass.is_in_place();
     if is_in_place {
         nest.places.remove(1);
         nest.places[0].accumulate = true;
     }
-    let precision = if runner == Runner::Exact {
-        DataType::F64
-    } else {
-        DataType::F32
-    };
+    let precision = if runner == Runner::Exact { DataType::F64 } else { DataType::F32 };
     nest.boxes().into_iter().try_for_each(|piece| {
-        builder.tiled(piece, TILE, |stage, tile| {
-            add_terms(stage, tile, precision, is_in_place)
-        })
+        builder.tiled(piece, TILE, |stage, tile| add_terms(stage, tile, precision, is_in_place))
     })
 }
 

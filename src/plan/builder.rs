@@ -53,18 +53,12 @@ pub(crate) fn build(
     outputs: &[Output<'_>],
     lower: impl Fn(&mut Builder<'_>) -> Result<()>,
 ) -> Result<Program> {
-    let written = outputs
-        .iter()
-        .filter(|output| output.request() != Request::Skip)
-        .map(Output::spec);
+    let written =
+        outputs.iter().filter(|output| output.request() != Request::Skip).map(Output::spec);
     let size = |spec: &Spec| spec.layout.len().min(spec.layout.span()) * spec.data_type.size();
-    let leaves_cache = inputs
-        .iter()
-        .map(TensorRef::spec)
-        .chain(written)
-        .map(size)
-        .fold(0, usize::saturating_add)
-        >= CACHE_SIZE;
+    let leaves_cache =
+        inputs.iter().map(TensorRef::spec).chain(written).map(size).fold(0, usize::saturating_add)
+            >= CACHE_SIZE;
     let attempt = |library_is_slow| {
         let mut builder = Builder {
             inputs,
@@ -77,11 +71,7 @@ pub(crate) fn build(
             soils_padding: vec![false; outputs.len()],
             primitives: HashMap::new(),
             implementations: Vec::new(),
-            report: Report {
-                reason: rules::NOTHING_TO_DO,
-                threads: 1,
-                ..Report::default()
-            },
+            report: Report { reason: rules::NOTHING_TO_DO, threads: 1, ..Report::default() },
             phases: Vec::new(),
             optional_phases: 0,
             open_tiles: Vec::new(),
@@ -90,10 +80,7 @@ pub(crate) fn build(
         };
         lower(&mut builder)?;
         builder.zero_padding()?;
-        let is_tuned = !builder
-            .implementations
-            .iter()
-            .any(|name| name.contains("ref"));
+        let is_tuned = !builder.implementations.iter().any(|name| name.contains("ref"));
         Ok((builder.finish(), is_tuned))
     };
     match attempt(false) {
@@ -115,10 +102,7 @@ impl<'a> Builder<'a> {
         let place = Place::of_tensor(Home::Output(index), output.spec());
         match output.request() {
             Request::Skip => Place { limit: 0, ..place },
-            Request::Overwrite => Place {
-                streams: self.leaves_cache,
-                ..place
-            },
+            Request::Overwrite => Place { streams: self.leaves_cache, ..place },
             Request::Accumulate => place.accumulating(true),
         }
     }
@@ -129,10 +113,7 @@ impl<'a> Builder<'a> {
             rules::choose(self.backend, case, self.leaves_cache, self.library_is_slow)?;
         self.report.reason = reason;
         self.report.reorders = case.mixes_formats;
-        self.threads = self
-            .threads
-            .min(case.elements / case.family.elements_per_thread())
-            .max(1);
+        self.threads = self.threads.min(case.elements / case.family.elements_per_thread()).max(1);
         self.copies_on_library |= runner == Runner::Library && case.family.only_copies();
         Ok(runner)
     }
@@ -162,14 +143,9 @@ impl<'a> Builder<'a> {
         mut body: impl FnMut(&mut Stage<'_, 'a>, Nest) -> Result<()>,
     ) -> Result<()> {
         // A whole number of tiles for each thread.
-        let count = nest
-            .volume()
-            .div_ceil(budget)
-            .next_multiple_of(self.threads);
+        let count = nest.volume().div_ceil(budget).next_multiple_of(self.threads);
         let budget = nest.volume().div_ceil(count).max(MIN_TILE.min(budget));
-        nest.tiles(budget)
-            .into_iter()
-            .try_for_each(|tile| self.add_tiles(tile, 1, &mut body))
+        nest.tiles(budget).into_iter().try_for_each(|tile| self.add_tiles(tile, 1, &mut body))
     }
 
     /// Adds a phase of one tile, whose primitives do their own threading.
@@ -209,28 +185,20 @@ impl<'a> Builder<'a> {
 
     /// Scratch that all phases see.
     pub(crate) fn shared(&mut self, data_type: DataType, dims: &[usize]) -> Result<Place> {
-        let place = Place::dense(
-            Home::Shared { part_stride: 0 },
-            self.shared_size,
-            data_type,
-            dims,
-        );
+        let place =
+            Place::dense(Home::Shared { part_stride: 0 }, self.shared_size, data_type, dims);
         self.shared_size = aligned(place.limit);
         match isize::try_from(self.shared_size) {
             Ok(_) => Ok(place),
-            Err(_) => Err(Error::OutOfMemory {
-                bytes: self.shared_size,
-            }),
+            Err(_) => Err(Error::OutOfMemory { bytes: self.shared_size }),
         }
     }
 
     /// Shared scratch that takes the place of a whole tensor, which the report counts as a copy.
     pub(crate) fn stand_in_for(&mut self, place: &Place, dims: &[usize]) -> Result<Place> {
         let stand_in = self.shared(DataType::F32, dims)?;
-        self.report.staged_size = self
-            .report
-            .staged_size
-            .saturating_add(stand_in.limit - stand_in.offset);
+        self.report.staged_size =
+            self.report.staged_size.saturating_add(stand_in.limit - stand_in.offset);
         self.report.reorders |= !place.is_dense(dims);
         Ok(stand_in)
     }
@@ -242,16 +210,10 @@ impl<'a> Builder<'a> {
         dims: &[usize],
     ) -> Result<(Vec<Place>, Place)> {
         let start = self.shared_size;
-        let shares = (0..self.threads)
-            .map(|_| self.shared(data_type, dims))
-            .collect::<Result<Vec<_>>>()?;
-        let home = Home::Shared {
-            part_stride: (self.shared_size - start) / self.threads,
-        };
-        let own = Place {
-            home,
-            ..shares[0].clone()
-        };
+        let shares =
+            (0..self.threads).map(|_| self.shared(data_type, dims)).collect::<Result<Vec<_>>>()?;
+        let home = Home::Shared { part_stride: (self.shared_size - start) / self.threads };
+        let own = Place { home, ..shares[0].clone() };
         Ok((shares, own))
     }
 
@@ -275,16 +237,13 @@ impl<'a> Builder<'a> {
         let computing_phases = self.phases.len();
         for index in 0..self.outputs.len() {
             let layout = self.outputs[index].spec().layout;
-            if let Some(block) = layout
-                .block()
-                .filter(|_| layout.padding() > 0 && !layout.is_empty())
+            if let Some(block) =
+                layout.block().filter(|_| layout.padding() > 0 && !layout.is_empty())
             {
                 let mut dims = layout.dims().to_vec();
                 let end = mem::replace(&mut dims[block.axis()], layout.padding());
                 self.zero(
-                    self.output(index)
-                        .accumulating(false)
-                        .starting_at(block.axis(), end),
+                    self.output(index).accumulating(false).starting_at(block.axis(), end),
                     &dims,
                 )?;
             }
@@ -297,13 +256,9 @@ impl<'a> Builder<'a> {
     }
 
     fn finish(mut self) -> Program {
-        let local_sizes = self
-            .phases
-            .iter()
-            .map(|phase| phase.local_size.saturating_mul(phase.parts.len()));
-        self.report.scratch_size = self
-            .shared_size
-            .saturating_add(local_sizes.max().unwrap_or(0));
+        let local_sizes =
+            self.phases.iter().map(|phase| phase.local_size.saturating_mul(phase.parts.len()));
+        self.report.scratch_size = self.shared_size.saturating_add(local_sizes.max().unwrap_or(0));
         self.report.implementation = if self.implementations.is_empty() {
             "none".into()
         } else {
@@ -320,8 +275,7 @@ impl<'a> Builder<'a> {
 
 /// Rounds a scratch size up to whole cache lines.
 pub(super) fn aligned(size: usize) -> usize {
-    size.checked_next_multiple_of(ALIGNMENT)
-        .unwrap_or(usize::MAX)
+    size.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX)
 }
 
 /// Deals tiles out in order, to up to `threads` parts of about equal cost.
@@ -336,10 +290,8 @@ fn deal(tiles: &[Tiles], threads: usize) -> Vec<Vec<(usize, std::ops::Range<usiz
             // A tile goes to the part that its middle falls in.
             let middle = dealt + volume / 2;
             let part = (middle / share).min(threads - 1);
-            let taken = ((part + 1) * share)
-                .saturating_sub(middle)
-                .div_ceil(volume)
-                .clamp(1, count - next);
+            let taken =
+                ((part + 1) * share).saturating_sub(middle).div_ceil(volume).clamp(1, count - next);
             parts[part].push((index, next..next + taken));
             next += taken;
             dealt += taken * volume;

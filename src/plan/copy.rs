@@ -34,31 +34,22 @@ impl Builder<'_> {
 impl Stage<'_, '_> {
     /// Copies a tile.
     pub(crate) fn copy(&mut self, nest: Nest) -> Result<()> {
-        Nest { lane: None, ..nest }
-            .boxes()
-            .into_iter()
-            .try_for_each(|piece| {
-                if self.builder.copies_on_library {
-                    self.reorder(piece)
-                } else {
-                    self.copy_by_kernel(piece)
-                }
-            })
+        Nest { lane: None, ..nest }.boxes().into_iter().try_for_each(|piece| {
+            if self.builder.copies_on_library {
+                self.reorder(piece)
+            } else {
+                self.copy_by_kernel(piece)
+            }
+        })
     }
 
     fn copy_by_kernel(&mut self, nest: Nest) -> Result<()> {
         // The plane holds the fastest dim of both places, so that it can be transposed in squares.
         let columns = nest.dims.len().checked_sub(1);
-        let across = nest
-            .fastest_dim(&nest.places[1])
-            .filter(|&axis| Some(axis) != columns);
-        let plane = nest
-            .clone()
-            .keep(&[across.or(nest.dims.len().checked_sub(2)), columns]);
-        let kernel = StridedCopy::new(
-            plane.shape(),
-            [0, 1].map(|index| plane.places[index].operand()),
-        );
+        let across = nest.fastest_dim(&nest.places[1]).filter(|&axis| Some(axis) != columns);
+        let plane = nest.clone().keep(&[across.or(nest.dims.len().checked_sub(2)), columns]);
+        let kernel =
+            StridedCopy::new(plane.shape(), [0, 1].map(|index| plane.places[index].operand()));
         if kernel.wants_rows() {
             return self.reusing_scratch(|stage| {
                 let rows =

@@ -20,11 +20,7 @@ impl<'a> Builder<'a> {
                 let plane = tile.plane();
                 stage.kernel(
                     &plane,
-                    Map {
-                        dims: plane.shape(),
-                        operands: plane.operands(),
-                        formula,
-                    },
+                    Map { dims: plane.shape(), operands: plane.operands(), formula },
                 );
                 Ok(())
             })
@@ -64,11 +60,7 @@ impl<'a> Builder<'a> {
     ) -> Result<()> {
         self.tiled(piece, TILE, |stage, tile| {
             // Even a single element gets a last dim.
-            let tile = if tile.dims.is_empty() {
-                tile.keep(&[None])
-            } else {
-                tile
-            };
+            let tile = if tile.dims.is_empty() { tile.keep(&[None]) } else { tile };
             let stand_in = |place: &Place| {
                 let fits = place.is_contiguous_along(tile.dims.len() - 1, &tile.dims)
                     || takes_any_rows(place);

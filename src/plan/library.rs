@@ -19,10 +19,7 @@ const MIN_RUN: usize = 1024;
 
 /// The error for a combination that oneDNN lacks.
 pub(crate) fn not_on_library(what: impl Display) -> Error {
-    Error::unsupported(
-        format_args!("on `Backend::OneDnn`, {what}"),
-        "`Backend::Auto` runs it",
-    )
+    Error::unsupported(format_args!("on `Backend::OneDnn`, {what}"), "`Backend::Auto` runs it")
 }
 
 impl Place {
@@ -54,11 +51,7 @@ impl<'a> Builder<'a> {
         nest: Nest,
         body: impl Fn(&mut Stage<'_, 'a>, Nest) -> Result<()>,
     ) -> Result<()> {
-        if nest.suits_library() {
-            self.whole(nest, body)
-        } else {
-            self.on_dense_tiles(nest, body)
-        }
+        if nest.suits_library() { self.whole(nest, body) } else { self.on_dense_tiles(nest, body) }
     }
 
     /// As [`on_dense`](Self::on_dense), but always in tiles.
@@ -67,12 +60,7 @@ impl<'a> Builder<'a> {
         nest: Nest,
         body: impl Fn(&mut Stage<'_, 'a>, Nest) -> Result<()>,
     ) -> Result<()> {
-        let run = nest
-            .places
-            .iter()
-            .map(|place| place.dense_run(&nest.dims))
-            .min()
-            .unwrap_or(0);
+        let run = nest.places.iter().map(|place| place.dense_run(&nest.dims)).min().unwrap_or(0);
         let budget = if run >= MIN_RUN { run.min(TILE) } else { TILE };
         self.tiled(nest, budget, |stage, tile| {
             stage.staged(
@@ -95,10 +83,7 @@ impl Stage<'_, '_> {
         self.name(primitive.desc().implementation());
         let scratchpad_size = primitive.desc().scratchpad_size();
         let scratchpad = self.local(DataType::U8, &[scratchpad_size]);
-        let sizes: Vec<_> = primitive
-            .argument_sizes()
-            .chain([scratchpad_size])
-            .collect();
+        let sizes: Vec<_> = primitive.argument_sizes().chain([scratchpad_size]).collect();
         assert_eq!(sizes.len(), nest.places.len() + 1);
         self.push(
             Work::Primitive(primitive),

@@ -30,19 +30,12 @@ impl Nest {
     }
 
     pub(crate) fn along(self, lane: usize) -> Self {
-        Self {
-            lane: Some(lane),
-            ..self
-        }
+        Self { lane: Some(lane), ..self }
     }
 
     /// The same loops and dims over other places.
     pub(crate) fn over(&self, places: impl IntoIterator<Item = Place>) -> Self {
-        Self {
-            loops: self.loops.clone(),
-            lane: self.lane,
-            ..Self::new(&self.dims, places)
-        }
+        Self { loops: self.loops.clone(), lane: self.lane, ..Self::new(&self.dims, places) }
     }
 
     /// The same loops and dims over some of the places.
@@ -68,11 +61,8 @@ impl Nest {
 
     /// Takes `len` positions from `start` along an axis.
     pub(crate) fn narrow(&self, axis: usize, start: usize, len: usize) -> Self {
-        let mut part = self.over(
-            self.places
-                .iter()
-                .map(|place| place.clone().starting_at(axis, start)),
-        );
+        let mut part =
+            self.over(self.places.iter().map(|place| place.clone().starting_at(axis, start)));
         part.dims[axis] = len;
         part
     }
@@ -81,11 +71,7 @@ impl Nest {
     pub(crate) fn repeat(mut self, axis: usize, period: usize, count: usize) -> Self {
         self.dims.push(count);
         for place in &mut self.places {
-            let stride = if count > 1 {
-                place.stride_over(axis, period)
-            } else {
-                0
-            };
+            let stride = if count > 1 { place.stride_over(axis, period) } else { 0 };
             place.strides.push(stride);
         }
         self
@@ -96,11 +82,9 @@ impl Nest {
         let mut blocked = self.places.iter().filter_map(|place| place.blocking);
         match blocked.find(|blocking| Some(blocking.axis) != self.lane) {
             _ if self.volume() == 0 => Vec::new(),
-            Some(blocking) => self
-                .unblock(blocking.axis)
-                .into_iter()
-                .flat_map(Self::boxes)
-                .collect(),
+            Some(blocking) => {
+                self.unblock(blocking.axis).into_iter().flat_map(Self::boxes).collect()
+            }
             None => vec![self.simplified()],
         }
     }
@@ -108,12 +92,7 @@ impl Nest {
     /// Cuts an axis wherever a place crosses into its next block. The cuts recur with the largest
     /// block, so each piece is a plain dim, repeated.
     pub(crate) fn unblock(&self, axis: usize) -> Vec<Self> {
-        let period = self
-            .places
-            .iter()
-            .map(|place| place.block_size(axis))
-            .max()
-            .unwrap_or(1);
+        let period = self.places.iter().map(|place| place.block_size(axis)).max().unwrap_or(1);
         let mut cuts = BTreeSet::from([0, period]);
         for blocking in self
             .places
@@ -128,10 +107,7 @@ impl Nest {
         for (&start, &end) in zip(&cuts, cuts.iter().skip(1)) {
             let count = periods + usize::from(end <= rest);
             if count > 0 {
-                pieces.push(
-                    self.narrow(axis, start, end - start)
-                        .repeat(axis, period, count),
-                );
+                pieces.push(self.narrow(axis, start, end - start).repeat(axis, period, count));
             }
             if start < rest && rest < end {
                 pieces.push(self.narrow(axis, periods * period + start, rest - start));
@@ -181,9 +157,7 @@ impl Nest {
         {
             for place in &mut self.places {
                 place.loop_strides.resize(self.loops.len(), 0);
-                place
-                    .loop_strides
-                    .push(place.strides[axis] * place.data_type.size());
+                place.loop_strides.push(place.strides[axis] * place.data_type.size());
             }
             self.loops.push(self.dims[axis]);
         }
@@ -203,9 +177,7 @@ impl Nest {
 
     fn rearranged(mut self, axes: &[Option<usize>]) -> Self {
         let pick = |values: &[usize], absent| {
-            axes.iter()
-                .map(|axis| axis.map_or(absent, |axis| values[axis]))
-                .collect()
+            axes.iter().map(|axis| axis.map_or(absent, |axis| values[axis])).collect()
         };
         let position = |axis| axes.iter().position(|&kept| kept == Some(axis));
         self.dims = pick(&self.dims, 1);
@@ -232,11 +204,9 @@ impl Nest {
 
     /// Lets the nest run over the padding too, if every place has the same. That leaves one box.
     pub(crate) fn cover_padding(&mut self) -> bool {
-        let shared = self.places[0].blocking.filter(|&first| {
-            self.places
-                .iter()
-                .all(|place| place.blocking == Some(first))
-        });
+        let shared = self.places[0]
+            .blocking
+            .filter(|&first| self.places.iter().all(|place| place.blocking == Some(first)));
         shared.is_some_and(|blocking| {
             let dim = &mut self.dims[blocking.axis];
             let is_padded = !dim.is_multiple_of(blocking.size);
@@ -256,10 +226,7 @@ impl Nest {
     /// Whether the tensors differ in their order of dims or their blocking. Broadcasts do not count.
     pub(crate) fn mixes_formats(&self) -> bool {
         let axes = || (0..self.dims.len()).filter(|&axis| self.dims[axis] > 1);
-        let mut tensors = self
-            .places
-            .iter()
-            .filter(|place| !self.repeats(place, self.lane));
+        let mut tensors = self.places.iter().filter(|place| !self.repeats(place, self.lane));
         let Some(first) = tensors.next() else {
             return false;
         };
@@ -274,9 +241,7 @@ impl Nest {
     }
 
     pub(crate) fn shape<const N: usize>(&self) -> [usize; N] {
-        self.dims[..]
-            .try_into()
-            .expect("`keep` left as many dims as the kernel takes")
+        self.dims[..].try_into().expect("`keep` left as many dims as the kernel takes")
     }
 
     pub(crate) fn operands<const N: usize>(&self) -> Vec<Operand<N>> {

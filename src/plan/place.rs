@@ -56,11 +56,7 @@ impl Place {
         let layout = &spec.layout;
         // A stride that is never taken may be anything, and must not be multiplied or compared.
         let taken = |(axis, &stride)| {
-            if layout.steps(axis) > 1 && !layout.is_empty() {
-                stride
-            } else {
-                0
-            }
+            if layout.steps(axis) > 1 && !layout.is_empty() { stride } else { 0 }
         };
         Self {
             limit: layout.span() * spec.data_type.size(),
@@ -91,10 +87,8 @@ impl Place {
 
     /// A place whose address is the position along `axis`.
     pub(crate) fn counter(rank: usize, axis: usize) -> Self {
-        let mut counter = Self {
-            limit: usize::MAX,
-            ..Self::single(Home::Counter, DataType::U8, rank)
-        };
+        let mut counter =
+            Self { limit: usize::MAX, ..Self::single(Home::Counter, DataType::U8, rank) };
         counter.strides[axis] = 1;
         counter
     }
@@ -103,11 +97,8 @@ impl Place {
     pub(super) fn dense(home: Home, offset: usize, data_type: DataType, dims: &[usize]) -> Self {
         Self {
             offset,
-            limit: offset.saturating_add(
-                dims.iter()
-                    .product::<usize>()
-                    .saturating_mul(data_type.size()),
-            ),
+            limit: offset
+                .saturating_add(dims.iter().product::<usize>().saturating_mul(data_type.size())),
             strides: zip(dims, dense_strides(dims))
                 .map(|(&dim, stride)| if dim > 1 { stride } else { 0 })
                 .collect(),
@@ -122,11 +113,7 @@ impl Place {
     /// Adds a dim along which the place does not move.
     pub(crate) fn with_new_axis(mut self, axis: usize) -> Self {
         self.strides.insert(axis, 0);
-        if let Some(blocking) = self
-            .blocking
-            .as_mut()
-            .filter(|blocking| blocking.axis >= axis)
-        {
+        if let Some(blocking) = self.blocking.as_mut().filter(|blocking| blocking.axis >= axis) {
             blocking.axis += 1;
         }
         self
@@ -134,18 +121,13 @@ impl Place {
 
     /// Repeats the place along its dims of length 1. Their strides are 0 already, but a block's is not.
     pub(crate) fn broadcast(mut self, own_dims: &[usize]) -> Self {
-        self.blocking
-            .take_if(|blocking| own_dims[blocking.axis] == 1);
+        self.blocking.take_if(|blocking| own_dims[blocking.axis] == 1);
         self
     }
 
     /// Moves the origin `start` positions along an axis.
     pub(crate) fn starting_at(mut self, axis: usize, start: usize) -> Self {
-        let steps = match self
-            .blocking
-            .as_mut()
-            .filter(|blocking| blocking.axis == axis)
-        {
+        let steps = match self.blocking.as_mut().filter(|blocking| blocking.axis == axis) {
             Some(Blocking { size, phase, .. }) => {
                 let position = *phase + start;
                 *phase = position % *size;
@@ -158,9 +140,7 @@ impl Place {
     }
 
     pub(crate) fn block_size(&self, axis: usize) -> usize {
-        self.blocking
-            .filter(|blocking| blocking.axis == axis)
-            .map_or(1, |blocking| blocking.size)
+        self.blocking.filter(|blocking| blocking.axis == axis).map_or(1, |blocking| blocking.size)
     }
 
     /// The elements between positions that are `period` apart, which is a whole number of blocks.
@@ -200,19 +180,12 @@ impl Place {
     /// The bytes from the origin to the end of the last element.
     pub(super) fn span(&self, dims: &[usize]) -> usize {
         let last = |(axis, (&dim, &stride)): (usize, (&usize, &usize))| match self.blocking {
-            Some(Blocking {
-                axis: blocked,
-                size,
-                phase,
-            }) if blocked == axis => (phase + dim - 1) / size * stride + (phase + dim - 1) % size,
+            Some(Blocking { axis: blocked, size, phase }) if blocked == axis => {
+                (phase + dim - 1) / size * stride + (phase + dim - 1) % size
+            }
             _ => (dim - 1) * stride,
         };
-        (zip(dims, &self.strides)
-            .enumerate()
-            .map(last)
-            .sum::<usize>()
-            + 1)
-            * self.data_type.size()
+        (zip(dims, &self.strides).enumerate().map(last).sum::<usize>() + 1) * self.data_type.size()
     }
 
     /// The place as a kernel over `N` dims walks it.
@@ -233,7 +206,5 @@ impl Place {
 }
 
 pub(super) fn dense_strides(dims: &[usize]) -> Vec<usize> {
-    (1..=dims.len())
-        .map(|axis| dims[axis..].iter().product())
-        .collect()
+    (1..=dims.len()).map(|axis| dims[axis..].iter().product()).collect()
 }

@@ -97,28 +97,16 @@ impl Program {
         outputs: &[Output<'_>],
         temperature: f64,
     ) -> Result<()> {
-        let scale = if temperature == 1.0 {
-            1.0
-        } else {
-            temperature.recip() as f32
-        };
+        let scale = if temperature == 1.0 { 1.0 } else { temperature.recip() as f32 };
         with_scratch(self.report.scratch_size, |scratch| {
-            let frame = Frame {
-                inputs,
-                outputs,
-                scratch,
-                temperature,
-                scale,
-            };
+            let frame = Frame { inputs, outputs, scratch, temperature, scale };
             let is_clean =
                 self.optional_phases > 0 && !outputs.iter().any(Output::has_dirty_padding);
             let needed = self.phases.len() - if is_clean { self.optional_phases } else { 0 };
-            self.phases[..needed]
-                .iter()
-                .try_for_each(|phase| match phase.parts.len() {
-                    1 => self.run_part(phase, 0, &frame),
-                    _ => self.run_in_parallel(phase, &frame),
-                })
+            self.phases[..needed].iter().try_for_each(|phase| match phase.parts.len() {
+                1 => self.run_part(phase, 0, &frame),
+                _ => self.run_in_parallel(phase, &frame),
+            })
         })
     }
 
@@ -139,9 +127,7 @@ impl Program {
             Home::Input(index) => frame.inputs[index].as_ptr().cast_mut(),
             Home::Output(index) => frame.outputs[index].address(),
             Home::Shared { part_stride } => frame.scratch.wrapping_add(part * part_stride),
-            Home::Local => frame
-                .scratch
-                .wrapping_add(self.shared_size + part * phase.local_size),
+            Home::Local => frame.scratch.wrapping_add(self.shared_size + part * phase.local_size),
             Home::Scale => ptr::from_ref(&frame.scale).cast_mut().cast(),
             Home::Zero => ptr::from_ref(&ZERO).cast_mut().cast(),
             Home::Counter => ptr::null_mut(),

@@ -52,10 +52,7 @@ impl Family {
     }
 
     pub(super) fn only_copies(self) -> bool {
-        matches!(
-            self,
-            Self::Concat { .. } | Self::Split | Self::Reorder | Self::Sum
-        )
+        matches!(self, Self::Concat { .. } | Self::Split | Self::Reorder | Self::Sum)
     }
 }
 
@@ -77,10 +74,7 @@ impl Case {
         Self {
             family,
             elements: nest.volume(),
-            needs_f64: nest
-                .places
-                .iter()
-                .any(|place| place.data_type == DataType::F64),
+            needs_f64: nest.places.iter().any(|place| place.data_type == DataType::F64),
             suits_library: padded.boxes().iter().all(Nest::suits_library),
             mixes_formats: nest.volume() > 0 && nest.mixes_formats(),
         }
@@ -109,9 +103,7 @@ pub(super) fn choose(
     if backend == Backend::OneDnn {
         return match case.family {
             _ if case.needs_f64 => unsupported("f64, or a parameter outside the range of f32,"),
-            Softmax {
-                is_masked: true, ..
-            } => unsupported("a softmax with a mask or lengths"),
+            Softmax { is_masked: true, .. } => unsupported("a softmax with a mask or lengths"),
             _ => Ok((Library, "the backend asks for oneDNN")),
         };
     }
@@ -123,21 +115,16 @@ pub(super) fn choose(
         _ if backend == Backend::Native => (Vector, "the backend asks for our kernels"),
         _ if library_is_slow => (Vector, "oneDNN has no tuned code for it on this CPU"),
 
-        Softmax {
-            is_masked: true, ..
-        } => (Vector, "oneDNN has no mask"),
-        Softmax {
-            has_temperature: true,
-            ..
-        } => (Vector, "oneDNN would divide before subtracting the maximum"),
-        Rectifier {
-            is_backward: true, ..
+        Softmax { is_masked: true, .. } => (Vector, "oneDNN has no mask"),
+        Softmax { has_temperature: true, .. } => {
+            (Vector, "oneDNN would divide before subtracting the maximum")
         }
-        | Prelu => (Vector, "oneDNN mishandles NaN and infinity"),
-        _ if !case.suits_library => (
-            Vector,
-            "oneDNN would need a copy for this type, layout or request",
-        ),
+        Rectifier { is_backward: true, .. } | Prelu => {
+            (Vector, "oneDNN mishandles NaN and infinity")
+        }
+        _ if !case.suits_library => {
+            (Vector, "oneDNN would need a copy for this type, layout or request")
+        }
 
         _ if !was_measured => (Library, "nothing was measured on this instruction set"),
         Softmax { .. } => (Vector, "our softmax is faster"),
@@ -149,9 +136,6 @@ pub(super) fn choose(
         Concat { run } if run < SHORT_RUN => (Vector, "oneDNN's cost per run would dominate"),
         Concat { .. } if case.elements >= LARGE => (Vector, "our copy is faster at this size"),
         Split => (Vector, "one pass is faster than a reorder for each part"),
-        _ => (
-            Library,
-            "nothing was measured to be clearly faster than oneDNN",
-        ),
+        _ => (Library, "nothing was measured to be clearly faster than oneDNN"),
     })
 }

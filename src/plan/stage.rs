@@ -35,13 +35,7 @@ impl<'b, 'a> Stage<'b, 'a> {
             volume: tile.volume().max(1),
             steps: Vec::new(),
         };
-        Self {
-            builder,
-            threads,
-            grid_rank: tile.loops.len(),
-            local_size: 0,
-            tiles,
-        }
+        Self { builder, threads, grid_rank: tile.loops.len(), local_size: 0, tiles }
     }
 
     pub(super) fn finish(self) -> Tiles {
@@ -69,25 +63,17 @@ impl<'b, 'a> Stage<'b, 'a> {
 
     /// Scratch of `len` elements for a step's own use, which stays put as the step walks `rank` dims.
     pub(crate) fn workspace(&mut self, data_type: DataType, len: usize, rank: usize) -> Place {
-        Place {
-            strides: vec![0; rank],
-            ..self.local(data_type, &[len.max(1)])
-        }
+        Place { strides: vec![0; rank], ..self.local(data_type, &[len.max(1)]) }
     }
 
     /// `len` f32s for each iteration of the nest's loops, which last into later phases.
     pub(crate) fn lasting_workspace(&mut self, nest: &Nest, len: usize) -> Result<Place> {
-        let mut place = self
-            .builder
-            .shared(DataType::F32, &[&nest.loops[..], &[len]].concat())?;
+        let mut place = self.builder.shared(DataType::F32, &[&nest.loops[..], &[len]].concat())?;
         place.loop_strides = place.strides[..nest.loops.len()]
             .iter()
             .map(|stride| stride * size_of::<f32>())
             .collect();
-        Ok(Place {
-            strides: vec![0; nest.dims.len()],
-            ..place
-        })
+        Ok(Place { strides: vec![0; nest.dims.len()], ..place })
     }
 
     /// Runs `body` on the tile, with dense scratch in place of each operand for which `stand_in`
@@ -145,19 +131,12 @@ impl<'b, 'a> Stage<'b, 'a> {
         self.push(
             Work::Kernel(Box::new(kernel)),
             &nest.loops,
-            nest.places
-                .iter()
-                .map(|place| (place, place.span(&nest.dims))),
+            nest.places.iter().map(|place| (place, place.span(&nest.dims))),
         );
     }
 
     pub(super) fn name(&mut self, implementation: &str) {
-        if !self
-            .builder
-            .implementations
-            .iter()
-            .any(|known| known == implementation)
-        {
+        if !self.builder.implementations.iter().any(|known| known == implementation) {
             self.builder.implementations.push(implementation.into());
         }
     }
@@ -172,19 +151,14 @@ impl<'b, 'a> Stage<'b, 'a> {
         let slot = |(place, span): (&Place, usize)| {
             let mut loop_strides = place.loop_strides.clone();
             loop_strides.resize(loops.len(), 0);
-            let travel: usize = zip(loops, &loop_strides)
-                .map(|(count, stride)| (count - 1) * stride)
-                .sum();
+            let travel: usize =
+                zip(loops, &loop_strides).map(|(count, stride)| (count - 1) * stride).sum();
             // Running a program is sound because of this check: a slip in planning stops here.
             assert!(
                 place.offset.saturating_add(travel + span) <= place.limit,
                 "a step leaves its tensor: {place:?}"
             );
-            Slot {
-                home: place.home,
-                offset: place.offset,
-                loop_strides: loop_strides.into(),
-            }
+            Slot { home: place.home, offset: place.offset, loop_strides: loop_strides.into() }
         };
         self.tiles.steps.push(Step {
             work,

@@ -15,16 +15,10 @@ impl Nest {
         let extents = self.tile_extents(budget);
         let mut tiles = vec![self];
         for (axis, &extent) in extents.iter().enumerate() {
-            tiles = tiles
-                .into_iter()
-                .flat_map(|nest| nest.cut(axis, extent))
-                .collect();
+            tiles = tiles.into_iter().flat_map(|nest| nest.cut(axis, extent)).collect();
         }
         let tile_dims: Vec<_> = (0..rank).map(Some).collect();
-        tiles
-            .into_iter()
-            .map(|nest| nest.keep(&tile_dims).simplified())
-            .collect()
+        tiles.into_iter().map(|nest| nest.keep(&tile_dims).simplified()).collect()
     }
 
     /// Pieces of `extent` positions along an axis, counted by a new last dim; then the remainder.
@@ -33,15 +27,10 @@ impl Nest {
         if extent >= dim {
             return vec![self];
         }
-        let mut pieces = vec![
-            self.narrow(axis, 0, extent)
-                .repeat(axis, extent, dim / extent),
-        ];
+        let mut pieces = vec![self.narrow(axis, 0, extent).repeat(axis, extent, dim / extent)];
         if !dim.is_multiple_of(extent) {
-            pieces.push(
-                self.narrow(axis, dim - dim % extent, dim % extent)
-                    .repeat(axis, extent, 1),
-            );
+            pieces
+                .push(self.narrow(axis, dim - dim % extent, dim % extent).repeat(axis, extent, 1));
         }
         pieces
     }
@@ -65,16 +54,9 @@ impl Nest {
             let others = extents.iter().product::<usize>() / extents[axis];
             let room = (budget / others).max(extents[axis]);
             let even = dim.div_ceil(dim.div_ceil(room));
-            let granule = if fastest.contains(&axis) {
-                MIN_RUN
-            } else {
-                ROW_GROUP
-            };
-            extents[axis] = if room >= granule {
-                even.next_multiple_of(granule).min(dim)
-            } else {
-                even
-            };
+            let granule = if fastest.contains(&axis) { MIN_RUN } else { ROW_GROUP };
+            extents[axis] =
+                if room >= granule { even.next_multiple_of(granule).min(dim) } else { even };
         }
         extents
     }

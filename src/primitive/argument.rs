@@ -69,11 +69,7 @@ impl<'a> Argument<'a> {
     }
 
     fn new(role: Role, memory: &'a Memory<'a>, access: Access) -> Self {
-        Self {
-            role,
-            memory,
-            access,
-        }
+        Self { role, memory, access }
     }
 
     /// Takes the place of `operand`, whose address is to be stored in `slot`.
@@ -122,9 +118,8 @@ pub(super) fn bind<'a>(
             })?;
         if argument.access == Access::InPlace {
             let output = operands.iter().position(|operand| operand.is_output);
-            let output = output
-                .filter(|_| kind.in_place_input() == Some(role))
-                .ok_or_else(|| {
+            let output =
+                output.filter(|_| kind.in_place_input() == Some(role)).ok_or_else(|| {
                     let what = format_args!("{} in place on {role}", kind.name());
                     Error::unsupported(what, "give the output a buffer of its own")
                 })?;

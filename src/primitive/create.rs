@@ -90,10 +90,7 @@ unsafe fn construct(
     const FORWARD: dnnl_prop_kind_t = dnnl_prop_kind_t::dnnl_forward_inference;
 
     let (engine, attr) = (engine.as_ptr(), attributes.as_ptr());
-    let passed = operation
-        .tensors
-        .iter()
-        .filter(|(_, desc)| !desc.is_empty());
+    let passed = operation.tensors.iter().filter(|(_, desc)| !desc.is_empty());
     let tensors = Vec::from_iter(passed.map(|(_, desc)| desc.as_ptr()));
     let (srcs, count) = (tensors.as_ptr(), tensors.len() as c_int - 1);
     let (first, second, output) = (tensors[0], tensors[1], operation.output().1.as_ptr());

@@ -55,11 +55,7 @@ impl Primitive {
 
     /// The bytes that an execution reaches in each operand, in the order of `execute_unchecked`.
     pub(crate) fn argument_sizes(&self) -> impl Iterator<Item = usize> {
-        self.desc()
-            .0
-            .operands
-            .iter()
-            .map(|operand| operand.desc.size())
+        self.desc().0.operands.iter().map(|operand| operand.desc.size())
     }
 
     /// Computes the outputs, on the number of threads that the descriptor was made for.
@@ -122,11 +118,7 @@ impl Primitive {
         };
         let operands = desc.operands.len();
         let address = |index| {
-            if index < operands {
-                address(index)
-            } else {
-                scratchpad
-            }
+            if index < operands { address(index) } else { scratchpad }
         };
         // SAFETY: the frame was made for this primitive, and the caller vouches for the buffers.
         with_threads(desc.threads, || unsafe { frame.execute(raw, address) })?;

@@ -73,11 +73,7 @@ impl<T: Object> Drop for Handle<T> {
 
 #[inline]
 pub(super) fn check(action: &'static str, status: dnnl_status_t) -> Result<()> {
-    if status == dnnl_status_t::dnnl_success {
-        Ok(())
-    } else {
-        Err(failure(action, status))
-    }
+    if status == dnnl_status_t::dnnl_success { Ok(()) } else { Err(failure(action, status)) }
 }
 
 #[cold]
@@ -97,7 +93,5 @@ pub(super) unsafe fn text(text: *const c_char) -> String {
         return String::new();
     }
     // SAFETY: the caller vouches for the string, and null was ruled out above.
-    unsafe { CStr::from_ptr(text) }
-        .to_string_lossy()
-        .into_owned()
+    unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()
 }

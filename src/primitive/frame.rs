@@ -64,21 +64,10 @@ impl Frame {
                     sys::dnnl_rs_memory_create(memory, memory_desc, engine, address.cast())
                 })
             }?;
-            arguments.push(dnnl_exec_arg_t {
-                arg: code,
-                memory: memory.as_ptr(),
-            });
-            bindings.push(Binding {
-                index,
-                memory,
-                address,
-            });
+            arguments.push(dnnl_exec_arg_t { arg: code, memory: memory.as_ptr() });
+            bindings.push(Binding { index, memory, address });
         }
-        Ok(Self {
-            stream,
-            bindings,
-            arguments,
-        })
+        Ok(Self { stream, bindings, arguments })
     }
 
     /// Runs `primitive`. `address(i)` is the buffer of operand `i`, or past those the scratchpad.

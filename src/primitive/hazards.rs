@@ -60,41 +60,30 @@ pub(super) fn check_implementation(operation: &Operation, name: &str) -> Result<
     let (is_exact, instead) = match operation.kind {
         Kind::Reorder => {
             // The generated code transposes in floats.
-            let [from, to] = [0, 1].map(|at| {
-                operation.tensors[at]
-                    .1
-                    .layout()
-                    .and_then(Layout::contiguous_axis)
-            });
+            let [from, to] =
+                [0, 1].map(|at| operation.tensors[at].1.layout().and_then(Layout::contiguous_axis));
             let transposes = from.zip(to).is_some_and(|(from, to)| from != to);
             let instead = "copy the bytes as u8, or go through f32 if all values are below 2^24";
             (name.starts_with("jit") && !transposes, instead)
         }
-        Kind::Concat(_) => (
-            name.starts_with("simple"),
-            "give all tensors one layout, of rank 6 at most",
-        ),
+        Kind::Concat(_) => {
+            (name.starts_with("simple"), "give all tensors one layout, of rank 6 at most")
+        }
         _ => return Ok(()),
     };
     let is_i32 = |(_, desc): &Tensor| desc.data_type() == DataType::I32;
     if is_exact || !only_copies(operation) || !operation.tensors.iter().all(is_i32) {
         return Ok(());
     }
-    let what = format_args!(
-        "an exact {} of i32 in these layouts on this CPU",
-        operation.kind.name()
-    );
+    let what =
+        format_args!("an exact {} of i32 in these layouts on this CPU", operation.kind.name());
     Err(Error::unsupported(what, instead))
 }
 
 /// The outputs that may be left with -0 or NaN in their padding, which kernels treat as data.
 pub(super) fn dirtied_outputs(operation: &Operation) -> Vec<usize> {
-    let is_padded = |&index: &usize| {
-        operation.tensors[index]
-            .1
-            .layout()
-            .is_some_and(Layout::has_padding)
-    };
+    let is_padded =
+        |&index: &usize| operation.tensors[index].1.layout().is_some_and(Layout::has_padding);
     match only_copies(operation) {
         true => Vec::new(),
         false => operation.outputs().filter(is_padded).collect(),
@@ -120,20 +109,14 @@ fn tensor_hazard(
     }
     let layout = desc.layout().filter(|layout| !layout.is_empty())?;
     let ignores_gaps = matches!(role, Role::PostOp(_))
-        || matches!(
-            kind,
-            SoftmaxForward(..) | SoftmaxBackward(..) | PreluForward | PreluBackward
-        );
+        || matches!(kind, SoftmaxForward(..) | SoftmaxBackward(..) | PreluForward | PreluBackward);
     let is_deep_eltwise = kind.is_eltwise() && layout.dims.len() > MAX_REFERENCE_RANK;
     let reorders = matches!(kind, Concat(_) | Sum(_) | Reorder);
     let is_one_run =
         !layout.has_gaps() && !layout.has_padding() && operation.attributes.post_ops.is_empty();
 
     if layout.broadcasts() && (kind, role) != (&Reorder, Role::Src(0)) {
-        Some((
-            "has a stride of 0",
-            "only the source of a reorder may have one",
-        ))
+        Some(("has a stride of 0", "only the source of a reorder may have one"))
     } else if ignores_gaps && layout.has_gaps() {
         Some(("has gaps", "reorder it to a layout without gaps first"))
     } else if is_deep_eltwise && !is_one_run {
@@ -163,9 +146,7 @@ fn overflows_int(operation: &Operation, layout: &Layout) -> bool {
         }
         Kind::PreluForward | Kind::PreluBackward => true,
         Kind::Binary(_) | Kind::Select => {
-            let mut others = operation
-                .all_tensors()
-                .filter_map(|(_, desc)| desc.layout());
+            let mut others = operation.all_tensors().filter_map(|(_, desc)| desc.layout());
             others.any(|other| other.len > 1 && other != layout)
         }
         _ => false,
@@ -227,9 +208,7 @@ fn few_loops((_, dst): &Tensor, (role, src): &Tensor) -> Result<()> {
                     |strides: &[usize]| strides[outer] == strides[inner] * from.dims[inner];
                 adjoins(&from.strides) && adjoins(&to.strides)
             };
-            axes()
-                .filter(|&outer| !axes().any(|inner| continues(outer, inner)))
-                .count()
+            axes().filter(|&outer| !axes().any(|inner| continues(outer, inner))).count()
         }
         _ if src.blocks() == dst.blocks() => axes().count() + src.blocks().len(),
         _ => axes().count() + src.blocks().len() + dst.blocks().len(),
@@ -251,10 +230,7 @@ fn scaled_sum(operation: &Operation) -> Result<()> {
     let has_sum = matches!(attributes.post_ops[..], [PostOp::Sum { .. }]);
     if has_sum && attributes.scales().any(|role| role == Role::DstScale) {
         let instead = "fold the scale into that of the source";
-        return Err(Error::unsupported(
-            "a reorder with both a sum and DstScale",
-            instead,
-        ));
+        return Err(Error::unsupported("a reorder with both a sum and DstScale", instead));
     }
     Ok(())
 }

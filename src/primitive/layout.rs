@@ -51,9 +51,7 @@ fn bounded_product(factors: &[usize]) -> Option<usize> {
 }
 
 fn overflow(dims: &[usize]) -> Error {
-    Error::Overflow {
-        dims: dims.to_vec(),
-    }
+    Error::Overflow { dims: dims.to_vec() }
 }
 
 impl Layout {
@@ -72,11 +70,7 @@ impl Layout {
         let mut layout = Self::unplaced(dims, blocks)?;
         if strides.len() != dims.len() {
             let expected = format_args!("one for each of the dims {dims:?}");
-            return Err(Error::invalid(
-                "strides",
-                expected,
-                format_args!("{strides:?}"),
-            ));
+            return Err(Error::invalid("strides", expected, format_args!("{strides:?}")));
         }
         if layout.is_empty() {
             return Self::packed(dims, &Vec::from_iter(0..dims.len()), layout.blocks);

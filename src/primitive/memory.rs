@@ -99,13 +99,7 @@ impl<'a> Memory<'a> {
     }
 
     fn assemble(desc: &MemoryDesc, start: *mut u8, writable: bool, owned: Buffer) -> Self {
-        Self {
-            desc: desc.clone(),
-            start,
-            writable,
-            _owned: owned,
-            _borrowed: PhantomData,
-        }
+        Self { desc: desc.clone(), start, writable, _owned: owned, _borrowed: PhantomData }
     }
 
     /// The dims, element type and layout.
@@ -157,8 +151,7 @@ impl<'a> Memory<'a> {
 
 fn settled_layout(desc: &MemoryDesc) -> Result<&Layout> {
     let expected = "a layout, such as the one that `PrimitiveDesc::desc` reports";
-    desc.layout()
-        .ok_or_else(|| Error::invalid("memory descriptor", expected, "FormatTag::ANY"))
+    desc.layout().ok_or_else(|| Error::invalid("memory descriptor", expected, "FormatTag::ANY"))
 }
 
 fn typed_layout<T: Element>(desc: &MemoryDesc) -> Result<&Layout> {

@@ -114,12 +114,7 @@ impl MemoryDesc {
         layout: Option<Layout>,
         raw: Handle<dnnl_memory_desc>,
     ) -> Self {
-        Self(Arc::new(Inner {
-            dims,
-            data_type,
-            layout,
-            raw,
-        }))
+        Self(Arc::new(Inner { dims, data_type, layout, raw }))
     }
 
     /// This tensor in the layout that a primitive chose for it.
@@ -171,8 +166,7 @@ impl MemoryDesc {
 
     /// The dims, each rounded up to whole blocks.
     pub fn padded_dims(&self) -> &[usize] {
-        self.layout()
-            .map_or(self.dims(), |layout| &layout.padded_dims)
+        self.layout().map_or(self.dims(), |layout| &layout.padded_dims)
     }
 
     /// The bytes that a buffer needs, padding and inner gaps included. 0 for [`FormatTag::ANY`].
@@ -207,11 +201,7 @@ fn raw_type(data_type: DataType) -> Result<dnnl_data_type_t> {
         DataType::U8 => dnnl_data_type_t::dnnl_u8,
         DataType::I32 => dnnl_data_type_t::dnnl_s32,
         DataType::Bool => {
-            return Err(Error::data_type(
-                "a memory descriptor",
-                "a number type",
-                data_type,
-            ));
+            return Err(Error::data_type("a memory descriptor", "a number type", data_type));
         }
     })
 }

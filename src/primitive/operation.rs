@@ -195,11 +195,7 @@ impl Operation {
 
     /// How many of `tensors` are read. The rest are written.
     pub(super) fn input_count(&self) -> usize {
-        let outputs = if self.kind == Kind::PreluBackward {
-            2
-        } else {
-            1
-        };
+        let outputs = if self.kind == Kind::PreluBackward { 2 } else { 1 };
         self.tensors.len() - outputs
     }
 

@@ -173,10 +173,7 @@ fn scratchpad_size(raw: &Handle<dnnl_primitive_desc>) -> usize {
 }
 
 fn implementation(raw: &Handle<dnnl_primitive_desc>) -> Result<String> {
-    let (query, mut name) = (
-        dnnl_query_t::dnnl_query_impl_info_str,
-        ptr::null::<c_char>(),
-    );
+    let (query, mut name) = (dnnl_query_t::dnnl_query_impl_info_str, ptr::null::<c_char>());
     // SAFETY: this query stores a pointer to a string that lives as long as `raw`.
     unsafe {
         let status =

@@ -20,11 +20,7 @@ pub struct Stream {
 impl Stream {
     /// A stream with an empty scratchpad.
     pub fn new(engine: Engine) -> Result<Self> {
-        Ok(Self {
-            engine,
-            scratchpad: Buffer::EMPTY,
-            addresses: Vec::new(),
-        })
+        Ok(Self { engine, scratchpad: Buffer::EMPTY, addresses: Vec::new() })
     }
 }
 

@@ -138,11 +138,7 @@ fn post_ops(operation: &Operation) -> Result<()> {
     let (kind, post_ops) = (&operation.kind, &operation.attributes.post_ops);
     if post_ops.len() > MAX_POST_OPS {
         let expected = format_args!("at most {MAX_POST_OPS}");
-        return Err(Error::invalid(
-            "number of post-ops",
-            expected,
-            post_ops.len(),
-        ));
+        return Err(Error::invalid("number of post-ops", expected, post_ops.len()));
     }
     let is_sum = |post_op: &PostOp| matches!(post_op, PostOp::Sum { .. });
     let is_binary = |post_op: &PostOp| matches!(post_op, PostOp::Binary(..));
@@ -175,11 +171,7 @@ fn scales(operation: &Operation) -> Result<()> {
     let (sources, destination, instead) = match operation.kind {
         Kind::Reorder => (1, true, "it has one source"),
         Kind::Binary(_) | Kind::Select => (2, false, "only its first two sources take scales"),
-        Kind::Concat(_) => (
-            operation.input_count(),
-            false,
-            "only its sources take scales",
-        ),
+        Kind::Concat(_) => (operation.input_count(), false, "only its sources take scales"),
         Kind::SoftmaxForward(..) if operation.tensors.iter().any(is_quantized) => {
             (1, true, "it has one source")
         }

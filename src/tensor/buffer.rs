@@ -21,10 +21,8 @@ unsafe impl Send for Buffer {}
 unsafe impl Sync for Buffer {}
 
 impl Buffer {
-    pub(crate) const EMPTY: Self = Self {
-        start: NonNull::new(ptr::without_provenance_mut(ALIGNMENT)).unwrap(),
-        len: 0,
-    };
+    pub(crate) const EMPTY: Self =
+        Self { start: NonNull::new(ptr::without_provenance_mut(ALIGNMENT)).unwrap(), len: 0 };
 
     pub(crate) fn uninit(len: usize) -> Result<Self> {
         if len == 0 {

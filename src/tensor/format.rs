@@ -21,12 +21,8 @@ pub enum Format {
 }
 
 impl Format {
-    pub(super) const ALL: [Self; 4] = [
-        Self::Plain,
-        Self::ChannelsLast,
-        Self::Blocked8,
-        Self::Blocked16,
-    ];
+    pub(super) const ALL: [Self; 4] =
+        [Self::Plain, Self::ChannelsLast, Self::Blocked8, Self::Blocked16];
 }
 
 impl fmt::Display for Format {

@@ -49,12 +49,8 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub(super) const SCALAR: Self = Self {
-        dims: [0; MAX_RANK],
-        strides: [0; MAX_RANK],
-        rank: 0,
-        block: None,
-    };
+    pub(super) const SCALAR: Self =
+        Self { dims: [0; MAX_RANK], strides: [0; MAX_RANK], rank: 0, block: None };
 
     /// A layout in a named format.
     #[inline]
@@ -65,12 +61,7 @@ impl Layout {
             let expected = format!("a channel axis, so rank 2 or more, for the {format} format");
             return Err(Error::invalid("dims", expected, format_args!("{dims:?}")));
         }
-        let channel_block = |size| {
-            Some(Block {
-                axis: CHANNEL_AXIS as u8,
-                size,
-            })
-        };
+        let channel_block = |size| Some(Block { axis: CHANNEL_AXIS as u8, size });
         layout.block = match format {
             Format::Plain => None,
             Format::ChannelsLast => {
@@ -96,10 +87,7 @@ impl Layout {
             let expected = format!("a power of two up to {MAX_BLOCK_SIZE}");
             return Err(Error::invalid("block size", expected, size));
         }
-        layout.block = (size > 1).then_some(Block {
-            axis,
-            size: size as u8,
-        });
+        layout.block = (size > 1).then_some(Block { axis, size: size as u8 });
         layout.placed(strides)
     }
 
@@ -171,19 +159,13 @@ impl Layout {
         if dims.len() > MAX_RANK {
             return Err(layout.refusal(dims.len()));
         }
-        layout.fitting(
-            dims.iter()
-                .fold(1, |len, &dim| len.saturating_mul(dim.max(1))),
-        )
+        layout.fitting(dims.iter().fold(1, |len, &dim| len.saturating_mul(dim.max(1))))
     }
 
     /// Holds dims that may break the invariant, for [`refusal`](Self::refusal) to report.
     #[inline]
     pub(super) fn unchecked(dims: &[usize]) -> Self {
-        let mut layout = Self {
-            rank: dims.len().min(MAX_RANK) as u8,
-            ..Self::SCALAR
-        };
+        let mut layout = Self { rank: dims.len().min(MAX_RANK) as u8, ..Self::SCALAR };
         zip(&mut layout.dims, dims).for_each(|(slot, &dim)| *slot = dim);
         layout
     }
@@ -191,25 +173,16 @@ impl Layout {
     #[cold]
     pub(super) fn refusal(&self, rank: usize) -> Error {
         if rank > MAX_RANK {
-            Error::Rank {
-                rank,
-                limit: MAX_RANK,
-            }
+            Error::Rank { rank, limit: MAX_RANK }
         } else {
-            Error::Overflow {
-                dims: self.dims().to_vec(),
-            }
+            Error::Overflow { dims: self.dims().to_vec() }
         }
     }
 
     fn placed(mut self, strides: &[usize]) -> Result<Self> {
         if strides.len() != self.dims().len() {
             let expected = format!("one for each of the dims {:?}", self.dims());
-            return Err(Error::invalid(
-                "strides",
-                expected,
-                format_args!("{strides:?}"),
-            ));
+            return Err(Error::invalid("strides", expected, format_args!("{strides:?}")));
         }
         self.strides[..strides.len()].copy_from_slice(strides);
         self.fitting(self.span())
@@ -231,10 +204,7 @@ impl Layout {
         if let Some(format) = self.format() {
             return Self::new(dims, format);
         }
-        let layout = Self {
-            block: self.block,
-            ..Self::unplaced(dims)?
-        };
+        let layout = Self { block: self.block, ..Self::unplaced(dims)? };
         let mut order: [usize; MAX_RANK] = std::array::from_fn(|axis| axis);
         let order = &mut order[..dims.len()];
         // A broadcast says nothing about the order.
@@ -257,17 +227,10 @@ impl Layout {
         if self.is_empty() {
             return Ok(());
         }
-        let moving = || {
-            self.loops()
-                .enumerate()
-                .filter(|(_, (count, _))| *count > 1)
-        };
+        let moving = || self.loops().enumerate().filter(|(_, (count, _))| *count > 1);
         let disjoint = moving().all(|(index, (_, stride))| {
             let faster = moving().filter(|&(other, (_, step))| other != index && step <= stride);
-            faster
-                .map(|(_, (count, step))| (count - 1) * step)
-                .sum::<usize>()
-                < stride
+            faster.map(|(_, (count, step))| (count - 1) * step).sum::<usize>() < stride
         });
         disjoint.then_some(()).ok_or_else(|| Error::Overlap {
             dims: self.dims().to_vec(),
@@ -277,17 +240,13 @@ impl Layout {
 
     #[inline]
     pub(super) fn block_size(&self, axis: usize) -> usize {
-        self.block
-            .filter(|block| block.axis() == axis)
-            .map_or(1, Block::size)
+        self.block.filter(|block| block.axis() == axis).map_or(1, Block::size)
     }
 
     /// The positions by which the blocked axis falls short of whole blocks.
     #[inline]
     pub(crate) fn padding(&self) -> usize {
-        self.block.map_or(0, |block| {
-            self.dims[block.axis()].wrapping_neg() & (block.size() - 1)
-        })
+        self.block.map_or(0, |block| self.dims[block.axis()].wrapping_neg() & (block.size() - 1))
     }
 
     /// How often an axis takes its stride: its length, in blocks if it is blocked.
@@ -325,11 +284,8 @@ impl PartialEq for Layout {
     fn eq(&self, other: &Self) -> bool {
         self.rank == other.rank
             && self.block == other.block
-            && zip(
-                zip(self.dims(), &self.strides),
-                zip(&other.dims, &other.strides),
-            )
-            .all(|(ours, theirs)| ours == theirs)
+            && zip(zip(self.dims(), &self.strides), zip(&other.dims, &other.strides))
+                .all(|(ours, theirs)| ours == theirs)
     }
 }
 

@@ -29,10 +29,7 @@ pub const MAX_RANK: usize = 12;
 /// Turns an axis that may count from the end into an index below `rank`.
 pub(crate) fn resolve_axis(axis: isize, rank: usize) -> Result<usize> {
     let origin = if axis < 0 { rank } else { 0 };
-    origin
-        .checked_add_signed(axis)
-        .filter(|&index| index < rank)
-        .ok_or(Error::Axis { axis, rank })
+    origin.checked_add_signed(axis).filter(|&index| index < rank).ok_or(Error::Axis { axis, rank })
 }
 
 /// Steps `index` to the next position in row-major order. Returns false once it wraps around.

@@ -49,19 +49,9 @@ impl<'a> Output<'a> {
             Ok(layout) => (layout, State::Ready),
             Err(_) => (Layout::unchecked(dims), State::Refused { rank: dims.len() }),
         };
-        let spec = Spec {
-            layout,
-            data_type: DataType::F32,
-        };
-        let raw = RawView {
-            data: std::ptr::null_mut(),
-            spec,
-            padding_is_zero: false,
-        };
-        Self {
-            state,
-            ..Self::from_raw(raw, Request::Skip)
-        }
+        let spec = Spec { layout, data_type: DataType::F32 };
+        let raw = RawView { data: std::ptr::null_mut(), spec, padding_is_zero: false };
+        Self { state, ..Self::from_raw(raw, Request::Skip) }
     }
 
     /// Overwrites memory that holds no values yet. Once the operator returns `Ok`, all the
@@ -73,31 +63,21 @@ impl<'a> Output<'a> {
     }
 
     pub(super) fn over_uninit(raw: RawView) -> Self {
-        Self {
-            state: State::Uninitialised,
-            ..Self::from_raw(raw, Request::Overwrite)
-        }
+        Self { state: State::Uninitialised, ..Self::from_raw(raw, Request::Overwrite) }
     }
 
     #[inline]
     pub(super) fn from_raw(raw: RawView, request: Request) -> Self {
-        Self {
-            raw,
-            request,
-            state: State::Ready,
-            borrow: PhantomData,
-        }
+        Self { raw, request, state: State::Ready, borrow: PhantomData }
     }
 
     /// Refuses dims that `skip` could not take, and uninitialised memory that would be read.
     #[inline]
     pub(crate) fn check(&self, is_also_input: bool) -> Result<()> {
         match self.state {
-            State::Uninitialised if is_also_input => Err(Error::invalid(
-                "in-place tensor",
-                "initialised memory",
-                "`Output::uninit`",
-            )),
+            State::Uninitialised if is_also_input => {
+                Err(Error::invalid("in-place tensor", "initialised memory", "`Output::uninit`"))
+            }
             State::Refused { rank } => Err(self.raw.spec.layout.refusal(rank)),
             _ => Ok(()),
         }
@@ -128,10 +108,9 @@ impl<'a> Output<'a> {
 impl fmt::Debug for Output<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.request {
-            Request::Skip => f
-                .debug_struct("Skip")
-                .field("dims", &self.spec().layout.dims())
-                .finish(),
+            Request::Skip => {
+                f.debug_struct("Skip").field("dims", &self.spec().layout.dims()).finish()
+            }
             Request::Overwrite => self.spec().debug("Overwrite", f),
             Request::Accumulate => self.spec().debug("Accumulate", f),
         }

@@ -42,9 +42,7 @@ impl Tensor {
     pub fn from_slice<T: Element>(data: &[T], dims: &[usize]) -> Result<Self> {
         let source = TensorRef::new(data, dims)?;
         let mut tensor = Self::zeros(Layout::new(dims, Format::Plain)?, T::DATA_TYPE)?;
-        tensor
-            .as_mut_slice()?
-            .copy_from_slice(source.as_slice::<T>()?);
+        tensor.as_mut_slice()?.copy_from_slice(source.as_slice::<T>()?);
         Ok(tensor)
     }
 
@@ -55,10 +53,7 @@ impl Tensor {
         operator: impl FnOnce(Output<'_>) -> Result<()>,
     ) -> Result<Self> {
         let tensor = Self::allocate(layout, data_type, Buffer::uninit)?;
-        operator(Output::over_uninit(RawView {
-            padding_is_zero: false,
-            ..tensor.raw
-        }))?;
+        operator(Output::over_uninit(RawView { padding_is_zero: false, ..tensor.raw }))?;
         Ok(tensor)
     }
 
@@ -79,15 +74,8 @@ impl Tensor {
         layout.check_disjoint()?;
         let spec = Spec::new(layout, data_type)?;
         let memory = buffer(layout.span() * data_type.size())?;
-        let raw = RawView {
-            data: memory.as_ptr(),
-            spec,
-            padding_is_zero: true,
-        };
-        Ok(Self {
-            raw,
-            _memory: memory,
-        })
+        let raw = RawView { data: memory.as_ptr(), spec, padding_is_zero: true };
+        Ok(Self { raw, _memory: memory })
     }
 
     accessors!();

@@ -16,21 +16,15 @@ impl Spec {
     /// Checks that the size in bytes fits the address space, for a broadcast's dense twin too.
     #[inline]
     pub(super) fn new(layout: Layout, data_type: DataType) -> Result<Self> {
-        let layout = layout.fitting(
-            layout
-                .span()
-                .max(layout.len())
-                .saturating_mul(data_type.size()),
-        )?;
+        let layout =
+            layout.fitting(layout.span().max(layout.len()).saturating_mul(data_type.size()))?;
         Ok(Self { layout, data_type })
     }
 
     pub(super) fn debug(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct(name);
         self.layout.debug_fields(&mut fields);
-        fields
-            .field("type", &format_args!("{}", self.data_type))
-            .finish()
+        fields.field("type", &format_args!("{}", self.data_type)).finish()
     }
 }
 
@@ -53,10 +47,7 @@ impl RawView {
     pub(super) fn over_slice<T: Element>(data: *mut [T], layout: Layout) -> Result<Self> {
         let view = Self::over_pointer(data.cast(), T::DATA_TYPE, layout)?;
         match layout.span() {
-            needed if needed > data.len() => Err(Error::ShortBuffer {
-                needed,
-                found: data.len(),
-            }),
+            needed if needed > data.len() => Err(Error::ShortBuffer { needed, found: data.len() }),
             _ => Ok(view),
         }
     }
@@ -67,17 +58,9 @@ impl RawView {
         let is_usable = !data.is_null() && data.addr().is_multiple_of(data_type.size());
         if !is_usable && !layout.is_empty() {
             let expected = format!("a non-null address aligned for {data_type}");
-            return Err(Error::invalid(
-                "data pointer",
-                expected,
-                format_args!("{data:?}"),
-            ));
+            return Err(Error::invalid("data pointer", expected, format_args!("{data:?}")));
         }
-        Ok(Self {
-            data,
-            spec,
-            padding_is_zero: false,
-        })
+        Ok(Self { data, spec, padding_is_zero: false })
     }
 
     pub(super) fn narrow(mut self, axis: isize, start: usize, len: usize) -> Result<Self> {
@@ -117,10 +100,7 @@ impl RawView {
                 "use `to_vec`, or reorder it into the plain format",
             ));
         }
-        Ok(std::ptr::slice_from_raw_parts_mut(
-            self.typed()?,
-            layout.len(),
-        ))
+        Ok(std::ptr::slice_from_raw_parts_mut(self.typed()?, layout.len()))
     }
 }
 

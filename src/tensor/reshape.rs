@@ -28,11 +28,7 @@ impl Layout {
         let axis = resolve_axis(axis, self.dims().len())?;
         let dim = self.dims[axis];
         let refuse = |expected: String| {
-            Error::invalid(
-                "range",
-                expected,
-                format_args!("{len} positions from {start}"),
-            )
+            Error::invalid("range", expected, format_args!("{len} positions from {start}"))
         };
         let end = start.checked_add(len).filter(|&end| end <= dim);
         let end =
@@ -40,17 +36,11 @@ impl Layout {
         // A cut inside a block would turn the rest of that block into this view's padding.
         let size = self.block_size(axis);
         if len > 0 && !(start.is_multiple_of(size) && (end.is_multiple_of(size) || end == dim)) {
-            return Err(refuse(format!(
-                "cuts between the blocks of {size} on axis {axis}"
-            )));
+            return Err(refuse(format!("cuts between the blocks of {size} on axis {axis}")));
         }
         let mut narrowed = *self;
         narrowed.dims[axis] = len;
-        let offset = if narrowed.is_empty() {
-            0
-        } else {
-            start / size * self.strides[axis]
-        };
+        let offset = if narrowed.is_empty() { 0 } else { start / size * self.strides[axis] };
         Ok((narrowed, offset))
     }
 

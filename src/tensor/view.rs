@@ -73,10 +73,7 @@ impl<'a> TensorRef<'a> {
 
     #[inline]
     pub(super) fn from_raw(raw: RawView) -> Self {
-        Self {
-            raw,
-            borrow: PhantomData,
-        }
+        Self { raw, borrow: PhantomData }
     }
 
     accessors!();
@@ -113,9 +110,7 @@ impl<'a> TensorRef<'a> {
         let len = self.layout().len();
         let mut copy = Vec::new();
         copy.try_reserve_exact(len)
-            .map_err(|_| Error::OutOfMemory {
-                bytes: len * size_of::<T>(),
-            })?;
+            .map_err(|_| Error::OutOfMemory { bytes: len * size_of::<T>() })?;
         copy.extend(elements);
         Ok(copy)
     }

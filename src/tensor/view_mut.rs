@@ -70,10 +70,7 @@ impl<'a> TensorMut<'a> {
 
     #[inline]
     pub(super) fn from_raw(raw: RawView) -> Self {
-        Self {
-            raw,
-            borrow: PhantomData,
-        }
+        Self { raw, borrow: PhantomData }
     }
 
     accessors!();
@@ -137,17 +134,9 @@ impl<'a> TensorMut<'a> {
     /// ```
     pub fn split(self, axis: isize, lens: &[usize]) -> Result<Vec<Self>> {
         let dim = self.dims()[resolve_axis(axis, self.dims().len())?];
-        if lens
-            .iter()
-            .try_fold(0_usize, |sum, &len| sum.checked_add(len))
-            != Some(dim)
-        {
+        if lens.iter().try_fold(0_usize, |sum, &len| sum.checked_add(len)) != Some(dim) {
             let expected = format!("a sum of {dim}, the length of axis {axis}");
-            return Err(Error::invalid(
-                "lengths",
-                expected,
-                format_args!("{lens:?}"),
-            ));
+            return Err(Error::invalid("lengths", expected, format_args!("{lens:?}")));
         }
         let mut end = 0;
         let next_part = |&len: &usize| {

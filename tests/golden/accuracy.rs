@@ -44,13 +44,7 @@ fn stated_bound(found: &Measurement) -> f64 {
 }
 
 fn describe(measurements: &[Measurement]) -> Vec<String> {
-    let line = |Measurement {
-                    title,
-                    result,
-                    error,
-                    pytorch_error,
-                    ..
-                }: &Measurement| {
+    let line = |Measurement { title, result, error, pytorch_error, .. }: &Measurement| {
         format!("{title}, {result}: {error:.1e}, PyTorch {pytorch_error:.1e}")
     };
     measurements.iter().map(line).collect()
@@ -95,19 +89,15 @@ fn measure(backend: Backend) -> Vec<Measurement> {
 
 /// NaN counts as infinite.
 pub fn maximum(errors: impl Iterator<Item = f64>) -> f64 {
-    errors
-        .map(|error| if error.is_nan() { f64::INFINITY } else { error })
-        .fold(0.0, f64::max)
+    errors.map(|error| if error.is_nan() { f64::INFINITY } else { error }).fold(0.0, f64::max)
 }
 
 fn with_inputs(mut case: Case) -> Case {
     let dims: Vec<usize> = numbers(case.name, 'x');
-    case.inputs
-        .insert("x".into(), drawn(&dims, 1, case.parameters["scale"]));
+    case.inputs.insert("x".into(), drawn(&dims, 1, case.parameters["scale"]));
     case.inputs.insert("dy".into(), drawn(&dims, 2, 1.0));
     if case.operator == "prelu" {
-        case.inputs
-            .insert("slope".into(), drawn(&dims[1..2], 3, 1.0));
+        case.inputs.insert("slope".into(), drawn(&dims[1..2], 3, 1.0));
     }
     case
 }
@@ -115,18 +105,9 @@ fn with_inputs(mut case: Case) -> Case {
 /// Uniform in ±`scale`, from the generator of `uniform` in `generate/cases.py`.
 fn drawn(dims: &[usize], seed: u64, scale: f64) -> Array {
     let step = |state: &u64| {
-        Some(
-            state
-                .wrapping_mul(6_364_136_223_846_793_005)
-                .wrapping_add(1_442_695_040_888_963_407),
-        )
+        Some(state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407))
     };
-    let states = successors(Some(seed), step)
-        .skip(1)
-        .take(dims.iter().product());
+    let states = successors(Some(seed), step).skip(1).take(dims.iter().product());
     let values = states.map(|state| scale * ((state >> 40) as f64 / f64::from(1 << 23) - 1.0));
-    Array {
-        dims: dims.to_vec(),
-        values: values.collect(),
-    }
+    Array { dims: dims.to_vec(), values: values.collect() }
 }

@@ -50,9 +50,7 @@ fn case(lines: &[&'static str]) -> Option<Case> {
         title,
         operator: words[0],
         name: words[1],
-        parameters: parameters
-            .map(|(key, value)| (key, value.parse().unwrap()))
-            .collect(),
+        parameters: parameters.map(|(key, value)| (key, value.parse().unwrap())).collect(),
         inputs: marked("< "),
         results: marked("> "),
     })

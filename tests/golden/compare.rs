@@ -27,25 +27,14 @@ pub fn mismatches<'a>(
     context: &Context,
 ) -> Result<Vec<Outcome<'a>>> {
     let (results, backend) = (run(case, data_type, context)?, context.backend());
-    assert!(
-        case.results.keys().all(|name| results.contains_key(name)),
-        "{}",
-        case.title
-    );
+    assert!(case.results.keys().all(|name| results.contains_key(name)), "{}", case.title);
     let mut found = Vec::new();
     for (name, array) in &results {
         let golden = &case.results[if name == DX_FROM_Y { "dx" } else { name }];
         assert_eq!(array.dims, golden.dims, "{}: {name}", case.title);
         for (index, (&got, &want)) in zip(&array.values, &golden.values).enumerate() {
-            let outcome = Outcome {
-                case,
-                data_type,
-                backend,
-                result: name.clone(),
-                index,
-                got,
-                want,
-            };
+            let outcome =
+                Outcome { case, data_type, backend, result: name.clone(), index, got, want };
             // A spoilt softmax lane promises one NaN, not all.
             let is_spoilt = case.is_softmax() && want.is_nan() && row_holds_nan(array, index);
             if !is_spoilt && !outcome.is(want) {
@@ -58,9 +47,7 @@ pub fn mismatches<'a>(
 
 fn row_holds_nan(array: &Array, index: usize) -> bool {
     let len = array.dims[array.dims.len() - 1];
-    array.values[index - index % len..][..len]
-        .iter()
-        .any(|value| value.is_nan())
+    array.values[index - index % len..][..len].iter().any(|value| value.is_nan())
 }
 
 impl Outcome<'_> {
@@ -95,15 +82,7 @@ impl Outcome<'_> {
 
 impl fmt::Debug for Outcome<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            case,
-            data_type,
-            backend,
-            result,
-            index,
-            got,
-            want,
-        } = self;
+        let Self { case, data_type, backend, result, index, got, want } = self;
         write!(
             f,
             "{} in {data_type} on {backend:?}: {result}[{index}] is {got:?}, not {want:?}",

@@ -36,11 +36,7 @@ pub const DEPARTURES: &[Departure] = &[
         shown_by: &[AVX2],
         operators: &["relu", "leaky_relu", "elu", "selu"],
         matches: |it| {
-            let scale = if it.case.operator == "selu" {
-                1.050_700_987
-            } else {
-                1.0
-            };
+            let scale = if it.case.operator == "selu" { 1.050_700_987 } else { 1.0 };
             it.input("x").is_nan() && it.result != "y" && it.is(scale * it.input("dy"))
         },
     },
@@ -95,9 +91,7 @@ pub fn implementation() -> String {
     let (context, mut y) = (context(Backend::OneDnn), [0.0_f32; 64]);
     let x = TensorRef::new(&[0.0_f32; 64], &[64]).unwrap();
     let y = TensorMut::new(&mut y, &[64]).unwrap();
-    let plan = Activation::Tanh
-        .context(&context)
-        .plan(Pass::Forward, &[x], &[y.into()]);
+    let plan = Activation::Tanh.context(&context).plan(Pass::Forward, &[x], &[y.into()]);
     plan.unwrap().implementation().into()
 }
 
@@ -106,9 +100,7 @@ pub fn implementation() -> String {
 fn only_onednn_saturates_i32_early_and_takes_nan_as_its_minimum() {
     let convert = |backend| {
         let x = TensorRef::new(&[f32::NAN, 3e9], &[2]).unwrap();
-        let y = Reorder::new()
-            .context(&context(backend))
-            .apply(&x, *x.layout(), DataType::I32);
+        let y = Reorder::new().context(&context(backend)).apply(&x, *x.layout(), DataType::I32);
         y.unwrap().view().to_vec::<i32>().unwrap()
     };
     assert_eq!(convert(Backend::Auto), [0, i32::MAX]);

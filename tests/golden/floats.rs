@@ -46,9 +46,7 @@ fn widen(value: impl Into<f64>) -> f64 {
 
 impl Array {
     pub fn fits(&self, data_type: DataType) -> bool {
-        self.values
-            .iter()
-            .all(|&value| is_same(round(value, data_type), value))
+        self.values.iter().all(|&value| is_same(round(value, data_type), value))
     }
 
     pub fn to_tensor(&self, data_type: DataType) -> Tensor {
@@ -62,13 +60,7 @@ impl Array {
 
     pub fn from_tensor(tensor: &Tensor) -> Self {
         fn values<T: Element + Into<f64>>(tensor: &Tensor, _: fn(f64) -> T) -> Vec<f64> {
-            tensor
-                .as_slice::<T>()
-                .unwrap()
-                .iter()
-                .copied()
-                .map(widen)
-                .collect()
+            tensor.as_slice::<T>().unwrap().iter().copied().map(widen).collect()
         }
         Self {
             dims: tensor.dims().to_vec(),

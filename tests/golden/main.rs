@@ -36,11 +36,7 @@ fn onednn_gives_the_specified_results_but_for_its_listed_departures() {
     for departure in DEPARTURES {
         let is_shown = found.iter().any(|outcome| departure.explains(outcome));
         let is_due = departure.shown_by.contains(&&*implementation);
-        assert!(
-            is_shown || !is_due,
-            "no longer true of {implementation}: {}",
-            departure.what
-        );
+        assert!(is_shown || !is_due, "no longer true of {implementation}: {}", departure.what);
         found.retain(|outcome| !departure.explains(outcome));
     }
     assert_none(&found);
@@ -50,10 +46,7 @@ fn onednn_gives_the_specified_results_but_for_its_listed_departures() {
 /// negative a. It keeps some constants in f32, so the comparison is in f32.
 #[test]
 fn mxnet_agrees_but_for_its_wrong_gradients() {
-    let (cases, context) = (
-        case::read(include_str!("data/mxnet.txt")),
-        context(Backend::Native),
-    );
+    let (cases, context) = (case::read(include_str!("data/mxnet.txt")), context(Backend::Native));
     let differing: BTreeSet<_> = cases
         .iter()
         .flat_map(|case| mismatches(case, DataType::F32, &context).unwrap())
@@ -61,11 +54,7 @@ fn mxnet_agrees_but_for_its_wrong_gradients() {
         .collect();
     assert_eq!(
         Vec::from_iter(differing),
-        [
-            "dx of elu ordinary a=-0.5",
-            "dx of leaky_relu ordinary a=-0.5",
-            "dx of selu ordinary"
-        ]
+        ["dx of elu ordinary a=-0.5", "dx of leaky_relu ordinary a=-0.5", "dx of selu ordinary"]
     );
 }
 
@@ -74,11 +63,7 @@ fn mismatches_on(backend: Backend, cases: &[Case]) -> Vec<Outcome<'_>> {
     let (context, mut found) = (context(backend), Vec::new());
     for case in cases {
         let fits = |&data_type: &DataType| case.inputs.values().all(|input| input.fits(data_type));
-        assert!(
-            fits(&DataType::F32),
-            "{} would run in f64 alone",
-            case.title
-        );
+        assert!(fits(&DataType::F32), "{} would run in f64 alone", case.title);
         for data_type in FLOATS.into_iter().filter(fits) {
             let is_refused = backend == Backend::OneDnn && onednn_lacks(case, data_type);
             match mismatches(case, data_type, &context) {
@@ -94,9 +79,7 @@ fn mismatches_on(backend: Backend, cases: &[Case]) -> Vec<Outcome<'_>> {
 fn onednn_lacks(case: &Case, data_type: DataType) -> bool {
     let only_copies = matches!(case.operator, "concat" | "stack" | "split");
     (data_type == DataType::F64 && !only_copies)
-        || ["mask", "lengths"]
-            .iter()
-            .any(|&name| case.inputs.contains_key(name))
+        || ["mask", "lengths"].iter().any(|&name| case.inputs.contains_key(name))
 }
 
 #[track_caller]

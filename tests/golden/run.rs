@@ -25,43 +25,22 @@ pub fn run(case: &Case, data_type: DataType, context: &Context) -> Result<Arrays
     };
     let (xs, dys) = (family("x"), family("dy"));
     let [mut dxs, mut ys] = [&xs, &dys].map(|models| -> Vec<_> {
-        models
-            .iter()
-            .map(|model| stale(model.dims(), data_type))
-            .collect()
+        models.iter().map(|model| stale(model.dims(), data_type)).collect()
     });
     let [xs, dys] = [&xs, &dys].map(|all| -> Vec<_> { all.iter().map(Tensor::view).collect() });
     let (x, dy) = (&xs[0], &dys[0]);
     let axis = case.parameters.get("axis").map_or(0, |&axis| axis as isize);
     // A y in 16 bits would put its own rounding into the gradient, and hide that of the operator.
-    let mut wide_y = stale(
-        dy.dims(),
-        if data_type.size() == 2 {
-            DataType::F32
-        } else {
-            data_type
-        },
-    );
+    let mut wide_y =
+        stale(dy.dims(), if data_type.size() == 2 { DataType::F32 } else { data_type });
     let mut others = Vec::new();
 
     match case.operator {
         "softmax" | "log_softmax" => {
-            let new = if case.operator == "softmax" {
-                Softmax::new
-            } else {
-                Softmax::log
-            };
-            let softmax = new(axis)
-                .temperature(case.parameters["temperature"])
-                .context(context);
-            let mask = case
-                .inputs
-                .get("mask")
-                .map(|mask| mask.map_to_tensor(|keep| keep != 0.0));
-            let lengths = case
-                .inputs
-                .get("lengths")
-                .map(|all| all.map_to_tensor(|len| len as i32));
+            let new = if case.operator == "softmax" { Softmax::new } else { Softmax::log };
+            let softmax = new(axis).temperature(case.parameters["temperature"]).context(context);
+            let mask = case.inputs.get("mask").map(|mask| mask.map_to_tensor(|keep| keep != 0.0));
+            let lengths = case.inputs.get("lengths").map(|all| all.map_to_tensor(|len| len as i32));
             let [mask, lengths] = [&mask, &lengths].map(|limit| limit.as_ref().map(Tensor::view));
             let softmax = mask.iter().fold(softmax, Softmax::mask);
             let softmax = lengths.iter().fold(softmax, Softmax::lengths);
@@ -77,19 +56,13 @@ pub fn run(case: &Case, data_type: DataType, context: &Context) -> Result<Arrays
             others.push(("dslope".into(), d_slope));
         }
         "concat" | "stack" => {
-            let new = if case.operator == "concat" {
-                Concat::new
-            } else {
-                Concat::stack
-            };
+            let new = if case.operator == "concat" { Concat::new } else { Concat::stack };
             new(axis).context(context).forward(&xs, &mut ys[0])?;
             new(axis).context(context).backward(dy, &mut dxs)?;
         }
         "split" => {
             Split::new(axis).context(context).forward(x, &mut ys)?;
-            Split::new(axis)
-                .context(context)
-                .backward(&dys, &mut dxs[0])?;
+            Split::new(axis).context(context).backward(&dys, &mut dxs[0])?;
         }
         "sum" => {
             Sum::new().context(context).forward(&xs, &mut ys[0])?;
@@ -108,9 +81,7 @@ pub fn run(case: &Case, data_type: DataType, context: &Context) -> Result<Arrays
         }
     }
     let all = named("y", ys).chain(named("dx", dxs)).chain(others);
-    Ok(all
-        .map(|(name, tensor)| (name, Array::from_tensor(&tensor)))
-        .collect())
+    Ok(all.map(|(name, tensor)| (name, Array::from_tensor(&tensor))).collect())
 }
 
 fn activation(case: &Case) -> Activation {
@@ -138,22 +109,14 @@ fn output_gives_gradient(case: &Case) -> bool {
 
 fn stale(dims: &[usize], data_type: DataType) -> Tensor {
     let values = vec![STALE; dims.iter().product()];
-    Array {
-        dims: dims.to_vec(),
-        values,
-    }
-    .to_tensor(data_type)
+    Array { dims: dims.to_vec(), values }.to_tensor(data_type)
 }
 
 /// Names one tensor `y`, and several `y0`, `y1` and so on.
 fn named(prefix: &str, tensors: Vec<Tensor>) -> impl Iterator<Item = (String, Tensor)> {
     let is_single = tensors.len() == 1;
     let name = move |index| {
-        if is_single {
-            prefix.into()
-        } else {
-            format!("{prefix}{index}")
-        }
+        if is_single { prefix.into() } else { format!("{prefix}{index}") }
     };
     (0..).map(name).zip(tensors)
 }

@@ -65,11 +65,7 @@ pub fn cases() -> Vec<Case> {
                     *value = exception.ours;
                 }
             }
-            assert!(
-                differs,
-                "{} no longer shows that {}",
-                case.title, exception.rule
-            );
+            assert!(differs, "{} no longer shows that {}", case.title, exception.rule);
         }
     }
     cases

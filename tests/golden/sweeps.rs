@@ -62,11 +62,7 @@ fn broken_bounds(backend: Backend, limit: f32) -> Vec<String> {
             let errors = zip(&got.values, &want[&result].values).map(|(&got, &want)| {
                 // Selu's result can be too large for f32.
                 let overflows_rightly = got.is_infinite() && got as f32 == want as f32;
-                if overflows_rightly {
-                    0.0
-                } else {
-                    (got - want).abs() / want.abs().max(1.0)
-                }
+                if overflows_rightly { 0.0 } else { (got - want).abs() / want.abs().max(1.0) }
             });
             let error = maximum(errors);
             let line = format!("{backend:?} {operator} {result}: {error:.1e}");
@@ -89,26 +85,13 @@ fn results(case: &Case, backend: Backend) -> (Arrays, Arrays) {
 fn sweep(operator: &'static str, limit: f32) -> Case {
     let by_bits = (0..limit.to_bits()).step_by(65_537).map(f32::from_bits);
     let by_steps = (0..50_000).map(|step| step as f32 * 0.002);
-    let magnitudes = by_bits
-        .chain(by_steps)
-        .chain([limit])
-        .filter(|&x| x <= limit);
+    let magnitudes = by_bits.chain(by_steps).chain([limit]).filter(|&x| x <= limit);
     let x: Vec<_> = magnitudes.flat_map(|x| [x, -x]).map(f64::from).collect();
-    let vector = |values: Vec<f64>| Array {
-        dims: vec![values.len()],
-        values,
-    };
+    let vector = |values: Vec<f64>| Array { dims: vec![values.len()], values };
     Case {
         operator,
-        parameters: (operator == "elu")
-            .then_some(("a", 1.0))
-            .into_iter()
-            .collect(),
-        inputs: [
-            ("dy".into(), vector(vec![1.0; x.len()])),
-            ("x".into(), vector(x)),
-        ]
-        .into(),
+        parameters: (operator == "elu").then_some(("a", 1.0)).into_iter().collect(),
+        inputs: [("dy".into(), vector(vec![1.0; x.len()])), ("x".into(), vector(x))].into(),
         ..Case::default()
     }
 }

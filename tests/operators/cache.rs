@@ -19,10 +19,7 @@ fn counts(context: &Context) -> (u64, u64, u64, usize) {
 
 fn relu(context: &Context, len: usize) {
     let mut x = Tensor::from_slice(&vec![-1.0_f32; len], &[len]).unwrap();
-    Activation::Relu
-        .context(context)
-        .forward_in_place(&mut x.view_mut())
-        .unwrap();
+    Activation::Relu.context(context).forward_in_place(&mut x.view_mut()).unwrap();
     assert_eq!(x.as_slice::<f32>().unwrap(), vec![0.0; len]);
 }
 
@@ -58,10 +55,7 @@ fn clearing_empties_the_cache_and_leaves_plans_valid() {
         .unwrap();
     context.clear();
     plan.run(&[], &mut [x.overwrite()]).unwrap();
-    assert_eq!(
-        (x.as_slice::<f32>().unwrap(), counts(&context)),
-        (&[0.0][..], (0, 1, 0, 0))
-    );
+    assert_eq!((x.as_slice::<f32>().unwrap(), counts(&context)), (&[0.0][..], (0, 1, 0, 0)));
     relu(&context, 1);
     assert_eq!(counts(&context), (0, 2, 0, 1));
 }
@@ -72,11 +66,7 @@ fn a_new_temperature_needs_no_new_plan_and_still_takes_effect() {
         let context = Context::builder().backend(backend).build().unwrap();
         for temperature in [0.5, 0.7, 2.0] {
             let x = TensorRef::new(&[0.0_f32, 1.0], &[2]).unwrap();
-            let y = Softmax::new(0)
-                .temperature(temperature)
-                .context(&context)
-                .apply(&x)
-                .unwrap();
+            let y = Softmax::new(0).temperature(temperature).context(&context).apply(&x).unwrap();
             approx::assert_relative_eq!(
                 f64::from(y.as_slice::<f32>().unwrap()[0]),
                 1.0 / (1.0 + temperature.recip().exp()),
@@ -91,25 +81,16 @@ fn a_new_temperature_needs_no_new_plan_and_still_takes_effect() {
 fn everything_that_a_plan_bakes_in_is_in_its_key() {
     let context = context(64);
     let (data, mut result) = ([-1.0_f32; 8], [0.0_f32; 8]);
-    let (x, mut y) = (
-        TensorRef::new(&data, &[2, 2]).unwrap(),
-        TensorMut::new(&mut result, &[2, 2]).unwrap(),
-    );
+    let (x, mut y) =
+        (TensorRef::new(&data, &[2, 2]).unwrap(), TensorMut::new(&mut result, &[2, 2]).unwrap());
     let leaky = |slope| Activation::LeakyRelu(slope).context(&context);
     for _ in 0..2 {
         leaky(0.1).forward(&x, &mut y).unwrap();
         leaky(0.2).forward(&x, &mut y).unwrap();
-        Activation::Elu(0.1)
-            .context(&context)
-            .forward(&x, &mut y)
-            .unwrap();
+        Activation::Elu(0.1).context(&context).forward(&x, &mut y).unwrap();
         leaky(0.1).forward(&x, y.accumulate()).unwrap();
-        leaky(0.1)
-            .forward(&x.permute(&[1, 0]).unwrap(), &mut y)
-            .unwrap();
-        leaky(0.1)
-            .forward(&TensorRef::new(&[1.0_f64; 4], &[2, 2]).unwrap(), &mut y)
-            .unwrap();
+        leaky(0.1).forward(&x.permute(&[1, 0]).unwrap(), &mut y).unwrap();
+        leaky(0.1).forward(&TensorRef::new(&[1.0_f64; 4], &[2, 2]).unwrap(), &mut y).unwrap();
         leaky(0.1).backward(&x, &x, &mut y).unwrap();
         leaky(0.1).backward_from_output(&x, &x, &mut y).unwrap();
     }
@@ -123,11 +104,7 @@ fn primitives_share_the_cache_with_plans() {
     let softmax = Operation::softmax_forward(primitive::Softmax::Accurate, &desc, &desc, 1);
     for _ in 0..2 {
         assert_eq!(
-            context
-                .primitive(&softmax)
-                .unwrap()
-                .desc()
-                .desc(primitive::Role::Dst),
+            context.primitive(&softmax).unwrap().desc().desc(primitive::Role::Dst),
             Some(&desc)
         );
     }
@@ -140,11 +117,7 @@ fn threads_share_a_cache_that_evicts_and_is_cleared_under_them() {
     const THREADS: usize = 16;
     const ROUNDS: usize = 100;
     for backend in [Backend::Auto, Backend::OneDnn] {
-        let context = &Context::builder()
-            .backend(backend)
-            .cache_capacity(2)
-            .build()
-            .unwrap();
+        let context = &Context::builder().backend(backend).cache_capacity(2).build().unwrap();
         thread::scope(|scope| {
             for thread in 0..THREADS {
                 scope.spawn(move || {

@@ -11,12 +11,8 @@ const FLOATS: [DataType; 4] = [F32, Bf16, F16, F64];
 const NUMBERS: [DataType; 7] = [F32, Bf16, F16, F64, I8, U8, I32];
 
 fn operators() -> Vec<Op> {
-    let softmax = |axis, is_log, temperature, limit| Op::Softmax {
-        axis,
-        is_log,
-        temperature,
-        limit,
-    };
+    let softmax =
+        |axis, is_log, temperature, limit| Op::Softmax { axis, is_log, temperature, limit };
     let mut operators = vec![
         Op::softmax(1, false),
         Op::softmax(3, true),
@@ -47,21 +43,10 @@ fn every_combination_matches_the_reference_and_stays_inside_its_view() {
     for op in operators() {
         for &pass in op.passes() {
             let has_requests = op.replaced(pass).is_none() || matches!(op, Op::Prelu(_));
-            for &data_type in if op.only_copies() {
-                &NUMBERS[..]
-            } else {
-                &FLOATS
-            } {
-                for &request in if has_requests {
-                    &Request::ALL[..]
-                } else {
-                    &[Request::Overwrite]
-                } {
-                    cases.push(
-                        Case::new(&op, pass, &DIMS)
-                            .typed(data_type)
-                            .request(request),
-                    );
+            for &data_type in if op.only_copies() { &NUMBERS[..] } else { &FLOATS } {
+                for &request in if has_requests { &Request::ALL[..] } else { &[Request::Overwrite] }
+                {
+                    cases.push(Case::new(&op, pass, &DIMS).typed(data_type).request(request));
                 }
             }
         }
@@ -103,9 +88,7 @@ fn reorder_converts_between_every_two_types() {
                         output_types: vec![to],
                         ..case.request(request)
                     };
-                    CONTEXTS
-                        .iter()
-                        .for_each(|context| drop(case.check(context)));
+                    CONTEXTS.iter().for_each(|context| drop(case.check(context)));
                 }
             }
         }
@@ -118,9 +101,7 @@ fn random_mixes_of_dims_types_layouts_and_requests_match_the_reference() {
         std::env::var("ONEDNN_RS_TEST_ROUNDS").map_or(2_000, |rounds| rounds.parse().unwrap());
     for seed in 0..rounds {
         let case = random_case(&mut Rng::with_seed(seed));
-        CONTEXTS
-            .iter()
-            .for_each(|context| drop(case.check(context)));
+        CONTEXTS.iter().for_each(|context| drop(case.check(context)));
     }
 }
 
@@ -139,9 +120,7 @@ fn random_case(rng: &mut Rng) -> Case {
     rng.shuffle(&mut dims);
     let axis = rng.usize(..rank);
     let shares = |rng: &mut Rng| {
-        (0..rng.usize(1..=5))
-            .map(|part| rng.usize(usize::from(part == 0)..4))
-            .collect()
+        (0..rng.usize(1..=5)).map(|part| rng.usize(usize::from(part == 0)..4)).collect()
     };
     let op = match rng.u8(..12) {
         0..=4 => {
@@ -167,45 +146,24 @@ fn random_case(rng: &mut Rng) -> Case {
         _ => Op::Reorder,
     };
     let arrangement = |rng: &mut Rng| Arrangement {
-        speeds: (0..if rng.bool() { rank } else { 0 })
-            .map(|_| rng.i32(..))
-            .collect(),
+        speeds: (0..if rng.bool() { rank } else { 0 }).map(|_| rng.i32(..)).collect(),
         gap: [0, 0, 1, 5][rng.usize(..4)],
         block: (rng.u8(..3) == 0).then(|| (rng.usize(..rank), 2 << rng.usize(..5))),
     };
     let (mixes_layouts, mixes_types) = (
         rng.bool(),
         rng.bool()
-            && matches!(
-                op,
-                Op::Softmax { .. } | Op::Activation(_) | Op::Sum(_) | Op::Prelu(_)
-            ),
+            && matches!(op, Op::Softmax { .. } | Op::Activation(_) | Op::Sum(_) | Op::Prelu(_)),
     );
-    let (shared_layout, shared_type) = (
-        arrangement(rng),
-        [F32, F32, F32, Bf16, F16, F64][rng.usize(..6)],
-    );
+    let (shared_layout, shared_type) =
+        (arrangement(rng), [F32, F32, F32, Bf16, F16, F64][rng.usize(..6)]);
     let layouts = |rng: &mut Rng| {
         (0..3)
-            .map(|_| {
-                if mixes_layouts {
-                    arrangement(rng)
-                } else {
-                    shared_layout.clone()
-                }
-            })
+            .map(|_| if mixes_layouts { arrangement(rng) } else { shared_layout.clone() })
             .collect()
     };
     let types = |rng: &mut Rng| {
-        (0..3)
-            .map(|_| {
-                if mixes_types {
-                    FLOATS[rng.usize(..4)]
-                } else {
-                    shared_type
-                }
-            })
-            .collect()
+        (0..3).map(|_| if mixes_types { FLOATS[rng.usize(..4)] } else { shared_type }).collect()
     };
     Case {
         pass: op.passes()[rng.usize(..op.passes().len())],

@@ -10,13 +10,7 @@ use crate::support::CONTEXTS;
 
 fn tensor(values: &[f32], dims: &[usize], format: Format) -> Tensor {
     let layout = Layout::new(dims, format).unwrap();
-    Reorder::new()
-        .apply(
-            &TensorRef::new(values, dims).unwrap(),
-            layout,
-            DataType::F32,
-        )
-        .unwrap()
+    Reorder::new().apply(&TensorRef::new(values, dims).unwrap(), layout, DataType::F32).unwrap()
 }
 
 fn values(tensor: &Tensor) -> Vec<f32> {
@@ -34,10 +28,8 @@ fn on_every_backend(test: impl Fn(&Context) -> onednn::Result<()>) {
 #[test]
 fn softmax_of_an_empty_tensor_is_empty() {
     on_every_backend(|context| {
-        let (x, softmax) = (
-            TensorRef::new::<f32>(&[], &[2, 1, 0])?,
-            Softmax::new(-1).context(context),
-        );
+        let (x, softmax) =
+            (TensorRef::new::<f32>(&[], &[2, 1, 0])?, Softmax::new(-1).context(context));
         let mut y = softmax.apply(&x)?;
         softmax.backward_from_output(&x, &x, &mut y)?;
         assert_eq!((y.dims(), values(&y).len()), (&[2, 1, 0][..], 0));
@@ -68,10 +60,7 @@ fn softmax_from_channels_last_into_plain_equals_the_plain_result() {
 fn axes_are_logical_whatever_the_layout() {
     on_every_backend(|context| {
         let zeros = tensor(&[0.0; 6], &[1, 2, 1, 3], Format::ChannelsLast);
-        assert_eq!(
-            values(&Softmax::new(1).context(context).apply(&zeros.view())?),
-            [0.5; 6]
-        );
+        assert_eq!(values(&Softmax::new(1).context(context).apply(&zeros.view())?), [0.5; 6]);
         Ok(())
     });
 }
@@ -81,16 +70,12 @@ fn leaky_relu_with_slope_zero_is_relu_and_keeps_nan() {
     on_every_backend(|context| {
         for repeats in [1, 50_000] {
             let x = [f32::NAN, f32::NEG_INFINITY, f32::INFINITY].repeat(repeats);
-            for activation in [
-                Activation::Relu,
-                Activation::LeakyRelu(0.0),
-                Activation::LeakyRelu(-0.0),
-            ] {
+            for activation in
+                [Activation::Relu, Activation::LeakyRelu(0.0), Activation::LeakyRelu(-0.0)]
+            {
                 let mut in_place = Tensor::from_slice(&x, &[x.len()])?;
                 let y = activation.context(context).apply(&in_place.view())?;
-                activation
-                    .context(context)
-                    .forward_in_place(&mut in_place.view_mut())?;
+                activation.context(context).forward_in_place(&mut in_place.view_mut())?;
                 for y in [y, in_place] {
                     assert!(
                         values(&y)
@@ -109,11 +94,7 @@ fn gelu_of_infinity_is_infinity() {
     on_every_backend(|context| {
         for gelu in [Activation::Gelu, Activation::GeluTanh] {
             assert_eq!(
-                values(
-                    &gelu
-                        .context(context)
-                        .apply(&TensorRef::new(&[f32::INFINITY], &[1])?)?
-                ),
+                values(&gelu.context(context).apply(&TensorRef::new(&[f32::INFINITY], &[1])?)?),
                 [f32::INFINITY]
             );
         }
@@ -131,10 +112,9 @@ fn concat_of_blocked_and_plain_fills_a_buffer_of_exactly_its_size() {
         );
         let mut buffer = vec![-1.0_f32; 40 * 64];
         let (joined, beyond) = buffer.split_at_mut(33 * 64);
-        Concat::new(1).context(context).forward(
-            &[blocked.view(), plain],
-            TensorMut::new(joined, &[1, 33, 8, 8])?,
-        )?;
+        Concat::new(1)
+            .context(context)
+            .forward(&[blocked.view(), plain], TensorMut::new(joined, &[1, 33, 8, 8])?)?;
         assert_eq!(joined, all);
         assert!(beyond.iter().all(|&value| value == -1.0));
         Ok(())
@@ -148,9 +128,7 @@ fn concat_of_padded_blocks_along_another_axis_keeps_the_order() {
             tensor(&[1.0], &[1, 1, 1, 1], Format::Blocked8),
             tensor(&[2.0, 3.0], &[1, 1, 2, 1], Format::Blocked8),
         );
-        let joined = Concat::new(2)
-            .context(context)
-            .apply(&[a.view(), b.view()])?;
+        let joined = Concat::new(2).context(context).apply(&[a.view(), b.view()])?;
         assert_eq!(
             (values(&joined), joined.layout().format()),
             (vec![1.0, 2.0, 3.0], Some(Format::Blocked8))
@@ -164,20 +142,12 @@ fn concat_checks_its_axis_and_counts_a_negative_one_from_the_end() {
     on_every_backend(|context| {
         let part = TensorRef::new(&[1.0_f32, 2.0], &[1, 2, 1, 1])?;
         let mut joined = Concat::new(-1).context(context).apply(&[part, part])?;
-        assert_eq!(
-            (joined.dims(), values(&joined)),
-            (&[1, 2, 1, 2][..], vec![1.0, 1.0, 2.0, 2.0])
-        );
+        assert_eq!((joined.dims(), values(&joined)), (&[1, 2, 1, 2][..], vec![1.0, 1.0, 2.0, 2.0]));
         for axis in [4, 100] {
-            let error = Concat::new(axis)
-                .context(context)
-                .forward(&[part, part], &mut joined)
-                .unwrap_err();
+            let error =
+                Concat::new(axis).context(context).forward(&[part, part], &mut joined).unwrap_err();
             assert!(matches!(error, Error::Axis { rank: 4, .. }));
-            assert_eq!(
-                error.to_string(),
-                format!("axis {axis} is out of range for rank 4")
-            );
+            assert_eq!(error.to_string(), format!("axis {axis} is out of range for rank 4"));
         }
         Ok(())
     });
@@ -203,9 +173,7 @@ fn a_plan_runs_and_drops_on_another_thread_after_its_context_is_gone() {
         let context = Context::builder().backend(shared.backend()).build()?;
         let mut x = Tensor::from_slice(&vec![3.0_f32; 1 << 16], &[1 << 14, 4])?;
         let plan =
-            Softmax::new(1)
-                .context(&context)
-                .plan(Pass::ForwardInPlace, &[], &[x.overwrite()])?;
+            Softmax::new(1).context(&context).plan(Pass::ForwardInPlace, &[], &[x.overwrite()])?;
         drop(context);
         let x = std::thread::spawn(move || plan.run(&[], &mut [x.overwrite()]).map(|()| x))
             .join()

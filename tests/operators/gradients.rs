@@ -31,17 +31,10 @@ fn compute(
         .iter()
         .map(|shape| Fixture::new(&shape.dims, data_type, &Arrangement::plain()))
         .collect();
-    let mut outputs: Vec<_> = results
-        .iter_mut()
-        .map(|result| (result.view_mut(), Request::Overwrite))
-        .collect();
-    op.call(
-        context,
-        pass,
-        &fixtures.iter().map(Fixture::view).collect::<Vec<_>>(),
-        &mut outputs,
-    )
-    .unwrap();
+    let mut outputs: Vec<_> =
+        results.iter_mut().map(|result| (result.view_mut(), Request::Overwrite)).collect();
+    op.call(context, pass, &fixtures.iter().map(Fixture::view).collect::<Vec<_>>(), &mut outputs)
+        .unwrap();
     results.iter().map(Fixture::read).collect()
 }
 
@@ -53,29 +46,20 @@ fn check(op: &Op, context: &Context, data_type: DataType, step: f64, tolerance: 
     let y = compute(op, Pass::Forward, &inputs, data_type, context).remove(0);
     let dy = Array::from_fn(&y.dims, |_| rng.f64() - 0.5);
     let (pass, arguments) = match op {
-        Op::Softmax { .. } => (
-            Pass::BackwardFromOutput,
-            [&[y, dy.clone()], &inputs[1..]].concat(),
-        ),
+        Op::Softmax { .. } => (Pass::BackwardFromOutput, [&[y, dy.clone()], &inputs[1..]].concat()),
         Op::Activation(_) | Op::Prelu(_) => {
             (Pass::Backward, [inputs.clone(), vec![dy.clone()]].concat())
         }
         _ => (Pass::Backward, vec![dy.clone()]),
     };
-    for (input, gradient) in compute(op, pass, &arguments, data_type, context)
-        .iter()
-        .enumerate()
-    {
+    for (input, gradient) in compute(op, pass, &arguments, data_type, context).iter().enumerate() {
         for (position, found) in gradient.values.iter().enumerate() {
             let loss = |shift: f64| {
                 let mut inputs = inputs.clone();
                 inputs[input].values[position] += shift;
-                zip(
-                    &compute(op, Pass::Forward, &inputs, data_type, context)[0].values,
-                    &dy.values,
-                )
-                .map(|(y, dy)| y * dy)
-                .sum::<f64>()
+                zip(&compute(op, Pass::Forward, &inputs, data_type, context)[0].values, &dy.values)
+                    .map(|(y, dy)| y * dy)
+                    .sum::<f64>()
             };
             let slope = (loss(step) - loss(-step)) / (2.0 * step);
             assert!(
@@ -99,12 +83,7 @@ fn gradients_match_finite_differences() {
     ];
     operators.extend(ACTIVATIONS.map(Op::Activation));
     for axis in 0..DIMS.len() {
-        let softmax = |is_log, temperature, limit| Op::Softmax {
-            axis,
-            is_log,
-            temperature,
-            limit,
-        };
+        let softmax = |is_log, temperature, limit| Op::Softmax { axis, is_log, temperature, limit };
         operators.extend([
             softmax(false, 0.7, Limit::None),
             softmax(true, 2.0, Limit::None),

@@ -7,14 +7,8 @@ use onednn::{
 use crate::support::{ACTIVATIONS, Arrangement, CONTEXTS, Case, Limit, Op, Request, context};
 
 fn operators(rank: usize) -> Vec<Op> {
-    let mut operators = vec![
-        Op::Prelu(!0),
-        Op::Prelu(!0b10),
-        Op::Prelu(0),
-        Op::Sum(3),
-        Op::Sum(20),
-        Op::Reorder,
-    ];
+    let mut operators =
+        vec![Op::Prelu(!0), Op::Prelu(!0b10), Op::Prelu(0), Op::Sum(3), Op::Sum(20), Op::Reorder];
     operators.extend(ACTIVATIONS.map(Op::Activation));
     for axis in 0..rank {
         operators.extend([
@@ -28,22 +22,13 @@ fn operators(rank: usize) -> Vec<Op> {
 
 #[test]
 fn auto_runs_no_reference_code_and_copies_nothing_for_dense_f32() {
-    for dims in [
-        &[1, 10][..],
-        &[8, 8, 1],
-        &[130, 300],
-        &[2, 21, 32, 32],
-        &[2, 2, 2, 2, 2, 2, 2, 300],
-    ] {
+    for dims in
+        [&[1, 10][..], &[8, 8, 1], &[130, 300], &[2, 21, 32, 32], &[2, 2, 2, 2, 2, 2, 2, 300]]
+    {
         for op in operators(dims.len()) {
             for &pass in op.passes() {
-                let plan = Case::new(&op, pass, dims)
-                    .check(context(Backend::Auto))
-                    .unwrap();
-                assert!(
-                    !plan.implementation().contains("ref"),
-                    "{op:?} on {dims:?}: {plan:?}"
-                );
+                let plan = Case::new(&op, pass, dims).check(context(Backend::Auto)).unwrap();
+                assert!(!plan.implementation().contains("ref"), "{op:?} on {dims:?}: {plan:?}");
                 assert_eq!(
                     (plan.copied_size(), plan.reorders()),
                     (0, false),
@@ -72,11 +57,9 @@ fn the_onednn_backend_runs_none_of_our_kernels() {
 
 #[test]
 fn operators_on_one_format_neither_reorder_nor_copy() {
-    for arrangement in [
-        Arrangement::blocked(8),
-        Arrangement::blocked(16),
-        Arrangement::channels_last(),
-    ] {
+    for arrangement in
+        [Arrangement::blocked(8), Arrangement::blocked(16), Arrangement::channels_last()]
+    {
         for dims in [[2, 48, 4, 5], [2, 21, 4, 5]] {
             for op in operators(4) {
                 for &pass in op.passes() {
@@ -130,12 +113,7 @@ fn a_plan_says_when_it_reorders() {
 
 #[test]
 fn a_chain_of_new_tensors_keeps_its_format() -> onednn::Result<()> {
-    for format in [
-        Format::Plain,
-        Format::ChannelsLast,
-        Format::Blocked8,
-        Format::Blocked16,
-    ] {
+    for format in [Format::Plain, Format::ChannelsLast, Format::Blocked8, Format::Blocked16] {
         let x = Tensor::zeros(Layout::new(&[2, 19, 3, 3], format)?, DataType::Bf16)?;
         let activated = Activation::Sigmoid.apply(&x.view())?;
         let y =
@@ -152,22 +130,15 @@ fn a_chain_of_new_tensors_keeps_its_format() -> onednn::Result<()> {
 fn conversion_needs_scratch_for_a_tile_and_not_for_the_tensor() -> onednn::Result<()> {
     let layout = Layout::new(&[64, 64, 1024], Format::Plain)?;
     for data_type in [DataType::Bf16, DataType::F16, DataType::F64] {
-        let (x, mut y) = (
-            Tensor::zeros(layout, data_type)?,
-            Tensor::zeros(layout, data_type)?,
-        );
+        let (x, mut y) = (Tensor::zeros(layout, data_type)?, Tensor::zeros(layout, data_type)?);
         for op in [
             Op::softmax(1, true),
             Op::softmax(2, false),
             Op::Activation(Activation::Gelu),
             Op::Activation(Activation::Relu),
         ] {
-            let plan = op.plan(
-                context(Backend::Auto),
-                Pass::Forward,
-                &[x.view()],
-                &[y.accumulate()],
-            )?;
+            let plan =
+                op.plan(context(Backend::Auto), Pass::Forward, &[x.view()], &[y.accumulate()])?;
             assert!(
                 plan.scratch_size() <= plan.threads() * (320 << 10),
                 "{op:?}: {} bytes",
@@ -181,10 +152,7 @@ fn conversion_needs_scratch_for_a_tile_and_not_for_the_tensor() -> onednn::Resul
 #[test]
 fn softmax_reads_one_float_type_and_writes_another() {
     let floats = [DataType::F32, DataType::F64, DataType::Bf16, DataType::F16];
-    for (from, to) in floats
-        .into_iter()
-        .flat_map(|from| floats.map(|to| (from, to)))
-    {
+    for (from, to) in floats.into_iter().flat_map(|from| floats.map(|to| (from, to))) {
         let case = Case {
             input_types: vec![from],
             output_types: vec![to],
@@ -197,61 +165,37 @@ fn softmax_reads_one_float_type_and_writes_another() {
 #[test]
 fn small_work_wakes_no_thread_and_large_work_takes_them_all() {
     for context in CONTEXTS.iter() {
-        for op in [
-            Op::softmax(1, false),
-            Op::Activation(Activation::Relu),
-            Op::Concat(1, vec![1, 1]),
-        ] {
+        for op in
+            [Op::softmax(1, false), Op::Activation(Activation::Relu), Op::Concat(1, vec![1, 1])]
+        {
             let threads = |dims: &[usize]| {
-                Case::new(&op, Pass::Forward, dims)
-                    .check(context)
-                    .unwrap()
-                    .threads()
+                Case::new(&op, Pass::Forward, dims).check(context).unwrap().threads()
             };
-            assert_eq!(
-                (threads(&[8, 100]), threads(&[128, 1000])),
-                (1, 3),
-                "{op:?}"
-            );
+            assert_eq!((threads(&[8, 100]), threads(&[128, 1000])), (1, 3), "{op:?}");
         }
     }
 }
 
 #[test]
 fn a_skipped_output_plans_no_work() {
-    let op = Op::Softmax {
-        axis: 0,
-        is_log: false,
-        temperature: 1.0,
-        limit: Limit::None,
-    };
+    let op = Op::Softmax { axis: 0, is_log: false, temperature: 1.0, limit: Limit::None };
     for context in CONTEXTS.iter() {
-        let plan = Case::new(&op, Pass::Forward, &[4, 4])
-            .request(Request::Skip)
-            .check(context)
-            .unwrap();
+        let plan =
+            Case::new(&op, Pass::Forward, &[4, 4]).request(Request::Skip).check(context).unwrap();
         assert_eq!(plan.implementation(), "none");
     }
 }
 
 #[test]
 fn a_plan_keeps_its_temperature_and_takes_a_new_mask() -> onednn::Result<()> {
-    let (x, mut y) = (
-        TensorRef::new(&[0.0_f32, 0.0, 1.0], &[3])?,
-        Tensor::from_slice(&[0.0_f32; 3], &[3])?,
-    );
+    let (x, mut y) =
+        (TensorRef::new(&[0.0_f32, 0.0, 1.0], &[3])?, Tensor::from_slice(&[0.0_f32; 3], &[3])?);
     let all = TensorRef::new(&[true; 3], &[3])?;
     let plan =
-        Softmax::new(0)
-            .temperature(1e-3)
-            .mask(&all)
-            .plan(Pass::Forward, &[x], &[y.overwrite()])?;
+        Softmax::new(0).temperature(1e-3).mask(&all).plan(Pass::Forward, &[x], &[y.overwrite()])?;
     plan.run(&[x, all], &mut [y.overwrite()])?;
     assert_eq!(y.as_slice::<f32>()?, [0.0, 0.0, 1.0]);
-    plan.run(
-        &[x, TensorRef::new(&[true, true, false], &[3])?],
-        &mut [y.overwrite()],
-    )?;
+    plan.run(&[x, TensorRef::new(&[true, true, false], &[3])?], &mut [y.overwrite()])?;
     assert_eq!(y.as_slice::<f32>()?, [0.5, 0.5, 0.0]);
     Ok(())
 }
@@ -271,9 +215,7 @@ fn repeating_a_call_gives_the_same_bits() -> onednn::Result<()> {
                 onednn::Output::skip(x.dims()),
                 &mut d_slope,
             )?;
-            let y = Softmax::new(0)
-                .context(context)
-                .apply(&x.reshape(&[values.len()])?)?;
+            let y = Softmax::new(0).context(context).apply(&x.reshape(&[values.len()])?)?;
             Ok([y.as_slice::<f32>()?, d_slope.as_slice()?].concat())
         };
         let first = run()?;
@@ -293,11 +235,7 @@ fn scratch_grows_neither_with_the_terms_of_a_sum_nor_with_transposed_lanes() -> 
         &[term.view().permute(&[1, 0])?; 200],
         &[sum.overwrite()],
     )?;
-    assert!(
-        plan.scratch_size() <= 128 << 10 && plan.copied_size() > 0,
-        "{}",
-        plan.scratch_size()
-    );
+    assert!(plan.scratch_size() <= 128 << 10 && plan.copied_size() > 0, "{}", plan.scratch_size());
 
     let (x, mut y) = (zeros(&[100_000, 64])?, zeros(&[64, 100_000])?);
     let plan = Softmax::new(1).context(context(Backend::Auto)).plan(
@@ -312,9 +250,6 @@ fn scratch_grows_neither_with_the_terms_of_a_sum_nor_with_transposed_lanes() -> 
 #[test]
 fn a_new_tensor_keeps_a_format_whatever_the_stride_of_a_dim_of_one() -> onednn::Result<()> {
     let x = TensorRef::strided(&[0.0_f32; 48], &[1, 3, 4, 4], &[0, 1, 12, 3])?;
-    assert_eq!(
-        Activation::Relu.apply(&x)?.layout().format(),
-        Some(Format::ChannelsLast)
-    );
+    assert_eq!(Activation::Relu.apply(&x)?.layout().format(), Some(Format::ChannelsLast));
     Ok(())
 }

@@ -26,10 +26,7 @@ fn assert_says(result: Result<impl Debug>, message: &str) {
 fn assert_refused(message: &str, call: impl Fn(&Context, &mut TensorMut<'_>) -> Result<()>) {
     for context in CONTEXTS.iter() {
         let mut data = [7.0_f32; 6];
-        assert_says(
-            call(context, &mut TensorMut::new(&mut data, &[2, 3]).unwrap()),
-            message,
-        );
+        assert_says(call(context, &mut TensorMut::new(&mut data, &[2, 3]).unwrap()), message);
         assert_eq!(data, [7.0; 6]);
     }
 }
@@ -42,24 +39,14 @@ fn a_bad_axis_is_named_with_the_rank() {
             Softmax::new(axis).context(context).forward_in_place(y)
         });
         assert_refused(&message, |context, y| {
-            Concat::new(axis)
-                .context(context)
-                .forward(&[ones(&[2, 3])], y)
+            Concat::new(axis).context(context).forward(&[ones(&[2, 3])], y)
         });
         assert_refused(&message, |context, y| {
-            Concat::stack(axis)
-                .context(context)
-                .forward(&[ones(&[3]); 2], y)
+            Concat::stack(axis).context(context).forward(&[ones(&[3]); 2], y)
         });
     }
-    assert_says(
-        Softmax::new(1).apply(&ones(&[])),
-        "axis 1 is out of range for rank 0",
-    );
-    assert_says(
-        Concat::new(0).apply(&[ones(&[])]),
-        "axis 0 is out of range for rank 0",
-    );
+    assert_says(Softmax::new(1).apply(&ones(&[])), "axis 1 is out of range for rank 0");
+    assert_says(Concat::new(0).apply(&[ones(&[])]), "axis 0 is out of range for rank 0");
 }
 
 #[test]
@@ -75,29 +62,22 @@ fn a_shape_mismatch_names_the_argument_and_both_shapes() {
         Reorder::new().context(context).forward(&ones(&[6]), y)
     });
     assert_refused(&message("dy", "[3, 2]", "[2, 3]"), |context, dx| {
-        Activation::Relu
-            .context(context)
-            .backward(&fits, &other, dx)
+        Activation::Relu.context(context).backward(&fits, &other, dx)
     });
     assert_refused(&message("term 1", "[3, 2]", "[2, 3]"), |context, sum| {
         Sum::new().context(context).forward(&[fits, other], sum)
     });
     assert_refused(&message("part 1", "[3, 2]", "[2, 2]"), |context, y| {
-        Concat::new(1)
-            .context(context)
-            .forward(&[ones(&[2, 1]), other], y)
+        Concat::new(1).context(context).forward(&[ones(&[2, 1]), other], y)
     });
-    assert_refused(
-        &message("the joined tensor", "[2, 3]", "[2, 6]"),
-        |context, y| Concat::new(1).context(context).forward(&[fits, fits], y),
-    );
+    assert_refused(&message("the joined tensor", "[2, 3]", "[2, 6]"), |context, y| {
+        Concat::new(1).context(context).forward(&[fits, fits], y)
+    });
     assert_refused(&message("slope", "[2]", "[3]"), |context, y| {
         Prelu::new().context(context).forward(&fits, &ones(&[2]), y)
     });
     assert_refused(&message("d_slope", "[2]", "[3]"), |context, dx| {
-        Prelu::new()
-            .context(context)
-            .backward(&fits, &ones(&[3]), &fits, dx, Output::skip(&[2]))
+        Prelu::new().context(context).backward(&fits, &ones(&[3]), &fits, dx, Output::skip(&[2]))
     });
     // The first part fits, and must still not be written.
     assert_refused(&message("part 1", "[3, 1]", "[2, 1]"), |context, part| {
@@ -105,15 +85,12 @@ fn a_shape_mismatch_names_the_argument_and_both_shapes() {
             .context(context)
             .forward(&ones(&[2, 4]), [part.overwrite(), Output::skip(&[3, 1])])
     });
-    assert_refused(
-        &message("mask (any dim may be 1)", "[3]", "[2, 3]"),
-        |context, y| {
-            Softmax::new(0)
-                .mask(&TensorRef::new(&[true; 3], &[3])?)
-                .context(context)
-                .forward_in_place(y)
-        },
-    );
+    assert_refused(&message("mask (any dim may be 1)", "[3]", "[2, 3]"), |context, y| {
+        Softmax::new(0)
+            .mask(&TensorRef::new(&[true; 3], &[3])?)
+            .context(context)
+            .forward_in_place(y)
+    });
 }
 
 #[test]
@@ -136,14 +113,8 @@ fn a_view_that_does_not_fit_its_buffer_is_refused() {
         TensorRef::strided(&data, &[2, 3], &[1]),
         "invalid strides: expected one for each of the dims [2, 3], got [1]",
     );
-    assert_says(
-        TensorRef::new(&data, &[1; 13]),
-        "rank 13 is above the limit of 12",
-    );
-    assert_says(
-        Concat::stack(0).apply(&[ones(&[1; 12])]),
-        "rank 13 is above the limit of 12",
-    );
+    assert_says(TensorRef::new(&data, &[1; 13]), "rank 13 is above the limit of 12");
+    assert_says(Concat::stack(0).apply(&[ones(&[1; 12])]), "rank 13 is above the limit of 12");
     assert_says(
         Activation::Relu.forward(&ones(&[1; 12]), Output::skip(&[1; 13])),
         "rank 13 is above the limit of 12",
@@ -158,32 +129,16 @@ fn sizes_that_overflow_are_refused() {
     assert!(overflows(TensorRef::new(&ONES, &[HUGE, HUGE, 0])));
     assert!(overflows(TensorRef::strided(&ONES, &[HUGE], &[0])));
     assert!(overflows(TensorRef::strided(&ONES, &[5], &[HUGE])));
-    assert!(overflows(TensorRef::strided(
-        &ONES,
-        &[2, 2],
-        &[usize::MAX, 2]
-    )));
-    assert!(matches!(
-        Layout::new(&[HUGE, 1], Format::Blocked16),
-        Err(Error::Overflow { .. })
-    ));
+    assert!(overflows(TensorRef::strided(&ONES, &[2, 2], &[usize::MAX, 2])));
+    assert!(matches!(Layout::new(&[HUGE, 1], Format::Blocked16), Err(Error::Overflow { .. })));
     assert!(matches!(
         Split::new(0).forward(&ones(&[1]), [Output::skip(&[usize::MAX])]),
         Err(Error::Overflow { .. })
     ));
     let wide = TensorRef::strided(&[1_u8], &[HUGE], &[0]).unwrap();
-    assert!(matches!(
-        Concat::new(0).apply(&[wide; 5]),
-        Err(Error::Overflow { .. })
-    ));
-    assert!(matches!(
-        wide.to_vec::<u8>(),
-        Err(Error::OutOfMemory { bytes: HUGE, .. })
-    ));
-    assert!(matches!(
-        Concat::new(0).apply(&[wide]),
-        Err(Error::OutOfMemory { bytes: HUGE, .. })
-    ));
+    assert!(matches!(Concat::new(0).apply(&[wide; 5]), Err(Error::Overflow { .. })));
+    assert!(matches!(wide.to_vec::<u8>(), Err(Error::OutOfMemory { bytes: HUGE, .. })));
+    assert!(matches!(Concat::new(0).apply(&[wide]), Err(Error::OutOfMemory { bytes: HUGE, .. })));
 }
 
 #[test]
@@ -200,10 +155,7 @@ fn an_output_whose_elements_overlap_is_refused() {
         TensorMut::with_layout(&mut data, rows_share_a_block),
         Err(Error::Overlap { .. })
     ));
-    assert!(matches!(
-        Tensor::zeros(rows_share_a_block, DataType::F32),
-        Err(Error::Overlap { .. })
-    ));
+    assert!(matches!(Tensor::zeros(rows_share_a_block, DataType::F32), Err(Error::Overlap { .. })));
 }
 
 #[test]
@@ -226,24 +178,16 @@ fn a_bad_parameter_is_named_with_its_value() {
         let message =
             format!("invalid temperature: expected a finite number above 0, got {temperature}");
         assert_refused(&message, |context, y| {
-            Softmax::new(0)
-                .temperature(temperature)
-                .context(context)
-                .forward_in_place(y)
+            Softmax::new(0).temperature(temperature).context(context).forward_in_place(y)
         });
     }
     assert_refused(
         "invalid activation: expected a finite slope or scale, got LeakyRelu(NaN)",
-        |context, y| {
-            Activation::LeakyRelu(f64::NAN)
-                .context(context)
-                .forward_in_place(y)
-        },
+        |context, y| Activation::LeakyRelu(f64::NAN).context(context).forward_in_place(y),
     );
-    assert_refused(
-        "invalid inputs: expected at least one part, got none",
-        |context, y| Concat::new(0).context(context).forward(&[], y),
-    );
+    assert_refused("invalid inputs: expected at least one part, got none", |context, y| {
+        Concat::new(0).context(context).forward(&[], y)
+    });
     assert_says(
         Context::builder().threads(0).build(),
         "invalid thread count: expected 1 to 1024, got 0",
@@ -261,37 +205,24 @@ fn lengths_are_checked_on_every_call() {
         result
     };
     run([1, 0]).unwrap();
-    assert_says(
-        run([3, 4]),
-        "invalid lengths: expected values from 0 to 3, got 4",
-    );
-    assert_says(
-        run([-1, 3]),
-        "invalid lengths: expected values from 0 to 3, got -1",
-    );
+    assert_says(run([3, 4]), "invalid lengths: expected values from 0 to 3, got 4");
+    assert_says(run([-1, 3]), "invalid lengths: expected values from 0 to 3, got -1");
 }
 
 #[test]
 fn a_wrong_element_type_is_named_with_those_that_work() {
     let integers = TensorRef::new(&[1; 6], &[2, 3]).unwrap();
-    assert_refused(
-        "x has element type i32, expected f32, f64, bf16 or f16",
-        |context, y| Softmax::new(0).context(context).forward(&integers, y),
-    );
+    assert_refused("x has element type i32, expected f32, f64, bf16 or f16", |context, y| {
+        Softmax::new(0).context(context).forward(&integers, y)
+    });
     assert_refused("mask has element type i32, expected bool", |context, y| {
-        Softmax::new(0)
-            .mask(&integers)
-            .context(context)
-            .forward_in_place(y)
+        Softmax::new(0).mask(&integers).context(context).forward_in_place(y)
     });
     assert_refused(
         "the joined tensor has element type f32, expected i32, as part 0; `Reorder` converts",
         |context, y| Concat::new(0).context(context).forward(&[integers], y),
     );
-    assert_says(
-        integers.to_vec::<f32>(),
-        "the tensor has element type i32, expected f32",
-    );
+    assert_says(integers.to_vec::<f32>(), "the tensor has element type i32, expected f32");
 }
 
 #[test]
@@ -307,9 +238,7 @@ fn a_gradient_that_the_output_cannot_give_is_an_error() {
             "the gradient of {activation:?} from its output is unsupported; use `backward`, which takes the forward input"
         );
         assert_refused(&message, |context, dy| {
-            activation
-                .context(context)
-                .backward_from_output_in_place(&ones(&[2, 3]), dy)
+            activation.context(context).backward_from_output_in_place(&ones(&[2, 3]), dy)
         });
     }
 }
@@ -332,9 +261,7 @@ fn what_onednn_cannot_do_points_to_the_backend_that_can() {
 fn a_plan_refuses_tensors_that_it_was_not_made_for() {
     let x = ones(&[2, 3]);
     let plan = |context: &Context, y: &mut TensorMut<'_>| {
-        Activation::Relu
-            .context(context)
-            .plan(Pass::Forward, &[x], &[y.overwrite()])
+        Activation::Relu.context(context).plan(Pass::Forward, &[x], &[y.overwrite()])
     };
     let tensor = |dims: &str| format!("Tensor {{ dims: {dims}, format: Plain, type: f32 }}");
     assert_refused(
@@ -356,15 +283,9 @@ fn a_plan_refuses_tensors_that_it_was_not_made_for() {
         "invalid arguments of the plan: expected 1 inputs and 1 outputs, got 0 and 1",
         |context, y| plan(context, y)?.run(&[], &mut [y.overwrite()]),
     );
-    assert_refused(
-        "invalid inputs: expected x, dy, got 1 tensors",
-        |context, y| {
-            Activation::Relu
-                .context(context)
-                .plan(Pass::Backward, &[x], &[y.overwrite()])
-                .map(drop)
-        },
-    );
+    assert_refused("invalid inputs: expected x, dy, got 1 tensors", |context, y| {
+        Activation::Relu.context(context).plan(Pass::Backward, &[x], &[y.overwrite()]).map(drop)
+    });
     assert_refused(
         "the pass ForwardInPlace is unsupported; this operator has [Forward, Backward]",
         |context, y| {
@@ -379,9 +300,8 @@ fn a_plan_refuses_tensors_that_it_was_not_made_for() {
 #[test]
 fn an_in_place_plan_never_reads_uninitialised_memory() {
     let mut initialised = Tensor::from_slice(&ONES, &[4]).unwrap();
-    let plan = Activation::Relu
-        .plan(Pass::ForwardInPlace, &[], &[initialised.overwrite()])
-        .unwrap();
+    let plan =
+        Activation::Relu.plan(Pass::ForwardInPlace, &[], &[initialised.overwrite()]).unwrap();
     let mut memory = [MaybeUninit::<f32>::uninit(); 4];
     let output = Output::uninit(&mut memory, *initialised.layout()).unwrap();
     assert_says(
@@ -399,13 +319,8 @@ fn a_huge_broadcast_is_answered_at_once() -> Result<()> {
     let result = prelu.backward(&x, &ones(&[1]), &x, Output::skip(&[HUGE]), &mut d_slope);
     assert!(matches!(result, Err(Error::OutOfMemory { .. })));
 
-    let (empty, lengths) = (
-        ones(&[HUGE / 2, 0]),
-        TensorRef::strided(&[0], &[HUGE / 2], &[0])?,
-    );
-    Softmax::new(1)
-        .lengths(&lengths)
-        .forward(&empty, Output::skip(empty.dims()))
+    let (empty, lengths) = (ones(&[HUGE / 2, 0]), TensorRef::strided(&[0], &[HUGE / 2], &[0])?);
+    Softmax::new(1).lengths(&lengths).forward(&empty, Output::skip(empty.dims()))
 }
 
 #[test]
@@ -415,10 +330,5 @@ fn a_slope_of_too_high_a_rank_for_onednn_points_to_the_backend_that_takes_it() {
         .context(context(Backend::OneDnn))
         .apply(&x, &ones(&[2, 1, 2, 1, 2]))
         .unwrap_err();
-    assert!(
-        error
-            .to_string()
-            .ends_with("is unsupported; `Backend::Auto` runs it"),
-        "{error}"
-    );
+    assert!(error.to_string().ends_with("is unsupported; `Backend::Auto` runs it"), "{error}");
 }

@@ -7,24 +7,16 @@ use crate::support::{Arrangement, CONTEXTS, Case, Limit, Op, Request, context};
 fn check_every_pass(op: &Op, dims: &[usize], vary: impl Fn(Case) -> Case) {
     for &pass in op.passes() {
         let case = vary(Case::new(op, pass, dims));
-        CONTEXTS
-            .iter()
-            .for_each(|context| drop(case.check(context)));
+        CONTEXTS.iter().for_each(|context| drop(case.check(context)));
     }
 }
 
 fn operators_along(axis: usize) -> [Op; 3] {
-    [
-        Op::softmax(axis, false),
-        Op::softmax(axis, true),
-        Op::Concat(axis, vec![1, 2]),
-    ]
+    [Op::softmax(axis, false), Op::softmax(axis, true), Op::Concat(axis, vec![1, 2])]
 }
 
-const RECTIFIERS: [Op; 2] = [
-    Op::Activation(Activation::Relu),
-    Op::Activation(Activation::LeakyRelu(0.25)),
-];
+const RECTIFIERS: [Op; 2] =
+    [Op::Activation(Activation::Relu), Op::Activation(Activation::LeakyRelu(0.25))];
 
 #[test]
 fn every_lane_length_to_70_works_on_every_axis() {
@@ -58,11 +50,7 @@ fn every_rank_to_12_works_on_every_axis() {
             Op::Sum(2),
             Op::Reorder,
         ];
-        operators.extend(
-            RECTIFIERS
-                .into_iter()
-                .chain((0..rank).flat_map(operators_along)),
-        );
+        operators.extend(RECTIFIERS.into_iter().chain((0..rank).flat_map(operators_along)));
         for op in &operators {
             check_every_pass(op, &dims, |case| case);
             check_every_pass(op, &dims, |case| {
@@ -107,16 +95,10 @@ fn lanes_that_are_cut_into_chunks_match_the_reference() {
             (false, Limit::Lengths(0)),
             (true, Limit::Mask(0)),
         ] {
-            let op = Op::Softmax {
-                axis,
-                is_log,
-                temperature: if is_log { 1.0 } else { 0.7 },
-                limit,
-            };
+            let op =
+                Op::Softmax { axis, is_log, temperature: if is_log { 1.0 } else { 0.7 }, limit };
             for &pass in op.passes() {
-                let plan = Case::new(&op, pass, dims)
-                    .check(context(Backend::Auto))
-                    .unwrap();
+                let plan = Case::new(&op, pass, dims).check(context(Backend::Auto)).unwrap();
                 assert!(plan.threads() > 1, "{dims:?} leaves threads idle");
             }
         }
@@ -134,13 +116,7 @@ fn lanes_that_are_cut_into_chunks_match_the_reference() {
 
 #[test]
 fn the_shapes_of_mxnets_tests_are_exact_for_every_request() {
-    for dims in [
-        &[279_936][..],
-        &[34_848],
-        &[96, 363],
-        &[96, 3, 11, 11],
-        &[96, 1, 3, 11, 11],
-    ] {
+    for dims in [&[279_936][..], &[34_848], &[96, 363], &[96, 3, 11, 11], &[96, 1, 3, 11, 11]] {
         for op in [Op::Reorder, Op::Sum(2), Op::Activation(Activation::Relu)] {
             for (request, arrangement) in [
                 (Request::Overwrite, Arrangement::plain()),
@@ -149,9 +125,7 @@ fn the_shapes_of_mxnets_tests_are_exact_for_every_request() {
                 let case = Case::new(&op, Pass::Forward, dims)
                     .request(request)
                     .arranged(&Arrangement::plain(), &arrangement);
-                CONTEXTS
-                    .iter()
-                    .for_each(|context| assert!(case.check(context).is_some()));
+                CONTEXTS.iter().for_each(|context| assert!(case.check(context).is_some()));
             }
         }
     }
@@ -166,11 +140,8 @@ fn large_dense_tensors_match_the_reference_on_several_threads() {
         Op::Activation(Activation::Selu),
         Op::Stack(0),
     ];
-    for op in operators_along(1)
-        .iter()
-        .chain(&operators_along(2))
-        .chain(&RECTIFIERS)
-        .chain(&operators)
+    for op in
+        operators_along(1).iter().chain(&operators_along(2)).chain(&RECTIFIERS).chain(&operators)
     {
         check_every_pass(op, &[3, 61, 301], |case| case);
     }
@@ -178,17 +149,8 @@ fn large_dense_tensors_match_the_reference_on_several_threads() {
 
 #[test]
 fn lanes_too_long_to_keep_their_exponentials_match_the_reference() {
-    let op = Op::Softmax {
-        axis: 0,
-        is_log: false,
-        temperature: 0.7,
-        limit: Limit::Lengths(0),
-    };
+    let op = Op::Softmax { axis: 0, is_log: false, temperature: 0.7, limit: Limit::Lengths(0) };
     for dims in [&[1_100_003][..], &[17_001, 65]] {
-        assert!(
-            Case::new(&op, Pass::ForwardInPlace, dims)
-                .check(context(Backend::Auto))
-                .is_some()
-        );
+        assert!(Case::new(&op, Pass::ForwardInPlace, dims).check(context(Backend::Auto)).is_some());
     }
 }

@@ -11,15 +11,7 @@ const INF: f32 = f32::INFINITY;
 
 #[test]
 fn a_bad_lane_yields_nan_and_leaves_the_other_lanes_alone() -> onednn::Result<()> {
-    for (lanes, len) in [
-        (9, 2),
-        (9, 3),
-        (9, 10),
-        (3, 300),
-        (40, 5),
-        (8, 64),
-        (2, 40_000),
-    ] {
+    for (lanes, len) in [(9, 2), (9, 3), (9, 10), (3, 300), (40, 5), (8, 64), (2, 40_000)] {
         for is_strided in [false, true] {
             let strides = if is_strided { [1, lanes] } else { [len, 1] };
             for (bad, count) in [(f32::NAN, 1), (INF, 1), (-INF, len)] {
@@ -28,16 +20,10 @@ fn a_bad_lane_yields_nan_and_leaves_the_other_lanes_alone() -> onednn::Result<()
                 x[0] = -INF;
                 let x = TensorRef::strided(&x, &[lanes, len], &strides)?;
                 for context in CONTEXTS.iter() {
-                    let logs = Softmax::log(1)
-                        .context(context)
-                        .apply(&x)?
-                        .view()
-                        .to_vec::<f32>()?;
-                    let probabilities = Softmax::new(1)
-                        .context(context)
-                        .apply(&x)?
-                        .view()
-                        .to_vec::<f32>()?;
+                    let logs =
+                        Softmax::log(1).context(context).apply(&x)?.view().to_vec::<f32>()?;
+                    let probabilities =
+                        Softmax::new(1).context(context).apply(&x)?.view().to_vec::<f32>()?;
                     for y in [probabilities, logs.into_iter().map(f32::exp).collect()] {
                         let label = format_args!("{bad} in {x:?} on {}", context.backend());
                         assert!(y[len..2 * len].iter().any(|y| y.is_nan()), "{label}");
@@ -63,18 +49,12 @@ fn masked_places_ignore_nan_and_keep_their_bits_under_accumulate() -> onednn::Re
     let with_nans = |a, b| Tensor::from_slice(&[a, f32::NAN, b, f32::NAN, INF, 0.0], &[2, 3]);
     let x = with_nans(1.0, 1.0)?;
     assert_eq!(
-        Softmax::new(1)
-            .mask(&keep)
-            .apply(&x.view())?
-            .as_slice::<f32>()?,
+        Softmax::new(1).mask(&keep).apply(&x.view())?.as_slice::<f32>()?,
         [0.5, 0.0, 0.5, 0.0, 0.0, 0.0]
     );
     let logs = Softmax::log(1).mask(&keep).apply(&x.view())?;
     assert_eq!(
-        logs.as_slice::<f32>()?
-            .iter()
-            .map(|&y| y == -INF)
-            .collect::<Vec<_>>(),
+        logs.as_slice::<f32>()?.iter().map(|&y| y == -INF).collect::<Vec<_>>(),
         [false, true, false, true, true, true]
     );
 
@@ -85,10 +65,7 @@ fn masked_places_ignore_nan_and_keep_their_bits_under_accumulate() -> onednn::Re
         &dy.view(),
         TensorMut::new(&mut dx, &[2, 3])?.accumulate(),
     )?;
-    assert_eq!(
-        dx.map(f32::to_bits),
-        [2.0, -0.0, 0.0, 3.0, -0.0, 0.0].map(f32::to_bits)
-    );
+    assert_eq!(dx.map(f32::to_bits), [2.0, -0.0, 0.0, 3.0, -0.0, 0.0].map(f32::to_bits));
     Ok(())
 }
 
@@ -96,11 +73,7 @@ fn masked_places_ignore_nan_and_keep_their_bits_under_accumulate() -> onednn::Re
 fn no_temperature_overflows_a_huge_input() -> onednn::Result<()> {
     let x = TensorRef::new(&[3e38_f32, -3e38], &[2])?;
     let run = |softmax: Softmax<'_>, temperature| {
-        softmax
-            .temperature(temperature)
-            .apply(&x)?
-            .view()
-            .to_vec::<f32>()
+        softmax.temperature(temperature).apply(&x)?.view().to_vec::<f32>()
     };
     for temperature in [1e-300, 1e-20, 0.5, 1.0] {
         assert_eq!(run(Softmax::new(0), temperature)?, [1.0, 0.0]);
@@ -121,15 +94,11 @@ fn a_slope_outside_the_range_of_f32_is_not_rounded_away() -> onednn::Result<()> 
     let data = [-tiny, -huge, 0.0];
     let x = TensorRef::new(&data, &[3])?;
     assert_eq!(
-        Activation::LeakyRelu(2_f64.powi(200))
-            .apply(&x)?
-            .as_slice::<f32>()?,
+        Activation::LeakyRelu(2_f64.powi(200)).apply(&x)?.as_slice::<f32>()?,
         [-huge, -INF, 0.0]
     );
     assert_eq!(
-        Activation::LeakyRelu(2_f64.powi(-200))
-            .apply(&x)?
-            .as_slice::<f32>()?,
+        Activation::LeakyRelu(2_f64.powi(-200)).apply(&x)?.as_slice::<f32>()?,
         [0.0, -tiny, 0.0]
     );
     Ok(())
@@ -155,14 +124,10 @@ fn conversions_round_once_to_the_nearest_even() {
         })
         .collect();
     let same = |a: f32, b: f32| a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan());
-    let (brains, halves) = (
-        convert::<f32, bf16>(&floats, Backend::Auto),
-        convert::<f32, f16>(&floats, Backend::Auto),
-    );
-    let (from_brains, from_halves) = (
-        convert::<bf16, f32>(&brains, Backend::Auto),
-        convert::<f16, f32>(&halves, Backend::Auto),
-    );
+    let (brains, halves) =
+        (convert::<f32, bf16>(&floats, Backend::Auto), convert::<f32, f16>(&floats, Backend::Auto));
+    let (from_brains, from_halves) =
+        (convert::<bf16, f32>(&brains, Backend::Auto), convert::<f16, f32>(&halves, Backend::Auto));
     for (index, &value) in floats.iter().enumerate() {
         assert!(
             same(from_brains[index], bf16::from_f32(value).to_f32())
@@ -208,10 +173,8 @@ fn copies_keep_integers_that_f32_cannot_hold() -> onednn::Result<()> {
 
 #[test]
 fn a_sum_is_complete_before_it_is_accumulated() -> onednn::Result<()> {
-    let terms = [
-        TensorRef::new(&[1e8_f32, 3e38], &[2])?,
-        TensorRef::new(&[-1e8_f32, -3e38], &[2])?,
-    ];
+    let terms =
+        [TensorRef::new(&[1e8_f32, 3e38], &[2])?, TensorRef::new(&[-1e8_f32, -3e38], &[2])?];
     for context in CONTEXTS.iter() {
         let mut total = [1.0_f32, 3e38];
         onednn::Sum::new()
@@ -224,10 +187,7 @@ fn a_sum_is_complete_before_it_is_accumulated() -> onednn::Result<()> {
 
 #[test]
 fn a_masked_place_keeps_its_bits_in_a_gapped_output_too() -> onednn::Result<()> {
-    let (y, keep) = (
-        TensorRef::new(&[0.5_f32; 2], &[2])?,
-        TensorRef::new(&[false; 2], &[2])?,
-    );
+    let (y, keep) = (TensorRef::new(&[0.5_f32; 2], &[2])?, TensorRef::new(&[false; 2], &[2])?);
     let mut dx = [-0.0_f32; 3];
     Softmax::new(0).mask(&keep).backward_from_output(
         &y,

@@ -9,9 +9,8 @@ fn check<T: Element + PartialEq>(from_f32: impl Fn(f32) -> T) -> onednn::Result<
     const COLUMNS: usize = 1_001;
     const PIECE: usize = 100;
     let rows = ((17 << 20) / size_of::<T>() / COLUMNS).next_multiple_of(PIECE);
-    let values: Vec<_> = (0..rows * COLUMNS)
-        .map(|i| from_f32((i % 977) as f32 / -300.0 + 1.0))
-        .collect();
+    let values: Vec<_> =
+        (0..rows * COLUMNS).map(|i| from_f32((i % 977) as f32 / -300.0 + 1.0)).collect();
     let x = TensorRef::new(&values, &[rows, COLUMNS])?;
     let relu = Op::Activation(Activation::LeakyRelu(0.25));
     let cases = [

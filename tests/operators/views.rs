@@ -23,18 +23,9 @@ fn named_formats_place_elements_as_onednn_does() -> onednn::Result<()> {
     let offset =
         |format| Ok::<_, Error>(Layout::new(&[2, 19, 3, 5], format)?.offset(&[1, 17, 2, 4]));
     assert_eq!(offset(Format::Plain)?, Some(((19 + 17) * 3 + 2) * 5 + 4));
-    assert_eq!(
-        offset(Format::ChannelsLast)?,
-        Some(((3 + 2) * 5 + 4) * 19 + 17)
-    );
-    assert_eq!(
-        offset(Format::Blocked8)?,
-        Some((((3 + 2) * 3 + 2) * 5 + 4) * 8 + 1)
-    );
-    assert_eq!(
-        offset(Format::Blocked16)?,
-        Some((((2 + 1) * 3 + 2) * 5 + 4) * 16 + 1)
-    );
+    assert_eq!(offset(Format::ChannelsLast)?, Some(((3 + 2) * 5 + 4) * 19 + 17));
+    assert_eq!(offset(Format::Blocked8)?, Some((((3 + 2) * 3 + 2) * 5 + 4) * 8 + 1));
+    assert_eq!(offset(Format::Blocked16)?, Some((((2 + 1) * 3 + 2) * 5 + 4) * 16 + 1));
     Ok(())
 }
 
@@ -45,20 +36,13 @@ fn narrow_and_permute_keep_each_element_in_every_layout() -> onednn::Result<()> 
         let fixture = Fixture::holding(&array, DataType::F64, &arrangement);
         for (axis, start, len) in [(0, 1, 2), (1, 16, 3), (1, 0, 16), (2, 3, 1), (2, 4, 0)] {
             assert_eq!(
-                fixture
-                    .view()
-                    .narrow(axis as isize, start, len)?
-                    .to_vec::<f64>()?,
+                fixture.view().narrow(axis as isize, start, len)?.to_vec::<f64>()?,
                 array.narrow(axis, start, len).values
             );
         }
-        let permuted = Array::from_fn(&[19, 4, 3], |index| {
-            array.at(&[index[2], index[0], index[1]])
-        });
-        assert_eq!(
-            fixture.view().permute(&[1, 2, 0])?.to_vec::<f64>()?,
-            permuted.values
-        );
+        let permuted =
+            Array::from_fn(&[19, 4, 3], |index| array.at(&[index[2], index[0], index[1]]));
+        assert_eq!(fixture.view().permute(&[1, 2, 0])?.to_vec::<f64>()?, permuted.values);
     }
     Ok(())
 }
@@ -66,40 +50,22 @@ fn narrow_and_permute_keep_each_element_in_every_layout() -> onednn::Result<()> 
 #[test]
 fn reshape_keeps_the_logical_order_or_refuses() {
     let array = counting(&[2, 12, 2, 3]);
-    let targets: [&[usize]; 6] = [
-        &[144],
-        &[2, 12, 6],
-        &[1, 2, 12, 1, 3, 2],
-        &[24, 6],
-        &[2, 3, 4, 2, 3],
-        &[2, 12, 2, 3, 1],
-    ];
+    let targets: [&[usize]; 6] =
+        [&[144], &[2, 12, 6], &[1, 2, 12, 1, 3, 2], &[24, 6], &[2, 3, 4, 2, 3], &[2, 12, 2, 3, 1]];
     let allowed = |arrangement: &Arrangement| {
         let fixture = Fixture::holding(&array, DataType::F64, arrangement);
         targets.map(|dims| match fixture.view().reshape(dims) {
             Ok(view) => {
-                assert_eq!(
-                    (view.dims(), &view.to_vec::<f64>().unwrap()),
-                    (dims, &array.values)
-                );
+                assert_eq!((view.dims(), &view.to_vec::<f64>().unwrap()), (dims, &array.values));
                 true
             }
             Err(error) => !matches!(error, Error::Unsupported { .. }),
         })
     };
     assert_eq!(allowed(&Arrangement::plain()), [true; 6]);
-    assert_eq!(
-        allowed(&Arrangement::channels_last()),
-        [false, true, true, false, true, true]
-    );
-    assert_eq!(
-        allowed(&Arrangement::gapped()),
-        [false, false, false, false, true, true]
-    );
-    assert_eq!(
-        allowed(&Arrangement::blocked(8)),
-        [false, true, true, false, false, true]
-    );
+    assert_eq!(allowed(&Arrangement::channels_last()), [false, true, true, false, true, true]);
+    assert_eq!(allowed(&Arrangement::gapped()), [false, false, false, false, true, true]);
+    assert_eq!(allowed(&Arrangement::blocked(8)), [false, true, true, false, false, true]);
 }
 
 #[test]
@@ -127,10 +93,7 @@ fn bad_cuts_and_permutations_are_refused() -> onednn::Result<()> {
         tensor.view_mut().split(1, &[3, 16]).is_err()
             && tensor.view_mut().split(1, &[8, 8]).is_err()
     );
-    assert!(
-        tensor.as_mut_slice::<f32>().is_err(),
-        "a slice would reach the padding"
-    );
+    assert!(tensor.as_mut_slice::<f32>().is_err(), "a slice would reach the padding");
     Ok(())
 }
 
@@ -164,22 +127,12 @@ fn threads_that_write_the_parts_of_a_split_make_a_concat_needless() -> onednn::R
 fn inputs_may_broadcast_overlap_and_have_any_stride_along_a_dim_of_one() -> onednn::Result<()> {
     let data: Vec<f32> = (0..200).map(|i| (i as f32).sin()).collect();
     let dims = [4, 1, 35];
-    for strides in [
-        [0, 0, 0],
-        [0, 7, 1],
-        [1, 0, 0],
-        [1, 3, 1],
-        [2, usize::MAX, 3],
-        [35, 2, 1],
-    ] {
+    for strides in [[0, 0, 0], [0, 7, 1], [1, 0, 0], [1, 3, 1], [2, usize::MAX, 3], [35, 2, 1]] {
         let x = TensorRef::strided(&data, &dims, &strides)?;
         let values = indices(&dims)
             .map(|index| data[index[0] * strides[0] + index[2] * strides[2]].into())
             .collect();
-        let array = Array {
-            dims: dims.to_vec(),
-            values,
-        };
+        let array = Array { dims: dims.to_vec(), values };
         for op in [
             Op::softmax(0, false),
             Op::softmax(1, false),
@@ -190,12 +143,7 @@ fn inputs_may_broadcast_overlap_and_have_any_stride_along_a_dim_of_one() -> oned
         ] {
             for context in CONTEXTS.iter() {
                 let mut y = Fixture::new(&dims, DataType::F32, &Arrangement::plain());
-                op.call(
-                    context,
-                    Pass::Forward,
-                    &[x],
-                    &mut [(y.view_mut(), Request::Overwrite)],
-                )?;
+                op.call(context, Pass::Forward, &[x], &mut [(y.view_mut(), Request::Overwrite)])?;
                 let expected = op.expected(Pass::Forward, &dims, std::slice::from_ref(&array));
                 approx::assert_relative_eq!(
                     y.read().values[..],
@@ -213,12 +161,8 @@ fn an_owned_tensor_is_aligned_and_its_padding_stays_zero() -> onednn::Result<()>
     for context in CONTEXTS.iter() {
         let mut tensor = Tensor::zeros(Layout::new(&[2, 3, 2], Format::Blocked8)?, DataType::F32)?;
         // Neither maps 0 to 0.
-        Activation::Sigmoid
-            .context(context)
-            .forward_in_place(&mut tensor.view_mut())?;
-        Softmax::log(2)
-            .context(context)
-            .forward_in_place(&mut tensor.view_mut())?;
+        Activation::Sigmoid.context(context).forward_in_place(&mut tensor.view_mut())?;
+        Softmax::log(2).context(context).forward_in_place(&mut tensor.view_mut())?;
         assert!(tensor.as_ptr().addr().is_multiple_of(64));
         // SAFETY: the tensor owns `span` initialised elements, and is borrowed.
         let memory = unsafe {
@@ -248,10 +192,7 @@ fn an_overwrite_initialises_elements_and_padding() -> onednn::Result<()> {
 
 #[test]
 fn debug_prints_dims_format_and_type() -> onednn::Result<()> {
-    let blocked = Tensor::zeros(
-        Layout::new(&[1, 3, 2, 2], Format::Blocked16)?,
-        DataType::Bf16,
-    )?;
+    let blocked = Tensor::zeros(Layout::new(&[1, 3, 2, 2], Format::Blocked16)?, DataType::Bf16)?;
     assert_eq!(
         format!("{blocked:?}"),
         "Tensor { dims: [1, 3, 2, 2], format: Blocked16, type: bf16 }"

@@ -31,32 +31,14 @@ fn wrong_arguments_are_named_and_leave_the_output_untouched() {
     let (input, output) = (Argument::input, Argument::output);
     let first = || Argument::input(Src(0), x);
 
-    assert_refused(
-        add,
-        [first(), input(Src(1), x)],
-        "Dst: expected an argument",
-    );
-    assert_refused(
-        add,
-        [first(), input(Src(1), x), input(Dst, x)],
-        "Dst: expected an output",
-    );
-    assert_refused(
-        add,
-        [first(), input(Weights, x), output(Dst, y)],
-        "got Weights",
-    );
+    assert_refused(add, [first(), input(Src(1), x)], "Dst: expected an argument");
+    assert_refused(add, [first(), input(Src(1), x), input(Dst, x)], "Dst: expected an output");
+    assert_refused(add, [first(), input(Weights, x), output(Dst, y)], "got Weights");
     for (second, message) in [
         (first(), "Src(0): expected one argument"),
         (Argument::output(Src(1), z), "Src(1): expected an input"),
-        (
-            Argument::input(Src(1), &ones(&row_major(&[3, 2]))),
-            "Src(1) has dims [3, 2]",
-        ),
-        (
-            Argument::input(Src(1), &ones(&tagged(&DIMS, "ba"))),
-            "with strides [1, 2]",
-        ),
+        (Argument::input(Src(1), &ones(&row_major(&[3, 2]))), "Src(1) has dims [3, 2]"),
+        (Argument::input(Src(1), &ones(&tagged(&DIMS, "ba"))), "with strides [1, 2]"),
         (
             Argument::input(Src(1), &Memory::zeroed(&typed(&DIMS, I32, "ab")).unwrap()),
             "Src(1) has element type i32",
@@ -72,11 +54,7 @@ fn read_only_memory_is_never_written() {
     let (desc, data) = (row_major(&DIMS), [1.0_f32; 6]);
     let double = &primitive(&Operation::sum(&[row_major(&DIMS)], &[2.0], &desc));
     let (x, y) = (&ones(&desc), &mut Memory::from_slice(&desc, &data).unwrap());
-    assert_refused(
-        double,
-        [Argument::input(Src(0), x), Argument::output(Dst, y)],
-        "read-only",
-    );
+    assert_refused(double, [Argument::input(Src(0), x), Argument::output(Dst, y)], "read-only");
     assert_refused(double, [Argument::in_place(Src(0), y)], "read-only");
     assert_eq!(data, [1.0; 6]);
 }
@@ -88,29 +66,13 @@ fn in_place_is_refused_where_onednn_does_not_allow_it() {
     let add = Operation::binary(Binary::Add, desc, desc, desc);
     for (operation, role, message) in [
         (Operation::reorder(desc, desc), Src(0), "reorder in place"),
-        (
-            Operation::concat(&[row_major(&DIMS)], desc, 0),
-            Src(0),
-            "concat in place",
-        ),
-        (
-            Operation::prelu_forward(desc, desc, desc),
-            Src(0),
-            "prelu in place",
-        ),
+        (Operation::concat(&[row_major(&DIMS)], desc, 0), Src(0), "concat in place"),
+        (Operation::prelu_forward(desc, desc, desc), Src(0), "prelu in place"),
         (add.clone(), Src(1), "binary in place on Src(1)"),
         (add.clone(), Dst, "binary in place on Dst"),
-        (
-            Operation::binary(Binary::Add, desc, desc, transposed),
-            Src(0),
-            "invalid Dst",
-        ),
+        (Operation::binary(Binary::Add, desc, desc, transposed), Src(0), "invalid Dst"),
     ] {
-        assert_refused(
-            &primitive(&operation),
-            [Argument::in_place(role, x)],
-            message,
-        );
+        assert_refused(&primitive(&operation), [Argument::in_place(role, x)], message);
     }
     let twice = [Argument::in_place(Src(0), x), Argument::output(Dst, y)];
     assert_refused(&primitive(&add), twice, "Dst: expected one argument");

@@ -30,12 +30,8 @@ fn every_tag_of_onednn_parses_and_lays_a_tensor_out_as_it_is_spelled() {
     use onednn_sys::{dnnl_fmt_tag2str, dnnl_format_tag_t as Tag};
     for tag in (Tag::dnnl_a.0..Tag::dnnl_format_tag_last.0).map(Tag) {
         // SAFETY: the library names each tag with a string literal.
-        let name = unsafe { CStr::from_ptr(dnnl_fmt_tag2str(tag)) }
-            .to_str()
-            .unwrap();
-        let rank = name
-            .find(|c: char| c.is_ascii_digit())
-            .unwrap_or(name.len());
+        let name = unsafe { CStr::from_ptr(dnnl_fmt_tag2str(tag)) }.to_str().unwrap();
+        let rank = name.find(|c: char| c.is_ascii_digit()).unwrap_or(name.len());
         let dims = &[3, 65, 17, 2, 5, 2, 2, 2, 2, 2, 2, 2][..rank];
         // A descriptor is refused unless the library's layout is the one that the letters give.
         assert_eq!(tagged(dims, name).blocks().is_empty(), rank == name.len());
@@ -44,20 +40,9 @@ fn every_tag_of_onednn_parses_and_lays_a_tensor_out_as_it_is_spelled() {
 
 #[test]
 fn text_that_names_no_layout_is_refused() {
-    for text in [
-        "",
-        "aa",
-        "ac",
-        "aB",
-        "ab8b",
-        "aB7b",
-        "8a",
-        "any8a",
-        "nchx",
-        "abcdefghijklm",
-        "undef",
-        "é",
-    ] {
+    for text in
+        ["", "aa", "ac", "aB", "ab8b", "aB7b", "8a", "any8a", "nchx", "abcdefghijklm", "undef", "é"]
+    {
         let outcome = text.parse::<FormatTag>();
         assert!(matches!(outcome, Err(Error::Invalid { .. })), "{text}");
     }
@@ -82,11 +67,7 @@ fn the_size_reaches_exactly_to_the_last_element() {
 
 #[test]
 fn descriptors_of_the_same_bytes_are_equal() {
-    let column = [
-        strided(&[4, 1], &[1, 3]),
-        tagged(&[4, 1], "ba"),
-        row_major(&[4, 1]),
-    ];
+    let column = [strided(&[4, 1], &[1, 3]), tagged(&[4, 1], "ba"), row_major(&[4, 1])];
     assert_eq!(HashSet::from(column).len(), 1);
 
     let scalar = row_major(&[1]);
@@ -105,22 +86,13 @@ fn a_descriptor_that_cannot_be_is_refused() {
     assert!(matches!(by_tag(&[1; 13], FormatTag::ANY), Rank { .. }));
     assert!(matches!(by_tag(&[2, 2], FormatTag::ABC), Invalid { .. }));
     assert!(matches!(by_tag(&[huge, 0], FormatTag::AB), Overflow { .. }));
-    assert!(matches!(
-        by_tag(&[large, 1, 1], FormatTag::NCW16C),
-        Overflow { .. }
-    ));
+    assert!(matches!(by_tag(&[large, 1, 1], FormatTag::NCW16C), Overflow { .. }));
     assert!(matches!(by_strides(&[2, 2], &[1]), Invalid { .. }));
     assert!(matches!(by_strides(&[2, 3], &[2, 1]), Overlap { .. }));
     assert!(matches!(by_strides(&[2, 2], &[1, 1]), Overlap { .. }));
     assert!(matches!(by_strides(&[2], &[huge]), Overflow { .. }));
-    assert!(matches!(
-        by_strides(&[large, large], &[0, 0]),
-        Overflow { .. }
-    ));
-    assert!(matches!(
-        MemoryDesc::new(&[1], Bool, FormatTag::A),
-        Err(DataType { .. })
-    ));
+    assert!(matches!(by_strides(&[large, large], &[0, 0]), Overflow { .. }));
+    assert!(matches!(MemoryDesc::new(&[1], Bool, FormatTag::A), Err(DataType { .. })));
 }
 
 #[test]
@@ -141,20 +113,11 @@ fn operations_are_keys_that_tell_floats_apart_by_their_bits() {
 fn a_buffer_must_fit_its_descriptor() {
     let desc = strided(&[2, 3], &[10, 1]);
     assert_eq!(
-        Memory::from_slice(&desc, &[0.0_f32; 20])
-            .unwrap()
-            .as_slice(),
+        Memory::from_slice(&desc, &[0.0_f32; 20]).unwrap().as_slice(),
         Ok(&[0.0_f32; 13][..])
     );
     let short = Memory::from_slice(&desc, &[0.0_f32; 12]);
-    assert!(matches!(
-        short,
-        Err(Error::ShortBuffer {
-            needed: 13,
-            found: 12,
-            ..
-        })
-    ));
+    assert!(matches!(short, Err(Error::ShortBuffer { needed: 13, found: 12, .. })));
     let mistyped = Memory::from_slice(&desc, &[0_i32; 13]);
     assert!(matches!(mistyped, Err(Error::DataType { .. })));
     let open = Memory::zeroed(&tagged(&[2], "any"));

@@ -20,10 +20,7 @@ fn binary_reads_and_writes_each_tensor_in_its_own_layout() {
     let [batches, channels] = &["Abcd8a", "aBcd8b"].map(|tag| tagged(&[1, 16, 5, 1], tag));
     SUB.on([batches, channels, batches]).check();
 
-    let (floats, bytes) = (
-        &tagged(&[9, 4, 5], "aBc8b"),
-        &typed(&[9, 4, 5], U8, "aBc8b"),
-    );
+    let (floats, bytes) = (&tagged(&[9, 4, 5], "aBc8b"), &typed(&[9, 4, 5], U8, "aBc8b"));
     let scalar = PostOp::Binary(Binary::Min, typed(&[1; 3], U8, "abc"));
     SUB.on([floats, bytes, bytes]).then(scalar).check();
 }
@@ -38,10 +35,9 @@ fn a_post_op_broadcasts_over_any_layout() {
     ] {
         SUB.on([&x, &x, &x]).then(times(operand)).check();
     }
-    for (x, axis, operand) in [
-        (tagged(&[9, 2, 3], "cab"), 1, &[1, 2, 1]),
-        (row_major(&[8, 2, 1]), 1, &[1, 2, 1]),
-    ] {
+    for (x, axis, operand) in
+        [(tagged(&[9, 2, 3], "cab"), 1, &[1, 2, 1]), (row_major(&[8, 2, 1]), 1, &[1, 2, 1])]
+    {
         let softmax = Op::Softmax(Softmax::Log, axis).on([&x, &x]);
         softmax.then(times(operand)).check();
     }
@@ -56,11 +52,9 @@ fn softmax_of_bytes_is_right_in_a_blocked_layout() {
 #[test]
 fn prelu_takes_weights_of_any_type_and_layout() {
     let (x, padded) = (row_major(&[8, 16]), tagged(&[1, 31], "Ab4a"));
-    for (x, w) in [
-        (&x, &typed(&[8, 16], I8, "ab")),
-        (&x, &tagged(&[1, 16], "Ab8a")),
-        (&padded, &padded),
-    ] {
+    for (x, w) in
+        [(&x, &typed(&[8, 16], I8, "ab")), (&x, &tagged(&[1, 16], "Ab8a")), (&padded, &padded)]
+    {
         Op::Prelu.on([x, w, x]).check();
         Op::PreluBackward.on([x, w, x, x, w]).check();
     }

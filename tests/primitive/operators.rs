@@ -46,9 +46,7 @@ fn a_gradient_comes_from_the_result_exactly_where_that_determines_it() {
             other => matches!(other, ClipV2 { .. } | Exp | Logistic | Sqrt | Tanh),
         };
         for x in &layouts() {
-            let outcome = Op::EltwiseBackwardFromDst(function)
-                .on([x, x, x])
-                .try_check();
+            let outcome = Op::EltwiseBackwardFromDst(function).on([x, x, x]).try_check();
             assert_eq!(outcome.is_ok(), is_determined, "{function:?}: {outcome:?}");
         }
     }
@@ -84,9 +82,7 @@ fn every_rank_up_to_12_works() {
         let x = &row_major(&[2, 1, 3, 2, 1, 2, 2, 1, 2, 1, 2, 3][..rank]);
         let reversed: String = "abcdefghijkl"[..rank].chars().rev().collect();
         Op::Softmax(Softmax::Log, rank / 2).on([x, x]).check();
-        Op::SoftmaxBackward(Softmax::Log, rank - 1)
-            .on([x, x, x])
-            .check();
+        Op::SoftmaxBackward(Softmax::Log, rank - 1).on([x, x, x]).check();
         Op::Eltwise(Eltwise::Exp).on([x, x]).check();
         Op::Reorder.on([x, &tagged(x.dims(), &reversed)]).check();
     }
@@ -101,13 +97,7 @@ fn softmax_over_a_unit_axis_with_an_odd_stride_writes_every_element() {
 #[test]
 fn prelu_and_its_gradients_are_right_for_every_sharing_of_slopes() {
     for tag in TAGS {
-        for slopes in [
-            [1, 1, 1, 1],
-            [1, 19, 1, 1],
-            [1, 1, 3, 5],
-            [2, 1, 1, 5],
-            DIMS,
-        ] {
+        for slopes in [[1, 1, 1, 1], [1, 19, 1, 1], [1, 1, 3, 5], [2, 1, 1, 5], DIMS] {
             let (x, w) = (&tagged(&DIMS, tag), &tagged(&slopes, tag));
             Op::Prelu.on([x, w, x]).check();
             Op::PreluBackward.on([x, w, x, x, w]).check();
@@ -120,9 +110,7 @@ fn every_binary_function_is_right_for_every_broadcast() {
     for (function, tag) in BINARY.into_iter().flat_map(|f| TAGS.map(|tag| (f, tag))) {
         for other in [[1, 1, 1, 1], [1, 19, 1, 1], [2, 1, 3, 1], DIMS] {
             let x = &tagged(&DIMS, tag);
-            Op::Binary(function)
-                .on([x, &tagged(&other, tag), x])
-                .check();
+            Op::Binary(function).on([x, &tagged(&other, tag), x]).check();
         }
     }
 }
@@ -159,12 +147,8 @@ fn concat_joins_along_every_axis_whatever_the_layouts() {
 #[test]
 fn concat_and_sum_take_512_sources() {
     let parts = vec![row_major(&[2, 3]); 512];
-    Op::Concat(1)
-        .on(parts.iter().chain([&row_major(&[2, 1536])]))
-        .check();
-    Op::Sum(vec![0.5; 512])
-        .on(parts.iter().chain([&parts[0]]))
-        .check();
+    Op::Concat(1).on(parts.iter().chain([&row_major(&[2, 1536])])).check();
+    Op::Sum(vec![0.5; 512]).on(parts.iter().chain([&parts[0]])).check();
 }
 
 #[test]
@@ -179,15 +163,9 @@ fn sum_weighs_sources_of_any_layouts() {
 #[test]
 fn reorder_converts_between_any_layouts_and_leaves_gaps_alone() {
     let layouts = Vec::from_iter(layouts().into_iter().chain([gapped()]));
-    for (src, dst) in layouts
-        .iter()
-        .flat_map(|a| layouts.iter().map(move |b| (a, b)))
-    {
+    for (src, dst) in layouts.iter().flat_map(|a| layouts.iter().map(move |b| (a, b))) {
         Op::Reorder.on([src, dst]).check();
-        Op::Reorder
-            .on([src, dst])
-            .then(PostOp::Sum { scale: 1.0 })
-            .check();
+        Op::Reorder.on([src, dst]).then(PostOp::Sum { scale: 1.0 }).check();
     }
 }
 
@@ -206,20 +184,14 @@ fn reorder_converts_between_f32_and_every_other_type() {
 fn reorder_spreads_a_broadcast_source_in_generated_and_in_reference_code() {
     let mut implementations = Vec::new();
     for strides in [[0, 0, 0, 0], [0, 1, 0, 0], [15, 0, 5, 1], [57, 3, 1, 0]] {
-        for (data_type, tag) in [F32, F16]
-            .into_iter()
-            .flat_map(|t| TAGS.map(|tag| (t, tag)))
-        {
+        for (data_type, tag) in [F32, F16].into_iter().flat_map(|t| TAGS.map(|tag| (t, tag))) {
             let case = Op::Reorder.on([&strided(&DIMS, &strides), &typed(&DIMS, data_type, tag)]);
             implementations.push(case.check().implementation().to_owned());
         }
     }
     implementations.sort();
     implementations.dedup();
-    assert!(
-        implementations.len() > usize::from(generates_code()),
-        "only {implementations:?} ran"
-    );
+    assert!(implementations.len() > usize::from(generates_code()), "only {implementations:?} ran");
 }
 
 #[test]
@@ -236,17 +208,11 @@ fn a_generated_reorder_within_one_type_keeps_every_bit() {
     let data = bits.map(f32::from_bits).repeat(64);
     let src = Memory::from_slice(rows, &data).unwrap();
     let mut dst = Memory::zeroed(columns).unwrap();
-    let arguments = [
-        Argument::input(Role::Src(0), &src),
-        Argument::output(Role::Dst, &mut dst),
-    ];
+    let arguments = [Argument::input(Role::Src(0), &src), Argument::output(Role::Dst, &mut dst)];
     let transpose = primitive(&Operation::reorder(rows, columns));
     transpose.execute(&mut stream(), arguments).unwrap();
     let first_row = dst.as_slice::<f32>().unwrap().iter().step_by(16);
-    assert_eq!(
-        Vec::from_iter(first_row.map(|x| x.to_bits())),
-        bits.repeat(4)
-    );
+    assert_eq!(Vec::from_iter(first_row.map(|x| x.to_bits())), bits.repeat(4));
 }
 
 #[test]
@@ -271,9 +237,7 @@ fn an_open_layout_follows_the_source() {
 #[test]
 fn a_layout_that_concat_chose_can_describe_another_operation() {
     let part = &tagged(&[2, 16, 3, 5], "nChw8c");
-    let concat = Op::Concat(1)
-        .on([part, part, &tagged(&[2, 32, 3, 5], "any")])
-        .check();
+    let concat = Op::Concat(1).on([part, part, &tagged(&[2, 32, 3, 5], "any")]).check();
     let joined = concat.desc(Role::Dst).unwrap();
     assert_eq!(joined, &tagged(&[2, 32, 3, 5], "nChw8c"));
     Op::Reorder.on([joined, &row_major(joined.dims())]).check();
@@ -303,33 +267,15 @@ fn post_ops_run_in_order() {
 fn scales_multiply_sources_and_divide_the_destination() {
     let (x, bytes) = (&row_major(&DIMS), &typed(&DIMS, I8, "nchw"));
     let (first, second) = (Role::SrcScale(0), Role::SrcScale(1));
-    Op::Reorder
-        .on([x, bytes])
-        .scaled(first)
-        .scaled(Role::DstScale)
-        .check();
-    Op::Binary(Binary::Sub)
-        .on([x, x, x])
-        .scaled(first)
-        .scaled(second)
-        .check();
-    Op::Concat(0)
-        .on([x, x, &row_major(&[4, 19, 3, 5])])
-        .scaled(second)
-        .check();
-    Op::Softmax(Softmax::Log, 3)
-        .on([x, bytes])
-        .scaled(Role::DstScale)
-        .check();
+    Op::Reorder.on([x, bytes]).scaled(first).scaled(Role::DstScale).check();
+    Op::Binary(Binary::Sub).on([x, x, x]).scaled(first).scaled(second).check();
+    Op::Concat(0).on([x, x, &row_major(&[4, 19, 3, 5])]).scaled(second).check();
+    Op::Softmax(Softmax::Log, 3).on([x, bytes]).scaled(Role::DstScale).check();
 }
 
 #[test]
 fn empty_tensors_succeed() {
-    for x in &[
-        row_major(&[0, 3]),
-        row_major(&[3, 0]),
-        tagged(&[0, 3], "Ab8a"),
-    ] {
+    for x in &[row_major(&[0, 3]), row_major(&[3, 0]), tagged(&[0, 3], "Ab8a")] {
         let any = &tagged(x.dims(), "any");
         for case in [
             Op::Softmax(Softmax::Accurate, 1).on([x, any]),
@@ -356,10 +302,7 @@ fn a_descriptor_reports_its_implementation_and_scratchpad() {
     let x = row_major(&[8, 64]);
     let relu = describe(&Operation::eltwise_forward(RELU, &x, &x)).unwrap();
     assert_eq!(is_generated(&relu), generates_code(), "{relu:?}");
-    assert_eq!(
-        (relu.scratchpad_size(), relu.desc(Role::Weights)),
-        (0, None)
-    );
+    assert_eq!((relu.scratchpad_size(), relu.desc(Role::Weights)), (0, None));
 
     let concat = describe(&Operation::concat(std::slice::from_ref(&x), &x, 0)).unwrap();
     assert!(concat.scratchpad_size() > 0, "{concat:?}");

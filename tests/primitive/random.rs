@@ -89,12 +89,7 @@ impl Generator {
                 Style::Gapped(gaps.collect())
             }
             (4..10, Some(tags)) if !tags.is_empty() => Style::Tag(random.pick(tags).to_owned()),
-            _ => Style::Tag(
-                order
-                    .iter()
-                    .map(|&axis| (b'a' + axis as u8) as char)
-                    .collect(),
-            ),
+            _ => Style::Tag(order.iter().map(|&axis| (b'a' + axis as u8) as char).collect()),
         }
     }
 
@@ -219,11 +214,7 @@ impl Generator {
         };
         // Only continuous functions: after a step, rounding could change a result by any amount.
         let (relu, shift) = (Eltwise::Relu { slope: 0.25 }, 1.0);
-        let functions = [
-            relu,
-            Eltwise::Logistic,
-            Eltwise::Linear { scale: -2.0, shift },
-        ];
+        let functions = [relu, Eltwise::Logistic, Eltwise::Linear { scale: -2.0, shift }];
         while self.random.one_in(odds) && case.post_ops.len() < 3 {
             case.post_ops.push(match self.random.below(4) {
                 _ if matches!(case.op, Op::Reorder) => PostOp::Sum { scale: 2.0 },
@@ -253,8 +244,5 @@ fn a_random_operation_is_refused_or_right() {
         }
     });
     let accepted = accepted.count();
-    assert!(
-        4 * accepted >= seeds.count(),
-        "only {accepted} were accepted"
-    );
+    assert!(4 * accepted >= seeds.count(), "only {accepted} were accepted");
 }

@@ -39,10 +39,7 @@ fn plus(operand: &MemoryDesc) -> PostOp {
 #[test]
 fn an_axis_must_lie_within_the_rank() {
     let x = &row_major(&[2, 3]);
-    invalid(
-        Op::Softmax(Softmax::Log, 2).on([x, x]),
-        "axis 2 is out of range",
-    );
+    invalid(Op::Softmax(Softmax::Log, 2).on([x, x]), "axis 2 is out of range");
     invalid(Op::Concat(2).on([x, x]), "axis 2 is out of range");
     invalid(Op::Concat(usize::MAX).on([x, x]), "out of range for rank 2");
 }
@@ -54,15 +51,9 @@ fn dims_must_fit_each_other() {
     invalid(SOFTMAX_BACKWARD.on([x, flat, x]), "DiffDst has dims [6]");
     invalid(EXP.on([x, y]), "Dst has dims");
     invalid(Op::Prelu.on([x, y, x]), "Weights has dims");
-    invalid(
-        Op::PreluBackward.on([x, row, x, x, x]),
-        "DiffWeights has dims",
-    );
+    invalid(Op::PreluBackward.on([x, row, x, x, x]), "DiffWeights has dims");
     invalid(ADD.on([x, y, x]), "Src(1) has dims");
-    invalid(
-        ADD.on([row, row, x]),
-        "Dst has dims [2, 3], expected [1, 3]",
-    );
+    invalid(ADD.on([row, row, x]), "Dst has dims [2, 3], expected [1, 3]");
     invalid(ADD.on([x, x, x]).then(plus(y)), "PostOp(0) has dims");
     invalid(ADD.on([x, x, x]).then(plus(flat)), "PostOp(0) has dims");
     invalid(Op::Concat(0).on([x, y, x]), "Src(1) has dims");
@@ -77,26 +68,17 @@ fn element_types_must_suit_the_operator() {
     let (x, integers) = (&row_major(&[2, 3]), &typed(&[2, 3], I32, "ab"));
     invalid(EXP.on([x, integers]), "Dst has element type i32");
     invalid(EXP.on([integers, integers]), "a float type for Exp");
-    invalid(
-        Op::Select.on([x, x, x, x]),
-        "Src(2) has element type f32, expected i8",
-    );
-    invalid(
-        Op::Concat(0).on([x, integers, x]),
-        "Src(1) has element type i32",
-    );
+    invalid(Op::Select.on([x, x, x, x]), "Src(2) has element type f32, expected i8");
+    invalid(Op::Concat(0).on([x, integers, x]), "Src(1) has element type i32");
     unsupported(SOFTMAX.on([integers, integers]), "f32 tensors work");
 }
 
 #[test]
 fn f64_is_unsupported_everywhere() {
     let x = &typed(&[2, 3], F64, "ab");
-    for case in [
-        SOFTMAX.on([x, x]),
-        ADD.on([x, x, x]),
-        Op::Prelu.on([x, x, x]),
-        Op::Reorder.on([x, x]),
-    ] {
+    for case in
+        [SOFTMAX.on([x, x]), ADD.on([x, x, x]), Op::Prelu.on([x, x, x]), Op::Reorder.on([x, x])]
+    {
         unsupported(case, "no f64");
     }
 }
@@ -125,46 +107,28 @@ fn only_an_output_may_leave_its_layout_open() {
 fn an_eltwise_function_must_make_sense() {
     let x = &row_major(&[2, 3]);
     for (function, message) in [
-        (
-            Eltwise::Clip {
-                low: 1.0,
-                high: 0.0,
-            },
-            "low <= high",
-        ),
+        (Eltwise::Clip { low: 1.0, high: 0.0 }, "low <= high"),
         (Eltwise::Relu { slope: f32::NAN }, "not NaN"),
         (Eltwise::SoftRelu { alpha: 0.0 }, "other than 0"),
     ] {
         invalid(Op::Eltwise(function).on([x, x]), message);
         invalid(ADD.on([x, x, x]).then(PostOp::Eltwise(function)), message);
     }
-    invalid(
-        Op::EltwiseBackward(Eltwise::Round).on([x, x, x]),
-        "has a gradient",
-    );
-    invalid(
-        Op::EltwiseBackwardFromDst(Eltwise::Mish).on([x, x, x]),
-        "`eltwise_backward`",
-    );
+    invalid(Op::EltwiseBackward(Eltwise::Round).on([x, x, x]), "has a gradient");
+    invalid(Op::EltwiseBackwardFromDst(Eltwise::Mish).on([x, x, x]), "`eltwise_backward`");
 }
 
 #[test]
 fn an_operator_takes_only_the_attributes_that_it_implements() {
     let (x, sum) = (&row_major(&[2, 3]), || PostOp::Sum { scale: 1.0 });
-    unsupported(
-        SOFTMAX.on([x, x]).then(sum()),
-        "eltwise and binary post-ops",
-    );
+    unsupported(SOFTMAX.on([x, x]).then(sum()), "eltwise and binary post-ops");
     unsupported(EXP.on([x, x]).then(sum()), "binary post-ops");
     unsupported(EXP_BACKWARD.on([x, x, x]).then(sum()), "no post-ops");
     unsupported(Op::Reorder.on([x, x]).then(plus(x)), "one sum");
     unsupported(ADD.on([x, x, x]).then(sum()).then(sum()), "one sum");
     unsupported(SOFTMAX.on([x, x]).scaled(Role::SrcScale(0)), "i8 or u8");
     unsupported(ADD.on([x, x, x]).scaled(Role::DstScale), "with DstScale");
-    unsupported(
-        Op::Concat(0).on([x, x]).scaled(Role::SrcScale(usize::MAX)),
-        "its sources",
-    );
+    unsupported(Op::Concat(0).on([x, x]).scaled(Role::SrcScale(usize::MAX)), "its sources");
 }
 
 #[test]
@@ -199,10 +163,7 @@ fn eltwise_above_rank_5_must_be_one_flat_run() {
     unsupported(EXP.on([gapped, gapped]), "rank above 5");
     unsupported(EXP.on([padded, padded]), "rank above 5");
     unsupported(EXP.on([x, x]).then(plus(x)), "rank above 5");
-    unsupported(
-        EXP_BACKWARD.on([&tagged(&[2; 6], "fedcba"), x, x]),
-        "lay it out as",
-    );
+    unsupported(EXP_BACKWARD.on([&tagged(&[2; 6], "fedcba"), x, x]), "lay it out as");
 }
 
 #[test]
@@ -250,10 +211,7 @@ fn combinations_that_the_reference_code_gets_wrong_are_refused() {
     unsupported(scaled_sum.scaled(Role::DstScale), "both a sum and DstScale");
 
     let y = &tagged(&[2, 3, 4, 5], "bacd");
-    unsupported(
-        Op::Softmax(Softmax::Log, 3).on([y, y]).then(plus(x)),
-        "row-major",
-    );
+    unsupported(Op::Softmax(Softmax::Log, 3).on([y, y]).then(plus(x)), "row-major");
 }
 
 #[test]

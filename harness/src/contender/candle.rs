@@ -57,10 +57,9 @@ impl Candle {
             };
         }
         let (implementation, call): (_, Call) = match case.op {
-            Op::Concat if case.pass == Pass::Forward => (
-                "slice_set",
-                Box::new(move |parts, joined| join(parts, &joined[0], axis)),
-            ),
+            Op::Concat if case.pass == Pass::Forward => {
+                ("slice_set", Box::new(move |parts, joined| join(parts, &joined[0], axis)))
+            }
             Op::Concat => (
                 "narrow, force_contiguous",
                 Box::new(move |joined, parts| split(&joined[0], parts, axis)),
@@ -89,17 +88,8 @@ impl Candle {
         let inputs = workload.inputs.iter().map(copy).collect::<Result<_, _>>()?;
         // Zeros, since the workload's outputs hold the right answer of an earlier contender.
         let blank = |slot: &Slot| copy(slot)?.zeros_like();
-        let outputs = workload
-            .outputs
-            .iter()
-            .map(blank)
-            .collect::<Result<_, _>>()?;
-        Ok(Self {
-            implementation,
-            call,
-            inputs,
-            outputs,
-        })
+        let outputs = workload.outputs.iter().map(blank).collect::<Result<_, _>>()?;
+        Ok(Self { implementation, call, inputs, outputs })
     }
 }
 
@@ -115,9 +105,7 @@ fn join(parts: &[Tensor], joined: &Tensor, axis: usize) -> candle_core::Result<(
 fn split(joined: &Tensor, parts: &mut [Tensor], axis: usize) -> candle_core::Result<()> {
     let mut start = 0;
     for part in parts {
-        *part = joined
-            .narrow(axis, start, part.dim(axis)?)?
-            .force_contiguous()?;
+        *part = joined.narrow(axis, start, part.dim(axis)?)?.force_contiguous()?;
         start += part.dim(axis)?;
     }
     Ok(())
@@ -131,12 +119,7 @@ impl Contender for Candle {
     fn run(&mut self, workload: &mut Workload, turn: Turn) -> Result<Duration> {
         threads::while_parked(workload.case.thread_count(), || {
             // Called from inside its pool, it need not hand each call over to it.
-            let Self {
-                call,
-                inputs,
-                outputs,
-                ..
-            } = self;
+            let Self { call, inputs, outputs, .. } = self;
             let elapsed =
                 candle_core::utils::with_threadpool(move || turn.time(|| call(inputs, outputs)));
             thread::sleep(SPIN_TIME);
@@ -147,10 +130,7 @@ impl Contender for Candle {
     fn deliver(&mut self, workload: &mut Workload) -> Result<()> {
         for (slot, tensor) in workload.outputs.iter().zip(&self.outputs) {
             let values = tensor.flatten_all()?.to_vec1::<f32>()?;
-            slot.write(
-                &mut workload.memory.bytes,
-                values.into_iter().map(f64::from),
-            );
+            slot.write(&mut workload.memory.bytes, values.into_iter().map(f64::from));
         }
         Ok(())
     }

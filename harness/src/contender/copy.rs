@@ -22,16 +22,11 @@ impl Contender for Yardstick {
 
     fn run(&mut self, workload: &mut Workload, turn: Turn) -> Result<Duration> {
         let len = workload.traffic / 2;
-        let share = len
-            .div_ceil(workload.case.thread_count())
-            .next_multiple_of(ALIGNMENT)
-            .max(MIN_SHARE);
+        let share =
+            len.div_ceil(workload.case.thread_count()).next_multiple_of(ALIGNMENT).max(MIN_SHARE);
         let (source, target) = workload.memory.bytes.split_at_mut(workload.copy_target);
-        let mut shares = Shares::new(
-            source[..len]
-                .chunks(share)
-                .zip(target[..len].chunks_mut(share)),
-        );
+        let mut shares =
+            Shares::new(source[..len].chunks(share).zip(target[..len].chunks_mut(share)));
         turn.time(|| {
             shares.run(|(source, target)| black_box(&mut **target).copy_from_slice(source));
             Ok(())

@@ -46,10 +46,7 @@ pub struct Turn {
 }
 
 impl Turn {
-    pub const ONE_CALL: Self = Self {
-        warm_up: 0,
-        calls: 1,
-    };
+    pub const ONE_CALL: Self = Self { warm_up: 0, calls: 1 };
 
     #[inline]
     fn time<E>(self, mut call: impl FnMut() -> Result<(), E>) -> Result<Duration, E> {

@@ -25,31 +25,15 @@ impl Ours {
         let context = case.context()?;
         let outputs = || {
             let slots = workload.outputs.iter();
-            slots
-                .map(|slot| Tensor::zeros(slot.layout, slot.data_type))
-                .collect()
+            slots.map(|slot| Tensor::zeros(slot.layout, slot.data_type)).collect()
         };
-        let other_outputs = iter::repeat_with(outputs)
-            .take(case.callers.get() - 1)
-            .collect::<Result<_, _>>()?;
-        let Views {
-            inputs,
-            mask,
-            mut outputs,
-        } = workload.views()?;
-        let call = Call {
-            case: &case,
-            context: &context,
-            inputs: &inputs,
-            mask: mask.as_ref(),
-        };
+        let other_outputs =
+            iter::repeat_with(outputs).take(case.callers.get() - 1).collect::<Result<_, _>>()?;
+        let Views { inputs, mask, mut outputs } = workload.views()?;
+        let call = Call { case: &case, context: &context, inputs: &inputs, mask: mask.as_ref() };
         match call.plan(&mut outputs) {
             Err(error @ Error::Unsupported { .. }) => skip(error.to_string()),
-            plan => Ok(Self {
-                plan: plan?,
-                context,
-                other_outputs,
-            }),
+            plan => Ok(Self { plan: plan?, context, other_outputs }),
         }
     }
 }
@@ -61,17 +45,9 @@ impl Contender for Ours {
 
     fn run(&mut self, workload: &mut Workload, turn: Turn) -> Result<Duration> {
         let case = workload.case.clone();
-        let Views {
-            inputs,
-            mask,
-            mut outputs,
-        } = workload.views()?;
-        let call = Call {
-            case: &case,
-            context: &self.context,
-            inputs: &inputs,
-            mask: mask.as_ref(),
-        };
+        let Views { inputs, mask, mut outputs } = workload.views()?;
+        let call =
+            Call { case: &case, context: &self.context, inputs: &inputs, mask: mask.as_ref() };
         if self.other_outputs.is_empty() {
             return Ok(call.time(&mut outputs, turn)?);
         }
@@ -90,9 +66,7 @@ impl Contender for Ours {
         };
         all_call(turn.warm_up);
         let elapsed = all_call(turn.calls);
-        outcomes
-            .into_iter()
-            .try_for_each(|outcome| outcome.map(drop))?;
+        outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))?;
         Ok(elapsed / case.callers.get() as u32)
     }
 }
@@ -130,21 +104,16 @@ impl<'a> Call<'a> {
                 }
             }
             (Family::Concat, Pass::Forward) => turn.time(|| {
-                self.concat()
-                    .forward(black_box(self.inputs), self.output(&mut outputs[0]))
+                self.concat().forward(black_box(self.inputs), self.output(&mut outputs[0]))
             }),
             (Family::Concat, Pass::Backward) => turn.time(|| {
-                self.concat()
-                    .backward(input(0), outputs.iter_mut().map(|part| self.output(part)))
+                self.concat().backward(input(0), outputs.iter_mut().map(|part| self.output(part)))
             }),
         }
     }
 
     fn plan(&self, outputs: &mut [TensorMut<'_>]) -> onednn::Result<Plan> {
-        let outputs: Vec<_> = outputs
-            .iter_mut()
-            .map(|tensor| self.output(tensor))
-            .collect();
+        let outputs: Vec<_> = outputs.iter_mut().map(|tensor| self.output(tensor)).collect();
         let family = self.case.op.family();
         let pass = match (self.case.pass, family) {
             (Pass::Forward, _) => onednn::Pass::Forward,
@@ -154,9 +123,7 @@ impl<'a> Call<'a> {
         match family {
             Family::Softmax { is_log } => self.softmax(is_log).plan(pass, self.inputs, &outputs),
             Family::Activation(activation) => {
-                activation
-                    .context(self.context)
-                    .plan(pass, self.inputs, &outputs)
+                activation.context(self.context).plan(pass, self.inputs, &outputs)
             }
             Family::Concat => self.concat().plan(pass, self.inputs, &outputs),
         }

@@ -86,33 +86,18 @@ impl Peer {
         let (version, pool, prepare) = match name {
             PeerName::Raw => (machine::onednn_version(), None, boxed(Raw::new)),
             #[cfg(feature = "candle")]
-            PeerName::Candle => (
-                locked_version(name.title()),
-                Some(threads),
-                boxed(super::Candle::new),
-            ),
+            PeerName::Candle => {
+                (locked_version(name.title()), Some(threads), boxed(super::Candle::new))
+            }
             #[cfg(feature = "rten")]
-            PeerName::Rten => (
-                locked_version(name.title()),
-                None,
-                boxed(super::rten::Rten::new),
-            ),
+            PeerName::Rten => (locked_version(name.title()), None, boxed(super::rten::Rten::new)),
             _ if name.is_python() => {
                 let (python, version) = Python::start(name, interpreters.of(name), threads)?;
-                (
-                    version,
-                    Some(threads),
-                    boxed(move |workload| python.prepare(workload)),
-                )
+                (version, Some(threads), boxed(move |workload| python.prepare(workload)))
             }
             _ => return skip(format!("built without `--features {name}`")),
         };
-        Ok(Self {
-            name,
-            version,
-            pool,
-            prepare,
-        })
+        Ok(Self { name, version, pool, prepare })
     }
 
     pub fn prepare(&self, workload: &mut Workload) -> Result<Box<dyn Contender>> {
@@ -133,7 +118,5 @@ impl Peer {
 fn locked_version(package: &str) -> String {
     let entry = format!("name = \"{package}\"\nversion = \"");
     let rest = include_str!("../../../Cargo.lock").split_once(&entry);
-    rest.and_then(|(_, rest)| rest.split('"').next())
-        .unwrap_or("unknown")
-        .to_owned()
+    rest.and_then(|(_, rest)| rest.split('"').next()).unwrap_or("unknown").to_owned()
 }

@@ -24,13 +24,8 @@ macro_rules! embed {
 }
 
 /// Embedded, so that the binary runs from any folder.
-const SCRIPTS: [(&str, &str); 5] = embed!(
-    "worker.py",
-    "job.py",
-    "peer_pytorch.py",
-    "peer_onnxruntime.py",
-    "peer_mxnet.py"
-);
+const SCRIPTS: [(&str, &str); 5] =
+    embed!("worker.py", "job.py", "peer_pytorch.py", "peer_onnxruntime.py", "peer_mxnet.py");
 
 #[derive(Clone)]
 pub struct Python {
@@ -80,11 +75,7 @@ impl Python {
             "inputs": describe(&workload.inputs),
             "outputs": describe(&workload.outputs),
         }}))?;
-        Ok(PythonCall {
-            python: self.clone(),
-            id,
-            implementation,
-        })
+        Ok(PythonCall { python: self.clone(), id, implementation })
     }
 
     fn ask<T: DeserializeOwned + Send>(&self, request: Value) -> Result<T> {

@@ -24,10 +24,7 @@ impl Rten {
     pub fn new(workload: &mut Workload) -> Result<Self> {
         macro_rules! kernel {
             ($name:ident, $kernel:expr) => {
-                Self {
-                    kernel: $kernel,
-                    implementation: stringify!($name),
-                }
+                Self { kernel: $kernel, implementation: stringify!($name) }
             };
         }
         macro_rules! map {
@@ -45,8 +42,9 @@ impl Rten {
                 return skip("the last axis only");
             }
             Op::Softmax => kernel!(Softmax, |x, y| _ = vecmath::Softmax::new(x, y).dispatch()),
-            Op::LogSoftmax => kernel!(LogSoftmax, |x, y| _ =
-                vecmath::LogSoftmax::new(x, y).dispatch()),
+            Op::LogSoftmax => {
+                kernel!(LogSoftmax, |x, y| _ = vecmath::LogSoftmax::new(x, y).dispatch())
+            }
             Op::Relu => map!(LeakyRelu alpha: 0.0),
             Op::LeakyRelu => map!(LeakyRelu alpha: LEAKY_SLOPE as f32),
             Op::Elu => map!(Elu alpha: ELU_ALPHA as f32),
@@ -69,30 +67,17 @@ impl Contender for Rten {
     fn run(&mut self, workload: &mut Workload, turn: Turn) -> Result<Duration> {
         let case = &workload.case;
         let share = case.elements().div_ceil(case.thread_count()).max(MIN_SHARE);
-        let row = if case.op.has_axis() {
-            case.extents()[1]
-        } else {
-            share.next_multiple_of(16)
-        };
+        let row = if case.op.has_axis() { case.extents()[1] } else { share.next_multiple_of(16) };
         let share = share.next_multiple_of(row);
 
-        let Views {
-            inputs,
-            mut outputs,
-            ..
-        } = workload.views()?;
-        let (x, y) = (
-            inputs[0].as_slice::<f32>()?,
-            outputs[0].as_mut_slice::<f32>()?,
-        );
+        let Views { inputs, mut outputs, .. } = workload.views()?;
+        let (x, y) = (inputs[0].as_slice::<f32>()?, outputs[0].as_mut_slice::<f32>()?);
         // SAFETY: the types have one layout, and the kernels store initialised values only.
         let y = unsafe { &mut *(std::ptr::from_mut(y) as *mut [MaybeUninit<f32>]) };
         let mut shares = Shares::new(x.chunks(share).zip(y.chunks_mut(share)));
         turn.time(|| {
             shares.run(|(x, y)| {
-                x.chunks(row)
-                    .zip(y.chunks_mut(row))
-                    .for_each(|(x, y)| (self.kernel)(x, y))
+                x.chunks(row).zip(y.chunks_mut(row)).for_each(|(x, y)| (self.kernel)(x, y))
             });
             Ok(())
         })

@@ -46,17 +46,9 @@ impl Worker {
             .stderr(log.try_clone()?)
             .spawn()
             .with_context(|| format!("cannot start {}", command.get_program().display()))?;
-        let (requests, replies) = child
-            .stdin
-            .take()
-            .zip(child.stdout.take())
-            .context("no pipes")?;
-        Ok(Self {
-            child,
-            requests,
-            replies: BufReader::new(replies),
-            log,
-        })
+        let (requests, replies) =
+            child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
+        Ok(Self { child, requests, replies: BufReader::new(replies), log })
     }
 
     /// Lets the worker run until it has answered.
@@ -93,16 +85,8 @@ impl Worker {
 
     fn last_words(&mut self) -> String {
         let mut log = Vec::new();
-        let _ = self
-            .log
-            .rewind()
-            .and_then(|()| self.log.read_to_end(&mut log));
-        String::from_utf8_lossy(&log)
-            .trim()
-            .lines()
-            .last()
-            .unwrap_or("no message")
-            .to_owned()
+        let _ = self.log.rewind().and_then(|()| self.log.read_to_end(&mut log));
+        String::from_utf8_lossy(&log).trim().lines().last().unwrap_or("no message").to_owned()
     }
 }
 

@@ -9,9 +9,7 @@ const SAMPLE: &str = include_str!("../data/results-v1.json");
 fn old_and_new(change: impl FnOnce(&mut Value)) -> Sandbox {
     let mut new = serde_json::from_str(SAMPLE).unwrap();
     change(&mut new);
-    Sandbox::new()
-        .with("old.json", SAMPLE)
-        .with("new.json", new.to_string())
+    Sandbox::new().with("old.json", SAMPLE).with("new.json", new.to_string())
 }
 
 fn compare(spread: [f64; 3], flags: &str) -> crate::Outcome {
@@ -40,9 +38,7 @@ fn the_summary_is_against_the_fastest_peer_of_each_row() {
 #[test]
 fn a_later_format_is_refused_by_its_version() {
     let sandbox = old_and_new(|new| *new = json!({ "format_version": 2, "rows": "unheard of" }));
-    sandbox
-        .run("relu 4 --baseline new.json")
-        .is_refused("the format version is 2");
+    sandbox.run("relu 4 --baseline new.json").is_refused("the format version is 2");
 }
 
 #[test]
@@ -99,13 +95,7 @@ fn the_chart_shows_losses_as_well_as_wins_and_escapes_text() {
     let sandbox = old_and_new(|new| new["machine"]["cpu"] = json!("<R&D>"));
     sandbox.run("--from new.json --chart chart.svg").exits(0);
     let chart = sandbox.read("chart.svg");
-    for part in [
-        r#"class="win""#,
-        r#"class="loss""#,
-        ">8.00×<",
-        ">0.50×<",
-        "&lt;R&amp;D&gt;",
-    ] {
+    for part in [r#"class="win""#, r#"class="loss""#, ">8.00×<", ">0.50×<", "&lt;R&amp;D&gt;"] {
         assert!(chart.contains(part), "{part} is not in {chart}");
     }
 }
@@ -113,18 +103,10 @@ fn the_chart_shows_losses_as_well_as_wins_and_escapes_text() {
 #[test]
 fn an_output_never_replaces_an_input_and_is_tried_before_the_run() {
     let sandbox = old_and_new(|_| {});
-    sandbox
-        .run("--baseline old.json --json ./old.json")
-        .is_refused("already reads or writes");
-    sandbox
-        .run("--from old.json --json out --chart out")
-        .is_refused("already reads or writes");
-    sandbox
-        .run("--json absent/out.json")
-        .is_refused("cannot write absent/out.json");
+    sandbox.run("--baseline old.json --json ./old.json").is_refused("already reads or writes");
+    sandbox.run("--from old.json --json out --chart out").is_refused("already reads or writes");
+    sandbox.run("--json absent/out.json").is_refused("cannot write absent/out.json");
     sandbox.run("--json .").is_refused("not a regular file");
-    sandbox
-        .run("--suite absent --json old.json")
-        .is_refused("suite absent");
+    sandbox.run("--suite absent --json old.json").is_refused("suite absent");
     assert_eq!(sandbox.read("old.json"), SAMPLE);
 }

@@ -19,9 +19,7 @@ fn the_reference_agrees_with_us_in_every_setting() {
         format!("log_softmax 3x2x5 {masks}"),
         "concat 2x3x4:2x17x4".to_owned(),
     ] {
-        let table = Sandbox::new()
-            .run(&format!("{case} --axis 1 --check {settings}"))
-            .exits(0);
+        let table = Sandbox::new().run(&format!("{case} --axis 1 --check {settings}")).exits(0);
         assert!(table.contains(" 0 failed, 0 skipped"), "{table}");
     }
 }
@@ -37,19 +35,14 @@ fn the_rust_peers_give_right_results() {
         .with("suite", suite)
         .run("--suite suite --check --peers=candle,rten")
         .exits(0);
-    assert!(
-        !table.contains("FAILED") && !table.contains("skipped:"),
-        "{table}"
-    );
+    assert!(!table.contains("FAILED") && !table.contains("skipped:"), "{table}");
 }
 
 #[test]
 fn a_run_saves_its_figures_and_its_setting() {
     let sandbox = Sandbox::new();
     let flags = "--threads 1 --request overwrite,accumulate --peers=raw --time 0 --json out.json";
-    let table = sandbox
-        .run(&format!("softmax 8x10 --axis -1 --backward {flags}"))
-        .exits(0);
+    let table = sandbox.run(&format!("softmax 8x10 --axis -1 --backward {flags}")).exits(0);
     assert_eq!(sandbox.run("--from out.json").exits(0), table);
 
     let results = sandbox.json("out.json");
@@ -57,10 +50,7 @@ fn a_run_saves_its_figures_and_its_setting() {
     assert_eq!(results["machine"]["threads"], 1);
     assert!(results["machine"]["cpu"].is_string() && results["versions"]["raw oneDNN"].is_string());
     let (overwrite, accumulate) = (&results["rows"][0], &results["rows"][1]);
-    assert_eq!(
-        [&overwrite["bytes"], &accumulate["bytes"]],
-        [3 * 320, 4 * 320]
-    );
+    assert_eq!([&overwrite["bytes"], &accumulate["bytes"]], [3 * 320, 4 * 320]);
     assert!(overwrite["copy_ratio"]["median"].is_f64());
     assert!(overwrite["peers"][0]["speedup"]["median"].is_f64());
     assert_eq!(accumulate["relative"]["to"], overwrite["name"]);
@@ -70,24 +60,14 @@ fn a_run_saves_its_figures_and_its_setting() {
 #[test]
 fn the_lines_of_a_group_are_compared_with_each_other() {
     let sandbox = Sandbox::new().with("suite", include_str!("../data/suite.tsv"));
-    sandbox
-        .run("--suite suite --filter relu --time 0 --json out.json")
-        .exits(0);
-    assert_eq!(
-        sandbox.json("out.json")["rows"][1]["relative"]["to"],
-        "leaky_relu 16 forward"
-    );
+    sandbox.run("--suite suite --filter relu --time 0 --json out.json").exits(0);
+    assert_eq!(sandbox.json("out.json")["rows"][1]["relative"]["to"], "leaky_relu 16 forward");
 }
 
 #[test]
 fn a_peer_that_is_not_installed_is_reported_as_skipped() {
-    let table = Sandbox::new()
-        .run("relu 16 --check --peers=pytorch --python ./absent")
-        .exits(0);
-    assert!(
-        table.contains("PyTorch skipped: cannot start ./absent"),
-        "{table}"
-    );
+    let table = Sandbox::new().run("relu 16 --check --peers=pytorch --python ./absent").exits(0);
+    assert!(table.contains("PyTorch skipped: cannot start ./absent"), "{table}");
 }
 
 #[test]

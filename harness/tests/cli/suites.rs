@@ -13,9 +13,7 @@ leaky_relu 160 forward threads=1 callers=2
 ";
 
 fn list(suite: impl AsRef<[u8]>, flags: &str) -> crate::Outcome {
-    Sandbox::new()
-        .with("suite", suite)
-        .run(&format!("--suite suite --list {flags}"))
+    Sandbox::new().with("suite", suite).run(&format!("--suite suite --list {flags}"))
 }
 
 #[test]
@@ -41,10 +39,8 @@ fn a_suite_saved_by_a_spreadsheet_reads_the_same() {
     for variant in variants {
         assert_eq!(list(&variant, "").exits(0), SAMPLE_CASES, "{variant}");
     }
-    let utf16: Vec<_> = format!("\u{feff}{SAMPLE}")
-        .encode_utf16()
-        .flat_map(u16::to_le_bytes)
-        .collect();
+    let utf16: Vec<_> =
+        format!("\u{feff}{SAMPLE}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert_eq!(list(utf16, "").exits(0), SAMPLE_CASES);
 }
 
@@ -55,14 +51,8 @@ fn a_bad_row_is_named_by_its_line() {
         ("softmax,4x", "shape \"4x\""),
         ("softmax,4x4,2", "axis 2 is out of range for rank 2"),
         ("softmax,4x4,one", "axis: expected a whole number"),
-        (
-            "softmax,4x4,1,forward,backward",
-            "\"backward\" is in a column with no name",
-        ),
-        (
-            "concat,4x4:5x5,1",
-            "the parts of 4x4:5x5 may differ along axis 1 only",
-        ),
+        ("softmax,4x4,1,forward,backward", "\"backward\" is in a column with no name"),
+        ("concat,4x4:5x5,1", "the parts of 4x4:5x5 may differ along axis 1 only"),
     ] {
         let suite = format!("op,shape,axis,passes\r\nrelu,4\r\n,,\r\n\r\n{row}\r\n");
         list(suite, "").is_refused(&format!("line 5: {message}"));
@@ -89,10 +79,7 @@ fn flags_override_a_suite() {
 #[test]
 fn a_filter_keeps_the_case_that_its_matches_are_compared_with() {
     let names = list(SAMPLE, "--filter RELU --filter 160").exits(0);
-    assert_eq!(
-        names.lines().collect::<Vec<_>>(),
-        SAMPLE_CASES.lines().collect::<Vec<_>>()[5..]
-    );
+    assert_eq!(names.lines().collect::<Vec<_>>(), SAMPLE_CASES.lines().collect::<Vec<_>>()[5..]);
     list(SAMPLE, "--filter gelu").is_refused("no case's name holds");
 }
 
@@ -101,8 +88,6 @@ fn the_built_in_suites_load_and_the_standard_one_is_the_default() {
     let sandbox = Sandbox::new();
     let standard = sandbox.run("--list").exits(0);
     assert!(standard.contains("concat 26*2048x16 axis=1 backward\n"));
-    let all = sandbox
-        .run("--list --suite standard --suite relative --suite awkward")
-        .exits(0);
+    let all = sandbox.run("--list --suite standard --suite relative --suite awkward").exits(0);
     assert!(all.starts_with(&standard) && all.len() > standard.len());
 }

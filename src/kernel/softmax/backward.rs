@@ -27,10 +27,7 @@ pub(super) fn run<S: Simd>(batch: &Batch<'_, S>, scale: f32) {
             move |step, sum| {
                 let (y, dy) = (step.load_unmasked(INPUT), step.load_unmasked(DY));
                 let probability = exp(step.simd, y);
-                step.store(
-                    quad!(|i| probability[i].mul_add(-sum[i], dy[i]) * scale),
-                    masked,
-                );
+                step.store(quad!(|i| probability[i].mul_add(-sum[i], dy[i]) * scale), masked);
             },
         );
     } else {
@@ -63,11 +60,7 @@ fn sum_and_write<S: Simd>(
             move |step, pattern| {
                 write(
                     step,
-                    pattern.fold(
-                        step.simd,
-                        term(step, [f32x8::splat(step.simd, 0.0); 4]),
-                        add,
-                    ),
+                    pattern.fold(step.simd, term(step, [f32x8::splat(step.simd, 0.0); 4]), add),
                 );
             },
         );

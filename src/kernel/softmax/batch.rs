@@ -38,13 +38,7 @@ impl<'a, S: Simd> Batch<'a, S> {
         origin: Cursors,
         groups: usize,
     ) -> Self {
-        Self {
-            simd,
-            kernel,
-            region,
-            origin,
-            groups,
-        }
+        Self { simd, kernel, region, origin, groups }
     }
 
     /// Runs `pass` in a function of its own. The common kinds of tensor get a copy of it in which
@@ -114,21 +108,11 @@ impl<'a, S: Simd> Batch<'a, S> {
                 steps.fill,
                 #[inline(always)]
                 move |mut step| {
-                    let (
-                        Steps {
-                            count,
-                            start,
-                            stride,
-                            ..
-                        },
-                        group_stride,
-                        groups,
-                    ) = (*steps, self.region.group_stride, self.groups);
+                    let (Steps { count, start, stride, .. }, group_stride, groups) =
+                        (*steps, self.region.group_stride, self.groups);
 
-                    let (first, initial) = (
-                        moved(step.at, &start, 1),
-                        [f32x8::splat(step.simd, initial); 4],
-                    );
+                    let (first, initial) =
+                        (moved(step.at, &start, 1), [f32x8::splat(step.simd, initial); 4]);
                     if goes_across {
                         for position in 0..count {
                             step.at = moved(first, &stride, position);
@@ -146,11 +130,7 @@ impl<'a, S: Simd> Batch<'a, S> {
                     }
                     for group in 0..groups {
                         step.at = moved(first, &group_stride, group);
-                        let mut so_far = if index == 0 {
-                            initial
-                        } else {
-                            step.statistic(which)
-                        };
+                        let mut so_far = if index == 0 { initial } else { step.statistic(which) };
                         for _ in 0..count {
                             so_far = visit(&step, so_far);
                             step.at = moved(step.at, &stride, 1);
@@ -181,16 +161,8 @@ impl<'a, S: Simd> Batch<'a, S> {
                 steps.fill,
                 #[inline(always)]
                 move |mut step| {
-                    let (
-                        Steps {
-                            count,
-                            start,
-                            stride,
-                            ..
-                        },
-                        group_stride,
-                        groups,
-                    ) = (*steps, self.region.group_stride, self.groups);
+                    let (Steps { count, start, stride, .. }, group_stride, groups) =
+                        (*steps, self.region.group_stride, self.groups);
                     let first = moved(step.at, &start, 1);
                     if goes_across {
                         for position in 0..count {
@@ -234,18 +206,12 @@ impl<'a, S: Simd> Batch<'a, S> {
             body.fill,
             #[inline(always)]
             move |mut step| {
-                let (
-                    Steps {
-                        count, mut stride, ..
-                    },
-                    mut pattern,
-                ) = (*body, self.kernel.walk.pattern);
+                let (Steps { count, mut stride, .. }, mut pattern) =
+                    (*body, self.kernel.walk.pattern);
                 if IS_ROW {
                     // As they are already, but as constants.
-                    (pattern, step.ports) = (
-                        Pattern::ROW,
-                        quad!(|slot| step.ports[slot].assuming_contiguous()),
-                    );
+                    (pattern, step.ports) =
+                        (Pattern::ROW, quad!(|slot| step.ports[slot].assuming_contiguous()));
                     quad!(|slot| stride[slot] = 4 * step.ports[slot].pitch);
                 }
                 let (mut group, group_stride) = (step.at, self.region.group_stride);
@@ -327,9 +293,8 @@ impl<'a, S: Simd> Batch<'a, S> {
             for index in 0..QUAD {
                 let (vector, element) = (index / WIDTH, index % WIDTH);
                 let (row, column) = walk.pattern.lane_of(vector, element);
-                let pair = at[TABLE]
-                    .wrapping_add(row * row_stride + column * column_stride)
-                    .cast::<f32>();
+                let pair =
+                    at[TABLE].wrapping_add(row * row_stride + column * column_stride).cast::<f32>();
                 let exists = element < self.region.fill.count(vector);
                 for which in [FIRST, SECOND] {
                     // SAFETY: each group has two quads, and the table a pair for each lane that exists.

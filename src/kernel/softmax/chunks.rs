@@ -27,26 +27,17 @@ impl Kernel for Combine {
             std::slice::from_raw_parts_mut(at[0].cast::<Statistics>(), self.chunks * self.lanes)
         };
         for lane in 0..self.lanes {
-            let chunks = || {
-                table[lane..]
-                    .iter()
-                    .step_by(self.lanes)
-                    .map(|pair| pair.map(f64::from))
-            };
-            let max = chunks()
-                .map(|[max, _]| max)
-                .fold(f64::NEG_INFINITY, f64::max);
-            let sum: f64 = chunks()
-                .map(|[own_max, sum]| sum * ((own_max - max) / temperature).exp())
-                .sum();
+            let chunks =
+                || table[lane..].iter().step_by(self.lanes).map(|pair| pair.map(f64::from));
+            let max = chunks().map(|[max, _]| max).fold(f64::NEG_INFINITY, f64::max);
+            let sum: f64 =
+                chunks().map(|[own_max, sum]| sum * ((own_max - max) / temperature).exp()).sum();
             // A lane of nothing but -inf has no softmax.
             let log_sum = if sum == 0.0 { f64::NAN } else { sum.ln() };
             for pair in table[lane..].iter_mut().step_by(self.lanes) {
                 let log_share = (f64::from(pair[0]) - max) / temperature - log_sum;
                 pair[1] = match self.function {
-                    Function {
-                        is_backward: true, ..
-                    } => sum,
+                    Function { is_backward: true, .. } => sum,
                     Function { is_log: true, .. } => log_share,
                     _ => log_share.exp(),
                 } as f32;

@@ -74,12 +74,7 @@ impl Pattern {
     /// Whether a fold leaves four equal vectors.
     #[inline(always)]
     pub(super) fn folds_to_one_vector(self) -> bool {
-        matches!(
-            self,
-            Self::Interleaved {
-                lanes: 1 | 2 | 4 | 8
-            }
-        )
+        matches!(self, Self::Interleaved { lanes: 1 | 2 | 4 | 8 })
     }
 
     /// Gives each element the reduction over all the elements of its lane.
@@ -127,10 +122,7 @@ impl Pattern {
             Self::TinyRows { len: 4 } => quad!(|i| butterfly!(q[i], 2, 1)),
             Self::TinyRows { len: 3 } => quad!(|i| {
                 let next = permute(simd, q[i], NEXT_OF_THREE.simd_into(simd));
-                op(
-                    op(q[i], next),
-                    permute(simd, next, NEXT_OF_THREE.simd_into(simd)),
-                )
+                op(op(q[i], next), permute(simd, next, NEXT_OF_THREE.simd_into(simd)))
             }),
             Self::TinyRows { .. } => q,
         }

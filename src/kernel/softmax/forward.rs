@@ -42,11 +42,7 @@ pub(super) fn run<S: Simd>(batch: &Batch<'_, S>, scale: f32) {
             // A chunk of nothing but -inf must have a sum of 0, not NaN.
             batch.reduce(
                 FIRST,
-                if extent == Extent::Whole {
-                    ABSENT
-                } else {
-                    f32::MIN
-                },
+                if extent == Extent::Whole { ABSENT } else { f32::MIN },
                 #[inline(always)]
                 |step, so_far| {
                     let x = step.load(INPUT, ABSENT);

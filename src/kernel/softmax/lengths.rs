@@ -23,10 +23,7 @@ impl Kernel for LengthsToMask {
             // SAFETY: every index lies inside `dims`; a lane with no inner dim is contiguous.
             unsafe {
                 let length = |column: usize| {
-                    at[1]
-                        .add(row * lengths[0] + column * lengths[2])
-                        .cast::<i32>()
-                        .read() as usize
+                    at[1].add(row * lengths[0] + column * lengths[2]).cast::<i32>().read() as usize
                 };
                 if columns == 1 && self.mask.is_contiguous_along(1) {
                     let kept = length(0).saturating_sub(start).min(len);

@@ -37,15 +37,9 @@ impl Function {
     /// What a masked place receives.
     pub(super) fn masked_value(self) -> f32 {
         match self {
-            Self {
-                is_log: true,
-                is_backward: false,
-                ..
-            } => f32::NEG_INFINITY,
+            Self { is_log: true, is_backward: false, .. } => f32::NEG_INFINITY,
             // The one addend that changes no value, not even the sign of a zero.
-            Self {
-                accumulates: true, ..
-            } => -0.0,
+            Self { accumulates: true, .. } => -0.0,
             _ => 0.0,
         }
     }
@@ -152,12 +146,7 @@ impl Softmax {
     pub(crate) fn buffer_len(&self) -> usize {
         let groups = match self.keeps_buffer {
             _ if !self.function.has_buffer() || self.walk.keeps_nothing() => 0,
-            true => self
-                .walk
-                .regions
-                .iter()
-                .map(|region| region.lines * region.groups)
-                .sum(),
+            true => self.walk.regions.iter().map(|region| region.lines * region.groups).sum(),
             false => self.walk.groups_per_batch,
         };
         groups * self.walk.steps * QUAD
@@ -165,11 +154,7 @@ impl Softmax {
 
     /// The length of the statistics, in f32s.
     pub(crate) fn statistics_len(&self) -> usize {
-        if self.walk.keeps_nothing() {
-            0
-        } else {
-            self.walk.groups_per_batch * 2 * QUAD
-        }
+        if self.walk.keeps_nothing() { 0 } else { self.walk.groups_per_batch * 2 * QUAD }
     }
 }
 
@@ -180,33 +165,22 @@ impl VectorKernel for Softmax {
 
     #[inline(always)]
     unsafe fn run_with<S: Simd>(&self, simd: S, at: &Addresses, temperature: f64) {
-        let scale = if temperature == 1.0 {
-            1.0
-        } else {
-            temperature.recip() as f32
-        };
+        let scale = if temperature == 1.0 { 1.0 } else { temperature.recip() as f32 };
         let at = self.sources.map(|source| at[source]);
         if let ([region], true) = (&self.walk.regions[..], self.walk.keeps_nothing())
             && region.lines == 1
         {
             // The whole tile is one batch, which a small call must reach without delay.
             // SAFETY: the caller vouches for the addresses, and the only region starts at them.
-            return self.run_batch(
-                &unsafe { Batch::new(simd, self, region, at, region.groups) },
-                scale,
-            );
+            return self
+                .run_batch(&unsafe { Batch::new(simd, self, region, at, region.groups) }, scale);
         }
         let mut buffer = at[BUFFER];
         if self.function.is_backward && !self.walk.keeps_nothing() {
             // Backward has no use for the first statistic, but it travels with the second.
             for group in 0..self.walk.groups_per_batch {
                 // SAFETY: the statistics have two quads for each group of a batch.
-                unsafe {
-                    at[STATISTICS]
-                        .cast::<[f32; QUAD]>()
-                        .add(2 * group)
-                        .write([0.0; QUAD])
-                };
+                unsafe { at[STATISTICS].cast::<[f32; QUAD]>().add(2 * group).write([0.0; QUAD]) };
             }
         }
         for region in &self.walk.regions {

@@ -49,11 +49,7 @@ pub(super) fn arrange(lanes: &Lanes) -> [Operand<3>; COUNT] {
     };
     let indices = operand_indices(lanes);
     std::array::from_fn(|slot| {
-        indices
-            .get(slot % AHEAD)
-            .copied()
-            .flatten()
-            .map_or(still, |index| lanes.operands[index])
+        indices.get(slot % AHEAD).copied().flatten().map_or(still, |index| lanes.operands[index])
     })
 }
 

@@ -86,9 +86,7 @@ impl<S: Simd> Step<S> {
     #[inline(always)]
     pub(super) fn statistic(&self, which: usize) -> Quad<S> {
         // SAFETY: each group has two quads, and passes read only those that earlier ones wrote.
-        widen(self.simd, unsafe {
-            self.at[STATISTICS].cast::<Stored>().add(which).read()
-        })
+        widen(self.simd, unsafe { self.at[STATISTICS].cast::<Stored>().add(which).read() })
     }
 
     #[inline(always)]
@@ -99,12 +97,7 @@ impl<S: Simd> Step<S> {
     #[inline(always)]
     pub(super) fn set_statistic(&self, which: usize, value: Quad<S>) {
         // SAFETY: each group has two quads.
-        unsafe {
-            self.at[STATISTICS]
-                .cast::<Stored>()
-                .add(which)
-                .write(quad!(|i| *value[i]))
-        };
+        unsafe { self.at[STATISTICS].cast::<Stored>().add(which).write(quad!(|i| *value[i])) };
     }
 }
 

@@ -69,13 +69,7 @@ impl Walk {
             } else {
                 WIDTH * operand.data_type.size()
             };
-            Port::new(
-                &Operand {
-                    streams: streams && operand.streams,
-                    ..operand
-                },
-                pitch,
-            )
+            Port::new(&Operand { streams: streams && operand.streams, ..operand }, pitch)
         };
         let mut walk = Self {
             pattern,
@@ -101,12 +95,8 @@ impl Walk {
             Pattern::Columns if columns >= 2 * QUAD => BATCH_COLUMN_GROUPS,
             _ => BATCH_QUADS.div_ceil(steps),
         };
-        walk.groups_per_batch = walk
-            .regions
-            .iter()
-            .map(|region| region.groups.min(wanted))
-            .max()
-            .unwrap_or(1);
+        walk.groups_per_batch =
+            walk.regions.iter().map(|region| region.groups.min(wanted)).max().unwrap_or(1);
         walk
     }
 
@@ -120,12 +110,9 @@ impl Walk {
             let (strips, rest) = (columns / QUAD, columns % QUAD);
             match strips {
                 1 => self.add_region([1, rows], across(0), [down(0), down(1)], Fill::FULL),
-                _ => self.add_region(
-                    [rows, strips],
-                    across(0),
-                    [down(1), across(QUAD)],
-                    Fill::FULL,
-                ),
+                _ => {
+                    self.add_region([rows, strips], across(0), [down(1), across(QUAD)], Fill::FULL)
+                }
             }
             self.add_region(
                 [rest.min(1), rows],
@@ -136,12 +123,7 @@ impl Walk {
         } else {
             let (groups, rest) = (rows / rows_per_group, rows % rows_per_group);
             let strides = [down(0), down(rows_per_group)];
-            self.add_region(
-                [1, groups],
-                down(0),
-                strides,
-                pattern.fill_of_rows(rows_per_group),
-            );
+            self.add_region([1, groups], down(0), strides, pattern.fill_of_rows(rows_per_group));
             self.add_region(
                 [1, rest.min(1)],
                 down(groups * rows_per_group),
@@ -193,9 +175,7 @@ impl Walk {
 
     fn offsets_of_step(&self, step: usize) -> Offsets {
         let position = step * self.pattern.positions_per_step();
-        let mut offsets = self
-            .operands
-            .map(|operand| operand.offset_in_lane(position));
+        let mut offsets = self.operands.map(|operand| operand.offset_in_lane(position));
         offsets[BUFFER] = step * QUAD_SIZE;
         for (offset, operand) in offsets.iter_mut().zip(&self.operands).skip(AHEAD) {
             // Four rows side by side are fetched as the one stretch of memory that they usually are.
@@ -209,34 +189,24 @@ impl Walk {
     /// The steps of one long row, with the first `lead_in` elements set apart.
     pub(super) fn steps_after(&self, lead_in: usize) -> [Steps; 3] {
         let offsets = |position: usize| {
-            let mut offsets = self
-                .operands
-                .map(|operand| operand.offset_in_lane(position));
+            let mut offsets = self.operands.map(|operand| operand.offset_in_lane(position));
             offsets[BUFFER] = position * size_of::<f32>();
             offsets
         };
         let (whole, rest) = ((self.len - lead_in) / QUAD, (self.len - lead_in) % QUAD);
-        [
-            (0, lead_in.min(1), lead_in),
-            (lead_in, whole, QUAD),
-            (self.len - rest, rest.min(1), rest),
-        ]
-        .map(|(position, count, len)| Steps {
-            count,
-            fill: Fill::contiguous(len),
-            start: offsets(position),
-            stride: offsets(QUAD),
-        })
+        [(0, lead_in.min(1), lead_in), (lead_in, whole, QUAD), (self.len - rest, rest.min(1), rest)]
+            .map(|(position, count, len)| Steps {
+                count,
+                fill: Fill::contiguous(len),
+                start: offsets(position),
+                stride: offsets(QUAD),
+            })
     }
 }
 
 /// A block of several steps breaks their even spacing, so that many are taken in turn.
 fn period(operands: &[Operand<3>]) -> usize {
-    operands
-        .iter()
-        .map(|operand| operand.block.div_ceil(WIDTH))
-        .max()
-        .unwrap_or(1)
+    operands.iter().map(|operand| operand.block.div_ceil(WIDTH)).max().unwrap_or(1)
 }
 
 fn choose(lanes: &Lanes) -> Pattern {
@@ -244,16 +214,9 @@ fn choose(lanes: &Lanes) -> Pattern {
     let all_step_by = |axis: usize, elements: usize| {
         let steps_by =
             |operand: &Operand<3>| operand.strides[axis] == elements * operand.data_type.size();
-        lanes
-            .tensors()
-            .iter()
-            .all(|operand| operand.block == 1 && steps_by(operand))
+        lanes.tensors().iter().all(|operand| operand.block == 1 && steps_by(operand))
     };
-    let long_row = if lanes.function.is_backward {
-        LONG_BACKWARD_ROW
-    } else {
-        LONG_ROW
-    };
+    let long_row = if lanes.function.is_backward { LONG_BACKWARD_ROW } else { LONG_ROW };
     match columns {
         1 if len <= WIDTH / 2 && all_step_by(0, len) => Pattern::TinyRows { len },
         1 if (len >= long_row || rows == 1) && all_step_by(1, 1) => Pattern::ROW,

@@ -73,9 +73,7 @@ pub(super) fn narrow_bf16<S: Simd>(value: Quad<S>) -> [[u16; WIDTH]; 4] {
         let bits: u32x8<S> = value[i].bitcast();
         let rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
         // Rounding could carry a NaN's payload into infinity.
-        value[i]
-            .is_nan()
-            .select(u32x8::splat(bits.simd, 0x7fc0), rounded)
+        value[i].is_nan().select(u32x8::splat(bits.simd, 0x7fc0), rounded)
     });
     let ((a, b), (c, d)) = (
         rounded[0].relaxed_narrow(rounded[1]).split(),
@@ -161,9 +159,7 @@ pub(in crate::kernel) unsafe fn transpose<S: Simd>(
     std::array::from_fn(|column| {
         // SAFETY: the element lies in the caller's square.
         f32x8::from_fn(simd, |row| unsafe {
-            from.add(row * pitch + 4 * column)
-                .cast::<f32>()
-                .read_unaligned()
+            from.add(row * pitch + 4 * column).cast::<f32>().read_unaligned()
         })
     })
 }

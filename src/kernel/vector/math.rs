@@ -21,14 +21,7 @@ const UNDERFLOW: f32 = -88.0;
 const OVERFLOW: f32 = 89.0;
 
 /// Minimax fit of eʳ on |r| ≤ ln 2 / 2, highest power first.
-const EXP_POLYNOMIAL: [f32; 6] = [
-    0.008290307,
-    0.041897975,
-    0.16667637,
-    0.4999915,
-    0.9999997,
-    1.0,
-];
+const EXP_POLYNOMIAL: [f32; 6] = [0.008290307, 0.041897975, 0.16667637, 0.4999915, 0.9999997, 1.0];
 
 /// eˣ for x ≤ 0, within 5e-7 of the true value. Results below 2⁻¹²⁶ may be 0. NaN stays NaN.
 #[inline(always)]
@@ -70,8 +63,7 @@ pub(in crate::kernel) fn ln<S: Simd>(x: f32x8<S>) -> f32x8<S> {
         .mul_add(zz, 2.0 / 3.0)
         .mul_add(zz, 2.0);
     // x·0 is NaN for a NaN, which the bit operations lost.
-    n.to_float::<f32x8<S>>()
-        .mul_add(LN_2, z.mul_add(series, x * 0.0))
+    n.to_float::<f32x8<S>>().mul_add(LN_2, z.mul_add(series, x * 0.0))
 }
 
 #[cfg(test)]

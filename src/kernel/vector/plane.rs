@@ -16,11 +16,7 @@ impl Plane {
     /// A walk along the rows, however short they are.
     #[inline(always)]
     pub(in crate::kernel) fn along_rows([rows, columns]: [usize; 2]) -> Self {
-        Self {
-            rows,
-            columns,
-            across_rows: false,
-        }
+        Self { rows, columns, across_rows: false }
     }
 
     #[inline(always)]
@@ -31,24 +27,13 @@ impl Plane {
     #[inline(always)]
     pub(in crate::kernel) fn new([rows, columns]: [usize; 2]) -> Self {
         let across_rows = rows >= 4 && columns < 2 * QUAD && columns != QUAD;
-        Self {
-            rows,
-            columns,
-            across_rows,
-        }
+        Self { rows, columns, across_rows }
     }
 
     #[inline(always)]
     pub(in crate::kernel) fn port(&self, operand: &Operand<2>) -> Port {
         let [row_stride, column_stride] = operand.strides;
-        Port::new(
-            operand,
-            if self.across_rows {
-                row_stride
-            } else {
-                WIDTH * column_stride
-            },
-        )
+        Port::new(operand, if self.across_rows { row_stride } else { WIDTH * column_stride })
     }
 
     /// Calls `visit(row, column, fill)` for each quad, which is to store into `output` at `origin`.
@@ -60,20 +45,13 @@ impl Plane {
         origin: *mut u8,
         mut visit: impl FnMut(usize, usize, Fill),
     ) {
-        let (height, width) = if self.across_rows {
-            (4, WIDTH)
-        } else {
-            (1, QUAD)
-        };
+        let (height, width) = if self.across_rows { (4, WIDTH) } else { (1, QUAD) };
         let writer = self.port(output);
         let mut row = 0;
         while row < self.rows {
             let rows = (self.rows - row).min(height);
-            let mut lead_in = if self.across_rows {
-                0
-            } else {
-                writer.lead_in(output.element(origin, row, 0))
-            };
+            let mut lead_in =
+                if self.across_rows { 0 } else { writer.lead_in(output.element(origin, row, 0)) };
             let mut column = 0;
             loop {
                 while rows == height && lead_in == 0 && column + width <= self.columns {

@@ -29,11 +29,7 @@ impl Fill {
 
     #[inline(always)]
     pub(in crate::kernel) fn contiguous(count: usize) -> Self {
-        if count >= QUAD {
-            Self::FULL
-        } else {
-            Self::packed(count, WIDTH)
-        }
+        if count >= QUAD { Self::FULL } else { Self::packed(count, WIDTH) }
     }
 
     /// The elements that exist in both.
@@ -91,21 +87,13 @@ impl Port {
     /// The same port, with the compiler told that a quad lies in one piece, and does not stream.
     #[inline(always)]
     pub(in crate::kernel) fn assuming_contiguous(self) -> Self {
-        Self {
-            pitch: WIDTH * self.data_type.size(),
-            streams: false,
-            ..self
-        }
+        Self { pitch: WIDTH * self.data_type.size(), streams: false, ..self }
     }
 
     /// The elements to write from `at` before quads start on a cache line, as streaming needs.
     #[inline(always)]
     pub(in crate::kernel) fn lead_in(self, at: *const u8) -> usize {
-        if self.streams {
-            at.addr().wrapping_neg() % LINE / self.data_type.size()
-        } else {
-            0
-        }
+        if self.streams { at.addr().wrapping_neg() % LINE / self.data_type.size() } else { 0 }
     }
 
     /// Must follow a kernel's last `store`.
@@ -251,8 +239,7 @@ unsafe fn copy_tail<T>(from: *const u8, to: *mut u8, count: usize) {
         ($piece:literal) => {{
             let last = (count - $piece) * size_of::<T>();
             to.copy_from_nonoverlapping(from, $piece * size_of::<T>());
-            to.add(last)
-                .copy_from_nonoverlapping(from.add(last), $piece * size_of::<T>());
+            to.add(last).copy_from_nonoverlapping(from.add(last), $piece * size_of::<T>());
         }};
     }
     // SAFETY: each arm's piece is at most `count`, so both ends lie inside it.

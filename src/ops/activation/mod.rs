@@ -94,11 +94,7 @@ macro_rules! passes {
 
         /// Replaces dy by dx, given the forward input x.
         pub fn backward_in_place(&self, x: &TensorRef<'_>, dy: &mut TensorMut<'_>) -> Result<()> {
-            self.run(
-                Pass::BackwardInPlace,
-                slice::from_ref(x),
-                &mut [dy.overwrite()],
-            )
+            self.run(Pass::BackwardInPlace, slice::from_ref(x), &mut [dy.overwrite()])
         }
 
         /// Computes dx from the forward output y, which is all that an in-place forward leaves.
@@ -120,11 +116,7 @@ macro_rules! passes {
             y: &TensorRef<'_>,
             dy: &mut TensorMut<'_>,
         ) -> Result<()> {
-            self.run(
-                Pass::BackwardFromOutputInPlace,
-                slice::from_ref(y),
-                &mut [dy.overwrite()],
-            )
+            self.run(Pass::BackwardFromOutputInPlace, slice::from_ref(y), &mut [dy.overwrite()])
         }
     };
 }
@@ -153,10 +145,7 @@ impl Activation {
     }
 
     fn on_global<'a>(self) -> ActivationIn<'a> {
-        ActivationIn {
-            activation: self,
-            context: None,
-        }
+        ActivationIn { activation: self, context: None }
     }
 
     fn parameter(self) -> Option<f64> {
@@ -193,10 +182,7 @@ pub(super) struct Parameters(Activation);
 impl Parameters {
     #[inline]
     fn bits(self) -> (mem::Discriminant<Activation>, u64) {
-        (
-            mem::discriminant(&self.0),
-            self.0.parameter().map_or(0, f64::to_bits),
-        )
+        (mem::discriminant(&self.0), self.0.parameter().map_or(0, f64::to_bits))
     }
 }
 
@@ -245,12 +231,10 @@ pub(super) fn lower(
         return Ok(());
     }
 
-    let family = activation
-        .slope()
-        .map_or(Family::Smooth, |slope| Family::Rectifier {
-            is_relu: slope == 0.0,
-            is_backward: pass.is_backward(),
-        });
+    let family = activation.slope().map_or(Family::Smooth, |slope| Family::Rectifier {
+        is_relu: slope == 0.0,
+        is_backward: pass.is_backward(),
+    });
     let mut case = Case::of(family, &nest);
     case.needs_f64 |= parameter != 0.0 && !(parameter as f32).is_normal();
     match builder.choose(&case)? {

@@ -17,11 +17,7 @@ pub(super) fn on_vectors(
     slope: f32,
     pass: Pass,
 ) -> Result<()> {
-    let wanted = if pass.is_backward() {
-        Wanted::InputGradient
-    } else {
-        Wanted::Output
-    };
+    let wanted = if pass.is_backward() { Wanted::InputGradient } else { Wanted::Output };
     let boxes = builder.element_boxes(nest);
     builder.rectify(boxes, wanted, slope)
 }
@@ -33,39 +29,32 @@ pub(super) fn on_library(
     pass: Pass,
 ) -> Result<()> {
     let mends_special_values = builder.allows_kernels() && activation.slope().is_none();
-    builder
-        .element_boxes(nest)
-        .into_iter()
-        .try_for_each(|piece| {
-            if !mends_special_values {
-                return builder.on_dense(piece, |stage, tile| {
-                    primitives(stage, &tile, activation, pass)
-                });
-            }
-            builder.on_dense_tiles(piece, |stage, tile| {
-                let flat = tile.flattened();
-                let list = stage.workspace(DataType::U8, special::list_size(flat.volume()), 2);
-                let find = flat.over(
-                    [list.clone()]
-                        .into_iter()
-                        .chain(flat.places[1..].iter().cloned()),
-                );
-                stage.kernel(
-                    &find,
-                    Find {
-                        exact: Map {
-                            dims: find.shape(),
-                            operands: find.operands(),
-                            formula: activation.formula(pass),
-                        },
-                        trusted: trusted_range(activation, pass),
+    builder.element_boxes(nest).into_iter().try_for_each(|piece| {
+        if !mends_special_values {
+            return builder
+                .on_dense(piece, |stage, tile| primitives(stage, &tile, activation, pass));
+        }
+        builder.on_dense_tiles(piece, |stage, tile| {
+            let flat = tile.flattened();
+            let list = stage.workspace(DataType::U8, special::list_size(flat.volume()), 2);
+            let find =
+                flat.over([list.clone()].into_iter().chain(flat.places[1..].iter().cloned()));
+            stage.kernel(
+                &find,
+                Find {
+                    exact: Map {
+                        dims: find.shape(),
+                        operands: find.operands(),
+                        formula: activation.formula(pass),
                     },
-                );
-                primitives(stage, &flat, activation, pass)?;
-                stage.kernel(&flat.over([flat.places[0].clone(), list]), Mend);
-                Ok(())
-            })
+                    trusted: trusted_range(activation, pass),
+                },
+            );
+            primitives(stage, &flat, activation, pass)?;
+            stage.kernel(&flat.over([flat.places[0].clone(), list]), Mend);
+            Ok(())
         })
+    })
 }
 
 /// Where oneDNN's error is about 1e-6 or less. `tests/golden/sweeps.rs` holds that.
@@ -107,9 +96,7 @@ fn primitives(
         let relu = Operation::binary(Binary::Max, &flat, &dense_desc(&[1], DataType::F32)?, &flat)
             .attributes(then_max_with_x);
         let mut arguments = tile.select(&[1, 0, 1]);
-        arguments
-            .places
-            .insert(1, Place::single(Home::Zero, DataType::F32, 0));
+        arguments.places.insert(1, Place::single(Home::Zero, DataType::F32, 0));
         stage.primitive(&arguments, relu)?;
     } else {
         stage.primitive(
@@ -119,14 +106,8 @@ fn primitives(
     }
     if activation == Activation::Selu {
         // A second primitive, since a post-op would drop to the reference code.
-        let scale = Eltwise::Linear {
-            scale: SELU_SCALE as f32,
-            shift: 0.0,
-        };
-        stage.primitive(
-            &tile.select(&[0, 0]),
-            Operation::eltwise_forward(scale, &flat, &flat),
-        )?;
+        let scale = Eltwise::Linear { scale: SELU_SCALE as f32, shift: 0.0 };
+        stage.primitive(&tile.select(&[0, 0]), Operation::eltwise_forward(scale, &flat, &flat))?;
     }
     Ok(())
 }
@@ -134,15 +115,9 @@ fn primitives(
 fn algorithm(activation: Activation) -> Eltwise {
     match activation {
         Activation::Relu => Eltwise::Relu { slope: 0.0 },
-        Activation::LeakyRelu(slope) => Eltwise::Relu {
-            slope: slope as f32,
-        },
-        Activation::Elu(alpha) => Eltwise::Elu {
-            alpha: alpha as f32,
-        },
-        Activation::Selu => Eltwise::Elu {
-            alpha: SELU_ALPHA as f32,
-        },
+        Activation::LeakyRelu(slope) => Eltwise::Relu { slope: slope as f32 },
+        Activation::Elu(alpha) => Eltwise::Elu { alpha: alpha as f32 },
+        Activation::Selu => Eltwise::Elu { alpha: SELU_ALPHA as f32 },
         Activation::Gelu => Eltwise::GeluErf,
         Activation::GeluTanh => Eltwise::GeluTanh,
         Activation::Sigmoid => Eltwise::Logistic,

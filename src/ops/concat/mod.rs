@@ -38,24 +38,12 @@ pub struct Concat<'a> {
 impl<'a> Concat<'a> {
     /// Joins along an axis that the parts have. A negative axis counts from the end.
     pub const fn new(axis: isize) -> Self {
-        Self {
-            parameters: Parameters {
-                axis,
-                kind: Kind::Concat,
-            },
-            context: None,
-        }
+        Self { parameters: Parameters { axis, kind: Kind::Concat }, context: None }
     }
 
     /// Joins parts of equal dims along a new axis, which is counted in the result.
     pub const fn stack(axis: isize) -> Self {
-        Self {
-            parameters: Parameters {
-                axis,
-                kind: Kind::Stack,
-            },
-            context: None,
-        }
+        Self { parameters: Parameters { axis, kind: Kind::Stack }, context: None }
     }
 
     context_and_plan!(|concat| Operator::Concat(concat.parameters));
@@ -71,12 +59,9 @@ impl<'a> Concat<'a> {
 
     /// Returns the joined parts as a new tensor: in the format of the first, or plain for a stack.
     pub fn apply(&self, parts: &[TensorRef<'_>]) -> Result<Tensor> {
-        let first = parts
-            .first()
-            .ok_or_else(|| Error::invalid("inputs", "at least one part", "none"))?;
-        let (dims, _) = self
-            .parameters
-            .joined_dims(parts.iter().map(TensorRef::dims))?;
+        let first =
+            parts.first().ok_or_else(|| Error::invalid("inputs", "at least one part", "none"))?;
+        let (dims, _) = self.parameters.joined_dims(parts.iter().map(TensorRef::dims))?;
         let join = |joined: Output<'_>| self.forward(parts, joined);
         match self.parameters.kind {
             Kind::Stack => {
@@ -121,13 +106,7 @@ pub struct Split<'a> {
 impl<'a> Split<'a> {
     /// Splits along an axis. The dims of the parts say where.
     pub const fn new(axis: isize) -> Self {
-        Self {
-            parameters: Parameters {
-                axis,
-                kind: Kind::Split,
-            },
-            context: None,
-        }
+        Self { parameters: Parameters { axis, kind: Kind::Split }, context: None }
     }
 
     context_and_plan!(|split| Operator::Concat(split.parameters));
@@ -138,9 +117,7 @@ impl<'a> Split<'a> {
         joined: &TensorRef<'_>,
         parts: impl IntoIterator<Item = impl Into<Output<'o>>>,
     ) -> Result<()> {
-        with_outputs(parts, |parts| {
-            self.run(Pass::Forward, slice::from_ref(joined), parts)
-        })
+        with_outputs(parts, |parts| self.run(Pass::Forward, slice::from_ref(joined), parts))
     }
 
     /// Joins the gradients of the parts.
@@ -177,10 +154,7 @@ impl Parameters {
         let is_stack = self.kind == Kind::Stack;
         let rank = first.len() + usize::from(is_stack);
         if rank > MAX_RANK {
-            return Err(Error::Rank {
-                rank,
-                limit: MAX_RANK,
-            });
+            return Err(Error::Rank { rank, limit: MAX_RANK });
         }
         let axis = resolve_axis(self.axis, rank)?;
         let (mut expected, mut total) = (first.to_vec(), 0_usize);
@@ -205,10 +179,7 @@ pub(super) fn lower(
 ) -> Result<()> {
     call.expect_pass(&[Pass::Forward, Pass::Backward])?;
     let joins = call.pass.is_backward() == (parameters.kind == Kind::Split);
-    let (one, many) = (
-        Names::These(&["the joined tensor"]),
-        Names::Numbered("part"),
-    );
+    let (one, many) = (Names::These(&["the joined tensor"]), Names::Numbered("part"));
     let (joined, parts) = match call.arguments(
         builder,
         if joins { many } else { one },
@@ -224,11 +195,8 @@ pub(super) fn lower(
     let source = if joins { &parts[0] } else { joined };
     source.expect_number()?;
     for argument in parts.iter().chain([joined]) {
-        let expected = format_args!(
-            "{}, as {}; `Reorder` converts",
-            source.data_type(),
-            source.name
-        );
+        let expected =
+            format_args!("{}, as {}; `Reorder` converts", source.data_type(), source.name);
         argument.expect_type(|found| found == source.data_type(), expected)?;
     }
     if joined.is_skipped || dims.contains(&0) {
@@ -242,11 +210,7 @@ pub(super) fn lower(
             _ => (part.dims()[axis], part.place),
         };
         end += len;
-        (len > 0 && !part.is_skipped).then_some(steps::Part {
-            place,
-            start: end - len,
-            len,
-        })
+        (len > 0 && !part.is_skipped).then_some(steps::Part { place, start: end - len, len })
     };
     let parts: Vec<_> = parts.into_iter().filter_map(locate).collect();
     steps::lower(builder, &dims, axis, joined.place.clone(), &parts, joins)

@@ -31,13 +31,9 @@ pub(super) fn lower(
     let Some(shortest) = parts.iter().map(|part| part.len).min() else {
         return Ok(());
     };
-    let nest = Nest::new(
-        dims,
-        [joined]
-            .into_iter()
-            .chain(parts.iter().map(|part| part.place.clone())),
-    )
-    .along(axis);
+    let nest =
+        Nest::new(dims, [joined].into_iter().chain(parts.iter().map(|part| part.place.clone())))
+            .along(axis);
     let boxes = nest.clone().boxes();
     let is_dense = |piece: &Nest| {
         let part_is_dense =
@@ -46,30 +42,17 @@ pub(super) fn lower(
     };
     let suits_library = matches!(&boxes[..], [only] if is_dense(only));
     let [outer, _, inner] = boxes[0].around_lane();
-    let family = if joins {
-        Family::Concat {
-            run: shortest * inner,
-        }
-    } else {
-        Family::Split
-    };
-    let runner = builder.choose(&Case {
-        needs_f64: false,
-        suits_library,
-        ..Case::of(family, &nest)
-    })?;
+    let family = if joins { Family::Concat { run: shortest * inner } } else { Family::Split };
+    let runner =
+        builder.choose(&Case { needs_f64: false, suits_library, ..Case::of(family, &nest) })?;
 
     if runner == Runner::Library && suits_library && joins && parts.len() <= MAX_LIBRARY_PARTS {
         let desc = |len| dense_desc(&[outer, len * inner], DataType::F32);
-        let sources = parts
-            .iter()
-            .map(|part| desc(part.len))
-            .collect::<Result<Vec<_>>>()?;
+        let sources = parts.iter().map(|part| desc(part.len)).collect::<Result<Vec<_>>>()?;
         let operation = Operation::concat(&sources, &desc(dims[axis])?, 1);
         let order: Vec<_> = (1..=parts.len()).chain([0]).collect();
-        return builder.whole(boxes[0].select(&order), |stage, nest| {
-            stage.primitive(&nest, operation)
-        });
+        return builder
+            .whole(boxes[0].select(&order), |stage, nest| stage.primitive(&nest, operation));
     }
     boxes.into_iter().try_for_each(|piece| {
         let [_, len, inner] = piece.around_lane();
@@ -100,11 +83,7 @@ fn dims_of(nest: &Nest, part: &Part) -> Vec<usize> {
 fn copies(nest: &Nest, parts: &[Part], joins: bool) -> impl Iterator<Item = Nest> {
     zip(&nest.places[1..], parts).map(move |(place, part)| {
         let slot = nest.places[0].clone().starting_at(lane(nest), part.start);
-        let mut copy = nest.over(if joins {
-            [slot, place.clone()]
-        } else {
-            [place.clone(), slot]
-        });
+        let mut copy = nest.over(if joins { [slot, place.clone()] } else { [place.clone(), slot] });
         (copy.dims, copy.lane) = (dims_of(nest, part), None);
         copy
     })

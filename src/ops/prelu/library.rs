@@ -11,20 +11,11 @@ use crate::{DataType, Result};
 const MAX_LIBRARY_RANK: usize = 5;
 
 pub(super) fn lower(builder: &mut Builder<'_>, tensors: Tensors, is_in_place: bool) -> Result<()> {
-    let Tensors {
-        dims,
-        slope_dims,
-        x,
-        slope,
-        dy,
-        output,
-        d_slope,
-    } = tensors;
+    let Tensors { dims, slope_dims, x, slope, dy, output, d_slope } = tensors;
     let is_backward = dy.is_some();
     let mut arguments = Vec::new();
-    for (place, dims) in [(x, &dims), (slope, &slope_dims)]
-        .into_iter()
-        .chain(dy.map(|dy| (dy, &dims)))
+    for (place, dims) in
+        [(x, &dims), (slope, &slope_dims)].into_iter().chain(dy.map(|dy| (dy, &dims)))
     {
         let mut plain = place.clone();
         if !place.suits_library(dims) {
@@ -56,21 +47,14 @@ pub(super) fn lower(builder: &mut Builder<'_>, tensors: Tensors, is_in_place: bo
             "a slope with dims {slope_dims:?}, shared along every other axis,"
         )));
     }
-    let (data, weights) = (
-        dense_desc(&data, DataType::F32)?,
-        dense_desc(&weights, DataType::F32)?,
-    );
+    let (data, weights) = (dense_desc(&data, DataType::F32)?, dense_desc(&weights, DataType::F32)?);
     let operation = if is_backward {
         Operation::prelu_backward(&data, &weights, &data, &data, &weights)
     } else {
         Operation::prelu_forward(&data, &weights, &data)
     };
-    builder.whole(Nest::new(&dims, arguments), |stage, nest| {
-        stage.primitive(&nest, operation)
-    })?;
-    copies_out
-        .into_iter()
-        .try_for_each(|copy| builder.copy(copy))
+    builder.whole(Nest::new(&dims, arguments), |stage, nest| stage.primitive(&nest, operation))?;
+    copies_out.into_iter().try_for_each(|copy| builder.copy(copy))
 }
 
 /// Merges neighbouring dims that both have slopes of their own, or both share one. That lowers

@@ -72,11 +72,7 @@ impl<'a> Prelu<'a> {
         dx: impl Into<Output<'o>>,
         d_slope: impl Into<Output<'o>>,
     ) -> Result<()> {
-        self.run(
-            Pass::Backward,
-            &[*x, *slope, *dy],
-            &mut [dx.into(), d_slope.into()],
-        )
+        self.run(Pass::Backward, &[*x, *slope, *dy], &mut [dx.into(), d_slope.into()])
     }
 
     /// Replaces dy by dx, and computes the gradient of the slope.
@@ -87,11 +83,7 @@ impl<'a> Prelu<'a> {
         dy: &mut TensorMut<'_>,
         d_slope: impl Into<Output<'o>>,
     ) -> Result<()> {
-        self.run(
-            Pass::BackwardInPlace,
-            &[*x, *slope],
-            &mut [dy.overwrite(), d_slope.into()],
-        )
+        self.run(Pass::BackwardInPlace, &[*x, *slope], &mut [dy.overwrite(), d_slope.into()])
     }
 }
 
@@ -115,12 +107,7 @@ pub(super) fn lower(call: &Call<'_>, builder: &mut Builder<'_>) -> Result<()> {
         Pass::BackwardInPlace,
     ])?;
     let [mut inputs, outputs] = if call.pass.is_backward() {
-        call.arguments(
-            builder,
-            These(&["x", "slope", "dy"]),
-            These(&["dx", "d_slope"]),
-            2,
-        )?
+        call.arguments(builder, These(&["x", "slope", "dy"]), These(&["dx", "d_slope"]), 2)?
     } else {
         call.arguments(builder, These(&["x", "slope"]), These(&["y"]), 0)?
     };
@@ -169,9 +156,7 @@ fn align(slope: &Argument, dims: &[usize]) -> Result<(Vec<usize>, Place)> {
     } else if slope.dims().len() == 1 && dims.len() > 1 {
         slope.expect_dims(&dims[1..2])?;
         aligned[1] = dims[1];
-        place = (0..dims.len())
-            .filter(|&axis| axis != 1)
-            .fold(place, Place::with_new_axis);
+        place = (0..dims.len()).filter(|&axis| axis != 1).fold(place, Place::with_new_axis);
     } else {
         (place, aligned) = (slope.broadcast_to(dims)?, slope.dims().to_vec());
     }

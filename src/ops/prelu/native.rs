@@ -9,27 +9,15 @@ use crate::{DataType, Result};
 pub(super) fn lower(builder: &mut Builder<'_>, tensors: &Tensors, in_f64: bool) -> Result<()> {
     // First, since dx may take the place of dy.
     if let (Some(d_slope), Some(dy)) = (&tensors.d_slope, &tensors.dy) {
-        slope_gradient(
-            builder,
-            tensors,
-            [d_slope.clone(), tensors.x.clone(), dy.clone()],
-            in_f64,
-        )?;
+        slope_gradient(builder, tensors, [d_slope.clone(), tensors.x.clone(), dy.clone()], in_f64)?;
         builder.barrier();
     }
     let Some(output) = &tensors.output else {
         return Ok(());
     };
-    let places = [output, &tensors.x]
-        .into_iter()
-        .chain(&tensors.dy)
-        .chain([&tensors.slope]);
+    let places = [output, &tensors.x].into_iter().chain(&tensors.dy).chain([&tensors.slope]);
     let nest = Nest::new(&tensors.dims, places.cloned());
-    let wanted = if tensors.dy.is_some() {
-        Wanted::InputGradient
-    } else {
-        Wanted::Output
-    };
+    let wanted = if tensors.dy.is_some() { Wanted::InputGradient } else { Wanted::Output };
     match wanted {
         Wanted::Output if in_f64 => builder.formula(nest, |[x, slope, _]| rectify(x, slope, None)),
         _ if in_f64 => builder.formula(nest, |[x, dy, slope]| rectify(x, slope, Some(dy))),
@@ -40,10 +28,7 @@ pub(super) fn lower(builder: &mut Builder<'_>, tensors: &Tensors, in_f64: bool) 
             builder.on_rows(piece, Outputs::First, is_constant_slope, |stage, plane| {
                 let operands = plane.operands();
                 let slope = Slope::Tensor(operands[operands.len() - 1]);
-                stage.kernel(
-                    &plane,
-                    Rectifier::new(wanted, plane.shape(), &operands, slope),
-                );
+                stage.kernel(&plane, Rectifier::new(wanted, plane.shape(), &operands, slope));
             })
         }),
     }
@@ -56,9 +41,7 @@ fn slope_gradient(
     in_f64: bool,
 ) -> Result<()> {
     let term = |[x, dy, _]: [f64; 3]| if x > 0.0 { 0.0 } else { x * dy };
-    let Tensors {
-        dims, slope_dims, ..
-    } = tensors;
+    let Tensors { dims, slope_dims, .. } = tensors;
     if slope_dims == dims {
         let nest = Nest::new(dims, [d_slope, x, dy]);
         if in_f64 {
@@ -69,9 +52,7 @@ fn slope_gradient(
 
     // Each thread sums into f64 totals of its own, which are then added in a fixed order.
     let (shares, own) = builder.shares(DataType::F64, slope_dims)?;
-    shares
-        .iter()
-        .try_for_each(|share| builder.zero(share.clone(), slope_dims))?;
+    shares.iter().try_for_each(|share| builder.zero(share.clone(), slope_dims))?;
     builder.barrier();
     let totals_home = own.home;
     if in_f64 {
@@ -98,10 +79,8 @@ fn slope_gradient(
     }
     for share in &shares[1..] {
         builder.barrier();
-        builder.copy(Nest::new(
-            slope_dims,
-            [shares[0].clone().accumulating(true), share.clone()],
-        ))?;
+        builder
+            .copy(Nest::new(slope_dims, [shares[0].clone().accumulating(true), share.clone()]))?;
     }
     builder.barrier();
     builder.copy(Nest::new(slope_dims, [d_slope, shares[0].clone()]))

@@ -38,29 +38,17 @@ pub struct Softmax<'a> {
 impl<'a> Softmax<'a> {
     /// Softmax along an axis. A negative axis counts from the end.
     pub const fn new(axis: isize) -> Self {
-        Self {
-            axis,
-            is_log: false,
-            temperature: 1.0,
-            limit: None,
-            context: None,
-        }
+        Self { axis, is_log: false, temperature: 1.0, limit: None, context: None }
     }
 
     /// log_softmax along an axis.
     pub const fn log(axis: isize) -> Self {
-        Self {
-            is_log: true,
-            ..Self::new(axis)
-        }
+        Self { is_log: true, ..Self::new(axis) }
     }
 
     /// Sets T, which must be finite and above 0. A new temperature needs no new plan.
     pub const fn temperature(self, temperature: f64) -> Self {
-        Self {
-            temperature,
-            ..self
-        }
+        Self { temperature, ..self }
     }
 
     /// Keeps only the places where a tensor of bools is true. Each of its dims is that of x, or 1.
@@ -68,10 +56,7 @@ impl<'a> Softmax<'a> {
     /// The other places are ignored, even if NaN. They give 0 (-inf for log) and get no gradient.
     /// This replaces any [`lengths`](Self::lengths).
     pub const fn mask(self, mask: &'a TensorRef<'a>) -> Self {
-        Self {
-            limit: Some((Limit::Mask, mask)),
-            ..self
-        }
+        Self { limit: Some((Limit::Mask, mask)), ..self }
     }
 
     /// Keeps only the first places of each lane, as a [`mask`](Self::mask) would, which this replaces.
@@ -79,10 +64,7 @@ impl<'a> Softmax<'a> {
     /// The lengths are i32, from 0 to the length of the axis. Their dims are those of x without
     /// the axis, and any may be 1.
     pub const fn lengths(self, lengths: &'a TensorRef<'a>) -> Self {
-        Self {
-            limit: Some((Limit::Lengths, lengths)),
-            ..self
-        }
+        Self { limit: Some((Limit::Lengths, lengths)), ..self }
     }
 
     context_and_plan!();
@@ -118,11 +100,7 @@ impl<'a> Softmax<'a> {
         y: &TensorRef<'_>,
         dy: &mut TensorMut<'_>,
     ) -> Result<()> {
-        self.run(
-            Pass::BackwardFromOutputInPlace,
-            slice::from_ref(y),
-            &mut [dy.overwrite()],
-        )
+        self.run(Pass::BackwardFromOutputInPlace, slice::from_ref(y), &mut [dy.overwrite()])
     }
 
     #[inline]
@@ -155,10 +133,7 @@ impl<'a> Softmax<'a> {
             }
             None => inputs,
         };
-        work(&Call {
-            temperature: self.temperature,
-            ..Call::new(operator, pass, inputs, outputs)
-        })
+        work(&Call { temperature: self.temperature, ..Call::new(operator, pass, inputs, outputs) })
     }
 }
 
@@ -192,11 +167,7 @@ impl Temperature {
             1.0 => Ok(Self::One),
             1e-30..=1e30 => Ok(Self::Ordinary),
             _ if temperature > 0.0 && temperature.is_finite() => Ok(Self::Extreme),
-            _ => Err(Error::invalid(
-                "temperature",
-                "a finite number above 0",
-                temperature,
-            )),
+            _ => Err(Error::invalid("temperature", "a finite number above 0", temperature)),
         }
     }
 }
@@ -207,33 +178,13 @@ pub(super) fn lower(
     builder: &mut Builder<'_>,
 ) -> Result<()> {
     use Pass::{BackwardFromOutput, BackwardFromOutputInPlace, Forward, ForwardInPlace};
-    call.expect_pass(&[
-        Forward,
-        ForwardInPlace,
-        BackwardFromOutput,
-        BackwardFromOutputInPlace,
-    ])?;
-    let Parameters {
-        axis,
-        is_log,
-        temperature,
-        limit,
-    } = parameters;
+    call.expect_pass(&[Forward, ForwardInPlace, BackwardFromOutput, BackwardFromOutputInPlace])?;
+    let Parameters { axis, is_log, temperature, limit } = parameters;
     let is_backward = call.pass.is_backward();
 
-    let (mut names, result) = if is_backward {
-        (vec!["y", "dy"], "dx")
-    } else {
-        (vec!["x"], "y")
-    };
+    let (mut names, result) = if is_backward { (vec!["y", "dy"], "dx") } else { (vec!["x"], "y") };
     let count = names.len();
-    names.extend(limit.map(|limit| {
-        if limit == Limit::Mask {
-            "mask"
-        } else {
-            "lengths"
-        }
-    }));
+    names.extend(limit.map(|limit| if limit == Limit::Mask { "mask" } else { "lengths" }));
     let [inputs, outputs] = call.arguments(builder, These(&names), These(&[result]), count - 1)?;
     let mut nest = float_nest(&outputs[0], &inputs[..count])?;
     let (dims, rank) = (inputs[0].dims(), inputs[0].dims().len());
@@ -241,11 +192,7 @@ pub(super) fn lower(
 
     // A scalar is one lane of one element.
     let with_lane = |place: Place| {
-        if rank == 0 {
-            place.with_new_axis(0)
-        } else {
-            place
-        }
+        if rank == 0 { place.with_new_axis(0) } else { place }
     };
     nest.places = nest.places.into_iter().map(with_lane).collect();
     nest.dims.resize(rank.max(1), 1);
@@ -271,21 +218,11 @@ pub(super) fn lower(
     }
 
     let has_temperature = temperature != Temperature::One;
-    let mut case = Case::of(
-        Family::Softmax {
-            is_masked: limit.is_some(),
-            has_temperature,
-        },
-        &nest,
-    );
+    let mut case = Case::of(Family::Softmax { is_masked: limit.is_some(), has_temperature }, &nest);
     case.needs_f64 |= temperature == Temperature::Extreme;
     let runner = builder.choose(&case)?;
     nest.places.extend(limit_places);
-    let function = Function {
-        is_log,
-        is_backward,
-        accumulates: outputs[0].place.accumulate,
-    };
+    let function = Function { is_log, is_backward, accumulates: outputs[0].place.accumulate };
     let steps = steps::Steps { function, limit };
     nest.boxes().into_iter().try_for_each(|piece| match runner {
         Runner::Library => steps.on_library(builder, piece, has_temperature),
@@ -307,11 +244,9 @@ pub(super) fn check_lengths(parameters: Parameters, call: &Call<'_>) -> Result<(
         .elements::<i32>()?
         .find(|&length| !usize::try_from(length).is_ok_and(|length| length <= lane_len))
     {
-        Some(length) => Err(Error::invalid(
-            "lengths",
-            format_args!("values from 0 to {lane_len}"),
-            length,
-        )),
+        Some(length) => {
+            Err(Error::invalid("lengths", format_args!("values from 0 to {lane_len}"), length))
+        }
         None => Ok(()),
     }
 }

@@ -60,11 +60,7 @@ impl Steps {
                     &tile.select(&[1, 2, 0]),
                     Operation::softmax_backward(algorithm, &desc, &desc, &desc, 1),
                 )?;
-                return if has_temperature {
-                    scale_into_output(stage, 0)
-                } else {
-                    Ok(())
-                };
+                return if has_temperature { scale_into_output(stage, 0) } else { Ok(()) };
             }
             if has_temperature {
                 scale_into_output(stage, 1)?;
@@ -88,11 +84,7 @@ impl Steps {
     pub(super) fn on_vectors(self, builder: &mut Builder<'_>, piece: Nest) -> Result<()> {
         let [outer, len, inner] = piece.around_lane();
         // A tile that changes format holds many lanes side by side, even if they are rows.
-        let lanes = if piece.mixes_formats() {
-            usize::MAX
-        } else {
-            inner
-        };
+        let lanes = if piece.mixes_formats() { usize::MAX } else { inner };
         let chunk = kernel::Softmax::lane_filling(CHUNK_BUFFER_SIZE, lanes);
         let leaves_threads_idle =
             outer * inner.div_ceil(64) < builder.threads() && len >= 2 * chunk;
@@ -108,9 +100,8 @@ impl Steps {
         } else {
             TILE
         };
-        builder.tiled(piece, budget, |stage, tile| {
-            self.vector_tile(stage, tile, Extent::Whole, None)
-        })
+        builder
+            .tiled(piece, budget, |stage, tile| self.vector_tile(stage, tile, Extent::Whole, None))
     }
 
     /// Measures every chunk of the lanes, combines the statistics, and then finishes every chunk.
@@ -123,10 +114,7 @@ impl Steps {
     ) -> Result<()> {
         const _: () = assert!(STATISTICS_SIZE == DataType::F64.size());
         let lane = piece.lane.expect("a softmax has a lane");
-        let (chunks, lanes) = (
-            piece.dims[lane].div_ceil(chunk),
-            piece.volume() / piece.dims[lane],
-        );
+        let (chunks, lanes) = (piece.dims[lane].div_ceil(chunk), piece.volume() / piece.dims[lane]);
         let mut dims = [&[chunks], &piece.dims[..]].concat();
         dims[1 + lane] = 1;
         let table = builder.shared(DataType::F64, &dims)?;
@@ -154,20 +142,9 @@ impl Steps {
         add_phase(builder, Extent::Measure)?;
         builder.serial(
             Nest::new(&dims, [table.clone()]),
-            Combine {
-                function: self.function,
-                chunks,
-                lanes,
-            },
+            Combine { function: self.function, chunks, lanes },
         )?;
-        add_phase(
-            builder,
-            if keeps_buffers {
-                Extent::Resume
-            } else {
-                Extent::Finish
-            },
-        )
+        add_phase(builder, if keeps_buffers { Extent::Resume } else { Extent::Finish })
     }
 
     /// If there are `kept` buffers, measuring adds one and resuming takes it.
@@ -179,20 +156,14 @@ impl Steps {
         kept: Option<&mut VecDeque<Place>>,
     ) -> Result<()> {
         let mut tile = self.lengths_as_mask(stage, tile);
-        let table = (extent != Extent::Whole)
-            .then(|| tile.places.pop())
-            .flatten();
+        let table = (extent != Extent::Whole).then(|| tile.places.pop()).flatten();
         let fastest = tile.dims.len() - 1;
         let stand_in = |place: &Place| {
             let fits = place.is_contiguous_along(fastest, &tile.dims)
                 || place.block_size(fastest) >= kernel::Softmax::MIN_BLOCK;
             (!fits).then_some(place.data_type)
         };
-        let outputs = if extent == Extent::Measure {
-            Outputs::Unwritten
-        } else {
-            Outputs::First
-        };
+        let outputs = if extent == Extent::Measure { Outputs::Unwritten } else { Outputs::First };
         stage.staged(&tile, outputs, stand_in, |stage, mut tile| {
             tile.places.extend(table);
             let mut tile = three_dims(tile);
@@ -208,10 +179,8 @@ impl Steps {
                     buffer
                 }
             };
-            tile.places.extend([
-                buffer,
-                stage.workspace(DataType::F32, kernel.statistics_len(), 3),
-            ]);
+            tile.places
+                .extend([buffer, stage.workspace(DataType::F32, kernel.statistics_len(), 3)]);
             stage.kernel(&tile, kernel);
             Ok(())
         })
@@ -220,24 +189,12 @@ impl Steps {
     /// Replaces the lengths and the counter, if there are any, by a tile of mask.
     fn lengths_as_mask(self, stage: &mut Stage<'_, '_>, mut tile: Nest) -> Nest {
         if self.limit == Some(Limit::Lengths) {
-            let (index, mask) = (
-                self.function.mask_index(),
-                stage.local(DataType::Bool, &tile.dims),
-            );
-            let sources: Vec<_> = tile
-                .places
-                .splice(index..index + 2, [mask.clone()])
-                .collect();
+            let (index, mask) =
+                (self.function.mask_index(), stage.local(DataType::Bool, &tile.dims));
+            let sources: Vec<_> = tile.places.splice(index..index + 2, [mask.clone()]).collect();
             let step = three_dims(tile.over([mask].into_iter().chain(sources)));
             let [mask, lengths] = [0, 1].map(|index| step.places[index].operand());
-            stage.kernel(
-                &step,
-                LengthsToMask {
-                    dims: step.shape(),
-                    mask,
-                    lengths,
-                },
-            );
+            stage.kernel(&step, LengthsToMask { dims: step.shape(), mask, lengths });
         }
         tile
     }
@@ -256,11 +213,7 @@ impl Steps {
 fn three_dims(tile: Nest) -> Nest {
     let (lane, rank) = (tile.lane, tile.dims.len());
     let mut others = (0..rank).rev().filter(|&axis| Some(axis) != lane);
-    let inner = if lane == Some(rank - 1) {
-        None
-    } else {
-        others.next()
-    };
+    let inner = if lane == Some(rank - 1) { None } else { others.next() };
     let outer = others.next();
     tile.keep(&[outer, lane, inner])
 }

@@ -40,26 +40,15 @@ impl Case {
     }
 
     pub fn typed(self, data_type: DataType) -> Self {
-        Self {
-            input_types: vec![data_type],
-            output_types: vec![data_type],
-            ..self
-        }
+        Self { input_types: vec![data_type], output_types: vec![data_type], ..self }
     }
 
     pub fn arranged(self, inputs: &Arrangement, outputs: &Arrangement) -> Self {
-        Self {
-            inputs: vec![inputs.clone()],
-            outputs: vec![outputs.clone()],
-            ..self
-        }
+        Self { inputs: vec![inputs.clone()], outputs: vec![outputs.clone()], ..self }
     }
 
     pub fn request(self, request: Request) -> Self {
-        Self {
-            requests: vec![request],
-            ..self
-        }
+        Self { requests: vec![request], ..self }
     }
 
     /// Returns the plan that ran, or `None` if `Backend::OneDnn` refused as documented.
@@ -76,11 +65,7 @@ impl Case {
             Fixture::holding(
                 array,
                 data_type,
-                if replaced == Some(index) {
-                    &self.outputs[0]
-                } else {
-                    pick(&self.inputs, index)
-                },
+                if replaced == Some(index) { &self.outputs[0] } else { pick(&self.inputs, index) },
             )
         };
         let mut inputs: Vec<_> = arrays.iter().enumerate().map(input).collect();
@@ -93,17 +78,11 @@ impl Case {
         let output = |(index, result): (usize, &Array)| {
             let (data_type, arrangement) =
                 (*pick(&self.output_types, index), pick(&self.outputs, index));
-            match (
-                replaced.filter(|_| index == 0),
-                *pick(&self.requests, index),
-            ) {
+            match (replaced.filter(|_| index == 0), *pick(&self.requests, index)) {
                 (Some(replaced), _) => (inputs.remove(replaced), Request::Overwrite),
                 (None, Request::Accumulate) => {
                     let old = Array::from_fn(&result.dims, |_| rng.i32(-8..=8).into());
-                    (
-                        Fixture::holding(&old, data_type, arrangement),
-                        Request::Accumulate,
-                    )
+                    (Fixture::holding(&old, data_type, arrangement), Request::Accumulate)
                 }
                 (None, request) => (Fixture::new(&result.dims, data_type, arrangement), request),
             }
@@ -111,25 +90,15 @@ impl Case {
         let mut outputs: Vec<_> = results.iter().enumerate().map(output).collect();
         let snapshot = |fixture: &Fixture| fixture.bytes().to_vec();
         let inputs_before: Vec<_> = inputs.iter().map(snapshot).collect();
-        let outputs_before: Vec<_> = outputs
-            .iter()
-            .map(|(fixture, _)| (snapshot(fixture), fixture.read()))
-            .collect();
+        let outputs_before: Vec<_> =
+            outputs.iter().map(|(fixture, _)| (snapshot(fixture), fixture.read())).collect();
 
         let outcome = self.run(context, &inputs, &mut outputs);
         let label = format_args!("on {}, {self:?}: {outcome:?}", context.backend());
-        assert!(
-            inputs.iter().map(snapshot).eq(inputs_before),
-            "an input changed {label}"
-        );
-        let in_f64 = inputs
-            .iter()
-            .chain(outputs.iter().map(|(fixture, _)| fixture))
-            .all(|fixture| {
-                !matches!(
-                    fixture.data_type,
-                    DataType::F32 | DataType::Bf16 | DataType::F16
-                )
+        assert!(inputs.iter().map(snapshot).eq(inputs_before), "an input changed {label}");
+        let in_f64 =
+            inputs.iter().chain(outputs.iter().map(|(fixture, _)| fixture)).all(|fixture| {
+                !matches!(fixture.data_type, DataType::F32 | DataType::Bf16 | DataType::F16)
             });
         for (((fixture, request), (bytes, old)), result) in
             zip(zip(&outputs, outputs_before), &results)
@@ -147,12 +116,7 @@ impl Case {
             {
                 let expected = in_range(
                     fixture.data_type,
-                    result
-                        + if *request == Request::Accumulate {
-                            old
-                        } else {
-                            0.0
-                        },
+                    result + if *request == Request::Accumulate { old } else { 0.0 },
                 );
                 let tolerance = self.tolerance(fixture.data_type, in_f64, result, expected);
                 assert!(
@@ -179,15 +143,11 @@ impl Case {
         outputs: &mut [(Fixture, Request)],
     ) -> onednn::Result<Plan> {
         let inputs: Vec<_> = inputs.iter().map(Fixture::view).collect();
-        let mut outputs: Vec<_> = outputs
-            .iter_mut()
-            .map(|(fixture, request)| (fixture.view_mut(), *request))
-            .collect();
+        let mut outputs: Vec<_> =
+            outputs.iter_mut().map(|(fixture, request)| (fixture.view_mut(), *request)).collect();
         self.op.call(context, self.pass, &inputs, &mut outputs)?;
-        let outputs: Vec<_> = outputs
-            .iter_mut()
-            .map(|(tensor, request)| request.of(tensor))
-            .collect();
+        let outputs: Vec<_> =
+            outputs.iter_mut().map(|(tensor, request)| request.of(tensor)).collect();
         self.op.plan(context, self.pass, &inputs, &outputs)
     }
 
@@ -233,9 +193,5 @@ impl Case {
 }
 
 fn in_range(data_type: DataType, value: f64) -> f64 {
-    if data_type == DataType::U8 {
-        value.max(0.0)
-    } else {
-        value
-    }
+    if data_type == DataType::U8 { value.max(0.0) } else { value }
 }

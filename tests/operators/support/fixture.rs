@@ -26,31 +26,19 @@ impl Arrangement {
     }
 
     pub fn channels_last() -> Self {
-        Self {
-            speeds: vec![0, 99],
-            ..Self::default()
-        }
+        Self { speeds: vec![0, 99], ..Self::default() }
     }
 
     pub fn reversed() -> Self {
-        Self {
-            speeds: (0..13).map(|axis| -axis).collect(),
-            ..Self::default()
-        }
+        Self { speeds: (0..13).map(|axis| -axis).collect(), ..Self::default() }
     }
 
     pub fn gapped() -> Self {
-        Self {
-            gap: 1,
-            ..Self::default()
-        }
+        Self { gap: 1, ..Self::default() }
     }
 
     pub fn blocked(size: usize) -> Self {
-        Self {
-            block: Some((1, size)),
-            ..Self::default()
-        }
+        Self { block: Some((1, size)), ..Self::default() }
     }
 
     pub fn all() -> [Self; 6] {
@@ -89,28 +77,19 @@ impl Fixture {
     /// Holds nothing but canaries, padding included.
     pub fn new(dims: &[usize], data_type: DataType, arrangement: &Arrangement) -> Self {
         let block = arrangement.block.filter(|&(axis, _)| axis < dims.len());
-        let size_of_block = |axis| {
-            block
-                .filter(|block| block.0 == axis)
-                .map_or(1, |block| block.1)
-        };
+        let size_of_block = |axis| block.filter(|block| block.0 == axis).map_or(1, |block| block.1);
         let mut order: Vec<_> = (0..dims.len()).collect();
         order.sort_by_key(|&axis| arrangement.speeds.get(axis).copied().unwrap_or(axis as i32));
         let mut strides = vec![0; dims.len()];
         let mut span = block.map_or(1, |block| block.1)
-            + if dims.len() % 2 == 1 {
-                arrangement.gap
-            } else {
-                0
-            };
+            + if dims.len() % 2 == 1 { arrangement.gap } else { 0 };
         for &axis in order.iter().rev() {
             strides[axis] = span;
             span = span * dims[axis].div_ceil(size_of_block(axis)).max(1) + arrangement.gap;
         }
 
-        let padded: Vec<_> = (0..dims.len())
-            .map(|axis| dims[axis].next_multiple_of(size_of_block(axis)))
-            .collect();
+        let padded: Vec<_> =
+            (0..dims.len()).map(|axis| dims[axis].next_multiple_of(size_of_block(axis))).collect();
         let (mut elements, mut padding) = (Vec::new(), Vec::new());
         for index in indices(&padded) {
             let along = |axis: usize| {
@@ -119,12 +98,7 @@ impl Fixture {
             };
             let offset = MARGIN + data_type.size() * (0..dims.len()).map(along).sum::<usize>();
             let is_element = zip(&index, dims).all(|(i, dim)| i < dim);
-            if is_element {
-                &mut elements
-            } else {
-                &mut padding
-            }
-            .push(offset);
+            if is_element { &mut elements } else { &mut padding }.push(offset);
         }
         let layout = match block {
             Some((axis, size)) => Layout::blocked(dims, &strides, axis as isize, size),
@@ -134,20 +108,10 @@ impl Fixture {
             u64::from_ne_bytes([CANARY; 8]);
             (2 * MARGIN + span * data_type.size()).div_ceil(8)
         ];
-        let mut fixture = Self {
-            data_type,
-            layout: layout.unwrap(),
-            memory,
-            elements,
-            padding,
-        };
+        let mut fixture = Self { data_type, layout: layout.unwrap(), memory, elements, padding };
         if data_type == DataType::Bool {
             // No other byte is a bool.
-            fixture
-                .padding
-                .clone()
-                .into_iter()
-                .for_each(|offset| fixture.bytes_mut()[offset] = 1);
+            fixture.padding.clone().into_iter().for_each(|offset| fixture.bytes_mut()[offset] = 1);
         }
         fixture
     }
@@ -193,9 +157,7 @@ impl Fixture {
     /// Whether the padding is zero, and every byte outside the view still a canary.
     pub fn surroundings_are_right(&self) -> bool {
         let (size, mut expected) = (self.data_type.size(), vec![CANARY; self.bytes().len()]);
-        self.padding
-            .iter()
-            .for_each(|&offset| expected[offset..][..size].fill(0));
+        self.padding.iter().for_each(|&offset| expected[offset..][..size].fill(0));
         self.elements.iter().for_each(|&offset| {
             expected[offset..][..size].copy_from_slice(&self.bytes()[offset..][..size])
         });

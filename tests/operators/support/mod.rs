@@ -30,18 +30,10 @@ pub const ACTIVATIONS: [Activation; 14] = [
 
 /// A context for each backend. Three threads split work unevenly, whatever the machine.
 pub static CONTEXTS: LazyLock<[Context; 3]> = LazyLock::new(|| {
-    [Backend::OneDnn, Backend::Auto, Backend::Native].map(|backend| {
-        Context::builder()
-            .backend(backend)
-            .threads(3)
-            .build()
-            .unwrap()
-    })
+    [Backend::OneDnn, Backend::Auto, Backend::Native]
+        .map(|backend| Context::builder().backend(backend).threads(3).build().unwrap())
 });
 
 pub fn context(backend: Backend) -> &'static Context {
-    CONTEXTS
-        .iter()
-        .find(|context| context.backend() == backend)
-        .unwrap()
+    CONTEXTS.iter().find(|context| context.backend() == backend).unwrap()
 }

@@ -64,21 +64,12 @@ fn broadcast(dims: &[usize], ones: u32) -> Vec<usize> {
 }
 
 fn without(dims: &[usize], axis: usize) -> Vec<usize> {
-    dims.iter()
-        .enumerate()
-        .filter(|&(other, _)| other != axis)
-        .map(|(_, &dim)| dim)
-        .collect()
+    dims.iter().enumerate().filter(|&(other, _)| other != axis).map(|(_, &dim)| dim).collect()
 }
 
 impl Op {
     pub fn softmax(axis: usize, is_log: bool) -> Self {
-        Self::Softmax {
-            axis,
-            is_log,
-            temperature: 1.0,
-            limit: Limit::None,
-        }
+        Self::Softmax { axis, is_log, temperature: 1.0, limit: Limit::None }
     }
 
     pub fn passes(&self) -> &'static [Pass] {
@@ -92,12 +83,9 @@ impl Op {
             BackwardFromOutputInPlace,
         ];
         match self {
-            Self::Softmax { .. } => &[
-                Forward,
-                ForwardInPlace,
-                BackwardFromOutput,
-                BackwardFromOutputInPlace,
-            ],
+            Self::Softmax { .. } => {
+                &[Forward, ForwardInPlace, BackwardFromOutput, BackwardFromOutputInPlace]
+            }
             Self::Activation(Relu | Sigmoid | Tanh | LeakyRelu(0.0..) | Elu(0.0..)) => &ALL,
             Self::Activation(_) | Self::Prelu(_) => &ALL[..4],
             Self::Sum(_) => &ALL[..3],
@@ -106,10 +94,7 @@ impl Op {
     }
 
     pub fn only_copies(&self) -> bool {
-        matches!(
-            self,
-            Self::Concat(..) | Self::Split(..) | Self::Stack(_) | Self::Reorder
-        )
+        matches!(self, Self::Concat(..) | Self::Split(..) | Self::Stack(_) | Self::Reorder)
     }
 
     /// Whether its results on small integers are exact.
@@ -162,43 +147,27 @@ impl Op {
         let is_from_output = matches!(pass, BackwardFromOutput | BackwardFromOutputInPlace);
         let mut random = |dims: &[usize]| {
             Array::from_fn(dims, |_| {
-                if self.is_exact() {
-                    rng.i32(-8..=8).into()
-                } else {
-                    6.0 * rng.f64() - 3.0
-                }
+                if self.is_exact() { rng.i32(-8..=8).into() } else { 6.0 * rng.f64() - 3.0 }
             })
         };
         let mut inputs = match self {
             Self::Softmax { .. } | Self::Activation(_) => vec![random(dims)],
             Self::Prelu(ones) => vec![random(dims), random(&broadcast(dims, *ones))],
             _ if self.gathers(pass) => {
-                return self
-                    .part_dims(dims)
-                    .iter()
-                    .map(|dims| random(dims))
-                    .collect();
+                return self.part_dims(dims).iter().map(|dims| random(dims)).collect();
             }
             _ => return vec![random(dims)],
         };
         let dy = is_backward.then(|| random(dims));
         match *self {
-            Self::Softmax {
-                limit: Limit::Mask(ones),
-                ..
-            } => inputs.push(Array::from_fn(&broadcast(dims, ones), |_| {
-                f64::from(rng.u8(0..4) > 0)
-            })),
-            Self::Softmax {
-                limit: Limit::Lengths(ones),
-                axis,
-                ..
-            } => {
+            Self::Softmax { limit: Limit::Mask(ones), .. } => {
+                inputs.push(Array::from_fn(&broadcast(dims, ones), |_| f64::from(rng.u8(0..4) > 0)))
+            }
+            Self::Softmax { limit: Limit::Lengths(ones), axis, .. } => {
                 let len = dims.get(axis).copied().unwrap_or(1);
-                inputs.push(Array::from_fn(
-                    &without(&broadcast(dims, ones), axis),
-                    |_| rng.usize(..=len) as f64,
-                ));
+                inputs.push(Array::from_fn(&without(&broadcast(dims, ones), axis), |_| {
+                    rng.usize(..=len) as f64
+                }));
             }
             _ => {}
         }
@@ -215,12 +184,7 @@ impl Op {
         let is_forward = matches!(pass, Forward | ForwardInPlace);
         let x = &inputs[0];
         vec![match *self {
-            Self::Softmax {
-                axis,
-                is_log,
-                temperature,
-                limit,
-            } => {
+            Self::Softmax { axis, is_log, temperature, limit } => {
                 let last = inputs.last().unwrap();
                 let keep = Array::from_fn(dims, |index| match limit {
                     Limit::None => 1.0,
@@ -238,21 +202,21 @@ impl Op {
             }
             Self::Activation(activation) => match pass {
                 Forward | ForwardInPlace => x.map(|x| reference::activate(activation, x).0),
-                Backward | BackwardInPlace => x.zip(&inputs[1], |x, dy| {
-                    dy * reference::activate(activation, x).1
-                }),
-                _ => x.zip(&inputs[1], |y, dy| {
-                    dy * reference::derivative_from_output(activation, y)
-                }),
+                Backward | BackwardInPlace => {
+                    x.zip(&inputs[1], |x, dy| dy * reference::activate(activation, x).1)
+                }
+                _ => {
+                    x.zip(&inputs[1], |y, dy| dy * reference::derivative_from_output(activation, y))
+                }
             },
             Self::Prelu(_) => {
-                let factor = Array::from_fn(dims, |index| {
-                    if x.at(index) > 0.0 {
-                        1.0
-                    } else {
-                        inputs[1].at(index)
-                    }
-                });
+                let factor =
+                    Array::from_fn(
+                        dims,
+                        |index| {
+                            if x.at(index) > 0.0 { 1.0 } else { inputs[1].at(index) }
+                        },
+                    );
                 let Some(dy) = inputs.get(2) else {
                     return vec![x.zip(&factor, |x, factor| x * factor)];
                 };
@@ -274,20 +238,16 @@ impl Op {
             Self::Concat(axis, _) | Self::Split(axis, _) | Self::Stack(axis) => {
                 let mut end = 0;
                 let next_part = |part: &Vec<usize>| {
-                    let len = if part.len() == dims.len() {
-                        part[axis]
-                    } else {
-                        1
-                    };
+                    let len = if part.len() == dims.len() { part[axis] } else { 1 };
                     end += len;
                     x.narrow(axis, end - len, len).reshaped(part)
                 };
                 return self.part_dims(dims).iter().map(next_part).collect();
             }
             Self::Sum(terms) if !is_forward => return vec![x.clone(); terms],
-            Self::Sum(_) | Self::Reorder => inputs[1..]
-                .iter()
-                .fold(x.clone(), |sum, term| sum.zip(term, |a, b| a + b)),
+            Self::Sum(_) | Self::Reorder => {
+                inputs[1..].iter().fold(x.clone(), |sum, term| sum.zip(term, |a, b| a + b))
+            }
         }]
     }
 
@@ -300,9 +260,7 @@ impl Op {
         outputs: &mut [(TensorMut<'_>, Request)],
     ) -> Result<()> {
         let ((first, request), others) = outputs.split_first_mut().unwrap();
-        let mut others = others
-            .iter_mut()
-            .map(|(tensor, request)| request.of(tensor));
+        let mut others = others.iter_mut().map(|(tensor, request)| request.of(tensor));
         macro_rules! all_outputs {
             () => {
                 [request.of(first)].into_iter().chain(others)
@@ -353,35 +311,31 @@ impl Op {
                     ),
                 }
             }
-            (Self::Concat(..) | Self::Stack(_), Forward) => self
-                .as_concat()
-                .context(context)
-                .forward(inputs, request.of(first)),
-            (Self::Concat(..) | Self::Stack(_), _) => self
-                .as_concat()
-                .context(context)
-                .backward(&inputs[0], all_outputs!()),
-            (Self::Split(axis, _), Forward) => Split::new(*axis as isize)
-                .context(context)
-                .forward(&inputs[0], all_outputs!()),
-            (Self::Split(axis, _), _) => Split::new(*axis as isize)
-                .context(context)
-                .backward(inputs, request.of(first)),
-            (Self::Sum(_), Forward) => Sum::new()
-                .context(context)
-                .forward(inputs, request.of(first)),
+            (Self::Concat(..) | Self::Stack(_), Forward) => {
+                self.as_concat().context(context).forward(inputs, request.of(first))
+            }
+            (Self::Concat(..) | Self::Stack(_), _) => {
+                self.as_concat().context(context).backward(&inputs[0], all_outputs!())
+            }
+            (Self::Split(axis, _), Forward) => {
+                Split::new(*axis as isize).context(context).forward(&inputs[0], all_outputs!())
+            }
+            (Self::Split(axis, _), _) => {
+                Split::new(*axis as isize).context(context).backward(inputs, request.of(first))
+            }
+            (Self::Sum(_), Forward) => {
+                Sum::new().context(context).forward(inputs, request.of(first))
+            }
             (Self::Sum(_), ForwardInPlace) => {
                 Sum::new().context(context).forward_in_place(first, inputs)
             }
-            (Self::Sum(_), _) => Sum::new()
-                .context(context)
-                .backward(&inputs[0], all_outputs!()),
-            (Self::Reorder, Forward) => Reorder::new()
-                .context(context)
-                .forward(&inputs[0], request.of(first)),
-            (Self::Reorder, _) => Reorder::new()
-                .context(context)
-                .backward(&inputs[0], request.of(first)),
+            (Self::Sum(_), _) => Sum::new().context(context).backward(&inputs[0], all_outputs!()),
+            (Self::Reorder, Forward) => {
+                Reorder::new().context(context).forward(&inputs[0], request.of(first))
+            }
+            (Self::Reorder, _) => {
+                Reorder::new().context(context).backward(&inputs[0], request.of(first))
+            }
         }
     }
 
@@ -395,34 +349,23 @@ impl Op {
         match self {
             Self::Softmax { limit, .. } => {
                 let arguments = &inputs[..inputs.len() - usize::from(*limit != Limit::None)];
-                self.as_softmax(inputs)
-                    .context(context)
-                    .plan(pass, arguments, outputs)
+                self.as_softmax(inputs).context(context).plan(pass, arguments, outputs)
             }
             Self::Activation(activation) => activation.context(context).plan(pass, inputs, outputs),
             Self::Prelu(_) => Prelu::new().context(context).plan(pass, inputs, outputs),
-            Self::Concat(..) | Self::Stack(_) => self
-                .as_concat()
-                .context(context)
-                .plan(pass, inputs, outputs),
-            Self::Split(axis, _) => Split::new(*axis as isize)
-                .context(context)
-                .plan(pass, inputs, outputs),
+            Self::Concat(..) | Self::Stack(_) => {
+                self.as_concat().context(context).plan(pass, inputs, outputs)
+            }
+            Self::Split(axis, _) => {
+                Split::new(*axis as isize).context(context).plan(pass, inputs, outputs)
+            }
             Self::Sum(_) => Sum::new().context(context).plan(pass, inputs, outputs),
             Self::Reorder => Reorder::new().context(context).plan(pass, inputs, outputs),
         }
     }
 
     fn as_softmax<'a>(&self, inputs: &'a [TensorRef<'a>]) -> Softmax<'a> {
-        let Self::Softmax {
-            axis,
-            is_log,
-            temperature,
-            limit,
-        } = *self
-        else {
-            unreachable!()
-        };
+        let Self::Softmax { axis, is_log, temperature, limit } = *self else { unreachable!() };
         let softmax = if is_log { Softmax::log } else { Softmax::new }(axis as isize)
             .temperature(temperature);
         match limit {

@@ -15,10 +15,7 @@ pub struct Array {
 
 impl Array {
     pub fn from_fn(dims: &[usize], mut value: impl FnMut(&[usize]) -> f64) -> Self {
-        Self {
-            dims: dims.to_vec(),
-            values: indices(dims).map(|index| value(&index)).collect(),
-        }
+        Self { dims: dims.to_vec(), values: indices(dims).map(|index| value(&index)).collect() }
     }
 
     /// Dims of length 1 broadcast.
@@ -37,17 +34,12 @@ impl Array {
     pub fn zip(&self, other: &Self, function: impl Fn(f64, f64) -> f64) -> Self {
         Self {
             dims: self.dims.clone(),
-            values: zip(&self.values, &other.values)
-                .map(|(&a, &b)| function(a, b))
-                .collect(),
+            values: zip(&self.values, &other.values).map(|(&a, &b)| function(a, b)).collect(),
         }
     }
 
     pub fn reshaped(&self, dims: &[usize]) -> Self {
-        Self {
-            dims: dims.to_vec(),
-            values: self.values.clone(),
-        }
+        Self { dims: dims.to_vec(), values: self.values.clone() }
     }
 
     /// Sums along the dims that are 1 in `dims`.
@@ -72,9 +64,7 @@ impl Array {
         let inner: usize = self.dims.iter().skip(axis + 1).product();
         (0..self.values.len().checked_div(len).unwrap_or(0)).map(move |lane| {
             let positions = (0..len).map(|i| (lane / inner * len + i) * inner + lane % inner);
-            positions
-                .filter(|&position| keep.values[position] != 0.0)
-                .collect()
+            positions.filter(|&position| keep.values[position] != 0.0).collect()
         })
     }
 }
@@ -86,10 +76,8 @@ pub fn with_dim(dims: &[usize], axis: usize, len: usize) -> Vec<usize> {
 }
 
 pub fn concat(parts: &[Array], axis: usize) -> Array {
-    let origins: Vec<_> = parts
-        .iter()
-        .flat_map(|part| (0..part.dims[axis]).map(move |i| (part, i)))
-        .collect();
+    let origins: Vec<_> =
+        parts.iter().flat_map(|part| (0..part.dims[axis]).map(move |i| (part, i))).collect();
     Array::from_fn(&with_dim(&parts[0].dims, axis, origins.len()), |index| {
         let (part, i) = origins[index[axis]];
         part.at(&with_dim(index, axis, i))
@@ -103,11 +91,7 @@ pub fn softmax(x: &Array, keep: &Array, axis: usize, is_log: bool, temperature: 
         let logit = |i: usize| (x.values[i] - max) / temperature;
         let sum: f64 = lane.iter().map(|&i| logit(i).exp()).sum();
         lane.iter().for_each(|&i| {
-            y.values[i] = if is_log {
-                logit(i) - sum.ln()
-            } else {
-                logit(i).exp() / sum
-            }
+            y.values[i] = if is_log { logit(i) - sum.ln() } else { logit(i).exp() / sum }
         });
     }
     y
@@ -124,16 +108,10 @@ pub fn softmax_backward(
     let mut dx = y.map(|_| 0.0);
     for lane in y.lanes(axis, keep) {
         let (y, dy) = (&y.values, &dy.values);
-        let sum: f64 = lane
-            .iter()
-            .map(|&i| if is_log { dy[i] } else { dy[i] * y[i] })
-            .sum();
+        let sum: f64 = lane.iter().map(|&i| if is_log { dy[i] } else { dy[i] * y[i] }).sum();
         for i in lane {
-            dx.values[i] = if is_log {
-                dy[i] - y[i].exp() * sum
-            } else {
-                y[i] * (dy[i] - sum)
-            } / temperature;
+            dx.values[i] =
+                if is_log { dy[i] - y[i].exp() * sum } else { y[i] * (dy[i] - sum) } / temperature;
         }
     }
     dx
@@ -151,10 +129,7 @@ pub fn activate(activation: Activation, x: f64) -> (f64, f64) {
         Activation::Elu(a) => (a * (x.exp() - 1.0), a * x.exp()),
         Activation::Selu => {
             let (value, slope) = activate(Activation::Elu(1.673_263_242_354_377_2), x);
-            (
-                1.050_700_987_355_480_5 * value,
-                1.050_700_987_355_480_5 * slope,
-            )
+            (1.050_700_987_355_480_5 * value, 1.050_700_987_355_480_5 * slope)
         }
         Activation::Gelu => times_x(
             (1.0 + libm::erf(x / 2_f64.sqrt())) / 2.0,

@@ -114,8 +114,7 @@ impl Case {
     /// Panics unless the operation is accepted, and right.
     #[track_caller]
     pub fn check(&self) -> PrimitiveDesc {
-        self.try_check()
-            .unwrap_or_else(|error| panic!("{self:?} was refused: {error}"))
+        self.try_check().unwrap_or_else(|error| panic!("{self:?} was refused: {error}"))
     }
 
     /// Panics if the operation is accepted, but wrong. Runs in place too, where that is allowed.
@@ -183,11 +182,7 @@ impl Case {
                 _ => false,
             };
         Tensor::new(desc, edge, || {
-            let sign = if is_positive || random.one_in(2) {
-                1.0
-            } else {
-                -1.0
-            };
+            let sign = if is_positive || random.one_in(2) { 1.0 } else { -1.0 };
             match (role, desc.data_type()) {
                 (Role::SrcScale(_) | Role::DstScale, _) => random.pick(&[0.25, 0.5, 2.0]),
                 (Role::Src(2), _) if matches!(self.op, Op::Select) => random.pick(&[0.0, sign]),
@@ -203,10 +198,7 @@ impl Case {
     /// Such a case must keep integers that `f32` cannot hold.
     fn copies_i32(&self) -> bool {
         matches!(self.op, Op::Reorder | Op::Concat(_))
-            && self
-                .tensors
-                .iter()
-                .all(|desc| desc.data_type() == DataType::I32)
+            && self.tensors.iter().all(|desc| desc.data_type() == DataType::I32)
             && self.post_ops.is_empty()
             && self.scales.is_empty()
     }
@@ -219,11 +211,7 @@ impl Case {
         };
         // Softmax alone applies its source's scale to the result.
         let is_softmax = matches!(self.op, Op::Softmax(..));
-        let late_scale = if is_softmax {
-            scale(Role::SrcScale(0))
-        } else {
-            1.0
-        };
+        let late_scale = if is_softmax { scale(Role::SrcScale(0)) } else { 1.0 };
         let inputs = Vec::from_iter(roles.iter().zip(inputs).map(|(role, tensor)| match role {
             Role::Src(index) if !is_softmax => values(tensor, scale(Role::SrcScale(*index))),
             _ => values(tensor, 1.0),

@@ -35,12 +35,7 @@ impl Guarded {
             Edge::Start => page,
             Edge::End => page + room - len,
         };
-        let mut buffer = Self {
-            mapping: mapping.cast(),
-            mapping_len,
-            offset,
-            len,
-        };
+        let mut buffer = Self { mapping: mapping.cast(), mapping_len, offset, len };
         buffer.protect(libc::PROT_READ | libc::PROT_WRITE);
         buffer
     }

@@ -119,11 +119,7 @@ pub fn output(op: &Op, inputs: &[Values], index: &[usize]) -> f64 {
     match *op {
         Op::Softmax(variant, axis) => {
             let share = input(0).exp() / lane_sum(axis, &|i| inputs[0].at(i).exp());
-            if variant == Softmax::Log {
-                share.ln()
-            } else {
-                share
-            }
+            if variant == Softmax::Log { share.ln() } else { share }
         }
         Op::SoftmaxBackward(Softmax::Log, axis) => {
             input(1) - input(0).exp() * lane_sum(axis, &|i| inputs[1].at(i))

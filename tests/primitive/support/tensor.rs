@@ -81,11 +81,7 @@ impl Tensor {
 
     /// A plain layout may have gaps, and a blocked one padding.
     fn background(&self) -> f64 {
-        if self.desc.blocks().is_empty() {
-            GAP
-        } else {
-            0.0
-        }
+        if self.desc.blocks().is_empty() { GAP } else { 0.0 }
     }
 
     fn store(&mut self, offset: usize, value: f64) {

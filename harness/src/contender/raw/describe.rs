@@ -35,11 +35,7 @@ pub fn memory(slot: &Slot) -> Result<MemoryDesc> {
     if slot.layout.span() != slot.layout.len() {
         return skip("oneDNN's primitives are not safe on every padded tensor");
     }
-    let tag = slot
-        .layout
-        .block()
-        .map(|block| blocked_tag(dims.len(), block.size()))
-        .transpose()?;
+    let tag = slot.layout.block().map(|block| blocked_tag(dims.len(), block.size())).transpose()?;
     // SAFETY: a layout has as many strides as dims, which `rank` counts.
     let desc = unsafe {
         Handle::new(dnnl_memory_desc_destroy, |out| match tag {
@@ -57,11 +53,7 @@ pub fn memory(slot: &Slot) -> Result<MemoryDesc> {
     }?;
     // SAFETY: the handle is live.
     let size = unsafe { dnnl_memory_desc_get_size(desc.get()) };
-    ensure!(
-        size <= slot.size(),
-        "oneDNN expects {size} bytes, not {}",
-        slot.size()
-    );
+    ensure!(size <= slot.size(), "oneDNN expects {size} bytes, not {}", slot.size());
     Ok(desc)
 }
 
@@ -69,9 +61,8 @@ fn blocked_tag(rank: usize, block: usize) -> Result<dnnl_format_tag_t> {
     let name = format!("{}{block}b", &"aBcdefghijkl"[..rank]);
     let tags = dnnl_format_tag_t::dnnl_a.0..dnnl_format_tag_t::dnnl_format_tag_last.0;
     // SAFETY: the library answers every value with a string literal.
-    let tag = tags
-        .map(dnnl_format_tag_t)
-        .find(|&tag| unsafe { text(dnnl_fmt_tag2str(tag)) } == name);
+    let tag =
+        tags.map(dnnl_format_tag_t).find(|&tag| unsafe { text(dnnl_fmt_tag2str(tag)) } == name);
     tag.map_or_else(|| skip(format!("no format {name}")), Ok)
 }
 
@@ -80,10 +71,7 @@ pub fn window(case: &Case, joined: &MemoryDesc, index: usize) -> Result<MemoryDe
     let parts = case.shapes.parts();
     let dims = signed(&parts[index]);
     let mut start = vec![0; dims.len()];
-    start[case.axis] = parts[..index]
-        .iter()
-        .map(|part| part[case.axis] as dnnl_dim_t)
-        .sum();
+    start[case.axis] = parts[..index].iter().map(|part| part[case.axis] as dnnl_dim_t).sum();
     // SAFETY: `Case::new` checked that every part has the rank of the joined tensor.
     unsafe {
         Handle::new(dnnl_memory_desc_destroy, |out| {

@@ -46,8 +46,6 @@ pub fn check(status: dnnl_status_t) -> Result<()> {
         dnnl_status_t::dnnl_success => Ok(()),
         dnnl_status_t::dnnl_unimplemented => skip("unimplemented on this CPU"),
         // SAFETY: the library answers every status with a string literal.
-        _ => bail!("oneDNN answered {}", unsafe {
-            text(dnnl_status2str(status))
-        }),
+        _ => bail!("oneDNN answered {}", unsafe { text(dnnl_status2str(status)) }),
     }
 }

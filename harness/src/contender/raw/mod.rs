@@ -33,16 +33,11 @@ pub struct Raw {
 
 impl Raw {
     pub fn new(workload: &mut Workload) -> Result<Self> {
-        let (cpu, in_order) = (
-            dnnl_engine_kind_t::dnnl_cpu,
-            dnnl_stream_flags_t::dnnl_stream_in_order,
-        );
+        let (cpu, in_order) =
+            (dnnl_engine_kind_t::dnnl_cpu, dnnl_stream_flags_t::dnnl_stream_in_order);
         // SAFETY: `out` is a valid place for the handle.
-        let engine = unsafe {
-            Handle::new(dnnl_engine_destroy, |out| {
-                dnnl_rs_engine_create(out, cpu, 0)
-            })
-        }?;
+        let engine =
+            unsafe { Handle::new(dnnl_engine_destroy, |out| dnnl_rs_engine_create(out, cpu, 0)) }?;
         // SAFETY: as above, and the engine is live.
         let stream = unsafe {
             Handle::new(dnnl_stream_destroy, |out| {
@@ -62,18 +57,9 @@ impl Raw {
     }
 
     fn add_steps(&mut self, workload: &Workload) -> Result<()> {
-        let Workload {
-            case,
-            inputs,
-            outputs,
-            ..
-        } = workload;
-        let describe_all = |slots: &[Slot]| {
-            slots
-                .iter()
-                .map(describe::memory)
-                .collect::<Result<Vec<_>>>()
-        };
+        let Workload { case, inputs, outputs, .. } = workload;
+        let describe_all =
+            |slots: &[Slot]| slots.iter().map(describe::memory).collect::<Result<Vec<_>>>();
         let (input_descs, output_descs) = (describe_all(inputs)?, describe_all(outputs)?);
         let roles = match (case.op.family(), case.pass) {
             (Family::Concat, Pass::Backward) => {
@@ -88,10 +74,9 @@ impl Raw {
                     },
                 );
             }
-            (Family::Concat, Pass::Forward) => (DNNL_ARG_MULTIPLE_SRC..)
-                .take(inputs.len())
-                .chain([DNNL_ARG_DST])
-                .collect(),
+            (Family::Concat, Pass::Forward) => {
+                (DNNL_ARG_MULTIPLE_SRC..).take(inputs.len()).chain([DNNL_ARG_DST]).collect()
+            }
             (_, Pass::Forward) => vec![DNNL_ARG_SRC, DNNL_ARG_DST],
             (Family::Softmax { .. }, Pass::Backward) => {
                 vec![DNNL_ARG_DST, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC]
@@ -106,10 +91,7 @@ impl Raw {
             }
             _ => describe::unary(&self.engine, case, &input_descs[0])?,
         };
-        let tensors = inputs
-            .iter()
-            .zip(&input_descs)
-            .chain(outputs.iter().zip(&output_descs));
+        let tensors = inputs.iter().zip(&input_descs).chain(outputs.iter().zip(&output_descs));
         self.add_step(&desc, roles.into_iter().zip(tensors))
     }
 
@@ -127,28 +109,18 @@ impl Raw {
                     dnnl_rs_memory_create(out, desc.get(), self.engine.get(), data)
                 })
             }?;
-            arguments.push(dnnl_exec_arg_t {
-                arg,
-                memory: memory.get(),
-            });
+            arguments.push(dnnl_exec_arg_t { arg, memory: memory.get() });
             self.memories.push(memory);
         }
         let (query, mut name) = (dnnl_query_t::dnnl_query_impl_info_str, null::<c_char>());
         // SAFETY: the descriptor is live, and once this query has passed `check`, `name` is a C string.
         self.implementation = unsafe {
-            check(dnnl_rs_primitive_desc_query(
-                desc.get(),
-                query,
-                0,
-                (&raw mut name).cast(),
-            ))?;
+            check(dnnl_rs_primitive_desc_query(desc.get(), query, 0, (&raw mut name).cast()))?;
             text(name)
         };
         // SAFETY: the descriptor is live.
         let primitive = unsafe {
-            Handle::new(dnnl_primitive_destroy, |out| {
-                dnnl_rs_primitive_create(out, desc.get())
-            })
+            Handle::new(dnnl_primitive_destroy, |out| dnnl_rs_primitive_create(out, desc.get()))
         }?;
         self.steps.push((primitive, arguments));
         Ok(())
