@@ -40,6 +40,14 @@ mod plan;
 pub mod primitive;
 mod tensor;
 
+/// Runs the snippets of the manual as doctests.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/operators.md")]
+#[doc = include_str!("../docs/memory-formats.md")]
+#[doc = include_str!("../docs/contexts.md")]
+struct Manual;
+
 pub use context::{Backend, CacheStats, Context, ContextBuilder};
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
