@@ -34,9 +34,11 @@
 #[allow(missing_docs, non_camel_case_types, non_snake_case)]
 #[allow(non_upper_case_globals)]
 mod bindings;
+mod call;
 mod macros;
 mod threads;
 
 pub use bindings::*;
+pub use call::*;
 pub use macros::*;
 pub use threads::*;

@@ -24,10 +24,11 @@ use crate::context::per_thread::PerThread;
 pub struct Primitive(Arc<Inner>);
 
 struct Inner {
+    /// First, so that they are dropped before the primitive that they are bound to.
+    frames: PerThread<Option<Frame>>,
     desc: PrimitiveDesc,
     /// `None` for an empty tensor.
     raw: Option<Handle<dnnl_primitive>>,
-    frames: PerThread<Option<Frame>>,
 }
 
 impl Primitive {
@@ -114,14 +115,14 @@ impl Primitive {
         let (mut claimed, mut temporary) = (self.0.frames.claim(), None);
         let frame = match claimed.as_deref_mut().unwrap_or(&mut temporary) {
             Some(frame) => frame,
-            vacant => vacant.insert(Frame::new(self.desc(), raw_desc)?),
+            vacant => vacant.insert(Frame::new(self.desc(), raw_desc, raw)?),
         };
         let operands = desc.operands.len();
         let address = |index| {
             if index < operands { address(index) } else { scratchpad }
         };
         // SAFETY: the frame was made for this primitive, and the caller vouches for the buffers.
-        with_threads(desc.threads, || unsafe { frame.execute(raw, address) })?;
+        with_threads(desc.threads, || unsafe { frame.execute(address) })?;
 
         for &index in &desc.dirtied_outputs {
             // SAFETY: the caller vouches for the output.

@@ -29,6 +29,7 @@ objects! {
     dnnl_primitive => dnnl_primitive_destroy,
     dnnl_primitive_attr => dnnl_primitive_attr_destroy,
     dnnl_primitive_desc => dnnl_primitive_desc_destroy,
+    dnnl_rs_call => dnnl_rs_call_destroy,
     dnnl_stream => dnnl_stream_destroy,
 }
 

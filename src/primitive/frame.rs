@@ -5,8 +5,8 @@ use std::ffi::c_int;
 use std::ptr;
 
 use onednn_sys::{
-    self as sys, dnnl_exec_arg_t, dnnl_memory, dnnl_primitive, dnnl_primitive_desc, dnnl_stream,
-    dnnl_stream_flags_t,
+    self as sys, dnnl_exec_arg_t, dnnl_memory, dnnl_primitive, dnnl_primitive_desc, dnnl_rs_call,
+    dnnl_stream, dnnl_stream_flags_t,
 };
 
 use super::PrimitiveDesc;
@@ -17,10 +17,10 @@ use crate::Result;
 
 /// A stream, and a memory object for each operand of one primitive and for its scratchpad.
 pub(super) struct Frame {
-    stream: Handle<dnnl_stream>,
+    /// First, so that it is dropped before what it is bound to.
+    call: Handle<dnnl_rs_call>,
+    _stream: Handle<dnnl_stream>,
     bindings: Vec<Binding>,
-    /// The same memory objects, as the C API takes them.
-    arguments: Vec<dnnl_exec_arg_t>,
 }
 
 struct Binding {
@@ -31,12 +31,16 @@ struct Binding {
     address: *mut u8,
 }
 
-// SAFETY: the frame owns the objects that `arguments` point to, and never follows an `address`.
+// SAFETY: the frame owns the objects that `call` is bound to, and never follows an `address`.
 unsafe impl Send for Frame {}
 
 impl Frame {
     #[cold]
-    pub(super) fn new(desc: &PrimitiveDesc, raw: &Handle<dnnl_primitive_desc>) -> Result<Self> {
+    pub(super) fn new(
+        desc: &PrimitiveDesc,
+        raw: &Handle<dnnl_primitive_desc>,
+        primitive: &Handle<dnnl_primitive>,
+    ) -> Result<Self> {
         let (desc, engine) = (&desc.0, desc.0.engine.as_ptr());
         let operands = desc
             .operands
@@ -67,20 +71,28 @@ impl Frame {
             arguments.push(dnnl_exec_arg_t { arg: code, memory: memory.as_ptr() });
             bindings.push(Binding { index, memory, address });
         }
-        Ok(Self { stream, bindings, arguments })
+        // SAFETY: the frame keeps the stream and the memory objects, and its primitive keeps the frame.
+        let call = unsafe {
+            Handle::create("bind a primitive's arguments", |call| {
+                sys::dnnl_rs_call_create(
+                    call,
+                    primitive.as_ptr(),
+                    stream.as_ptr(),
+                    arguments.len() as c_int,
+                    arguments.as_ptr(),
+                )
+            })
+        }?;
+        Ok(Self { call, _stream: stream, bindings })
     }
 
-    /// Runs `primitive`. `address(i)` is the buffer of operand `i`, or past those the scratchpad.
+    /// Runs the primitive. `address(i)` is the buffer of operand `i`, or past those the scratchpad.
     ///
     /// # Safety
     ///
-    /// The frame must be `primitive`'s, and the buffers as `Primitive::execute_unchecked` asks.
+    /// The primitive must be alive, and the buffers as `Primitive::execute_unchecked` asks.
     #[inline]
-    pub(super) unsafe fn execute(
-        &mut self,
-        primitive: &Handle<dnnl_primitive>,
-        address: impl Fn(usize) -> *mut u8,
-    ) -> Result<()> {
+    pub(super) unsafe fn execute(&mut self, address: impl Fn(usize) -> *mut u8) -> Result<()> {
         for binding in &mut self.bindings {
             let address = address(binding.index);
             if address != binding.address {
@@ -93,14 +105,6 @@ impl Frame {
         }
         // A CPU stream is synchronous unless it is given a thread pool, so there is no wait.
         // SAFETY: each argument is bound above to a buffer that the caller vouches for.
-        check("execute a primitive", unsafe {
-            let (arguments, count) = (self.arguments.as_ptr(), self.arguments.len() as c_int);
-            sys::dnnl_rs_primitive_execute(
-                primitive.as_ptr(),
-                self.stream.as_ptr(),
-                count,
-                arguments,
-            )
-        })
+        check("execute a primitive", unsafe { sys::dnnl_rs_call_execute(self.call.as_ptr()) })
     }
 }
