@@ -21,9 +21,9 @@ const PIXELS: usize = 64;
 const HIDDEN: usize = 64;
 const CLASSES: usize = 10;
 const BATCH: usize = 32;
-const EPOCHS: usize = 40;
+const EPOCHS: usize = 50;
 const NOISE: f32 = 0.3;
-const LEARNING_RATE: f32 = 0.1;
+const LEARNING_RATE: f32 = 0.3;
 
 fn main() -> Result<()> {
     let digits = smartcore::dataset::digits::load_dataset();
@@ -40,13 +40,13 @@ fn main() -> Result<()> {
     let mut network = Network::new(&mut rng);
     for epoch in 1..=EPOCHS {
         rng.shuffle(training);
-        let mut loss = 0.0;
+        let (rate, mut loss) = (LEARNING_RATE * (EPOCHS + 1 - epoch) as f32 / EPOCHS as f32, 0.0);
         for batch in training.chunks(BATCH) {
             let labels: Vec<_> = batch.iter().map(|&sample| label(sample)).collect();
             // Noise keeps so small a set from being learnt by heart.
             let noisy =
                 images.select(Axis(0), batch).mapv(|pixel| pixel + NOISE * (2.0 * rng.f32() - 1.0));
-            loss += network.train(&noisy, &labels)?;
+            loss += network.train(&noisy, &labels, rate)?;
         }
         println!("epoch {epoch:2}/{EPOCHS}: loss {:.4}", loss / training.len() as f32);
     }
@@ -96,7 +96,7 @@ impl Network {
     }
 
     /// Takes one step of gradient descent, and returns the batch's total loss.
-    fn train(&mut self, images: &Matrix, labels: &[usize]) -> Result<f32> {
+    fn train(&mut self, images: &Matrix, labels: &[usize], rate: f32) -> Result<f32> {
         let Trace { fork, branches, joined, log_probabilities } = self.forward(images)?;
         let mut d_scores = Matrix::zeros(log_probabilities.dim());
         let mut loss = 0.0;
@@ -109,7 +109,7 @@ impl Network {
             &mut view_mut(&mut d_scores)?,
         )?;
 
-        let d_joined = self.head.learn(&joined, &d_scores);
+        let d_joined = self.head.learn(&joined, &d_scores, rate);
         let [mut d_left, mut d_right] = BRANCHES.map(|_| Matrix::zeros(fork.dim()));
         JOIN.backward(&view(&d_joined)?, [view_mut(&mut d_left)?, view_mut(&mut d_right)?])?;
 
@@ -120,10 +120,10 @@ impl Network {
                 &view(&branches[index])?,
                 &mut view_mut(&mut gradient)?,
             )?;
-            let share = self.branches[index].learn(&fork, &gradient);
+            let share = self.branches[index].learn(&fork, &gradient, rate);
             Sum::new().forward(&[view(&share)?], view_mut(&mut d_fork)?.accumulate())?;
         }
-        self.trunk.learn(images, &d_fork);
+        self.trunk.learn(images, &d_fork, rate);
         Ok(loss)
     }
 }
@@ -145,10 +145,10 @@ impl Linear {
     }
 
     /// Steps against the gradient, and returns that of x.
-    fn learn(&mut self, x: &Matrix, dy: &Matrix) -> Matrix {
+    fn learn(&mut self, x: &Matrix, dy: &Matrix, rate: f32) -> Matrix {
         let dx = dy.dot(&self.weights.t());
-        self.weights.scaled_add(-LEARNING_RATE, &x.t().dot(dy));
-        self.bias.scaled_add(-LEARNING_RATE, &dy.sum_axis(Axis(0)));
+        self.weights.scaled_add(-rate, &x.t().dot(dy));
+        self.bias.scaled_add(-rate, &dy.sum_axis(Axis(0)));
         dx
     }
 }
