@@ -1,4 +1,4 @@
-//! A bounded cache whose hits write to no memory that another thread uses.
+//! A bounded cache whose usual hits write to no memory that another thread uses.
 //!
 //! Each thread looks first among its own handles to the entries that it used lately, and only then
 //! in the shared map. Eviction is second-chance, a close stand-in for least recently used that
@@ -9,7 +9,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use hashlink::LinkedHashMap;
 
-use super::per_thread::{Counter, PerThread};
+use super::per_thread::PerThread;
 use crate::Result;
 
 /// The handles that a thread keeps. They may hold as many evicted entries alive.
@@ -38,6 +38,16 @@ struct Entry<T> {
     is_evicted: AtomicBool,
 }
 
+impl<T> Entry<T> {
+    #[inline]
+    fn mark_used(&self) {
+        // Read first: a write would take the cache line from every other thread.
+        if !self.was_used.load(Relaxed) {
+            self.was_used.store(true, Relaxed);
+        }
+    }
+}
+
 type Entries<T> = LinkedHashMap<u64, Arc<Entry<T>>>;
 
 struct Recent<T>([Option<Arc<Entry<T>>>; RECENT]);
@@ -52,8 +62,9 @@ pub(crate) struct Cache<T> {
     capacity: usize,
     /// Oldest first, by the hash of the key. The key itself is in the value, and is compared in full.
     entries: RwLock<Entries<T>>,
+    /// It tallies the hits among a thread's own handles.
     recent: PerThread<Recent<T>>,
-    hits: Counter,
+    shared_hits: AtomicU64,
     misses: AtomicU64,
     evictions: AtomicU64,
 }
@@ -64,7 +75,7 @@ impl<T> Cache<T> {
             capacity,
             entries: RwLock::default(),
             recent: PerThread::default(),
-            hits: Counter::default(),
+            shared_hits: AtomicU64::new(0),
             misses: AtomicU64::new(0),
             evictions: AtomicU64::new(0),
         }
@@ -79,30 +90,20 @@ impl<T> Cache<T> {
         build: impl FnOnce() -> Result<T>,
         work: impl FnOnce(&T) -> Result<R>,
     ) -> Result<R> {
-        let (mut recent, mut spare) = (self.recent.claim(), None);
-        let handle =
-            recent.as_mut().map_or(&mut spare, |recent| &mut recent.0[hash as usize % RECENT]);
-        let entry = match handle {
-            Some(entry)
-                if entry.hash == hash
-                    && !entry.is_evicted.load(Relaxed)
-                    && matches(&entry.value) =>
-            {
-                self.count_hit(entry);
-                entry
-            }
-            _ => handle.insert(self.find_or_build(hash, matches, build)?),
+        let Some(mut recent) = self.recent.claim() else {
+            return work(&self.find_or_build(hash, matches, build)?.value);
         };
-        work(&entry.value)
-    }
-
-    #[inline]
-    fn count_hit(&self, entry: &Entry<T>) {
-        self.hits.increment();
-        // Read first: a write would take the cache line from every other thread.
-        if !entry.was_used.load(Relaxed) {
-            entry.was_used.store(true, Relaxed);
+        let index = hash as usize % RECENT;
+        if let Some(entry) = &recent.0[index]
+            && entry.hash == hash
+            && !entry.is_evicted.load(Relaxed)
+            && matches(&entry.value)
+        {
+            recent.count();
+            entry.mark_used();
+            return work(&entry.value);
         }
+        work(&recent.0[index].insert(self.find_or_build(hash, matches, build)?).value)
     }
 
     #[inline(never)]
@@ -114,7 +115,8 @@ impl<T> Cache<T> {
     ) -> Result<Arc<Entry<T>>> {
         let found = self.entries.read().unwrap_or_else(PoisonError::into_inner).get(&hash).cloned();
         if let Some(entry) = found.filter(|entry| matches(&entry.value)) {
-            self.count_hit(&entry);
+            self.shared_hits.fetch_add(1, Relaxed);
+            entry.mark_used();
             return Ok(entry);
         }
         // Built with no lock held. Two threads may both build a key, and the later one stays.
@@ -160,7 +162,7 @@ impl<T> Cache<T> {
 
     pub(super) fn stats(&self) -> CacheStats {
         CacheStats {
-            hits: self.hits.total(),
+            hits: self.recent.tally() + self.shared_hits.load(Relaxed),
             misses: self.misses.load(Relaxed),
             evictions: self.evictions.load(Relaxed),
             len: self.entries.read().unwrap_or_else(PoisonError::into_inner).len(),

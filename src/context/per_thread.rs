@@ -2,10 +2,15 @@
 //!
 //! Unlike a `thread_local!`, the values die with their owner, and their number is bounded however
 //! many threads come and go.
+#![allow(unsafe_code)]
 
-use std::cell::Cell;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{LazyLock, Mutex, MutexGuard, TryLockError};
+use std::cell::{Cell, UnsafeCell};
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::panic::RefUnwindSafe;
+use std::sync::LazyLock;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::thread;
 
 static SLOT_COUNT: LazyLock<usize> = LazyLock::new(|| {
@@ -16,37 +21,73 @@ static SLOT_COUNT: LazyLock<usize> = LazyLock::new(|| {
 static NEXT_HOME: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
-    /// The slot that this thread tries first.
-    static HOME: Cell<usize> = Cell::new(NEXT_HOME.fetch_add(1, Relaxed) % *SLOT_COUNT);
+    /// The slot that this thread tries first; none, to begin with.
+    static HOME: Cell<usize> = const { Cell::new(usize::MAX) };
 }
 
-/// Two cache lines, since CPUs fetch them in pairs.
+/// A lock that nobody waits for, so that releasing it is a plain store. A `Mutex` needs a second
+/// atomic exchange for that, which shows in the time of a small call.
+///
+/// It fills two cache lines, since CPUs fetch them in pairs.
 #[derive(Default)]
 #[repr(align(128))]
-struct Padded<T>(T);
-
-fn slots<T: Default>() -> Box<[Padded<T>]> {
-    (0..*SLOT_COUNT).map(|_| Padded::default()).collect()
+struct Slot<T> {
+    is_claimed: AtomicBool,
+    tally: AtomicU64,
+    value: UnsafeCell<T>,
 }
 
-impl<T> Padded<Mutex<T>> {
+// SAFETY: only a `Claim` reaches the value, and `try_claim` lets one exist at a time.
+unsafe impl<T: Send> Sync for Slot<T> {}
+impl<T> RefUnwindSafe for Slot<T> {}
+
+impl<T> Slot<T> {
     #[inline]
-    fn try_claim(&self) -> Option<MutexGuard<'_, T>> {
-        match self.0.try_lock() {
-            Ok(guard) => Some(guard),
-            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-            Err(TryLockError::WouldBlock) => None,
-        }
+    fn try_claim(&self) -> Option<Claim<'_, T>> {
+        if self.is_claimed.swap(true, Acquire) { None } else { Some(Claim(self, PhantomData)) }
+    }
+}
+
+pub(crate) struct Claim<'a, T>(&'a Slot<T>, PhantomData<&'a mut T>);
+
+impl<T> Claim<'_, T> {
+    /// Adds one to [`PerThread::tally`].
+    #[inline]
+    pub(crate) fn count(&self) {
+        self.0.tally.store(self.0.tally.load(Relaxed) + 1, Relaxed);
+    }
+}
+
+impl<T> Deref for Claim<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        // SAFETY: this is the slot's only claim.
+        unsafe { &*self.0.value.get() }
+    }
+}
+
+impl<T> DerefMut for Claim<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: this is the slot's only claim, and it is borrowed exclusively.
+        unsafe { &mut *self.0.value.get() }
+    }
+}
+
+impl<T> Drop for Claim<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.is_claimed.store(false, Release);
     }
 }
 
 pub(crate) struct PerThread<T> {
-    slots: Box<[Padded<Mutex<T>>]>,
+    slots: Box<[Slot<T>]>,
 }
 
 impl<T: Default> Default for PerThread<T> {
     fn default() -> Self {
-        Self { slots: slots() }
+        Self { slots: (0..*SLOT_COUNT).map(|_| Slot::default()).collect() }
     }
 }
 
@@ -54,41 +95,26 @@ impl<T> PerThread<T> {
     /// Claims a value without waiting, usually the one that this thread had last.
     /// `None` means that all are in use, and the caller makes do with a temporary.
     #[inline]
-    pub(crate) fn claim(&self) -> Option<MutexGuard<'_, T>> {
-        let home = HOME.get();
-        self.slots[home].try_claim().or_else(|| self.move_from(home))
+    pub(crate) fn claim(&self) -> Option<Claim<'_, T>> {
+        self.slots.get(HOME.get()).and_then(Slot::try_claim).or_else(|| self.move_home())
     }
 
     /// Threads that collide part for good, so that they stop sharing a cache line.
     #[cold]
-    fn move_from(&self, home: usize) -> Option<MutexGuard<'_, T>> {
-        (home + 1..self.slots.len())
-            .chain(0..home)
+    fn move_home(&self) -> Option<Claim<'_, T>> {
+        let first = NEXT_HOME.fetch_add(1, Relaxed) % self.slots.len();
+        (first..self.slots.len())
+            .chain(0..first)
             .find_map(|index| self.slots[index].try_claim().inspect(|_| HOME.set(index)))
     }
 
     /// The values that no thread is using now.
-    pub(crate) fn idle(&self) -> impl Iterator<Item = MutexGuard<'_, T>> {
-        self.slots.iter().filter_map(Padded::try_claim)
-    }
-}
-
-/// A count that threads raise without sharing a cache line.
-pub(crate) struct Counter(Box<[Padded<AtomicU64>]>);
-
-impl Default for Counter {
-    fn default() -> Self {
-        Self(slots())
-    }
-}
-
-impl Counter {
-    #[inline]
-    pub(crate) fn increment(&self) {
-        self.0[HOME.get()].0.fetch_add(1, Relaxed);
+    pub(crate) fn idle(&self) -> impl Iterator<Item = Claim<'_, T>> {
+        self.slots.iter().filter_map(Slot::try_claim)
     }
 
-    pub(crate) fn total(&self) -> u64 {
-        self.0.iter().map(|share| share.0.load(Relaxed)).sum()
+    /// What all claims have counted.
+    pub(crate) fn tally(&self) -> u64 {
+        self.slots.iter().map(|slot| slot.tally.load(Relaxed)).sum()
     }
 }

@@ -57,14 +57,14 @@ impl KeyedProgram {
     /// # Safety
     ///
     /// The call's tensors are those of the key.
-    #[inline]
+    #[inline(always)]
     unsafe fn run(&self, call: &Call<'_>) -> Result<()> {
         call.check_values()?;
         // SAFETY: the caller compared the tensors, and a call that runs has its outputs to itself.
         unsafe { self.program.run(call.inputs, call.outputs, call.temperature) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn difference(&self, call: &Call<'_>) -> Option<Difference> {
         if (self.inputs.len(), self.outputs.len()) != (call.inputs.len(), call.outputs.len()) {
             return Some(Difference::Count);

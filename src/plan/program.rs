@@ -85,12 +85,29 @@ struct Frame<'a> {
 // SAFETY: the parts of a phase write disjoint tiles of the outputs and their own scratch.
 unsafe impl Sync for Frame<'_> {}
 
+impl Frame<'_> {
+    /// Where a home starts for a part whose own scratch lies at `local`.
+    #[inline(always)]
+    fn origin(&self, home: Home, part: usize, local: usize) -> *mut u8 {
+        static ZERO: u64 = 0;
+        match home {
+            Home::Input(index) => self.inputs[index].as_ptr().cast_mut(),
+            Home::Output(index) => self.outputs[index].address(),
+            Home::Shared { part_stride } => self.scratch.wrapping_add(part * part_stride),
+            Home::Local => self.scratch.wrapping_add(local),
+            Home::Scale => ptr::from_ref(&self.scale).cast_mut().cast(),
+            Home::Zero => ptr::from_ref(&ZERO).cast_mut().cast(),
+            Home::Counter => ptr::null_mut(),
+        }
+    }
+}
+
 impl Program {
     /// # Safety
     ///
     /// The operands have the types, layouts and requests that the program was built for, and no
     /// other call is using the outputs.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn run(
         &self,
         inputs: &[TensorRef<'_>],
@@ -100,13 +117,32 @@ impl Program {
         let scale = if temperature == 1.0 { 1.0 } else { temperature.recip() as f32 };
         with_scratch(self.report.scratch_size, |scratch| {
             let frame = Frame { inputs, outputs, scratch, temperature, scale };
-            let is_clean =
-                self.optional_phases > 0 && !outputs.iter().any(Output::has_dirty_padding);
-            let needed = self.phases.len() - if is_clean { self.optional_phases } else { 0 };
-            self.phases[..needed].iter().try_for_each(|phase| match phase.parts.len() {
-                1 => self.run_part(phase, 0, &frame),
-                _ => self.run_in_parallel(phase, &frame),
-            })
+            match self.only_step() {
+                Some(step) => step.run(
+                    |slot| frame.origin(slot.home, 0, self.shared_size).wrapping_add(slot.offset),
+                    temperature,
+                ),
+                None => self.run_phases(&frame),
+            }
+        })
+    }
+
+    /// The step of a program that runs just one, once. Small calls are such, and feel the loops.
+    #[inline(always)]
+    fn only_step(&self) -> Option<&Step> {
+        let [Phase { tiles, .. }] = &self.phases[..] else { return None };
+        let [Tiles { steps, .. }] = &tiles[..] else { return None };
+        let [step] = &steps[..] else { return None };
+        step.loops.is_empty().then_some(step)
+    }
+
+    fn run_phases(&self, frame: &Frame<'_>) -> Result<()> {
+        let is_clean =
+            self.optional_phases > 0 && !frame.outputs.iter().any(Output::has_dirty_padding);
+        let needed = self.phases.len() - if is_clean { self.optional_phases } else { 0 };
+        self.phases[..needed].iter().try_for_each(|phase| match phase.parts.len() {
+            1 => self.run_part(phase, 0, frame),
+            _ => self.run_in_parallel(phase, frame),
         })
     }
 
@@ -120,18 +156,8 @@ impl Program {
         failure.into_inner().map_or(Ok(()), Err)
     }
 
-    #[inline]
     fn run_part(&self, phase: &Phase, part: usize, frame: &Frame<'_>) -> Result<()> {
-        static ZERO: u64 = 0;
-        let origin = |home| match home {
-            Home::Input(index) => frame.inputs[index].as_ptr().cast_mut(),
-            Home::Output(index) => frame.outputs[index].address(),
-            Home::Shared { part_stride } => frame.scratch.wrapping_add(part * part_stride),
-            Home::Local => frame.scratch.wrapping_add(self.shared_size + part * phase.local_size),
-            Home::Scale => ptr::from_ref(&frame.scale).cast_mut().cast(),
-            Home::Zero => ptr::from_ref(&ZERO).cast_mut().cast(),
-            Home::Counter => ptr::null_mut(),
-        };
+        let origin = |home| frame.origin(home, part, self.shared_size + part * phase.local_size);
         for (index, range) in &phase.parts[part] {
             for tile in range.clone() {
                 for step in &phase.tiles[*index].steps {
@@ -150,7 +176,7 @@ impl Program {
 }
 
 impl Step {
-    #[inline]
+    #[inline(always)]
     fn run(&self, address: impl Fn(&Slot) -> *mut u8, temperature: f64) -> Result<()> {
         // SAFETY: `Stage::push` checked that each slot stays inside its tensor or scratch in every
         // iteration, and `Program::run`'s caller that the tensors are those of the plan.

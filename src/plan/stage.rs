@@ -63,7 +63,11 @@ impl<'b, 'a> Stage<'b, 'a> {
 
     /// Scratch of `len` elements for a step's own use, which stays put as the step walks `rank` dims.
     pub(crate) fn workspace(&mut self, data_type: DataType, len: usize, rank: usize) -> Place {
-        Place { strides: vec![0; rank], ..self.local(data_type, &[len.max(1)]) }
+        match len {
+            // An address that is never followed, which spares a small call its scratch.
+            0 => Place::single(Home::Zero, data_type, rank),
+            _ => Place { strides: vec![0; rank], ..self.local(data_type, &[len]) },
+        }
     }
 
     /// `len` f32s for each iteration of the nest's loops, which last into later phases.

@@ -42,6 +42,7 @@ impl Block {
 #[derive(Clone, Copy)]
 pub struct Layout {
     // Invariant: the product of the non-zero dims, and the span, fit an `isize`.
+    // Dims and strides beyond the rank are 0.
     pub(super) dims: [usize; MAX_RANK],
     pub(super) strides: [usize; MAX_RANK],
     pub(super) rank: u8,
@@ -279,13 +280,17 @@ impl Layout {
 }
 
 impl PartialEq for Layout {
-    // A loop, since a call of `memcmp` costs more than these few words on every cache hit.
-    #[inline]
+    // Spelled out, since a call of `memcmp` costs more than these few words on every cache hit.
+    #[inline(always)]
     fn eq(&self, other: &Self) -> bool {
-        self.rank == other.rank
-            && self.block == other.block
-            && zip(zip(self.dims(), &self.strides), zip(&other.dims, &other.strides))
-                .all(|(ours, theirs)| ours == theirs)
+        const COMMON_RANK: usize = 4;
+        let difference = |bits, axis: usize| {
+            bits | (self.dims[axis] ^ other.dims[axis]) | (self.strides[axis] ^ other.strides[axis])
+        };
+        (self.rank, self.block) == (other.rank, other.block)
+            && (0..COMMON_RANK).fold(0, difference) == 0
+            && (usize::from(self.rank) <= COMMON_RANK
+                || (COMMON_RANK..MAX_RANK).fold(0, difference) == 0)
     }
 }
 
