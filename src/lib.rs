@@ -29,6 +29,7 @@
 //! ```toml
 //! [profile.dev.package.onednn]
 //! opt-level = 2
+//! debug-assertions = false
 //! ```
 #![deny(unsafe_code)]
 
