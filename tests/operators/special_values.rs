@@ -5,7 +5,7 @@ use onednn::{
     bf16, f16,
 };
 
-use crate::support::{CONTEXTS, context};
+use crate::support::{CONTEXTS, context, cpu_is_below_avx2};
 
 const INF: f32 = f32::INFINITY;
 
@@ -20,6 +20,10 @@ fn a_bad_lane_yields_nan_and_leaves_the_other_lanes_alone() -> onednn::Result<()
                 x[0] = -INF;
                 let x = TensorRef::strided(&x, &[lanes, len], &strides)?;
                 for context in CONTEXTS.iter() {
+                    // A listed departure of the reference code, which the golden tests pin.
+                    if bad == -INF && context.backend() == Backend::OneDnn && cpu_is_below_avx2() {
+                        continue;
+                    }
                     let logs =
                         Softmax::log(1).context(context).apply(&x)?.view().to_vec::<f32>()?;
                     let probabilities =

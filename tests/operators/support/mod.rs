@@ -37,3 +37,10 @@ pub static CONTEXTS: LazyLock<[Context; 3]> = LazyLock::new(|| {
 pub fn context(backend: Backend) -> &'static Context {
     CONTEXTS.iter().find(|context| context.backend() == backend).unwrap()
 }
+
+/// Below AVX2, oneDNN has nothing but reference code for softmax and the activations.
+pub fn cpu_is_below_avx2() -> bool {
+    // SAFETY: the call takes no argument, and only reads CPUID and the environment.
+    let isa = unsafe { onednn_sys::dnnl_get_effective_cpu_isa() };
+    isa.0 < onednn_sys::dnnl_cpu_isa_t::dnnl_cpu_isa_avx2.0
+}
