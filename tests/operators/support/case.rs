@@ -157,7 +157,16 @@ impl Case {
         let computes =
             !self.op.only_copies() || converts || self.requests.contains(&Request::Accumulate);
         let has = |wanted| types().any(|&data_type| data_type == wanted);
-        let is_conversion_without_f32 = self.op == Op::Reorder && converts && !has(DataType::F32);
+        let is_conversion_without_f32 = match self.op {
+            Op::Reorder => converts && !has(DataType::F32),
+            // The gradient of a sum is a reorder, and so is a sum that adds one term.
+            Op::Sum(terms) => {
+                (self.pass == Pass::Backward || terms <= 2)
+                    && has(DataType::Bf16)
+                    && has(DataType::F16)
+            }
+            _ => false,
+        };
         let lacks_type = has(DataType::F64) || has(DataType::I32) || is_conversion_without_f32;
         let has_many_slope_runs = matches!(self.op, Op::Prelu(_)) && self.dims.len() > 4;
         context.backend() == Backend::OneDnn
