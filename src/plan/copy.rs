@@ -8,7 +8,9 @@ use super::nest::Nest;
 use super::place::{Home, Place};
 use super::stage::Stage;
 use crate::kernel::copy::StridedCopy;
-use crate::primitive::{Attributes, MAX_REORDER_LOOPS, MemoryDesc, Operation, PostOp};
+use crate::primitive::{
+    Attributes, MAX_REORDER_LOOPS, MemoryDesc, Operation, PostOp, REORDER_BLOCK, is_ragged_scatter,
+};
 use crate::{DataType, Result};
 
 impl Builder<'_> {
@@ -73,6 +75,13 @@ impl Stage<'_, '_> {
         }
         let kept = nest.library_dims();
         let nest = nest.keep(if kept.is_empty() { &[None] } else { &kept });
+        if let ([len], [to, from]) = (&nest.dims[..], &nest.places[..])
+            && is_ragged_scatter(*len, from.data_type.size(), [from.strides[0], to.strides[0]])
+        {
+            let whole = len - len % REORDER_BLOCK;
+            self.reorder(nest.narrow(0, 0, whole))?;
+            return self.reorder(nest.narrow(0, whole, len - whole));
+        }
         let desc = |place: &Place| MemoryDesc::strided(&nest.dims, place.data_type, &place.strides);
         let mut operation = Operation::reorder(&desc(&nest.places[1])?, &desc(&nest.places[0])?);
         if accumulate {

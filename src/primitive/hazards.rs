@@ -12,6 +12,9 @@ const MAX_REFERENCE_RANK: usize = 5;
 /// A reorder keeps its loops in a table of 12, adds up to 3, and writes one entry past the last.
 pub(crate) const MAX_REORDER_LOOPS: usize = 8;
 
+/// A reorder cuts a long loop into blocks of this many elements.
+pub(crate) const REORDER_BLOCK: usize = 16;
+
 /// Creating a reorder tries each number up to an axis's length as a divisor.
 const MAX_REORDER_AXIS: usize = u32::MAX as usize;
 
@@ -49,6 +52,9 @@ pub(super) fn check(operation: &Operation) -> Result<()> {
         Kind::Concat(_) | Kind::Sum(_) | Kind::Reorder => {
             let sources = &tensors[..operation.input_count()];
             each_like(operation.output(), sources, few_loops)?;
+            if !is_simple_concat(operation) {
+                each_like(operation.output(), sources, no_ragged_scatter)?;
+            }
             scaled_sum(operation)
         }
         Kind::Binary(_) | Kind::Select => Ok(()),
@@ -222,6 +228,64 @@ fn few_loops((_, dst): &Tensor, (role, src): &Tensor) -> Result<()> {
             "go in steps that keep more axes together, with at most {MAX_REORDER_LOOPS} loops"
         ),
     ))
+}
+
+/// Whether a copy in one loop, of `len` elements of `size` bytes, is one that a reorder divides by
+/// zero on: to block it for the cache, it moves that loop behind a second one that does not exist.
+pub(crate) fn is_ragged_scatter(
+    len: usize,
+    size: usize,
+    [from_stride, to_stride]: [usize; 2],
+) -> bool {
+    // Three quarters of the smallest first-level cache.
+    const CACHED_SIZE: usize = 12 << 10;
+    from_stride == 1
+        && to_stride.is_multiple_of(4)
+        && !len.is_multiple_of(REORDER_BLOCK)
+        && len > CACHED_SIZE / size
+}
+
+fn no_ragged_scatter((_, dst): &Tensor, (role, src): &Tensor) -> Result<()> {
+    let (Some(from), Some(to)) = (src.layout(), dst.layout()) else {
+        return Ok(());
+    };
+    let mut axes = Vec::from_iter((0..from.dims.len()).filter(|&axis| from.dims[axis] > 1));
+    axes.sort_by_key(|&axis| from.strides[axis]);
+    let is_one_loop = axes.windows(2).all(|pair| {
+        [from, to]
+            .iter()
+            .all(|layout| layout.strides[pair[1]] == layout.strides[pair[0]] * from.dims[pair[0]])
+    });
+    let is_plain = from.blocks.is_empty() && to.blocks.is_empty();
+    let strides = |axis: usize| [from.strides[axis], to.strides[axis]];
+    if is_plain
+        && is_one_loop
+        && axes
+            .first()
+            .is_some_and(|&axis| is_ragged_scatter(from.len, src.data_type().size(), strides(axis)))
+    {
+        return Err(Error::unsupported(
+            format_args!("scattering {role} ({src:?}) to {dst:?}, by a stride that 4 divides,"),
+            format_args!("copy a multiple of {REORDER_BLOCK} elements, and then the rest"),
+        ));
+    }
+    Ok(())
+}
+
+/// Whether a concat copies runs of bytes, and so needs no reorder.
+fn is_simple_concat(operation: &Operation) -> bool {
+    let is_alike = |(_, desc): &Tensor| {
+        let rank = desc.dims().len();
+        let is_row_major = |layout: &Layout| {
+            layout.blocks.is_empty() && layout.is_packed_in(&Vec::from_iter(0..rank))
+        };
+        rank <= 6
+            && desc.data_type() == operation.output().1.data_type()
+            && desc.layout().is_some_and(is_row_major)
+    };
+    matches!(operation.kind, Kind::Concat(_))
+        && only_copies(operation)
+        && operation.tensors.iter().all(is_alike)
 }
 
 /// Some reorders divide the old value by the destination's scale, and some do not.

@@ -68,7 +68,7 @@ pub use attributes::{Attributes, PostOp};
 pub use engine::Engine;
 pub use execute::Primitive;
 pub use format_tag::FormatTag;
-pub(crate) use hazards::MAX_REORDER_LOOPS;
+pub(crate) use hazards::{MAX_REORDER_LOOPS, REORDER_BLOCK, is_ragged_scatter};
 pub use layout::Block;
 pub use memory::Memory;
 pub use memory_desc::MemoryDesc;

@@ -154,3 +154,17 @@ fn lanes_too_long_to_keep_their_exponentials_match_the_reference() {
         assert!(Case::new(&op, Pass::ForwardInPlace, dims).check(context(Backend::Auto)).is_some());
     }
 }
+
+#[test]
+fn a_long_odd_scatter_by_a_multiple_of_four_works() {
+    let every_fourth = Arrangement { gap: 3, ..Arrangement::plain() };
+    for data_type in [DataType::F32, DataType::U8] {
+        for request in [Request::Overwrite, Request::Accumulate] {
+            let vary = |case: Case| case.typed(data_type).request(request);
+            check_every_pass(&Op::Reorder, &[40_003], |case| {
+                vary(case).arranged(&Arrangement::plain(), &every_fourth)
+            });
+            check_every_pass(&Op::Concat(1, vec![1; 4]), &[40_003, 4], vary);
+        }
+    }
+}
