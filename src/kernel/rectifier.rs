@@ -3,7 +3,7 @@
 use fearless_simd::f32x8;
 use fearless_simd::prelude::*;
 
-use super::vector::{Fill, Plane, Port, QUAD, Quad, VectorKernel, WIDTH, quad};
+use super::vector::{Fill, Plane, Port, QUAD, Quad, Source, VectorKernel, WIDTH, quad};
 use super::{Addresses, Operand};
 use crate::DataType::{self, Bf16, F16, F32};
 
@@ -61,20 +61,21 @@ impl Rectifier {
     /// Writes `formula(x, dy, row, column, fill)` for each quad. Without a dy, x stands in for it.
     ///
     /// Each loop is a function of its own: unoptimised, they would need a megabyte of stack together.
-    /// If `BY_TYPE`, rows of one type get a loop in which that type is a constant.
+    /// If `BY_TYPE`, rows of one type get a loop in which that type is a constant. If `SELECTS`,
+    /// each result is 0 or an input.
     ///
     /// # Safety
     ///
     /// As for [`VectorKernel::run_with`].
     #[inline(never)]
-    unsafe fn map<S: Simd, const HAS_DY: bool, const BY_TYPE: bool>(
+    unsafe fn map<S: Simd, const HAS_DY: bool, const BY_TYPE: bool, const SELECTS: bool>(
         &self,
         simd: S,
         at: Addresses,
         formula: impl Fn(Quad<S>, Quad<S>, usize, usize, Fill) -> Quad<S> + Copy,
     ) {
         macro_rules! run_with {
-            ($plane:expr, |$operand:ident| $known:expr) => {
+            ($plane:expr, $source:expr, |$operand:ident| $known:expr) => {
                 simd.vectorize(
                     #[inline(always)]
                     move || {
@@ -82,9 +83,9 @@ impl Rectifier {
                             let $operand = [self.output, self.x, self.dy, self.x][i];
                             $known
                         });
-                        let plane: Plane = $plane;
+                        let (plane, source): (Plane, Source) = ($plane, $source);
                         let (writer, x_port, dy_port) =
-                            (plane.port(&output), plane.port(&x), plane.port(&dy));
+                            (plane.port(&output).storing(source), plane.port(&x), plane.port(&dy));
                         plane.for_each(
                             &output,
                             at[0],
@@ -114,21 +115,30 @@ impl Rectifier {
         if const { BY_TYPE && S::f32s::LEN >= WIDTH } {
             match self.uniform_type {
                 Some(F32) => {
-                    return run_with!(Plane::along_rows(self.dims), |operand| operand
-                        .assuming_rows_of(F32));
+                    return run_with!(
+                        Plane::along_rows(self.dims),
+                        const { if SELECTS { Source::Selected } else { Source::Computed } },
+                        |operand| operand.assuming_rows_of(F32)
+                    );
                 }
                 Some(Bf16) => {
-                    return run_with!(Plane::along_rows(self.dims), |operand| operand
-                        .assuming_rows_of(Bf16));
+                    return run_with!(
+                        Plane::along_rows(self.dims),
+                        const { if SELECTS { Source::Selected } else { Source::Computed } },
+                        |operand| operand.assuming_rows_of(Bf16)
+                    );
                 }
                 Some(F16) => {
-                    return run_with!(Plane::along_rows(self.dims), |operand| operand
-                        .assuming_rows_of(F16));
+                    return run_with!(
+                        Plane::along_rows(self.dims),
+                        const { if SELECTS { Source::Selected } else { Source::Computed } },
+                        |operand| operand.assuming_rows_of(F16)
+                    );
                 }
                 _ => {}
             }
         }
-        run_with!(Plane::new(self.dims), |operand| operand);
+        run_with!(Plane::new(self.dims), Source::Any, |operand| operand);
     }
 }
 
@@ -147,8 +157,8 @@ impl VectorKernel for Rectifier {
     unsafe fn run_with<S: Simd>(&self, simd: S, at: &Addresses, _: f64) {
         // The formula for one vector, of x, dy and the slopes if they are a tensor.
         macro_rules! map {
-            ($has_dy:literal, |$x:ident, $dy:pat_param| $result:expr) => {
-                self.map::<S, $has_dy, true>(
+            ($has_dy:literal, $selects:literal, |$x:ident, $dy:pat_param| $result:expr) => {
+                self.map::<S, $has_dy, true, $selects>(
                     simd,
                     *at,
                     #[inline(always)]
@@ -162,7 +172,7 @@ impl VectorKernel for Rectifier {
             };
             ($has_dy:literal, $slopes:ident, |$x:ident, $dy:pat_param, $slope:ident| $result:expr) => {{
                 let (plane, origin) = (Plane::new(self.dims), at[2 + usize::from($has_dy)]);
-                self.map::<S, $has_dy, false>(
+                self.map::<S, $has_dy, false, false>(
                     simd,
                     *at,
                     #[inline(always)]
@@ -187,24 +197,26 @@ impl VectorKernel for Rectifier {
         unsafe {
             match (self.wanted, self.slope) {
                 // With a NaN, x86's `max` returns its second operand and Arm's returns NaN.
-                (Wanted::Output, Slope::Constant(0.0)) => map!(false, |x, _| zero(simd).max(x)),
+                (Wanted::Output, Slope::Constant(0.0)) => {
+                    map!(false, true, |x, _| zero(simd).max(x))
+                }
                 (Wanted::Output, Slope::Constant(a)) => {
-                    map!(false, |x, _| x.simd_le(0.0).select(x * a, x))
+                    map!(false, false, |x, _| x.simd_le(0.0).select(x * a, x))
                 }
                 (Wanted::Output, Slope::Tensor(slopes)) => {
                     map!(false, slopes, |x, _, a| x.simd_le(0.0).select(times(a, x), x))
                 }
                 (Wanted::InputGradient, Slope::Constant(0.0)) => {
-                    map!(true, |x, dy| x.simd_gt(0.0).select(dy, zero(simd)))
+                    map!(true, true, |x, dy| x.simd_gt(0.0).select(dy, zero(simd)))
                 }
                 (Wanted::InputGradient, Slope::Constant(a)) => {
-                    map!(true, |x, dy| x.simd_gt(0.0).select(dy, dy * a))
+                    map!(true, false, |x, dy| x.simd_gt(0.0).select(dy, dy * a))
                 }
                 (Wanted::InputGradient, Slope::Tensor(slopes)) => {
                     map!(true, slopes, |x, dy, a| x.simd_gt(0.0).select(dy, times(a, dy)))
                 }
                 (Wanted::SlopeGradient, _) => {
-                    map!(true, |x, dy| x.simd_gt(0.0).select(zero(simd), x * dy))
+                    map!(true, false, |x, dy| x.simd_gt(0.0).select(zero(simd), x * dy))
                 }
             }
         }

@@ -3,11 +3,12 @@
 use fearless_simd::f32x8;
 use fearless_simd::prelude::*;
 
-use super::Extent;
+use super::Extent::{Finish, Measure, Resume, Whole};
 use super::batch::Batch;
-use super::fold::{Pattern, add};
+use super::fold::add;
 use super::slots::{DY, INPUT};
 use super::step::{SECOND, Step};
+use super::walk::Order;
 use crate::kernel::vector::math::exp;
 use crate::kernel::vector::{Quad, quad};
 
@@ -20,12 +21,15 @@ pub(super) fn run<S: Simd>(batch: &Batch<'_, S>, scale: f32) {
             batch,
             #[inline(always)]
             |step, sum| {
-                let dy = step.load(DY, 0.0);
-                quad!(|i| sum[i] + dy[i])
+                let dy = step.load_unmasked(DY);
+                step.unless_masked(quad!(|i| sum[i] + dy[i]), sum)
             },
             #[inline(always)]
             move |step, sum| {
                 let (y, dy) = (step.load_unmasked(INPUT), step.load_unmasked(DY));
+                // The arithmetic leaves memory idle.
+                step.prefetch(INPUT);
+                step.prefetch(DY);
                 let probability = exp(step.simd, y);
                 step.store(quad!(|i| probability[i].mul_add(-sum[i], dy[i]) * scale), masked);
             },
@@ -35,8 +39,8 @@ pub(super) fn run<S: Simd>(batch: &Batch<'_, S>, scale: f32) {
             batch,
             #[inline(always)]
             |step, sum| {
-                let (y, dy) = (step.load(INPUT, 0.0), step.load(DY, 0.0));
-                quad!(|i| y[i].mul_add(dy[i], sum[i]))
+                let (y, dy) = (step.load_unmasked(INPUT), step.load_unmasked(DY));
+                step.unless_masked(quad!(|i| y[i].mul_add(dy[i], sum[i])), sum)
             },
             #[inline(always)]
             move |step, sum| {
@@ -54,43 +58,52 @@ fn sum_and_write<S: Simd>(
     write: impl Fn(&Step<S>, Quad<S>) + Copy,
 ) {
     let extent = batch.kernel.extent;
-    if batch.kernel.walk.fits_registers {
-        return batch.for_each_single_step(
+    match batch.kernel.walk.order {
+        Order::Registers => batch.for_each_single_step(
             #[inline(always)]
             move |step, pattern| {
-                write(
-                    step,
-                    pattern.fold(step.simd, term(step, [f32x8::splat(step.simd, 0.0); 4]), add),
-                );
+                let terms = term(step, [f32x8::splat(step.simd, 0.0); 4]);
+                write(step, pattern.fold(step.simd, terms, add));
             },
-        );
-    }
-    if batch.kernel.walk.goes_group_by_group {
-        return match batch.kernel.walk.pattern {
-            Pattern::ROW => batch.sum_and_write_each::<true>(term, write),
-            _ => batch.sum_and_write_each::<false>(term, write),
-        };
-    }
-    if matches!(extent, Extent::Finish | Extent::Resume) {
-        batch.exchange(false);
-    } else {
-        batch.reduce(SECOND, 0.0, term);
-        batch.fold(
-            SECOND,
-            add,
+        ),
+        Order::Rows => batch.for_each_row(
             #[inline(always)]
-            |sum| sum,
-        );
+            move |row| match extent {
+                Whole | Measure => row.reduce(0.0, add, term),
+                Finish | Resume => row.tabled(SECOND),
+            },
+            #[inline(always)]
+            |_, sum| sum,
+            #[inline(always)]
+            move |row, [_, sum]| match extent {
+                Measure => row.table([f32x8::splat(sum.simd, 0.0), sum]),
+                _ => row.write(
+                    #[inline(always)]
+                    |step| write(step, [sum; 4]),
+                ),
+            },
+        ),
+        Order::Groups => batch.sum_and_write_each(term, write),
+        Order::Passes => {
+            match extent {
+                Whole | Measure => {
+                    batch.reduce(SECOND, 0.0, term);
+                    batch.fold(
+                        SECOND,
+                        add,
+                        #[inline(always)]
+                        |sum| sum,
+                    );
+                }
+                Finish | Resume => batch.exchange(false),
+            }
+            match extent {
+                Measure => batch.exchange(true),
+                _ => batch.write(
+                    #[inline(always)]
+                    move |step, [_, sum]| write(step, sum),
+                ),
+            }
+        }
     }
-    if extent == Extent::Measure {
-        return batch.exchange(true);
-    }
-    batch.write(
-        #[inline(always)]
-        move |step, [_, sum]| {
-            step.prefetch(INPUT);
-            step.prefetch(DY);
-            write(step, sum);
-        },
-    );
 }

@@ -12,7 +12,7 @@ use super::slots::{Cursors, MASK, OUTPUT, STATISTICS, TABLE, moved};
 use super::step::{FIRST, SECOND, Step, Stored, widen};
 use super::walk::{Region, Steps};
 use crate::DataType::{Bf16, F16, F32};
-use crate::kernel::vector::{Fill, QUAD, Quad, WIDTH, quad};
+use crate::kernel::vector::{Fill, Port, QUAD, Quad, Source, WIDTH, quad};
 
 /// Up to this many steps, the loop over a group's steps is too short to be the inner one.
 const FEW_STEPS: usize = 2;
@@ -20,9 +20,9 @@ const FEW_STEPS: usize = 2;
 pub(super) struct Batch<'a, S> {
     pub(super) simd: S,
     pub(super) kernel: &'a Softmax,
-    region: &'a Region,
+    pub(super) region: &'a Region,
     origin: Cursors,
-    groups: usize,
+    pub(super) groups: usize,
 }
 
 impl<'a, S: Simd> Batch<'a, S> {
@@ -44,7 +44,7 @@ impl<'a, S: Simd> Batch<'a, S> {
     /// Runs `pass` in a function of its own. The common kinds of tensor get a copy of it in which
     /// their types and fill are constants. Older CPUs do without, which halves the build time.
     #[inline(always)]
-    fn specialised(&self, fill: Fill, pass: impl Fn(Step<S>) + Copy) {
+    pub(super) fn specialised(&self, fill: Fill, pass: impl Fn(Step<S>) + Copy) {
         macro_rules! run_with {
             ($fill:expr, $is_masked:expr, |$port:ident| $known:expr) => {
                 // Inside the closure, where the compiler can see which fields are constants.
@@ -66,21 +66,24 @@ impl<'a, S: Simd> Batch<'a, S> {
                 )
             };
         }
+        macro_rules! run_plain {
+            ($data_type:ident, $is_masked:literal) => {
+                run_with!(Fill::FULL, $is_masked, |port| port
+                    .assuming($data_type)
+                    .assuming_plain()
+                    .storing(Source::Computed))
+            };
+        }
         if const { S::f32s::LEN >= WIDTH } {
-            match (self.kernel.uniform_type, self.kernel.is_masked, fill) {
-                (Some(F32), false, Fill::FULL) => {
-                    return run_with!(Fill::FULL, false, |port| port.assuming(F32));
-                }
-                (Some(F32), false, _) => return run_with!(fill, false, |port| port.assuming(F32)),
-                (Some(F32), true, Fill::FULL) => {
-                    return run_with!(Fill::FULL, true, |port| port.assuming(F32));
-                }
-                (Some(Bf16), false, Fill::FULL) => {
-                    return run_with!(Fill::FULL, false, |port| port.assuming(Bf16));
-                }
-                (Some(F16), false, Fill::FULL) => {
-                    return run_with!(Fill::FULL, false, |port| port.assuming(F16));
-                }
+            let is_plain = fill == Fill::FULL && self.kernel.walk.ports[OUTPUT].is_plain();
+            match (self.kernel.uniform_type, self.kernel.is_masked) {
+                (Some(F32), false) if is_plain => return run_plain!(F32, false),
+                (Some(F32), true) if is_plain => return run_plain!(F32, true),
+                (Some(Bf16), false) if is_plain => return run_plain!(Bf16, false),
+                (Some(Bf16), true) if is_plain => return run_plain!(Bf16, true),
+                (Some(F16), false) if is_plain => return run_plain!(F16, false),
+                (Some(F16), true) if is_plain => return run_plain!(F16, true),
+                (Some(F32), false) => return run_with!(fill, false, |port| port.assuming(F32)),
                 _ => {}
             }
         }
@@ -142,20 +145,10 @@ impl<'a, S: Simd> Batch<'a, S> {
         }
     }
 
-    /// Visits every step, with its group's statistics, to write the output. If that streams, the steps
-    /// start on its cache lines; a reduction's may not, since a sum must not depend on an address.
+    /// Visits every step, with its group's statistics, to write the output.
     #[inline(never)]
     pub(super) fn write(&self, visit: impl Fn(&Step<S>, [Quad<S>; 2]) + Copy) {
-        let walk = &self.kernel.walk;
-        let skewed;
-        let all_steps = match walk.ports[OUTPUT].lead_in(self.origin[OUTPUT]) {
-            0 => &self.region.steps[..],
-            lead_in => {
-                skewed = walk.steps_after(lead_in);
-                &skewed
-            }
-        };
-        for steps in all_steps.iter().filter(|steps| steps.count > 0) {
+        for steps in &self.region.steps {
             let goes_across = self.goes_across(steps);
             self.specialised(
                 steps.fill,
@@ -190,7 +183,7 @@ impl<'a, S: Simd> Batch<'a, S> {
     /// Sums and writes one group after another. For passes that wait on memory alone, that keeps
     /// every stream moving, where whole passes over a batch would start and stop them.
     #[inline(never)]
-    pub(super) fn sum_and_write_each<const IS_ROW: bool>(
+    pub(super) fn sum_and_write_each(
         &self,
         term: impl Fn(&Step<S>, Quad<S>) -> Quad<S> + Copy,
         write: impl Fn(&Step<S>, Quad<S>) + Copy,
@@ -206,14 +199,7 @@ impl<'a, S: Simd> Batch<'a, S> {
             body.fill,
             #[inline(always)]
             move |mut step| {
-                let (Steps { count, mut stride, .. }, mut pattern) =
-                    (*body, self.kernel.walk.pattern);
-                if IS_ROW {
-                    // As they are already, but as constants.
-                    (pattern, step.ports) =
-                        (Pattern::ROW, quad!(|slot| step.ports[slot].assuming_contiguous()));
-                    quad!(|slot| stride[slot] = 4 * step.ports[slot].pitch);
-                }
+                let (Steps { count, stride, .. }, pattern) = (*body, self.kernel.walk.pattern);
                 let (mut group, group_stride) = (step.at, self.region.group_stride);
                 for _ in 0..self.groups {
                     let mut sum = [f32x8::splat(step.simd, 0.0); 4];
@@ -270,6 +256,26 @@ impl<'a, S: Simd> Batch<'a, S> {
     /// Visits the one step of each group, whose lanes then never leave the registers.
     #[inline(never)]
     pub(super) fn for_each_single_step(&self, visit: impl Fn(&Step<S>, Pattern) + Copy) {
+        if const { S::f32s::LEN >= WIDTH } && self.kernel.is_one_short_row {
+            // All its time is latency, which a loop's set-up and the empty half of the quad would double.
+            return self.simd.vectorize(
+                #[inline(always)]
+                move || {
+                    let fill = self.region.fill.and(Fill::contiguous(QUAD / 2));
+                    visit(
+                        &Step {
+                            simd: self.simd,
+                            at: self.origin,
+                            fill,
+                            ports: [Port::F32; 4],
+                            is_masked: false,
+                        },
+                        Pattern::ROW,
+                    );
+                },
+            );
+        }
+
         self.specialised(
             self.region.fill,
             #[inline(always)]

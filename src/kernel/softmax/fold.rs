@@ -14,6 +14,8 @@ pub(super) enum Pattern {
     Interleaved { lanes: usize },
     /// Eight positions of each of four rows.
     Rows,
+    /// Sixteen positions of each of two rows, which lie end to end.
+    WideRows,
     /// Whole rows of `len` elements, two or more to a vector.
     TinyRows { len: usize },
 }
@@ -31,6 +33,7 @@ impl Pattern {
             Self::Columns => 1,
             Self::Interleaved { lanes } => QUAD / lanes,
             Self::Rows => WIDTH,
+            Self::WideRows => 2 * WIDTH,
             Self::TinyRows { len } => len,
         }
     }
@@ -39,6 +42,7 @@ impl Pattern {
         match self {
             Self::Columns | Self::Interleaved { .. } => 1,
             Self::Rows => 4,
+            Self::WideRows => 2,
             Self::TinyRows { len } => 4 * (WIDTH / len),
         }
     }
@@ -49,6 +53,7 @@ impl Pattern {
             Self::Columns | Self::TinyRows { .. } => Fill::FULL,
             Self::Interleaved { lanes } => Fill::contiguous(positions * lanes),
             Self::Rows => Fill::packed(4 * positions, positions),
+            Self::WideRows => Fill::twice(positions),
         }
     }
 
@@ -56,7 +61,7 @@ impl Pattern {
     pub(super) fn fill_of_rows(self, rows: usize) -> Fill {
         match self {
             Self::Columns | Self::Interleaved { .. } => Fill::FULL,
-            Self::Rows => Fill::contiguous(rows * WIDTH),
+            Self::Rows | Self::WideRows => Fill::contiguous(rows * self.positions_per_step()),
             Self::TinyRows { len } => Fill::packed(rows * len, WIDTH / len * len),
         }
     }
@@ -67,6 +72,7 @@ impl Pattern {
             Self::Columns => (0, vector * WIDTH + element),
             Self::Interleaved { lanes } => (0, (vector * WIDTH + element) % lanes),
             Self::Rows => (vector, 0),
+            Self::WideRows => (vector / 2, 0),
             Self::TinyRows { len } => (vector * (WIDTH / len) + element / len, 0),
         }
     }
@@ -97,6 +103,11 @@ impl Pattern {
         match self {
             Self::Columns => q,
             Self::Rows => quad!(|i| butterfly!(q[i], 4, 2, 1)),
+            Self::WideRows => {
+                let (upper, lower) =
+                    (butterfly!(op(q[0], q[1]), 4, 2, 1), butterfly!(op(q[2], q[3]), 4, 2, 1));
+                [upper, upper, lower, lower]
+            }
             Self::Interleaved { lanes: 1 } => [butterfly!(all, 4, 2, 1); 4],
             Self::Interleaved { lanes: 2 } => [butterfly!(all, 4, 2); 4],
             Self::Interleaved { lanes: 4 } => [butterfly!(all, 4); 4],

@@ -26,9 +26,7 @@ impl Kernel for LengthsToMask {
                     at[1].add(row * lengths[0] + column * lengths[2]).cast::<i32>().read() as usize
                 };
                 if columns == 1 && self.mask.is_contiguous_along(1) {
-                    let kept = length(0).saturating_sub(start).min(len);
-                    line.write_bytes(1, kept);
-                    line.add(kept).write_bytes(0, len - kept);
+                    write_prefix(line, len, length(0).saturating_sub(start));
                     continue;
                 }
                 for position in 0..len {
@@ -39,5 +37,21 @@ impl Kernel for LengthsToMask {
                 }
             }
         }
+    }
+}
+
+/// Writes `len` bools, the first `kept` of them true. No branch depends on `kept`, which is unpredictable.
+///
+/// # Safety
+///
+/// `len` bytes are writable at `line`.
+unsafe fn write_prefix(line: *mut u8, len: usize, kept: usize) {
+    const PIECE: usize = 512;
+    static EDGE: [[u8; PIECE]; 2] = [[1; PIECE], [0; PIECE]];
+    for position in (0..len).step_by(PIECE) {
+        let ones = kept.saturating_sub(position).min(PIECE);
+        let piece = &EDGE.as_flattened()[PIECE - ones..][..PIECE.min(len - position)];
+        // SAFETY: the piece ends inside the line.
+        unsafe { line.add(position).copy_from_nonoverlapping(piece.as_ptr(), piece.len()) };
     }
 }

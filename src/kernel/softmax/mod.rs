@@ -1,6 +1,6 @@
 //! Softmax and log_softmax, forward and backward, on any axis.
 //!
-//! `walk` lays the lanes out in quads, `batch` loops over them, and `forward` and `backward` hold
+//! `walk` lays the lanes out in quads, `batch` and `row` loop over them, and `forward` and `backward` hold
 //! the arithmetic, which knows nothing of shapes.
 
 mod backward;
@@ -9,6 +9,7 @@ mod chunks;
 mod fold;
 mod forward;
 mod lengths;
+mod row;
 mod slots;
 mod step;
 mod walk;
@@ -17,9 +18,10 @@ use fearless_simd::Simd;
 
 use batch::Batch;
 pub(crate) use chunks::{Combine, STATISTICS_SIZE};
+use fold::Pattern;
 pub(crate) use lengths::LengthsToMask;
 use slots::{AHEAD, BUFFER, DY, INPUT, OUTPUT, STATISTICS, moved};
-use walk::Walk;
+use walk::{Order, Walk};
 
 use super::vector::{QUAD, VectorKernel, WIDTH};
 use super::{Addresses, Operand};
@@ -97,6 +99,8 @@ pub(crate) struct Softmax {
     is_masked: bool,
     /// The type of the output and the inputs, if they share one.
     uniform_type: Option<DataType>,
+    /// Plain f32 in one row of up to half a quad, as the last layer of a classifier has.
+    is_one_short_row: bool,
     /// For each slot, the operand that fills it.
     sources: [usize; slots::COUNT],
     /// Whether each batch has a part of the buffer to itself, for `Resume`.
@@ -109,16 +113,25 @@ impl Softmax {
 
     pub(crate) fn new(lanes: &Lanes, extent: Extent, keeps_buffer: bool) -> Self {
         let (indices, count) = (slots::operand_indices(lanes), lanes.operands.len());
+        let uniform_type = Some(lanes.operands[0].data_type).filter(|&first| {
+            lanes.operands[..lanes.function.mask_index()]
+                .iter()
+                .all(|operand| operand.data_type == first)
+        });
+        let walk = Walk::new(lanes, extent == Extent::Whole);
+        let is_plain = uniform_type == Some(DataType::F32)
+            && !lanes.is_masked
+            && walk.ports[OUTPUT].is_plain();
         Self {
             function: lanes.function,
             extent,
-            walk: Walk::new(lanes, extent == Extent::Whole),
             is_masked: lanes.is_masked,
-            uniform_type: Some(lanes.operands[0].data_type).filter(|&first| {
-                lanes.operands[..lanes.function.mask_index()]
-                    .iter()
-                    .all(|operand| operand.data_type == first)
-            }),
+            uniform_type,
+            is_one_short_row: is_plain
+                && walk.pattern == Pattern::ROW
+                && lanes.dims[0] == 1
+                && walk.len <= QUAD / 2,
+            walk,
             sources: std::array::from_fn(|slot| match slot {
                 BUFFER => count,
                 STATISTICS => count + 1,
@@ -144,17 +157,21 @@ impl Softmax {
 
     /// The length of the buffer, in f32s.
     pub(crate) fn buffer_len(&self) -> usize {
-        let groups = match self.keeps_buffer {
-            _ if !self.function.has_buffer() || self.walk.keeps_nothing() => 0,
-            true => self.walk.regions.iter().map(|region| region.lines * region.groups).sum(),
-            false => self.walk.groups_per_batch,
+        let groups = match self.walk.order {
+            _ if !self.function.has_buffer() => 0,
+            Order::Registers => 0,
+            _ if self.keeps_buffer => {
+                self.walk.regions.iter().map(|region| region.lines * region.groups).sum()
+            }
+            Order::Rows => 1,
+            Order::Groups | Order::Passes => self.walk.groups_per_batch,
         };
         groups * self.walk.steps * QUAD
     }
 
     /// The length of the statistics, in f32s.
     pub(crate) fn statistics_len(&self) -> usize {
-        if self.walk.keeps_nothing() { 0 } else { self.walk.groups_per_batch * 2 * QUAD }
+        if self.walk.order == Order::Passes { self.walk.groups_per_batch * 2 * QUAD } else { 0 }
     }
 }
 
@@ -166,8 +183,12 @@ impl VectorKernel for Softmax {
     #[inline(always)]
     unsafe fn run_with<S: Simd>(&self, simd: S, at: &Addresses, temperature: f64) {
         let scale = if temperature == 1.0 { 1.0 } else { temperature.recip() as f32 };
-        let at = self.sources.map(|source| at[source]);
-        if let ([region], true) = (&self.walk.regions[..], self.walk.keeps_nothing())
+        // `array::map` would stay a call, which a small tensor feels.
+        let (operands, mut at) = (at, [std::ptr::null_mut(); slots::COUNT]);
+        for slot in 0..slots::COUNT {
+            at[slot] = operands[self.sources[slot]];
+        }
+        if let ([region], true) = (&self.walk.regions[..], self.walk.order != Order::Passes)
             && region.lines == 1
         {
             // The whole tile is one batch, which a small call must reach without delay.
@@ -176,7 +197,7 @@ impl VectorKernel for Softmax {
                 .run_batch(&unsafe { Batch::new(simd, self, region, at, region.groups) }, scale);
         }
         let mut buffer = at[BUFFER];
-        if self.function.is_backward && !self.walk.keeps_nothing() {
+        if self.function.is_backward && self.walk.order == Order::Passes {
             // Backward has no use for the first statistic, but it travels with the second.
             for group in 0..self.walk.groups_per_batch {
                 // SAFETY: the statistics have two quads for each group of a batch.
@@ -191,13 +212,10 @@ impl VectorKernel for Softmax {
                     let groups = self.walk.groups_per_batch.min(region.groups - first);
                     let mut origin = moved(line, &region.group_stride, first);
                     (origin[BUFFER], origin[STATISTICS]) = (buffer, at[STATISTICS]);
-                    // The next batch's inputs, and this one's output unless it is not to be cached.
+                    // The next batch's inputs, and this one's output.
                     for slot in [AHEAD + INPUT, AHEAD + DY] {
                         origin[slot] =
                             origin[slot].wrapping_add(groups * region.group_stride[slot]);
-                    }
-                    if self.walk.ports[OUTPUT].streams {
-                        origin[AHEAD + OUTPUT] = origin[INPUT];
                     }
                     // SAFETY: the caller vouches for the addresses, and these groups lie in the region.
                     self.run_batch(
@@ -211,6 +229,5 @@ impl VectorKernel for Softmax {
                 }
             }
         }
-        self.walk.ports[OUTPUT].finish();
     }
 }

@@ -27,29 +27,40 @@ impl<S: Simd> Step<S> {
     /// Reads a tensor. Masked and absent elements read as `absent`.
     #[inline(always)]
     pub(super) fn load(&self, slot: usize, absent: f32) -> Quad<S> {
-        // SAFETY: a step names elements of the batch's lanes alone.
-        let value = unsafe { self.ports[slot].load(self.simd, self.at[slot], self.fill) };
+        self.where_present(self.load_unmasked(slot), absent)
+    }
+
+    /// `value`, but `absent` for masked and absent elements.
+    #[inline(always)]
+    pub(super) fn where_present(&self, value: Quad<S>, absent: f32) -> Quad<S> {
         let kept = match self.kept() {
             Some(kept) => kept,
-            None if self.fill == Fill::FULL || absent == 0.0 => return value,
+            None if self.fill == Fill::FULL => return value,
             None => quad!(|i| self.fill.mask(self.simd, i)),
         };
         quad!(|i| kept[i].select(value[i], f32x8::splat(self.simd, absent)))
     }
 
-    /// Reads a tensor for a result that `store` will mask anyway.
+    /// Reads a tensor for a result that will be masked anyway. Absent elements read as 0.
     #[inline(always)]
     pub(super) fn load_unmasked(&self, slot: usize) -> Quad<S> {
         // SAFETY: a step names elements of the batch's lanes alone.
         unsafe { self.ports[slot].load(self.simd, self.at[slot], self.fill) }
     }
 
+    /// `value`, but `otherwise` in the masked places.
+    #[inline(always)]
+    pub(super) fn unless_masked(&self, value: Quad<S>, otherwise: Quad<S>) -> Quad<S> {
+        match self.kept() {
+            Some(kept) => quad!(|i| kept[i].select(value[i], otherwise[i])),
+            None => value,
+        }
+    }
+
     /// Writes the result, and `masked` in the masked places.
     #[inline(always)]
-    pub(super) fn store(&self, mut value: Quad<S>, masked: f32) {
-        if let Some(kept) = self.kept() {
-            value = quad!(|i| kept[i].select(value[i], f32x8::splat(self.simd, masked)));
-        }
+    pub(super) fn store(&self, value: Quad<S>, masked: f32) {
+        let value = self.unless_masked(value, [f32x8::splat(self.simd, masked); 4]);
         // SAFETY: a step names elements of the batch's lanes alone.
         unsafe { self.ports[OUTPUT].store(self.simd, self.at[OUTPUT], self.fill, value) };
     }

@@ -10,7 +10,7 @@ use crate::kernel::vector::{Fill, Port, QUAD, WIDTH};
 
 /// From this length on, a row is better walked alone than beside three others.
 const LONG_ROW: usize = 256;
-const LONG_BACKWARD_ROW: usize = 32;
+const LONG_BACKWARD_ROW: usize = MAX_STREAMS * WIDTH + 1;
 /// The steps of one group may be far apart, and a CPU prefetches only so many streams.
 const MAX_STREAMS: usize = 6;
 /// The quads in a batch of groups, which stay near the core from one pass to the next.
@@ -40,15 +40,25 @@ pub(super) struct Region {
     pub(super) fill: Fill,
 }
 
+/// The order in which passes and groups follow each other.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Order {
+    /// Each group is one quad that holds whole lanes.
+    Registers,
+    /// Each group is a contiguous row.
+    Rows,
+    /// A backward group is summed and written before the next is read.
+    Groups,
+    /// Each pass goes over a batch of groups.
+    Passes,
+}
+
 pub(super) struct Walk {
     pub(super) pattern: Pattern,
     pub(super) len: usize,
     pub(super) steps: usize,
     pub(super) groups_per_batch: usize,
-    /// Whether each group is one quad that holds whole lanes.
-    pub(super) fits_registers: bool,
-    /// Whether a backward group is summed and written before the next is read.
-    pub(super) goes_group_by_group: bool,
+    pub(super) order: Order,
     pub(super) regions: Vec<Region>,
     pub(super) operands: [Operand<3>; slots::COUNT],
     pub(super) ports: [Port; slots::COUNT],
@@ -61,11 +71,19 @@ impl Walk {
         let operands = slots::arrange(lanes);
         let (positions, rows_per_group) = (pattern.positions_per_step(), pattern.rows_per_group());
         let steps = len.div_ceil(positions);
+        let has_few_streams = period(&operands, pattern) == 1 && steps <= MAX_STREAMS;
+        let order = match pattern {
+            _ if is_whole && steps == 1 => Order::Registers,
+            Pattern::ROW => Order::Rows,
+            _ if is_whole && lanes.function.is_backward && has_few_streams => Order::Groups,
+            _ => Order::Passes,
+        };
+
         // Only a long row fills whole cache lines one after another.
         let streams = operands[0].streams && pattern == Pattern::ROW && len >= LONG_ROW;
         let port = |operand: Operand<3>| {
             let pitch = if rows_per_group > 1 {
-                rows_per_group / 4 * operand.strides[0]
+                rows_per_group * operand.strides[0] / 4
             } else {
                 WIDTH * operand.data_type.size()
             };
@@ -76,12 +94,7 @@ impl Walk {
             len,
             steps,
             groups_per_batch: 1,
-            fits_registers: is_whole && steps == 1,
-            goes_group_by_group: is_whole
-                && lanes.function.is_backward
-                && !streams
-                && period(&operands) == 1
-                && (pattern == Pattern::ROW || steps <= MAX_STREAMS),
+            order,
             regions: Vec::new(),
             operands,
             ports: operands.map(port),
@@ -89,9 +102,7 @@ impl Walk {
 
         walk.add_regions(rows, columns);
         let wanted = match pattern {
-            // Each row has a lead-in of its own.
-            _ if streams => 1,
-            _ if walk.keeps_nothing() => usize::MAX,
+            _ if order != Order::Passes => usize::MAX,
             Pattern::Columns if columns >= 2 * QUAD => BATCH_COLUMN_GROUPS,
             _ => BATCH_QUADS.div_ceil(steps),
         };
@@ -146,7 +157,7 @@ impl Walk {
         (group_stride[BUFFER], group_stride[STATISTICS]) = (self.steps * QUAD_SIZE, 2 * QUAD_SIZE);
         let positions = self.pattern.positions_per_step();
         let (whole, rest) = (self.len / positions, self.len % positions);
-        let period = period(&self.operands);
+        let period = period(&self.operands, self.pattern);
         let steps_from = |first: usize, count: usize, positions: usize| Steps {
             count,
             fill: self.pattern.fill_of_positions(positions).and(present),
@@ -168,9 +179,9 @@ impl Walk {
         });
     }
 
-    /// Whether each group is finished before the next is started.
-    pub(super) fn keeps_nothing(&self) -> bool {
-        self.fits_registers || self.goes_group_by_group
+    /// The rows that hold at least so many elements.
+    pub(super) fn rows_ahead(&self, elements: usize) -> usize {
+        elements.div_ceil(self.len)
     }
 
     fn offsets_of_step(&self, step: usize) -> Offsets {
@@ -185,28 +196,15 @@ impl Walk {
         }
         offsets
     }
-
-    /// The steps of one long row, with the first `lead_in` elements set apart.
-    pub(super) fn steps_after(&self, lead_in: usize) -> [Steps; 3] {
-        let offsets = |position: usize| {
-            let mut offsets = self.operands.map(|operand| operand.offset_in_lane(position));
-            offsets[BUFFER] = position * size_of::<f32>();
-            offsets
-        };
-        let (whole, rest) = ((self.len - lead_in) / QUAD, (self.len - lead_in) % QUAD);
-        [(0, lead_in.min(1), lead_in), (lead_in, whole, QUAD), (self.len - rest, rest.min(1), rest)]
-            .map(|(position, count, len)| Steps {
-                count,
-                fill: Fill::contiguous(len),
-                start: offsets(position),
-                stride: offsets(QUAD),
-            })
-    }
 }
 
 /// A block of several steps breaks their even spacing, so that many are taken in turn.
-fn period(operands: &[Operand<3>]) -> usize {
-    operands.iter().map(|operand| operand.block.div_ceil(WIDTH)).max().unwrap_or(1)
+fn period(operands: &[Operand<3>], pattern: Pattern) -> usize {
+    operands
+        .iter()
+        .map(|operand| operand.block.div_ceil(pattern.positions_per_step()))
+        .max()
+        .unwrap_or(1)
 }
 
 fn choose(lanes: &Lanes) -> Pattern {
@@ -216,10 +214,16 @@ fn choose(lanes: &Lanes) -> Pattern {
             |operand: &Operand<3>| operand.strides[axis] == elements * operand.data_type.size();
         lanes.tensors().iter().all(|operand| operand.block == 1 && steps_by(operand))
     };
-    let long_row = if lanes.function.is_backward { LONG_BACKWARD_ROW } else { LONG_ROW };
+    let has_wide_rows = |operand: &Operand<3>| {
+        let width = if operand.block == 1 { len } else { operand.block };
+        width == 2 * WIDTH && operand.strides[0] == width * operand.data_type.size()
+    };
+    let goes_alone =
+        rows == 1 || len >= if lanes.function.is_backward { LONG_BACKWARD_ROW } else { LONG_ROW };
     match columns {
         1 if len <= WIDTH / 2 && all_step_by(0, len) => Pattern::TinyRows { len },
-        1 if (len >= long_row || rows == 1) && all_step_by(1, 1) => Pattern::ROW,
+        1 if goes_alone && all_step_by(1, 1) => Pattern::ROW,
+        1 if lanes.tensors().iter().all(has_wide_rows) => Pattern::WideRows,
         1 => Pattern::Rows,
         _ if columns <= QUAD / 2 && all_step_by(1, columns) => {
             Pattern::Interleaved { lanes: columns }

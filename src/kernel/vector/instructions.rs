@@ -7,16 +7,16 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, i32x8, mask32x8, u16x8, u32x8};
 use half::f16;
 
-use super::{Quad, WIDTH};
+use super::{Quad, Source, WIDTH, quad};
 
 /// Returns the value of the expression if `simd` is AVX2, which is known at compile time.
 macro_rules! on_avx2 {
-    ($simd:ident, |$($name:ident: $type:ty),*| -> $result:ty { $body:expr }) => {
+    ($simd:ident, |$($name:ident: $type:ty),*| -> $result:ty { $($body:tt)* }) => {
         #[cfg(target_arch = "x86_64")]
         if let Some(avx2) = $simd.level().as_avx2() {
             fearless_simd::kernel!(
                 #[inline(always)]
-                fn instruction(_avx2: Avx2, $($name: $type),*) -> $result { $body }
+                fn instruction(_avx2: Avx2, $($name: $type),*) -> $result { $($body)* }
             );
             return instruction(avx2, $($name.into()),*).simd_into($simd);
         }
@@ -60,7 +60,11 @@ pub(super) unsafe fn load_first<S: Simd>(simd: S, from: *const u8, count: usize)
 #[inline(always)]
 pub(super) fn widen_bf16<S: Simd>(simd: S, bits: u16x8<S>) -> f32x8<S> {
     on_avx2!(simd, |bits: __m128i| -> __m256 {
-        _mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(bits)))
+        // One shuffle, since a load can fill both halves for nothing.
+        let order = _mm256_setr_epi16(
+            -1, 0x100, -1, 0x302, -1, 0x504, -1, 0x706, -1, 0x908, -1, 0xb0a, -1, 0xd0c, -1, 0xf0e,
+        );
+        _mm256_castsi256_ps(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(bits), order))
     });
     let (low, high) = bits.widen();
     (low.combine(high) << 16).bitcast()
@@ -68,17 +72,19 @@ pub(super) fn widen_bf16<S: Simd>(simd: S, bits: u16x8<S>) -> f32x8<S> {
 
 /// Rounds to the nearest, ties to even.
 #[inline(always)]
-pub(super) fn narrow_bf16<S: Simd>(value: Quad<S>) -> [[u16; WIDTH]; 4] {
-    let rounded = super::quad!(|i| {
+pub(super) fn narrow_bf16<S: Simd>(value: Quad<S>, source: Source) -> [[u16; WIDTH]; 4] {
+    let high = quad!(|i| {
         let bits: u32x8<S> = value[i].bitcast();
         let rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
-        // Rounding could carry a NaN's payload into infinity.
-        value[i].is_nan().select(u32x8::splat(bits.simd, 0x7fc0), rounded)
+        match source {
+            // Rounding could carry a NaN's payload into infinity.
+            Source::Any => value[i].is_nan().select(u32x8::splat(bits.simd, 0x7fc0), rounded),
+            Source::Computed => rounded,
+            Source::Selected => bits >> 16,
+        }
     });
-    let ((a, b), (c, d)) = (
-        rounded[0].relaxed_narrow(rounded[1]).split(),
-        rounded[2].relaxed_narrow(rounded[3]).split(),
-    );
+    let ((a, b), (c, d)) =
+        (high[0].relaxed_narrow(high[1]).split(), high[2].relaxed_narrow(high[3]).split());
     [*a, *b, *c, *d]
 }
 
@@ -137,7 +143,7 @@ pub(in crate::kernel) unsafe fn transpose<S: Simd>(
             // SAFETY: the token proves AVX2, and each load is half of one of the caller's rows.
             let quarter = unsafe {
                 // Loading rows `i` and `i + 4` side by side spares the shuffles across halves.
-                let [a, b, c, d] = super::quad!(|row| {
+                let [a, b, c, d] = quad!(|row| {
                     let upper = from.add(row * pitch + 16 * half);
                     _mm256_loadu2_m128(upper.add(4 * pitch).cast(), upper.cast())
                 });
@@ -180,18 +186,17 @@ pub(in crate::kernel) fn prefetch(address: *const u8) {
 ///
 /// # Safety
 ///
-/// `to` is writable for a `T`, whose size is 16 or 32, and aligned to that size.
+/// `to` is writable for a `T`, whose size is a multiple of 32, and aligned to 32 bytes.
 #[inline(always)]
 pub(super) unsafe fn stream<S: Simd, T: Copy>(simd: S, to: *mut T, value: T) {
     #[cfg(target_arch = "x86_64")]
     if simd.level().as_avx2().is_some() {
-        // SAFETY: the token proves AVX2, and each arm has the size of `T`.
-        return unsafe {
-            match size_of::<T>() {
-                32 => _mm256_stream_si256(to.cast(), std::mem::transmute_copy(&value)),
-                _ => _mm_stream_si128(to.cast(), std::mem::transmute_copy(&value)),
-            }
-        };
+        let (from, to) = ((&raw const value).cast::<__m256i>(), to.cast::<__m256i>());
+        for piece in 0..size_of::<T>() / 32 {
+            // SAFETY: the token proves AVX2, and each piece lies inside a `T`.
+            unsafe { _mm256_stream_si256(to.add(piece), from.add(piece).read_unaligned()) };
+        }
+        return;
     }
     // SAFETY: the caller vouches for `to`.
     unsafe { to.write(value) };

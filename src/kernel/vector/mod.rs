@@ -14,7 +14,7 @@ use fearless_simd::{Level, Simd, f32x8};
 
 pub(super) use instructions::{permute, prefetch, transpose};
 pub(super) use plane::Plane;
-pub(super) use port::{Fill, LINE, Port};
+pub(super) use port::{Fill, LINE, Port, Source};
 
 use super::{Addresses, Kernel};
 use crate::context::cpu::InstructionSet;

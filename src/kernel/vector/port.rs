@@ -32,6 +32,13 @@ impl Fill {
         if count >= QUAD { Self::FULL } else { Self::packed(count, WIDTH) }
     }
 
+    /// `count` elements in a row in the first two vectors, and again in the last two.
+    #[inline(always)]
+    pub(in crate::kernel) fn twice(count: usize) -> Self {
+        let once = Self::packed(count, WIDTH);
+        Self(quad!(|i| once.0[i % 2]))
+    }
+
     /// The elements that exist in both.
     #[inline(always)]
     pub(in crate::kernel) fn and(self, other: Self) -> Self {
@@ -49,12 +56,23 @@ impl Fill {
     }
 }
 
+/// Where stored values come from. The more that is known, the cheaper it is to make them bf16.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(in crate::kernel) enum Source {
+    Any,
+    /// Arithmetic on numbers and on elements of the port's type, so a NaN's payload fits that type.
+    Computed,
+    /// Zeros and elements of the port's type.
+    Selected,
+}
+
 /// Moves quads between registers and an operand of f32, bf16 or f16.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::kernel) struct Port {
     data_type: DataType,
     pub(in crate::kernel) accumulate: bool,
     pub(in crate::kernel) streams: bool,
+    source: Source,
     /// The bytes from one vector of a quad to the next.
     pub(in crate::kernel) pitch: usize,
 }
@@ -65,6 +83,7 @@ impl Port {
         data_type: DataType::F32,
         accumulate: false,
         streams: false,
+        source: Source::Any,
         pitch: WIDTH * size_of::<f32>(),
     };
 
@@ -74,8 +93,21 @@ impl Port {
             data_type: operand.data_type,
             accumulate: operand.accumulate,
             streams: operand.streams && pitch == WIDTH * operand.data_type.size(),
+            source: Source::Any,
             pitch,
         }
+    }
+
+    /// The same port, with the compiler told where the values that it stores come from.
+    #[inline(always)]
+    pub(in crate::kernel) fn storing(self, source: Source) -> Self {
+        Self { source, ..self }
+    }
+
+    /// The same port, with the compiler told that it overwrites, in the cache.
+    #[inline(always)]
+    pub(in crate::kernel) fn assuming_plain(self) -> Self {
+        Self { accumulate: false, streams: false, ..self }
     }
 
     /// The same port, with the compiler told its type.
@@ -84,10 +116,22 @@ impl Port {
         Self { data_type, ..self }
     }
 
-    /// The same port, with the compiler told that a quad lies in one piece, and does not stream.
+    /// The same port, with the compiler told that a quad lies in one piece.
     #[inline(always)]
     pub(in crate::kernel) fn assuming_contiguous(self) -> Self {
-        Self { pitch: WIDTH * self.data_type.size(), streams: false, ..self }
+        Self { pitch: WIDTH * self.data_type.size(), ..self }
+    }
+
+    /// Whether the port overwrites, in the cache.
+    #[inline(always)]
+    pub(in crate::kernel) fn is_plain(self) -> bool {
+        !self.accumulate && !self.streams
+    }
+
+    /// Whether what is stored can be loaded back as it was.
+    #[inline(always)]
+    pub(in crate::kernel) fn can_buffer(self) -> bool {
+        self.is_plain() && self.data_type == DataType::F32
     }
 
     /// The elements to write from `at` before quads start on a cache line, as streaming needs.
@@ -128,7 +172,8 @@ impl Port {
                 }
                 return quad!(|i| load_first(simd, at.wrapping_add(i * self.pitch), fill.count(i)));
             }
-            let bits = quad!(|i| u16x8::simd_from(simd, self.read::<u16>(at, i, fill)));
+            let bits = self.read::<u16>(at, fill);
+            let bits = quad!(|i| u16x8::simd_from(simd, bits[i]));
             match self.data_type {
                 DataType::Bf16 => quad!(|i| widen_bf16(simd, bits[i])),
                 _ => quad!(|i| widen_f16(simd, bits[i])),
@@ -149,7 +194,8 @@ impl Port {
         fill: Fill,
     ) -> [mask32x8<S>; 4] {
         // SAFETY: the caller's promise is the one that `read` asks for.
-        quad!(|i| widen_bytes(simd, unsafe { self.read::<u8>(at, i, fill) }).simd_gt(0))
+        let bytes = unsafe { self.read::<u8>(at, fill) };
+        quad!(|i| widen_bytes(simd, bytes[i]).simd_gt(0))
     }
 
     /// Overwrites or accumulates, rounding once.
@@ -173,7 +219,10 @@ impl Port {
             }
             match self.data_type {
                 DataType::F32 => self.write(simd, at, fill, quad!(|i| *value[i])),
-                DataType::Bf16 => self.write(simd, at, fill, narrow_bf16(value)),
+                DataType::Bf16 if self.accumulate && self.source == Source::Selected => {
+                    self.write(simd, at, fill, narrow_bf16(value, Source::Computed))
+                }
+                DataType::Bf16 => self.write(simd, at, fill, narrow_bf16(value, self.source)),
                 _ => self.write(simd, at, fill, quad!(|i| *narrow_f16(simd, value[i]))),
             }
         }
@@ -183,20 +232,34 @@ impl Port {
     ///
     /// As for [`load`](Self::load), with `T` of the operand's size.
     #[inline(always)]
-    unsafe fn read<T: Copy + Default>(
-        self,
-        at: *const u8,
-        vector: usize,
-        fill: Fill,
-    ) -> [T; WIDTH] {
-        let from = at.wrapping_add(vector * self.pitch);
-        let mut elements = [T::default(); WIDTH];
-        // SAFETY: both arms read `fill.count(vector)` elements, which fit the array.
-        unsafe {
-            match fill.count(vector) {
-                WIDTH => return from.cast::<[T; WIDTH]>().read_unaligned(),
-                count => copy_tail::<T>(from, elements.as_mut_ptr().cast(), count),
-            }
+    unsafe fn read<T: Copy + Default>(self, at: *const u8, fill: Fill) -> [[T; WIDTH]; 4] {
+        if fill == Fill::FULL {
+            // SAFETY: all four vectors are whole.
+            return quad!(|i| unsafe {
+                at.add(i * self.pitch).cast::<[T; WIDTH]>().read_unaligned()
+            });
+        }
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.read_partly(at, fill) }
+    }
+
+    /// Out of line, since it is long and serves only the ends of rows.
+    ///
+    /// # Safety
+    ///
+    /// As for [`read`](Self::read).
+    #[inline(never)]
+    unsafe fn read_partly<T: Copy + Default>(self, at: *const u8, fill: Fill) -> [[T; WIDTH]; 4] {
+        let mut elements = [[T::default(); WIDTH]; 4];
+        for (i, vector) in elements.iter_mut().enumerate() {
+            // SAFETY: this reads `fill.count(i)` elements, which fit the vector.
+            unsafe {
+                copy_tail::<T>(
+                    at.wrapping_add(i * self.pitch),
+                    vector.as_mut_ptr().cast(),
+                    fill.count(i),
+                )
+            };
         }
         elements
     }
@@ -212,10 +275,15 @@ impl Port {
         fill: Fill,
         elements: [[T; WIDTH]; 4],
     ) {
-        if fill == Fill::FULL && self.streams && at.addr().is_multiple_of(LINE) {
-            // SAFETY: `new` checked that the vectors are contiguous, so each is aligned as `at` is.
-            quad!(|i| unsafe { stream(simd, at.cast::<[T; WIDTH]>().add(i), elements[i]) });
-            return;
+        if fill == Fill::FULL && self.pitch == size_of::<[T; WIDTH]>() {
+            // SAFETY: the quad lies in one piece, and is streamed only if it starts on a cache line.
+            return unsafe {
+                if self.streams && at.addr().is_multiple_of(LINE) {
+                    stream(simd, at.cast(), elements)
+                } else {
+                    at.cast::<[[T; WIDTH]; 4]>().write_unaligned(elements)
+                }
+            };
         }
         quad!(|i| {
             let to = at.wrapping_add(i * self.pitch);
@@ -232,7 +300,7 @@ impl Port {
 
 /// # Safety
 ///
-/// As for [`std::ptr::copy_nonoverlapping`], and `count` is below [`WIDTH`].
+/// As for [`std::ptr::copy_nonoverlapping`], and `count` is at most [`WIDTH`].
 #[inline(always)]
 unsafe fn copy_tail<T>(from: *const u8, to: *mut u8, count: usize) {
     macro_rules! both_ends {

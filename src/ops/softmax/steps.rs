@@ -17,8 +17,8 @@ use crate::{DataType, Result};
 const MAX_BUFFER_SIZE: usize = 2 << 20;
 /// Up to this size in all, chunks keep their exponentials between the phases.
 const MAX_KEPT_SIZE: usize = 4 << 20;
-/// The elements of two pages.
-const LONG_RUN: usize = 2048;
+/// The elements of a page.
+const LONG_RUN: usize = 1024;
 /// The buffer for a chunk of a lane.
 const CHUNK_BUFFER_SIZE: usize = 64 << 10;
 
