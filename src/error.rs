@@ -111,6 +111,19 @@ pub enum Error {
         bytes: usize,
     },
 
+    /// The loader has picked a shared oneDNN that cannot replace the one that was linked.
+    #[error(
+        "oneDNN {loaded} is loaded, but this program needs {linked}, or a later minor version \
+         with that runtime; check its rpath and LD_LIBRARY_PATH"
+    )]
+    #[non_exhaustive]
+    WrongLibrary {
+        /// The version and the thread runtime that the program was built for.
+        linked: String,
+        /// Those of the library in this process.
+        loaded: String,
+    },
+
     /// oneDNN failed for a reason that no check of ours foresaw.
     #[error("oneDNN could not {action}: {status}")]
     #[non_exhaustive]

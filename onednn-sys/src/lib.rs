@@ -1,5 +1,5 @@
 //! Raw bindings to the CPU C API of [oneDNN](https://uxlfoundation.github.io/oneDNN/), which this
-//! crate compiles and links statically. The `onednn` crate is the safe layer above it.
+//! crate compiles, or finds installed. The `onednn` crate is the safe layer above it.
 //!
 //! Names are those of `dnnl.h` and `dnnl_debug.h`. A C enum is an integer newtype with a constant
 //! for each value:
@@ -15,8 +15,15 @@
 //! unsafe { dnnl_engine_destroy(engine) };
 //! ```
 //!
-//! The library holds softmax, eltwise, prelu, binary, concat, sum and reorder. The functions of the
-//! other primitives, and gemm, link and answer [`dnnl_status_t::dnnl_unimplemented`].
+//! # Which oneDNN
+//!
+//! By default, a slim static one with softmax, eltwise, prelu, binary, concat, sum and reorder. The
+//! functions of the other primitives, and gemm, link and answer
+//! [`dnnl_status_t::dnnl_unimplemented`]. The feature `full` compiles them all.
+//!
+//! The variable `ONEDNN_ROOT`, or the feature `system`, links an installed library instead. The
+//! bindings, [`DNNL_VERSION_MINOR`] included, are still those of the bundled version. [`Build`]
+//! tells which library is in use.
 //!
 //! # The `dnnl_rs_` functions
 //!
@@ -37,8 +44,10 @@ mod bindings;
 mod call;
 mod macros;
 mod threads;
+mod version;
 
 pub use bindings::*;
 pub use call::*;
 pub use macros::*;
 pub use threads::*;
+pub use version::Build;

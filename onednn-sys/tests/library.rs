@@ -1,4 +1,4 @@
-//! The slim oneDNN, through nothing but the raw bindings.
+//! oneDNN, through nothing but the raw bindings.
 
 use std::env;
 use std::ffi::CStr;
@@ -71,6 +71,43 @@ fn a_raw_softmax_gives_probabilities() {
 }
 
 #[test]
+#[cfg_attr(onednn_slim, ignore = "needs the feature `full`, or an installed library")]
+fn a_bound_matmul_multiplies_what_its_buffers_hold_at_each_execution() {
+    let mut left = [1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0];
+    let mut right = [1.0f32, 0.0, 10.0, 1.0, 100.0, -1.0];
+    let mut product = [f32::NAN; 4];
+    let buffers = [left.as_mut_ptr(), right.as_mut_ptr(), product.as_mut_ptr()];
+    let (engine, [a, b, c]) = (cpu_engine(), [[2, 3], [3, 2], [2, 2]].map(f32_matrix));
+    let in_order = dnnl_stream_flags_t::dnnl_stream_in_order;
+
+    // SAFETY: `create` checks every handle, each descriptor has the size of its buffer, and the
+    // buffers are reached through `buffers` alone.
+    unsafe {
+        let primitive_desc =
+            create(|out| dnnl_matmul_primitive_desc_create(out, engine, a, b, null(), c, null()));
+        let matmul = create(|out| dnnl_rs_primitive_create(out, primitive_desc));
+        let stream = create(|out| dnnl_rs_stream_create(out, engine, in_order.0));
+        let args = [(DNNL_ARG_SRC, a, 0), (DNNL_ARG_WEIGHTS, b, 1), (DNNL_ARG_DST, c, 2)].map(
+            |(arg, desc, at)| dnnl_exec_arg_t {
+                arg,
+                memory: create(|out| dnnl_rs_memory_create(out, desc, engine, buffers[at].cast())),
+            },
+        );
+        let call = create(|out| dnnl_rs_call_create(out, matmul, stream, 3, args.as_ptr()));
+        let execute = || {
+            ok(dnnl_rs_call_execute(call));
+            ok(dnnl_rs_stream_wait(stream));
+            buffers[2].cast::<[f32; 4]>().read()
+        };
+        assert_eq!(execute(), [321.0, -1.0, 654.0, -1.0]);
+        buffers[0].write(7.0);
+        assert_eq!(execute(), [327.0, -1.0, 654.0, -1.0]);
+        ok(dnnl_rs_call_destroy(call));
+    }
+}
+
+#[test]
+#[cfg_attr(not(onednn_slim), ignore = "only the slim library lacks it")]
 fn an_absent_primitive_is_unimplemented() {
     let (engine, desc) = (cpu_engine(), f32_matrix([4, 4]));
     let mut matmul = null_mut();
@@ -82,6 +119,7 @@ fn an_absent_primitive_is_unimplemented() {
 }
 
 #[test]
+#[cfg_attr(not(onednn_slim), ignore = "only the slim library lacks it")]
 fn gemm_is_unimplemented() {
     let (n, fixed) = (b'N' as _, b'F' as _);
     // SAFETY: every matrix is 1x1 and points to one element.
@@ -96,7 +134,8 @@ fn gemm_is_unimplemented() {
 }
 
 #[test]
-fn the_library_has_the_version_of_the_bindings() {
+#[cfg_attr(onednn_installed, ignore = "an installed library has a version of its own")]
+fn the_bundled_library_has_the_version_of_the_bindings() {
     // SAFETY: the version is a static of the library.
     let version = unsafe { &*dnnl_version() };
     assert_eq!(
@@ -104,6 +143,12 @@ fn the_library_has_the_version_of_the_bindings() {
         [DNNL_VERSION_MAJOR, DNNL_VERSION_MINOR, DNNL_VERSION_PATCH]
     );
     assert_eq!(version.cpu_runtime, DNNL_RUNTIME_OMP as u32);
+}
+
+#[test]
+fn the_loaded_library_fits_the_build() {
+    let (loaded, linked) = (Build::loaded(), Build::linked());
+    assert!(loaded.can_replace(linked), "found oneDNN {loaded} in place of {linked}");
 }
 
 #[test]

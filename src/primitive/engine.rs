@@ -4,10 +4,10 @@
 use std::fmt;
 
 use once_cell::sync::OnceCell;
-use onednn_sys::{self as sys, dnnl_engine, dnnl_engine_kind_t};
+use onednn_sys::{self as sys, Build, dnnl_engine, dnnl_engine_kind_t};
 
 use super::ffi::Handle;
-use crate::Result;
+use crate::{Error, Result};
 
 /// The CPU, as oneDNN sees it.
 #[derive(Clone, Copy)]
@@ -15,15 +15,20 @@ pub struct Engine(&'static Handle<dnnl_engine>);
 
 impl Engine {
     /// The one engine of this process, created on first use.
+    ///
+    /// It is [`Error::WrongLibrary`] if the loader has picked a oneDNN that does not fit the build.
     pub fn cpu() -> Result<Self> {
         // Never freed, since every other object keeps a bare pointer to it.
         static CPU: OnceCell<Handle<dnnl_engine>> = OnceCell::new();
 
-        // SAFETY: the constructor takes no pointer but that for its result.
-        CPU.get_or_try_init(|| unsafe {
-            Handle::create("create the CPU engine", |engine| {
-                sys::dnnl_rs_engine_create(engine, dnnl_engine_kind_t::dnnl_cpu, 0)
-            })
+        CPU.get_or_try_init(|| {
+            check_loaded_library()?;
+            // SAFETY: the constructor takes no pointer but that for its result.
+            unsafe {
+                Handle::create("create the CPU engine", |engine| {
+                    sys::dnnl_rs_engine_create(engine, dnnl_engine_kind_t::dnnl_cpu, 0)
+                })
+            }
         })
         .map(Self)
     }
@@ -31,6 +36,15 @@ impl Engine {
     pub(super) fn as_ptr(self) -> *mut dnnl_engine {
         self.0.as_ptr()
     }
+}
+
+/// Every primitive needs the engine, so none runs on a library that fails this.
+fn check_loaded_library() -> Result<()> {
+    let (linked, loaded) = (Build::linked(), Build::loaded());
+    if loaded.can_replace(linked) {
+        return Ok(());
+    }
+    Err(Error::WrongLibrary { linked: linked.to_string(), loaded: loaded.to_string() })
 }
 
 impl fmt::Debug for Engine {

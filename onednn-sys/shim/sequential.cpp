@@ -1,0 +1,17 @@
+// The functions of src/threads.rs for a oneDNN without threads: the caller is the whole team.
+
+extern "C" {
+
+int dnnl_rs_max_threads() {
+    return 1;
+}
+
+int dnnl_rs_swap_max_threads(int) {
+    return 1;
+}
+
+void dnnl_rs_parallel(int, void (*task)(void *state, int thread, int team_size), void *state) {
+    task(state, 0, 1);
+}
+
+} // extern "C"
