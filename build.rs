@@ -4,8 +4,7 @@
 
 use std::env;
 
-/// Public so that the workspace's other packages can call it.
-pub fn main() {
+fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     if let Ok(lib_dir) = env::var("DEP_ONEDNN_RS_LIB_DIR") {
         println!("cargo::rustc-link-arg=-Wl,-rpath,{lib_dir}");
