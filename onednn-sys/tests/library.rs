@@ -1,7 +1,7 @@
 //! oneDNN, through nothing but the raw bindings.
 
 use std::env;
-use std::ffi::CStr;
+use std::ffi::{CStr, c_int, c_void};
 use std::process::Command;
 use std::ptr::{null, null_mut};
 
@@ -186,16 +186,54 @@ fn the_library_allocates_a_buffer_only_when_asked() {
     assert!(![DNNL_MEMORY_NONE, DNNL_MEMORY_ALLOCATE].contains(&buffer_for(DNNL_MEMORY_ALLOCATE)));
 }
 
-#[test]
-fn onednn_reads_its_environment_variables() {
-    // It reads them once, so they need a process of their own.
+/// What oneDNN logs while one test runs in a process of its own: it reads its variables only once.
+fn verbose_log_of(test: &str) -> String {
     let output = Command::new(env::current_exe().unwrap())
-        .args(["--exact", "a_raw_softmax_gives_probabilities"])
-        .envs([("ONEDNN_VERBOSE", "1"), ("ONEDNN_MAX_CPU_ISA", "SSE41")])
+        .args(["--exact", test])
+        .envs([("ONEDNN_VERBOSE", "1"), ("ONEDNN_MAX_CPU_ISA", "SSE41"), ("OMP_NUM_THREADS", "2")])
         .output()
         .unwrap();
-    let log = String::from_utf8_lossy(&output.stdout);
+    let log = String::from_utf8_lossy(&output.stdout).into_owned();
     assert!(output.status.success(), "{log}");
+    log
+}
+
+#[test]
+fn onednn_reads_its_environment_variables() {
+    let log = verbose_log_of("a_raw_softmax_gives_probabilities");
     assert!(log.contains("exec,cpu,softmax"), "{log}");
     assert!(!log.contains("AVX"), "{log}");
+}
+
+#[test]
+fn a_raw_softmax_is_right_on_more_threads_than_rows() {
+    // SAFETY: the shim accepts any count.
+    unsafe { dnnl_rs_swap_max_threads(7) };
+    a_raw_softmax_gives_probabilities();
+}
+
+/// It would not if the shim and the library each had an OpenMP library of their own.
+#[test]
+fn onednn_sees_the_thread_count_that_the_shim_sets() {
+    let log = verbose_log_of("a_raw_softmax_is_right_on_more_threads_than_rows");
+    let is_sequential = cfg!(onednn_runtime = "sequential");
+    assert!(log.contains(if is_sequential { "sequential" } else { "OpenMP,nthr:7" }), "{log}");
+}
+
+#[test]
+#[cfg_attr(not(onednn_runtime = "sequential"), ignore = "needs a sequential library")]
+fn without_threads_the_caller_is_the_whole_team() {
+    unsafe extern "C" fn record(calls: *mut c_void, thread: c_int, team_size: c_int) {
+        // SAFETY: the state is the vector below, and this runtime starts no other thread.
+        unsafe { &mut *calls.cast::<Vec<(c_int, c_int)>>() }.push((thread, team_size));
+    }
+
+    let mut calls = Vec::<(c_int, c_int)>::new();
+    // SAFETY: the shim accepts any count, and the assertion rules out a runtime with threads.
+    unsafe {
+        dnnl_rs_swap_max_threads(3);
+        assert_eq!(dnnl_rs_max_threads(), 1);
+        dnnl_rs_parallel(3, Some(record), (&raw mut calls).cast());
+    }
+    assert_eq!(calls, [(0, 1)]);
 }
