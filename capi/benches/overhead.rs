@@ -1,0 +1,113 @@
+//! What the C ABI adds to a cached 1x1000 softmax.
+//!
+//! `cargo bench -p onednn-capi [-- /path/to/libonednn_rs.so]`
+//!
+//! The contenders take short turns, and each figure is the median ratio within a turn.
+
+use std::ffi::{CString, c_void};
+use std::hint::black_box;
+use std::time::Instant;
+use std::{env, mem, ptr};
+
+use onednn::{Softmax, TensorMut, TensorRef};
+use onednn_rs::*;
+
+const LEN: usize = 1000;
+const TURNS: usize = 2001;
+const CALLS_PER_TURN: u32 = 500;
+
+type Run = unsafe extern "C" fn(
+    *const onednn_rs_op,
+    onednn_rs_pass,
+    *const onednn_rs_tensor,
+    usize,
+    *const onednn_rs_output,
+    usize,
+) -> onednn_rs_status;
+
+fn main() -> onednn::Result<()> {
+    let run: Run = match env::args().skip(1).find(|argument| !argument.starts_with('-')) {
+        Some(library) => load(&library),
+        None => black_box(onednn_rs_run),
+    };
+    let x: Vec<f32> = (0..LEN).map(|index| (index as f32).sin()).collect();
+    let mut y = vec![0.0_f32; LEN];
+
+    let mut turns = Vec::new();
+    for _ in 0..TURNS {
+        let with_views = time(|| {
+            let dims = black_box(&[1, LEN][..]);
+            let (x, y) = (TensorRef::new(&x, dims).unwrap(), TensorMut::new(&mut y, dims).unwrap());
+            Softmax::new(-1).forward(&x, y).unwrap();
+        });
+        let (input, mut output) =
+            (TensorRef::new(&x, &[1, LEN])?, TensorMut::new(&mut y, &[1, LEN])?);
+        let on_kept_views = time(|| Softmax::new(-1).forward(&input, &mut output).unwrap());
+        let from_c =
+            [ptr::null(), [LEN as i64, 1].as_ptr()].map(|strides| time_c(run, &x, &mut y, strides));
+        turns.push([with_views, on_kept_views, from_c[0], from_c[1]]);
+    }
+
+    let median = |figure: &dyn Fn(&[f64; 4]) -> f64| {
+        let mut figures: Vec<_> = turns.iter().map(figure).collect();
+        figures.sort_by(f64::total_cmp);
+        figures[TURNS / 2]
+    };
+    let names = ["Rust, making views", "Rust, views kept", "C, null strides", "C, with strides"];
+    println!("{:20} {:>6} {:>20} {:>20}", "caller", "ns", names[0], names[1]);
+    for (row, name) in names.iter().enumerate() {
+        let [first, second] = [0, 1].map(|base| median(&|turn| turn[row] / turn[base]));
+        println!("{name:20} {:6.0} {first:19.3}x {second:19.3}x", median(&|turn| turn[row]));
+    }
+    Ok(())
+}
+
+/// Nanoseconds for each call.
+fn time(mut call: impl FnMut()) -> f64 {
+    let start = Instant::now();
+    (0..CALLS_PER_TURN).for_each(|_| call());
+    start.elapsed().as_secs_f64() * 1e9 / f64::from(CALLS_PER_TURN)
+}
+
+fn time_c(run: Run, x: &[f32], y: &mut [f32], strides: *const i64) -> f64 {
+    let shape = [1, LEN as i64];
+    let tensor = |data: *mut f32| onednn_rs_tensor {
+        dl: onednn_rs_dl_tensor {
+            data: data.cast(),
+            device: onednn_rs_dl_device { device_type: ONEDNN_RS_DL_CPU, device_id: 0 },
+            ndim: 2,
+            dtype: onednn_rs_dl_data_type { code: ONEDNN_RS_DL_FLOAT, bits: 32, lanes: 1 },
+            shape: shape.as_ptr(),
+            strides,
+            byte_offset: 0,
+        },
+        block_axis: 0,
+        block_size: 0,
+    };
+    let input = tensor(x.as_ptr().cast_mut());
+    let output = onednn_rs_output { tensor: tensor(y.as_mut_ptr()), request: ONEDNN_RS_WRITE };
+    let op = onednn_rs_op {
+        struct_size: size_of::<onednn_rs_op>(),
+        kind: ONEDNN_RS_SOFTMAX,
+        axis: -1,
+        alpha: 0.0,
+        temperature: 1.0,
+        mask: ptr::null(),
+        lengths: ptr::null(),
+        context: ptr::null(),
+    };
+    // SAFETY: both buffers hold `LEN` floats, and the descriptions outlive the calls.
+    time(|| assert_eq!(unsafe { run(&op, ONEDNN_RS_FORWARD, &input, 1, &output, 1) }, ONEDNN_RS_OK))
+}
+
+fn load(library: &str) -> Run {
+    let path = CString::new(library).expect("an argument holds no NUL");
+    // SAFETY: both strings end in NUL, neither result is used if null, and the symbol has this type.
+    unsafe {
+        let handle = libc::dlopen(path.as_ptr(), libc::RTLD_NOW);
+        assert!(!handle.is_null(), "{library} could not be loaded");
+        let symbol = libc::dlsym(handle, c"onednn_rs_run".as_ptr());
+        assert!(!symbol.is_null(), "{library} has no onednn_rs_run");
+        mem::transmute::<*mut c_void, Run>(symbol)
+    }
+}

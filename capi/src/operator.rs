@@ -1,0 +1,163 @@
+//! Maps a kind and a pass to the crate's operator and its method.
+
+use onednn::{
+    Activation, ActivationIn, Concat, Context, Prelu, Reorder, Softmax, Split, Sum, TensorRef,
+};
+
+use crate::op::*;
+use crate::signature::{Names, Signature};
+use crate::status::{Failure, Result};
+use crate::view::Destination;
+
+pub(crate) enum Operator<'a> {
+    Softmax(Softmax<'a>),
+    Activation(ActivationIn<'a>),
+    Prelu(Prelu<'a>),
+    Concat(Concat<'a>),
+    Split(Split<'a>),
+    Sum(Sum<'a>),
+    Reorder(Reorder<'a>),
+}
+
+impl<'a> Operator<'a> {
+    /// Takes in everything but a mask or lengths.
+    #[inline]
+    pub(crate) fn new(op: &onednn_rs_op, context: &'a Context) -> Result<Self> {
+        let axis = op.axis as isize;
+        let softmax = |softmax: Softmax<'a>| {
+            Self::Softmax(softmax.temperature(op.temperature).context(context))
+        };
+        let activation = |activation: Activation| Self::Activation(activation.context(context));
+        Ok(match op.kind {
+            ONEDNN_RS_SOFTMAX => softmax(Softmax::new(axis)),
+            ONEDNN_RS_LOG_SOFTMAX => softmax(Softmax::log(axis)),
+            ONEDNN_RS_PRELU => Self::Prelu(Prelu::new().context(context)),
+            ONEDNN_RS_CONCAT => Self::Concat(Concat::new(axis).context(context)),
+            ONEDNN_RS_STACK => Self::Concat(Concat::stack(axis).context(context)),
+            ONEDNN_RS_SPLIT => Self::Split(Split::new(axis).context(context)),
+            ONEDNN_RS_SUM => Self::Sum(Sum::new().context(context)),
+            ONEDNN_RS_REORDER => Self::Reorder(Reorder::new().context(context)),
+            ONEDNN_RS_RELU => activation(Activation::Relu),
+            ONEDNN_RS_LEAKY_RELU => activation(Activation::LeakyRelu(op.alpha)),
+            ONEDNN_RS_ELU => activation(Activation::Elu(op.alpha)),
+            ONEDNN_RS_SELU => activation(Activation::Selu),
+            ONEDNN_RS_GELU => activation(Activation::Gelu),
+            ONEDNN_RS_GELU_TANH => activation(Activation::GeluTanh),
+            ONEDNN_RS_SIGMOID => activation(Activation::Sigmoid),
+            ONEDNN_RS_LOG_SIGMOID => activation(Activation::LogSigmoid),
+            ONEDNN_RS_TANH => activation(Activation::Tanh),
+            ONEDNN_RS_SOFTPLUS => activation(Activation::Softplus),
+            ONEDNN_RS_MISH => activation(Activation::Mish),
+            ONEDNN_RS_SILU => activation(Activation::Silu),
+            other => return Err(Failure::invalid("kind", "one that onednn_rs.h names", other)),
+        })
+    }
+
+    /// What a pass takes. It is an error if the operator has no such pass.
+    #[inline]
+    pub(crate) fn signature(&self, pass: onednn_rs_pass) -> Result<&'static Signature> {
+        use Names::{Numbered, These};
+        use Operator::*;
+        const PARTS: Names = Numbered("part");
+        const JOINED: Names = These(&["the joined tensor"]);
+        const TERMS: Names = Numbered("term");
+        const SUM: Names = These(&["the sum"]);
+        macro_rules! takes {
+            ($inputs:expr => $outputs:expr, $replaced:expr) => {
+                Ok(&Signature { inputs: $inputs, outputs: $outputs, replaced: $replaced })
+            };
+        }
+
+        match (self, pass) {
+            (Softmax(_) | Activation(_), ONEDNN_RS_FORWARD) => {
+                takes!(These(&["x"]) => These(&["y"]), Some(0))
+            }
+            (Activation(_), ONEDNN_RS_BACKWARD) => {
+                takes!(These(&["x", "dy"]) => These(&["dx"]), Some(1))
+            }
+            (Softmax(_) | Activation(_), ONEDNN_RS_BACKWARD_FROM_OUTPUT) => {
+                takes!(These(&["y", "dy"]) => These(&["dx"]), Some(1))
+            }
+            (Prelu(_), ONEDNN_RS_FORWARD) => {
+                takes!(These(&["x", "slope"]) => These(&["y"]), Some(0))
+            }
+            (Prelu(_), ONEDNN_RS_BACKWARD) => {
+                takes!(These(&["x", "slope", "dy"]) => These(&["dx", "d_slope"]), Some(2))
+            }
+            (Concat(_), ONEDNN_RS_FORWARD) | (Split(_), ONEDNN_RS_BACKWARD) => {
+                takes!(PARTS => JOINED, None)
+            }
+            (Split(_), ONEDNN_RS_FORWARD) | (Concat(_), ONEDNN_RS_BACKWARD) => {
+                takes!(JOINED => PARTS, None)
+            }
+            (Sum(_), ONEDNN_RS_FORWARD) => takes!(TERMS => SUM, Some(0)),
+            (Sum(_), ONEDNN_RS_BACKWARD) => takes!(SUM => TERMS, None),
+            (Reorder(_), ONEDNN_RS_FORWARD) => takes!(These(&["x"]) => These(&["y"]), None),
+            (Reorder(_), ONEDNN_RS_BACKWARD) => takes!(These(&["dy"]) => These(&["dx"]), None),
+            (Softmax(_), ONEDNN_RS_BACKWARD) => Err(Failure::unsupported(
+                "softmax's gradient from its input",
+                "use ONEDNN_RS_BACKWARD_FROM_OUTPUT",
+            )),
+            (_, ONEDNN_RS_BACKWARD_FROM_OUTPUT) => Err(Failure::unsupported(
+                "this operator's gradient from its output",
+                "use ONEDNN_RS_BACKWARD",
+            )),
+            (_, other) => Err(Failure::invalid("pass", "0 to 2", other)),
+        }
+    }
+
+    /// Runs a pass on tensors that fit its signature.
+    #[inline]
+    pub(crate) fn run(
+        &self,
+        pass: onednn_rs_pass,
+        inputs: &[TensorRef<'_>],
+        outputs: &mut [Destination<'_>],
+    ) -> onednn::Result<()> {
+        use Operator::*;
+        match (self, pass, inputs, outputs) {
+            (Softmax(op), ONEDNN_RS_FORWARD, [x], [y]) => op.forward(x, y),
+            (Softmax(op), _, [y, dy], [dx]) => op.backward_from_output(y, dy, dx),
+            (Activation(op), ONEDNN_RS_FORWARD, [x], [y]) => op.forward(x, y),
+            (Activation(op), ONEDNN_RS_BACKWARD, [x, dy], [dx]) => op.backward(x, dy, dx),
+            (Activation(op), _, [y, dy], [dx]) => op.backward_from_output(y, dy, dx),
+            (Prelu(op), ONEDNN_RS_FORWARD, [x, slope], [y]) => op.forward(x, slope, y),
+            (Prelu(op), _, [x, slope, dy], [dx, d_slope]) => op.backward(x, slope, dy, dx, d_slope),
+            (Concat(op), ONEDNN_RS_FORWARD, parts, [joined]) => op.forward(parts, joined),
+            (Concat(op), _, [d_joined], d_parts) => op.backward(d_joined, d_parts),
+            (Split(op), ONEDNN_RS_FORWARD, [joined], parts) => op.forward(joined, parts),
+            (Split(op), _, d_parts, [d_joined]) => op.backward(d_parts, d_joined),
+            (Sum(op), ONEDNN_RS_FORWARD, terms, [sum]) => op.forward(terms, sum),
+            (Sum(op), _, [d_sum], d_terms) => op.backward(d_sum, d_terms),
+            (Reorder(op), ONEDNN_RS_FORWARD, [x], [y]) => op.forward(x, y),
+            (Reorder(op), _, [dy], [dx]) => op.backward(dy, dx),
+            _ => unreachable!("the tensors fit the signature"),
+        }
+    }
+
+    /// Runs a pass whose first output is the input that it replaces. That input's view is not used.
+    pub(crate) fn run_in_place(
+        &self,
+        pass: onednn_rs_pass,
+        inputs: &[TensorRef<'_>],
+        outputs: &mut [Destination<'_>],
+    ) -> onednn::Result<()> {
+        use Operator::*;
+        let [Destination::Overwrite(both), others @ ..] = outputs else {
+            unreachable!("only an overwrite is in place");
+        };
+        match (self, pass, inputs, others) {
+            (Softmax(op), ONEDNN_RS_FORWARD, [_], []) => op.forward_in_place(both),
+            (Softmax(op), _, [y, _], []) => op.backward_from_output_in_place(y, both),
+            (Activation(op), ONEDNN_RS_FORWARD, [_], []) => op.forward_in_place(both),
+            (Activation(op), ONEDNN_RS_BACKWARD, [x, _], []) => op.backward_in_place(x, both),
+            (Activation(op), _, [y, _], []) => op.backward_from_output_in_place(y, both),
+            (Prelu(op), ONEDNN_RS_FORWARD, [_, slope], []) => op.forward_in_place(both, slope),
+            (Prelu(op), _, [x, slope, _], [d_slope]) => {
+                op.backward_in_place(x, slope, both, d_slope)
+            }
+            (Sum(op), ONEDNN_RS_FORWARD, [_, terms @ ..], []) => op.forward_in_place(both, terms),
+            _ => unreachable!("the tensors fit a signature that has an input to replace"),
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Checks a C tensor, and makes the crate's view of the same memory.
+
+use std::iter::zip;
+
+use onednn::{DataType, Format, Layout, MAX_RANK, Output, TensorMut, TensorRef};
+
+use crate::foreign;
+use crate::status::{Failure, Result};
+use crate::tensor::*;
+
+/// A checked output.
+pub(crate) enum Destination<'a> {
+    Skip(Layout),
+    Overwrite(TensorMut<'a>),
+    Accumulate(TensorMut<'a>),
+}
+
+impl<'a> Destination<'a> {
+    /// The tensor, unless it is skipped.
+    #[inline]
+    pub(crate) fn written(&self) -> Option<&TensorMut<'a>> {
+        match self {
+            Self::Skip(_) => None,
+            Self::Overwrite(tensor) | Self::Accumulate(tensor) => Some(tensor),
+        }
+    }
+}
+
+impl<'a> From<&'a mut Destination<'_>> for Output<'a> {
+    #[inline]
+    fn from(destination: &'a mut Destination<'_>) -> Self {
+        match destination {
+            Destination::Skip(layout) => Output::skip(layout.dims()),
+            Destination::Overwrite(tensor) => tensor.overwrite(),
+            Destination::Accumulate(tensor) => tensor.accumulate(),
+        }
+    }
+}
+
+/// # Safety
+///
+/// The tensor's pointers lead to what it describes, and nothing writes that while the view is read.
+#[inline(always)]
+pub(crate) unsafe fn input<'a>(tensor: &onednn_rs_tensor) -> Result<TensorRef<'a>> {
+    // SAFETY: the caller's promise covers the arrays and the elements.
+    unsafe {
+        let (data, data_type, layout) = parts(tensor)?;
+        Ok(TensorRef::from_raw_parts(data, data_type, layout)?)
+    }
+}
+
+/// # Safety
+///
+/// The tensor's pointers lead to what it describes, and nothing else uses that while the view is written.
+#[inline(always)]
+pub(crate) unsafe fn destination<'a>(output: &onednn_rs_output) -> Result<Destination<'a>> {
+    let dl = &output.tensor.dl;
+    // SAFETY: the caller's promise covers the arrays and the elements.
+    unsafe {
+        match output.request {
+            ONEDNN_RS_NULL => {
+                Ok(Destination::Skip(Layout::new(sizes("shape", dl.shape, dl)?, Format::Plain)?))
+            }
+            ONEDNN_RS_WRITE | ONEDNN_RS_IN_PLACE | ONEDNN_RS_ADD => {
+                let (data, data_type, layout) = parts(&output.tensor)?;
+                let tensor = TensorMut::from_raw_parts(data, data_type, layout)?;
+                Ok(match output.request {
+                    ONEDNN_RS_ADD => Destination::Accumulate(tensor),
+                    _ => Destination::Overwrite(tensor),
+                })
+            }
+            other => Err(Failure::invalid("request", "0 to 3", other)),
+        }
+    }
+}
+
+/// The first element's address, the type and the layout. The views check the address's alignment.
+///
+/// # Safety
+///
+/// `shape` and `strides`, unless null, have `ndim` elements.
+#[inline(always)]
+unsafe fn parts(tensor: &onednn_rs_tensor) -> Result<(*mut u8, DataType, Layout)> {
+    let dl = &tensor.dl;
+    if dl.device.device_type != ONEDNN_RS_DL_CPU {
+        let what = format_args!("device type {}", dl.device.device_type);
+        return Err(Failure::unsupported(what, "only the CPU's, 1, works"));
+    }
+    let data_type = data_type(dl.dtype)?;
+    // SAFETY: the caller vouches for both arrays.
+    let (dims, strides) = unsafe {
+        let strides = (!dl.strides.is_null()).then(|| sizes("strides", dl.strides, dl));
+        (sizes("shape", dl.shape, dl)?, strides.transpose()?)
+    };
+    let layout = match (tensor.block_size, strides) {
+        (0, None) => Layout::new(dims, Format::Plain)?,
+        (0, Some(strides)) => Layout::strided(dims, strides)?,
+        _ => blocked(tensor, dims, strides)?,
+    };
+
+    // An offset must not disguise a null pointer.
+    let offset = if dl.data.is_null() { 0 } else { dl.byte_offset as usize };
+    let size = layout.span().saturating_mul(data_type.size());
+    if dl.data.addr().saturating_add(offset).saturating_add(size) > isize::MAX as usize {
+        let found = format!("{size} bytes at {:?} + {offset}", dl.data);
+        return Err(Failure::invalid("extent", "one inside the address space", found));
+    }
+    Ok((dl.data.cast::<u8>().wrapping_add(offset), data_type, layout))
+}
+
+#[inline]
+fn data_type(dtype: onednn_rs_dl_data_type) -> Result<DataType> {
+    Ok(match (dtype.code, dtype.bits, dtype.lanes) {
+        (ONEDNN_RS_DL_FLOAT, 32, 1) => DataType::F32,
+        (ONEDNN_RS_DL_FLOAT, 64, 1) => DataType::F64,
+        (ONEDNN_RS_DL_FLOAT, 16, 1) => DataType::F16,
+        (ONEDNN_RS_DL_BFLOAT, 16, 1) => DataType::Bf16,
+        (ONEDNN_RS_DL_INT, 8, 1) => DataType::I8,
+        (ONEDNN_RS_DL_INT, 32, 1) => DataType::I32,
+        (ONEDNN_RS_DL_UINT, 8, 1) => DataType::U8,
+        (ONEDNN_RS_DL_BOOL, 8, 1) => DataType::Bool,
+        (code, bits, lanes) => {
+            return Err(Failure::unsupported(
+                format_args!("the element type with code {code}, {bits} bits and {lanes} lanes"),
+                "f32, f64, bf16, f16, i8, u8, i32 and bool work",
+            ));
+        }
+    })
+}
+
+/// A tensor's dims or strides, where the caller keeps them.
+///
+/// # Safety
+///
+/// `values`, unless null, has `ndim` elements.
+#[inline(always)]
+unsafe fn sizes<'a>(
+    name: &str,
+    values: *const i64,
+    dl: &'a onednn_rs_dl_tensor,
+) -> Result<&'a [usize]> {
+    const { assert!(size_of::<usize>() == size_of::<i64>()) };
+    if !(0..=MAX_RANK as i32).contains(&dl.ndim) {
+        return Err(Failure::invalid("ndim", format_args!("0 to {MAX_RANK}"), dl.ndim));
+    }
+    // SAFETY: the caller vouches for the length, and the two integer types have the same size.
+    let sizes = unsafe { foreign::array(name, values.cast::<usize>(), dl.ndim as usize)? };
+    match sizes.iter().map(|size| size.cast_signed()).find(|&size| size < 0) {
+        Some(negative) => Err(Failure::invalid(name, "no negative value", negative)),
+        None => Ok(sizes),
+    }
+}
+
+/// With no strides, the blocks follow each other in row-major order, as in nChw8c.
+fn blocked(tensor: &onednn_rs_tensor, dims: &[usize], strides: Option<&[usize]>) -> Result<Layout> {
+    let size = usize::try_from(tensor.block_size)
+        .map_err(|_| Failure::invalid("block size", "no negative value", tensor.block_size))?;
+    let with_strides =
+        |strides: &[usize]| Layout::blocked(dims, strides, tensor.block_axis as isize, size);
+    if let Some(strides) = strides {
+        return Ok(with_strides(strides)?);
+    }
+    let block = with_strides(&[0; MAX_RANK][..dims.len()])?.block();
+    let (mut packed, mut next) = ([0; MAX_RANK], size);
+    for (axis, (stride, &dim)) in zip(&mut packed, dims).enumerate().rev() {
+        let is_blocked = block.is_some_and(|block| block.axis() == axis);
+        *stride = next;
+        next = next.saturating_mul(if is_blocked { dim.div_ceil(size) } else { dim });
+    }
+    Ok(with_strides(&packed[..dims.len()])?)
+}
