@@ -1,0 +1,9 @@
+//! The exported functions, called as C would call them.
+
+mod allocations;
+mod contexts;
+mod operators;
+mod overlap;
+mod refusals;
+mod support;
+mod tensors;
