@@ -7,7 +7,7 @@
 
 use onednn::{Layout, TensorMut, TensorRef};
 
-/// The bytes of a tensor, padding included. Their addresses fit an `isize`.
+/// The bytes of a tensor, padding included. The address and the size each fit an `isize`.
 #[derive(Clone, Copy)]
 pub(crate) struct Footprint<'a> {
     address: usize,

@@ -121,7 +121,8 @@ unsafe fn read_limit<'a>(
         _ => return Err(Failure::invalid("op", "a mask or lengths", "both")),
     };
     // SAFETY: the caller vouches for the memory.
-    let limit = unsafe { view::input(tensor) }.map_err(|failure| failure.about(name))?;
+    let limit =
+        unsafe { view::input(tensor, |view| view) }.map_err(|failure| failure.about(name))?;
     match views.output_over(&limit) {
         Some(output) => Err(overlapping(signature.outputs.name(output), name)),
         None => Ok(limit),
@@ -168,14 +169,13 @@ impl Views {
         make_room(&mut self.outputs, outputs.len())?;
         for (index, input) in inputs.iter().enumerate() {
             // SAFETY: the caller's promise carries over.
-            let view = unsafe { view::input(input) };
-            self.inputs.push(view.map_err(|failure| failure.about(signature.inputs.name(index)))?);
+            unsafe { view::input(input, |view| self.inputs.push(view)) }
+                .map_err(|failure| failure.about(signature.inputs.name(index)))?;
         }
         for (index, output) in outputs.iter().enumerate() {
             // SAFETY: the caller's promise carries over.
-            let view = unsafe { view::destination(output) };
-            self.outputs
-                .push(view.map_err(|failure| failure.about(signature.outputs.name(index)))?);
+            unsafe { view::destination(output, |view| self.outputs.push(view)) }
+                .map_err(|failure| failure.about(signature.outputs.name(index)))?;
         }
         Ok(())
     }

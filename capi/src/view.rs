@@ -37,15 +37,24 @@ impl<'a> From<&'a mut Destination<'_>> for Output<'a> {
     }
 }
 
+// A view is over 200 bytes, and each move of one shows in the time of a small call. So these
+// functions hand their result to a closure: returning it through `Result` would copy it each time.
+
 /// # Safety
 ///
 /// The tensor's pointers lead to what it describes, and nothing writes that while the view is read.
 #[inline(always)]
-pub(crate) unsafe fn input<'a>(tensor: &onednn_rs_tensor) -> Result<TensorRef<'a>> {
+pub(crate) unsafe fn input<'a, R>(
+    tensor: &onednn_rs_tensor,
+    keep: impl FnOnce(TensorRef<'a>) -> R,
+) -> Result<R> {
     // SAFETY: the caller's promise covers the arrays and the elements.
     unsafe {
-        let (data, data_type, layout) = parts(tensor)?;
-        Ok(TensorRef::from_raw_parts(data, data_type, layout)?)
+        with_parts(
+            tensor,
+            #[inline(always)]
+            |data, data_type, layout| TensorRef::from_raw_parts(data, data_type, *layout).map(keep),
+        )
     }
 }
 
@@ -53,34 +62,45 @@ pub(crate) unsafe fn input<'a>(tensor: &onednn_rs_tensor) -> Result<TensorRef<'a
 ///
 /// The tensor's pointers lead to what it describes, and nothing else uses that while the view is written.
 #[inline(always)]
-pub(crate) unsafe fn destination<'a>(output: &onednn_rs_output) -> Result<Destination<'a>> {
+pub(crate) unsafe fn destination<'a>(
+    output: &onednn_rs_output,
+    keep: impl FnOnce(Destination<'a>),
+) -> Result<()> {
     let dl = &output.tensor.dl;
     // SAFETY: the caller's promise covers the arrays and the elements.
     unsafe {
         match output.request {
             ONEDNN_RS_NULL => {
-                Ok(Destination::Skip(Layout::new(sizes("shape", dl.shape, dl)?, Format::Plain)?))
+                keep(Destination::Skip(Layout::new(sizes("shape", dl.shape, dl)?, Format::Plain)?));
+                Ok(())
             }
-            ONEDNN_RS_WRITE | ONEDNN_RS_IN_PLACE | ONEDNN_RS_ADD => {
-                let (data, data_type, layout) = parts(&output.tensor)?;
-                let tensor = TensorMut::from_raw_parts(data, data_type, layout)?;
-                Ok(match output.request {
-                    ONEDNN_RS_ADD => Destination::Accumulate(tensor),
-                    _ => Destination::Overwrite(tensor),
-                })
-            }
+            ONEDNN_RS_WRITE | ONEDNN_RS_IN_PLACE | ONEDNN_RS_ADD => with_parts(
+                &output.tensor,
+                #[inline(always)]
+                |data, data_type, layout| {
+                    let tensor = TensorMut::from_raw_parts(data, data_type, *layout)?;
+                    keep(match output.request {
+                        ONEDNN_RS_ADD => Destination::Accumulate(tensor),
+                        _ => Destination::Overwrite(tensor),
+                    });
+                    Ok(())
+                },
+            ),
             other => Err(Failure::invalid("request", "0 to 3", other)),
         }
     }
 }
 
-/// The first element's address, the type and the layout. The views check the address's alignment.
+/// Lends the first element's address, the type and the layout. The views check the alignment.
 ///
 /// # Safety
 ///
 /// `shape` and `strides`, unless null, have `ndim` elements.
 #[inline(always)]
-unsafe fn parts(tensor: &onednn_rs_tensor) -> Result<(*mut u8, DataType, Layout)> {
+unsafe fn with_parts<R>(
+    tensor: &onednn_rs_tensor,
+    make_view: impl FnOnce(*mut u8, DataType, &Layout) -> onednn::Result<R>,
+) -> Result<R> {
     let dl = &tensor.dl;
     if dl.device.device_type != ONEDNN_RS_DL_CPU {
         let what = format_args!("device type {}", dl.device.device_type);
@@ -93,19 +113,19 @@ unsafe fn parts(tensor: &onednn_rs_tensor) -> Result<(*mut u8, DataType, Layout)
         (sizes("shape", dl.shape, dl)?, strides.transpose()?)
     };
     let layout = match (tensor.block_size, strides) {
-        (0, None) => Layout::new(dims, Format::Plain)?,
-        (0, Some(strides)) => Layout::strided(dims, strides)?,
-        _ => blocked(tensor, dims, strides)?,
+        (0, None) => Layout::new(dims, Format::Plain),
+        (0, Some(strides)) => Layout::strided(dims, strides),
+        _ => Ok(blocked(tensor, dims, strides)?),
     };
+    let layout = layout.as_ref().map_err(Clone::clone)?;
 
     // An offset must not disguise a null pointer.
     let offset = if dl.data.is_null() { 0 } else { dl.byte_offset as usize };
-    let size = layout.span().saturating_mul(data_type.size());
-    if dl.data.addr().saturating_add(offset).saturating_add(size) > isize::MAX as usize {
-        let found = format!("{size} bytes at {:?} + {offset}", dl.data);
-        return Err(Failure::invalid("extent", "one inside the address space", found));
+    if dl.data.addr().saturating_add(offset) > isize::MAX as usize {
+        let found = format!("{:?} + {offset}", dl.data);
+        return Err(Failure::invalid("byte_offset", "a sum inside the address space", found));
     }
-    Ok((dl.data.cast::<u8>().wrapping_add(offset), data_type, layout))
+    Ok(make_view(dl.data.cast::<u8>().wrapping_add(offset), data_type, layout)?)
 }
 
 #[inline]

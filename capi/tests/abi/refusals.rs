@@ -79,7 +79,7 @@ fn impossible_dims_strides_and_blocks() {
     refuses_tensor(INVALID, &words("block size"), |t| t.block_size = -3);
     refuses_tensor(INVALID, "the size of a tensor", |t| t.dl.shape = huge.as_ptr());
     refuses_tensor(INVALID, "the size of a tensor", |t| t.dl.strides = huge.as_ptr());
-    refuses_tensor(INVALID, "invalid extent", |t| t.dl.byte_offset = u64::MAX - 3);
+    refuses_tensor(INVALID, "invalid byte_offset", |t| t.dl.byte_offset = u64::MAX - 3);
     refuses_tensor(INVALID, "invalid block size", |t| t.block_size = 3);
     refuses_tensor(INVALID, "axis 2 is out of range", |t| (t.block_axis, t.block_size) = (2, 8));
     refuses(INVALID, &words("shape"), |call| {
