@@ -1,0 +1,37 @@
+# Builds libonednn_rs with Cargo, and packages it. docs/cpp.md is the manual.
+cmake_minimum_required(VERSION 3.21)
+
+set(manifest "${CMAKE_CURRENT_SOURCE_DIR}/../Cargo.toml")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${manifest}")
+file(STRINGS "${manifest}" version REGEX "^version = " LIMIT_COUNT 1)
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
+project(onednn_rs VERSION ${version} LANGUAGES C CXX
+    DESCRIPTION "Softmax, activations and concat, forward and backward, on oneDNN")
+
+include(GNUInstallDirs)
+include(cmake/choose_onednn.cmake)
+include(cmake/cargo.cmake)
+
+foreach(kind IN ITEMS shared static)
+    set(target onednn_rs_${kind})
+    string(TOUPPER ${kind} type)
+    add_library(${target} ${type} "${prelinked_object}")
+    add_library(onednn_rs::${kind} ALIAS ${target})
+    add_dependencies(${target} onednn_rs_prelink)
+    set_target_properties(${target} PROPERTIES
+        OUTPUT_NAME onednn_rs EXPORT_NAME ${kind} LINKER_LANGUAGE C)
+    target_include_directories(${target} INTERFACE
+        "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>"
+        "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
+    target_link_libraries(${target} PUBLIC ${onednn_flags} PRIVATE ${runtime_flags})
+endforeach()
+
+# The ABI only grows, so the soname does not follow the version.
+set_target_properties(onednn_rs_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+# Unloading would pull the code out from under OpenMP's idle threads.
+target_link_options(onednn_rs_shared PRIVATE "LINKER:-z,nodelete" "LINKER:--no-undefined")
+
+option(ONEDNN_RS_INSTALL "Install the libraries, headers and packages" ${PROJECT_IS_TOP_LEVEL})
+if(ONEDNN_RS_INSTALL)
+    include(cmake/install.cmake)
+endif()
