@@ -4,6 +4,62 @@
 
 #include <omp.h>
 
+#ifndef _WIN32
+#include <pthread.h>
+#endif
+#ifdef __has_include
+#if __has_include(<sys/single_threaded.h>)
+#include <sys/single_threaded.h>
+#define KNOWS_IF_SINGLE_THREADED
+#endif
+#endif
+
+namespace {
+
+// In a forked child, libgomp waits for ever for the team that the forking thread had. So our regions
+// on that thread do without one. Ending the team before the fork would cost the host its
+// threadprivate data, and a lasting setting in the child would cost it its own parallelism.
+thread_local bool may_have_lost_team = false;
+
+#ifndef _WIN32
+thread_local bool forks_among_threads = true;
+
+void before_fork() {
+#ifdef KNOWS_IF_SINGLE_THREADED
+    forks_among_threads = !__libc_single_threaded;
+#endif
+}
+
+void in_child() {
+    may_have_lost_team |= forks_among_threads;
+}
+
+// At load, since the team may be the host's, from before our first call.
+const int fork_handlers_status = pthread_atfork(before_fork, nullptr, in_child);
+#endif
+
+int swap_count(int threads) {
+    const int previous = omp_get_max_threads();
+    if (threads > 0 && threads != previous) omp_set_num_threads(threads);
+    return previous;
+}
+
+// A primitive asks for the count that it was made for, so only a ban on active regions stops it.
+// The swap that sets the ban returns a negated count, by which the swap that lifts it is known.
+int swap_count_with_ban(int threads) {
+    static thread_local int allowed_levels = 0;
+    if (threads < 0) {
+        omp_set_max_active_levels(allowed_levels);
+        return swap_count(-threads);
+    }
+    if (threads == 0 || omp_get_max_active_levels() == 0) return swap_count(threads);
+    allowed_levels = omp_get_max_active_levels();
+    omp_set_max_active_levels(0);
+    return -swap_count(threads);
+}
+
+} // namespace
+
 extern "C" {
 
 int dnnl_rs_max_threads() {
@@ -11,14 +67,12 @@ int dnnl_rs_max_threads() {
 }
 
 int dnnl_rs_swap_max_threads(int threads) {
-    const int previous = omp_get_max_threads();
-    if (threads > 0 && threads != previous) omp_set_num_threads(threads);
-    return previous;
+    return may_have_lost_team ? swap_count_with_ban(threads) : swap_count(threads);
 }
 
 void dnnl_rs_parallel(
         int threads, void (*task)(void *state, int thread, int team_size), void *state) {
-    if (threads <= 1 || omp_in_parallel()) {
+    if (threads <= 1 || omp_in_parallel() || may_have_lost_team) {
         task(state, 0, 1);
         return;
     }
