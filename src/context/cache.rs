@@ -1,4 +1,4 @@
-//! A bounded cache whose usual hits write to no memory that another thread uses.
+//! A cache, bounded in entries and in bytes, whose usual hits write to nothing that threads share.
 //!
 //! Each thread looks first among its own handles to the entries that it used lately, and only then
 //! in the shared map. Eviction is second-chance, a close stand-in for least recently used that
@@ -9,11 +9,23 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use hashlink::LinkedHashMap;
 
+use super::fork::without_fork;
 use super::per_thread::PerThread;
 use crate::Result;
 
 /// The handles that a thread keeps. They may hold as many evicted entries alive.
 const RECENT: usize = 64;
+/// So a larger entry gets no handle. It runs long enough not to feel the shared map.
+const MAX_RECENT_FOOTPRINT: usize = 256 << 10;
+
+/// The bytes that the entries may take together: this much for each, and at least the minimum.
+const BUDGET_PER_ENTRY: usize = 128 << 10;
+const MIN_BUDGET: usize = 128 << 20;
+
+pub(super) trait Footprint {
+    /// About how many bytes the value keeps alive.
+    fn footprint(&self) -> usize;
+}
 
 /// What a context's cache has done so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,6 +46,7 @@ pub struct CacheStats {
 struct Entry<T> {
     value: T,
     hash: u64,
+    footprint: usize,
     was_used: AtomicBool,
     is_evicted: AtomicBool,
 }
@@ -48,7 +61,18 @@ impl<T> Entry<T> {
     }
 }
 
-type Entries<T> = LinkedHashMap<u64, Arc<Entry<T>>>;
+struct Shared<T> {
+    /// Oldest first, by the hash of the key. The key itself is in the value, and is compared in full.
+    entries: LinkedHashMap<u64, Arc<Entry<T>>>,
+    /// That of all the entries.
+    footprint: usize,
+}
+
+impl<T> Default for Shared<T> {
+    fn default() -> Self {
+        Self { entries: LinkedHashMap::new(), footprint: 0 }
+    }
+}
 
 struct Recent<T>([Option<Arc<Entry<T>>>; RECENT]);
 
@@ -58,24 +82,26 @@ impl<T> Default for Recent<T> {
     }
 }
 
-pub(crate) struct Cache<T> {
+pub(super) struct Cache<T> {
     capacity: usize,
-    /// Oldest first, by the hash of the key. The key itself is in the value, and is compared in full.
-    entries: RwLock<Entries<T>>,
-    /// It tallies the hits among a thread's own handles.
+    budget: usize,
+    shared: RwLock<Shared<T>>,
+    /// It also tallies the hits.
     recent: PerThread<Recent<T>>,
-    shared_hits: AtomicU64,
+    /// The hits of threads that found all of `recent` claimed.
+    unclaimed_hits: AtomicU64,
     misses: AtomicU64,
     evictions: AtomicU64,
 }
 
-impl<T> Cache<T> {
+impl<T: Footprint> Cache<T> {
     pub(super) fn new(capacity: usize) -> Self {
         Self {
             capacity,
-            entries: RwLock::default(),
+            budget: capacity.saturating_mul(BUDGET_PER_ENTRY).max(MIN_BUDGET),
+            shared: RwLock::new(Shared::default()),
             recent: PerThread::default(),
-            shared_hits: AtomicU64::new(0),
+            unclaimed_hits: AtomicU64::new(0),
             misses: AtomicU64::new(0),
             evictions: AtomicU64::new(0),
         }
@@ -83,7 +109,7 @@ impl<T> Cache<T> {
 
     /// Lends `work` the value that `matches`, which `build` makes if there is none.
     #[inline]
-    pub(crate) fn with_entry<R>(
+    pub(super) fn with_entry<R>(
         &self,
         hash: u64,
         matches: impl Fn(&T) -> bool,
@@ -91,7 +117,8 @@ impl<T> Cache<T> {
         work: impl FnOnce(&T) -> Result<R>,
     ) -> Result<R> {
         let Some(mut recent) = self.recent.claim() else {
-            return work(&self.find_or_build(hash, matches, build)?.value);
+            let count_hit = || _ = self.unclaimed_hits.fetch_add(1, Relaxed);
+            return work(&self.find_or_build(hash, matches, build, count_hit)?.value);
         };
         let index = hash as usize % RECENT;
         if let Some(entry) = &recent.0[index]
@@ -103,7 +130,9 @@ impl<T> Cache<T> {
             entry.mark_used();
             return work(&entry.value);
         }
-        work(&recent.0[index].insert(self.find_or_build(hash, matches, build)?).value)
+        let entry = self.find_or_build(hash, matches, build, || recent.count())?;
+        let is_light = entry.footprint <= MAX_RECENT_FOOTPRINT;
+        work(&if is_light { &*recent.0[index].insert(entry) } else { &entry }.value)
     }
 
     #[inline(never)]
@@ -112,41 +141,47 @@ impl<T> Cache<T> {
         hash: u64,
         matches: impl Fn(&T) -> bool,
         build: impl FnOnce() -> Result<T>,
+        count_hit: impl FnOnce(),
     ) -> Result<Arc<Entry<T>>> {
-        let found = self.entries.read().unwrap_or_else(PoisonError::into_inner).get(&hash).cloned();
+        let found = self.read(|shared| shared.entries.get(&hash).cloned());
         if let Some(entry) = found.filter(|entry| matches(&entry.value)) {
-            self.shared_hits.fetch_add(1, Relaxed);
+            count_hit();
             entry.mark_used();
             return Ok(entry);
         }
         // Built with no lock held. Two threads may both build a key, and the later one stays.
-        let is_evicted = AtomicBool::new(self.capacity == 0);
-        let entry =
-            Arc::new(Entry { value: build()?, hash, was_used: AtomicBool::new(false), is_evicted });
+        let value = build()?;
+        let footprint = value.footprint();
+        let is_kept = self.capacity > 0 && footprint <= self.budget;
+        let (was_used, is_evicted) = (AtomicBool::new(false), AtomicBool::new(!is_kept));
+        let entry = Arc::new(Entry { value, hash, footprint, was_used, is_evicted });
         self.misses.fetch_add(1, Relaxed);
-        if self.capacity > 0
-            && let Some(evicted) = self.insert(Arc::clone(&entry))
-        {
-            evicted.is_evicted.store(true, Relaxed);
-            self.evictions.fetch_add(1, Relaxed);
+        if is_kept {
+            for evicted in self.write(|shared| self.insert(shared, Arc::clone(&entry))) {
+                evicted.is_evicted.store(true, Relaxed);
+                self.evictions.fetch_add(1, Relaxed);
+            }
         }
         Ok(entry)
     }
 
-    /// Returns the entry that made room, so that it is dropped after the lock.
-    fn insert(&self, entry: Arc<Entry<T>>) -> Option<Arc<Entry<T>>> {
-        let mut entries = self.entries.write().unwrap_or_else(PoisonError::into_inner);
-        let mut evicted = entries.remove(&entry.hash);
+    /// Returns the entries that made room, so that they are dropped after the lock.
+    fn insert(&self, shared: &mut Shared<T>, entry: Arc<Entry<T>>) -> Vec<Arc<Entry<T>>> {
+        let Shared { entries, footprint } = shared;
+        let mut evicted = Vec::from_iter(entries.remove(&entry.hash));
+        *footprint += entry.footprint;
+        *footprint -= evicted.first().map_or(0, |replaced| replaced.footprint);
         // Counted, since hits on other threads could renew every chance for ever.
         let mut chances = entries.len();
-        while entries.len() >= self.capacity
+        while (entries.len() >= self.capacity || *footprint > self.budget)
             && let Some((hash, oldest)) = entries.pop_front()
         {
             if chances > 0 && oldest.was_used.swap(false, Relaxed) {
                 chances -= 1;
                 entries.insert(hash, oldest);
             } else {
-                evicted = Some(oldest);
+                *footprint -= oldest.footprint;
+                evicted.push(oldest);
             }
         }
         entries.insert(entry.hash, entry);
@@ -154,19 +189,26 @@ impl<T> Cache<T> {
     }
 
     pub(super) fn clear(&self) {
-        let entries =
-            std::mem::take(&mut *self.entries.write().unwrap_or_else(PoisonError::into_inner));
+        let Shared { entries, .. } = self.write(std::mem::take);
         entries.values().for_each(|entry| entry.is_evicted.store(true, Relaxed));
         self.recent.idle().for_each(|mut recent| *recent = Recent::default());
     }
 
     pub(super) fn stats(&self) -> CacheStats {
         CacheStats {
-            hits: self.recent.tally() + self.shared_hits.load(Relaxed),
+            hits: self.recent.tally() + self.unclaimed_hits.load(Relaxed),
             misses: self.misses.load(Relaxed),
             evictions: self.evictions.load(Relaxed),
-            len: self.entries.read().unwrap_or_else(PoisonError::into_inner).len(),
+            len: self.read(|shared| shared.entries.len()),
             capacity: self.capacity,
         }
+    }
+
+    fn read<R>(&self, work: impl FnOnce(&Shared<T>) -> R) -> R {
+        without_fork(|| work(&self.shared.read().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    fn write<R>(&self, work: impl FnOnce(&mut Shared<T>) -> R) -> R {
+        without_fork(|| work(&mut self.shared.write().unwrap_or_else(PoisonError::into_inner)))
     }
 }

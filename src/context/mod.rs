@@ -2,6 +2,7 @@
 
 mod cache;
 pub(crate) mod cpu;
+pub(crate) mod fork;
 pub(crate) mod parallel;
 pub(crate) mod per_thread;
 pub(crate) mod scratch;
@@ -11,18 +12,19 @@ use std::fmt;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
-use once_cell::sync::OnceCell;
+use once_cell::race::OnceBox;
 use rustc_hash::FxBuildHasher;
 
-use cache::Cache;
 pub use cache::CacheStats;
+use cache::{Cache, Footprint};
 pub use settings::{Backend, ContextBuilder};
 
 use crate::ops::{Call, KeyedProgram};
 use crate::primitive::{Engine, Operation, Primitive, PrimitiveDesc};
 use crate::{Error, Result};
 
-static GLOBAL: OnceCell<Context> = OnceCell::new();
+/// Like every lazy value in this crate, it is set with no lock, which a fork could catch held.
+static GLOBAL: OnceBox<Context> = OnceBox::new();
 
 /// A backend, a thread count and a cache of plans. Any number of threads may share one.
 ///
@@ -50,6 +52,15 @@ enum Cached {
     Primitive { operation: Operation, threads: usize, primitive: Primitive },
 }
 
+impl Footprint for Cached {
+    fn footprint(&self) -> usize {
+        match self {
+            Self::Program(program) => program.footprint,
+            Self::Primitive { primitive, .. } => primitive_footprint(primitive),
+        }
+    }
+}
+
 impl Context {
     /// Starts from [`Backend::Auto`], all threads, and room for 1,024 plans.
     pub fn builder() -> ContextBuilder {
@@ -60,12 +71,12 @@ impl Context {
     /// makes it from `ONEDNN_RS_BACKEND` and `ONEDNN_RS_CACHE_CAPACITY`.
     #[inline]
     pub fn global() -> Result<&'static Self> {
-        GLOBAL.get_or_try_init(|| ContextBuilder::from_environment()?.build())
+        GLOBAL.get_or_try_init(|| ContextBuilder::from_environment()?.build().map(Box::new))
     }
 
     /// Makes a context the process-wide one. It is an error once there is one.
     pub fn set_global(context: Self) -> Result<()> {
-        GLOBAL.set(context).map_err(|_| {
+        GLOBAL.set(Box::new(context)).map_err(|_| {
             Error::invalid(
                 "call of `Context::set_global`",
                 "one, before the global context's first use",
@@ -140,6 +151,11 @@ pub(crate) fn create_primitive(operation: &Operation, threads: usize) -> Result<
     parallel::with_threads(threads, || {
         Primitive::new(&PrimitiveDesc::new(Engine::cpu()?, operation)?)
     })
+}
+
+/// oneDNN does not tell a primitive's size. A sum or concat may generate code for each source.
+pub(crate) fn primitive_footprint(primitive: &Primitive) -> usize {
+    primitive.argument_sizes().count() * (16 << 10)
 }
 
 #[inline]

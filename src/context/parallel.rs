@@ -3,11 +3,14 @@
 
 use std::ffi::{c_int, c_void};
 
+/// OpenMP ends the process when it cannot start a thread, so it is never asked for more.
+pub(super) const MAX_THREADS: usize = 1024;
+
 /// The threads that a parallel region would get here: 1 inside another region.
 #[inline]
 pub(crate) fn available_threads() -> usize {
     // SAFETY: the call only reads the calling thread's settings.
-    unsafe { onednn_sys::dnnl_rs_max_threads() }.max(1) as usize
+    unsafe { onednn_sys::dnnl_rs_max_threads() }.clamp(1, MAX_THREADS as c_int) as usize
 }
 
 /// Runs `work` with oneDNN's thread count set to `threads`, then restores the caller's count.
@@ -47,11 +50,11 @@ pub(crate) fn parallel_for(parts: usize, task: &(dyn Fn(usize) + Sync)) {
 
 #[inline]
 fn swap_max_threads(threads: c_int) -> c_int {
-    // SAFETY: the count is positive, and concerns the calling thread alone.
+    // SAFETY: the count is positive or came from the shim, and concerns the calling thread alone.
     unsafe { onednn_sys::dnnl_rs_swap_max_threads(threads) }
 }
 
 #[inline]
 fn team_size(threads: usize) -> c_int {
-    threads.clamp(1, c_int::MAX as usize) as c_int
+    threads.clamp(1, MAX_THREADS) as c_int
 }

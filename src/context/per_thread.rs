@@ -6,17 +6,21 @@
 
 use std::cell::{Cell, UnsafeCell};
 use std::marker::PhantomData;
+use std::num::NonZero;
 use std::ops::{Deref, DerefMut};
 use std::panic::RefUnwindSafe;
-use std::sync::LazyLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::thread;
 
-static SLOT_COUNT: LazyLock<usize> = LazyLock::new(|| {
-    let cores = thread::available_parallelism().map_or(1, usize::from);
-    (2 * cores).next_power_of_two().clamp(8, 64)
-});
+use once_cell::race::OnceNonZeroUsize;
+
+fn slot_count() -> usize {
+    static CORES: OnceNonZeroUsize = OnceNonZeroUsize::new();
+    let cores =
+        CORES.get_or_init(|| thread::available_parallelism().unwrap_or(NonZero::<usize>::MIN));
+    (2 * cores.get()).next_power_of_two().clamp(8, 64)
+}
 
 static NEXT_HOME: AtomicUsize = AtomicUsize::new(0);
 
@@ -25,7 +29,7 @@ thread_local! {
     static HOME: Cell<usize> = const { Cell::new(usize::MAX) };
 }
 
-/// A lock that nobody waits for, so that releasing it is a plain store. A `Mutex` needs a second
+/// A lock that nobody sleeps on, so that releasing it is a plain store. A `Mutex` needs a second
 /// atomic exchange for that, which shows in the time of a small call.
 ///
 /// It fills two cache lines, since CPUs fetch them in pairs.
@@ -87,7 +91,7 @@ pub(crate) struct PerThread<T> {
 
 impl<T: Default> Default for PerThread<T> {
     fn default() -> Self {
-        Self { slots: (0..*SLOT_COUNT).map(|_| Slot::default()).collect() }
+        Self { slots: (0..slot_count()).map(|_| Slot::default()).collect() }
     }
 }
 
@@ -106,6 +110,16 @@ impl<T> PerThread<T> {
         (first..self.slots.len())
             .chain(0..first)
             .find_map(|index| self.slots[index].try_claim().inspect(|_| HOME.set(index)))
+    }
+
+    /// Waits for each value in turn.
+    #[cfg(unix)]
+    pub(super) fn claim_all(&self) -> Vec<Claim<'_, T>> {
+        let mut claims = Vec::with_capacity(self.slots.len());
+        while let Some(slot) = self.slots.get(claims.len()) {
+            slot.try_claim().map_or_else(thread::yield_now, |claim| claims.push(claim));
+        }
+        claims
     }
 
     /// The values that no thread is using now.

@@ -3,13 +3,11 @@
 use std::str::FromStr;
 use std::{env, fmt};
 
+use super::parallel::MAX_THREADS;
 use super::{Cache, Context};
 use crate::{Error, Result};
 
 const BACKEND_NAMES: &str = "auto, onednn or native";
-
-/// OpenMP ends the process when it cannot start a thread, so absurd counts are refused.
-const MAX_THREADS: usize = 1024;
 
 /// Who runs an operator. The choice changes a result by rounding only, but for the special values
 /// that the manual lists for `OneDnn`.

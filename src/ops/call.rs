@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::hash::{Hash, Hasher};
 
-use super::{Operator, Plan, softmax};
-use crate::{Context, Output, Result, TensorRef};
+use super::{Operator, Plan, bounds, softmax};
+use crate::{Context, Error, Output, Result, TensorRef};
 
 /// Which of an operator's methods a [`Plan`] stands for.
 ///
@@ -122,7 +122,12 @@ pub(super) fn with_outputs<'a>(
     }
 
     let mut list: Vec<Output<'a>> = SPARE.try_with(Cell::take).unwrap_or_default();
-    list.extend(outputs.into_iter().map(Into::into));
+    for output in outputs {
+        if list.len() == list.capacity() {
+            grow(&mut list)?;
+        }
+        list.push(output.into());
+    }
     let result = work(&mut list);
     if list.capacity() <= KEPT_OUTPUTS {
         // Collecting in place keeps the allocation, and sheds the lifetime with the elements.
@@ -130,4 +135,11 @@ pub(super) fn with_outputs<'a>(
         let _ = SPARE.try_with(|spare| spare.set(emptied));
     }
     result
+}
+
+/// The outputs come from an iterator, which may never end.
+#[cold]
+fn grow(list: &mut Vec<Output<'_>>) -> Result<()> {
+    bounds::check_pieces(list.len() + 1)?;
+    list.try_reserve(1).map_err(|_| Error::OutOfMemory { bytes: 2 * size_of_val(&list[..]) })
 }

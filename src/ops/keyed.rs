@@ -3,7 +3,7 @@
 
 use std::iter::zip;
 
-use super::{Call, Operator, Pass};
+use super::{Call, Operator, Pass, bounds};
 use crate::plan::{self, Program};
 use crate::tensor::{Request, Spec};
 use crate::{Backend, Context, Error, Output, Result};
@@ -21,12 +21,16 @@ pub(crate) struct KeyedProgram {
     inputs: Box<[Spec]>,
     outputs: Box<[OutputKey]>,
     pub(super) program: Program,
+    /// About how many bytes this keeps alive.
+    pub(crate) footprint: usize,
 }
 
 impl KeyedProgram {
     #[cold]
     pub(crate) fn build(call: &Call<'_>, backend: Backend, threads: usize) -> Result<Self> {
+        bounds::check(call)?;
         let lower = |builder: &mut plan::Builder<'_>| call.operator.lower(call, builder);
+        let (program, footprint) = plan::build(backend, threads, call.inputs, call.outputs, lower)?;
         let key =
             |output: &Output<'_>| OutputKey { spec: *output.spec(), request: output.request() };
         Ok(Self {
@@ -35,7 +39,9 @@ impl KeyedProgram {
             threads,
             inputs: call.inputs.iter().map(|input| *input.spec()).collect(),
             outputs: call.outputs.iter().map(key).collect(),
-            program: plan::build(backend, threads, call.inputs, call.outputs, lower)?,
+            program,
+            footprint: footprint
+                + (call.inputs.len() + call.outputs.len()) * size_of::<OutputKey>(),
         })
     }
 

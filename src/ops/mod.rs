@@ -2,6 +2,7 @@
 
 mod activation;
 mod argument;
+mod bounds;
 mod call;
 mod concat;
 mod keyed;

@@ -8,6 +8,7 @@ use super::place::{Home, Place};
 use super::program::{Phase, Program, Report, Tiles};
 use super::rules::{self, Case, Runner};
 use super::stage::Stage;
+use crate::context::primitive_footprint;
 use crate::kernel::Kernel;
 use crate::primitive::{Operation, Primitive};
 use crate::tensor::buffer::ALIGNMENT;
@@ -43,16 +44,18 @@ pub(crate) struct Builder<'a> {
     open_tiles: Vec<Tiles>,
     pub(super) open_local_size: usize,
     shared_size: usize,
+    /// The bytes of the phases so far, without their primitives.
+    pub(super) footprint: usize,
 }
 
-/// Builds the program that `lower` describes.
+/// Builds the program that `lower` describes, and tells about how many bytes it keeps alive.
 pub(crate) fn build(
     backend: Backend,
     threads: usize,
     inputs: &[TensorRef<'_>],
     outputs: &[Output<'_>],
     lower: impl Fn(&mut Builder<'_>) -> Result<()>,
-) -> Result<Program> {
+) -> Result<(Program, usize)> {
     let written =
         outputs.iter().filter(|output| output.request() != Request::Skip).map(Output::spec);
     let size = |spec: &Spec| spec.layout.len().min(spec.layout.span()) * spec.data_type.size();
@@ -77,19 +80,23 @@ pub(crate) fn build(
             open_tiles: Vec::new(),
             open_local_size: 0,
             shared_size: 0,
+            footprint: 0,
         };
         lower(&mut builder)?;
         builder.zero_padding()?;
         let is_tuned = !builder.implementations.iter().any(|name| name.contains("ref"));
-        Ok((builder.finish(), is_tuned))
+        let primitives: usize = builder.primitives.values().map(primitive_footprint).sum();
+        let footprint = builder.footprint + primitives;
+        Ok(((builder.finish(), footprint), is_tuned))
     };
     match attempt(false) {
-        Ok((_, false)) | Err(Error::Unsupported { .. }) if backend != Backend::OneDnn => {
+        first @ (Ok((_, false)) | Err(Error::Unsupported { .. })) if backend != Backend::OneDnn => {
+            drop(first);
             attempt(true)
         }
         first => first,
     }
-    .map(|(program, _)| program)
+    .map(|(built, _)| built)
 }
 
 impl<'a> Builder<'a> {
@@ -219,9 +226,11 @@ impl<'a> Builder<'a> {
 
     /// Closes the open phase: what follows sees all that it wrote.
     pub(crate) fn barrier(&mut self) {
-        let tiles = mem::take(&mut self.open_tiles);
+        let mut tiles = mem::take(&mut self.open_tiles);
         if !tiles.is_empty() {
-            let parts = deal(&tiles, self.threads);
+            let mut parts = deal(&tiles, self.threads);
+            self.footprint += size_of::<Phase>() + shrink(&mut tiles) + shrink(&mut parts);
+            self.footprint += parts.iter_mut().map(shrink).sum::<usize>();
             self.report.threads = self.report.threads.max(parts.len());
             self.phases.push(Phase {
                 tiles,
@@ -264,6 +273,7 @@ impl<'a> Builder<'a> {
         } else {
             self.implementations.join(" + ")
         };
+        self.phases.shrink_to_fit();
         Program {
             phases: self.phases,
             optional_phases: self.optional_phases,
@@ -271,6 +281,12 @@ impl<'a> Builder<'a> {
             report: self.report,
         }
     }
+}
+
+/// Frees the spare room of a list that the program keeps, and returns the bytes that remain.
+pub(super) fn shrink<T>(list: &mut Vec<T>) -> usize {
+    list.shrink_to_fit();
+    size_of_val(&list[..])
 }
 
 /// Rounds a scratch size up to whole cache lines.

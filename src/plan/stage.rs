@@ -3,7 +3,7 @@
 
 use std::iter::zip;
 
-use super::builder::{Builder, aligned};
+use super::builder::{Builder, aligned, shrink};
 use super::nest::Nest;
 use super::place::{Home, Place};
 use super::program::{Slot, Step, Tiles, Work};
@@ -38,7 +38,8 @@ impl<'b, 'a> Stage<'b, 'a> {
         Self { builder, threads, grid_rank: tile.loops.len(), local_size: 0, tiles }
     }
 
-    pub(super) fn finish(self) -> Tiles {
+    pub(super) fn finish(mut self) -> Tiles {
+        self.builder.footprint += shrink(&mut self.tiles.steps);
         self.tiles
     }
 
@@ -132,6 +133,7 @@ impl<'b, 'a> Stage<'b, 'a> {
     /// Adds a kernel whose operands are the nest's places.
     pub(crate) fn kernel(&mut self, nest: &Nest, kernel: impl Kernel + 'static) {
         self.name(kernel.name());
+        self.builder.footprint += size_of_val(&kernel);
         self.push(
             Work::Kernel(Box::new(kernel)),
             &nest.loops,
@@ -164,11 +166,13 @@ impl<'b, 'a> Stage<'b, 'a> {
             );
             Slot { home: place.home, offset: place.offset, loop_strides: loop_strides.into() }
         };
+        let slots: Box<[Slot]> = places.map(slot).collect();
+        self.builder.footprint += size_of_val(&*slots) + (1 + slots.len()) * size_of_val(loops);
         self.tiles.steps.push(Step {
             work,
             loops: loops.into(),
             repeats_per_tile: loops[self.grid_rank..].iter().product(),
-            slots: places.map(slot).collect(),
+            slots,
         });
     }
 }
