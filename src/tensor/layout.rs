@@ -41,6 +41,9 @@ impl Block {
 /// ```
 #[derive(Clone, Copy)]
 pub struct Layout {
+    // A move of these 200 bytes is a call of `memcpy`, and a few of them cost as much as a small
+    // operator. So constructors are inlined, and fill and check a layout where it lies.
+    //
     // Invariant: the product of the non-zero dims, and the span, fit an `isize`.
     // Dims and strides beyond the rank are 0.
     pub(super) dims: [usize; MAX_RANK],
@@ -54,42 +57,57 @@ impl Layout {
         Self { dims: [0; MAX_RANK], strides: [0; MAX_RANK], rank: 0, block: None };
 
     /// A layout in a named format.
-    #[inline]
+    #[inline(always)]
     pub fn new(dims: &[usize], format: Format) -> Result<Self> {
-        let mut layout = Self::unplaced(dims)?;
-        let rank = dims.len();
-        if format != Format::Plain && rank <= CHANNEL_AXIS {
+        let mut layout = Self::SCALAR;
+        layout.set_dims(dims)?;
+        match format {
+            Format::Plain => layout.pack(0..dims.len())?,
+            _ => layout.pack_channels(format)?,
+        }
+        Ok(layout)
+    }
+
+    fn pack_channels(&mut self, format: Format) -> Result<()> {
+        let (dims, rank) = (self.dims(), self.dims().len());
+        if rank <= CHANNEL_AXIS {
             let expected = format!("a channel axis, so rank 2 or more, for the {format} format");
             return Err(Error::invalid("dims", expected, format_args!("{dims:?}")));
         }
         let channel_block = |size| Some(Block { axis: CHANNEL_AXIS as u8, size });
-        layout.block = match format {
+        self.block = match format {
             Format::Plain => None,
             Format::ChannelsLast => {
-                return layout.packed([0].into_iter().chain(2..rank).chain([CHANNEL_AXIS]));
+                return self.pack([0].into_iter().chain(2..rank).chain([CHANNEL_AXIS]));
             }
             Format::Blocked8 => channel_block(8),
             Format::Blocked16 => channel_block(16),
         };
-        layout.packed(0..rank)
+        self.pack(0..rank)
     }
 
     /// A layout with a stride for each dim. A stride of 0 broadcasts.
+    #[inline(always)]
     pub fn strided(dims: &[usize], strides: &[usize]) -> Result<Self> {
-        Self::unplaced(dims)?.placed(strides)
+        let mut layout = Self::SCALAR;
+        layout.set_dims(dims)?;
+        layout.set_strides(strides)?;
+        Ok(layout)
     }
 
     /// A layout with one axis cut into blocks of `size`, a power of two up to 64. The stride of
     /// that axis is the distance between blocks, as in oneDNN.
     pub fn blocked(dims: &[usize], strides: &[usize], axis: isize, size: usize) -> Result<Self> {
-        let mut layout = Self::unplaced(dims)?;
+        let mut layout = Self::SCALAR;
+        layout.set_dims(dims)?;
         let axis = resolve_axis(axis, dims.len())? as u8;
         if !size.is_power_of_two() || size > MAX_BLOCK_SIZE {
             let expected = format!("a power of two up to {MAX_BLOCK_SIZE}");
             return Err(Error::invalid("block size", expected, size));
         }
         layout.block = (size > 1).then_some(Block { axis, size: size as u8 });
-        layout.placed(strides)
+        layout.set_strides(strides)?;
+        Ok(layout)
     }
 
     /// The logical dims.
@@ -110,6 +128,7 @@ impl Layout {
     }
 
     /// The number of elements.
+    #[inline]
     pub fn len(&self) -> usize {
         self.dims().iter().product()
     }
@@ -126,9 +145,11 @@ impl Layout {
         if self.is_empty() {
             return 0;
         }
-        self.loops().fold(1, |span: usize, (count, stride)| {
-            span.saturating_add((count - 1).saturating_mul(stride))
-        })
+        let mut span = self.block.map_or(1, Block::size);
+        for (axis, &stride) in self.strides().iter().enumerate() {
+            span = span.saturating_add((self.steps(axis) - 1).saturating_mul(stride));
+        }
+        span
     }
 
     /// The named format that places the elements this way, if any. `Plain` wins a tie.
@@ -156,11 +177,22 @@ impl Layout {
     /// Checks the dims alone, and leaves the strides 0.
     #[inline]
     pub(super) fn unplaced(dims: &[usize]) -> Result<Self> {
-        let layout = Self::unchecked(dims);
+        let mut layout = Self::SCALAR;
+        layout.set_dims(dims)?;
+        Ok(layout)
+    }
+
+    #[inline]
+    fn set_dims(&mut self, dims: &[usize]) -> Result<()> {
         if dims.len() > MAX_RANK {
-            return Err(layout.refusal(dims.len()));
+            return Err(self.refusal(dims.len()));
         }
-        layout.fitting(dims.iter().fold(1, |len, &dim| len.saturating_mul(dim.max(1))))
+        self.rank = dims.len() as u8;
+        let mut len = 1_usize;
+        for (slot, &dim) in zip(&mut self.dims, dims) {
+            (*slot, len) = (dim, len.saturating_mul(dim.max(1)));
+        }
+        self.check_size(len)
     }
 
     /// Holds dims that may break the invariant, for [`refusal`](Self::refusal) to report.
@@ -180,24 +212,25 @@ impl Layout {
         }
     }
 
-    fn placed(mut self, strides: &[usize]) -> Result<Self> {
+    #[inline]
+    fn set_strides(&mut self, strides: &[usize]) -> Result<()> {
         if strides.len() != self.dims().len() {
             let expected = format!("one for each of the dims {:?}", self.dims());
             return Err(Error::invalid("strides", expected, format_args!("{strides:?}")));
         }
         self.strides[..strides.len()].copy_from_slice(strides);
-        self.fitting(self.span())
+        self.check_size(self.span())
     }
 
     /// Sets gapless strides, for axes given from the slowest to the fastest.
     #[inline]
-    fn packed(mut self, order: impl DoubleEndedIterator<Item = usize>) -> Result<Self> {
+    fn pack(&mut self, order: impl DoubleEndedIterator<Item = usize>) -> Result<()> {
         let mut stride = self.block.map_or(1, Block::size);
         for axis in order.rev() {
             self.strides[axis] = stride;
             stride = stride.saturating_mul(self.steps(axis).max(1));
         }
-        self.fitting(stride)
+        self.check_size(stride)
     }
 
     /// A gapless layout of `dims` that keeps this one's order of axes and its blocking.
@@ -205,27 +238,28 @@ impl Layout {
         if let Some(format) = self.format() {
             return Self::new(dims, format);
         }
-        let layout = Self { block: self.block, ..Self::unplaced(dims)? };
+        let mut layout = Self { block: self.block, ..Self::unplaced(dims)? };
         let mut order: [usize; MAX_RANK] = std::array::from_fn(|axis| axis);
         let order = &mut order[..dims.len()];
         // A broadcast says nothing about the order.
         if !self.loops().any(|(count, stride)| count > 1 && stride == 0) {
             order.sort_by_key(|&axis| (usize::MAX - self.strides[axis], self.dims[axis] == 1));
         }
-        layout.packed(order.iter().copied())
+        layout.pack(order.iter().copied())?;
+        Ok(layout)
     }
 
     #[inline]
-    pub(super) fn fitting(self, size: usize) -> Result<Self> {
+    pub(super) fn check_size(&self, size: usize) -> Result<()> {
         match isize::try_from(size) {
-            Ok(_) => Ok(self),
+            Ok(_) => Ok(()),
             Err(_) => Err(self.refusal(self.rank.into())),
         }
     }
 
     /// Refuses a layout unless each loop steps past everything that the faster loops reach.
     pub(super) fn check_disjoint(&self) -> Result<()> {
-        if self.is_empty() {
+        if self.is_empty() || self.nests_in_order() {
             return Ok(());
         }
         let moving = || self.loops().enumerate().filter(|(_, (count, _))| *count > 1);
@@ -236,6 +270,18 @@ impl Layout {
         disjoint.then_some(()).ok_or_else(|| Error::Overlap {
             dims: self.dims().to_vec(),
             strides: self.strides().to_vec(),
+        })
+    }
+
+    /// The usual way of being disjoint, which one pass shows: the last axis is the fastest.
+    #[inline]
+    fn nests_in_order(&self) -> bool {
+        let mut span = self.block.map_or(1, Block::size);
+        self.strides().iter().enumerate().rev().all(|(axis, &stride)| {
+            let reach = (self.steps(axis) - 1) * stride;
+            let is_past = self.steps(axis) == 1 || stride >= span;
+            span += reach;
+            is_past
         })
     }
 

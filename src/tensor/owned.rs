@@ -72,7 +72,8 @@ impl Tensor {
         buffer: fn(usize) -> Result<Buffer>,
     ) -> Result<Self> {
         layout.check_disjoint()?;
-        let spec = Spec::new(layout, data_type)?;
+        Spec::check(&layout, data_type)?;
+        let spec = Spec { layout, data_type };
         let memory = buffer(layout.span() * data_type.size())?;
         let raw = RawView { data: memory.as_ptr(), spec, padding_is_zero: true };
         Ok(Self { raw, _memory: memory })

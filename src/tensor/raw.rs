@@ -15,10 +15,8 @@ pub(crate) struct Spec {
 impl Spec {
     /// Checks that the size in bytes fits the address space, for a broadcast's dense twin too.
     #[inline]
-    pub(super) fn new(layout: Layout, data_type: DataType) -> Result<Self> {
-        let layout =
-            layout.fitting(layout.span().max(layout.len()).saturating_mul(data_type.size()))?;
-        Ok(Self { layout, data_type })
+    pub(super) fn check(layout: &Layout, data_type: DataType) -> Result<()> {
+        layout.check_size(layout.span().max(layout.len()).saturating_mul(data_type.size()))
     }
 
     pub(super) fn debug(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -43,24 +41,29 @@ pub(super) struct RawView {
 }
 
 impl RawView {
-    #[inline]
+    #[inline(always)]
     pub(super) fn over_slice<T: Element>(data: *mut [T], layout: Layout) -> Result<Self> {
-        let view = Self::over_pointer(data.cast(), T::DATA_TYPE, layout)?;
+        Spec::check(&layout, T::DATA_TYPE)?;
         match layout.span() {
             needed if needed > data.len() => Err(Error::ShortBuffer { needed, found: data.len() }),
-            _ => Ok(view),
+            _ => Ok(Self::unchecked(data.cast(), T::DATA_TYPE, layout)),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn over_pointer(data: *mut u8, data_type: DataType, layout: Layout) -> Result<Self> {
-        let spec = Spec::new(layout, data_type)?;
+        Spec::check(&layout, data_type)?;
         let is_usable = !data.is_null() && data.addr().is_multiple_of(data_type.size());
         if !is_usable && !layout.is_empty() {
             let expected = format!("a non-null address aligned for {data_type}");
             return Err(Error::invalid("data pointer", expected, format_args!("{data:?}")));
         }
-        Ok(Self { data, spec, padding_is_zero: false })
+        Ok(Self::unchecked(data, data_type, layout))
+    }
+
+    #[inline(always)]
+    fn unchecked(data: *mut u8, data_type: DataType, layout: Layout) -> Self {
+        Self { data, spec: Spec { layout, data_type }, padding_is_zero: false }
     }
 
     pub(super) fn narrow(mut self, axis: isize, start: usize, len: usize) -> Result<Self> {

@@ -63,6 +63,7 @@ impl<'a> TensorRef<'a> {
     ///
     /// The layout's elements and padding must lie in one allocation and hold valid values of
     /// `data_type`, and nothing may write or free them for `'a`. Gaps are never touched.
+    #[inline(always)]
     pub unsafe fn from_raw_parts(
         data: *const u8,
         data_type: DataType,

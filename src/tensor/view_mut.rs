@@ -59,6 +59,7 @@ impl<'a> TensorMut<'a> {
     ///
     /// The layout's elements and padding must lie in one allocation and hold valid values of
     /// `data_type`, and nothing else may read, write or free them for `'a`. Gaps are never touched.
+    #[inline(always)]
     pub unsafe fn from_raw_parts(
         data: *mut u8,
         data_type: DataType,
