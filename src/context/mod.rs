@@ -9,11 +9,11 @@ pub(crate) mod scratch;
 mod settings;
 
 use std::fmt;
-use std::hash::{BuildHasher, Hash};
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use once_cell::race::OnceBox;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::FxHasher;
 
 pub use cache::CacheStats;
 use cache::{Cache, Footprint};
@@ -158,9 +158,11 @@ pub(crate) fn primitive_footprint(primitive: &Primitive) -> usize {
     primitive.argument_sizes().count() * (16 << 10)
 }
 
-#[inline]
+#[inline(always)]
 fn hash(key: impl Hash) -> u64 {
-    FxBuildHasher.hash_one(key)
+    let mut hasher = FxHasher::default();
+    key.hash(&mut hasher);
+    hasher.finish()
 }
 
 impl fmt::Debug for Context {

@@ -206,12 +206,12 @@ impl VectorKernel for StridedCopy {
 /// As for [`VectorKernel::run_with`], and both operands have contiguous rows of a vector type.
 #[inline(always)]
 unsafe fn convert<S: Simd>(simd: S, plane: Plane, to: Operand<2>, from: Operand<2>, at: Addresses) {
-    let (writer, reader) = (plane.port(&to), plane.port(&from));
+    let reader = plane.port(&from);
     plane.for_each(
         &to,
         at[0],
         #[inline(always)]
-        |row, column, fill| {
+        |writer, row, column, fill| {
             // SAFETY: the plane's walk names only elements inside it.
             unsafe {
                 writer.store(

@@ -84,13 +84,12 @@ impl Rectifier {
                             $known
                         });
                         let (plane, source): (Plane, Source) = ($plane, $source);
-                        let (writer, x_port, dy_port) =
-                            (plane.port(&output).storing(source), plane.port(&x), plane.port(&dy));
+                        let (x_port, dy_port) = (plane.port(&x), plane.port(&dy));
                         plane.for_each(
                             &output,
                             at[0],
                             #[inline(always)]
-                            |row, column, fill| {
+                            |writer, row, column, fill| {
                                 // SAFETY: the plane's walk names only elements inside `dims`.
                                 unsafe {
                                     let x = x_port.load(simd, x.element(at[1], row, column), fill);
@@ -99,7 +98,7 @@ impl Rectifier {
                                     } else {
                                         x
                                     };
-                                    writer.store(
+                                    writer.storing(source).store(
                                         simd,
                                         output.element(at[0], row, column),
                                         fill,

@@ -20,6 +20,10 @@ pub(crate) const TILE: usize = 16 * 1024;
 /// Below this, a tile's overhead outweighs a better balance between threads.
 const MIN_TILE: usize = 2 * 1024;
 
+/// Between the scratch of two threads. A CPU prefetches past the end of what it reads, and would
+/// keep taking the next thread's first cache lines away from it.
+const SCRATCH_GAP: usize = 4096;
+
 /// A call that touches this many bytes pushes its own output out of a typical last-level cache.
 const CACHE_SIZE: usize = 32 << 20;
 
@@ -116,8 +120,7 @@ impl<'a> Builder<'a> {
 
     /// Applies the rules, and settles how many threads the case deserves.
     pub(crate) fn choose(&mut self, case: &Case) -> Result<Runner> {
-        let (runner, reason) =
-            rules::choose(self.backend, case, self.leaves_cache, self.library_is_slow)?;
+        let (runner, reason) = rules::choose(self.backend, case, self.library_is_slow)?;
         self.report.reason = reason;
         self.report.reorders = case.mixes_formats;
         self.threads = self.threads.min(case.elements / case.family.elements_per_thread()).max(1);
@@ -232,11 +235,9 @@ impl<'a> Builder<'a> {
             self.footprint += size_of::<Phase>() + shrink(&mut tiles) + shrink(&mut parts);
             self.footprint += parts.iter_mut().map(shrink).sum::<usize>();
             self.report.threads = self.report.threads.max(parts.len());
-            self.phases.push(Phase {
-                tiles,
-                parts,
-                local_size: mem::take(&mut self.open_local_size),
-            });
+            let used = mem::take(&mut self.open_local_size);
+            let gap = if used > 0 && parts.len() > 1 { SCRATCH_GAP } else { 0 };
+            self.phases.push(Phase { tiles, parts, local_size: used.saturating_add(gap) });
         }
     }
 

@@ -58,7 +58,10 @@ impl<'a> Builder<'a> {
         takes_any_rows: impl Fn(&Place) -> bool,
         body: impl Fn(&mut Stage<'_, 'a>, Nest),
     ) -> Result<()> {
-        self.tiled(piece, TILE, |stage, tile| {
+        // One run needs no scratch, so only the cost of starting a tile speaks to its size.
+        let is_one_run = piece.dims.len() == 1
+            && piece.places.iter().all(|place| place.is_contiguous_along(0, &piece.dims));
+        self.tiled(piece, if is_one_run { 16 * TILE } else { TILE }, |stage, tile| {
             // Even a single element gets a last dim.
             let tile = if tile.dims.is_empty() { tile.keep(&[None]) } else { tile };
             let stand_in = |place: &Place| {

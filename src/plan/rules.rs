@@ -26,14 +26,14 @@ pub(crate) enum Family {
         has_temperature: bool,
     },
     Rectifier {
-        is_relu: bool,
         is_backward: bool,
     },
     Prelu,
     /// The activations that we have no vector kernel for.
     Smooth,
-    /// With the elements in the shortest contiguous run.
+    /// With the contiguous runs of each part, and the elements in the shortest.
     Concat {
+        rows: usize,
         run: usize,
     },
     Split,
@@ -86,6 +86,8 @@ const SMALL: usize = 32 * 1024;
 /// Below this, oneDNN's cost per copied run is over 15% of the whole.
 const SHORT_RUN: usize = 1024;
 
+/// Below this, our concat was measured to be over 15% faster.
+const MANY_ROWS: usize = 16;
 /// From here on, our concat was measured to be over 15% faster.
 const LARGE: usize = 1000 * 1000;
 
@@ -93,7 +95,7 @@ const LARGE: usize = 1000 * 1000;
 pub(super) fn choose(
     backend: Backend,
     case: &Case,
-    leaves_cache: bool,
+
     library_is_slow: bool,
 ) -> Result<(Runner, &'static str)> {
     use Family::{Concat, Prelu, Rectifier, Smooth, Softmax, Split};
@@ -119,9 +121,7 @@ pub(super) fn choose(
         Softmax { has_temperature: true, .. } => {
             (Vector, "oneDNN would divide before subtracting the maximum")
         }
-        Rectifier { is_backward: true, .. } | Prelu => {
-            (Vector, "oneDNN mishandles NaN and infinity")
-        }
+        Rectifier { is_backward: true } | Prelu => (Vector, "oneDNN mishandles NaN and infinity"),
         _ if !case.suits_library => {
             (Vector, "oneDNN would need a copy for this type, layout or request")
         }
@@ -129,11 +129,11 @@ pub(super) fn choose(
         _ if !was_measured => (Library, "nothing was measured on this instruction set"),
         Softmax { .. } => (Vector, "our softmax is faster"),
         _ if case.elements < SMALL => (Vector, "oneDNN's cost per call would dominate"),
-        Rectifier { is_relu: true, .. } => {
-            (Vector, "ours is faster than a primitive that keeps NaN")
+        Rectifier { .. } => (Vector, "our rectifier is faster"),
+        Concat { run, .. } if run < SHORT_RUN => (Vector, "oneDNN's cost per run would dominate"),
+        Concat { rows, .. } if rows < MANY_ROWS => {
+            (Vector, "our copy shares few long runs better among threads")
         }
-        Rectifier { .. } if leaves_cache => (Vector, "ours writes past the cache"),
-        Concat { run } if run < SHORT_RUN => (Vector, "oneDNN's cost per run would dominate"),
         Concat { .. } if case.elements >= LARGE => (Vector, "our copy is faster at this size"),
         Split => (Vector, "one pass is faster than a reorder for each part"),
         _ => (Library, "nothing was measured to be clearly faster than oneDNN"),

@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 use super::Extent::{Finish, Measure, Resume, Whole};
 use super::batch::Batch;
 use super::fold::add;
-use super::slots::{DY, INPUT};
+use super::slots::{DY, INPUT, OUTPUT};
 use super::step::{SECOND, Step};
 use super::walk::Order;
 use crate::kernel::vector::math::exp;
@@ -87,7 +87,16 @@ fn sum_and_write<S: Simd>(
         Order::Passes => {
             match extent {
                 Whole | Measure => {
-                    batch.reduce(SECOND, 0.0, term);
+                    batch.reduce(
+                        SECOND,
+                        0.0,
+                        #[inline(always)]
+                        move |step, sum| {
+                            step.prefetch(INPUT);
+                            step.prefetch(DY);
+                            term(step, sum)
+                        },
+                    );
                     batch.fold(
                         SECOND,
                         add,
@@ -101,7 +110,10 @@ fn sum_and_write<S: Simd>(
                 Measure => batch.exchange(true),
                 _ => batch.write(
                     #[inline(always)]
-                    move |step, [_, sum]| write(step, sum),
+                    move |step, [_, sum]| {
+                        step.prefetch(OUTPUT);
+                        write(step, sum)
+                    },
                 ),
             }
         }

@@ -21,7 +21,7 @@ pub(crate) use chunks::{Combine, STATISTICS_SIZE};
 use fold::Pattern;
 pub(crate) use lengths::LengthsToMask;
 use slots::{AHEAD, BUFFER, DY, INPUT, OUTPUT, STATISTICS, moved};
-use walk::{Order, Walk};
+use walk::{Order, Region, Walk};
 
 use super::vector::{QUAD, VectorKernel, WIDTH};
 use super::{Addresses, Operand};
@@ -155,6 +155,17 @@ impl Softmax {
         }
     }
 
+    /// How many bytes ahead of a batch's steps to prefetch a tensor.
+    #[inline(always)]
+    fn prefetch_lead(&self, region: &Region, groups: usize, slot: usize) -> usize {
+        match self.walk.pattern {
+            // The next run of columns, whose start no CPU would guess.
+            Pattern::Columns if self.function.is_backward => region.steps[0].stride[slot],
+            _ if slot == OUTPUT => 0,
+            _ => groups * region.group_stride[slot],
+        }
+    }
+
     /// The length of the buffer, in f32s.
     pub(crate) fn buffer_len(&self) -> usize {
         let groups = match self.walk.order {
@@ -212,10 +223,9 @@ impl VectorKernel for Softmax {
                     let groups = self.walk.groups_per_batch.min(region.groups - first);
                     let mut origin = moved(line, &region.group_stride, first);
                     (origin[BUFFER], origin[STATISTICS]) = (buffer, at[STATISTICS]);
-                    // The next batch's inputs, and this one's output.
-                    for slot in [AHEAD + INPUT, AHEAD + DY] {
-                        origin[slot] =
-                            origin[slot].wrapping_add(groups * region.group_stride[slot]);
+                    for slot in [OUTPUT, INPUT, DY] {
+                        let lead = self.prefetch_lead(region, groups, slot);
+                        origin[AHEAD + slot] = origin[slot].wrapping_add(lead);
                     }
                     // SAFETY: the caller vouches for the addresses, and these groups lie in the region.
                     self.run_batch(

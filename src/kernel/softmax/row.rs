@@ -23,6 +23,8 @@ pub(super) struct Row<S> {
     tail: Fill,
     /// For whole quads. A tail is kept as a whole quad too, so always in scratch.
     output_is_buffer: bool,
+    /// Whether writing a place twice does no harm, so that a whole quad can stand in for the tail.
+    may_rewrite: bool,
 }
 
 impl<S: Simd> Batch<'_, S> {
@@ -58,7 +60,13 @@ impl<S: Simd> Batch<'_, S> {
                 (step.at[AHEAD + OUTPUT], stride[AHEAD + OUTPUT]) =
                     (step.at[written], stride[written]);
                 let tail = Fill::packed(len % QUAD, WIDTH);
-                let row = Row { first: step, len, tail, output_is_buffer };
+                let is_in_place = step.at[OUTPUT] == step.at[INPUT]
+                    || (kernel.function.is_backward && step.at[OUTPUT] == step.at[DY]);
+                let may_rewrite = len >= QUAD
+                    && output.is_plain()
+                    && !is_in_place
+                    && !kernel.function.has_buffer();
+                let row = Row { first: step, len, tail, output_is_buffer, may_rewrite };
 
                 let zero = f32x8::splat(step.simd, 0.0);
                 let (mut above, mut statistics) = (step.at, [zero; 2]);
@@ -147,6 +155,9 @@ impl<S: Simd> Row<S> {
             edge = self.len - position;
             if edge == 0 {
                 return;
+            }
+            if self.may_rewrite {
+                (position, edge) = (self.len - QUAD, 0);
             }
         }
     }

@@ -36,14 +36,14 @@ impl Plane {
         Port::new(operand, if self.across_rows { row_stride } else { WIDTH * column_stride })
     }
 
-    /// Calls `visit(row, column, fill)` for each quad, which is to store into `output` at `origin`.
-    /// Full quads get a copy of `visit` to themselves, with no checks for a tail.
+    /// Calls `visit(writer, row, column, fill)` for each quad, which is to store into `output` at `origin`.
+    /// Full quads get copies of `visit` with no checks for a tail, and one with none for the request.
     #[inline(always)]
     pub(in crate::kernel) fn for_each(
         &self,
         output: &Operand<2>,
         origin: *mut u8,
-        mut visit: impl FnMut(usize, usize, Fill),
+        mut visit: impl FnMut(Port, usize, usize, Fill),
     ) {
         let (height, width) = if self.across_rows { (4, WIDTH) } else { (1, QUAD) };
         let writer = self.port(output);
@@ -54,8 +54,12 @@ impl Plane {
                 if self.across_rows { 0 } else { writer.lead_in(output.element(origin, row, 0)) };
             let mut column = 0;
             loop {
+                while rows == height && writer.is_plain() && column + width <= self.columns {
+                    visit(writer.assuming_plain(), row, column, Fill::FULL);
+                    column += width;
+                }
                 while rows == height && lead_in == 0 && column + width <= self.columns {
-                    visit(row, column, Fill::FULL);
+                    visit(writer, row, column, Fill::FULL);
                     column += width;
                 }
                 let count = (self.columns - column).min(if lead_in > 0 { lead_in } else { width });
@@ -63,6 +67,7 @@ impl Plane {
                     break;
                 }
                 visit(
+                    writer,
                     row,
                     column,
                     if self.across_rows {

@@ -231,10 +231,10 @@ pub(super) fn lower(
         return Ok(());
     }
 
-    let family = activation.slope().map_or(Family::Smooth, |slope| Family::Rectifier {
-        is_relu: slope == 0.0,
-        is_backward: pass.is_backward(),
-    });
+    let family = match activation.slope() {
+        Some(_) => Family::Rectifier { is_backward: pass.is_backward() },
+        None => Family::Smooth,
+    };
     let mut case = Case::of(family, &nest);
     case.needs_f64 |= parameter != 0.0 && !(parameter as f32).is_normal();
     match builder.choose(&case)? {

@@ -42,7 +42,8 @@ pub(super) fn lower(
     };
     let suits_library = matches!(&boxes[..], [only] if is_dense(only));
     let [outer, _, inner] = boxes[0].around_lane();
-    let family = if joins { Family::Concat { run: shortest * inner } } else { Family::Split };
+    let family =
+        if joins { Family::Concat { rows: outer, run: shortest * inner } } else { Family::Split };
     let runner =
         builder.choose(&Case { needs_f64: false, suits_library, ..Case::of(family, &nest) })?;
 
