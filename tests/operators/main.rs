@@ -4,6 +4,7 @@ mod cache;
 mod cross;
 mod faults;
 mod gradients;
+mod lanes;
 mod plans;
 mod refusals;
 mod shapes;

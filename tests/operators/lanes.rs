@@ -1,0 +1,83 @@
+//! Each way in which the softmax kernel walks its lanes has loops of its own, by type and request.
+
+use onednn::{Activation, Backend, DataType, Softmax, Tensor, TensorRef, bf16};
+
+use crate::support::{Arrangement, Case, Limit, Op, Request, context};
+
+/// One short row; rows in registers, side by side and alone; and columns.
+const SHAPES: [&[usize]; 7] =
+    [&[1, 10], &[5, 16], &[5, 40], &[5, 77], &[3, 256], &[3, 601], &[2, 9, 70]];
+
+fn check_every_variant(dims: &[usize], arrangement: &Arrangement) {
+    for limit in [Limit::None, Limit::Mask(0), Limit::Lengths(0)] {
+        for (is_log, temperature) in [(false, 1.0), (false, 0.7), (true, 1.0)] {
+            let op = Op::Softmax { axis: 1, is_log, temperature, limit };
+            for data_type in [DataType::F32, DataType::Bf16, DataType::F16] {
+                for &pass in op.passes() {
+                    for request in [Request::Overwrite, Request::Accumulate] {
+                        let case = Case::new(&op, pass, dims).typed(data_type).request(request);
+                        let case = case.arranged(arrangement, arrangement);
+                        assert!(case.check(context(Backend::Native)).is_some());
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn every_walk_matches_the_reference_in_every_type_and_request() {
+    SHAPES.iter().for_each(|dims| check_every_variant(dims, &Arrangement::plain()));
+    for channels in [5, 16, 27, 48, 125] {
+        check_every_variant(&[2, channels, 3], &Arrangement::blocked(16));
+    }
+}
+
+#[test]
+fn masked_places_are_zero_beside_nan_and_in_lanes_with_nothing_kept() -> onednn::Result<()> {
+    for dims in &SHAPES[1..] {
+        let (len, inner) = (dims[1], dims.get(2).copied().unwrap_or(1));
+        let places = || (0..dims.iter().product()).map(|i| (i / inner / len, i / inner % len));
+        // Row 0 keeps nothing, and row 1 keeps a NaN. Every masked place holds one.
+        let is_kept = |(row, position): (usize, usize)| row > 0 && position % 2 == 0;
+        let keep: Vec<_> = places().map(is_kept).collect();
+        let x: Vec<_> = places()
+            .map(|place| if is_kept(place) && place != (1, 0) { 3.0 } else { f32::NAN })
+            .collect();
+
+        let (keep, x) = (TensorRef::new(&keep, dims)?, TensorRef::new(&x, dims)?);
+        let y = Softmax::new(1).mask(&keep).apply(&x)?;
+        for (place, &y) in places().zip(y.as_slice::<f32>()?) {
+            match place {
+                _ if !is_kept(place) => assert_eq!(y.to_bits(), 0, "{place:?} of {dims:?}"),
+                (1, _) => assert!(y.is_nan(), "{place:?} of {dims:?}"),
+                _ => approx::assert_relative_eq!(y, 1.0 / len.div_ceil(2) as f32),
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn no_payload_rounds_a_bf16_nan_into_a_number() -> onednn::Result<()> {
+    let native = context(Backend::Native);
+    for bits in [0x7fff, 0xffff, 0x7f81, 0xff81] {
+        for dims in SHAPES {
+            let nans = vec![bf16::from_bits(bits); dims.iter().product()];
+            let x = TensorRef::new(&nans, dims)?;
+            let mut dx = Tensor::from_slice(&nans, dims)?;
+            Softmax::log(1).context(native).backward_from_output(&x, &x, &mut dx.view_mut())?;
+            let results = [
+                Softmax::new(1).context(native).apply(&x)?,
+                Softmax::log(1).context(native).apply(&x)?,
+                Activation::Relu.context(native).apply(&x)?,
+                Activation::LeakyRelu(0.1).context(native).apply(&x)?,
+                dx,
+            ];
+            for y in results {
+                assert!(y.as_slice::<bf16>()?.iter().all(|y| y.is_nan()), "{bits:#x} in {dims:?}");
+            }
+        }
+    }
+    Ok(())
+}
