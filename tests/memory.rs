@@ -1,25 +1,27 @@
 //! What calls allocate, counted by a wrapper round the allocator.
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use onednn::{Activation, Backend, Concat, Context, Pass, Result, Softmax, TensorMut, TensorRef};
+use onednn::{
+    Activation, Backend, Concat, Context, DataType, Error, Format, Pass, Prelu, Reorder, Result,
+    Softmax, Split, Sum, Tensor, TensorMut, TensorRef,
+};
+
+const BACKENDS: [Backend; 3] = [Backend::OneDnn, Backend::Auto, Backend::Native];
 
 struct Counting;
 
 static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
-
-thread_local! {
-    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
-}
+static PEAK_BYTES: AtomicUsize = AtomicUsize::new(0);
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 
 // SAFETY: both methods pass their arguments on to the system's allocator unchanged.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        LIVE_BYTES.fetch_add(layout.size(), Relaxed);
+        ALLOCATIONS.fetch_add(1, Relaxed);
+        PEAK_BYTES.fetch_max(LIVE_BYTES.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
         // SAFETY: the caller's promise carries over.
         unsafe { System.alloc(layout) }
     }
@@ -36,6 +38,25 @@ static ALLOCATOR: Counting = Counting;
 
 /// The tests measure the whole process, so they take turns.
 static TURN: Mutex<()> = Mutex::new(());
+
+/// What some work allocated, on all threads.
+#[derive(Debug)]
+struct Usage {
+    allocations: usize,
+    peak_bytes: usize,
+    kept_bytes: usize,
+}
+
+fn usage_of(work: impl FnOnce() -> Result<()>) -> Result<Usage> {
+    let (allocations, live_bytes) = (ALLOCATIONS.load(Relaxed), LIVE_BYTES.load(Relaxed));
+    PEAK_BYTES.store(live_bytes, Relaxed);
+    work()?;
+    Ok(Usage {
+        allocations: ALLOCATIONS.load(Relaxed) - allocations,
+        peak_bytes: PEAK_BYTES.load(Relaxed) - live_bytes,
+        kept_bytes: LIVE_BYTES.load(Relaxed).saturating_sub(live_bytes),
+    })
+}
 
 fn every_pass(context: &Context, dims: [usize; 2], x: &[f32], y: &mut [f32]) -> Result<()> {
     let x = TensorRef::new(x, &dims)?;
@@ -66,19 +87,22 @@ fn every_pass(context: &Context, dims: [usize; 2], x: &[f32], y: &mut [f32]) -> 
 }
 
 #[test]
-fn a_cached_call_allocates_nothing() -> Result<()> {
+fn a_cached_call_allocates_nothing_on_any_thread() -> Result<()> {
     let _turn = TURN.lock();
-    for backend in [Backend::OneDnn, Backend::Auto, Backend::Native] {
-        // One thread, so that this thread's count is the whole count.
-        let context = Context::builder().backend(backend).threads(1).build()?;
+    for (backend, threads) in BACKENDS.into_iter().flat_map(|backend| [(backend, 1), (backend, 3)])
+    {
+        let context = Context::builder().backend(backend).threads(threads).build()?;
         for dims in [[1, 10], [2_000, 52]] {
             let (x, mut y) = (vec![0.5; dims[0] * dims[1]], vec![0.0; dims[0] * dims[1]]);
-            let mut allocations = || {
-                let before = ALLOCATIONS.get();
-                every_pass(&context, dims, &x, &mut y).map(|()| ALLOCATIONS.get() - before)
-            };
-            assert!(allocations()? > 0, "planning allocates, so the count works");
-            assert_eq!(allocations()?, 0, "{dims:?} on {backend}");
+            let mut allocations =
+                || usage_of(|| every_pass(&context, dims, &x, &mut y)).unwrap().allocations;
+            assert!(allocations() > 0, "planning allocates, so the count works");
+            // A thread's first turn at a primitive allocates, and so does the test harness. What a
+            // call allocated would show in every round.
+            assert!(
+                (0..50).any(|_| allocations() == 0),
+                "{dims:?} on {backend}, {threads} threads"
+            );
         }
     }
     Ok(())
@@ -129,10 +153,20 @@ fn resident_bytes() -> usize {
 
 #[test]
 fn memory_stays_flat_over_100_000_distinct_shapes() -> Result<()> {
+    check_flat_memory(1, 1)
+}
+
+#[test]
+#[ignore = "large"]
+fn memory_stays_flat_over_a_million_calls_on_two_threads() -> Result<()> {
+    check_flat_memory(10, 2)
+}
+
+fn check_flat_memory(calls_per_shape: usize, threads: usize) -> Result<()> {
     let _turn = TURN.lock();
     let mut data = vec![0.0_f32; 40 * 50 * 50];
     for backend in [Backend::Auto, Backend::OneDnn] {
-        let context = Context::builder().backend(backend).threads(1).build()?;
+        let context = Context::builder().backend(backend).threads(threads).build()?;
         let mut run = |shapes: std::ops::Range<usize>| -> Result<[usize; 2]> {
             for shape in shapes {
                 // A prime step visits every shape once, and mixes small and large ones.
@@ -144,9 +178,9 @@ fn memory_stays_flat_over_100_000_distinct_shapes() -> Result<()> {
                     1 + shape / 1_000 % 10,
                     1 + shape / 10_000,
                 ];
-                Softmax::new(-1)
-                    .context(&context)
-                    .forward_in_place(&mut TensorMut::new(&mut data, &dims)?)?;
+                let (softmax, mut x) =
+                    (Softmax::new(-1).context(&context), TensorMut::new(&mut data, &dims)?);
+                (0..calls_per_shape).try_for_each(|_| softmax.forward_in_place(&mut x))?;
             }
             Ok([LIVE_BYTES.load(Relaxed), resident_bytes()])
         };
@@ -162,5 +196,110 @@ fn memory_stays_flat_over_100_000_distinct_shapes() -> Result<()> {
         let stats = context.stats();
         assert_eq!((stats.misses, stats.evictions, stats.len), (100_000, 100_000 - 1_024, 1_024));
     }
+    Ok(())
+}
+
+#[test]
+fn the_scratch_of_a_huge_call_is_not_kept() -> Result<()> {
+    let _turn = TURN.lock();
+    let context = Context::builder().backend(Backend::OneDnn).build()?;
+    let (mut x, slope) = (vec![1.0_f32; 5 << 20], TensorRef::new(&[0.5_f32], &[1])?);
+    let usage = usage_of(|| {
+        // oneDNN's prelu cannot work in place, so all of x goes through scratch.
+        [x.len(), 10, 100].into_iter().try_for_each(|len| {
+            let mut x = TensorMut::new(&mut x, &[len])?;
+            Prelu::new().context(&context).forward_in_place(&mut x, &slope)
+        })
+    })?;
+    assert!(usage.peak_bytes > 16 << 20 && usage.kept_bytes < 1 << 20, "{usage:?}");
+    Ok(())
+}
+
+/// Plans a concat of `count` parts of three channels each.
+fn plan_parts(context: &Context, count: usize, format: Format) -> Result<Usage> {
+    let zeros =
+        |channels| Tensor::zeros(onednn::Layout::new(&[2, channels], format)?, DataType::F32);
+    let (part, mut joined) = (zeros(3)?, zeros(3 * count)?);
+    let (parts, outputs) = (vec![part.view(); count], [joined.overwrite()]);
+    usage_of(|| Concat::new(1).context(context).plan(Pass::Forward, &parts, &outputs).map(drop))
+}
+
+#[test]
+fn planning_grows_in_step_with_the_parts_and_within_the_room_that_it_asked_for() -> Result<()> {
+    let _turn = TURN.lock();
+    for backend in BACKENDS {
+        let context = Context::builder().backend(backend).build()?;
+        for (format, pieces) in [(Format::Plain, 1), (Format::Blocked8, 2)] {
+            let few = plan_parts(&context, 2_000, format)?;
+            let many = plan_parts(&context, 8_000, format)?;
+            assert!(many.allocations < few.allocations * 9 / 2, "{few:?}, then {many:?}");
+            // The peak is the trial allocation, with a margin for the test harness.
+            let room = 8_001 * pieces * (4 << 10);
+            assert!((room..room + (64 << 10)).contains(&many.peak_bytes), "{many:?} on {backend}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn huge_plans_stay_within_the_budget_of_the_cache() -> Result<()> {
+    let _turn = TURN.lock();
+    let context = Context::builder().build()?;
+    let plan = |extra: usize| plan_parts(&context, 50_000 + extra, Format::Plain).map(drop);
+    let usage = usage_of(|| (0..7).try_for_each(plan))?;
+    assert!((64 << 20..128 << 20).contains(&usage.kept_bytes), "{usage:?}");
+
+    let before = context.stats();
+    plan(6)?;
+    assert_eq!(context.stats().hits, before.hits + 1, "the latest plan is kept");
+    let usage = plan_parts(&context, 300_000, Format::Plain)?;
+    assert!(usage.kept_bytes < 1 << 20, "a plan above the budget is kept: {usage:?}");
+    assert_eq!(context.stats().len, before.len);
+    Ok(())
+}
+
+#[test]
+fn a_plan_for_2_to_the_40_elements_is_small() -> Result<()> {
+    const SPAN: usize = 1 << 44;
+    let _turn = TURN.lock();
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+    // SAFETY: a new mapping, at an address that the system picks.
+    let start = unsafe { libc::mmap(std::ptr::null_mut(), SPAN, libc::PROT_NONE, flags, -1, 0) };
+    assert_ne!(start, libc::MAP_FAILED);
+
+    let shapes = [[1, (1 << 40) + 1, 1], [1_021, 1_048_583, 1_031], [(1 << 36) + 1, 3, 5]];
+    for (dims, format) in shapes.into_iter().flat_map(|dims| {
+        [Format::Plain, Format::ChannelsLast, Format::Blocked8].map(|format| (dims, format))
+    }) {
+        let layout = onednn::Layout::new(&dims, format)?;
+        assert!(layout.span() * size_of::<f32>() <= SPAN);
+        // SAFETY: the layout fits the mapping, just checked, and planning touches no element.
+        let mut y = unsafe { TensorMut::from_raw_parts(start.cast(), DataType::F32, layout) }?;
+        let (x, y) = (TensorRef::strided(&[1.0_f32], &dims, &[0; 3])?, [y.overwrite()]);
+        let slope = TensorRef::new(&[1.0_f32], &[1, 1, 1])?;
+        for backend in BACKENDS {
+            let context = &Context::builder().backend(backend).threads(2).build()?;
+            let usage = usage_of(|| {
+                let plans = [
+                    Softmax::new(1).context(context).plan(Pass::Forward, &[x], &y),
+                    Softmax::new(1).context(context).plan(Pass::BackwardFromOutput, &[x, x], &y),
+                    Activation::Gelu.context(context).plan(Pass::Forward, &[x], &y),
+                    Activation::Relu.context(context).plan(Pass::ForwardInPlace, &[], &y),
+                    Prelu::new().context(context).plan(Pass::Forward, &[x, slope], &y),
+                    Sum::new().context(context).plan(Pass::Forward, &[x, x], &y),
+                    Reorder::new().context(context).plan(Pass::Forward, &[x], &y),
+                    Concat::new(1).context(context).plan(Pass::Forward, &[x], &y),
+                    Split::new(1).context(context).plan(Pass::Forward, &[x], &y),
+                ];
+                plans.into_iter().try_for_each(|plan| match plan {
+                    Err(Error::Unsupported { .. }) if backend == Backend::OneDnn => Ok(()),
+                    other => other.map(drop),
+                })
+            })?;
+            assert!(usage.peak_bytes < 1 << 20, "{layout:?} on {backend}: {usage:?}");
+        }
+    }
+    // SAFETY: no view of the mapping is left.
+    assert_eq!(unsafe { libc::munmap(start, SPAN) }, 0);
     Ok(())
 }

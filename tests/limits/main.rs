@@ -1,0 +1,11 @@
+//! The limits and bounds of `docs/limits.md`: threads, exit, fork, size and memory.
+#![cfg(target_os = "linux")]
+
+mod job;
+mod large;
+mod leaks;
+mod memory_cap;
+mod process;
+mod size;
+mod support;
+mod threads;

@@ -1,0 +1,98 @@
+//! What cannot be had under a cap on the address space is an error.
+
+use std::fmt::Debug;
+
+use onednn::primitive::{FormatTag, Memory, MemoryDesc, Operation};
+use onednn::{
+    Activation, Backend, Concat, DataType, Error, Format, Layout, Prelu, Result, Tensor, TensorMut,
+    TensorRef,
+};
+
+use crate::job::Job;
+use crate::support::{BACKENDS, context, execute, isolated, process_status};
+
+/// Runs `work` with room for only `bytes` more.
+fn with_room<R>(bytes: usize, work: impl FnOnce() -> R) -> R {
+    let set_cap = |rlim_cur| {
+        let cap = libc::rlimit { rlim_cur, rlim_max: libc::RLIM_INFINITY };
+        // SAFETY: the call only reads `cap`.
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &raw const cap) }, 0);
+    };
+    set_cap(((process_status("VmSize") << 10) + bytes) as _);
+    let result = work();
+    set_cap(libc::RLIM_INFINITY);
+    result
+}
+
+#[track_caller]
+fn assert_out_of_memory<T: Debug>(work: impl FnOnce() -> Result<T>) {
+    let result = with_room(8 << 20, work);
+    assert!(matches!(result, Err(Error::OutOfMemory { .. })), "{result:?}");
+}
+
+/// More f32s than the allocator holds in reserve for a thread.
+const LEN: usize = 20 << 20;
+
+#[test]
+fn a_tensor_that_cannot_be_had_is_an_error() {
+    isolated(|| {
+        let x = TensorRef::strided(&[1.0_f32], &[LEN], &[0]).unwrap();
+        assert_out_of_memory(|| Tensor::zeros(Layout::new(&[LEN], Format::Plain)?, DataType::F32));
+        assert_out_of_memory(|| Activation::Relu.apply(&x));
+        assert_out_of_memory(|| Concat::new(0).apply(&[x, x]));
+        assert_out_of_memory(|| x.to_vec::<f32>().map(drop));
+        assert_out_of_memory(|| {
+            Memory::zeroed(&MemoryDesc::new(&[LEN], DataType::F32, FormatTag::A)?)
+        });
+    });
+}
+
+#[test]
+fn scratch_that_cannot_be_had_is_an_error_that_writes_nothing() {
+    isolated(|| {
+        let (context, mut x) = (context(Backend::OneDnn, 1), vec![-1.0_f32; LEN]);
+        let slope = TensorRef::new(&[0.5_f32], &[1]).unwrap();
+        // oneDNN's prelu cannot work in place, so all of x goes through scratch.
+        let prelu = |x: &mut [f32]| {
+            Prelu::new().context(&context).forward_in_place(&mut TensorMut::new(x, &[LEN])?, &slope)
+        };
+        assert_out_of_memory(|| prelu(&mut x));
+        assert!(x.iter().all(|&x| x == -1.0));
+
+        // Its sum into i8 adds up in a scratchpad of f32.
+        let desc = |data_type| MemoryDesc::new(&[LEN], data_type, FormatTag::A).unwrap();
+        let sum = Operation::sum(&[desc(DataType::F32)], &[1.0], &desc(DataType::I8));
+        let (sum, mut y) = (context.primitive(&sum).unwrap(), vec![7_i8; LEN]);
+        assert_out_of_memory(|| execute(&sum, &x, &mut y));
+        assert!(y.iter().all(|&y| y == 7));
+        execute(&sum, &x, &mut y).unwrap();
+        assert!(y.iter().all(|&y| y == -1));
+    });
+}
+
+#[test]
+fn a_plan_of_many_parts_that_cannot_be_had_is_an_error() {
+    isolated(|| {
+        let parts = vec![TensorRef::new(&[1_u8], &[1]).unwrap(); 300_000];
+        for backend in BACKENDS {
+            assert_out_of_memory(|| Concat::new(0).context(&context(backend, 1)).apply(&parts));
+        }
+    });
+}
+
+#[test]
+fn code_that_cannot_be_generated_is_an_error_and_works_once_there_is_room() {
+    isolated(|| {
+        let context = context(Backend::OneDnn, 1);
+        Job::each_kind(0).iter().for_each(|job| job.check(&context));
+        let mut refusals = 0;
+        for variant in 1..12 {
+            for job in Job::each_kind(variant) {
+                let room = (variant - 1) * (64 << 10);
+                refusals += usize::from(with_room(room, || job.try_check(&context)).is_err());
+                job.check(&context);
+            }
+        }
+        assert!(refusals > 0, "the cap was never felt");
+    });
+}

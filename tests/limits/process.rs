@@ -1,0 +1,120 @@
+//! Fork and exit.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+use std::{process, thread};
+
+use onednn::{Activation, Backend, Context, Tensor};
+
+use crate::job::{Batch, Job};
+use crate::support::{BACKENDS, context, isolated, start_watchdog};
+
+fn in_forked_child(test: impl FnOnce()) {
+    let mut status = -1;
+    // SAFETY: the child runs `test` and ends, and never returns into its copy of the harness.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            start_watchdog();
+            libc::_exit(panic::catch_unwind(AssertUnwindSafe(test)).is_err().into());
+        }
+        assert!(child > 0 && libc::waitpid(child, &raw mut status, 0) == child);
+    }
+    assert_eq!(status, 0, "the child's wait status");
+}
+
+/// Spends nearly all its time in planning, if `len` is new to oneDNN.
+fn plan_and_check_tanh(context: &Context, len: usize) {
+    let mut x = Tensor::from_slice(&vec![100.0_f32; len], &[len]).unwrap();
+    Activation::Tanh.context(context).forward_in_place(&mut x.view_mut()).unwrap();
+    assert_eq!(x.as_slice::<f32>().unwrap(), vec![1.0; len]);
+}
+
+#[test]
+fn a_forked_child_runs_old_plans_and_new_ones_after_its_parent_used_threads() {
+    isolated(|| {
+        for backend in BACKENDS {
+            let context = context(backend, 2);
+            let batch = Batch::new(&context);
+            let check = |variant| {
+                batch.check();
+                Job::each_kind(variant).iter().for_each(|job| job.check(&context));
+            };
+            check(0);
+            in_forked_child(|| {
+                check(1);
+                thread::scope(|scope| drop(scope.spawn(|| check(2))));
+                in_forked_child(|| check(3));
+            });
+            check(4);
+        }
+    });
+}
+
+#[test]
+fn a_child_can_plan_though_it_was_forked_while_others_planned_and_cleared() {
+    isolated(|| {
+        let context = Context::builder().backend(Backend::OneDnn).threads(1).cache_capacity(2);
+        let context = context.build().unwrap();
+        let (next, is_done) = (AtomicUsize::new(0), AtomicBool::new(false));
+        let plan = |round: usize| plan_and_check_tanh(&context, 1 + round % 2_000);
+        let keep_on = |work: &dyn Fn()| {
+            while !is_done.load(Relaxed) {
+                work();
+            }
+        };
+        let fork_often = || {
+            for _ in 0..50 {
+                // The last few are the very keys that the lost threads were working on.
+                in_forked_child(|| {
+                    let next = next.load(Relaxed);
+                    (next.saturating_sub(4)..=next).for_each(plan);
+                });
+            }
+        };
+        thread::scope(|scope| {
+            for _ in 0..2 {
+                scope.spawn(|| keep_on(&|| plan(next.fetch_add(1, Relaxed))));
+            }
+            scope.spawn(|| keep_on(&|| context.clear()));
+            let forkers = [scope.spawn(fork_often), scope.spawn(fork_often)];
+            let outcomes = forkers.map(|forker| forker.join().is_ok());
+            is_done.store(true, Relaxed);
+            assert_eq!(outcomes, [true; 2]);
+        });
+    });
+}
+
+#[test]
+fn threads_work_on_while_the_process_exits() {
+    static ROUNDS: [AtomicUsize; 3] = [const { AtomicUsize::new(0) }; 3];
+
+    extern "C" fn wait_for_more_rounds() {
+        for rounds in &ROUNDS {
+            let goal = rounds.load(Relaxed) + 3;
+            while rounds.load(Relaxed) < goal {
+                thread::sleep(Duration::from_millis(1));
+            }
+        }
+    }
+
+    isolated(|| {
+        // Handlers run in reverse, so this one holds the exit open after those of oneDNN have run.
+        // SAFETY: the handler is a plain function.
+        assert_eq!(unsafe { libc::atexit(wait_for_more_rounds) }, 0);
+        for (backend, rounds) in BACKENDS.into_iter().zip(&ROUNDS) {
+            thread::spawn(move || {
+                let context = context(backend, 2);
+                let work = || loop {
+                    let jobs = Job::each_kind(rounds.fetch_add(1, Relaxed) % 100);
+                    jobs.iter().for_each(|job| job.check(&context));
+                };
+                let _: Result<(), _> = panic::catch_unwind(AssertUnwindSafe(work));
+                process::abort();
+            });
+        }
+        wait_for_more_rounds();
+        process::exit(0);
+    });
+}
