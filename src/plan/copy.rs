@@ -8,9 +8,7 @@ use super::nest::Nest;
 use super::place::{Home, Place};
 use super::stage::Stage;
 use crate::kernel::copy::StridedCopy;
-use crate::primitive::{
-    Attributes, MAX_REORDER_LOOPS, MemoryDesc, Operation, PostOp, REORDER_BLOCK, is_ragged_scatter,
-};
+use crate::primitive::{Attributes, CopyFault, MemoryDesc, Operation, PostOp};
 use crate::{DataType, Result};
 
 impl Builder<'_> {
@@ -75,12 +73,10 @@ impl Stage<'_, '_> {
         }
         let kept = nest.library_dims();
         let nest = nest.keep(if kept.is_empty() { &[None] } else { &kept });
-        if let ([len], [to, from]) = (&nest.dims[..], &nest.places[..])
-            && is_ragged_scatter(*len, from.data_type.size(), [from.strides[0], to.strides[0]])
-        {
-            let whole = len - len % REORDER_BLOCK;
+        if let Some(CopyFault::RaggedScatter { whole }) = nest.copy_fault()? {
+            // The dims were simplified, so the one loop is the one dim.
             self.reorder(nest.narrow(0, 0, whole))?;
-            return self.reorder(nest.narrow(0, whole, len - whole));
+            return self.reorder(nest.narrow(0, whole, nest.dims[0] - whole));
         }
         let desc = |place: &Place| MemoryDesc::strided(&nest.dims, place.data_type, &place.strides);
         let mut operation = Operation::reorder(&desc(&nest.places[1])?, &desc(&nest.places[0])?);
@@ -99,15 +95,19 @@ impl Nest {
         for axis in (0..self.dims.len()).rev() {
             kept.insert(0, Some(axis));
             let trial = self.clone().keep(&kept);
-            let fits = |place: &Place| {
-                place.span(&trial.dims) <= MAX_SPAN
-                    && MemoryDesc::accepts_strides(&trial.dims, &place.strides)
-            };
-            if kept.len() > MAX_REORDER_LOOPS || !trial.places.iter().all(fits) {
+            let fits = trial.places.iter().all(|place| place.span(&trial.dims) <= MAX_SPAN)
+                && matches!(trial.copy_fault(), Ok(None | Some(CopyFault::RaggedScatter { .. })));
+            if !fits {
                 kept.remove(0);
             }
         }
         kept
+    }
+
+    fn copy_fault(&self) -> Result<Option<CopyFault>> {
+        let (to, from) = (&self.places[0], &self.places[1]);
+        let types = [from.data_type, to.data_type];
+        CopyFault::of_strided(&self.dims, [&from.strides, &to.strides], types, to.accumulate)
     }
 
     /// The same copy as one of bytes, which oneDNN moves exactly, for any type, on every CPU.

@@ -1,6 +1,7 @@
 //! Generated code, and the two ways to run it.
 #![allow(unsafe_code)]
 
+use std::ffi::c_void;
 use std::sync::Arc;
 use std::{fmt, ptr, slice};
 
@@ -52,6 +53,12 @@ impl Primitive {
     /// The descriptor that this primitive was made from.
     pub fn desc(&self) -> &PrimitiveDesc {
         &self.0.desc
+    }
+
+    /// The `const_dnnl_primitive_t`, which lives as long as this primitive or a clone, or null if
+    /// there is nothing to compute. [`PrimitiveDesc::as_raw`] says what it expects.
+    pub fn as_raw(&self) -> *const c_void {
+        self.0.raw.as_ref().map_or(ptr::null(), |raw| raw.as_ptr().cast_const().cast())
     }
 
     /// The bytes that an execution reaches in each operand, in the order of `execute_unchecked`.

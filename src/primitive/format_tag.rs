@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 
 use onednn_sys::{self as sys, dnnl_format_tag_t};
 
+use super::layout::Layout;
 use super::{Block, ffi};
 use crate::{Error, MAX_RANK, Result};
 
@@ -92,9 +93,17 @@ impl FormatTag {
         Self { letters, len }
     }
 
-    /// Row-major, for a rank from 1 to `MAX_RANK`.
-    pub(super) fn row_major(rank: usize) -> Self {
-        Self::spelled(&AXES[..rank])
+    /// A tag that gives this blocked layout. Where axes of size 1 allow several, the library's first.
+    pub(super) fn of_blocked(layout: &Layout) -> Option<Self> {
+        let fits = |tag: &Self| {
+            let (order, blocks) = tag.structure();
+            order.len() == layout.dims.len()
+                && blocks == layout.blocks
+                && layout.is_packed_in(&order)
+        };
+        let blocked = LIBRARY_TAGS.keys().filter(|name| name.contains(char::is_numeric));
+        let tags = blocked.filter(|name| name.len() <= CAPACITY).map(|name| Self::spelled(name));
+        tags.filter(fits).min_by_key(|tag| tag.to_raw().0)
     }
 
     fn as_str(&self) -> &str {

@@ -1,5 +1,6 @@
 //! Operations that make sense, but that oneDNN would get wrong without saying so.
 
+use super::copy_faults::Transfer;
 use super::layout::Layout;
 use super::operation::Kind;
 use super::validate::{Tensor, each_like};
@@ -8,12 +9,6 @@ use crate::{DataType, Error, Result};
 
 /// The reference eltwise walks this many axes, and ignores the rest.
 const MAX_REFERENCE_RANK: usize = 5;
-
-/// A reorder keeps its loops in a table of 12, adds up to 3, and writes one entry past the last.
-pub(crate) const MAX_REORDER_LOOPS: usize = 8;
-
-/// A reorder cuts a long loop into blocks of this many elements.
-pub(crate) const REORDER_BLOCK: usize = 16;
 
 /// Creating a reorder tries each number up to an axis's length as a divisor.
 const MAX_REORDER_AXIS: usize = u32::MAX as usize;
@@ -35,9 +30,11 @@ pub(super) fn check(operation: &Operation) -> Result<()> {
             each_like(&tensors[0], tensors, same_layout)?;
             softmax_operands(operation, *axis)
         }
-        Kind::SoftmaxBackward(..) | Kind::EltwiseForward(_) => {
-            each_like(&tensors[0], tensors, same_layout)
+        Kind::SoftmaxBackward(..) => {
+            each_like(&tensors[0], tensors, same_layout)?;
+            padded_gradients(&tensors[1].1, &tensors[2].1)
         }
+        Kind::EltwiseForward(_) => each_like(&tensors[0], tensors, same_layout),
         Kind::EltwiseBackward(_) | Kind::EltwiseBackwardFromDst(_) => {
             let walks_each_layout = tensors[0].1.dims().len() <= MAX_REFERENCE_RANK;
             let alike = &tensors[usize::from(walks_each_layout)..];
@@ -50,11 +47,7 @@ pub(super) fn check(operation: &Operation) -> Result<()> {
             prelu_sharing(tensors[0].1.dims(), tensors[1].1.dims())
         }
         Kind::Concat(_) | Kind::Sum(_) | Kind::Reorder => {
-            let sources = &tensors[..operation.input_count()];
-            each_like(operation.output(), sources, few_loops)?;
-            if !is_simple_concat(operation) {
-                each_like(operation.output(), sources, no_ragged_scatter)?;
-            }
+            copies(operation)?;
             scaled_sum(operation)
         }
         Kind::Binary(_) | Kind::Select => Ok(()),
@@ -117,7 +110,6 @@ fn tensor_hazard(
     let ignores_gaps = matches!(role, Role::PostOp(_))
         || matches!(kind, SoftmaxForward(..) | SoftmaxBackward(..) | PreluForward | PreluBackward);
     let is_deep_eltwise = kind.is_eltwise() && layout.dims.len() > MAX_REFERENCE_RANK;
-    let reorders = matches!(kind, Concat(_) | Sum(_) | Reorder);
     let is_one_run =
         !layout.has_gaps() && !layout.has_padding() && operation.attributes.post_ops.is_empty();
 
@@ -128,7 +120,7 @@ fn tensor_hazard(
     } else if is_deep_eltwise && !is_one_run {
         let what = "has a rank above 5, along with gaps, padding or post-ops";
         Some((what, "merge axes, or reorder it to a plain layout first"))
-    } else if reorders && layout.dims.iter().any(|&dim| dim > MAX_REORDER_AXIS) {
+    } else if kind.is_copy() && layout.dims.iter().any(|&dim| dim > MAX_REORDER_AXIS) {
         Some(("has an axis of 2^32 elements or more", "split that axis"))
     } else if overflows_int(operation, layout) {
         let instead = "split it into parts below 2^29 elements";
@@ -175,9 +167,7 @@ fn same_layout((model_role, model): &Tensor, (role, desc): &Tensor) -> Result<()
 fn softmax_operands(operation: &Operation, axis: usize) -> Result<()> {
     let src = &operation.tensors[0].1;
     let is_last = src.dims()[axis + 1..].iter().all(|&dim| dim == 1);
-    let is_row_major = src.layout().is_some_and(|layout| {
-        layout.blocks.is_empty() && layout.is_packed_in(&Vec::from_iter(0..layout.dims.len()))
-    });
+    let is_row_major = src.layout() == Some(&Layout::row_major(src.dims())?);
     let is_scalar = |desc: &MemoryDesc| desc.dims().iter().all(|&dim| dim == 1);
     if !is_last || is_row_major || operation.attributes.operands().all(|(_, t)| is_scalar(t)) {
         return Ok(());
@@ -201,91 +191,58 @@ fn prelu_sharing(src: &[usize], weights: &[usize]) -> Result<()> {
     }
 }
 
-/// Concat and sum fall back on a reorder for each source.
-fn few_loops((_, dst): &Tensor, (role, src): &Tensor) -> Result<()> {
-    let Some(from) = src.layout().filter(|layout| !layout.is_empty()) else {
-        return Ok(());
-    };
-    let axes = || (0..from.dims.len()).filter(|&axis| from.dims[axis] > 1);
-    let loops = match dst.layout() {
-        Some(to) if from.blocks.is_empty() && to.blocks.is_empty() => {
-            let continues = |outer: usize, inner: usize| {
-                let adjoins =
-                    |strides: &[usize]| strides[outer] == strides[inner] * from.dims[inner];
-                adjoins(&from.strides) && adjoins(&to.strides)
-            };
-            axes().filter(|&outer| !axes().any(|inner| continues(outer, inner))).count()
-        }
-        _ if src.blocks() == dst.blocks() => axes().count() + src.blocks().len(),
-        _ => axes().count() + src.blocks().len() + dst.blocks().len(),
-    };
-    if loops <= MAX_REORDER_LOOPS {
-        return Ok(());
-    }
-    Err(Error::unsupported(
-        format_args!("copying {role} ({src:?}) to {dst:?} in {loops} nested loops"),
-        format_args!(
-            "go in steps that keep more axes together, with at most {MAX_REORDER_LOOPS} loops"
-        ),
-    ))
-}
-
-/// Whether a copy in one loop, of `len` elements of `size` bytes, is one that a reorder divides by
-/// zero on: to block it for the cache, it moves that loop behind a second one that does not exist.
-pub(crate) fn is_ragged_scatter(
-    len: usize,
-    size: usize,
-    [from_stride, to_stride]: [usize; 2],
-) -> bool {
-    // Three quarters of the smallest first-level cache.
-    const CACHED_SIZE: usize = 12 << 10;
-    from_stride == 1
-        && to_stride.is_multiple_of(4)
-        && !len.is_multiple_of(REORDER_BLOCK)
-        && len > CACHED_SIZE / size
-}
-
-fn no_ragged_scatter((_, dst): &Tensor, (role, src): &Tensor) -> Result<()> {
-    let (Some(from), Some(to)) = (src.layout(), dst.layout()) else {
-        return Ok(());
-    };
-    let mut axes = Vec::from_iter((0..from.dims.len()).filter(|&axis| from.dims[axis] > 1));
-    axes.sort_by_key(|&axis| from.strides[axis]);
-    let is_one_loop = axes.windows(2).all(|pair| {
-        [from, to]
-            .iter()
-            .all(|layout| layout.strides[pair[1]] == layout.strides[pair[0]] * from.dims[pair[0]])
-    });
-    let is_plain = from.blocks.is_empty() && to.blocks.is_empty();
-    let strides = |axis: usize| [from.strides[axis], to.strides[axis]];
-    if is_plain
-        && is_one_loop
-        && axes
-            .first()
-            .is_some_and(|&axis| is_ragged_scatter(from.len, src.data_type().size(), strides(axis)))
-    {
-        return Err(Error::unsupported(
-            format_args!("scattering {role} ({src:?}) to {dst:?}, by a stride that 4 divides,"),
-            format_args!("copy a multiple of {REORDER_BLOCK} elements, and then the rest"),
-        ));
+/// To clear the padding, the reference code zeroes as many bytes of `diff_src` as `diff_dst` has.
+fn padded_gradients(diff_dst: &MemoryDesc, diff_src: &MemoryDesc) -> Result<()> {
+    let has_padding = diff_dst.layout().is_some_and(Layout::has_padding);
+    if has_padding && diff_dst.data_type() != diff_src.data_type() {
+        let what = format_args!(
+            "softmax backward from {diff_dst:?}, with padding, to {}",
+            diff_src.data_type()
+        );
+        return Err(Error::unsupported(what, "give both gradients one type"));
     }
     Ok(())
 }
 
-/// Whether a concat copies runs of bytes, and so needs no reorder.
-fn is_simple_concat(operation: &Operation) -> bool {
-    let is_alike = |(_, desc): &Tensor| {
-        let rank = desc.dims().len();
-        let is_row_major = |layout: &Layout| {
-            layout.blocks.is_empty() && layout.is_packed_in(&Vec::from_iter(0..rank))
-        };
-        rank <= 6
-            && desc.data_type() == operation.output().1.data_type()
-            && desc.layout().is_some_and(is_row_major)
+/// Checks each reorder that the operation may be made of.
+fn copies(operation: &Operation) -> Result<()> {
+    let (sources, dst) = (&operation.tensors[..operation.input_count()], &operation.output().1);
+    let Some(to) = dst.layout().filter(|layout| !layout.is_empty()) else {
+        return Ok(());
     };
-    matches!(operation.kind, Kind::Concat(_))
-        && only_copies(operation)
-        && operation.tensors.iter().all(is_alike)
+    // Parts that do not start on a block are joined row-major first.
+    let is_joined_aside = matches!(operation.kind, Kind::Concat(_)) && !to.blocks.is_empty();
+    let aside = is_joined_aside.then(|| Layout::row_major(dst.dims())).transpose()?;
+    let check = |role: Role, from: &Layout, from_type, to: &Layout, computes| {
+        let transfer = Transfer { from, to, types: [from_type, dst.data_type()], computes };
+        transfer.fault().map_or(Ok(()), |fault| {
+            let (how, instead) = fault.describe();
+            Err(Error::unsupported(format_args!("copying {role} ({from}) to {to} {how}"), instead))
+        })
+    };
+    for (index, (role, src)) in sources.iter().enumerate() {
+        let Some(from) = src.layout().filter(|layout| !layout.is_empty()) else { continue };
+        let attributes = &operation.attributes;
+        let computes = matches!(operation.kind, Kind::Sum(_))
+            || attributes
+                .scales()
+                .any(|role| [Role::SrcScale(index), Role::DstScale].contains(&role))
+            || attributes
+                .post_ops
+                .iter()
+                .any(|post_op| !matches!(post_op, PostOp::Sum { scale: 0.0 }));
+        for to in aside.iter().chain([to]) {
+            check(*role, from, src.data_type(), to, computes)?;
+        }
+    }
+    // A sum of another type than f32 is added up in f32 first, in the same layout.
+    let total =
+        (matches!(operation.kind, Kind::Sum(_)) && dst.data_type() != DataType::F32).then_some(to);
+    let last = aside
+        .as_ref()
+        .map(|aside| (aside, dst.data_type()))
+        .or(total.map(|total| (total, DataType::F32)));
+    last.map_or(Ok(()), |(from, from_type)| check(Role::Dst, from, from_type, to, false))
 }
 
 /// Some reorders divide the old value by the destination's scale, and some do not.

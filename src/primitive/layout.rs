@@ -1,5 +1,6 @@
 //! Where a tensor's elements lie. All sizes come from here: oneDNN's own are wrong for broadcasts.
 
+use std::cmp::Reverse;
 use std::fmt;
 use std::ops::Range;
 
@@ -50,7 +51,7 @@ fn bounded_product(factors: &[usize]) -> Option<usize> {
         .filter(|&product| product <= MAX_ELEMENTS)
 }
 
-fn overflow(dims: &[usize]) -> Error {
+pub(super) fn overflow(dims: &[usize]) -> Error {
     Error::Overflow { dims: dims.to_vec() }
 }
 
@@ -136,17 +137,50 @@ impl Layout {
         }
     }
 
-    fn tile_dim(&self, axis: usize) -> usize {
+    pub(super) fn tile_dim(&self, axis: usize) -> usize {
         let blocks = self.blocks.iter().filter(|block| block.axis == axis);
         blocks.map(|block| block.size).product()
     }
 
-    fn tile_len(&self) -> usize {
+    pub(super) fn tile_len(&self) -> usize {
         self.blocks.iter().map(|block| block.size).product()
     }
 
     fn tiles(&self, axis: usize) -> usize {
         self.padded_dims[axis] / self.tile_dim(axis)
+    }
+
+    /// The positions that each block of `axis` spans, from the innermost.
+    pub(super) fn periods(&self, axis: usize) -> impl Iterator<Item = usize> {
+        let blocks = self.blocks.iter().rev().filter(move |block| block.axis == axis);
+        blocks.scan(1, |period, block| {
+            *period *= block.size;
+            Some(*period)
+        })
+    }
+
+    /// The elements from the origin to `position` along `axis`, which may lie past its end.
+    pub(super) fn offset_along(&self, axis: usize, mut position: usize) -> usize {
+        let (mut offset, mut step) = (0, 1);
+        for block in self.blocks.iter().rev() {
+            if block.axis == axis {
+                offset += position % block.size * step;
+                position /= block.size;
+            }
+            step *= block.size;
+        }
+        position.saturating_mul(self.strides[axis]).saturating_add(offset)
+    }
+
+    /// The axes, from the outermost.
+    pub(super) fn order(&self) -> Vec<usize> {
+        let mut order = Vec::from_iter(0..self.dims.len());
+        order.sort_by_key(|&axis| Reverse(self.strides[axis]));
+        order
+    }
+
+    pub(super) fn row_major(dims: &[usize]) -> Result<Self> {
+        Self::packed(dims, &Vec::from_iter(0..dims.len()), Vec::new())
     }
 
     /// Whether moving along `axis` reaches other tiles.

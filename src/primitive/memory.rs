@@ -1,6 +1,7 @@
 //! A buffer, checked against its descriptor.
 #![allow(unsafe_code)]
 
+use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::{fmt, slice};
 
@@ -136,16 +137,27 @@ impl<'a> Memory<'a> {
         Ok(unsafe { slice::from_raw_parts_mut(self.start.cast(), layout.len) })
     }
 
+    /// The buffer's address. A memory has no `dnnl_memory_t`, since threads could not share one:
+    /// this address and [`MemoryDesc::as_raw`] make one.
+    pub fn as_ptr(&self) -> *const c_void {
+        self.start.cast()
+    }
+
+    /// The buffer's address, for writing. Whoever writes must leave the padding zero.
+    ///
+    /// # Errors
+    ///
+    /// If the memory is read-only.
+    pub fn as_mut_ptr(&mut self) -> Result<*mut c_void> {
+        self.check_writable("memory").map(|()| self.start.cast())
+    }
+
     pub(super) fn check_writable(&self, name: impl fmt::Display) -> Result<()> {
         if self.writable {
             return Ok(());
         }
         let expected = "memory from `from_mut_slice` or `zeroed`";
         Err(Error::invalid(name, expected, "read-only memory"))
-    }
-
-    pub(super) fn as_ptr(&self) -> *mut u8 {
-        self.start
     }
 }
 

@@ -1,16 +1,18 @@
 //! The dims, element type and layout of a tensor.
 #![allow(unsafe_code)]
 
+use std::ffi::c_void;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use onednn_sys::{
     self as sys, dnnl_data_type_t, dnnl_dims_t, dnnl_format_tag_t, dnnl_memory_desc, dnnl_query_t,
+    dnnl_status_t,
 };
 
 use super::ffi::{self, Handle};
-use super::layout::{Layout, checked_dims};
+use super::layout::{Layout, checked_dims, overflow};
 use super::{Block, FormatTag};
 use crate::{DataType, Error, Result};
 
@@ -89,17 +91,12 @@ impl MemoryDesc {
         Self::plain(Layout::strided(dims, strides, Vec::new())?, data_type)
     }
 
-    /// Whether `strided` accepts these dims and strides, in any element type but `Bool`.
-    pub(crate) fn accepts_strides(dims: &[usize], strides: &[usize]) -> bool {
-        Layout::strided(dims, strides, Vec::new()).is_ok()
-    }
-
     fn plain(layout: Layout, data_type: DataType) -> Result<Self> {
         let (dims, strides) = (raw_dims(&layout.dims), raw_dims(&layout.strides));
         let (rank, raw_type) = (layout.dims.len() as _, raw_type(data_type)?);
         // SAFETY: a `Layout` has a rank of 1 to 12, and both arrays have 12 entries.
         let raw = unsafe {
-            Handle::create(ACTION, |desc| {
+            create(&layout.dims, |desc| {
                 let (dims, strides) = (dims.as_ptr(), strides.as_ptr());
                 sys::dnnl_rs_memory_desc_create_with_strides(desc, rank, dims, raw_type, strides)
             })
@@ -134,12 +131,16 @@ impl MemoryDesc {
         Ok(Self::assemble(dims, self.data_type(), Some(layout), raw))
     }
 
-    /// This tensor, row-major if its layout was left open.
-    pub(super) fn or_row_major(&self) -> Result<Self> {
-        let tag = FormatTag::row_major(self.dims().len());
-        match self.layout() {
-            Some(_) => Ok(self.clone()),
-            None => Self::new(self.dims(), self.data_type(), tag),
+    /// This tensor without gaps, in the order and blocks of `model`, or else row-major.
+    pub(super) fn laid_out_like(&self, model: Option<&Layout>) -> Result<Self> {
+        let (dims, data_type) = (self.dims(), self.data_type());
+        let plain = model.filter(|model| model.blocks.is_empty());
+        match (plain, model.filter(|_| plain.is_none()).and_then(FormatTag::of_blocked)) {
+            (Some(model), _) => {
+                Self::plain(Layout::packed(dims, &model.order(), Vec::new())?, data_type)
+            }
+            (_, Some(tag)) => Self::new(dims, data_type, tag),
+            _ => Self::plain(Layout::row_major(dims)?, data_type),
         }
     }
 
@@ -172,6 +173,11 @@ impl MemoryDesc {
     /// The bytes that a buffer needs, padding and inner gaps included. 0 for [`FormatTag::ANY`].
     pub fn size(&self) -> usize {
         self.layout().map_or(0, |layout| layout.len) * self.data_type().size()
+    }
+
+    /// The `const_dnnl_memory_desc_t`, which lives as long as this descriptor or a clone.
+    pub fn as_raw(&self) -> *const c_void {
+        self.as_ptr().cast()
     }
 
     pub(super) fn layout(&self) -> Option<&Layout> {
@@ -216,13 +222,34 @@ fn raw_with_tag(
     data_type: DataType,
     tag: dnnl_format_tag_t,
 ) -> Result<Handle<dnnl_memory_desc>> {
-    let (rank, dims, data_type) = (dims.len() as _, raw_dims(dims), raw_type(data_type)?);
+    let (rank, raw_dims, data_type) = (dims.len() as _, raw_dims(dims), raw_type(data_type)?);
     // SAFETY: `checked_dims` keeps the rank within the array's 12 entries.
     unsafe {
-        Handle::create(ACTION, |desc| {
-            sys::dnnl_rs_memory_desc_create_with_tag(desc, rank, dims.as_ptr(), data_type, tag)
+        create(dims, |desc| {
+            sys::dnnl_rs_memory_desc_create_with_tag(desc, rank, raw_dims.as_ptr(), data_type, tag)
         })
     }
+}
+
+/// All that the library still refuses here is a size that overflows its own estimate, which counts
+/// the outermost axis twice.
+///
+/// # Safety
+///
+/// As [`Handle::create`].
+unsafe fn create(
+    dims: &[usize],
+    constructor: impl FnOnce(*mut *mut dnnl_memory_desc) -> dnnl_status_t,
+) -> Result<Handle<dnnl_memory_desc>> {
+    let mut status = dnnl_status_t::dnnl_success;
+    // SAFETY: the caller vouches for the constructor.
+    let created = unsafe {
+        Handle::create(ACTION, |desc| {
+            status = constructor(desc);
+            status
+        })
+    };
+    if status == dnnl_status_t::dnnl_invalid_arguments { Err(overflow(dims)) } else { created }
 }
 
 /// Asks the library how `raw`, which has these dims, is laid out.

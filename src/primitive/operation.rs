@@ -233,6 +233,11 @@ impl Kind {
         }
     }
 
+    /// Whether oneDNN may do it by reorders.
+    pub(super) fn is_copy(&self) -> bool {
+        matches!(self, Self::Concat(_) | Self::Sum(_) | Self::Reorder)
+    }
+
     pub(super) fn is_eltwise(&self) -> bool {
         matches!(
             self,

@@ -1,13 +1,14 @@
 //! An operation that has been checked, and matched with an implementation.
 #![allow(unsafe_code)]
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{c_char, c_int, c_void};
 use std::sync::Arc;
 use std::{fmt, ptr};
 
 use onednn_sys::{self as sys, dnnl_memory_desc, dnnl_primitive_desc, dnnl_query_t, dnnl_status_t};
 
 use super::ffi::{self, Handle};
+use super::layout::Layout;
 use super::operation::Kind;
 use super::{Engine, FormatTag, MemoryDesc, Operation, Role, create, hazards, trust, validate};
 use crate::context::parallel::{available_threads, with_threads};
@@ -54,8 +55,10 @@ impl PrimitiveDesc {
         let threads = available_threads();
         let mut operation = operation.clone();
         let is_empty = operation.output().1.is_empty();
-        if is_empty || operation.kind == Kind::Reorder {
-            choose_layouts(&mut operation, |_, desc| desc.or_row_major())?;
+        // A copy can crash while it is created, so its layouts must be known to be checked.
+        if is_empty || operation.kind.is_copy() {
+            let model = layout_model(&operation).cloned();
+            choose_layouts(&mut operation, |_, desc| desc.laid_out_like(model.as_ref()))?;
         }
         hazards::check(&operation)?;
         let raw = match is_empty {
@@ -96,6 +99,15 @@ impl PrimitiveDesc {
         let operand = self.0.operands.iter().find(|operand| operand.role == role);
         operand.map(|operand| &operand.desc)
     }
+
+    /// The `const_dnnl_primitive_desc_t`, which lives as long as this descriptor or a clone, or
+    /// null if there is nothing to compute.
+    ///
+    /// It expects a scratchpad from its caller, and no more threads than it was made for. The empty
+    /// sources of a concat are left out of it.
+    pub fn as_raw(&self) -> *const c_void {
+        self.0.raw.as_ref().map_or(ptr::null(), |raw| raw.as_ptr().cast_const().cast())
+    }
 }
 
 /// Has the library pick an implementation for a checked operation, and settles its open layouts.
@@ -107,7 +119,7 @@ fn dispatch(engine: Engine, operation: &mut Operation) -> Result<Handle<dnnl_pri
         match create::argument_code(&open, role) {
             // SAFETY: the descriptor lives within `raw`.
             Some(code) => unsafe { desc.laid_out_as(argument_desc(&raw, code)) },
-            None => desc.or_row_major(),
+            None => desc.laid_out_like(None),
         }
     })?;
     hazards::check(operation)?;
@@ -128,6 +140,30 @@ fn dispatch(engine: Engine, operation: &mut Operation) -> Result<Handle<dnnl_pri
         ffi::check("find a reference implementation", status)?;
     }
     Ok(raw)
+}
+
+/// The source that an open output of a concat or sum follows: a blocked one, unless a part would
+/// start inside a block, or else the first that says where the joined axis lies.
+fn layout_model(operation: &Operation) -> Option<&Layout> {
+    let axis = match operation.kind {
+        Kind::Concat(axis) => Some(axis),
+        Kind::Sum(_) => None,
+        _ => return None,
+    };
+    let layouts =
+        operation.tensors[..operation.input_count()].iter().filter_map(|(_, desc)| desc.layout());
+    let sources = Vec::from_iter(layouts.filter(|layout| !layout.is_empty()));
+    let (_, leading) = sources.split_last()?;
+    let cuts_between_blocks = |model: &&Layout| {
+        axis.is_none_or(|axis| {
+            leading.iter().all(|part| part.dims[axis] % model.tile_dim(axis) == 0)
+        })
+    };
+    let blocked = sources.iter().copied().find(|layout| !layout.blocks.is_empty());
+    let is_telling = |layout: &&Layout| {
+        layout.blocks.is_empty() && axis.is_none_or(|axis| layout.dims[axis] > 1)
+    };
+    blocked.filter(cuts_between_blocks).or_else(|| sources.iter().copied().find(is_telling))
 }
 
 fn choose_layouts(

@@ -5,7 +5,7 @@
 
 use super::layout::Layout;
 use super::operation::Kind;
-use super::{Block, Operation};
+use super::{Block, Operation, PostOp};
 
 /// For an operation that has passed `hazards::check`, is not empty, and has no open layout.
 pub(super) fn generated_code_is_right(operation: &Operation) -> bool {
@@ -16,6 +16,8 @@ pub(super) fn generated_code_is_right(operation: &Operation) -> bool {
     let is_plain = output.blocks.is_empty();
     let is_float = tensors.iter().all(|desc| desc.data_type().is_float());
     match operation.kind {
+        // A comparison overwrites a register in which the kernel keeps its tail mask or its zero.
+        _ if operation.attributes.post_ops.iter().any(is_comparison) => false,
         Kind::Binary(_) | Kind::Select => {
             (is_plain || (is_float && is_conventional(output)))
                 && first == output
@@ -36,6 +38,11 @@ pub(super) fn generated_code_is_right(operation: &Operation) -> bool {
         }
         _ => true,
     }
+}
+
+fn is_comparison(post_op: &PostOp) -> bool {
+    use super::Binary::{Eq, Ge, Gt, Le, Lt, Ne};
+    matches!(post_op, PostOp::Binary(Eq | Ne | Lt | Le | Gt | Ge, _))
 }
 
 fn is_post_op_operand_of(output: &Layout, operand: &Layout) -> bool {

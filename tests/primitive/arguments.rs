@@ -1,12 +1,13 @@
 //! What `Primitive::execute` checks, and what it costs.
 
-use std::alloc::{GlobalAlloc, Layout, System};
+use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
 
 use onednn::DataType::I32;
 use onednn::primitive::Role::{Dst, Src, Weights};
 use onednn::primitive::{Argument, Binary, Memory, MemoryDesc, Operation, Primitive};
 
+use crate::support::guarded::GuardedScratch;
 use crate::support::{primitive, row_major, stream, tagged, typed};
 
 const DIMS: [usize; 2] = [2, 3];
@@ -88,17 +89,17 @@ struct Counting;
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-// SAFETY: every call goes on to the system's allocator unchanged.
+// SAFETY: every call goes on to another allocator unchanged.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
         // SAFETY: the caller's contract is the same.
-        unsafe { System.alloc(layout) }
+        unsafe { GuardedScratch.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
         // SAFETY: the caller's contract is the same.
-        unsafe { System.dealloc(start, layout) }
+        unsafe { GuardedScratch.dealloc(start, layout) }
     }
 }
 

@@ -1,14 +1,13 @@
 //! Tags, descriptors and memory.
 
 use std::collections::HashSet;
-use std::ffi::CStr;
 
 use onednn::DataType::{Bool, F32, I8};
 use onednn::Error;
 use onednn::primitive::{Attributes, Eltwise, FormatTag, Memory, MemoryDesc, Operation, PostOp};
 
 use crate::support::tensor::offsets;
-use crate::support::{row_major, strided, tagged};
+use crate::support::{library_tags, row_major, strided, tagged};
 
 #[test]
 fn aliases_name_the_same_tags_as_letters() {
@@ -27,11 +26,7 @@ fn aliases_name_the_same_tags_as_letters() {
 
 #[test]
 fn every_tag_of_onednn_parses_and_lays_a_tensor_out_as_it_is_spelled() {
-    use onednn_sys::{dnnl_fmt_tag2str, dnnl_format_tag_t as Tag};
-    for tag in (Tag::dnnl_a.0..Tag::dnnl_format_tag_last.0).map(Tag) {
-        // SAFETY: the library names each tag with a string literal.
-        let name = unsafe { CStr::from_ptr(dnnl_fmt_tag2str(tag)) }.to_str().unwrap();
-        let rank = name.find(|c: char| c.is_ascii_digit()).unwrap_or(name.len());
+    for (name, rank) in library_tags() {
         let dims = &[3, 65, 17, 2, 5, 2, 2, 2, 2, 2, 2, 2][..rank];
         // A descriptor is refused unless the library's layout is the one that the letters give.
         assert_eq!(tagged(dims, name).blocks().is_empty(), rank == name.len());
@@ -93,6 +88,12 @@ fn a_descriptor_that_cannot_be_is_refused() {
     assert!(matches!(by_strides(&[2], &[huge]), Overflow { .. }));
     assert!(matches!(by_strides(&[large, large], &[0, 0]), Overflow { .. }));
     assert!(matches!(MemoryDesc::new(&[1], Bool, FormatTag::A), Err(DataType { .. })));
+}
+
+#[test]
+fn a_size_that_only_onednn_finds_too_large_is_an_overflow_too() {
+    let outcome = MemoryDesc::new(&[1 << 30, 1 << 10, 2], F32, FormatTag::NCW8C);
+    assert!(matches!(outcome, Err(Error::Overflow { .. })), "{outcome:?}");
 }
 
 #[test]

@@ -1,10 +1,10 @@
 //! Cases that oneDNN, left to itself, accepts and then crashes on or gets wrong.
 
 use onednn::DataType::{I8, U8};
-use onednn::primitive::{Binary, Eltwise, PostOp, Softmax};
+use onednn::primitive::{Binary, Eltwise, PostOp, Role, Softmax};
 
 use crate::support::case::Op;
-use crate::support::{generates_code, is_generated, row_major, tagged, typed};
+use crate::support::{generates_code, is_generated, row_major, strided, tagged, typed};
 
 const SUB: Op = Op::Binary(Binary::Sub);
 
@@ -41,6 +41,14 @@ fn a_post_op_broadcasts_over_any_layout() {
         let softmax = Op::Softmax(Softmax::Log, axis).on([&x, &x]);
         softmax.then(times(operand)).check();
     }
+}
+
+#[test]
+fn a_comparing_post_op_disturbs_neither_a_tail_nor_a_saturation() {
+    let (x, bytes) = (&row_major(&[23, 15]), &typed(&[23, 15], U8, "ab"));
+    let below = || PostOp::Binary(Binary::Lt, x.clone());
+    SUB.on([bytes, bytes, bytes]).then(below()).check();
+    Op::Softmax(Softmax::Log, 1).on([x, x]).then(below()).check();
 }
 
 #[test]
@@ -83,5 +91,20 @@ fn the_usual_cases_keep_their_generated_code() {
             let desc = case.check();
             assert_eq!(is_generated(&desc), generates_code(), "{desc:?}");
         }
+    }
+}
+
+#[test]
+fn an_open_layout_is_not_one_that_a_copy_crashes_on() {
+    let (dense, spread) = (&row_major(&[40_003]), &strided(&[40_003], &[4]));
+    let sum = Op::Sum(vec![1.0; 2]).on([spread, dense, &tagged(&[40_003], "any")]).check();
+    assert_eq!(sum.desc(Role::Dst), Some(dense));
+}
+
+#[test]
+fn a_long_odd_column_joins_others_in_any_type() {
+    let column = &row_major(&[40_003, 1]);
+    for joined in [typed(&[40_003, 4], I8, "ab"), tagged(&[40_003, 4], "any")] {
+        Op::Concat(1).on([column, column, column, column, &joined]).check();
     }
 }

@@ -4,6 +4,7 @@
 mod arguments;
 mod descriptors;
 mod faults;
+mod handles;
 mod operators;
 mod random;
 mod refusals;

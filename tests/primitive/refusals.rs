@@ -1,6 +1,6 @@
 //! Operations that make no sense, or that oneDNN would get wrong, never become primitives.
 
-use onednn::DataType::{F64, I8, I32};
+use onednn::DataType::{Bf16, F32, F64, I8, I32};
 use onednn::Error;
 use onednn::primitive::{Binary, Eltwise, MemoryDesc, PostOp, Role, Softmax};
 
@@ -187,6 +187,41 @@ fn a_copy_may_not_overflow_the_table_of_loops() {
         describe(&op.clone().on([x, x]).operation()).unwrap();
         unsupported(op.on([x, reversed]), "in 12 nested loops");
     }
+}
+
+#[test]
+fn a_scatter_that_a_reorder_would_divide_by_zero_on_is_refused() {
+    let spread = |len| strided(&[len, 1], &[4, 4]);
+    for op in [Op::Reorder, Op::Concat(0), Op::Sum(vec![1.0])] {
+        for tag in ["ab", "Ab8a"] {
+            unsupported(op.clone().on([&tagged(&[40_008, 1], tag), &spread(40_008)]), "the rest");
+            op.clone().on([&tagged(&[40_000, 1], tag), &spread(40_000)]).check();
+        }
+    }
+}
+
+#[test]
+fn a_transposition_of_tiles_that_lie_apart_in_two_ways_is_refused() {
+    let tiles = |outer| [[8, 1], [1, 8]].map(|[a, b]| strided(&[2, 2, 8, 8], &[outer, 100, a, b]));
+    for op in [Op::Reorder, Op::Concat(0)] {
+        op.clone().on(&tiles(200)).check();
+        unsupported(op.on(&tiles(300)), "one outer axis");
+    }
+}
+
+/// These come from reading oneDNN's code for CPUs with AVX-512.
+#[test]
+fn what_newer_cpus_would_get_wrong_is_refused_on_all() {
+    let (rows, columns) = (&row_major(&[256, 256]), &strided(&[256, 256], &[2, 512]));
+    unsupported(Op::Reorder.on([rows, columns]), "without gaps first");
+    let (plane, stack) = (&tagged(&[256, 256, 1], "bac"), &row_major(&[256, 256, 2]));
+    unsupported(Op::Concat(2).on([plane, plane, stack]), "without gaps first");
+
+    let padded = &tagged(&[15, 1, 1], "Acb24a");
+    unsupported(Op::Reorder.on([padded, padded]), "through a plain layout");
+
+    let [wide, narrow] = &[F32, Bf16].map(|data_type| typed(&[2, 3, 4], data_type, "aBc8b"));
+    unsupported(SOFTMAX_BACKWARD.on([wide, wide, narrow]), "one type");
 }
 
 #[test]

@@ -4,12 +4,14 @@ use onednn::primitive::{
     Argument, Attributes, Binary, Eltwise, MemoryDesc, Operation, PostOp, Primitive, PrimitiveDesc,
     Role, Softmax,
 };
-use onednn::{DataType, Result};
+use onednn::{Context, DataType, Error, Result};
 
+use super::bounds::Bounds;
 use super::guarded::Edge;
+use super::random::Random;
 use super::reference::{self, Values};
+use super::stream;
 use super::tensor::{Tensor, indices};
-use super::{Random, describe, stream};
 
 #[derive(Clone, Debug)]
 pub enum Op {
@@ -34,6 +36,7 @@ pub struct Case {
     pub tensors: Vec<MemoryDesc>,
     pub post_ops: Vec<PostOp>,
     pub scales: Vec<Role>,
+    pub threads: usize,
 }
 
 impl Op {
@@ -43,6 +46,7 @@ impl Op {
             tensors: tensors.into_iter().cloned().collect(),
             post_ops: Vec::new(),
             scales: Vec::new(),
+            threads: 2,
         }
     }
 }
@@ -87,7 +91,7 @@ impl Case {
     }
 
     /// The inputs, the outputs, and the input that may be overwritten.
-    fn roles(&self) -> (Vec<Role>, Vec<Role>, Option<Role>) {
+    pub fn roles(&self) -> (Vec<Role>, Vec<Role>, Option<Role>) {
         use Role::*;
         let mut inputs = Vec::from_iter((0..self.tensors.len() - 1).map(Src));
         let (mut outputs, mut in_place) = (vec![Dst], None);
@@ -119,15 +123,26 @@ impl Case {
 
     /// Panics if the operation is accepted, but wrong. Runs in place too, where that is allowed.
     pub fn try_check(&self) -> Result<PrimitiveDesc> {
-        let desc = describe(&self.operation())?;
-        let primitive = Primitive::new(&desc)?;
-        self.run(&primitive, Edge::End, None);
-        self.run(&primitive, Edge::Start, None);
-        let (_, outputs, in_place) = self.roles();
+        let primitive = self.primitive()?;
+        self.check_results(&primitive);
+        Ok(primitive.desc().clone())
+    }
+
+    /// Panics if oneDNN fails where no check of ours foresaw it.
+    pub fn primitive(&self) -> Result<Primitive> {
+        let context = Context::builder().threads(self.threads).build()?;
+        context.primitive(&self.operation()).inspect_err(|error| {
+            assert!(!matches!(error, Error::Library { .. }), "{error}: {self:?}");
+        })
+    }
+
+    pub fn check_results(&self, primitive: &Primitive) {
+        self.run(primitive, Edge::End, None);
+        self.run(primitive, Edge::Start, None);
+        let (desc, (_, outputs, in_place)) = (primitive.desc(), self.roles());
         if let Some(input) = in_place.filter(|&input| desc.desc(input) == desc.desc(outputs[0])) {
-            self.run(&primitive, Edge::End, Some(input));
+            self.run(primitive, Edge::End, Some(input));
         }
-        Ok(desc)
     }
 
     fn run(&self, primitive: &Primitive, edge: Edge, in_place: Option<Role>) {
@@ -163,9 +178,11 @@ impl Case {
         assert_eq!(outcome, Ok(()), "{context}");
         for (output, expected) in outputs.iter().zip(expected) {
             for (at, (found, expected)) in output.values().into_iter().zip(expected).enumerate() {
-                let agrees = found == expected
-                    || (!self.copies_i32() && is_close(found, expected, output.desc.data_type()));
-                assert!(agrees, "element {at} is {found}, not {expected}: {context}");
+                let agrees = match self.copies_i32() {
+                    true => found == expected.low,
+                    false => expected.admits(found, output.desc.data_type()),
+                };
+                assert!(agrees, "element {at} is {found}, not {expected:?}: {context}");
             }
             assert_eq!(output.stray_write(), None, "stray write: {context}");
         }
@@ -173,7 +190,7 @@ impl Case {
 
     /// Values that every type holds exactly, and that avoid each function's kinks and poles.
     fn tensor(&self, role: Role, desc: &PrimitiveDesc, edge: Edge, seed: u64) -> Tensor {
-        let (desc, mut random) = (desc.desc(role).unwrap(), Random(seed));
+        let (desc, mut random) = (desc.desc(role).unwrap(), Random::seeded(seed));
         let is_positive = desc.data_type() == DataType::U8
             || match self.op {
                 Op::Eltwise(f) | Op::EltwiseBackward(f) | Op::EltwiseBackwardFromDst(f) => {
@@ -187,6 +204,8 @@ impl Case {
                 (Role::SrcScale(_) | Role::DstScale, _) => random.pick(&[0.25, 0.5, 2.0]),
                 (Role::Src(2), _) if matches!(self.op, Op::Select) => random.pick(&[0.0, sign]),
                 (_, DataType::I32) if self.copies_i32() => sign * random.below(1 << 31) as f64,
+                // Past the ends of the byte types, and of the 16 bits that conversions go through.
+                _ if self.only_copies() && random.one_in(8) => sign * random.pick(&[200.0, 4e4]),
                 (_, DataType::I8 | DataType::U8 | DataType::I32) => {
                     sign * (1 + random.below(5)) as f64
                 }
@@ -195,15 +214,18 @@ impl Case {
         })
     }
 
-    /// Such a case must keep integers that `f32` cannot hold.
-    fn copies_i32(&self) -> bool {
+    fn only_copies(&self) -> bool {
         matches!(self.op, Op::Reorder | Op::Concat(_))
-            && self.tensors.iter().all(|desc| desc.data_type() == DataType::I32)
             && self.post_ops.is_empty()
             && self.scales.is_empty()
     }
 
-    fn expected(&self, roles: &[Role], inputs: &[Tensor], output: &Tensor) -> Vec<Vec<f64>> {
+    /// Such a case must keep integers that `f32` cannot hold.
+    fn copies_i32(&self) -> bool {
+        self.only_copies() && self.tensors.iter().all(|desc| desc.data_type() == DataType::I32)
+    }
+
+    fn expected(&self, roles: &[Role], inputs: &[Tensor], output: &Tensor) -> Vec<Vec<Bounds>> {
         let scale = |role| position(roles, role).map_or(1.0, |at| inputs[at].values()[0]);
         let values = |tensor: &Tensor, scale: f64| Values {
             dims: tensor.desc.dims().to_vec(),
@@ -212,10 +234,12 @@ impl Case {
         // Softmax alone applies its source's scale to the result.
         let is_softmax = matches!(self.op, Op::Softmax(..));
         let late_scale = if is_softmax { scale(Role::SrcScale(0)) } else { 1.0 };
-        let inputs = Vec::from_iter(roles.iter().zip(inputs).map(|(role, tensor)| match role {
-            Role::Src(index) if !is_softmax => values(tensor, scale(Role::SrcScale(*index))),
-            _ => values(tensor, 1.0),
-        }));
+        let mut inputs =
+            Vec::from_iter(roles.iter().zip(inputs).map(|(role, tensor)| match role {
+                Role::Src(index) if !is_softmax => values(tensor, scale(Role::SrcScale(*index))),
+                _ => values(tensor, 1.0),
+            }));
+        inputs.extend(reference::lane_sums(&self.op, &inputs));
         let (old, dst_scale) = (values(output, 1.0), scale(Role::DstScale));
 
         let element = |index: Vec<usize>| {
@@ -229,11 +253,16 @@ impl Case {
                 }
                 _ => panic!("{post_op:?} has no reference"),
             };
-            self.post_ops.iter().enumerate().fold(result, apply) / dst_scale
+            let steps = self.post_ops.iter().enumerate();
+            let bounds = steps.fold(Bounds::exactly(result), |bounds, step| {
+                bounds.after_rounding().map(|x| apply(x, step))
+            });
+            bounds.map(|x| x / dst_scale)
         };
         let mut expected = vec![indices(&old.dims).map(element).collect()];
         if let (Op::PreluBackward, [src, weights, diff_dst]) = (&self.op, &inputs[..]) {
-            expected.push(reference::prelu_weight_gradient(src, weights, diff_dst));
+            let gradient = reference::prelu_weight_gradient(src, weights, diff_dst);
+            expected.push(gradient.into_iter().map(Bounds::exactly).collect());
         }
         expected
     }
@@ -241,17 +270,4 @@ impl Case {
 
 fn position(roles: &[Role], role: Role) -> Option<usize> {
     roles.iter().position(|&other| other == role)
-}
-
-fn is_close(found: f64, expected: f64, data_type: DataType) -> bool {
-    let saturated = |low: f64, high: f64| (expected.clamp(low, high), 0.5);
-    let (expected, rounding) = match data_type {
-        DataType::I8 => saturated(i8::MIN.into(), i8::MAX.into()),
-        DataType::U8 => saturated(0.0, u8::MAX.into()),
-        DataType::I32 => saturated(i32::MIN.into(), i32::MAX.into()),
-        DataType::Bf16 => (expected, (1.0 + expected.abs()) / 64.0),
-        DataType::F16 => (expected, (1.0 + expected.abs()) / 512.0),
-        _ => (expected, 0.0),
-    };
-    (found - expected).abs() <= rounding + 1e-4 * (1.0 + expected.abs())
 }

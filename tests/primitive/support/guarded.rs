@@ -1,11 +1,13 @@
 //! Buffers that touch a protected page. Sanitizers do not see generated code; a fault does.
 
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::mem::ManuallyDrop;
 use std::{ptr, slice};
 
 use onednn::Element;
 
 /// The end of a buffer that touches a protected page.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Edge {
     Start,
     End,
@@ -18,26 +20,37 @@ pub struct Guarded {
     len: usize,
 }
 
+// SAFETY: the buffer owns its mapping, and writes need `&mut self`.
+unsafe impl Send for Guarded {}
+// SAFETY: as above.
+unsafe impl Sync for Guarded {}
+
 fn page_size() -> usize {
     // SAFETY: the call has no preconditions.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
 impl Guarded {
-    /// `len` bytes of zeros.
+    /// `len` bytes of zeros. Only the pages that are touched take memory.
     pub fn new(len: usize, edge: Edge) -> Self {
-        let (page, room) = (page_size(), len.next_multiple_of(page_size()));
-        let (mapping_len, flags) = (room + 2 * page, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let mut buffer = Self::unmapped(len, edge);
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
         // SAFETY: an anonymous mapping at an address of the kernel's choice disturbs nothing.
-        let mapping = unsafe { libc::mmap(ptr::null_mut(), mapping_len, 0, flags, -1, 0) };
+        let mapping = unsafe { libc::mmap(ptr::null_mut(), buffer.mapping_len, 0, flags, -1, 0) };
         assert_ne!(mapping, libc::MAP_FAILED);
+        buffer.mapping = mapping.cast();
+        buffer.protect(libc::PROT_READ | libc::PROT_WRITE);
+        ManuallyDrop::into_inner(buffer)
+    }
+
+    fn unmapped(len: usize, edge: Edge) -> ManuallyDrop<Self> {
+        let (page, room) = (page_size(), len.next_multiple_of(page_size()));
         let offset = match edge {
             Edge::Start => page,
             Edge::End => page + room - len,
         };
-        let mut buffer = Self { mapping: mapping.cast(), mapping_len, offset, len };
-        buffer.protect(libc::PROT_READ | libc::PROT_WRITE);
-        buffer
+        let mapping_len = room + 2 * page;
+        ManuallyDrop::new(Self { mapping: ptr::null_mut(), mapping_len, offset, len })
     }
 
     /// From here on, a write is a fault.
@@ -70,5 +83,40 @@ impl Drop for Guarded {
     fn drop(&mut self) {
         // SAFETY: this is the mapping that `new` made, and no slice of it is left.
         unsafe { libc::munmap(self.mapping.cast(), self.mapping_len) };
+    }
+}
+
+/// Ends the crate's own buffers, which are scratch and owned tensors, at a protected page. They
+/// start out as NaN, so that a read before the first write shows in the result.
+pub struct GuardedScratch;
+
+impl GuardedScratch {
+    fn guarded_len(layout: Layout) -> Option<usize> {
+        let is_buffer = layout.align() == 64 && layout.size() < 64 << 20;
+        is_buffer.then(|| layout.pad_to_align().size())
+    }
+}
+
+// SAFETY: a mapping is as long and as aligned as its layout asks, and the layout alone decides
+// who allocates and frees.
+unsafe impl GlobalAlloc for GuardedScratch {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let Some(len) = Self::guarded_len(layout) else {
+            // SAFETY: the caller's contract is the same.
+            return unsafe { System.alloc(layout) };
+        };
+        let mut buffer = ManuallyDrop::new(Guarded::new(len, Edge::End));
+        buffer.as_mut_slice().fill(0xff_u8);
+        buffer.mapping.wrapping_add(buffer.offset)
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        let Some(len) = Self::guarded_len(layout) else {
+            // SAFETY: the caller's contract is the same.
+            return unsafe { System.dealloc(start, layout) };
+        };
+        let mut buffer = ManuallyDrop::into_inner(Guarded::unmapped(len, Edge::End));
+        buffer.mapping = start.wrapping_sub(buffer.offset);
+        drop(buffer);
     }
 }

@@ -1,7 +1,12 @@
+mod bounds;
 pub mod case;
+pub mod generator;
 pub mod guarded;
+pub mod random;
 pub mod reference;
 pub mod tensor;
+
+use std::ffi::CStr;
 
 use onednn::primitive::{Engine, MemoryDesc, Operation, Primitive, PrimitiveDesc, Stream};
 use onednn::{DataType, Result};
@@ -44,22 +49,12 @@ pub fn generates_code() -> bool {
     is_generated(&describe(&Operation::reorder(&rows, &columns)).unwrap())
 }
 
-/// SplitMix64.
-pub struct Random(pub u64);
-
-impl Random {
-    pub fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mut bits = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((bits ^ (bits >> 31)) % bound as u64) as usize
-    }
-
-    pub fn one_in(&mut self, odds: usize) -> bool {
-        self.below(odds) == 0
-    }
-
-    pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
-        choices[self.below(choices.len())].clone()
-    }
+/// The name of each of oneDNN's tags, and its rank.
+pub fn library_tags() -> impl Iterator<Item = (&'static str, usize)> {
+    use onednn_sys::{dnnl_fmt_tag2str, dnnl_format_tag_t as Tag};
+    (Tag::dnnl_a.0..Tag::dnnl_format_tag_last.0).map(|tag| {
+        // SAFETY: the library names each tag with a string literal.
+        let name = unsafe { CStr::from_ptr(dnnl_fmt_tag2str(Tag(tag))) }.to_str().unwrap();
+        (name, name.find(|c: char| c.is_ascii_digit()).unwrap_or(name.len()))
+    })
 }

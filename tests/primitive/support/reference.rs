@@ -103,30 +103,43 @@ impl Values {
     }
 }
 
-/// The element at `index` of the first output, before any post-op.
+/// What a softmax or its gradient adds up along each lane.
+pub fn lane_sums(op: &Op, inputs: &[Values]) -> Option<Values> {
+    let (Op::Softmax(variant, axis) | Op::SoftmaxBackward(variant, axis)) = *op else {
+        return None;
+    };
+    let mut dims = inputs[0].dims.clone();
+    dims[axis] = 1;
+    Some(sum_to(&dims, &inputs[0].dims, |index| match (op, variant) {
+        (Op::Softmax(..), _) => inputs[0].at(index).exp(),
+        (_, Softmax::Log) => inputs[1].at(index),
+        _ => inputs[0].at(index) * inputs[1].at(index),
+    }))
+}
+
+/// Sums the terms of a tensor along the axes where `dims` has a 1.
+fn sum_to(dims: &[usize], term_dims: &[usize], term: impl Fn(&[usize]) -> f64) -> Values {
+    let mut sums = Values { dims: dims.to_vec(), values: vec![0.0; dims.iter().product()] };
+    for index in indices(term_dims) {
+        let position = sums.position(&index);
+        sums.values[position] += term(&index);
+    }
+    sums
+}
+
+/// The element at `index` of the first output, before any post-op. Any `lane_sums` end the inputs.
 /// For a gradient from the result, `inputs[0]` is still the forward input.
 pub fn output(op: &Op, inputs: &[Values], index: &[usize]) -> f64 {
     let input = |which: usize| inputs[which].at(index);
-    let lane_sum = |axis: usize, term: &dyn Fn(&[usize]) -> f64| -> f64 {
-        let mut other = index.to_vec();
-        let terms = (0..inputs[0].dims[axis]).map(|along| {
-            other[axis] = along;
-            term(&other)
-        });
-        terms.sum()
-    };
+    let lane_sum = || inputs[inputs.len() - 1].at(index);
     let prelu_slope = || if input(0) > 0.0 { 1.0 } else { input(1) };
     match *op {
-        Op::Softmax(variant, axis) => {
-            let share = input(0).exp() / lane_sum(axis, &|i| inputs[0].at(i).exp());
+        Op::Softmax(variant, _) => {
+            let share = input(0).exp() / lane_sum();
             if variant == Softmax::Log { share.ln() } else { share }
         }
-        Op::SoftmaxBackward(Softmax::Log, axis) => {
-            input(1) - input(0).exp() * lane_sum(axis, &|i| inputs[1].at(i))
-        }
-        Op::SoftmaxBackward(_, axis) => {
-            input(0) * (input(1) - lane_sum(axis, &|i| inputs[0].at(i) * inputs[1].at(i)))
-        }
+        Op::SoftmaxBackward(Softmax::Log, _) => input(1) - input(0).exp() * lane_sum(),
+        Op::SoftmaxBackward(..) => input(0) * (input(1) - lane_sum()),
         Op::Eltwise(function) => eltwise(function, input(0)),
         Op::EltwiseBackward(function) | Op::EltwiseBackwardFromDst(function) => {
             input(1) * derivative(function, input(0))
@@ -152,9 +165,5 @@ pub fn output(op: &Op, inputs: &[Values], index: &[usize]) -> f64 {
 }
 
 pub fn prelu_weight_gradient(src: &Values, weights: &Values, diff_dst: &Values) -> Vec<f64> {
-    let mut gradient = vec![0.0; weights.values.len()];
-    for index in indices(&src.dims) {
-        gradient[weights.position(&index)] += src.at(&index).min(0.0) * diff_dst.at(&index);
-    }
-    gradient
+    sum_to(&weights.dims, &src.dims, |index| src.at(index).min(0.0) * diff_dst.at(index)).values
 }

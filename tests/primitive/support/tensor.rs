@@ -66,7 +66,7 @@ impl Tensor {
             buffer: Guarded::new(desc.size(), edge),
             offsets: offsets(desc),
         };
-        for offset in 0..tensor.len() {
+        for offset in tensor.surroundings() {
             tensor.store(offset, tensor.background());
         }
         for offset in tensor.offsets.clone() {
@@ -77,6 +77,20 @@ impl Tensor {
 
     fn len(&self) -> usize {
         self.desc.size() / self.desc.data_type().size()
+    }
+
+    /// The gaps and the padding. Of gaps too vast to fill, only what lies near an element.
+    fn surroundings(&self) -> Vec<usize> {
+        let reach = if self.desc.size() > 1 << 24 { 16 } else { self.len() };
+        let mut elements = self.offsets.clone();
+        elements.push(self.len());
+        elements.sort_unstable();
+        let between = |pair: &[usize]| {
+            let (start, end) = (pair[0] + 1, pair[1]);
+            let middle = end.min(start + reach);
+            (start..middle).chain(end.saturating_sub(reach).max(middle)..end)
+        };
+        elements.windows(2).flat_map(between).collect()
     }
 
     /// A plain layout may have gaps, and a blocked one padding.
@@ -107,10 +121,7 @@ impl Tensor {
 
     /// The first place in a gap or in the padding whose bits have changed.
     pub fn stray_write(&self) -> Option<(usize, f64)> {
-        let mut is_element = vec![false; self.len()];
-        self.offsets.iter().for_each(|&at| is_element[at] = true);
-        (0..self.len())
-            .filter(|&at| !is_element[at])
+        (self.surroundings().into_iter())
             .map(|at| (at, self.load(at)))
             .find(|(_, value)| value.to_bits() != self.background().to_bits())
     }

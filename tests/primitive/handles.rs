@@ -1,0 +1,54 @@
+//! The raw handles are objects that oneDNN's C API takes.
+
+use std::ptr;
+
+use onednn::primitive::{Eltwise, Memory, Operation};
+use onednn_sys::{self as sys, dnnl_exec_arg_t, dnnl_query_t, dnnl_status_t, dnnl_stream_flags_t};
+
+use crate::support::{primitive, row_major};
+
+#[track_caller]
+fn succeed(status: dnnl_status_t) {
+    assert_eq!(status, dnnl_status_t::dnnl_success);
+}
+
+#[test]
+fn the_c_api_runs_a_primitive_through_its_handles() {
+    let desc = row_major(&[2]);
+    let abs = primitive(&Operation::eltwise_forward(Eltwise::Abs, &desc, &desc));
+    let x = Memory::from_slice(&desc, &[-1.0_f32, 2.0]).unwrap();
+    let mut y = Memory::zeroed(&desc).unwrap();
+    let buffers = [x.as_ptr().cast_mut(), y.as_mut_ptr().unwrap()];
+    assert_eq!(abs.desc().scratchpad_size(), 0);
+
+    // SAFETY: each handle's owner is alive, and each buffer fits `desc`. Only `y` is written.
+    unsafe {
+        let (mut engine, mut stream): (sys::dnnl_engine_t, _) = (ptr::null_mut(), ptr::null_mut());
+        let (raw, query) = (abs.desc().as_raw().cast(), dnnl_query_t::dnnl_query_engine);
+        succeed(sys::dnnl_primitive_desc_query(raw, query, 0, (&raw mut engine).cast()));
+        let flags = dnnl_stream_flags_t::dnnl_stream_in_order.0 as _;
+        succeed(sys::dnnl_stream_create(&raw mut stream, engine, flags));
+        let [src, dst] = buffers.map(|buffer| {
+            let mut memory = ptr::null_mut();
+            succeed(sys::dnnl_memory_create(&raw mut memory, desc.as_raw().cast(), engine, buffer));
+            memory
+        });
+        let arguments = [(sys::DNNL_ARG_SRC_0, src), (sys::DNNL_ARG_DST, dst)]
+            .map(|(arg, memory)| dnnl_exec_arg_t { arg, memory });
+        succeed(sys::dnnl_primitive_execute(abs.as_raw().cast(), stream, 2, arguments.as_ptr()));
+        succeed(sys::dnnl_memory_destroy(src));
+        succeed(sys::dnnl_memory_destroy(dst));
+        succeed(sys::dnnl_stream_destroy(stream));
+    }
+    assert_eq!(y.as_slice::<f32>().unwrap(), [1.0, 2.0]);
+}
+
+#[test]
+fn what_does_not_exist_has_no_handle() {
+    let empty = row_major(&[0]);
+    let nothing = primitive(&Operation::reorder(&empty, &empty));
+    assert!(nothing.as_raw().is_null() && nothing.desc().as_raw().is_null());
+
+    let mut read_only = Memory::from_slice(&row_major(&[1]), &[1.0_f32]).unwrap();
+    assert!(read_only.as_mut_ptr().is_err());
+}

@@ -1,0 +1,64 @@
+//! The choices behind a random case. A test draws them from a seed, and a fuzzer dictates them.
+
+use std::env;
+
+/// SplitMix64, once the script has run out.
+pub struct Random<'a> {
+    script: &'a [u8],
+    state: u64,
+}
+
+impl<'a> Random<'a> {
+    pub fn seeded(seed: u64) -> Self {
+        Self { script: &[], state: seed }
+    }
+
+    /// Spends a byte or two on each choice, so that a small change of the script is one of the case.
+    #[allow(dead_code, reason = "for the fuzzers")]
+    pub fn scripted(script: &'a [u8]) -> Self {
+        Self { script, state: 0 }
+    }
+
+    pub fn below(&mut self, bound: usize) -> usize {
+        let width = bound.ilog2() as usize / 8 + 1;
+        if let Some(bytes) = self.script.split_off(..width.min(self.script.len()))
+            && !bytes.is_empty()
+        {
+            return bytes.iter().fold(0, |bits, &byte| bits << 8 | usize::from(byte)) % bound;
+        }
+        self.state = self.state.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mut bits = (self.state ^ (self.state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        ((bits ^ (bits >> 31)) % bound as u64) as usize
+    }
+
+    pub fn one_in(&mut self, odds: usize) -> bool {
+        self.below(odds) == odds - 1
+    }
+
+    pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len())].clone()
+    }
+
+    pub fn shuffle<T>(&mut self, items: &mut [T]) {
+        (1..items.len()).for_each(|index| items.swap(index, self.below(index + 1)));
+    }
+}
+
+/// Runs `count` cases, or those of `RANDOM_SEEDS=first..end`. With `--nocapture`, the last line
+/// names a crash.
+///
+/// A case says whether it got as far as what it is there to check, and a quarter of them must.
+pub fn for_each_seed(count: u64, case: impl Fn(&mut Random) -> bool) {
+    let seeds = env::var("RANDOM_SEEDS").map_or(0..count, |seeds| {
+        let (first, end) = seeds.split_once("..").expect("a range of seeds");
+        first.parse().unwrap()..end.parse().unwrap()
+    });
+    let total = seeds.clone().count();
+    let run = |&seed: &u64| {
+        println!("seed {seed}");
+        case(&mut Random::seeded(seed))
+    };
+    let checked = seeds.filter(run).count();
+    assert!(4 * checked >= total || total < 100, "only {checked} of {total} cases were checked");
+}
