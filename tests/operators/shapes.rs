@@ -156,6 +156,27 @@ fn lanes_too_long_to_keep_their_exponentials_match_the_reference() {
 }
 
 #[test]
+fn tiles_that_lie_apart_in_two_ways_are_transposed() {
+    let rows = Arrangement { gap: 5, gapless: 2, ..Arrangement::plain() };
+    let columns = Arrangement { speeds: vec![0, 1, 3, 2], ..rows.clone() };
+    for op in [Op::Reorder, Op::Concat(0, vec![1]), Op::Sum(1)] {
+        check_every_pass(&op, &[2, 3, 8, 8], |case| case.arranged(&rows, &columns));
+    }
+}
+
+#[test]
+fn a_large_matrix_is_transposed_into_every_other_element() {
+    let spread = Arrangement { speeds: vec![0, 2, 1], gap: 1, ..Arrangement::plain() };
+    let stacked = Arrangement { speeds: vec![1, 0], ..Arrangement::plain() };
+    check_every_pass(&Op::Reorder, &[1, 256, 256], |case| {
+        case.arranged(&Arrangement::plain(), &spread)
+    });
+    check_every_pass(&Op::Stack(2), &[256, 256, 2], |case| {
+        case.arranged(&stacked, &Arrangement::plain())
+    });
+}
+
+#[test]
 fn a_long_odd_scatter_by_a_multiple_of_four_works() {
     let every_fourth = Arrangement { gap: 3, ..Arrangement::plain() };
     for data_type in [DataType::F32, DataType::U8] {

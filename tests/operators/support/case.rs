@@ -1,11 +1,16 @@
 //! Runs one combination, and checks everything that it must and must not have written.
 
 use std::iter::zip;
+use std::thread;
 
 use fastrand::Rng;
 use onednn::{Backend, Context, DataType, Error, Pass, Plan};
 
+use super::guarded::Edge;
 use super::{Arrangement, Array, Fixture, Limit, Op, Request};
+
+/// What `docs/safety.md` promises to be enough.
+const STACK_SIZE: usize = 128 << 10;
 
 /// Each list gives a choice for every tensor in turn, and starts over when it runs out.
 #[derive(Clone, Debug)]
@@ -51,8 +56,8 @@ impl Case {
         Self { requests: vec![request], ..self }
     }
 
-    /// Returns the plan that ran, or `None` if `Backend::OneDnn` refused as documented.
-    pub fn check(&self, context: &Context) -> Option<Plan> {
+    /// The inputs, the outputs, and the right results.
+    pub fn fixtures(&self) -> (Vec<Fixture>, Vec<(Fixture, Request)>, Vec<Array>) {
         let mut rng = Rng::with_seed(self.dims.iter().sum::<usize>() as u64);
         let arrays = self.op.inputs(self.pass, &self.dims, &mut rng);
         let replaced = self.op.replaced(self.pass);
@@ -87,7 +92,30 @@ impl Case {
                 (None, request) => (Fixture::new(&result.dims, data_type, arrangement), request),
             }
         };
-        let mut outputs: Vec<_> = results.iter().enumerate().map(output).collect();
+        let outputs = results.iter().enumerate().map(output).collect();
+        inputs.iter_mut().for_each(Fixture::freeze);
+        (inputs, outputs, results)
+    }
+
+    /// Checks with every tensor against a protected page, and read-only inputs. A new thread gets
+    /// new scratch, of just the size that the first plan asks for.
+    pub fn check_between_guards(&self, contexts: &[Context], edges: &[Edge]) {
+        let check = || {
+            for &edge in edges {
+                let mut case = self.clone();
+                let arrangements = case.inputs.iter_mut().chain(&mut case.outputs);
+                arrangements.for_each(|arrangement| arrangement.edge = Some(edge));
+                contexts.iter().for_each(|context| drop(case.check(context)));
+            }
+        };
+        thread::scope(|scope| {
+            thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, check).unwrap();
+        });
+    }
+
+    /// Returns the plan that ran, or `None` if `Backend::OneDnn` refused as documented.
+    pub fn check(&self, context: &Context) -> Option<Plan> {
+        let (inputs, mut outputs, results) = self.fixtures();
         let snapshot = |fixture: &Fixture| fixture.bytes().to_vec();
         let inputs_before: Vec<_> = inputs.iter().map(snapshot).collect();
         let outputs_before: Vec<_> =
@@ -136,7 +164,7 @@ impl Case {
         }
     }
 
-    fn run(
+    pub fn run(
         &self,
         context: &Context,
         inputs: &[Fixture],
@@ -151,7 +179,7 @@ impl Case {
         self.op.plan(context, self.pass, &inputs, &outputs)
     }
 
-    fn may_be_unsupported(&self, context: &Context) -> bool {
+    pub(super) fn may_be_unsupported(&self, context: &Context) -> bool {
         let types = || self.input_types.iter().chain(&self.output_types);
         let converts = types().any(|&data_type| data_type != self.input_types[0]);
         let computes =

@@ -1,10 +1,12 @@
-//! A tensor in a buffer with canaries all round. It finds its elements without the crate's help.
+//! A tensor in a buffer with canaries or protected pages all round. It finds its elements without
+//! the crate's help.
 
 use std::iter::zip;
 
 use onednn::{DataType, Layout, TensorMut, TensorRef, bf16, f16};
 
 use super::Array;
+use super::guarded::{Edge, Guarded};
 
 /// NaN in every float type, so that a stray read shows too.
 const CANARY: u8 = 0xff;
@@ -18,6 +20,14 @@ pub struct Arrangement {
     pub gap: usize,
     /// The axis and the size of a block.
     pub block: Option<(usize, usize)>,
+    /// How many of the fastest dims have no gap after all.
+    pub gapless: usize,
+    /// For inputs: the bits name the axes whose stride is 0.
+    pub repeats: u32,
+    /// For inputs: the bits name the axes whose stride is 1, as in a sliding window.
+    pub slides: u32,
+    /// The end of the buffer that touches a protected page. With none, both have canaries.
+    pub edge: Option<Edge>,
 }
 
 impl Arrangement {
@@ -64,11 +74,16 @@ pub fn indices(dims: &[usize]) -> impl Iterator<Item = Vec<usize>> {
     })
 }
 
+enum Memory {
+    /// u64s, for their alignment.
+    Margins(Vec<u64>),
+    Guarded(Guarded),
+}
+
 pub struct Fixture {
     pub data_type: DataType,
     layout: Layout,
-    /// u64s, for their alignment.
-    memory: Vec<u64>,
+    memory: Memory,
     elements: Vec<usize>,
     padding: Vec<usize>,
 }
@@ -81,13 +96,18 @@ impl Fixture {
         let mut order: Vec<_> = (0..dims.len()).collect();
         order.sort_by_key(|&axis| arrangement.speeds.get(axis).copied().unwrap_or(axis as i32));
         let mut strides = vec![0; dims.len()];
-        let mut span = block.map_or(1, |block| block.1)
-            + if dims.len() % 2 == 1 { arrangement.gap } else { 0 };
-        for &axis in order.iter().rev() {
+        let gap = |faster_dims| if faster_dims < arrangement.gapless { 0 } else { arrangement.gap };
+        let mut span = block.map_or(1, |block| block.1) + dims.len() % 2 * gap(0);
+        for (faster_dims, &axis) in order.iter().rev().enumerate() {
+            if (arrangement.repeats | arrangement.slides) >> axis & 1 == 1 {
+                strides[axis] = (arrangement.slides >> axis & 1) as usize;
+                continue;
+            }
             strides[axis] = span;
-            span = span * dims[axis].div_ceil(size_of_block(axis)).max(1) + arrangement.gap;
+            span = span * dims[axis].div_ceil(size_of_block(axis)).max(1) + gap(faster_dims + 1);
         }
 
+        let margin = if arrangement.edge.is_some() { 0 } else { MARGIN };
         let padded: Vec<_> =
             (0..dims.len()).map(|axis| dims[axis].next_multiple_of(size_of_block(axis))).collect();
         let (mut elements, mut padding) = (Vec::new(), Vec::new());
@@ -96,7 +116,7 @@ impl Fixture {
                 index[axis] / size_of_block(axis) * strides[axis]
                     + index[axis] % size_of_block(axis)
             };
-            let offset = MARGIN + data_type.size() * (0..dims.len()).map(along).sum::<usize>();
+            let offset = margin + data_type.size() * (0..dims.len()).map(along).sum::<usize>();
             let is_element = zip(&index, dims).all(|(i, dim)| i < dim);
             if is_element { &mut elements } else { &mut padding }.push(offset);
         }
@@ -104,11 +124,14 @@ impl Fixture {
             Some((axis, size)) => Layout::blocked(dims, &strides, axis as isize, size),
             None => Layout::strided(dims, &strides),
         };
-        let memory = vec![
-            u64::from_ne_bytes([CANARY; 8]);
-            (2 * MARGIN + span * data_type.size()).div_ceil(8)
-        ];
+        let last = elements.iter().chain(&padding).max();
+        let len = last.map_or(margin, |last| last + data_type.size()) + margin;
+        let memory = match arrangement.edge {
+            Some(edge) => Memory::Guarded(Guarded::new(len, edge)),
+            None => Memory::Margins(vec![0; len.div_ceil(8)]),
+        };
         let mut fixture = Self { data_type, layout: layout.unwrap(), memory, elements, padding };
+        fixture.bytes_mut().fill(CANARY);
         if data_type == DataType::Bool {
             // No other byte is a bool.
             fixture.padding.clone().into_iter().for_each(|offset| fixture.bytes_mut()[offset] = 1);
@@ -164,33 +187,43 @@ impl Fixture {
         expected == self.bytes()
     }
 
-    pub fn view(&self) -> TensorRef<'_> {
-        // SAFETY: `new` sized and aligned the buffer for the layout, and it is borrowed.
-        unsafe {
-            TensorRef::from_raw_parts(self.bytes()[MARGIN..].as_ptr(), self.data_type, self.layout)
+    /// From here on, a write between protected pages is a fault.
+    pub fn freeze(&mut self) {
+        if let Memory::Guarded(buffer) = &mut self.memory {
+            buffer.freeze();
         }
-        .unwrap()
+    }
+
+    fn margin(&self) -> usize {
+        if matches!(self.memory, Memory::Margins(_)) { MARGIN } else { 0 }
+    }
+
+    pub fn view(&self) -> TensorRef<'_> {
+        let origin = self.bytes()[self.margin()..].as_ptr();
+        // SAFETY: `new` sized and aligned the buffer for the layout, and it is borrowed.
+        unsafe { TensorRef::from_raw_parts(origin, self.data_type, self.layout) }.unwrap()
     }
 
     pub fn view_mut(&mut self) -> TensorMut<'_> {
+        let margin = self.margin();
+        let origin = self.bytes_mut()[margin..].as_mut_ptr();
         // SAFETY: as for `view`, and the borrow is exclusive.
-        unsafe {
-            TensorMut::from_raw_parts(
-                self.bytes_mut()[MARGIN..].as_mut_ptr(),
-                self.data_type,
-                self.layout,
-            )
-        }
-        .unwrap()
+        unsafe { TensorMut::from_raw_parts(origin, self.data_type, self.layout) }.unwrap()
     }
 
     pub fn bytes(&self) -> &[u8] {
-        // SAFETY: any u64 is eight valid bytes.
-        unsafe { self.memory.align_to().1 }
+        match &self.memory {
+            // SAFETY: any u64 is eight valid bytes.
+            Memory::Margins(words) => unsafe { words.align_to().1 },
+            Memory::Guarded(buffer) => buffer.as_slice(),
+        }
     }
 
     fn bytes_mut(&mut self) -> &mut [u8] {
-        // SAFETY: any eight bytes are a valid u64.
-        unsafe { self.memory.align_to_mut().1 }
+        match &mut self.memory {
+            // SAFETY: any eight bytes are a valid u64.
+            Memory::Margins(words) => unsafe { words.align_to_mut().1 },
+            Memory::Guarded(buffer) => buffer.as_mut_slice(),
+        }
     }
 }

@@ -1,15 +1,26 @@
 mod case;
 mod fixture;
+mod flaw;
+pub mod generator;
+#[path = "../../primitive/support/guarded.rs"]
+pub mod guarded;
 mod operator;
+#[path = "../../primitive/support/random.rs"]
+pub mod random;
 mod reference;
+pub mod view_model;
 
 use std::sync::LazyLock;
 
 pub use case::Case;
 pub use fixture::{Arrangement, Fixture, indices};
+use onednn::DataType::{self, Bf16, F16, F32, F64, I8, I32, U8};
 use onednn::{Activation, Backend, Context};
 pub use operator::{Limit, Op, Request};
 pub use reference::Array;
+
+pub const FLOATS: [DataType; 4] = [F32, Bf16, F16, F64];
+pub const NUMBERS: [DataType; 7] = [F32, Bf16, F16, F64, I8, U8, I32];
 
 pub const ACTIVATIONS: [Activation; 14] = [
     Activation::Relu,
@@ -27,6 +38,9 @@ pub const ACTIVATIONS: [Activation; 14] = [
     Activation::Mish,
     Activation::Silu,
 ];
+
+#[global_allocator]
+static ALLOCATOR: guarded::GuardedScratch = guarded::GuardedScratch;
 
 /// A context for each backend. Three threads split work unevenly, whatever the machine.
 pub static CONTEXTS: LazyLock<[Context; 3]> = LazyLock::new(|| {
