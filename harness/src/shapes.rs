@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use anyhow::{Context as _, Error, Result, ensure};
 use onednn::MAX_RANK;
@@ -11,9 +12,9 @@ const MAX_PARTS: usize = 10_000;
 /// More than any machine holds, and few enough that no size in bytes overflows.
 const MAX_PART_ELEMENTS: usize = 1 << 40;
 
-/// The dims of one or more tensors, none of them empty.
+/// The dims of one or more tensors, none of them empty. All the cases of a row share them.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Shapes(Vec<Vec<usize>>);
+pub struct Shapes(Arc<Vec<Vec<usize>>>);
 
 impl Shapes {
     pub fn parts(&self) -> &[Vec<usize>] {
@@ -48,7 +49,7 @@ impl FromStr for Shapes {
             );
             parts.extend(std::iter::repeat_n(dims, count));
         }
-        Ok(Self(parts))
+        Ok(Self(Arc::new(parts)))
     }
 }
 

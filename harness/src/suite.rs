@@ -23,14 +23,17 @@ const BUILT_IN: [(&str, &str); 3] = [
 const COLUMNS: &str =
     "op, shape, axis, passes, type, format, request, mask, backend, threads, callers, group, note";
 
+/// Lists multiply, so a short row could ask for more cases than memory holds.
+const MAX_CASES_IN_ROW: usize = 1_000;
+
 /// Reads a built-in suite by its name, or else a file.
 pub fn load(source: &Path, overrides: &Settings) -> Result<Vec<Group>> {
     let read = || match BUILT_IN.iter().find(|(name, _)| source.as_os_str() == *name) {
-        Some((_, text)) => parse(text, overrides),
+        Some((_, text)) => parse(text.as_bytes(), overrides),
         None => {
             let bytes =
                 fs::read(source).context("not standard, relative, awkward or a readable file")?;
-            parse(&encoding_rs::UTF_8.decode(&bytes).0, overrides)
+            parse(&bytes, overrides)
         }
     };
     read().with_context(|| format!("suite {}", source.display()))
@@ -56,8 +59,9 @@ enum Label {
     Line(usize),
 }
 
-fn parse(text: &str, overrides: &Settings) -> Result<Vec<Group>> {
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+/// Reads the bytes of a file: UTF-8, or UTF-16 with its mark.
+pub fn parse(file: &[u8], overrides: &Settings) -> Result<Vec<Group>> {
+    let text = encoding_rs::UTF_8.decode(file).0.replace("\r\n", "\n").replace('\r', "\n");
     let (header, rows) = [b'\t', b',', b';']
         .into_iter()
         .find_map(|delimiter| {
@@ -142,6 +146,13 @@ impl Row<'_> {
             "" => -1,
             cell => integer(cell).context("axis")?,
         };
+        let lists =
+            ["passes", "type", "format", "request", "mask", "backend", "threads", "callers"];
+        let lengths = lists.map(|column| self.words(column).count().max(1));
+        ensure!(
+            lengths.into_iter().fold(1, usize::saturating_mul) <= MAX_CASES_IN_ROW,
+            "the lists multiply into more than {MAX_CASES_IN_ROW} cases"
+        );
         let settings = Settings {
             passes: self.list("passes", choice)?,
             element: self.list("type", choice)?,
@@ -160,9 +171,12 @@ impl Row<'_> {
         index.and_then(|index| self.cells.get(index)).unwrap_or("")
     }
 
+    fn words(&self, column: &str) -> impl Iterator<Item = &str> {
+        self.cell(column).split([',', ';']).map(str::trim).filter(|word| !word.is_empty())
+    }
+
     fn list<T>(&self, column: &'static str, parse: impl Fn(&str) -> Result<T>) -> Result<Vec<T>> {
-        let words = self.cell(column).split([',', ';']).map(str::trim);
-        words.filter(|word| !word.is_empty()).map(parse).collect::<Result<_>>().context(column)
+        self.words(column).map(parse).collect::<Result<_>>().context(column)
     }
 }
 
@@ -185,4 +199,18 @@ fn integer(word: &str) -> Result<isize> {
 fn count(word: &str) -> Result<NonZeroUsize> {
     let count = usize::try_from(integer(word)?).ok().and_then(NonZeroUsize::new);
     count.with_context(|| format!("expected a number above 0, but found {word:?}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_that_multiply_past_all_memory_are_refused_at_once() {
+        let lists = ["forward,", "f32,", "plain,", "auto,"].map(|word| word.repeat(1_000));
+        let file =
+            format!("op\tshape\tpasses\ttype\tformat\tbackend\nrelu\t1\t{}", lists.join("\t"));
+        let error = parse(file.as_bytes(), &Settings::default()).unwrap_err();
+        assert_eq!(format!("{error:#}"), "line 2: the lists multiply into more than 1000 cases");
+    }
 }
