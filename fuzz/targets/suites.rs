@@ -1,0 +1,26 @@
+//! Reads any bytes as a suite file. Each case that comes out must be one that can be run.
+#![no_main]
+#![allow(dead_code)]
+
+#[path = "../../harness/src/case.rs"]
+#[allow(unused_imports)]
+mod case;
+#[path = "../../harness/src/settings.rs"]
+mod settings;
+#[path = "../../harness/src/shapes.rs"]
+mod shapes;
+#[path = "../../harness/src/suite.rs"]
+mod suite;
+#[path = "../../harness/src/threads.rs"]
+mod threads;
+
+libfuzzer_sys::fuzz_target!(|file: &[u8]| {
+    let groups = suite::parse(file, &settings::Settings::default()).unwrap_or_default();
+    for case in groups.iter().flat_map(|group| group.first()) {
+        let [outer, len, inner] = case.extents();
+        assert!(case.elements() > 0 && case.elements() == outer * len * inner, "{case}");
+        let parts = case.shapes.parts().iter().map(|dims| dims.iter().product::<usize>());
+        assert_eq!(parts.sum::<usize>(), case.elements(), "{case}");
+        assert_eq!(case.shapes.to_string().parse::<shapes::Shapes>().unwrap(), case.shapes);
+    }
+});
