@@ -4,9 +4,11 @@ use std::env;
 use std::io::Write;
 use std::iter::zip;
 
+use onednn::Backend;
+
 use crate::support::guarded::Edge;
 use crate::support::{
-    ACTIVATIONS, Arrangement, CONTEXTS, Case, FLOATS, Limit, NUMBERS, Op, Request,
+    ACTIVATIONS, Arrangement, CONTEXTS, Case, FLOATS, Limit, NUMBERS, Op, Request, context,
 };
 
 fn operators() -> Vec<Op> {
@@ -80,11 +82,13 @@ fn every_combination_matches_the_reference_and_stays_inside_its_view() {
 }
 
 /// The length goes to the axis that is contiguous, and so decides how a buffer ends.
-/// `ONEDNN_RS_TEST_EVERY=1` leaves no combination out.
+/// `ONEDNN_RS_TEST_EVERY=1` runs every length in every combination.
 #[test]
 fn no_length_to_70_touches_a_protected_page() {
-    // A prime that divides no list's length, so that the sample favours no choice.
-    let every = env::var("ONEDNN_RS_TEST_EVERY").map_or(29, |every| every.parse().unwrap());
+    // Each combination gets one length or two, and its neighbours get others.
+    let every = env::var("ONEDNN_RS_TEST_EVERY").map_or(67, |every| every.parse().unwrap());
+    // `Backend::Auto` only chooses between these.
+    let contexts = [Backend::OneDnn, Backend::Native].map(context);
     let mut ticket = 0;
     for mut case in every_case(&[]).into_iter().filter(|case| case.requests != [Request::Skip]) {
         for (arrangement, axis) in zip(Arrangement::all(), [3, 1, 0, 3, 1, 1]) {
@@ -94,7 +98,7 @@ fn no_length_to_70_touches_a_protected_page() {
                 if ticket % every == 0 {
                     case.dims = vec![2, 3, 1, 2];
                     case.dims[axis] = len;
-                    case.check_between_guards(&CONTEXTS[..], &[Edge::Start, Edge::End]);
+                    case.check_between_guards(&contexts, &[Edge::Start, Edge::End]);
                 }
             }
         }

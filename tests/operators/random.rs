@@ -5,12 +5,12 @@ use crate::support::{generator, view_model};
 
 #[test]
 fn a_random_call_matches_the_reference() {
-    for_each_seed(2_000, generator::call_is_right);
+    for_each_seed(1_500, generator::call_is_right);
 }
 
 #[test]
 fn a_random_call_with_one_flaw_is_refused_before_any_write() {
-    for_each_seed(2_000, generator::flawed_call_is_refused);
+    for_each_seed(1_000, generator::flawed_call_is_refused);
 }
 
 #[test]

@@ -99,7 +99,7 @@ impl Case {
 
     /// Checks with every tensor against a protected page, and read-only inputs. A new thread gets
     /// new scratch, of just the size that the first plan asks for.
-    pub fn check_between_guards(&self, contexts: &[Context], edges: &[Edge]) {
+    pub fn check_between_guards(&self, contexts: &[&Context], edges: &[Edge]) {
         let check = || {
             for &edge in edges {
                 let mut case = self.clone();

@@ -10,7 +10,7 @@ use super::{ACTIVATIONS, Arrangement, CONTEXTS, Case, FLOATS, Limit, NUMBERS, Op
 pub fn call_is_right(random: &mut Random) -> bool {
     let (case, edge) = (case(random), random.pick(&[Edge::End, Edge::Start]));
     println!("{case:?}");
-    CONTEXTS.chunks(1).for_each(|context| case.check_between_guards(context, &[edge]));
+    CONTEXTS.iter().for_each(|context| case.check_between_guards(&[context], &[edge]));
     !case.dims.contains(&0)
 }
 

@@ -8,7 +8,7 @@ use super::case::Op;
 use super::tensor::indices;
 
 #[rustfmt::skip]
-pub const ELTWISE: [Eltwise; 29] = {
+pub const ELTWISE: [Eltwise; 40] = {
     use Eltwise::*;
     [
         Abs, Exp, GeluErf, GeluTanh, Log, Logistic, Mish, Round, Sqrt, Square, Tanh,
@@ -20,6 +20,12 @@ pub const ELTWISE: [Eltwise; 29] = {
         Relu { slope: 0.0 }, Relu { slope: 0.25 }, Relu { slope: -2.0 },
         SoftRelu { alpha: 1.0 }, SoftRelu { alpha: -1.0 },
         Swish { alpha: 1.0 }, Swish { alpha: -0.5 },
+        // Parameters that have code of their own, or that flatten a function.
+        Pow { scale: 2.0, exponent: -1.0 }, Pow { scale: 2.0, exponent: 0.0 },
+        Pow { scale: 2.0, exponent: 0.5 }, Pow { scale: 2.0, exponent: 1.0 },
+        Pow { scale: 2.0, exponent: 2.0 }, SoftRelu { alpha: 0.5 }, SoftRelu { alpha: 2.0 },
+        Clip { low: 0.0, high: f32::INFINITY }, Elu { alpha: 0.0 }, Swish { alpha: 0.0 },
+        HardSwish { scale: -0.25, shift: 0.5 },
     ]
 };
 
