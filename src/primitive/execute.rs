@@ -100,7 +100,8 @@ impl Primitive {
     /// Each buffer must be aligned for its type, hold the elements of its descriptor, and be zero
     /// in any padding. `scratchpad` must have `scratchpad_size()` bytes. Nothing else may touch it
     /// or an output during the call, except that the output may be the very buffer of the input
-    /// that `Kind::in_place_input` names, if their descriptors are equal.
+    /// that `Kind::in_place_input` names, if their descriptors are equal. A binary's post-op may
+    /// read that buffer too.
     #[inline]
     pub(crate) unsafe fn execute_unchecked(
         &self,
