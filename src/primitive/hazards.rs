@@ -220,29 +220,25 @@ fn copies(operation: &Operation) -> Result<()> {
             Err(Error::unsupported(format_args!("copying {role} ({from}) to {to} {how}"), instead))
         })
     };
+    let (is_sum, attributes) = (matches!(operation.kind, Kind::Sum(_)), &operation.attributes);
+    let adds = |post_op: &PostOp| !matches!(post_op, PostOp::Sum { scale: 0.0 });
+    let all_compute = is_sum || attributes.post_ops.iter().any(adds);
     for (index, (role, src)) in sources.iter().enumerate() {
         let Some(from) = src.layout().filter(|layout| !layout.is_empty()) else { continue };
-        let attributes = &operation.attributes;
-        let computes = matches!(operation.kind, Kind::Sum(_))
-            || attributes
-                .scales()
-                .any(|role| [Role::SrcScale(index), Role::DstScale].contains(&role))
-            || attributes
-                .post_ops
-                .iter()
-                .any(|post_op| !matches!(post_op, PostOp::Sum { scale: 0.0 }));
+        let applies = |scale: Role| scale == Role::SrcScale(index) || scale == Role::DstScale;
+        let computes = all_compute || attributes.scales().any(applies);
         for to in aside.iter().chain([to]) {
             check(*role, from, src.data_type(), to, computes)?;
         }
     }
-    // A sum of another type than f32 is added up in f32 first, in the same layout.
-    let total =
-        (matches!(operation.kind, Kind::Sum(_)) && dst.data_type() != DataType::F32).then_some(to);
-    let last = aside
-        .as_ref()
-        .map(|aside| (aside, dst.data_type()))
-        .or(total.map(|total| (total, DataType::F32)));
-    last.map_or(Ok(()), |(from, from_type)| check(Role::Dst, from, from_type, to, false))
+    match (&aside, dst.data_type()) {
+        (Some(aside), data_type) => check(Role::Dst, aside, data_type, to, false),
+        // A sum is added up in f32, in its destination's layout, and then converted.
+        (None, data_type) if is_sum && data_type != DataType::F32 => {
+            check(Role::Dst, to, DataType::F32, to, false)
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Some reorders divide the old value by the destination's scale, and some do not.

@@ -134,14 +134,14 @@ impl MemoryDesc {
     /// This tensor without gaps, in the order and blocks of `model`, or else row-major.
     pub(super) fn laid_out_like(&self, model: Option<&Layout>) -> Result<Self> {
         let (dims, data_type) = (self.dims(), self.data_type());
-        let plain = model.filter(|model| model.blocks.is_empty());
-        match (plain, model.filter(|_| plain.is_none()).and_then(FormatTag::of_blocked)) {
-            (Some(model), _) => {
-                Self::plain(Layout::packed(dims, &model.order(), Vec::new())?, data_type)
-            }
-            (_, Some(tag)) => Self::new(dims, data_type, tag),
-            _ => Self::plain(Layout::row_major(dims)?, data_type),
-        }
+        let layout = match model {
+            Some(model) if model.blocks.is_empty() => Layout::packed(dims, &model.order(), vec![]),
+            _ => match model.and_then(FormatTag::of_blocked) {
+                Some(tag) => return Self::new(dims, data_type, tag),
+                None => Layout::row_major(dims),
+            },
+        };
+        Self::plain(layout?, data_type)
     }
 
     /// The size of each axis.
