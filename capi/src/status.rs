@@ -84,7 +84,9 @@ impl From<onednn::Error> for Failure {
     #[cold]
     fn from(error: onednn::Error) -> Self {
         let status = match error {
-            onednn::Error::Unsupported { .. } => ONEDNN_RS_UNSUPPORTED,
+            onednn::Error::Unsupported { .. } | onednn::Error::WrongLibrary { .. } => {
+                ONEDNN_RS_UNSUPPORTED
+            }
             onednn::Error::OutOfMemory { .. } => ONEDNN_RS_OUT_OF_MEMORY,
             onednn::Error::Library { .. } => ONEDNN_RS_INTERNAL_ERROR,
             _ => ONEDNN_RS_INVALID_ARGUMENT,

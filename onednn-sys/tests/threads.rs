@@ -1,5 +1,7 @@
 //! The shim's view of OpenMP.
 
+#![cfg(not(onednn_runtime = "sequential"))]
+
 use std::collections::HashSet;
 use std::ffi::{c_int, c_void};
 use std::sync::Mutex;

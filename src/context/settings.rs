@@ -5,6 +5,7 @@ use std::{env, fmt};
 
 use super::parallel::MAX_THREADS;
 use super::{Cache, Context};
+use crate::primitive::Engine;
 use crate::{Error, Result};
 
 const BACKEND_NAMES: &str = "auto, onednn or native";
@@ -87,6 +88,8 @@ impl ContextBuilder {
                 threads,
             ));
         }
+        // A wrong library is reported now, not by whichever call first needs a primitive.
+        Engine::cpu()?;
         Ok(Context {
             backend: self.backend,
             threads: self.threads,

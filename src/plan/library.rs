@@ -17,6 +17,9 @@ pub(super) const MAX_SPAN: usize = i32::MAX as usize;
 /// A dense run of this many elements repays a call of its own, and is then not copied.
 const MIN_RUN: usize = 1024;
 
+/// Each primitive may hold mappings for its code, of which a process gets only so many.
+const MAX_PRIMITIVES: usize = 4096;
+
 /// The error for a combination that oneDNN lacks.
 pub(crate) fn not_on_library(what: impl Display) -> Error {
     Error::unsupported(format_args!("on `Backend::OneDnn`, {what}"), "`Backend::Auto` runs it")
@@ -98,6 +101,10 @@ impl Stage<'_, '_> {
         let key = (operation, self.threads);
         if let Some(primitive) = self.builder.primitives.get(&key) {
             return Ok(primitive.clone());
+        }
+        if self.builder.primitives.len() == MAX_PRIMITIVES {
+            let what = format_args!("a call that needs over {MAX_PRIMITIVES} different primitives");
+            return Err(Error::unsupported(what, "take its tensors in groups"));
         }
         let primitive = create_primitive(&key.0, self.threads)?;
         self.builder.primitives.insert(key, primitive.clone());

@@ -1,9 +1,10 @@
 //! The device that primitives are made for.
 #![allow(unsafe_code)]
 
+use std::ffi::c_void;
 use std::fmt;
 
-use once_cell::sync::OnceCell;
+use once_cell::race::OnceBox;
 use onednn_sys::{self as sys, Build, dnnl_engine, dnnl_engine_kind_t};
 
 use super::ffi::Handle;
@@ -19,7 +20,7 @@ impl Engine {
     /// It is [`Error::WrongLibrary`] if the loader has picked a oneDNN that does not fit the build.
     pub fn cpu() -> Result<Self> {
         // Never freed, since every other object keeps a bare pointer to it.
-        static CPU: OnceCell<Handle<dnnl_engine>> = OnceCell::new();
+        static CPU: OnceBox<Handle<dnnl_engine>> = OnceBox::new();
 
         CPU.get_or_try_init(|| {
             check_loaded_library()?;
@@ -29,8 +30,14 @@ impl Engine {
                     sys::dnnl_rs_engine_create(engine, dnnl_engine_kind_t::dnnl_cpu, 0)
                 })
             }
+            .map(Box::new)
         })
         .map(Self)
+    }
+
+    /// The `dnnl_engine_t`, which lives as long as the process.
+    pub fn as_raw(self) -> *mut c_void {
+        self.as_ptr().cast()
     }
 
     pub(super) fn as_ptr(self) -> *mut dnnl_engine {

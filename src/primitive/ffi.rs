@@ -6,6 +6,7 @@ use std::ptr::{self, NonNull};
 
 use onednn_sys::{self as sys, dnnl_status_t};
 
+use crate::context::fork::without_fork;
 use crate::{Error, Result};
 
 /// A kind of object that the library allocates.
@@ -53,7 +54,8 @@ impl<T: Object> Handle<T> {
         constructor: impl FnOnce(*mut *mut T) -> dnnl_status_t,
     ) -> Result<Self> {
         let mut object = ptr::null_mut();
-        check(action, constructor(&raw mut object))?;
+        // Constructors lock oneDNN's cache, and initialise its statics.
+        check(action, without_fork(|| constructor(&raw mut object)))?;
         NonNull::new(object)
             .map(Self)
             .ok_or_else(|| failure(action, dnnl_status_t::dnnl_out_of_memory))

@@ -4,8 +4,8 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::str::FromStr;
-use std::sync::LazyLock;
 
+use once_cell::race::OnceBox;
 use onednn_sys::{self as sys, dnnl_format_tag_t};
 
 use super::layout::Layout;
@@ -25,13 +25,16 @@ const ALIASES: [&str; 14] = [
 const CAPACITY: usize = 24;
 
 /// The library's tags, by name. A blocked descriptor can be made only from one of these.
-static LIBRARY_TAGS: LazyLock<HashMap<String, dnnl_format_tag_t>> = LazyLock::new(|| {
-    (dnnl_format_tag_t::dnnl_a.0..dnnl_format_tag_t::dnnl_format_tag_last.0)
+fn library_tags() -> &'static HashMap<String, dnnl_format_tag_t> {
+    static TAGS: OnceBox<HashMap<String, dnnl_format_tag_t>> = OnceBox::new();
+    let named = (dnnl_format_tag_t::dnnl_a.0..dnnl_format_tag_t::dnnl_format_tag_last.0)
         .map(dnnl_format_tag_t)
-        // SAFETY: the library answers every value with a string literal.
+        // SAFETY: the library answers each of its values with a string literal.
         .map(|tag| (unsafe { ffi::text(sys::dnnl_fmt_tag2str(tag)) }, tag))
-        .collect()
-});
+        // An older library's list ends sooner than the bindings', and it asserts on what follows.
+        .take_while(|(name, _)| name != "format_tag_last");
+    TAGS.get_or_init(|| Box::new(named.collect()))
+}
 
 /// The name of a layout without gaps.
 ///
@@ -128,7 +131,7 @@ impl FormatTag {
     }
 
     pub(super) fn to_raw(self) -> dnnl_format_tag_t {
-        match LIBRARY_TAGS.get(self.as_str()) {
+        match library_tags().get(self.as_str()) {
             Some(&tag) => tag,
             None => dnnl_format_tag_t::dnnl_format_tag_undef,
         }
@@ -147,7 +150,7 @@ impl FromStr for FormatTag {
         let valid = match outer.unwrap_or_default() {
             "any" => letters == "any",
             outer if outer == letters => is_permutation(outer),
-            outer => is_permutation(&outer.to_lowercase()) && LIBRARY_TAGS.contains_key(&letters),
+            outer => is_permutation(&outer.to_lowercase()) && library_tags().contains_key(&letters),
         };
         if valid && letters.len() <= CAPACITY {
             return Ok(Self::spelled(&letters));

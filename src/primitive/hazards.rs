@@ -16,6 +16,9 @@ const MAX_REORDER_AXIS: usize = u32::MAX as usize;
 /// From this many elements on, an offset in bytes of `f32` overflows an `int`.
 const INT_LIMIT: usize = 1 << 29;
 
+/// The library adds terms one by one in `f32`. With this many, a sum can be off by 1%.
+pub(super) const MAX_SUMMED_TERMS: usize = 1 << 20;
+
 /// Checks a valid operation. Layouts that are empty or still open pass.
 pub(super) fn check(operation: &Operation) -> Result<()> {
     let (kind, tensors) = (&operation.kind, &operation.tensors[..]);
@@ -122,6 +125,11 @@ fn tensor_hazard(
         Some((what, "merge axes, or reorder it to a plain layout first"))
     } else if kind.is_copy() && layout.dims.iter().any(|&dim| dim > MAX_REORDER_AXIS) {
         Some(("has an axis of 2^32 elements or more", "split that axis"))
+    } else if let SoftmaxForward(_, axis) | SoftmaxBackward(_, axis) = *kind
+        && layout.dims[axis] > MAX_SUMMED_TERMS
+    {
+        let what = "has lanes of more than 2^20 elements, whose sums would drift,";
+        Some((what, "`onednn::Softmax` takes any length"))
     } else if overflows_int(operation, layout) {
         let instead = "split it into parts below 2^29 elements";
         Some(("is too large for 32-bit offsets", instead))

@@ -11,6 +11,7 @@ use super::ffi::{self, Handle};
 use super::layout::Layout;
 use super::operation::Kind;
 use super::{Engine, FormatTag, MemoryDesc, Operation, Role, create, hazards, trust, validate};
+use crate::context::fork::without_fork;
 use crate::context::parallel::{available_threads, with_threads};
 use crate::{DataType, Result};
 
@@ -133,7 +134,8 @@ fn dispatch(engine: Engine, operation: &mut Operation) -> Result<Handle<dnnl_pri
     let raw = unsafe { create::primitive_desc(engine, operation) }?;
     while !implementation(&raw)?.starts_with("ref") {
         // SAFETY: nothing else has seen `raw` yet.
-        let status = unsafe { sys::dnnl_rs_primitive_desc_next_impl(raw.as_ptr()) };
+        let status =
+            without_fork(|| unsafe { sys::dnnl_rs_primitive_desc_next_impl(raw.as_ptr()) });
         if status == dnnl_status_t::dnnl_last_impl_reached {
             return Err(create::unimplemented(operation));
         }

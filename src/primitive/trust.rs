@@ -3,6 +3,7 @@
 //! The binary, prelu and softmax kernels guess a layout from a few strides, and accept some that
 //! they then misread. So this lists what they get right, rather than what they get wrong.
 
+use super::hazards::MAX_SUMMED_TERMS;
 use super::layout::Layout;
 use super::operation::Kind;
 use super::{Block, Operation, PostOp};
@@ -29,7 +30,10 @@ pub(super) fn generated_code_is_right(operation: &Operation) -> bool {
                 true => !first.has_padding(),
                 false => share_convention(first, second),
             };
-            reads_weights && tensors[0].data_type() == tensors[1].data_type()
+            // Only the reference code sums a slope's gradient in groups.
+            let drifts =
+                operation.kind == Kind::PreluBackward && first.len / second.len > MAX_SUMMED_TERMS;
+            reads_weights && !drifts && tensors[0].data_type() == tensors[1].data_type()
         }
         Kind::SoftmaxForward(_, axis) => {
             let has_rows = is_plain && output.strides[axis] == 1;

@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use onednn::primitive::{Eltwise, Memory, Operation};
+use onednn::primitive::{Eltwise, Engine, Memory, Operation};
 use onednn_sys::{self as sys, dnnl_exec_arg_t, dnnl_query_t, dnnl_status_t, dnnl_stream_flags_t};
 
 use crate::support::{primitive, row_major};
@@ -26,6 +26,7 @@ fn the_c_api_runs_a_primitive_through_its_handles() {
         let (mut engine, mut stream): (sys::dnnl_engine_t, _) = (ptr::null_mut(), ptr::null_mut());
         let (raw, query) = (abs.desc().as_raw().cast(), dnnl_query_t::dnnl_query_engine);
         succeed(sys::dnnl_primitive_desc_query(raw, query, 0, (&raw mut engine).cast()));
+        assert_eq!(engine.cast(), Engine::cpu().unwrap().as_raw());
         let flags = dnnl_stream_flags_t::dnnl_stream_in_order.0 as _;
         succeed(sys::dnnl_stream_create(&raw mut stream, engine, flags));
         let [src, dst] = buffers.map(|buffer| {

@@ -8,8 +8,6 @@ pub(super) mod math;
 mod plane;
 mod port;
 
-use std::sync::LazyLock;
-
 use fearless_simd::{Level, Simd, f32x8};
 
 pub(super) use instructions::{permute, prefetch, transpose};
@@ -65,10 +63,14 @@ pub(crate) trait VectorKernel: Send + Sync {
 }
 
 /// Follows oneDNN's choice, so that `ONEDNN_MAX_CPU_ISA` caps our kernels too.
-static LEVEL: LazyLock<Level> = LazyLock::new(|| match InstructionSet::current() {
-    InstructionSet::Older => Level::baseline(),
-    InstructionSet::Avx2 | InstructionSet::Newer => Level::new(),
-});
+#[inline]
+fn level() -> Level {
+    static LEVEL: once_cell::race::OnceBox<Level> = once_cell::race::OnceBox::new();
+    *LEVEL.get_or_init(|| match InstructionSet::current() {
+        InstructionSet::Older => Box::new(Level::baseline()),
+        InstructionSet::Avx2 | InstructionSet::Newer => Box::new(Level::new()),
+    })
+}
 
 impl<K: VectorKernel> Kernel for K {
     fn name(&self) -> &'static str {
@@ -90,12 +92,12 @@ impl<K: VectorKernel> Kernel for K {
         // Two of x86's four levels: the vectors are 8 wide at every level, so the others would
         // double the code for nothing.
         #[cfg(target_arch = "x86_64")]
-        match (LEVEL.as_avx2(), Level::baseline().as_sse2()) {
+        match (level().as_avx2(), Level::baseline().as_sse2()) {
             (Some(avx2), _) => run_with!(avx2),
             (None, Some(sse2)) => run_with!(sse2),
             (None, None) => unreachable!("x86-64 includes SSE2"),
         }
         #[cfg(not(target_arch = "x86_64"))]
-        fearless_simd::dispatch!(*LEVEL, simd => run_with!(simd));
+        fearless_simd::dispatch!(level(), simd => run_with!(simd));
     }
 }

@@ -52,9 +52,13 @@ pub fn generates_code() -> bool {
 /// The name of each of oneDNN's tags, and its rank.
 pub fn library_tags() -> impl Iterator<Item = (&'static str, usize)> {
     use onednn_sys::{dnnl_fmt_tag2str, dnnl_format_tag_t as Tag};
-    (Tag::dnnl_a.0..Tag::dnnl_format_tag_last.0).map(|tag| {
+    (Tag::dnnl_a.0..Tag::dnnl_format_tag_last.0).map_while(|tag| {
         // SAFETY: the library names each tag with a string literal.
         let name = unsafe { CStr::from_ptr(dnnl_fmt_tag2str(Tag(tag))) }.to_str().unwrap();
-        (name, name.find(|c: char| c.is_ascii_digit()).unwrap_or(name.len()))
+        if name == "format_tag_last" {
+            assert!(tag > Tag::dnnl_BAcde4a4b.0, "oneDNN 3.11 has every tag up to that one");
+            return None;
+        }
+        Some((name, name.find(|c: char| c.is_ascii_digit()).unwrap_or(name.len())))
     })
 }
