@@ -174,7 +174,7 @@ impl Place {
     }
 
     pub(crate) fn is_dense(&self, dims: &[usize]) -> bool {
-        self.blocking.is_none() && self.dense_run(dims) == dims.iter().product()
+        self.blocking.is_none() && self.dense_run(dims) == dims.iter().product::<usize>()
     }
 
     /// The bytes from the origin to the end of the last element.

@@ -104,7 +104,7 @@ impl FormatTag {
                 && blocks == layout.blocks
                 && layout.is_packed_in(&order)
         };
-        let blocked = LIBRARY_TAGS.keys().filter(|name| name.contains(char::is_numeric));
+        let blocked = library_tags().keys().filter(|name| name.contains(char::is_numeric));
         let tags = blocked.filter(|name| name.len() <= CAPACITY).map(|name| Self::spelled(name));
         tags.filter(fits).min_by_key(|tag| tag.to_raw().0)
     }

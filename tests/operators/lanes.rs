@@ -66,7 +66,7 @@ fn no_payload_rounds_a_bf16_nan_into_a_number() -> onednn::Result<()> {
             let nans = vec![bf16::from_bits(bits); dims.iter().product()];
             let x = TensorRef::new(&nans, dims)?;
             let mut dx = Tensor::from_slice(&nans, dims)?;
-            Softmax::log(1).context(native).backward_from_output(&x, &x, &mut dx.view_mut())?;
+            Softmax::log(1).context(native).backward_from_output(&x, &x, dx.view_mut())?;
             let results = [
                 Softmax::new(1).context(native).apply(&x)?,
                 Softmax::log(1).context(native).apply(&x)?,
