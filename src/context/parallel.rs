@@ -2,6 +2,8 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Mutex, PoisonError};
 
 /// OpenMP ends the process when it cannot start a thread, so it is never asked for more.
 pub(super) const MAX_THREADS: usize = 1024;
@@ -32,6 +34,7 @@ pub(crate) fn with_threads<R>(threads: usize, work: impl FnOnce() -> R) -> R {
 /// Calls `task(part)` once for each part below `parts`, on up to as many threads.
 ///
 /// A smaller team, as in a nested region, still runs the same parts, so results do not depend on it.
+/// A panic cannot unwind through the region, so it is resumed after it.
 pub(crate) fn parallel_for(parts: usize, task: &(dyn Fn(usize) + Sync)) {
     type Job<'a> = (usize, &'a (dyn Fn(usize) + Sync));
 
@@ -41,10 +44,19 @@ pub(crate) fn parallel_for(parts: usize, task: &(dyn Fn(usize) + Sync)) {
         (thread as usize..parts).step_by(team_size as usize).for_each(task);
     }
 
-    let mut job: Job<'_> = (parts, task);
+    let panic = Mutex::new(None);
+    let catching = |part| {
+        if let Err(payload) = catch_unwind(AssertUnwindSafe(|| task(part))) {
+            *panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
+        }
+    };
+    let mut job: Job<'_> = (parts, &catching);
     // SAFETY: `run_share` reads its state as a `Job`, and the task is `Sync`.
     unsafe {
-        onednn_sys::dnnl_rs_parallel(team_size(parts), Some(run_share), (&raw mut job).cast())
+        onednn_sys::dnnl_rs_parallel(team_size(parts), Some(run_share), (&raw mut job).cast());
+    }
+    if let Ok(Some(payload)) = panic.into_inner() {
+        resume_unwind(payload);
     }
 }
 
@@ -57,4 +69,13 @@ fn swap_max_threads(threads: c_int) -> c_int {
 #[inline]
 fn team_size(threads: usize) -> c_int {
     threads.clamp(1, MAX_THREADS) as c_int
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    #[should_panic(expected = "part 1")]
+    fn a_panic_on_a_worker_reaches_the_caller() {
+        super::parallel_for(2, &|part| assert_eq!(part, 0, "part {part}"));
+    }
 }

@@ -95,7 +95,6 @@ const LARGE: usize = 1000 * 1000;
 pub(super) fn choose(
     backend: Backend,
     case: &Case,
-
     library_is_slow: bool,
 ) -> Result<(Runner, &'static str)> {
     use Family::{Concat, Prelu, Rectifier, Smooth, Softmax, Split};

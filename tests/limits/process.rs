@@ -87,10 +87,7 @@ fn a_child_can_plan_though_it_was_forked_while_others_planned_and_cleared() {
 }
 
 #[test]
-#[cfg_attr(
-    any(feature = "system", feature = "full"),
-    ignore = "only the slim oneDNN outlives exit"
-)]
+#[cfg_attr(any(onednn_installed, feature = "full"), ignore = "only the slim oneDNN outlives exit")]
 fn threads_work_on_while_the_process_exits() {
     static ROUNDS: [AtomicUsize; 3] = [const { AtomicUsize::new(0) }; 3];
 

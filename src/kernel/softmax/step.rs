@@ -1,6 +1,6 @@
 //! One quad of a group, and all the accesses to its memory.
 //!
-//! Only a `Batch` makes steps, in loops that stay inside its lanes. That makes these safe to call.
+//! Only a `Batch` and its `Row`s make steps, in loops that stay inside the lanes. So these are safe to call.
 
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, mask32x8};
