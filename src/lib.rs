@@ -31,6 +31,33 @@
 //! opt-level = 2
 //! debug-assertions = false
 //! ```
+//!
+//! # The feature `ndarray`
+//!
+//! [`TensorRef`] and [`TensorMut`] convert to and from the views of `ndarray` 0.17 with
+//! [`TryFrom`], and copy nothing. A [`Tensor`] converts into an `Array`.
+//!
+//! # The feature `tracing`
+//!
+//! Each miss and each eviction in [`CacheStats`] is an event, `plan built` or `plan evicted`, at the
+//! level `DEBUG` and with the target `onednn::cache`. A hit emits nothing.
+//!
+//! | field | holds |
+//! | --- | --- |
+//! | `key` | the operator, the pass, the tensors and the thread count, for people to read |
+//! | `implementation` | [`Plan::implementation`] |
+//! | `reason` | [`Plan::reason`] |
+//! | `cause`, of an eviction | `capacity`; `memory`, if the plans are too large together; or `replaced`, as when two threads build one plan |
+//!
+//! No lock is held during an event, so a subscriber may call this crate.
+//!
+//! ```
+//! use onednn::{Softmax, TensorRef};
+//!
+//! tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG).init();
+//! Softmax::new(-1).apply(&TensorRef::new(&[0.0_f32; 20], &[2, 10])?)?; // prints "plan built"
+//! # Ok::<(), onednn::Error>(())
+//! ```
 #![deny(unsafe_code)]
 
 mod context;
@@ -47,6 +74,7 @@ mod tensor;
 #[doc = include_str!("../docs/operators.md")]
 #[doc = include_str!("../docs/memory-formats.md")]
 #[doc = include_str!("../docs/contexts.md")]
+#[cfg_attr(feature = "ndarray", doc = include_str!("../docs/ndarray.md"))]
 struct Manual;
 
 pub use context::{Backend, CacheStats, Context, ContextBuilder};

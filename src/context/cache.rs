@@ -22,9 +22,15 @@ const MAX_RECENT_FOOTPRINT: usize = 256 << 10;
 const BUDGET_PER_ENTRY: usize = 128 << 10;
 const MIN_BUDGET: usize = 128 << 20;
 
-pub(super) trait Footprint {
+/// What a cache holds. The `on_` methods may use the cache, so they are called with no lock or
+/// claim held, and once the counts are up to date.
+pub(super) trait Value {
     /// About how many bytes the value keeps alive.
     fn footprint(&self) -> usize;
+
+    fn on_built(&self) {}
+
+    fn on_evicted(&self, _cause: &str) {}
 }
 
 /// What a context's cache has done so far.
@@ -61,6 +67,9 @@ impl<T> Entry<T> {
     }
 }
 
+/// An entry that made room, and the cause.
+type Eviction<T> = (Arc<Entry<T>>, &'static str);
+
 struct Shared<T> {
     /// Oldest first, by the hash of the key. The key itself is in the value, and is compared in full.
     entries: LinkedHashMap<u64, Arc<Entry<T>>>,
@@ -94,7 +103,7 @@ pub(super) struct Cache<T> {
     evictions: AtomicU64,
 }
 
-impl<T: Footprint> Cache<T> {
+impl<T: Value> Cache<T> {
     pub(super) fn new(capacity: usize) -> Self {
         Self {
             capacity,
@@ -116,12 +125,9 @@ impl<T: Footprint> Cache<T> {
         build: impl FnOnce() -> Result<T>,
         work: impl FnOnce(&T) -> Result<R>,
     ) -> Result<R> {
-        let Some(mut recent) = self.recent.claim() else {
-            let count_hit = || _ = self.unclaimed_hits.fetch_add(1, Relaxed);
-            return work(&self.find_or_build(hash, matches, build, count_hit)?.value);
-        };
         let index = hash as usize % RECENT;
-        if let Some(entry) = &recent.0[index]
+        if let Some(recent) = self.recent.claim()
+            && let Some(entry) = &recent.0[index]
             && entry.hash == hash
             && !entry.is_evicted.load(Relaxed)
             && matches(&entry.value)
@@ -130,24 +136,30 @@ impl<T: Footprint> Cache<T> {
             entry.mark_used();
             return work(&entry.value);
         }
-        let entry = self.find_or_build(hash, matches, build, || recent.count())?;
+        let (entry, is_hit) = self.find_or_build(hash, matches, build)?;
+        let Some(mut recent) = self.recent.claim() else {
+            self.unclaimed_hits.fetch_add(is_hit.into(), Relaxed);
+            return work(&entry.value);
+        };
+        if is_hit {
+            recent.count();
+        }
         let is_light = entry.footprint <= MAX_RECENT_FOOTPRINT;
         work(&if is_light { &*recent.0[index].insert(entry) } else { &entry }.value)
     }
 
+    /// Also tells whether the entry was found.
     #[inline(never)]
     fn find_or_build(
         &self,
         hash: u64,
         matches: impl Fn(&T) -> bool,
         build: impl FnOnce() -> Result<T>,
-        count_hit: impl FnOnce(),
-    ) -> Result<Arc<Entry<T>>> {
+    ) -> Result<(Arc<Entry<T>>, bool)> {
         let found = self.read(|shared| shared.entries.get(&hash).cloned());
         if let Some(entry) = found.filter(|entry| matches(&entry.value)) {
-            count_hit();
             entry.mark_used();
-            return Ok(entry);
+            return Ok((entry, true));
         }
         // Built with no lock held. Two threads may both build a key, and the later one stays.
         let value = build()?;
@@ -156,21 +168,23 @@ impl<T: Footprint> Cache<T> {
         let (was_used, is_evicted) = (AtomicBool::new(false), AtomicBool::new(!is_kept));
         let entry = Arc::new(Entry { value, hash, footprint, was_used, is_evicted });
         self.misses.fetch_add(1, Relaxed);
-        if is_kept {
-            for evicted in self.write(|shared| self.insert(shared, Arc::clone(&entry))) {
-                evicted.is_evicted.store(true, Relaxed);
-                self.evictions.fetch_add(1, Relaxed);
-            }
+        let insert = |shared: &mut _| self.insert(shared, Arc::clone(&entry));
+        let evicted = if is_kept { self.write(insert) } else { Vec::new() };
+        for (old, _) in &evicted {
+            old.is_evicted.store(true, Relaxed);
+            self.evictions.fetch_add(1, Relaxed);
         }
-        Ok(entry)
+        entry.value.on_built();
+        evicted.iter().for_each(|(old, cause)| old.value.on_evicted(cause));
+        Ok((entry, false))
     }
 
     /// Returns the entries that made room, so that they are dropped after the lock.
-    fn insert(&self, shared: &mut Shared<T>, entry: Arc<Entry<T>>) -> Vec<Arc<Entry<T>>> {
+    fn insert(&self, shared: &mut Shared<T>, entry: Arc<Entry<T>>) -> Vec<Eviction<T>> {
         let Shared { entries, footprint } = shared;
-        let mut evicted = Vec::from_iter(entries.remove(&entry.hash));
+        let mut evicted = Vec::from_iter(entries.remove(&entry.hash).map(|old| (old, "replaced")));
         *footprint += entry.footprint;
-        *footprint -= evicted.first().map_or(0, |replaced| replaced.footprint);
+        *footprint -= evicted.first().map_or(0, |(replaced, _)| replaced.footprint);
         // Counted, since hits on other threads could renew every chance for ever.
         let mut chances = entries.len();
         while (entries.len() >= self.capacity || *footprint > self.budget)
@@ -181,7 +195,8 @@ impl<T: Footprint> Cache<T> {
                 entries.insert(hash, oldest);
             } else {
                 *footprint -= oldest.footprint;
-                evicted.push(oldest);
+                let was_full = entries.len() + 1 >= self.capacity;
+                evicted.push((oldest, if was_full { "capacity" } else { "memory" }));
             }
         }
         entries.insert(entry.hash, entry);

@@ -2,6 +2,8 @@
 
 mod cache;
 pub(crate) mod cpu;
+#[cfg(feature = "tracing")]
+mod events;
 pub(crate) mod fork;
 pub(crate) mod parallel;
 pub(crate) mod per_thread;
@@ -15,8 +17,8 @@ use std::sync::Arc;
 use once_cell::race::OnceBox;
 use rustc_hash::FxHasher;
 
+use cache::Cache;
 pub use cache::CacheStats;
-use cache::{Cache, Footprint};
 pub use settings::{Backend, ContextBuilder};
 
 use crate::ops::{Call, KeyedProgram};
@@ -52,12 +54,22 @@ enum Cached {
     Primitive { operation: Operation, threads: usize, primitive: Primitive },
 }
 
-impl Footprint for Cached {
+impl cache::Value for Cached {
     fn footprint(&self) -> usize {
         match self {
             Self::Program(program) => program.footprint,
             Self::Primitive { primitive, .. } => primitive_footprint(primitive),
         }
+    }
+
+    #[cfg(feature = "tracing")]
+    fn on_built(&self) {
+        events::built(self);
+    }
+
+    #[cfg(feature = "tracing")]
+    fn on_evicted(&self, cause: &str) {
+        events::evicted(self, cause);
     }
 }
 

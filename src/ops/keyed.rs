@@ -20,7 +20,7 @@ pub(crate) struct KeyedProgram {
     pub(crate) threads: usize,
     inputs: Box<[Spec]>,
     outputs: Box<[OutputKey]>,
-    pub(super) program: Program,
+    pub(crate) program: Program,
     /// About how many bytes this keeps alive.
     pub(crate) footprint: usize,
 }
@@ -48,6 +48,14 @@ impl KeyedProgram {
     #[inline]
     pub(crate) fn fits(&self, call: &Call<'_>) -> bool {
         self.operator == call.operator && self.pass == call.pass && self.difference(call).is_none()
+    }
+
+    #[cfg(feature = "tracing")]
+    pub(crate) fn debug_key(&self, fields: &mut std::fmt::DebugStruct<'_, '_>) {
+        let outputs: Vec<_> = self.outputs.iter().map(|key| (key.request, key.spec)).collect();
+        fields.field("operator", &self.operator).field("pass", &self.pass);
+        fields.field("inputs", &self.inputs).field("outputs", &outputs);
+        fields.field("threads", &self.threads);
     }
 
     /// Runs a call of this program's own operator and pass, if its tensors fit.

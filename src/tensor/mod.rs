@@ -4,6 +4,8 @@ pub(crate) mod buffer;
 mod element;
 mod format;
 mod layout;
+#[cfg(feature = "ndarray")]
+mod ndarray;
 mod output;
 mod owned;
 mod raw;
