@@ -9,7 +9,7 @@
 
 use fastrand::Rng;
 use ndarray::{Array1, Array2, Axis};
-use onednn::{Activation, Concat, Context, Pass, Result, Softmax, Sum, TensorMut, TensorRef};
+use onednn::{Activation, Concat, Context, Pass, Result, Softmax, Sum, Tensor, TensorMut};
 
 type Matrix = Array2<f32>;
 
@@ -86,12 +86,12 @@ impl Network {
         let fork = self.trunk.forward(images);
         let mut branches = self.branches.each_ref().map(|layer| layer.forward(&fork));
         for (activation, branch) in BRANCHES.iter().zip(&mut branches) {
-            activation.forward_in_place(&mut view_mut(branch)?)?;
+            activation.forward_in_place(&mut branch.view_mut().try_into()?)?;
         }
-        let mut joined = Matrix::zeros((images.nrows(), 2 * HIDDEN));
-        JOIN.forward(&[view(&branches[0])?, view(&branches[1])?], view_mut(&mut joined)?)?;
+        let parts = [branches[0].view().try_into()?, branches[1].view().try_into()?];
+        let joined = JOIN.apply(&parts)?.try_into()?;
         let mut log_probabilities = self.head.forward(&joined);
-        LOG_SOFTMAX.forward_in_place(&mut view_mut(&mut log_probabilities)?)?;
+        LOG_SOFTMAX.forward_in_place(&mut log_probabilities.view_mut().try_into()?)?;
         Ok(Trace { fork, branches, joined, log_probabilities })
     }
 
@@ -105,23 +105,29 @@ impl Network {
             d_scores[[row, label]] = -1.0 / labels.len() as f32;
         }
         LOG_SOFTMAX.backward_from_output_in_place(
-            &view(&log_probabilities)?,
-            &mut view_mut(&mut d_scores)?,
+            &log_probabilities.view().try_into()?,
+            &mut d_scores.view_mut().try_into()?,
         )?;
 
         let d_joined = self.head.learn(&joined, &d_scores, rate);
         let [mut d_left, mut d_right] = BRANCHES.map(|_| Matrix::zeros(fork.dim()));
-        JOIN.backward(&view(&d_joined)?, [view_mut(&mut d_left)?, view_mut(&mut d_right)?])?;
+        JOIN.backward(
+            &d_joined.view().try_into()?,
+            [TensorMut::try_from(d_left.view_mut())?, d_right.view_mut().try_into()?],
+        )?;
 
         // Both branches read the fork, so their gradients accumulate there.
         let mut d_fork = Matrix::zeros(fork.dim());
         for (index, mut gradient) in [d_left, d_right].into_iter().enumerate() {
             BRANCHES[index].backward_from_output_in_place(
-                &view(&branches[index])?,
-                &mut view_mut(&mut gradient)?,
+                &branches[index].view().try_into()?,
+                &mut gradient.view_mut().try_into()?,
             )?;
             let share = self.branches[index].learn(&fork, &gradient, rate);
-            Sum::new().forward(&[view(&share)?], view_mut(&mut d_fork)?.accumulate())?;
+            Sum::new().forward(
+                &[share.view().try_into()?],
+                TensorMut::try_from(d_fork.view_mut())?.accumulate(),
+            )?;
         }
         self.trunk.learn(images, &d_fork, rate);
         Ok(loss)
@@ -153,38 +159,26 @@ impl Linear {
     }
 }
 
-fn view(matrix: &Matrix) -> Result<TensorRef<'_>> {
-    TensorRef::new(matrix.as_slice().expect("row-major"), matrix.shape())
-}
-
-fn view_mut(matrix: &mut Matrix) -> Result<TensorMut<'_>> {
-    let dims = [matrix.nrows(), matrix.ncols()];
-    TensorMut::new(matrix.as_slice_mut().expect("row-major"), &dims)
-}
-
 /// Prints the cache's counts, and what ran each operator on a full batch.
 fn describe_operators() -> Result<()> {
     let stats = Context::global()?.stats();
-    let zeros = |columns| Matrix::zeros((BATCH, columns));
-    let (hidden, joined, scores) = (zeros(HIDDEN), zeros(2 * HIDDEN), zeros(CLASSES));
-    let (h, j, s) = (view(&hidden)?, view(&joined)?, view(&scores)?);
-    let [mut a, mut b, mut c, mut d] = [HIDDEN, HIDDEN, 2 * HIDDEN, CLASSES].map(zeros);
+    let zeros = |columns| Tensor::from_slice(&[0.0_f32; BATCH * 2 * HIDDEN], &[BATCH, columns]);
+    let (hidden, joined, scores) = (zeros(HIDDEN)?, zeros(2 * HIDDEN)?, zeros(CLASSES)?);
+    let (h, j, s) = (hidden.view(), joined.view(), scores.view());
+    let [mut a, mut b, mut c, mut d] =
+        [zeros(HIDDEN)?, zeros(HIDDEN)?, zeros(2 * HIDDEN)?, zeros(CLASSES)?];
     let (forward, backward) = (Pass::ForwardInPlace, Pass::BackwardFromOutputInPlace);
-    let (branch, score) =
-        ([view_mut(&mut a)?.into(), view_mut(&mut b)?.into()], [view_mut(&mut d)?.into()]);
+    let (branch, score) = ([a.overwrite(), b.overwrite()], [d.overwrite()]);
     for (name, plan) in [
         ("relu", BRANCHES[0].plan(forward, &[], &branch[..1])?),
         ("relu backward", BRANCHES[0].plan(backward, &[h], &branch[..1])?),
         ("leaky relu", BRANCHES[1].plan(forward, &[], &branch[..1])?),
         ("leaky relu backward", BRANCHES[1].plan(backward, &[h], &branch[..1])?),
-        ("concat", JOIN.plan(Pass::Forward, &[h, h], &[view_mut(&mut c)?.into()])?),
+        ("concat", JOIN.plan(Pass::Forward, &[h, h], &[c.overwrite()])?),
         ("concat backward", JOIN.plan(Pass::Backward, &[j], &branch)?),
         ("log_softmax", LOG_SOFTMAX.plan(forward, &[], &score)?),
         ("log_softmax backward", LOG_SOFTMAX.plan(backward, &[s], &score)?),
-        (
-            "accumulation",
-            Sum::new().plan(Pass::Forward, &[h], &[view_mut(&mut zeros(HIDDEN))?.accumulate()])?,
-        ),
+        ("accumulation", Sum::new().plan(Pass::Forward, &[h], &[zeros(HIDDEN)?.accumulate()])?),
     ] {
         println!("{name:21} {:18} {}", plan.implementation(), plan.reason());
     }

@@ -1,0 +1,76 @@
+use std::cell::RefCell;
+use std::io;
+use std::rc::Rc;
+use std::sync::Once;
+
+use onednn::{Context, Pass, Plan, Result, Softmax, TensorMut};
+
+thread_local! {
+    static LINES: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
+    /// A context that the subscriber clears at each event.
+    static TO_CLEAR: RefCell<Option<Rc<Context>>> = const { RefCell::new(None) };
+}
+
+struct Recorder;
+
+impl io::Write for Recorder {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        LINES.with_borrow_mut(|lines| lines.push(String::from_utf8_lossy(line).into()));
+        TO_CLEAR.with_borrow(|context| context.iter().for_each(|context| context.clear()));
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Every test plans on one of these: an event that races the subscriber's start may stay off for good.
+pub fn context(capacity: usize) -> Context {
+    static SUBSCRIBE: Once = Once::new();
+    SUBSCRIBE.call_once(|| {
+        tracing_subscriber::fmt()
+            .with_max_level(tracing::Level::DEBUG)
+            .with_writer(|| Recorder)
+            .init()
+    });
+    Context::builder().cache_capacity(capacity).build().unwrap()
+}
+
+fn plan(context: &Context, len: usize) -> Result<Plan> {
+    let mut data = vec![0.0_f32; len];
+    Softmax::new(0).context(context).plan(
+        Pass::ForwardInPlace,
+        &[],
+        &[TensorMut::new(&mut data, &[len])?.into()],
+    )
+}
+
+#[test]
+fn builds_and_evictions_are_told_and_hits_are_not() -> Result<()> {
+    let context = context(1);
+    let (first, _hit, second) = (plan(&context, 3)?, plan(&context, 3)?, plan(&context, 5)?);
+    let lines = LINES.take();
+    assert_eq!(lines.len(), 3, "{lines:?}");
+    let expected =
+        [("built", "[3]", &first), ("built", "[5]", &second), ("evicted", "[3]", &first)];
+    for (line, (verb, dims, plan)) in lines.iter().zip(expected) {
+        let choice =
+            format!("implementation={:?} reason={:?}", plan.implementation(), plan.reason());
+        for part in [&format!("onednn::cache: plan {verb}"), "Softmax", dims, &choice] {
+            assert!(line.contains(part), "{part} is not in {line}");
+        }
+    }
+    assert!(lines[2].contains(r#"cause="capacity""#));
+    Ok(())
+}
+
+#[test]
+fn a_subscriber_may_use_the_cache_that_calls_it() -> Result<()> {
+    let context = Rc::new(context(1));
+    plan(&context, 3)?;
+    TO_CLEAR.set(Some(context.clone()));
+    plan(&context, 5)?;
+    assert_eq!((LINES.take().len(), context.stats().len), (3, 0));
+    Ok(())
+}

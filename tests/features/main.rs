@@ -1,0 +1,4 @@
+//! The features `ndarray` and `tracing`.
+
+mod arrays;
+mod events;
