@@ -71,3 +71,14 @@ impl Operand<3> {
 pub(crate) fn is_vector_type(data_type: DataType) -> bool {
     matches!(data_type, DataType::F32 | DataType::Bf16 | DataType::F16)
 }
+
+/// 1/T. Left inline, the division would run at a temperature of 1 too, which a small call feels.
+#[inline(always)]
+pub(crate) fn scale_of(temperature: f64) -> f32 {
+    #[cold]
+    #[inline(never)]
+    fn reciprocal(temperature: f64) -> f32 {
+        std::hint::black_box(temperature).recip() as f32
+    }
+    if temperature == 1.0 { 1.0 } else { reciprocal(temperature) }
+}

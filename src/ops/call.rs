@@ -78,17 +78,21 @@ impl<'a> Call<'a> {
             .with_program(self, |program| Ok(Plan::new(program.clone(), self.temperature)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_outputs(&self) -> Result<()> {
-        let is_read = |index| index == 0 && self.pass.is_in_place();
-        self.outputs.iter().enumerate().try_for_each(|(index, output)| output.check(is_read(index)))
+        for (index, output) in self.outputs.iter().enumerate() {
+            output.check(index == 0 && self.pass.is_in_place())?;
+        }
+        Ok(())
     }
 
     /// Checks the values of inputs, where an operator restricts them.
     #[inline]
     pub(super) fn check_values(&self) -> Result<()> {
         match self.operator {
-            Operator::Softmax(parameters) => softmax::check_lengths(parameters, self),
+            Operator::Softmax(parameters) if parameters.has_lengths() => {
+                softmax::check_lengths(parameters, self)
+            }
             _ => Ok(()),
         }
     }
@@ -103,11 +107,16 @@ fn or_global(context: Option<&Context>) -> Result<&Context> {
 }
 
 impl Hash for Call<'_> {
-    #[inline]
+    #[inline(always)]
     fn hash<H: Hasher>(&self, state: &mut H) {
         (self.operator, self.pass).hash(state);
-        self.inputs.iter().for_each(|input| input.spec().hash(state));
-        self.outputs.iter().for_each(|output| (output.spec(), output.request()).hash(state));
+        for input in self.inputs {
+            input.spec().hash(state);
+        }
+        for output in self.outputs {
+            output.spec().hash(state);
+            output.request().hash(state);
+        }
     }
 }
 

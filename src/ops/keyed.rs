@@ -45,7 +45,7 @@ impl KeyedProgram {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn fits(&self, call: &Call<'_>) -> bool {
         self.operator == call.operator && self.pass == call.pass && self.difference(call).is_none()
     }
@@ -83,13 +83,18 @@ impl KeyedProgram {
         if (self.inputs.len(), self.outputs.len()) != (call.inputs.len(), call.outputs.len()) {
             return Some(Difference::Count);
         }
-        let input = zip(&self.inputs, call.inputs).position(|(known, input)| known != input.spec());
-        let output = || {
-            zip(&self.outputs, call.outputs).position(|(known, output)| {
-                known.spec != *output.spec() || known.request != output.request()
-            })
-        };
-        input.map(Difference::Input).or_else(|| output().map(Difference::Output))
+        // Plain loops, since iterator adapters would stay calls on every cache hit.
+        for (index, (known, input)) in zip(&self.inputs, call.inputs).enumerate() {
+            if known != input.spec() {
+                return Some(Difference::Input(index));
+            }
+        }
+        for (index, (known, output)) in zip(&self.outputs, call.outputs).enumerate() {
+            if known.spec != *output.spec() || known.request != output.request() {
+                return Some(Difference::Output(index));
+            }
+        }
+        None
     }
 
     #[cold]

@@ -12,7 +12,7 @@ use std::sync::OnceLock;
 use super::place::Home;
 use crate::context::parallel::parallel_for;
 use crate::context::scratch::with_scratch;
-use crate::kernel::{Kernel, MAX_OPERANDS};
+use crate::kernel::{Kernel, MAX_OPERANDS, scale_of};
 use crate::primitive::Primitive;
 use crate::{Output, Result, TensorRef};
 
@@ -114,7 +114,7 @@ impl Program {
         outputs: &[Output<'_>],
         temperature: f64,
     ) -> Result<()> {
-        let scale = if temperature == 1.0 { 1.0 } else { temperature.recip() as f32 };
+        let scale = scale_of(temperature);
         with_scratch(self.report.scratch_size, |scratch| {
             let frame = Frame { inputs, outputs, scratch, temperature, scale };
             match self.only_step() {

@@ -20,11 +20,11 @@ use batch::Batch;
 pub(crate) use chunks::{Combine, STATISTICS_SIZE};
 use fold::Pattern;
 pub(crate) use lengths::LengthsToMask;
-use slots::{AHEAD, BUFFER, DY, INPUT, OUTPUT, STATISTICS, moved};
+use slots::{AHEAD, BUFFER, Cursors, DY, INPUT, OUTPUT, STATISTICS, moved};
 use walk::{Order, Region, Walk};
 
 use super::vector::{QUAD, VectorKernel, WIDTH};
-use super::{Addresses, Operand};
+use super::{Addresses, Operand, scale_of};
 use crate::DataType;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -155,6 +155,45 @@ impl Softmax {
         }
     }
 
+    /// # Safety
+    ///
+    /// As for [`VectorKernel::run_with`], with the addresses in their slots.
+    #[inline(never)]
+    unsafe fn run_batches<S: Simd>(&self, simd: S, at: Cursors, scale: f32) {
+        let mut buffer = at[BUFFER];
+        if self.function.is_backward && self.walk.order == Order::Passes {
+            // Backward has no use for the first statistic, but it travels with the second.
+            for group in 0..self.walk.groups_per_batch {
+                // SAFETY: the statistics have two quads for each group of a batch.
+                unsafe { at[STATISTICS].cast::<[f32; QUAD]>().add(2 * group).write([0.0; QUAD]) };
+            }
+        }
+        for region in &self.walk.regions {
+            for line in 0..region.lines {
+                let line = moved(moved(at, &region.start, 1), &region.line_stride, line);
+                let mut first = 0;
+                while first < region.groups {
+                    let groups = self.walk.groups_per_batch.min(region.groups - first);
+                    let mut origin = moved(line, &region.group_stride, first);
+                    (origin[BUFFER], origin[STATISTICS]) = (buffer, at[STATISTICS]);
+                    for slot in [OUTPUT, INPUT, DY] {
+                        let lead = self.prefetch_lead(region, groups, slot);
+                        origin[AHEAD + slot] = origin[slot].wrapping_add(lead);
+                    }
+                    // SAFETY: the caller vouches for the addresses, and these groups lie in the region.
+                    self.run_batch(
+                        &unsafe { Batch::new(simd, self, region, origin, groups) },
+                        scale,
+                    );
+                    if self.keeps_buffer {
+                        buffer = buffer.wrapping_add(groups * region.group_stride[BUFFER]);
+                    }
+                    first += groups;
+                }
+            }
+        }
+    }
+
     /// How many bytes ahead of a batch's steps to prefetch a tensor.
     #[inline(always)]
     fn prefetch_lead(&self, region: &Region, groups: usize, slot: usize) -> usize {
@@ -193,7 +232,7 @@ impl VectorKernel for Softmax {
 
     #[inline(always)]
     unsafe fn run_with<S: Simd>(&self, simd: S, at: &Addresses, temperature: f64) {
-        let scale = if temperature == 1.0 { 1.0 } else { temperature.recip() as f32 };
+        let scale = scale_of(temperature);
         // `array::map` would stay a call, which a small tensor feels.
         let (operands, mut at) = (at, [std::ptr::null_mut(); slots::COUNT]);
         for slot in 0..slots::COUNT {
@@ -207,37 +246,7 @@ impl VectorKernel for Softmax {
             return self
                 .run_batch(&unsafe { Batch::new(simd, self, region, at, region.groups) }, scale);
         }
-        let mut buffer = at[BUFFER];
-        if self.function.is_backward && self.walk.order == Order::Passes {
-            // Backward has no use for the first statistic, but it travels with the second.
-            for group in 0..self.walk.groups_per_batch {
-                // SAFETY: the statistics have two quads for each group of a batch.
-                unsafe { at[STATISTICS].cast::<[f32; QUAD]>().add(2 * group).write([0.0; QUAD]) };
-            }
-        }
-        for region in &self.walk.regions {
-            for line in 0..region.lines {
-                let line = moved(moved(at, &region.start, 1), &region.line_stride, line);
-                let mut first = 0;
-                while first < region.groups {
-                    let groups = self.walk.groups_per_batch.min(region.groups - first);
-                    let mut origin = moved(line, &region.group_stride, first);
-                    (origin[BUFFER], origin[STATISTICS]) = (buffer, at[STATISTICS]);
-                    for slot in [OUTPUT, INPUT, DY] {
-                        let lead = self.prefetch_lead(region, groups, slot);
-                        origin[AHEAD + slot] = origin[slot].wrapping_add(lead);
-                    }
-                    // SAFETY: the caller vouches for the addresses, and these groups lie in the region.
-                    self.run_batch(
-                        &unsafe { Batch::new(simd, self, region, origin, groups) },
-                        scale,
-                    );
-                    if self.keeps_buffer {
-                        buffer = buffer.wrapping_add(groups * region.group_stride[BUFFER]);
-                    }
-                    first += groups;
-                }
-            }
-        }
+        // SAFETY: the caller vouches for the addresses.
+        unsafe { self.run_batches(simd, at, scale) };
     }
 }

@@ -145,6 +145,13 @@ pub(super) struct Parameters {
     limit: Option<Limit>,
 }
 
+impl Parameters {
+    #[inline]
+    pub(super) fn has_lengths(self) -> bool {
+        self.limit == Some(Limit::Lengths)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Limit {
     Mask,
@@ -232,11 +239,8 @@ pub(super) fn lower(
 }
 
 /// Checks the values of the lengths, for a call that fits a plan.
-#[inline]
 pub(super) fn check_lengths(parameters: Parameters, call: &Call<'_>) -> Result<()> {
-    let (Some(Limit::Lengths), Some(lengths)) = (parameters.limit, call.inputs.last()) else {
-        return Ok(());
-    };
+    let lengths = &call.inputs[call.inputs.len() - 1];
     let dims = call.outputs[0].spec().layout.dims();
     let lane_len = resolve_axis(parameters.axis, dims.len()).map_or(1, |lane| dims[lane]);
     match lengths
