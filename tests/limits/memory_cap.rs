@@ -8,7 +8,7 @@ use onednn::{
     TensorRef,
 };
 
-use crate::job::Job;
+use crate::job::{Job, Prepared};
 use crate::support::{BACKENDS, context, execute, isolated, process_status};
 
 /// Runs `work` with room for only `bytes` more.
@@ -93,6 +93,8 @@ fn code_that_cannot_be_generated_is_an_error_and_works_once_there_is_room() {
                 job.check(&context);
             }
         }
-        assert!(refusals > 0, "the cap was never felt");
+        // Below AVX2, oneDNN generates no code for these jobs.
+        let is_generated = |job: &Job| matches!(job.prepare(&context), Prepared::Plan(plan) if plan.implementation().contains("jit"));
+        assert_eq!(refusals > 0, Job::each_kind(0).iter().any(is_generated), "{refusals} refusals");
     });
 }
