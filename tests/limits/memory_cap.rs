@@ -85,12 +85,19 @@ fn code_that_cannot_be_generated_is_an_error_and_works_once_there_is_room() {
     isolated(|| {
         let context = context(Backend::OneDnn, 1);
         Job::each_kind(0).iter().for_each(|job| job.check(&context));
+        // SAFETY: the library returns a pointer to a static.
+        let minor = unsafe { (*onednn_sys::dnnl_version()).minor };
         let mut refusals = 0;
         for variant in 1..12 {
             for job in Job::each_kind(variant) {
                 let room = (variant - 1) * (64 << 10);
                 refusals += usize::from(with_room(room, || job.try_check(&context)).is_err());
-                job.check(&context);
+                if minor >= 14 {
+                    job.check(&context);
+                } else {
+                    // The thread that failed once fails for good.
+                    std::thread::scope(|scope| drop(scope.spawn(|| job.check(&context))));
+                }
             }
         }
         // Below AVX2, oneDNN generates no code for these jobs.
