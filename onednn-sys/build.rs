@@ -43,6 +43,7 @@ fn link_onednn(out_dir: &Path) -> onednn_vendor::Result<Library> {
         None if cfg!(feature = "system") => {
             installed::link(&Prefix::from_compiler(out_dir)?, out_dir)
         }
+        None if cfg!(feature = "rayon") => bundled::build(Runtime::Rayon, out_dir),
         None => bundled::build(Runtime::OpenMp, out_dir),
     }
 }

@@ -37,6 +37,11 @@
 //! [`TensorRef`] and [`TensorMut`] convert to and from the views of `ndarray` 0.17 with
 //! [`TryFrom`], and copy nothing. A [`Tensor`] converts into an `Array`.
 //!
+//! # The feature `rayon`
+//!
+//! Calls run on rayon's threads in place of OpenMP's: on the pool that the caller runs in, the global
+//! one, or that of `ContextBuilder::pool`. They may be made from inside `par_iter`.
+//!
 //! # The feature `tracing`
 //!
 //! Each miss and each eviction in [`CacheStats`] is an event, `plan built` or `plan evicted`, at the
@@ -75,6 +80,7 @@ mod tensor;
 #[doc = include_str!("../docs/memory-formats.md")]
 #[doc = include_str!("../docs/contexts.md")]
 #[cfg_attr(feature = "ndarray", doc = include_str!("../docs/ndarray.md"))]
+#[cfg_attr(all(feature = "rayon", not(onednn_installed)), doc = include_str!("../docs/rayon.md"))]
 struct Manual;
 
 pub use context::{Backend, CacheStats, Context, ContextBuilder};

@@ -21,9 +21,8 @@ pub fn describe(threads: usize) -> Machine {
 }
 
 pub fn onednn_version() -> String {
-    // SAFETY: the version is a static of the library.
-    let version = unsafe { &*sys::dnnl_version() };
-    format!("{}.{}.{}", version.major, version.minor, version.patch)
+    let [major, minor, patch] = sys::Build::loaded().version();
+    format!("{major}.{minor}.{patch}")
 }
 
 /// The bytes of physical memory.

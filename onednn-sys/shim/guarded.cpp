@@ -5,6 +5,12 @@
 
 #include "bindings.h"
 
+#if DNNL_CPU_RUNTIME == DNNL_RUNTIME_THREADPOOL
+// A stream that is given no pool would have one thread.
+decltype(dnnl_stream_create) create_pooled_stream;
+#define dnnl_stream_create create_pooled_stream
+#endif
+
 #define GUARDED(name, parameters, arguments)                                                 \
     static_assert(std::is_same<decltype(dnnl_rs_##name), decltype(dnnl_##name)>::value,      \
             "dnnl_rs_" #name " must have the signature of dnnl_" #name);                     \

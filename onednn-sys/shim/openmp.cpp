@@ -4,15 +4,7 @@
 
 #include <omp.h>
 
-#ifndef _WIN32
-#include <pthread.h>
-#endif
-#ifdef __has_include
-#if __has_include(<sys/single_threaded.h>)
-#include <sys/single_threaded.h>
-#define KNOWS_IF_SINGLE_THREADED
-#endif
-#endif
+#include "fork.h"
 
 namespace {
 
@@ -21,22 +13,9 @@ namespace {
 // threadprivate data, and a lasting setting in the child would cost it its own parallelism.
 thread_local bool may_have_lost_team = false;
 
-#ifndef _WIN32
-thread_local bool forks_among_threads = true;
-
-void before_fork() {
-#ifdef KNOWS_IF_SINGLE_THREADED
-    forks_among_threads = !__libc_single_threaded;
-#endif
+void on_threads_lost() {
+    may_have_lost_team = true;
 }
-
-void in_child() {
-    may_have_lost_team |= forks_among_threads;
-}
-
-// At load, since the team may be the host's, from before our first call.
-const int fork_handlers_status = pthread_atfork(before_fork, nullptr, in_child);
-#endif
 
 int swap_count(int threads) {
     const int previous = omp_get_max_threads();

@@ -34,20 +34,28 @@
 //! [`dnnl_status_t::dnnl_runtime_error`] for any other exception.
 //!
 //! [`dnnl_rs_parallel`], [`dnnl_rs_max_threads`] and [`dnnl_rs_swap_max_threads`] give access to
-//! oneDNN's threads.
+//! oneDNN's threads. They are OpenMP's, or with the feature `rayon` those of a rayon pool. Only a
+//! stream from [`dnnl_rs_stream_create`] runs on that pool; one from its twin has a single thread.
 
 #![no_std]
+
+#[cfg(feature = "rayon")]
+extern crate std;
 
 #[allow(missing_docs, non_camel_case_types, non_snake_case)]
 #[allow(non_upper_case_globals)]
 mod bindings;
 mod call;
 mod macros;
+#[cfg(feature = "rayon")]
+mod rayon;
 mod threads;
 mod version;
 
 pub use bindings::*;
 pub use call::*;
 pub use macros::*;
+#[cfg(feature = "rayon")]
+pub use rayon::with_pool;
 pub use threads::*;
 pub use version::Build;

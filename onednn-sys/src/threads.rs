@@ -1,4 +1,4 @@
-//! oneDNN's threads, as `shim/openmp.cpp` lends them.
+//! oneDNN's threads, as the shim for its runtime lends them.
 
 use core::ffi::{c_int, c_void};
 
@@ -8,14 +8,16 @@ unsafe extern "C" {
 
     /// Sets the calling thread's thread count, and returns the value that restores the previous one.
     ///
-    /// Any other value below 1 changes nothing. In a forked child, the thread that forked may have
-    /// lost its team: there, oneDNN's regions run on that thread alone until the count is restored.
+    /// 0 changes nothing, and a negative value must be one that this function returned. In a forked
+    /// child that may have lost its threads, oneDNN's regions run on the caller alone until the
+    /// count is restored.
     pub fn dnnl_rs_swap_max_threads(threads: c_int) -> c_int;
 
-    /// Calls `task(state, thread, team_size)` on each thread of one parallel region, and waits.
+    /// Calls `task(state, thread, team_size)` for each member of one parallel region, and waits.
     ///
     /// The team may be smaller than `threads`. When `threads` is 1 or less, inside an active
-    /// region, or after losing its team in a fork, the caller runs `task(state, 0, 1)` itself.
+    /// region, or after losing its team in a fork, the caller runs `task(state, 0, 1)` itself. On
+    /// rayon, one thread may run several members in turn, so a member must wait for no later one.
     ///
     /// # Safety
     ///

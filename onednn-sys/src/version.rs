@@ -1,6 +1,6 @@
 //! The loader takes any `libdnnl.so.3`, which need not be the one that the build has checked.
 
-use core::ffi::{c_int, c_uint};
+use core::ffi::c_int;
 use core::fmt::{self, Display};
 
 use crate::{
@@ -23,7 +23,7 @@ unsafe extern "C" {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Build {
     version: [c_int; 3],
-    runtime: c_uint,
+    runtime: c_int,
 }
 
 impl Build {
@@ -38,6 +38,16 @@ impl Build {
         Self::of(unsafe { &*dnnl_version() })
     }
 
+    /// The major, minor and patch numbers.
+    pub fn version(self) -> [c_int; 3] {
+        self.version
+    }
+
+    /// One of the `DNNL_RUNTIME_` constants. Rayon is [`DNNL_RUNTIME_THREADPOOL`].
+    pub fn cpu_runtime(self) -> c_int {
+        self.runtime
+    }
+
     /// Whether this has the runtime and the major version of `other`, and no older a minor one.
     pub fn can_replace(self, other: Self) -> bool {
         let ([major, minor, _], [other_major, other_minor, _]) = (self.version, other.version);
@@ -45,14 +55,14 @@ impl Build {
     }
 
     fn of(raw: &dnnl_version_t) -> Self {
-        Self { version: [raw.major, raw.minor, raw.patch], runtime: raw.cpu_runtime }
+        Self { version: [raw.major, raw.minor, raw.patch], runtime: raw.cpu_runtime as c_int }
     }
 }
 
 impl Display for Build {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [major, minor, patch] = self.version;
-        let runtime = match self.runtime as c_int {
+        let runtime = match self.runtime {
             DNNL_RUNTIME_NONE => "no CPU runtime",
             DNNL_RUNTIME_SEQ => "sequential",
             DNNL_RUNTIME_OMP => "OpenMP",
@@ -71,7 +81,7 @@ mod tests {
 
     #[test]
     fn only_a_library_as_new_and_with_the_same_runtime_can_replace_another() {
-        let build = |version, runtime: c_int| Build { version, runtime: runtime as c_uint };
+        let build = |version, runtime| Build { version, runtime };
         let linked = build([3, 12, 1], DNNL_RUNTIME_OMP);
         for version in [[3, 12, 0], [3, 12, 1], [3, 13, 0]] {
             assert!(build(version, DNNL_RUNTIME_OMP).can_replace(linked));

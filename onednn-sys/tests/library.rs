@@ -136,13 +136,10 @@ fn gemm_is_unimplemented() {
 #[test]
 #[cfg_attr(onednn_installed, ignore = "an installed library has a version of its own")]
 fn the_bundled_library_has_the_version_of_the_bindings() {
-    // SAFETY: the version is a static of the library.
-    let version = unsafe { &*dnnl_version() };
-    assert_eq!(
-        [version.major, version.minor, version.patch],
-        [DNNL_VERSION_MAJOR, DNNL_VERSION_MINOR, DNNL_VERSION_PATCH]
-    );
-    assert_eq!(version.cpu_runtime, DNNL_RUNTIME_OMP as u32);
+    let library = Build::loaded();
+    assert_eq!(library.version(), [DNNL_VERSION_MAJOR, DNNL_VERSION_MINOR, DNNL_VERSION_PATCH]);
+    let runtime = if cfg!(feature = "rayon") { DNNL_RUNTIME_THREADPOOL } else { DNNL_RUNTIME_OMP };
+    assert_eq!(library.cpu_runtime(), runtime);
 }
 
 #[test]
@@ -216,8 +213,12 @@ fn a_raw_softmax_is_right_on_more_threads_than_rows() {
 #[test]
 fn onednn_sees_the_thread_count_that_the_shim_sets() {
     let log = verbose_log_of("a_raw_softmax_is_right_on_more_threads_than_rows");
-    let is_sequential = cfg!(onednn_runtime = "sequential");
-    assert!(log.contains(if is_sequential { "sequential" } else { "OpenMP,nthr:7" }), "{log}");
+    let expected = match Build::loaded().cpu_runtime() {
+        DNNL_RUNTIME_SEQ => "sequential",
+        DNNL_RUNTIME_THREADPOOL => "threadpool,nthr:7",
+        _ => "OpenMP,nthr:7",
+    };
+    assert!(log.contains(expected), "{log}");
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod events;
 pub(crate) mod fork;
 pub(crate) mod parallel;
 pub(crate) mod per_thread;
+mod pool;
 pub(crate) mod scratch;
 mod settings;
 
@@ -19,6 +20,7 @@ use rustc_hash::FxHasher;
 
 use cache::Cache;
 pub use cache::CacheStats;
+pub(crate) use pool::Pool;
 pub use settings::{Backend, ContextBuilder};
 
 use crate::ops::{Call, KeyedProgram};
@@ -46,6 +48,7 @@ static GLOBAL: OnceBox<Context> = OnceBox::new();
 pub struct Context {
     backend: Backend,
     threads: Option<usize>,
+    pool: Pool,
     cache: Cache<Cached>,
 }
 
@@ -105,7 +108,7 @@ impl Context {
     /// The most threads that a call from this thread would use.
     #[inline]
     pub fn threads(&self) -> usize {
-        self.threads.unwrap_or_else(parallel::available_threads)
+        self.threads.unwrap_or_else(|| self.pool.enter(parallel::available_threads))
     }
 
     /// The cache's counts.
@@ -128,7 +131,7 @@ impl Context {
             Cached::Program(_) => None,
         };
         let build = || {
-            let primitive = create_primitive(operation, threads)?;
+            let primitive = create_primitive(operation, threads, self.pool.clone())?;
             Ok(Cached::Primitive { operation: operation.clone(), threads, primitive })
         };
         self.cache.with_entry(
@@ -150,7 +153,7 @@ impl Context {
         self.cache.with_entry(
             hash((call, threads)),
             |cached| matches!(cached, Cached::Program(known) if known.threads == threads && known.fits(call)),
-            || KeyedProgram::build(call, self.backend, threads).map(|program| Cached::Program(Arc::new(program))),
+            || KeyedProgram::build(call, self.backend, threads, &self.pool).map(|program| Cached::Program(Arc::new(program))),
             |cached| match cached {
                 Cached::Program(program) => work(program),
                 Cached::Primitive { .. } => unreachable!("the entry matched, or was built for this key"),
@@ -159,9 +162,13 @@ impl Context {
     }
 }
 
-pub(crate) fn create_primitive(operation: &Operation, threads: usize) -> Result<Primitive> {
+pub(crate) fn create_primitive(
+    operation: &Operation,
+    threads: usize,
+    pool: Pool,
+) -> Result<Primitive> {
     parallel::with_threads(threads, || {
-        Primitive::new(&PrimitiveDesc::new(Engine::cpu()?, operation)?)
+        Primitive::on_pool(&PrimitiveDesc::new(Engine::cpu()?, operation)?, pool)
     })
 }
 

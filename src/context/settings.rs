@@ -4,7 +4,7 @@ use std::str::FromStr;
 use std::{env, fmt};
 
 use super::parallel::MAX_THREADS;
-use super::{Cache, Context};
+use super::{Cache, Context, Pool};
 use crate::primitive::Engine;
 use crate::{Error, Result};
 
@@ -53,12 +53,13 @@ impl FromStr for Backend {
 pub struct ContextBuilder {
     backend: Backend,
     threads: Option<usize>,
+    pool: Pool,
     cache_capacity: usize,
 }
 
 impl Default for ContextBuilder {
     fn default() -> Self {
-        Self { backend: Backend::Auto, threads: None, cache_capacity: 1024 }
+        Self { backend: Backend::Auto, threads: None, pool: Pool::default(), cache_capacity: 1024 }
     }
 }
 
@@ -69,9 +70,18 @@ impl ContextBuilder {
     }
 
     /// Sets the most threads that a call uses, from 1 to 1,024. The default follows the caller's
-    /// OpenMP setting, and so `OMP_NUM_THREADS`.
+    /// OpenMP setting, and so `OMP_NUM_THREADS`, or with the feature `rayon` the size of the pool.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
+    }
+
+    /// Sets the pool whose workers help with the calls, plans and primitives of this context. The
+    /// default is the pool that the caller runs in, or else rayon's global one.
+    ///
+    /// An installed oneDNN keeps its own threads, so there [`build`](Self::build) refuses a pool.
+    #[cfg(feature = "rayon")]
+    pub fn pool(self, pool: std::sync::Arc<rayon_core::ThreadPool>) -> Self {
+        Self { pool: Pool(Some(pool)), ..self }
     }
 
     /// Sets how many plans the cache holds. With 0, every call plans anew.
@@ -88,11 +98,13 @@ impl ContextBuilder {
                 threads,
             ));
         }
+        self.pool.check()?;
         // A wrong library is reported now, not by whichever call first needs a primitive.
         Engine::cpu()?;
         Ok(Context {
             backend: self.backend,
             threads: self.threads,
+            pool: self.pool,
             cache: Cache::new(self.cache_capacity),
         })
     }

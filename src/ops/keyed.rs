@@ -4,6 +4,7 @@
 use std::iter::zip;
 
 use super::{Call, Operator, Pass, bounds};
+use crate::context::Pool;
 use crate::plan::{self, Program};
 use crate::tensor::{Request, Spec};
 use crate::{Backend, Context, Error, Output, Result};
@@ -18,6 +19,7 @@ pub(crate) struct KeyedProgram {
     pub(super) operator: Operator,
     pub(super) pass: Pass,
     pub(crate) threads: usize,
+    pool: Pool,
     inputs: Box<[Spec]>,
     outputs: Box<[OutputKey]>,
     pub(crate) program: Program,
@@ -27,7 +29,12 @@ pub(crate) struct KeyedProgram {
 
 impl KeyedProgram {
     #[cold]
-    pub(crate) fn build(call: &Call<'_>, backend: Backend, threads: usize) -> Result<Self> {
+    pub(crate) fn build(
+        call: &Call<'_>,
+        backend: Backend,
+        threads: usize,
+        pool: &Pool,
+    ) -> Result<Self> {
         bounds::check(call)?;
         let lower = |builder: &mut plan::Builder<'_>| call.operator.lower(call, builder);
         let (program, footprint) = plan::build(backend, threads, call.inputs, call.outputs, lower)?;
@@ -37,6 +44,7 @@ impl KeyedProgram {
             operator: call.operator,
             pass: call.pass,
             threads,
+            pool: pool.clone(),
             inputs: call.inputs.iter().map(|input| *input.spec()).collect(),
             outputs: call.outputs.iter().map(key).collect(),
             program,
@@ -75,7 +83,10 @@ impl KeyedProgram {
     unsafe fn run(&self, call: &Call<'_>) -> Result<()> {
         call.check_values()?;
         // SAFETY: the caller compared the tensors, and a call that runs has its outputs to itself.
-        unsafe { self.program.run(call.inputs, call.outputs, call.temperature) }
+        self.pool.enter(
+            #[inline(always)]
+            || unsafe { self.program.run(call.inputs, call.outputs, call.temperature) },
+        )
     }
 
     #[inline(always)]

@@ -7,7 +7,7 @@ use super::nest::Nest;
 use super::place::{Place, dense_strides};
 use super::program::Work;
 use super::stage::{Outputs, Stage};
-use crate::context::create_primitive;
+use crate::context::{Pool, create_primitive};
 use crate::primitive::{MemoryDesc, Operation, Primitive};
 use crate::{DataType, Error, Result};
 
@@ -106,7 +106,7 @@ impl Stage<'_, '_> {
             let what = format_args!("a call that needs over {MAX_PRIMITIVES} different primitives");
             return Err(Error::unsupported(what, "take its tensors in groups"));
         }
-        let primitive = create_primitive(&key.0, self.threads)?;
+        let primitive = create_primitive(&key.0, self.threads, Pool::default())?;
         self.builder.primitives.insert(key, primitive.clone());
         Ok(primitive)
     }

@@ -14,6 +14,7 @@ use super::frame::Frame;
 use super::operation::Kind;
 use super::{Argument, MemoryDesc, PrimitiveDesc, Stream};
 use crate::Result;
+use crate::context::Pool;
 use crate::context::parallel::with_threads;
 use crate::context::per_thread::PerThread;
 
@@ -28,6 +29,7 @@ struct Inner {
     /// First, so that they are dropped before the primitive that they are bound to.
     frames: PerThread<Option<Frame>>,
     desc: PrimitiveDesc,
+    pool: Pool,
     /// `None` for an empty tensor.
     raw: Option<Handle<dnnl_primitive>>,
 }
@@ -35,6 +37,10 @@ struct Inner {
 impl Primitive {
     /// Generates the code, or finds it in oneDNN's own cache.
     pub fn new(desc: &PrimitiveDesc) -> Result<Self> {
+        Self::on_pool(desc, Pool::default())
+    }
+
+    pub(crate) fn on_pool(desc: &PrimitiveDesc, pool: Pool) -> Result<Self> {
         let raw = desc.0.raw.as_ref().map(|raw| {
             // SAFETY: the descriptor is alive, and the primitive keeps its own share of it.
             with_threads(desc.0.threads, || unsafe {
@@ -45,6 +51,7 @@ impl Primitive {
         });
         Ok(Self(Arc::new(Inner {
             desc: desc.clone(),
+            pool,
             raw: raw.transpose()?,
             frames: PerThread::default(),
         })))
@@ -88,7 +95,7 @@ impl Primitive {
         // SAFETY: `bind` matched each operand with a `Memory` of its descriptor, which answers for
         // length and padding. Outputs are writable and borrowed exclusively for `'a`, and are
         // shared with an input only where `Kind::in_place_input` allows it.
-        unsafe { self.execute_unchecked(address, stream.scratchpad.as_ptr()) }
+        self.0.pool.enter(|| unsafe { self.execute_unchecked(address, stream.scratchpad.as_ptr()) })
     }
 
     /// Runs on bare buffers. `address(i)` is that of operand `i`: the descriptors in the order of

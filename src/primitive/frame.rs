@@ -103,7 +103,7 @@ impl Frame {
                 binding.address = address;
             }
         }
-        // A CPU stream is synchronous unless it is given a thread pool, so there is no wait.
+        // Every runtime that we link is synchronous, so there is no wait.
         // SAFETY: each argument is bound above to a buffer that the caller vouches for.
         check("execute a primitive", unsafe { sys::dnnl_rs_call_execute(self.call.as_ptr()) })
     }

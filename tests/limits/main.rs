@@ -5,6 +5,8 @@ mod job;
 mod large;
 mod leaks;
 mod memory_cap;
+#[cfg(feature = "rayon")]
+mod pools;
 mod process;
 mod size;
 mod support;

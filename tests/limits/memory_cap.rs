@@ -85,8 +85,7 @@ fn code_that_cannot_be_generated_is_an_error_and_works_once_there_is_room() {
     isolated(|| {
         let context = context(Backend::OneDnn, 1);
         Job::each_kind(0).iter().for_each(|job| job.check(&context));
-        // SAFETY: the library returns a pointer to a static.
-        let minor = unsafe { (*onednn_sys::dnnl_version()).minor };
+        let [_, minor, _] = onednn_sys::Build::loaded().version();
         let mut refusals = 0;
         for variant in 1..12 {
             for job in Job::each_kind(variant) {

@@ -93,8 +93,7 @@ fn a_descriptor_that_cannot_be_is_refused() {
 #[test]
 fn a_size_that_only_onednn_finds_too_large_is_an_overflow_too() {
     let outcome = MemoryDesc::new(&[1 << 30, 1 << 10, 2], F32, FormatTag::NCW8C);
-    // SAFETY: the library returns a pointer to a static.
-    let minor = unsafe { (*onednn_sys::dnnl_version()).minor };
+    let [_, minor, _] = onednn_sys::Build::loaded().version();
     match outcome {
         // oneDNN 3.11 does not find it too large.
         Ok(desc) if minor < 13 => assert_eq!(desc.size(), 4 << 41),

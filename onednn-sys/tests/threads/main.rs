@@ -1,8 +1,12 @@
-//! The shim's view of OpenMP.
+//! The shim's view of the threads, on each runtime that has any.
 
 #![cfg(not(onednn_runtime = "sequential"))]
 
-use std::collections::HashSet;
+#[cfg(onednn_runtime = "openmp")]
+mod openmp;
+#[cfg(onednn_runtime = "rayon")]
+mod rayon;
+
 use std::ffi::{c_int, c_void};
 use std::sync::Mutex;
 use std::thread;
@@ -40,16 +44,6 @@ fn parallel<T: Send>(threads: c_int, task: impl Fn(c_int, c_int) -> T + Sync) ->
 }
 
 #[test]
-fn each_member_of_a_team_runs_once_on_its_own_thread() {
-    let mut members = parallel(3, |thread, team_size| (thread, team_size));
-    members.sort();
-    assert_eq!(members, [(0, 3), (1, 3), (2, 3)]);
-
-    let ids = parallel(3, |_, _| thread::current().id());
-    assert_eq!(HashSet::<_>::from_iter(ids).len(), 3);
-}
-
-#[test]
 fn one_thread_or_fewer_runs_inline() {
     for threads in [-1, 0, 1] {
         let calls = parallel(threads, |index, size| (index, size, thread::current().id()));
@@ -65,50 +59,26 @@ fn inside_a_region_there_is_one_thread() {
 }
 
 #[test]
+fn each_member_of_a_team_runs_once() {
+    let mut members = parallel(3, |thread, team_size| (thread, team_size));
+    members.sort();
+    assert_eq!(members, [(0, 3), (1, 3), (2, 3)]);
+}
+
+#[test]
 fn a_swap_concerns_the_calling_thread_and_can_be_undone() {
     let default = max_threads();
-    assert_eq!(swap_max_threads(default + 1), default);
+    let previous = swap_max_threads(default + 1);
     assert_eq!(max_threads(), default + 1);
     assert_eq!(thread::spawn(max_threads).join().unwrap(), default);
 
-    assert_eq!(swap_max_threads(default), default + 1);
+    assert_eq!(swap_max_threads(previous), default + 1);
     assert_eq!(max_threads(), default);
 }
 
 #[test]
-fn a_count_below_one_changes_nothing() {
+fn a_count_of_zero_changes_nothing() {
     swap_max_threads(3);
     assert_eq!(swap_max_threads(0), 3);
     assert_eq!(max_threads(), 3);
-}
-
-#[cfg(unix)]
-#[test]
-fn a_fork_leaves_the_parent_its_team_and_the_child_its_settings() {
-    unsafe extern "C" {
-        fn fork() -> c_int;
-        fn waitpid(child: c_int, status: *mut c_int, options: c_int) -> c_int;
-        safe fn alarm(seconds: u32) -> u32;
-        safe fn _exit(status: c_int) -> !;
-        safe fn omp_get_max_active_levels() -> c_int;
-    }
-    let team = || HashSet::<_>::from_iter(parallel(2, |_, _| thread::current().id()));
-    let settings = || (max_threads(), omp_get_max_active_levels());
-    let (team_before, settings_before) = (team(), settings());
-
-    // SAFETY: the child ends below, and never returns into its copy of the harness.
-    let child = unsafe { fork() };
-    if child == 0 {
-        alarm(180);
-        let (outer, inner) = (swap_max_threads(3), swap_max_threads(2));
-        swap_max_threads(inner);
-        let is_banned = settings() == (3, 0);
-        swap_max_threads(outer);
-        let runs_alone = parallel(2, |_, team_size| team_size) == [1];
-        _exit(c_int::from(!(is_banned && runs_alone && settings() == settings_before)));
-    }
-    let mut status = -1;
-    // SAFETY: `status` is a valid place for the result.
-    assert_eq!(unsafe { waitpid(child, &raw mut status, 0) }, child);
-    assert_eq!((status, team()), (0, team_before));
 }
