@@ -135,7 +135,7 @@ impl Context {
             Ok(Cached::Primitive { operation: operation.clone(), threads, primitive })
         };
         self.cache.with_entry(
-            hash((operation, threads)),
+            hash(operation, threads),
             |cached| select(cached).is_some(),
             build,
             |cached| Ok(select(cached).expect("the entry matched, or was built for this key")),
@@ -151,7 +151,7 @@ impl Context {
     ) -> Result<R> {
         let threads = self.threads();
         self.cache.with_entry(
-            hash((call, threads)),
+            hash(call, threads),
             |cached| matches!(cached, Cached::Program(known) if known.threads == threads && known.fits(call)),
             || KeyedProgram::build(call, self.backend, threads, &self.pool).map(|program| Cached::Program(Arc::new(program))),
             |cached| match cached {
@@ -178,8 +178,8 @@ pub(crate) fn primitive_footprint(primitive: &Primitive) -> usize {
 }
 
 #[inline(always)]
-fn hash(key: impl Hash) -> u64 {
-    let mut hasher = FxHasher::default();
+fn hash(key: &impl Hash, threads: usize) -> u64 {
+    let mut hasher = FxHasher::with_seed(threads);
     key.hash(&mut hasher);
     hasher.finish()
 }

@@ -4,8 +4,9 @@ use super::nest::Nest;
 
 /// A tile spans this much of each place's fastest dim, so that it uses whole cache lines.
 const MIN_RUN: usize = 64;
-/// Kernels take rows four at a time.
+/// Kernels take short rows four at a time. Rounding a few long ones would only unbalance the threads.
 const ROW_GROUP: usize = 4;
+const LONG_ROW: usize = 1024;
 
 impl Nest {
     /// Nests of about `budget` elements each, whose loops cover this simplified nest. There is
@@ -54,7 +55,11 @@ impl Nest {
             let others = extents.iter().product::<usize>() / extents[axis];
             let room = (budget / others).max(extents[axis]);
             let even = dim.div_ceil(dim.div_ceil(room));
-            let granule = if fastest.contains(&axis) { MIN_RUN } else { ROW_GROUP };
+            let granule = match fastest.contains(&axis) {
+                true => MIN_RUN,
+                false if others < LONG_ROW => ROW_GROUP,
+                false => 1,
+            };
             extents[axis] =
                 if room >= granule { even.next_multiple_of(granule).min(dim) } else { even };
         }

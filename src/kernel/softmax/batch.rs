@@ -21,7 +21,7 @@ pub(super) struct Batch<'a, S> {
     pub(super) simd: S,
     pub(super) kernel: &'a Softmax,
     pub(super) region: &'a Region,
-    origin: Cursors,
+    origin: &'a Cursors,
     pub(super) groups: usize,
 }
 
@@ -35,7 +35,7 @@ impl<'a, S: Simd> Batch<'a, S> {
         simd: S,
         kernel: &'a Softmax,
         region: &'a Region,
-        origin: Cursors,
+        origin: &'a Cursors,
         groups: usize,
     ) -> Self {
         Self { simd, kernel, region, origin, groups }
@@ -57,7 +57,7 @@ impl<'a, S: Simd> Batch<'a, S> {
                         });
                         pass(Step {
                             simd: self.simd,
-                            at: self.origin,
+                            at: *self.origin,
                             fill: $fill,
                             ports,
                             is_masked: $is_masked,
@@ -232,7 +232,7 @@ impl<'a, S: Simd> Batch<'a, S> {
         &self,
         which: usize,
         op: impl Fn(f32x8<S>, f32x8<S>) -> f32x8<S> + Copy,
-        finish: impl Fn(f32x8<S>) -> f32x8<S>,
+        finish: impl Fn(f32x8<S>) -> f32x8<S> + Copy,
     ) {
         let (simd, pattern, groups) = (self.simd, self.kernel.walk.pattern, self.groups);
         let statistics = self.origin[STATISTICS].cast::<Stored>();
@@ -242,12 +242,8 @@ impl<'a, S: Simd> Batch<'a, S> {
                 for group in 0..groups {
                     // SAFETY: each group has two quads, and a reduction has written this one.
                     let stored = unsafe { &mut *statistics.add(2 * group + which) };
-                    let folded = pattern.fold(simd, widen(simd, *stored), op);
-                    *stored = if pattern.folds_to_one_vector() {
-                        [*finish(folded[0]); 4]
-                    } else {
-                        quad!(|i| *finish(folded[i]))
-                    };
+                    let folded = pattern.fold_and(simd, widen(simd, *stored), op, finish);
+                    *stored = quad!(|i| *folded[i]);
                 }
             },
         );
@@ -265,7 +261,7 @@ impl<'a, S: Simd> Batch<'a, S> {
                     visit(
                         &Step {
                             simd: self.simd,
-                            at: self.origin,
+                            at: *self.origin,
                             fill,
                             ports: [Port::F32; 4],
                             is_masked: false,
@@ -295,7 +291,7 @@ impl<'a, S: Simd> Batch<'a, S> {
         let walk = &self.kernel.walk;
         let [row_stride, _, column_stride] = walk.operands[TABLE].strides;
         for group in 0..self.groups {
-            let at = moved(self.origin, &self.region.group_stride, group);
+            let at = moved(*self.origin, &self.region.group_stride, group);
             for index in 0..QUAD {
                 let (vector, element) = (index / WIDTH, index % WIDTH);
                 let (row, column) = walk.pattern.lane_of(vector, element);

@@ -77,12 +77,6 @@ impl Pattern {
         }
     }
 
-    /// Whether a fold leaves four equal vectors.
-    #[inline(always)]
-    pub(super) fn folds_to_one_vector(self) -> bool {
-        matches!(self, Self::Interleaved { lanes: 1 | 2 | 4 | 8 })
-    }
-
     /// Gives each element the reduction over all the elements of its lane.
     #[inline(always)]
     pub(super) fn fold<S: Simd>(
@@ -91,27 +85,56 @@ impl Pattern {
         q: Quad<S>,
         op: impl Fn(f32x8<S>, f32x8<S>) -> f32x8<S>,
     ) -> Quad<S> {
+        self.fold_and(
+            simd,
+            q,
+            op,
+            #[inline(always)]
+            |folded| folded,
+        )
+    }
+
+    /// As [`fold`](Self::fold), and then applies `finish`, to as few vectors as hold the results.
+    #[inline(always)]
+    pub(super) fn fold_and<S: Simd>(
+        self,
+        simd: S,
+        q: Quad<S>,
+        op: impl Fn(f32x8<S>, f32x8<S>) -> f32x8<S>,
+        finish: impl Fn(f32x8<S>) -> f32x8<S>,
+    ) -> Quad<S> {
+        let indices = i32x8::simd_from(simd, INDICES);
         // Combines each element with those at the given distances, one after another.
         macro_rules! butterfly {
             ($value:expr, $($distance:literal),*) => {{
                 let mut value = $value;
-                $(value = op(value, permute(simd, value, i32x8::simd_from(simd, INDICES) ^ $distance));)*
+                $(value = op(value, permute(simd, value, indices ^ $distance));)*
                 value
             }};
         }
+        // A butterfly step for two vectors at once, whose results take turns every `$distance`.
+        macro_rules! merge {
+            ($a:expr, $b:expr, $distance:literal) => {{
+                let (a, b, is_of_a) = ($a, $b, (indices & $distance).simd_eq(0));
+                op(is_of_a.select(a, b), permute(simd, is_of_a.select(b, a), indices ^ $distance))
+            }};
+        }
         let all = op(op(q[0], q[1]), op(q[2], q[3]));
-        match self {
-            Self::Columns => q,
-            Self::Rows => quad!(|i| butterfly!(q[i], 4, 2, 1)),
-            Self::WideRows => {
-                let (upper, lower) =
-                    (butterfly!(op(q[0], q[1]), 4, 2, 1), butterfly!(op(q[2], q[3]), 4, 2, 1));
-                [upper, upper, lower, lower]
+        let folded = match self {
+            Self::Rows => {
+                let rows = merge!(merge!(q[0], q[1], 1), merge!(q[2], q[3], 1), 2);
+                let rows = finish(butterfly!(rows, 4));
+                return quad!(|i| permute(simd, rows, (indices & 4) + i));
             }
-            Self::Interleaved { lanes: 1 } => [butterfly!(all, 4, 2, 1); 4],
-            Self::Interleaved { lanes: 2 } => [butterfly!(all, 4, 2); 4],
-            Self::Interleaved { lanes: 4 } => [butterfly!(all, 4); 4],
-            Self::Interleaved { lanes: 8 } => [all; 4],
+            Self::WideRows => {
+                let upper = finish(butterfly!(op(q[0], q[1]), 4, 2, 1));
+                let lower = finish(butterfly!(op(q[2], q[3]), 4, 2, 1));
+                return [upper, upper, lower, lower];
+            }
+            Self::Interleaved { lanes: 1 } => return [finish(butterfly!(all, 4, 2, 1)); 4],
+            Self::Interleaved { lanes: 2 } => return [finish(butterfly!(all, 4, 2)); 4],
+            Self::Interleaved { lanes: 4 } => return [finish(butterfly!(all, 4)); 4],
+            Self::Interleaved { lanes: 8 } => return [finish(all); 4],
             Self::Interleaved { lanes: 16 } => quad!(|i| op(q[i % 2], q[i % 2 + 2])),
             Self::Interleaved { lanes } => {
                 // Two copies end to end, so that a load from the middle is a rotation.
@@ -135,8 +158,9 @@ impl Pattern {
                 let next = permute(simd, q[i], NEXT_OF_THREE.simd_into(simd));
                 op(op(q[i], next), permute(simd, next, NEXT_OF_THREE.simd_into(simd)))
             }),
-            Self::TinyRows { .. } => q,
-        }
+            Self::Columns | Self::TinyRows { .. } => q,
+        };
+        quad!(|i| finish(folded[i]))
     }
 }
 

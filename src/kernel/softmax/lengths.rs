@@ -46,12 +46,17 @@ impl Kernel for LengthsToMask {
 ///
 /// `len` bytes are writable at `line`.
 unsafe fn write_prefix(line: *mut u8, len: usize, kept: usize) {
-    const PIECE: usize = 512;
+    const PIECE: usize = 32;
     static EDGE: [[u8; PIECE]; 2] = [[1; PIECE], [0; PIECE]];
-    for position in (0..len).step_by(PIECE) {
-        let ones = kept.saturating_sub(position).min(PIECE);
-        let piece = &EDGE.as_flattened()[PIECE - ones..][..PIECE.min(len - position)];
-        // SAFETY: the piece ends inside the line.
-        unsafe { line.add(position).copy_from_nonoverlapping(piece.as_ptr(), piece.len()) };
+    let write = |position: usize, count: usize| {
+        let piece = &EDGE.as_flattened()[PIECE - kept.saturating_sub(position).min(PIECE)..];
+        // SAFETY: `piece` has at least `PIECE` bytes, and each call below ends inside the line.
+        unsafe { line.add(position).copy_from_nonoverlapping(piece.as_ptr(), count) };
+    };
+    if len < PIECE {
+        return write(0, len);
     }
+    // Pieces of a constant size need no call of `memcpy`. The last overlaps the one before it.
+    (0..len - PIECE).step_by(PIECE).for_each(|position| write(position, PIECE));
+    write(len - PIECE, PIECE);
 }

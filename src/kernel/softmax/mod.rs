@@ -159,7 +159,7 @@ impl Softmax {
     ///
     /// As for [`VectorKernel::run_with`], with the addresses in their slots.
     #[inline(never)]
-    unsafe fn run_batches<S: Simd>(&self, simd: S, at: Cursors, scale: f32) {
+    unsafe fn run_batches<S: Simd>(&self, simd: S, at: &Cursors, scale: f32) {
         let mut buffer = at[BUFFER];
         if self.function.is_backward && self.walk.order == Order::Passes {
             // Backward has no use for the first statistic, but it travels with the second.
@@ -170,7 +170,7 @@ impl Softmax {
         }
         for region in &self.walk.regions {
             for line in 0..region.lines {
-                let line = moved(moved(at, &region.start, 1), &region.line_stride, line);
+                let line = moved(moved(*at, &region.start, 1), &region.line_stride, line);
                 let mut first = 0;
                 while first < region.groups {
                     let groups = self.walk.groups_per_batch.min(region.groups - first);
@@ -182,7 +182,7 @@ impl Softmax {
                     }
                     // SAFETY: the caller vouches for the addresses, and these groups lie in the region.
                     self.run_batch(
-                        &unsafe { Batch::new(simd, self, region, origin, groups) },
+                        &unsafe { Batch::new(simd, self, region, &origin, groups) },
                         scale,
                     );
                     if self.keeps_buffer {
@@ -244,9 +244,9 @@ impl VectorKernel for Softmax {
             // The whole tile is one batch, which a small call must reach without delay.
             // SAFETY: the caller vouches for the addresses, and the only region starts at them.
             return self
-                .run_batch(&unsafe { Batch::new(simd, self, region, at, region.groups) }, scale);
+                .run_batch(&unsafe { Batch::new(simd, self, region, &at, region.groups) }, scale);
         }
         // SAFETY: the caller vouches for the addresses.
-        unsafe { self.run_batches(simd, at, scale) };
+        unsafe { self.run_batches(simd, &at, scale) };
     }
 }

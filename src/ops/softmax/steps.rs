@@ -19,6 +19,8 @@ const MAX_BUFFER_SIZE: usize = 2 << 20;
 const MAX_KEPT_SIZE: usize = 4 << 20;
 /// The elements of a page.
 const LONG_RUN: usize = 1024;
+/// The fewest rows in a tile that needs no scratch. The kernel prefetches each during the one above.
+const ROWS_PER_TILE: usize = 32;
 /// The buffer for a chunk of a lane.
 const CHUNK_BUFFER_SIZE: usize = 64 << 10;
 
@@ -94,8 +96,13 @@ impl Steps {
                 self.function.has_buffer() && piece.volume() * size_of::<f32>() <= MAX_KEPT_SIZE;
             return self.in_chunks(builder, &piece, chunk, keeps_buffers);
         }
-        // A gradient waits on memory alone, and along a strided axis needs long runs to hide that.
-        let budget = if self.function.is_backward {
+        let fastest = piece.dims.len() - 1;
+        let is_of_rows = inner == 1
+            && piece.places.iter().all(|place| place.is_contiguous_along(fastest, &piece.dims));
+        let budget = if is_of_rows && self.limit != Some(Limit::Lengths) {
+            TILE.max(len * ROWS_PER_TILE)
+        } else if self.function.is_backward {
+            // A gradient waits on memory alone, and along a strided axis needs long runs to hide that.
             (len * inner.min(LONG_RUN)).clamp(TILE, 3 * TILE)
         } else {
             TILE
