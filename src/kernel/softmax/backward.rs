@@ -45,6 +45,11 @@ pub(super) fn run<S: Simd>(batch: &Batch<'_, S>, scale: f32) {
             #[inline(always)]
             move |step, sum| {
                 let (y, dy) = (step.load_unmasked(INPUT), step.load_unmasked(DY));
+                if step.is_masked {
+                    // The mask's work leaves memory idle.
+                    step.prefetch(INPUT);
+                    step.prefetch(DY);
+                }
                 step.store(quad!(|i| y[i] * (dy[i] - sum[i]) * scale), masked);
             },
         );

@@ -250,28 +250,19 @@ impl<'a, S: Simd> Batch<'a, S> {
     }
 
     /// Visits the one step of each group, whose lanes then never leave the registers.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn for_each_single_step(&self, visit: impl Fn(&Step<S>, Pattern) + Copy) {
-        if const { S::f32s::LEN >= WIDTH } && self.kernel.is_one_short_row {
-            // All its time is latency, which a loop's set-up and the empty half of the quad would double.
-            return self.simd.vectorize(
-                #[inline(always)]
-                move || {
-                    let fill = self.region.fill.and(Fill::contiguous(QUAD / 2));
-                    visit(
-                        &Step {
-                            simd: self.simd,
-                            at: *self.origin,
-                            fill,
-                            ports: [Port::F32; 4],
-                            is_masked: false,
-                        },
-                        Pattern::ROW,
-                    );
-                },
-            );
+        if const { S::f32s::LEN < WIDTH } || !self.kernel.is_one_short_row {
+            return self.loop_over_single_steps(visit);
         }
+        // All its time is latency, which a loop's set-up and the empty half of the quad would double.
+        let (fill, ports) = (self.region.fill.and(Fill::contiguous(QUAD / 2)), [Port::F32; 4]);
+        let step = Step { simd: self.simd, at: *self.origin, fill, ports, is_masked: false };
+        visit(&step, Pattern::ROW);
+    }
 
+    #[inline(never)]
+    fn loop_over_single_steps(&self, visit: impl Fn(&Step<S>, Pattern) + Copy) {
         self.specialised(
             self.region.fill,
             #[inline(always)]

@@ -1,6 +1,9 @@
 //! Turns a length per lane into a tile of mask, so that the kernels know one kind of masking.
 
-use crate::kernel::{Addresses, Kernel, Operand};
+use fearless_simd::Simd;
+
+use crate::kernel::vector::VectorKernel;
+use crate::kernel::{Addresses, Operand};
 
 /// Operands: the mask, contiguous along its fastest dim; the i32 lengths; and an address that is
 /// the position in the lane at which the tile starts.
@@ -10,12 +13,13 @@ pub(crate) struct LengthsToMask {
     pub(crate) lengths: Operand<3>,
 }
 
-impl Kernel for LengthsToMask {
+impl VectorKernel for LengthsToMask {
     fn name(&self) -> &'static str {
         "native:softmax"
     }
 
-    unsafe fn run(&self, at: &Addresses, _: f64) {
+    #[inline(always)]
+    unsafe fn run_with<S: Simd>(&self, _: S, at: &Addresses, _: f64) {
         let [rows, len, columns] = self.dims;
         let (mask, lengths, start) = (self.mask.strides, self.lengths.strides, at[2].addr());
         for row in 0..rows {
@@ -45,6 +49,7 @@ impl Kernel for LengthsToMask {
 /// # Safety
 ///
 /// `len` bytes are writable at `line`.
+#[inline(always)]
 unsafe fn write_prefix(line: *mut u8, len: usize, kept: usize) {
     const PIECE: usize = 32;
     static EDGE: [[u8; PIECE]; 2] = [[1; PIECE], [0; PIECE]];
@@ -57,6 +62,8 @@ unsafe fn write_prefix(line: *mut u8, len: usize, kept: usize) {
         return write(0, len);
     }
     // Pieces of a constant size need no call of `memcpy`. The last overlaps the one before it.
-    (0..len - PIECE).step_by(PIECE).for_each(|position| write(position, PIECE));
+    for piece in 0..(len - 1) / PIECE {
+        write(piece * PIECE, PIECE);
+    }
     write(len - PIECE, PIECE);
 }

@@ -181,9 +181,10 @@ impl Softmax {
                         origin[AHEAD + slot] = origin[slot].wrapping_add(lead);
                     }
                     // SAFETY: the caller vouches for the addresses, and these groups lie in the region.
-                    self.run_batch(
-                        &unsafe { Batch::new(simd, self, region, &origin, groups) },
-                        scale,
+                    let batch = unsafe { Batch::new(simd, self, region, &origin, groups) };
+                    simd.vectorize(
+                        #[inline(always)]
+                        || self.run_batch(&batch, scale),
                     );
                     if self.keeps_buffer {
                         buffer = buffer.wrapping_add(groups * region.group_stride[BUFFER]);

@@ -9,7 +9,7 @@ use super::{Call, Operator, Pass, context_and_plan};
 use crate::kernel::softmax::Function;
 use crate::plan::{Builder, Case, Family, Place, Runner};
 use crate::tensor::resolve_axis;
-use crate::{Context, DataType, Error, Output, Result, Tensor, TensorMut, TensorRef};
+use crate::{Context, DataType, Error, Format, Output, Result, Tensor, TensorMut, TensorRef};
 
 /// Softmax or log_softmax along one axis: y = exp((x − max)/T) / Σ, or its logarithm.
 ///
@@ -243,11 +243,16 @@ pub(super) fn check_lengths(parameters: Parameters, call: &Call<'_>) -> Result<(
     let lengths = &call.inputs[call.inputs.len() - 1];
     let dims = call.outputs[0].spec().layout.dims();
     let lane_len = resolve_axis(parameters.axis, dims.len()).map_or(1, |lane| dims[lane]);
-    match lengths
-        .without_repeats()
-        .elements::<i32>()?
-        .find(|&length| !usize::try_from(length).is_ok_and(|length| length <= lane_len))
+    let (lengths, limit) = (lengths.without_repeats(), lane_len.min(i32::MAX as usize) as u32);
+    // As a u32, a negative length is too long.
+    let is_wrong = |length: i32| length as u32 > limit;
+    // This runs before any thread starts. With no early exit, it is vectorised.
+    if lengths.layout().format() == Some(Format::Plain)
+        && !lengths.as_slice()?.iter().fold(false, |any, &length| any | is_wrong(length))
     {
+        return Ok(());
+    }
+    match lengths.elements()?.find(|&length| is_wrong(length)) {
         Some(length) => {
             Err(Error::invalid("lengths", format_args!("values from 0 to {lane_len}"), length))
         }
