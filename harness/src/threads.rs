@@ -5,13 +5,13 @@ use std::sync::{Mutex, OnceLock};
 
 pub fn available() -> usize {
     // SAFETY: the call only reads the calling thread's settings.
-    unsafe { onednn_sys::dnnl_rs_max_threads() }.max(1) as usize
+    unsafe { onednn_sys::internal::dnnl_rs_max_threads() }.max(1) as usize
 }
 
 /// Runs `work` with oneDNN's thread count set to `threads`.
 pub fn limited_to<R>(threads: usize, work: impl FnOnce() -> R) -> R {
     // SAFETY: the call accepts any count, and concerns the calling thread alone.
-    let swap = |count| unsafe { onednn_sys::dnnl_rs_swap_max_threads(count) };
+    let swap = |count| unsafe { onednn_sys::internal::dnnl_rs_swap_max_threads(count) };
     let previous = swap(threads as c_int);
     let result = work();
     swap(previous);
@@ -29,7 +29,7 @@ fn team<F: Fn(usize, usize) + Sync>(threads: usize, task: F) {
 
     let state = (&raw const task).cast_mut().cast();
     // SAFETY: `enter` reads its state as an `F`, which is `Sync`.
-    unsafe { onednn_sys::dnnl_rs_parallel(threads as c_int, Some(enter::<F>), state) }
+    unsafe { onednn_sys::internal::dnnl_rs_parallel(threads as c_int, Some(enter::<F>), state) }
 }
 
 /// Work divided in advance, a share for each thread, that can be done again and again.

@@ -25,6 +25,9 @@
 //! bindings, [`DNNL_VERSION_MINOR`] included, are still those of the bundled version. [`Build`]
 //! tells which library is in use.
 //!
+//! The bindings follow upstream: an upgrade of the bundled version changes the `DNNL_VERSION_`
+//! constants, and ends of lists such as [`dnnl_format_tag_t::dnnl_format_tag_last`].
+//!
 //! # The `dnnl_rs_` functions
 //!
 //! oneDNN lets C++ exceptions out through its C API, and one that unwinds into Rust is undefined
@@ -33,9 +36,8 @@
 //! [`dnnl_status_t::dnnl_out_of_memory`] for `std::bad_alloc` and
 //! [`dnnl_status_t::dnnl_runtime_error`] for any other exception.
 //!
-//! [`dnnl_rs_parallel`], [`dnnl_rs_max_threads`] and [`dnnl_rs_swap_max_threads`] give access to
-//! oneDNN's threads. They are OpenMP's, or with the feature `rayon` those of a rayon pool. Only a
-//! stream from [`dnnl_rs_stream_create`] runs on that pool; one from its twin has a single thread.
+//! With the feature `rayon`, only a stream from [`dnnl_rs_stream_create`] runs on a rayon pool; one
+//! from [`dnnl_stream_create`] has a single thread.
 
 #![no_std]
 
@@ -53,9 +55,14 @@ mod threads;
 mod version;
 
 pub use bindings::*;
-pub use call::*;
 pub use macros::*;
-#[cfg(feature = "rayon")]
-pub use rayon::with_pool;
-pub use threads::*;
 pub use version::Build;
+
+/// A part of the `onednn` crate, with no stable API.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::call::*;
+    #[cfg(feature = "rayon")]
+    pub use crate::rayon::with_pool;
+    pub use crate::threads::*;
+}

@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_int, c_void};
 use std::process::Command;
 use std::ptr::{null, null_mut};
 
+use onednn_sys::internal::*;
 use onednn_sys::*;
 
 const UNIMPLEMENTED: dnnl_status_t = dnnl_status_t::dnnl_unimplemented;

@@ -5,6 +5,8 @@ use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Mutex, PoisonError};
 
+use onednn_sys::internal::{dnnl_rs_max_threads, dnnl_rs_parallel, dnnl_rs_swap_max_threads};
+
 /// OpenMP ends the process when it cannot start a thread, so it is never asked for more.
 pub(super) const MAX_THREADS: usize = 1024;
 
@@ -12,7 +14,7 @@ pub(super) const MAX_THREADS: usize = 1024;
 #[inline]
 pub(crate) fn available_threads() -> usize {
     // SAFETY: the call only reads the calling thread's settings.
-    unsafe { onednn_sys::dnnl_rs_max_threads() }.clamp(1, MAX_THREADS as c_int) as usize
+    unsafe { dnnl_rs_max_threads() }.clamp(1, MAX_THREADS as c_int) as usize
 }
 
 /// Runs `work` with oneDNN's thread count set to `threads`, then restores the caller's count.
@@ -53,7 +55,7 @@ pub(crate) fn parallel_for(parts: usize, task: &(dyn Fn(usize) + Sync)) {
     let mut job: Job<'_> = (parts, &catching);
     // SAFETY: `run_share` reads its state as a `Job`, and the task is `Sync`.
     unsafe {
-        onednn_sys::dnnl_rs_parallel(team_size(parts), Some(run_share), (&raw mut job).cast());
+        dnnl_rs_parallel(team_size(parts), Some(run_share), (&raw mut job).cast());
     }
     if let Ok(Some(payload)) = panic.into_inner() {
         resume_unwind(payload);
@@ -63,7 +65,7 @@ pub(crate) fn parallel_for(parts: usize, task: &(dyn Fn(usize) + Sync)) {
 #[inline]
 fn swap_max_threads(threads: c_int) -> c_int {
     // SAFETY: the count is positive or came from the shim, and concerns the calling thread alone.
-    unsafe { onednn_sys::dnnl_rs_swap_max_threads(threads) }
+    unsafe { dnnl_rs_swap_max_threads(threads) }
 }
 
 #[inline]

@@ -27,7 +27,7 @@ mod present {
         #[inline(always)]
         pub(crate) fn enter<R>(&self, work: impl FnOnce() -> R) -> R {
             match &self.0 {
-                Some(pool) => onednn_sys::with_pool(pool, work),
+                Some(pool) => onednn_sys::internal::with_pool(pool, work),
                 None => work(),
             }
         }

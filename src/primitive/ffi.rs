@@ -15,23 +15,23 @@ pub(super) trait Object {
 }
 
 macro_rules! objects {
-    ($($object:ident => $destroy:ident,)*) => {$(
-        impl Object for sys::$object {
-            const DESTROY: unsafe extern "C" fn(*mut Self) -> dnnl_status_t = sys::$destroy;
+    ($($object:ty => $destroy:path,)*) => {$(
+        impl Object for $object {
+            const DESTROY: unsafe extern "C" fn(*mut Self) -> dnnl_status_t = $destroy;
         }
     )*};
 }
 
 objects! {
-    dnnl_engine => dnnl_engine_destroy,
-    dnnl_memory => dnnl_memory_destroy,
-    dnnl_memory_desc => dnnl_memory_desc_destroy,
-    dnnl_post_ops => dnnl_post_ops_destroy,
-    dnnl_primitive => dnnl_primitive_destroy,
-    dnnl_primitive_attr => dnnl_primitive_attr_destroy,
-    dnnl_primitive_desc => dnnl_primitive_desc_destroy,
-    dnnl_rs_call => dnnl_rs_call_destroy,
-    dnnl_stream => dnnl_stream_destroy,
+    sys::dnnl_engine => sys::dnnl_engine_destroy,
+    sys::dnnl_memory => sys::dnnl_memory_destroy,
+    sys::dnnl_memory_desc => sys::dnnl_memory_desc_destroy,
+    sys::dnnl_post_ops => sys::dnnl_post_ops_destroy,
+    sys::dnnl_primitive => sys::dnnl_primitive_destroy,
+    sys::dnnl_primitive_attr => sys::dnnl_primitive_attr_destroy,
+    sys::dnnl_primitive_desc => sys::dnnl_primitive_desc_destroy,
+    sys::internal::dnnl_rs_call => sys::internal::dnnl_rs_call_destroy,
+    sys::dnnl_stream => sys::dnnl_stream_destroy,
 }
 
 /// The sole owner of one of the library's objects.

@@ -4,13 +4,13 @@
 use std::ffi::c_int;
 use std::ptr;
 
+use onednn_sys::internal::{dnnl_rs_call, dnnl_rs_call_create, dnnl_rs_call_execute};
 use onednn_sys::{
-    self as sys, dnnl_exec_arg_t, dnnl_memory, dnnl_primitive, dnnl_primitive_desc, dnnl_rs_call,
-    dnnl_stream, dnnl_stream_flags_t,
+    self as sys, dnnl_exec_arg_t, dnnl_memory, dnnl_primitive, dnnl_primitive_desc, dnnl_stream,
+    dnnl_stream_flags_t,
 };
 
 use super::PrimitiveDesc;
-
 use super::ffi::{Handle, check};
 use super::primitive_desc::argument_desc;
 use crate::Result;
@@ -74,7 +74,7 @@ impl Frame {
         // SAFETY: the frame keeps the stream and the memory objects, and its primitive keeps the frame.
         let call = unsafe {
             Handle::create("bind a primitive's arguments", |call| {
-                sys::dnnl_rs_call_create(
+                dnnl_rs_call_create(
                     call,
                     primitive.as_ptr(),
                     stream.as_ptr(),
@@ -105,6 +105,6 @@ impl Frame {
         }
         // Every runtime that we link is synchronous, so there is no wait.
         // SAFETY: each argument is bound above to a buffer that the caller vouches for.
-        check("execute a primitive", unsafe { sys::dnnl_rs_call_execute(self.call.as_ptr()) })
+        check("execute a primitive", unsafe { dnnl_rs_call_execute(self.call.as_ptr()) })
     }
 }

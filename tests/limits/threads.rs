@@ -58,7 +58,7 @@ fn plans_are_right_whatever_team_they_get() {
         unsafe { &*batch.cast::<Batch>() }.check();
     }
     // SAFETY: the shim accepts any count.
-    let set_threads = |threads| unsafe { onednn_sys::dnnl_rs_swap_max_threads(threads) };
+    let set_threads = |threads| unsafe { onednn_sys::internal::dnnl_rs_swap_max_threads(threads) };
 
     isolated_under(&[&[], &["OMP_THREAD_LIMIT=2"], &["OMP_DYNAMIC=true"]], || {
         for backend in BACKENDS {
@@ -70,7 +70,9 @@ fn plans_are_right_whatever_team_they_get() {
                     batch.check();
                     let state = (&raw mut batch).cast();
                     // SAFETY: the task reads its state as a `Batch`, which is `Sync`.
-                    unsafe { onednn_sys::dnnl_rs_parallel(2, Some(check_in_region), state) };
+                    unsafe {
+                        onednn_sys::internal::dnnl_rs_parallel(2, Some(check_in_region), state)
+                    };
                 }
             }
         }

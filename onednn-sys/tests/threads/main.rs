@@ -11,7 +11,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::Mutex;
 use std::thread;
 
-use onednn_sys::{dnnl_rs_max_threads, dnnl_rs_parallel, dnnl_rs_swap_max_threads};
+use onednn_sys::internal::{dnnl_rs_max_threads, dnnl_rs_parallel, dnnl_rs_swap_max_threads};
 
 fn max_threads() -> c_int {
     // SAFETY: the call only reads the calling thread's settings.

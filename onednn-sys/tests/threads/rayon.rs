@@ -3,7 +3,7 @@ use std::sync::{Arc, Barrier, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use onednn_sys::with_pool;
+use onednn_sys::internal::with_pool;
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
 use crate::{max_threads, parallel};
