@@ -1,6 +1,6 @@
 //! Rewrites the checked-in bindings, and the list of functions that the link test uses.
 //!
-//! `cargo run -p onednn-rs-sys --features bindgen --example generate_bindings`
+//! `cargo run -p onednn-rs-sys --features _generate-bindings --example generate_bindings`
 
 use std::error::Error;
 use std::path::Path;
