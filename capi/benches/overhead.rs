@@ -85,7 +85,7 @@ fn time_c(run: Run, x: &[f32], y: &mut [f32], strides: *const i64) -> f64 {
         block_size: 0,
     };
     let input = tensor(x.as_ptr().cast_mut());
-    let output = onednn_rs_output { tensor: tensor(y.as_mut_ptr()), request: ONEDNN_RS_WRITE };
+    let output = onednn_rs_output { tensor: tensor(y.as_mut_ptr()), request: ONEDNN_RS_OVERWRITE };
     let op = onednn_rs_op {
         struct_size: size_of::<onednn_rs_op>(),
         kind: ONEDNN_RS_SOFTMAX,

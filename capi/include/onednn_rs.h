@@ -242,16 +242,16 @@ typedef struct onednn_rs_output {
 #define ONEDNN_RS_INTERNAL_ERROR 4
 
 // Compute nothing. Only the tensor's `ndim` and `shape` are read.
-#define ONEDNN_RS_NULL 0
+#define ONEDNN_RS_SKIP 0
 
 // Overwrite the tensor. It may be the very input that the operator can replace.
-#define ONEDNN_RS_WRITE 1
+#define ONEDNN_RS_OVERWRITE 1
 
 // Overwrite the tensor, which must be the very input that the operator can replace.
 #define ONEDNN_RS_IN_PLACE 2
 
 // Add the result to the tensor.
-#define ONEDNN_RS_ADD 3
+#define ONEDNN_RS_ACCUMULATE 3
 
 #ifdef __cplusplus
 extern "C" {

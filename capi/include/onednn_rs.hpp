@@ -164,7 +164,7 @@ class Output {
 public:
     // A result that nobody needs.
     static Output skip(Dims shape) {
-        return Tensor(static_cast<float *>(nullptr), shape).output(ONEDNN_RS_NULL);
+        return Tensor(static_cast<float *>(nullptr), shape).output(ONEDNN_RS_SKIP);
     }
 
     // The C struct, which points into this object.
@@ -178,12 +178,12 @@ private:
     onednn_rs_request request_;
 };
 
-inline Output Tensor::overwrite() const { return output(ONEDNN_RS_WRITE); }
+inline Output Tensor::overwrite() const { return output(ONEDNN_RS_OVERWRITE); }
 inline Output Tensor::in_place() const { return output(ONEDNN_RS_IN_PLACE); }
-inline Output Tensor::accumulate() const { return output(ONEDNN_RS_ADD); }
+inline Output Tensor::accumulate() const { return output(ONEDNN_RS_ACCUMULATE); }
 
 inline Output Tensor::output(onednn_rs_request request) const {
-    detail::require(!is_const_ || request == ONEDNN_RS_NULL, "an output cannot be const");
+    detail::require(!is_const_ || request == ONEDNN_RS_SKIP, "an output cannot be const");
     return Output(*this, request);
 }
 

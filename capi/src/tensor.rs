@@ -75,13 +75,13 @@ pub struct onednn_rs_tensor {
 pub type onednn_rs_request = i32;
 
 /// Compute nothing. Only the tensor's `ndim` and `shape` are read.
-pub const ONEDNN_RS_NULL: onednn_rs_request = 0;
+pub const ONEDNN_RS_SKIP: onednn_rs_request = 0;
 /// Overwrite the tensor. It may be the very input that the operator can replace.
-pub const ONEDNN_RS_WRITE: onednn_rs_request = 1;
+pub const ONEDNN_RS_OVERWRITE: onednn_rs_request = 1;
 /// Overwrite the tensor, which must be the very input that the operator can replace.
 pub const ONEDNN_RS_IN_PLACE: onednn_rs_request = 2;
 /// Add the result to the tensor.
-pub const ONEDNN_RS_ADD: onednn_rs_request = 3;
+pub const ONEDNN_RS_ACCUMULATE: onednn_rs_request = 3;
 
 /// Where a result goes, and how.
 #[repr(C)]

@@ -70,17 +70,17 @@ pub(crate) unsafe fn destination<'a>(
     // SAFETY: the caller's promise covers the arrays and the elements.
     unsafe {
         match output.request {
-            ONEDNN_RS_NULL => {
+            ONEDNN_RS_SKIP => {
                 keep(Destination::Skip(Layout::new(sizes("shape", dl.shape, dl)?, Format::Plain)?));
                 Ok(())
             }
-            ONEDNN_RS_WRITE | ONEDNN_RS_IN_PLACE | ONEDNN_RS_ADD => with_parts(
+            ONEDNN_RS_OVERWRITE | ONEDNN_RS_IN_PLACE | ONEDNN_RS_ACCUMULATE => with_parts(
                 &output.tensor,
                 #[inline(always)]
                 |data, data_type, layout| {
                     let tensor = TensorMut::from_raw_parts(data, data_type, *layout)?;
                     keep(match output.request {
-                        ONEDNN_RS_ADD => Destination::Accumulate(tensor),
+                        ONEDNN_RS_ACCUMULATE => Destination::Accumulate(tensor),
                         _ => Destination::Overwrite(tensor),
                     });
                     Ok(())

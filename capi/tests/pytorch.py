@@ -15,7 +15,7 @@ from torch.nn import functional
 from torch.utils.dlpack import to_dlpack
 
 FORWARD, BACKWARD, BACKWARD_FROM_OUTPUT = range(3)
-WRITE, IN_PLACE, ADD = 1, 2, 3
+OVERWRITE, IN_PLACE, ACCUMULATE = 1, 2, 3
 DL_TENSOR_SIZE = 48
 TOLERANCES = {
     torch.float64: 1e-12,
@@ -100,7 +100,7 @@ class Library:
         direction: int,
         inputs: Sequence[torch.Tensor],
         outputs: Sequence[torch.Tensor],
-        request: int = WRITE,
+        request: int = OVERWRITE,
     ) -> None:
         # The capsules own the dims and strides, so they are kept until the call returns.
         capsules = [to_dlpack(tensor) for tensor in (*inputs, *outputs)]
@@ -138,14 +138,14 @@ def check(library: Library, case: Case, inputs: Sequence[torch.Tensor]) -> None:
 
     gradients = [torch.ones_like(x) for x in inputs]
     if case in SOFTMAXES:
-        library.run(case.kind, BACKWARD_FROM_OUTPUT, [y, dy], gradients, ADD)
+        library.run(case.kind, BACKWARD_FROM_OUTPUT, [y, dy], gradients, ACCUMULATE)
     else:
         library.run(
             case.kind,
             BACKWARD,
             [dy] if case in JOINS else [*inputs, dy],
             gradients,
-            ADD,
+            ACCUMULATE,
         )
     for found, gradient in zip(
         gradients, torch.autograd.grad(exact, leaves, dy.double())

@@ -60,7 +60,7 @@ fn refuses_a_spoilt_field(Trial { mut call, mut outputs, .. }: Trial, random: &m
     outputs.iter_mut().for_each(|(output, _)| output.freeze());
     let index = random.below(call.tensors.len());
     let (tensor, extreme) = (&mut call.tensors[index], random.pick(&[-1, i32::MIN, i32::MAX]));
-    let is_read = tensor.request != Some(ONEDNN_RS_NULL) && !tensor.shape.contains(&0);
+    let is_read = tensor.request != Some(ONEDNN_RS_SKIP) && !tensor.shape.contains(&0);
     let (dl, axis) = (&mut tensor.c.dl, random.below(tensor.shape.len().max(1)));
     let moves = tensor.shape.get(axis).is_some_and(|&dim| dim > tensor.c.block_size.max(1).into());
     match random.below(18) {
@@ -97,7 +97,7 @@ fn refuses_an_overlap(Trial { mut call, mut outputs, .. }: Trial, random: &mut R
     let (size, origin) = (usize::from(moved.c.dl.dtype.bits / 8), written.c.dl.data);
     let Some(room) = buffer.bytes().len().checked_sub(moved.layout.span() * size) else { return };
     let offset = random.below(room / size + 1) * size;
-    let is_skipped = [moved, written].iter().any(|each| each.request == Some(ONEDNN_RS_NULL));
+    let is_skipped = [moved, written].iter().any(|each| each.request == Some(ONEDNN_RS_SKIP));
     // At the same address, it may be in place. A mask must keep holding bools.
     if guest == host || offset == 0 || is_skipped || moved.c.dl.dtype.code == ONEDNN_RS_DL_BOOL {
         return;
@@ -183,9 +183,9 @@ impl Call {
                     tensors.insert(input, Tensor::new(output.view(), None));
                     ONEDNN_RS_IN_PLACE
                 }
-                (_, Request::Overwrite) => ONEDNN_RS_WRITE,
-                (_, Request::Accumulate) => ONEDNN_RS_ADD,
-                (_, Request::Skip) => ONEDNN_RS_NULL,
+                (_, Request::Overwrite) => ONEDNN_RS_OVERWRITE,
+                (_, Request::Accumulate) => ONEDNN_RS_ACCUMULATE,
+                (_, Request::Skip) => ONEDNN_RS_SKIP,
             };
             tensors.push(Tensor::new(output.view(), Some(request)));
         }

@@ -45,7 +45,7 @@ impl<'a> Case<'a> {
                 zip(dims, seed..).map(|(dims, seed)| Buffer::new(dims, data_type, seed)).collect()
             };
             // Each output takes each request in turn.
-            let requests = [ONEDNN_RS_WRITE, ONEDNN_RS_ADD, ONEDNN_RS_NULL];
+            let requests = [ONEDNN_RS_OVERWRITE, ONEDNN_RS_ACCUMULATE, ONEDNN_RS_SKIP];
             for turn in 0..requests.len() {
                 let requests: Vec<_> =
                     (0..outputs.len()).map(|i| requests[(turn + i) % 3]).collect();
@@ -58,8 +58,8 @@ impl<'a> Case<'a> {
             }
 
             let Some(replaced) = replaced else { continue };
-            for first in [ONEDNN_RS_WRITE, ONEDNN_RS_IN_PLACE] {
-                let requests = &[first, ONEDNN_RS_ADD][..outputs.len()];
+            for first in [ONEDNN_RS_OVERWRITE, ONEDNN_RS_IN_PLACE] {
+                let requests = &[first, ONEDNN_RS_ACCUMULATE][..outputs.len()];
                 let (read, others) = (buffers(inputs, 0), buffers(outputs, 10));
                 let written: Vec<_> = [&read[replaced]].into_iter().chain(&others[1..]).collect();
                 self.run_from_c(pass, &read, &written, requests);

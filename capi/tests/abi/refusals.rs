@@ -83,7 +83,7 @@ fn impossible_dims_strides_and_blocks() {
     refuses_tensor(INVALID, "invalid block size", |t| t.block_size = 3);
     refuses_tensor(INVALID, "axis 2 is out of range", |t| (t.block_axis, t.block_size) = (2, 8));
     refuses(INVALID, &words("shape"), |call| {
-        call.outputs[0].request = ONEDNN_RS_NULL;
+        call.outputs[0].request = ONEDNN_RS_SKIP;
         call.outputs[0].tensor.dl.shape = negative.as_ptr();
     });
     refuses(INVALID, "y: an output's elements may not overlap", |call| {
@@ -150,7 +150,7 @@ fn overlap_other_than_exactly_in_place() {
         |y| y.tensor.dl.strides = [1, 2].as_ptr(),
         |y| y.tensor.dl.dtype.bits = 16,
         |y| (y.tensor.block_axis, y.tensor.block_size) = (1, 4),
-        |y| y.request = ONEDNN_RS_ADD,
+        |y| y.request = ONEDNN_RS_ACCUMULATE,
     ];
     for differ in differences {
         refuses(INVALID, "y may overlap x", |call| {

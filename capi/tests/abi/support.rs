@@ -107,7 +107,7 @@ pub fn op(kind: onednn_rs_kind) -> onednn_rs_op {
 }
 
 pub fn write(tensor: onednn_rs_tensor) -> onednn_rs_output {
-    onednn_rs_output { tensor, request: ONEDNN_RS_WRITE }
+    onednn_rs_output { tensor, request: ONEDNN_RS_OVERWRITE }
 }
 
 pub fn run(

@@ -61,7 +61,7 @@ fn a_skipped_output_needs_only_its_shape() {
     let mut tensor = joined.window(0, &[3], &[-1]);
     tensor.dl.data = ptr::null_mut();
     (tensor.dl.device.device_type, tensor.dl.dtype.bits) = (0, 0);
-    let parts = [onednn_rs_output { tensor, request: ONEDNN_RS_NULL }, write(last.tensor())];
+    let parts = [onednn_rs_output { tensor, request: ONEDNN_RS_SKIP }, write(last.tensor())];
     run(&op(ONEDNN_RS_SPLIT), ONEDNN_RS_FORWARD, &[joined.tensor()], &parts).unwrap();
     assert_eq!(last.values(), [3.0, 4.0]);
 }

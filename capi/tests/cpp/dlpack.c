@@ -20,7 +20,7 @@ int main(void) {
     DLTensor theirs = {values, {kDLCPU, 0}, 1, {kDLFloat, 32, 1}, shape, strides, sizeof(float)};
     onednn_rs_tensor ours = onednn_rs_tensor_from_dlpack(&theirs);
     const onednn_rs_output output
-            = {onednn_rs_tensor_init(result, kDLFloat, 32, 1, shape), ONEDNN_RS_WRITE};
+            = {onednn_rs_tensor_init(result, kDLFloat, 32, 1, shape), ONEDNN_RS_OVERWRITE};
     const onednn_rs_op relu = onednn_rs_op_init(ONEDNN_RS_RELU);
 
     EXPECT(sizeof theirs == sizeof ours.dl);

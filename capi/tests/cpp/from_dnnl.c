@@ -48,8 +48,8 @@ static void expect_round_trip(dnnl_memory_desc_t desc, int is_signed) {
     dnnl_memory_t plain = memory_of(describe(dims, dnnl_f32, dnnl_nchw), values);
     dnnl_memory_t memory = memory_of(desc, buffer);
     const onednn_rs_op reorder = onednn_rs_op_init(ONEDNN_RS_REORDER);
-    const onednn_rs_output output
-            = {onednn_rs_tensor_init(read, ONEDNN_RS_DL_FLOAT, 32, RANK, dims), ONEDNN_RS_WRITE};
+    const onednn_rs_output output = {
+            onednn_rs_tensor_init(read, ONEDNN_RS_DL_FLOAT, 32, RANK, dims), ONEDNN_RS_OVERWRITE};
     onednn_rs_tensor view;
 
     for (int at = 0; at < LEN; ++at) values[at] = (float)(is_signed ? at - LEN / 2 : at);
