@@ -83,6 +83,7 @@ fn time_c(run: Run, x: &[f32], y: &mut [f32], strides: *const i64) -> f64 {
         },
         block_axis: 0,
         block_size: 0,
+        reserved: ptr::null(),
     };
     let input = tensor(x.as_ptr().cast_mut());
     let output = onednn_rs_output { tensor: tensor(y.as_mut_ptr()), request: ONEDNN_RS_OVERWRITE };

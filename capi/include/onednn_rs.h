@@ -111,6 +111,8 @@ typedef struct onednn_rs_tensor {
     int32_t block_axis;
     // 0 for no blocking, or a power of two up to 64. oneDNN's nChw8c is size 8 on axis 1.
     int32_t block_size;
+    // Null. It lets a later version describe more without changing the size of this struct.
+    const void *reserved;
 } onednn_rs_tensor;
 
 // An operator and its parameters. Start from `onednn_rs_op_init`. An operator ignores the numbers

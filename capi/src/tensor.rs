@@ -69,6 +69,8 @@ pub struct onednn_rs_tensor {
     pub block_axis: i32,
     /// 0 for no blocking, or a power of two up to 64. oneDNN's nChw8c is size 8 on axis 1.
     pub block_size: i32,
+    /// Null. It lets a later version describe more without changing the size of this struct.
+    pub reserved: *const c_void,
 }
 
 /// What to do with a result. The numbers are those of MXNet's `OpReqType`.

@@ -106,6 +106,9 @@ unsafe fn with_parts<R>(
         let what = format_args!("device type {}", dl.device.device_type);
         return Err(Failure::unsupported(what, "only the CPU's, 1, works"));
     }
+    if !tensor.reserved.is_null() {
+        return Err(Failure::unsupported("a pointer in `reserved`", "set it to null"));
+    }
     let data_type = data_type(dl.dtype)?;
     // SAFETY: the caller vouches for both arrays.
     let (dims, strides) = unsafe {

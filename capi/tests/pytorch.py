@@ -29,6 +29,7 @@ class Tensor(ctypes.Structure):
     _fields_ = [
         ("dl", ctypes.c_uint64 * (DL_TENSOR_SIZE // 8)),
         ("blocking", ctypes.c_int32 * 2),
+        ("reserved", ctypes.c_void_p),
     ]
 
 

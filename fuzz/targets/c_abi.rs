@@ -63,7 +63,7 @@ fn refuses_a_spoilt_field(Trial { mut call, mut outputs, .. }: Trial, random: &m
     let is_read = tensor.request != Some(ONEDNN_RS_SKIP) && !tensor.shape.contains(&0);
     let (dl, axis) = (&mut tensor.c.dl, random.below(tensor.shape.len().max(1)));
     let moves = tensor.shape.get(axis).is_some_and(|&dim| dim > tensor.c.block_size.max(1).into());
-    match random.below(18) {
+    match random.below(19) {
         0 => call.op.kind = random.pick(&[0, 9, 112, extreme]),
         1 => call.op.struct_size = random.pick(&[0, 8, usize::MAX]),
         2 => call.pass = random.pick(&[3, extreme]),
@@ -82,6 +82,7 @@ fn refuses_a_spoilt_field(Trial { mut call, mut outputs, .. }: Trial, random: &m
             (tensor.c.block_axis, tensor.c.block_size) = (random.pick(&[12, i32::MIN]), 8)
         }
         15 if is_read && moves => tensor.strides[axis] = random.pick(&[-1, i64::MIN, i64::MAX]),
+        16 if is_read => tensor.c.reserved = ptr::dangling(),
         _ => dl.ndim = random.pick(&[13, extreme]),
     }
     let status = call.run();
@@ -145,7 +146,12 @@ impl Tensor {
             byte_offset: 0,
         };
         let (axis, block) = layout.block().map_or((0, 0), |block| (block.axis(), block.size()));
-        let c = onednn_rs_tensor { dl, block_axis: axis as i32, block_size: block as i32 };
+        let c = onednn_rs_tensor {
+            dl,
+            block_axis: axis as i32,
+            block_size: block as i32,
+            reserved: ptr::null(),
+        };
         Self { c, shape, strides, request, layout: *layout }
     }
 

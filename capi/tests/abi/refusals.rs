@@ -67,6 +67,11 @@ fn other_devices_and_types() {
 }
 
 #[test]
+fn a_reserved_pointer_that_is_not_null() {
+    refuses_tensor(UNSUPPORTED, "a pointer in `reserved`", |t| t.reserved = ptr::dangling());
+}
+
+#[test]
 fn impossible_dims_strides_and_blocks() {
     for ndim in [-1, 13, i32::MAX] {
         let words = format!("invalid ndim: expected 0 to 12, got {ndim}");

@@ -76,7 +76,7 @@ impl Buffer {
             strides: ptr::null(),
             byte_offset: 0,
         };
-        onednn_rs_tensor { dl, block_axis: 0, block_size: 0 }
+        onednn_rs_tensor { dl, block_axis: 0, block_size: 0, reserved: ptr::null() }
     }
 
     /// Another tensor in this memory. The offset counts elements, and empty strides mean null.
