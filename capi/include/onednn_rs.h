@@ -243,6 +243,9 @@ typedef struct onednn_rs_output {
 // A fault in this library or in oneDNN. The outputs may be partly written.
 #define ONEDNN_RS_INTERNAL_ERROR 4
 
+// The loaded oneDNN cannot replace the one that this library was built for. Nothing was written.
+#define ONEDNN_RS_WRONG_LIBRARY 5
+
 // Compute nothing. Only the tensor's `ndim` and `shape` are read.
 #define ONEDNN_RS_SKIP 0
 

@@ -19,6 +19,8 @@ pub const ONEDNN_RS_UNSUPPORTED: onednn_rs_status = 2;
 pub const ONEDNN_RS_OUT_OF_MEMORY: onednn_rs_status = 3;
 /// A fault in this library or in oneDNN. The outputs may be partly written.
 pub const ONEDNN_RS_INTERNAL_ERROR: onednn_rs_status = 4;
+/// The loaded oneDNN cannot replace the one that this library was built for. Nothing was written.
+pub const ONEDNN_RS_WRONG_LIBRARY: onednn_rs_status = 5;
 
 const MESSAGE_SIZE: usize = 1024;
 
@@ -84,9 +86,8 @@ impl From<onednn::Error> for Failure {
     #[cold]
     fn from(error: onednn::Error) -> Self {
         let status = match error {
-            onednn::Error::Unsupported { .. } | onednn::Error::WrongLibrary { .. } => {
-                ONEDNN_RS_UNSUPPORTED
-            }
+            onednn::Error::Unsupported { .. } => ONEDNN_RS_UNSUPPORTED,
+            onednn::Error::WrongLibrary { .. } => ONEDNN_RS_WRONG_LIBRARY,
             onednn::Error::OutOfMemory { .. } => ONEDNN_RS_OUT_OF_MEMORY,
             onednn::Error::Library { .. } => ONEDNN_RS_INTERNAL_ERROR,
             _ => ONEDNN_RS_INVALID_ARGUMENT,
