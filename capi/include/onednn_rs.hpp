@@ -42,16 +42,17 @@ inline void require(bool condition, const char *message) {
 
 } // namespace detail
 
-// An argument that is one item, a list in braces or a vector. It borrows them for the call.
+// An argument that is one item, a list in braces or a vector. It borrows them for the call,
+// so it is for parameters only: as a variable made from braces, it would dangle.
 template <class Item>
-class List {
+class ListRef {
 public:
-    List(const Item &only) : List(&only, 1) {}
-    List(const std::initializer_list<Item> &items) : List(items.begin(), items.size()) {}
-    List(const std::vector<Item> &items) : List(items.data(), items.size()) {}
+    ListRef(const Item &only) : ListRef(&only, 1) {}
+    ListRef(const std::initializer_list<Item> &items) : ListRef(items.begin(), items.size()) {}
+    ListRef(const std::vector<Item> &items) : ListRef(items.data(), items.size()) {}
 
     // For any other array. Braces cannot reach it by accident, as they could a constructor.
-    static List of(const Item *first, size_t size) { return List(first, size); }
+    static ListRef of(const Item *first, size_t size) { return ListRef(first, size); }
 
     const Item *begin() const { return first_; }
     const Item *end() const { return first_ + size_; }
@@ -59,13 +60,13 @@ public:
 
 private:
     template <class Pointer, class = std::enable_if_t<std::is_pointer_v<Pointer>>>
-    List(Pointer first, size_t size) : first_(first), size_(size) {}
+    ListRef(Pointer first, size_t size) : first_(first), size_(size) {}
 
     const Item *first_;
     size_t size_;
 };
 
-using Dims = List<int64_t>;
+using DimsRef = ListRef<int64_t>;
 using DataType = onednn_rs_dl_data_type;
 
 // C++17 has no types for these, so a `Tensor` is told of them.
@@ -89,10 +90,10 @@ class Tensor {
 public:
     // Row-major. A tensor of const elements cannot be an output.
     template <class Element>
-    Tensor(Element *data, Dims shape) : Tensor(data, data_type_of<Element>(), shape) {}
+    Tensor(Element *data, DimsRef shape) : Tensor(data, data_type_of<Element>(), shape) {}
 
     template <class Element>
-    Tensor(Element *data, DataType type, Dims shape) : is_const_(std::is_const_v<Element>) {
+    Tensor(Element *data, DataType type, DimsRef shape) : is_const_(std::is_const_v<Element>) {
         void *address = const_cast<std::remove_const_t<Element> *>(data);
         raw_ = onednn_rs_tensor_init(address, type.code, type.bits, rank(shape.size()), nullptr);
         raw_.dl.dtype = type;
@@ -103,7 +104,7 @@ public:
         const size_t ndim = static_cast<size_t>(raw.dl.ndim);
         detail::require(rank(ndim) == 0 || raw.dl.shape, "invalid shape: got a null pointer");
         std::copy_n(raw.dl.shape, ndim, shape_.begin());
-        if (raw.dl.strides) *this = strided(Dims::of(raw.dl.strides, ndim));
+        if (raw.dl.strides) *this = strided(DimsRef::of(raw.dl.strides, ndim));
     }
 
     // Takes a `DLTensor` from any version of dlpack.h.
@@ -115,7 +116,7 @@ public:
     }
 
     // The same memory with a stride for each dim, in elements.
-    [[nodiscard]] Tensor strided(Dims strides) const {
+    [[nodiscard]] Tensor strided(DimsRef strides) const {
         detail::require(rank(strides.size()) == raw_.dl.ndim,
                 "invalid strides: expected one for each dim");
         Tensor copy = *this;
@@ -163,7 +164,7 @@ private:
 class Output {
 public:
     // A result that nobody needs.
-    static Output skip(Dims shape) {
+    static Output skip(DimsRef shape) {
         return Tensor(static_cast<float *>(nullptr), shape).output(ONEDNN_RS_SKIP);
     }
 
@@ -223,7 +224,7 @@ class RawList {
 public:
     using Raw = decltype(std::declval<Item>().raw());
 
-    explicit RawList(List<Item> items) : many_(items.size() > few_.size() ? items.size() : 0) {
+    explicit RawList(ListRef<Item> items) : many_(items.size() > few_.size() ? items.size() : 0) {
         std::transform(items.begin(), items.end(), data(), [](auto &item) { return item.raw(); });
     }
 
@@ -263,17 +264,17 @@ public:
         return with([&](Op &op) { op.context_ = context; });
     }
 
-    void forward(List<Tensor> inputs, List<Output> outputs) const {
+    void forward(ListRef<Tensor> inputs, ListRef<Output> outputs) const {
         run(ONEDNN_RS_FORWARD, inputs, outputs);
     }
-    void backward(List<Tensor> inputs, List<Output> outputs) const {
+    void backward(ListRef<Tensor> inputs, ListRef<Output> outputs) const {
         run(ONEDNN_RS_BACKWARD, inputs, outputs);
     }
-    void backward_from_output(List<Tensor> inputs, List<Output> outputs) const {
+    void backward_from_output(ListRef<Tensor> inputs, ListRef<Output> outputs) const {
         run(ONEDNN_RS_BACKWARD_FROM_OUTPUT, inputs, outputs);
     }
 
-    void run(onednn_rs_pass pass, List<Tensor> inputs, List<Output> outputs) const {
+    void run(onednn_rs_pass pass, ListRef<Tensor> inputs, ListRef<Output> outputs) const {
         onednn_rs_op op = raw_;
         onednn_rs_tensor mask, lengths;
         if (mask_) op.mask = &(mask = mask_->raw());
