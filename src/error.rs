@@ -5,7 +5,12 @@ use crate::DataType;
 /// The result of every fallible call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a call was refused. Checks come before the first write, so the outputs are untouched.
+/// Why a call failed. Checks come before the first write, so the outputs are untouched after any
+/// error but [`Library`](Self::Library).
+///
+/// Messages and `String` fields are for people, and their text may change. A case that is
+/// [`Invalid`](Self::Invalid) or [`Unsupported`](Self::Unsupported) may succeed in a later version,
+/// or get a variant of its own.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -124,12 +129,14 @@ pub enum Error {
         loaded: String,
     },
 
-    /// oneDNN failed for a reason that no check of ours foresaw.
+    /// oneDNN failed for a reason that no check of ours foresaw. The outputs may be partly written.
+    ///
+    /// A failed allocation of oneDNN's own arrives as this, not as [`OutOfMemory`](Self::OutOfMemory).
     #[error("oneDNN could not {action}: {status}")]
     #[non_exhaustive]
     Library {
         /// What the library was asked to do.
-        action: &'static str,
+        action: String,
         /// The name of the status that it returned.
         status: String,
     },

@@ -21,7 +21,7 @@
 //! | use oneDNN's primitives directly | [`primitive`] |
 //!
 //! Every check comes before the first write, so a call that returns an [`Error`] has left its
-//! outputs as they were.
+//! outputs as they were. The exception is [`Error::Library`], a failure inside oneDNN.
 //!
 //! Unoptimised, this crate's vector kernels are hundreds of times slower. For debug builds, add to
 //! your `Cargo.toml`:

@@ -83,7 +83,7 @@ pub(super) fn check(action: &'static str, status: dnnl_status_t) -> Result<()> {
 pub(super) fn failure(action: &'static str, status: dnnl_status_t) -> Error {
     // SAFETY: the library names each of its statuses with a string literal.
     let status = unsafe { text(sys::dnnl_status2str(status)) };
-    Error::Library { action, status }
+    Error::Library { action: action.to_owned(), status }
 }
 
 /// Copies a string of the library's.
