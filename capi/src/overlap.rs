@@ -39,12 +39,13 @@ impl Footprint<'_> {
         let is_empty = ours.is_empty();
         (is_empty || self.address == other.address)
             && ours.dims() == theirs.dims()
-            && (is_empty || (ours.block() == theirs.block() && self.loops().eq(other.loops())))
+            && (is_empty || (ours.blocks() == theirs.blocks() && self.loops().eq(other.loops())))
     }
 
     /// The count and the stride in bytes of each loop that moves. The tensor is not empty.
     fn loops(self) -> impl Iterator<Item = (usize, usize)> {
-        let block = self.layout.block();
+        // C can describe no second block.
+        let block = self.layout.blocks().first();
         let along = move |axis: usize| {
             let size = block.filter(|block| block.axis() == axis).map_or(1, |block| block.size());
             (self.layout.dims()[axis].div_ceil(size), self.layout.strides()[axis])

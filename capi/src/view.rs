@@ -183,7 +183,7 @@ fn blocked(tensor: &onednn_rs_tensor, dims: &[usize], strides: Option<&[usize]>)
     if let Some(strides) = strides {
         return Ok(with_strides(strides)?);
     }
-    let block = with_strides(&[0; MAX_RANK][..dims.len()])?.block();
+    let block = with_strides(&[0; MAX_RANK][..dims.len()])?.blocks().first().copied();
     let (mut packed, mut next) = ([0; MAX_RANK], size);
     for (axis, (stride, &dim)) in zip(&mut packed, dims).enumerate().rev() {
         let is_blocked = block.is_some_and(|block| block.axis() == axis);

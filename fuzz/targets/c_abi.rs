@@ -145,7 +145,8 @@ impl Tensor {
             strides: strides.as_ptr(),
             byte_offset: 0,
         };
-        let (axis, block) = layout.block().map_or((0, 0), |block| (block.axis(), block.size()));
+        let (axis, block) =
+            layout.blocks().first().map_or((0, 0), |block| (block.axis(), block.size()));
         let c = onednn_rs_tensor {
             dl,
             block_axis: axis as i32,
@@ -158,7 +159,7 @@ impl Tensor {
     /// The offset of each byte of the elements and the padding.
     fn bytes(&self) -> Vec<usize> {
         let (mut layout, size) = (self.layout, usize::from(self.c.dl.dtype.bits / 8));
-        if let Some(block) = layout.block() {
+        if let [block] = *layout.blocks() {
             let (mut dims, axis) = (layout.dims().to_vec(), block.axis());
             dims[axis] = dims[axis].next_multiple_of(block.size());
             layout = Layout::blocked(&dims, layout.strides(), axis as isize, block.size()).unwrap();

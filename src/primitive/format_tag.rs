@@ -8,9 +8,9 @@ use std::str::FromStr;
 use once_cell::race::OnceBox;
 use onednn_sys::{self as sys, dnnl_format_tag_t};
 
+use super::ffi;
 use super::layout::Layout;
-use super::{Block, ffi};
-use crate::{Error, MAX_RANK, Result};
+use crate::{Block, Error, MAX_RANK, Result};
 
 /// The letters of the axes, in the order of a tensor's dims.
 const AXES: &str = "abcdefghijkl";
@@ -124,7 +124,7 @@ impl FormatTag {
             let axis = usize::from(letter.to_ascii_lowercase() - b'a');
             match std::mem::take(&mut size) {
                 0 => order.push(axis),
-                size => blocks.push(Block { axis, size }),
+                size => blocks.push(Block::new(axis, size)),
             }
         }
         (order, blocks)

@@ -4,20 +4,10 @@ use std::cmp::Reverse;
 use std::fmt;
 use std::ops::Range;
 
-use crate::{Error, MAX_RANK, Result};
+use crate::{Block, Error, MAX_RANK, Result};
 
 /// The most elements in a layout, so that its bytes fit an `isize` in any element type.
 const MAX_ELEMENTS: usize = isize::MAX as usize / 8;
-
-/// A run of neighbours along one axis that a blocked layout keeps together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct Block {
-    /// The axis that is cut into blocks.
-    pub axis: usize,
-    /// The number of neighbours in a block.
-    pub size: usize,
-}
 
 /// A layout whose elements do not overlap, broadcasts aside, and whose sizes cannot overflow.
 ///
@@ -138,12 +128,12 @@ impl Layout {
     }
 
     pub(super) fn tile_dim(&self, axis: usize) -> usize {
-        let blocks = self.blocks.iter().filter(|block| block.axis == axis);
-        blocks.map(|block| block.size).product()
+        let blocks = self.blocks.iter().filter(|block| block.axis() == axis);
+        blocks.map(|block| block.size()).product()
     }
 
     pub(super) fn tile_len(&self) -> usize {
-        self.blocks.iter().map(|block| block.size).product()
+        self.blocks.iter().map(|block| block.size()).product()
     }
 
     fn tiles(&self, axis: usize) -> usize {
@@ -152,9 +142,9 @@ impl Layout {
 
     /// The positions that each block of `axis` spans, from the innermost.
     pub(super) fn periods(&self, axis: usize) -> impl Iterator<Item = usize> {
-        let blocks = self.blocks.iter().rev().filter(move |block| block.axis == axis);
+        let blocks = self.blocks.iter().rev().filter(move |block| block.axis() == axis);
         blocks.scan(1, |period, block| {
-            *period *= block.size;
+            *period *= block.size();
             Some(*period)
         })
     }
@@ -163,11 +153,11 @@ impl Layout {
     pub(super) fn offset_along(&self, axis: usize, mut position: usize) -> usize {
         let (mut offset, mut step) = (0, 1);
         for block in self.blocks.iter().rev() {
-            if block.axis == axis {
-                offset += position % block.size * step;
-                position /= block.size;
+            if block.axis() == axis {
+                offset += position % block.size() * step;
+                position /= block.size();
             }
-            step *= block.size;
+            step *= block.size();
         }
         position.saturating_mul(self.strides[axis]).saturating_add(offset)
     }
@@ -204,7 +194,7 @@ impl Layout {
     pub(super) fn contiguous_axis(&self) -> Option<usize> {
         let plain =
             || (0..self.dims.len()).find(|&axis| self.steps(axis) && self.strides[axis] == 1);
-        self.blocks.last().map(|block| block.axis).or_else(plain)
+        self.blocks.last().map(|block| block.axis()).or_else(plain)
     }
 
     /// Whether the axes lie in this order, from the outermost, with no gaps.
@@ -239,11 +229,11 @@ impl Layout {
     fn position_in_tile(&self, mut offset: usize, axis: usize) -> usize {
         let (mut position, mut weight) = (0, 1);
         for block in self.blocks.iter().rev() {
-            if block.axis == axis {
-                position += weight * (offset % block.size);
-                weight *= block.size;
+            if block.axis() == axis {
+                position += weight * (offset % block.size());
+                weight *= block.size();
             }
-            offset /= block.size;
+            offset /= block.size();
         }
         position
     }
@@ -269,8 +259,8 @@ impl Layout {
 impl fmt::Display for Layout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?} with strides {:?}", self.dims, self.strides)?;
-        self.blocks
-            .iter()
-            .try_for_each(|Block { axis, size }| write!(f, ", axis {axis} in blocks of {size}"))
+        self.blocks.iter().try_for_each(|block| {
+            write!(f, ", axis {} in blocks of {}", block.axis(), block.size())
+        })
     }
 }

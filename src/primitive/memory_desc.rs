@@ -11,10 +11,10 @@ use onednn_sys::{
     dnnl_status_t,
 };
 
+use super::FormatTag;
 use super::ffi::{self, Handle};
 use super::layout::{Layout, checked_dims, overflow};
-use super::{Block, FormatTag};
-use crate::{DataType, Error, Result};
+use crate::{Block, DataType, Error, Result};
 
 const ACTION: &str = "create a memory descriptor";
 
@@ -273,7 +273,7 @@ fn read_layout(raw: &Handle<dnnl_memory_desc>, dims: &[usize]) -> Result<Layout>
         .into_iter()
         .zip(array(dnnl_query_t::dnnl_query_inner_blks)?)
         .take(block_count as usize)
-        .map(|(axis, size)| Block { axis, size });
+        .map(|(axis, size)| Block::new(axis, size));
     let strides = array(dnnl_query_t::dnnl_query_strides)?;
     Layout::strided(dims, &strides[..dims.len()], blocks.collect())
 }

@@ -70,7 +70,6 @@ pub(crate) use copy_faults::CopyFault;
 pub use engine::Engine;
 pub use execute::Primitive;
 pub use format_tag::FormatTag;
-pub use layout::Block;
 pub use memory::Memory;
 pub use memory_desc::MemoryDesc;
 pub use operation::Operation;

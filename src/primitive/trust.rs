@@ -6,7 +6,7 @@
 use super::hazards::MAX_SUMMED_TERMS;
 use super::layout::Layout;
 use super::operation::Kind;
-use super::{Block, Operation, PostOp};
+use super::{Operation, PostOp};
 
 /// For an operation that has passed `hazards::check`, is not empty, and has no open layout.
 pub(super) fn generated_code_is_right(operation: &Operation) -> bool {
@@ -73,7 +73,7 @@ fn share_convention(first: &Layout, second: &Layout) -> bool {
     match first.blocks[..] {
         _ if first.blocks != second.blocks => false,
         [] => follow(&channels_first) || follow(&channels_last),
-        [Block { axis: 1, .. }] => follow(&channels_first),
+        [block] if block.axis() == 1 => follow(&channels_first),
         _ => false,
     }
 }

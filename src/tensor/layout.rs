@@ -10,7 +10,9 @@ use crate::{Error, Result};
 const CHANNEL_AXIS: usize = 1;
 const MAX_BLOCK_SIZE: usize = 64;
 
-/// The blocking of one axis: index `i` lies at `i / size * stride + i % size`.
+/// A run of neighbours along one axis that a blocked layout keeps together.
+///
+/// In a layout with one block, index `i` of that axis lies at `i / size * stride + i % size`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Block {
     pub(super) axis: u8,
@@ -18,6 +20,11 @@ pub struct Block {
 }
 
 impl Block {
+    pub(crate) fn new(axis: usize, size: usize) -> Self {
+        let byte = |value| u8::try_from(value).expect("oneDNN's ranks and blocks are at most 64");
+        Self { axis: byte(axis), size: byte(size) }
+    }
+
     /// The axis that is cut into blocks.
     pub fn axis(self) -> usize {
         self.axis.into()
@@ -74,7 +81,7 @@ impl Layout {
             let expected = format!("a channel axis, so rank 2 or more, for the {format} format");
             return Err(Error::invalid("dims", expected, format_args!("{dims:?}")));
         }
-        let channel_block = |size| Some(Block { axis: CHANNEL_AXIS as u8, size });
+        let channel_block = |size| Some(Block::new(CHANNEL_AXIS, size));
         self.block = match format {
             Format::Plain => None,
             Format::ChannelsLast => {
@@ -100,12 +107,12 @@ impl Layout {
     pub fn blocked(dims: &[usize], strides: &[usize], axis: isize, size: usize) -> Result<Self> {
         let mut layout = Self::SCALAR;
         layout.set_dims(dims)?;
-        let axis = resolve_axis(axis, dims.len())? as u8;
+        let axis = resolve_axis(axis, dims.len())?;
         if !size.is_power_of_two() || size > MAX_BLOCK_SIZE {
             let expected = format!("a power of two up to {MAX_BLOCK_SIZE}");
             return Err(Error::invalid("block size", expected, size));
         }
-        layout.block = (size > 1).then_some(Block { axis, size: size as u8 });
+        layout.block = (size > 1).then(|| Block::new(axis, size));
         layout.set_strides(strides)?;
         Ok(layout)
     }
@@ -122,8 +129,14 @@ impl Layout {
         &self.strides[..self.rank.into()]
     }
 
-    /// The blocked axis, if there is one.
-    pub fn block(&self) -> Option<Block> {
+    /// The blocks, from the outermost to the innermost. No constructor makes more than one, but a
+    /// later version's may.
+    #[inline]
+    pub fn blocks(&self) -> &[Block] {
+        self.block.as_slice()
+    }
+
+    pub(crate) fn block(&self) -> Option<Block> {
         self.block
     }
 

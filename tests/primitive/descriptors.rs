@@ -48,7 +48,7 @@ fn a_blocked_layout_is_as_its_tag_spells_it() {
     let desc = tagged(&[2, 19, 3], "aBc8b");
     assert_eq!(desc.padded_dims(), [2, 24, 3]);
     assert_eq!(desc.strides().unwrap(), [72, 24, 8]);
-    assert_eq!((desc.blocks()[0].axis, desc.blocks()[0].size), (1, 8));
+    assert_eq!((desc.blocks()[0].axis(), desc.blocks()[0].size()), (1, 8));
     assert_eq!(desc.size(), 2 * 24 * 3 * 4);
 }
 

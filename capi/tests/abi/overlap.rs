@@ -23,7 +23,7 @@ impl Piece {
     fn bytes(&self) -> Vec<usize> {
         let (dims, strides) = (self.layout.dims(), self.layout.strides());
         let mut loops: Vec<_> = zip(dims.to_vec(), strides.to_vec()).collect();
-        if let Some(block) = self.layout.block() {
+        if let Some(block) = self.layout.blocks().first() {
             loops[block.axis()].0 = dims[block.axis()].div_ceil(block.size());
             loops.push((block.size(), 1));
         }
@@ -41,7 +41,7 @@ impl Piece {
         tensor.dl.ndim = self.layout.dims().len() as i32;
         tensor.dl.shape = self.layout.dims().as_ptr().cast();
         tensor.dl.strides = self.layout.strides().as_ptr().cast();
-        if let Some(block) = self.layout.block() {
+        if let Some(block) = self.layout.blocks().first() {
             (tensor.block_axis, tensor.block_size) = (block.axis() as i32, block.size() as i32);
         }
         tensor
@@ -67,7 +67,7 @@ fn random_array(rng: &mut Rng) -> Piece {
 }
 
 fn random_box(array: &Piece, rng: &mut Rng) -> Piece {
-    let block_size = array.layout.block().map_or(1, |block| block.size());
+    let block_size = array.layout.blocks().first().map_or(1, |block| block.size());
     let mut corner: Vec<_> = array.layout.dims().iter().map(|&dim| rng.usize(..dim)).collect();
     corner[0] -= corner[0] % block_size;
     let dims: Vec<_> =

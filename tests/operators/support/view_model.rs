@@ -129,7 +129,7 @@ fn layout(random: &mut Random) -> Option<(Layout, Blocking)> {
     };
     let layout = layout.ok()?;
     assert_eq!(layout.dims(), dims);
-    Some((layout, layout.block().map(|block| (block.axis(), block.size()))))
+    Some((layout, layout.blocks().first().map(|block| (block.axis(), block.size()))))
 }
 
 fn block_size(block: Blocking, axis: usize) -> usize {

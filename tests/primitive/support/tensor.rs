@@ -38,9 +38,9 @@ pub fn indices(dims: &[usize]) -> impl Iterator<Item = Vec<usize>> {
 fn offset(desc: &MemoryDesc, mut index: Vec<usize>) -> usize {
     let (mut offset, mut step) = (0, 1);
     for block in desc.blocks().iter().rev() {
-        offset += step * (index[block.axis] % block.size);
-        index[block.axis] /= block.size;
-        step *= block.size;
+        offset += step * (index[block.axis()] % block.size());
+        index[block.axis()] /= block.size();
+        step *= block.size();
     }
     let steps = index.iter().zip(desc.strides().unwrap());
     offset + steps.map(|(along, stride)| along * stride).sum::<usize>()

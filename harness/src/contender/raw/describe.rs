@@ -35,7 +35,8 @@ pub fn memory(slot: &Slot) -> Result<MemoryDesc> {
     if slot.layout.span() != slot.layout.len() {
         return skip("oneDNN's primitives are not safe on every padded tensor");
     }
-    let tag = slot.layout.block().map(|block| blocked_tag(dims.len(), block.size())).transpose()?;
+    let block = slot.layout.blocks().first();
+    let tag = block.map(|block| blocked_tag(dims.len(), block.size())).transpose()?;
     // SAFETY: a layout has as many strides as dims, which `rank` counts.
     let desc = unsafe {
         Handle::new(dnnl_memory_desc_destroy, |out| match tag {
