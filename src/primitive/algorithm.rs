@@ -25,14 +25,14 @@ impl Hash for Bits {
 /// The variants of softmax.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Softmax {
+pub enum SoftmaxAlgorithm {
     /// `exp(x) / Σ exp(x)`, with the maximum subtracted first.
     Accurate,
     /// `x - ln Σ exp(x)`, likewise.
     Log,
 }
 
-impl Softmax {
+impl SoftmaxAlgorithm {
     pub(super) fn to_raw(self) -> Raw {
         match self {
             Self::Accurate => Raw::dnnl_softmax_accurate,

@@ -7,13 +7,13 @@
 //! use onednn::DataType::F32;
 //! use onednn::primitive::{
 //!     Argument, Engine, FormatTag, Memory, MemoryDesc, Operation, Primitive, PrimitiveDesc, Role,
-//!     Softmax, Stream,
+//!     SoftmaxAlgorithm, Stream,
 //! };
 //!
 //! // 1. Describe the tensors, and the operation on them.
 //! let src = MemoryDesc::new(&[2, 2], F32, FormatTag::AB)?;
 //! let dst = MemoryDesc::new(&[2, 2], F32, FormatTag::ANY)?;
-//! let operation = Operation::softmax_forward(Softmax::Accurate, &src, &dst, 1);
+//! let operation = Operation::softmax_forward(SoftmaxAlgorithm::Accurate, &src, &dst, 1);
 //!
 //! // 2. Have it checked, and its code generated. This is slow: keep the primitive.
 //! let engine = Engine::cpu()?;
@@ -63,7 +63,7 @@ mod stream;
 mod trust;
 mod validate;
 
-pub use algorithm::{Binary, Eltwise, Softmax};
+pub use algorithm::{Binary, Eltwise, SoftmaxAlgorithm};
 pub use argument::Argument;
 pub use attributes::{Attributes, PostOp};
 pub(crate) use copy_faults::CopyFault;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::algorithm::Bits;
-use super::{Attributes, Binary, Eltwise, MemoryDesc, Role, Softmax};
+use super::{Attributes, Binary, Eltwise, MemoryDesc, Role, SoftmaxAlgorithm};
 
 /// What a primitive computes, and on tensors of which kind. It can be the key of a cache.
 ///
@@ -20,8 +20,8 @@ pub struct Operation {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Kind {
-    SoftmaxForward(Softmax, usize),
-    SoftmaxBackward(Softmax, usize),
+    SoftmaxForward(SoftmaxAlgorithm, usize),
+    SoftmaxBackward(SoftmaxAlgorithm, usize),
     EltwiseForward(Eltwise),
     EltwiseBackward(Eltwise),
     EltwiseBackwardFromDst(Eltwise),
@@ -39,7 +39,7 @@ const SRC: Role = Role::Src(0);
 impl Operation {
     /// Softmax along `axis`. The tensors share one layout, without gaps. May run in place.
     pub fn softmax_forward(
-        algorithm: Softmax,
+        algorithm: SoftmaxAlgorithm,
         src: &MemoryDesc,
         dst: &MemoryDesc,
         axis: usize,
@@ -51,7 +51,7 @@ impl Operation {
     /// The gradient of softmax, from its result. The tensors share one layout, without gaps.
     /// May run in place on `diff_dst`.
     pub fn softmax_backward(
-        algorithm: Softmax,
+        algorithm: SoftmaxAlgorithm,
         dst: &MemoryDesc,
         diff_dst: &MemoryDesc,
         diff_src: &MemoryDesc,

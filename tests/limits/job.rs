@@ -120,7 +120,7 @@ impl Job {
 
     fn primitive(&self, context: &Context) -> Result<Primitive> {
         let desc = MemoryDesc::new(&[ROWS, self.columns], DataType::F32, FormatTag::AB)?;
-        let algorithm = primitive::Softmax::Accurate;
+        let algorithm = primitive::SoftmaxAlgorithm::Accurate;
         context.primitive(&Operation::softmax_forward(algorithm, &desc, &desc, 1))
     }
 

@@ -238,7 +238,7 @@ fn primitives_are_right_above_2_to_the_31_elements_or_refused() -> Result<()> {
     let (context, mut stream) = (context(Backend::OneDnn, 2), Stream::new(Engine::cpu()?)?);
     let plain = |dims: [usize; 2], data_type| MemoryDesc::new(&dims, data_type, FormatTag::AB);
     let rows = plain([HUGE / PERIOD, PERIOD], DataType::F32)?;
-    let (one, accurate) = (plain([1, 1], DataType::F32)?, primitive::Softmax::Accurate);
+    let (one, accurate) = (plain([1, 1], DataType::F32)?, primitive::SoftmaxAlgorithm::Accurate);
 
     let mut x = filled::<f32>(HUGE, sample);
     let (mut memory, two) =

@@ -25,7 +25,8 @@ fn fail_in_every_stage(context: &Context) {
     assert_eq!(converted.is_err(), context.backend() == Backend::OneDnn);
 
     let desc = |data_type| MemoryDesc::new(&[2, 3], data_type, FormatTag::AB).unwrap();
-    let softmax = |desc| Operation::softmax_forward(primitive::Softmax::Log, &desc, &desc, 1);
+    let softmax =
+        |desc| Operation::softmax_forward(primitive::SoftmaxAlgorithm::Log, &desc, &desc, 1);
     context.primitive(&softmax(desc(DataType::I32))).unwrap_err();
     let primitive = context.primitive(&softmax(desc(DataType::F32))).unwrap();
     execute(&primitive, &[0.0_f32; 6], &mut [0.0_f32; 5]).unwrap_err();

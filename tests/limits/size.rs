@@ -115,7 +115,8 @@ fn a_softmax_lane_that_would_drift_in_onednn_is_refused_there_and_right_elsewher
         assert!(error(Backend::Auto, LIMIT + 1)? < 1e-6);
     }
     let desc = MemoryDesc::new(&[LIMIT + 1], DataType::F32, FormatTag::A)?;
-    let backward = Operation::softmax_backward(primitive::Softmax::Log, &desc, &desc, &desc, 0);
+    let backward =
+        Operation::softmax_backward(primitive::SoftmaxAlgorithm::Log, &desc, &desc, &desc, 0);
     assert_unsupported(context(Backend::OneDnn, 1).primitive(&backward), "would drift");
     Ok(())
 }

@@ -101,7 +101,8 @@ fn everything_that_a_plan_bakes_in_is_in_its_key() {
 fn primitives_share_the_cache_with_plans() {
     let context = context(1);
     let desc = MemoryDesc::new(&[4, 4], DataType::F32, FormatTag::AB).unwrap();
-    let softmax = Operation::softmax_forward(primitive::Softmax::Accurate, &desc, &desc, 1);
+    let softmax =
+        Operation::softmax_forward(primitive::SoftmaxAlgorithm::Accurate, &desc, &desc, 1);
     for _ in 0..2 {
         assert_eq!(
             context.primitive(&softmax).unwrap().desc().desc(primitive::Role::Dst),

@@ -1,7 +1,7 @@
 //! Cases that oneDNN, left to itself, accepts and then crashes on or gets wrong.
 
 use onednn::DataType::{I8, U8};
-use onednn::primitive::{Binary, Eltwise, PostOp, Role, Softmax};
+use onednn::primitive::{Binary, Eltwise, PostOp, Role, SoftmaxAlgorithm};
 
 use crate::support::case::Op;
 use crate::support::{generates_code, is_generated, row_major, strided, tagged, typed};
@@ -38,7 +38,7 @@ fn a_post_op_broadcasts_over_any_layout() {
     for (x, axis, operand) in
         [(tagged(&[9, 2, 3], "cab"), 1, &[1, 2, 1]), (row_major(&[8, 2, 1]), 1, &[1, 2, 1])]
     {
-        let softmax = Op::Softmax(Softmax::Log, axis).on([&x, &x]);
+        let softmax = Op::Softmax(SoftmaxAlgorithm::Log, axis).on([&x, &x]);
         softmax.then(times(operand)).check();
     }
 }
@@ -48,13 +48,13 @@ fn a_comparing_post_op_disturbs_neither_a_tail_nor_a_saturation() {
     let (x, bytes) = (&row_major(&[23, 15]), &typed(&[23, 15], U8, "ab"));
     let below = || PostOp::Binary(Binary::Lt, x.clone());
     SUB.on([bytes, bytes, bytes]).then(below()).check();
-    Op::Softmax(Softmax::Log, 1).on([x, x]).then(below()).check();
+    Op::Softmax(SoftmaxAlgorithm::Log, 1).on([x, x]).then(below()).check();
 }
 
 #[test]
 fn softmax_of_bytes_is_right_in_a_blocked_layout() {
     let x = &typed(&[61, 2], U8, "Ab8a");
-    Op::Softmax(Softmax::Accurate, 0).on([x, x]).check();
+    Op::Softmax(SoftmaxAlgorithm::Accurate, 0).on([x, x]).check();
 }
 
 #[test]
@@ -86,7 +86,7 @@ fn the_usual_cases_keep_their_generated_code() {
             SUB.on([x, per_channel, x]).then(scalar()),
             Op::Prelu.on([x, per_channel, x]),
             Op::PreluBackward.on([x, per_channel, x, x, per_channel]),
-            Op::Softmax(Softmax::Accurate, 1).on([x, x]).then(scalar()),
+            Op::Softmax(SoftmaxAlgorithm::Accurate, 1).on([x, x]).then(scalar()),
         ] {
             let desc = case.check();
             assert_eq!(is_generated(&desc), generates_code(), "{desc:?}");

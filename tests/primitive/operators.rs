@@ -2,7 +2,7 @@
 
 use onednn::DataType::{Bf16, F16, F32, I8, I32, U8};
 use onednn::primitive::{
-    Argument, Binary, Eltwise, Memory, MemoryDesc, Operation, PostOp, Role, Softmax,
+    Argument, Binary, Eltwise, Memory, MemoryDesc, Operation, PostOp, Role, SoftmaxAlgorithm,
 };
 
 use crate::support::case::Op;
@@ -14,7 +14,7 @@ use crate::support::{
 /// 19 channels leave padding in the blocked layouts.
 const DIMS: [usize; 4] = [2, 19, 3, 5];
 const TAGS: [&str; 5] = ["nchw", "nhwc", "cdba", "nChw8c", "nChw16c"];
-const SOFTMAX: [Softmax; 2] = [Softmax::Accurate, Softmax::Log];
+const SOFTMAX: [SoftmaxAlgorithm; 2] = [SoftmaxAlgorithm::Accurate, SoftmaxAlgorithm::Log];
 const RELU: Eltwise = Eltwise::Relu { slope: 0.0 };
 
 fn layouts() -> [MemoryDesc; 5] {
@@ -66,8 +66,8 @@ fn softmax_and_its_gradient_are_right_along_every_axis_of_every_layout() {
 fn no_vector_tail_leaves_its_buffer() {
     for len in 1..=70 {
         let (x, slopes) = (&row_major(&[2, len]), &row_major(&[1, len]));
-        Op::Softmax(Softmax::Accurate, 0).on([x, x]).check();
-        Op::Softmax(Softmax::Accurate, 1).on([x, x]).check();
+        Op::Softmax(SoftmaxAlgorithm::Accurate, 0).on([x, x]).check();
+        Op::Softmax(SoftmaxAlgorithm::Accurate, 1).on([x, x]).check();
         Op::Eltwise(Eltwise::Tanh).on([x, x]).check();
         Op::EltwiseBackward(RELU).on([x, x, x]).check();
         Op::PreluBackward.on([x, slopes, x, x, slopes]).check();
@@ -81,8 +81,8 @@ fn every_rank_up_to_12_works() {
     for rank in 1..=12 {
         let x = &row_major(&[2, 1, 3, 2, 1, 2, 2, 1, 2, 1, 2, 3][..rank]);
         let reversed: String = "abcdefghijkl"[..rank].chars().rev().collect();
-        Op::Softmax(Softmax::Log, rank / 2).on([x, x]).check();
-        Op::SoftmaxBackward(Softmax::Log, rank - 1).on([x, x, x]).check();
+        Op::Softmax(SoftmaxAlgorithm::Log, rank / 2).on([x, x]).check();
+        Op::SoftmaxBackward(SoftmaxAlgorithm::Log, rank - 1).on([x, x, x]).check();
         Op::Eltwise(Eltwise::Exp).on([x, x]).check();
         Op::Reorder.on([x, &tagged(x.dims(), &reversed)]).check();
     }
@@ -91,7 +91,7 @@ fn every_rank_up_to_12_works() {
 #[test]
 fn softmax_over_a_unit_axis_with_an_odd_stride_writes_every_element() {
     let x = strided(&[4, 1], &[1, 3]);
-    Op::Softmax(Softmax::Accurate, 1).on([&x, &x]).check();
+    Op::Softmax(SoftmaxAlgorithm::Accurate, 1).on([&x, &x]).check();
 }
 
 #[test]
@@ -220,7 +220,7 @@ fn an_open_layout_follows_the_source() {
     let any = &tagged(&DIMS, "any");
     for x in &layouts() {
         for (case, output) in [
-            (Op::Softmax(Softmax::Log, 1).on([x, any]), Role::Dst),
+            (Op::Softmax(SoftmaxAlgorithm::Log, 1).on([x, any]), Role::Dst),
             (Op::Eltwise(RELU).on([x, any]), Role::Dst),
             (Op::EltwiseBackward(RELU).on([x, x, any]), Role::DiffSrc),
             (Op::PreluBackward.on([x, x, x, any, any]), Role::DiffWeights),
@@ -254,7 +254,7 @@ fn post_ops_run_in_order() {
                 .then(multiply.clone())
                 .then(PostOp::Sum { scale: 0.5 })
                 .check();
-            (Op::Softmax(Softmax::Log, 1).on([x, x]))
+            (Op::Softmax(SoftmaxAlgorithm::Log, 1).on([x, x]))
                 .then(multiply.clone())
                 .then(PostOp::Eltwise(Eltwise::Logistic))
                 .check();
@@ -270,7 +270,7 @@ fn scales_multiply_sources_and_divide_the_destination() {
     Op::Reorder.on([x, bytes]).scaled(first).scaled(Role::DstScale).check();
     Op::Binary(Binary::Sub).on([x, x, x]).scaled(first).scaled(second).check();
     Op::Concat(0).on([x, x, &row_major(&[4, 19, 3, 5])]).scaled(second).check();
-    Op::Softmax(Softmax::Log, 3).on([x, bytes]).scaled(Role::DstScale).check();
+    Op::Softmax(SoftmaxAlgorithm::Log, 3).on([x, bytes]).scaled(Role::DstScale).check();
 }
 
 #[test]
@@ -278,7 +278,7 @@ fn empty_tensors_succeed() {
     for x in &[row_major(&[0, 3]), row_major(&[3, 0]), tagged(&[0, 3], "Ab8a")] {
         let any = &tagged(x.dims(), "any");
         for case in [
-            Op::Softmax(Softmax::Accurate, 1).on([x, any]),
+            Op::Softmax(SoftmaxAlgorithm::Accurate, 1).on([x, any]),
             Op::EltwiseBackward(RELU).on([x, x, x]),
             Op::PreluBackward.on([x, x, x, x, x]),
             Op::Binary(Binary::Div).on([x, &row_major(&[1, 1]), x]),

@@ -2,13 +2,13 @@
 
 use onednn::DataType::{Bf16, F32, F64, I8, I32};
 use onednn::Error;
-use onednn::primitive::{Binary, Eltwise, MemoryDesc, PostOp, Role, Softmax};
+use onednn::primitive::{Binary, Eltwise, MemoryDesc, PostOp, Role, SoftmaxAlgorithm};
 
 use crate::support::case::{Case, Op};
 use crate::support::{describe, row_major, strided, tagged, typed};
 
-const SOFTMAX: Op = Op::Softmax(Softmax::Accurate, 1);
-const SOFTMAX_BACKWARD: Op = Op::SoftmaxBackward(Softmax::Accurate, 1);
+const SOFTMAX: Op = Op::Softmax(SoftmaxAlgorithm::Accurate, 1);
+const SOFTMAX_BACKWARD: Op = Op::SoftmaxBackward(SoftmaxAlgorithm::Accurate, 1);
 const EXP: Op = Op::Eltwise(Eltwise::Exp);
 const EXP_BACKWARD: Op = Op::EltwiseBackward(Eltwise::Exp);
 const ADD: Op = Op::Binary(Binary::Add);
@@ -39,7 +39,7 @@ fn plus(operand: &MemoryDesc) -> PostOp {
 #[test]
 fn an_axis_must_lie_within_the_rank() {
     let x = &row_major(&[2, 3]);
-    invalid(Op::Softmax(Softmax::Log, 2).on([x, x]), "axis 2 is out of range");
+    invalid(Op::Softmax(SoftmaxAlgorithm::Log, 2).on([x, x]), "axis 2 is out of range");
     invalid(Op::Concat(2).on([x, x]), "axis 2 is out of range");
     invalid(Op::Concat(usize::MAX).on([x, x]), "out of range for rank 2");
 }
@@ -246,7 +246,7 @@ fn combinations_that_the_reference_code_gets_wrong_are_refused() {
     unsupported(scaled_sum.scaled(Role::DstScale), "both a sum and DstScale");
 
     let y = &tagged(&[2, 3, 4, 5], "bacd");
-    unsupported(Op::Softmax(Softmax::Log, 3).on([y, y]).then(plus(x)), "row-major");
+    unsupported(Op::Softmax(SoftmaxAlgorithm::Log, 3).on([y, y]).then(plus(x)), "row-major");
 }
 
 #[test]
@@ -254,7 +254,7 @@ fn sizes_that_overflow_an_int_are_refused() {
     let [x, row] = &[[1 << 15, 1 << 14], [1, 1 << 14]].map(|dims| row_major(&dims));
     let blocked = &typed(&[7, 1 << 27], I8, "Ab8a");
     for case in [
-        Op::Softmax(Softmax::Accurate, 0).on([x, x]),
+        Op::Softmax(SoftmaxAlgorithm::Accurate, 0).on([x, x]),
         Op::PreluBackward.on([x, row, x, x, row]),
         ADD.on([x, row, x]),
         ADD.on([blocked, blocked, blocked]),

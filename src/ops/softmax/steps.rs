@@ -38,9 +38,9 @@ impl Steps {
         has_temperature: bool,
     ) -> Result<()> {
         let algorithm = if self.function.is_log {
-            primitive::Softmax::Log
+            primitive::SoftmaxAlgorithm::Log
         } else {
-            primitive::Softmax::Accurate
+            primitive::SoftmaxAlgorithm::Accurate
         };
         builder.on_dense(piece, |stage, tile| {
             let dims = tile.around_lane();

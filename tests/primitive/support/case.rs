@@ -2,7 +2,7 @@
 
 use onednn::primitive::{
     Argument, Attributes, Binary, Eltwise, MemoryDesc, Operation, PostOp, Primitive, PrimitiveDesc,
-    Role, Softmax,
+    Role, SoftmaxAlgorithm,
 };
 use onednn::{Context, DataType, Error, Result};
 
@@ -15,8 +15,8 @@ use super::tensor::{Tensor, indices};
 
 #[derive(Clone, Debug)]
 pub enum Op {
-    Softmax(Softmax, usize),
-    SoftmaxBackward(Softmax, usize),
+    Softmax(SoftmaxAlgorithm, usize),
+    SoftmaxBackward(SoftmaxAlgorithm, usize),
     Eltwise(Eltwise),
     EltwiseBackward(Eltwise),
     EltwiseBackwardFromDst(Eltwise),

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use onednn::DataType::{self, Bf16, F16, F32, I8, I32, U8};
-use onednn::primitive::{Argument, Binary, Memory, MemoryDesc, PostOp, Role, Softmax};
+use onednn::primitive::{Argument, Binary, Memory, MemoryDesc, PostOp, Role, SoftmaxAlgorithm};
 
 use super::case::{Case, Op};
 use super::guarded::Edge;
@@ -240,7 +240,7 @@ impl<'r, 'a> Generator<'r, 'a> {
     fn case(&mut self) -> Case {
         let mut dims = self.dims.clone();
         let axis = self.random.below(dims.len()) + usize::from(self.random.one_in(50));
-        let variant = self.random.pick(&[Softmax::Accurate, Softmax::Log]);
+        let variant = self.random.pick(&[SoftmaxAlgorithm::Accurate, SoftmaxAlgorithm::Log]);
         let (function, count) =
             (self.random.pick(&ELTWISE), self.random.pick(&[1, 2, 2, 3, 4, 4, 17]));
         let mut tensors = vec![self.full()];

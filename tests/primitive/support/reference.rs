@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_2_PI, SQRT_2};
 
-use onednn::primitive::{Binary, Eltwise, Softmax};
+use onednn::primitive::{Binary, Eltwise, SoftmaxAlgorithm};
 
 use super::case::Op;
 use super::tensor::indices;
@@ -118,7 +118,7 @@ pub fn lane_sums(op: &Op, inputs: &[Values]) -> Option<Values> {
     dims[axis] = 1;
     Some(sum_to(&dims, &inputs[0].dims, |index| match (op, variant) {
         (Op::Softmax(..), _) => inputs[0].at(index).exp(),
-        (_, Softmax::Log) => inputs[1].at(index),
+        (_, SoftmaxAlgorithm::Log) => inputs[1].at(index),
         _ => inputs[0].at(index) * inputs[1].at(index),
     }))
 }
@@ -142,9 +142,9 @@ pub fn output(op: &Op, inputs: &[Values], index: &[usize]) -> f64 {
     match *op {
         Op::Softmax(variant, _) => {
             let share = input(0).exp() / lane_sum();
-            if variant == Softmax::Log { share.ln() } else { share }
+            if variant == SoftmaxAlgorithm::Log { share.ln() } else { share }
         }
-        Op::SoftmaxBackward(Softmax::Log, _) => input(1) - input(0).exp() * lane_sum(),
+        Op::SoftmaxBackward(SoftmaxAlgorithm::Log, _) => input(1) - input(0).exp() * lane_sum(),
         Op::SoftmaxBackward(..) => input(0) * (input(1) - lane_sum()),
         Op::Eltwise(function) => eltwise(function, input(0)),
         Op::EltwiseBackward(function) | Op::EltwiseBackwardFromDst(function) => {
