@@ -22,9 +22,9 @@ fn main() -> Result<()> {
     let fused = Primitive::new(&desc)?;
 
     // 4. Borrow the inputs, and allocate the output in the layout that was chosen.
-    let x = Memory::from_slice(&x, &[1.0_f32, 2.0, 3.0, -4.0, -5.0, -6.0])?;
-    let bias = Memory::from_slice(&bias, &[5.0_f32, -3.0, 1.0])?;
-    let mut y = Memory::zeroed(desc.desc(Role::Dst).expect("a binary has a destination"))?;
+    let x = Memory::borrowed(&[1.0_f32, 2.0, 3.0, -4.0, -5.0, -6.0], &x)?;
+    let bias = Memory::borrowed(&[5.0_f32, -3.0, 1.0], &bias)?;
+    let mut y = Memory::zeros(desc.desc(Role::Dst).expect("a binary has a destination"))?;
 
     // 5. Execute, with each tensor in its role.
     let arguments = [

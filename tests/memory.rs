@@ -274,7 +274,7 @@ fn a_plan_for_2_to_the_40_elements_is_small() -> Result<()> {
         let layout = onednn::Layout::new(&dims, format)?;
         assert!(layout.span() * size_of::<f32>() <= SPAN);
         // SAFETY: the layout fits the mapping, just checked, and planning touches no element.
-        let mut y = unsafe { TensorMut::from_raw_parts(start.cast(), DataType::F32, layout) }?;
+        let mut y = unsafe { TensorMut::from_raw_parts(start.cast(), layout, DataType::F32) }?;
         let (x, y) = (TensorRef::strided(&[1.0_f32], &dims, &[0; 3])?, [y.overwrite()]);
         let slope = TensorRef::new(&[1.0_f32], &[1, 1, 1])?;
         for backend in BACKENDS {

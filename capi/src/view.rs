@@ -53,7 +53,7 @@ pub(crate) unsafe fn input<'a, R>(
         with_parts(
             tensor,
             #[inline(always)]
-            |data, data_type, layout| TensorRef::from_raw_parts(data, data_type, *layout).map(keep),
+            |data, data_type, layout| TensorRef::from_raw_parts(data, *layout, data_type).map(keep),
         )
     }
 }
@@ -78,7 +78,7 @@ pub(crate) unsafe fn destination<'a>(
                 &output.tensor,
                 #[inline(always)]
                 |data, data_type, layout| {
-                    let tensor = TensorMut::from_raw_parts(data, data_type, *layout)?;
+                    let tensor = TensorMut::from_raw_parts(data, *layout, data_type)?;
                     keep(match output.request {
                         ONEDNN_RS_ACCUMULATE => Destination::Accumulate(tensor),
                         _ => Destination::Overwrite(tensor),

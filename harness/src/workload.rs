@@ -108,11 +108,11 @@ impl Workload {
         // SAFETY: `new` placed the slots inside the mapping and apart, `fill` wrote only 0 and 1 to a
         // mask of bools, and the views borrow `self` exclusively.
         let shared = |slot: &Slot| unsafe {
-            TensorRef::from_raw_parts(base.add(slot.offset), slot.data_type, slot.layout)
+            TensorRef::from_raw_parts(base.add(slot.offset), slot.layout, slot.data_type)
         };
         // SAFETY: as above, and each output is viewed once.
         let exclusive = |slot: &Slot| unsafe {
-            TensorMut::from_raw_parts(base.add(slot.offset), slot.data_type, slot.layout)
+            TensorMut::from_raw_parts(base.add(slot.offset), slot.layout, slot.data_type)
         };
         Ok(Views {
             inputs: self.inputs.iter().map(shared).collect::<Result<_, _>>()?,

@@ -11,14 +11,14 @@ use crate::{Error, Result};
 ///
 /// ```compile_fail,E0502
 /// # use onednn::{DataType::F32, primitive::*};
-/// # let mut x = Memory::zeroed(&MemoryDesc::new(&[2], F32, FormatTag::A)?)?;
+/// # let mut x = Memory::zeros(&MemoryDesc::new(&[2], F32, FormatTag::A)?)?;
 /// let arguments = [Argument::input(Role::Src(0), &x), Argument::output(Role::Dst, &mut x)];
 /// # Ok::<(), onednn::Error>(())
 /// ```
 ///
 /// ```compile_fail,E0499
 /// # use onednn::{DataType::F32, primitive::*};
-/// # let mut x = Memory::zeroed(&MemoryDesc::new(&[2], F32, FormatTag::A)?)?;
+/// # let mut x = Memory::zeros(&MemoryDesc::new(&[2], F32, FormatTag::A)?)?;
 /// let arguments = [
 ///     Argument::output(Role::DiffSrc, &mut x),
 ///     Argument::output(Role::DiffWeights, &mut x),
@@ -30,7 +30,7 @@ use crate::{Error, Result};
 ///
 /// ```
 /// # use onednn::{DataType::F32, primitive::*};
-/// # let mut x = Memory::zeroed(&MemoryDesc::new(&[2], F32, FormatTag::A)?)?;
+/// # let mut x = Memory::zeros(&MemoryDesc::new(&[2], F32, FormatTag::A)?)?;
 /// let arguments = [Argument::in_place(Role::Src(0), &mut x)];
 /// # Ok::<(), onednn::Error>(())
 /// ```

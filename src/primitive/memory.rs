@@ -20,7 +20,7 @@ use crate::{Element, Error, Result};
 ///
 /// let desc = MemoryDesc::new(&[2], F32, FormatTag::A)?;
 /// let values = vec![1.0_f32, 2.0];
-/// let memory = Memory::from_slice(&desc, &values)?;
+/// let memory = Memory::borrowed(&values, &desc)?;
 /// assert_eq!(memory.as_slice::<f32>()?, [1.0, 2.0]);
 /// # Ok::<(), onednn::Error>(())
 /// ```
@@ -31,7 +31,7 @@ use crate::{Element, Error, Result};
 /// # use onednn::{DataType::F32, primitive::*};
 /// # let desc = MemoryDesc::new(&[2], F32, FormatTag::A)?;
 /// let values = vec![1.0_f32, 2.0];
-/// let memory = Memory::from_slice(&desc, &values)?;
+/// let memory = Memory::borrowed(&values, &desc)?;
 /// drop(values);
 /// memory.as_slice::<f32>()?;
 /// # Ok::<(), onednn::Error>(())
@@ -43,8 +43,8 @@ use crate::{Element, Error, Result};
 /// # use onednn::{DataType::F32, primitive::*};
 /// # let desc = MemoryDesc::new(&[2], F32, FormatTag::A)?;
 /// let mut values = vec![1.0_f32, 2.0];
-/// let src = Memory::from_slice(&desc, &values)?;
-/// let dst = Memory::from_mut_slice(&desc, &mut values)?;
+/// let src = Memory::borrowed(&values, &desc)?;
+/// let dst = Memory::borrowed_mut(&mut values, &desc)?;
 /// src.as_slice::<f32>()?;
 /// # Ok::<(), onednn::Error>(())
 /// ```
@@ -68,7 +68,7 @@ impl Memory<'static> {
     /// # Errors
     ///
     /// If the layout is [`ANY`](super::FormatTag::ANY), or the allocation fails.
-    pub fn zeroed(desc: &MemoryDesc) -> Result<Self> {
+    pub fn zeros(desc: &MemoryDesc) -> Result<Self> {
         settled_layout(desc)?;
         let buffer = Buffer::zeroed(desc.size())?;
         Ok(Self::assemble(desc, buffer.as_ptr(), true, buffer))
@@ -82,7 +82,7 @@ impl<'a> Memory<'a> {
     ///
     /// If the layout is [`ANY`](super::FormatTag::ANY), or `data` has another element type, is too
     /// short, or is not zero in the padding.
-    pub fn from_slice<T: Element>(desc: &MemoryDesc, data: &'a [T]) -> Result<Self> {
+    pub fn borrowed<T: Element>(data: &'a [T], desc: &MemoryDesc) -> Result<Self> {
         check_buffer(desc, data)?;
         let start = data.as_ptr().cast_mut().cast();
         Ok(Self::assemble(desc, start, false, Buffer::EMPTY))
@@ -92,8 +92,8 @@ impl<'a> Memory<'a> {
     ///
     /// # Errors
     ///
-    /// As [`from_slice`](Self::from_slice).
-    pub fn from_mut_slice<T: Element>(desc: &MemoryDesc, data: &'a mut [T]) -> Result<Self> {
+    /// As [`borrowed`](Self::borrowed).
+    pub fn borrowed_mut<T: Element>(data: &'a mut [T], desc: &MemoryDesc) -> Result<Self> {
         check_buffer(desc, data)?;
         let start = data.as_mut_ptr().cast();
         Ok(Self::assemble(desc, start, true, Buffer::EMPTY))
@@ -156,7 +156,7 @@ impl<'a> Memory<'a> {
         if self.writable {
             return Ok(());
         }
-        let expected = "memory from `from_mut_slice` or `zeroed`";
+        let expected = "memory from `borrowed_mut` or `zeros`";
         Err(Error::invalid(name, expected, "read-only memory"))
     }
 }

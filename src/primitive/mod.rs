@@ -21,8 +21,8 @@
 //! let softmax = Primitive::new(&desc)?;
 //!
 //! // 3. Borrow or allocate buffers, in the layouts that were chosen.
-//! let logits = Memory::from_slice(&src, &[1.0, 1.0, 0.0, f32::NEG_INFINITY])?;
-//! let mut probabilities = Memory::zeroed(desc.desc(Role::Dst).unwrap())?;
+//! let logits = Memory::borrowed(&[1.0, 1.0, 0.0, f32::NEG_INFINITY], &src)?;
+//! let mut probabilities = Memory::zeros(desc.desc(Role::Dst).unwrap())?;
 //!
 //! // 4. Execute, as often as needed.
 //! let mut stream = Stream::new(engine)?;

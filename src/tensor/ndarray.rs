@@ -39,7 +39,7 @@ impl<'a, T: Element, D: Dimension> TryFrom<ArrayView<'a, T, D>> for TensorRef<'a
     fn try_from(array: ArrayView<'a, T, D>) -> Result<Self> {
         let layout = layout_of(&array)?;
         // SAFETY: `layout_of` reaches the array's elements alone, which it shares for `'a`.
-        unsafe { Self::from_raw_parts(array.as_ptr().cast(), T::DATA_TYPE, layout) }
+        unsafe { Self::from_raw_parts(array.as_ptr().cast(), layout, T::DATA_TYPE) }
     }
 }
 
@@ -70,7 +70,7 @@ impl<'a, T: Element, D: Dimension> TryFrom<ArrayViewMut<'a, T, D>> for TensorMut
     fn try_from(mut array: ArrayViewMut<'a, T, D>) -> Result<Self> {
         let layout = layout_of(&array)?;
         // SAFETY: `layout_of` reaches the array's elements alone, which it gives up for `'a`.
-        unsafe { Self::from_raw_parts(array.as_mut_ptr().cast(), T::DATA_TYPE, layout) }
+        unsafe { Self::from_raw_parts(array.as_mut_ptr().cast(), layout, T::DATA_TYPE) }
     }
 }
 

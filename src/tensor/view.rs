@@ -66,8 +66,8 @@ impl<'a> TensorRef<'a> {
     #[inline(always)]
     pub unsafe fn from_raw_parts(
         data: *const u8,
-        data_type: DataType,
         layout: Layout,
+        data_type: DataType,
     ) -> Result<Self> {
         RawView::over_pointer(data.cast_mut(), data_type, layout).map(Self::from_raw)
     }

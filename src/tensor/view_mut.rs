@@ -62,8 +62,8 @@ impl<'a> TensorMut<'a> {
     #[inline(always)]
     pub unsafe fn from_raw_parts(
         data: *mut u8,
-        data_type: DataType,
         layout: Layout,
+        data_type: DataType,
     ) -> Result<Self> {
         layout.check_disjoint()?;
         RawView::over_pointer(data, data_type, layout).map(Self::from_raw)

@@ -242,7 +242,7 @@ fn primitives_are_right_above_2_to_the_31_elements_or_refused() -> Result<()> {
 
     let mut x = filled::<f32>(HUGE, sample);
     let (mut memory, two) =
-        (Memory::from_mut_slice(&rows, &mut x)?, Memory::from_slice(&one, &[2.0_f32])?);
+        (Memory::borrowed_mut(&mut x, &rows)?, Memory::borrowed(&[2.0_f32], &one)?);
     for (operation, second) in [
         (Operation::binary(Binary::Mul, &rows, &one, &rows), Some(&two)),
         (Operation::eltwise_forward(Eltwise::Relu { slope: 0.0 }, &rows, &rows), None),

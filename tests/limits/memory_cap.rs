@@ -42,7 +42,7 @@ fn a_tensor_that_cannot_be_had_is_an_error() {
         assert_out_of_memory(|| Concat::new(0).apply(&[x, x]));
         assert_out_of_memory(|| x.to_vec::<f32>().map(drop));
         assert_out_of_memory(|| {
-            Memory::zeroed(&MemoryDesc::new(&[LEN], DataType::F32, FormatTag::A)?)
+            Memory::zeros(&MemoryDesc::new(&[LEN], DataType::F32, FormatTag::A)?)
         });
     });
 }

@@ -21,8 +21,8 @@ pub fn execute<S: Element, D: Element>(
     dst: &mut [D],
 ) -> Result<()> {
     let desc = |role| primitive.desc().desc(role).unwrap();
-    let src = Memory::from_slice(desc(Role::Src(0)), src)?;
-    let mut dst = Memory::from_mut_slice(desc(Role::Dst), dst)?;
+    let src = Memory::borrowed(src, desc(Role::Src(0)))?;
+    let mut dst = Memory::borrowed_mut(dst, desc(Role::Dst))?;
     let arguments = [Argument::input(Role::Src(0), &src), Argument::output(Role::Dst, &mut dst)];
     primitive.execute(&mut Stream::new(Engine::cpu()?)?, arguments)
 }

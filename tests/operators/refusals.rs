@@ -163,7 +163,7 @@ fn a_null_or_misaligned_pointer_is_refused() {
     for pointer in [std::ptr::null(), ONES.as_ptr().cast::<u8>().wrapping_add(1)] {
         // SAFETY: the call refuses both pointers, and nothing reads through them.
         let view =
-            unsafe { TensorRef::from_raw_parts(pointer, DataType::F32, *ones(&[2]).layout()) };
+            unsafe { TensorRef::from_raw_parts(pointer, *ones(&[2]).layout(), DataType::F32) };
         assert!(
             view.unwrap_err()
                 .to_string()

@@ -13,7 +13,7 @@ use crate::support::{primitive, row_major, stream, tagged, typed};
 const DIMS: [usize; 2] = [2, 3];
 
 fn ones(desc: &MemoryDesc) -> Memory<'static> {
-    let mut memory = Memory::zeroed(desc).unwrap();
+    let mut memory = Memory::zeros(desc).unwrap();
     memory.as_mut_slice().unwrap().fill(1.0_f32);
     memory
 }
@@ -41,7 +41,7 @@ fn wrong_arguments_are_named_and_leave_the_output_untouched() {
         (Argument::input(Src(1), &ones(&row_major(&[3, 2]))), "Src(1) has dims [3, 2]"),
         (Argument::input(Src(1), &ones(&tagged(&DIMS, "ba"))), "with strides [1, 2]"),
         (
-            Argument::input(Src(1), &Memory::zeroed(&typed(&DIMS, I32, "ab")).unwrap()),
+            Argument::input(Src(1), &Memory::zeros(&typed(&DIMS, I32, "ab")).unwrap()),
             "Src(1) has element type i32",
         ),
     ] {
@@ -54,7 +54,7 @@ fn wrong_arguments_are_named_and_leave_the_output_untouched() {
 fn read_only_memory_is_never_written() {
     let (desc, data) = (row_major(&DIMS), [1.0_f32; 6]);
     let double = &primitive(&Operation::sum(&[row_major(&DIMS)], &[2.0], &desc));
-    let (x, y) = (&ones(&desc), &mut Memory::from_slice(&desc, &data).unwrap());
+    let (x, y) = (&ones(&desc), &mut Memory::borrowed(&data, &desc).unwrap());
     assert_refused(double, [Argument::input(Src(0), x), Argument::output(Dst, y)], "read-only");
     assert_refused(double, [Argument::in_place(Src(0), y)], "read-only");
     assert_eq!(data, [1.0; 6]);
@@ -110,8 +110,8 @@ fn a_warm_execution_allocates_nothing() {
     let (data, mut joined, mut stream) = ([0.0_f32; 24], [0.0_f32; 32], stream());
     let counts = [(); 3].map(|()| {
         let before = ALLOCATIONS.get();
-        let x = Memory::from_slice(&part, &data).unwrap();
-        let mut y = Memory::from_mut_slice(&whole, &mut joined).unwrap();
+        let x = Memory::borrowed(&data, &part).unwrap();
+        let mut y = Memory::borrowed_mut(&mut joined, &whole).unwrap();
         let sources = [Src(0), Src(1)].map(|role| Argument::input(role, &x));
         let arguments = sources.into_iter().chain([Argument::output(Dst, &mut y)]);
         concat.execute(&mut stream, arguments).unwrap();

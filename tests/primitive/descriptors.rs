@@ -118,15 +118,12 @@ fn operations_are_keys_that_tell_floats_apart_by_their_bits() {
 #[test]
 fn a_buffer_must_fit_its_descriptor() {
     let desc = strided(&[2, 3], &[10, 1]);
-    assert_eq!(
-        Memory::from_slice(&desc, &[0.0_f32; 20]).unwrap().as_slice(),
-        Ok(&[0.0_f32; 13][..])
-    );
-    let short = Memory::from_slice(&desc, &[0.0_f32; 12]);
+    assert_eq!(Memory::borrowed(&[0.0_f32; 20], &desc).unwrap().as_slice(), Ok(&[0.0_f32; 13][..]));
+    let short = Memory::borrowed(&[0.0_f32; 12], &desc);
     assert!(matches!(short, Err(Error::ShortBuffer { needed: 13, found: 12, .. })));
-    let mistyped = Memory::from_slice(&desc, &[0_i32; 13]);
+    let mistyped = Memory::borrowed(&[0_i32; 13], &desc);
     assert!(matches!(mistyped, Err(Error::DataType { .. })));
-    let open = Memory::zeroed(&tagged(&[2], "any"));
+    let open = Memory::zeros(&tagged(&[2], "any"));
     assert!(matches!(open, Err(Error::Invalid { .. })));
 }
 
@@ -141,7 +138,7 @@ fn a_buffer_is_refused_exactly_when_its_padding_is_dirty() {
         for dirty in 0..len {
             let mut data = vec![0.0_f32; len];
             data[dirty] = -0.0;
-            let accepted = Memory::from_mut_slice(&desc, &mut data).is_ok();
+            let accepted = Memory::borrowed_mut(&mut data, &desc).is_ok();
             assert_eq!(accepted, elements.contains(&dirty), "{dirty} of {desc:?}");
         }
     }
@@ -149,18 +146,18 @@ fn a_buffer_is_refused_exactly_when_its_padding_is_dirty() {
 
 #[test]
 fn only_writable_memory_without_padding_lends_a_mutable_slice() {
-    let mut whole_blocks = Memory::zeroed(&tagged(&[8, 1], "Ab8a")).unwrap();
+    let mut whole_blocks = Memory::zeros(&tagged(&[8, 1], "Ab8a")).unwrap();
     assert_eq!(whole_blocks.as_mut_slice::<f32>().unwrap(), [0.0; 8]);
     assert!(whole_blocks.as_mut_slice::<i32>().is_err());
 
-    let mut padded = Memory::zeroed(&tagged(&[7, 1], "Ab8a")).unwrap();
+    let mut padded = Memory::zeros(&tagged(&[7, 1], "Ab8a")).unwrap();
     assert!(padded.as_mut_slice::<f32>().is_err());
-    let mut shared = Memory::from_slice(&row_major(&[1]), &[0.0_f32]).unwrap();
+    let mut shared = Memory::borrowed(&[0.0_f32], &row_major(&[1])).unwrap();
     assert!(shared.as_mut_slice::<f32>().is_err());
 }
 
 #[test]
 fn memory_that_cannot_be_had_is_an_error() {
-    let outcome = Memory::zeroed(&row_major(&[1 << 59]));
+    let outcome = Memory::zeros(&row_major(&[1 << 59]));
     assert!(matches!(outcome, Err(Error::OutOfMemory { .. })));
 }

@@ -16,8 +16,8 @@ fn succeed(status: dnnl_status_t) {
 fn the_c_api_runs_a_primitive_through_its_handles() {
     let desc = row_major(&[2]);
     let abs = primitive(&Operation::eltwise_forward(Eltwise::Abs, &desc, &desc));
-    let x = Memory::from_slice(&desc, &[-1.0_f32, 2.0]).unwrap();
-    let mut y = Memory::zeroed(&desc).unwrap();
+    let x = Memory::borrowed(&[-1.0_f32, 2.0], &desc).unwrap();
+    let mut y = Memory::zeros(&desc).unwrap();
     let buffers = [x.as_ptr().cast_mut(), y.as_mut_ptr().unwrap()];
     assert_eq!(abs.desc().scratchpad_size(), 0);
 
@@ -50,6 +50,6 @@ fn what_does_not_exist_has_no_handle() {
     let nothing = primitive(&Operation::reorder(&empty, &empty));
     assert!(nothing.as_raw().is_null() && nothing.desc().as_raw().is_null());
 
-    let mut read_only = Memory::from_slice(&row_major(&[1]), &[1.0_f32]).unwrap();
+    let mut read_only = Memory::borrowed(&[1.0_f32], &row_major(&[1])).unwrap();
     assert!(read_only.as_mut_ptr().is_err());
 }

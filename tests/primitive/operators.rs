@@ -206,8 +206,8 @@ fn a_generated_reorder_within_one_type_keeps_every_bit() {
     let bits = [0x8000_0000, 0x7fc0_1234, 0xff80_0000, 1];
     let [rows, columns] = &["ab", "ba"].map(|tag| tagged(&[16, 16], tag));
     let data = bits.map(f32::from_bits).repeat(64);
-    let src = Memory::from_slice(rows, &data).unwrap();
-    let mut dst = Memory::zeroed(columns).unwrap();
+    let src = Memory::borrowed(&data, rows).unwrap();
+    let mut dst = Memory::zeros(columns).unwrap();
     let arguments = [Argument::input(Role::Src(0), &src), Argument::output(Role::Dst, &mut dst)];
     let transpose = primitive(&Operation::reorder(rows, columns));
     transpose.execute(&mut stream(), arguments).unwrap();

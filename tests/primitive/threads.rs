@@ -30,8 +30,8 @@ fn many_threads_share_a_primitive_that_outlives_its_maker() {
         start.wait();
         for round in 0..20 {
             let data = [(100 * id + round) as f32; 256];
-            let x = Memory::from_slice(part, &data).unwrap();
-            let mut y = Memory::zeroed(whole).unwrap();
+            let x = Memory::borrowed(&data, part).unwrap();
+            let mut y = Memory::zeros(whole).unwrap();
             let arguments = [
                 Argument::input(Role::Src(0), &x),
                 Argument::input(Role::Src(1), &x),

@@ -51,12 +51,12 @@ impl Buffer {
 
     pub fn view(&self) -> TensorRef<'_> {
         // SAFETY: the words hold the layout, and tests keep no view across a call that writes them.
-        unsafe { TensorRef::from_raw_parts(self.data(), self.data_type, self.layout) }.unwrap()
+        unsafe { TensorRef::from_raw_parts(self.data(), self.layout, self.data_type) }.unwrap()
     }
 
     pub fn view_mut(&mut self) -> TensorMut<'_> {
         // SAFETY: the words hold the layout, and are borrowed exclusively.
-        unsafe { TensorMut::from_raw_parts(self.data(), self.data_type, self.layout) }.unwrap()
+        unsafe { TensorMut::from_raw_parts(self.data(), self.layout, self.data_type) }.unwrap()
     }
 
     pub fn tensor(&self) -> onednn_rs_tensor {

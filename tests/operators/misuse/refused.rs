@@ -95,8 +95,8 @@ fn a_slice_keeps_its_view_borrowed(t: &mut TensorMut<'_>) -> Result<f32> {
 }
 
 fn a_bare_pointer_needs_unsafe(layout: Layout) {
-    TensorRef::from_raw_parts(std::ptr::null(), DataType::F32, layout); // E0133
-    TensorMut::from_raw_parts(std::ptr::null_mut(), DataType::F32, layout); // E0133
+    TensorRef::from_raw_parts(std::ptr::null(), layout, DataType::F32); // E0133
+    TensorMut::from_raw_parts(std::ptr::null_mut(), layout, DataType::F32); // E0133
 }
 
 #[derive(Clone, Copy, Default)]
@@ -109,12 +109,12 @@ fn a_memory_cannot_outlive_its_buffer(
     desc: &MemoryDesc,
     data: Vec<f32>,
 ) -> Result<Memory<'static>> {
-    Memory::from_slice(desc, &data) // E0515
+    Memory::borrowed(&data, desc) // E0515
 }
 
 fn nor_share_one_that_it_may_write(desc: &MemoryDesc, data: &mut [f32]) {
-    let src = Memory::from_slice(desc, data);
-    let dst = Memory::from_mut_slice(desc, data); // E0502
+    let src = Memory::borrowed(data, desc);
+    let dst = Memory::borrowed_mut(data, desc); // E0502
     drop((src, dst));
 }
 

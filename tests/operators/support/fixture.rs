@@ -201,14 +201,14 @@ impl Fixture {
     pub fn view(&self) -> TensorRef<'_> {
         let origin = self.bytes()[self.margin()..].as_ptr();
         // SAFETY: `new` sized and aligned the buffer for the layout, and it is borrowed.
-        unsafe { TensorRef::from_raw_parts(origin, self.data_type, self.layout) }.unwrap()
+        unsafe { TensorRef::from_raw_parts(origin, self.layout, self.data_type) }.unwrap()
     }
 
     pub fn view_mut(&mut self) -> TensorMut<'_> {
         let margin = self.margin();
         let origin = self.bytes_mut()[margin..].as_mut_ptr();
         // SAFETY: as for `view`, and the borrow is exclusive.
-        unsafe { TensorMut::from_raw_parts(origin, self.data_type, self.layout) }.unwrap()
+        unsafe { TensorMut::from_raw_parts(origin, self.layout, self.data_type) }.unwrap()
     }
 
     pub fn bytes(&self) -> &[u8] {

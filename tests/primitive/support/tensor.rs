@@ -128,12 +128,12 @@ impl Tensor {
 
     pub fn memory(&self) -> Memory<'_> {
         let Self { desc, buffer, .. } = self;
-        with_type!(desc.data_type(), T => Memory::from_slice::<T>(desc, buffer.as_slice())).unwrap()
+        with_type!(desc.data_type(), T => Memory::borrowed::<T>(buffer.as_slice(), desc)).unwrap()
     }
 
     pub fn memory_mut(&mut self) -> Memory<'_> {
         let Self { desc, buffer, .. } = self;
-        with_type!(desc.data_type(), T => Memory::from_mut_slice::<T>(desc, buffer.as_mut_slice()))
+        with_type!(desc.data_type(), T => Memory::borrowed_mut::<T>(buffer.as_mut_slice(), desc))
             .unwrap()
     }
 }
