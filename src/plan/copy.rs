@@ -81,8 +81,7 @@ impl Stage<'_, '_> {
         let desc = |place: &Place| MemoryDesc::strided(&nest.dims, place.data_type, &place.strides);
         let mut operation = Operation::reorder(&desc(&nest.places[1])?, &desc(&nest.places[0])?);
         if accumulate {
-            operation =
-                operation.attributes(Attributes::default().post_op(PostOp::Sum { scale: 1.0 }));
+            operation = operation.attributes(Attributes::default().post_op(PostOp::sum(1.0)));
         }
         self.primitive(&nest.select(&[1, 0]), operation)
     }

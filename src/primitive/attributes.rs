@@ -10,7 +10,8 @@ use super::{Binary, Eltwise, MemoryDesc, Role};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum PostOp {
-    /// Adds what the destination held before.
+    /// Adds what the destination held before. [`PostOp::sum`] makes one.
+    #[non_exhaustive]
     Sum {
         /// The factor for the old value.
         scale: f32,
@@ -24,6 +25,11 @@ pub enum PostOp {
 }
 
 impl PostOp {
+    /// Adds `scale` times what the destination held before.
+    pub const fn sum(scale: f32) -> Self {
+        Self::Sum { scale }
+    }
+
     fn key(&self) -> impl Eq + Hash {
         match self {
             Self::Sum { scale } => (Some(Bits(*scale)), None, None),
@@ -58,7 +64,7 @@ impl Hash for PostOp {
 /// // dst += relu(result)
 /// let attributes = Attributes::default()
 ///     .post_op(PostOp::Eltwise(Eltwise::Relu { slope: 0.0 }))
-///     .post_op(PostOp::Sum { scale: 1.0 });
+///     .post_op(PostOp::sum(1.0));
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[must_use]

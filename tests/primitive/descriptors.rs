@@ -105,7 +105,7 @@ fn a_size_that_only_onednn_finds_too_large_is_an_overflow_too() {
 fn operations_are_keys_that_tell_floats_apart_by_their_bits() {
     let x = row_major(&[4]);
     let operations = [0.0, -0.0, f32::NAN, f32::NAN].map(|value| {
-        let sum = Attributes::default().post_op(PostOp::Sum { scale: value });
+        let sum = Attributes::default().post_op(PostOp::sum(value));
         [
             Operation::eltwise_forward(Eltwise::Relu { slope: value }, &x, &x),
             Operation::sum(&[row_major(&[4])], &[value], &x),

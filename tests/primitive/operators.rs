@@ -165,7 +165,7 @@ fn reorder_converts_between_any_layouts_and_leaves_gaps_alone() {
     let layouts = Vec::from_iter(layouts().into_iter().chain([gapped()]));
     for (src, dst) in layouts.iter().flat_map(|a| layouts.iter().map(move |b| (a, b))) {
         Op::Reorder.on([src, dst]).check();
-        Op::Reorder.on([src, dst]).then(PostOp::Sum { scale: 1.0 }).check();
+        Op::Reorder.on([src, dst]).then(PostOp::sum(1.0)).check();
     }
 }
 
@@ -252,7 +252,7 @@ fn post_ops_run_in_order() {
             (Op::Binary(Binary::Add).on([x, x, x]))
                 .then(PostOp::Eltwise(RELU))
                 .then(multiply.clone())
-                .then(PostOp::Sum { scale: 0.5 })
+                .then(PostOp::sum(0.5))
                 .check();
             (Op::Softmax(SoftmaxAlgorithm::Log, 1).on([x, x]))
                 .then(multiply.clone())

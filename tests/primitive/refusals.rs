@@ -120,7 +120,7 @@ fn an_eltwise_function_must_make_sense() {
 
 #[test]
 fn an_operator_takes_only_the_attributes_that_it_implements() {
-    let (x, sum) = (&row_major(&[2, 3]), || PostOp::Sum { scale: 1.0 });
+    let (x, sum) = (&row_major(&[2, 3]), || PostOp::sum(1.0));
     unsupported(SOFTMAX.on([x, x]).then(sum()), "eltwise and binary post-ops");
     unsupported(EXP.on([x, x]).then(sum()), "binary post-ops");
     unsupported(EXP_BACKWARD.on([x, x, x]).then(sum()), "no post-ops");
@@ -242,7 +242,7 @@ fn combinations_that_the_reference_code_gets_wrong_are_refused() {
     let (x, w) = (&row_major(&[2, 3, 4, 5]), &row_major(&[1, 3, 4, 1]));
     unsupported(Op::PreluBackward.on([x, w, x, x, w]), "append an axis");
 
-    let scaled_sum = Op::Reorder.on([x, x]).then(PostOp::Sum { scale: 2.0 });
+    let scaled_sum = Op::Reorder.on([x, x]).then(PostOp::sum(2.0));
     unsupported(scaled_sum.scaled(Role::DstScale), "both a sum and DstScale");
 
     let y = &tagged(&[2, 3, 4, 5], "bacd");

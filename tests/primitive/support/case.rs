@@ -245,7 +245,7 @@ impl Case {
         let element = |index: Vec<usize>| {
             let result = late_scale * reference::output(&self.op, &inputs, &index);
             let apply = |x: f64, (step, post_op): (usize, &PostOp)| match *post_op {
-                PostOp::Sum { scale } => x + f64::from(scale) * old.at(&index),
+                PostOp::Sum { scale, .. } => x + f64::from(scale) * old.at(&index),
                 PostOp::Eltwise(function) => reference::eltwise(function, x),
                 PostOp::Binary(function, _) => {
                     let operand = &inputs[position(roles, Role::PostOp(step)).unwrap()];

@@ -308,9 +308,9 @@ impl<'r, 'a> Generator<'r, 'a> {
         while self.random.one_in(odds) && case.post_ops.len() < 3 {
             case.post_ops.push(match self.random.below(4) {
                 _ if matches!(case.op, Op::Reorder) => {
-                    PostOp::Sum { scale: self.random.pick(&[1.0, 2.0, 0.0]) }
+                    PostOp::sum(self.random.pick(&[1.0, 2.0, 0.0]))
                 }
-                0 => PostOp::Sum { scale: self.random.pick(&[0.5, 1.0, 0.0]) },
+                0 => PostOp::sum(self.random.pick(&[0.5, 1.0, 0.0])),
                 1 => PostOp::Eltwise(self.random.pick(&ELTWISE)),
                 _ => PostOp::Binary(self.random.pick(&functions), self.broadcast()),
             });
