@@ -68,7 +68,7 @@ impl PrimitiveDesc {
         };
         let (implementation, scratchpad_size) = match &raw {
             Some(raw) => (implementation(raw)?, scratchpad_size(raw)),
-            None => ("empty".to_owned(), 0),
+            None => ("none".to_owned(), 0),
         };
         Ok(Self(Arc::new(Inner {
             engine,
@@ -83,7 +83,7 @@ impl PrimitiveDesc {
     }
 
     /// oneDNN's name for the implementation, such as `jit:avx2`. One that starts with `ref` is
-    /// usually slow. It is `empty` if there is nothing to compute.
+    /// usually slow. It is `none` if there is nothing to compute.
     pub fn implementation(&self) -> &str {
         &self.0.implementation
     }

@@ -286,7 +286,7 @@ fn empty_tensors_succeed() {
             Op::Sum(vec![1.0]).on([x, x]),
             Op::Reorder.on([x, any]),
         ] {
-            assert_eq!(case.check().implementation(), "empty");
+            assert_eq!(case.check().implementation(), "none");
         }
     }
 }
