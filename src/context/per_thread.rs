@@ -8,7 +8,7 @@ use std::cell::{Cell, UnsafeCell};
 use std::marker::PhantomData;
 use std::num::NonZero;
 use std::ops::{Deref, DerefMut};
-use std::panic::RefUnwindSafe;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::thread;
@@ -43,6 +43,9 @@ struct Slot<T> {
 
 // SAFETY: only a `Claim` reaches the value, and `try_claim` lets one exist at a time.
 unsafe impl<T: Send> Sync for Slot<T> {}
+
+// As for a `Mutex`. Public types hold slots, and get these traits from here.
+impl<T> UnwindSafe for Slot<T> {}
 impl<T> RefUnwindSafe for Slot<T> {}
 
 impl<T> Slot<T> {

@@ -1,6 +1,7 @@
 //! Each marked line must give that error, and no other line may give any.
 
 use std::mem::MaybeUninit;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use onednn::primitive::{self, Argument, Memory, MemoryDesc, Primitive, Role, Stream};
 use onednn::*;
@@ -148,6 +149,13 @@ fn all_but_an_output_cross_threads() {
     );
     is_send::<Output<'_>>(); // E0277
     is_sync::<Output<'_>>(); // E0277
+}
+
+fn is_unwind_safe<T: UnwindSafe + RefUnwindSafe>() {}
+
+fn contexts_and_operators_are_unwind_safe_with_any_features() {
+    is_unwind_safe::<(Context, ContextBuilder, Softmax<'_>, Activation, ActivationIn<'_>)>();
+    is_unwind_safe::<(Prelu<'_>, Concat<'_>, Split<'_>, Sum<'_>, Reorder<'_>)>();
 }
 
 fn a_view_cannot_go_to_a_thread_that_may_outlive_it(data: Vec<f32>) -> Result<()> {
