@@ -35,7 +35,8 @@
 //! # The feature `ndarray`
 //!
 //! [`TensorRef`] and [`TensorMut`] convert to and from the views of `ndarray` 0.17 with
-//! [`TryFrom`], and copy nothing. A [`Tensor`] converts into an `Array`.
+//! [`TryFrom`], and copy nothing. A [`Tensor`] converts into an `Array`. The feature will always
+//! mean 0.17: a later version of `ndarray` gets a feature of its own.
 //!
 //! # The feature `rayon`
 //!

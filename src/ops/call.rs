@@ -9,7 +9,9 @@ use crate::{Context, Error, Output, Result, TensorRef};
 /// Which of an operator's methods a [`Plan`] stands for.
 ///
 /// The plan's inputs and outputs are that method's arguments, in order. The tensor of an in-place
-/// pass is an output to overwrite, and is left out of the inputs.
+/// pass is an output to overwrite, and is left out of the inputs. A softmax's mask or lengths are
+/// left out of the inputs of `plan`, which has them from the operator, but come last in those of
+/// [`Plan::run`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Pass {
