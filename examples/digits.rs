@@ -2,14 +2,16 @@
 //! matrix products `ndarray`'s.
 //!
 //! ```text
-//!                 ┌─ linear ─ relu ───────┐
-//! pixels ─ linear ┤                       ├─ concat ─ linear ─ log_softmax
-//!                 └─ linear ─ leaky relu ─┘
+//!                 ┌─ relu ───────┐
+//! pixels ─ linear ┤              ├─ concat ─ linear ─ log_softmax
+//!                 └─ leaky relu ─┘
 //! ```
 
 use fastrand::Rng;
 use ndarray::{Array1, Array2, Axis};
-use onednn::{Activation, Concat, Context, Pass, Result, Softmax, Sum, Tensor, TensorMut};
+use onednn::{
+    Activation, CacheStats, Concat, Context, Pass, Result, Softmax, TensorMut, TensorRef,
+};
 
 type Matrix = Array2<f32>;
 
@@ -37,7 +39,8 @@ fn main() -> Result<()> {
     rng.shuffle(&mut samples);
     let (training, test) = samples.split_at_mut(digits.num_samples * 4 / 5);
 
-    let mut network = Network::new(&mut rng);
+    let trunk = Linear::new(PIXELS, HIDDEN, &mut rng);
+    let mut network = Network { trunk, head: Linear::new(2 * HIDDEN, CLASSES, &mut rng) };
     for epoch in 1..=EPOCHS {
         rng.shuffle(training);
         let (rate, mut loss) = (LEARNING_RATE * (EPOCHS + 1 - epoch) as f32 / EPOCHS as f32, 0.0);
@@ -51,7 +54,7 @@ fn main() -> Result<()> {
         println!("epoch {epoch:2}/{EPOCHS}: loss {:.4}", loss / training.len() as f32);
     }
 
-    let scores = network.forward(&images.select(Axis(0), test))?.log_probabilities;
+    let [.., scores] = network.forward(&images.select(Axis(0), test))?;
     let is_right =
         |row: usize| scores.row(row).iter().all(|&score| score <= scores[[row, label(test[row])]]);
     let right = (0..test.len()).filter(|&row| is_right(row)).count();
@@ -59,75 +62,46 @@ fn main() -> Result<()> {
     describe_operators()
 }
 
+fn read(matrix: &Matrix) -> Result<TensorRef<'_>> {
+    matrix.view().try_into()
+}
+
+fn write(matrix: &mut Matrix) -> Result<TensorMut<'_>> {
+    matrix.view_mut().try_into()
+}
+
 struct Network {
     trunk: Linear,
-    branches: [Linear; 2],
     head: Linear,
 }
 
-/// What the backward pass needs from the forward one.
-struct Trace {
-    fork: Matrix,
-    branches: [Matrix; 2],
-    joined: Matrix,
-    log_probabilities: Matrix,
-}
-
 impl Network {
-    fn new(rng: &mut Rng) -> Self {
-        Self {
-            trunk: Linear::new(PIXELS, HIDDEN, rng),
-            branches: BRANCHES.map(|_| Linear::new(HIDDEN, HIDDEN, rng)),
-            head: Linear::new(2 * HIDDEN, CLASSES, rng),
-        }
-    }
-
-    fn forward(&self, images: &Matrix) -> Result<Trace> {
+    /// Returns the values where the branches fork and where they join, and the log-probabilities.
+    fn forward(&self, images: &Matrix) -> Result<[Matrix; 3]> {
         let fork = self.trunk.forward(images);
-        let mut branches = self.branches.each_ref().map(|layer| layer.forward(&fork));
-        for (activation, branch) in BRANCHES.iter().zip(&mut branches) {
-            activation.forward_in_place(&mut branch.view_mut().try_into()?)?;
-        }
-        let parts = [branches[0].view().try_into()?, branches[1].view().try_into()?];
-        let joined = JOIN.apply(&parts)?.try_into()?;
-        let mut log_probabilities = self.head.forward(&joined);
-        LOG_SOFTMAX.forward_in_place(&mut log_probabilities.view_mut().try_into()?)?;
-        Ok(Trace { fork, branches, joined, log_probabilities })
+        let [left, right] = BRANCHES.map(|branch| branch.apply(&read(&fork)?));
+        let joined = JOIN.apply(&[left?.view(), right?.view()])?.try_into()?;
+        let scores = LOG_SOFTMAX.apply(&read(&self.head.forward(&joined))?)?.try_into()?;
+        Ok([fork, joined, scores])
     }
 
     /// Takes one step of gradient descent, and returns the batch's total loss.
     fn train(&mut self, images: &Matrix, labels: &[usize], rate: f32) -> Result<f32> {
-        let Trace { fork, branches, joined, log_probabilities } = self.forward(images)?;
-        let mut d_scores = Matrix::zeros(log_probabilities.dim());
-        let mut loss = 0.0;
+        let [fork, joined, scores] = self.forward(images)?;
+        let (mut d_scores, mut loss) = (Matrix::zeros(scores.dim()), 0.0);
         for (row, &label) in labels.iter().enumerate() {
-            loss -= log_probabilities[[row, label]];
+            loss -= scores[[row, label]];
             d_scores[[row, label]] = -1.0 / labels.len() as f32;
         }
-        LOG_SOFTMAX.backward_from_output_in_place(
-            &log_probabilities.view().try_into()?,
-            &mut d_scores.view_mut().try_into()?,
-        )?;
+        LOG_SOFTMAX.backward_from_output_in_place(&read(&scores)?, &mut write(&mut d_scores)?)?;
 
         let d_joined = self.head.learn(&joined, &d_scores, rate);
-        let [mut d_left, mut d_right] = BRANCHES.map(|_| Matrix::zeros(fork.dim()));
-        JOIN.backward(
-            &d_joined.view().try_into()?,
-            [TensorMut::try_from(d_left.view_mut())?, d_right.view_mut().try_into()?],
-        )?;
+        let [mut d_left, mut d_right, mut d_fork] = [fork.dim(); 3].map(Matrix::zeros);
+        JOIN.backward(&read(&d_joined)?, [write(&mut d_left)?, write(&mut d_right)?])?;
 
         // Both branches read the fork, so their gradients accumulate there.
-        let mut d_fork = Matrix::zeros(fork.dim());
-        for (index, mut gradient) in [d_left, d_right].into_iter().enumerate() {
-            BRANCHES[index].backward_from_output_in_place(
-                &branches[index].view().try_into()?,
-                &mut gradient.view_mut().try_into()?,
-            )?;
-            let share = self.branches[index].learn(&fork, &gradient, rate);
-            Sum::new().forward(
-                &[share.view().try_into()?],
-                TensorMut::try_from(d_fork.view_mut())?.accumulate(),
-            )?;
+        for (branch, dy) in BRANCHES.iter().zip([d_left, d_right]) {
+            branch.backward(&read(&fork)?, &read(&dy)?, write(&mut d_fork)?.accumulate())?;
         }
         self.trunk.learn(images, &d_fork, rate);
         Ok(loss)
@@ -161,30 +135,26 @@ impl Linear {
 
 /// Prints the cache's counts, and what ran each operator on a full batch.
 fn describe_operators() -> Result<()> {
-    let stats = Context::global()?.stats();
-    let zeros = |columns| Tensor::from_slice(&[0.0_f32; BATCH * 2 * HIDDEN], &[BATCH, columns]);
-    let (hidden, joined, scores) = (zeros(HIDDEN)?, zeros(2 * HIDDEN)?, zeros(CLASSES)?);
-    let (h, j, s) = (hidden.view(), joined.view(), scores.view());
-    let [mut a, mut b, mut c, mut d] =
-        [zeros(HIDDEN)?, zeros(HIDDEN)?, zeros(2 * HIDDEN)?, zeros(CLASSES)?];
-    let (forward, backward) = (Pass::ForwardInPlace, Pass::BackwardFromOutputInPlace);
-    let (branch, score) = ([a.overwrite(), b.overwrite()], [d.overwrite()]);
+    let CacheStats { hits, misses, evictions, .. } = Context::global()?.stats();
+    let zeros = |columns| Matrix::zeros((BATCH, columns));
+    let [hidden, joined, scores] = [HIDDEN, 2 * HIDDEN, CLASSES].map(zeros);
+    let (h, j, s) = (read(&hidden)?, read(&joined)?, read(&scores)?);
+    let mut outputs = [HIDDEN, HIDDEN, HIDDEN, 2 * HIDDEN, CLASSES].map(zeros);
+    let [left, right, fork, joined, scores] = outputs.each_mut().map(write);
+    let (branches, mut fork) = ([left?.into(), right?.into()], fork?);
+    let (fork, joined, scores) = ([fork.accumulate()], [joined?.into()], [scores?.into()]);
     for (name, plan) in [
-        ("relu", BRANCHES[0].plan(forward, &[], &branch[..1])?),
-        ("relu backward", BRANCHES[0].plan(backward, &[h], &branch[..1])?),
-        ("leaky relu", BRANCHES[1].plan(forward, &[], &branch[..1])?),
-        ("leaky relu backward", BRANCHES[1].plan(backward, &[h], &branch[..1])?),
-        ("concat", JOIN.plan(Pass::Forward, &[h, h], &[c.overwrite()])?),
-        ("concat backward", JOIN.plan(Pass::Backward, &[j], &branch)?),
-        ("log_softmax", LOG_SOFTMAX.plan(forward, &[], &score)?),
-        ("log_softmax backward", LOG_SOFTMAX.plan(backward, &[s], &score)?),
-        ("accumulation", Sum::new().plan(Pass::Forward, &[h], &[zeros(HIDDEN)?.accumulate()])?),
+        ("relu", BRANCHES[0].plan(Pass::Forward, &[h], &branches[..1])?),
+        ("relu backward", BRANCHES[0].plan(Pass::Backward, &[h, h], &fork)?),
+        ("leaky relu", BRANCHES[1].plan(Pass::Forward, &[h], &branches[1..])?),
+        ("leaky relu backward", BRANCHES[1].plan(Pass::Backward, &[h, h], &fork)?),
+        ("concat", JOIN.plan(Pass::Forward, &[h, h], &joined)?),
+        ("concat backward", JOIN.plan(Pass::Backward, &[j], &branches)?),
+        ("log_softmax", LOG_SOFTMAX.plan(Pass::Forward, &[s], &scores)?),
+        ("log_softmax backward", LOG_SOFTMAX.plan(Pass::BackwardFromOutputInPlace, &[s], &scores)?),
     ] {
         println!("{name:21} {:18} {}", plan.implementation(), plan.reason());
     }
-    println!(
-        "\ncache: {} hits, {} misses, {} evictions",
-        stats.hits, stats.misses, stats.evictions
-    );
+    println!("\ncache: {hits} hits, {misses} misses, {evictions} evictions");
     Ok(())
 }
