@@ -3,48 +3,8 @@
 use std::cell::Cell;
 use std::hash::{Hash, Hasher};
 
-use super::{Operator, Plan, bounds, softmax};
+use super::{Operator, Pass, Plan, bounds, softmax};
 use crate::{Context, Error, Output, Result, TensorRef};
-
-/// Which of an operator's methods a [`Plan`] stands for.
-///
-/// The plan's inputs and outputs are that method's arguments, in order. The tensor of an in-place
-/// pass is an output to overwrite, and is left out of the inputs. A softmax's mask or lengths are
-/// left out of the inputs of `plan`, which has them from the operator, but come last in those of
-/// [`Plan::run`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Pass {
-    /// `forward`.
-    Forward,
-    /// `forward_in_place`.
-    ForwardInPlace,
-    /// `backward`.
-    Backward,
-    /// `backward_in_place`.
-    BackwardInPlace,
-    /// `backward_from_output`.
-    BackwardFromOutput,
-    /// `backward_from_output_in_place`.
-    BackwardFromOutputInPlace,
-}
-
-impl Pass {
-    pub(super) fn is_in_place(self) -> bool {
-        matches!(
-            self,
-            Self::ForwardInPlace | Self::BackwardInPlace | Self::BackwardFromOutputInPlace
-        )
-    }
-
-    pub(super) fn is_backward(self) -> bool {
-        !matches!(self, Self::Forward | Self::ForwardInPlace)
-    }
-
-    pub(super) fn is_from_output(self) -> bool {
-        matches!(self, Self::BackwardFromOutput | Self::BackwardFromOutputInPlace)
-    }
-}
 
 pub(crate) struct Call<'a> {
     pub(super) operator: Operator,

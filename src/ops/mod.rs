@@ -6,6 +6,7 @@ mod bounds;
 mod call;
 mod concat;
 mod keyed;
+mod pass;
 mod plan;
 mod prelu;
 mod reorder;
@@ -14,9 +15,9 @@ mod sum;
 
 pub use activation::{Activation, ActivationIn};
 pub(crate) use call::Call;
-pub use call::Pass;
 pub use concat::{Concat, Split};
 pub(crate) use keyed::KeyedProgram;
+pub use pass::Pass;
 pub use plan::Plan;
 pub use prelu::Prelu;
 pub use reorder::Reorder;

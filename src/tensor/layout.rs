@@ -60,8 +60,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub(super) const SCALAR: Self =
-        Self { dims: [0; MAX_RANK], strides: [0; MAX_RANK], rank: 0, block: None };
+    const SCALAR: Self = Self { dims: [0; MAX_RANK], strides: [0; MAX_RANK], rank: 0, block: None };
 
     /// A layout in a named format.
     #[inline(always)]
