@@ -137,7 +137,7 @@ impl Contender for Raw {
             std::ptr::eq(self.bound_to, &raw const *workload.memory.bytes),
             "the primitives are bound to other memory"
         );
-        // On OpenMP an execution is complete when it returns, so the stream is not waited for.
+        // Every runtime that we link is synchronous, so the stream is not waited for.
         let execute = |(primitive, arguments): &(Handle<_>, Vec<_>)| {
             let count = arguments.len() as c_int;
             // SAFETY: the arguments have the descriptors that the primitive was made from, and point
