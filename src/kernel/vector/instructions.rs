@@ -57,6 +57,71 @@ pub(super) unsafe fn load_first<S: Simd>(simd: S, from: *const u8, count: usize)
     elements.simd_into(simd)
 }
 
+/// Reads `count` bytes as the low ones of an integer. They stay in registers, since a wide load of
+/// narrow stores would stall.
+///
+/// # Safety
+///
+/// `count` is at most 8, and as many bytes are readable at `from`.
+#[inline(always)]
+pub(super) unsafe fn load_first_bytes(from: *const u8, count: usize) -> u64 {
+    macro_rules! both_ends {
+        ($piece:ty) => {{
+            let last = count - size_of::<$piece>();
+            let read =
+                |at| u64::from(<$piece>::from_le_bytes(from.add(at).cast::<[u8; _]>().read()));
+            read(0) | read(last) << (8 * last)
+        }};
+    }
+    // SAFETY: each arm's piece is at most `count`, so both ends lie inside it.
+    unsafe {
+        if count >= 4 {
+            both_ends!(u32)
+        } else if count >= 2 {
+            both_ends!(u16)
+        } else if count == 1 {
+            from.read().into()
+        } else {
+            0
+        }
+    }
+}
+
+/// Reads `count` elements of 16 bits, and zeros for the rest.
+///
+/// # Safety
+///
+/// `count` is at most [`WIDTH`], and as many elements are readable at `from`.
+#[inline(always)]
+pub(super) unsafe fn load_first_halves<S: Simd>(
+    simd: S,
+    from: *const u8,
+    count: usize,
+) -> u16x8<S> {
+    #[cfg(target_arch = "x86_64")]
+    if simd.level().as_avx2().is_some() {
+        // SAFETY: the token proves AVX2. The masked load reads the whole pairs alone, and an odd
+        // count has a last element.
+        return unsafe {
+            let pairs =
+                _mm_cmpgt_epi32(_mm_set1_epi32(count as i32 / 2), _mm_setr_epi32(0, 1, 2, 3));
+            let bits = _mm_maskload_epi32(from.cast(), pairs);
+            if count % 2 == 0 {
+                bits
+            } else {
+                let last = _mm_set1_epi16(from.cast::<i16>().add(count - 1).read());
+                let indices = _mm_setr_epi16(1, 2, 3, 4, 5, 6, 7, 8);
+                _mm_blendv_epi8(bits, last, _mm_cmpeq_epi16(indices, _mm_set1_epi16(count as i16)))
+            }
+        }
+        .simd_into(simd);
+    }
+    let mut elements = [0; WIDTH];
+    // SAFETY: the caller vouches for `from`, and `count` elements fit the array.
+    unsafe { from.copy_to_nonoverlapping(elements.as_mut_ptr().cast(), 2 * count) };
+    elements.simd_into(simd)
+}
+
 #[inline(always)]
 pub(super) fn widen_bf16<S: Simd>(simd: S, bits: u16x8<S>) -> f32x8<S> {
     on_avx2!(simd, |bits: __m128i| -> __m256 {

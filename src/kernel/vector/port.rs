@@ -4,8 +4,8 @@ use fearless_simd::prelude::*;
 use fearless_simd::{mask32x8, u16x8};
 
 use super::instructions::{
-    finish_streaming, first, load_first, narrow_bf16, narrow_f16, stream, widen_bf16, widen_bytes,
-    widen_f16,
+    finish_streaming, first, load_first, load_first_bytes, load_first_halves, narrow_bf16,
+    narrow_f16, stream, widen_bf16, widen_bytes, widen_f16,
 };
 use super::{QUAD, Quad, WIDTH, quad};
 use crate::DataType;
@@ -172,8 +172,15 @@ impl Port {
                 }
                 return quad!(|i| load_first(simd, at.wrapping_add(i * self.pitch), fill.count(i)));
             }
-            let bits = self.read::<u16>(at, fill);
-            let bits = quad!(|i| u16x8::simd_from(simd, bits[i]));
+            let bits: [u16x8<S>; 4] = if fill == Fill::FULL {
+                quad!(|i| at
+                    .add(i * self.pitch)
+                    .cast::<[u16; WIDTH]>()
+                    .read_unaligned()
+                    .simd_into(simd))
+            } else {
+                quad!(|i| load_first_halves(simd, at.wrapping_add(i * self.pitch), fill.count(i)))
+            };
             match self.data_type {
                 DataType::Bf16 => quad!(|i| widen_bf16(simd, bits[i])),
                 _ => quad!(|i| widen_f16(simd, bits[i])),
@@ -193,8 +200,15 @@ impl Port {
         at: *const u8,
         fill: Fill,
     ) -> [mask32x8<S>; 4] {
-        // SAFETY: the caller's promise is the one that `read` asks for.
-        let bytes = unsafe { self.read::<u8>(at, fill) };
+        // SAFETY: each read is of the `fill.count(i)` elements that the caller vouches for.
+        let bytes: [[u8; WIDTH]; 4] = unsafe {
+            if fill == Fill::FULL {
+                quad!(|i| at.add(i * self.pitch).cast::<[u8; WIDTH]>().read())
+            } else {
+                quad!(|i| load_first_bytes(at.wrapping_add(i * self.pitch), fill.count(i))
+                    .to_le_bytes())
+            }
+        };
         quad!(|i| widen_bytes(simd, bytes[i]).simd_gt(0))
     }
 
@@ -226,42 +240,6 @@ impl Port {
                 _ => self.write(simd, at, fill, quad!(|i| *narrow_f16(simd, value[i]))),
             }
         }
-    }
-
-    /// # Safety
-    ///
-    /// As for [`load`](Self::load), with `T` of the operand's size.
-    #[inline(always)]
-    unsafe fn read<T: Copy + Default>(self, at: *const u8, fill: Fill) -> [[T; WIDTH]; 4] {
-        if fill == Fill::FULL {
-            // SAFETY: all four vectors are whole.
-            return quad!(|i| unsafe {
-                at.add(i * self.pitch).cast::<[T; WIDTH]>().read_unaligned()
-            });
-        }
-        // SAFETY: the caller's promise is the same.
-        unsafe { self.read_partly(at, fill) }
-    }
-
-    /// Out of line, since it is long and serves only the ends of rows.
-    ///
-    /// # Safety
-    ///
-    /// As for [`read`](Self::read).
-    #[inline(never)]
-    unsafe fn read_partly<T: Copy + Default>(self, at: *const u8, fill: Fill) -> [[T; WIDTH]; 4] {
-        let mut elements = [[T::default(); WIDTH]; 4];
-        for (i, vector) in elements.iter_mut().enumerate() {
-            // SAFETY: this reads `fill.count(i)` elements, which fit the vector.
-            unsafe {
-                copy_tail::<T>(
-                    at.wrapping_add(i * self.pitch),
-                    vector.as_mut_ptr().cast(),
-                    fill.count(i),
-                )
-            };
-        }
-        elements
     }
 
     /// # Safety
