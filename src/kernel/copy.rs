@@ -113,24 +113,41 @@ impl StridedCopy {
     /// As for [`VectorKernel::run_with`], and both operands have contiguous rows of one type.
     #[inline(always)]
     unsafe fn copy_rows(&self, at: &Addresses) {
-        const PIECE: usize = 64;
         let Self { dims: [rows, columns], to, from, .. } = *self;
         let len = columns * to.data_type.size();
-        for row in 0..rows {
-            let (to, from) = (to.element(at[0], row, 0), from.element(at[1], row, 0));
-            // SAFETY: every piece lies within the `len` bytes of the row.
-            unsafe {
-                if len <= PIECE {
-                    copy_short(from, to, len);
-                } else if len >= LONG_ROW_BYTES {
-                    to.copy_from_nonoverlapping(from, len);
-                } else {
-                    for piece in 0..len.div_ceil(PIECE) {
-                        let start = (piece * PIECE).min(len - PIECE);
-                        to.add(start).copy_from_nonoverlapping(from.add(start), PIECE);
-                    }
+        // Each way of copying has a loop of its own, since choosing would cost more than a thin row.
+        macro_rules! for_each_row {
+            (|$copy:ident| $body:expr) => {
+                for row in 0..rows {
+                    let (to, from) = (to.element(at[0], row, 0), from.element(at[1], row, 0));
+                    // SAFETY: every piece below lies within the `len` bytes of the row.
+                    let $copy = |start: usize, size: usize| unsafe {
+                        to.add(start).copy_from_nonoverlapping(from.add(start), size)
+                    };
+                    $body
                 }
-            }
+            };
+        }
+        macro_rules! both_ends {
+            ($piece:literal) => {
+                for_each_row!(|copy| {
+                    copy(0, $piece);
+                    copy(len - $piece, $piece);
+                })
+            };
+        }
+        match len {
+            0 => {}
+            1 => both_ends!(1),
+            2..4 => both_ends!(2),
+            4..8 => both_ends!(4),
+            8..16 => both_ends!(8),
+            16..32 => both_ends!(16),
+            32..=64 => both_ends!(32),
+            65..LONG_ROW_BYTES => for_each_row!(|copy| for piece in 0..len.div_ceil(64) {
+                copy((piece * 64).min(len - 64), 64);
+            }),
+            _ => for_each_row!(|copy| copy(0, len)),
         }
     }
 
@@ -223,27 +240,4 @@ unsafe fn convert<S: Simd>(simd: S, plane: Plane, to: Operand<2>, from: Operand<
             };
         },
     );
-}
-
-/// Copies up to 64 bytes as two overlapping pieces, where a call of `memcpy` would cost more.
-///
-/// # Safety
-///
-/// As for [`std::ptr::copy_nonoverlapping`], and `len` is at most 64.
-#[inline(always)]
-unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
-    macro_rules! both_ends {
-        ($($piece:literal)*) => {$(
-            if len >= $piece {
-                // SAFETY: `len` covers one piece, just checked, so both pieces lie inside it.
-                return unsafe {
-                    to.copy_from_nonoverlapping(from, $piece);
-                    to.add(len - $piece).copy_from_nonoverlapping(from.add(len - $piece), $piece);
-                };
-            }
-        )*};
-    }
-    if len > 0 {
-        both_ends!(32 16 8 4 2 1);
-    }
 }

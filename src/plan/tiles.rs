@@ -66,3 +66,20 @@ impl Nest {
         extents
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::DataType::F32;
+    use crate::plan::{Home, Nest, Place};
+
+    #[test]
+    fn a_few_long_rows_are_cut_evenly_and_short_ones_in_fours() {
+        let rows_of_halves = |dims: [usize; 2]| {
+            let nest = Nest::new(&dims, [Place::dense(Home::Local, 0, F32, &dims)]).along(1);
+            let tiles = nest.tiles(dims[0] * dims[1] / 2);
+            Vec::from_iter(tiles.iter().map(|tile| tile.dims[0]))
+        };
+        assert_eq!(rows_of_halves([10, 3000]), [5]);
+        assert_eq!(rows_of_halves([10, 100]), [8, 2]);
+    }
+}
