@@ -195,7 +195,7 @@ mod tests {
     use crate::context::parallel::parallel_for;
     use crate::primitive::{Engine, FormatTag, Operation};
 
-    /// Inside a parallel region, a primitive gets one thread, whatever it was made for.
+    /// Inside an OpenMP region, a primitive gets one thread, whatever it was made for.
     #[test]
     fn prelu_backward_is_right_on_fewer_threads_than_it_was_made_for() {
         for (threads, channels) in [(1, 1), (1, 4), (4, 1), (4, 4)] {

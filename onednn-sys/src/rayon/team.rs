@@ -4,15 +4,16 @@
 //! waits only for members that are running: a busy pool cannot stall it. Unlike in `rayon::join`, it
 //! steals no task meanwhile, which could enter oneDNN again in the middle of an execution.
 
-use core::cell::{Cell, UnsafeCell};
+use core::cell::{RefCell, UnsafeCell};
 use core::ffi::{c_int, c_void};
 use core::ptr;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicI32, AtomicUsize};
 use core::time::Duration;
 use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
-use std::thread::{self, ThreadId};
+use std::thread;
 use std::time::Instant;
+use std::vec::Vec;
 
 use rayon_core::ThreadPool;
 
@@ -33,7 +34,6 @@ pub(super) struct Region {
 
 /// What one calling thread shares with its helpers from one pool.
 struct Team {
-    caller: ThreadId,
     pool: Option<Weak<ThreadPool>>,
     /// The workers that are here or invited. It bounds what piles up in a busy pool's queues.
     helpers: AtomicUsize,
@@ -55,14 +55,10 @@ unsafe impl Send for Team {}
 /// # Safety
 ///
 /// The team size must be positive, and the task sound to call with the state on several threads.
+/// The task must not call this function.
 pub(super) unsafe fn run(pool: Option<&Arc<ThreadPool>>, region: Region) {
-    std::thread_local! {
-        static KEPT: Cell<Option<Arc<Team>>> = const { Cell::new(None) };
-    }
-
-    let kept = KEPT.try_with(Cell::take).ok().flatten();
-    let team = kept.filter(|team| team.is_of(pool)).unwrap_or_else(|| Team::new(pool));
-    // SAFETY: the team is new, or was kept after its last member had finished.
+    let team = Team::of_this_thread(pool);
+    // SAFETY: the team is this thread's, whose last region has ended: regions do not nest.
     unsafe { team.region.get().write(Some(region)) };
     team.unfinished.store(region.team_size - 1, SeqCst);
     team.untaken.store(region.team_size - 1, SeqCst);
@@ -72,13 +68,28 @@ pub(super) unsafe fn run(pool: Option<&Arc<ThreadPool>>, region: Region) {
     unsafe { (region.task)(region.state, 0, region.team_size) };
     team.run_untaken();
     team.wait();
-    let _ = KEPT.try_with(|kept| kept.set(Some(team)));
 }
 
 impl Team {
+    fn of_this_thread(pool: Option<&Arc<ThreadPool>>) -> Arc<Self> {
+        std::thread_local! {
+            static TEAMS: RefCell<Vec<Arc<Team>>> = const { RefCell::new(Vec::new()) };
+        }
+
+        let find_or_add = |teams: &RefCell<Vec<Arc<Self>>>| {
+            let mut teams = teams.borrow_mut();
+            teams.iter().find(|team| team.is_of(pool)).cloned().unwrap_or_else(|| {
+                teams.retain(|team| team.pool.as_ref().is_none_or(|pool| pool.strong_count() > 0));
+                let team = Self::new(pool);
+                teams.push(Arc::clone(&team));
+                team
+            })
+        };
+        TEAMS.try_with(find_or_add).unwrap_or_else(|_| Self::new(pool))
+    }
+
     fn new(pool: Option<&Arc<ThreadPool>>) -> Arc<Self> {
         Arc::new(Self {
-            caller: thread::current().id(),
             pool: pool.map(Arc::downgrade),
             helpers: AtomicUsize::new(0),
             region: UnsafeCell::new(None),
@@ -104,10 +115,10 @@ impl Team {
     }
 
     fn help(&self) {
-        // A caller that is a worker may come upon its own invitation.
-        if thread::current().id() != self.caller {
-            let arrival = Instant::now();
-            while arrival.elapsed() < STINT && poll(|| self.untaken.load(SeqCst) > 0) {
+        let (arrival, has_work) = (Instant::now(), || self.untaken.load(SeqCst) > 0);
+        // An invitation that comes too late must cost nothing, or such could pile up.
+        if has_work() {
+            while arrival.elapsed() < STINT && poll(has_work) {
                 self.run_and_report();
             }
         }

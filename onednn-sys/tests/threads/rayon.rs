@@ -104,3 +104,19 @@ fn every_member_runs_once_in_regions_of_all_sizes_from_many_callers() {
         }
     });
 }
+
+#[test]
+fn invitations_do_not_pile_up_in_pools_that_are_blocked() {
+    let (pools, release) = ([pool("left", 2), pool("right", 2)], Arc::new(Barrier::new(5)));
+    for pool in &pools {
+        let barrier = release.clone();
+        pool.spawn_broadcast(move |_| _ = barrier.wait());
+    }
+    for pool in pools.iter().cycle().take(1_000) {
+        with_pool(pool, || parallel(2, |_, _| ()));
+    }
+    // Each team has one weak pointer to its pool, and one invitation.
+    let teams = pools.each_ref().map(Arc::weak_count);
+    release.wait();
+    assert_eq!(teams, [1, 1]);
+}
