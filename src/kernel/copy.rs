@@ -8,6 +8,8 @@ use crate::DataType;
 
 /// From here on, `memcpy` repays its call.
 const LONG_ROW_BYTES: usize = 1024;
+/// From here on, a row repays the set-up of a [`Plane`].
+const LONG_SUM: usize = 128;
 
 pub(crate) struct StridedCopy {
     dims: [usize; 2],
@@ -20,6 +22,8 @@ pub(crate) struct StridedCopy {
 enum Method {
     /// Rows of bytes.
     Rows,
+    /// Short rows of f32, added.
+    ShortSums,
     /// Contiguous floats, converted or added in vectors.
     Vectors,
     /// Squares of 4-byte elements, where the source is contiguous down the columns.
@@ -58,6 +62,9 @@ impl StridedCopy {
                 Method::Squares
             }
             true => Method::Move,
+            false if has_rows && types == [DataType::F32; 2] && dims[1] < LONG_SUM => {
+                Method::ShortSums
+            }
             false if has_rows && types.into_iter().all(is_vector_type) => Method::Vectors,
             false if types == [DataType::F32; 2] => Method::Add,
             false => Method::Convert,
@@ -151,6 +158,39 @@ impl StridedCopy {
         }
     }
 
+    /// Adds in pieces. The last overlaps its neighbour, so it is summed before any is stored.
+    ///
+    /// # Safety
+    ///
+    /// As for [`VectorKernel::run_with`], and both operands have contiguous rows of `PIECE` f32s or more.
+    #[inline(always)]
+    unsafe fn add_rows<const PIECE: usize>(&self, at: &Addresses) {
+        let Self { dims: [rows, columns], to, from, .. } = *self;
+        // Narrower pieces serve only rows of under two.
+        let before_last =
+            if PIECE < WIDTH { usize::from(PIECE > 1) } else { (columns - 1) / PIECE };
+        for row in 0..rows {
+            let (to, from) = (to.element(at[0], row, 0), from.element(at[1], row, 0));
+            let piece =
+                |row: *mut u8, start| row.cast::<f32>().wrapping_add(start).cast::<[f32; PIECE]>();
+            // SAFETY: every piece lies within the row.
+            unsafe {
+                let sum = |start| {
+                    let (mut sum, term) = (piece(to, start).read(), piece(from, start).read());
+                    for i in 0..PIECE {
+                        sum[i] += term[i];
+                    }
+                    sum
+                };
+                let last = sum(columns - PIECE);
+                for index in 0..before_last {
+                    piece(to, index * PIECE).write(sum(index * PIECE));
+                }
+                piece(to, columns - PIECE).write(last);
+            }
+        }
+    }
+
     /// # Safety
     ///
     /// As for [`VectorKernel::run_with`], and `new` chose [`Method::Squares`].
@@ -187,6 +227,13 @@ impl VectorKernel for StridedCopy {
         unsafe {
             match self.method {
                 Method::Rows => self.copy_rows(at),
+                Method::ShortSums => match self.dims[1] {
+                    0 => {}
+                    1 => self.add_rows::<1>(at),
+                    2..4 => self.add_rows::<2>(at),
+                    4..8 => self.add_rows::<4>(at),
+                    _ => self.add_rows::<8>(at),
+                },
                 Method::Squares => self.copy_squares(simd, at),
                 Method::Vectors
                     if [to.data_type, from.data_type] == [DataType::F32; 2]

@@ -252,10 +252,9 @@ impl<'a> Builder<'a> {
             {
                 let mut dims = layout.dims().to_vec();
                 let end = mem::replace(&mut dims[block.axis()], layout.padding());
-                self.zero(
-                    self.output(index).accumulating(false).starting_at(block.axis(), end),
-                    &dims,
-                )?;
+                let padding = self.output(index).accumulating(false).starting_at(block.axis(), end);
+                let zeros = Place::padding(padding.data_type, dims.len(), block.axis());
+                self.copy(Nest::new(&dims, [padding, zeros]))?;
             }
         }
         self.barrier();

@@ -4,7 +4,7 @@ use std::iter::zip;
 
 use crate::DataType;
 use crate::kernel::Operand;
-use crate::tensor::Spec;
+use crate::tensor::{MAX_BLOCK_SIZE, Spec};
 
 /// The memory that a place lies in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,7 +19,7 @@ pub(crate) enum Home {
     Local,
     /// One f32: the reciprocal of the temperature.
     Scale,
-    /// One zero, of any type.
+    /// Zeros of any type, as many as the largest block has elements.
     Zero,
     /// No memory: the address itself counts positions.
     Counter,
@@ -83,6 +83,14 @@ impl Place {
             blocking: None,
             loop_strides: Vec::new(),
         }
+    }
+
+    /// Zeros for the padding of a block along `axis`. They form rows, which are quick to copy.
+    pub(super) fn padding(data_type: DataType, rank: usize, axis: usize) -> Self {
+        let limit = MAX_BLOCK_SIZE * data_type.size();
+        let mut zeros = Self { limit, ..Self::single(Home::Zero, data_type, rank) };
+        zeros.strides[axis] = 1;
+        zeros
     }
 
     /// A place whose address is the position along `axis`.

@@ -14,6 +14,7 @@ use crate::context::parallel::parallel_for;
 use crate::context::scratch::with_scratch;
 use crate::kernel::{Kernel, MAX_OPERANDS, scale_of};
 use crate::primitive::Primitive;
+use crate::tensor::MAX_BLOCK_SIZE;
 use crate::{Output, Result, TensorRef};
 
 pub(super) enum Work {
@@ -89,14 +90,14 @@ impl Frame<'_> {
     /// Where a home starts for a part whose own scratch lies at `local`.
     #[inline(always)]
     fn origin(&self, home: Home, part: usize, local: usize) -> *mut u8 {
-        static ZERO: u64 = 0;
+        static ZEROS: [u64; MAX_BLOCK_SIZE] = [0; _];
         match home {
             Home::Input(index) => self.inputs[index].as_ptr().cast_mut(),
             Home::Output(index) => self.outputs[index].address(),
             Home::Shared { part_stride } => self.scratch.wrapping_add(part * part_stride),
             Home::Local => self.scratch.wrapping_add(local),
             Home::Scale => ptr::from_ref(&self.scale).cast_mut().cast(),
-            Home::Zero => ptr::from_ref(&ZERO).cast_mut().cast(),
+            Home::Zero => ZEROS.as_ptr().cast_mut().cast(),
             Home::Counter => ptr::null_mut(),
         }
     }

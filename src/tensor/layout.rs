@@ -8,7 +8,7 @@ use super::{Format, MAX_RANK, resolve_axis};
 use crate::{Error, Result};
 
 const CHANNEL_AXIS: usize = 1;
-const MAX_BLOCK_SIZE: usize = 64;
+pub(crate) const MAX_BLOCK_SIZE: usize = 64;
 
 /// A run of neighbours along one axis that a blocked layout keeps together.
 ///

@@ -15,6 +15,7 @@ mod view_mut;
 
 pub use element::{DataType, Element};
 pub use format::Format;
+pub(crate) use layout::MAX_BLOCK_SIZE;
 pub use layout::{Block, Layout};
 pub use output::Output;
 pub(crate) use output::Request;

@@ -19,7 +19,7 @@ const MAX_BUFFER_SIZE: usize = 2 << 20;
 const MAX_KEPT_SIZE: usize = 4 << 20;
 /// The elements of a page.
 const LONG_RUN: usize = 1024;
-/// The fewest rows in a tile that needs no scratch. The kernel prefetches each during the one above.
+/// The rows to aim for in a tile that needs no scratch. The kernel prefetches each during the one above.
 const ROWS_PER_TILE: usize = 32;
 /// The buffer for a chunk of a lane.
 const CHUNK_BUFFER_SIZE: usize = 64 << 10;
