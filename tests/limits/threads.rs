@@ -91,6 +91,9 @@ fn an_absurd_default_thread_count_is_capped() {
 fn threads_that_end_by_the_thousand_leave_no_team_and_no_memory() {
     isolated(|| {
         let (contexts, jobs) = (BACKENDS.map(|backend| context(backend, 2)), Job::each_kind(0));
+        // A pool's threads stay, so it is started before the count.
+        #[cfg(feature = "rayon")]
+        rayon::current_num_threads();
         let threads_before = process_status("Threads");
         let resident_after = |rounds: usize| {
             for round in 0..rounds {
