@@ -77,8 +77,7 @@ pub(super) fn check_implementation(operation: &Operation, name: &str) -> Result<
     if is_exact || !only_copies(operation) || !operation.tensors.iter().all(is_i32) {
         return Ok(());
     }
-    let what =
-        format_args!("an exact {} of i32 in these layouts on this CPU", operation.kind.name());
+    let what = format!("an exact {} of i32 in these layouts on this CPU", operation.kind.name());
     Err(Error::unsupported(what, instead))
 }
 

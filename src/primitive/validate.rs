@@ -43,7 +43,7 @@ pub(super) fn check(operation: &Operation) -> Result<()> {
         }
         Kind::Concat(axis) => concat(inputs, output, *axis)?,
         Kind::Sum(scales) if scales.len() != inputs.len() => {
-            let expected = format_args!("{}, one for each source", inputs.len());
+            let expected = format!("{}, one for each source", inputs.len());
             return Err(Error::invalid("number of scales", expected, scales.len()));
         }
         Kind::Sum(_) | Kind::Reorder => each_like(first, &operation.tensors, same_dims)?,
