@@ -1,12 +1,15 @@
-//! Lets this package's own programs find an installed oneDNN when they start.
+//! Lets this package's own programs find an installed oneDNN, and tells its code how it is built.
 //!
-//! Cargo passes linker arguments to no other package, so each one with programs needs these lines.
+//! Cargo passes linker arguments to no other package, so `capi` and `harness` use this script too.
 
 use std::env;
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-check-cfg=cfg(onednn_installed)");
+    println!("cargo::rustc-check-cfg=cfg(onednn_installed, unoptimised)");
+    if env::var("OPT_LEVEL").is_ok_and(|level| level == "0") {
+        println!("cargo::rustc-cfg=unoptimised");
+    }
     if let Ok(lib_dir) = env::var("DEP_ONEDNN_RS_LIB_DIR") {
         println!("cargo::rustc-link-arg=-Wl,-rpath,{lib_dir}");
         // For the tests that hold only for the slim library.

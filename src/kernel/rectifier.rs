@@ -3,7 +3,9 @@
 use fearless_simd::f32x8;
 use fearless_simd::prelude::*;
 
-use super::vector::{Fill, Plane, Port, QUAD, Quad, Source, VectorKernel, WIDTH, quad};
+use super::vector::{
+    Fill, Plane, Port, QUAD, Quad, Source, VectorKernel, WIDTH, quad, specialises,
+};
 use super::{Addresses, Operand};
 use crate::DataType::{self, Bf16, F16, F32};
 
@@ -111,7 +113,7 @@ impl Rectifier {
                 )
             };
         }
-        if const { BY_TYPE && S::f32s::LEN >= WIDTH } {
+        if const { BY_TYPE && specialises::<S>() } {
             match self.uniform_type {
                 Some(F32) => {
                     return run_with!(

@@ -12,7 +12,7 @@ use super::slots::{Cursors, MASK, OUTPUT, STATISTICS, TABLE, moved};
 use super::step::{FIRST, SECOND, Step, Stored, widen};
 use super::walk::{Region, Steps};
 use crate::DataType::{Bf16, F16, F32};
-use crate::kernel::vector::{Fill, Port, QUAD, Quad, Source, WIDTH, quad};
+use crate::kernel::vector::{Fill, Port, QUAD, Quad, Source, WIDTH, quad, specialises};
 
 /// Up to this many steps, the loop over a group's steps is too short to be the inner one.
 const FEW_STEPS: usize = 2;
@@ -42,7 +42,7 @@ impl<'a, S: Simd> Batch<'a, S> {
     }
 
     /// Runs `pass` in a function of its own. The common kinds of tensor get a copy of it in which
-    /// their types and fill are constants. Older CPUs do without, which halves the build time.
+    /// their types and fill are constants.
     #[inline(always)]
     pub(super) fn specialised(&self, fill: Fill, pass: impl Fn(Step<S>) + Copy) {
         macro_rules! run_with {
@@ -74,7 +74,7 @@ impl<'a, S: Simd> Batch<'a, S> {
                     .storing(Source::Computed))
             };
         }
-        if const { S::f32s::LEN >= WIDTH } {
+        if const { specialises::<S>() } {
             let is_plain = fill == Fill::FULL && self.kernel.walk.ports[OUTPUT].is_plain();
             match (self.kernel.uniform_type, self.kernel.is_masked) {
                 (Some(F32), false) if is_plain => return run_plain!(F32, false),
@@ -252,7 +252,7 @@ impl<'a, S: Simd> Batch<'a, S> {
     /// Visits the one step of each group, whose lanes then never leave the registers.
     #[inline(always)]
     pub(super) fn for_each_single_step(&self, visit: impl Fn(&Step<S>, Pattern) + Copy) {
-        if const { S::f32s::LEN < WIDTH } || !self.kernel.is_one_short_row {
+        if const { !specialises::<S>() } || !self.kernel.is_one_short_row {
             return self.loop_over_single_steps(visit);
         }
         // All its time is latency, which a loop's set-up and the empty half of the quad would double.

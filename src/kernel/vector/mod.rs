@@ -8,7 +8,7 @@ pub(super) mod math;
 mod plane;
 mod port;
 
-use fearless_simd::{Level, Simd, f32x8};
+use fearless_simd::{Level, Simd, SimdBase, f32x8};
 
 pub(super) use instructions::{permute, prefetch, transpose};
 pub(super) use plane::Plane;
@@ -51,6 +51,12 @@ macro_rules! quad {
 }
 
 pub(super) use quad;
+
+/// Whether a loop deserves a copy for each common kind of tensor. The copies are most of the build
+/// time, and gain little on older CPUs and nothing without the optimiser.
+pub(super) const fn specialises<S: Simd>() -> bool {
+    <S::f32s as SimdBase<S>>::LEN >= WIDTH && !cfg!(unoptimised)
+}
 
 /// A kernel written once for every instruction set.
 pub(crate) trait VectorKernel: Send + Sync {
