@@ -29,7 +29,9 @@
 //! ```toml
 //! [profile.dev.package.onednn]
 //! opt-level = 2
+//! debug = false # without these three, it takes minutes longer to compile
 //! debug-assertions = false
+//! incremental = false
 //! ```
 //!
 //! # The feature `ndarray`
