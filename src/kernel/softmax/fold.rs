@@ -95,7 +95,7 @@ impl Pattern {
     }
 
     /// As [`fold`](Self::fold), and then applies `finish`, to as few vectors as hold the results.
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     pub(super) fn fold_and<S: Simd>(
         self,
         simd: S,

@@ -24,7 +24,7 @@ const OVERFLOW: f32 = 89.0;
 const EXP_POLYNOMIAL: [f32; 6] = [0.008290307, 0.041897975, 0.16667637, 0.4999915, 0.9999997, 1.0];
 
 /// eˣ for x ≤ 0, within 5e-7 of the true value. Results below 2⁻¹²⁶ may be 0. NaN stays NaN.
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 pub(in crate::kernel) fn exp_of_negative<S: Simd>(simd: S, x: Quad<S>) -> Quad<S> {
     // With a NaN, x86's `max` returns its second operand and Arm's returns NaN.
     let x = quad!(|i| f32x8::splat(simd, UNDERFLOW).max(x[i]));
@@ -49,7 +49,7 @@ pub(in crate::kernel) fn exp<S: Simd>(simd: S, x: Quad<S>) -> Quad<S> {
 }
 
 /// ln x for a finite x ≥ 1. NaN stays NaN.
-#[inline(always)]
+#[cfg_attr(not(unoptimised), inline(always))]
 pub(in crate::kernel) fn ln<S: Simd>(x: f32x8<S>) -> f32x8<S> {
     // x = m·2ⁿ with √½ ≤ m < √2, and ln m = 2 artanh z.
     let bits: i32x8<S> = x.bitcast();

@@ -1,7 +1,8 @@
 //! What the vector kernels share: dispatch, and a unit of work of four vectors.
 //!
 //! Every function and closure that touches a vector must be `#[inline(always)]`. One that is not
-//! is compiled without the instruction set, and runs some twenty times slower.
+//! is compiled without the instruction set, and runs some twenty times slower. The largest stay calls
+//! in an unoptimised build, where each inlined copy would get stack of its own.
 
 mod instructions;
 pub(super) mod math;

@@ -153,7 +153,7 @@ impl Port {
     /// # Safety
     ///
     /// The elements that `fill` names are readable from `at`.
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     pub(in crate::kernel) unsafe fn load<S: Simd>(
         self,
         simd: S,
@@ -193,7 +193,7 @@ impl Port {
     /// # Safety
     ///
     /// As for [`load`](Self::load).
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     pub(in crate::kernel) unsafe fn load_mask<S: Simd>(
         self,
         simd: S,
@@ -217,7 +217,7 @@ impl Port {
     /// # Safety
     ///
     /// The elements that `fill` names are writable from `at`, and readable if accumulating.
-    #[inline(always)]
+    #[cfg_attr(not(unoptimised), inline(always))]
     pub(in crate::kernel) unsafe fn store<S: Simd>(
         self,
         simd: S,
