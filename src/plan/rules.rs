@@ -84,12 +84,12 @@ impl Case {
 /// Below this, oneDNN's cost per call is over 15% of the whole.
 const SMALL: usize = 32 * 1024;
 /// Below this, oneDNN's cost per copied run is over 15% of the whole.
-const SHORT_RUN: usize = 1024;
+const SHORT_RUN: usize = 512;
 
 /// Below this, our concat was measured to be over 15% faster.
 const MANY_ROWS: usize = 16;
 /// From here on, our concat was measured to be over 15% faster.
-const LARGE: usize = 1000 * 1000;
+const LARGE: usize = 3_000_000;
 
 /// The runner, and the reason for it.
 pub(super) fn choose(
