@@ -106,7 +106,7 @@ pub(super) unsafe fn load_first_halves<S: Simd>(
             let pairs =
                 _mm_cmpgt_epi32(_mm_set1_epi32(count as i32 / 2), _mm_setr_epi32(0, 1, 2, 3));
             let bits = _mm_maskload_epi32(from.cast(), pairs);
-            if count % 2 == 0 {
+            if count.is_multiple_of(2) {
                 bits
             } else {
                 let last = _mm_set1_epi16(from.cast::<i16>().add(count - 1).read());
