@@ -166,7 +166,7 @@ impl StridedCopy {
     #[inline(always)]
     unsafe fn add_rows<const PIECE: usize>(&self, at: &Addresses) {
         let Self { dims: [rows, columns], to, from, .. } = *self;
-        // Narrower pieces serve only rows of under two.
+        // A piece narrower than a vector gets rows shorter than two pieces, so its count is a constant.
         let before_last =
             if PIECE < WIDTH { usize::from(PIECE > 1) } else { (columns - 1) / PIECE };
         for row in 0..rows {
