@@ -3,8 +3,10 @@
 #![allow(dead_code)]
 
 #[path = "../../harness/src/case.rs"]
-#[allow(unused_imports)]
 mod case;
+#[path = "../../harness/src/choices.rs"]
+#[allow(unused_imports)]
+mod choices;
 #[path = "../../harness/src/settings.rs"]
 mod settings;
 #[path = "../../harness/src/shapes.rs"]
@@ -20,7 +22,8 @@ libfuzzer_sys::fuzz_target!(|file: &[u8]| {
         let [outer, len, inner] = case.extents();
         assert!(case.elements() > 0 && case.elements() == outer * len * inner, "{case}");
         let parts = case.shapes.parts().iter().map(|dims| dims.iter().product::<usize>());
-        assert_eq!(parts.sum::<usize>(), case.elements(), "{case}");
+        let terms = if case.op == choices::Op::Sum { parts.len() } else { 1 };
+        assert_eq!(parts.sum::<usize>(), terms * case.elements(), "{case}");
         assert_eq!(case.shapes.to_string().parse::<shapes::Shapes>().unwrap(), case.shapes);
     }
 });

@@ -2,11 +2,12 @@
 
 import ctypes
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
+from typing import Any
 
-from job import Job, Skip, Variants
+from job import Call, Job, Skip, Variants, in_sequence
 
 # Read on import. The default engine returns before the work is done, and hands each
 # call to another thread; and MXNet would otherwise use half of the cores.
@@ -14,32 +15,79 @@ os.environ["MXNET_ENGINE_TYPE"] = "NaiveEngine"
 os.environ["MXNET_OMP_MAX_THREADS"] = os.environ["OMP_NUM_THREADS"]
 
 import mxnet
+import numpy
 
 VERSION = str(mxnet.__version__)
 
+DTYPES = {"f16": "float16", "f32": "float32", "f64": "float64"}
 
-def prepare(job: Job) -> Variants:
-    inputs, outputs = (
-        [mxnet.nd.from_numpy(array, zero_copy=True) for array in arrays]
-        for arrays in job.arrays()
+
+def bound(
+    name: str, inputs: Sequence[Any], outputs: list[Any], **options: object
+) -> tuple[str, Call]:
+    # What the generated wrappers end in. Some gradients' wrappers take no inputs.
+    invoke = mxnet.nd.register._imperative_invoke
+    handle = ctypes.c_void_p()
+    mxnet.base.check_call(
+        mxnet.base._LIB.NNGetOpHandle(name.encode(), ctypes.byref(handle))
+    )
+    keys, values = list(options), list(options.values())
+    return name, partial(
+        invoke, handle.value, inputs, keys, values, outputs, False, False
     )
 
+
+def reorder(job: Job, x: Any, y: Any) -> Variants:
+    axes, dtype = job.transposition(), DTYPES[job.outputs[0]["element"]]
+    if axes is None:
+        return in_sequence([bound("Cast", [x], [y], dtype=dtype)])
+    steps = []
+    if x.dtype != y.dtype:
+        converted = x.astype(dtype)
+        steps.append(bound("Cast", [x], [converted], dtype=dtype))
+        x = converted
+    return in_sequence([*steps, bound("transpose", [x], [y], axes=tuple(axes))])
+
+
+def prepare(job: Job) -> Variants:
+    def view(slot: dict[str, Any]) -> Any:
+        if slot["element"] not in DTYPES:
+            raise Skip(f"no {slot['element']} on memory that it does not own")
+        dims, dtype = job.stored_dims(slot), DTYPES[slot["element"]]
+        array: Any = numpy.ndarray(dims, dtype, job.memory, slot["offset"])
+        return mxnet.nd.from_numpy(array, zero_copy=True)
+
+    outputs = list(map(view, job.outputs))
+    # It recognises a call in place by the array, not by the address.
+    inputs = [
+        outputs[0] if slot == job.outputs[0] else view(slot) for slot in job.inputs
+    ]
+
     def way(name: str, *arguments: object, **options: object) -> Variants:
-        # What the generated wrappers end in. Some gradients' wrappers take no inputs.
-        invoke = mxnet.nd.register._imperative_invoke
-        handle = ctypes.c_void_p()
-        mxnet.base.check_call(
-            mxnet.base._LIB.NNGetOpHandle(name.encode(), ctypes.byref(handle))
-        )
-        keys, values = list(options), list(options.values())
-        return {
-            name: partial(
-                invoke, handle.value, arguments, keys, values, outputs, False, False
-            )
-        }
+        return dict([bound(name, arguments, outputs, **options)])
 
     x, dy = inputs[0], inputs[-1]
-    leaky = {"act_type": "leaky", "slope": job.leaky_slope}
+    if job.op == "reorder":
+        return reorder(job, x, outputs[0])
+    softmax: dict[str, object] = {"axis": job.axis}
+    if job.temperature != 1:
+        softmax["temperature"] = job.temperature
+    # The activations that are kinds of its LeakyReLU.
+    rectifiers: dict[str, dict[str, object]] = {
+        "leaky_relu": {"act_type": "leaky", "slope": job.leaky_slope},
+        "elu": {"act_type": "elu", "slope": job.elu_alpha},
+        "selu": {"act_type": "selu"},
+        "gelu": {"act_type": "gelu"},
+        "prelu": {"act_type": "prelu"},
+    }
+    if job.op in rectifiers:
+        options = rectifiers[job.op]
+        if not job.is_backward:
+            return way("LeakyReLU", *inputs, **options)
+        if job.op == "prelu" and job.is_in_place:
+            raise Skip("in place, prelu overwrites dy before it sums over it")
+        y = mxnet.nd.LeakyReLU(*inputs[:-1], **options)
+        return way("_backward_LeakyReLU", dy, *inputs[:-1], y, **options)
     # Lazy, since some gradients need what autograd would have saved from the forward pass.
     ways: dict[str, Callable[[], Variants]]
     if job.is_backward:
@@ -55,10 +103,19 @@ def prepare(job: Job) -> Variants:
 
         ways = {
             "concat": split,
-            "softmax": lambda: way("_backward_softmax", dy, x, axis=job.axis),
-            "log_softmax": lambda: way("_backward_log_softmax", dy, x, axis=job.axis),
+            "softmax": lambda: way("_backward_softmax", dy, x, **softmax),
+            "log_softmax": lambda: way("_backward_log_softmax", dy, x, **softmax),
             "relu": lambda: way("_backward_relu", dy, x),
-            "leaky_relu": lambda: way("_backward_LeakyReLU", dy, x, x, **leaky),
+            "sum": lambda: in_sequence(
+                [bound("_copyto", [dy], [term]) for term in outputs]
+            ),
+            "softplus": lambda: way(
+                "_backward_Activation",
+                dy,
+                mxnet.nd.Activation(x, "softrelu"),
+                x,
+                act_type="softrelu",
+            ),
             "sigmoid": lambda: way("_backward_sigmoid", dy, x.sigmoid()),
             "tanh": lambda: way("_backward_tanh", dy, x.tanh()),
         }
@@ -71,17 +128,14 @@ def prepare(job: Job) -> Variants:
             "concat": lambda: way(
                 "Concat", *inputs, dim=job.axis, num_args=len(inputs)
             ),
-            "softmax": lambda: way("softmax", x, axis=job.axis),
-            "log_softmax": lambda: way("log_softmax", x, axis=job.axis),
+            "softmax": lambda: way("softmax", x, **softmax),
+            "log_softmax": lambda: way("log_softmax", x, **softmax),
             "relu": either,
             "sigmoid": either,
             "tanh": either,
             "softplus": lambda: way("Activation", x, act_type="softrelu"),
-            "leaky_relu": lambda: way("LeakyReLU", x, **leaky),
-            "elu": lambda: way("LeakyReLU", x, act_type="elu", slope=job.elu_alpha),
-            "selu": lambda: way("LeakyReLU", x, act_type="selu"),
-            "gelu": lambda: way("LeakyReLU", x, act_type="gelu"),
+            "sum": lambda: way("add_n", *inputs, num_args=len(inputs)),
         }
     if job.op not in ways:
-        raise Skip("no counterpart for this activation")
+        raise Skip(f"no {job.op}")
     return ways[job.op]()

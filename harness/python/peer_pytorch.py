@@ -1,10 +1,11 @@
 """PyTorch: the operators beneath autograd, writing into preallocated tensors."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
-from job import Job, Skip, Variants
+from job import Allocating, Job, Skip, Variants, in_sequence
 
 VERSION = str(torch.__version__)
 
@@ -24,12 +25,12 @@ torch.set_grad_enabled(False)
 
 
 def prepare(job: Job) -> Variants:
-    if job.format.startswith("blocked"):
+    if any(name.startswith("blocked") for name in job.formats):
         raise Skip("no blocked formats")
     torch.set_num_threads(job.threads)
 
     def view(slot: dict[str, Any]) -> Any:
-        dtype = DTYPES[job.element]
+        dtype = DTYPES[slot["element"]]
         flat = torch.frombuffer(
             job.memory,
             dtype=dtype,
@@ -41,9 +42,15 @@ def prepare(job: Job) -> Variants:
     inputs, outputs = list(map(view, job.inputs)), list(map(view, job.outputs))
     if job.op == "concat":
         return concat(job, inputs, outputs)
-    if job.op.endswith("softmax") and job.format != "plain":
+    if job.op == "reorder" or (job.op == "sum" and job.is_backward):
+        return chained(*(partial(output.copy_, inputs[0]) for output in outputs))
+    if job.op == "sum":
+        return add(inputs, outputs[0])
+    if job.op == "prelu":
+        return prelu(job, inputs, outputs)
+    if job.op.endswith("softmax"):
         # Its softmax writes plain tensors only, so it gets the dims in memory's order.
-        order = [0, *range(2, inputs[0].dim()), 1]
+        order = job.memory_order(job.inputs[0])
         inputs = [tensor.permute(order) for tensor in inputs]
         outputs = [tensor.permute(order) for tensor in outputs]
         job.axis = order.index(job.axis)
@@ -54,6 +61,45 @@ def prepare(job: Job) -> Variants:
 
 def named(*calls: "partial[Any]") -> Variants:
     return {call.func.__name__: call for call in calls}
+
+
+def chained(*calls: "partial[Any]") -> Variants:
+    return in_sequence([(call.func.__name__, call) for call in calls])
+
+
+def allocating(
+    job: Job, name: str, call: Callable[[], Any], outputs: list[Any]
+) -> Variants:
+    """For an operator without `out=`. `call` returns a tensor or a tuple of them."""
+    if job.is_in_place:
+        raise Skip(f"no {job.op} in place in this pass")
+
+    def deliver() -> None:
+        results = call()
+        torch._foreach_copy_(outputs, results if len(outputs) > 1 else [results])
+
+    return {name: Allocating(call, deliver)}
+
+
+def add(terms: list[Any], total: Any) -> Variants:
+    if len(terms) == 1:
+        return named(partial(total.copy_, terms[0]))
+    first = partial(torch.add, terms[0], terms[1], out=total)
+    return chained(first, *(partial(total.add_, term) for term in terms[2:]))
+
+
+def prelu(job: Job, inputs: list[Any], outputs: list[Any]) -> Variants:
+    x, slopes, dy = inputs[0], inputs[1], inputs[-1]
+    if not job.is_backward:
+        return allocating(job, "prelu", partial(torch.prelu, x, slopes), outputs)
+    slopes = slopes.view(1, -1, *[1] * (x.dim() - 2))
+    shared_axes = [0, *range(2, x.dim())]
+
+    def gradients() -> tuple[Any, Any]:
+        dx, d_slopes = aten._prelu_kernel_backward.default(dy, x, slopes)
+        return dx, d_slopes.sum(shared_axes)
+
+    return allocating(job, "_prelu_kernel_backward + sum", gradients, outputs)
 
 
 def concat(job: Job, inputs: list[Any], outputs: list[Any]) -> Variants:
@@ -71,7 +117,9 @@ def concat(job: Job, inputs: list[Any], outputs: list[Any]) -> Variants:
 
 def forward(job: Job, x: Any, y: Any) -> Variants:
     def way(function: Any, *arguments: object, **options: object) -> "partial[Any]":
-        return partial(function, x, *arguments, out=y, **options)
+        return partial(
+            function, x if job.temperature == 1 else y, *arguments, out=y, **options
+        )
 
     ways = {
         "softmax": [way(torch._softmax, job.axis, False)],
@@ -89,6 +137,8 @@ def forward(job: Job, x: Any, y: Any) -> Variants:
         "mish": [way(nn.mish)],
         "silu": [way(nn.silu)],
     }
+    if job.temperature != 1:
+        return chained(partial(torch.div, x, job.temperature, out=y), *ways[job.op])
     return named(*ways[job.op])
 
 
@@ -121,6 +171,9 @@ def backward(job: Job, data: Any, dy: Any, dx: Any) -> Variants:
         "softplus": lambda: way(aten.softplus_backward, data, 1, 20),
         "silu": lambda: way(aten.silu_backward, data),
     }
-    if job.op not in ways:
-        raise Skip(f"no gradient of {job.op} into a given tensor")
+    if job.op == "mish":
+        call = partial(aten.mish_backward.default, dy, data)
+        return allocating(job, "mish_backward", call, [dx])
+    if job.temperature != 1:
+        return chained(ways[job.op](), partial(dx.div_, job.temperature))
     return named(ways[job.op]())

@@ -10,34 +10,46 @@ import sys
 import time
 from typing import Any
 
-from job import Call, Job, Skip, Variants
+from job import Allocating, Call, Job, Skip, Variants
 
 TRIAL_ROUNDS = 5
 TRIAL_NANOSECONDS = 1_000_000
 
 
-def time_calls(call: Call, count: int) -> int:
+def time_calls(job: Job, variant: Call | Allocating, count: int) -> int:
+    call = variant.call if isinstance(variant, Allocating) else variant
+    if not job.is_in_place:
+        return time_in_a_row(call, count)
+    elapsed = 0
+    for _ in range(count):
+        job.refill()
+        elapsed += time_in_a_row(call, 1)
+    return elapsed
+
+
+def time_in_a_row(call: Call, count: int) -> int:
+    repeats = itertools.repeat(None, count)
     start = time.perf_counter_ns()
-    for _ in itertools.repeat(None, count):
+    for _ in repeats:
         call()
     return time.perf_counter_ns() - start
 
 
-def fastest(variants: Variants) -> str:
+def fastest(job: Job, variants: Variants) -> str:
     """Tries the variants in turns, and names the one with the best time."""
     if len(variants) == 1:
         return next(iter(variants))
-    best = {name: float(time_calls(call, 1)) for name, call in variants.items()}
+    best = {name: float(time_calls(job, call, 1)) for name, call in variants.items()}
     for _, (name, call) in itertools.product(range(TRIAL_ROUNDS), variants.items()):
         count = math.ceil(TRIAL_NANOSECONDS / best[name])
-        best[name] = min(best[name], time_calls(call, count) / count)
+        best[name] = min(best[name], time_calls(job, call, count) / count)
     return min(best, key=best.__getitem__)
 
 
 class Worker:
     def __init__(self) -> None:
         self.peer: Any = None
-        self.calls: dict[int, Call] = {}
+        self.calls: dict[int, tuple[Job, Call | Allocating]] = {}
         self.ids = itertools.count()
 
     def answer(self, request: dict[str, Any]) -> object:
@@ -48,14 +60,20 @@ class Worker:
             gc.freeze()
             return self.peer.VERSION
         if "prepare" in request:
-            variants = self.peer.prepare(Job(request["prepare"]))
-            name, call_id = fastest(variants), next(self.ids)
-            self.calls[call_id] = variants[name]
+            job = Job(request["prepare"])
+            variants = self.peer.prepare(job)
+            name, call_id = fastest(job, variants), next(self.ids)
+            self.calls[call_id] = job, variants[name]
             return {"id": call_id, "implementation": name}
         if "run" in request:
-            call, turn = self.calls[request["run"]], request["turn"]
-            time_calls(call, turn["warm_up"])
-            return time_calls(call, turn["calls"])
+            (job, call), turn = self.calls[request["run"]], request["turn"]
+            time_calls(job, call, turn["warm_up"])
+            return time_calls(job, call, turn["calls"])
+        if "deliver" in request:
+            _, call = self.calls[request["deliver"]]
+            if isinstance(call, Allocating):
+                call.deliver()
+            return None
         del self.calls[request["release"]]
         gc.collect()
         return None

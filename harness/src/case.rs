@@ -4,139 +4,31 @@ use std::fmt;
 use std::num::NonZeroUsize;
 
 use anyhow::{Context as _, Result, ensure};
-use clap::ValueEnum;
-use onednn::{Activation, Backend, Context, DataType, Layout};
-use serde::Serialize;
+use onednn::{Backend, Context, Layout};
 
+use crate::choices::{Format, Mask, Op, Pass, Request, Type, Values};
 use crate::shapes::Shapes;
 
-pub const LEAKY_SLOPE: f64 = 0.1;
-pub const ELU_ALPHA: f64 = 1.0;
-
 const MAX_CALLERS: usize = 256;
-
-/// Declares an enum whose values have one spelling in flags, suites, names and messages to workers.
-macro_rules! choices {
-    ($(#[$doc:meta])* $name:ident { $($(#[$help:meta])* $variant:ident = $text:literal),* $(,)? }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
-        pub enum $name {
-            $($(#[$help])* #[value(name = $text)] #[serde(rename = $text)] $variant),*
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(match self { $(Self::$variant => $text),* })
-            }
-        }
-    };
-}
-pub(crate) use choices;
-
-choices!(Op {
-    Softmax = "softmax",
-    LogSoftmax = "log_softmax",
-    Concat = "concat",
-    Relu = "relu",
-    LeakyRelu = "leaky_relu",
-    Elu = "elu",
-    Selu = "selu",
-    Gelu = "gelu",
-    GeluTanh = "gelu_tanh",
-    Sigmoid = "sigmoid",
-    LogSigmoid = "log_sigmoid",
-    Tanh = "tanh",
-    Softplus = "softplus",
-    Mish = "mish",
-    Silu = "silu",
-});
-choices!(Pass { Forward = "forward", Backward = "backward" });
-choices!(Type { F32 = "f32", Bf16 = "bf16", F16 = "f16", F64 = "f64" });
-choices!(Format {
-    Plain = "plain",
-    ChannelsLast = "channels-last",
-    Blocked8 = "blocked8",
-    Blocked16 = "blocked16",
-});
-choices!(Request { Overwrite = "overwrite", Accumulate = "accumulate" });
-choices!(Mask {
-    None = "none",
-    /// A bool for each element
-    Full = "full",
-    /// One lane of bools, for all lanes
-    Broadcast = "broadcast",
-    /// A length for each lane
-    Lengths = "lengths",
-});
-
-/// The operators that take the same arguments.
-#[derive(Clone, Copy)]
-pub enum Family {
-    Softmax { is_log: bool },
-    Activation(Activation),
-    Concat,
-}
-
-impl Op {
-    pub fn family(self) -> Family {
-        Family::Activation(match self {
-            Self::Softmax => return Family::Softmax { is_log: false },
-            Self::LogSoftmax => return Family::Softmax { is_log: true },
-            Self::Concat => return Family::Concat,
-            Self::Relu => Activation::Relu,
-            Self::LeakyRelu => Activation::LeakyRelu(LEAKY_SLOPE),
-            Self::Elu => Activation::Elu(ELU_ALPHA),
-            Self::Selu => Activation::Selu,
-            Self::Gelu => Activation::Gelu,
-            Self::GeluTanh => Activation::GeluTanh,
-            Self::Sigmoid => Activation::Sigmoid,
-            Self::LogSigmoid => Activation::LogSigmoid,
-            Self::Tanh => Activation::Tanh,
-            Self::Softplus => Activation::Softplus,
-            Self::Mish => Activation::Mish,
-            Self::Silu => Activation::Silu,
-        })
-    }
-
-    pub fn has_axis(self) -> bool {
-        !matches!(self.family(), Family::Activation(_))
-    }
-}
-
-impl From<Type> for DataType {
-    fn from(element: Type) -> Self {
-        match element {
-            Type::F32 => Self::F32,
-            Type::Bf16 => Self::Bf16,
-            Type::F16 => Self::F16,
-            Type::F64 => Self::F64,
-        }
-    }
-}
-
-impl From<Format> for onednn::Format {
-    fn from(format: Format) -> Self {
-        match format {
-            Format::Plain => Self::Plain,
-            Format::ChannelsLast => Self::ChannelsLast,
-            Format::Blocked8 => Self::Blocked8,
-            Format::Blocked16 => Self::Blocked16,
-        }
-    }
-}
 
 /// One call to check and time. Its `Display` form is the name that results are kept under.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Case {
     pub op: Op,
     pub shapes: Shapes,
-    /// Below the rank.
+    /// Below the rank. For prelu, that of the channels.
     pub axis: usize,
     pub pass: Pass,
     pub element: Type,
     pub format: Format,
+    /// What a reorder converts to, if not to `element`.
+    pub to_element: Option<Type>,
+    /// What a reorder converts to, if not to `format`.
+    pub to_format: Option<Format>,
     pub request: Request,
     pub mask: Mask,
+    pub temperature: f64,
+    pub values: Values,
     pub backend: Backend,
     pub threads: Option<NonZeroUsize>,
     /// How many threads make the call at once.
@@ -148,15 +40,20 @@ impl Case {
     pub fn new(op: Op, shapes: Shapes, axis: isize) -> Result<Self> {
         let parts = shapes.parts();
         let rank = parts[0].len();
-        let axis = if op.has_axis() { axis } else { 0 };
+        ensure!(op != Op::Prelu || rank > 1, "prelu needs rank 2 or more, for channels on axis 1");
+        let axis = if op.has_axis() { axis } else { isize::from(op == Op::Prelu) };
         let axis = (if axis < 0 { rank } else { 0 })
             .checked_add_signed(axis)
             .filter(|&axis| axis < rank)
             .with_context(|| format!("axis {axis} is out of range for rank {rank}"))?;
         ensure!(
-            op == Op::Concat || parts.len() == 1,
+            matches!(op, Op::Concat | Op::Sum) || parts.len() == 1,
             "{op} takes one shape, but {shapes} holds {}",
             parts.len()
+        );
+        ensure!(
+            op != Op::Sum || parts.iter().all(|dims| *dims == parts[0]),
+            "the terms of a sum must have one shape, but those of {shapes} differ"
         );
         let fits = |dims: &Vec<usize>| {
             dims.len() == rank && (0..rank).all(|i| i == axis || dims[i] == parts[0][i])
@@ -169,8 +66,12 @@ impl Case {
             pass: Pass::Forward,
             element: Type::F32,
             format: Format::Plain,
+            to_element: None,
+            to_format: None,
             request: Request::Overwrite,
             mask: Mask::None,
+            temperature: 1.0,
+            values: Values::Ordinary,
             backend: Backend::Auto,
             threads: None,
             callers: NonZeroUsize::MIN,
@@ -179,17 +80,32 @@ impl Case {
 
     /// Refuses settings that do not go together.
     pub fn validate(&self) -> Result<()> {
+        let Self { op, pass, temperature, .. } = *self;
+        ensure!(self.mask == Mask::None || op.is_softmax(), "{op} takes no mask");
+        ensure!(temperature == 1.0 || op.is_softmax(), "{op} takes no temperature");
         ensure!(
-            self.mask == Mask::None || matches!(self.op.family(), Family::Softmax { .. }),
-            "{} takes no mask",
-            self.op
+            temperature.is_finite() && temperature > 0.0,
+            "the temperature must be finite and above 0, but is {temperature}"
         );
+        ensure!(
+            op == Op::Reorder || (self.to_element, self.to_format) == (None, None),
+            "{op} takes no to-type or to-format: only reorder does"
+        );
+        if self.request == Request::InPlace {
+            ensure!(
+                !matches!((op, pass), (Op::Concat | Op::Reorder, _) | (Op::Sum, Pass::Backward)),
+                "{op} {pass} cannot run in place"
+            );
+            ensure!(self.callers.get() == 1, "several callers cannot be timed in place");
+        }
         ensure!(self.callers.get() <= MAX_CALLERS, "at most {MAX_CALLERS} callers can be timed");
         ensure!(
             self.callers.get() == 1 || self.threads == Some(NonZeroUsize::MIN),
             "several callers need one thread each: set threads to 1"
         );
-        Layout::new(&self.dims(), self.format.into())?;
+        for format in [self.format].into_iter().chain(self.to_format) {
+            Layout::new(&self.dims(), format.into())?;
+        }
         self.context().map(drop)
     }
 
@@ -206,11 +122,13 @@ impl Case {
         self.threads.map_or_else(crate::threads::available, NonZeroUsize::get)
     }
 
-    /// The dims of the one tensor, or of the joined one.
+    /// The dims of the forward result.
     pub fn dims(&self) -> Vec<usize> {
         let parts = self.shapes.parts();
         let mut dims = parts[0].clone();
-        dims[self.axis] = parts.iter().map(|part| part[self.axis]).sum();
+        if self.op == Op::Concat {
+            dims[self.axis] = parts.iter().map(|part| part[self.axis]).sum();
+        }
         dims
     }
 
@@ -224,16 +142,6 @@ impl Case {
         let (before, after) = (&dims[..self.axis], &dims[self.axis + 1..]);
         [before.iter().product(), dims[self.axis], after.iter().product()]
     }
-
-    /// The dims of the inputs, mask aside, and of the outputs.
-    pub fn operands(&self) -> [Vec<Vec<usize>>; 2] {
-        let (parts, whole) = (self.shapes.parts().to_vec(), self.dims());
-        match (self.op, self.pass) {
-            (_, Pass::Forward) => [parts, vec![whole]],
-            (Op::Concat, Pass::Backward) => [vec![whole], parts],
-            (_, Pass::Backward) => [vec![whole; 2], parts],
-        }
-    }
 }
 
 impl fmt::Display for Case {
@@ -244,8 +152,12 @@ impl fmt::Display for Case {
             Some(self.pass.to_string()),
             (self.element != Type::F32).then(|| self.element.to_string()),
             (self.format != Format::Plain).then(|| self.format.to_string()),
+            self.to_element.map(|element| format!("to-type={element}")),
+            self.to_format.map(|format| format!("to-format={format}")),
             (self.request != Request::Overwrite).then(|| self.request.to_string()),
             (self.mask != Mask::None).then(|| format!("mask={}", self.mask)),
+            (self.temperature != 1.0).then(|| format!("temperature={}", self.temperature)),
+            (self.values != Values::Ordinary).then(|| format!("values={}", self.values)),
             (self.backend != Backend::Auto).then(|| format!("backend={}", self.backend)),
             self.threads.map(|threads| format!("threads={threads}")),
             (self.callers.get() > 1).then(|| format!("callers={}", self.callers)),

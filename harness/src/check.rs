@@ -1,9 +1,10 @@
 //! Compares what a contender wrote with the f64 reference.
 
 use anyhow::{Result, ensure};
-use onednn::f16;
+use onednn::{DataType, f16};
 
-use crate::case::{Op, Request, Type};
+use crate::case::Case;
+use crate::choices::{Op, Pass, Request, Type, Values};
 use crate::contender::{Contender, Turn};
 use crate::reference;
 use crate::workload::Workload;
@@ -11,18 +12,19 @@ use crate::workload::Workload;
 /// A peer that trades accuracy for speed stays in the race: leaving it out would flatter us.
 pub const PEER_LENIENCE: f64 = 10.0;
 
+/// Results above this stem from inputs of -1e9. In a mean, they would hide any error in the others.
+const OUTLIER: f64 = 1e6;
+
+/// From here on, a value rounds to infinity in f16.
+const F16_OVERFLOW: f64 = 65520.0;
+
 pub struct Expected {
     outputs: Vec<Vec<f64>>,
-    /// The mean magnitude of the results, against which errors near 0 are judged.
-    scale: f64,
 }
 
 impl Expected {
     pub fn new(workload: &Workload) -> Self {
-        let outputs = reference::results(workload);
-        let finite = outputs.iter().flatten().filter(|value| value.is_finite());
-        let scale = finite.map(|value| value.abs()).sum::<f64>() / workload.case.elements() as f64;
-        Self { outputs, scale }
+        Self { outputs: reference::results(workload) }
     }
 
     /// Has the contender make one call, and refuses a wrong result.
@@ -33,26 +35,33 @@ impl Expected {
         lenience: f64,
     ) -> Result<()> {
         let accumulates = workload.case.request == Request::Accumulate;
+        let scales: Vec<_> = self.outputs.iter().map(|results| scale(results)).collect();
         // Old contents are as large as the results, so that rounding hides neither. Where they
         // must not matter they are NaN, which also shows an element that was never written.
-        let old = |index: usize| match accumulates {
-            true => self.scale * ((index % 5) as f64 - 1.5),
+        let old = |output: usize, index: usize| match accumulates {
+            true => scales[output] * ((index % 5) as f64 - 1.5),
             false => f64::NAN,
         };
-        for slot in &workload.outputs {
-            slot.write(&mut workload.memory.bytes, (0..).map(old));
+        for (output, slot) in workload.outputs.iter().enumerate() {
+            slot.write(&mut workload.memory.bytes, (0..).map(|index| old(output, index)));
         }
-        contender.run(workload, Turn::ONE_CALL)?;
+        contender.take_turn(workload, Turn::ONE_CALL)?;
         contender.deliver(workload)?;
 
-        let (relative, absolute) = tolerance(workload);
+        let (relative, absolute) = tolerance(&workload.case);
         for (output, (slot, results)) in workload.outputs.iter().zip(&self.outputs).enumerate() {
-            for (index, (found, result)) in workload.values(slot).zip(results).enumerate() {
-                let expected = if accumulates { result + old(index) } else { *result };
-                let bound = lenience * (relative * (result.abs() + self.scale) + absolute);
+            let mut found: Vec<_> = workload.values(slot).collect();
+            if workload.case.op.is_softmax() {
+                spread_nans(workload, &mut found);
+            }
+            for (index, (found, result)) in found.into_iter().zip(results).enumerate() {
+                let mut expected = if accumulates { result + old(output, index) } else { *result };
+                if slot.data_type == DataType::F16 && expected.abs() >= F16_OVERFLOW {
+                    expected *= f64::INFINITY;
+                }
+                let bound = lenience * (relative * (result.abs() + scales[output]) + absolute);
                 ensure!(
-                    found == expected
-                        || (expected.is_finite() && (found - expected).abs() <= bound),
+                    agrees(found, expected, bound),
                     "wrong result: element {index} of output {output} is {found:e}, not {expected:e}"
                 );
             }
@@ -61,15 +70,53 @@ impl Expected {
     }
 }
 
+/// NaN and the infinities agree with themselves only.
+fn agrees(found: f64, expected: f64, bound: f64) -> bool {
+    match expected.is_finite() {
+        true => (found - expected).abs() <= bound,
+        false => found == expected || (found.is_nan() && expected.is_nan()),
+    }
+}
+
+/// A softmax promises only one NaN in a lane that has no result, where the reference gives all NaN.
+fn spread_nans(workload: &Workload, found: &mut [f64]) {
+    reference::softmax::for_each_lane(workload, |lane| {
+        if lane.iter().any(|&index| found[index].is_nan()) {
+            lane.iter().for_each(|&index| found[index] = f64::NAN);
+        }
+    });
+}
+
+/// The mean magnitude of the results, against which errors near 0 are judged.
+fn scale(results: &[f64]) -> f64 {
+    let mean_below = |limit: f64| {
+        let magnitudes = results.iter().map(|result| result.abs()).filter(|&size| size < limit);
+        let (sum, count) =
+            magnitudes.fold((0.0, 0), |(sum, count), size| (sum + size, count + 1_usize));
+        (count > 0).then(|| sum / count as f64)
+    };
+    mean_below(OUTLIER).or_else(|| mean_below(f64::INFINITY)).unwrap_or(0.0)
+}
+
 /// Relative and absolute bounds that tell a wrong result from a rounded one.
-fn tolerance(workload: &Workload) -> (f64, f64) {
-    let case = &workload.case;
-    match case.element {
-        _ if case.op == Op::Concat && case.request == Request::Overwrite => (0.0, 0.0),
+fn tolerance(case: &Case) -> (f64, f64) {
+    let (element, only_copies) = match (case.op, case.pass, case.to_element) {
+        (Op::Reorder, Pass::Forward, Some(to)) => (to, to == case.element),
+        (Op::Reorder, _, to) => (case.element, to.is_none_or(|to| to == case.element)),
+        (Op::Concat, ..) | (Op::Sum, Pass::Backward, _) => (case.element, true),
+        _ => (case.element, false),
+    };
+    let (relative, absolute) = match element {
+        _ if only_copies && case.request == Request::Overwrite => (0.0, 0.0),
         Type::F64 => (1e-8, 1e-15),
         Type::F32 => (1e-4, 1e-12),
         Type::F16 => (4e-3, 2.0 * f16::MIN_POSITIVE_SUBNORMAL.to_f64()),
         Type::Bf16 => (2e-2, 1e-12),
+    };
+    // The usual floor would let 0 pass for any tiny result, as only smooth activations may give.
+    match case.values == Values::Tiny && !case.op.is_smooth_activation() {
+        true => (relative, element.smallest_normal().min(absolute)),
+        false => (relative, absolute),
     }
 }
 
@@ -78,7 +125,6 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::case::Case;
     use crate::contender::Ours;
 
     /// Our call, followed by a change to the values that it wrote.
@@ -104,7 +150,19 @@ mod tests {
     }
 
     fn passes(request: Request, tamper: fn(&mut Vec<f64>)) -> bool {
-        let mut workload = softmax(request);
+        passes_on(softmax(request), tamper)
+    }
+
+    fn passes_with(op: Op, values: Values, tamper: fn(&mut Vec<f64>)) -> bool {
+        let case = Case::new(op, "3x50".parse().unwrap(), -1).unwrap();
+        passes_on(Workload::new(&Case { values, ..case }).unwrap(), tamper)
+    }
+
+    fn replace_first(values: &mut [f64], is_wanted: fn(f64) -> bool, new: f64) {
+        *values.iter_mut().find(|value| is_wanted(**value)).unwrap() = new;
+    }
+
+    fn passes_on(mut workload: Workload, tamper: fn(&mut Vec<f64>)) -> bool {
         let mut contender = Tampering(Ours::new(&mut workload).unwrap(), tamper);
         Expected::new(&workload).check(&mut contender, &mut workload, 1.0).is_ok()
     }
@@ -115,6 +173,36 @@ mod tests {
             assert!(passes(request, |_| {}));
             assert!(!passes(request, |values| values[14_999] += 1e-6));
             assert!(!passes(request, |values| values[7] = f64::NAN));
+        }
+    }
+
+    #[test]
+    fn nan_and_the_infinities_match_only_themselves() {
+        let nans = |tamper| passes_with(Op::LeakyRelu, Values::HalfNan, tamper);
+        assert!(nans(|_| {}));
+        assert!(!nans(|y| replace_first(y, f64::is_nan, 0.0)));
+        assert!(!nans(|y| replace_first(y, f64::is_finite, f64::NAN)));
+        let infinities = |tamper| passes_with(Op::LeakyRelu, Values::HalfMinusInfinity, tamper);
+        assert!(infinities(|_| {}));
+        assert!(!infinities(|y| replace_first(y, f64::is_infinite, f64::INFINITY)));
+        assert!(!infinities(|y| replace_first(y, f64::is_infinite, f64::NAN)));
+        assert!(!infinities(|y| replace_first(y, f64::is_infinite, -3e38)));
+    }
+
+    #[test]
+    fn a_softmax_lane_with_nan_needs_one_nan_in_its_result() {
+        assert!(passes_with(Op::Softmax, Values::HalfNan, |y| {
+            y[0] = f64::NAN;
+            y[1..50].fill(0.0);
+        }));
+        assert!(!passes_with(Op::Softmax, Values::HalfNan, |y| y[..50].fill(0.0)));
+    }
+
+    #[test]
+    fn neither_huge_nor_tiny_values_blind_the_check() {
+        for values in [Values::HalfMinusBillion, Values::Tiny] {
+            assert!(passes_with(Op::LeakyRelu, values, |_| {}));
+            assert!(!passes_with(Op::LeakyRelu, values, |y| replace_first(y, |y| y > 1e-21, 0.0)));
         }
     }
 

@@ -6,7 +6,8 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, ensure};
 use clap::{Parser, ValueEnum};
 
-use crate::case::{Case, Op, Pass};
+use crate::case::Case;
+use crate::choices::{Op, Pass};
 use crate::contender::{Interpreters, PeerName};
 use crate::settings::Settings;
 use crate::shapes::Shapes;
@@ -29,7 +30,7 @@ pub struct Cli {
     /// The operator of a single case; without one, a suite runs
     #[arg(requires = "shape", ignore_case = true)]
     op: Option<Op>,
-    /// Such as 128x1000; for concat 2x16x3:2x8x3, or 26*2048x16 for equal parts
+    /// Such as 128x1000; for concat 2x16x3:2x8x3, or 26*2048x16 for equal parts or the terms of a sum
     shape: Option<Shapes>,
     /// The axis of the single case; a negative one counts from the end
     #[arg(long, requires = "op", default_value_t = -1, allow_negative_numbers = true)]
@@ -37,7 +38,7 @@ pub struct Cli {
     /// Short for --passes backward
     #[arg(long, conflicts_with = "passes")]
     backward: bool,
-    /// A suite file, or standard, relative or awkward; may be repeated
+    /// A suite file, or standard, relative, awkward, smooth or extras; may be repeated
     #[arg(long, conflicts_with = "op", default_value = "standard")]
     suite: Vec<PathBuf>,
     /// Keep the cases whose name holds this text; if repeated, every one of them

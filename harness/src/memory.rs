@@ -9,7 +9,7 @@ use anyhow::{Context as _, Result};
 use memmap2::MmapMut;
 use onednn::{DataType, Layout, bf16, f16};
 
-use crate::case::Format;
+use crate::choices::Format;
 
 /// A pair of cache lines, which prefetchers fetch together.
 pub const ALIGNMENT: usize = 128;

@@ -58,7 +58,7 @@ impl Entrant {
 
     fn take(&mut self, workload: &mut Workload, turn: Turn) -> Result<f64> {
         // A clock too coarse for one call must not make a ratio infinite.
-        let elapsed = self.contender.run(workload, turn)?.max(Duration::from_nanos(1));
+        let elapsed = self.contender.take_turn(workload, turn)?.max(Duration::from_nanos(1));
         let time = elapsed.as_secs_f64() / f64::from(turn.calls);
         // One interrupted turn must not shrink the next to a single, cold call.
         self.estimate = time.min(2.0 * self.estimate);
@@ -100,11 +100,13 @@ pub fn ratio(times: &[f64], others: &[f64]) -> Option<Spread> {
 
 #[cfg(test)]
 mod tests {
-    use std::cell::Cell;
+    use std::cell::{Cell, RefCell};
     use std::rc::Rc;
 
     use super::*;
-    use crate::case::{Case, Op};
+    use crate::case::Case;
+    use crate::choices::{Op, Pass, Request};
+    use crate::contender::Ours;
 
     /// Reports the times of a machine that slows down with every turn that anyone takes.
     struct Drifting {
@@ -120,6 +122,37 @@ mod tests {
         fn run(&mut self, _: &mut Workload, turn: Turn) -> Result<Duration> {
             self.slowdown.set(self.slowdown.get() * 1.04);
             Ok(Duration::from_secs_f64(self.cost * self.slowdown.get()) * turn.calls)
+        }
+    }
+
+    /// Notes what it finds in the output, and then calls us.
+    struct Watching(Ours, Rc<RefCell<Vec<Vec<f64>>>>);
+
+    impl Contender for Watching {
+        fn implementation(&self) -> &str {
+            "watching"
+        }
+
+        fn run(&mut self, workload: &mut Workload, turn: Turn) -> Result<Duration> {
+            assert_eq!(turn.warm_up + turn.calls, 1);
+            self.1.borrow_mut().push(workload.values(&workload.outputs[0]).collect());
+            self.0.run(workload, turn).map(|_| Duration::from_secs(1))
+        }
+    }
+
+    #[test]
+    fn every_call_in_place_starts_from_the_same_values_and_only_calls_are_timed() {
+        for (pass, replaced) in [(Pass::Forward, 0), (Pass::Backward, 1)] {
+            let case = Case::new(Op::Sigmoid, "40".parse().unwrap(), 0).unwrap();
+            let mut workload =
+                Workload::new(&Case { pass, request: Request::InPlace, ..case }).unwrap();
+            let input: Vec<_> = workload.values(&workload.inputs[replaced]).collect();
+            let seen = Rc::default();
+            let watching = Watching(Ours::new(&mut workload).unwrap(), Rc::clone(&seen));
+            let time =
+                Entrant::new(Box::new(watching)).take(&mut workload, Turn { warm_up: 2, calls: 3 });
+            assert_eq!(time.unwrap(), 1.0);
+            assert_eq!(*seen.borrow(), vec![input; 5]);
         }
     }
 

@@ -6,7 +6,8 @@ use anyhow::Result;
 use clap::Args;
 use onednn::Backend;
 
-use crate::case::{Case, Format, Mask, Pass, Request, Type};
+use crate::case::Case;
+use crate::choices::{Format, Mask, Pass, Request, Type, Values};
 
 /// An empty list leaves the default.
 #[derive(Args, Clone, Debug, Default)]
@@ -23,12 +24,24 @@ pub struct Settings {
     /// Memory format of every tensor [default: plain]
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     pub format: Vec<Format>,
+    /// Element type that a reorder converts to [default: the same]
+    #[arg(long = "to-type", value_name = "TYPE", value_delimiter = ',', ignore_case = true)]
+    pub to_element: Vec<Type>,
+    /// Memory format that a reorder converts to [default: the same]
+    #[arg(long, value_name = "FORMAT", value_delimiter = ',', ignore_case = true)]
+    pub to_format: Vec<Format>,
     /// What happens to the output [default: overwrite]
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     pub request: Vec<Request>,
     /// Mask of a softmax [default: none]
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     pub mask: Vec<Mask>,
+    /// Temperature of a softmax [default: 1]
+    #[arg(long, value_delimiter = ',', allow_negative_numbers = true)]
+    pub temperature: Vec<f64>,
+    /// What the input holds [default: ordinary]
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    pub values: Vec<Values>,
     /// auto, onednn or native [default: auto]
     #[arg(long, value_delimiter = ',')]
     pub backend: Vec<Backend>,
@@ -56,8 +69,9 @@ impl Settings {
             )*};
         }
         multiply!(
-            passes => pass, element => element, format => format, request => request,
-            mask => mask, backend => backend, threads => threads, callers => callers
+            passes => pass, element => element, format => format, to_element => to_element,
+            to_format => to_format, request => request, mask => mask, temperature => temperature,
+            values => values, backend => backend, threads => threads, callers => callers
         );
         cases.iter().try_for_each(Case::validate)?;
         Ok(cases)

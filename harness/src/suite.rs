@@ -8,20 +8,36 @@ use anyhow::{Context as _, Result, bail, ensure};
 use clap::ValueEnum;
 use csv::{ReaderBuilder, StringRecord};
 
-use crate::case::{Case, Op, Pass};
+use crate::case::Case;
+use crate::choices::{Op, Pass};
 use crate::settings::Settings;
 
 /// Cases that are timed in alternating rounds, and compared with the first.
 pub type Group = Vec<Case>;
 
-const BUILT_IN: [(&str, &str); 3] = [
+const BUILT_IN: [(&str, &str); 5] = [
     ("standard", include_str!("../suites/standard.tsv")),
     ("relative", include_str!("../suites/relative.tsv")),
     ("awkward", include_str!("../suites/awkward.tsv")),
+    ("smooth", include_str!("../suites/smooth.tsv")),
+    ("extras", include_str!("../suites/extras.tsv")),
 ];
 
-const COLUMNS: &str =
-    "op, shape, axis, passes, type, format, request, mask, backend, threads, callers, group, note";
+/// The columns whose cell may hold a list.
+const LIST_COLUMNS: [&str; 12] = [
+    "passes",
+    "type",
+    "format",
+    "to-type",
+    "to-format",
+    "request",
+    "mask",
+    "temperature",
+    "values",
+    "backend",
+    "threads",
+    "callers",
+];
 
 /// Lists multiply, so a short row could ask for more cases than memory holds.
 const MAX_CASES_IN_ROW: usize = 1_000;
@@ -31,8 +47,9 @@ pub fn load(source: &Path, overrides: &Settings) -> Result<Vec<Group>> {
     let read = || match BUILT_IN.iter().find(|(name, _)| source.as_os_str() == *name) {
         Some((_, text)) => parse(text.as_bytes(), overrides),
         None => {
+            let names = BUILT_IN.map(|(name, _)| name).join(", ");
             let bytes =
-                fs::read(source).context("not standard, relative, awkward or a readable file")?;
+                fs::read(source).with_context(|| format!("not {names} or a readable file"))?;
             parse(&bytes, overrides)
         }
     };
@@ -73,10 +90,12 @@ pub fn parse(file: &[u8], overrides: &Settings) -> Result<Vec<Group>> {
             Some((header, rows))
         })
         .context("no header names the columns op and shape, between tabs, commas or semicolons")?;
+    let columns = [&["op", "shape", "axis"][..], &LIST_COLUMNS, &["group", "note"]].concat();
     for (index, name) in header.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
         ensure!(
-            COLUMNS.split(", ").any(|known| known == name),
-            "unknown column {name:?}: expected {COLUMNS}"
+            columns.contains(&name.as_str()),
+            "unknown column {name:?}: expected {}",
+            columns.join(", ")
         );
         ensure!(name == "note" || !header[..index].contains(name), "two columns are named {name}");
     }
@@ -115,6 +134,8 @@ fn records(text: &str, delimiter: u8) -> impl Iterator<Item = (usize, StringReco
 fn column_names(cells: &StringRecord) -> Vec<String> {
     let name = |cell: &str| match letters(cell).as_str() {
         "pass" => "passes".to_owned(),
+        "totype" => "to-type".to_owned(),
+        "toformat" => "to-format".to_owned(),
         "standsfor" | "notes" | "comment" | "comments" | "remarks" | "description" => {
             "note".to_owned()
         }
@@ -146,9 +167,7 @@ impl Row<'_> {
             "" => -1,
             cell => integer(cell).context("axis")?,
         };
-        let lists =
-            ["passes", "type", "format", "request", "mask", "backend", "threads", "callers"];
-        let lengths = lists.map(|column| self.words(column).count().max(1));
+        let lengths = LIST_COLUMNS.map(|column| self.words(column).count().max(1));
         ensure!(
             lengths.into_iter().fold(1, usize::saturating_mul) <= MAX_CASES_IN_ROW,
             "the lists multiply into more than {MAX_CASES_IN_ROW} cases"
@@ -157,8 +176,12 @@ impl Row<'_> {
             passes: self.list("passes", choice)?,
             element: self.list("type", choice)?,
             format: self.list("format", choice)?,
+            to_element: self.list("to-type", choice)?,
+            to_format: self.list("to-format", choice)?,
             request: self.list("request", choice)?,
             mask: self.list("mask", choice)?,
+            temperature: self.fractions("temperature")?,
+            values: self.list("values", choice)?,
             backend: self.list("backend", |word| Ok(word.parse()?))?,
             threads: self.list("threads", count)?,
             callers: self.list("callers", count)?,
@@ -178,6 +201,20 @@ impl Row<'_> {
     fn list<T>(&self, column: &'static str, parse: impl Fn(&str) -> Result<T>) -> Result<Vec<T>> {
         self.words(column).map(parse).collect::<Result<_>>().context(column)
     }
+
+    /// A list of numbers, in which a comma must not be a spreadsheet's decimal mark.
+    fn fractions(&self, column: &'static str) -> Result<Vec<f64>> {
+        let cell = self.cell(column);
+        let has_decimal_comma =
+            |word: &str| word.contains(',') && number(&word.replace(',', ".")).is_some();
+        ensure!(
+            !cell.split(';').map(str::trim).any(has_decimal_comma),
+            "{column}: the comma in {cell:?} is ambiguous: write a fraction as 1.5, and a list as 1.0,5.0"
+        );
+        self.list(column, |word| {
+            number(word).with_context(|| format!("expected a number, but found {word:?}"))
+        })
+    }
 }
 
 fn choice<T: ValueEnum + ToString>(word: &str) -> Result<T> {
@@ -190,9 +227,12 @@ fn choice<T: ValueEnum + ToString>(word: &str) -> Result<T> {
 }
 
 /// Spreadsheets may write `1.0` or `1E+00`, and set a typographic minus.
+fn number(word: &str) -> Option<f64> {
+    word.replace('−', "-").parse().ok()
+}
+
 fn integer(word: &str) -> Result<isize> {
-    let number = word.replace('−', "-").parse::<f64>().ok();
-    let whole = number.filter(|number| number.fract() == 0.0).map(|number| number as isize);
+    let whole = number(word).filter(|number| number.fract() == 0.0).map(|number| number as isize);
     whole.with_context(|| format!("expected a whole number, but found {word:?}"))
 }
 

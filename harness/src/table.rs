@@ -1,6 +1,7 @@
 //! Results as text.
 
 use std::collections::BTreeMap;
+use std::convert::identity;
 use std::iter;
 
 use crate::results::{Outcome, Results, Row};
@@ -27,6 +28,7 @@ pub fn render(results: &Results) -> String {
             summary.worst.peer
         ));
     }
+    lines.push(whose_code(&results.rows));
     let count =
         |wanted: fn(&Outcome) -> bool| results.rows.iter().filter(|row| wanted(&row.ours)).count();
     lines.push(format!(
@@ -36,6 +38,21 @@ pub fn render(results: &Results) -> String {
         count(|ours| matches!(ours, Outcome::Skipped { .. }))
     ));
     lines.join("\n")
+}
+
+/// Counts the rows by the names in their implementation, of which ours start with `native:`.
+fn whose_code(rows: &[Row]) -> String {
+    let (mut onednn, mut ours, mut both) = (0, 0, 0);
+    for row in rows {
+        let Outcome::Correct { implementation, .. } = &row.ours else { continue };
+        let mut steps = implementation.split(" + ").map(|step| step.starts_with("native:"));
+        match (steps.clone().all(identity), steps.any(identity)) {
+            (true, _) => ours += 1,
+            (false, true) => both += 1,
+            (false, false) => onednn += 1,
+        }
+    }
+    format!("Rows by the code that ran: {onednn} oneDNN's, {ours} ours, {both} both")
 }
 
 fn columns(rows: &[Row]) -> Vec<Column<'_>> {

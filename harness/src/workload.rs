@@ -4,11 +4,14 @@ use std::iter;
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
-use onednn::{DataType, Layout, TensorMut, TensorRef};
+use onednn::{Layout, TensorMut, TensorRef};
+use serde::Serialize;
 
-use crate::case::{Case, Family, Format, Mask, Pass, Request};
+use crate::case::Case;
+use crate::choices::{Family, Mask, Pass, Request};
 use crate::memory::{ALIGNMENT, SharedMemory, Slot};
-use crate::{machine, reference};
+use crate::operands::{Operand, Operands};
+use crate::{machine, reference, values};
 
 const SEED: u64 = 1;
 const SHARE_KEPT_BY_MASK: f64 = 0.8;
@@ -29,6 +32,14 @@ pub struct Workload {
     pub copy_target: usize,
 }
 
+/// A copy within the shared memory, in bytes.
+#[derive(Clone, Copy, Serialize)]
+pub struct Refill {
+    pub from: usize,
+    pub to: usize,
+    pub size: usize,
+}
+
 pub struct Views<'a> {
     pub inputs: Vec<TensorRef<'a>>,
     pub mask: Option<TensorRef<'a>>,
@@ -37,32 +48,31 @@ pub struct Views<'a> {
 
 impl Workload {
     pub fn new(case: &Case) -> Result<Self> {
+        let operands = Operands::of(case);
         let mut end = 0;
-        let mut place = |dims: &[usize], data_type, format: Format| -> Result<Slot> {
-            let layout = Layout::new(dims, format.into())?;
+        let mut place = |operand: &Operand| -> Result<Slot> {
+            let Operand { data_type, format, .. } = *operand;
+            let layout = Layout::new(&operand.dims, format.into())?;
             let slot = Slot { offset: end, layout, data_type, format };
             end = (end + slot.size()).next_multiple_of(ALIGNMENT);
             Ok(slot)
         };
-        let footprint = Layout::new(&case.dims(), case.format.into())?
-            .span()
+        let inputs: Vec<_> =
+            operands.inputs.iter().map(|(input, _)| place(input)).collect::<Result<_>>()?;
+        let mask = operands.mask.as_ref().map(&mut place).transpose()?;
+        let outputs: Vec<_> = operands.outputs.iter().map(&mut place).collect::<Result<_>>()?;
+
+        let span = |slots: &[Slot]| slots.iter().map(|slot| slot.layout.span()).sum::<usize>();
+        // A gradient's second input costs little beside the copies in f64.
+        let data = if case.pass == Pass::Forward { &inputs[..] } else { &inputs[..1] };
+        let footprint = span(data)
+            .max(span(&outputs))
             .saturating_mul(FOOTPRINT_PER_ELEMENT * case.callers.get());
         ensure!(
             footprint <= machine::memory_size(),
             "checking it may take {} GB, which is more memory than there is",
             footprint / 1_000_000_000
         );
-
-        let (data_type, [inputs, outputs]) = (case.element.into(), case.operands());
-        let inputs: Vec<_> =
-            inputs.iter().map(|dims| place(dims, data_type, case.format)).collect::<Result<_>>()?;
-        let mask = mask_operand(case)
-            .map(|(dims, data_type)| place(&dims, data_type, Format::Plain))
-            .transpose()?;
-        let outputs: Vec<_> = outputs
-            .iter()
-            .map(|dims| place(dims, data_type, case.format))
-            .collect::<Result<_>>()?;
 
         let read: usize = inputs.iter().chain(&mask).map(Slot::size).sum();
         let written: usize = outputs.iter().map(Slot::size).sum();
@@ -73,11 +83,11 @@ impl Workload {
 
         let mut workload =
             Self { case: case.clone(), memory, inputs, mask, outputs, traffic, copy_target };
-        workload.fill();
+        workload.fill(&operands);
         Ok(workload)
     }
 
-    fn fill(&mut self) {
+    fn fill(&mut self, operands: &Operands) {
         let mut rng = Rng::with_seed(SEED);
         if let Some(mask) = &self.mask {
             let [_, lane_len, _] = self.case.extents();
@@ -87,16 +97,38 @@ impl Workload {
             };
             mask.write(&mut self.memory.bytes, iter::repeat_with(draw));
         }
-        for input in &self.inputs {
-            input.write(&mut self.memory.bytes, iter::repeat_with(|| random_value(&mut rng)));
+        for (slot, (_, contents)) in self.inputs.iter().zip(&operands.inputs) {
+            let draw = || values::draw(*contents, &mut rng);
+            slot.write(&mut self.memory.bytes, iter::repeat_with(draw));
         }
         // A softmax's backward pass takes probabilities, not any numbers.
         if let (Family::Softmax { is_log }, Pass::Backward) =
             (self.case.op.family(), self.case.pass)
         {
-            let y = reference::softmax(self, is_log);
+            let y = reference::softmax::forward(self, is_log);
             self.inputs[0].write(&mut self.memory.bytes, y.into_iter());
         }
+    }
+
+    /// The input whose values a call in place finds in the first output: x, or dy.
+    pub fn replaced_input(&self) -> Option<usize> {
+        let index = if self.case.pass == Pass::Forward { 0 } else { self.inputs.len() - 1 };
+        (self.case.request == Request::InPlace).then_some(index)
+    }
+
+    /// The inputs of a library that works in place by being given one tensor twice.
+    pub fn aliased_inputs(&self) -> Vec<Slot> {
+        let mut inputs = self.inputs.clone();
+        if let Some(index) = self.replaced_input() {
+            inputs[index] = self.outputs[0].clone();
+        }
+        inputs
+    }
+
+    /// The copy that readies the first output for a call in place.
+    pub fn refill(&self) -> Option<Refill> {
+        let source = &self.inputs[self.replaced_input()?];
+        Some(Refill { from: source.offset, to: self.outputs[0].offset, size: source.size() })
     }
 
     pub fn values(&self, slot: &Slot) -> impl Iterator<Item = f64> {
@@ -120,27 +152,4 @@ impl Workload {
             outputs: self.outputs.iter().map(exclusive).collect::<Result<_, _>>()?,
         })
     }
-}
-
-fn mask_operand(case: &Case) -> Option<(Vec<usize>, DataType)> {
-    let mut dims = case.dims();
-    match case.mask {
-        Mask::None => None,
-        Mask::Full => Some((dims, DataType::Bool)),
-        Mask::Broadcast => {
-            let mut lane = vec![1; dims.len()];
-            lane[case.axis] = dims[case.axis];
-            Some((lane, DataType::Bool))
-        }
-        Mask::Lengths => {
-            dims.remove(case.axis);
-            Some((dims, DataType::I32))
-        }
-    }
-}
-
-/// Between -4 and 4, but clear of 0, where the rectifiers have no derivative to compare with.
-fn random_value(rng: &mut Rng) -> f64 {
-    let value = rng.f64() * 8.0 - 4.0;
-    value + 1e-3_f64.copysign(value)
 }

@@ -4,11 +4,12 @@ use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::Result;
-use candle_core::{Device, Tensor};
-use candle_nn::ops;
+use candle_core::{DType, Device, Module, Tensor};
+use candle_nn::{PReLU, ops};
+use onednn::DataType;
 
 use super::{Contender, Turn, skip};
-use crate::case::{ELU_ALPHA, Format, LEAKY_SLOPE, Op, Pass, Type};
+use crate::choices::{ELU_ALPHA, Format, LEAKY_SLOPE, Op, Pass, Request, SELU_ALPHA, SELU_SCALE};
 use crate::memory::Slot;
 use crate::threads;
 use crate::workload::Workload;
@@ -41,10 +42,19 @@ impl Candle {
 
     pub fn new(workload: &mut Workload) -> Result<Self> {
         let case = &workload.case;
-        if (case.element, case.format) != (Type::F32, Format::Plain) {
-            return skip("plain f32 only");
+        let formats = [case.format, case.to_format.unwrap_or(case.format)];
+        let is_known = |format| {
+            format == Format::Plain || (format, case.op) == (Format::ChannelsLast, Op::Reorder)
+        };
+        if !formats.into_iter().all(is_known) {
+            return skip("plain tensors only, and channels-last in a reorder");
         }
-        let axis = case.axis;
+        if case.request == Request::InPlace {
+            return skip("nothing in place");
+        }
+        let (axis, temperature) = (case.axis, case.temperature);
+        let cooled =
+            move |x: &Tensor| if temperature == 1.0 { Ok(x.clone()) } else { x / temperature };
         macro_rules! unary {
             ($name:literal, $x:ident => $y:expr) => {
                 (
@@ -64,15 +74,37 @@ impl Candle {
                 "narrow, force_contiguous",
                 Box::new(move |joined, parts| split(&joined[0], parts, axis)),
             ),
+            Op::Reorder => {
+                let target = workload.outputs[0].clone();
+                unary!("to_dtype or force_contiguous", x => convert(x, &target))
+            }
+            Op::Sum if case.pass == Pass::Backward => (
+                "force_contiguous",
+                Box::new(|dy, terms| {
+                    terms
+                        .iter_mut()
+                        .try_for_each(|term| dy[0].force_contiguous().map(|copy| *term = copy))
+                }),
+            ),
             _ if case.pass == Pass::Backward => return skip("gradients through autograd only"),
             Op::Softmax if axis + 1 == case.dims().len() => {
-                unary!("softmax_last_dim", x => ops::softmax_last_dim(x))
+                unary!("softmax_last_dim", x => ops::softmax_last_dim(&cooled(x)?))
             }
-            Op::Softmax => unary!("softmax", x => ops::softmax(x, axis)),
-            Op::LogSoftmax => unary!("log_softmax", x => ops::log_softmax(x, axis)),
+            Op::Softmax => unary!("softmax", x => ops::softmax(&cooled(x)?, axis)),
+            Op::LogSoftmax => unary!("log_softmax", x => ops::log_softmax(&cooled(x)?, axis)),
             Op::Relu => unary!("relu", x => x.relu()),
             Op::LeakyRelu => unary!("leaky_relu", x => ops::leaky_relu(x, LEAKY_SLOPE)),
             Op::Elu => unary!("elu", x => x.elu(ELU_ALPHA)),
+            Op::Selu => unary!("selu", x => ops::selu(x, SELU_ALPHA as f32, SELU_SCALE as f32)),
+            Op::Prelu => (
+                "PReLU",
+                Box::new(|inputs, y| {
+                    PReLU::new(inputs[1].clone(), false)
+                        .forward(&inputs[0])
+                        .map(|result| y[0] = result)
+                }),
+            ),
+            Op::Sum => ("add", Box::new(|terms, sum| add(terms).map(|result| sum[0] = result))),
             Op::Gelu => unary!("gelu_erf", x => x.gelu_erf()),
             Op::GeluTanh => unary!("gelu", x => x.gelu()),
             Op::Sigmoid => unary!("sigmoid", x => ops::sigmoid(x)),
@@ -82,14 +114,41 @@ impl Candle {
             op => return skip(format!("no {op}")),
         };
         let copy = |slot: &Slot| {
-            let values: Vec<_> = workload.values(slot).map(|value| value as f32).collect();
-            Tensor::from_vec(values, slot.layout.dims(), &Device::Cpu)
+            let values: Vec<_> = workload.values(slot).collect();
+            convert(&Tensor::from_vec(values, slot.layout.dims(), &Device::Cpu)?, slot)
         };
         let inputs = workload.inputs.iter().map(copy).collect::<Result<_, _>>()?;
         // Zeros, since the workload's outputs hold the right answer of an earlier contender.
         let blank = |slot: &Slot| copy(slot)?.zeros_like();
         let outputs = workload.outputs.iter().map(blank).collect::<Result<_, _>>()?;
         Ok(Self { implementation, call, inputs, outputs })
+    }
+}
+
+/// A copy in the type and the format of `slot`.
+fn convert(x: &Tensor, slot: &Slot) -> candle_core::Result<Tensor> {
+    let dtype = match slot.data_type {
+        DataType::Bf16 => DType::BF16,
+        DataType::F16 => DType::F16,
+        DataType::F64 => DType::F64,
+        _ => DType::F32,
+    };
+    // Both write row-major, but `to_dtype` copies nothing if the type stays.
+    let copy =
+        |x: &Tensor| if x.dtype() == dtype { x.force_contiguous() } else { x.to_dtype(dtype) };
+    if slot.format == Format::Plain {
+        return copy(x);
+    }
+    let last = x.rank() - 1;
+    let channels_last: Vec<_> = [0].into_iter().chain(2..=last).chain([1]).collect();
+    let back: Vec<_> = [0, last].into_iter().chain(1..last).collect();
+    copy(&x.permute(channels_last)?)?.permute(back)
+}
+
+fn add(terms: &[Tensor]) -> candle_core::Result<Tensor> {
+    match terms {
+        [only] => only.force_contiguous(),
+        _ => terms[1..].iter().try_fold(terms[0].clone(), |sum, term| sum + term),
     }
 }
 
@@ -129,8 +188,8 @@ impl Contender for Candle {
 
     fn deliver(&mut self, workload: &mut Workload) -> Result<()> {
         for (slot, tensor) in workload.outputs.iter().zip(&self.outputs) {
-            let values = tensor.flatten_all()?.to_vec1::<f32>()?;
-            slot.write(&mut workload.memory.bytes, values.into_iter().map(f64::from));
+            let values = tensor.flatten_all()?.to_dtype(DType::F64)?.to_vec1::<f64>()?;
+            slot.write(&mut workload.memory.bytes, values.into_iter());
         }
         Ok(())
     }

@@ -22,15 +22,29 @@ pub use copy::Yardstick;
 pub use ours::Ours;
 pub use peers::{Interpreters, Peer, PeerName};
 
-use crate::workload::Workload;
+use crate::workload::{Refill, Workload};
 
 /// One way to run a case, ready to be called on the workload that it was made for.
 pub trait Contender {
     /// The code that runs.
     fn implementation(&self) -> &str;
 
-    /// Takes a turn, and returns what its timed calls took together.
+    /// Makes the calls one after another, and returns what the timed ones took together.
     fn run(&mut self, workload: &mut Workload, turn: Turn) -> Result<Duration>;
+
+    /// Like `run`, but a call in place gets its input back first, while the clock is stopped. Fed its
+    /// own results, it would soon work on zeros, denormals or infinities.
+    fn take_turn(&mut self, workload: &mut Workload, turn: Turn) -> Result<Duration> {
+        let Some(Refill { from, to, size }) = workload.refill() else {
+            return self.run(workload, turn);
+        };
+        let mut call = |_| {
+            workload.memory.bytes.copy_within(from..from + size, to);
+            self.run(workload, Turn::ONE_CALL)
+        };
+        (0..turn.warm_up).map(&mut call).sum::<Result<Duration>>()?;
+        (0..turn.calls).map(call).sum()
+    }
 
     /// Puts the last result into the workload, for a library that cannot write it there itself.
     fn deliver(&mut self, _workload: &mut Workload) -> Result<()> {

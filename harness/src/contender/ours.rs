@@ -5,10 +5,14 @@ use std::iter;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use onednn::{Concat, Context, Error, Output, Plan, Softmax, Tensor, TensorMut, TensorRef};
+use onednn::{
+    Concat, Context, Error, Output, Plan, Prelu, Reorder, Softmax, Sum, Tensor, TensorMut,
+    TensorRef,
+};
 
 use super::{Contender, Turn, skip};
-use crate::case::{Case, Family, Mask, Pass, Request};
+use crate::case::Case;
+use crate::choices::{Family, Mask, Pass, Request};
 use crate::threads::Shares;
 use crate::workload::{Views, Workload};
 
@@ -29,7 +33,12 @@ impl Ours {
         };
         let other_outputs =
             iter::repeat_with(outputs).take(case.callers.get() - 1).collect::<Result<_, _>>()?;
-        let Views { inputs, mask, mut outputs } = workload.views()?;
+        let replaced = workload.replaced_input();
+        let Views { mut inputs, mask, mut outputs } = workload.views()?;
+        // The plan of a pass in place has that tensor among its outputs only.
+        if let Some(index) = replaced {
+            inputs.remove(index);
+        }
         let call = Call { case: &case, context: &context, inputs: &inputs, mask: mask.as_ref() };
         match call.plan(&mut outputs) {
             Err(error @ Error::Unsupported { .. }) => skip(error.to_string()),
@@ -80,6 +89,9 @@ struct Call<'a> {
 
 impl<'a> Call<'a> {
     fn time(&self, outputs: &mut [TensorMut<'_>], turn: Turn) -> onednn::Result<Duration> {
+        if self.case.request == Request::InPlace {
+            return self.time_in_place(outputs, turn);
+        }
         // The compiler must not lift the making of the cache key out of the loop.
         let input = |index: usize| black_box(&self.inputs[index]);
         match (self.case.op.family(), self.case.pass) {
@@ -109,29 +121,91 @@ impl<'a> Call<'a> {
             (Family::Concat, Pass::Backward) => turn.time(|| {
                 self.concat().backward(input(0), outputs.iter_mut().map(|part| self.output(part)))
             }),
+            (Family::Prelu, Pass::Forward) => {
+                turn.time(|| self.prelu().forward(input(0), input(1), self.output(&mut outputs[0])))
+            }
+            (Family::Prelu, Pass::Backward) => {
+                let (dx, d_slope) = outputs.split_at_mut(1);
+                turn.time(|| {
+                    let (dx, d_slope) = (self.output(&mut dx[0]), self.output(&mut d_slope[0]));
+                    self.prelu().backward(input(0), input(1), input(2), dx, d_slope)
+                })
+            }
+            (Family::Sum, Pass::Forward) => turn
+                .time(|| self.sum().forward(black_box(self.inputs), self.output(&mut outputs[0]))),
+            (Family::Sum, Pass::Backward) => turn.time(|| {
+                self.sum().backward(input(0), outputs.iter_mut().map(|term| self.output(term)))
+            }),
+            (Family::Reorder, Pass::Forward) => {
+                turn.time(|| self.reorder().forward(input(0), self.output(&mut outputs[0])))
+            }
+            (Family::Reorder, Pass::Backward) => {
+                turn.time(|| self.reorder().backward(input(0), self.output(&mut outputs[0])))
+            }
+        }
+    }
+
+    fn time_in_place(&self, outputs: &mut [TensorMut<'_>], turn: Turn) -> onednn::Result<Duration> {
+        let ([data, others @ ..], inputs) = (outputs, self.inputs) else {
+            unreachable!("every case has an output")
+        };
+        match (self.case.op.family(), self.case.pass) {
+            (Family::Softmax { is_log }, pass) => {
+                let softmax = self.softmax(is_log);
+                turn.time(|| match pass {
+                    Pass::Forward => softmax.forward_in_place(data),
+                    Pass::Backward => softmax.backward_from_output_in_place(&inputs[0], data),
+                })
+            }
+            (Family::Activation(activation), pass) => {
+                let activation = activation.context(self.context);
+                turn.time(|| match pass {
+                    Pass::Forward => activation.forward_in_place(data),
+                    Pass::Backward => activation.backward_in_place(&inputs[0], data),
+                })
+            }
+            (Family::Prelu, Pass::Forward) => {
+                turn.time(|| self.prelu().forward_in_place(data, &inputs[1]))
+            }
+            (Family::Prelu, Pass::Backward) => turn.time(|| {
+                self.prelu().backward_in_place(&inputs[0], &inputs[1], data, &mut others[0])
+            }),
+            (Family::Sum, Pass::Forward) => {
+                turn.time(|| self.sum().forward_in_place(data, &inputs[1..]))
+            }
+            _ => unreachable!("`Case::validate` refuses {}", self.case),
         }
     }
 
     fn plan(&self, outputs: &mut [TensorMut<'_>]) -> onednn::Result<Plan> {
+        use onednn::Pass::*;
+
         let outputs: Vec<_> = outputs.iter_mut().map(|tensor| self.output(tensor)).collect();
         let family = self.case.op.family();
-        let pass = match (self.case.pass, family) {
-            (Pass::Forward, _) => onednn::Pass::Forward,
-            (Pass::Backward, Family::Softmax { .. }) => onednn::Pass::BackwardFromOutput,
-            (Pass::Backward, _) => onednn::Pass::Backward,
+        let (apart, in_place) = match (self.case.pass, family) {
+            (Pass::Forward, _) => (Forward, ForwardInPlace),
+            (Pass::Backward, Family::Softmax { .. }) => {
+                (BackwardFromOutput, BackwardFromOutputInPlace)
+            }
+            (Pass::Backward, _) => (Backward, BackwardInPlace),
         };
+        let pass = if self.case.request == Request::InPlace { in_place } else { apart };
         match family {
             Family::Softmax { is_log } => self.softmax(is_log).plan(pass, self.inputs, &outputs),
             Family::Activation(activation) => {
                 activation.context(self.context).plan(pass, self.inputs, &outputs)
             }
+            Family::Prelu => self.prelu().plan(pass, self.inputs, &outputs),
             Family::Concat => self.concat().plan(pass, self.inputs, &outputs),
+            Family::Sum => self.sum().plan(pass, self.inputs, &outputs),
+            Family::Reorder => self.reorder().plan(pass, self.inputs, &outputs),
         }
     }
 
     fn softmax(&self, is_log: bool) -> Softmax<'a> {
         let along = if is_log { Softmax::log } else { Softmax::new };
-        let softmax = along(self.case.axis as isize).context(self.context);
+        let softmax =
+            along(self.case.axis as isize).temperature(self.case.temperature).context(self.context);
         match self.mask {
             Some(lengths) if self.case.mask == Mask::Lengths => softmax.lengths(lengths),
             Some(mask) => softmax.mask(mask),
@@ -143,9 +217,21 @@ impl<'a> Call<'a> {
         Concat::new(self.case.axis as isize).context(self.context)
     }
 
+    fn prelu(&self) -> Prelu<'a> {
+        Prelu::new().context(self.context)
+    }
+
+    fn sum(&self) -> Sum<'a> {
+        Sum::new().context(self.context)
+    }
+
+    fn reorder(&self) -> Reorder<'a> {
+        Reorder::new().context(self.context)
+    }
+
     fn output<'t>(&self, tensor: &'t mut TensorMut<'_>) -> Output<'t> {
         match self.case.request {
-            Request::Overwrite => black_box(tensor).overwrite(),
+            Request::Overwrite | Request::InPlace => black_box(tensor).overwrite(),
             Request::Accumulate => black_box(tensor).accumulate(),
         }
     }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::python::Python;
 use super::raw::Raw;
 use super::{Contender, skip};
-use crate::case::{Mask, Request, choices};
+use crate::choices::{Mask, Request, choices};
 use crate::machine;
 use crate::workload::Workload;
 
@@ -102,7 +102,8 @@ impl Peer {
 
     pub fn prepare(&self, workload: &mut Workload) -> Result<Box<dyn Contender>> {
         let case = &workload.case;
-        if case.request != Request::Overwrite || case.mask != Mask::None || case.callers.get() > 1 {
+        if case.request == Request::Accumulate || case.mask != Mask::None || case.callers.get() > 1
+        {
             return skip("peers run without accumulation, masks or several callers");
         }
         match self.pool {

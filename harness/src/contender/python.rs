@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::worker::Worker;
 use super::{Contender, PeerName, Turn};
-use crate::case::{ELU_ALPHA, LEAKY_SLOPE};
+use crate::choices::{ELU_ALPHA, LEAKY_SLOPE};
 use crate::memory::Slot;
 use crate::threads;
 use crate::workload::Workload;
@@ -58,7 +58,15 @@ impl Python {
         }
 
         let describe = |slots: &[Slot]| -> Vec<Value> {
-            let slot = |Slot { offset, layout, .. }: &Slot| json!({ "offset": offset, "dims": layout.dims(), "strides": layout.strides() });
+            let slot = |Slot { offset, layout, data_type, format }: &Slot| {
+                json!({
+                    "offset": offset,
+                    "dims": layout.dims(),
+                    "strides": layout.strides(),
+                    "element": data_type.to_string(),
+                    "format": format,
+                })
+            };
             slots.iter().map(slot).collect()
         };
         let case = &workload.case;
@@ -66,13 +74,13 @@ impl Python {
             "op": case.op,
             "pass": case.pass,
             "axis": case.axis,
-            "element": case.element,
-            "format": case.format,
+            "temperature": case.temperature,
+            "refill": workload.refill(),
             "threads": self.threads,
             "leaky_slope": LEAKY_SLOPE,
             "elu_alpha": ELU_ALPHA,
             "memory": workload.memory.path(),
-            "inputs": describe(&workload.inputs),
+            "inputs": describe(&workload.aliased_inputs()),
             "outputs": describe(&workload.outputs),
         }}))?;
         Ok(PythonCall { python: self.clone(), id, implementation })
@@ -98,6 +106,15 @@ impl Contender for PythonCall {
     fn run(&mut self, _: &mut Workload, turn: Turn) -> Result<Duration> {
         let nanoseconds = self.python.ask(json!({ "run": self.id, "turn": turn }))?;
         Ok(Duration::from_nanos(nanoseconds))
+    }
+
+    /// The worker refills by itself: were it stopped between calls, each would find its threads asleep.
+    fn take_turn(&mut self, workload: &mut Workload, turn: Turn) -> Result<Duration> {
+        self.run(workload, turn)
+    }
+
+    fn deliver(&mut self, _: &mut Workload) -> Result<()> {
+        self.python.ask(json!({ "deliver": self.id }))
     }
 }
 

@@ -1,39 +1,75 @@
 //! `rten-vecmath`. It has no threads, so it is given ours, a run of rows for each.
 
 use std::mem::MaybeUninit;
+use std::ptr;
 use std::time::Duration;
 
 use anyhow::Result;
+use onednn::{DataType, f16};
 use rten_simd::{SimdOp, SimdUnaryOp};
 use rten_vecmath as vecmath;
 
 use super::{Contender, Turn, skip};
-use crate::case::{ELU_ALPHA, Format, LEAKY_SLOPE, Op, Pass, Type};
+use crate::choices::{ELU_ALPHA, Format, LEAKY_SLOPE, Op, Pass, Request, Type};
 use crate::threads::Shares;
 use crate::workload::{Views, Workload};
 
 /// Fewer elements are done sooner than another thread starts on them.
 const MIN_SHARE: usize = 4096;
 
+type Apart<X, Y> = fn(&[X], &mut [MaybeUninit<Y>]);
+
+enum Kernel {
+    F32 { apart: Apart<f32, f32>, in_place: fn(&mut [f32]) },
+    ToF16,
+    FromF16,
+}
+
 pub struct Rten {
-    kernel: fn(&[f32], &mut [MaybeUninit<f32>]),
+    kernel: Kernel,
     implementation: &'static str,
 }
 
 impl Rten {
     pub fn new(workload: &mut Workload) -> Result<Self> {
-        macro_rules! kernel {
-            ($name:ident, $kernel:expr) => {
-                Self { kernel: $kernel, implementation: stringify!($name) }
+        macro_rules! softmax {
+            ($name:ident) => {
+                Self {
+                    kernel: Kernel::F32 {
+                        apart: |x, y| _ = vecmath::$name::new(x, y).dispatch(),
+                        in_place: |x| _ = vecmath::$name::new_mut(x).dispatch(),
+                    },
+                    implementation: stringify!($name),
+                }
             };
         }
         macro_rules! map {
             ($name:ident $($fields:tt)*) => {
-                kernel!($name, |x, y| _ = vecmath::$name { $($fields)* }.map(x, y))
+                Self {
+                    kernel: Kernel::F32 {
+                        apart: |x, y| _ = vecmath::$name { $($fields)* }.map(x, y),
+                        in_place: |x| vecmath::$name { $($fields)* }.map_mut(x),
+                    },
+                    implementation: stringify!($name),
+                }
             };
         }
 
         let case = &workload.case;
+        if case.op == Op::Reorder {
+            let ends = [&workload.inputs[0], &workload.outputs[0]]
+                .map(|slot| (slot.format, slot.data_type));
+            let (f32, f16) = ((Format::Plain, DataType::F32), (Format::Plain, DataType::F16));
+            return match ends {
+                _ if ends == [f32, f16] => {
+                    Ok(Self { kernel: Kernel::ToF16, implementation: "F32ToF16" })
+                }
+                _ if ends == [f16, f32] => {
+                    Ok(Self { kernel: Kernel::FromF16, implementation: "F16ToF32" })
+                }
+                _ => skip("no reorder but between plain f32 and f16"),
+            };
+        }
         if (case.pass, case.element, case.format) != (Pass::Forward, Type::F32, Format::Plain) {
             return skip("forward passes on plain f32 only");
         }
@@ -41,10 +77,9 @@ impl Rten {
             Op::Softmax | Op::LogSoftmax if case.extents()[2] > 1 => {
                 return skip("the last axis only");
             }
-            Op::Softmax => kernel!(Softmax, |x, y| _ = vecmath::Softmax::new(x, y).dispatch()),
-            Op::LogSoftmax => {
-                kernel!(LogSoftmax, |x, y| _ = vecmath::LogSoftmax::new(x, y).dispatch())
-            }
+            _ if case.temperature != 1.0 => return skip("no temperature"),
+            Op::Softmax => softmax!(Softmax),
+            Op::LogSoftmax => softmax!(LogSoftmax),
             Op::Relu => map!(LeakyRelu alpha: 0.0),
             Op::LeakyRelu => map!(LeakyRelu alpha: LEAKY_SLOPE as f32),
             Op::Elu => map!(Elu alpha: ELU_ALPHA as f32),
@@ -69,16 +104,59 @@ impl Contender for Rten {
         let share = case.elements().div_ceil(case.thread_count()).max(MIN_SHARE);
         let row = if case.op.has_axis() { case.extents()[1] } else { share.next_multiple_of(16) };
         let share = share.next_multiple_of(row);
+        let is_in_place = case.request == Request::InPlace;
 
         let Views { inputs, mut outputs, .. } = workload.views()?;
-        let (x, y) = (inputs[0].as_slice::<f32>()?, outputs[0].as_mut_slice::<f32>()?);
+        let (x, y, rows) = (&inputs[0], &mut outputs[0], Rows { share, row });
+        match self.kernel {
+            Kernel::F32 { in_place, .. } if is_in_place => {
+                let mut shares = Shares::new(y.as_mut_slice()?.chunks_mut(share));
+                turn.time(|| {
+                    shares.run(|x| x.chunks_mut(row).for_each(in_place));
+                    Ok(())
+                })
+            }
+            Kernel::F32 { apart, .. } => rows.time(turn, x.as_slice()?, y.as_mut_slice()?, apart),
+            Kernel::ToF16 => {
+                rows.time::<f32, f16>(turn, x.as_slice()?, y.as_mut_slice()?, |x, y| {
+                    // SAFETY: both crates declare their f16 as a transparent u16.
+                    let y =
+                        unsafe { &mut *(ptr::from_mut(y) as *mut [MaybeUninit<rten_simd::f16>]) };
+                    vecmath::F32ToF16::new(x, y).dispatch();
+                })
+            }
+            Kernel::FromF16 => {
+                rows.time::<f16, f32>(turn, x.as_slice()?, y.as_mut_slice()?, |x, y| {
+                    // SAFETY: both crates declare their f16 as a transparent u16.
+                    let x = unsafe { &*(ptr::from_ref(x) as *const [rten_simd::f16]) };
+                    vecmath::F16ToF32::new(x, y).dispatch();
+                })
+            }
+        }
+    }
+}
+
+/// How many elements a thread gets, and how many of them a kernel takes at once.
+struct Rows {
+    share: usize,
+    row: usize,
+}
+
+impl Rows {
+    fn time<X: Sync, Y: Send>(
+        self,
+        turn: Turn,
+        x: &[X],
+        y: &mut [Y],
+        kernel: Apart<X, Y>,
+    ) -> Result<Duration> {
+        let Self { share, row } = self;
         // SAFETY: the types have one layout, and the kernels store initialised values only.
-        let y = unsafe { &mut *(std::ptr::from_mut(y) as *mut [MaybeUninit<f32>]) };
+        let y = unsafe { &mut *(ptr::from_mut(y) as *mut [MaybeUninit<Y>]) };
         let mut shares = Shares::new(x.chunks(share).zip(y.chunks_mut(share)));
         turn.time(|| {
-            shares.run(|(x, y)| {
-                x.chunks(row).zip(y.chunks_mut(row)).for_each(|(x, y)| (self.kernel)(x, y))
-            });
+            shares
+                .run(|(x, y)| x.chunks(row).zip(y.chunks_mut(row)).for_each(|(x, y)| kernel(x, y)));
             Ok(())
         })
     }

@@ -1,5 +1,6 @@
 //! The binary, as a user runs it. No test depends on how long anything takes.
 
+mod extras;
 mod results;
 mod runs;
 mod suites;

@@ -36,6 +36,20 @@ fn the_summary_is_against_the_fastest_peer_of_each_row() {
 }
 
 #[test]
+fn rows_are_counted_by_whose_code_ran() {
+    for (implementation, counts) in [
+        ("native:copy + native:softmax", "0 oneDNN's, 3 ours, 0 both"),
+        ("jit:avx2", "1 oneDNN's, 2 ours, 0 both"),
+        ("jit:avx2 + native:copy", "0 oneDNN's, 2 ours, 1 both"),
+    ] {
+        let sandbox =
+            old_and_new(|new| new["rows"][0]["ours"]["implementation"] = json!(implementation));
+        let table = sandbox.run("--from new.json").exits(0);
+        assert!(table.contains(&format!("Rows by the code that ran: {counts}\n")), "{table}");
+    }
+}
+
+#[test]
 fn a_later_format_is_refused_by_its_version() {
     let sandbox = old_and_new(|new| *new = json!({ "format_version": 2, "rows": "unheard of" }));
     sandbox.run("relu 4 --baseline new.json").is_refused("the format version is 2");

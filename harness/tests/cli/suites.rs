@@ -22,6 +22,47 @@ fn the_kept_sample_gives_the_names_that_baselines_rely_on() {
 }
 
 #[test]
+fn the_kept_sample_of_conversions_temperatures_and_values_gives_its_names() {
+    let names = "\
+prelu 2x16x3 backward in-place
+sum 3*4x5 forward values=wide
+sum 3*4x5 forward values=half-minus-1e9
+reorder 2x16x3 forward bf16 to-type=f32 to-format=channels-last
+softmax 8x10 axis=1 forward
+softmax 8x10 axis=1 forward temperature=0.5
+log_softmax 8x10 axis=1 forward temperature=2.5 values=half-nan
+";
+    let sample = include_str!("../data/settings.tsv");
+    assert_eq!(list(sample, "").exits(0), names);
+    assert_eq!(list(sample.replace("to-", "To "), "").exits(0), names);
+}
+
+#[test]
+fn a_decimal_comma_is_not_read_as_two_temperatures() {
+    let suite = |cell| format!("op;shape;temperature\nsoftmax;4;{cell}\n");
+    list(suite("1,5"), "").is_refused("line 2: temperature: the comma in \"1,5\" is ambiguous");
+    assert_eq!(list(suite("1.0,5.0"), "").exits(0).lines().count(), 2);
+}
+
+#[test]
+fn the_smooth_suite_has_each_smooth_activation_in_both_passes_and_types() {
+    let names = Sandbox::new().run("--list --suite smooth").exits(0);
+    for op in "elu selu gelu gelu_tanh sigmoid log_sigmoid tanh softplus mish silu".split(' ') {
+        for rest in ["forward", "backward", "forward bf16", "backward bf16"] {
+            let name = format!("{op} 1024x1536 {rest}");
+            assert!(names.lines().any(|line| line == name), "{name}");
+        }
+    }
+}
+
+#[test]
+fn the_extras_suite_compares_input_values_with_ordinary_ones() {
+    let names =
+        Sandbox::new().run("--list --suite extras --filter mish --filter forward --filter nan");
+    assert_eq!(names.exits(0), "mish 128x1536 forward\nmish 128x1536 forward values=half-nan\n");
+}
+
+#[test]
 fn a_suite_saved_by_a_spreadsheet_reads_the_same() {
     let quoted = SAMPLE
         .replace("forward,backward", "\"forward,backward\"")

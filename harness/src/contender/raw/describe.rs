@@ -8,7 +8,8 @@ use onednn::DataType;
 use onednn_sys::*;
 
 use super::handle::Handle;
-use crate::case::{Case, ELU_ALPHA, Family, LEAKY_SLOPE, Op, Pass};
+use crate::case::Case;
+use crate::choices::{ELU_ALPHA, LEAKY_SLOPE, Op, Pass, SELU_ALPHA};
 use crate::contender::skip;
 use crate::machine::text;
 use crate::memory::Slot;
@@ -91,13 +92,13 @@ pub fn reorder(engine: &Engine, from: &MemoryDesc, to: &MemoryDesc) -> Result<Pr
     }
 }
 
-pub fn concat(
+pub fn concat<'a>(
     engine: &Engine,
-    parts: &[MemoryDesc],
+    parts: impl Iterator<Item = &'a MemoryDesc>,
     joined: &MemoryDesc,
     axis: usize,
 ) -> Result<PrimitiveDesc> {
-    let parts: Vec<_> = parts.iter().map(|part| part.get().cast_const()).collect();
+    let parts: Vec<_> = parts.map(|part| part.get().cast_const()).collect();
     let (count, axis) = (parts.len() as c_int, axis as c_int);
     // SAFETY: the handles are live, `count` counts them, and `Case::new` checked the axis.
     unsafe {
@@ -115,15 +116,102 @@ pub fn concat(
     }
 }
 
+pub fn sum(engine: &Engine, terms: usize, data: &MemoryDesc) -> Result<PrimitiveDesc> {
+    let (descs, scales) = (vec![data.get().cast_const(); terms], vec![1.0; terms]);
+    // SAFETY: the handles are live, and both arrays were just made with `terms` elements.
+    unsafe {
+        Handle::new(dnnl_primitive_desc_destroy, |out| {
+            dnnl_rs_sum_primitive_desc_create(
+                out,
+                engine.get(),
+                data.get(),
+                terms as c_int,
+                scales.as_ptr(),
+                descs.as_ptr(),
+                null(),
+            )
+        })
+    }
+}
+
+/// A multiplication by `factor`.
+pub fn scaling(engine: &Engine, data: &MemoryDesc, factor: f64) -> Result<PrimitiveDesc> {
+    let (engine, data, linear) = (engine.get(), data.get(), dnnl_alg_kind_t::dnnl_eltwise_linear);
+    let (purpose, factor) = (purpose(Pass::Forward), factor as f32);
+    // SAFETY: the handles are live, and attributes are optional.
+    unsafe {
+        Handle::new(dnnl_primitive_desc_destroy, |out| {
+            dnnl_rs_eltwise_forward_primitive_desc_create(
+                out,
+                engine,
+                purpose,
+                linear,
+                data,
+                data,
+                factor,
+                0.0,
+                null(),
+            )
+        })
+    }
+}
+
+pub fn prelu(
+    engine: &Engine,
+    pass: Pass,
+    data: &MemoryDesc,
+    slopes: &MemoryDesc,
+) -> Result<PrimitiveDesc> {
+    let (engine, data, slopes, purpose) = (engine.get(), data.get(), slopes.get(), purpose(pass));
+    // SAFETY: the handles are live, and attributes are optional.
+    let forward = unsafe {
+        Handle::new(dnnl_primitive_desc_destroy, |out| {
+            dnnl_rs_prelu_forward_primitive_desc_create(
+                out,
+                engine,
+                purpose,
+                data,
+                slopes,
+                data,
+                null(),
+            )
+        })
+    }?;
+    if pass == Pass::Forward {
+        return Ok(forward);
+    }
+    // SAFETY: as above, and the hint is the same operation's forward pass.
+    unsafe {
+        Handle::new(dnnl_primitive_desc_destroy, |out| {
+            dnnl_rs_prelu_backward_primitive_desc_create(
+                out,
+                engine,
+                data,
+                slopes,
+                data,
+                slopes,
+                data,
+                forward.get(),
+                null(),
+            )
+        })
+    }
+}
+
+/// What the forward primitive is made for.
+fn purpose(pass: Pass) -> dnnl_prop_kind_t {
+    match pass {
+        Pass::Forward => dnnl_prop_kind_t::dnnl_forward_inference,
+        Pass::Backward => dnnl_prop_kind_t::dnnl_forward_training,
+    }
+}
+
 /// A softmax or an activation, all of whose tensors are described by `data`.
 pub fn unary(engine: &Engine, case: &Case, data: &MemoryDesc) -> Result<PrimitiveDesc> {
     let (engine, data, axis) = (engine.get(), data.get(), case.axis as c_int);
     let (kind, alpha) = algorithm(case.op)?;
-    let is_softmax = matches!(case.op.family(), Family::Softmax { .. });
-    let purpose = match case.pass {
-        Pass::Forward => dnnl_prop_kind_t::dnnl_forward_inference,
-        Pass::Backward => dnnl_prop_kind_t::dnnl_forward_training,
-    };
+    let is_softmax = case.op.is_softmax();
+    let purpose = purpose(case.pass);
     // SAFETY: the handles are live, `Case::new` checked the axis, and attributes are optional.
     let forward = unsafe {
         Handle::new(dnnl_primitive_desc_destroy, |out| match is_softmax {
@@ -184,7 +272,7 @@ pub fn unary(engine: &Engine, case: &Case, data: &MemoryDesc) -> Result<Primitiv
     }
 }
 
-/// The algorithm and its parameter alpha.
+/// The algorithm and its parameter alpha. Selu's result is still to be scaled.
 fn algorithm(op: Op) -> Result<(dnnl_alg_kind_t, f32)> {
     use dnnl_alg_kind_t as Kind;
     Ok(match op {
@@ -201,6 +289,9 @@ fn algorithm(op: Op) -> Result<(dnnl_alg_kind_t, f32)> {
         Op::Softplus => (Kind::dnnl_eltwise_soft_relu, 1.0),
         Op::Mish => (Kind::dnnl_eltwise_mish, 0.0),
         Op::Silu => (Kind::dnnl_eltwise_swish, 1.0),
-        Op::Selu | Op::Concat => return skip(format!("no algorithm for {op}")),
+        Op::Selu => (Kind::dnnl_eltwise_elu, SELU_ALPHA as f32),
+        Op::Prelu | Op::Concat | Op::Sum | Op::Reorder => {
+            return skip(format!("no algorithm for {op}"));
+        }
     })
 }

@@ -2,6 +2,7 @@
 
 mod describe;
 mod handle;
+mod steps;
 
 use std::ffi::{c_char, c_int};
 use std::ptr::null;
@@ -10,13 +11,12 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use onednn_sys::*;
 
-use describe::{Engine, MemoryDesc, PrimitiveDesc};
+use describe::Engine;
 use handle::{Handle, check};
+use steps::{Step, Tensor};
 
 use super::{Contender, Turn};
-use crate::case::{Family, Pass};
 use crate::machine::text;
-use crate::memory::Slot;
 use crate::threads;
 use crate::workload::Workload;
 
@@ -57,67 +57,36 @@ impl Raw {
     }
 
     fn add_steps(&mut self, workload: &Workload) -> Result<()> {
-        let Workload { case, inputs, outputs, .. } = workload;
-        let describe_all =
-            |slots: &[Slot]| slots.iter().map(describe::memory).collect::<Result<Vec<_>>>();
-        let (input_descs, output_descs) = (describe_all(inputs)?, describe_all(outputs)?);
-        let roles = match (case.op.family(), case.pass) {
-            (Family::Concat, Pass::Backward) => {
-                return outputs.iter().zip(&output_descs).enumerate().try_for_each(
-                    |(index, part)| {
-                        let window = describe::window(case, &input_descs[0], index)?;
-                        let reorder = describe::reorder(&self.engine, &window, part.1)?;
-                        self.add_step(
-                            &reorder,
-                            [(DNNL_ARG_SRC, (&inputs[0], &window)), (DNNL_ARG_DST, part)],
-                        )
-                    },
-                );
-            }
-            (Family::Concat, Pass::Forward) => {
-                (DNNL_ARG_MULTIPLE_SRC..).take(inputs.len()).chain([DNNL_ARG_DST]).collect()
-            }
-            (_, Pass::Forward) => vec![DNNL_ARG_SRC, DNNL_ARG_DST],
-            (Family::Softmax { .. }, Pass::Backward) => {
-                vec![DNNL_ARG_DST, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC]
-            }
-            (Family::Activation(_), Pass::Backward) => {
-                vec![DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC]
-            }
-        };
-        let desc = match case.op.family() {
-            Family::Concat => {
-                describe::concat(&self.engine, &input_descs, &output_descs[0], case.axis)?
-            }
-            _ => describe::unary(&self.engine, case, &input_descs[0])?,
-        };
-        let tensors = inputs.iter().zip(&input_descs).chain(outputs.iter().zip(&output_descs));
-        self.add_step(&desc, roles.into_iter().zip(tensors))
+        for step in steps::of(&self.engine, workload)? {
+            self.add_step(&step)?;
+        }
+        Ok(())
     }
 
-    fn add_step<'a>(
-        &mut self,
-        desc: &PrimitiveDesc,
-        tensors: impl IntoIterator<Item = (c_int, (&'a Slot, &'a MemoryDesc))>,
-    ) -> Result<()> {
+    fn add_step(&mut self, Step { desc, tensors }: &Step) -> Result<()> {
         let mut arguments = Vec::new();
-        for (arg, (slot, desc)) in tensors {
-            let data = self.bound_to.cast::<u8>().wrapping_add(slot.offset).cast();
+        for (arg, Tensor { offset, desc }) in tensors {
+            let data = self.bound_to.cast::<u8>().wrapping_add(*offset).cast();
             // SAFETY: the handles are live, and `describe::memory` checked that the slot is large enough.
             let memory = unsafe {
                 Handle::new(dnnl_memory_destroy, |out| {
                     dnnl_rs_memory_create(out, desc.get(), self.engine.get(), data)
                 })
             }?;
-            arguments.push(dnnl_exec_arg_t { arg, memory: memory.get() });
+            arguments.push(dnnl_exec_arg_t { arg: *arg, memory: memory.get() });
             self.memories.push(memory);
         }
         let (query, mut name) = (dnnl_query_t::dnnl_query_impl_info_str, null::<c_char>());
         // SAFETY: the descriptor is live, and once this query has passed `check`, `name` is a C string.
-        self.implementation = unsafe {
+        let name = unsafe {
             check(dnnl_rs_primitive_desc_query(desc.get(), query, 0, (&raw mut name).cast()))?;
             text(name)
         };
+        if self.implementation.is_empty() {
+            self.implementation = name;
+        } else if !self.implementation.contains(&name) {
+            self.implementation += &format!(" + {name}");
+        }
         // SAFETY: the descriptor is live.
         let primitive = unsafe {
             Handle::new(dnnl_primitive_destroy, |out| dnnl_rs_primitive_create(out, desc.get()))

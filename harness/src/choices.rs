@@ -1,0 +1,162 @@
+//! The operators, and the values that the settings can take.
+
+use clap::ValueEnum;
+use onednn::{Activation, DataType};
+use serde::Serialize;
+
+pub const LEAKY_SLOPE: f64 = 0.1;
+pub const ELU_ALPHA: f64 = 1.0;
+pub const SELU_SCALE: f64 = 1.0507009873554805;
+pub const SELU_ALPHA: f64 = 1.6732632423543772;
+
+/// Declares an enum whose values have one spelling in flags, suites, names and messages to workers.
+macro_rules! choices {
+    ($(#[$doc:meta])* $name:ident { $($(#[$help:meta])* $variant:ident = $text:literal),* $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
+        pub enum $name {
+            $($(#[$help])* #[value(name = $text)] #[serde(rename = $text)] $variant),*
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(match self { $(Self::$variant => $text),* })
+            }
+        }
+    };
+}
+pub(crate) use choices;
+
+choices!(Op {
+    Softmax = "softmax",
+    LogSoftmax = "log_softmax",
+    Concat = "concat",
+    Relu = "relu",
+    LeakyRelu = "leaky_relu",
+    Elu = "elu",
+    Selu = "selu",
+    Gelu = "gelu",
+    GeluTanh = "gelu_tanh",
+    Sigmoid = "sigmoid",
+    LogSigmoid = "log_sigmoid",
+    Tanh = "tanh",
+    Softplus = "softplus",
+    Mish = "mish",
+    Silu = "silu",
+    Prelu = "prelu",
+    Sum = "sum",
+    Reorder = "reorder",
+});
+choices!(Pass { Forward = "forward", Backward = "backward" });
+choices!(Type { F32 = "f32", Bf16 = "bf16", F16 = "f16", F64 = "f64" });
+choices!(Format {
+    Plain = "plain",
+    ChannelsLast = "channels-last",
+    Blocked8 = "blocked8",
+    Blocked16 = "blocked16",
+});
+choices!(Request { Overwrite = "overwrite", Accumulate = "accumulate", InPlace = "in-place" });
+choices!(Mask {
+    None = "none",
+    /// A bool for each element
+    Full = "full",
+    /// One lane of bools, for all lanes
+    Broadcast = "broadcast",
+    /// A length for each lane
+    Lengths = "lengths",
+});
+choices!(Values {
+    /// Uniform between -4 and 4
+    Ordinary = "ordinary",
+    /// Uniform between -20 and 20
+    Wide = "wide",
+    /// So small that they, their halves or their squares are denormal
+    Tiny = "tiny",
+    /// Ordinary, with -1e9 at half of the places
+    HalfMinusBillion = "half-minus-1e9",
+    /// Ordinary, with -inf at half of the places
+    HalfMinusInfinity = "half-minus-inf",
+    /// Ordinary, with NaN at half of the places
+    HalfNan = "half-nan",
+});
+
+/// The operators that take the same arguments.
+#[derive(Clone, Copy)]
+pub enum Family {
+    Softmax { is_log: bool },
+    Activation(Activation),
+    Prelu,
+    Concat,
+    Sum,
+    Reorder,
+}
+
+impl Op {
+    pub fn family(self) -> Family {
+        Family::Activation(match self {
+            Self::Softmax => return Family::Softmax { is_log: false },
+            Self::LogSoftmax => return Family::Softmax { is_log: true },
+            Self::Concat => return Family::Concat,
+            Self::Prelu => return Family::Prelu,
+            Self::Sum => return Family::Sum,
+            Self::Reorder => return Family::Reorder,
+            Self::Relu => Activation::Relu,
+            Self::LeakyRelu => Activation::LeakyRelu(LEAKY_SLOPE),
+            Self::Elu => Activation::Elu(ELU_ALPHA),
+            Self::Selu => Activation::Selu,
+            Self::Gelu => Activation::Gelu,
+            Self::GeluTanh => Activation::GeluTanh,
+            Self::Sigmoid => Activation::Sigmoid,
+            Self::LogSigmoid => Activation::LogSigmoid,
+            Self::Tanh => Activation::Tanh,
+            Self::Softplus => Activation::Softplus,
+            Self::Mish => Activation::Mish,
+            Self::Silu => Activation::Silu,
+        })
+    }
+
+    pub fn has_axis(self) -> bool {
+        self.is_softmax() || self == Self::Concat
+    }
+
+    pub fn is_softmax(self) -> bool {
+        matches!(self.family(), Family::Softmax { .. })
+    }
+
+    pub fn is_smooth_activation(self) -> bool {
+        matches!(self.family(), Family::Activation(_))
+            && !matches!(self, Self::Relu | Self::LeakyRelu)
+    }
+}
+
+impl Type {
+    pub fn smallest_normal(self) -> f64 {
+        match self {
+            Self::F32 | Self::Bf16 => f32::MIN_POSITIVE.into(),
+            Self::F16 => onednn::f16::MIN_POSITIVE.into(),
+            Self::F64 => f64::MIN_POSITIVE,
+        }
+    }
+}
+
+impl From<Type> for DataType {
+    fn from(element: Type) -> Self {
+        match element {
+            Type::F32 => Self::F32,
+            Type::Bf16 => Self::Bf16,
+            Type::F16 => Self::F16,
+            Type::F64 => Self::F64,
+        }
+    }
+}
+
+impl From<Format> for onednn::Format {
+    fn from(format: Format) -> Self {
+        match format {
+            Format::Plain => Self::Plain,
+            Format::ChannelsLast => Self::ChannelsLast,
+            Format::Blocked8 => Self::Blocked8,
+            Format::Blocked16 => Self::Blocked16,
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The operators in f64, written to be plainly right.
+
+mod activation;
+pub mod softmax;
+
+use crate::choices::{Family, Pass};
+use crate::workload::Workload;
+
+/// The values of each output, in row-major order.
+pub fn results(workload: &Workload) -> Vec<Vec<f64>> {
+    let op = workload.case.op;
+    let input = |index: usize| workload.values(&workload.inputs[index]);
+    vec![match (op.family(), workload.case.pass) {
+        (Family::Softmax { is_log }, Pass::Forward) => softmax::forward(workload, is_log),
+        (Family::Softmax { is_log }, Pass::Backward) => softmax::backward(workload, is_log),
+        (Family::Activation(_), Pass::Forward) => {
+            input(0).map(|x| activation::value(op, x)).collect()
+        }
+        (Family::Activation(_), Pass::Backward) => {
+            input(0).zip(input(1)).map(|(x, dy)| dy * activation::slope(op, x)).collect()
+        }
+        (Family::Prelu, _) => return prelu(workload),
+        (Family::Concat, Pass::Forward) => join(workload),
+        (Family::Concat, Pass::Backward) => return split(workload),
+        (Family::Sum, Pass::Forward) => sum(workload),
+        (Family::Sum, Pass::Backward) | (Family::Reorder, _) => {
+            return vec![input(0).collect(); workload.outputs.len()];
+        }
+    }]
+}
+
+fn prelu(workload: &Workload) -> Vec<Vec<f64>> {
+    let input = |index: usize| workload.values(&workload.inputs[index]);
+    let [_, channels, inner] = workload.case.extents();
+    let slopes: Vec<_> = input(1).collect();
+    let x = input(0).enumerate().map(|(index, x)| (index / inner % channels, x));
+    if workload.case.pass == Pass::Forward {
+        return vec![x.map(|(channel, x)| if x > 0.0 { x } else { slopes[channel] * x }).collect()];
+    }
+    let (mut dx, mut d_slopes) = (Vec::new(), vec![0.0; channels]);
+    for ((channel, x), dy) in x.zip(input(2)) {
+        if x > 0.0 {
+            dx.push(dy);
+        } else {
+            dx.push(slopes[channel] * dy);
+            d_slopes[channel] += x * dy;
+        }
+    }
+    vec![dx, d_slopes]
+}
+
+fn sum(workload: &Workload) -> Vec<f64> {
+    let mut sums = vec![0.0; workload.case.elements()];
+    for slot in &workload.inputs {
+        sums.iter_mut().zip(workload.values(slot)).for_each(|(sum, term)| *sum += term);
+    }
+    sums
+}
+
+/// Which part each run of the joined tensor belongs to, and its length.
+fn runs(workload: &Workload) -> impl Iterator<Item = (usize, usize)> {
+    let case = &workload.case;
+    let [outer, _, inner] = case.extents();
+    let lens = case.shapes.parts().iter().map(move |dims| dims[case.axis] * inner);
+    (0..outer).flat_map(move |_| lens.clone().enumerate())
+}
+
+fn join(workload: &Workload) -> Vec<f64> {
+    let mut parts: Vec<_> = workload.inputs.iter().map(|slot| workload.values(slot)).collect();
+    let mut joined = Vec::with_capacity(workload.case.elements());
+    runs(workload).for_each(|(part, len)| joined.extend(parts[part].by_ref().take(len)));
+    joined
+}
+
+fn split(workload: &Workload) -> Vec<Vec<f64>> {
+    let mut joined = workload.values(&workload.inputs[0]);
+    let mut parts = vec![Vec::new(); workload.outputs.len()];
+    runs(workload).for_each(|(part, len)| parts[part].extend(joined.by_ref().take(len)));
+    parts
+}

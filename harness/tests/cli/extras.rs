@@ -1,0 +1,60 @@
+//! Prelu, sum, reorder, temperatures, working in place, and the kinds of input values.
+
+use crate::Sandbox;
+
+const EXTRAS: &str = include_str!("../data/extras.tsv");
+const OPERATORS: &str = include_str!("../data/operators.csv");
+
+fn check(suite: &str, flags: &str) -> String {
+    let table =
+        Sandbox::new().with("suite", suite).run(&format!("--suite suite --check {flags}")).exits(0);
+    assert!(table.contains(" 0 failed, 0 skipped") && !table.contains("FAILED"), "{table}");
+    table
+}
+
+#[test]
+fn the_reference_agrees_with_us_and_with_raw_onednn() {
+    check(EXTRAS, "--peers=raw --type f32,bf16");
+    // Every CPU has these in f32.
+    for filter in ["temperature", "sum", "selu"] {
+        let table = check(EXTRAS, &format!("--peers=raw --type f32 --filter {filter}"));
+        assert!(!table.contains("raw oneDNN skipped"), "{table}");
+    }
+}
+
+#[test]
+fn the_reference_agrees_with_us_when_accumulating_in_every_type() {
+    check(EXTRAS, "--request accumulate --type f32,bf16,f16,f64");
+}
+
+#[test]
+fn the_reference_agrees_with_our_kernels_on_every_kind_of_values() {
+    for suite in [OPERATORS, EXTRAS] {
+        check(
+            suite,
+            "--backend native --type f32,bf16,f16,f64 --values wide,tiny,half-minus-1e9,half-minus-inf,half-nan",
+        );
+    }
+}
+
+#[cfg(all(feature = "candle", feature = "rten"))]
+#[test]
+fn the_rust_peers_give_right_results() {
+    check(EXTRAS, "--peers=candle,rten");
+    check(OPERATORS, "--peers=candle --type bf16");
+}
+
+#[test]
+fn each_case_counts_the_bytes_that_it_must_move() {
+    for (case, bytes) in [
+        ("prelu 2x5", 40 + 20 + 40),
+        ("prelu 2x5 --backward", 40 + 20 + 40 + 40 + 20),
+        ("sum 3*10", 3 * 40 + 40),
+        ("reorder 10 --to-type bf16", 40 + 20),
+        ("relu 10 --request in-place", 40 + 40),
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox.run(&format!("{case} --check --json out.json")).exits(0);
+        assert_eq!(sandbox.json("out.json")["rows"][0]["bytes"], bytes, "{case}");
+    }
+}
