@@ -1,15 +1,20 @@
 //! Copy, convert and add between two strided planes. Operands: destination, source.
 
-use fearless_simd::Simd;
-
-use super::vector::{Plane, VectorKernel, WIDTH, quad, transpose};
-use super::{Addresses, Operand, is_vector_type};
+use super::elementwise::{Elementwise, formulas};
+use super::vector::{Vector, four, with_vector};
+use super::{Addresses, Kernel, Operand, is_vector_type};
 use crate::DataType;
 
 /// From here on, `memcpy` repays its call.
 const LONG_ROW_BYTES: usize = 1024;
-/// From here on, a row repays the set-up of a [`Plane`].
+/// From here on, a row repays the set-up of [`Elementwise`].
 const LONG_SUM: usize = 128;
+/// The side of the squares that are transposed, and the shortest row that is worth a vector.
+const SIDE: usize = 8;
+
+formulas! { Copy:
+    Identity = |x, _, _| x;
+}
 
 pub(crate) struct StridedCopy {
     dims: [usize; 2],
@@ -18,14 +23,13 @@ pub(crate) struct StridedCopy {
     method: Method,
 }
 
-#[derive(Clone, Copy, PartialEq)]
 enum Method {
     /// Rows of bytes.
     Rows,
     /// Short rows of f32, added.
     ShortSums,
     /// Contiguous floats, converted or added in vectors.
-    Vectors,
+    Vectors(Box<Elementwise>),
     /// Squares of 4-byte elements, where the source is contiguous down the columns.
     Squares,
     /// One element at a time, unchanged.
@@ -42,6 +46,9 @@ impl StridedCopy {
         let has_rows = to.is_contiguous_along(1) && from.is_contiguous_along(1);
         let is_transposed = to.is_contiguous_along(1) && from.is_contiguous_along(0);
         let types = [to.data_type, from.data_type];
+        let vectors = |operands: [_; 2]| {
+            Method::Vectors(Box::new(Elementwise::new::<Identity>(dims, &operands, 0.0)))
+        };
         // Moving bytes as f32 keeps their bits, and lets them stream.
         let row_size = dims[1] * to.data_type.size();
         if moves_bits
@@ -51,13 +58,13 @@ impl StridedCopy {
             && row_size >= LONG_ROW_BYTES
         {
             let as_f32 = |operand| Operand { data_type: DataType::F32, ..operand };
-            return Self { dims, to: as_f32(to), from: as_f32(from), method: Method::Vectors };
+            return Self { dims, to, from, method: vectors([to, from].map(as_f32)) };
         }
         let method = match moves_bits {
             true if has_rows => Method::Rows,
             true if is_transposed
                 && to.data_type.size() == 4
-                && dims.iter().all(|&dim| dim >= WIDTH) =>
+                && dims.iter().all(|&dim| dim >= SIDE) =>
             {
                 Method::Squares
             }
@@ -65,7 +72,7 @@ impl StridedCopy {
             false if has_rows && types == [DataType::F32; 2] && dims[1] < LONG_SUM => {
                 Method::ShortSums
             }
-            false if has_rows && types.into_iter().all(is_vector_type) => Method::Vectors,
+            false if has_rows && types.into_iter().all(is_vector_type) => vectors([to, from]),
             false if types == [DataType::F32; 2] => Method::Add,
             false => Method::Convert,
         };
@@ -77,14 +84,14 @@ impl StridedCopy {
         let is_vector_work =
             is_vector_type(self.to.data_type) && is_vector_type(self.from.data_type);
         let is_arithmetic = matches!(self.method, Method::Add | Method::Convert);
-        is_arithmetic && is_vector_work && self.to.is_contiguous_along(1) && self.dims[1] >= WIDTH
+        is_arithmetic && is_vector_work && self.to.is_contiguous_along(1) && self.dims[1] >= SIDE
     }
 
     /// Calls `visit(to, from)` for each element, with the longer dim innermost if the other is tiny.
     #[inline(always)]
     fn for_each_element(&self, at: &Addresses, visit: impl Fn(*mut u8, *mut u8)) {
         let (outer, inner) =
-            if self.dims[1] < WIDTH && self.dims[0] > self.dims[1] { (1, 0) } else { (0, 1) };
+            if self.dims[1] < SIDE && self.dims[0] > self.dims[1] { (1, 0) } else { (0, 1) };
         let (to, from, dims) = (self.to.strides, self.from.strides, self.dims);
         for line in 0..dims[outer] {
             let mut destination = at[0].wrapping_add(line * to[outer]);
@@ -96,7 +103,7 @@ impl StridedCopy {
             };
             // Unrolled, since the loop would otherwise cost as much as its body.
             for _ in 0..dims[inner] / 4 {
-                quad!(|_| visit_next());
+                four!(|_| visit_next());
             }
             (0..dims[inner] % 4).for_each(|_| visit_next());
         }
@@ -104,7 +111,7 @@ impl StridedCopy {
 
     /// # Safety
     ///
-    /// As for [`VectorKernel::run_with`], and the elements have `SIZE` bytes.
+    /// As for [`Kernel::run`], and the elements have `SIZE` bytes.
     #[inline(always)]
     unsafe fn move_elements<const SIZE: usize>(&self, at: &Addresses) {
         // SAFETY: both addresses are those of an element.
@@ -117,7 +124,7 @@ impl StridedCopy {
 
     /// # Safety
     ///
-    /// As for [`VectorKernel::run_with`], and both operands have contiguous rows of one type.
+    /// As for [`Kernel::run`], and both operands have contiguous rows of one type.
     #[inline(always)]
     unsafe fn copy_rows(&self, at: &Addresses) {
         let Self { dims: [rows, columns], to, from, .. } = *self;
@@ -162,13 +169,12 @@ impl StridedCopy {
     ///
     /// # Safety
     ///
-    /// As for [`VectorKernel::run_with`], and both operands have contiguous rows of `PIECE` f32s or more.
+    /// As for [`Kernel::run`], and both operands have contiguous rows of `PIECE` f32s or more.
     #[inline(always)]
     unsafe fn add_rows<const PIECE: usize>(&self, at: &Addresses) {
         let Self { dims: [rows, columns], to, from, .. } = *self;
         // A piece narrower than a vector gets rows shorter than two pieces, so its count is a constant.
-        let before_last =
-            if PIECE < WIDTH { usize::from(PIECE > 1) } else { (columns - 1) / PIECE };
+        let before_last = if PIECE < SIDE { usize::from(PIECE > 1) } else { (columns - 1) / PIECE };
         for row in 0..rows {
             let (to, from) = (to.element(at[0], row, 0), from.element(at[1], row, 0));
             let piece =
@@ -193,39 +199,34 @@ impl StridedCopy {
 
     /// # Safety
     ///
-    /// As for [`VectorKernel::run_with`], and `new` chose [`Method::Squares`].
+    /// As for [`Kernel::run`], and `new` chose [`Method::Squares`].
     #[inline(always)]
-    unsafe fn copy_squares<S: Simd>(&self, simd: S, at: &Addresses) {
+    unsafe fn copy_squares<V: Vector>(&self, at: &Addresses) {
         let Self { dims: [rows, columns], to, from, .. } = *self;
         // The last square of each dim overlaps its neighbour, which a plain copy allows.
-        for row in (0..rows).step_by(WIDTH).map(|row| row.min(rows - WIDTH)) {
-            for column in (0..columns).step_by(WIDTH).map(|column| column.min(columns - WIDTH)) {
-                // SAFETY: the square lies inside the plane, since both dims reach `WIDTH`.
+        for row in (0..rows).step_by(SIDE).map(|row| row.min(rows - SIDE)) {
+            for column in (0..columns).step_by(SIDE).map(|column| column.min(columns - SIDE)) {
+                // SAFETY: the square lies inside the plane, since both dims reach `SIDE`.
                 unsafe {
-                    let square = transpose(simd, from.element(at[1], row, column), from.strides[1]);
-                    for (i, line) in square.into_iter().enumerate() {
-                        to.element(at[0], row + i, column)
-                            .cast::<[f32; WIDTH]>()
-                            .write_unaligned(*line);
-                    }
+                    V::transpose(
+                        (from.element(at[1], row, column), from.strides[1]),
+                        (to.element(at[0], row, column), to.strides[0]),
+                    );
                 }
             }
         }
     }
-}
 
-impl VectorKernel for StridedCopy {
-    fn name(&self) -> &'static str {
-        "native:copy"
-    }
-
+    /// # Safety
+    ///
+    /// As for [`Kernel::run`].
     #[inline(always)]
-    unsafe fn run_with<S: Simd>(&self, simd: S, at: &Addresses, _: f64) {
+    unsafe fn run_with<V: Vector>(&self, at: &Addresses) {
         let (to, from) = (self.to, self.from);
         // SAFETY: `new` checked the strides and types that each method relies on, and the walks
         // stay inside `dims`.
         unsafe {
-            match self.method {
+            match &self.method {
                 Method::Rows => self.copy_rows(at),
                 Method::ShortSums => match self.dims[1] {
                     0 => {}
@@ -234,16 +235,8 @@ impl VectorKernel for StridedCopy {
                     4..8 => self.add_rows::<4>(at),
                     _ => self.add_rows::<8>(at),
                 },
-                Method::Squares => self.copy_squares(simd, at),
-                Method::Vectors
-                    if [to.data_type, from.data_type] == [DataType::F32; 2]
-                        && !Plane::new(self.dims).goes_across_rows() =>
-                {
-                    let [to, from] =
-                        [to.assuming_rows_of(DataType::F32), from.assuming_rows_of(DataType::F32)];
-                    convert(simd, Plane::along_rows(self.dims), to, from, *at);
-                }
-                Method::Vectors => convert(simd, Plane::new(self.dims), to, from, *at),
+                Method::Squares => self.copy_squares::<V>(at),
+                Method::Vectors(kernel) => kernel.run(at, 1.0),
                 Method::Move => match to.data_type.size() {
                     1 => self.move_elements::<1>(at),
                     2 => self.move_elements::<2>(at),
@@ -265,26 +258,13 @@ impl VectorKernel for StridedCopy {
     }
 }
 
-/// # Safety
-///
-/// As for [`VectorKernel::run_with`], and both operands have contiguous rows of a vector type.
-#[inline(always)]
-unsafe fn convert<S: Simd>(simd: S, plane: Plane, to: Operand<2>, from: Operand<2>, at: Addresses) {
-    let reader = plane.port(&from);
-    plane.for_each(
-        &to,
-        at[0],
-        #[inline(always)]
-        |writer, row, column, fill| {
-            // SAFETY: the plane's walk names only elements inside it.
-            unsafe {
-                writer.store(
-                    simd,
-                    to.element(at[0], row, column),
-                    fill,
-                    reader.load(simd, from.element(at[1], row, column), fill),
-                )
-            };
-        },
-    );
+impl Kernel for StridedCopy {
+    fn name(&self) -> &'static str {
+        "native:copy"
+    }
+
+    unsafe fn run(&self, at: &Addresses, _: f64) {
+        // SAFETY: the caller's promise carries over.
+        with_vector!(V => V::enter(#[inline(always)] || unsafe { self.run_with::<V>(at) }));
+    }
 }

@@ -14,22 +14,6 @@ pub(crate) struct Map<F> {
     pub(crate) formula: F,
 }
 
-impl<F: Fn(Arguments) -> f64> Map<F> {
-    /// # Safety
-    ///
-    /// As for [`Kernel::run`], and the position lies inside `dims`.
-    pub(super) unsafe fn evaluate(&self, at: &Addresses, row: usize, column: usize) -> f64 {
-        let mut arguments = Arguments::default();
-        for ((argument, input), &origin) in
-            arguments.iter_mut().zip(&self.operands[1..]).zip(&at[1..])
-        {
-            // SAFETY: the caller vouches for the position.
-            *argument = unsafe { input.read(input.element(origin, row, column)) };
-        }
-        (self.formula)(arguments)
-    }
-}
-
 impl<F: Fn(Arguments) -> f64 + Send + Sync> Kernel for Map<F> {
     fn name(&self) -> &'static str {
         "native:f64"
@@ -39,10 +23,15 @@ impl<F: Fn(Arguments) -> f64 + Send + Sync> Kernel for Map<F> {
         let output = &self.operands[0];
         for row in 0..self.dims[0] {
             for column in 0..self.dims[1] {
+                let element = |index: usize| self.operands[index].element(at[index], row, column);
+                let mut arguments = Arguments::default();
                 // SAFETY: the position lies inside `dims`.
                 unsafe {
-                    output.write(output.element(at[0], row, column), self.evaluate(at, row, column))
-                };
+                    for (index, input) in self.operands.iter().enumerate().skip(1) {
+                        arguments[index - 1] = input.read(element(index));
+                    }
+                    output.write(element(0), (self.formula)(arguments));
+                }
             }
         }
     }
@@ -56,7 +45,7 @@ impl Softmax {
     ///
     /// As for [`Kernel::run`], and `outer` and `inner` lie inside the dims.
     unsafe fn lane(&self, at: &Addresses, outer: usize, inner: usize, temperature: f64) {
-        let Lanes { dims: [_, len, _], function, ref operands, is_masked } = self.0;
+        let Lanes { dims: [_, len, _], function, ref operands, is_masked, .. } = self.0;
         let element = |index: usize, i: usize| {
             let ([outer_stride, _, inner_stride], along) =
                 (operands[index].strides, operands[index].offset_in_lane(i));

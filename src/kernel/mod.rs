@@ -1,22 +1,27 @@
 //! Our own kernels, for the gaps that oneDNN leaves.
 //!
-//! There are three vector families: softmax; the rectifiers (relu, leaky relu, prelu); and copy,
-//! convert and add. `exact` holds the plain f64 formulas. A kernel works on one tile, on one
-//! thread; the plan around it does the tiling and the threading.
+//! The vector kernels are softmax, the element-wise formulas of `rectifier` and `smooth`, and copies.
+//! `exact` holds the plain f64 formulas. A kernel works on one tile, on one thread; the plan around it
+//! does the tiling and the threading.
 #![allow(unsafe_code)]
 
 pub(crate) mod copy;
+pub(crate) mod elementwise;
 pub(crate) mod exact;
 pub(crate) mod rectifier;
 mod scalar;
+pub(crate) mod slope_sums;
+pub(crate) mod smooth;
 pub(crate) mod softmax;
-pub(crate) mod special;
 mod vector;
 
 use crate::DataType;
 
 /// The most operands that a kernel takes.
-pub(crate) const MAX_OPERANDS: usize = 7;
+pub(crate) const MAX_OPERANDS: usize = 6;
+
+/// The most terms that are added one after another in f32. A longer sum would drift, so it is taken in groups.
+pub(crate) const MAX_TERMS: usize = 128;
 
 /// The origin of each operand's tile. The output comes first.
 pub(crate) type Addresses = [*mut u8; MAX_OPERANDS];
@@ -47,14 +52,6 @@ pub(crate) struct Operand<const N: usize> {
     pub(crate) block: usize,
 }
 
-impl Operand<2> {
-    /// The same operand, with the compiler told that it has contiguous rows of this type.
-    #[inline(always)]
-    fn assuming_rows_of(self, data_type: DataType) -> Self {
-        Self { data_type, strides: [self.strides[0], data_type.size()], ..self }
-    }
-}
-
 impl<const N: usize> Operand<N> {
     fn is_contiguous_along(&self, axis: usize) -> bool {
         self.strides[axis] == self.data_type.size()
@@ -70,6 +67,12 @@ impl Operand<3> {
 /// Whether the vector kernels read and write this type.
 pub(crate) fn is_vector_type(data_type: DataType) -> bool {
     matches!(data_type, DataType::F32 | DataType::Bf16 | DataType::F16)
+}
+
+/// The type of the operands, if they share one.
+fn uniform_type<const N: usize>(operands: &[Operand<N>]) -> Option<DataType> {
+    let first = operands[0].data_type;
+    operands.iter().all(|operand| operand.data_type == first).then_some(first)
 }
 
 /// 1/T. Left inline, the division would run at a temperature of 1 too, which a small call feels.

@@ -1,11 +1,12 @@
 //! The element-wise sum of any number of tensors.
 
-use std::slice;
+use std::{mem, slice};
 
 use super::argument::{Argument, Names, float_nest};
 use super::call::with_outputs;
 use super::reorder::copy_to_each;
 use super::{Call, Operator, Pass, context_and_plan};
+use crate::kernel::MAX_TERMS;
 use crate::plan::{Builder, Case, Family, Nest, Outputs, Place, Runner, Stage, TILE, dense_desc};
 use crate::primitive::Operation;
 use crate::{Context, DataType, Error, Output, Result, Tensor, TensorMut, TensorRef};
@@ -97,6 +98,9 @@ pub(super) fn lower(call: &Call<'_>, builder: &mut Builder<'_>) -> Result<()> {
     let is_in_place = call.pass.is_in_place();
     if is_in_place {
         nest.places.remove(1);
+        if nest.places.len() == 1 {
+            return Ok(());
+        }
         nest.places[0].accumulate = true;
     }
     let precision = if runner == Runner::Exact { DataType::F64 } else { DataType::F32 };
@@ -118,12 +122,32 @@ fn add_terms(
         let holds_partial_sums = place.data_type == precision && (is_in_place || !place.accumulate);
         (place.home == output_home && has_partial_sums && !holds_partial_sums).then_some(precision)
     };
-    stage.staged(&tile, Outputs::First, stand_in, |stage, tile| {
-        (1..tile.places.len()).try_for_each(|term| {
-            let mut copy = tile.select(&[0, term]);
-            copy.places[0].accumulate |= term > 1;
-            copy.places[0].streams &= !has_partial_sums;
-            stage.copy(copy)
-        })
+    stage.staged(&tile, Outputs::First, stand_in, |stage, mut tile| {
+        let (mut total, terms) = (tile.places.remove(0), mem::take(&mut tile.places));
+        total.streams &= !has_partial_sums;
+        add_in_groups(stage, &tile, total, &terms, precision)
     })
+}
+
+/// Many terms are summed in groups, and those in groups again, so that the total does not drift.
+fn add_in_groups(
+    stage: &mut Stage<'_, '_>,
+    tile: &Nest,
+    mut total: Place,
+    terms: &[Place],
+    precision: DataType,
+) -> Result<()> {
+    let group_len = MAX_TERMS.pow((terms.len() - 1).max(1).ilog(MAX_TERMS));
+    for group in terms.chunks(group_len) {
+        stage.reusing_scratch(|stage| match group {
+            [term] => stage.copy(tile.over([total.clone(), term.clone()])),
+            _ => {
+                let subtotal = stage.local(precision, &tile.dims);
+                add_in_groups(stage, tile, subtotal.clone(), group, precision)?;
+                stage.copy(tile.over([total.clone(), subtotal]))
+            }
+        })?;
+        total.accumulate = true;
+    }
+    Ok(())
 }

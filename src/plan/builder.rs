@@ -132,11 +132,6 @@ impl<'a> Builder<'a> {
         self.threads
     }
 
-    /// Whether the backend lets our kernels assist a primitive.
-    pub(crate) fn allows_kernels(&self) -> bool {
-        self.backend != Backend::OneDnn
-    }
-
     /// The boxes of an element-wise nest, which may run over the padding where that merges them.
     pub(crate) fn element_boxes(&mut self, mut nest: Nest) -> Vec<Nest> {
         if let Home::Output(index) = nest.places[0].home {

@@ -5,8 +5,8 @@ use super::nest::Nest;
 use super::place::Place;
 use super::stage::{Outputs, Stage};
 use crate::Result;
+use crate::kernel::elementwise::Constructor;
 use crate::kernel::exact::{Arguments, Map};
-use crate::kernel::rectifier::{Rectifier, Slope, Wanted};
 
 impl<'a> Builder<'a> {
     /// Evaluates an f64 formula of the other places into the first.
@@ -27,26 +27,17 @@ impl<'a> Builder<'a> {
         })
     }
 
-    /// Runs the rectifier kernel, with one slope for all, on boxes whose first place is the output.
-    pub(crate) fn rectify(&mut self, boxes: Vec<Nest>, wanted: Wanted, slope: f32) -> Result<()> {
-        boxes.into_iter().try_for_each(|piece| {
-            self.on_rows(
-                piece,
-                Outputs::First,
-                |_| false,
-                |stage, plane| {
-                    stage.kernel(
-                        &plane,
-                        Rectifier::new(
-                            wanted,
-                            plane.shape(),
-                            &plane.operands(),
-                            Slope::Constant(slope),
-                        ),
-                    );
-                },
-            )
-        })
+    /// Runs a vector formula with a constant parameter, on boxes whose first place is the output.
+    pub(crate) fn map(
+        &mut self,
+        boxes: Vec<Nest>,
+        kernel: Constructor,
+        parameter: f32,
+    ) -> Result<()> {
+        let body = |stage: &mut Stage<'_, 'a>, plane: Nest| {
+            stage.kernel(&plane, kernel(plane.shape(), &plane.operands(), parameter));
+        };
+        boxes.into_iter().try_for_each(|piece| self.on_rows(piece, Outputs::First, |_| false, body))
     }
 
     /// Gives `body` the tiles of a box as planes with contiguous rows. A place that

@@ -54,15 +54,9 @@ impl<'a> Builder<'a> {
         nest: Nest,
         body: impl Fn(&mut Stage<'_, 'a>, Nest) -> Result<()>,
     ) -> Result<()> {
-        if nest.suits_library() { self.whole(nest, body) } else { self.on_dense_tiles(nest, body) }
-    }
-
-    /// As [`on_dense`](Self::on_dense), but always in tiles.
-    pub(crate) fn on_dense_tiles(
-        &mut self,
-        nest: Nest,
-        body: impl Fn(&mut Stage<'_, 'a>, Nest) -> Result<()>,
-    ) -> Result<()> {
+        if nest.suits_library() {
+            return self.whole(nest, body);
+        }
         let run = nest.places.iter().map(|place| place.dense_run(&nest.dims)).min().unwrap_or(0);
         let budget = if run >= MIN_RUN { run.min(TILE) } else { TILE };
         self.tiled(nest, budget, |stage, tile| {

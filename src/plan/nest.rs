@@ -170,11 +170,6 @@ impl Nest {
         self.keep(&[rank.checked_sub(2), rank.checked_sub(1)])
     }
 
-    /// A nest of dense places as a plane of one row.
-    pub(crate) fn flattened(self) -> Self {
-        self.simplified().plane()
-    }
-
     fn rearranged(mut self, axes: &[Option<usize>]) -> Self {
         let pick = |values: &[usize], absent| {
             axes.iter().map(|axis| axis.map_or(absent, |axis| values[axis])).collect()

@@ -4,7 +4,6 @@
 
 use super::library::not_on_library;
 use super::nest::Nest;
-use crate::context::cpu::InstructionSet;
 use crate::{Backend, DataType, Result};
 
 pub(super) const NOTHING_TO_DO: &str = "there is nothing to compute";
@@ -109,10 +108,8 @@ pub(super) fn choose(
         };
     }
 
-    let was_measured = InstructionSet::current() == InstructionSet::Avx2;
     Ok(match case.family {
         _ if case.needs_f64 => (Exact, "oneDNN has no f64 arithmetic"),
-        Smooth => (Library, "oneDNN's kernel is the only one"),
         _ if backend == Backend::Native => (Vector, "the backend asks for our kernels"),
         _ if library_is_slow => (Vector, "oneDNN has no tuned code for it on this CPU"),
 
@@ -120,12 +117,13 @@ pub(super) fn choose(
         Softmax { has_temperature: true, .. } => {
             (Vector, "oneDNN would divide before subtracting the maximum")
         }
-        Rectifier { is_backward: true } | Prelu => (Vector, "oneDNN mishandles NaN and infinity"),
+        Rectifier { is_backward: true } | Prelu | Smooth => {
+            (Vector, "oneDNN mishandles NaN and infinity")
+        }
         _ if !case.suits_library => {
             (Vector, "oneDNN would need a copy for this type, layout or request")
         }
 
-        _ if !was_measured => (Library, "nothing was measured on this instruction set"),
         Softmax { .. } => (Vector, "our softmax is faster"),
         _ if case.elements < SMALL => (Vector, "oneDNN's cost per call would dominate"),
         Rectifier { .. } => (Vector, "our rectifier is faster"),

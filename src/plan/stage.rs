@@ -52,7 +52,7 @@ impl<'b, 'a> Stage<'b, 'a> {
     }
 
     /// Adds steps whose scratch later ones may use again.
-    pub(super) fn reusing_scratch(
+    pub(crate) fn reusing_scratch(
         &mut self,
         steps: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {

@@ -4,9 +4,22 @@ use onednn::{Activation, Backend, DataType, Softmax, Tensor, TensorRef, bf16};
 
 use crate::support::{Arrangement, Case, Limit, Op, Request, context};
 
-/// One short row; rows in registers, side by side and alone; and columns.
-const SHAPES: [&[usize]; 7] =
-    [&[1, 10], &[5, 16], &[5, 40], &[5, 77], &[3, 256], &[3, 601], &[2, 9, 70]];
+/// For each width of vector: one short row; rows that share a vector, lie side by side and go alone;
+/// interleaved lanes; and columns.
+const SHAPES: [&[usize]; 12] = [
+    &[1, 10],
+    &[35, 2],
+    &[19, 7],
+    &[5, 16],
+    &[5, 40],
+    &[5, 77],
+    &[3, 256],
+    &[3, 601],
+    &[2, 30, 3],
+    &[2, 9, 16],
+    &[2, 5, 23],
+    &[2, 9, 150],
+];
 
 fn check_every_variant(dims: &[usize], arrangement: &Arrangement) {
     for limit in [Limit::None, Limit::Mask(0), Limit::Lengths(0)] {
@@ -28,8 +41,10 @@ fn check_every_variant(dims: &[usize], arrangement: &Arrangement) {
 #[test]
 fn every_walk_matches_the_reference_in_every_type_and_request() {
     SHAPES.iter().for_each(|dims| check_every_variant(dims, &Arrangement::plain()));
-    for channels in [5, 16, 27, 48, 125] {
-        check_every_variant(&[2, channels, 3], &Arrangement::blocked(16));
+    for block in [8, 16, 64] {
+        for channels in [5, 16, 27, 48, 125] {
+            check_every_variant(&[2, channels, 11], &Arrangement::blocked(block));
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod cache;
 mod cross;
+mod drift;
 mod faults;
 mod gradients;
 mod lanes;

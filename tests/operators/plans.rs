@@ -4,9 +4,7 @@ use onednn::{
     Activation, Backend, Concat, DataType, Format, Layout, Pass, Softmax, Tensor, TensorRef,
 };
 
-use crate::support::{
-    ACTIVATIONS, Arrangement, CONTEXTS, Case, Limit, Op, Request, context, cpu_is_below_avx2,
-};
+use crate::support::{ACTIVATIONS, Arrangement, CONTEXTS, Case, Limit, Op, Request, context};
 
 fn operators(rank: usize) -> Vec<Op> {
     let mut operators =
@@ -30,14 +28,7 @@ fn auto_runs_no_reference_code_and_copies_nothing_for_dense_f32() {
         for op in operators(dims.len()) {
             for &pass in op.passes() {
                 let plan = Case::new(&op, pass, dims).check(context(Backend::Auto)).unwrap();
-                // We have no kernel of our own for the smooth activations.
-                let has_no_tuned_code = cpu_is_below_avx2()
-                    && matches!(op, Op::Activation(activation) if !matches!(activation, Activation::Relu | Activation::LeakyRelu(_)));
-                assert_eq!(
-                    plan.implementation().contains("ref"),
-                    has_no_tuned_code,
-                    "{op:?} on {dims:?}: {plan:?}"
-                );
+                assert!(!plan.implementation().contains("ref"), "{op:?} on {dims:?}: {plan:?}");
                 assert_eq!(
                     (plan.copied_size(), plan.reorders()),
                     (0, false),

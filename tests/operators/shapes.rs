@@ -87,6 +87,8 @@ fn lanes_that_are_cut_into_chunks_match_the_reference() {
         (&[9_000, 8], 0),
         (&[1_100, 50], 0),
         (&[2, 40_003], 1),
+        // The last chunk has one element.
+        (&[2, 32_769], 1),
     ];
     for (dims, axis) in shapes {
         for (is_log, limit) in [

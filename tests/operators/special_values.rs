@@ -48,6 +48,28 @@ fn a_bad_lane_yields_nan_and_leaves_the_other_lanes_alone() -> onednn::Result<()
 }
 
 #[test]
+fn a_nan_in_the_output_of_log_softmax_reaches_its_gradient() -> onednn::Result<()> {
+    for len in [1, 10, 1000] {
+        let (y, dy) = (vec![f32::NAN; len], vec![1.0_f32; len]);
+        let (y, dy) = (TensorRef::new(&y, &[len])?, TensorRef::new(&dy, &[len])?);
+        let mut dx = Tensor::from_slice(&vec![0.0_f32; len], &[len])?;
+        Softmax::log(0).context(context(Backend::Auto)).backward_from_output(&y, &dy, &mut dx)?;
+        assert!(dx.as_slice::<f32>()?.iter().all(|dx| dx.is_nan()), "in a lane of {len}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_smooth_activation_leaves_denormals_to_the_code_after_it() -> onednn::Result<()> {
+    let denormals = vec![f32::from_bits(77); 100_000];
+    let (x, auto) = (TensorRef::new(&denormals, &[denormals.len()])?, context(Backend::Auto));
+    Activation::Gelu.context(auto).apply(&x)?;
+    let y = Activation::LeakyRelu(0.5).context(auto).apply(&x)?;
+    assert!(y.as_slice::<f32>()?.iter().all(|y| y.to_bits() == 77));
+    Ok(())
+}
+
+#[test]
 fn masked_places_ignore_nan_and_keep_their_bits_under_accumulate() -> onednn::Result<()> {
     let keep = TensorRef::new(&[true, false, true, false, false, false], &[2, 3])?;
     let with_nans = |a, b| Tensor::from_slice(&[a, f32::NAN, b, f32::NAN, INF, 0.0], &[2, 3]);

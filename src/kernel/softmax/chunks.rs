@@ -1,6 +1,8 @@
 //! Joins the statistics of a lane's chunks, in f64, so that the sum of a long lane does not drift.
 
 use super::Function;
+use super::batch::Batch;
+use super::slots::TABLE;
 use crate::kernel::{Addresses, Kernel};
 
 /// A maximum and a sum.
@@ -9,7 +11,7 @@ type Statistics = [f32; 2];
 pub(crate) const STATISTICS_SIZE: usize = size_of::<Statistics>();
 
 /// Its one operand holds `chunks × lanes` statistics. Each chunk's sum is replaced by what its last
-/// pass needs: a factor for softmax, an addend for log_softmax, and the lane's sum if backward.
+/// pass needs: a factor for softmax, what log_softmax subtracts, and the lane's sum if backward.
 pub(crate) struct Combine {
     pub(crate) function: Function,
     pub(crate) chunks: usize,
@@ -38,10 +40,50 @@ impl Kernel for Combine {
                 let log_share = (f64::from(pair[0]) - max) / temperature - log_sum;
                 pair[1] = match self.function {
                     Function { is_backward: true, .. } => sum,
-                    Function { is_log: true, .. } => log_share,
+                    Function { is_log: true, .. } => -log_share,
                     _ => log_share.exp(),
                 } as f32;
             }
         }
     }
+}
+
+/// Visits each element of each group's quad with its first statistic, and with the table's pair for
+/// its lane if that exists.
+#[inline(always)]
+fn for_each_element(batch: &Batch<'_>, visit: impl Fn(*mut f32, Option<*mut Statistics>)) {
+    let (width, fill) = (batch.walk.width, batch.runs[0].fill);
+    let [row_stride, _, column_stride] = batch.walk.operands[TABLE].strides;
+    for (index, &[row, column]) in batch.walk.lanes_of_elements.iter().enumerate() {
+        let exists = index & (width - 1) < fill.count(index >> width.ilog2());
+        let first = batch.origin[TABLE].wrapping_add(row * row_stride + column * column_stride);
+        for group in 0..batch.groups {
+            let pair = first.wrapping_add(group * batch.group_stride[TABLE]).cast();
+            visit(batch.statistics.wrapping_add(group * 8 * width + index), exists.then_some(pair));
+        }
+    }
+}
+
+/// A [`Loop`](super::batch::Loop) that copies each lane's statistics to the table. A gradient has no maximum.
+pub(super) unsafe fn to_table<const HAS_MAXIMUM: bool>(batch: &Batch<'_>) {
+    let quad = 4 * batch.walk.width;
+    for_each_element(batch, |own, pair| {
+        if let Some(pair) = pair {
+            // SAFETY: the loops before wrote these statistics, and the table has a pair for each lane.
+            unsafe {
+                pair.write([if HAS_MAXIMUM { own.read() } else { 0.0 }, own.add(quad).read()])
+            };
+        }
+    });
+}
+
+/// A [`Loop`](super::batch::Loop) that copies each lane's statistics from the table.
+pub(super) unsafe fn from_table(batch: &Batch<'_>) {
+    let quad = 4 * batch.walk.width;
+    // SAFETY: each group has two quads, and `Combine` left a pair for each lane.
+    for_each_element(batch, |own, pair| unsafe {
+        let [maximum, sum] = pair.map_or([0.0; 2], |pair| pair.read());
+        own.write(maximum);
+        own.add(quad).write(sum);
+    });
 }

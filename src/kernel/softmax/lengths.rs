@@ -1,9 +1,7 @@
 //! Turns a length per lane into a tile of mask, so that the kernels know one kind of masking.
 
-use fearless_simd::Simd;
-
-use crate::kernel::vector::VectorKernel;
-use crate::kernel::{Addresses, Operand};
+use crate::kernel::vector::{Vector, with_vector};
+use crate::kernel::{Addresses, Kernel, Operand};
 
 /// Operands: the mask, contiguous along its fastest dim; the i32 lengths; and an address that is
 /// the position in the lane at which the tile starts.
@@ -13,13 +11,23 @@ pub(crate) struct LengthsToMask {
     pub(crate) lengths: Operand<3>,
 }
 
-impl VectorKernel for LengthsToMask {
+impl Kernel for LengthsToMask {
     fn name(&self) -> &'static str {
         "native:softmax"
     }
 
+    unsafe fn run(&self, at: &Addresses, _: f64) {
+        // SAFETY: the caller's promise carries over.
+        with_vector!(V => V::enter(#[inline(always)] || unsafe { self.write_mask(at) }));
+    }
+}
+
+impl LengthsToMask {
+    /// # Safety
+    ///
+    /// As for [`Kernel::run`].
     #[inline(always)]
-    unsafe fn run_with<S: Simd>(&self, _: S, at: &Addresses, _: f64) {
+    unsafe fn write_mask(&self, at: &Addresses) {
         let [rows, len, columns] = self.dims;
         let (mask, lengths, start) = (self.mask.strides, self.lengths.strides, at[2].addr());
         for row in 0..rows {

@@ -1,31 +1,31 @@
 //! Softmax and log_softmax, forward and backward, on any axis.
 //!
-//! `walk` lays the lanes out in quads, `batch` and `row` loop over them, and `forward` and `backward` hold
-//! the arithmetic, which knows nothing of shapes.
+//! `walk` lays the lanes out in quads, `batch` loops over them, and `forward` and `backward` hold the
+//! arithmetic, which knows nothing of shapes.
 
 mod backward;
 mod batch;
 mod chunks;
-mod fold;
 mod forward;
 mod lengths;
-mod row;
+mod loops;
+mod pattern;
 mod slots;
 mod step;
 mod walk;
 
-use fearless_simd::Simd;
+use std::mem::MaybeUninit;
 
 use batch::Batch;
 pub(crate) use chunks::{Combine, STATISTICS_SIZE};
-use fold::Pattern;
 pub(crate) use lengths::LengthsToMask;
-use slots::{AHEAD, BUFFER, Cursors, DY, INPUT, OUTPUT, STATISTICS, moved};
-use walk::{Order, Region, Walk};
+use loops::Loops;
+use slots::{AHEAD, BUFFER, DY, INPUT, OUTPUT, moved};
+use step::Settings;
+use walk::{MAX_GROUPS, Walk};
 
-use super::vector::{QUAD, VectorKernel, WIDTH};
-use super::{Addresses, Operand, scale_of};
-use crate::DataType;
+use super::vector::MAX_WIDTH;
+use super::{Addresses, Kernel, Operand, scale_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Function {
@@ -69,6 +69,8 @@ pub(crate) struct Lanes {
     /// The output; x, or y and dy; a mask if `is_masked`; and the table of chunks unless lanes are whole.
     pub(crate) operands: Vec<Operand<3>>,
     pub(crate) is_masked: bool,
+    pub(crate) extent: Extent,
+    pub(crate) kept: Kept,
 }
 
 impl Lanes {
@@ -81,173 +83,143 @@ impl Lanes {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Extent {
     Whole,
-    /// Writes the statistics of each lane's chunk to the table, and no output.
+    /// Writes the statistics of each lane's chunk to the table, and no result.
     Measure,
-    /// Writes a chunk's output, from what [`Combine`] left in the table.
+    /// Writes a chunk's result, from what [`Combine`] left in the table.
     Finish,
-    /// As `Finish`, with the buffer as `Measure` left it.
-    Resume,
 }
 
-/// Operands: those of [`Lanes`], then scratch for the buffer and for the statistics.
+/// Where a chunk's exponentials wait between its two phases.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kept {
+    /// They are computed again, if they are needed.
+    Nowhere,
+    /// In scratch that lasts.
+    InScratch,
+    /// In the output, where that is long rows of f32 to overwrite, and otherwise nowhere.
+    InOutput,
+}
+
+/// Operands: those of [`Lanes`], then scratch for the buffer.
 ///
 /// The tensors are contiguous along the inner dim or, if its length is 1, along the lane or its blocks.
 pub(crate) struct Softmax {
     function: Function,
-    extent: Extent,
+    kept: Kept,
     walk: Walk,
-    is_masked: bool,
-    /// The type of the output and the inputs, if they share one.
-    uniform_type: Option<DataType>,
-    /// Plain f32 in one row of up to half a quad, as the last layer of a classifier has.
-    is_one_short_row: bool,
-    /// For each slot, the operand that fills it.
-    sources: [usize; slots::COUNT],
-    /// Whether each batch has a part of the buffer to itself, for `Resume`.
-    keeps_buffer: bool,
+    loops: Loops,
 }
+
+/// Room for the statistics of a batch, in the widest vectors.
+#[repr(align(64))]
+struct BatchStatistics(
+    #[expect(dead_code, reason = "reached by address")] [[f32; 2 * 4 * MAX_WIDTH]; MAX_GROUPS],
+);
 
 impl Softmax {
     /// The smallest block that the lane's axis may have.
-    pub(crate) const MIN_BLOCK: usize = WIDTH;
+    pub(crate) const MIN_BLOCK: usize = 8;
 
-    pub(crate) fn new(lanes: &Lanes, extent: Extent, keeps_buffer: bool) -> Self {
-        let (indices, count) = (slots::operand_indices(lanes), lanes.operands.len());
-        let uniform_type = Some(lanes.operands[0].data_type).filter(|&first| {
-            lanes.operands[..lanes.function.mask_index()]
-                .iter()
-                .all(|operand| operand.data_type == first)
-        });
-        let walk = Walk::new(lanes, extent == Extent::Whole);
-        let is_plain = uniform_type == Some(DataType::F32)
-            && !lanes.is_masked
-            && walk.ports[OUTPUT].is_plain();
-        Self {
-            function: lanes.function,
-            extent,
-            is_masked: lanes.is_masked,
-            uniform_type,
-            is_one_short_row: is_plain
-                && walk.pattern == Pattern::ROW
-                && lanes.dims[0] == 1
-                && walk.len <= QUAD / 2,
-            walk,
-            sources: std::array::from_fn(|slot| match slot {
-                BUFFER => count,
-                STATISTICS => count + 1,
-                _ => indices[slot % AHEAD].unwrap_or(0),
-            }),
-            keeps_buffer,
-        }
+    pub(crate) fn new(lanes: &Lanes) -> Self {
+        let walk = Walk::new(lanes);
+        let loops = Loops::new(lanes, &walk);
+        Self { function: lanes.function, kept: lanes.kept, walk, loops }
     }
 
-    /// The length at which a group of up to so many lanes has a buffer of `bytes`.
+    /// The length at which a group of up to so many lanes has a buffer of `bytes`, on any CPU.
     pub(crate) fn lane_filling(bytes: usize, lanes: usize) -> usize {
-        bytes / slots::QUAD_SIZE * (QUAD / lanes.min(QUAD))
+        const QUAD: usize = 4 * MAX_WIDTH;
+        bytes / (QUAD * size_of::<f32>()) * (QUAD / lanes.min(QUAD))
     }
 
-    #[inline(always)]
-    fn run_batch<S: Simd>(&self, batch: &Batch<'_, S>, scale: f32) {
-        if self.function.is_backward {
-            backward::run(batch, scale)
-        } else {
-            forward::run(batch, scale)
-        }
+    /// The length of the scratch, in f32s.
+    pub(crate) fn buffer_len(&self) -> usize {
+        let walk = &self.walk;
+        let groups = match self.kept {
+            _ if !self.function.has_buffer() || walk.buffers_in_output => 0,
+            Kept::InScratch => walk.regions.iter().map(|region| region.lines * region.groups).sum(),
+            _ => walk
+                .regions
+                .iter()
+                .map(|region| region.groups.min(walk.groups_per_batch))
+                .fold(0, usize::max),
+        };
+        groups * walk.steps * 4 * walk.width
     }
 
     /// # Safety
     ///
-    /// As for [`VectorKernel::run_with`], with the addresses in their slots.
-    #[inline(never)]
-    unsafe fn run_batches<S: Simd>(&self, simd: S, at: &Cursors, scale: f32) {
-        let mut buffer = at[BUFFER];
-        if self.function.is_backward && self.walk.order == Order::Passes {
-            // Backward has no use for the first statistic, but it travels with the second.
-            for group in 0..self.walk.groups_per_batch {
-                // SAFETY: the statistics have two quads for each group of a batch.
-                unsafe { at[STATISTICS].cast::<[f32; QUAD]>().add(2 * group).write([0.0; QUAD]) };
-            }
-        }
-        for region in &self.walk.regions {
-            for line in 0..region.lines {
-                let line = moved(moved(*at, &region.start, 1), &region.line_stride, line);
-                let mut first = 0;
-                while first < region.groups {
-                    let groups = self.walk.groups_per_batch.min(region.groups - first);
-                    let mut origin = moved(line, &region.group_stride, first);
-                    (origin[BUFFER], origin[STATISTICS]) = (buffer, at[STATISTICS]);
-                    for slot in [OUTPUT, INPUT, DY] {
-                        let lead = self.prefetch_lead(region, groups, slot);
-                        origin[AHEAD + slot] = origin[slot].wrapping_add(lead);
-                    }
-                    // SAFETY: the caller vouches for the addresses, and these groups lie in the region.
-                    let batch = unsafe { Batch::new(simd, self, region, &origin, groups) };
-                    simd.vectorize(
-                        #[inline(always)]
-                        || self.run_batch(&batch, scale),
-                    );
-                    if self.keeps_buffer {
-                        buffer = buffer.wrapping_add(groups * region.group_stride[BUFFER]);
-                    }
-                    first += groups;
-                }
-            }
-        }
-    }
-
-    /// How many bytes ahead of a batch's steps to prefetch a tensor.
+    /// The batch lies in memory that is what [`Kernel::run`] asks for.
     #[inline(always)]
-    fn prefetch_lead(&self, region: &Region, groups: usize, slot: usize) -> usize {
-        match self.walk.pattern {
-            // The next run of columns, whose start no CPU would guess.
-            Pattern::Columns if self.function.is_backward => region.steps[0].stride[slot],
-            _ if slot == OUTPUT => 0,
-            _ => groups * region.group_stride[slot],
-        }
-    }
-
-    /// The length of the buffer, in f32s.
-    pub(crate) fn buffer_len(&self) -> usize {
-        let groups = match self.walk.order {
-            _ if !self.function.has_buffer() => 0,
-            Order::Registers => 0,
-            _ if self.keeps_buffer => {
-                self.walk.regions.iter().map(|region| region.lines * region.groups).sum()
+    unsafe fn run_batch(&self, batch: &Batch<'_>) {
+        // SAFETY: the loops were chosen for this walk, and run in order. Aligned runs cover the
+        // same row as the batch's own.
+        unsafe {
+            self.loops.measure.iter().for_each(|measure| measure(batch));
+            let Some(write) = self.loops.write else { return };
+            if !self.walk.is_of_long_rows {
+                return write(batch);
             }
-            Order::Rows => 1,
-            Order::Groups | Order::Passes => self.walk.groups_per_batch,
-        };
-        groups * self.walk.steps * QUAD
-    }
-
-    /// The length of the statistics, in f32s.
-    pub(crate) fn statistics_len(&self) -> usize {
-        if self.walk.order == Order::Passes { self.walk.groups_per_batch * 2 * QUAD } else { 0 }
+            for group in 0..batch.groups {
+                let origin = moved(batch.origin, batch.group_stride, group);
+                let statistics = batch.statistics.add(group * 2 * 4 * self.walk.width);
+                let runs = &self.walk.aligned_runs(origin[OUTPUT]);
+                write(&Batch { runs, origin, groups: 1, statistics, ..*batch });
+            }
+        }
     }
 }
 
-impl VectorKernel for Softmax {
+impl Kernel for Softmax {
     fn name(&self) -> &'static str {
         "native:softmax"
     }
 
-    #[inline(always)]
-    unsafe fn run_with<S: Simd>(&self, simd: S, at: &Addresses, temperature: f64) {
-        let scale = scale_of(temperature);
-        // `array::map` would stay a call, which a small tensor feels.
-        let (operands, mut at) = (at, [std::ptr::null_mut(); slots::COUNT]);
-        for slot in 0..slots::COUNT {
-            at[slot] = operands[self.sources[slot]];
+    unsafe fn run(&self, operands: &Addresses, temperature: f64) {
+        let walk = &self.walk;
+        let settings = &Settings {
+            ports: walk.ports,
+            buffers_in_output: walk.buffers_in_output,
+            masked: self.function.masked_value(),
+            scale: scale_of(temperature),
+        };
+        let mut statistics = MaybeUninit::<BatchStatistics>::uninit();
+        let statistics = statistics.as_mut_ptr().cast();
+        let at = walk.sources.map(|index| operands[index]);
+        let mut scratch = at[BUFFER];
+        for region in &walk.regions {
+            let (runs, group_stride) = (&region.runs[..], &region.group_stride);
+            for line in 0..region.lines {
+                let mut origin = moved(moved(at, &region.start, 1), &region.line_stride, line);
+                for slot in [INPUT, DY] {
+                    origin[AHEAD + slot] =
+                        origin[slot].wrapping_add(walk.groups_per_batch * group_stride[slot]);
+                }
+                let mut left = region.groups;
+                while left > 0 {
+                    let groups = walk.groups_per_batch.min(left);
+                    if !walk.buffers_in_output {
+                        origin[BUFFER] = scratch;
+                    }
+                    // SAFETY: the caller vouches for the addresses, and these groups lie in the region.
+                    unsafe {
+                        self.run_batch(&Batch {
+                            walk,
+                            settings,
+                            runs,
+                            origin,
+                            group_stride,
+                            groups,
+                            statistics,
+                        })
+                    };
+                    (origin, left) = (moved(origin, group_stride, groups), left - groups);
+                    if self.kept == Kept::InScratch {
+                        scratch = origin[BUFFER];
+                    }
+                }
+            }
         }
-        if let ([region], true) = (&self.walk.regions[..], self.walk.order != Order::Passes)
-            && region.lines == 1
-        {
-            // The whole tile is one batch, which a small call must reach without delay.
-            // SAFETY: the caller vouches for the addresses, and the only region starts at them.
-            return self
-                .run_batch(&unsafe { Batch::new(simd, self, region, &at, region.groups) }, scale);
-        }
-        // SAFETY: the caller vouches for the addresses.
-        unsafe { self.run_batches(simd, &at, scale) };
+        walk.ports[OUTPUT].finish();
     }
 }

@@ -1,118 +1,134 @@
 //! One quad of a group, and all the accesses to its memory.
-//!
-//! Only a `Batch` and its `Row`s make steps, in loops that stay inside the lanes. So these are safe to call.
 
-use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, mask32x8};
+use std::marker::PhantomData;
 
-use super::slots::{AHEAD, BUFFER, Cursors, MASK, OUTPUT, STATISTICS};
-use crate::kernel::vector::{Fill, LINE, Port, Quad, WIDTH, prefetch, quad};
+use super::slots::{AHEAD, BUFFER, Cursors, MASK, OUTPUT, TABLE};
+use crate::kernel::vector::{F32, Fill, Floats, Full, Port, Quad, Storage, Vector, prefetch_quad};
 
-pub(super) type Stored = [[f32; WIDTH]; 4];
+/// A group's statistics between passes: its maxima, and what comes of its sums.
+pub(super) type Statistics<V> = [Quad<V>; 2];
 
-/// The two quads that each group keeps between passes.
-pub(super) const FIRST: usize = 0;
-pub(super) const SECOND: usize = 1;
+pub(super) const MAXIMUM: usize = 0;
+pub(super) const SUM: usize = 1;
 
-#[derive(Clone, Copy)]
-pub(super) struct Step<S> {
-    pub(super) simd: S,
-    pub(super) at: Cursors,
-    pub(super) fill: Fill,
-    pub(super) ports: [Port; MASK + 1],
-    pub(super) is_masked: bool,
+/// What the compiler knows of a kernel's tensors.
+pub(super) trait Kind: 'static {
+    type Storage: Storage;
+    const IS_MASKED: bool;
 }
 
-impl<S: Simd> Step<S> {
-    /// Reads a tensor. Masked and absent elements read as `absent`.
+pub(super) struct Tensors<T, const IS_MASKED: bool>(PhantomData<T>);
+
+impl<T: Storage, const IS_MASKED: bool> Kind for Tensors<T, IS_MASKED> {
+    type Storage = T;
+    const IS_MASKED: bool = IS_MASKED;
+}
+
+/// What all the steps of a call share.
+#[derive(Clone, Copy)]
+pub(super) struct Settings {
+    pub(super) ports: [Port; TABLE],
+    pub(super) buffers_in_output: bool,
+    /// What a masked place receives.
+    pub(super) masked: f32,
+    /// 1/T.
+    pub(super) scale: f32,
+}
+
+pub(super) struct Step<'a, V, K, F> {
+    pub(super) settings: &'a Settings,
+    at: Cursors,
+    fill: F,
+    statistics: *const Statistics<V>,
+    kind: PhantomData<K>,
+}
+
+impl<'a, V: Vector, K: Kind, F: Fill> Step<'a, V, K, F> {
+    /// # Safety
+    ///
+    /// `at` and `fill` name a step of a walk with these settings, over tensors of this kind. What the
+    /// pass reads of the statistics and the buffer, an earlier one has written.
     #[inline(always)]
-    pub(super) fn load(&self, slot: usize, absent: f32) -> Quad<S> {
-        self.where_present(self.load_unmasked(slot), absent)
+    pub(super) unsafe fn new(
+        settings: &'a Settings,
+        at: Cursors,
+        fill: F,
+        statistics: *const Statistics<V>,
+    ) -> Self {
+        Self { settings, at, fill, statistics, kind: PhantomData }
+    }
+
+    /// Reads a tensor, masked places too. Absent elements read as 0.
+    #[inline(always)]
+    pub(super) fn load(&self, slot: usize) -> Quad<V> {
+        // SAFETY: `new`'s caller vouches for the step.
+        unsafe { self.settings.ports[slot].load::<V, K::Storage>(self.at[slot], self.fill) }
     }
 
     /// `value`, but `absent` for masked and absent elements.
     #[inline(always)]
-    pub(super) fn where_present(&self, value: Quad<S>, absent: f32) -> Quad<S> {
-        let kept = match self.kept() {
-            Some(kept) => kept,
-            None if self.fill == Fill::FULL => return value,
-            None => quad!(|i| self.fill.mask(self.simd, i)),
-        };
-        quad!(|i| kept[i].select(value[i], f32x8::splat(self.simd, absent)))
-    }
-
-    /// Reads a tensor for a result that will be masked anyway. Absent elements read as 0.
-    #[inline(always)]
-    pub(super) fn load_unmasked(&self, slot: usize) -> Quad<S> {
-        // SAFETY: a step names elements of the batch's lanes alone.
-        unsafe { self.ports[slot].load(self.simd, self.at[slot], self.fill) }
+    pub(super) fn where_present(&self, value: Quad<V>, absent: f32) -> Quad<V> {
+        if const { K::IS_MASKED } {
+            self.unless_masked(value, absent)
+        } else {
+            self.fill.pad(value, absent)
+        }
     }
 
     /// `value`, but `otherwise` in the masked places.
     #[inline(always)]
-    pub(super) fn unless_masked(&self, value: Quad<S>, otherwise: Quad<S>) -> Quad<S> {
-        match self.kept() {
-            Some(kept) => quad!(|i| kept[i].select(value[i], otherwise[i])),
-            None => value,
+    pub(super) fn unless_masked(&self, value: Quad<V>, otherwise: impl Into<Quad<V>>) -> Quad<V> {
+        if const { !K::IS_MASKED } {
+            return value;
         }
+        // SAFETY: `new`'s caller vouches for the step.
+        let is_kept =
+            unsafe { self.settings.ports[MASK].load_mask::<V, F>(self.at[MASK], self.fill) };
+        Quad::select(is_kept, value, otherwise)
     }
 
-    /// Writes the result, and `masked` in the masked places.
+    /// Writes the result, and what masked places receive.
     #[inline(always)]
-    pub(super) fn store(&self, value: Quad<S>, masked: f32) {
-        let value = self.unless_masked(value, [f32x8::splat(self.simd, masked); 4]);
-        // SAFETY: a step names elements of the batch's lanes alone.
-        unsafe { self.ports[OUTPUT].store(self.simd, self.at[OUTPUT], self.fill, value) };
+    pub(super) fn store(&self, value: Quad<V>) {
+        self.store_masked_too(self.unless_masked(value, self.settings.masked));
     }
 
     #[inline(always)]
-    fn kept(&self) -> Option<[mask32x8<S>; 4]> {
-        if !self.is_masked {
-            return None;
-        }
-        // SAFETY: a step names elements of the batch's lanes alone.
-        Some(unsafe { self.ports[MASK].load_mask(self.simd, self.at[MASK], self.fill) })
+    pub(super) fn store_masked_too(&self, value: Quad<V>) {
+        let port = self.settings.ports[OUTPUT].storing_exact(false);
+        // SAFETY: `new`'s caller vouches for the step.
+        unsafe { port.store::<V, K::Storage>(self.at[OUTPUT], self.fill, value) };
     }
 
     /// Fetches a quad of what a later pass will need of a tensor.
     #[inline(always)]
     pub(super) fn prefetch(&self, slot: usize) {
-        prefetch(self.at[AHEAD + slot]);
-        prefetch(self.at[AHEAD + slot].wrapping_add(LINE));
+        prefetch_quad::<V>(self.at[AHEAD + slot]);
     }
 
-    /// Keeps a quad in a forward kernel's buffer.
+    /// Keeps a quad in the buffer.
     #[inline(always)]
-    pub(super) fn keep(&self, value: Quad<S>) {
-        // SAFETY: the buffer has a quad for each step of a batch.
-        unsafe { Port::F32.store(self.simd, self.at[BUFFER], Fill::FULL, value) };
+    pub(super) fn keep(&self, value: Quad<V>) {
+        let (port, at) = (Port::of_f32::<V>(), self.at[BUFFER]);
+        // SAFETY: scratch has a whole quad for each step, and an output that buffers is contiguous f32.
+        unsafe {
+            if const { !F::IS_FULL } && self.settings.buffers_in_output {
+                port.store::<V, F32>(at, self.fill, value);
+            } else {
+                port.store::<V, F32>(at, Full, value);
+            }
+        }
     }
 
     #[inline(always)]
-    pub(super) fn recall(&self) -> Quad<S> {
+    pub(super) fn recall(&self) -> Quad<V> {
         // SAFETY: as for `keep`, which an earlier pass has called for these elements.
-        unsafe { Port::F32.load(self.simd, self.at[BUFFER], self.fill) }
+        unsafe { Port::of_f32::<V>().load::<V, F32>(self.at[BUFFER], self.fill) }
     }
 
     #[inline(always)]
-    pub(super) fn statistic(&self, which: usize) -> Quad<S> {
-        // SAFETY: each group has two quads, and passes read only those that earlier ones wrote.
-        widen(self.simd, unsafe { self.at[STATISTICS].cast::<Stored>().add(which).read() })
+    pub(super) fn statistic(&self, which: usize) -> Quad<V> {
+        // SAFETY: `new`'s caller vouches that an earlier pass wrote it.
+        unsafe { self.statistics.cast::<Quad<V>>().add(which).read() }
     }
-
-    #[inline(always)]
-    pub(super) fn statistics(&self) -> [Quad<S>; 2] {
-        [self.statistic(FIRST), self.statistic(SECOND)]
-    }
-
-    #[inline(always)]
-    pub(super) fn set_statistic(&self, which: usize, value: Quad<S>) {
-        // SAFETY: each group has two quads.
-        unsafe { self.at[STATISTICS].cast::<Stored>().add(which).write(quad!(|i| *value[i])) };
-    }
-}
-
-#[inline(always)]
-pub(super) fn widen<S: Simd>(simd: S, stored: Stored) -> Quad<S> {
-    quad!(|i| stored[i].simd_into(simd))
 }

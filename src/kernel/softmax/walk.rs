@@ -2,29 +2,27 @@
 //!
 //! The lanes that share quads are a group, and a group's quads are its steps.
 
-use super::Lanes;
-use super::fold::Pattern;
-use super::slots::{self, AHEAD, BUFFER, Offsets, QUAD_SIZE, STATISTICS};
-use crate::kernel::Operand;
-use crate::kernel::vector::{Fill, Port, QUAD, WIDTH};
+use super::pattern::Pattern;
+use super::slots::{self, AHEAD, BUFFER, INPUT, OUTPUT, Offsets, TABLE};
+use super::{Extent, Kept, Lanes};
+use crate::DataType;
+use crate::context::cpu::InstructionSet;
+use crate::kernel::vector::{Partial, Port, Vector, with_vector};
+use crate::kernel::{MAX_TERMS, Operand};
 
-/// From this length on, a row is better walked alone than beside three others.
-const LONG_ROW: usize = 256;
-const LONG_BACKWARD_ROW: usize = MAX_STREAMS * WIDTH + 1;
-/// The steps of one group may be far apart, and a CPU prefetches only so many streams.
-const MAX_STREAMS: usize = 6;
-/// The quads in a batch of groups, which stay near the core from one pass to the next.
-const BATCH_QUADS: usize = 128;
-/// Columns are batched further, so that each row of them is a run worth prefetching.
-const BATCH_COLUMN_GROUPS: usize = 64;
+/// From this many quads on, a row is walked alone, and its last pass aligns its stores.
+const LONG_ROW_QUADS: usize = 8;
+/// The elements in a batch of groups, which stay in the first-level cache from one pass to the next.
+const BATCH_LEN: usize = 2048;
+/// The most groups in a batch.
+pub(super) const MAX_GROUPS: usize = 16;
 
-/// Evenly spaced steps that have the same elements.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Steps {
+/// Steps that have the same elements, each the walk's `step_stride` after the last.
+#[derive(Clone, Copy)]
+pub(super) struct Run {
     pub(super) count: usize,
-    pub(super) fill: Fill,
+    pub(super) fill: Partial,
     pub(super) start: Offsets,
-    pub(super) stride: Offsets,
 }
 
 /// Groups that have the same elements: `lines` of `groups` each.
@@ -34,113 +32,106 @@ pub(super) struct Region {
     pub(super) start: Offsets,
     pub(super) line_stride: Offsets,
     pub(super) group_stride: Offsets,
-    /// Together, they cover a group.
-    pub(super) steps: Vec<Steps>,
-    /// The elements of a group's first step.
-    pub(super) fill: Fill,
-}
-
-/// The order in which passes and groups follow each other.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Order {
-    /// Each group is one quad that holds whole lanes.
-    Registers,
-    /// Each group is a contiguous row.
-    Rows,
-    /// A backward group is summed and written before the next is read.
-    Groups,
-    /// Each pass goes over a batch of groups.
-    Passes,
+    /// Together, they cover a group. The first has all the group's lanes.
+    pub(super) runs: Vec<Run>,
 }
 
 pub(super) struct Walk {
+    /// The widest instruction set whose vectors suit the tensors.
+    pub(super) set: InstructionSet,
+    pub(super) width: usize,
     pub(super) pattern: Pattern,
     pub(super) len: usize,
     pub(super) steps: usize,
+    pub(super) step_stride: Offsets,
     pub(super) groups_per_batch: usize,
-    pub(super) order: Order,
     pub(super) regions: Vec<Region>,
+    pub(super) is_of_long_rows: bool,
+    /// If not, the buffer is scratch with a whole quad for each step.
+    pub(super) buffers_in_output: bool,
+    /// For each slot, the index of its operand.
+    pub(super) sources: [usize; slots::COUNT],
     pub(super) operands: [Operand<3>; slots::COUNT],
-    pub(super) ports: [Port; slots::COUNT],
+    pub(super) ports: [Port; TABLE],
+    /// For chunks, the row and the column of each element of a quad.
+    pub(super) lanes_of_elements: Vec<[usize; 2]>,
 }
 
 impl Walk {
-    pub(super) fn new(lanes: &Lanes, is_whole: bool) -> Self {
+    pub(super) fn new(lanes: &Lanes) -> Self {
+        let (set, width, pattern) = widest_fit(lanes);
         let [rows, len, columns] = lanes.dims;
-        let pattern = choose(lanes);
-        let operands = slots::arrange(lanes);
-        let (positions, rows_per_group) = (pattern.positions_per_step(), pattern.rows_per_group());
-        let steps = len.div_ceil(positions);
-        let has_few_streams = period(&operands, pattern) == 1 && steps <= MAX_STREAMS;
-        let order = match pattern {
-            _ if is_whole && steps == 1 => Order::Registers,
-            Pattern::ROW => Order::Rows,
-            _ if is_whole && lanes.function.is_backward && has_few_streams => Order::Groups,
-            _ => Order::Passes,
-        };
+        let steps = len.div_ceil(pattern.positions_per_step(width));
+        let is_of_long_rows = pattern == Pattern::ROW && steps >= LONG_ROW_QUADS;
 
         // Only a long row fills whole cache lines one after another.
-        let streams = operands[0].streams && pattern == Pattern::ROW && len >= LONG_ROW;
-        let port = |operand: Operand<3>| {
-            let pitch = if rows_per_group > 1 {
-                rows_per_group * operand.strides[0] / 4
-            } else {
-                WIDTH * operand.data_type.size()
-            };
-            Port::new(&Operand { streams: streams && operand.streams, ..operand }, pitch)
+        let mut output = lanes.operands[0];
+        output.streams &= is_of_long_rows;
+        let port = |operand: &Operand<3>| match pattern.rows_per_group(width) {
+            1 => Port::new(operand, width, width * operand.data_type.size()),
+            rows => Port::new(operand, width, rows / 4 * operand.strides[0]),
         };
+        let may_buffer = lanes.extent == Extent::Whole || lanes.kept == Kept::InOutput;
+        let buffers_in_output = may_buffer && is_of_long_rows && port(&output).can_buffer();
+        let sources = sources(lanes, buffers_in_output, output.streams);
+        let still = Operand {
+            data_type: DataType::F32,
+            accumulate: false,
+            streams: false,
+            strides: [0; 3],
+            block: 1,
+        };
+        let operands = sources.map(|index| match index {
+            0 => output,
+            _ => lanes.operands.get(index).copied().unwrap_or(still),
+        });
+        let mut ports = std::array::from_fn(|slot| port(&operands[slot]));
+        ports[BUFFER] = Port::new(&still, width, width * size_of::<f32>());
+
         let mut walk = Self {
+            set,
+            width,
             pattern,
             len,
             steps,
-            groups_per_batch: 1,
-            order,
+            step_stride: [0; _],
+            groups_per_batch: (BATCH_LEN / (4 * width * steps)).clamp(1, MAX_GROUPS),
             regions: Vec::new(),
+            is_of_long_rows,
+            buffers_in_output,
+            sources,
             operands,
-            ports: operands.map(port),
+            ports,
+            lanes_of_elements: match lanes.extent {
+                Extent::Whole => Vec::new(),
+                _ => (0..4 * width).map(|index| pattern.lane_of(index, width)).collect(),
+            },
         };
-
+        walk.step_stride = walk.offsets_of_step(walk.period());
         walk.add_regions(rows, columns);
-        let wanted = match pattern {
-            _ if order != Order::Passes => usize::MAX,
-            Pattern::Columns if columns >= 2 * QUAD => BATCH_COLUMN_GROUPS,
-            _ => BATCH_QUADS.div_ceil(steps),
-        };
-        walk.groups_per_batch =
-            walk.regions.iter().map(|region| region.groups.min(wanted)).max().unwrap_or(1);
         walk
     }
 
     /// Covers the tile with a region of full groups, and one for the lanes that are left.
     fn add_regions(&mut self, rows: usize, columns: usize) {
-        let (pattern, operands, rows_per_group) =
-            (self.pattern, self.operands, self.pattern.rows_per_group());
+        let Self { pattern, operands, width, .. } = *self;
         let down = |count: usize| operands.map(|operand| count * operand.strides[0]);
         let across = |count: usize| operands.map(|operand| count * operand.strides[2]);
         if pattern == Pattern::Columns {
-            let (strips, rest) = (columns / QUAD, columns % QUAD);
+            let (quad, full) = (4 * width, Partial::full(width));
+            let (strips, rest) = (columns / quad, columns % quad);
             match strips {
-                1 => self.add_region([1, rows], across(0), [down(0), down(1)], Fill::FULL),
-                _ => {
-                    self.add_region([rows, strips], across(0), [down(1), across(QUAD)], Fill::FULL)
-                }
+                1 => self.add_region([1, rows], across(0), [down(0), down(1)], full),
+                _ => self.add_region([rows, strips], across(0), [down(1), across(quad)], full),
             }
-            self.add_region(
-                [rest.min(1), rows],
-                across(strips * QUAD),
-                [down(0), down(1)],
-                Fill::contiguous(rest),
-            );
+            let (start, fill) = (across(strips * quad), Partial::packed(rest, width));
+            self.add_region([rest.min(1), rows], start, [down(0), down(1)], fill);
         } else {
-            let (groups, rest) = (rows / rows_per_group, rows % rows_per_group);
-            let strides = [down(0), down(rows_per_group)];
-            self.add_region([1, groups], down(0), strides, pattern.fill_of_rows(rows_per_group));
-            self.add_region(
-                [1, rest.min(1)],
-                down(groups * rows_per_group),
-                strides,
-                pattern.fill_of_rows(rest),
-            );
+            let height = pattern.rows_per_group(width);
+            let (groups, rest, strides) = (rows / height, rows % height, [down(0), down(height)]);
+            let fill = |rows| pattern.fill_of_rows(rows, width);
+            self.add_region([1, groups], down(0), strides, fill(height));
+            self.add_region([1, rest.min(1)], down(groups * height), strides, fill(rest));
         }
     }
 
@@ -149,45 +140,60 @@ impl Walk {
         [lines, groups]: [usize; 2],
         start: Offsets,
         [line_stride, mut group_stride]: [Offsets; 2],
-        present: Fill,
+        present: Partial,
     ) {
         if lines * groups == 0 {
             return;
         }
-        (group_stride[BUFFER], group_stride[STATISTICS]) = (self.steps * QUAD_SIZE, 2 * QUAD_SIZE);
-        let positions = self.pattern.positions_per_step();
+        if !self.buffers_in_output {
+            group_stride[BUFFER] = self.offsets_of_step(self.steps)[BUFFER];
+        }
+        let (positions, period) = (self.pattern.positions_per_step(self.width), self.period());
         let (whole, rest) = (self.len / positions, self.len % positions);
-        let period = period(&self.operands, self.pattern);
-        let steps_from = |first: usize, count: usize, positions: usize| Steps {
+        let run_from = |first: usize, count: usize, positions: usize| Run {
             count,
-            fill: self.pattern.fill_of_positions(positions).and(present),
+            fill: self.pattern.fill_of_positions(positions, self.width).and(present),
             start: self.offsets_of_step(first),
-            stride: self.offsets_of_step(period),
         };
-        let mut steps: Vec<_> = (0..period.min(whole))
-            .map(|first| steps_from(first, (whole - first).div_ceil(period), positions))
+        let firsts = (0..period).flat_map(|phase| (phase..whole).step_by(period * MAX_TERMS));
+        let runs = firsts
+            .map(|first| {
+                run_from(first, (whole - first).div_ceil(period).min(MAX_TERMS), positions)
+            })
+            .chain((rest > 0).then(|| run_from(whole, 1, rest)))
             .collect();
-        steps.extend((rest > 0).then(|| steps_from(whole, 1, rest)));
-        self.regions.push(Region {
-            lines,
-            groups,
-            start,
-            line_stride,
-            group_stride,
-            fill: steps[0].fill,
-            steps,
-        });
+        self.regions.push(Region { lines, groups, start, line_stride, group_stride, runs });
     }
 
-    /// The rows that hold at least so many elements.
-    pub(super) fn rows_ahead(&self, elements: usize) -> usize {
-        elements.div_ceil(self.len)
+    /// The runs of a long row whose whole steps start on the output's cache lines. A sum may not take
+    /// them, since it must not depend on an address.
+    #[inline]
+    pub(super) fn aligned_runs(&self, output: *const u8) -> [Run; 3] {
+        let (quad, lead_in) =
+            (4 * self.width, self.ports[OUTPUT].lead_in(output) % (4 * self.width));
+        let (whole, rest) = ((self.len - lead_in) / quad, (self.len - lead_in) % quad);
+        let run_from = |position: usize, count: usize, len: usize| Run {
+            count,
+            fill: Partial::packed(len, self.width),
+            start: self.step_stride.map(|stride| (stride >> quad.ilog2()) * position),
+        };
+        [
+            run_from(0, lead_in.min(1), lead_in),
+            run_from(lead_in, whole, quad),
+            run_from(self.len - rest, rest.min(1), rest),
+        ]
+    }
+
+    /// A block of several steps breaks their even spacing, so that many runs take them in turn.
+    fn period(&self) -> usize {
+        let positions = self.pattern.positions_per_step(self.width);
+        self.operands.iter().map(|operand| operand.block.div_ceil(positions)).fold(1, usize::max)
     }
 
     fn offsets_of_step(&self, step: usize) -> Offsets {
-        let position = step * self.pattern.positions_per_step();
+        let position = step * self.pattern.positions_per_step(self.width);
         let mut offsets = self.operands.map(|operand| operand.offset_in_lane(position));
-        offsets[BUFFER] = step * QUAD_SIZE;
+        offsets[BUFFER] = step * 4 * self.width * size_of::<f32>();
         for (offset, operand) in offsets.iter_mut().zip(&self.operands).skip(AHEAD) {
             // Four rows side by side are fetched as the one stretch of memory that they usually are.
             if self.pattern == Pattern::Rows && operand.block == 1 {
@@ -198,34 +204,62 @@ impl Walk {
     }
 }
 
-/// A block of several steps breaks their even spacing, so that many are taken in turn.
-fn period(operands: &[Operand<3>], pattern: Pattern) -> usize {
-    operands
-        .iter()
-        .map(|operand| operand.block.div_ceil(pattern.positions_per_step()))
-        .max()
-        .unwrap_or(1)
+/// The operand of each slot. The scratch, which comes after the others, stands in for missing ones.
+fn sources(lanes: &Lanes, buffers_in_output: bool, streams: bool) -> [usize; slots::COUNT] {
+    let scratch = lanes.operands.len();
+    let or_scratch = |exists: bool, index| if exists { index } else { scratch };
+    let dy = or_scratch(lanes.function.is_backward, 2);
+    [
+        OUTPUT,
+        INPUT,
+        dy,
+        or_scratch(lanes.is_masked, lanes.function.mask_index()),
+        or_scratch(buffers_in_output, OUTPUT),
+        or_scratch(lanes.extent != Extent::Whole, scratch - 1),
+        // Fetching a streamed output would undo what streaming gains.
+        if streams { INPUT } else { OUTPUT },
+        INPUT,
+        dy,
+    ]
 }
 
-fn choose(lanes: &Lanes) -> Pattern {
-    let [rows, len, columns] = lanes.dims;
-    let all_step_by = |axis: usize, elements: usize| {
-        let steps_by =
-            |operand: &Operand<3>| operand.strides[axis] == elements * operand.data_type.size();
-        lanes.tensors().iter().all(|operand| operand.block == 1 && steps_by(operand))
+/// A vector may not straddle two blocks, so narrow blocks may call for narrower vectors.
+fn widest_fit(lanes: &Lanes) -> (InstructionSet, usize, Pattern) {
+    let fit = |set| {
+        let width = with_vector!(set, V => V::WIDTH);
+        let pattern = choose(lanes, width);
+        let straddles =
+            |operand: &Operand<3>| (2..pattern.positions_per_step(width)).contains(&operand.block);
+        (!lanes.tensors().iter().any(straddles)).then_some((set, width, pattern))
     };
-    let has_wide_rows = |operand: &Operand<3>| {
-        let width = if operand.block == 1 { len } else { operand.block };
-        width == 2 * WIDTH && operand.strides[0] == width * operand.data_type.size()
+    InstructionSet::ALL
+        .into_iter()
+        .rev()
+        .find_map(fit)
+        .expect("blocks under `MIN_BLOCK` are staged")
+}
+
+fn choose(lanes: &Lanes, width: usize) -> Pattern {
+    let ([rows, len, columns], tensors) = (lanes.dims, lanes.tensors());
+    let steps_by = |operand: &Operand<3>, axis: usize, elements: usize| {
+        operand.strides[axis] == elements * operand.data_type.size()
     };
-    let goes_alone =
-        rows == 1 || len >= if lanes.function.is_backward { LONG_BACKWARD_ROW } else { LONG_ROW };
+    let interleaves =
+        |lanes| tensors.iter().all(|operand| operand.block == 1 && steps_by(operand, 1, lanes));
+    let piece = |operand: &Operand<3>| if operand.block == 1 { len } else { operand.block };
+    let short = piece(&tensors[0]);
+    let has_short_rows = short <= width / 2
+        && len.is_multiple_of(short)
+        && tensors.iter().all(|operand| piece(operand) == short && steps_by(operand, 0, short));
+    // Each group's folds count as a step.
+    let (steps_alone, steps_beside) = (len.div_ceil(4 * width), len.div_ceil(width));
+    let goes_alone = steps_alone >= LONG_ROW_QUADS
+        || rows * (steps_alone + 1) <= rows.div_ceil(4) * (steps_beside + 1);
     match columns {
-        1 if len <= WIDTH / 2 && all_step_by(0, len) => Pattern::TinyRows { len },
-        1 if goes_alone && all_step_by(1, 1) => Pattern::ROW,
-        1 if lanes.tensors().iter().all(has_wide_rows) => Pattern::WideRows,
+        1 if has_short_rows => Pattern::ShortRows { len: short },
+        1 if goes_alone && interleaves(1) => Pattern::ROW,
         1 => Pattern::Rows,
-        _ if columns <= QUAD / 2 && all_step_by(1, columns) => {
+        _ if columns <= 2 * width && interleaves(columns) => {
             Pattern::Interleaved { lanes: columns }
         }
         _ => Pattern::Columns,

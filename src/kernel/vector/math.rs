@@ -1,14 +1,11 @@
-//! The exponential and the logarithm, over the ranges that softmax needs.
+//! The exponential and the logarithm, over the ranges that our kernels need.
 
 use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
-use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, i32x8};
+use super::Floats;
 
-use super::instructions::has_fma;
-use super::{Quad, quad};
-
-/// ln 2 in two parts, for CPUs that round a product before they add. The first is short enough that its product with an exponent is exact.
+/// ln 2 in two parts, for CPUs that round a product before they add. The first is short enough that
+/// its product with an exponent is exact.
 const LN_2_HIGH: f32 = 355.0 / 512.0;
 const LN_2_LOW: f32 = (std::f64::consts::LN_2 - 355.0 / 512.0) as f32;
 
@@ -20,99 +17,115 @@ const UNDERFLOW: f32 = -88.0;
 /// At and above this, the biased exponent is 255, and the result infinite.
 const OVERFLOW: f32 = 89.0;
 
-/// Minimax fit of eʳ on |r| ≤ ln 2 / 2, highest power first.
-const EXP_POLYNOMIAL: [f32; 6] = [0.008290307, 0.041897975, 0.16667637, 0.4999915, 0.9999997, 1.0];
+// Minimax fits, highest power first.
+/// eʳ on |r| ≤ ln 2 / 2.
+const EXP: [f32; 6] = [0.008290307, 0.041897975, 0.16667637, 0.4999915, 0.9999997, 1.0];
+/// (eʳ − 1 − r)/r² on the same range.
+const EXP_M1: [f32; 5] = [0.0013882528, 0.008366517, 0.0416672, 0.16666543, 0.49999997];
+/// ln(1 + x)/x on 0 ≤ x ≤ 1.
+const LN_1P: [f32; 8] = [
+    -0.008539235,
+    0.04408982,
+    -0.10768213,
+    0.17745283,
+    -0.24495484,
+    0.33275485,
+    -0.49997407,
+    0.9999998,
+];
 
-/// eˣ for x ≤ 0, within 5e-7 of the true value. Results below 2⁻¹²⁶ may be 0. NaN stays NaN.
-#[cfg_attr(not(unoptimised), inline(always))]
-pub(in crate::kernel) fn exp_of_negative<S: Simd>(simd: S, x: Quad<S>) -> Quad<S> {
-    // With a NaN, x86's `max` returns its second operand and Arm's returns NaN.
-    let x = quad!(|i| f32x8::splat(simd, UNDERFLOW).max(x[i]));
-    let biased = quad!(|i| x[i].mul_add(LOG2_E, ROUNDER));
-    let n = quad!(|i| biased[i] - ROUNDER);
-    let r = if has_fma(simd) {
-        quad!(|i| n[i].mul_add(-LN_2, x[i]))
-    } else {
-        quad!(|i| n[i].mul_add(-LN_2_LOW, n[i].mul_add(-LN_2_HIGH, x[i])))
-    };
-    let mut exp_r = [f32x8::splat(simd, EXP_POLYNOMIAL[0]); 4];
-    for &coefficient in &EXP_POLYNOMIAL[1..] {
-        exp_r = quad!(|i| exp_r[i].mul_add(r[i], coefficient));
-    }
-    quad!(|i| exp_r[i] * (biased[i].bitcast::<i32x8<S>>() << 23).bitcast::<f32x8<S>>())
-}
-
-/// eˣ for any x.
+/// x as n·ln 2 + r, with a whole n: r, n, and n as [`Floats::scale`] also takes it.
 #[inline(always)]
-pub(in crate::kernel) fn exp<S: Simd>(simd: S, x: Quad<S>) -> Quad<S> {
-    exp_of_negative(simd, quad!(|i| f32x8::splat(simd, OVERFLOW).min(x[i])))
+fn reduce<F: Floats>(x: F) -> [F; 3] {
+    let biased = x.mul_add(LOG2_E, ROUNDER);
+    let n = biased - ROUNDER;
+    let r = if const { F::FUSES } {
+        n.mul_add(-LN_2, x)
+    } else {
+        n.mul_add(-LN_2_LOW, n.mul_add(-LN_2_HIGH, x))
+    };
+    [r, n, biased]
 }
 
-/// ln x for a finite x ≥ 1. NaN stays NaN.
+/// eˣ for x ≤ 0, within 5e-7 of the true value. Results below 2⁻¹²⁵ may be 0. NaN stays NaN.
 #[cfg_attr(not(unoptimised), inline(always))]
-pub(in crate::kernel) fn ln<S: Simd>(x: f32x8<S>) -> f32x8<S> {
+pub(in crate::kernel) fn exp_of_negative<F: Floats>(x: F) -> F {
+    let [r, n, biased] = reduce(if const { F::SCALES_FREELY } { x } else { x.at_least(UNDERFLOW) });
+    r.polynomial(EXP).scale(n, biased)
+}
+
+/// eˣ for any x. Results above 2¹²⁷ may be infinite.
+#[inline(always)]
+pub(in crate::kernel) fn exp<F: Floats>(x: F) -> F {
+    exp_of_negative(x.at_most(OVERFLOW))
+}
+
+/// eˣ − 1 for x ≤ 87, as accurate near 0 as elsewhere.
+#[cfg_attr(not(unoptimised), inline(always))]
+pub(in crate::kernel) fn exp_m1<F: Floats>(x: F) -> F {
+    let [r, _, biased] = reduce(x.at_least(UNDERFLOW));
+    let power = biased.shift_left(23);
+    r.polynomial(EXP_M1).mul_add(r * r, r).mul_add(power, power - 1.0)
+}
+
+/// ln(1 + x) for 0 ≤ x ≤ 1.
+#[inline(always)]
+pub(in crate::kernel) fn ln_1p<F: Floats>(x: F) -> F {
+    x.polynomial(LN_1P) * x
+}
+
+/// ln x for a finite x ≥ 1, and NaN for 0 or NaN.
+#[cfg_attr(not(unoptimised), inline(always))]
+pub(in crate::kernel) fn ln<F: Floats>(x: F) -> F {
     // x = m·2ⁿ with √½ ≤ m < √2, and ln m = 2 artanh z.
-    let bits: i32x8<S> = x.bitcast();
-    let n = (bits - FRAC_1_SQRT_2.to_bits() as i32) >> 23;
-    let m: f32x8<S> = (bits - (n << 23)).bitcast();
+    const INTEGERS: f32 = (1 << 23) as f32;
+    let carried = x.add_bits(f32::from_bits(1_f32.to_bits() - FRAC_1_SQRT_2.to_bits()));
+    let n = carried.shift_right(23).add_bits(INTEGERS) - (INTEGERS + 127.0);
+    let m = carried.and_bits(f32::from_bits(0x7f_ffff)).add_bits(FRAC_1_SQRT_2);
     let z = (m - 1.0) / (m + 1.0);
-    let zz = z * z;
-    let series = zz
-        .mul_add(2.0 / 9.0, 2.0 / 7.0)
-        .mul_add(zz, 2.0 / 5.0)
-        .mul_add(zz, 2.0 / 3.0)
-        .mul_add(zz, 2.0);
-    // x·0 is NaN for a NaN, which the bit operations lost.
-    n.to_float::<f32x8<S>>().mul_add(LN_2, z.mul_add(series, x * 0.0))
+    let series = (z * z).polynomial([2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0, 2.0]);
+    F::select(x.is_above(0.0), n.mul_add(LN_2, z * series), f32::NAN)
 }
 
 #[cfg(test)]
 mod tests {
-    use fearless_simd::{Level, dispatch};
-
     use super::*;
+    use crate::context::cpu::InstructionSet;
+    use crate::kernel::vector::{Vector, with_vector};
 
-    fn at_each_level(check: impl Fn(&dyn Fn(f32) -> [f32; 2])) {
-        for level in [Level::baseline(), Level::new()] {
-            check(&|x| {
-                dispatch!(level, simd => {
-                    let x = f32x8::splat(simd, x);
-                    [exp(simd, [x; 4])[0][0], ln(x)[0]]
-                })
-            });
-        }
-    }
-
-    #[test]
-    fn exp_and_ln_hold_their_error_bounds() {
-        at_each_level(|evaluate| {
-            for step in 0..200_000 {
-                let x = step as f32 * (-87.0 / 200_000.0);
-                approx::assert_relative_eq!(
-                    f64::from(evaluate(x)[0]),
-                    f64::from(x).exp(),
-                    epsilon = 0.0,
-                    max_relative = 5e-7
-                );
-                let x = (step as f32 * 1e-4).exp();
-                approx::assert_relative_eq!(
-                    f64::from(evaluate(x)[1]),
-                    f64::from(x).ln(),
-                    epsilon = 0.0,
-                    max_relative = 3e-7
-                );
+    /// Holds `$function` to f64's method of the same name, on each instruction set that runs here.
+    macro_rules! assert_close {
+        ($function:ident, $inputs:expr, $bound:literal) => {
+            for set in InstructionSet::ALL {
+                for x in $inputs {
+                    let found = with_vector!(set, V => $function(V::from(x)).elements()[0]);
+                    let exact = f64::from(x).$function();
+                    let is_close = (f64::from(found) - exact).abs() <= $bound * exact.abs();
+                    let is_same = found == exact as f32 || (found.is_nan() && exact.is_nan());
+                    assert!(is_close || is_same, "{found} for {x} on {set:?}, not {exact}");
+                }
             }
-        });
+        };
+    }
+
+    fn between(low: f32, high: f32) -> impl Iterator<Item = f32> {
+        (0..=50_000).map(move |step| low + (high - low) * (step as f32 / 50_000.0))
     }
 
     #[test]
-    fn exp_and_ln_keep_special_values() {
-        at_each_level(|evaluate| {
-            assert_eq!(evaluate(0.0)[0], 1.0);
-            assert_eq!(evaluate(1.0)[1], 0.0);
-            assert_eq!(evaluate(f32::NEG_INFINITY)[0], 0.0);
-            assert_eq!(evaluate(100.0)[0], f32::INFINITY);
-            assert!(evaluate(f32::NAN).iter().all(|value| value.is_nan()));
-        });
+    fn each_function_holds_its_error_bound() {
+        assert_close!(exp, between(-86.0, 88.0), 5e-7);
+        assert_close!(exp_m1, between(-20.0, 20.0).chain(between(-1e-6, 1e-6)), 2e-7);
+        assert_close!(ln, between(0.0, 20.0).map(f32::exp), 3e-7);
+        assert_close!(ln_1p, between(0.0, 1.0), 4e-7);
+    }
+
+    #[test]
+    fn each_function_keeps_special_values() {
+        const INF: f32 = f32::INFINITY;
+        assert_close!(exp, [0.0, -INF, -3e38, -1e9, 100.0, 3e38, INF, f32::NAN], 0.0);
+        assert_close!(exp_m1, [0.0, -INF, -3e38, f32::NAN], 0.0);
+        assert_close!(ln, [1.0, f32::NAN], 0.0);
+        assert_close!(ln_1p, [0.0, f32::NAN], 0.0);
     }
 }

@@ -1,10 +1,18 @@
 //! The walk of the element-wise vector kernels over rows of contiguous elements.
 
-use super::{Fill, Port, QUAD, WIDTH};
+use super::{Fill, Full, Partial, Port, Vector};
 use crate::kernel::Operand;
 
-/// Covers `rows × columns` elements with quads: 32 elements of one row, or, where rows are short,
-/// 8 elements each of four rows.
+/// From this many quads on, a row repays a partial one that aligns the others' stores.
+const ALIGNED_ROW_QUADS: usize = 8;
+
+/// What a kernel does with the quad that starts at a row and a column.
+pub(in crate::kernel) trait Visitor {
+    fn visit(&self, row: usize, column: usize, fill: impl Fill);
+}
+
+/// Covers `rows × columns` elements with quads: four vectors of one row or, where rows are short,
+/// one each of four rows.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::kernel) struct Plane {
     rows: usize,
@@ -13,70 +21,52 @@ pub(in crate::kernel) struct Plane {
 }
 
 impl Plane {
-    /// A walk along the rows, however short they are.
     #[inline(always)]
-    pub(in crate::kernel) fn along_rows([rows, columns]: [usize; 2]) -> Self {
-        Self { rows, columns, across_rows: false }
+    pub(in crate::kernel) fn new<V: Vector>([rows, columns]: [usize; 2]) -> Self {
+        let quad = 4 * V::WIDTH;
+        Self { rows, columns, across_rows: rows >= 4 && columns < 2 * quad && columns != quad }
     }
 
     #[inline(always)]
-    pub(in crate::kernel) fn goes_across_rows(self) -> bool {
-        self.across_rows
-    }
-
-    #[inline(always)]
-    pub(in crate::kernel) fn new([rows, columns]: [usize; 2]) -> Self {
-        let across_rows = rows >= 4 && columns < 2 * QUAD && columns != QUAD;
-        Self { rows, columns, across_rows }
-    }
-
-    #[inline(always)]
-    pub(in crate::kernel) fn port(&self, operand: &Operand<2>) -> Port {
+    pub(in crate::kernel) fn port<V: Vector>(&self, operand: &Operand<2>) -> Port {
         let [row_stride, column_stride] = operand.strides;
-        Port::new(operand, if self.across_rows { row_stride } else { WIDTH * column_stride })
+        let operand = Operand { streams: operand.streams && !self.across_rows, ..*operand };
+        let pitch = if self.across_rows { row_stride } else { V::WIDTH * column_stride };
+        Port::new(&operand, V::WIDTH, pitch)
     }
 
-    /// Calls `visit(writer, row, column, fill)` for each quad, which is to store into `output` at `origin`.
-    /// Full quads get copies of `visit` with no checks for a tail, and one with none for the request.
+    /// Visits each quad, for a kernel that stores into `output` at `origin`.
     #[inline(always)]
-    pub(in crate::kernel) fn for_each(
+    pub(in crate::kernel) fn for_each<V: Vector>(
         &self,
         output: &Operand<2>,
         origin: *mut u8,
-        mut visit: impl FnMut(Port, usize, usize, Fill),
+        visitor: impl Visitor,
     ) {
-        let (height, width) = if self.across_rows { (4, WIDTH) } else { (1, QUAD) };
-        let writer = self.port(output);
+        let (height, width) = if self.across_rows { (4, V::WIDTH) } else { (1, 4 * V::WIDTH) };
+        let writer = self.port::<V>(output);
+        let aligns = writer.streams() || self.columns >= ALIGNED_ROW_QUADS * 4 * V::WIDTH;
         let mut row = 0;
         while row < self.rows {
             let rows = (self.rows - row).min(height);
             let mut lead_in =
-                if self.across_rows { 0 } else { writer.lead_in(output.element(origin, row, 0)) };
+                if aligns { writer.lead_in(output.element(origin, row, 0)) } else { 0 };
             let mut column = 0;
             loop {
-                while rows == height && writer.is_plain() && column + width <= self.columns {
-                    visit(writer.assuming_plain(), row, column, Fill::FULL);
-                    column += width;
+                if rows == height && lead_in == 0 {
+                    while column + width <= self.columns {
+                        visitor.visit(row, column, Full);
+                        column += width;
+                    }
                 }
-                while rows == height && lead_in == 0 && column + width <= self.columns {
-                    visit(writer, row, column, Fill::FULL);
-                    column += width;
-                }
-                let count = (self.columns - column).min(if lead_in > 0 { lead_in } else { width });
+                let wanted = if lead_in > 0 { lead_in.min(width) } else { width };
+                let count = (self.columns - column).min(wanted);
                 if count == 0 {
                     break;
                 }
-                visit(
-                    writer,
-                    row,
-                    column,
-                    if self.across_rows {
-                        Fill::packed(rows * count, count)
-                    } else {
-                        Fill::contiguous(count)
-                    },
-                );
-                (column, lead_in) = (column + count, 0);
+                let per_vector = if self.across_rows { count } else { V::WIDTH };
+                visitor.visit(row, column, Partial::packed(rows * count, per_vector));
+                (column, lead_in) = (column + count, lead_in.saturating_sub(count));
             }
             row += height;
         }

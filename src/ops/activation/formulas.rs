@@ -5,12 +5,9 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use super::Activation;
 use crate::Pass;
 use crate::kernel::exact::Arguments;
-
-pub(super) const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
-pub(super) const SELU_ALPHA: f64 = 1.673_263_242_354_377_2;
+use crate::kernel::smooth::{GELU_CUBIC, SELU_ALPHA, SELU_SCALE};
 
 const SQRT_2_OVER_PI: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
-const GELU_CUBIC: f64 = 0.044_715;
 /// Above this, softplus is x itself, as in PyTorch.
 const SOFTPLUS_THRESHOLD: f64 = 20.0;
 

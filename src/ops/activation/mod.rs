@@ -239,7 +239,7 @@ pub(super) fn lower(
     case.needs_f64 |= parameter != 0.0 && !(parameter as f32).is_normal();
     match builder.choose(&case)? {
         Runner::Library => steps::on_library(builder, nest, activation, pass),
-        Runner::Vector => steps::on_vectors(builder, nest, parameter as f32, pass),
+        Runner::Vector => steps::on_vectors(builder, nest, activation, pass),
         Runner::Exact => builder.formula(nest, activation.formula(pass)),
     }
 }

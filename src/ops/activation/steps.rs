@@ -1,12 +1,9 @@
 //! The steps of an activation on each runner. A nest's places are the output, x or y, and dy.
 
-use std::ops::RangeInclusive;
-
 use super::Activation;
-use super::formulas::{SELU_ALPHA, SELU_SCALE};
-use crate::kernel::exact::Map;
-use crate::kernel::rectifier::Wanted;
-use crate::kernel::special::{self, Find, Mend};
+use crate::kernel::elementwise::{Constructor, Elementwise};
+use crate::kernel::smooth::{SELU_ALPHA, SELU_SCALE};
+use crate::kernel::{rectifier, smooth};
 use crate::plan::{Builder, Home, Nest, Place, Stage, dense_desc};
 use crate::primitive::{Attributes, Binary, Eltwise, Operation, PostOp};
 use crate::{DataType, Pass, Result};
@@ -14,12 +11,39 @@ use crate::{DataType, Pass, Result};
 pub(super) fn on_vectors(
     builder: &mut Builder<'_>,
     nest: Nest,
-    slope: f32,
+    activation: Activation,
     pass: Pass,
 ) -> Result<()> {
-    let wanted = if pass.is_backward() { Wanted::InputGradient } else { Wanted::Output };
     let boxes = builder.element_boxes(nest);
-    builder.rectify(boxes, wanted, slope)
+    builder.map(boxes, kernel(activation, pass), activation.parameter().unwrap_or(0.0) as f32)
+}
+
+fn kernel(activation: Activation, pass: Pass) -> Constructor {
+    macro_rules! for_pass {
+        ($module:ident: $forward:ident, $backward:ident $(, $from_output:ident)?) => {
+            match pass {
+                $(_ if pass.is_from_output() => Elementwise::new::<$module::$from_output>,)?
+                _ if pass.is_backward() => Elementwise::new::<$module::$backward>,
+                _ => Elementwise::new::<$module::$forward>,
+            }
+        };
+    }
+    match activation {
+        Activation::Relu | Activation::LeakyRelu(0.0) => for_pass!(rectifier: Relu, ReluGradient),
+        Activation::LeakyRelu(_) => for_pass!(rectifier: LeakyRelu, LeakyReluGradient),
+        Activation::Elu(_) => for_pass!(smooth: Elu, EluGradient, EluGradientFromOutput),
+        Activation::Selu => for_pass!(smooth: Selu, SeluGradient),
+        Activation::Gelu => for_pass!(smooth: Gelu, GeluGradient),
+        Activation::GeluTanh => for_pass!(smooth: GeluTanh, GeluTanhGradient),
+        Activation::Sigmoid => {
+            for_pass!(smooth: Sigmoid, SigmoidGradient, SigmoidGradientFromOutput)
+        }
+        Activation::LogSigmoid => for_pass!(smooth: LogSigmoid, LogSigmoidGradient),
+        Activation::Tanh => for_pass!(smooth: Tanh, TanhGradient, TanhGradientFromOutput),
+        Activation::Softplus => for_pass!(smooth: Softplus, SoftplusGradient),
+        Activation::Mish => for_pass!(smooth: Mish, MishGradient),
+        Activation::Silu => for_pass!(smooth: Silu, SiluGradient),
+    }
 }
 
 pub(super) fn on_library(
@@ -28,46 +52,9 @@ pub(super) fn on_library(
     activation: Activation,
     pass: Pass,
 ) -> Result<()> {
-    let mends_special_values = builder.allows_kernels() && activation.slope().is_none();
     builder.element_boxes(nest).into_iter().try_for_each(|piece| {
-        if !mends_special_values {
-            return builder
-                .on_dense(piece, |stage, tile| primitives(stage, &tile, activation, pass));
-        }
-        builder.on_dense_tiles(piece, |stage, tile| {
-            let flat = tile.flattened();
-            let list = stage.workspace(DataType::U8, special::list_size(flat.volume()), 2);
-            let find =
-                flat.over([list.clone()].into_iter().chain(flat.places[1..].iter().cloned()));
-            stage.kernel(
-                &find,
-                Find {
-                    exact: Map {
-                        dims: find.shape(),
-                        operands: find.operands(),
-                        formula: activation.formula(pass),
-                    },
-                    trusted: trusted_range(activation, pass),
-                },
-            );
-            primitives(stage, &flat, activation, pass)?;
-            stage.kernel(&flat.over([flat.places[0].clone(), list]), Mend);
-            Ok(())
-        })
+        builder.on_dense(piece, |stage, tile| primitives(stage, &tile, activation, pass))
     })
-}
-
-/// Where oneDNN's error is about 1e-6 or less. `tests/golden/sweeps.rs` holds that.
-fn trusted_range(activation: Activation, pass: Pass) -> RangeInclusive<f32> {
-    // Far beyond this, the gradients of mish and gelu_tanh overflow on the way to 0 or 1.
-    const LIMIT: f32 = 1e4;
-    // Softplus decays as eˣ while oneDNN's error grows with |x|: from -17 on, even the sign is wrong.
-    const TAIL: f32 = 8.0;
-    match activation {
-        Activation::Softplus if !pass.is_backward() => -TAIL..=LIMIT,
-        Activation::LogSigmoid if !pass.is_backward() => -LIMIT..=TAIL,
-        _ => -LIMIT..=LIMIT,
-    }
 }
 
 fn primitives(

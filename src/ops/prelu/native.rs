@@ -1,7 +1,9 @@
 //! Prelu on our own kernels.
 
 use super::Tensors;
-use crate::kernel::rectifier::{Rectifier, Slope, SlopeSums, Wanted};
+use crate::kernel::elementwise::{Constructor, Elementwise};
+use crate::kernel::rectifier::{Prelu, PreluGradient, SlopeGradient};
+use crate::kernel::slope_sums::SlopeSums;
 use crate::ops::activation::rectify;
 use crate::plan::{Builder, Nest, Outputs, Place};
 use crate::{DataType, Result};
@@ -17,18 +19,19 @@ pub(super) fn lower(builder: &mut Builder<'_>, tensors: &Tensors, in_f64: bool) 
     };
     let places = [output, &tensors.x].into_iter().chain(&tensors.dy).chain([&tensors.slope]);
     let nest = Nest::new(&tensors.dims, places.cloned());
-    let wanted = if tensors.dy.is_some() { Wanted::InputGradient } else { Wanted::Output };
-    match wanted {
-        Wanted::Output if in_f64 => builder.formula(nest, |[x, slope, _]| rectify(x, slope, None)),
+    let kernel: Constructor = match tensors.dy {
+        None => Elementwise::new::<Prelu>,
+        Some(_) => Elementwise::new::<PreluGradient>,
+    };
+    match tensors.dy {
+        None if in_f64 => builder.formula(nest, |[x, slope, _]| rectify(x, slope, None)),
         _ if in_f64 => builder.formula(nest, |[x, dy, slope]| rectify(x, slope, Some(dy))),
         _ => nest.boxes().into_iter().try_for_each(|piece| {
             let is_constant_slope = |place: &Place| {
                 place.home == tensors.slope.home && place.strides.last() == Some(&0)
             };
             builder.on_rows(piece, Outputs::First, is_constant_slope, |stage, plane| {
-                let operands = plane.operands();
-                let slope = Slope::Tensor(operands[operands.len() - 1]);
-                stage.kernel(&plane, Rectifier::new(wanted, plane.shape(), &operands, slope));
+                stage.kernel(&plane, kernel(plane.shape(), &plane.operands(), 0.0));
             })
         }),
     }
@@ -47,7 +50,7 @@ fn slope_gradient(
         if in_f64 {
             return builder.formula(nest, term);
         }
-        return builder.rectify(nest.boxes(), Wanted::SlopeGradient, 0.0);
+        return builder.map(nest.boxes(), Elementwise::new::<SlopeGradient>, 0.0);
     }
 
     // Each thread sums into f64 totals of its own, which are then added in a fixed order.

@@ -6,7 +6,7 @@ use std::slice;
 
 use super::argument::{Names::These, float_nest};
 use super::{Call, Operator, Pass, context_and_plan};
-use crate::kernel::softmax::Function;
+use crate::kernel::softmax::{Function, Kept};
 use crate::plan::{Builder, Case, Family, Place, Runner};
 use crate::tensor::resolve_axis;
 use crate::{Context, DataType, Error, Format, Output, Result, Tensor, TensorMut, TensorRef};
@@ -230,7 +230,7 @@ pub(super) fn lower(
     let runner = builder.choose(&case)?;
     nest.places.extend(limit_places);
     let function = Function { is_log, is_backward, accumulates: outputs[0].place.accumulate };
-    let steps = steps::Steps { function, limit };
+    let steps = steps::Steps { function, limit, kept: Kept::Nowhere };
     nest.boxes().into_iter().try_for_each(|piece| match runner {
         Runner::Library => steps.on_library(builder, piece, has_temperature),
         Runner::Vector => steps.on_vectors(builder, piece),

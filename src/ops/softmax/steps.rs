@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use super::Limit;
 use crate::kernel::exact;
 use crate::kernel::softmax::{
-    self as kernel, Combine, Extent, Function, Lanes, LengthsToMask, STATISTICS_SIZE,
+    self as kernel, Combine, Extent, Function, Kept, Lanes, LengthsToMask, STATISTICS_SIZE,
 };
 use crate::plan::{Builder, Home, Nest, Outputs, Place, Stage, TILE, dense_desc};
 use crate::primitive::{self, Binary, Operation};
@@ -28,6 +28,7 @@ const CHUNK_BUFFER_SIZE: usize = 64 << 10;
 pub(super) struct Steps {
     pub(super) function: Function,
     pub(super) limit: Option<Limit>,
+    pub(super) kept: Kept,
 }
 
 impl Steps {
@@ -91,14 +92,20 @@ impl Steps {
         let leaves_threads_idle =
             outer * inner.div_ceil(64) < builder.threads() && len >= 2 * chunk;
         let is_huge = len > kernel::Softmax::lane_filling(MAX_BUFFER_SIZE, lanes);
-        if is_huge || leaves_threads_idle {
-            let keeps_buffers =
-                self.function.has_buffer() && piece.volume() * size_of::<f32>() <= MAX_KEPT_SIZE;
-            return self.in_chunks(builder, &piece, chunk, keeps_buffers);
-        }
         let fastest = piece.dims.len() - 1;
         let is_of_rows = inner == 1
             && piece.places.iter().all(|place| place.is_contiguous_along(fastest, &piece.dims));
+        if is_huge || leaves_threads_idle {
+            let output = &piece.places[0];
+            let can_buffer =
+                output.data_type == DataType::F32 && !output.accumulate && !output.streams;
+            let kept = match self.function.has_buffer() {
+                true if is_of_rows && can_buffer => Kept::InOutput,
+                true if piece.volume() * size_of::<f32>() <= MAX_KEPT_SIZE => Kept::InScratch,
+                _ => Kept::Nowhere,
+            };
+            return Self { kept, ..self }.in_chunks(builder, &piece, chunk);
+        }
         let budget = if is_of_rows && self.limit != Some(Limit::Lengths) {
             TILE.max(len * ROWS_PER_TILE)
         } else if self.function.is_backward {
@@ -112,13 +119,7 @@ impl Steps {
     }
 
     /// Measures every chunk of the lanes, combines the statistics, and then finishes every chunk.
-    fn in_chunks(
-        self,
-        builder: &mut Builder<'_>,
-        piece: &Nest,
-        chunk: usize,
-        keeps_buffers: bool,
-    ) -> Result<()> {
+    fn in_chunks(self, builder: &mut Builder<'_>, piece: &Nest, chunk: usize) -> Result<()> {
         const _: () = assert!(STATISTICS_SIZE == DataType::F64.size());
         let lane = piece.lane.expect("a softmax has a lane");
         let (chunks, lanes) = (piece.dims[lane].div_ceil(chunk), piece.volume() / piece.dims[lane]);
@@ -138,7 +139,7 @@ impl Steps {
             parts.extend(part.keep(&lane_dims).boxes());
         }
 
-        let mut buffers = keeps_buffers.then(VecDeque::new);
+        let mut buffers = (self.kept == Kept::InScratch).then(VecDeque::new);
         let mut add_phase = |builder: &mut Builder<'_>, extent| {
             parts.iter().try_for_each(|part| {
                 builder.tiled(part.clone(), TILE, |stage, tile| {
@@ -151,16 +152,16 @@ impl Steps {
             Nest::new(&dims, [table.clone()]),
             Combine { function: self.function, chunks, lanes },
         )?;
-        add_phase(builder, if keeps_buffers { Extent::Resume } else { Extent::Finish })
+        add_phase(builder, Extent::Finish)
     }
 
-    /// If there are `kept` buffers, measuring adds one and resuming takes it.
+    /// If there are lasting `buffers`, measuring adds one and finishing takes it.
     fn vector_tile(
         self,
         stage: &mut Stage<'_, '_>,
         tile: Nest,
         extent: Extent,
-        kept: Option<&mut VecDeque<Place>>,
+        buffers: Option<&mut VecDeque<Place>>,
     ) -> Result<()> {
         let mut tile = self.lengths_as_mask(stage, tile);
         let table = (extent != Extent::Whole).then(|| tile.places.pop()).flatten();
@@ -170,24 +171,28 @@ impl Steps {
                 || place.block_size(fastest) >= kernel::Softmax::MIN_BLOCK;
             (!fits).then_some(place.data_type)
         };
+        let kept = match self.kept {
+            // The stand-in for an output does not last until the next phase.
+            Kept::InOutput if stand_in(&tile.places[0]).is_some() => Kept::Nowhere,
+            kept => kept,
+        };
         let outputs = if extent == Extent::Measure { Outputs::Unwritten } else { Outputs::First };
         stage.staged(&tile, outputs, stand_in, |stage, mut tile| {
             tile.places.extend(table);
             let mut tile = three_dims(tile);
-            let kernel = kernel::Softmax::new(&self.lanes(&tile), extent, kept.is_some());
-            let buffer = match kept {
+            let kernel = kernel::Softmax::new(&Lanes { extent, kept, ..self.lanes(&tile) });
+            let buffer = match buffers {
                 None => stage.workspace(DataType::F32, kernel.buffer_len(), 3),
-                Some(kept) if extent == Extent::Resume => {
-                    kept.pop_front().expect("both phases have the same tiles")
+                Some(buffers) if extent == Extent::Finish => {
+                    buffers.pop_front().expect("both phases have the same tiles")
                 }
-                Some(kept) => {
+                Some(buffers) => {
                     let buffer = stage.lasting_workspace(&tile, kernel.buffer_len())?;
-                    kept.push_back(buffer.clone());
+                    buffers.push_back(buffer.clone());
                     buffer
                 }
             };
-            tile.places
-                .extend([buffer, stage.workspace(DataType::F32, kernel.statistics_len(), 3)]);
+            tile.places.push(buffer);
             stage.kernel(&tile, kernel);
             Ok(())
         })
@@ -212,6 +217,8 @@ impl Steps {
             function: self.function,
             operands: tile.operands(),
             is_masked: self.limit.is_some(),
+            extent: Extent::Whole,
+            kept: Kept::Nowhere,
         }
     }
 }

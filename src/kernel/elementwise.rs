@@ -1,0 +1,190 @@
+//! The one loop of the element-wise vector kernels, which differ only in their formulas.
+
+use std::marker::PhantomData;
+
+use super::vector::{
+    Any, Fill, Floats, Plane, Port, Quad, Storage, Vector, Visitor, flushing_denormals, four,
+    prefetch_quad, with_storage, with_vector,
+};
+use super::{Addresses, Kernel, Operand};
+use crate::DataType;
+
+/// How many bytes ahead of a smooth formula to prefetch. Its arithmetic would leave memory idle.
+const PREFETCH_DISTANCE: usize = 2048;
+
+pub(crate) trait Formula: 'static {
+    const FAMILY: Family;
+    const TAKES_DY: bool = false;
+    /// Whether the parameter is an operand, contiguous along the rows or constant along them.
+    const TAKES_SLOPES: bool = false;
+    /// Whether each result is 0 or an input.
+    const ONLY_SELECTS: bool = false;
+
+    /// Without a dy, x stands in for it.
+    fn apply<F: Floats>(x: F, dy: F, parameter: F) -> F;
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Family {
+    Copy,
+    Rectifier,
+    /// So much arithmetic that asking for the type at each quad costs nothing.
+    Smooth,
+}
+
+/// Declares formulas, each as a type with the given constants of [`Formula`] set.
+macro_rules! formulas {
+    ($family:ident: $(
+        $(#[$doc:meta])* $name:ident $(($($flag:ident),*))? = |$x:ident, $dy:pat_param, $a:pat_param| $result:expr;
+    )*) => {$(
+        $(#[$doc])*
+        pub(crate) struct $name;
+
+        impl $crate::kernel::elementwise::Formula for $name {
+            const FAMILY: $crate::kernel::elementwise::Family = $crate::kernel::elementwise::Family::$family;
+            $($(const $flag: bool = true;)*)?
+
+            #[cfg_attr(not(unoptimised), inline(always))]
+            fn apply<F: $crate::kernel::vector::Floats>($x: F, $dy: F, $a: F) -> F {
+                $result
+            }
+        }
+    )*};
+}
+
+pub(super) use formulas;
+
+/// Makes the kernel of one formula: [`Elementwise::new`] for it.
+pub(crate) type Constructor = fn([usize; 2], &[Operand<2>], f32) -> Elementwise;
+
+/// Operands: the output, x, and then dy and the slopes if the formula takes them. Rows are contiguous.
+pub(crate) struct Elementwise {
+    family: Family,
+    dims: [usize; 2],
+    /// The output, x, dy and the slopes. x stands in for those that are missing.
+    operands: [Operand<2>; 4],
+    parameter: f32,
+    run: unsafe fn(&Self, &Addresses),
+}
+
+impl Elementwise {
+    pub(crate) fn new<E: Formula>(
+        dims: [usize; 2],
+        operands: &[Operand<2>],
+        parameter: f32,
+    ) -> Self {
+        let uniform_type = super::uniform_type(operands);
+        let run = with_vector!(V => if const { matches!(E::FAMILY, Family::Smooth) } {
+            // SAFETY: the loop is a call of `enter`, and its floats are only stored.
+            |kernel: &Self, at: &Addresses| unsafe { flushing_denormals(|| kernel.map::<V, Any, E>(at)) }
+        } else {
+            with_storage!(V, uniform_type, T => Self::map::<V, T, E> as unsafe fn(&Self, &Addresses))
+        });
+        let operands = indices::<E>().map(|index| operands[index]);
+        Self { family: E::FAMILY, dims, operands, parameter, run }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Kernel::run`], and `T` is `Any` or the type of all operands.
+    #[inline(always)]
+    unsafe fn map<V: Vector, T: Storage, E: Formula>(&self, at: &Addresses) {
+        V::enter(
+            #[inline(always)]
+            || {
+                let (plane, indices) = (Plane::new::<V>(self.dims), const { indices::<E>() });
+                let tensors = four!(|i| {
+                    let operand = self.operands[i];
+                    Tensor { operand, port: plane.port::<V>(&operand), origin: at[indices[i]] }
+                });
+                let parameter = Quad::from(self.parameter);
+                let visitor = Map::<V, T, E> { tensors, parameter, types: PhantomData };
+                plane.for_each::<V>(&tensors[0].operand, at[0], visitor);
+            },
+        );
+    }
+}
+
+impl Kernel for Elementwise {
+    fn name(&self) -> &'static str {
+        match self.family {
+            Family::Copy => "native:copy",
+            Family::Rectifier => "native:rectifier",
+            Family::Smooth => "native:activation",
+        }
+    }
+
+    unsafe fn run(&self, at: &Addresses, _: f64) {
+        // SAFETY: `new` chose the loop for these operands.
+        unsafe { (self.run)(self, at) };
+    }
+}
+
+/// Where the output, x, dy and the slopes stand among a formula's operands.
+const fn indices<E: Formula>() -> [usize; 4] {
+    let dy = 1 + E::TAKES_DY as usize;
+    [0, 1, dy, if E::TAKES_SLOPES { dy + 1 } else { 1 }]
+}
+
+#[derive(Clone, Copy)]
+struct Tensor {
+    operand: Operand<2>,
+    port: Port,
+    origin: *mut u8,
+}
+
+/// Made only by [`Elementwise::map`], for the tensors that its caller vouches for.
+struct Map<V, T, E> {
+    tensors: [Tensor; 4],
+    parameter: Quad<V>,
+    types: PhantomData<(T, E)>,
+}
+
+impl<V: Vector, T: Storage, E: Formula> Visitor for Map<V, T, E> {
+    #[inline(always)]
+    fn visit(&self, row: usize, column: usize, fill: impl Fill) {
+        let [output, x, dy, slopes] = self.tensors;
+        let at = four!(|i| self.tensors[i].operand.element(self.tensors[i].origin, row, column));
+        if const { matches!(E::FAMILY, Family::Smooth) } {
+            prefetch_quad::<V>(at[1].wrapping_add(PREFETCH_DISTANCE));
+            if const { E::TAKES_DY } {
+                prefetch_quad::<V>(at[2].wrapping_add(PREFETCH_DISTANCE));
+            }
+            if !output.port.streams() {
+                prefetch_quad::<V>(at[0].wrapping_add(PREFETCH_DISTANCE));
+            }
+        }
+        // SAFETY: the plane's walk names only elements inside `dims`.
+        unsafe {
+            let x = x.port.load::<V, T>(at[1], fill);
+            let dy = if const { E::TAKES_DY } { dy.port.load::<V, T>(at[2], fill) } else { x };
+            let parameter = if const { !E::TAKES_SLOPES } {
+                self.parameter
+            } else if slopes.operand.strides[1] == 0 {
+                repeat_slopes(&slopes, at[3], fill)
+            } else {
+                slopes.port.load::<V, T>(at[3], fill)
+            };
+            let port = output.port.storing_exact(E::ONLY_SELECTS);
+            port.store::<V, T>(at[0], fill, E::apply(x, dy, parameter));
+        }
+    }
+}
+
+/// Each vector's one slope, in all its elements.
+///
+/// # Safety
+///
+/// `from` and `fill` name slopes inside the plane.
+#[inline(always)]
+unsafe fn repeat_slopes<V: Vector>(slopes: &Tensor, from: *mut u8, fill: impl Fill) -> Quad<V> {
+    let from = slopes.port.vectors(from);
+    // SAFETY: a slope is read only for a vector that has elements.
+    Quad(four!(|i| V::from(unsafe {
+        match slopes.operand.data_type {
+            _ if fill.counts::<V>().count(i) == 0 => 0.0,
+            DataType::F32 => from[i].cast::<f32>().read(),
+            _ => slopes.operand.read(from[i]) as f32,
+        }
+    })))
+}

@@ -1,0 +1,117 @@
+//! The gradient of prelu's slopes where elements share them.
+
+use super::vector::{
+    Any, Fill, Floats, Full, Partial, Port, Quad, Reduction, Sum, Vector, with_vector,
+};
+use super::{Addresses, Kernel, MAX_TERMS, Operand};
+
+/// Adds Σ dy·x over x ≤ 0 to f64 totals, whose stride is 0 along the dims that are summed.
+///
+/// Operands: totals, x, dy. The rows of x and dy are contiguous.
+pub(crate) struct SlopeSums {
+    pub(crate) dims: [usize; 2],
+    pub(crate) operands: [Operand<2>; 3],
+}
+
+/// The methods are safe as [`Kernel::run`] is, for positions inside `dims`.
+impl SlopeSums {
+    #[inline(always)]
+    unsafe fn add_quad<V: Vector>(
+        &self,
+        at: &Addresses,
+        [row, column]: [usize; 2],
+        fill: impl Fill,
+        sum: Quad<V>,
+    ) -> Quad<V> {
+        let [_, x, dy] = &self.operands;
+        let port = |operand: &Operand<2>| {
+            Port::new(operand, V::WIDTH, V::WIDTH * operand.data_type.size())
+        };
+        // SAFETY: `fill` ends with the row.
+        let (x, dy) = unsafe {
+            (
+                port(x).load::<V, Any>(x.element(at[1], row, column), fill),
+                port(dy).load::<V, Any>(dy.element(at[2], row, column), fill),
+            )
+        };
+        Quad::select(x.is_above(0.0), sum, x.mul_add(dy, sum))
+    }
+
+    /// Adds the terms of the quad that starts at a position.
+    #[inline(always)]
+    unsafe fn add_terms<V: Vector>(
+        &self,
+        at: &Addresses,
+        position: [usize; 2],
+        sum: Quad<V>,
+    ) -> Quad<V> {
+        let left = self.dims[1] - position[1];
+        // SAFETY: the fill ends with the row.
+        unsafe {
+            if left >= 4 * V::WIDTH {
+                self.add_quad(at, position, Full, sum)
+            } else {
+                self.add_quad(at, position, Partial::packed(left, V::WIDTH), sum)
+            }
+        }
+    }
+
+    /// One total for each row, or for all.
+    #[inline(always)]
+    unsafe fn sum_along_rows<V: Vector>(&self, at: &Addresses) {
+        let ([rows, columns], quad) = (self.dims, 4 * V::WIDTH);
+        for row in 0..rows {
+            for start in (0..columns).step_by(MAX_TERMS * quad) {
+                let mut sum = Quad::<V>::from(0.0);
+                for column in (start..columns.min(start + MAX_TERMS * quad)).step_by(quad) {
+                    // SAFETY: the position lies inside `dims`.
+                    sum = unsafe { self.add_terms(at, [row, column], sum) };
+                }
+                let sum = Sum::across(Sum::of_four(sum), 1..V::WIDTH).elements()[0];
+                // SAFETY: the totals are f64, and the row lies inside `dims`.
+                unsafe { *self.operands[0].element(at[0], row, 0).cast::<f64>() += f64::from(sum) };
+            }
+        }
+    }
+
+    /// One total for each column, or for each element.
+    #[inline(always)]
+    unsafe fn sum_down_columns<V: Vector>(&self, at: &Addresses) {
+        let ([rows, columns], totals, quad) = (self.dims, self.operands[0], 4 * V::WIDTH);
+        let rows_per_sum = if totals.strides[0] == 0 { MAX_TERMS } else { 1 };
+        for first in (0..rows).step_by(rows_per_sum) {
+            for column in (0..columns).step_by(quad) {
+                let mut sum = Quad::<V>::from(0.0);
+                for row in first..rows.min(first + rows_per_sum) {
+                    // SAFETY: the position lies inside `dims`.
+                    sum = unsafe { self.add_terms(at, [row, column], sum) };
+                }
+                for (column, &sum) in (column..columns).zip(sum.as_slice()) {
+                    // SAFETY: the totals are f64, and the position lies inside `dims`.
+                    unsafe {
+                        *totals.element(at[0], first, column).cast::<f64>() += f64::from(sum)
+                    };
+                }
+            }
+        }
+    }
+}
+
+impl Kernel for SlopeSums {
+    fn name(&self) -> &'static str {
+        "native:rectifier"
+    }
+
+    unsafe fn run(&self, at: &Addresses, _: f64) {
+        with_vector!(V => V::enter(
+            #[inline(always)]
+            // SAFETY: the caller's promise carries over.
+            || unsafe {
+                match self.operands[0].strides[1] {
+                    0 => self.sum_along_rows::<V>(at),
+                    _ => self.sum_down_columns::<V>(at),
+                }
+            },
+        ));
+    }
+}
