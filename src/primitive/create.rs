@@ -11,7 +11,7 @@ use onednn_sys::{
 
 use super::ffi::{Handle, check};
 use super::operation::Kind;
-use super::{Engine, Operation, PostOp, Role};
+use super::{Engine, Operation, PostOp, Role, trust};
 use crate::{DataType, Error, Result};
 
 /// The number by which the C API knows an argument, or `None` if it is kept from the library:
@@ -194,7 +194,7 @@ fn attributes(operation: &Operation) -> Result<Handle<dnnl_primitive_attr>> {
         let attributes = Handle::create(ACTION, |attr| sys::dnnl_rs_primitive_attr_create(attr))?;
         let attr = attributes.as_ptr();
         check(ACTION, sys::dnnl_rs_primitive_attr_set_post_ops(attr, list))?;
-        let scales = operation.attributes.scales();
+        let scales = operation.attributes.scales().chain(trust::unit_scales(operation));
         for code in scales.filter_map(|role| argument_code(operation, role)) {
             let scaled = code ^ sys::DNNL_ARG_ATTR_SCALES;
             let status = sys::dnnl_rs_primitive_attr_set_scales_mask(attr, scaled, 0);

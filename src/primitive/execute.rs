@@ -121,6 +121,11 @@ impl Primitive {
             unsafe { self.zero_outputs(&address) };
             return Ok(());
         };
+        if let Some(copy) = &desc.exact_copy {
+            // SAFETY: the caller vouches for the buffers.
+            unsafe { copy.execute(&address, desc.threads) };
+            return Ok(());
+        }
         if matches!(desc.kind, Kind::PreluBackward) && desc.scratchpad_size > 0 {
             // It adds up a share for each thread that it was made for, even one that did not run.
             // SAFETY: the caller vouches for the scratchpad's size.

@@ -10,16 +10,19 @@ use onednn_sys::{
     dnnl_stream_flags_t,
 };
 
-use super::PrimitiveDesc;
 use super::ffi::{Handle, check};
-use super::primitive_desc::argument_desc;
+use super::primitive_desc::{argument_desc, scale_desc};
+use super::{Engine, PrimitiveDesc};
 use crate::Result;
+
+static UNIT_SCALE: f32 = 1.0;
 
 /// A stream, and a memory object for each operand of one primitive and for its scratchpad.
 pub(super) struct Frame {
     /// First, so that it is dropped before what it is bound to.
     call: Handle<dnnl_rs_call>,
     _stream: Handle<dnnl_stream>,
+    _unit_scale: Option<Handle<dnnl_memory>>,
     bindings: Vec<Binding>,
 }
 
@@ -71,6 +74,11 @@ impl Frame {
             arguments.push(dnnl_exec_arg_t { arg: code, memory: memory.as_ptr() });
             bindings.push(Binding { index, memory, address });
         }
+        let unit_scale =
+            (!desc.unit_scales.is_empty()).then(|| unit_scale(desc.engine)).transpose()?;
+        if let Some(memory) = unit_scale.as_ref().map(Handle::as_ptr) {
+            arguments.extend(desc.unit_scales.iter().map(|&arg| dnnl_exec_arg_t { arg, memory }));
+        }
         // SAFETY: the frame keeps the stream and the memory objects, and its primitive keeps the frame.
         let call = unsafe {
             Handle::create("bind a primitive's arguments", |call| {
@@ -83,7 +91,7 @@ impl Frame {
                 )
             })
         }?;
-        Ok(Self { call, _stream: stream, bindings })
+        Ok(Self { call, _stream: stream, _unit_scale: unit_scale, bindings })
     }
 
     /// Runs the primitive. `address(i)` is the buffer of operand `i`, or past those the scratchpad.
@@ -106,5 +114,15 @@ impl Frame {
         // Every runtime that we link is synchronous, so there is no wait.
         // SAFETY: each argument is bound above to a buffer that the caller vouches for.
         check("execute a primitive", unsafe { dnnl_rs_call_execute(self.call.as_ptr()) })
+    }
+}
+
+fn unit_scale(engine: Engine) -> Result<Handle<dnnl_memory>> {
+    let (desc, address) = (scale_desc()?, (&raw const UNIT_SCALE).cast_mut().cast());
+    // SAFETY: the static fits the descriptor, which the library copies. A scale is only read.
+    unsafe {
+        Handle::create("create a memory object", |memory| {
+            sys::dnnl_rs_memory_create(memory, desc.as_ptr(), engine.as_ptr(), address)
+        })
     }
 }

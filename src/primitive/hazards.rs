@@ -4,7 +4,7 @@ use super::copy_faults::Transfer;
 use super::layout::Layout;
 use super::operation::Kind;
 use super::validate::{Tensor, each_like};
-use super::{Attributes, MemoryDesc, Operation, PostOp, Role};
+use super::{MemoryDesc, Operation, PostOp, Role};
 use crate::{DataType, Error, Result};
 
 /// The reference eltwise walks this many axes, and ignores the rest.
@@ -16,7 +16,7 @@ const MAX_REORDER_AXIS: usize = u32::MAX as usize;
 /// From this many elements on, an offset in bytes of `f32` overflows an `int`.
 const INT_LIMIT: usize = 1 << 29;
 
-/// The library adds terms one by one in `f32`. With this many, a sum can be off by 1%.
+/// The library adds terms one by one in `f32`. With this many, a sum can be off by 1/16.
 pub(super) const MAX_SUMMED_TERMS: usize = 1 << 20;
 
 /// Checks a valid operation. Layouts that are empty or still open pass.
@@ -57,43 +57,14 @@ pub(super) fn check(operation: &Operation) -> Result<()> {
     }
 }
 
-/// Refuses a copy of `i32` that would pass through `f32`, and so round from 2^24 on.
-pub(super) fn check_implementation(operation: &Operation, name: &str) -> Result<()> {
-    let (is_exact, instead) = match operation.kind {
-        Kind::Reorder => {
-            // The generated code transposes in floats.
-            let [from, to] =
-                [0, 1].map(|at| operation.tensors[at].1.layout().and_then(Layout::contiguous_axis));
-            let transposes = from.zip(to).is_some_and(|(from, to)| from != to);
-            let instead = "copy the bytes as u8, or go through f32 if all values are below 2^24";
-            (name.starts_with("jit") && !transposes, instead)
-        }
-        Kind::Concat(_) => {
-            (name.starts_with("simple"), "give all tensors one layout, of rank 6 at most")
-        }
-        _ => return Ok(()),
-    };
-    let is_i32 = |(_, desc): &Tensor| desc.data_type() == DataType::I32;
-    if is_exact || !only_copies(operation) || !operation.tensors.iter().all(is_i32) {
-        return Ok(());
-    }
-    let what = format!("an exact {} of i32 in these layouts on this CPU", operation.kind.name());
-    Err(Error::unsupported(what, instead))
-}
-
 /// The outputs that may be left with -0 or NaN in their padding, which kernels treat as data.
 pub(super) fn dirtied_outputs(operation: &Operation) -> Vec<usize> {
     let is_padded =
         |&index: &usize| operation.tensors[index].1.layout().is_some_and(Layout::has_padding);
-    match only_copies(operation) {
+    match operation.only_copies() {
         true => Vec::new(),
         false => operation.outputs().filter(is_padded).collect(),
     }
-}
-
-fn only_copies(operation: &Operation) -> bool {
-    matches!(operation.kind, Kind::Reorder | Kind::Concat(_))
-        && operation.attributes == Attributes::default()
 }
 
 /// What is wrong with one tensor, and what would work.

@@ -48,6 +48,7 @@ mod attributes;
 mod copy_faults;
 mod create;
 mod engine;
+mod exact_copy;
 mod execute;
 mod ffi;
 mod format_tag;

@@ -193,6 +193,12 @@ impl Operation {
         Self::new(kind, srcs.chain([(Role::Dst, dst)]))
     }
 
+    /// Whether it is a reorder or concat with no arithmetic.
+    pub(super) fn only_copies(&self) -> bool {
+        matches!(self.kind, Kind::Reorder | Kind::Concat(_))
+            && self.attributes == Attributes::default()
+    }
+
     /// How many of `tensors` are read. The rest are written.
     pub(super) fn input_count(&self) -> usize {
         let outputs = if self.kind == Kind::PreluBackward { 2 } else { 1 };

@@ -7,6 +7,7 @@ use std::{fmt, ptr};
 
 use onednn_sys::{self as sys, dnnl_memory_desc, dnnl_primitive_desc, dnnl_query_t, dnnl_status_t};
 
+use super::exact_copy::ExactCopy;
 use super::ffi::{self, Handle};
 use super::layout::Layout;
 use super::operation::Kind;
@@ -28,6 +29,10 @@ pub(super) struct Inner {
     pub(super) operands: Vec<Operand>,
     /// The operands whose padding must be zeroed after each execution.
     pub(super) dirtied_outputs: Vec<usize>,
+    /// The codes of the arguments that `trust::unit_scales` adds.
+    pub(super) unit_scales: Vec<c_int>,
+    /// Runs in place of the library's primitive.
+    pub(super) exact_copy: Option<ExactCopy>,
     pub(super) threads: usize,
     pub(super) scratchpad_size: usize,
     /// `None` for an empty tensor, on which some implementations divide by zero.
@@ -70,10 +75,17 @@ impl PrimitiveDesc {
             Some(raw) => (implementation(raw)?, scratchpad_size(raw)),
             None => ("none".to_owned(), 0),
         };
+        let exact_copy = (!is_empty && trust::spoils_copy(&operation, &implementation))
+            .then(|| ExactCopy::new(&operation));
+        let unit_scales = trust::unit_scales(&operation)
+            .filter_map(|role| create::argument_code(&operation, role))
+            .collect();
         Ok(Self(Arc::new(Inner {
             engine,
             operands: operands(&operation)?,
             dirtied_outputs: hazards::dirtied_outputs(&operation),
+            unit_scales,
+            exact_copy,
             kind: operation.kind,
             threads,
             scratchpad_size,
@@ -83,9 +95,10 @@ impl PrimitiveDesc {
     }
 
     /// oneDNN's name for the implementation, such as `jit:avx2`. One that starts with `ref` is
-    /// usually slow. It is `none` if there is nothing to compute.
+    /// usually slow. It is `none` if there is nothing to compute, and `native:copy` for a copy that
+    /// this crate does itself, because oneDNN's would change bits.
     pub fn implementation(&self) -> &str {
-        &self.0.implementation
+        if self.0.exact_copy.is_some() { ExactCopy::NAME } else { &self.0.implementation }
     }
 
     /// The bytes of temporary memory that an execution needs. The [`Stream`](super::Stream)
@@ -105,7 +118,9 @@ impl PrimitiveDesc {
     /// null if there is nothing to compute.
     ///
     /// It expects a scratchpad from its caller, and no more threads than it was made for. The empty
-    /// sources of a concat are left out of it.
+    /// sources of a concat are left out of it. A reorder or concat from `bf16` or `f16` to bytes
+    /// expects a scale for each source: pass 1 where the operation has none. For `native:copy`, it
+    /// is the inexact copy that oneDNN chose.
     pub fn as_raw(&self) -> *const c_void {
         self.0.raw.as_ref().map_or(ptr::null(), |raw| raw.as_ptr().cast_const().cast())
     }
@@ -125,7 +140,6 @@ fn dispatch(engine: Engine, operation: &mut Operation) -> Result<Handle<dnnl_pri
     })?;
     hazards::check(operation)?;
     if trust::generated_code_is_right(operation) {
-        hazards::check_implementation(operation, &implementation(&raw)?)?;
         return Ok(raw);
     }
 
@@ -180,8 +194,12 @@ fn choose_layouts(
     Ok(())
 }
 
+pub(super) fn scale_desc() -> Result<MemoryDesc> {
+    MemoryDesc::new(&[1], DataType::F32, FormatTag::A)
+}
+
 fn operands(operation: &Operation) -> Result<Vec<Operand>> {
-    let scalar = MemoryDesc::new(&[1], DataType::F32, FormatTag::A)?;
+    let scalar = scale_desc()?;
     let scales = operation.attributes.scales().map(|role| (role, &scalar));
     let operands = operation.all_tensors().chain(scales).enumerate();
     let operands = operands.map(|(index, (role, desc))| Operand {
@@ -228,7 +246,7 @@ impl fmt::Debug for PrimitiveDesc {
             fields.field(&operand.role.to_string(), &operand.desc);
         }
         fields
-            .field("implementation", &self.0.implementation)
+            .field("implementation", &self.implementation())
             .field("threads", &self.0.threads)
             .finish()
     }

@@ -1,4 +1,5 @@
-//! Where oneDNN's generated code can be trusted. Elsewhere its reference code is asked for.
+//! Where oneDNN's generated code can be trusted. Elsewhere its reference code is asked for, except
+//! in a copy, whose implementation cannot be chosen.
 //!
 //! The binary, prelu and softmax kernels guess a layout from a few strides, and accept some that
 //! they then misread. So this lists what they get right, rather than what they get wrong.
@@ -6,7 +7,8 @@
 use super::hazards::MAX_SUMMED_TERMS;
 use super::layout::Layout;
 use super::operation::Kind;
-use super::{Operation, PostOp};
+use super::{Eltwise, Operation, PostOp, Role};
+use crate::DataType;
 
 /// For an operation that has passed `hazards::check`, is not empty, and has no open layout.
 pub(super) fn generated_code_is_right(operation: &Operation) -> bool {
@@ -38,10 +40,66 @@ pub(super) fn generated_code_is_right(operation: &Operation) -> bool {
         Kind::SoftmaxForward(_, axis) => {
             let has_rows = is_plain && output.strides[axis] == 1;
             (is_plain || is_float)
+                && has_one_block_at_most(output, axis)
                 && operands.all(|operand| operand.len == 1 || (has_rows && operand == output))
         }
-        _ => true,
+        Kind::SoftmaxBackward(_, axis) => has_one_block_at_most(output, axis),
+        Kind::EltwiseForward(function) => is_float || saturates(function, tensors[0].data_type()),
+        Kind::EltwiseBackward(_) | Kind::EltwiseBackwardFromDst(_) => true,
+        Kind::Concat(_) | Kind::Sum(_) | Kind::Reorder => true,
     }
+}
+
+/// Whether the implementation `name` would spoil a copy within one type by taking it through `f32`.
+/// That rounds `i32` from 2^24 on, flushes the denormals of `bf16`, and changes NaNs and -0.
+pub(super) fn spoils_copy(operation: &Operation, name: &str) -> bool {
+    let data_type = operation.output().1.data_type();
+    let has_one_type = operation.tensors.iter().all(|(_, desc)| desc.data_type() == data_type);
+    let is_at_risk = matches!(data_type, DataType::I32 | DataType::Bf16 | DataType::F16);
+    if !(operation.only_copies() && has_one_type && is_at_risk) {
+        return false;
+    }
+    if operation.kind != Kind::Reorder {
+        return !name.starts_with("simple");
+    }
+    // Only this kernel moves bits, and even it transposes in floats.
+    let [from, to] =
+        [0, 1].map(|at| operation.tensors[at].1.layout().and_then(Layout::contiguous_axis));
+    name != "jit:uni" || from.zip(to).is_some_and(|(from, to)| from != to)
+}
+
+/// The scales that the library is given although the operation has none, each with the value 1.
+///
+/// From `bf16` or `f16` to bytes, the generated reorder saturates only if it has something to compute.
+pub(super) fn unit_scales(operation: &Operation) -> impl Iterator<Item = Role> {
+    let narrows = matches!(operation.kind, Kind::Reorder | Kind::Concat(_))
+        && matches!(operation.tensors[0].1.data_type(), DataType::Bf16 | DataType::F16)
+        && matches!(operation.output().1.data_type(), DataType::I8 | DataType::U8);
+    let sources = if narrows { operation.input_count() } else { 0 };
+    let is_missing = |scale: &Role| operation.attributes.scales().all(|given| given != *scale);
+    (0..sources).map(Role::SrcScale).filter(is_missing)
+}
+
+/// The softmax kernels take the innermost block of their axis for its only one.
+fn has_one_block_at_most(layout: &Layout, axis: usize) -> bool {
+    layout.periods(axis).count() <= 1
+}
+
+/// The kernel for integers does not clamp relu or clip. A result of 2^31 or more turns negative, and
+/// with AVX-512 a negative one turns into 255 in `u8`.
+fn saturates(function: Eltwise, data_type: DataType) -> bool {
+    let ends = match data_type {
+        DataType::I8 => [i8::MIN, i8::MAX].map(f32::from),
+        DataType::U8 => [u8::MIN, u8::MAX].map(f32::from),
+        _ => [i32::MIN as f32, i32::MAX as f32],
+    };
+    let results = match function {
+        Eltwise::Relu { slope } => [ends[0] * slope, ends[1]],
+        Eltwise::Clip { low, high } => ends.map(|end| end.max(low).min(high)),
+        _ => return true,
+    };
+    let lowest = if data_type == DataType::U8 { 0.0 } else { f32::NEG_INFINITY };
+    results.iter().all(|result| (lowest..i32::MAX as f32).contains(result))
 }
 
 fn is_comparison(post_op: &PostOp) -> bool {

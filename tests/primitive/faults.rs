@@ -1,9 +1,10 @@
 //! Cases that oneDNN, left to itself, accepts and then crashes on or gets wrong.
 
-use onednn::DataType::{I8, U8};
+use onednn::DataType::{Bf16, F16, I8, I32, U8};
 use onednn::primitive::{Binary, Eltwise, PostOp, Role, SoftmaxAlgorithm};
 
-use crate::support::case::Op;
+use crate::support::case::{Case, Op};
+use crate::support::reference::INTEGER_ELTWISE;
 use crate::support::{generates_code, is_generated, row_major, strided, tagged, typed};
 
 const SUB: Op = Op::Binary(Binary::Sub);
@@ -58,6 +59,60 @@ fn softmax_of_bytes_is_right_in_a_blocked_layout() {
 }
 
 #[test]
+fn softmax_is_right_along_an_axis_with_two_blocks() {
+    for dims in [[32, 5, 1], [32, 32, 3]] {
+        let x = &tagged(&dims, "ABc2b32a8b");
+        Op::Softmax(SoftmaxAlgorithm::Accurate, 1).on([x, x]).check();
+        Op::SoftmaxBackward(SoftmaxAlgorithm::Accurate, 1).on([x, x, x]).check();
+    }
+}
+
+#[test]
+fn sixteen_bit_floats_saturate_as_bytes() {
+    for (from, to) in [(Bf16, I8), (Bf16, U8), (F16, I8), (F16, U8)] {
+        for tag in ["ab", "ba"] {
+            let x = &typed(&[9, 35], from, "ab");
+            Op::Reorder.on([x, &typed(&[9, 35], to, tag)]).check();
+            let concat = Op::Concat(0).on([x, x, &typed(&[18, 35], to, tag)]);
+            concat.check();
+            concat.scaled(Role::SrcScale(1)).check();
+        }
+    }
+}
+
+#[test]
+fn arithmetic_on_integers_saturates() {
+    for data_type in [I8, U8, I32] {
+        let x = &typed(&[9, 35], data_type, "ab");
+        for function in INTEGER_ELTWISE {
+            Op::Eltwise(function).on([x, x]).check();
+            SUB.on([x, x, x]).then(PostOp::Eltwise(function)).check();
+        }
+        Op::Binary(Binary::Mul).on([x, x, x]).check();
+        Op::Prelu.on([x, x, x]).check();
+        Op::Sum(vec![1.0, -4.0]).on([x, x, x]).check();
+        Op::Reorder.on([x, x]).then(PostOp::sum(1.0)).scaled(Role::SrcScale(0)).check();
+    }
+}
+
+#[test]
+fn a_copy_within_one_type_keeps_every_bit() {
+    let tags = ["abcd", "acdb", "aBcd8b", "aBcd16b", "ABcd8b16a2b"];
+    for data_type in [Bf16, F16, I32] {
+        for (from, to) in tags.into_iter().flat_map(|from| tags.map(|to| (from, to))) {
+            let desc = |channels, tag| typed(&[4, channels, 2, 4], data_type, tag);
+            Op::Reorder.on([&desc(8, from), &desc(8, to)]).check();
+            Op::Concat(1)
+                .on([&desc(15, from), &desc(0, from), &desc(16, to), &desc(31, to)])
+                .check();
+        }
+        // Enough for several threads, which get unequal shares.
+        let [rows, columns] = ["ab", "ba"].map(|tag| typed(&[331, 307], data_type, tag));
+        Case { threads: 3, ..Op::Reorder.on([&rows, &columns]) }.check();
+    }
+}
+
+#[test]
 fn prelu_takes_weights_of_any_type_and_layout() {
     let (x, padded) = (row_major(&[8, 16]), tagged(&[1, 31], "Ab4a"));
     for (x, w) in
@@ -84,6 +139,8 @@ fn the_usual_cases_keep_their_generated_code() {
         for case in [
             SUB.on([x, x, x]).then(times(per_channel.dims())),
             SUB.on([x, per_channel, x]).then(scalar()),
+            Op::Eltwise(Eltwise::Relu { slope: 0.25 }).on([&typed(&dims, I8, tag); 2]),
+            Op::Reorder.on([&typed(&dims, I32, tag); 2]),
             Op::Prelu.on([x, per_channel, x]),
             Op::PreluBackward.on([x, per_channel, x, x, per_channel]),
             Op::Softmax(SoftmaxAlgorithm::Accurate, 1).on([x, x]).then(scalar()),

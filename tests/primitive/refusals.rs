@@ -231,13 +231,6 @@ fn a_copy_that_would_take_hours_to_plan_is_refused() {
 }
 
 #[test]
-fn a_copy_of_i32_never_passes_through_f32() {
-    let [rows, columns] = &["ab", "ba"].map(|tag| typed(&[8, 8], I32, tag));
-    unsupported(Op::Reorder.on([rows, columns]), "copy the bytes as u8");
-    unsupported(Op::Concat(0).on([rows, columns]), "one layout");
-}
-
-#[test]
 fn combinations_that_the_reference_code_gets_wrong_are_refused() {
     let (x, w) = (&row_major(&[2, 3, 4, 5]), &row_major(&[1, 3, 4, 1]));
     unsupported(Op::PreluBackward.on([x, w, x, x, w]), "append an axis");

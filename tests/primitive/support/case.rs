@@ -10,8 +10,11 @@ use super::bounds::Bounds;
 use super::guarded::Edge;
 use super::random::Random;
 use super::reference::{self, Values};
-use super::stream;
 use super::tensor::{Tensor, indices};
+use super::{is_integer, stream};
+
+/// What a trip through `f32` changes: denormals, -0, signalling NaNs in `bf16` and `f16`, `i32::MAX`.
+const FRAGILE_BITS: [u32; 6] = [1, 127, 0x8000, 0x7f81, 0x7c01, 0x7fff_ffff];
 
 #[derive(Clone, Debug)]
 pub enum Op {
@@ -177,8 +180,9 @@ impl Case {
         let context = format_args!("{name}, in place on {in_place:?}, {self:?}");
         assert_eq!(outcome, Ok(()), "{context}");
         for (output, expected) in outputs.iter().zip(expected) {
-            for (at, (found, expected)) in output.values().into_iter().zip(expected).enumerate() {
-                let agrees = match self.copies_i32() {
+            let found = self.observed(output);
+            for (at, (found, expected)) in found.into_iter().zip(expected).enumerate() {
+                let agrees = match self.copies_bits() {
                     true => found == expected.low,
                     false => expected.admits(found, output.desc.data_type()),
                 };
@@ -188,7 +192,7 @@ impl Case {
         }
     }
 
-    /// Values that every type holds exactly, and that avoid each function's kinks and poles.
+    /// Values that avoid each function's kinks and poles.
     fn tensor(&self, role: Role, desc: &PrimitiveDesc, edge: Edge, seed: u64) -> Tensor {
         let (desc, mut random) = (desc.desc(role).unwrap(), Random::seeded(seed));
         let is_positive = desc.data_type() == DataType::U8
@@ -198,14 +202,30 @@ impl Case {
                 }
                 _ => false,
             };
+        if self.copies_bits() {
+            let mut tensor = Tensor::new(desc, edge, || 0.0);
+            tensor.set_bits(|| match random.one_in(2) {
+                true => random.pick(&FRAGILE_BITS),
+                false => random.below(1 << 32) as u32,
+            });
+            return tensor;
+        }
+        let is_source = matches!(role, Role::Src(_));
         Tensor::new(desc, edge, || {
             let sign = if is_positive || random.one_in(2) { 1.0 } else { -1.0 };
             match (role, desc.data_type()) {
+                (Role::SrcScale(_), _) if self.overflows() => random.pick(&[0.5, 2.0, 4096.0]),
                 (Role::SrcScale(_) | Role::DstScale, _) => random.pick(&[0.25, 0.5, 2.0]),
                 (Role::Src(2), _) if matches!(self.op, Op::Select) => random.pick(&[0.0, sign]),
-                (_, DataType::I32) if self.copies_i32() => sign * random.below(1 << 31) as f64,
                 // Past the ends of the byte types, and of the 16 bits that conversions go through.
                 _ if self.only_copies() && random.one_in(8) => sign * random.pick(&[200.0, 4e4]),
+                // An integer source takes the end of its range in place of what lies past it.
+                _ if is_source && self.takes_vast_sources() && random.one_in(8) => {
+                    let beyond = if self.only_copies() { f64::INFINITY } else { 3e9 };
+                    let vast = sign * random.pick(&[f64::from(1 << 29), 3e9, beyond]);
+                    let is_narrow = desc.data_type() == DataType::F16 && vast.is_finite();
+                    if is_narrow { sign * 4e4 } else { vast }
+                }
                 (_, DataType::I8 | DataType::U8 | DataType::I32) => {
                     sign * (1 + random.below(5)) as f64
                 }
@@ -214,22 +234,57 @@ impl Case {
         })
     }
 
+    /// Whether the results are integers, which are given cause to saturate.
+    fn overflows(&self) -> bool {
+        is_integer(self.tensors[self.tensors.len() - 1].data_type())
+    }
+
+    /// Not where an exponential would overflow, or where terms could cancel all their digits.
+    fn takes_vast_sources(&self) -> bool {
+        let is_simple = |post_op: &PostOp| match post_op {
+            PostOp::Eltwise(function) => {
+                matches!(
+                    function,
+                    Eltwise::Relu { .. } | Eltwise::Clip { .. } | Eltwise::Linear { .. }
+                )
+            }
+            _ => true,
+        };
+        let keeps_digits = match &self.op {
+            Op::Softmax(..) | Op::SoftmaxBackward(..) | Op::PreluBackward => false,
+            Op::Sum(scales) => scales.len() <= 2,
+            _ => true,
+        };
+        self.overflows() && keeps_digits && self.post_ops.iter().all(is_simple)
+    }
+
     fn only_copies(&self) -> bool {
         matches!(self.op, Op::Reorder | Op::Concat(_))
             && self.post_ops.is_empty()
             && self.scales.is_empty()
     }
 
-    /// Such a case must keep integers that `f32` cannot hold.
-    fn copies_i32(&self) -> bool {
-        self.only_copies() && self.tensors.iter().all(|desc| desc.data_type() == DataType::I32)
+    /// A copy within one type keeps every bit, except that one of `f32` may lose the sign of a zero.
+    fn copies_bits(&self) -> bool {
+        let data_type = self.tensors[0].data_type();
+        self.only_copies()
+            && data_type != DataType::F32
+            && self.tensors.iter().all(|desc| desc.data_type() == data_type)
+    }
+
+    /// The elements as a primitive sees them: as bits, or rounded to `f32`.
+    fn observed(&self, tensor: &Tensor) -> Vec<f64> {
+        match self.copies_bits() {
+            true => tensor.bits().into_iter().map(f64::from).collect(),
+            false => tensor.values().into_iter().map(|value| f64::from(value as f32)).collect(),
+        }
     }
 
     fn expected(&self, roles: &[Role], inputs: &[Tensor], output: &Tensor) -> Vec<Vec<Bounds>> {
         let scale = |role| position(roles, role).map_or(1.0, |at| inputs[at].values()[0]);
         let values = |tensor: &Tensor, scale: f64| Values {
             dims: tensor.desc.dims().to_vec(),
-            values: tensor.values().iter().map(|value| value * scale).collect(),
+            values: self.observed(tensor).iter().map(|value| value * scale).collect(),
         };
         // Softmax alone applies its source's scale to the result.
         let is_softmax = matches!(self.op, Op::Softmax(..));
@@ -243,7 +298,11 @@ impl Case {
         let (old, dst_scale) = (values(output, 1.0), scale(Role::DstScale));
 
         let element = |index: Vec<usize>| {
-            let result = late_scale * reference::output(&self.op, &inputs, &index);
+            let mut result = late_scale * reference::output(&self.op, &inputs, &index);
+            if self.only_copies() {
+                // An infinity saturates as any vast number does.
+                result = result.clamp(-1e30, 1e30);
+            }
             let apply = |x: f64, (step, post_op): (usize, &PostOp)| match *post_op {
                 PostOp::Sum { scale, .. } => x + f64::from(scale) * old.at(&index),
                 PostOp::Eltwise(function) => reference::eltwise(function, x),

@@ -8,9 +8,9 @@ use onednn::primitive::{Argument, Binary, Memory, MemoryDesc, PostOp, Role, Soft
 use super::case::{Case, Op};
 use super::guarded::Edge;
 use super::random::Random;
-use super::reference::{BINARY, ELTWISE};
+use super::reference::{BINARY, ELTWISE, INTEGER_ELTWISE};
 use super::tensor::Tensor;
-use super::{library_tags, stream, typed};
+use super::{is_integer, library_tags, stream, typed};
 
 /// Runs between guard pages. Returns whether it was accepted.
 pub fn operation_is_refused_or_right(random: &mut Random) -> bool {
@@ -72,6 +72,8 @@ pub fn mismatched_argument_is_refused(random: &mut Random) -> bool {
     true
 }
 
+const DATA_TYPES: [DataType; 6] = [F32, Bf16, F16, I8, U8, I32];
+
 #[rustfmt::skip]
 const COMMON_TAGS: [&[&str]; 7] = [
     &[],
@@ -132,7 +134,19 @@ impl<'r, 'a> Generator<'r, 'a> {
         let (style, data_type) = (Self::style(random, rank), Self::data_type(random));
         let mut generator = Self { random, dims, style, data_type };
         generator.shrink_to(limit);
+        if generator.random.one_in(2) {
+            generator.fill_blocks();
+        }
         generator
+    }
+
+    /// Generated code takes few layouts with padding, and random dims nearly always have some.
+    fn fill_blocks(&mut self) {
+        let tag = self.style.blocked.map(|tag| tag.parse().unwrap());
+        let Some(Ok(desc)) = tag.map(|tag| MemoryDesc::new(&self.dims, F32, tag)) else { return };
+        if volume(desc.padded_dims()) < 4e4 {
+            self.dims = desc.padded_dims().to_vec();
+        }
     }
 
     fn shrink_to(&mut self, limit: f64) {
@@ -152,8 +166,8 @@ impl<'r, 'a> Generator<'r, 'a> {
     }
 
     fn data_type(random: &mut Random) -> DataType {
-        match random.one_in(4) {
-            true => random.pick(&[Bf16, F16, I8, U8, I32]),
+        match random.one_in(3) {
+            true => random.pick(&DATA_TYPES[1..]),
             false => F32,
         }
     }
@@ -238,13 +252,25 @@ impl<'r, 'a> Generator<'r, 'a> {
     }
 
     fn case(&mut self) -> Case {
+        let choice = self.random.below(16);
+        // Of all the tags, generated softmax accepts only these with two blocks on its axis.
+        if choice < 3 && (3..=5).contains(&self.dims.len()) && self.random.one_in(6) {
+            let tags = ["ABc2b32a8b", "ABcd2b32a8b", "ABcde2b32a8b"];
+            self.style.blocked = Some(tags[self.dims.len() - 3]);
+            self.fill_blocks();
+        }
         let mut dims = self.dims.clone();
-        let axis = self.random.below(dims.len()) + usize::from(self.random.one_in(50));
-        let variant = self.random.pick(&[SoftmaxAlgorithm::Accurate, SoftmaxAlgorithm::Log]);
-        let (function, count) =
-            (self.random.pick(&ELTWISE), self.random.pick(&[1, 2, 2, 3, 4, 4, 17]));
         let mut tensors = vec![self.full()];
-        let op = match self.random.below(16) {
+        let axis = match tensors[0].blocks().last() {
+            // Generated softmax takes a blocked layout only along its innermost block.
+            Some(block) if self.random.one_in(2) => block.axis(),
+            _ => self.random.below(dims.len()) + usize::from(self.random.one_in(50)),
+        };
+        let variant = self.random.pick(&[SoftmaxAlgorithm::Accurate, SoftmaxAlgorithm::Log]);
+        let functions = if is_integer(self.data_type) { &INTEGER_ELTWISE[..] } else { &ELTWISE };
+        let (function, count) =
+            (self.random.pick(functions), self.random.pick(&[1, 2, 2, 3, 4, 4, 17]));
+        let op = match choice {
             0 | 1 => Op::Softmax(variant, axis),
             2 => Op::SoftmaxBackward(variant, axis),
             3 => Op::Eltwise(function),
@@ -258,6 +284,13 @@ impl<'r, 'a> Generator<'r, 'a> {
             13 => Op::Sum((0..count).map(|_| self.random.pick(&[1.0, -0.5, 0.0])).collect()),
             _ => Op::Reorder,
         };
+        // Each pair of types has conversions of its own.
+        let converts =
+            matches!(op, Op::Reorder | Op::Concat(_) | Op::Sum(_)) && self.random.one_in(3);
+        if converts {
+            self.data_type = self.random.pick(&DATA_TYPES);
+            tensors = vec![self.full()];
+        }
         match op {
             Op::SoftmaxBackward(..) | Op::EltwiseBackward(_) | Op::EltwiseBackwardFromDst(_) => {
                 tensors.push(self.full());
@@ -288,6 +321,9 @@ impl<'r, 'a> Generator<'r, 'a> {
             }
             Op::Sum(_) => tensors.extend((1..count).map(|_| self.full())),
             _ => {}
+        }
+        if converts {
+            self.data_type = self.random.pick(&DATA_TYPES);
         }
         tensors.push(self.output(&dims));
         // Implementations cut their work by the number of threads.

@@ -27,6 +27,10 @@ pub fn strided(dims: &[usize], strides: &[usize]) -> MemoryDesc {
     MemoryDesc::strided(dims, DataType::F32, strides).unwrap()
 }
 
+pub fn is_integer(data_type: DataType) -> bool {
+    matches!(data_type, DataType::I8 | DataType::U8 | DataType::I32)
+}
+
 pub fn describe(operation: &Operation) -> Result<PrimitiveDesc> {
     PrimitiveDesc::new(Engine::cpu()?, operation)
 }

@@ -29,6 +29,18 @@ pub const ELTWISE: [Eltwise; 40] = {
     ]
 };
 
+/// What integers take, with parameters that carry results past the ends of each type.
+#[rustfmt::skip]
+pub const INTEGER_ELTWISE: [Eltwise; 9] = {
+    use Eltwise::*;
+    [
+        Relu { slope: 0.0 }, Relu { slope: -4.0 }, Relu { slope: -1e9 }, Relu { slope: 1e9 },
+        Clip { low: 0.0, high: f32::INFINITY }, Clip { low: -3.0, high: -1.0 },
+        Clip { low: 3e9, high: 4e9 }, Clip { low: -1.0, high: 2.0 },
+        Linear { scale: -1e9, shift: 1.0 },
+    ]
+};
+
 pub const BINARY: [Binary; 12] = {
     use Binary::*;
     [Add, Sub, Mul, Div, Max, Min, Eq, Ne, Lt, Le, Gt, Ge]

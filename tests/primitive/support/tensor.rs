@@ -119,6 +119,23 @@ impl Tensor {
         self.offsets.iter().map(|&at| self.load(at)).collect()
     }
 
+    /// The bits of the elements, in row-major order.
+    pub fn bits(&self) -> Vec<u32> {
+        let size = self.desc.data_type().size();
+        let bytes = |at: usize| self.buffer.as_slice::<u8>()[at * size..][..size].iter();
+        let bits = |&at: &usize| bytes(at).rfold(0, |bits, &byte| bits << 8 | u32::from(byte));
+        self.offsets.iter().map(bits).collect()
+    }
+
+    /// Replaces the elements, in row-major order, by the low bits of `next`.
+    pub fn set_bits(&mut self, mut next: impl FnMut() -> u32) {
+        let size = self.desc.data_type().size();
+        for at in &self.offsets {
+            let element = &mut self.buffer.as_mut_slice::<u8>()[at * size..][..size];
+            element.copy_from_slice(&next().to_le_bytes()[..size]);
+        }
+    }
+
     /// The first place in a gap or in the padding whose bits have changed.
     pub fn stray_write(&self) -> Option<(usize, f64)> {
         (self.surroundings().into_iter())
