@@ -1,39 +1,70 @@
 //! Where `Backend::OneDnn` departs from the rules. `docs/operators.md` has the same table.
 
-use onednn::{Activation, Backend, DataType, Pass, Reorder, TensorMut, TensorRef};
+use onednn::{
+    Activation, Backend, DataType, Layout, Pass, Reorder, TensorMut, TensorRef, bf16, f16,
+};
 
+use self::Code::{Avx2, Avx512, Avx512WithBf16, Reference};
 use crate::compare::Outcome;
 use crate::run::context;
 
 pub struct Departure {
     pub what: &'static str,
-    /// The implementations that are known to show it. Others may.
-    pub shown_by: &'static [&'static str],
+    pub shown_by: &'static [Code],
     pub operators: &'static [&'static str],
     /// Pins both the input and the wrong value.
     pub matches: fn(&Outcome<'_>) -> bool,
 }
 
-const AVX2: &str = "jit:avx2";
-/// What runs below AVX2.
-const REFERENCE: &str = "ref:any";
+/// What oneDNN runs on a CPU.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Code {
+    /// Below AVX2.
+    Reference,
+    Avx2,
+    Avx512,
+    /// Shows all that `Avx512` does.
+    Avx512WithBf16,
+}
 
 pub const DEPARTURES: &[Departure] = &[
     Departure {
         what: "x/T overflows before the maximum is subtracted, which spoils the lane",
-        shown_by: &[AVX2, REFERENCE],
+        shown_by: &[Reference, Avx2, Avx512],
         operators: &["softmax", "log_softmax"],
         matches: |it| it.case.name == "huge_cold" && (it.got.is_nan() || it.got == 0.0),
     },
     Departure {
+        what: "the gradient takes exp(NaN) for infinity, so a spoilt lane holds no NaN",
+        shown_by: &[Avx512],
+        operators: &["log_softmax"],
+        matches: |it| {
+            let is_spoilt =
+                it.want.is_nan() || (it.case.name == "huge_cold" && it.got.is_infinite());
+            it.result == "dx" && is_spoilt
+        },
+    },
+    Departure {
+        what: "the result overflows from 2^127 on, and is NaN at +inf",
+        shown_by: &[Avx512],
+        operators: &["gelu"],
+        matches: |it| it.result == "y" && it.input("x") >= 2_f64.powi(127) && !it.got.is_finite(),
+    },
+    Departure {
+        what: "the slope's gradient leaves out an x that is NaN",
+        shown_by: &[Avx512],
+        operators: &["prelu"],
+        matches: |it| it.result == "dslope" && it.input("x").is_nan() && it.got == 0.0,
+    },
+    Departure {
         what: "a lane of only -inf gives 0",
-        shown_by: &[REFERENCE],
+        shown_by: &[Reference],
         operators: &["softmax"],
         matches: |it| it.case.name == "only_minus_infinity" && it.want.is_nan() && it.got == 0.0,
     },
     Departure {
         what: "the gradient takes the positive branch at NaN",
-        shown_by: &[AVX2],
+        shown_by: &[Avx2, Avx512],
         operators: &["relu", "leaky_relu", "elu", "selu"],
         matches: |it| {
             let scale = if it.case.operator == "selu" { 1.050_700_987 } else { 1.0 };
@@ -42,37 +73,37 @@ pub const DEPARTURES: &[Departure] = &[
     },
     Departure {
         what: "the negative branch multiplies a non-finite dy by 0",
-        shown_by: &[AVX2, REFERENCE],
+        shown_by: &[Reference, Avx2, Avx512],
         operators: &["relu"],
         matches: |it| it.input("x") < 0.0 && !it.input("dy").is_finite() && it.got.is_nan(),
     },
     Departure {
         what: "sigmoid(NaN) is 0, as are the gradients made from it",
-        shown_by: &[REFERENCE],
+        shown_by: &[Reference],
         operators: &["sigmoid", "log_sigmoid", "softplus"],
         matches: |it| it.input("x").is_nan() && it.got == 0.0,
     },
     Departure {
         what: "the gradient overflows at a huge x",
-        shown_by: &[AVX2, REFERENCE],
+        shown_by: &[Reference, Avx2, Avx512],
         operators: &["gelu_tanh", "mish"],
         matches: |it| it.input("x").abs() > 1e38 && it.result == "dx" && !it.got.is_finite(),
     },
     Departure {
         what: "dx is 0 at NaN",
-        shown_by: &[AVX2],
+        shown_by: &[Avx2, Avx512],
         operators: &["prelu"],
         matches: |it| it.result == "dx" && it.input("x").is_nan() && it.got == 0.0,
     },
     Departure {
         what: "+inf makes the slope's gradient NaN",
-        shown_by: &[AVX2],
+        shown_by: &[Avx2],
         operators: &["prelu"],
         matches: |it| it.result == "dslope" && it.input("x") == f64::INFINITY && it.got.is_nan(),
     },
     Departure {
         what: "converting to bf16 flushes denormals",
-        shown_by: &[AVX2, REFERENCE],
+        shown_by: &[Reference, Avx2, Avx512WithBf16],
         operators: &["relu", "leaky_relu", "prelu", "sum"],
         matches: |it| {
             it.data_type == DataType::Bf16 && (it.want as f32).is_subnormal() && it.got == 0.0
@@ -81,18 +112,30 @@ pub const DEPARTURES: &[Departure] = &[
 ];
 
 impl Departure {
+    pub fn is_shown_by(&self, code: Code) -> bool {
+        self.shown_by.contains(&code) || (code == Avx512WithBf16 && self.shown_by.contains(&Avx512))
+    }
+
     pub fn explains(&self, outcome: &Outcome<'_>) -> bool {
         self.operators.contains(&outcome.case.operator) && (self.matches)(outcome)
     }
 }
 
-/// The code that oneDNN runs on this CPU.
-pub fn implementation() -> String {
+/// The code that oneDNN runs on this CPU, unless it is for another architecture.
+pub fn code() -> Option<Code> {
     let (context, mut y) = (context(Backend::OneDnn), [0.0_f32; 64]);
     let x = TensorRef::new(&[0.0_f32; 64], &[64]).unwrap();
     let y = TensorMut::new(&mut y, &[64]).unwrap();
     let plan = Activation::Tanh.context(&context).plan(Pass::Forward, &[x], &[y.into()]);
-    plan.unwrap().implementation().into()
+    // SAFETY: the call takes no argument, and only reads CPUID and the environment.
+    let isa = unsafe { onednn_sys::dnnl_get_effective_cpu_isa() }.0;
+    let bf16_bits = onednn_sys::dnnl_cpu_isa_t::dnnl_cpu_isa_avx512_core_bf16.0;
+    let wide = if isa & bf16_bits == bf16_bits { Avx512WithBf16 } else { Avx512 };
+    let prefixes =
+        [("ref", Reference), ("jit:avx2", Avx2), ("jit:avx512", wide), ("jit:avx10", wide)];
+    let plan = plan.unwrap();
+    let is_running = |(prefix, _): &(&str, Code)| plan.implementation().starts_with(prefix);
+    prefixes.into_iter().find(is_running).map(|(_, code)| code)
 }
 
 /// No golden case converts to integers, where PyTorch has other rules.
@@ -104,7 +147,34 @@ fn only_onednn_saturates_i32_early_and_takes_nan_as_its_minimum() {
         y.unwrap().view().to_vec::<i32>().unwrap()
     };
     assert_eq!(convert(Backend::Auto), [0, i32::MAX]);
-    if [AVX2, REFERENCE].contains(&&*implementation()) {
+    if code().is_some() {
         assert_eq!(convert(Backend::OneDnn), [i32::MIN, i32::MAX - 127]);
+    }
+}
+
+#[test]
+fn onednn_takes_nan_as_an_end_of_a_byte_in_generated_code() {
+    let (context, x) = (context(Backend::OneDnn), TensorRef::new(&[f32::NAN], &[1]).unwrap());
+    let convert = |to| Reorder::new().context(&context).apply(&x, *x.layout(), to).unwrap();
+    let signed = convert(DataType::I8).as_slice::<i8>().unwrap()[0];
+    let unsigned = convert(DataType::U8).as_slice::<u8>().unwrap()[0];
+    match code() {
+        Some(Reference) => assert_eq!((signed, unsigned), (0, 0)),
+        Some(Avx2) => assert_eq!((signed, unsigned), (-128, 0)),
+        // AVX10.2 has a conversion that gives 0.
+        _ => assert!(matches!((signed, unsigned), (-128, 255) | (0, 0)), "{signed}, {unsigned}"),
+    }
+}
+
+#[test]
+fn onednn_saturates_sixteen_bit_floats_as_bytes() {
+    let values = [3e9, f32::INFINITY, -3e9, f32::NEG_INFINITY, 2.5, 200.0];
+    let (brain, half) = (values.map(bf16::from_f32), values.map(f16::from_f32));
+    let (context, rows) = (context(Backend::OneDnn), Layout::strided(&[3, 2], &[2, 1]).unwrap());
+    for x in [TensorRef::new(&brain, &[2, 3]), TensorRef::new(&half, &[2, 3])] {
+        let x = x.unwrap().permute(&[1, 0]).unwrap();
+        let convert = |to| Reorder::new().context(&context).apply(&x, rows, to).unwrap();
+        assert_eq!(convert(DataType::I8).as_slice::<i8>().unwrap(), [127, -128, 127, 2, -128, 127]);
+        assert_eq!(convert(DataType::U8).as_slice::<u8>().unwrap(), [255, 0, 255, 2, 0, 200]);
     }
 }

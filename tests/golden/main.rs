@@ -5,6 +5,7 @@ mod case;
 mod compare;
 mod departures;
 mod floats;
+mod long_sums;
 mod run;
 mod specified;
 mod sweeps;
@@ -31,12 +32,13 @@ fn native_gives_the_specified_results() {
 
 #[test]
 fn onednn_gives_the_specified_results_but_for_its_listed_departures() {
-    let (cases, implementation) = (specified::cases(), departures::implementation());
+    let (cases, code) = (specified::cases(), departures::code());
     let mut found = mismatches_on(Backend::OneDnn, &cases);
     for departure in DEPARTURES {
         let is_shown = found.iter().any(|outcome| departure.explains(outcome));
-        let is_due = departure.shown_by.contains(&&*implementation);
-        assert!(is_shown || !is_due, "no longer true of {implementation}: {}", departure.what);
+        if let Some(code) = code {
+            assert_eq!(is_shown, departure.is_shown_by(code), "{code:?}: {}", departure.what);
+        }
         found.retain(|outcome| !departure.explains(outcome));
     }
     assert_none(&found);

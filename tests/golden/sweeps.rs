@@ -6,6 +6,7 @@ use onednn::{Backend, DataType};
 
 use crate::accuracy::maximum;
 use crate::case::{Array, Arrays, Case};
+use crate::departures::{Code, code};
 use crate::run::{context, run};
 
 /// The bounds of `docs/operators.md`, for y and for dx, on |error| / max(1, |exact|).
@@ -24,6 +25,9 @@ const BOUNDS: [(&str, f64, f64); 10] = [
 
 /// For y of softplus and log_sigmoid, where nothing mends their tails.
 const UNMENDED_TAIL_BOUND: f64 = 1e-5;
+
+/// For y of gelu on `Backend::OneDnn`, which has a coarser polynomial with AVX-512.
+const AVX512_GELU_BOUND: f64 = 1.2e-6;
 
 #[test]
 fn smooth_activations_keep_their_stated_bounds_for_every_finite_x() {
@@ -48,6 +52,7 @@ fn softplus_and_log_sigmoid_keep_their_sign_and_size_in_the_tail() {
 }
 
 fn broken_bounds(backend: Backend, limit: f32) -> Vec<String> {
+    let has_avx512 = matches!(code(), Some(Code::Avx512 | Code::Avx512WithBf16));
     let mut broken = Vec::new();
     for (operator, y_bound, dx_bound) in BOUNDS {
         let (got, want) = results(&sweep(operator, limit), backend);
@@ -56,6 +61,7 @@ fn broken_bounds(backend: Backend, limit: f32) -> Vec<String> {
                 ("softplus" | "log_sigmoid", "y") if backend == Backend::OneDnn => {
                     UNMENDED_TAIL_BOUND
                 }
+                ("gelu", "y") if backend == Backend::OneDnn && has_avx512 => AVX512_GELU_BOUND,
                 (_, "y") => y_bound,
                 _ => dx_bound,
             };
