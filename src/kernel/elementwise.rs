@@ -3,14 +3,14 @@
 use std::marker::PhantomData;
 
 use super::vector::{
-    Any, Fill, Floats, Plane, Port, Quad, Storage, Vector, Visitor, flushing_denormals, four,
-    prefetch_quad, with_storage, with_vector,
+    Any, Fill, Floats, Grid, Plane, Port, Quad, Storage, Vector, Visitor, flushing_denormals, four,
+    opaque, prefetch_quad, with_storage, with_vector,
 };
-use super::{Addresses, Kernel, Operand};
+use super::{Addresses, Kernel, MIN_PREFETCHED, Operand};
 use crate::DataType;
 
-/// How many bytes ahead of a smooth formula to prefetch. Its arithmetic would leave memory idle.
-const PREFETCH_DISTANCE: usize = 2048;
+/// How many bytes ahead to prefetch. A CPU's own prefetcher stops at each page.
+const PREFETCH_DISTANCE: usize = 1024;
 
 pub(crate) trait Formula: 'static {
     const FAMILY: Family;
@@ -98,7 +98,12 @@ impl Elementwise {
                     Tensor { operand, port: plane.port::<V>(&operand), origin: at[indices[i]] }
                 });
                 let parameter = Quad::from(self.parameter);
-                let visitor = Map::<V, T, E> { tensors, parameter, types: PhantomData };
+                let visitor = Map::<V, T, E> {
+                    tensors,
+                    parameter,
+                    prefetches: self.dims[0] * self.dims[1] >= MIN_PREFETCHED,
+                    types: PhantomData,
+                };
                 plane.for_each::<V>(&tensors[0].operand, at[0], visitor);
             },
         );
@@ -137,33 +142,84 @@ struct Tensor {
 struct Map<V, T, E> {
     tensors: [Tensor; 4],
     parameter: Quad<V>,
+    prefetches: bool,
     types: PhantomData<(T, E)>,
 }
 
 impl<V: Vector, T: Storage, E: Formula> Visitor for Map<V, T, E> {
     #[inline(always)]
-    fn visit(&self, row: usize, column: usize, fill: impl Fill) {
+    fn visit<F: Fill>(&self, grid: Grid, fill: F) {
+        // The commonest case gets a loop in which all but the addresses is constant.
+        if const { F::IS_FULL && T::SIZE.is_some() }
+            && let Some(size) = T::SIZE
+            && grid.steps[0] == 1
+            && self.tensors[0].port.is_plain()
+        {
+            let mut tensors = four!(|i| {
+                let Tensor { operand, port, origin } = self.tensors[i];
+                let operand = Operand { strides: [operand.strides[0], size], ..operand };
+                Tensor {
+                    operand,
+                    port: port.assuming_pitch(V::WIDTH * size).assuming_plain(true),
+                    origin,
+                }
+            });
+            tensors[3] = self.tensors[3];
+            let grid = Grid { counts: [1, grid.counts[1]], steps: [1, 4 * V::WIDTH], ..grid };
+            return Self { tensors, ..*self }.map_quads(grid, fill);
+        }
+        self.map_quads(grid, fill);
+    }
+}
+
+impl<V: Vector, T: Storage, E: Formula> Map<V, T, E> {
+    /// As [`Visitor::visit`].
+    #[inline(always)]
+    fn map_quads(&self, Grid { start, counts, steps }: Grid, fill: impl Fill) {
+        let moved = |at: [*mut u8; 4], rows, columns| {
+            four!(|i| opaque(self.tensors[i].operand.element(at[i], rows, columns)))
+        };
+        let mut line = moved(four!(|i| self.tensors[i].origin), start[0], start[1]);
+        for _ in 0..counts[0] {
+            let (mut at, slopes) = (line, &self.tensors[3]);
+            // SAFETY: the plane's walk names only elements inside `dims`.
+            unsafe {
+                let constant = match slopes.operand.strides[1] {
+                    _ if const { !E::TAKES_SLOPES } => Some(self.parameter),
+                    0 => Some(repeat_slopes(slopes, at[3], fill)),
+                    _ => None,
+                };
+                for _ in 0..counts[1] {
+                    self.map_quad(at, fill, constant);
+                    at = moved(at, 0, steps[1]);
+                }
+            }
+            line = moved(line, steps[0], 0);
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The addresses and `fill` name elements inside the plane.
+    #[inline(always)]
+    unsafe fn map_quad(&self, at: [*mut u8; 4], fill: impl Fill, constant: Option<Quad<V>>) {
         let [output, x, dy, slopes] = self.tensors;
-        let at = four!(|i| self.tensors[i].operand.element(self.tensors[i].origin, row, column));
-        if const { matches!(E::FAMILY, Family::Smooth) } {
-            prefetch_quad::<V>(at[1].wrapping_add(PREFETCH_DISTANCE));
+        if self.prefetches {
+            prefetch_quad::<V, T>(at[1].wrapping_add(PREFETCH_DISTANCE));
             if const { E::TAKES_DY } {
-                prefetch_quad::<V>(at[2].wrapping_add(PREFETCH_DISTANCE));
+                prefetch_quad::<V, T>(at[2].wrapping_add(PREFETCH_DISTANCE));
             }
             if !output.port.streams() {
-                prefetch_quad::<V>(at[0].wrapping_add(PREFETCH_DISTANCE));
+                prefetch_quad::<V, T>(at[0].wrapping_add(PREFETCH_DISTANCE));
             }
         }
-        // SAFETY: the plane's walk names only elements inside `dims`.
+        // SAFETY: the caller's promise carries over.
         unsafe {
             let x = x.port.load::<V, T>(at[1], fill);
             let dy = if const { E::TAKES_DY } { dy.port.load::<V, T>(at[2], fill) } else { x };
-            let parameter = if const { !E::TAKES_SLOPES } {
-                self.parameter
-            } else if slopes.operand.strides[1] == 0 {
-                repeat_slopes(&slopes, at[3], fill)
-            } else {
-                slopes.port.load::<V, T>(at[3], fill)
+            let parameter = match constant {
+                Some(parameter) => parameter,
+                None => slopes.port.load::<V, T>(at[3], fill),
             };
             let port = output.port.storing_exact(E::ONLY_SELECTS);
             port.store::<V, T>(at[0], fill, E::apply(x, dy, parameter));

@@ -23,6 +23,9 @@ pub(crate) const MAX_OPERANDS: usize = 6;
 /// The most terms that are added one after another in f32. A longer sum would drift, so it is taken in groups.
 pub(crate) const MAX_TERMS: usize = 128;
 
+/// A smaller tile is likely all of a tensor that is in the cache, and prefetching past its end is slow.
+const MIN_PREFETCHED: usize = 8192;
+
 /// The origin of each operand's tile. The output comes first.
 pub(crate) type Addresses = [*mut u8; MAX_OPERANDS];
 

@@ -24,9 +24,7 @@ impl SlopeSums {
         sum: Quad<V>,
     ) -> Quad<V> {
         let [_, x, dy] = &self.operands;
-        let port = |operand: &Operand<2>| {
-            Port::new(operand, V::WIDTH, V::WIDTH * operand.data_type.size())
-        };
+        let port = |operand: &Operand<2>| Port::new(operand, V::WIDTH * operand.data_type.size());
         // SAFETY: `fill` ends with the row.
         let (x, dy) = unsafe {
             (

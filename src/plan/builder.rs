@@ -8,6 +8,7 @@ use super::place::{Home, Place};
 use super::program::{Phase, Program, Report, Tiles};
 use super::rules::{self, Case, Runner};
 use super::stage::Stage;
+use crate::context::cpu::InstructionSet;
 use crate::context::primitive_footprint;
 use crate::kernel::Kernel;
 use crate::primitive::{Operation, Primitive};
@@ -120,7 +121,8 @@ impl<'a> Builder<'a> {
 
     /// Applies the rules, and settles how many threads the case deserves.
     pub(crate) fn choose(&mut self, case: &Case) -> Result<Runner> {
-        let (runner, reason) = rules::choose(self.backend, case, self.library_is_slow)?;
+        let (runner, reason) =
+            rules::choose(self.backend, case, InstructionSet::current(), self.library_is_slow)?;
         self.report.reason = reason;
         self.report.reorders = case.mixes_formats;
         self.threads = self.threads.min(case.elements / case.family.elements_per_thread()).max(1);

@@ -4,6 +4,7 @@
 
 use super::library::not_on_library;
 use super::nest::Nest;
+use crate::context::cpu::InstructionSet;
 use crate::{Backend, DataType, Result};
 
 pub(super) const NOTHING_TO_DO: &str = "there is nothing to compute";
@@ -22,20 +23,22 @@ pub(crate) enum Runner {
 pub(crate) enum Family {
     Softmax {
         is_masked: bool,
-        has_temperature: bool,
     },
     Rectifier {
         is_backward: bool,
     },
     Prelu,
-    /// The activations that we have no vector kernel for.
+    /// The activations outside the relu family.
     Smooth,
     /// With the contiguous runs of each part, and the elements in the shortest.
     Concat {
         rows: usize,
         run: usize,
     },
-    Split,
+    /// With the elements in a contiguous run of all parts.
+    Split {
+        row: usize,
+    },
     Reorder,
     Sum,
 }
@@ -44,14 +47,13 @@ impl Family {
     /// Waking a thread costs about as much as this many elements.
     pub(super) fn elements_per_thread(self) -> usize {
         match self {
-            Self::Smooth => 4 * 1024,
-            Self::Softmax { .. } => 8 * 1024,
+            Self::Smooth | Self::Softmax { .. } => 8 * 1024,
             _ => 16 * 1024,
         }
     }
 
     pub(super) fn only_copies(self) -> bool {
-        matches!(self, Self::Concat { .. } | Self::Split | Self::Reorder | Self::Sum)
+        matches!(self, Self::Concat { .. } | Self::Split { .. } | Self::Reorder | Self::Sum)
     }
 }
 
@@ -89,50 +91,119 @@ const SHORT_RUN: usize = 512;
 const MANY_ROWS: usize = 16;
 /// From here on, our concat was measured to be over 15% faster.
 const LARGE: usize = 3_000_000;
+/// Up to this, oneDNN gathers columns faster with AVX-512.
+const FEW_COLUMNS: usize = 3;
 
 /// The runner, and the reason for it.
 pub(super) fn choose(
     backend: Backend,
     case: &Case,
+    set: InstructionSet,
     library_is_slow: bool,
 ) -> Result<(Runner, &'static str)> {
-    use Family::{Concat, Prelu, Rectifier, Smooth, Softmax, Split};
-    use Runner::{Exact, Library, Vector};
-
-    let unsupported = |what: &str| Err(not_on_library(what));
     if backend == Backend::OneDnn {
         return match case.family {
-            _ if case.needs_f64 => unsupported("f64, or a parameter outside the range of f32,"),
-            Softmax { is_masked: true, .. } => unsupported("a softmax with a mask or lengths"),
-            _ => Ok((Library, "the backend asks for oneDNN")),
+            _ if case.needs_f64 => {
+                Err(not_on_library("f64, or a parameter outside the range of f32,"))
+            }
+            Family::Softmax { is_masked: true } => {
+                Err(not_on_library("a softmax with a mask or lengths"))
+            }
+            _ => Ok((Runner::Library, "the backend asks for oneDNN")),
         };
     }
+    if case.needs_f64 {
+        return Ok((Runner::Exact, "oneDNN has no f64 arithmetic"));
+    }
+    let reason = (backend == Backend::Native)
+        .then_some("the backend asks for our kernels")
+        .or(fault_of_library(case.family))
+        .or(library_is_slow.then_some("oneDNN has no tuned code for it on this CPU"))
+        .or(slowness_of_library(case, set));
+    Ok(match reason {
+        Some(reason) => (Runner::Vector, reason),
+        None => (Runner::Library, "nothing was measured to be clearly faster than oneDNN"),
+    })
+}
 
-    Ok(match case.family {
-        _ if case.needs_f64 => (Exact, "oneDNN has no f64 arithmetic"),
-        _ if backend == Backend::Native => (Vector, "the backend asks for our kernels"),
-        _ if library_is_slow => (Vector, "oneDNN has no tuned code for it on this CPU"),
-
-        Softmax { is_masked: true, .. } => (Vector, "oneDNN has no mask"),
-        Softmax { has_temperature: true, .. } => {
-            (Vector, "oneDNN would divide before subtracting the maximum")
+/// Where oneDNN would break a promise of the manual on some CPU. These rules know no instruction set or
+/// size, so that those change a result by rounding only.
+fn fault_of_library(family: Family) -> Option<&'static str> {
+    use Family::{Concat, Prelu, Rectifier, Reorder, Smooth, Softmax, Split, Sum};
+    match family {
+        Softmax { is_masked: true } => Some("oneDNN has no mask"),
+        Softmax { is_masked: false } => {
+            Some("oneDNN's sums drift, and it mishandles NaN and infinity")
         }
         Rectifier { is_backward: true } | Prelu | Smooth => {
-            (Vector, "oneDNN mishandles NaN and infinity")
+            Some("oneDNN mishandles NaN and infinity")
         }
-        _ if !case.suits_library => {
-            (Vector, "oneDNN would need a copy for this type, layout or request")
-        }
+        Rectifier { is_backward: false } | Concat { .. } | Split { .. } | Reorder | Sum => None,
+    }
+}
 
-        Softmax { .. } => (Vector, "our softmax is faster"),
-        _ if case.elements < SMALL => (Vector, "oneDNN's cost per call would dominate"),
-        Rectifier { .. } => (Vector, "our rectifier is faster"),
-        Concat { run, .. } if run < SHORT_RUN => (Vector, "oneDNN's cost per run would dominate"),
+/// Where ours was measured to be over 15% faster. A CPU below AVX2 takes the rules of AVX2.
+fn slowness_of_library(case: &Case, set: InstructionSet) -> Option<&'static str> {
+    use Family::{Concat, Rectifier, Split, Sum};
+    Some(match case.family {
+        _ if !case.suits_library => "oneDNN would need a copy for this type, layout or request",
+        _ if case.elements < SMALL => "oneDNN's cost per call would dominate",
+        Rectifier { .. } => "our rectifier is faster",
+        Sum => "our sum is faster",
+        Concat { run, .. } if run < SHORT_RUN => "oneDNN's cost per run would dominate",
         Concat { rows, .. } if rows < MANY_ROWS => {
-            (Vector, "our copy shares few long runs better among threads")
+            "our copy shares few long runs better among threads"
         }
-        Concat { .. } if case.elements >= LARGE => (Vector, "our copy is faster at this size"),
-        Split => (Vector, "one pass is faster than a reorder for each part"),
-        _ => (Library, "nothing was measured to be clearly faster than oneDNN"),
+        Concat { .. } if case.elements >= LARGE => "our copy is faster at this size",
+        Split { row: ..=FEW_COLUMNS } if set == InstructionSet::Avx512 => return None,
+        Split { .. } => "one pass is faster than a reorder for each part",
+        _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn runner(family: Family, elements: usize, set: InstructionSet) -> Runner {
+        let case =
+            Case { family, elements, needs_f64: false, suits_library: true, mixes_formats: false };
+        choose(Backend::Auto, &case, set, false).unwrap().0
+    }
+
+    #[test]
+    fn no_instruction_set_or_size_lets_onednn_run_what_it_gets_wrong() {
+        let families = [
+            Family::Softmax { is_masked: false },
+            Family::Softmax { is_masked: true },
+            Family::Rectifier { is_backward: true },
+            Family::Prelu,
+            Family::Smooth,
+        ];
+        for set in InstructionSet::ALL {
+            for (family, bits) in
+                families.into_iter().flat_map(|family| (0..40).map(move |bits| (family, bits)))
+            {
+                assert_eq!(runner(family, 1 << bits, set), Runner::Vector, "{family:?} on {set:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn each_instruction_set_leaves_to_onednn_what_it_does_as_fast() {
+        for set in InstructionSet::ALL {
+            let concat = |rows, run| runner(Family::Concat { rows, run }, 2 * rows * run, set);
+            assert_eq!(concat(64, 1024), Runner::Library, "{set:?}");
+            assert_eq!(
+                [concat(2048, 16), concat(1, 100_000), concat(64, 100_000)],
+                [Runner::Vector; 3]
+            );
+            assert_eq!(runner(Family::Reorder, 1 << 20, set), Runner::Library, "{set:?}");
+            assert_eq!(runner(Family::Reorder, 100, set), Runner::Vector, "{set:?}");
+
+            let split = |row| runner(Family::Split { row }, 1 << 20, set);
+            assert_eq!(split(3) == Runner::Library, set == InstructionSet::Avx512, "{set:?}");
+            assert_eq!(split(416), Runner::Vector, "{set:?}");
+        }
+    }
 }

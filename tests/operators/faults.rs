@@ -2,11 +2,11 @@
 //! ever new shapes is in `tests/memory.rs`.
 
 use onednn::{
-    Activation, Concat, Context, DataType, Error, Format, Layout, Pass, Reorder, Softmax, Tensor,
-    TensorMut, TensorRef,
+    Activation, Backend, Concat, Context, DataType, Error, Format, Layout, Pass, Reorder, Softmax,
+    Tensor, TensorMut, TensorRef,
 };
 
-use crate::support::CONTEXTS;
+use crate::support::{CONTEXTS, cpu_has_avx512};
 
 fn tensor(values: &[f32], dims: &[usize], format: Format) -> Tensor {
     let layout = Layout::new(dims, format).unwrap();
@@ -93,6 +93,11 @@ fn leaky_relu_with_slope_zero_is_relu_and_keeps_nan() {
 fn gelu_of_infinity_is_infinity() {
     on_every_backend(|context| {
         for gelu in [Activation::Gelu, Activation::GeluTanh] {
+            // A listed departure of the AVX-512 code, which the golden tests pin.
+            if gelu == Activation::Gelu && context.backend() == Backend::OneDnn && cpu_has_avx512()
+            {
+                continue;
+            }
             assert_eq!(
                 values(&gelu.context(context).apply(&TensorRef::new(&[f32::INFINITY], &[1])?)?),
                 [f32::INFINITY]

@@ -1,10 +1,19 @@
 //! dx = y·(dy − Σ dy·y)/T for softmax, and (dy − exp(y)·Σ dy)/T for log_softmax.
 
-use super::batch::{Outcome, Pass};
+use super::batch::{Outcome, Pass, Passes};
 use super::slots::{DY, INPUT, OUTPUT};
 use super::step::{Kind, SUM, Step};
 use crate::kernel::vector::math::exp;
-use crate::kernel::vector::{Fill, Floats, Quad, Vector};
+use crate::kernel::vector::{Fill, Floats, Quad, Sum, Vector};
+
+pub(super) struct Gradient<const IS_LOG: bool>;
+
+impl<const IS_LOG: bool> Passes for Gradient<IS_LOG> {
+    const HAS_MAXIMUM: bool = false;
+    type Sum = SumGradients<IS_LOG>;
+    type Statistic = Sum;
+    type Write = Self;
+}
 
 pub(super) struct SumGradients<const IS_LOG: bool>;
 
@@ -19,9 +28,7 @@ impl<const IS_LOG: bool> Pass for SumGradients<IS_LOG> {
     }
 }
 
-pub(super) struct WriteGradient<const IS_LOG: bool>;
-
-impl<const IS_LOG: bool> Pass for WriteGradient<IS_LOG> {
+impl<const IS_LOG: bool> Pass for Gradient<IS_LOG> {
     const RESULT: Outcome = Outcome::Output;
 
     #[inline(always)]
@@ -30,7 +37,7 @@ impl<const IS_LOG: bool> Pass for WriteGradient<IS_LOG> {
         step.prefetch(DY);
         let (y, dy, sum) = (step.load(INPUT), step.load(DY), step.statistic(SUM));
         let dx = if IS_LOG { exp(y).mul_add(sum * -1.0, dy) } else { y * (dy - sum) };
-        step.store(dx * step.settings.scale);
+        step.store(if step.is_unscaled() { dx } else { dx * step.settings.scale });
         unused
     }
 }

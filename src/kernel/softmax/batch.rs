@@ -4,10 +4,10 @@
 //! and lets the groups hide each other's latency however short their lanes are.
 
 use super::pattern::Statistic;
-use super::slots::{Cursors, Offsets, moved};
+use super::slots::{Cursors, Offsets, advanced, moved};
 use super::step::{Kind, Settings, Statistics, Step};
 use super::walk::{Run, Walk};
-use crate::kernel::vector::{Fill, Full, Partial, Quad, Vector};
+use crate::kernel::vector::{Fill, Maximum, Quad, Reduction, Vector, four};
 
 /// What a pass does at each step.
 pub(super) trait Pass {
@@ -15,6 +15,14 @@ pub(super) trait Pass {
 
     /// Adds the step to the pass's reduction so far, if it has one.
     fn visit<V: Vector, K: Kind>(step: &Step<V, K, impl Fill>, so_far: Quad<V>) -> Quad<V>;
+}
+
+/// The passes of a function, after the maximum if it has one.
+pub(super) trait Passes {
+    const HAS_MAXIMUM: bool;
+    type Sum: Pass;
+    type Statistic: Statistic;
+    type Write: Pass;
 }
 
 #[derive(Clone, Copy)]
@@ -36,7 +44,8 @@ impl Outcome {
 #[derive(Clone, Copy)]
 pub(super) struct Batch<'a> {
     pub(super) walk: &'a Walk,
-    pub(super) settings: &'a Settings,
+    /// 1/T.
+    pub(super) scale: f32,
     pub(super) runs: &'a [Run],
     pub(super) origin: Cursors,
     pub(super) group_stride: &'a Offsets,
@@ -53,49 +62,95 @@ pub(super) struct Batch<'a> {
 /// loop was chosen for its walk, and those before it in the kernel's list have run.
 pub(super) type Loop = unsafe fn(&Batch<'_>);
 
+/// Evaluates `$body` with the type of fill that suits a run.
+macro_rules! with_fill {
+    ($V:ty, $run:expr, |$fill:ident| $body:expr) => {
+        if $run.fill == $crate::kernel::vector::Partial::full(<$V>::WIDTH) {
+            let $fill = $crate::kernel::vector::Full;
+            $body
+        } else {
+            let $fill = $run.fill;
+            $body
+        }
+    };
+}
+
+pub(super) use with_fill;
+
+/// Visits `count` steps, at least one, and leaves `at` after the last.
+///
+/// # Safety
+///
+/// As for [`Step::new`], for each of the steps.
+#[inline(always)]
+pub(super) unsafe fn visit_steps<V: Vector, K: Kind, P: Pass>(
+    settings: &Settings,
+    (at, stride, mut count): (&mut Cursors, &Offsets, usize),
+    fill: impl Fill,
+    statistics: &Statistics<V>,
+    mut so_far: Quad<V>,
+) -> Quad<V> {
+    loop {
+        // SAFETY: the caller's promise carries over.
+        so_far =
+            P::visit(&unsafe { Step::<V, K, _>::new(settings, *at, fill, statistics) }, so_far);
+        (*at, count) = (advanced(*at, stride), count - 1);
+        if count == 0 {
+            return so_far;
+        }
+    }
+}
+
 /// A [`Loop`] that visits every step.
 pub(super) unsafe fn each_step<V: Vector, K: Kind, P: Pass>(batch: &Batch<'_>) {
     V::enter(
         #[inline(always)]
         || {
-            let Batch { runs, mut origin, groups, .. } = *batch;
-            let (settings, stride, group_stride) =
-                (*batch.settings, batch.walk.step_stride, *batch.group_stride);
-            let mut statistics = batch.statistics.cast::<Statistics<V>>();
-            for _ in 0..groups {
-                let mut total = P::RESULT.initial();
-                for run in runs {
-                    // Each run is summed apart, so that the sum of a long lane does not drift.
-                    let sums = const { matches!(P::RESULT, Outcome::Sum) };
-                    let mut so_far = if sums { P::RESULT.initial() } else { total };
-                    let mut at = moved(origin, &run.start, 1);
-                    macro_rules! visit_steps {
-                        ($fill:expr) => {
-                            for _ in 0..run.count {
-                                // SAFETY: the runs of a group name its steps alone.
-                                let step = unsafe {
-                                    Step::<V, K, _>::new(&settings, at, $fill, statistics)
-                                };
-                                so_far = P::visit(&step, so_far);
-                                at = moved(at, &stride, 1);
-                            }
-                        };
-                    }
-                    match run.fill {
-                        fill if fill == Partial::full(V::WIDTH) => visit_steps!(Full),
-                        fill => visit_steps!(fill),
-                    }
-                    total = if sums { total + so_far } else { so_far };
-                }
-                if const { !matches!(P::RESULT, Outcome::Output) } {
-                    // SAFETY: each group has two quads, in the order of the outcomes.
-                    unsafe { statistics.cast::<Quad<V>>().add(P::RESULT as usize).write(total) };
-                }
-                (origin, statistics) =
-                    (moved(origin, &group_stride, 1), statistics.wrapping_add(1));
+            for (index, run) in batch.runs.iter().enumerate() {
+                // SAFETY: the run is one of the batch's own.
+                with_fill!(V, run, |fill| unsafe {
+                    visit_run::<V, K, P>(batch, run, fill, index == 0)
+                });
             }
         },
     );
+}
+
+/// Visits a run in each group. Each run is reduced apart, so that the sum of a long lane does not drift.
+///
+/// # Safety
+///
+/// As for a [`Loop`], with a run of the batch and its fill.
+#[inline(always)]
+unsafe fn visit_run<V: Vector, K: Kind, P: Pass>(
+    batch: &Batch<'_>,
+    run: &Run,
+    fill: impl Fill,
+    is_first: bool,
+) {
+    let (settings, count) = (&Settings { scale: batch.scale, ..batch.walk.settings }, run.count);
+    let stride = batch.walk.step_stride;
+    // From the end of the run in one group to its start in the next.
+    let gap = four!(|slot| batch.group_stride[slot].wrapping_sub(count * stride[slot]), for 0 1 2 3 4 5 6 7 8);
+    let (mut at, mut statistics) =
+        (moved(batch.origin, &run.start, 1), batch.statistics.cast::<Statistics<V>>());
+    let end = statistics.wrapping_add(batch.groups);
+    // SAFETY: the runs of a group name its steps alone, and it has two quads of statistics, in the
+    // order of the outcomes.
+    unsafe {
+        while statistics != end {
+            let (steps, initial) = ((&mut at, &stride, count), P::RESULT.initial());
+            let so_far = visit_steps::<V, K, P>(settings, steps, fill, &statistics.read(), initial);
+            let total = statistics.cast::<Quad<V>>().wrapping_add(P::RESULT as usize);
+            match P::RESULT {
+                Outcome::Output => {}
+                _ if is_first => total.write(so_far),
+                Outcome::Maximum => *total = Maximum::combine(*total, so_far),
+                Outcome::Sum => *total = *total + so_far,
+            }
+            (at, statistics) = (advanced(at, &gap), statistics.add(1));
+        }
+    }
 }
 
 /// A [`Loop`] that turns one of each group's reductions into the statistics of its lanes.

@@ -1,11 +1,29 @@
 //! y = exp((x − max)/T) / Σ, and its logarithm.
 
-use super::batch::{Outcome, Pass};
+use super::batch::{Outcome, Pass, Passes};
 use super::pattern::Statistic;
 use super::slots::{INPUT, OUTPUT};
 use super::step::{Kind, MAXIMUM, SUM, Step};
 use crate::kernel::vector::math::{exp_of_negative, ln};
 use crate::kernel::vector::{Fill, Floats, Maximum, Quad, Reduction, Sum, Vector};
+
+pub(super) struct Softmax;
+
+impl Passes for Softmax {
+    const HAS_MAXIMUM: bool = true;
+    type Sum = SumExponentials<true>;
+    type Statistic = Reciprocal;
+    type Write = Self;
+}
+
+pub(super) struct LogSoftmax;
+
+impl Passes for LogSoftmax {
+    const HAS_MAXIMUM: bool = true;
+    type Sum = SumExponentials<false>;
+    type Statistic = Logarithm;
+    type Write = Self;
+}
 
 pub(super) struct FindMaximum;
 
@@ -14,7 +32,7 @@ impl Pass for FindMaximum {
 
     #[inline(always)]
     fn visit<V: Vector, K: Kind>(step: &Step<V, K, impl Fill>, so_far: Quad<V>) -> Quad<V> {
-        Maximum::combine(so_far, present_input(step))
+        Maximum::combine(so_far, step.where_present(step.load(INPUT), f32::NEG_INFINITY))
     }
 }
 
@@ -29,7 +47,7 @@ impl<const KEEPS: bool> Pass for SumExponentials<KEEPS> {
         // The arithmetic leaves memory idle.
         step.prefetch(INPUT);
         step.prefetch(OUTPUT);
-        let exponentials = exp_of_negative(shifted(step, present_input(step)));
+        let exponentials = step.where_present(exp_of_negative(shifted(step)), 0.0);
         if KEEPS {
             step.keep(exponentials);
         }
@@ -61,9 +79,7 @@ impl Statistic for Logarithm {
     }
 }
 
-pub(super) struct WriteSoftmax;
-
-impl Pass for WriteSoftmax {
+impl Pass for Softmax {
     const RESULT: Outcome = Outcome::Output;
 
     #[inline(always)]
@@ -82,29 +98,21 @@ impl Pass for WriteSoftmax {
     }
 }
 
-pub(super) struct WriteLogSoftmax;
-
-impl Pass for WriteLogSoftmax {
+impl Pass for LogSoftmax {
     const RESULT: Outcome = Outcome::Output;
 
     #[inline(always)]
     fn visit<V: Vector, K: Kind>(step: &Step<V, K, impl Fill>, unused: Quad<V>) -> Quad<V> {
-        step.store(shifted(step, step.load(INPUT)) - step.statistic(SUM));
+        step.store(shifted(step) - step.statistic(SUM));
         unused
     }
 }
 
-/// x, with -inf for masked and absent elements.
-#[inline(always)]
-fn present_input<V: Vector, K: Kind>(step: &Step<V, K, impl Fill>) -> Quad<V> {
-    step.where_present(step.load(INPUT), f32::NEG_INFINITY)
-}
-
 /// (x − max)/T.
 #[inline(always)]
-fn shifted<V: Vector, K: Kind>(step: &Step<V, K, impl Fill>, x: Quad<V>) -> Quad<V> {
-    let (max, scale) = (step.statistic(MAXIMUM), step.settings.scale);
-    if scale.to_bits() == 1_f32.to_bits() {
+fn shifted<V: Vector, K: Kind>(step: &Step<V, K, impl Fill>) -> Quad<V> {
+    let (x, max, scale) = (step.load(INPUT), step.statistic(MAXIMUM), step.settings.scale);
+    if step.is_unscaled() {
         return x - max;
     }
     // In halves, since x − max may overflow where the quotient does not.

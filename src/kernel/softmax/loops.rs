@@ -1,16 +1,16 @@
 //! Which loops a kernel runs over each batch.
 
-use super::backward::{SumGradients, WriteGradient};
-use super::batch::{Loop, each_step, fold};
+use super::backward::Gradient;
+use super::batch::{Loop, Passes, each_step, fold};
 use super::chunks::{from_table, to_table};
-use super::forward::{
-    FindMaximum, Logarithm, Reciprocal, SumExponentials, WriteLogSoftmax, WriteSoftmax,
-};
-use super::step::{Kind, MAXIMUM, SUM, Tensors};
+use super::forward::{FindMaximum, LogSoftmax, Softmax};
+use super::fused::{SHORT_ROW, all_passes, one_short_row};
+use super::pattern::Pattern;
+use super::step::{Kind, MAXIMUM, Plain, SUM, Tensors};
 use super::walk::Walk;
 use super::{Extent, Function, Kept, Lanes};
 use crate::kernel::uniform_type;
-use crate::kernel::vector::{Maximum, Sum, Vector, with_storage, with_vector};
+use crate::kernel::vector::{Maximum, Sum, Vector, specialises, with_storage, with_vector};
 
 pub(super) struct Loops {
     /// Those that find the statistics.
@@ -20,56 +20,57 @@ pub(super) struct Loops {
 
 impl Loops {
     pub(super) fn new(lanes: &Lanes, walk: &Walk) -> Self {
-        let data_type = uniform_type(&lanes.operands[..lanes.function.mask_index()]);
-        with_vector!(walk.set, V => with_storage!(V, data_type, T => match lanes.is_masked {
-            false => Self::of_kind::<V, Tensors<T, false>>(lanes, walk),
-            true => Self::of_kind::<V, Tensors<T, true>>(lanes, walk),
-        }))
+        with_vector!(walk.set, V => match lanes.function {
+            Function { is_backward: false, is_log: false, .. } => Self::of_function::<V, Softmax>(lanes, walk),
+            Function { is_backward: false, is_log: true, .. } => Self::of_function::<V, LogSoftmax>(lanes, walk),
+            Function { is_log: false, .. } => Self::of_function::<V, Gradient<false>>(lanes, walk),
+            Function { is_log: true, .. } => Self::of_function::<V, Gradient<true>>(lanes, walk),
+        })
     }
 
-    fn of_kind<V: Vector, K: Kind>(
-        &Lanes { function, extent, kept, .. }: &Lanes,
-        walk: &Walk,
-    ) -> Self {
-        let Function { is_log, is_backward, .. } = function;
-        let (sum, finish, write): (Loop, Loop, Loop) = match (is_backward, is_log) {
-            (false, false) => (
-                each_step::<V, K, SumExponentials<true>>,
-                fold::<V, Reciprocal, SUM>,
-                each_step::<V, K, WriteSoftmax>,
-            ),
-            (false, true) => (
-                each_step::<V, K, SumExponentials<false>>,
-                fold::<V, Logarithm, SUM>,
-                each_step::<V, K, WriteLogSoftmax>,
-            ),
-            (true, false) => (
-                each_step::<V, K, SumGradients<false>>,
-                fold::<V, Sum, SUM>,
-                each_step::<V, K, WriteGradient<false>>,
-            ),
-            (true, true) => (
-                each_step::<V, K, SumGradients<true>>,
-                fold::<V, Sum, SUM>,
-                each_step::<V, K, WriteGradient<true>>,
-            ),
-        };
-        let (maximum, to_table): (&[Loop], Loop) = match is_backward {
-            false => {
+    fn only(all_passes: Loop) -> Self {
+        Self { measure: Vec::new(), write: Some(all_passes) }
+    }
+
+    fn of_function<V: Vector, P: Passes>(lanes: &Lanes, walk: &Walk) -> Self {
+        if const { specialises::<V>() } && walk.is_plain {
+            if walk.pattern == Pattern::ROW
+                && lanes.dims[0] == 1
+                && walk.len <= SHORT_ROW
+                && lanes.extent == Extent::Whole
+            {
+                return Self::only(one_short_row::<V, P>);
+            }
+            return Self::of_kind::<V, Plain, P>(lanes, walk);
+        }
+        let data_type = uniform_type(&lanes.operands[..lanes.function.mask_index()]);
+        with_storage!(V, data_type, T => match lanes.is_masked {
+            false => Self::of_kind::<V, Tensors<T, false>, P>(lanes, walk),
+            true => Self::of_kind::<V, Tensors<T, true>, P>(lanes, walk),
+        })
+    }
+
+    fn of_kind<V: Vector, K: Kind, P: Passes>(lanes: &Lanes, walk: &Walk) -> Self {
+        if const { specialises::<V>() && (K::IS_PLAIN || !P::HAS_MAXIMUM) } && walk.fuses {
+            return Self::only(all_passes::<V, K, P>);
+        }
+        let sum: Loop = each_step::<V, K, P::Sum>;
+        let (maximum, to_table): (&[Loop], Loop) = match P::HAS_MAXIMUM {
+            true => {
                 (&[each_step::<V, K, FindMaximum>, fold::<V, Maximum, MAXIMUM>], to_table::<true>)
             }
-            true => (&[], to_table::<false>),
+            false => (&[], to_table::<false>),
         };
-        let measure = match extent {
-            Extent::Whole => [maximum, &[sum, finish]].concat(),
+        let has_lost_buffer = lanes.function.has_buffer()
+            && lanes.kept != Kept::InScratch
+            && !walk.settings.buffers_in_output;
+        let measure = match lanes.extent {
+            Extent::Whole => [maximum, &[sum, fold::<V, P::Statistic, SUM>]].concat(),
             Extent::Measure => [maximum, &[sum, fold::<V, Sum, SUM>, to_table]].concat(),
-            Extent::Finish
-                if function.has_buffer() && kept != Kept::InScratch && !walk.buffers_in_output =>
-            {
-                vec![from_table, sum, from_table]
-            }
+            Extent::Finish if has_lost_buffer => vec![from_table, sum, from_table],
             Extent::Finish => vec![from_table as Loop],
         };
-        Self { measure, write: (extent != Extent::Measure).then_some(write) }
+        let write: Loop = each_step::<V, K, P::Write>;
+        Self { measure, write: (lanes.extent != Extent::Measure).then_some(write) }
     }
 }

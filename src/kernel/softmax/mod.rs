@@ -7,6 +7,7 @@ mod backward;
 mod batch;
 mod chunks;
 mod forward;
+mod fused;
 mod lengths;
 mod loops;
 mod pattern;
@@ -21,16 +22,16 @@ pub(crate) use chunks::{Combine, STATISTICS_SIZE};
 pub(crate) use lengths::LengthsToMask;
 use loops::Loops;
 use slots::{AHEAD, BUFFER, DY, INPUT, OUTPUT, moved};
-use step::Settings;
 use walk::{MAX_GROUPS, Walk};
 
-use super::vector::MAX_WIDTH;
+use super::vector::{MAX_WIDTH, four};
 use super::{Addresses, Kernel, Operand, scale_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Function {
     pub(crate) is_log: bool,
     pub(crate) is_backward: bool,
+    pub(crate) has_temperature: bool,
     /// The caller's request, which holds even if the kernel writes to scratch.
     pub(crate) accumulates: bool,
 }
@@ -136,7 +137,7 @@ impl Softmax {
     pub(crate) fn buffer_len(&self) -> usize {
         let walk = &self.walk;
         let groups = match self.kept {
-            _ if !self.function.has_buffer() || walk.buffers_in_output => 0,
+            _ if !self.function.has_buffer() || walk.settings.buffers_in_output => 0,
             Kept::InScratch => walk.regions.iter().map(|region| region.lines * region.groups).sum(),
             _ => walk
                 .regions
@@ -157,13 +158,15 @@ impl Softmax {
         unsafe {
             self.loops.measure.iter().for_each(|measure| measure(batch));
             let Some(write) = self.loops.write else { return };
-            if !self.walk.is_of_long_rows {
+            if !self.walk.settings.ports[OUTPUT].streams() {
                 return write(batch);
             }
             for group in 0..batch.groups {
                 let origin = moved(batch.origin, batch.group_stride, group);
                 let statistics = batch.statistics.add(group * 2 * 4 * self.walk.width);
-                let runs = &self.walk.aligned_runs(origin[OUTPUT]);
+                let runs = self.walk.aligned_runs(origin[OUTPUT]);
+                let runs =
+                    &runs[usize::from(runs[0].count == 0)..3 - usize::from(runs[2].count == 0)];
                 write(&Batch { runs, origin, groups: 1, statistics, ..*batch });
             }
         }
@@ -176,36 +179,50 @@ impl Kernel for Softmax {
     }
 
     unsafe fn run(&self, operands: &Addresses, temperature: f64) {
-        let walk = &self.walk;
-        let settings = &Settings {
-            ports: walk.ports,
-            buffers_in_output: walk.buffers_in_output,
-            masked: self.function.masked_value(),
-            scale: scale_of(temperature),
-        };
+        let (walk, scale) = (&self.walk, scale_of(temperature));
         let mut statistics = MaybeUninit::<BatchStatistics>::uninit();
         let statistics = statistics.as_mut_ptr().cast();
-        let at = walk.sources.map(|index| operands[index]);
+        let mut at = four!(|slot| operands[walk.sources[slot]], for 0 1 2 3 4 5 6 7 8);
+        at[AHEAD + INPUT] = at[INPUT].wrapping_add(walk.leads[0]);
+        at[AHEAD + DY] = at[DY].wrapping_add(walk.leads[1]);
+        if let ([region], []) = (&walk.regions[..], &self.loops.measure[..])
+            && region.lines == 1
+        {
+            let (runs, group_stride, groups) =
+                (&region.runs[..], &region.group_stride, region.groups);
+            // SAFETY: the caller vouches for the addresses, and a fused loop keeps no statistics.
+            return unsafe {
+                self.run_batch(&Batch {
+                    walk,
+                    scale,
+                    runs,
+                    origin: at,
+                    group_stride,
+                    groups,
+                    statistics,
+                })
+            };
+        }
         let mut scratch = at[BUFFER];
         for region in &walk.regions {
             let (runs, group_stride) = (&region.runs[..], &region.group_stride);
             for line in 0..region.lines {
                 let mut origin = moved(moved(at, &region.start, 1), &region.line_stride, line);
-                for slot in [INPUT, DY] {
-                    origin[AHEAD + slot] =
-                        origin[slot].wrapping_add(walk.groups_per_batch * group_stride[slot]);
-                }
                 let mut left = region.groups;
                 while left > 0 {
-                    let groups = walk.groups_per_batch.min(left);
-                    if !walk.buffers_in_output {
+                    let groups = if self.loops.measure.is_empty() {
+                        left
+                    } else {
+                        walk.groups_per_batch.min(left)
+                    };
+                    if !walk.settings.buffers_in_output {
                         origin[BUFFER] = scratch;
                     }
                     // SAFETY: the caller vouches for the addresses, and these groups lie in the region.
                     unsafe {
                         self.run_batch(&Batch {
                             walk,
-                            settings,
+                            scale,
                             runs,
                             origin,
                             group_stride,
@@ -220,6 +237,6 @@ impl Kernel for Softmax {
                 }
             }
         }
-        walk.ports[OUTPUT].finish();
+        walk.settings.ports[OUTPUT].finish();
     }
 }

@@ -108,6 +108,7 @@ impl Pattern {
                 return Quad([S::finish(all); 4]);
             }
             Self::Interleaved { lanes } => fold_by_rotating::<V, S::Reduction>(quad, lanes),
+            Self::ShortRows { len: 2 } => S::Reduction::across(quad, 1..2),
             Self::ShortRows { len } if len.is_power_of_two() => {
                 S::Reduction::across(quad, 1..len.min(V::WIDTH / 2))
             }

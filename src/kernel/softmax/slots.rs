@@ -1,5 +1,7 @@
 //! The memory that a pass walks, each kind in a fixed slot.
 
+use crate::kernel::vector::{four, opaque};
+
 pub(super) const OUTPUT: usize = 0;
 /// x, or y if backward.
 pub(super) const INPUT: usize = 1;
@@ -20,5 +22,11 @@ pub(super) type Cursors = [*mut u8; COUNT];
 /// With no loop, so that the slots which a pass does not use cost it nothing.
 #[inline(always)]
 pub(super) fn moved(cursors: Cursors, by: &Offsets, times: usize) -> Cursors {
-    crate::kernel::vector::four!(|slot| cursors[slot].wrapping_add(by[slot] * times), for 0 1 2 3 4 5 6 7 8)
+    four!(|slot| cursors[slot].wrapping_add(by[slot] * times), for 0 1 2 3 4 5 6 7 8)
+}
+
+/// The next cursors in a loop.
+#[inline(always)]
+pub(super) fn advanced(cursors: Cursors, by: &Offsets) -> Cursors {
+    four!(|slot| opaque(cursors[slot].wrapping_add(by[slot])), for 0 1 2 3 4 5 6 7 8)
 }

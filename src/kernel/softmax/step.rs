@@ -1,12 +1,13 @@
 //! One quad of a group, and all the accesses to its memory.
 
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 
-use super::slots::{AHEAD, BUFFER, Cursors, MASK, OUTPUT, TABLE};
+use super::slots::{AHEAD, BUFFER, Cursors, MASK, OUTPUT};
 use crate::kernel::vector::{F32, Fill, Floats, Full, Port, Quad, Storage, Vector, prefetch_quad};
 
 /// A group's statistics between passes: its maxima, and what comes of its sums.
-pub(super) type Statistics<V> = [Quad<V>; 2];
+pub(super) type Statistics<V> = [MaybeUninit<Quad<V>>; 2];
 
 pub(super) const MAXIMUM: usize = 0;
 pub(super) const SUM: usize = 1;
@@ -15,6 +16,16 @@ pub(super) const SUM: usize = 1;
 pub(super) trait Kind: 'static {
     type Storage: Storage;
     const IS_MASKED: bool;
+    const IS_PLAIN: bool = false;
+}
+
+/// f32, overwritten in the cache, with no mask or temperature.
+pub(super) struct Plain;
+
+impl Kind for Plain {
+    type Storage = F32;
+    const IS_MASKED: bool = false;
+    const IS_PLAIN: bool = true;
 }
 
 pub(super) struct Tensors<T, const IS_MASKED: bool>(PhantomData<T>);
@@ -24,22 +35,33 @@ impl<T: Storage, const IS_MASKED: bool> Kind for Tensors<T, IS_MASKED> {
     const IS_MASKED: bool = IS_MASKED;
 }
 
-/// What all the steps of a call share.
+/// What all the steps of a kernel share.
 #[derive(Clone, Copy)]
 pub(super) struct Settings {
-    pub(super) ports: [Port; TABLE],
+    pub(super) ports: [Port; MASK + 1],
+    /// If not, the buffer is scratch with a whole quad for each step.
     pub(super) buffers_in_output: bool,
     /// What a masked place receives.
     pub(super) masked: f32,
-    /// 1/T.
+    /// 1/T, which each call sets.
     pub(super) scale: f32,
+    pub(super) prefetches: bool,
+}
+
+impl Settings {
+    /// For contiguous tensors of the kind [`Plain`].
+    #[inline(always)]
+    pub(super) fn of_f32<V: Vector>() -> Self {
+        let ports = [Port::of_f32::<V>(); _];
+        Self { ports, buffers_in_output: false, masked: 0.0, scale: 1.0, prefetches: false }
+    }
 }
 
 pub(super) struct Step<'a, V, K, F> {
     pub(super) settings: &'a Settings,
     at: Cursors,
     fill: F,
-    statistics: *const Statistics<V>,
+    statistics: &'a Statistics<V>,
     kind: PhantomData<K>,
 }
 
@@ -53,7 +75,7 @@ impl<'a, V: Vector, K: Kind, F: Fill> Step<'a, V, K, F> {
         settings: &'a Settings,
         at: Cursors,
         fill: F,
-        statistics: *const Statistics<V>,
+        statistics: &'a Statistics<V>,
     ) -> Self {
         Self { settings, at, fill, statistics, kind: PhantomData }
     }
@@ -95,15 +117,23 @@ impl<'a, V: Vector, K: Kind, F: Fill> Step<'a, V, K, F> {
 
     #[inline(always)]
     pub(super) fn store_masked_too(&self, value: Quad<V>) {
-        let port = self.settings.ports[OUTPUT].storing_exact(false);
+        let port = self.settings.ports[OUTPUT].storing_exact(false).assuming_plain(K::IS_PLAIN);
         // SAFETY: `new`'s caller vouches for the step.
         unsafe { port.store::<V, K::Storage>(self.at[OUTPUT], self.fill, value) };
+    }
+
+    /// Whether T is 1.
+    #[inline(always)]
+    pub(super) fn is_unscaled(&self) -> bool {
+        K::IS_PLAIN || self.settings.scale.to_bits() == 1_f32.to_bits()
     }
 
     /// Fetches a quad of what a later pass will need of a tensor.
     #[inline(always)]
     pub(super) fn prefetch(&self, slot: usize) {
-        prefetch_quad::<V>(self.at[AHEAD + slot]);
+        if self.settings.prefetches {
+            prefetch_quad::<V, K::Storage>(self.at[AHEAD + slot]);
+        }
     }
 
     /// Keeps a quad in the buffer.
@@ -129,6 +159,6 @@ impl<'a, V: Vector, K: Kind, F: Fill> Step<'a, V, K, F> {
     #[inline(always)]
     pub(super) fn statistic(&self, which: usize) -> Quad<V> {
         // SAFETY: `new`'s caller vouches that an earlier pass wrote it.
-        unsafe { self.statistics.cast::<Quad<V>>().add(which).read() }
+        unsafe { self.statistics[which].assume_init() }
     }
 }

@@ -3,19 +3,33 @@
 //! The lanes that share quads are a group, and a group's quads are its steps.
 
 use super::pattern::Pattern;
-use super::slots::{self, AHEAD, BUFFER, INPUT, OUTPUT, Offsets, TABLE};
+use super::slots::{self, AHEAD, BUFFER, DY, INPUT, OUTPUT, Offsets};
+use super::step::Settings;
 use super::{Extent, Kept, Lanes};
 use crate::DataType;
 use crate::context::cpu::InstructionSet;
-use crate::kernel::vector::{Partial, Port, Vector, with_vector};
-use crate::kernel::{MAX_TERMS, Operand};
+use crate::kernel::vector::{MAX_WIDTH, Partial, Port, Vector, with_vector};
+use crate::kernel::{MAX_TERMS, MIN_PREFETCHED, Operand, uniform_type};
 
 /// From this many quads on, a row is walked alone, and its last pass aligns its stores.
 const LONG_ROW_QUADS: usize = 8;
 /// The elements in a batch of groups, which stay in the first-level cache from one pass to the next.
 const BATCH_LEN: usize = 2048;
-/// The most groups in a batch.
+/// The steps of one group may be far apart, and a CPU follows only so many streams.
+const MAX_STREAMS: usize = 6;
+/// Wide columns are walked so many positions at a time, each a long run of memory.
+const STEPS_ACROSS: usize = 4;
+/// The most groups in a batch, of the widest vectors.
 pub(super) const MAX_GROUPS: usize = 16;
+
+/// The operand of a slot that has none.
+const STILL: Operand<3> = Operand {
+    data_type: DataType::F32,
+    accumulate: false,
+    streams: false,
+    strides: [0; 3],
+    block: 1,
+};
 
 /// Steps that have the same elements, each the walk's `step_stride` after the last.
 #[derive(Clone, Copy)]
@@ -23,6 +37,11 @@ pub(super) struct Run {
     pub(super) count: usize,
     pub(super) fill: Partial,
     pub(super) start: Offsets,
+}
+
+impl Run {
+    /// A group's first step alone. The fill is left to the caller.
+    pub(super) const FIRST_STEP: Self = Self { count: 1, fill: Partial::full(0), start: [0; _] };
 }
 
 /// Groups that have the same elements: `lines` of `groups` each.
@@ -46,13 +65,18 @@ pub(super) struct Walk {
     pub(super) step_stride: Offsets,
     pub(super) groups_per_batch: usize,
     pub(super) regions: Vec<Region>,
-    pub(super) is_of_long_rows: bool,
-    /// If not, the buffer is scratch with a whole quad for each step.
-    pub(super) buffers_in_output: bool,
+    /// Whether the tensors are of the kind [`Plain`](super::step::Plain).
+    pub(super) is_plain: bool,
+    /// Whether each group can go through all passes before the next: it is one step, or a short lane of a gradient.
+    pub(super) fuses: bool,
+    /// Whether to take a few steps in all groups before the next few.
+    goes_across: bool,
+    /// How many bytes ahead of a step to prefetch each input.
+    pub(super) leads: [usize; 2],
+    pub(super) settings: Settings,
     /// For each slot, the index of its operand.
     pub(super) sources: [usize; slots::COUNT],
     pub(super) operands: [Operand<3>; slots::COUNT],
-    pub(super) ports: [Port; TABLE],
     /// For chunks, the row and the column of each element of a quad.
     pub(super) lanes_of_elements: Vec<[usize; 2]>,
 }
@@ -60,33 +84,28 @@ pub(super) struct Walk {
 impl Walk {
     pub(super) fn new(lanes: &Lanes) -> Self {
         let (set, width, pattern) = widest_fit(lanes);
-        let [rows, len, columns] = lanes.dims;
+        let (&Lanes { dims: [rows, len, columns], function, .. }, quad) = (lanes, 4 * width);
         let steps = len.div_ceil(pattern.positions_per_step(width));
         let is_of_long_rows = pattern == Pattern::ROW && steps >= LONG_ROW_QUADS;
 
-        // Only a long row fills whole cache lines one after another.
-        let mut output = lanes.operands[0];
-        output.streams &= is_of_long_rows;
-        let port = |operand: &Operand<3>| match pattern.rows_per_group(width) {
-            1 => Port::new(operand, width, width * operand.data_type.size()),
-            rows => Port::new(operand, width, rows / 4 * operand.strides[0]),
+        let pitch = |operand: &Operand<3>| match pattern.rows_per_group(width) {
+            1 => width * operand.data_type.size(),
+            rows => rows / 4 * operand.strides[0],
         };
+        let port = |operand: &Operand<3>| Port::new(operand, pitch(operand));
+        // Only a long row fills whole cache lines one after another.
+        let output =
+            Operand { streams: lanes.operands[0].streams && is_of_long_rows, ..lanes.operands[0] };
         let may_buffer = lanes.extent == Extent::Whole || lanes.kept == Kept::InOutput;
         let buffers_in_output = may_buffer && is_of_long_rows && port(&output).can_buffer();
-        let sources = sources(lanes, buffers_in_output, output.streams);
-        let still = Operand {
-            data_type: DataType::F32,
-            accumulate: false,
-            streams: false,
-            strides: [0; 3],
-            block: 1,
-        };
+        // A gradient's first pass is quick, so the output that it fetches must fit the first-level cache.
+        let fetches_output =
+            !output.streams && (!function.is_backward || steps * quad <= BATCH_LEN);
+        let sources = sources(lanes, buffers_in_output, fetches_output);
         let operands = sources.map(|index| match index {
             0 => output,
-            _ => lanes.operands.get(index).copied().unwrap_or(still),
+            _ => lanes.operands.get(index).copied().unwrap_or(STILL),
         });
-        let mut ports = std::array::from_fn(|slot| port(&operands[slot]));
-        ports[BUFFER] = Port::new(&still, width, width * size_of::<f32>());
 
         let mut walk = Self {
             set,
@@ -95,20 +114,46 @@ impl Walk {
             len,
             steps,
             step_stride: [0; _],
-            groups_per_batch: (BATCH_LEN / (4 * width * steps)).clamp(1, MAX_GROUPS),
+            groups_per_batch: MAX_GROUPS * MAX_WIDTH / width,
             regions: Vec::new(),
-            is_of_long_rows,
-            buffers_in_output,
+            is_plain: uniform_type(lanes.tensors()) == Some(DataType::F32)
+                && port(&output).can_buffer()
+                && !function.has_temperature,
+            fuses: false,
+            goes_across: pattern == Pattern::Columns
+                && columns >= 2 * quad
+                && (MAX_STREAMS + 1..=MAX_TERMS).contains(&len),
+            leads: [0; 2],
+            settings: Settings {
+                ports: std::array::from_fn(|slot| port(&operands[slot])),
+                buffers_in_output,
+                masked: function.masked_value(),
+                scale: 1.0,
+                prefetches: rows * len * columns >= MIN_PREFETCHED,
+            },
             sources,
             operands,
-            ports,
             lanes_of_elements: match lanes.extent {
                 Extent::Whole => Vec::new(),
-                _ => (0..4 * width).map(|index| pattern.lane_of(index, width)).collect(),
+                _ => (0..quad).map(|index| pattern.lane_of(index, width)).collect(),
             },
         };
+        // A gradient of wide columns leaves memory no time for prefetching.
+        walk.settings.prefetches &= !(walk.goes_across && function.is_backward && !function.is_log);
         walk.step_stride = walk.offsets_of_step(walk.period());
         walk.add_regions(rows, columns);
+
+        let most_steps =
+            if matches!(pattern, Pattern::Interleaved { .. }) { MAX_TERMS } else { MAX_STREAMS };
+        let is_short = function.is_backward && steps <= most_steps;
+        walk.fuses = lanes.extent == Extent::Whole && !output.streams && (steps == 1 || is_short);
+        let batch_len =
+            if walk.is_plain && pattern != Pattern::ROW { BATCH_LEN / 2 } else { BATCH_LEN };
+        let wanted =
+            if walk.goes_across { walk.regions[0].groups } else { batch_len / (quad * steps) };
+        walk.groups_per_batch = wanted.clamp(1, walk.groups_per_batch);
+        walk.leads =
+            [INPUT, DY].map(|slot| walk.groups_per_batch * walk.regions[0].group_stride[slot]);
         walk
     }
 
@@ -145,7 +190,7 @@ impl Walk {
         if lines * groups == 0 {
             return;
         }
-        if !self.buffers_in_output {
+        if !self.settings.buffers_in_output {
             group_stride[BUFFER] = self.offsets_of_step(self.steps)[BUFFER];
         }
         let (positions, period) = (self.pattern.positions_per_step(self.width), self.period());
@@ -155,11 +200,10 @@ impl Walk {
             fill: self.pattern.fill_of_positions(positions, self.width).and(present),
             start: self.offsets_of_step(first),
         };
-        let firsts = (0..period).flat_map(|phase| (phase..whole).step_by(period * MAX_TERMS));
+        let longest = if self.goes_across { STEPS_ACROSS } else { MAX_TERMS };
+        let firsts = (0..period).flat_map(|phase| (phase..whole).step_by(period * longest));
         let runs = firsts
-            .map(|first| {
-                run_from(first, (whole - first).div_ceil(period).min(MAX_TERMS), positions)
-            })
+            .map(|first| run_from(first, (whole - first).div_ceil(period).min(longest), positions))
             .chain((rest > 0).then(|| run_from(whole, 1, rest)))
             .collect();
         self.regions.push(Region { lines, groups, start, line_stride, group_stride, runs });
@@ -170,7 +214,7 @@ impl Walk {
     #[inline]
     pub(super) fn aligned_runs(&self, output: *const u8) -> [Run; 3] {
         let (quad, lead_in) =
-            (4 * self.width, self.ports[OUTPUT].lead_in(output) % (4 * self.width));
+            (4 * self.width, self.settings.ports[OUTPUT].lead_in(output) % (4 * self.width));
         let (whole, rest) = ((self.len - lead_in) / quad, (self.len - lead_in) % quad);
         let run_from = |position: usize, count: usize, len: usize| Run {
             count,
@@ -205,7 +249,7 @@ impl Walk {
 }
 
 /// The operand of each slot. The scratch, which comes after the others, stands in for missing ones.
-fn sources(lanes: &Lanes, buffers_in_output: bool, streams: bool) -> [usize; slots::COUNT] {
+fn sources(lanes: &Lanes, buffers_in_output: bool, fetches_output: bool) -> [usize; slots::COUNT] {
     let scratch = lanes.operands.len();
     let or_scratch = |exists: bool, index| if exists { index } else { scratch };
     let dy = or_scratch(lanes.function.is_backward, 2);
@@ -216,8 +260,7 @@ fn sources(lanes: &Lanes, buffers_in_output: bool, streams: bool) -> [usize; slo
         or_scratch(lanes.is_masked, lanes.function.mask_index()),
         or_scratch(buffers_in_output, OUTPUT),
         or_scratch(lanes.extent != Extent::Whole, scratch - 1),
-        // Fetching a streamed output would undo what streaming gains.
-        if streams { INPUT } else { OUTPUT },
+        or_scratch(fetches_output, OUTPUT),
         INPUT,
         dy,
     ]
@@ -253,7 +296,11 @@ fn choose(lanes: &Lanes, width: usize) -> Pattern {
         && tensors.iter().all(|operand| piece(operand) == short && steps_by(operand, 0, short));
     // Each group's folds count as a step.
     let (steps_alone, steps_beside) = (len.div_ceil(4 * width), len.div_ceil(width));
+    // A gradient waits on memory, which serves one row best, unless its tail has much to convert or mask.
+    let has_cheap_tail =
+        uniform_type(tensors) == Some(DataType::F32) || 4 * steps_alone == steps_beside;
     let goes_alone = steps_alone >= LONG_ROW_QUADS
+        || (lanes.function.is_backward && steps_beside > MAX_STREAMS && has_cheap_tail)
         || rows * (steps_alone + 1) <= rows.div_ceil(4) * (steps_beside + 1);
     match columns {
         1 if has_short_rows => Pattern::ShortRows { len: short },

@@ -2,7 +2,7 @@
 
 use super::{Floats, Quad, Vector, four};
 
-/// A type for whole quads and one for the rest, so that a loop over whole ones has no checks.
+/// A type for whole quads and one for the rest, so that a loop over whole quads has no checks.
 pub(in crate::kernel) trait Fill: Copy {
     const IS_FULL: bool;
 
@@ -45,7 +45,7 @@ impl Fill for Partial {
 
 impl Partial {
     #[inline(always)]
-    pub(in crate::kernel) fn full(width: usize) -> Self {
+    pub(in crate::kernel) const fn full(width: usize) -> Self {
         Self([width as u8; 4])
     }
 
@@ -56,6 +56,7 @@ impl Partial {
     }
 
     /// The elements that exist in both.
+    #[inline(always)]
     pub(in crate::kernel) fn and(self, other: Self) -> Self {
         Self(four!(|i| self.0[i].min(other.0[i])))
     }

@@ -6,9 +6,18 @@ use crate::kernel::Operand;
 /// From this many quads on, a row repays a partial one that aligns the others' stores.
 const ALIGNED_ROW_QUADS: usize = 8;
 
-/// What a kernel does with the quad that starts at a row and a column.
+/// Quads that have the same elements. Each pair is of rows and columns.
+#[derive(Clone, Copy)]
+pub(in crate::kernel) struct Grid {
+    pub(in crate::kernel) start: [usize; 2],
+    pub(in crate::kernel) counts: [usize; 2],
+    /// From one quad to the next.
+    pub(in crate::kernel) steps: [usize; 2],
+}
+
+/// What a kernel does with the quads of a plane.
 pub(in crate::kernel) trait Visitor {
-    fn visit(&self, row: usize, column: usize, fill: impl Fill);
+    fn visit<F: Fill>(&self, grid: Grid, fill: F);
 }
 
 /// Covers `rows × columns` elements with quads: four vectors of one row or, where rows are short,
@@ -32,7 +41,7 @@ impl Plane {
         let [row_stride, column_stride] = operand.strides;
         let operand = Operand { streams: operand.streams && !self.across_rows, ..*operand };
         let pitch = if self.across_rows { row_stride } else { V::WIDTH * column_stride };
-        Port::new(&operand, V::WIDTH, pitch)
+        Port::new(&operand, pitch)
     }
 
     /// Visits each quad, for a kernel that stores into `output` at `origin`.
@@ -51,13 +60,18 @@ impl Plane {
             let rows = (self.rows - row).min(height);
             let mut lead_in =
                 if aligns { writer.lead_in(output.element(origin, row, 0)) } else { 0 };
+            let repeats = if self.across_rows { ((self.rows - row) / 4).max(1) } else { 1 };
+            let grid = |column, count| Grid {
+                start: [row, column],
+                counts: [repeats, count],
+                steps: [height, width],
+            };
             let mut column = 0;
             loop {
-                if rows == height && lead_in == 0 {
-                    while column + width <= self.columns {
-                        visitor.visit(row, column, Full);
-                        column += width;
-                    }
+                if rows == height && lead_in == 0 && column + width <= self.columns {
+                    let count = (self.columns - column) >> width.ilog2();
+                    visitor.visit(grid(column, count), Full);
+                    column += count * width;
                 }
                 let wanted = if lead_in > 0 { lead_in.min(width) } else { width };
                 let count = (self.columns - column).min(wanted);
@@ -65,10 +79,10 @@ impl Plane {
                     break;
                 }
                 let per_vector = if self.across_rows { count } else { V::WIDTH };
-                visitor.visit(row, column, Partial::packed(rows * count, per_vector));
+                visitor.visit(grid(column, 1), Partial::packed(rows * count, per_vector));
                 (column, lead_in) = (column + count, lead_in.saturating_sub(count));
             }
-            row += height;
+            row += height * repeats;
         }
         writer.finish();
     }

@@ -1,7 +1,7 @@
 //! The one way in which vector kernels touch tensors.
 
 use super::isa::finish_streaming;
-use super::{Fill, LINE, Quad, Storage, Vector, four};
+use super::{Fill, LINE, Quad, Storage, Vector, four, opaque};
 use crate::DataType;
 use crate::kernel::Operand;
 
@@ -18,17 +18,13 @@ pub(in crate::kernel) struct Port {
 }
 
 impl Port {
-    /// For vectors of `width` elements, `pitch` bytes apart. It streams only if they lie end to end.
+    /// An operand may stream only if its vectors lie end to end.
     #[inline(always)]
-    pub(in crate::kernel) fn new<const N: usize>(
-        operand: &Operand<N>,
-        width: usize,
-        pitch: usize,
-    ) -> Self {
+    pub(in crate::kernel) fn new<const N: usize>(operand: &Operand<N>, pitch: usize) -> Self {
         Self {
             data_type: operand.data_type,
             accumulate: operand.accumulate,
-            streams: operand.streams && pitch == width * operand.data_type.size(),
+            streams: operand.streams,
             is_exact: false,
             pitch,
         }
@@ -47,9 +43,31 @@ impl Port {
         Self { is_exact, ..self }
     }
 
+    /// The same port, with the compiler told that it overwrites, in the cache, if `is_plain`.
+    #[inline(always)]
+    pub(in crate::kernel) fn assuming_plain(self, is_plain: bool) -> Self {
+        Self {
+            accumulate: self.accumulate && !is_plain,
+            streams: self.streams && !is_plain,
+            ..self
+        }
+    }
+
+    /// The same port, with the compiler told its pitch.
+    #[inline(always)]
+    pub(in crate::kernel) fn assuming_pitch(self, pitch: usize) -> Self {
+        Self { pitch, ..self }
+    }
+
+    /// Whether the port overwrites, in the cache.
+    #[inline(always)]
+    pub(in crate::kernel) fn is_plain(self) -> bool {
+        !self.accumulate && !self.streams
+    }
+
     /// Whether what is stored stays in the cache, and can be loaded back as it was.
     pub(in crate::kernel) fn can_buffer(self) -> bool {
-        !self.accumulate && !self.streams && self.data_type == DataType::F32
+        self.is_plain() && self.data_type == DataType::F32
     }
 
     #[inline(always)]
@@ -72,6 +90,7 @@ impl Port {
         }
     }
 
+    /// The addresses of a quad's vectors.
     #[inline(always)]
     pub(in crate::kernel) fn vectors(self, at: *mut u8) -> [*mut u8; 4] {
         four!(|i| at.wrapping_add(i * self.pitch))
@@ -79,7 +98,7 @@ impl Port {
 
     #[inline(always)]
     pub(super) fn streams_at(self, at: *mut u8) -> bool {
-        self.streams && at.addr().is_multiple_of(LINE)
+        self.streams && opaque(at).addr().is_multiple_of(LINE)
     }
 
     /// Elements that do not exist read as 0.
@@ -126,7 +145,7 @@ impl Port {
     /// As for [`load`](Self::load), and the elements are writable.
     #[inline(always)]
     pub(in crate::kernel) unsafe fn store<V: Vector, T: Storage>(
-        self,
+        mut self,
         at: *mut u8,
         fill: impl Fill,
         mut value: Quad<V>,
@@ -134,9 +153,9 @@ impl Port {
         // SAFETY: the caller's promise carries over.
         unsafe {
             if self.accumulate {
-                value = T::read(self, at, fill) + value;
+                (value, self.is_exact) = (T::read(self, at, fill) + value, false);
             }
-            T::write(Self { is_exact: self.is_exact && !self.accumulate, ..self }, at, fill, value);
+            T::write(self, at, fill, value);
         }
     }
 }

@@ -9,6 +9,9 @@ use crate::DataType;
 ///
 /// In each method, the port has this type, and the elements that `fill` names lie at `at`.
 pub(in crate::kernel) trait Storage: 'static {
+    /// The bytes in an element, if they are known.
+    const SIZE: Option<usize>;
+
     /// Elements that do not exist read as 0.
     unsafe fn read<V: Vector, F: Fill>(port: Port, at: *const u8, fill: F) -> Quad<V>;
 
@@ -16,13 +19,18 @@ pub(in crate::kernel) trait Storage: 'static {
     unsafe fn write<V: Vector, F: Fill>(port: Port, at: *mut u8, fill: F, value: Quad<V>);
 }
 
+/// Whether a loop deserves a copy for each common kind of tensor. The copies are most of the build
+/// time, and gain little on narrow vectors and nothing without the optimiser.
+pub(in crate::kernel) const fn specialises<V: Vector>() -> bool {
+    V::WIDTH >= 8 && !cfg!(unoptimised)
+}
+
 /// Evaluates `$body` with `$T` as the storage for tensors that all have the `Option<DataType>`.
-/// The copies of a loop that this makes gain little on narrow vectors, and nothing unoptimised.
 macro_rules! with_storage {
     ($V:ty, $data_type:expr, $T:ident => $body:expr) => {
         'chosen: {
-            use $crate::kernel::vector::{self, Vector};
-            if const { <$V as Vector>::WIDTH >= 8 && !cfg!(unoptimised) } {
+            use $crate::kernel::vector;
+            if const { vector::specialises::<$V>() } {
                 with_storage!($data_type, 'chosen, $T => $body, F32 Bf16 F16);
             }
             type $T = vector::Any;
@@ -42,6 +50,8 @@ pub(in crate::kernel) use with_storage;
 pub(in crate::kernel) struct F32;
 
 impl Storage for F32 {
+    const SIZE: Option<usize> = Some(4);
+
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn read<V: Vector, F: Fill>(port: Port, at: *const u8, fill: F) -> Quad<V> {
         let at = port.vectors(at.cast_mut());
@@ -77,6 +87,8 @@ impl Storage for F32 {
 pub(in crate::kernel) struct Bf16;
 
 impl Storage for Bf16 {
+    const SIZE: Option<usize> = Some(2);
+
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn read<V: Vector, F: Fill>(port: Port, at: *const u8, fill: F) -> Quad<V> {
         // SAFETY: the caller's promise carries over.
@@ -90,14 +102,18 @@ impl Storage for Bf16 {
             let is_odd = value.shift_right(16).and_bits(f32::from_bits(1));
             value = value.add_bits(f32::from_bits(0x7fff)).add_bits(is_odd);
         }
+        let [a, b, c, d] = value.0;
+        let ([a, b], [c, d]) = (V::high_halves([a, b]), V::high_halves([c, d]));
         // SAFETY: the caller's promise carries over.
-        unsafe { write_halves::<V, F>(port, at, fill, four!(|i| value.0[i].high_halves())) };
+        unsafe { write_halves::<V, F>(port, at, fill, [a, b, c, d]) };
     }
 }
 
 pub(in crate::kernel) struct F16;
 
 impl Storage for F16 {
+    const SIZE: Option<usize> = Some(2);
+
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn read<V: Vector, F: Fill>(port: Port, at: *const u8, fill: F) -> Quad<V> {
         // SAFETY: the caller's promise carries over.
@@ -116,6 +132,8 @@ impl Storage for F16 {
 pub(in crate::kernel) struct Any;
 
 impl Storage for Any {
+    const SIZE: Option<usize> = None;
+
     #[inline(always)]
     unsafe fn read<V: Vector, F: Fill>(port: Port, at: *const u8, fill: F) -> Quad<V> {
         // SAFETY: the caller's promise carries over.

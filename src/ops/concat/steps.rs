@@ -41,9 +41,12 @@ pub(super) fn lower(
         piece.select(&[0]).suits_library() && zip(&piece.places[1..], parts).all(part_is_dense)
     };
     let suits_library = matches!(&boxes[..], [only] if is_dense(only));
-    let [outer, _, inner] = boxes[0].around_lane();
-    let family =
-        if joins { Family::Concat { rows: outer, run: shortest * inner } } else { Family::Split };
+    let [outer, len, inner] = boxes[0].around_lane();
+    let family = if joins {
+        Family::Concat { rows: outer, run: shortest * inner }
+    } else {
+        Family::Split { row: len * inner }
+    };
     let runner =
         builder.choose(&Case { needs_f64: false, suits_library, ..Case::of(family, &nest) })?;
 

@@ -225,14 +225,15 @@ pub(super) fn lower(
     }
 
     let has_temperature = temperature != Temperature::One;
-    let mut case = Case::of(Family::Softmax { is_masked: limit.is_some(), has_temperature }, &nest);
+    let mut case = Case::of(Family::Softmax { is_masked: limit.is_some() }, &nest);
     case.needs_f64 |= temperature == Temperature::Extreme;
     let runner = builder.choose(&case)?;
     nest.places.extend(limit_places);
-    let function = Function { is_log, is_backward, accumulates: outputs[0].place.accumulate };
+    let function =
+        Function { is_log, is_backward, has_temperature, accumulates: outputs[0].place.accumulate };
     let steps = steps::Steps { function, limit, kept: Kept::Nowhere };
     nest.boxes().into_iter().try_for_each(|piece| match runner {
-        Runner::Library => steps.on_library(builder, piece, has_temperature),
+        Runner::Library => steps.on_library(builder, piece),
         Runner::Vector => steps.on_vectors(builder, piece),
         Runner::Exact => steps.in_f64(builder, piece),
     })

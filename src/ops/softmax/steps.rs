@@ -32,12 +32,8 @@ pub(super) struct Steps {
 }
 
 impl Steps {
-    pub(super) fn on_library(
-        self,
-        builder: &mut Builder<'_>,
-        piece: Nest,
-        has_temperature: bool,
-    ) -> Result<()> {
+    pub(super) fn on_library(self, builder: &mut Builder<'_>, piece: Nest) -> Result<()> {
+        let has_temperature = self.function.has_temperature;
         let algorithm = if self.function.is_log {
             primitive::SoftmaxAlgorithm::Log
         } else {

@@ -16,6 +16,7 @@ pub use case::Case;
 pub use fixture::{Arrangement, Fixture, indices};
 use onednn::DataType::{self, Bf16, F16, F32, F64, I8, I32, U8};
 use onednn::{Activation, Backend, Context};
+use onednn_sys::dnnl_cpu_isa_t as Isa;
 pub use operator::{Limit, Op, Request};
 pub use reference::Array;
 
@@ -54,7 +55,14 @@ pub fn context(backend: Backend) -> &'static Context {
 
 /// Below AVX2, oneDNN has nothing but reference code for softmax and the activations.
 pub fn cpu_is_below_avx2() -> bool {
+    !cpu_has(Isa::dnnl_cpu_isa_avx2)
+}
+
+pub fn cpu_has_avx512() -> bool {
+    cpu_has(Isa::dnnl_cpu_isa_avx512_core)
+}
+
+fn cpu_has(set: Isa) -> bool {
     // SAFETY: the call takes no argument, and only reads CPUID and the environment.
-    let isa = unsafe { onednn_sys::dnnl_get_effective_cpu_isa() };
-    isa.0 < onednn_sys::dnnl_cpu_isa_t::dnnl_cpu_isa_avx2.0
+    unsafe { onednn_sys::dnnl_get_effective_cpu_isa() }.0 & set.0 == set.0
 }

@@ -1,6 +1,8 @@
 //! 8 elements, with AVX2, FMA and F16C. Tails are not written by masked stores, which are slow on AMD.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
+use std::mem::transmute;
 
 use super::{Vector, intrinsics, operators};
 use crate::kernel::vector::{Floats, Indices, four};
@@ -104,12 +106,17 @@ impl Vector for Avx2 {
             );
             Self::from_bits(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(halves), order))
         }
-        fn high_halves(self) -> __m128i {
-            let packed = _mm256_shuffle_epi8(self.bits(), _mm256_set1_epi64x(0x0f0e_0b0a_0706_0302));
-            _mm256_castsi256_si128(_mm256_permute4x64_epi64::<0b1000>(packed))
+        fn high_halves(vectors: [Self; 2]) -> [__m128i; 2] {
+            let (a, b) = (vectors[0].shift_right(16).bits(), vectors[1].shift_right(16).bits());
+            transmute::<__m256i, [__m128i; 2]>(_mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packus_epi32(a, b)))
         }
         fn from_f16(halves: __m128i) -> Self { Self(_mm256_cvtph_ps(halves)) }
-        fn to_f16(self) -> __m128i { _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0) }
+        // Kept in a register, since converting straight into memory is slow on Intel.
+        fn to_f16(self) -> __m128i {
+            let mut halves = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0);
+            asm!("/* {} */", inout(xmm_reg) halves, options(pure, nomem, nostack, preserves_flags));
+            halves
+        }
 
         unsafe fn read_bools(from: *const u8) -> __m256 {
             let bools = _mm256_cvtepu8_epi32(_mm_loadl_epi64(from.cast()));

@@ -1,6 +1,7 @@
 //! 16 elements, with the AVX-512 that every CPU since Skylake has.
 
 use std::arch::x86_64::*;
+use std::mem::transmute;
 
 use super::avx2::Avx2;
 use super::{Vector, intrinsics, operators};
@@ -107,8 +108,10 @@ impl Vector for Avx512 {
         fn from_bf16(halves: __m256i) -> Self {
             Self::from_bits(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(halves)))
         }
-        fn high_halves(self) -> __m256i {
-            _mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(self.bits()))
+        fn high_halves(vectors: [Self; 2]) -> [__m256i; 2] {
+            let (a, b) = (vectors[0].shift_right(16).bits(), vectors[1].shift_right(16).bits());
+            let order = _mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7);
+            transmute::<__m512i, [__m256i; 2]>(_mm512_permutexvar_epi64(order, _mm512_packus_epi32(a, b)))
         }
         fn from_f16(halves: __m256i) -> Self { Self(_mm512_cvtph_ps(halves)) }
         fn to_f16(self) -> __m256i {

@@ -15,7 +15,7 @@ mod portable;
 pub(super) use baseline::finish_streaming;
 pub(in crate::kernel) use baseline::flushing_denormals;
 
-use super::{Floats, LINE};
+use super::{Floats, LINE, Storage};
 
 /// The most elements that a vector has.
 pub(in crate::kernel) const MAX_WIDTH: usize = 16;
@@ -43,7 +43,7 @@ pub(in crate::kernel) trait Vector: Floats + 'static {
 
     fn from_bf16(halves: Self::Halves) -> Self;
     /// The upper 16 bits of each element.
-    fn high_halves(self) -> Self::Halves;
+    fn high_halves(vectors: [Self; 2]) -> [Self::Halves; 2];
     fn from_f16(halves: Self::Halves) -> Self;
     /// Rounds to the nearest, ties to even.
     fn to_f16(self) -> Self::Halves;
@@ -145,12 +145,25 @@ macro_rules! with_vector {
 
 pub(in crate::kernel) use with_vector;
 
-/// Asks for the cache lines of a contiguous quad of f32. Any address will do.
+/// Asks for the cache lines of a contiguous quad. Any address will do.
 #[inline(always)]
-pub(in crate::kernel) fn prefetch_quad<V: Vector>(address: *const u8) {
-    super::four!(|line| if line * LINE < 4 * size_of::<V>() {
+pub(in crate::kernel) fn prefetch_quad<V: Vector, T: Storage>(address: *const u8) {
+    let size = 4 * V::WIDTH * T::SIZE.unwrap_or(size_of::<f32>());
+    super::four!(|line| if line * LINE < size {
         baseline::prefetch(address.wrapping_add(line * LINE));
     });
+}
+
+/// The same address, with its origin hidden from the compiler. It would otherwise keep a register for
+/// each vector of each tensor across a loop, and spill most of them.
+#[inline(always)]
+#[allow(clippy::pointers_in_nomem_asm_block, reason = "the address is not followed")]
+pub(in crate::kernel) fn opaque(mut address: *mut u8) -> *mut u8 {
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {} */", inout(reg) address, options(pure, nomem, nostack, preserves_flags))
+    };
+    address
 }
 
 /// Methods whose bodies are intrinsics. An argument named after `where` is converted into a vector.

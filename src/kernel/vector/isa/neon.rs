@@ -81,7 +81,9 @@ impl Vector for Baseline {
         fn all(mask: uint32x4_t) -> bool { vminvq_u32(mask) != 0 }
 
         fn from_bf16(halves: uint16x4_t) -> Self { Self::from_bits(vshll_n_u16::<16>(halves)) }
-        fn high_halves(self) -> uint16x4_t { vshrn_n_u32::<16>(self.bits()) }
+        fn high_halves(vectors: [Self; 2]) -> [uint16x4_t; 2] {
+            [vshrn_n_u32::<16>(vectors[0].bits()), vshrn_n_u32::<16>(vectors[1].bits())]
+        }
 
         // The intrinsics for f16 need a newer Rust than this crate does.
         fn from_f16(halves: uint16x4_t) -> Self {

@@ -85,9 +85,9 @@ impl Vector for Baseline {
             let halves = _mm_cvtsi64_si128(transmute::<[u16; 4], i64>(halves));
             Self::from_bits(_mm_unpacklo_epi16(_mm_setzero_si128(), halves))
         }
-        fn high_halves(self) -> [u16; 4] {
-            let high = _mm_srai_epi32::<16>(self.bits());
-            transmute::<i64, [u16; 4]>(_mm_cvtsi128_si64(_mm_packs_epi32(high, high)))
+        fn high_halves(vectors: [Self; 2]) -> [[u16; 4]; 2] {
+            let (a, b) = (_mm_srai_epi32::<16>(vectors[0].bits()), _mm_srai_epi32::<16>(vectors[1].bits()));
+            transmute::<__m128i, [[u16; 4]; 2]>(_mm_packs_epi32(a, b))
         }
 
         unsafe fn read_bools(from: *const u8) -> __m128 {

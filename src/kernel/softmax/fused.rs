@@ -1,0 +1,120 @@
+//! A loop that takes each group through all its passes before the next, with its statistics in registers.
+//!
+//! It serves groups of one step, whose passes would be mostly set-up, and gradients. Those wait on
+//! memory, and whole passes over a batch would start and stop their streams.
+
+use std::mem::MaybeUninit;
+
+use super::batch::{Batch, Pass, Passes, visit_steps, with_fill};
+use super::forward::FindMaximum;
+use super::pattern::Pattern;
+use super::slots::{BUFFER, Cursors, Offsets, advanced, moved};
+use super::step::{Kind, MAXIMUM, Plain, SUM, Settings};
+use super::walk::Run;
+use crate::kernel::vector::{Fill, Maximum, Partial, Quad, Vector};
+
+/// The longest row of [`one_short_row`].
+pub(super) const SHORT_ROW: usize = 16;
+
+/// A [`Loop`](super::batch::Loop) for a walk that [`fuses`](super::walk::Walk::fuses).
+pub(super) unsafe fn all_passes<V: Vector, K: Kind, P: Passes>(batch: &Batch<'_>) {
+    V::enter(
+        #[inline(always)]
+        || {
+            let (walk, mut origin, group_stride) = (batch.walk, batch.origin, *batch.group_stride);
+            let prefetches = walk.settings.prefetches && P::HAS_MAXIMUM;
+            let settings = Settings {
+                scale: batch.scale,
+                buffers_in_output: false,
+                prefetches,
+                ..walk.settings
+            };
+            let (body, tail) = match batch.runs {
+                [body @ .., tail] if tail.fill != batch.runs[0].fill => (body, Some(*tail)),
+                body => (body, None),
+            };
+            let group =
+                Group { settings, pattern: walk.pattern, stride: walk.step_stride, body, tail };
+            with_fill!(V, batch.runs[0], |fill| for _ in 0..batch.groups {
+                // SAFETY: these are the walk's own runs, in a group of the batch.
+                unsafe { group.visit::<V, K, P>(origin, fill) };
+                origin = advanced(origin, &group_stride);
+            });
+        },
+    );
+}
+
+/// A [`Loop`](super::batch::Loop) for one plain row of up to [`SHORT_ROW`], as the last layer of a
+/// classifier has. All its time is latency, to which a loop's set-up and the empty vectors would add.
+pub(super) unsafe fn one_short_row<V: Vector, P: Passes>(batch: &Batch<'_>) {
+    V::enter(
+        #[inline(always)]
+        || {
+            let fill = batch.runs[0].fill.and(Partial::packed(SHORT_ROW, V::WIDTH));
+            let group = Group {
+                settings: Settings::of_f32::<V>(),
+                pattern: Pattern::ROW,
+                stride: [0; _],
+                body: &[Run::FIRST_STEP],
+                tail: None,
+            };
+            // SAFETY: the row is one step of contiguous f32.
+            unsafe { group.visit::<V, Plain, P>(batch.origin, fill) };
+        },
+    );
+}
+
+/// What each group is made of.
+struct Group<'a> {
+    settings: Settings,
+    pattern: Pattern,
+    stride: Offsets,
+    /// The runs of whole steps. Blocks can make them more than one.
+    body: &'a [Run],
+    /// One step.
+    tail: Option<Run>,
+}
+
+impl Group<'_> {
+    /// # Safety
+    ///
+    /// The runs name the steps of a group at `origin`, and `fill` is that of the first. If the passes
+    /// have a buffer, there is one step.
+    #[inline(always)]
+    unsafe fn visit<V: Vector, K: Kind, P: Passes>(&self, mut origin: Cursors, fill: impl Fill) {
+        let (mut statistics, mut buffer) =
+            ([MaybeUninit::uninit(); 2], MaybeUninit::<Quad<V>>::uninit());
+        origin[BUFFER] = buffer.as_mut_ptr().cast();
+        let (body, tail) =
+            if P::HAS_MAXIMUM { (&[Run::FIRST_STEP][..], None) } else { (self.body, self.tail) };
+        let Self { settings, stride, .. } = self;
+        macro_rules! visit {
+            ($pass:ty) => {{
+                let (mut so_far, mut at, mut index) = (<$pass>::RESULT.initial(), origin, 0);
+                loop {
+                    let steps = (&mut at, stride, body[index].count);
+                    so_far = visit_steps::<V, K, $pass>(settings, steps, fill, &statistics, so_far);
+                    index += 1;
+                    let Some(next) = body.get(index) else { break };
+                    at = moved(origin, &next.start, 1);
+                }
+                if let Some(tail) = tail {
+                    let steps = (&mut moved(origin, &tail.start, 1), stride, 1);
+                    so_far =
+                        visit_steps::<V, K, $pass>(settings, steps, tail.fill, &statistics, so_far);
+                }
+                so_far
+            }};
+        }
+        // SAFETY: the caller vouches for the steps, and each pass follows those that it needs.
+        unsafe {
+            if const { P::HAS_MAXIMUM } {
+                let maxima = visit!(FindMaximum);
+                statistics[MAXIMUM].write(self.pattern.fold::<V, Maximum>(maxima));
+            }
+            let sums = visit!(P::Sum);
+            statistics[SUM].write(self.pattern.fold::<V, P::Statistic>(sums));
+            visit!(P::Write);
+        }
+    }
+}
