@@ -53,3 +53,12 @@ impl InstructionSet {
         Self::Baseline
     }
 }
+
+/// Whether one core writes past the cache more slowly than through it. Skylake's servers do, and they
+/// alone have AVX-512 without VBMI.
+pub(crate) fn streams_slowly() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("avx512f") && !is_x86_feature_detected!("avx512vbmi");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}

@@ -49,11 +49,11 @@ impl StridedCopy {
         let vectors = |operands: [_; 2]| {
             Method::Vectors(Box::new(Elementwise::new::<Identity>(dims, &operands, 0.0)))
         };
-        // Moving bytes as f32 keeps their bits, and lets them stream.
+        // Moving bytes as f32 keeps their bits, and lets them be prefetched or streamed.
         let row_size = dims[1] * to.data_type.size();
         if moves_bits
             && has_rows
-            && to.streams
+            && to.is_far
             && to.data_type.size() == 4
             && row_size >= LONG_ROW_BYTES
         {

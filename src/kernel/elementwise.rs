@@ -6,7 +6,7 @@ use super::vector::{
     Any, Fill, Floats, Grid, Plane, Port, Quad, Storage, Vector, Visitor, flushing_denormals, four,
     opaque, prefetch_quad, with_storage, with_vector,
 };
-use super::{Addresses, Kernel, MIN_PREFETCHED, Operand};
+use super::{Addresses, Kernel, Operand};
 use crate::DataType;
 
 /// How many bytes ahead to prefetch. A CPU's own prefetcher stops at each page.
@@ -101,7 +101,7 @@ impl Elementwise {
                 let visitor = Map::<V, T, E> {
                     tensors,
                     parameter,
-                    prefetches: self.dims[0] * self.dims[1] >= MIN_PREFETCHED,
+                    prefetches: self.operands[0].is_far || self.operands[1].is_far,
                     types: PhantomData,
                 };
                 plane.for_each::<V>(&tensors[0].operand, at[0], visitor);

@@ -8,6 +8,7 @@
 pub(crate) mod copy;
 pub(crate) mod elementwise;
 pub(crate) mod exact;
+pub(crate) mod interleave;
 pub(crate) mod rectifier;
 mod scalar;
 pub(crate) mod slope_sums;
@@ -22,9 +23,6 @@ pub(crate) const MAX_OPERANDS: usize = 6;
 
 /// The most terms that are added one after another in f32. A longer sum would drift, so it is taken in groups.
 pub(crate) const MAX_TERMS: usize = 128;
-
-/// A smaller tile is likely all of a tensor that is in the cache, and prefetching past its end is slow.
-const MIN_PREFETCHED: usize = 8192;
 
 /// The origin of each operand's tile. The output comes first.
 pub(crate) type Addresses = [*mut u8; MAX_OPERANDS];
@@ -47,6 +45,8 @@ pub(crate) trait Kernel: Send + Sync {
 pub(crate) struct Operand<const N: usize> {
     pub(crate) data_type: DataType,
     pub(crate) accumulate: bool,
+    /// Whether the call is too large for the caches of its cores, so that prefetching pays.
+    pub(crate) is_far: bool,
     /// Whether to write past the cache, which spares reading lines that are only overwritten.
     pub(crate) streams: bool,
     /// In bytes.

@@ -6,9 +6,9 @@ use std::mem;
 use super::nest::Nest;
 use super::place::{Home, Place};
 use super::program::{Phase, Program, Report, Tiles};
-use super::rules::{self, Case, Runner};
+use super::rules::{self, Case, Reach, Runner};
 use super::stage::Stage;
-use crate::context::cpu::InstructionSet;
+use crate::context::cpu::{self, InstructionSet};
 use crate::context::primitive_footprint;
 use crate::kernel::Kernel;
 use crate::primitive::{Operation, Primitive};
@@ -25,14 +25,11 @@ const MIN_TILE: usize = 2 * 1024;
 /// keep taking the next thread's first cache lines away from it.
 const SCRATCH_GAP: usize = 4096;
 
-/// A call that touches this many bytes pushes its own output out of a typical last-level cache.
-const CACHE_SIZE: usize = 32 << 20;
-
 pub(crate) struct Builder<'a> {
     inputs: &'a [TensorRef<'a>],
     outputs: &'a [Output<'a>],
     backend: Backend,
-    leaves_cache: bool,
+    reach: Reach,
     /// Set on the second attempt, after oneDNN turned out to have no tuned code.
     library_is_slow: bool,
     /// The context's threads at first, and those that the work deserves once `choose` has run.
@@ -64,15 +61,15 @@ pub(crate) fn build(
     let written =
         outputs.iter().filter(|output| output.request() != Request::Skip).map(Output::spec);
     let size = |spec: &Spec| spec.layout.len().min(spec.layout.span()) * spec.data_type.size();
-    let leaves_cache =
-        inputs.iter().map(TensorRef::spec).chain(written).map(size).fold(0, usize::saturating_add)
-            >= CACHE_SIZE;
+    let touched =
+        inputs.iter().map(TensorRef::spec).chain(written).map(size).fold(0, usize::saturating_add);
+    let reach = Reach::of(touched, threads, cpu::streams_slowly());
     let attempt = |library_is_slow| {
         let mut builder = Builder {
             inputs,
             outputs,
             backend,
-            leaves_cache,
+            reach,
             library_is_slow,
             threads,
             copies_on_library: backend == Backend::OneDnn,
@@ -106,15 +103,21 @@ pub(crate) fn build(
 
 impl<'a> Builder<'a> {
     pub(crate) fn input(&self, index: usize) -> Place {
-        Place::of_tensor(Home::Input(index), self.inputs[index].spec())
+        Place {
+            is_far: self.reach.is_far,
+            ..Place::of_tensor(Home::Input(index), self.inputs[index].spec())
+        }
     }
 
     pub(crate) fn output(&self, index: usize) -> Place {
         let output = &self.outputs[index];
-        let place = Place::of_tensor(Home::Output(index), output.spec());
+        let place = Place {
+            is_far: self.reach.is_far,
+            ..Place::of_tensor(Home::Output(index), output.spec())
+        };
         match output.request() {
             Request::Skip => Place { limit: 0, ..place },
-            Request::Overwrite => Place { streams: self.leaves_cache, ..place },
+            Request::Overwrite => Place { streams: self.reach.streams, ..place },
             Request::Accumulate => place.accumulating(true),
         }
     }

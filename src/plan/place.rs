@@ -42,6 +42,8 @@ pub(crate) struct Place {
     pub(super) limit: usize,
     pub(crate) data_type: DataType,
     pub(crate) accumulate: bool,
+    /// Set for the tensors of a call that is too large for the caches of its cores.
+    pub(crate) is_far: bool,
     /// Set for an output that is written once, and would not stay in the cache.
     pub(crate) streams: bool,
     /// In elements, one for each dim of the nest.
@@ -78,6 +80,7 @@ impl Place {
             limit: data_type.size(),
             data_type,
             accumulate: false,
+            is_far: false,
             streams: false,
             strides: vec![0; rank],
             blocking: None,
@@ -206,6 +209,7 @@ impl Place {
         Operand {
             data_type: self.data_type,
             accumulate: self.accumulate,
+            is_far: self.is_far,
             streams: self.streams && !self.accumulate,
             strides: std::array::from_fn(|axis| self.strides[axis] * self.data_type.size()),
             block: self.block_size(1),

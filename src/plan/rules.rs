@@ -35,10 +35,7 @@ pub(crate) enum Family {
         rows: usize,
         run: usize,
     },
-    /// With the elements in a contiguous run of all parts.
-    Split {
-        row: usize,
-    },
+    Split,
     Reorder,
     Sum,
 }
@@ -53,7 +50,7 @@ impl Family {
     }
 
     pub(super) fn only_copies(self) -> bool {
-        matches!(self, Self::Concat { .. } | Self::Split { .. } | Self::Reorder | Self::Sum)
+        matches!(self, Self::Concat { .. } | Self::Split | Self::Reorder | Self::Sum)
     }
 }
 
@@ -82,6 +79,27 @@ impl Case {
     }
 }
 
+/// How far from the cores a call's tensors lie, and what our kernels do about it.
+#[derive(Clone, Copy)]
+pub(super) struct Reach {
+    /// They prefetch.
+    pub(super) is_far: bool,
+    /// They write past the cache.
+    pub(super) streams: bool,
+}
+
+impl Reach {
+    /// For a call that touches so many bytes.
+    pub(super) fn of(size: usize, threads: usize, cpu_streams_slowly: bool) -> Self {
+        const CORE_CACHE_SIZE: usize = 2 << 20;
+        const SHARED_CACHE_SIZE: usize = 32 << 20;
+        // So few cores cannot use up a server's memory bandwidth, which is what streaming saves.
+        const FEW_THREADS: usize = 8;
+        let streams = size >= SHARED_CACHE_SIZE && !(cpu_streams_slowly && threads <= FEW_THREADS);
+        Self { is_far: streams || size / threads >= CORE_CACHE_SIZE, streams }
+    }
+}
+
 /// Below this, oneDNN's cost per call is over 15% of the whole.
 const SMALL: usize = 32 * 1024;
 /// Below this, oneDNN's cost per copied run is over 15% of the whole.
@@ -91,8 +109,6 @@ const SHORT_RUN: usize = 512;
 const MANY_ROWS: usize = 16;
 /// From here on, our concat was measured to be over 15% faster.
 const LARGE: usize = 3_000_000;
-/// Up to this, oneDNN gathers columns faster with AVX-512.
-const FEW_COLUMNS: usize = 3;
 
 /// The runner, and the reason for it.
 pub(super) fn choose(
@@ -138,7 +154,7 @@ fn fault_of_library(family: Family) -> Option<&'static str> {
         Rectifier { is_backward: true } | Prelu | Smooth => {
             Some("oneDNN mishandles NaN and infinity")
         }
-        Rectifier { is_backward: false } | Concat { .. } | Split { .. } | Reorder | Sum => None,
+        Rectifier { is_backward: false } | Concat { .. } | Split | Reorder | Sum => None,
     }
 }
 
@@ -155,8 +171,8 @@ fn slowness_of_library(case: &Case, set: InstructionSet) -> Option<&'static str>
             "our copy shares few long runs better among threads"
         }
         Concat { .. } if case.elements >= LARGE => "our copy is faster at this size",
-        Split { row: ..=FEW_COLUMNS } if set == InstructionSet::Avx512 => return None,
-        Split { .. } => "one pass is faster than a reorder for each part",
+        Concat { .. } if set == InstructionSet::Avx512 => "our copy is faster with AVX-512",
+        Split => "one pass is faster than a reorder for each part",
         _ => return None,
     })
 }
@@ -193,17 +209,25 @@ mod tests {
     fn each_instruction_set_leaves_to_onednn_what_it_does_as_fast() {
         for set in InstructionSet::ALL {
             let concat = |rows, run| runner(Family::Concat { rows, run }, 2 * rows * run, set);
-            assert_eq!(concat(64, 1024), Runner::Library, "{set:?}");
+            assert_eq!(
+                concat(64, 1024) == Runner::Library,
+                set < InstructionSet::Avx512,
+                "{set:?}"
+            );
             assert_eq!(
                 [concat(2048, 16), concat(1, 100_000), concat(64, 100_000)],
                 [Runner::Vector; 3]
             );
             assert_eq!(runner(Family::Reorder, 1 << 20, set), Runner::Library, "{set:?}");
             assert_eq!(runner(Family::Reorder, 100, set), Runner::Vector, "{set:?}");
-
-            let split = |row| runner(Family::Split { row }, 1 << 20, set);
-            assert_eq!(split(3) == Runner::Library, set == InstructionSet::Avx512, "{set:?}");
-            assert_eq!(split(416), Runner::Vector, "{set:?}");
         }
+    }
+
+    #[test]
+    fn a_cpu_that_streams_slowly_does_so_only_with_many_threads() {
+        let streams =
+            |size: usize, threads, is_slow| Reach::of(size << 20, threads, is_slow).streams;
+        assert!(streams(64, 2, false) && streams(64, 24, true));
+        assert!(!streams(64, 2, true) && !streams(16, 2, false));
     }
 }

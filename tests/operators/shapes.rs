@@ -2,6 +2,7 @@
 
 use onednn::{Activation, Backend, DataType, Pass};
 
+use crate::support::guarded::Edge;
 use crate::support::{Arrangement, CONTEXTS, Case, Limit, Op, Request, context};
 
 fn check_every_pass(op: &Op, dims: &[usize], vary: impl Fn(Case) -> Case) {
@@ -188,6 +189,21 @@ fn a_long_odd_scatter_by_a_multiple_of_four_works() {
                 vary(case).arranged(&Arrangement::plain(), &every_fourth)
             });
             check_every_pass(&Op::Concat(1, vec![1; 4]), &[40_003, 4], vary);
+        }
+    }
+}
+
+#[test]
+fn single_columns_are_joined_and_split_at_any_height() {
+    for columns in 2..=5 {
+        for rows in [15, 16, 17, 63, 20_011] {
+            for data_type in [DataType::F32, DataType::I32, DataType::Bf16] {
+                let op = Op::Concat(1, vec![1; columns]);
+                for &pass in op.passes() {
+                    let case = Case::new(&op, pass, &[rows, columns]).typed(data_type);
+                    case.check_between_guards(&[context(Backend::Auto)], &[Edge::Start, Edge::End]);
+                }
+            }
         }
     }
 }

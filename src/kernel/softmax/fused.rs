@@ -22,13 +22,8 @@ pub(super) unsafe fn all_passes<V: Vector, K: Kind, P: Passes>(batch: &Batch<'_>
         #[inline(always)]
         || {
             let (walk, mut origin, group_stride) = (batch.walk, batch.origin, *batch.group_stride);
-            let prefetches = walk.settings.prefetches && P::HAS_MAXIMUM;
-            let settings = Settings {
-                scale: batch.scale,
-                buffers_in_output: false,
-                prefetches,
-                ..walk.settings
-            };
+            let settings =
+                Settings { scale: batch.scale, buffers_in_output: false, ..walk.settings };
             let (body, tail) = match batch.runs {
                 [body @ .., tail] if tail.fill != batch.runs[0].fill => (body, Some(*tail)),
                 body => (body, None),

@@ -9,7 +9,7 @@ use super::{Extent, Kept, Lanes};
 use crate::DataType;
 use crate::context::cpu::InstructionSet;
 use crate::kernel::vector::{MAX_WIDTH, Partial, Port, Vector, with_vector};
-use crate::kernel::{MAX_TERMS, MIN_PREFETCHED, Operand, uniform_type};
+use crate::kernel::{MAX_TERMS, Operand, uniform_type};
 
 /// From this many quads on, a row is walked alone, and its last pass aligns its stores.
 const LONG_ROW_QUADS: usize = 8;
@@ -19,6 +19,8 @@ const BATCH_LEN: usize = 2048;
 const MAX_STREAMS: usize = 6;
 /// Wide columns are walked so many positions at a time, each a long run of memory.
 const STEPS_ACROSS: usize = 4;
+/// A smaller tile is likely all of a tensor that is in the cache, and prefetching past its end is slow.
+const MIN_PREFETCHED: usize = 8192;
 /// The most groups in a batch, of the widest vectors.
 pub(super) const MAX_GROUPS: usize = 16;
 
@@ -26,6 +28,7 @@ pub(super) const MAX_GROUPS: usize = 16;
 const STILL: Operand<3> = Operand {
     data_type: DataType::F32,
     accumulate: false,
+    is_far: false,
     streams: false,
     strides: [0; 3],
     block: 1,
@@ -138,8 +141,6 @@ impl Walk {
                 _ => (0..quad).map(|index| pattern.lane_of(index, width)).collect(),
             },
         };
-        // A gradient of wide columns leaves memory no time for prefetching.
-        walk.settings.prefetches &= !(walk.goes_across && function.is_backward && !function.is_log);
         walk.step_stride = walk.offsets_of_step(walk.period());
         walk.add_regions(rows, columns);
 
@@ -147,6 +148,10 @@ impl Walk {
             if matches!(pattern, Pattern::Interleaved { .. }) { MAX_TERMS } else { MAX_STREAMS };
         let is_short = function.is_backward && steps <= most_steps;
         walk.fuses = lanes.extent == Extent::Whole && !output.streams && (steps == 1 || is_short);
+        if function.is_backward && (walk.fuses || walk.goes_across) {
+            // These loads are long runs, and only exponentials leave memory time to fetch more.
+            walk.settings.prefetches &= function.is_log && lanes.operands[INPUT].is_far;
+        }
         let batch_len =
             if walk.is_plain && pattern != Pattern::ROW { BATCH_LEN / 2 } else { BATCH_LEN };
         let wanted =

@@ -2,6 +2,7 @@
 
 use std::iter::zip;
 
+use crate::kernel::interleave::Interleave;
 use crate::plan::{Builder, Case, Family, Nest, Place, Runner, TILE, dense_desc};
 use crate::primitive::Operation;
 use crate::{DataType, Result};
@@ -41,12 +42,9 @@ pub(super) fn lower(
         piece.select(&[0]).suits_library() && zip(&piece.places[1..], parts).all(part_is_dense)
     };
     let suits_library = matches!(&boxes[..], [only] if is_dense(only));
-    let [outer, len, inner] = boxes[0].around_lane();
-    let family = if joins {
-        Family::Concat { rows: outer, run: shortest * inner }
-    } else {
-        Family::Split { row: len * inner }
-    };
+    let [outer, _, inner] = boxes[0].around_lane();
+    let family =
+        if joins { Family::Concat { rows: outer, run: shortest * inner } } else { Family::Split };
     let runner =
         builder.choose(&Case { needs_f64: false, suits_library, ..Case::of(family, &nest) })?;
 
@@ -67,10 +65,27 @@ pub(super) fn lower(
             copies(&piece, parts, joins).try_for_each(|copy| builder.copy(copy))
         } else {
             builder.tiled(piece, TILE, |stage, tile| {
+                if let Some(kernel) = interleaving(&tile, parts, joins) {
+                    stage.kernel(&tile, kernel);
+                    return Ok(());
+                }
                 copies(&tile, parts, joins).try_for_each(|copy| stage.copy(copy))
             })
         }
     })
+}
+
+/// The kernel for a tile of dense rows in which each element is a part of its own.
+fn interleaving(tile: &Nest, parts: &[Part], joins: bool) -> Option<Interleave> {
+    let (dims, (joined, columns)) =
+        (<[usize; 2]>::try_from(&tile.dims[..]).ok()?, tile.places.split_first()?);
+    let fits = tile.lane == Some(1)
+        && parts.len() == dims[1]
+        && joined.data_type.size() == 4
+        && joined.is_dense(&dims)
+        && columns.iter().all(|column| column.is_contiguous_along(0, &dims))
+        && !tile.places.iter().any(|place| place.accumulate);
+    Interleave::new(dims, joins).filter(|_| fits)
 }
 
 fn lane(nest: &Nest) -> usize {
