@@ -15,8 +15,8 @@ const BACKEND_NAMES: &str = "auto, onednn or native";
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Backend {
-    /// oneDNN, except where it has no tuned code, gets a special value wrong, or was measured to be
-    /// clearly slower than our kernel. [`Plan::reason`](crate::Plan::reason) tells which.
+    /// Our kernels where oneDNN gets a value wrong on some CPU, has no tuned code, or was measured to
+    /// be clearly slower, and oneDNN elsewhere. [`Plan::reason`](crate::Plan::reason) tells which.
     #[default]
     Auto,
     /// oneDNN's primitives alone. What they cannot do is [`Error::Unsupported`].

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use super::vector::{
     Any, Fill, Floats, Grid, Plane, Port, Quad, Storage, Vector, Visitor, flushing_denormals, four,
-    opaque, prefetch_quad, with_storage, with_vector,
+    opaque, prefetch_quad, specialises, with_storage, with_vector,
 };
 use super::{Addresses, Kernel, Operand};
 use crate::DataType;
@@ -28,7 +28,7 @@ pub(crate) trait Formula: 'static {
 pub(crate) enum Family {
     Copy,
     Rectifier,
-    /// So much arithmetic that asking for the type at each quad costs nothing.
+    /// So much arithmetic that asking for the type at each quad costs little.
     Smooth,
 }
 
@@ -64,6 +64,7 @@ pub(crate) struct Elementwise {
     /// The output, x, dy and the slopes. x stands in for those that are missing.
     operands: [Operand<2>; 4],
     parameter: f32,
+    uniform_type: Option<DataType>,
     run: unsafe fn(&Self, &Addresses),
 }
 
@@ -81,7 +82,7 @@ impl Elementwise {
             with_storage!(V, uniform_type, T => Self::map::<V, T, E> as unsafe fn(&Self, &Addresses))
         });
         let operands = indices::<E>().map(|index| operands[index]);
-        Self { family: E::FAMILY, dims, operands, parameter, run }
+        Self { family: E::FAMILY, dims, operands, parameter, uniform_type, run }
     }
 
     /// # Safety
@@ -102,6 +103,7 @@ impl Elementwise {
                     tensors,
                     parameter,
                     prefetches: self.operands[0].is_far || self.operands[1].is_far,
+                    uniform_type: self.uniform_type,
                     types: PhantomData,
                 };
                 plane.for_each::<V>(&tensors[0].operand, at[0], visitor);
@@ -143,6 +145,7 @@ struct Map<V, T, E> {
     tensors: [Tensor; 4],
     parameter: Quad<V>,
     prefetches: bool,
+    uniform_type: Option<DataType>,
     types: PhantomData<(T, E)>,
 }
 
@@ -150,23 +153,34 @@ impl<V: Vector, T: Storage, E: Formula> Visitor for Map<V, T, E> {
     #[inline(always)]
     fn visit<F: Fill>(&self, grid: Grid, fill: F) {
         // The commonest case gets a loop in which all but the addresses is constant.
-        if const { F::IS_FULL && T::SIZE.is_some() }
-            && let Some(size) = T::SIZE
+        let is_smooth = const { matches!(E::FAMILY, Family::Smooth) };
+        if const {
+            F::IS_FULL
+                && specialises::<V>()
+                && (T::TYPE.is_some() || matches!(E::FAMILY, Family::Smooth))
+        } && let Some(data_type) = T::Unordered::TYPE
+            && (!is_smooth || self.uniform_type == Some(data_type))
             && grid.steps[0] == 1
-            && self.tensors[0].port.is_plain()
+            && (is_smooth || self.tensors[0].port.is_plain())
         {
+            let size = data_type.size();
             let mut tensors = four!(|i| {
                 let Tensor { operand, port, origin } = self.tensors[i];
                 let operand = Operand { strides: [operand.strides[0], size], ..operand };
-                Tensor {
-                    operand,
-                    port: port.assuming_pitch(V::WIDTH * size).assuming_plain(true),
-                    origin,
-                }
+                let port = port.assuming_pitch(V::WIDTH * size).assuming_plain(!is_smooth);
+                Tensor { operand, port, origin }
             });
             tensors[3] = self.tensors[3];
+            let Self { parameter, prefetches, uniform_type, .. } = *self;
+            let map = Map::<V, T::Unordered, E> {
+                tensors,
+                parameter,
+                prefetches,
+                uniform_type,
+                types: PhantomData,
+            };
             let grid = Grid { counts: [1, grid.counts[1]], steps: [1, 4 * V::WIDTH], ..grid };
-            return Self { tensors, ..*self }.map_quads(grid, fill);
+            return map.map_quads(grid, fill);
         }
         self.map_quads(grid, fill);
     }

@@ -129,7 +129,7 @@ impl<'a> Builder<'a> {
         self.report.reason = reason;
         self.report.reorders = case.mixes_formats;
         self.threads = self.threads.min(case.elements / case.family.elements_per_thread()).max(1);
-        self.copies_on_library |= runner == Runner::Library && case.family.only_copies();
+        self.copies_on_library |= runner == Runner::Library && case.family.is_made_of_copies();
         Ok(runner)
     }
 

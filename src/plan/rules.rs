@@ -49,7 +49,7 @@ impl Family {
         }
     }
 
-    pub(super) fn only_copies(self) -> bool {
+    pub(super) fn is_made_of_copies(self) -> bool {
         matches!(self, Self::Concat { .. } | Self::Split | Self::Reorder | Self::Sum)
     }
 }

@@ -73,8 +73,8 @@ impl Outcome<'_> {
     fn tolerance(&self) -> f64 {
         match (self.case.operator, self.backend) {
             _ if self.data_type == DataType::F64 => 1e-14,
-            // oneDNN's logarithm is coarse, and `Auto` uses it on some CPUs.
-            ("log_softmax", Backend::OneDnn | Backend::Auto) => 1e-5,
+            // oneDNN's logarithm is coarse.
+            ("log_softmax", Backend::OneDnn) => 1e-5,
             _ => 2e-6,
         }
     }

@@ -23,8 +23,11 @@ const BOUNDS: [(&str, f64, f64); 10] = [
     ("silu", 2e-7, 1.5e-6),
 ];
 
-/// For y of softplus and log_sigmoid, where nothing mends their tails.
-const UNMENDED_TAIL_BOUND: f64 = 1e-5;
+/// Our kernels keep this too.
+const OUR_BOUND: f64 = 3e-7;
+
+/// For y of softplus and log_sigmoid on `Backend::OneDnn`.
+const ONEDNN_TAIL_BOUND: f64 = 1e-5;
 
 /// For y of gelu on `Backend::OneDnn`, which has a coarser polynomial with AVX-512.
 const AVX512_GELU_BOUND: f64 = 1.2e-6;
@@ -47,7 +50,7 @@ fn softplus_and_log_sigmoid_keep_their_sign_and_size_in_the_tail() {
         let errors =
             zip(&got["y"].values, &want["y"].values).map(|(got, want)| (got / want - 1.0).abs());
         let error = maximum(errors);
-        assert!(error <= 0.005, "{operator}: a relative error of {error:e}");
+        assert!(error <= 1e-6, "{operator}: a relative error of {error:e}");
     }
 }
 
@@ -59,12 +62,13 @@ fn broken_bounds(backend: Backend, limit: f32) -> Vec<String> {
         for (result, got) in got {
             let bound = match (operator, &*result) {
                 ("softplus" | "log_sigmoid", "y") if backend == Backend::OneDnn => {
-                    UNMENDED_TAIL_BOUND
+                    ONEDNN_TAIL_BOUND
                 }
                 ("gelu", "y") if backend == Backend::OneDnn && has_avx512 => AVX512_GELU_BOUND,
                 (_, "y") => y_bound,
                 _ => dx_bound,
             };
+            let bound = if backend == Backend::OneDnn { bound } else { bound.min(OUR_BOUND) };
             let errors = zip(&got.values, &want[&result].values).map(|(&got, &want)| {
                 // Selu's result can be too large for f32.
                 let overflows_rightly = got.is_infinite() && got as f32 == want as f32;

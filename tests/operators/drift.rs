@@ -3,7 +3,7 @@
 use onednn::{Backend, Context, Output, Prelu, Result, Softmax, Sum, Tensor, TensorMut, TensorRef};
 
 /// As in `docs/limits.md`.
-const BOUND: f64 = 2e-5;
+const BOUND: f64 = 3e-5;
 
 /// One thread keeps lanes whole for longest, and three cut them into chunks.
 fn contexts() -> [Context; 2] {

@@ -248,6 +248,20 @@ fn scratch_grows_neither_with_the_terms_of_a_sum_nor_with_transposed_lanes() -> 
 }
 
 #[test]
+fn scratch_stays_small_for_long_lanes_with_gaps_between_them() -> onednn::Result<()> {
+    let (x, dims) = (vec![0.0_f32; 3 << 18], [1 << 18, 2]);
+    let mut y = Tensor::zeros(Layout::new(&dims, Format::Plain)?, DataType::F32)?;
+    let softmax = Softmax::new(0).context(context(Backend::Auto));
+    let plan = softmax.plan(
+        Pass::Forward,
+        &[TensorRef::strided(&x, &dims, &[3, 1])?],
+        &[y.overwrite()],
+    )?;
+    assert!(plan.scratch_size() <= 1 << 20, "{}", plan.scratch_size());
+    Ok(())
+}
+
+#[test]
 fn a_new_tensor_keeps_a_format_whatever_the_stride_of_a_dim_of_one() -> onednn::Result<()> {
     let x = TensorRef::strided(&[0.0_f32; 48], &[1, 3, 4, 4], &[0, 1, 12, 3])?;
     assert_eq!(Activation::Relu.apply(&x)?.layout().format(), Some(Format::ChannelsLast));

@@ -1,8 +1,8 @@
 //! Outputs too large for the cache are written another way, which depends on their alignment.
 
-use onednn::{Activation, Backend, Element, Pass, TensorMut, TensorRef, bf16};
+use onednn::{Activation, Backend, Context, Element, Pass, TensorMut, TensorRef, bf16};
 
-use crate::support::{Op, Request, context};
+use crate::support::{Op, Request};
 
 /// Compares one call on the whole tensor with calls on pieces of it that stay in the cache.
 fn check<T: Element + PartialEq>(from_f32: impl Fn(f32) -> T) -> onednn::Result<()> {
@@ -12,6 +12,8 @@ fn check<T: Element + PartialEq>(from_f32: impl Fn(f32) -> T) -> onednn::Result<
     let values: Vec<_> =
         (0..rows * COLUMNS).map(|i| from_f32((i % 977) as f32 / -300.0 + 1.0)).collect();
     let x = TensorRef::new(&values, &[rows, COLUMNS])?;
+    // Some CPUs stream only with many threads.
+    let context = Context::builder().backend(Backend::Native).threads(9).build()?;
     let relu = Op::Activation(Activation::LeakyRelu(0.25));
     let cases = [
         (Op::softmax(1, false), Pass::Forward, 1),
@@ -19,17 +21,13 @@ fn check<T: Element + PartialEq>(from_f32: impl Fn(f32) -> T) -> onednn::Result<
         (Op::softmax(1, true), Pass::BackwardFromOutput, 2),
         (relu.clone(), Pass::Forward, 1),
         (relu, Pass::Backward, 2),
+        (Op::Activation(Activation::Silu), Pass::Backward, 2),
         (Op::Sum(2), Pass::Forward, 2),
         (Op::Reorder, Pass::Forward, 1),
     ];
     for (skew, (op, pass, inputs)) in cases.into_iter().enumerate() {
         let run = |x: TensorRef<'_>, y: TensorMut<'_>| {
-            op.call(
-                context(Backend::Native),
-                pass,
-                &[x; 2][..inputs],
-                &mut [(y, Request::Overwrite)],
-            )
+            op.call(&context, pass, &[x; 2][..inputs], &mut [(y, Request::Overwrite)])
         };
         let canaries = vec![from_f32(77.0); values.len() + 64];
         let (mut whole, mut pieces) = (canaries.clone(), canaries);

@@ -4,10 +4,10 @@
 //! and lets the groups hide each other's latency however short their lanes are.
 
 use super::pattern::Statistic;
-use super::slots::{Cursors, Offsets, advanced, moved};
+use super::slots::{Cursors, Offsets, advanced, each_slot, moved};
 use super::step::{Kind, Settings, Statistics, Step};
 use super::walk::{Run, Walk};
-use crate::kernel::vector::{Fill, Maximum, Quad, Reduction, Vector, four};
+use crate::kernel::vector::{Fill, Maximum, Quad, Reduction, Vector};
 
 /// What a pass does at each step.
 pub(super) trait Pass {
@@ -131,7 +131,7 @@ unsafe fn visit_run<V: Vector, K: Kind, P: Pass>(
     let (settings, count) = (&Settings { scale: batch.scale, ..batch.walk.settings }, run.count);
     let stride = batch.walk.step_stride;
     // From the end of the run in one group to its start in the next.
-    let gap = four!(|slot| batch.group_stride[slot].wrapping_sub(count * stride[slot]), for 0 1 2 3 4 5 6 7 8);
+    let gap = each_slot!(|slot| batch.group_stride[slot].wrapping_sub(count * stride[slot]));
     let (mut at, mut statistics) =
         (moved(batch.origin, &run.start, 1), batch.statistics.cast::<Statistics<V>>());
     let end = statistics.wrapping_add(batch.groups);

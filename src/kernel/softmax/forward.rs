@@ -4,7 +4,7 @@ use super::batch::{Outcome, Pass, Passes};
 use super::pattern::Statistic;
 use super::slots::{INPUT, OUTPUT};
 use super::step::{Kind, MAXIMUM, SUM, Step};
-use crate::kernel::vector::math::{exp_of_negative, ln};
+use crate::kernel::vector::math::{exp_of_bounded, ln};
 use crate::kernel::vector::{Fill, Floats, Maximum, Quad, Reduction, Sum, Vector};
 
 pub(super) struct Softmax;
@@ -47,7 +47,7 @@ impl<const KEEPS: bool> Pass for SumExponentials<KEEPS> {
         // The arithmetic leaves memory idle.
         step.prefetch(INPUT);
         step.prefetch(OUTPUT);
-        let exponentials = step.where_present(exp_of_negative(shifted(step)), 0.0);
+        let exponentials = step.where_present(exp_of_bounded(shifted(step)), 0.0);
         if KEEPS {
             step.keep(exponentials);
         }

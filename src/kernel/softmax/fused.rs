@@ -16,7 +16,7 @@ use crate::kernel::vector::{Fill, Maximum, Partial, Quad, Vector};
 /// The longest row of [`one_short_row`].
 pub(super) const SHORT_ROW: usize = 16;
 
-/// A [`Loop`](super::batch::Loop) for a walk that [`fuses`](super::walk::Walk::fuses).
+/// A [`Loop`](super::batch::Loop) for a walk that [`can_fuse`](super::walk::Walk::can_fuse).
 pub(super) unsafe fn all_passes<V: Vector, K: Kind, P: Passes>(batch: &Batch<'_>) {
     V::enter(
         #[inline(always)]

@@ -51,7 +51,7 @@ impl Loops {
     }
 
     fn of_kind<V: Vector, K: Kind, P: Passes>(lanes: &Lanes, walk: &Walk) -> Self {
-        if const { specialises::<V>() && (K::IS_PLAIN || !P::HAS_MAXIMUM) } && walk.fuses {
+        if const { specialises::<V>() && (K::IS_PLAIN || !P::HAS_MAXIMUM) } && walk.can_fuse {
             return Self::only(all_passes::<V, K, P>);
         }
         let sum: Loop = each_step::<V, K, P::Sum>;

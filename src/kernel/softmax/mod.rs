@@ -1,10 +1,11 @@
 //! Softmax and log_softmax, forward and backward, on any axis.
 //!
-//! `walk` lays the lanes out in quads, `batch` loops over them, and `forward` and `backward` hold the
-//! arithmetic, which knows nothing of shapes.
+//! `choice` and `walk` lay the lanes out in quads, `batch` and `fused` loop over them, and `forward` and
+//! `backward` hold the arithmetic, which knows nothing of shapes.
 
 mod backward;
 mod batch;
+mod choice;
 mod chunks;
 mod forward;
 mod fused;
@@ -21,10 +22,10 @@ use batch::Batch;
 pub(crate) use chunks::{Combine, STATISTICS_SIZE};
 pub(crate) use lengths::LengthsToMask;
 use loops::Loops;
-use slots::{AHEAD, BUFFER, DY, INPUT, OUTPUT, moved};
-use walk::{MAX_GROUPS, Walk};
+use slots::{AHEAD, BUFFER, DY, INPUT, OUTPUT, each_slot, moved};
+use walk::{MAX_GROUPS, Region, Walk};
 
-use super::vector::{MAX_WIDTH, four};
+use super::vector::MAX_WIDTH;
 use super::{Addresses, Kernel, Operand, scale_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -120,6 +121,8 @@ struct BatchStatistics(
 impl Softmax {
     /// The smallest block that the lane's axis may have.
     pub(crate) const MIN_BLOCK: usize = 8;
+    /// The most elements that a step has.
+    pub(crate) const MAX_QUAD: usize = 4 * MAX_WIDTH;
 
     pub(crate) fn new(lanes: &Lanes) -> Self {
         let walk = Walk::new(lanes);
@@ -129,8 +132,7 @@ impl Softmax {
 
     /// The length at which a group of up to so many lanes has a buffer of `bytes`, on any CPU.
     pub(crate) fn lane_filling(bytes: usize, lanes: usize) -> usize {
-        const QUAD: usize = 4 * MAX_WIDTH;
-        bytes / (QUAD * size_of::<f32>()) * (QUAD / lanes.min(QUAD))
+        bytes / (Self::MAX_QUAD * size_of::<f32>()) * (Self::MAX_QUAD / lanes.min(Self::MAX_QUAD))
     }
 
     /// The length of the scratch, in f32s.
@@ -182,55 +184,36 @@ impl Kernel for Softmax {
         let (walk, scale) = (&self.walk, scale_of(temperature));
         let mut statistics = MaybeUninit::<BatchStatistics>::uninit();
         let statistics = statistics.as_mut_ptr().cast();
-        let mut at = four!(|slot| operands[walk.sources[slot]], for 0 1 2 3 4 5 6 7 8);
+        let mut at = each_slot!(|slot| operands[walk.sources[slot]]);
         at[AHEAD + INPUT] = at[INPUT].wrapping_add(walk.leads[0]);
         at[AHEAD + DY] = at[DY].wrapping_add(walk.leads[1]);
-        if let ([region], []) = (&walk.regions[..], &self.loops.measure[..])
-            && region.lines == 1
-        {
-            let (runs, group_stride, groups) =
-                (&region.runs[..], &region.group_stride, region.groups);
-            // SAFETY: the caller vouches for the addresses, and a fused loop keeps no statistics.
-            return unsafe {
-                self.run_batch(&Batch {
-                    walk,
-                    scale,
-                    runs,
-                    origin: at,
-                    group_stride,
-                    groups,
-                    statistics,
-                })
-            };
+        let run_groups = |region: &Region, origin, groups| {
+            let (runs, group_stride) = (&region.runs[..], &region.group_stride);
+            let batch = Batch { walk, scale, runs, origin, group_stride, groups, statistics };
+            // SAFETY: the caller vouches for the addresses. Each call below names groups of the
+            // region, and no more than have room for their statistics.
+            unsafe { self.run_batch(&batch) };
+        };
+        // A fused loop keeps no statistics.
+        let most_groups =
+            if self.loops.measure.is_empty() { usize::MAX } else { walk.groups_per_batch };
+        if let [region @ Region { lines: 1, groups: 1, .. }] = &walk.regions[..] {
+            // A small call would feel the loops.
+            run_groups(region, at, 1);
+            return walk.settings.ports[OUTPUT].finish();
         }
         let mut scratch = at[BUFFER];
         for region in &walk.regions {
-            let (runs, group_stride) = (&region.runs[..], &region.group_stride);
             for line in 0..region.lines {
                 let mut origin = moved(moved(at, &region.start, 1), &region.line_stride, line);
                 let mut left = region.groups;
                 while left > 0 {
-                    let groups = if self.loops.measure.is_empty() {
-                        left
-                    } else {
-                        walk.groups_per_batch.min(left)
-                    };
+                    let groups = most_groups.min(left);
                     if !walk.settings.buffers_in_output {
                         origin[BUFFER] = scratch;
                     }
-                    // SAFETY: the caller vouches for the addresses, and these groups lie in the region.
-                    unsafe {
-                        self.run_batch(&Batch {
-                            walk,
-                            scale,
-                            runs,
-                            origin,
-                            group_stride,
-                            groups,
-                            statistics,
-                        })
-                    };
-                    (origin, left) = (moved(origin, group_stride, groups), left - groups);
+                    run_groups(region, origin, groups);
+                    (origin, left) = (moved(origin, &region.group_stride, groups), left - groups);
                     if self.kept == Kept::InScratch {
                         scratch = origin[BUFFER];
                     }

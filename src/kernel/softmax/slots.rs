@@ -1,6 +1,6 @@
 //! The memory that a pass walks, each kind in a fixed slot.
 
-use crate::kernel::vector::{four, opaque};
+use crate::kernel::vector::opaque;
 
 pub(super) const OUTPUT: usize = 0;
 /// x, or y if backward.
@@ -19,14 +19,22 @@ pub(super) const COUNT: usize = AHEAD + MASK;
 pub(super) type Offsets = [usize; COUNT];
 pub(super) type Cursors = [*mut u8; COUNT];
 
-/// With no loop, so that the slots which a pass does not use cost it nothing.
+/// An array over the slots. It has no loop, so that the slots which a pass does not use cost it nothing.
+macro_rules! each_slot {
+    (|$slot:ident| $body:expr) => {
+        $crate::kernel::vector::unrolled!(|$slot| $body, for 0 1 2 3 4 5 6 7 8)
+    };
+}
+
+pub(super) use each_slot;
+
 #[inline(always)]
 pub(super) fn moved(cursors: Cursors, by: &Offsets, times: usize) -> Cursors {
-    four!(|slot| cursors[slot].wrapping_add(by[slot] * times), for 0 1 2 3 4 5 6 7 8)
+    each_slot!(|slot| cursors[slot].wrapping_add(by[slot] * times))
 }
 
 /// The next cursors in a loop.
 #[inline(always)]
 pub(super) fn advanced(cursors: Cursors, by: &Offsets) -> Cursors {
-    four!(|slot| opaque(cursors[slot].wrapping_add(by[slot])), for 0 1 2 3 4 5 6 7 8)
+    each_slot!(|slot| opaque(cursors[slot].wrapping_add(by[slot])))
 }

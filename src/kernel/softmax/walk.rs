@@ -2,21 +2,18 @@
 //!
 //! The lanes that share quads are a group, and a group's quads are its steps.
 
+use super::choice::{LONG_ROW_QUADS, MAX_STREAMS, widest_fit};
 use super::pattern::Pattern;
 use super::slots::{self, AHEAD, BUFFER, DY, INPUT, OUTPUT, Offsets};
 use super::step::Settings;
 use super::{Extent, Kept, Lanes};
 use crate::DataType;
 use crate::context::cpu::InstructionSet;
-use crate::kernel::vector::{MAX_WIDTH, Partial, Port, Vector, with_vector};
+use crate::kernel::vector::{MAX_WIDTH, Partial, Port};
 use crate::kernel::{MAX_TERMS, Operand, uniform_type};
 
-/// From this many quads on, a row is walked alone, and its last pass aligns its stores.
-const LONG_ROW_QUADS: usize = 8;
 /// The elements in a batch of groups, which stay in the first-level cache from one pass to the next.
 const BATCH_LEN: usize = 2048;
-/// The steps of one group may be far apart, and a CPU follows only so many streams.
-const MAX_STREAMS: usize = 6;
 /// Wide columns are walked so many positions at a time, each a long run of memory.
 const STEPS_ACROSS: usize = 4;
 /// A smaller tile is likely all of a tensor that is in the cache, and prefetching past its end is slow.
@@ -59,7 +56,7 @@ pub(super) struct Region {
 }
 
 pub(super) struct Walk {
-    /// The widest instruction set whose vectors suit the tensors.
+    /// The newest instruction set whose vectors suit the tensors. The CPU may have only an older one.
     pub(super) set: InstructionSet,
     pub(super) width: usize,
     pub(super) pattern: Pattern,
@@ -71,7 +68,7 @@ pub(super) struct Walk {
     /// Whether the tensors are of the kind [`Plain`](super::step::Plain).
     pub(super) is_plain: bool,
     /// Whether each group can go through all passes before the next: it is one step, or a short lane of a gradient.
-    pub(super) fuses: bool,
+    pub(super) can_fuse: bool,
     /// Whether to take a few steps in all groups before the next few.
     goes_across: bool,
     /// How many bytes ahead of a step to prefetch each input.
@@ -122,7 +119,7 @@ impl Walk {
             is_plain: uniform_type(lanes.tensors()) == Some(DataType::F32)
                 && port(&output).can_buffer()
                 && !function.has_temperature,
-            fuses: false,
+            can_fuse: false,
             goes_across: pattern == Pattern::Columns
                 && columns >= 2 * quad
                 && (MAX_STREAMS + 1..=MAX_TERMS).contains(&len),
@@ -147,8 +144,9 @@ impl Walk {
         let most_steps =
             if matches!(pattern, Pattern::Interleaved { .. }) { MAX_TERMS } else { MAX_STREAMS };
         let is_short = function.is_backward && steps <= most_steps;
-        walk.fuses = lanes.extent == Extent::Whole && !output.streams && (steps == 1 || is_short);
-        if function.is_backward && (walk.fuses || walk.goes_across) {
+        walk.can_fuse =
+            lanes.extent == Extent::Whole && !output.streams && (steps == 1 || is_short);
+        if function.is_backward && (walk.can_fuse || walk.goes_across) {
             // These loads are long runs, and only exponentials leave memory time to fetch more.
             walk.settings.prefetches &= function.is_log && lanes.operands[INPUT].is_far;
         }
@@ -269,51 +267,4 @@ fn sources(lanes: &Lanes, buffers_in_output: bool, fetches_output: bool) -> [usi
         INPUT,
         dy,
     ]
-}
-
-/// A vector may not straddle two blocks, so narrow blocks may call for narrower vectors.
-fn widest_fit(lanes: &Lanes) -> (InstructionSet, usize, Pattern) {
-    let fit = |set| {
-        let width = with_vector!(set, V => V::WIDTH);
-        let pattern = choose(lanes, width);
-        let straddles =
-            |operand: &Operand<3>| (2..pattern.positions_per_step(width)).contains(&operand.block);
-        (!lanes.tensors().iter().any(straddles)).then_some((set, width, pattern))
-    };
-    InstructionSet::ALL
-        .into_iter()
-        .rev()
-        .find_map(fit)
-        .expect("blocks under `MIN_BLOCK` are staged")
-}
-
-fn choose(lanes: &Lanes, width: usize) -> Pattern {
-    let ([rows, len, columns], tensors) = (lanes.dims, lanes.tensors());
-    let steps_by = |operand: &Operand<3>, axis: usize, elements: usize| {
-        operand.strides[axis] == elements * operand.data_type.size()
-    };
-    let interleaves =
-        |lanes| tensors.iter().all(|operand| operand.block == 1 && steps_by(operand, 1, lanes));
-    let piece = |operand: &Operand<3>| if operand.block == 1 { len } else { operand.block };
-    let short = piece(&tensors[0]);
-    let has_short_rows = short <= width / 2
-        && len.is_multiple_of(short)
-        && tensors.iter().all(|operand| piece(operand) == short && steps_by(operand, 0, short));
-    // Each group's folds count as a step.
-    let (steps_alone, steps_beside) = (len.div_ceil(4 * width), len.div_ceil(width));
-    // A gradient waits on memory, which serves one row best, unless its tail has much to convert or mask.
-    let has_cheap_tail =
-        uniform_type(tensors) == Some(DataType::F32) || 4 * steps_alone == steps_beside;
-    let goes_alone = steps_alone >= LONG_ROW_QUADS
-        || (lanes.function.is_backward && steps_beside > MAX_STREAMS && has_cheap_tail)
-        || rows * (steps_alone + 1) <= rows.div_ceil(4) * (steps_beside + 1);
-    match columns {
-        1 if has_short_rows => Pattern::ShortRows { len: short },
-        1 if goes_alone && interleaves(1) => Pattern::ROW,
-        1 => Pattern::Rows,
-        _ if columns <= 2 * width && interleaves(columns) => {
-            Pattern::Interleaved { lanes: columns }
-        }
-        _ => Pattern::Columns,
-    }
 }

@@ -23,7 +23,7 @@ pub(crate) trait Floats:
 
     /// Whether [`mul_add`](Self::mul_add) rounds once.
     const FUSES: bool;
-    /// Whether [`scale`](Self::scale) takes exponents below -127.
+    /// Whether [`scale`](Self::scale) also takes lower exponents. It then gives 0 from -126 down.
     const SCALES_FREELY: bool = false;
 
     fn mul_add(self, factor: impl Into<Self>, addend: impl Into<Self>) -> Self;
@@ -50,7 +50,7 @@ pub(crate) trait Floats:
     /// Element `i` of each vector becomes its element `indices[i]`, modulo its width.
     fn permute(self, indices: &Indices) -> Self;
 
-    /// `self`·2ⁿ for a whole n up to 128, and 0 if n is -127 or less. The low bits of `biased` hold n + 127.
+    /// `self`·2ⁿ for a whole n from -127, which gives 0, to 128. The low bits of `biased` hold n + 127.
     #[inline(always)]
     fn scale(self, _n: Self, biased: Self) -> Self {
         self * biased.shift_left(23)

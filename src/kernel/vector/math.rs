@@ -12,9 +12,9 @@ const LN_2_LOW: f32 = (std::f64::consts::LN_2 - 355.0 / 512.0) as f32;
 /// Adding this rounds to an integer, and leaves that integer plus the exponent bias in the low bits.
 const ROUNDER: f32 = (3 << 22) as f32 + 127.0;
 
-/// At and below this, the biased exponent is 0, and so is the result.
+/// Here the biased exponent is 0, and so is the result.
 const UNDERFLOW: f32 = -88.0;
-/// At and above this, the biased exponent is 255, and the result infinite.
+/// Here the biased exponent is 255, and the result infinite.
 const OVERFLOW: f32 = 89.0;
 
 // Minimax fits, highest power first.
@@ -47,9 +47,9 @@ fn reduce<F: Floats>(x: F) -> [F; 3] {
     [r, n, biased]
 }
 
-/// eˣ for x ≤ 0, within 5e-7 of the true value. Results below 2⁻¹²⁵ may be 0. NaN stays NaN.
+/// eˣ for x ≤ 89, within 5e-7 of the true value. Results below 2⁻¹²⁵ may be 0. NaN stays NaN.
 #[cfg_attr(not(unoptimised), inline(always))]
-pub(in crate::kernel) fn exp_of_negative<F: Floats>(x: F) -> F {
+pub(in crate::kernel) fn exp_of_bounded<F: Floats>(x: F) -> F {
     let [r, n, biased] = reduce(if const { F::SCALES_FREELY } { x } else { x.at_least(UNDERFLOW) });
     r.polynomial(EXP).scale(n, biased)
 }
@@ -57,10 +57,10 @@ pub(in crate::kernel) fn exp_of_negative<F: Floats>(x: F) -> F {
 /// eˣ for any x. Results above 2¹²⁷ may be infinite.
 #[inline(always)]
 pub(in crate::kernel) fn exp<F: Floats>(x: F) -> F {
-    exp_of_negative(x.at_most(OVERFLOW))
+    exp_of_bounded(x.at_most(OVERFLOW))
 }
 
-/// eˣ − 1 for x ≤ 87, as accurate near 0 as elsewhere.
+/// eˣ − 1 for x ≤ 87, as accurate near 0 as elsewhere. A larger x gives any value.
 #[cfg_attr(not(unoptimised), inline(always))]
 pub(in crate::kernel) fn exp_m1<F: Floats>(x: F) -> F {
     let [r, _, biased] = reduce(x.at_least(UNDERFLOW));

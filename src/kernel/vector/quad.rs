@@ -4,11 +4,8 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use super::{Floats, Indices, Vector};
 
-/// `[body; 4]` with the index bound. `array::from_fn` cannot be forced inline.
-macro_rules! four {
-    (|$index:pat_param| $body:expr) => {
-        $crate::kernel::vector::four!(|$index| $body, for 0 1 2 3)
-    };
+/// An array of the body for each of the indices. `array::from_fn` cannot be forced inline.
+macro_rules! unrolled {
     (|$index:pat_param| $body:expr, for $($value:literal)*) => {
         [$({
             let $index = $value;
@@ -17,7 +14,14 @@ macro_rules! four {
     };
 }
 
-pub(in crate::kernel) use four;
+/// An array over the vectors of a quad.
+macro_rules! four {
+    (|$index:pat_param| $body:expr) => {
+        $crate::kernel::vector::unrolled!(|$index| $body, for 0 1 2 3)
+    };
+}
+
+pub(in crate::kernel) use {four, unrolled};
 
 /// Four independent vectors: enough to hide the latency of arithmetic, and the cost of a branch.
 #[derive(Clone, Copy)]

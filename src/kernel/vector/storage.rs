@@ -9,8 +9,11 @@ use crate::DataType;
 ///
 /// In each method, the port has this type, and the elements that `fill` names lie at `at`.
 pub(in crate::kernel) trait Storage: 'static {
-    /// The bytes in an element, if they are known.
-    const SIZE: Option<usize>;
+    const TYPE: Option<DataType>;
+
+    /// The quickest storage for whole, contiguous quads whose elements may come in any order. For
+    /// `Any`, it is that of the type which gains most from one.
+    type Unordered: Storage;
 
     /// Elements that do not exist read as 0.
     unsafe fn read<V: Vector, F: Fill>(port: Port, at: *const u8, fill: F) -> Quad<V>;
@@ -50,7 +53,8 @@ pub(in crate::kernel) use with_storage;
 pub(in crate::kernel) struct F32;
 
 impl Storage for F32 {
-    const SIZE: Option<usize> = Some(4);
+    const TYPE: Option<DataType> = Some(DataType::F32);
+    type Unordered = Self;
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn read<V: Vector, F: Fill>(port: Port, at: *const u8, fill: F) -> Quad<V> {
@@ -87,7 +91,8 @@ impl Storage for F32 {
 pub(in crate::kernel) struct Bf16;
 
 impl Storage for Bf16 {
-    const SIZE: Option<usize> = Some(2);
+    const TYPE: Option<DataType> = Some(DataType::Bf16);
+    type Unordered = Bf16Pairs;
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn read<V: Vector, F: Fill>(port: Port, at: *const u8, fill: F) -> Quad<V> {
@@ -97,22 +102,65 @@ impl Storage for Bf16 {
     }
 
     #[cfg_attr(not(unoptimised), inline(always))]
-    unsafe fn write<V: Vector, F: Fill>(port: Port, at: *mut u8, fill: F, mut value: Quad<V>) {
-        if !port.is_exact {
-            let is_odd = value.shift_right(16).and_bits(f32::from_bits(1));
-            value = value.add_bits(f32::from_bits(0x7fff)).add_bits(is_odd);
-        }
-        let [a, b, c, d] = value.0;
+    unsafe fn write<V: Vector, F: Fill>(port: Port, at: *mut u8, fill: F, value: Quad<V>) {
+        let [a, b, c, d] = round_high_halves(port, value).0;
         let ([a, b], [c, d]) = (V::high_halves([a, b]), V::high_halves([c, d]));
         // SAFETY: the caller's promise carries over.
         unsafe { write_halves::<V, F>(port, at, fill, [a, b, c, d]) };
     }
 }
 
+/// As [`Bf16`], but each loaded vector gives one of its even elements and one of its odd ones, which
+/// needs no shuffle. The quad must be whole and contiguous.
+pub(in crate::kernel) struct Bf16Pairs;
+
+const HIGH_HALF: f32 = f32::from_bits(0xffff_0000);
+
+impl Storage for Bf16Pairs {
+    const TYPE: Option<DataType> = Some(DataType::Bf16);
+    type Unordered = Self;
+
+    #[inline(always)]
+    unsafe fn read<V: Vector, F: Fill>(_: Port, at: *const u8, _: F) -> Quad<V> {
+        // SAFETY: a whole, contiguous quad of bf16 has the bytes of two vectors.
+        let [a, b] =
+            unsafe { [at.cast::<V>().read_unaligned(), at.cast::<V>().add(1).read_unaligned()] };
+        Quad([a.shift_left(16), a.and_bits(HIGH_HALF), b.shift_left(16), b.and_bits(HIGH_HALF)])
+    }
+
+    #[inline(always)]
+    unsafe fn write<V: Vector, F: Fill>(port: Port, at: *mut u8, _: F, value: Quad<V>) {
+        let [a, b, c, d] = round_high_halves(port, value).0;
+        let low = a.shift_right(16).add_bits(b.and_bits(HIGH_HALF));
+        let high = c.shift_right(16).add_bits(d.and_bits(HIGH_HALF));
+        // SAFETY: as for `read`, and `streams_at` checks the alignment.
+        unsafe {
+            if port.streams_at(at) {
+                low.stream(at);
+                high.stream(at.add(size_of::<V>()));
+            } else {
+                at.cast::<V>().write_unaligned(low);
+                at.cast::<V>().add(1).write_unaligned(high);
+            }
+        }
+    }
+}
+
+/// Makes the high half of each element its nearest bf16.
+#[inline(always)]
+fn round_high_halves<V: Vector>(port: Port, value: Quad<V>) -> Quad<V> {
+    if port.is_exact {
+        return value;
+    }
+    let is_odd = value.shift_right(16).and_bits(f32::from_bits(1));
+    value.add_bits(f32::from_bits(0x7fff)).add_bits(is_odd)
+}
+
 pub(in crate::kernel) struct F16;
 
 impl Storage for F16 {
-    const SIZE: Option<usize> = Some(2);
+    const TYPE: Option<DataType> = Some(DataType::F16);
+    type Unordered = Self;
 
     #[cfg_attr(not(unoptimised), inline(always))]
     unsafe fn read<V: Vector, F: Fill>(port: Port, at: *const u8, fill: F) -> Quad<V> {
@@ -132,7 +180,8 @@ impl Storage for F16 {
 pub(in crate::kernel) struct Any;
 
 impl Storage for Any {
-    const SIZE: Option<usize> = None;
+    const TYPE: Option<DataType> = None;
+    type Unordered = Bf16Pairs;
 
     #[inline(always)]
     unsafe fn read<V: Vector, F: Fill>(port: Port, at: *const u8, fill: F) -> Quad<V> {

@@ -82,8 +82,13 @@ impl Steps {
 
     pub(super) fn on_vectors(self, builder: &mut Builder<'_>, piece: Nest) -> Result<()> {
         let [outer, len, inner] = piece.around_lane();
-        // A tile that changes format holds many lanes side by side, even if they are rows.
-        let lanes = if piece.mixes_formats() { usize::MAX } else { inner };
+        // A tile that changes format holds many lanes side by side, even if they are rows. Lanes that
+        // do not interleave take as much room as many.
+        let lane = piece.lane.expect("a softmax has a lane");
+        let tensors = self.function.mask_index() + usize::from(self.limit == Some(Limit::Mask));
+        let interleaves = piece.places[..tensors].iter().all(|place| place.strides[lane] == inner);
+        let is_spread = inner > 1 && !interleaves;
+        let lanes = if is_spread || piece.mixes_formats() { usize::MAX } else { inner };
         let chunk = kernel::Softmax::lane_filling(CHUNK_BUFFER_SIZE, lanes);
         let leaves_threads_idle =
             outer * inner.div_ceil(64) < builder.threads() && len >= 2 * chunk;
@@ -95,9 +100,14 @@ impl Steps {
             let output = &piece.places[0];
             let can_buffer =
                 output.data_type == DataType::F32 && !output.accumulate && !output.streams;
+            let columns =
+                if is_spread { inner.next_multiple_of(kernel::Softmax::MAX_QUAD) } else { inner };
+            let kept_len = columns.saturating_mul(outer * len);
             let kept = match self.function.has_buffer() {
                 true if is_of_rows && can_buffer => Kept::InOutput,
-                true if piece.volume() * size_of::<f32>() <= MAX_KEPT_SIZE => Kept::InScratch,
+                true if kept_len.saturating_mul(size_of::<f32>()) <= MAX_KEPT_SIZE => {
+                    Kept::InScratch
+                }
                 _ => Kept::Nowhere,
             };
             return Self { kept, ..self }.in_chunks(builder, &piece, chunk);
@@ -167,16 +177,11 @@ impl Steps {
                 || place.block_size(fastest) >= kernel::Softmax::MIN_BLOCK;
             (!fits).then_some(place.data_type)
         };
-        let kept = match self.kept {
-            // The stand-in for an output does not last until the next phase.
-            Kept::InOutput if stand_in(&tile.places[0]).is_some() => Kept::Nowhere,
-            kept => kept,
-        };
         let outputs = if extent == Extent::Measure { Outputs::Unwritten } else { Outputs::First };
         stage.staged(&tile, outputs, stand_in, |stage, mut tile| {
             tile.places.extend(table);
             let mut tile = three_dims(tile);
-            let kernel = kernel::Softmax::new(&Lanes { extent, kept, ..self.lanes(&tile) });
+            let kernel = kernel::Softmax::new(&Lanes { extent, ..self.lanes(&tile) });
             let buffer = match buffers {
                 None => stage.workspace(DataType::F32, kernel.buffer_len(), 3),
                 Some(buffers) if extent == Extent::Finish => {
@@ -214,7 +219,7 @@ impl Steps {
             operands: tile.operands(),
             is_masked: self.limit.is_some(),
             extent: Extent::Whole,
-            kept: Kept::Nowhere,
+            kept: self.kept,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! 16 elements, with the AVX-512 that every CPU since Skylake has.
+//! 16 elements, with the parts of AVX-512 that Skylake's servers have.
 
 use std::arch::x86_64::*;
 use std::mem::transmute;

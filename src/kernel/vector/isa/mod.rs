@@ -148,7 +148,9 @@ pub(in crate::kernel) use with_vector;
 /// Asks for the cache lines of a contiguous quad. Any address will do.
 #[inline(always)]
 pub(in crate::kernel) fn prefetch_quad<V: Vector, T: Storage>(address: *const u8) {
-    let size = 4 * V::WIDTH * T::SIZE.unwrap_or(size_of::<f32>());
+    let size = 4
+        * V::WIDTH
+        * const { if let Some(known) = T::TYPE { known.size() } else { size_of::<f32>() } };
     super::four!(|line| if line * LINE < size {
         baseline::prefetch(address.wrapping_add(line * LINE));
     });

@@ -134,8 +134,9 @@ pub(in crate::kernel::vector) fn finish_streaming() {
 pub(in crate::kernel) unsafe fn flushing_denormals(kernel: impl FnOnce()) {
     const FLUSH_RESULTS_AND_OPERANDS: u32 = 0x8040;
     let mut mode = 0_u32;
-    // SAFETY: the mode is restored. The compiler assumes the default one, so in between it may fold a
-    // denormal where the CPU gives 0; the caller vouches that only results can tell.
+    // SAFETY: Rust assumes the default mode, and defines no other. What LLVM does with that assumption
+    // is to fold or move arithmetic, which here can only change a denormal result. No arithmetic leaves
+    // the call, which is never inlined, and the mode is restored after it.
     unsafe {
         asm!("stmxcsr [{}]", in(reg) &raw mut mode, options(nostack));
         asm!("ldmxcsr [{}]", in(reg) &(mode | FLUSH_RESULTS_AND_OPERANDS), options(nostack));
