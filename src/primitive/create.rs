@@ -11,7 +11,7 @@ use onednn_sys::{
 
 use super::ffi::{Handle, check};
 use super::operation::Kind;
-use super::{Engine, Operation, PostOp, Role, trust};
+use super::{Engine, Operation, PostOp, Role};
 use crate::{DataType, Error, Result};
 
 /// The number by which the C API knows an argument, or `None` if it is kept from the library:
@@ -49,8 +49,9 @@ pub(super) fn argument_code(operation: &Operation, role: Role) -> Option<c_int> 
 pub(super) unsafe fn primitive_desc(
     engine: Engine,
     operation: &Operation,
+    unit_scales: &[Role],
 ) -> Result<Handle<dnnl_primitive_desc>> {
-    let attributes = attributes(operation)?;
+    let attributes = attributes(operation, unit_scales)?;
     let mut status = dnnl_status_t::dnnl_success;
     // SAFETY: the caller vouches for the operation, and `construct` stores a new object.
     let created = unsafe {
@@ -167,7 +168,7 @@ unsafe fn construct(
     }
 }
 
-fn attributes(operation: &Operation) -> Result<Handle<dnnl_primitive_attr>> {
+fn attributes(operation: &Operation, unit_scales: &[Role]) -> Result<Handle<dnnl_primitive_attr>> {
     const ACTION: &str = "set a primitive's attributes";
 
     // SAFETY: both objects are new and local, and the library copies what it is given.
@@ -194,7 +195,7 @@ fn attributes(operation: &Operation) -> Result<Handle<dnnl_primitive_attr>> {
         let attributes = Handle::create(ACTION, |attr| sys::dnnl_rs_primitive_attr_create(attr))?;
         let attr = attributes.as_ptr();
         check(ACTION, sys::dnnl_rs_primitive_attr_set_post_ops(attr, list))?;
-        let scales = operation.attributes.scales().chain(trust::unit_scales(operation));
+        let scales = operation.attributes.scales().chain(unit_scales.iter().copied());
         for code in scales.filter_map(|role| argument_code(operation, role)) {
             let scaled = code ^ sys::DNNL_ARG_ATTR_SCALES;
             let status = sys::dnnl_rs_primitive_attr_set_scales_mask(attr, scaled, 0);

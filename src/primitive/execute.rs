@@ -32,6 +32,8 @@ struct Inner {
     pool: Pool,
     /// `None` for an empty tensor.
     raw: Option<Handle<dnnl_primitive>>,
+    /// That of the descriptor's `unscaled`.
+    unscaled: Option<Handle<dnnl_primitive>>,
 }
 
 impl Primitive {
@@ -41,18 +43,19 @@ impl Primitive {
     }
 
     pub(crate) fn on_pool(desc: &PrimitiveDesc, pool: Pool) -> Result<Self> {
-        let raw = desc.0.raw.as_ref().map(|raw| {
+        let create = |raw: &Handle<sys::dnnl_primitive_desc>| {
             // SAFETY: the descriptor is alive, and the primitive keeps its own share of it.
             with_threads(desc.0.threads, || unsafe {
                 Handle::create("create a primitive", |primitive| {
                     sys::dnnl_rs_primitive_create(primitive, raw.as_ptr())
                 })
             })
-        });
+        };
         Ok(Self(Arc::new(Inner {
             desc: desc.clone(),
             pool,
-            raw: raw.transpose()?,
+            raw: desc.0.raw.as_ref().map(create).transpose()?,
+            unscaled: desc.0.unscaled.as_ref().map(create).transpose()?,
             frames: PerThread::default(),
         })))
     }
@@ -65,7 +68,8 @@ impl Primitive {
     /// The `const_dnnl_primitive_t`, which lives as long as this primitive or a clone, or null if
     /// there is nothing to compute. [`PrimitiveDesc::as_raw`] says what it expects.
     pub fn as_raw(&self) -> *const c_void {
-        self.0.raw.as_ref().map_or(ptr::null(), |raw| raw.as_ptr().cast_const().cast())
+        let raw = self.0.unscaled.as_ref().or(self.0.raw.as_ref());
+        raw.map_or(ptr::null(), |raw| raw.as_ptr().cast_const().cast())
     }
 
     /// The bytes that an execution reaches in each operand, in the order of `execute_unchecked`.

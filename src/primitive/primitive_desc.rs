@@ -31,6 +31,8 @@ pub(super) struct Inner {
     pub(super) dirtied_outputs: Vec<usize>,
     /// The codes of the arguments that `trust::unit_scales` adds.
     pub(super) unit_scales: Vec<c_int>,
+    /// Where there are any, the same without them: a raw handle takes only the operation's arguments.
+    pub(super) unscaled: Option<Handle<dnnl_primitive_desc>>,
     /// Runs in place of the library's primitive.
     pub(super) exact_copy: Option<ExactCopy>,
     pub(super) threads: usize,
@@ -77,14 +79,22 @@ impl PrimitiveDesc {
         };
         let exact_copy = (!is_empty && trust::spoils_copy(&operation, &implementation))
             .then(|| ExactCopy::new(&operation));
-        let unit_scales = trust::unit_scales(&operation)
+        let unit_scales: Vec<_> = trust::unit_scales(&operation)
             .filter_map(|role| create::argument_code(&operation, role))
             .collect();
+        // SAFETY: both checks have passed, and the output is not empty.
+        let create_unscaled = || unsafe { create::primitive_desc(engine, &operation, &[]) };
+        let unscaled = (!is_empty && !unit_scales.is_empty())
+            .then(|| with_threads(threads, create_unscaled))
+            .transpose()?;
+        let scratchpad_size =
+            scratchpad_size.max(unscaled.as_ref().map_or(0, self::scratchpad_size));
         Ok(Self(Arc::new(Inner {
             engine,
             operands: operands(&operation)?,
             dirtied_outputs: hazards::dirtied_outputs(&operation),
             unit_scales,
+            unscaled,
             exact_copy,
             kind: operation.kind,
             threads,
@@ -118,18 +128,19 @@ impl PrimitiveDesc {
     /// null if there is nothing to compute.
     ///
     /// It expects a scratchpad from its caller, and no more threads than it was made for. The empty
-    /// sources of a concat are left out of it. A reorder or concat from `bf16` or `f16` to bytes
-    /// expects a scale for each source: pass 1 where the operation has none. For `native:copy`, it
-    /// is the inexact copy that oneDNN chose.
+    /// sources of a concat are left out of it. It is oneDNN's own choice, so a conversion from `bf16` or
+    /// `f16` to bytes may not saturate, and what stands for a `native:copy` may change bits.
     pub fn as_raw(&self) -> *const c_void {
-        self.0.raw.as_ref().map_or(ptr::null(), |raw| raw.as_ptr().cast_const().cast())
+        let raw = self.0.unscaled.as_ref().or(self.0.raw.as_ref());
+        raw.map_or(ptr::null(), |raw| raw.as_ptr().cast_const().cast())
     }
 }
 
 /// Has the library pick an implementation for a checked operation, and settles its open layouts.
 fn dispatch(engine: Engine, operation: &mut Operation) -> Result<Handle<dnnl_primitive_desc>> {
+    let unit_scales = Vec::from_iter(trust::unit_scales(operation));
     // SAFETY: the only caller has just run both checks.
-    let raw = unsafe { create::primitive_desc(engine, operation) }?;
+    let raw = unsafe { create::primitive_desc(engine, operation, &unit_scales) }?;
     let open = operation.clone();
     choose_layouts(operation, |role, desc| {
         match create::argument_code(&open, role) {
@@ -145,7 +156,7 @@ fn dispatch(engine: Engine, operation: &mut Operation) -> Result<Handle<dnnl_pri
 
     // Made anew, so that the reference code keeps to the layouts that were just chosen.
     // SAFETY: only layouts have changed since `validate::check`, and `hazards::check` ran above.
-    let raw = unsafe { create::primitive_desc(engine, operation) }?;
+    let raw = unsafe { create::primitive_desc(engine, operation, &unit_scales) }?;
     while !implementation(&raw)?.starts_with("ref") {
         // SAFETY: nothing else has seen `raw` yet.
         let status =
