@@ -40,7 +40,8 @@ def in_sequence(ways: Sequence[tuple[str, Call]]) -> Variants:
 class Job:
     def __init__(self, request: dict[str, Any]) -> None:
         self.op: str = request["op"]
-        self.is_backward: bool = request["pass"] == "backward"
+        self.is_backward: bool = request["pass"] != "forward"
+        self.is_from_output: bool = request["pass"] == "backward-from-output"
         self.axis: int = request["axis"]
         self.temperature: float = request["temperature"]
         self.threads: int = request["threads"]

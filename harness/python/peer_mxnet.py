@@ -86,7 +86,10 @@ def prepare(job: Job) -> Variants:
             return way("LeakyReLU", *inputs, **options)
         if job.op == "prelu" and job.is_in_place:
             raise Skip("in place, prelu overwrites dy before it sums over it")
-        y = mxnet.nd.LeakyReLU(*inputs[:-1], **options)
+        if job.is_from_output and (job.op, job.element) == ("elu", "f32"):
+            raise Skip("in f32, its gradient of elu reads x")
+        # It takes both x and y, but the cases left need no more of x than the sign of y.
+        y = x if job.is_from_output else mxnet.nd.LeakyReLU(*inputs[:-1], **options)
         return way("_backward_LeakyReLU", dy, *inputs[:-1], y, **options)
     # Lazy, since some gradients need what autograd would have saved from the forward pass.
     ways: dict[str, Callable[[], Variants]]
@@ -100,6 +103,16 @@ def prepare(job: Job) -> Variants:
                 "_backward_Concat", dy, *parts, dim=job.axis, num_args=len(parts)
             )
             return gradient | way("_split_v2", dy, axis=job.axis, indices=starts)
+
+        def through_output() -> Variants:
+            gradient = f"_backward_{job.op}"
+            if job.is_from_output:
+                return way(gradient, dy, x)
+            # It takes y only, so making y is part of the job. In place, dx holds dy.
+            y = x.copy() if job.is_in_place else outputs[0]
+            return in_sequence(
+                [bound(job.op, [x], [y]), bound(gradient, [dy, y], outputs)]
+            )
 
         ways = {
             "concat": split,
@@ -116,8 +129,8 @@ def prepare(job: Job) -> Variants:
                 x,
                 act_type="softrelu",
             ),
-            "sigmoid": lambda: way("_backward_sigmoid", dy, x.sigmoid()),
-            "tanh": lambda: way("_backward_tanh", dy, x.tanh()),
+            "sigmoid": through_output,
+            "tanh": through_output,
         }
     else:
 

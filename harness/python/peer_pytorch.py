@@ -143,7 +143,7 @@ def forward(job: Job, x: Any, y: Any) -> Variants:
 
 
 def backward(job: Job, data: Any, dy: Any, dx: Any) -> Variants:
-    """`data` is the forward output for a softmax, and the forward input otherwise."""
+    """`data` is the forward output for a softmax or if the pass says so, else the input."""
 
     def way(operator: Any, *arguments: object, **options: object) -> "partial[Any]":
         return partial(operator.grad_input, dy, *arguments, grad_input=dx, **options)
@@ -157,20 +157,27 @@ def backward(job: Job, data: Any, dy: Any, dx: Any) -> Variants:
         "log_softmax": lambda: softmax(torch._log_softmax_backward_data, "out"),
         "relu": lambda: way(aten.threshold_backward, data, 0),
         "leaky_relu": lambda: way(
-            aten.leaky_relu_backward, data, job.leaky_slope, False
+            aten.leaky_relu_backward, data, job.leaky_slope, job.is_from_output
         ),
-        "elu": lambda: way(aten.elu_backward, job.elu_alpha, 1, 1, False, data),
+        "elu": lambda: way(
+            aten.elu_backward, job.elu_alpha, 1, 1, job.is_from_output, data
+        ),
         "selu": lambda: way(aten.elu_backward, *SELU, 1, False, data),
         "gelu": lambda: way(aten.gelu_backward, data),
         "gelu_tanh": lambda: way(aten.gelu_backward, data, approximate="tanh"),
-        "sigmoid": lambda: way(aten.sigmoid_backward, data.sigmoid()),
+        "sigmoid": lambda: way(aten.sigmoid_backward, data),
         "log_sigmoid": lambda: way(
             aten.log_sigmoid_backward, data, aten.log_sigmoid_forward(data)[1]
         ),
-        "tanh": lambda: way(aten.tanh_backward, data.tanh()),
+        "tanh": lambda: way(aten.tanh_backward, data),
         "softplus": lambda: way(aten.softplus_backward, data, 1, 20),
         "silu": lambda: way(aten.silu_backward, data),
     }
+    if job.op in ("sigmoid", "tanh") and not job.is_from_output:
+        # Its gradient takes y only, so making y is part of the job. In place, dx holds dy.
+        y = torch.empty_like(dx) if job.is_in_place else dx
+        gradient = getattr(aten, f"{job.op}_backward")
+        return chained(partial(getattr(torch, job.op), data, out=y), way(gradient, y))
     if job.op == "mish":
         call = partial(aten.mish_backward.default, dy, data)
         return allocating(job, "mish_backward", call, [dx])

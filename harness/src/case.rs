@@ -91,6 +91,13 @@ impl Case {
             op == Op::Reorder || (self.to_element, self.to_format) == (None, None),
             "{op} takes no to-type or to-format: only reorder does"
         );
+        if pass == Pass::BackwardFromOutput {
+            ensure!(!op.is_softmax(), "{op} has no {pass}: its backward already starts from y");
+            ensure!(
+                matches!(op, Op::Relu | Op::LeakyRelu | Op::Elu | Op::Sigmoid | Op::Tanh),
+                "{op} has no {pass}: only relu, leaky_relu, elu, sigmoid and tanh do"
+            );
+        }
         if self.request == Request::InPlace {
             ensure!(
                 !matches!((op, pass), (Op::Concat | Op::Reorder, _) | (Op::Sum, Pass::Backward)),
@@ -107,6 +114,12 @@ impl Case {
             Layout::new(&self.dims(), format.into())?;
         }
         self.context().map(drop)
+    }
+
+    /// Whether the first input is the forward output.
+    pub fn starts_from_output(&self) -> bool {
+        self.pass == Pass::BackwardFromOutput
+            || (self.pass == Pass::Backward && self.op.is_softmax())
     }
 
     pub fn context(&self) -> Result<Context> {

@@ -47,7 +47,12 @@ choices!(Op {
     Sum = "sum",
     Reorder = "reorder",
 });
-choices!(Pass { Forward = "forward", Backward = "backward" });
+choices!(Pass {
+    Forward = "forward",
+    Backward = "backward",
+    /// An activation's gradient from y in place of x
+    BackwardFromOutput = "backward-from-output",
+});
 choices!(Type { F32 = "f32", Bf16 = "bf16", F16 = "f16", F64 = "f64" });
 choices!(Format {
     Plain = "plain",

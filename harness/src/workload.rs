@@ -8,7 +8,7 @@ use onednn::{Layout, TensorMut, TensorRef};
 use serde::Serialize;
 
 use crate::case::Case;
-use crate::choices::{Family, Mask, Pass, Request};
+use crate::choices::{Mask, Pass, Request};
 use crate::memory::{ALIGNMENT, SharedMemory, Slot};
 use crate::operands::{Operand, Operands};
 use crate::{machine, reference, values};
@@ -101,11 +101,9 @@ impl Workload {
             let draw = || values::draw(*contents, &mut rng);
             slot.write(&mut self.memory.bytes, iter::repeat_with(draw));
         }
-        // A softmax's backward pass takes probabilities, not any numbers.
-        if let (Family::Softmax { is_log }, Pass::Backward) =
-            (self.case.op.family(), self.case.pass)
-        {
-            let y = reference::softmax::forward(self, is_log);
+        // Not every number is a y that the operator can give.
+        if self.case.starts_from_output() {
+            let y = reference::output(self);
             self.inputs[0].write(&mut self.memory.bytes, y.into_iter());
         }
     }

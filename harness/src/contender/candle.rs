@@ -9,7 +9,9 @@ use candle_nn::{PReLU, ops};
 use onednn::DataType;
 
 use super::{Contender, Turn, skip};
-use crate::choices::{ELU_ALPHA, Format, LEAKY_SLOPE, Op, Pass, Request, SELU_ALPHA, SELU_SCALE};
+use crate::choices::{
+    ELU_ALPHA, Format, LEAKY_SLOPE, Op, Pass, Request, SELU_ALPHA, SELU_SCALE, Type,
+};
 use crate::memory::Slot;
 use crate::threads;
 use crate::workload::Workload;
@@ -86,7 +88,7 @@ impl Candle {
                         .try_for_each(|term| dy[0].force_contiguous().map(|copy| *term = copy))
                 }),
             ),
-            _ if case.pass == Pass::Backward => return skip("gradients through autograd only"),
+            _ if case.pass != Pass::Forward => return skip("gradients through autograd only"),
             Op::Softmax if axis + 1 == case.dims().len() => {
                 unary!("softmax_last_dim", x => ops::softmax_last_dim(&cooled(x)?))
             }
@@ -95,6 +97,7 @@ impl Candle {
             Op::Relu => unary!("relu", x => x.relu()),
             Op::LeakyRelu => unary!("leaky_relu", x => ops::leaky_relu(x, LEAKY_SLOPE)),
             Op::Elu => unary!("elu", x => x.elu(ELU_ALPHA)),
+            Op::Selu if case.element != Type::F32 => return skip("selu in f32 only"),
             Op::Selu => unary!("selu", x => ops::selu(x, SELU_ALPHA as f32, SELU_SCALE as f32)),
             Op::Prelu => (
                 "PReLU",

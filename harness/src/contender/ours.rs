@@ -99,7 +99,7 @@ impl<'a> Call<'a> {
                 let (softmax, result) = (self.softmax(is_log), &mut outputs[0]);
                 match pass {
                     Pass::Forward => turn.time(|| softmax.forward(input(0), self.output(result))),
-                    Pass::Backward => turn.time(|| {
+                    Pass::Backward | Pass::BackwardFromOutput => turn.time(|| {
                         softmax.backward_from_output(input(0), input(1), self.output(result))
                     }),
                 }
@@ -113,8 +113,12 @@ impl<'a> Call<'a> {
                     Pass::Backward => {
                         turn.time(|| activation.backward(input(0), input(1), self.output(result)))
                     }
+                    Pass::BackwardFromOutput => turn.time(|| {
+                        activation.backward_from_output(input(0), input(1), self.output(result))
+                    }),
                 }
             }
+            (_, Pass::BackwardFromOutput) => unreachable!("`Case::validate` refuses {}", self.case),
             (Family::Concat, Pass::Forward) => turn.time(|| {
                 self.concat().forward(black_box(self.inputs), self.output(&mut outputs[0]))
             }),
@@ -154,7 +158,9 @@ impl<'a> Call<'a> {
                 let softmax = self.softmax(is_log);
                 turn.time(|| match pass {
                     Pass::Forward => softmax.forward_in_place(data),
-                    Pass::Backward => softmax.backward_from_output_in_place(&inputs[0], data),
+                    Pass::Backward | Pass::BackwardFromOutput => {
+                        softmax.backward_from_output_in_place(&inputs[0], data)
+                    }
                 })
             }
             (Family::Activation(activation), pass) => {
@@ -162,6 +168,9 @@ impl<'a> Call<'a> {
                 turn.time(|| match pass {
                     Pass::Forward => activation.forward_in_place(data),
                     Pass::Backward => activation.backward_in_place(&inputs[0], data),
+                    Pass::BackwardFromOutput => {
+                        activation.backward_from_output_in_place(&inputs[0], data)
+                    }
                 })
             }
             (Family::Prelu, Pass::Forward) => {
@@ -182,12 +191,10 @@ impl<'a> Call<'a> {
 
         let outputs: Vec<_> = outputs.iter_mut().map(|tensor| self.output(tensor)).collect();
         let family = self.case.op.family();
-        let (apart, in_place) = match (self.case.pass, family) {
-            (Pass::Forward, _) => (Forward, ForwardInPlace),
-            (Pass::Backward, Family::Softmax { .. }) => {
-                (BackwardFromOutput, BackwardFromOutputInPlace)
-            }
-            (Pass::Backward, _) => (Backward, BackwardInPlace),
+        let (apart, in_place) = match self.case.pass {
+            Pass::Forward => (Forward, ForwardInPlace),
+            _ if self.case.starts_from_output() => (BackwardFromOutput, BackwardFromOutputInPlace),
+            _ => (Backward, BackwardInPlace),
         };
         let pass = if self.case.request == Request::InPlace { in_place } else { apart };
         match family {

@@ -23,6 +23,19 @@ pub fn slope(op: Op, x: f64) -> f64 {
     (branch(op, x > 0.0, x + STEP) - branch(op, x > 0.0, x - STEP)) / (2.0 * STEP)
 }
 
+/// An x that gives `y`, so that the gradient from y shares no formula with a contender either.
+pub fn inverse(op: Op, y: f64) -> f64 {
+    match op {
+        Op::Relu => y,
+        Op::LeakyRelu | Op::Elu if y > 0.0 => y,
+        Op::LeakyRelu => y / LEAKY_SLOPE,
+        Op::Elu => (y / ELU_ALPHA).ln_1p(),
+        Op::Sigmoid => (y / (1.0 - y)).ln(),
+        Op::Tanh => y.atanh(),
+        _ => unreachable!("{op} has no gradient from y"),
+    }
+}
+
 fn branch(op: Op, is_positive: bool, x: f64) -> f64 {
     let softplus = |x: f64| x.max(0.0) + (-x.abs()).exp().ln_1p();
     let sigmoid = || 1.0 / (1.0 + (-x).exp());

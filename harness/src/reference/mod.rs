@@ -11,14 +11,16 @@ pub fn results(workload: &Workload) -> Vec<Vec<f64>> {
     let op = workload.case.op;
     let input = |index: usize| workload.values(&workload.inputs[index]);
     vec![match (op.family(), workload.case.pass) {
-        (Family::Softmax { is_log }, Pass::Forward) => softmax::forward(workload, is_log),
+        (Family::Softmax { .. } | Family::Activation(_), Pass::Forward) => output(workload),
         (Family::Softmax { is_log }, Pass::Backward) => softmax::backward(workload, is_log),
-        (Family::Activation(_), Pass::Forward) => {
-            input(0).map(|x| activation::value(op, x)).collect()
-        }
         (Family::Activation(_), Pass::Backward) => {
             input(0).zip(input(1)).map(|(x, dy)| dy * activation::slope(op, x)).collect()
         }
+        (Family::Activation(_), Pass::BackwardFromOutput) => {
+            let x = input(0).map(|y| activation::inverse(op, y));
+            x.zip(input(1)).map(|(x, dy)| dy * activation::slope(op, x)).collect()
+        }
+        (_, Pass::BackwardFromOutput) => unreachable!("`Case::validate` refuses {}", workload.case),
         (Family::Prelu, _) => return prelu(workload),
         (Family::Concat, Pass::Forward) => join(workload),
         (Family::Concat, Pass::Backward) => return split(workload),
@@ -27,6 +29,15 @@ pub fn results(workload: &Workload) -> Vec<Vec<f64>> {
             return vec![input(0).collect(); workload.outputs.len()];
         }
     }]
+}
+
+/// The y of a softmax or an activation, with the first input as x.
+pub fn output(workload: &Workload) -> Vec<f64> {
+    let op = workload.case.op;
+    match op.family() {
+        Family::Softmax { is_log } => softmax::forward(workload, is_log),
+        _ => workload.values(&workload.inputs[0]).map(|x| activation::value(op, x)).collect(),
+    }
 }
 
 fn prelu(workload: &Workload) -> Vec<Vec<f64>> {

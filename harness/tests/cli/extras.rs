@@ -4,6 +4,7 @@ use crate::Sandbox;
 
 const EXTRAS: &str = include_str!("../data/extras.tsv");
 const OPERATORS: &str = include_str!("../data/operators.csv");
+const FROM_OUTPUT: &str = include_str!("../data/from-output.tsv");
 
 fn check(suite: &str, flags: &str) -> String {
     let table =
@@ -37,11 +38,28 @@ fn the_reference_agrees_with_our_kernels_on_every_kind_of_values() {
     }
 }
 
+#[test]
+fn the_gradient_from_y_agrees_with_us_and_with_raw_onednn() {
+    let table = check(FROM_OUTPUT, "--peers=raw --request overwrite,in-place");
+    assert!(table.contains("tanh 6x37 backward-from-output in-place"), "{table}");
+    assert!(!table.contains("raw oneDNN skipped"), "{table}");
+}
+
+#[test]
+fn the_gradient_from_y_agrees_with_our_kernels_in_every_setting() {
+    check(
+        FROM_OUTPUT,
+        "--backend native --type f32,bf16,f16,f64 --request overwrite,accumulate,in-place \
+         --values ordinary,wide,tiny,half-minus-1e9,half-minus-inf,half-nan",
+    );
+}
+
 #[cfg(all(feature = "candle", feature = "rten"))]
 #[test]
 fn the_rust_peers_give_right_results() {
     check(EXTRAS, "--peers=candle,rten");
     check(OPERATORS, "--peers=candle --type bf16");
+    check(FROM_OUTPUT, "--peers=candle,rten");
 }
 
 #[test]

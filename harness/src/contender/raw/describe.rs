@@ -202,14 +202,14 @@ pub fn prelu(
 fn purpose(pass: Pass) -> dnnl_prop_kind_t {
     match pass {
         Pass::Forward => dnnl_prop_kind_t::dnnl_forward_inference,
-        Pass::Backward => dnnl_prop_kind_t::dnnl_forward_training,
+        Pass::Backward | Pass::BackwardFromOutput => dnnl_prop_kind_t::dnnl_forward_training,
     }
 }
 
 /// A softmax or an activation, all of whose tensors are described by `data`.
 pub fn unary(engine: &Engine, case: &Case, data: &MemoryDesc) -> Result<PrimitiveDesc> {
     let (engine, data, axis) = (engine.get(), data.get(), case.axis as c_int);
-    let (kind, alpha) = algorithm(case.op)?;
+    let (kind, alpha) = algorithm(case)?;
     let is_softmax = case.op.is_softmax();
     let purpose = purpose(case.pass);
     // SAFETY: the handles are live, `Case::new` checked the axis, and attributes are optional.
@@ -273,18 +273,24 @@ pub fn unary(engine: &Engine, case: &Case, data: &MemoryDesc) -> Result<Primitiv
 }
 
 /// The algorithm and its parameter alpha. Selu's result is still to be scaled.
-fn algorithm(op: Op) -> Result<(dnnl_alg_kind_t, f32)> {
+fn algorithm(case: &Case) -> Result<(dnnl_alg_kind_t, f32)> {
     use dnnl_alg_kind_t as Kind;
+    let (op, from_y) = (case.op, case.starts_from_output());
     Ok(match op {
         Op::Softmax => (Kind::dnnl_softmax_accurate, 0.0),
         Op::LogSoftmax => (Kind::dnnl_softmax_log, 0.0),
+        Op::Relu if from_y => (Kind::dnnl_eltwise_relu_use_dst_for_bwd, 0.0),
         Op::Relu => (Kind::dnnl_eltwise_relu, 0.0),
+        Op::LeakyRelu if from_y => (Kind::dnnl_eltwise_relu_use_dst_for_bwd, LEAKY_SLOPE as f32),
         Op::LeakyRelu => (Kind::dnnl_eltwise_relu, LEAKY_SLOPE as f32),
+        Op::Elu if from_y => (Kind::dnnl_eltwise_elu_use_dst_for_bwd, ELU_ALPHA as f32),
         Op::Elu => (Kind::dnnl_eltwise_elu, ELU_ALPHA as f32),
         Op::Gelu => (Kind::dnnl_eltwise_gelu_erf, 0.0),
         Op::GeluTanh => (Kind::dnnl_eltwise_gelu_tanh, 0.0),
+        Op::Sigmoid if from_y => (Kind::dnnl_eltwise_logistic_use_dst_for_bwd, 0.0),
         Op::Sigmoid => (Kind::dnnl_eltwise_logistic, 0.0),
         Op::LogSigmoid => (Kind::dnnl_eltwise_soft_relu, -1.0),
+        Op::Tanh if from_y => (Kind::dnnl_eltwise_tanh_use_dst_for_bwd, 0.0),
         Op::Tanh => (Kind::dnnl_eltwise_tanh, 0.0),
         Op::Softplus => (Kind::dnnl_eltwise_soft_relu, 1.0),
         Op::Mish => (Kind::dnnl_eltwise_mish, 0.0),

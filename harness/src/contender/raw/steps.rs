@@ -61,7 +61,7 @@ pub fn of(engine: &Engine, workload: &Workload) -> Result<Vec<Step>> {
             });
             Ok(vec![step?])
         }
-        (Family::Concat | Family::Sum, Pass::Backward) | (Family::Reorder, _) => {
+        (Family::Concat | Family::Sum | Family::Reorder, _) => {
             let copy = |(index, output)| {
                 let (mut from, to) = (Tensor::new(&inputs[0])?, Tensor::new(output)?);
                 if case.op == Op::Concat {
@@ -79,7 +79,7 @@ pub fn of(engine: &Engine, workload: &Workload) -> Result<Vec<Step>> {
 fn unary(engine: &Engine, workload: &Workload) -> Result<Vec<Step>> {
     let (case, inputs, output) = (&workload.case, workload.aliased_inputs(), &workload.outputs[0]);
     let forward = [DNNL_ARG_SRC, DNNL_ARG_DST];
-    let data = if case.op.is_softmax() { DNNL_ARG_DST } else { DNNL_ARG_SRC };
+    let data = if case.starts_from_output() { DNNL_ARG_DST } else { DNNL_ARG_SRC };
     let backward = [data, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC];
     let roles = if case.pass == Pass::Forward { &forward[..] } else { &backward };
     let operator = |inputs: &[Slot]| {
@@ -119,7 +119,7 @@ fn prelu(engine: &Engine, workload: &Workload) -> Result<Step> {
     });
     let results = match case.pass {
         Pass::Forward => &[DNNL_ARG_DST][..],
-        Pass::Backward => &[DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC, DNNL_ARG_DIFF_WEIGHTS],
+        _ => &[DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_SRC, DNNL_ARG_DIFF_WEIGHTS],
     };
     let roles = [&[DNNL_ARG_SRC, DNNL_ARG_WEIGHTS], results].concat();
     Step::new(roles, &slots.collect::<Vec<_>>(), |tensors| {
