@@ -179,7 +179,7 @@ impl<V: Vector, T: Storage, E: Formula> Visitor for Map<V, T, E> {
                 uniform_type,
                 types: PhantomData,
             };
-            let grid = Grid { counts: [1, grid.counts[1]], steps: [1, 4 * V::WIDTH], ..grid };
+            let grid = Grid { steps: [1, 4 * V::WIDTH], ..grid };
             return map.map_quads(grid, fill);
         }
         self.map_quads(grid, fill);

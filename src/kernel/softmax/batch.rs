@@ -20,6 +20,8 @@ pub(super) trait Pass {
 /// The passes of a function, after the maximum if it has one.
 pub(super) trait Passes {
     const HAS_MAXIMUM: bool;
+    /// Whether the arithmetic leaves memory time to prefetch.
+    const HAS_EXPONENTIALS: bool = true;
     type Sum: Pass;
     type Statistic: Statistic;
     type Write: Pass;

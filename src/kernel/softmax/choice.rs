@@ -2,10 +2,9 @@
 
 use super::Lanes;
 use super::pattern::Pattern;
-use crate::DataType;
 use crate::context::cpu::InstructionSet;
+use crate::kernel::Operand;
 use crate::kernel::vector::{Vector, with_vector};
-use crate::kernel::{Operand, uniform_type};
 
 /// From this many quads on, a row is walked alone, and may stream or hold its own exponentials.
 pub(super) const LONG_ROW_QUADS: usize = 8;
@@ -42,9 +41,8 @@ fn choose(lanes: &Lanes, width: usize) -> Pattern {
         && tensors.iter().all(|operand| piece(operand) == short && steps_by(operand, 0, short));
     // Each group's folds count as a step.
     let (steps_alone, steps_beside) = (len.div_ceil(4 * width), len.div_ceil(width));
-    // A gradient waits on memory, which serves one row best, unless its tail has much to convert or mask.
-    let has_cheap_tail =
-        uniform_type(tensors) == Some(DataType::F32) || 4 * steps_alone == steps_beside;
+    // A gradient waits on memory, which serves one row best, unless it has a tail to mask.
+    let has_cheap_tail = !lanes.is_masked || 4 * steps_alone == steps_beside;
     let goes_alone = steps_alone >= LONG_ROW_QUADS
         || (lanes.function.is_backward && steps_beside > MAX_STREAMS && has_cheap_tail)
         || rows * (steps_alone + 1) <= rows.div_ceil(4) * (steps_beside + 1);

@@ -8,7 +8,7 @@ use std::mem::MaybeUninit;
 use super::batch::{Batch, Pass, Passes, visit_steps, with_fill};
 use super::forward::FindMaximum;
 use super::pattern::Pattern;
-use super::slots::{BUFFER, Cursors, Offsets, advanced, moved};
+use super::slots::{BUFFER, Cursors, DY, INPUT, OUTPUT, Offsets, advanced, moved};
 use super::step::{Kind, MAXIMUM, Plain, SUM, Settings};
 use super::walk::Run;
 use crate::kernel::vector::{Fill, Maximum, Partial, Quad, Vector};
@@ -22,14 +22,27 @@ pub(super) unsafe fn all_passes<V: Vector, K: Kind, P: Passes>(batch: &Batch<'_>
         #[inline(always)]
         || {
             let (walk, mut origin, group_stride) = (batch.walk, batch.origin, *batch.group_stride);
-            let settings =
-                Settings { scale: batch.scale, buffers_in_output: false, ..walk.settings };
+            let prefetches = P::HAS_EXPONENTIALS && walk.settings.prefetches;
+            let settings = Settings {
+                scale: batch.scale,
+                buffers_in_output: false,
+                prefetches,
+                ..walk.settings
+            };
             let (body, tail) = match batch.runs {
                 [body @ .., tail] if tail.fill != batch.runs[0].fill => (body, Some(*tail)),
                 body => (body, None),
             };
-            let group =
-                Group { settings, pattern: walk.pattern, stride: walk.step_stride, body, tail };
+            let is_in_place = origin[OUTPUT] == origin[INPUT] || origin[OUTPUT] == origin[DY];
+            let overlap = walk.overlapping_tail.as_ref().filter(|_| !is_in_place);
+            let group = Group {
+                settings,
+                pattern: walk.pattern,
+                stride: walk.step_stride,
+                body,
+                tail,
+                overlap,
+            };
             with_fill!(V, batch.runs[0], |fill| for _ in 0..batch.groups {
                 // SAFETY: these are the walk's own runs, in a group of the batch.
                 unsafe { group.visit::<V, K, P>(origin, fill) };
@@ -52,6 +65,7 @@ pub(super) unsafe fn one_short_row<V: Vector, P: Passes>(batch: &Batch<'_>) {
                 stride: [0; _],
                 body: &[Run::FIRST_STEP],
                 tail: None,
+                overlap: None,
             };
             // SAFETY: the row is one step of contiguous f32.
             unsafe { group.visit::<V, Plain, P>(batch.origin, fill) };
@@ -68,6 +82,8 @@ struct Group<'a> {
     body: &'a [Run],
     /// One step.
     tail: Option<Run>,
+    /// The start of a whole step that may be written in the tail's place.
+    overlap: Option<&'a Offsets>,
 }
 
 impl Group<'_> {
@@ -84,14 +100,20 @@ impl Group<'_> {
             if P::HAS_MAXIMUM { (&[Run::FIRST_STEP][..], None) } else { (self.body, self.tail) };
         let Self { settings, stride, .. } = self;
         macro_rules! visit {
-            ($pass:ty) => {{
-                let (mut so_far, mut at, mut index) = (<$pass>::RESULT.initial(), origin, 0);
+            ($pass:ty, $overlap:expr) => {{
+                let (mut so_far, mut tail, mut overlap) =
+                    (<$pass>::RESULT.initial(), tail, $overlap);
+                let (mut at, mut count, mut later) = (origin, body[0].count, body[1..].iter());
                 loop {
-                    let steps = (&mut at, stride, body[index].count);
+                    let steps = (&mut at, stride, count);
                     so_far = visit_steps::<V, K, $pass>(settings, steps, fill, &statistics, so_far);
-                    index += 1;
-                    let Some(next) = body.get(index) else { break };
-                    at = moved(origin, &next.start, 1);
+                    if let Some(run) = later.next() {
+                        (at, count) = (moved(origin, &run.start, 1), run.count);
+                    } else if let Some(start) = Option::take(&mut overlap) {
+                        (at, count, tail) = (moved(origin, start, 1), 1, None);
+                    } else {
+                        break;
+                    }
                 }
                 if let Some(tail) = tail {
                     let steps = (&mut moved(origin, &tail.start, 1), stride, 1);
@@ -104,12 +126,12 @@ impl Group<'_> {
         // SAFETY: the caller vouches for the steps, and each pass follows those that it needs.
         unsafe {
             if const { P::HAS_MAXIMUM } {
-                let maxima = visit!(FindMaximum);
+                let maxima = visit!(FindMaximum, None);
                 statistics[MAXIMUM].write(self.pattern.fold::<V, Maximum>(maxima));
             }
-            let sums = visit!(P::Sum);
+            let sums = visit!(P::Sum, None);
             statistics[SUM].write(self.pattern.fold::<V, P::Statistic>(sums));
-            visit!(P::Write);
+            visit!(P::Write, self.overlap.filter(|_| !P::HAS_MAXIMUM));
         }
     }
 }

@@ -22,7 +22,7 @@ use batch::Batch;
 pub(crate) use chunks::{Combine, STATISTICS_SIZE};
 pub(crate) use lengths::LengthsToMask;
 use loops::Loops;
-use slots::{AHEAD, BUFFER, DY, INPUT, OUTPUT, each_slot, moved};
+use slots::{AHEAD, BUFFER, OUTPUT, each_slot, moved};
 use walk::{MAX_GROUPS, Region, Walk};
 
 use super::vector::MAX_WIDTH;
@@ -185,8 +185,9 @@ impl Kernel for Softmax {
         let mut statistics = MaybeUninit::<BatchStatistics>::uninit();
         let statistics = statistics.as_mut_ptr().cast();
         let mut at = each_slot!(|slot| operands[walk.sources[slot]]);
-        at[AHEAD + INPUT] = at[INPUT].wrapping_add(walk.leads[0]);
-        at[AHEAD + DY] = at[DY].wrapping_add(walk.leads[1]);
+        for (at, &lead) in at[AHEAD..].iter_mut().zip(&walk.leads) {
+            *at = at.wrapping_add(lead);
+        }
         let run_groups = |region: &Region, origin, groups| {
             let (runs, group_stride) = (&region.runs[..], &region.group_stride);
             let batch = Batch { walk, scale, runs, origin, group_stride, groups, statistics };

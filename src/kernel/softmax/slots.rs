@@ -11,7 +11,7 @@ pub(super) const MASK: usize = 3;
 pub(super) const BUFFER: usize = 4;
 /// The table in which the chunks of a lane meet.
 pub(super) const TABLE: usize = 5;
-/// Added to the slot of the output, the input or dy: what to prefetch of it.
+/// Added to the slot of the output, the input or dy: what a pass prefetches in its name.
 pub(super) const AHEAD: usize = 6;
 pub(super) const COUNT: usize = AHEAD + MASK;
 

@@ -18,6 +18,8 @@ const BATCH_LEN: usize = 2048;
 const STEPS_ACROSS: usize = 4;
 /// A smaller tile is likely all of a tensor that is in the cache, and prefetching past its end is slow.
 const MIN_PREFETCHED: usize = 8192;
+/// How far ahead to prefetch within a lane.
+const NEARBY_STEPS: usize = 8;
 /// The most groups in a batch, of the widest vectors.
 pub(super) const MAX_GROUPS: usize = 16;
 
@@ -69,10 +71,12 @@ pub(super) struct Walk {
     pub(super) is_plain: bool,
     /// Whether each group can go through all passes before the next: it is one step, or a short lane of a gradient.
     pub(super) can_fuse: bool,
+    /// The start of the whole step that ends with the lane, if that has a tail and places may be written twice.
+    pub(super) overlapping_tail: Option<Offsets>,
     /// Whether to take a few steps in all groups before the next few.
     goes_across: bool,
-    /// How many bytes ahead of a step to prefetch each input.
-    pub(super) leads: [usize; 2],
+    /// How many bytes ahead of a step each of the three prefetching slots stands.
+    pub(super) leads: [usize; 3],
     pub(super) settings: Settings,
     /// For each slot, the index of its operand.
     pub(super) sources: [usize; slots::COUNT],
@@ -98,10 +102,13 @@ impl Walk {
             Operand { streams: lanes.operands[0].streams && is_of_long_rows, ..lanes.operands[0] };
         let may_buffer = lanes.extent == Extent::Whole || lanes.kept == Kept::InOutput;
         let buffers_in_output = may_buffer && is_of_long_rows && port(&output).can_buffer();
-        // A gradient's first pass is quick, so the output that it fetches must fit the first-level cache.
-        let fetches_output =
-            !output.streams && (!function.is_backward || steps * quad <= BATCH_LEN);
-        let sources = sources(lanes, buffers_in_output, fetches_output);
+        // The next long lane of a gradient would push this one out of the cache.
+        let goes_across = pattern == Pattern::Columns
+            && columns >= 2 * quad
+            && (MAX_STREAMS + 1..=MAX_TERMS).contains(&len);
+        let fetches_nearby =
+            function.is_backward && !goes_across && steps * quad > BATCH_LEN && !output.streams;
+        let sources = sources(lanes, buffers_in_output, output.streams, fetches_nearby);
         let operands = sources.map(|index| match index {
             0 => output,
             _ => lanes.operands.get(index).copied().unwrap_or(STILL),
@@ -120,10 +127,9 @@ impl Walk {
                 && port(&output).can_buffer()
                 && !function.has_temperature,
             can_fuse: false,
-            goes_across: pattern == Pattern::Columns
-                && columns >= 2 * quad
-                && (MAX_STREAMS + 1..=MAX_TERMS).contains(&len),
-            leads: [0; 2],
+            overlapping_tail: None,
+            goes_across,
+            leads: [0; _],
             settings: Settings {
                 ports: std::array::from_fn(|slot| port(&operands[slot])),
                 buffers_in_output,
@@ -141,6 +147,12 @@ impl Walk {
         walk.step_stride = walk.offsets_of_step(walk.period());
         walk.add_regions(rows, columns);
 
+        let (positions, is_blocked) =
+            (pattern.positions_per_step(width), operands.iter().any(|operand| operand.block > 1));
+        if len > positions && !len.is_multiple_of(positions) && !is_blocked && !output.accumulate {
+            walk.overlapping_tail =
+                Some(operands.map(|operand| operand.offset_in_lane(len - positions)));
+        }
         let most_steps =
             if matches!(pattern, Pattern::Interleaved { .. }) { MAX_TERMS } else { MAX_STREAMS };
         let is_short = function.is_backward && steps <= most_steps;
@@ -155,8 +167,11 @@ impl Walk {
         let wanted =
             if walk.goes_across { walk.regions[0].groups } else { batch_len / (quad * steps) };
         walk.groups_per_batch = wanted.clamp(1, walk.groups_per_batch);
-        walk.leads =
-            [INPUT, DY].map(|slot| walk.groups_per_batch * walk.regions[0].group_stride[slot]);
+        walk.leads = std::array::from_fn(|slot| match slot {
+            _ if fetches_nearby => NEARBY_STEPS * walk.step_stride[AHEAD + slot],
+            OUTPUT => 0,
+            _ => walk.groups_per_batch * walk.regions[0].group_stride[AHEAD + slot],
+        });
         walk
     }
 
@@ -252,10 +267,21 @@ impl Walk {
 }
 
 /// The operand of each slot. The scratch, which comes after the others, stands in for missing ones.
-fn sources(lanes: &Lanes, buffers_in_output: bool, fetches_output: bool) -> [usize; slots::COUNT] {
+fn sources(
+    lanes: &Lanes,
+    buffers_in_output: bool,
+    streams: bool,
+    fetches_nearby: bool,
+) -> [usize; slots::COUNT] {
     let scratch = lanes.operands.len();
     let or_scratch = |exists: bool, index| if exists { index } else { scratch };
     let dy = or_scratch(lanes.function.is_backward, 2);
+    // A pass fetches for the other passes, or for itself. Fetching a streamed output would undo its gain.
+    let ahead = if fetches_nearby {
+        [DY, INPUT, OUTPUT]
+    } else {
+        [or_scratch(!streams, OUTPUT), INPUT, dy]
+    };
     [
         OUTPUT,
         INPUT,
@@ -263,8 +289,8 @@ fn sources(lanes: &Lanes, buffers_in_output: bool, fetches_output: bool) -> [usi
         or_scratch(lanes.is_masked, lanes.function.mask_index()),
         or_scratch(buffers_in_output, OUTPUT),
         or_scratch(lanes.extent != Extent::Whole, scratch - 1),
-        or_scratch(fetches_output, OUTPUT),
-        INPUT,
-        dy,
+        ahead[0],
+        ahead[1],
+        ahead[2],
     ]
 }

@@ -52,7 +52,8 @@ impl Plane {
         origin: *mut u8,
         visitor: impl Visitor,
     ) {
-        let (height, width) = if self.across_rows { (4, V::WIDTH) } else { (1, 4 * V::WIDTH) };
+        let (height, width) =
+            if self.across_rows { (4_usize, V::WIDTH) } else { (1, 4 * V::WIDTH) };
         let writer = self.port::<V>(output);
         let aligns = writer.streams() || self.columns >= ALIGNED_ROW_QUADS * 4 * V::WIDTH;
         let mut row = 0;
@@ -60,7 +61,8 @@ impl Plane {
             let rows = (self.rows - row).min(height);
             let mut lead_in =
                 if aligns { writer.lead_in(output.element(origin, row, 0)) } else { 0 };
-            let repeats = if self.across_rows { ((self.rows - row) / 4).max(1) } else { 1 };
+            // Rows that are not aligned one by one are all cut alike.
+            let repeats = if aligns { 1 } else { ((self.rows - row) >> height.ilog2()).max(1) };
             let grid = |column, count| Grid {
                 start: [row, column],
                 counts: [repeats, count],
