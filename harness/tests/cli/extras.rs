@@ -33,7 +33,7 @@ fn the_reference_agrees_with_our_kernels_on_every_kind_of_values() {
     for suite in [OPERATORS, EXTRAS] {
         check(
             suite,
-            "--backend native --type f32,bf16,f16,f64 --values wide,tiny,half-minus-1e9,half-minus-inf,half-nan",
+            "--type f32,bf16,f16,f64 --values wide,tiny,half-minus-1e9,half-minus-inf,half-nan",
         );
     }
 }
