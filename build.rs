@@ -7,6 +7,11 @@ use std::env;
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rustc-check-cfg=cfg(onednn_installed, unoptimised)");
+    println!("cargo::rustc-check-cfg=cfg(onednn_runtime, values(any()))");
+    // For the tests that hold on one runtime only.
+    if let Ok(runtime) = env::var("DEP_ONEDNN_RS_RUNTIME") {
+        println!("cargo::rustc-cfg=onednn_runtime=\"{runtime}\"");
+    }
     if env::var("OPT_LEVEL").is_ok_and(|level| level == "0") {
         println!("cargo::rustc-cfg=unoptimised");
     }

@@ -28,7 +28,7 @@ endforeach()
 
 # The ABI only grows, so the soname does not follow the version.
 set_target_properties(onednn_rs_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
-# Unloading would pull the code out from under OpenMP's idle threads.
+# Unloading would pull the code out from under the idle threads.
 target_link_options(onednn_rs_shared PRIVATE "LINKER:-z,nodelete" "LINKER:--no-undefined")
 
 option(ONEDNN_RS_INSTALL "Install the libraries, headers and packages" ${PROJECT_IS_TOP_LEVEL})

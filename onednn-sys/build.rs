@@ -12,6 +12,14 @@ use onednn_vendor::installed::{self, Prefix};
 use onednn_vendor::slim as bundled;
 use onednn_vendor::{Library, Origin, Runtime};
 
+const BUNDLED_RUNTIME: Runtime = if cfg!(feature = "rayon") {
+    Runtime::Rayon
+} else if cfg!(feature = "_workers") && !cfg!(feature = "openmp") {
+    Runtime::Workers
+} else {
+    Runtime::OpenMp
+};
+
 fn main() -> ExitCode {
     // Returning the error would print its `Debug` form, with the line breaks escaped.
     match build() {
@@ -43,15 +51,18 @@ fn link_onednn(out_dir: &Path) -> onednn_vendor::Result<Library> {
         None if cfg!(feature = "system") => {
             installed::link(&Prefix::from_compiler(out_dir)?, out_dir)
         }
-        None if cfg!(feature = "rayon") => bundled::build(Runtime::Rayon, out_dir),
-        None => bundled::build(Runtime::OpenMp, out_dir),
+        None => bundled::build(BUNDLED_RUNTIME, out_dir),
     }
 }
 
 fn compile_shim(library: &Library) -> Result<(), Box<dyn Error>> {
     let mut shim = library.toolchain.strict_build(&library.include_dirs);
     shim.files(["shim/guarded.cpp", "shim/version.cpp"]);
-    shim.file(format!("shim/{}.cpp", library.toolchain.runtime().name()));
+    shim.file(match library.toolchain.runtime() {
+        Runtime::OpenMp => "shim/openmp.cpp",
+        Runtime::Rayon | Runtime::Workers => "shim/threadpool.cpp",
+        Runtime::Sequential => "shim/sequential.cpp",
+    });
     if library.origin != Origin::Slim {
         shim.file("shim/public_call.cpp");
     }

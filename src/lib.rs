@@ -40,10 +40,12 @@
 //! [`TryFrom`], and copy nothing. A [`Tensor`] converts into an `Array`. The feature will always
 //! mean 0.17: a later version of `ndarray` gets a feature of its own.
 //!
-//! # The feature `rayon`
+//! # Threads, and the features `rayon` and `openmp`
 //!
-//! Calls run on rayon's threads in place of OpenMP's: on the pool that the caller runs in, the global
-//! one, or that of `ContextBuilder::pool`. They may be made from inside `par_iter`.
+//! Calls share workers of the crate's own, which sleep when there is nothing to do. With `rayon` they
+//! run on the pool that the caller runs in, the global one, or that of `ContextBuilder::pool`. With
+//! `openmp`, or an installed oneDNN, they run on OpenMP's threads. On each, a call may be made from
+//! inside `par_iter`.
 //!
 //! # The feature `tracing`
 //!
@@ -83,7 +85,7 @@ mod tensor;
 #[doc = include_str!("../docs/memory-formats.md")]
 #[doc = include_str!("../docs/contexts.md")]
 #[cfg_attr(feature = "ndarray", doc = include_str!("../docs/ndarray.md"))]
-#[cfg_attr(all(feature = "rayon", not(onednn_installed)), doc = include_str!("../docs/rayon.md"))]
+#[cfg_attr(all(feature = "rayon", not(onednn_installed)), doc = include_str!("../docs/threads.md"))]
 struct Manual;
 
 pub use context::{Backend, CacheStats, Context, ContextBuilder};

@@ -17,7 +17,7 @@ set(prelinked_object "${CMAKE_CURRENT_BINARY_DIR}/onednn_rs.o")
 add_custom_target(onednn_rs_cargo
     COMMAND "${CMAKE_COMMAND}" -E env --unset=DNNLROOT "ONEDNN_ROOT=${onednn_root}"
         "CXX=${CMAKE_CXX_COMPILER}"
-        "${ONEDNN_RS_CARGO}" rustc --release --locked --package onednn-capi --lib
+        "${ONEDNN_RS_CARGO}" rustc --release --locked --package onednn-capi --lib ${cargo_features}
         --crate-type staticlib --target-dir "${ONEDNN_RS_TARGET_DIR}"
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
     BYPRODUCTS "${archive}"

@@ -2,6 +2,7 @@
 #   onednn_root    the installed one's prefix, or nothing
 #   onednn_flags   linker flags that reach it
 #   runtime_flags  the other libraries that our code needs
+#   cargo_features those that choose the threads
 # Cargo's build script checks the version and the thread runtime.
 
 set(onednn_root "")
@@ -12,7 +13,9 @@ foreach(root IN ITEMS "${ONEDNN_ROOT}" "$ENV{ONEDNN_ROOT}" "$ENV{DNNLROOT}")
 endforeach()
 set(ONEDNN_ROOT "${onednn_root}" CACHE PATH "The prefix of an installed oneDNN to link")
 option(ONEDNN_RS_SYSTEM "Link the installed oneDNN that CMake finds, if ONEDNN_ROOT is empty" OFF)
+option(ONEDNN_RS_WORKERS "Run the bundled oneDNN on the library's own workers, not on OpenMP" OFF)
 
+set(cargo_features "")
 set(onednn_root "${ONEDNN_ROOT}")
 if(ONEDNN_RS_SYSTEM AND NOT onednn_root)
     find_path(onednn_headers oneapi/dnnl/dnnl_version.h NO_CACHE)
@@ -23,7 +26,10 @@ if(ONEDNN_RS_SYSTEM AND NOT onednn_root)
     get_filename_component(onednn_root "${onednn_headers}/.." ABSOLUTE)
 endif()
 
-if(onednn_root)
+if(onednn_root AND ONEDNN_RS_WORKERS)
+    message(FATAL_ERROR "ONEDNN_RS_WORKERS is on, but the oneDNN in ${onednn_root} keeps its own "
+        "threads. Turn the option off, or set ONEDNN_ROOT to nothing for the bundled one.")
+elseif(onednn_root)
     find_file(onednn_library libdnnl.so NO_CACHE NO_DEFAULT_PATH PATHS "${onednn_root}"
         PATH_SUFFIXES lib lib64 "lib/${CMAKE_LIBRARY_ARCHITECTURE}")
     if(NOT onednn_library)
@@ -45,10 +51,14 @@ if(onednn_root)
 else()
     message(STATUS "onednn_rs contains its own oneDNN")
     set(onednn_flags "")
-    if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")
-        set(runtime_flags -lomp)
-    else()
-        set(runtime_flags -lgomp)
+    set(runtime_flags "")
+    if(NOT ONEDNN_RS_WORKERS)
+        set(cargo_features --features openmp)
+        if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")
+            set(runtime_flags -lomp)
+        else()
+            set(runtime_flags -lgomp)
+        endif()
     endif()
 endif()
 list(APPEND runtime_flags -lstdc++ -lm -ldl -lpthread)

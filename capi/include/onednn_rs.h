@@ -41,7 +41,7 @@ typedef struct onednn_rs_settings {
     size_t struct_size;
     // Who runs the operators.
     onednn_rs_backend backend;
-    // The most threads that a call uses, up to 1,024; or 0, to follow the caller's OpenMP setting.
+    // The most threads that a call uses, up to 1,024; or 0, for the default of the runtime.
     uint32_t threads;
     // How many plans the cache holds. With 0, every call plans anew.
     size_t cache_capacity;
@@ -351,7 +351,7 @@ static inline onednn_rs_op onednn_rs_op_init(onednn_rs_kind kind) {
     return op;
 }
 
-// The automatic backend, the caller's OpenMP thread count, and room for 1,024 plans.
+// The automatic backend, the default thread count, and room for 1,024 plans.
 static inline onednn_rs_settings onednn_rs_settings_init(void) {
     onednn_rs_settings settings;
     memset(&settings, 0, sizeof settings);

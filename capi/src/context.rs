@@ -26,7 +26,7 @@ pub struct onednn_rs_settings {
     pub struct_size: usize,
     /// Who runs the operators.
     pub backend: onednn_rs_backend,
-    /// The most threads that a call uses, up to 1,024; or 0, to follow the caller's OpenMP setting.
+    /// The most threads that a call uses, up to 1,024; or 0, for the default of the runtime.
     pub threads: u32,
     /// How many plans the cache holds. With 0, every call plans anew.
     pub cache_capacity: usize,

@@ -1,9 +1,11 @@
 // Lends oneDNN's OpenMP threads to Rust. src/threads.rs documents these functions.
 
 #include <algorithm>
+#include <atomic>
 
 #include <omp.h>
 
+#include "float_mode.h"
 #include "fork.h"
 
 namespace {
@@ -15,6 +17,14 @@ thread_local bool may_have_lost_team = false;
 
 void on_threads_lost() {
     may_have_lost_team = true;
+}
+
+// A thread's own floating-point mode, while it has its caller's.
+thread_local bool has_borrowed_mode = false;
+thread_local FloatMode own_mode = 0;
+
+bool works_alone(int threads) {
+    return threads <= 1 || omp_in_parallel() || may_have_lost_team;
 }
 
 int swap_count(int threads) {
@@ -51,12 +61,32 @@ int dnnl_rs_swap_max_threads(int threads) {
 
 void dnnl_rs_parallel(
         int threads, void (*task)(void *state, int thread, int team_size), void *state) {
-    if (threads <= 1 || omp_in_parallel() || may_have_lost_team) {
-        task(state, 0, 1);
-        return;
-    }
+    if (works_alone(threads)) return task(state, 0, 1);
+    const FloatMode mode = float_mode();
 #pragma omp parallel num_threads(threads)
-    task(state, omp_get_thread_num(), omp_get_num_threads());
+    in_float_mode(mode, [=] { task(state, omp_get_thread_num(), omp_get_num_threads()); });
+}
+
+// It asks the team every time, since the host's own regions may have changed a thread's mode.
+bool dnnl_rs_lend_float_mode(int threads) {
+    if (works_alone(threads)) return false;
+    const FloatMode mode = float_mode();
+    std::atomic<bool> is_lent(false);
+#pragma omp parallel num_threads(threads)
+    if (float_mode() != mode) {
+        if (!has_borrowed_mode) own_mode = float_mode();
+        is_lent = has_borrowed_mode = true;
+        set_float_mode(mode);
+    }
+    return is_lent;
+}
+
+void dnnl_rs_reclaim_float_mode(int threads) {
+#pragma omp parallel num_threads(threads)
+    if (has_borrowed_mode) {
+        has_borrowed_mode = false;
+        set_float_mode(own_mode);
+    }
 }
 
 } // extern "C"

@@ -14,4 +14,10 @@ void dnnl_rs_parallel(int, void (*task)(void *state, int thread, int team_size),
     task(state, 0, 1);
 }
 
+bool dnnl_rs_lend_float_mode(int) {
+    return false;
+}
+
+void dnnl_rs_reclaim_float_mode(int) {}
+
 } // extern "C"

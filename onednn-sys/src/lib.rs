@@ -36,12 +36,15 @@
 //! [`dnnl_status_t::dnnl_out_of_memory`] for `std::bad_alloc` and
 //! [`dnnl_status_t::dnnl_runtime_error`] for any other exception.
 //!
-//! With the feature `rayon`, only a stream from [`dnnl_rs_stream_create`] runs on a rayon pool; one
-//! from [`dnnl_stream_create`] has a single thread.
+//! # Threads
+//!
+//! On its own, this crate runs on OpenMP. With the feature `rayon` it runs on a rayon pool, and beside
+//! the `onednn` crate on that crate's workers, unless the feature `openmp` is on. On either pool, only a
+//! stream from [`dnnl_rs_stream_create`] gets threads; one from [`dnnl_stream_create`] has a single one.
 
 #![no_std]
 
-#[cfg(feature = "rayon")]
+#[cfg(any(feature = "rayon", feature = "_workers"))]
 extern crate std;
 
 #[allow(missing_docs, non_camel_case_types, non_snake_case)]
@@ -49,8 +52,8 @@ extern crate std;
 mod bindings;
 mod call;
 mod macros;
-#[cfg(feature = "rayon")]
-mod rayon;
+#[cfg(any(feature = "rayon", feature = "_workers"))]
+mod pool;
 mod threads;
 mod version;
 
@@ -63,6 +66,6 @@ pub use version::Build;
 pub mod internal {
     pub use crate::call::*;
     #[cfg(feature = "rayon")]
-    pub use crate::rayon::with_pool;
+    pub use crate::pool::with_pool;
     pub use crate::threads::*;
 }

@@ -9,15 +9,16 @@ unsafe extern "C" {
     /// Sets the calling thread's thread count, and returns the value that restores the previous one.
     ///
     /// 0 changes nothing, and a negative value must be one that this function returned. In a forked
-    /// child that may have lost its threads, oneDNN's regions run on the caller alone until the
+    /// child that may have lost its OpenMP team, oneDNN's regions run on the caller alone until the
     /// count is restored.
     pub fn dnnl_rs_swap_max_threads(threads: c_int) -> c_int;
 
     /// Calls `task(state, thread, team_size)` for each member of one parallel region, and waits.
     ///
     /// The team may be smaller than `threads`. When `threads` is 1 or less, inside an active
-    /// region, or after losing its team in a fork, the caller runs `task(state, 0, 1)` itself. On
-    /// rayon, one thread may run several members in turn, so a member must wait for no later one.
+    /// region, or after losing its OpenMP team in a fork, the caller runs `task(state, 0, 1)` itself. On
+    /// a pool, one thread may run several members in turn, so a member must wait for no later one.
+    /// Every member runs in the caller's floating-point mode.
     ///
     /// # Safety
     ///
@@ -27,4 +28,11 @@ unsafe extern "C" {
         task: Option<unsafe extern "C" fn(state: *mut c_void, thread: c_int, team_size: c_int)>,
         state: *mut c_void,
     );
+
+    /// Gives the caller's floating-point mode to the threads of oneDNN's next regions, and tells
+    /// whether any had another. Only OpenMP needs it: a pool's regions pass the mode on themselves.
+    pub fn dnnl_rs_lend_float_mode(threads: c_int) -> bool;
+
+    /// Gives those threads their own modes back.
+    pub fn dnnl_rs_reclaim_float_mode(threads: c_int);
 }

@@ -43,7 +43,8 @@ impl Build {
         self.version
     }
 
-    /// One of the `DNNL_RUNTIME_` constants. Rayon is [`DNNL_RUNTIME_THREADPOOL`].
+    /// One of the `DNNL_RUNTIME_` constants. Rayon, and the workers of the `onednn` crate, are
+    /// [`DNNL_RUNTIME_THREADPOOL`].
     pub fn cpu_runtime(self) -> c_int {
         self.runtime
     }

@@ -139,7 +139,9 @@ fn gemm_is_unimplemented() {
 fn the_bundled_library_has_the_version_of_the_bindings() {
     let library = Build::loaded();
     assert_eq!(library.version(), [DNNL_VERSION_MAJOR, DNNL_VERSION_MINOR, DNNL_VERSION_PATCH]);
-    let runtime = if cfg!(feature = "rayon") { DNNL_RUNTIME_THREADPOOL } else { DNNL_RUNTIME_OMP };
+    let is_on_openmp =
+        !cfg!(feature = "rayon") && (cfg!(feature = "openmp") || !cfg!(feature = "_workers"));
+    let runtime = if is_on_openmp { DNNL_RUNTIME_OMP } else { DNNL_RUNTIME_THREADPOOL };
     assert_eq!(library.cpu_runtime(), runtime);
 }
 

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use hashlink::LinkedHashMap;
+use smallvec::SmallVec;
 
 use super::fork::without_fork;
 use super::per_thread::PerThread;
@@ -67,8 +68,8 @@ impl<T> Entry<T> {
     }
 }
 
-/// An entry that made room, and the cause.
-type Eviction<T> = (Arc<Entry<T>>, &'static str);
+/// The entries that made room, each with the cause.
+type Evictions<T> = SmallVec<[(Arc<Entry<T>>, &'static str); 1]>;
 
 struct Shared<T> {
     /// Oldest first, by the hash of the key. The key itself is in the value, and is compared in full.
@@ -169,7 +170,7 @@ impl<T: Value> Cache<T> {
         let entry = Arc::new(Entry { value, hash, footprint, was_used, is_evicted });
         self.misses.fetch_add(1, Relaxed);
         let insert = |shared: &mut _| self.insert(shared, Arc::clone(&entry));
-        let evicted = if is_kept { self.write(insert) } else { Vec::new() };
+        let evicted = if is_kept { self.write(insert) } else { Evictions::new() };
         for (old, _) in &evicted {
             old.is_evicted.store(true, Relaxed);
             self.evictions.fetch_add(1, Relaxed);
@@ -180,11 +181,14 @@ impl<T: Value> Cache<T> {
     }
 
     /// Returns the entries that made room, so that they are dropped after the lock.
-    fn insert(&self, shared: &mut Shared<T>, entry: Arc<Entry<T>>) -> Vec<Eviction<T>> {
+    fn insert(&self, shared: &mut Shared<T>, entry: Arc<Entry<T>>) -> Evictions<T> {
         let Shared { entries, footprint } = shared;
-        let mut evicted = Vec::from_iter(entries.remove(&entry.hash).map(|old| (old, "replaced")));
+        let mut evicted = Evictions::new();
+        if let Some(replaced) = entries.remove(&entry.hash) {
+            *footprint -= replaced.footprint;
+            evicted.push((replaced, "replaced"));
+        }
         *footprint += entry.footprint;
-        *footprint -= evicted.first().map_or(0, |(replaced, _)| replaced.footprint);
         // Counted, since hits on other threads could renew every chance for ever.
         let mut chances = entries.len();
         while (entries.len() >= self.capacity || *footprint > self.budget)

@@ -4,6 +4,7 @@ mod cache;
 pub(crate) mod cpu;
 #[cfg(feature = "tracing")]
 mod events;
+pub(crate) mod float_mode;
 pub(crate) mod fork;
 pub(crate) mod parallel;
 pub(crate) mod per_thread;

@@ -5,7 +5,12 @@ use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Mutex, PoisonError};
 
-use onednn_sys::internal::{dnnl_rs_max_threads, dnnl_rs_parallel, dnnl_rs_swap_max_threads};
+use onednn_sys::internal::{
+    dnnl_rs_lend_float_mode, dnnl_rs_max_threads, dnnl_rs_parallel, dnnl_rs_reclaim_float_mode,
+    dnnl_rs_swap_max_threads,
+};
+
+use super::per_thread::Home;
 
 /// OpenMP ends the process when it cannot start a thread, so it is never asked for more.
 pub(super) const MAX_THREADS: usize = 1024;
@@ -33,6 +38,21 @@ pub(crate) fn with_threads<R>(threads: usize, work: impl FnOnce() -> R) -> R {
     work()
 }
 
+/// Runs `execute`, a primitive's execution, with its threads in the caller's floating-point mode.
+#[inline]
+pub(crate) fn executing_on<R>(threads: usize, execute: impl FnOnce() -> R) -> R {
+    with_threads(threads, || {
+        // SAFETY: the count is within bounds, and the threads get their own modes back below.
+        let is_lent = threads > 1 && unsafe { dnnl_rs_lend_float_mode(team_size(threads)) };
+        let result = execute();
+        if is_lent {
+            // SAFETY: the count is the same.
+            unsafe { dnnl_rs_reclaim_float_mode(team_size(threads)) };
+        }
+        result
+    })
+}
+
 /// Calls `task(part)` once for each part below `parts`, on up to as many threads.
 ///
 /// A smaller team, as in a nested region, still runs the same parts, so results do not depend on it.
@@ -46,9 +66,9 @@ pub(crate) fn parallel_for(parts: usize, task: &(dyn Fn(usize) + Sync)) {
         (thread as usize..parts).step_by(team_size as usize).for_each(task);
     }
 
-    let panic = Mutex::new(None);
+    let (panic, home) = (Mutex::new(None), Home::of_this_thread());
     let catching = |part| {
-        if let Err(payload) = catch_unwind(AssertUnwindSafe(|| task(part))) {
+        if let Err(payload) = home.lend(part, || catch_unwind(AssertUnwindSafe(|| task(part)))) {
             *panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
         }
     };

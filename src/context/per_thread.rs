@@ -29,6 +29,31 @@ thread_local! {
     static HOME: Cell<usize> = const { Cell::new(usize::MAX) };
 }
 
+/// The slot that a calling thread tries first.
+#[derive(Clone, Copy)]
+pub(super) struct Home(usize);
+
+impl Home {
+    pub(super) fn of_this_thread() -> Self {
+        if HOME.get() == usize::MAX {
+            HOME.set(NEXT_HOME.fetch_add(1, Relaxed) % slot_count());
+        }
+        Self(HOME.get())
+    }
+
+    /// Runs one part of the caller's work with slots of that part's own. Whichever thread takes it,
+    /// a repeated call then finds the values that the first one made.
+    pub(super) fn lend<R>(self, part: usize, work: impl FnOnce() -> R) -> R {
+        if part == 0 {
+            return work();
+        }
+        let own = HOME.replace((self.0 + part) % slot_count());
+        let result = work();
+        HOME.set(own);
+        result
+    }
+}
+
 /// A lock that nobody sleeps on, so that releasing it is a plain store. A `Mutex` needs a second
 /// atomic exchange for that, which shows in the time of a small call.
 ///

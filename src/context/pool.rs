@@ -5,6 +5,17 @@ pub(crate) use absent::Pool;
 #[cfg(feature = "rayon")]
 pub(crate) use present::Pool;
 
+impl Pool {
+    /// Runs `work` on this thread and on the pool, in the floating-point mode of a call.
+    #[inline(always)]
+    pub(crate) fn compute<R>(&self, work: impl FnOnce() -> R) -> R {
+        super::float_mode::for_computing(
+            #[inline(always)]
+            || self.enter(work),
+        )
+    }
+}
+
 #[cfg(feature = "rayon")]
 mod present {
     use std::panic::{RefUnwindSafe, UnwindSafe};

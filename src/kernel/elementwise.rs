@@ -3,11 +3,12 @@
 use std::marker::PhantomData;
 
 use super::vector::{
-    Any, Fill, Floats, Grid, Plane, Port, Quad, Storage, Vector, Visitor, flushing_denormals, four,
-    opaque, prefetch_quad, specialises, with_storage, with_vector,
+    Any, Fill, Floats, Grid, Plane, Port, Quad, Storage, Vector, Visitor, four, opaque,
+    prefetch_quad, specialises, with_storage, with_vector,
 };
 use super::{Addresses, Kernel, Operand};
 use crate::DataType;
+use crate::context::float_mode::flushing_denormals;
 
 /// How many bytes ahead to prefetch. A CPU's own prefetcher stops at each page.
 const PREFETCH_DISTANCE: usize = 1024;

@@ -4,7 +4,7 @@
 use std::iter::zip;
 
 use super::{Call, Operator, Pass, bounds};
-use crate::context::Pool;
+use crate::context::{Pool, float_mode};
 use crate::plan::{self, Program};
 use crate::tensor::{Request, Spec};
 use crate::{Backend, Context, Error, Output, Result};
@@ -37,7 +37,9 @@ impl KeyedProgram {
     ) -> Result<Self> {
         bounds::check(call)?;
         let lower = |builder: &mut plan::Builder<'_>| call.operator.lower(call, builder);
-        let (program, footprint) = plan::build(backend, threads, call.inputs, call.outputs, lower)?;
+        let (program, footprint) = float_mode::for_planning(|| {
+            plan::build(backend, threads, call.inputs, call.outputs, lower)
+        })?;
         let key =
             |output: &Output<'_>| OutputKey { spec: *output.spec(), request: output.request() };
         Ok(Self {
@@ -83,7 +85,7 @@ impl KeyedProgram {
     unsafe fn run(&self, call: &Call<'_>) -> Result<()> {
         call.check_values()?;
         // SAFETY: the caller compared the tensors, and a call that runs has its outputs to itself.
-        self.pool.enter(
+        self.pool.compute(
             #[inline(always)]
             || unsafe { self.program.run(call.inputs, call.outputs, call.temperature) },
         )

@@ -15,7 +15,7 @@ use super::operation::Kind;
 use super::{Argument, MemoryDesc, PrimitiveDesc, Stream};
 use crate::Result;
 use crate::context::Pool;
-use crate::context::parallel::with_threads;
+use crate::context::parallel::{executing_on, with_threads};
 use crate::context::per_thread::PerThread;
 
 /// The code for a [`PrimitiveDesc`], ready to run.
@@ -99,7 +99,9 @@ impl Primitive {
         // SAFETY: `bind` matched each operand with a `Memory` of its descriptor, which answers for
         // length and padding. Outputs are writable and borrowed exclusively for `'a`, and are
         // shared with an input only where `Kind::in_place_input` allows it.
-        self.0.pool.enter(|| unsafe { self.execute_unchecked(address, stream.scratchpad.as_ptr()) })
+        self.0
+            .pool
+            .compute(|| unsafe { self.execute_unchecked(address, stream.scratchpad.as_ptr()) })
     }
 
     /// Runs on bare buffers. `address(i)` is that of operand `i`: the descriptors in the order of
@@ -146,7 +148,7 @@ impl Primitive {
             if index < operands { address(index) } else { scratchpad }
         };
         // SAFETY: the frame was made for this primitive, and the caller vouches for the buffers.
-        with_threads(desc.threads, || unsafe { frame.execute(address) })?;
+        executing_on(desc.threads, || unsafe { frame.execute(address) })?;
 
         for &index in &desc.dirtied_outputs {
             // SAFETY: the caller vouches for the output.

@@ -6,6 +6,7 @@ use std::ptr::{self, NonNull};
 
 use onednn_sys::{self as sys, dnnl_status_t};
 
+use crate::context::float_mode;
 use crate::context::fork::without_fork;
 use crate::{Error, Result};
 
@@ -55,7 +56,7 @@ impl<T: Object> Handle<T> {
     ) -> Result<Self> {
         let mut object = ptr::null_mut();
         // Constructors lock oneDNN's cache, and initialise its statics.
-        check(action, without_fork(|| constructor(&raw mut object)))?;
+        check(action, without_fork(|| float_mode::for_planning(|| constructor(&raw mut object))))?;
         NonNull::new(object)
             .map(Self)
             .ok_or_else(|| failure(action, dnnl_status_t::dnnl_out_of_memory))

@@ -1,6 +1,8 @@
 //! The limits and bounds of `docs/limits.md`: threads, exit, fork, size and memory.
 #![cfg(target_os = "linux")]
 
+#[cfg(target_arch = "x86_64")]
+mod float_mode;
 mod job;
 mod large;
 mod leaks;
@@ -11,3 +13,5 @@ mod process;
 mod size;
 mod support;
 mod threads;
+#[cfg(any(onednn_runtime = "workers", clippy))]
+mod workers;

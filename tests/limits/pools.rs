@@ -98,14 +98,6 @@ fn calls_inside_par_iter_are_right_and_start_no_thread() {
 }
 
 #[test]
-#[cfg_attr(onednn_installed, ignore = "an installed oneDNN keeps its runtime")]
-fn no_openmp_library_is_loaded() {
-    Batch::new(&Context::builder().build().unwrap()).check();
-    let maps = fs::read_to_string("/proc/self/maps").unwrap();
-    assert!(maps.contains("/libc.so") && !maps.contains("omp.so"), "{maps}");
-}
-
-#[test]
 #[cfg_attr(not(onednn_installed), ignore = "needs an installed oneDNN")]
 fn an_installed_library_works_on_its_own_threads_and_refuses_a_pool() {
     Batch::new(&Context::builder().build().unwrap()).check();

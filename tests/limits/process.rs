@@ -8,21 +8,7 @@ use std::{process, thread};
 use onednn::{Activation, Backend, Context, Tensor};
 
 use crate::job::{Batch, Job};
-use crate::support::{BACKENDS, context, isolated, start_watchdog};
-
-fn in_forked_child(test: impl FnOnce()) {
-    let mut status = -1;
-    // SAFETY: the child runs `test` and ends, and never returns into its copy of the harness.
-    unsafe {
-        let child = libc::fork();
-        if child == 0 {
-            start_watchdog();
-            libc::_exit(panic::catch_unwind(AssertUnwindSafe(test)).is_err().into());
-        }
-        assert!(child > 0 && libc::waitpid(child, &raw mut status, 0) == child);
-    }
-    assert_eq!(status, 0, "the child's wait status");
-}
+use crate::support::{BACKENDS, context, in_forked_child, isolated};
 
 /// Spends nearly all its time in planning, if `len` is new to oneDNN.
 fn plan_and_check_tanh(context: &Context, len: usize) {

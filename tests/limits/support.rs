@@ -1,5 +1,6 @@
 //! Contexts, child processes and the process's own figures.
 
+use std::panic::{self, AssertUnwindSafe};
 use std::process::Command;
 use std::{env, fs, thread};
 
@@ -68,6 +69,20 @@ pub fn isolated_under(environments: &[&[&str]], test: impl FnOnce()) {
 
 pub fn isolated(test: impl FnOnce()) {
     isolated_under(&[&[]], test);
+}
+
+pub fn in_forked_child(test: impl FnOnce()) {
+    let mut status = -1;
+    // SAFETY: the child runs `test` and ends, and never returns into its copy of the harness.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            start_watchdog();
+            libc::_exit(panic::catch_unwind(AssertUnwindSafe(test)).is_err().into());
+        }
+        assert!(child > 0 && libc::waitpid(child, &raw mut status, 0) == child);
+    }
+    assert_eq!(status, 0, "the child's wait status");
 }
 
 /// The number in a line of `/proc/self/status`. Sizes are in KiB.

@@ -163,3 +163,12 @@ fn a_stack_of_256_kib_is_enough() {
         thread::Builder::new().stack_size(256 << 10).spawn(work).unwrap().join().unwrap();
     });
 }
+
+#[test]
+#[cfg_attr(onednn_installed, ignore = "an installed oneDNN loads what it needs")]
+fn an_openmp_library_is_loaded_only_on_request() {
+    Batch::new(&Context::builder().build().unwrap()).check();
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    assert!(maps.contains("/libc.so"), "{maps}");
+    assert_eq!(maps.contains("omp.so"), cfg!(all(feature = "openmp", not(feature = "rayon"))));
+}

@@ -1,11 +1,14 @@
-// Calls from many threads, from inside an OpenMP region, and as a thread ends. It is built with
-// AddressSanitizer, which also looks for leaks.
+// Calls from many threads, from inside an OpenMP region, as a thread ends, and in other floating-point
+// modes. It is built with AddressSanitizer, which also looks for leaks.
 
+#include <cfenv>
 #include <cmath>
+#include <cstring>
 #include <thread>
 
 #include <omp.h>
 #include <onednn_rs.hpp>
+#include <xmmintrin.h>
 
 #include "expect.h"
 
@@ -87,12 +90,61 @@ void the_thread_count_is_left_as_it_was(onednn_rs_backend backend, uint32_t thre
     EXPECT(omp_get_max_threads() == 3);
 }
 
+constexpr unsigned flushing = 0x8040, raised_flags = 0x3f;
+
+void set_flushing(bool is_on) {
+    _mm_setcsr((_mm_getcsr() & ~flushing) | (is_on ? flushing : 0));
+}
+
+// The host's own team is given the opposite mode, and must keep it.
+void every_thread_flushes_as_the_caller_does(onednn_rs_backend backend, bool flushes) {
+    const Context context = context_for(backend, 2);
+    constexpr int64_t len = 1 << 17;
+    constexpr uint32_t sign = 1u << 31;
+    std::vector<uint32_t> bits(len, sign | 77);
+    std::vector<float> x(len);
+    std::memcpy(x.data(), bits.data(), len * sizeof(float));
+#pragma omp parallel num_threads(2)
+    set_flushing(flushes == (omp_get_thread_num() == 0));
+
+    const Tensor tensor(x.data(), {len});
+    Op(ONEDNN_RS_LEAKY_RELU).alpha(2).context(context).forward(tensor, tensor.in_place());
+#pragma omp parallel num_threads(2)
+    {
+        EXPECT(((_mm_getcsr() & flushing) != 0) == (flushes == (omp_get_thread_num() == 0)));
+        set_flushing(false);
+    }
+    std::memcpy(bits.data(), x.data(), len * sizeof(float));
+    for (const uint32_t value : bits) EXPECT((value & ~sign) == (flushes ? 0 : 2 * 77));
+}
+
+void the_rounding_mode_changes_no_bit(onednn_rs_backend backend) {
+    std::vector<float> x(128 * 1000), usual(x.size()), upward(x.size());
+    for (size_t at = 0; at < x.size(); ++at) x[at] = at % 251 / 17.0f;
+    const auto softmax = [&](std::vector<float> &y) {
+        const Context context = context_for(backend, 2);
+        Op(ONEDNN_RS_SOFTMAX).context(context).forward(
+                Tensor(x.data(), {128, 1000}), Tensor(y.data(), {128, 1000}));
+    };
+    std::fesetround(FE_UPWARD);
+    const unsigned mode = _mm_getcsr() & ~raised_flags;
+    softmax(upward);
+    EXPECT((_mm_getcsr() & ~raised_flags) == mode);
+    std::fesetround(FE_TONEAREST);
+    softmax(usual);
+    EXPECT(upward == usual);
+}
+
 } // namespace
 
 int main() {
     expect_right_softmax(lasting, 601);
     for (const onednn_rs_backend backend : {ONEDNN_RS_BACKEND_AUTO, ONEDNN_RS_BACKEND_ONEDNN}) {
         threads_share_a_context(backend);
+        the_rounding_mode_changes_no_bit(backend);
+        for (const bool flushes : {true, false}) {
+            every_thread_flushes_as_the_caller_does(backend, flushes);
+        }
         for (const uint32_t threads : {0, 1, 2}) {
             an_openmp_region_may_call(backend, threads);
             the_thread_count_is_left_as_it_was(backend, threads);

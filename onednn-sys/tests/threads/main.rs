@@ -2,10 +2,12 @@
 
 #![cfg(not(onednn_runtime = "sequential"))]
 
-#[cfg(onednn_runtime = "openmp")]
+#[cfg(any(onednn_runtime = "openmp", clippy))]
 mod openmp;
-#[cfg(onednn_runtime = "rayon")]
+#[cfg(any(onednn_runtime = "rayon", all(clippy, feature = "rayon")))]
 mod rayon;
+#[cfg(any(onednn_runtime = "workers", clippy))]
+mod workers;
 
 use std::ffi::{c_int, c_void};
 use std::sync::Mutex;

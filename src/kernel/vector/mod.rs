@@ -17,7 +17,7 @@ mod storage;
 
 pub(super) use fill::{Fill, Full, Partial};
 pub(super) use floats::{Floats, Indices};
-pub(super) use isa::{MAX_WIDTH, Vector, flushing_denormals, opaque, prefetch_quad, with_vector};
+pub(super) use isa::{MAX_WIDTH, Vector, opaque, prefetch_quad, with_vector};
 pub(super) use plane::{Grid, Plane, Visitor};
 pub(super) use port::Port;
 pub(super) use quad::{Quad, four, unrolled};

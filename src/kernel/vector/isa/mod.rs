@@ -13,7 +13,6 @@ pub(in crate::kernel) mod baseline;
 mod portable;
 
 pub(super) use baseline::finish_streaming;
-pub(in crate::kernel) use baseline::flushing_denormals;
 
 use super::{Floats, LINE, Storage};
 

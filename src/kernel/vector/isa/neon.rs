@@ -111,13 +111,3 @@ pub(super) fn prefetch(_: *const u8) {}
 /// Nothing streams here.
 #[inline(always)]
 pub(in crate::kernel::vector) fn finish_streaming() {}
-
-/// Only runs the kernel, since Arm CPUs have no slow path for denormals.
-///
-/// # Safety
-///
-/// As on x86: `kernel` is a call of [`Vector::enter`].
-#[inline(always)]
-pub(in crate::kernel) unsafe fn flushing_denormals(kernel: impl FnOnce()) {
-    kernel();
-}

@@ -1,6 +1,5 @@
 //! 4 elements, with the SSE2 that every x86-64 CPU has.
 
-use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
@@ -122,25 +121,4 @@ pub(super) fn prefetch(address: *const u8) {
 pub(in crate::kernel::vector) fn finish_streaming() {
     // SAFETY: x86-64 includes SSE.
     unsafe { _mm_sfence() };
-}
-
-/// Runs a kernel with denormal operands and results taken as 0. Intel CPUs otherwise spend over a
-/// hundred cycles on each instruction that meets one.
-///
-/// # Safety
-///
-/// `kernel` is a call of [`Vector::enter`] that does not unwind, and takes no address or count from a float.
-#[inline(always)]
-pub(in crate::kernel) unsafe fn flushing_denormals(kernel: impl FnOnce()) {
-    const FLUSH_RESULTS_AND_OPERANDS: u32 = 0x8040;
-    let mut mode = 0_u32;
-    // SAFETY: Rust assumes the default mode, and defines no other. What LLVM does with that assumption
-    // is to fold or move arithmetic, which here can only change a denormal result. No arithmetic leaves
-    // the call, which is never inlined, and the mode is restored after it.
-    unsafe {
-        asm!("stmxcsr [{}]", in(reg) &raw mut mode, options(nostack));
-        asm!("ldmxcsr [{}]", in(reg) &(mode | FLUSH_RESULTS_AND_OPERANDS), options(nostack));
-        kernel();
-        asm!("ldmxcsr [{}]", in(reg) &mode, options(nostack));
-    }
 }

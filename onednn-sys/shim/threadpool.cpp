@@ -1,4 +1,4 @@
-// Puts oneDNN's threadpool runtime, and the functions of src/threads.rs, on src/rayon/.
+// Puts oneDNN's threadpool runtime, and the functions of src/threads.rs, on src/pool/.
 
 #include <algorithm>
 #include <atomic>
@@ -8,27 +8,23 @@
 #include "oneapi/dnnl/dnnl_threadpool.h"
 #include "oneapi/dnnl/dnnl_threadpool_iface.hpp"
 
+#include "float_mode.h"
 #include "fork.h"
 
 using Task = void (*)(void *state, int thread, int team_size);
 
 extern "C" int dnnl_rs_pool_size();
-extern "C" void dnnl_rs_pool_run(int team_size, Task task, void *state);
+extern "C" void dnnl_rs_pool_run(int team_size, int threads, Task task, void *state);
+extern "C" void dnnl_rs_pool_forget();
 
 namespace {
 
 thread_local bool is_in_region = false;
 // Whether oneDNN's concurrency for this thread is a swap's, rather than its count of the cores.
 thread_local bool has_swapped_count = false;
-// Any lock of rayon's may have been held during the fork, so the child keeps away from every pool.
-bool may_have_lost_pools = false;
 
 void on_threads_lost() {
-    may_have_lost_pools = true;
-}
-
-bool works_alone() {
-    return is_in_region || may_have_lost_pools;
+    dnnl_rs_pool_forget();
 }
 
 int concurrency() {
@@ -38,13 +34,18 @@ int concurrency() {
 }
 
 template <typename Member>
-void run_region(int team_size, Member member) {
+void run_region(int team_size, int threads, Member member) {
+    struct Region {
+        Member member;
+        FloatMode mode;
+    } region {member, float_mode()};
     const Task enter = [](void *state, int thread, int size) {
+        const Region &region = *static_cast<Region *>(state);
         is_in_region = true;
-        (*static_cast<Member *>(state))(thread, size);
+        in_float_mode(region.mode, [&] { region.member(thread, size); });
         is_in_region = false;
     };
-    dnnl_rs_pool_run(team_size, enter, &member);
+    dnnl_rs_pool_run(team_size, threads, enter, &region);
 }
 
 } // namespace
@@ -52,7 +53,7 @@ void run_region(int team_size, Member member) {
 extern "C" {
 
 int dnnl_rs_max_threads() {
-    return works_alone() ? 1 : has_swapped_count ? concurrency() : dnnl_rs_pool_size();
+    return is_in_region ? 1 : has_swapped_count ? concurrency() : dnnl_rs_pool_size();
 }
 
 // A negated count restores the state of a thread that follows its pool.
@@ -66,9 +67,15 @@ int dnnl_rs_swap_max_threads(int threads) {
 }
 
 void dnnl_rs_parallel(int threads, Task task, void *state) {
-    if (threads <= 1 || works_alone()) return task(state, 0, 1);
-    run_region(threads, [=](int thread, int team_size) { task(state, thread, team_size); });
+    if (threads <= 1 || is_in_region) return task(state, 0, 1);
+    run_region(threads, threads, [=](int thread, int size) { task(state, thread, size); });
 }
+
+bool dnnl_rs_lend_float_mode(int) {
+    return false;
+}
+
+void dnnl_rs_reclaim_float_mode(int) {}
 
 } // extern "C"
 
@@ -78,7 +85,7 @@ namespace {
 struct CallersPool final : dnnl::threadpool_interop::threadpool_iface {
     // A primitive has scratch for no more threads than the concurrency that it was created under.
     int get_num_threads() const override { return std::min(dnnl_rs_max_threads(), concurrency()); }
-    bool get_in_parallel() const override { return works_alone(); }
+    bool get_in_parallel() const override { return is_in_region; }
     uint64_t get_flags() const override { return 0; }
     void wait() override {}
 
@@ -87,7 +94,7 @@ struct CallersPool final : dnnl::threadpool_interop::threadpool_iface {
         // An exception must not unwind through Rust, so the first one is carried round it.
         std::atomic<bool> has_failed(false);
         std::exception_ptr failure;
-        run_region(parts, [&](int part, int) {
+        run_region(parts, std::min(parts, dnnl_rs_max_threads()), [&](int part, int) {
             try {
                 run_part(part, parts);
             } catch (...) {
