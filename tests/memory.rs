@@ -112,6 +112,24 @@ fn a_cached_call_allocates_nothing_on_any_thread() -> Result<()> {
 }
 
 #[test]
+fn a_new_length_allocates_a_few_times_only() -> Result<()> {
+    let _turn = TURN.lock();
+    let context = Context::builder().threads(2).build()?;
+    let (x, mut y) = (vec![0.5_f32; 12 * 2048], vec![0.0_f32; 12 * 2048]);
+    let mut counts = Vec::new();
+    for length in 2000..2048 {
+        let dims = [1, 12, 1, length];
+        let x = TensorRef::new(&x[..12 * length], &dims)?;
+        let mut y = TensorMut::new(&mut y[..12 * length], &dims)?;
+        counts.push(usage_of(|| Softmax::new(-1).context(&context).forward(&x, &mut y))?);
+        counts.push(usage_of(|| Activation::Gelu.context(&context).backward(&x, &x, &mut y))?);
+    }
+    counts.sort_by_key(|usage| usage.allocations);
+    assert!(counts[counts.len() * 3 / 4].allocations <= 20, "{counts:?}");
+    Ok(())
+}
+
+#[test]
 fn a_dense_call_copies_nothing_in_place_or_not() -> Result<()> {
     let _turn = TURN.lock();
     let (x, mut y) = (vec![0.5_f32; 128_000], vec![0.0_f32; 128_000]);

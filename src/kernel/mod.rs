@@ -63,7 +63,11 @@ impl<const N: usize> Operand<N> {
 
 impl Operand<3> {
     fn offset_in_lane(&self, position: usize) -> usize {
-        position / self.block * self.strides[1] + position % self.block * self.data_type.size()
+        match self.block {
+            // Planning asks dozens of times, and would feel the divisions.
+            1 => position * self.strides[1],
+            block => position / block * self.strides[1] + position % block * self.data_type.size(),
+        }
     }
 }
 

@@ -8,14 +8,14 @@ use crate::plan::{Builder, Nest, Place};
 use crate::tensor::{Request, Spec};
 use crate::{DataType, Error, Result};
 
-pub(super) struct Argument {
+pub(super) struct Argument<'a> {
     pub(super) name: Cow<'static, str>,
-    spec: Spec,
+    spec: &'a Spec,
     pub(super) place: Place,
     pub(super) is_skipped: bool,
 }
 
-impl Argument {
+impl Argument<'_> {
     pub(super) fn dims(&self) -> &[usize] {
         self.spec.layout.dims()
     }
@@ -73,10 +73,11 @@ pub(super) fn float_nest<'a>(output: &'a Argument, inputs: &'a [Argument]) -> Re
         argument.expect_float()?;
         argument.expect_dims(inputs[0].dims())?;
     }
-    Ok(Nest::new(
-        output.dims(),
-        [output].into_iter().chain(inputs).map(|argument| argument.place.clone()),
-    ))
+    // With room for a mask and a workspace.
+    let mut nest = Nest::new(output.dims(), Vec::with_capacity(inputs.len() + 3));
+    nest.places.push(output.place.clone());
+    nest.places.extend(inputs.iter().map(|input| input.place.clone()));
+    Ok(nest)
 }
 
 /// What a pass expects on one side: tensors by name, or any number of one kind.
@@ -111,7 +112,7 @@ impl Names<'_> {
     }
 }
 
-impl Call<'_> {
+impl<'a> Call<'a> {
     pub(super) fn expect_pass(&self, passes: &[Pass]) -> Result<()> {
         if passes.contains(&self.pass) {
             return Ok(());
@@ -129,10 +130,10 @@ impl Call<'_> {
         inputs: Names<'_>,
         outputs: Names<'_>,
         replaced: usize,
-    ) -> Result<[Vec<Argument>; 2]> {
-        let argument = |spec: &Spec, place, is_skipped| Argument {
+    ) -> Result<[Vec<Argument<'a>>; 2]> {
+        let argument = |spec: &'a Spec, place, is_skipped| Argument {
             name: "".into(),
-            spec: *spec,
+            spec,
             place,
             is_skipped,
         };

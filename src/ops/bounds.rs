@@ -5,7 +5,7 @@ use std::hint::black_box;
 
 use super::Call;
 use crate::tensor::buffer::Buffer;
-use crate::{Error, Layout, MAX_RANK, Result, TensorRef};
+use crate::{Error, Layout, Result, TensorRef};
 
 /// A tensor is one piece, unless blocks cut it into more.
 const MAX_PIECES: usize = 1 << 20;
@@ -20,7 +20,9 @@ const FEW_PIECES: usize = 256;
 pub(super) fn check(call: &Call<'_>) -> Result<()> {
     let outputs = call.outputs.iter().map(|output| &output.spec().layout);
     let layouts = call.inputs.iter().map(TensorRef::layout).chain(outputs);
-    let pieces = (0..MAX_RANK)
+    let blocked_axes =
+        layouts.clone().filter_map(Layout::block).map(|block| block.axis() + 1).max();
+    let pieces = (0..blocked_axes.unwrap_or(0))
         .map(|axis| cuts_along(axis, layouts.clone()))
         .fold(call.inputs.len() + call.outputs.len(), usize::saturating_mul);
     check_pieces(pieces)?;

@@ -4,7 +4,7 @@ use std::slice;
 
 use super::argument::{Argument, Names::These};
 use super::{Call, Operator, Pass, context_and_plan};
-use crate::plan::{Builder, Case, Family, Nest};
+use crate::plan::{Builder, Nest, Objection, Rules};
 use crate::{Context, DataType, Layout, Output, Result, Tensor, TensorRef};
 
 /// Copies a tensor into another layout, another element type, or both.
@@ -66,13 +66,12 @@ pub(super) fn copy_to_each(
 ) -> Result<()> {
     outputs.iter().try_for_each(|output| output.expect_dims(source.dims()))?;
     let wanted = outputs.iter().filter(|output| !output.is_skipped);
-    let nest = Nest::new(
-        source.dims(),
-        [source].into_iter().chain(wanted).map(|argument| argument.place.clone()),
-    );
+    let places = [source].into_iter().chain(wanted).map(|argument| argument.place.clone());
+    let nest = Nest::new(source.dims(), Vec::from_iter(places));
     if nest.volume() == 0 || nest.places.len() == 1 {
         return Ok(());
     }
-    builder.choose(&Case { needs_f64: false, ..Case::of(Family::Reorder, &nest) })?;
+    let objection = Objection::to_overhead(nest.volume(), nest.boxes_suit_library());
+    builder.choose(&nest, &Rules::of_copy(objection))?;
     (1..nest.places.len()).try_for_each(|output| builder.copy(nest.select(&[output, 0])))
 }

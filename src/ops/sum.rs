@@ -7,7 +7,9 @@ use super::call::with_outputs;
 use super::reorder::copy_to_each;
 use super::{Call, Operator, Pass, context_and_plan};
 use crate::kernel::MAX_TERMS;
-use crate::plan::{Builder, Case, Family, Nest, Outputs, Place, Runner, Stage, TILE, dense_desc};
+use crate::plan::{
+    Builder, Nest, Objection, Outputs, Place, Rules, Runner, Stage, TILE, dense_desc,
+};
 use crate::primitive::Operation;
 use crate::{Context, DataType, Error, Output, Result, Tensor, TensorMut, TensorRef};
 
@@ -83,10 +85,12 @@ pub(super) fn lower(call: &Call<'_>, builder: &mut Builder<'_>) -> Result<()> {
         return Ok(());
     }
 
-    let mut case = Case::of(Family::Sum, &nest);
-    case.suits_library &= inputs.len() <= MAX_LIBRARY_TERMS;
-    let runner = builder.choose(&case)?;
-    if runner == Runner::Library && case.suits_library {
+    let suits_library = inputs.len() <= MAX_LIBRARY_TERMS && nest.boxes_suit_library();
+    let objection = Objection::to_overhead(nest.volume(), suits_library)
+        .or(Some(Objection::Slower("our sum is faster")));
+    let rules = Rules { is_made_of_copies: true, ..Rules::of_light(&nest, objection) };
+    let runner = builder.choose(&nest, &rules)?;
+    if runner == Runner::Library && suits_library {
         return builder.element_boxes(nest).into_iter().try_for_each(|piece| {
             let flat = dense_desc(&[piece.volume()], DataType::F32)?;
             let operation =
@@ -118,11 +122,11 @@ fn add_terms(
 ) -> Result<()> {
     let output_home = tile.places[0].home;
     let has_partial_sums = tile.places.len() > 2;
-    let stand_in = |place: &Place| {
+    let stand_in = |place: &Place, _: &[usize]| {
         let holds_partial_sums = place.data_type == precision && (is_in_place || !place.accumulate);
         (place.home == output_home && has_partial_sums && !holds_partial_sums).then_some(precision)
     };
-    stage.staged(&tile, Outputs::First, stand_in, |stage, mut tile| {
+    stage.staged(tile, Outputs::First, stand_in, |stage, mut tile| {
         let (mut total, terms) = (tile.places.remove(0), mem::take(&mut tile.places));
         total.streams &= !has_partial_sums;
         add_in_groups(stage, &tile, total, &terms, precision)

@@ -1,14 +1,18 @@
 //! Turns nests into the phases and tiles of a program.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
 use std::mem;
 
+use rustc_hash::FxHashMap;
+use smallvec::smallvec;
+
+use super::Few;
 use super::nest::Nest;
 use super::place::{Home, Place};
-use super::program::{Phase, Program, Report, Tiles};
-use super::rules::{self, Case, Reach, Runner};
+use super::program::{Part, Phase, Program, Report, Tiles};
+use super::rules::{self, Reach, Rules, Runner};
 use super::stage::Stage;
-use crate::context::cpu::{self, InstructionSet};
+use crate::context::cpu;
 use crate::context::primitive_footprint;
 use crate::kernel::Kernel;
 use crate::primitive::{Operation, Primitive};
@@ -36,14 +40,14 @@ pub(crate) struct Builder<'a> {
     pub(super) threads: usize,
     /// Whether copies are reorder primitives.
     pub(super) copies_on_library: bool,
-    /// For each output, whether a step writes its padding.
-    soils_padding: Vec<bool>,
-    pub(super) primitives: HashMap<(Operation, usize), Primitive>,
-    pub(super) implementations: Vec<String>,
+    /// Whether a step writes an output's padding.
+    soils_padding: bool,
+    pub(super) primitives: FxHashMap<(Operation, usize), Primitive>,
+    pub(super) implementations: Few<Cow<'static, str>, 2>,
     pub(super) report: Report,
-    phases: Vec<Phase>,
+    phases: Few<Phase, 1>,
     optional_phases: usize,
-    open_tiles: Vec<Tiles>,
+    open_tiles: Few<Tiles, 1>,
     pub(super) open_local_size: usize,
     shared_size: usize,
     /// The bytes of the phases so far, without their primitives.
@@ -73,13 +77,13 @@ pub(crate) fn build(
             library_is_slow,
             threads,
             copies_on_library: backend == Backend::OneDnn,
-            soils_padding: vec![false; outputs.len()],
-            primitives: HashMap::new(),
-            implementations: Vec::new(),
+            soils_padding: false,
+            primitives: FxHashMap::default(),
+            implementations: Few::new(),
             report: Report { reason: rules::NOTHING_TO_DO, threads: 1, ..Report::default() },
-            phases: Vec::new(),
+            phases: Few::new(),
             optional_phases: 0,
-            open_tiles: Vec::new(),
+            open_tiles: Few::new(),
             open_local_size: 0,
             shared_size: 0,
             footprint: 0,
@@ -122,14 +126,13 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Applies the rules, and settles how many threads the case deserves.
-    pub(crate) fn choose(&mut self, case: &Case) -> Result<Runner> {
-        let (runner, reason) =
-            rules::choose(self.backend, case, InstructionSet::current(), self.library_is_slow)?;
+    /// Applies an operator's rules to its tensors, and settles how many threads they deserve.
+    pub(crate) fn choose(&mut self, nest: &Nest, rules: &Rules) -> Result<Runner> {
+        let (runner, reason) = rules.choose(self.backend, self.library_is_slow)?;
         self.report.reason = reason;
-        self.report.reorders = case.mixes_formats;
-        self.threads = self.threads.min(case.elements / case.family.elements_per_thread()).max(1);
-        self.copies_on_library |= runner == Runner::Library && case.family.is_made_of_copies();
+        self.report.reorders = nest.volume() > 0 && nest.mixes_formats();
+        self.threads = self.threads.min(nest.volume() / rules.elements_per_thread).max(1);
+        self.copies_on_library |= runner == Runner::Library && rules.is_made_of_copies;
         Ok(runner)
     }
 
@@ -138,9 +141,9 @@ impl<'a> Builder<'a> {
     }
 
     /// The boxes of an element-wise nest, which may run over the padding where that merges them.
-    pub(crate) fn element_boxes(&mut self, mut nest: Nest) -> Vec<Nest> {
-        if let Home::Output(index) = nest.places[0].home {
-            self.soils_padding[index] |= nest.cover_padding();
+    pub(crate) fn element_boxes(&mut self, mut nest: Nest) -> Few<Nest, 1> {
+        if let Home::Output(_) = nest.places[0].home {
+            self.soils_padding |= nest.cover_padding();
         }
         nest.boxes()
     }
@@ -155,7 +158,8 @@ impl<'a> Builder<'a> {
         // A whole number of tiles for each thread.
         let count = nest.volume().div_ceil(budget).next_multiple_of(self.threads);
         let budget = nest.volume().div_ceil(count).max(MIN_TILE.min(budget));
-        nest.tiles(budget).into_iter().try_for_each(|tile| self.add_tiles(tile, 1, &mut body))
+        let mut tiles = nest.tiles(budget);
+        tiles.iter_mut().try_for_each(|tile| self.add_tiles(mem::take(tile), 1, &mut body))
     }
 
     /// Adds a phase of one tile, whose primitives do their own threading.
@@ -229,8 +233,8 @@ impl<'a> Builder<'a> {
 
     /// Closes the open phase: what follows sees all that it wrote.
     pub(crate) fn barrier(&mut self) {
-        let mut tiles = mem::take(&mut self.open_tiles);
-        if !tiles.is_empty() {
+        if !self.open_tiles.is_empty() {
+            let mut tiles = mem::take(&mut self.open_tiles);
             let mut parts = deal(&tiles, self.threads);
             self.footprint += size_of::<Phase>() + shrink(&mut tiles) + shrink(&mut parts);
             self.footprint += parts.iter_mut().map(shrink).sum::<usize>();
@@ -258,7 +262,7 @@ impl<'a> Builder<'a> {
             }
         }
         self.barrier();
-        if !self.soils_padding.contains(&true) {
+        if !self.soils_padding {
             self.optional_phases = self.phases.len() - computing_phases;
         }
         Ok(())
@@ -268,10 +272,10 @@ impl<'a> Builder<'a> {
         let local_sizes =
             self.phases.iter().map(|phase| phase.local_size.saturating_mul(phase.parts.len()));
         self.report.scratch_size = self.shared_size.saturating_add(local_sizes.max().unwrap_or(0));
-        self.report.implementation = if self.implementations.is_empty() {
-            "none".into()
-        } else {
-            self.implementations.join(" + ")
+        self.report.implementation = match &mut self.implementations[..] {
+            [] => "none".into(),
+            [only] => mem::take(only),
+            several => several.join(" + ").into(),
         };
         self.phases.shrink_to_fit();
         Program {
@@ -283,10 +287,10 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// Frees the spare room of a list that the program keeps, and returns the bytes that remain.
-pub(super) fn shrink<T>(list: &mut Vec<T>) -> usize {
+/// Frees the spare room of a list that the program keeps, and returns its bytes on the heap.
+pub(super) fn shrink<T, const N: usize>(list: &mut Few<T, N>) -> usize {
     list.shrink_to_fit();
-    size_of_val(&list[..])
+    if list.spilled() { size_of_val(&list[..]) } else { 0 }
 }
 
 /// Rounds a scratch size up to whole cache lines.
@@ -295,10 +299,10 @@ pub(super) fn aligned(size: usize) -> usize {
 }
 
 /// Deals tiles out in order, to up to `threads` parts of about equal cost.
-fn deal(tiles: &[Tiles], threads: usize) -> Vec<Vec<(usize, std::ops::Range<usize>)>> {
+fn deal(tiles: &[Tiles], threads: usize) -> Few<Part, 2> {
     let total: usize = tiles.iter().map(|tiles| tiles.count * tiles.volume).sum();
     let share = total.div_ceil(threads).max(MIN_TILE);
-    let mut parts = vec![Vec::new(); threads];
+    let mut parts: Few<Part, 2> = smallvec![Part::new(); threads];
     let mut dealt = 0;
     for (index, &Tiles { count, volume, .. }) in tiles.iter().enumerate() {
         let mut next = 0;

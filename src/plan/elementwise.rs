@@ -1,5 +1,6 @@
 //! Element-wise work on our own kernels.
 
+use super::Few;
 use super::builder::{Builder, TILE};
 use super::nest::Nest;
 use super::place::Place;
@@ -20,7 +21,7 @@ impl<'a> Builder<'a> {
                 let plane = tile.plane();
                 stage.kernel(
                     &plane,
-                    Map { dims: plane.shape(), operands: plane.operands(), formula },
+                    Map { dims: plane.shape(), operands: plane.operands().to_vec(), formula },
                 );
                 Ok(())
             })
@@ -30,7 +31,7 @@ impl<'a> Builder<'a> {
     /// Runs a vector formula with a constant parameter, on boxes whose first place is the output.
     pub(crate) fn map(
         &mut self,
-        boxes: Vec<Nest>,
+        boxes: Few<Nest, 1>,
         kernel: Constructor,
         parameter: f32,
     ) -> Result<()> {
@@ -55,12 +56,11 @@ impl<'a> Builder<'a> {
         self.tiled(piece, if is_one_run { 16 * TILE } else { TILE }, |stage, tile| {
             // Even a single element gets a last dim.
             let tile = if tile.dims.is_empty() { tile.keep(&[None]) } else { tile };
-            let stand_in = |place: &Place| {
-                let fits = place.is_contiguous_along(tile.dims.len() - 1, &tile.dims)
-                    || takes_any_rows(place);
+            let stand_in = |place: &Place, dims: &[usize]| {
+                let fits = place.is_contiguous_along(dims.len() - 1, dims) || takes_any_rows(place);
                 (!fits).then_some(place.data_type)
             };
-            stage.staged(&tile, outputs, stand_in, |stage, tile| {
+            stage.staged(tile, outputs, stand_in, |stage, tile| {
                 body(stage, tile.plane());
                 Ok(())
             })

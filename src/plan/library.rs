@@ -39,6 +39,13 @@ impl Nest {
             .iter()
             .all(|place| place.suits_library(&self.dims) && place.span(&self.dims) <= MAX_SPAN)
     }
+
+    /// Whether primitives can take the tensors of an element-wise nest with no copy.
+    pub(crate) fn boxes_suit_library(&self) -> bool {
+        let mut padded = self.clone();
+        padded.cover_padding();
+        padded.boxes().iter().all(Self::suits_library)
+    }
 }
 
 /// Describes a row-major tensor.
@@ -61,9 +68,9 @@ impl<'a> Builder<'a> {
         let budget = if run >= MIN_RUN { run.min(TILE) } else { TILE };
         self.tiled(nest, budget, |stage, tile| {
             stage.staged(
-                &tile,
+                tile,
                 Outputs::First,
-                |place| (!place.suits_library(&tile.dims)).then_some(DataType::F32),
+                |place, dims| (!place.suits_library(dims)).then_some(DataType::F32),
                 &body,
             )
         })
@@ -77,7 +84,7 @@ impl Stage<'_, '_> {
             Error::Unsupported { what, .. } => not_on_library(what),
             other => other,
         })?;
-        self.name(primitive.desc().implementation());
+        self.name(primitive.desc().implementation().to_owned().into());
         let scratchpad_size = primitive.desc().scratchpad_size();
         let scratchpad = self.local(DataType::U8, &[scratchpad_size]);
         let sizes: Vec<_> = primitive.argument_sizes().chain([scratchpad_size]).collect();

@@ -20,5 +20,9 @@ pub(crate) use library::{dense_desc, not_on_library};
 pub(crate) use nest::Nest;
 pub(crate) use place::{Home, Place};
 pub(crate) use program::Program;
-pub(crate) use rules::{Case, Family, Runner};
+pub(crate) use rules::{Objection, Rules, Runner};
 pub(crate) use stage::{Outputs, Stage};
+
+/// A list that is usually short, and then allocates nothing. Decoding plans on every call, and
+/// allocations would be most of that time.
+pub(crate) type Few<T, const N: usize = 4> = smallvec::SmallVec<[T; N]>;

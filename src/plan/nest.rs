@@ -5,14 +5,17 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::iter::zip;
 
+use smallvec::smallvec;
+
+use super::Few;
 use super::place::Place;
 use crate::kernel::Operand;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Nest {
     /// The counts of the loops around the dims, outermost first.
-    pub(super) loops: Vec<usize>,
-    pub(crate) dims: Vec<usize>,
+    pub(super) loops: Few<usize>,
+    pub(crate) dims: Few<usize>,
     /// The dim that the operator works along. It is never merged, unblocked or tiled.
     pub(crate) lane: Option<usize>,
     /// The first place sets the order of the dims. It is usually the output.
@@ -20,13 +23,8 @@ pub(crate) struct Nest {
 }
 
 impl Nest {
-    pub(crate) fn new(dims: &[usize], places: impl IntoIterator<Item = Place>) -> Self {
-        Self {
-            loops: Vec::new(),
-            dims: dims.to_vec(),
-            lane: None,
-            places: places.into_iter().collect(),
-        }
+    pub(crate) fn new(dims: &[usize], places: impl Into<Vec<Place>>) -> Self {
+        Self { loops: Few::new(), dims: Few::from_slice(dims), lane: None, places: places.into() }
     }
 
     pub(crate) fn along(self, lane: usize) -> Self {
@@ -35,7 +33,11 @@ impl Nest {
 
     /// The same loops and dims over other places.
     pub(crate) fn over(&self, places: impl IntoIterator<Item = Place>) -> Self {
-        Self { loops: self.loops.clone(), lane: self.lane, ..Self::new(&self.dims, places) }
+        Self {
+            loops: self.loops.clone(),
+            lane: self.lane,
+            ..Self::new(&self.dims, Vec::from_iter(places))
+        }
     }
 
     /// The same loops and dims over some of the places.
@@ -78,14 +80,14 @@ impl Nest {
     }
 
     /// Covers the nest with simplified ones that are blocked along the lane at most. Padding is left out.
-    pub(crate) fn boxes(self) -> Vec<Self> {
+    pub(crate) fn boxes(self) -> Few<Self, 1> {
         let mut blocked = self.places.iter().filter_map(|place| place.blocking);
         match blocked.find(|blocking| Some(blocking.axis) != self.lane) {
-            _ if self.volume() == 0 => Vec::new(),
+            _ if self.volume() == 0 => Few::new(),
             Some(blocking) => {
                 self.unblock(blocking.axis).into_iter().flat_map(Self::boxes).collect()
             }
-            None => vec![self.simplified()],
+            None => smallvec![self.simplified()],
         }
     }
 
@@ -123,24 +125,29 @@ impl Nest {
     /// Drops the dims of length 1, puts the rest in the first place's memory order, and merges
     /// neighbours that every place walks with one stride.
     pub(super) fn simplified(mut self) -> Self {
-        let mut order: Vec<_> = (0..self.dims.len())
-            .filter(|&axis| self.dims[axis] > 1 || self.lane == Some(axis))
-            .collect();
+        let mut order: Few<usize> = Few::new();
+        for (axis, &dim) in self.dims.iter().enumerate() {
+            if dim > 1 || self.lane == Some(axis) {
+                order.push(axis);
+            }
+        }
         order.sort_by_key(|&axis| match &self.places[0] {
             _ if self.dims[axis] == 1 => Reverse(usize::MAX),
             first if first.block_size(axis) > 1 => Reverse(0),
             first => Reverse(first.strides[axis]),
         });
-        let mut kept: Vec<usize> = Vec::new();
+        let mut kept: Few<Option<usize>> = Few::new();
         for &axis in order.iter().rev() {
             match kept.last() {
-                Some(&faster) if self.can_merge(axis, faster) => {
+                Some(&Some(faster)) if self.can_merge(axis, faster) => {
                     self.dims[faster] *= self.dims[axis]
                 }
-                _ => kept.push(axis),
+                _ => kept.push(Some(axis)),
             }
         }
-        self.rearranged(&kept.into_iter().rev().map(Some).collect::<Vec<_>>())
+        kept.reverse();
+        self.rearrange(&kept);
+        self
     }
 
     fn can_merge(&self, slower: usize, faster: usize) -> bool {
@@ -161,7 +168,8 @@ impl Nest {
             }
             self.loops.push(self.dims[axis]);
         }
-        self.rearranged(axes)
+        self.rearrange(axes);
+        self
     }
 
     /// Keeps rows and columns for an element-wise kernel: the last two dims.
@@ -170,21 +178,29 @@ impl Nest {
         self.keep(&[rank.checked_sub(2), rank.checked_sub(1)])
     }
 
-    fn rearranged(mut self, axes: &[Option<usize>]) -> Self {
-        let pick = |values: &[usize], absent| {
-            axes.iter().map(|axis| axis.map_or(absent, |axis| values[axis])).collect()
+    fn rearrange(&mut self, axes: &[Option<usize>]) {
+        if axes.iter().copied().eq((0..self.dims.len()).map(Some)) {
+            return;
+        }
+        let mut picked: Few<usize> = smallvec![0; axes.len()];
+        let picked = picked.as_mut_slice();
+        let mut pick = |values: &mut Few<usize>, absent| {
+            let known = values.as_slice();
+            for (value, axis) in zip(&mut *picked, axes) {
+                *value = axis.map_or(absent, |axis| known[axis]);
+            }
+            *values = Few::from_slice(picked);
         };
         let position = |axis| axes.iter().position(|&kept| kept == Some(axis));
-        self.dims = pick(&self.dims, 1);
+        pick(&mut self.dims, 1);
         self.lane = self.lane.and_then(position);
         for place in &mut self.places {
-            place.strides = pick(&place.strides, 0);
+            pick(&mut place.strides, 0);
             if let Some(blocking) = &mut place.blocking {
                 blocking.axis = position(blocking.axis)
                     .expect("only the lane is still blocked, and it is kept");
             }
         }
-        self
     }
 
     /// The dim along which a place takes its shortest step.
@@ -220,6 +236,13 @@ impl Nest {
 
     /// Whether the tensors differ in their order of dims or their blocking. Broadcasts do not count.
     pub(crate) fn mixes_formats(&self) -> bool {
+        let is_like_first = |place: &Place| {
+            (&place.strides[..], place.blocking)
+                == (&self.places[0].strides, self.places[0].blocking)
+        };
+        if self.places[1..].iter().all(is_like_first) {
+            return false;
+        }
         let axes = || (0..self.dims.len()).filter(|&axis| self.dims[axis] > 1);
         let mut tensors = self.places.iter().filter(|place| !self.repeats(place, self.lane));
         let Some(first) = tensors.next() else {
@@ -239,7 +262,7 @@ impl Nest {
         self.dims[..].try_into().expect("`keep` left as many dims as the kernel takes")
     }
 
-    pub(crate) fn operands<const N: usize>(&self) -> Vec<Operand<N>> {
+    pub(crate) fn operands<const N: usize>(&self) -> Few<Operand<N>> {
         self.places.iter().map(Place::operand).collect()
     }
 }

@@ -2,6 +2,9 @@
 
 use std::iter::zip;
 
+use smallvec::smallvec;
+
+use super::Few;
 use crate::DataType;
 use crate::kernel::Operand;
 use crate::tensor::{MAX_BLOCK_SIZE, Spec};
@@ -33,7 +36,7 @@ pub(crate) struct Blocking {
     pub(crate) phase: usize,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(crate) struct Place {
     pub(crate) home: Home,
     /// In bytes.
@@ -47,22 +50,33 @@ pub(crate) struct Place {
     /// Set for an output that is written once, and would not stay in the cache.
     pub(crate) streams: bool,
     /// In elements, one for each dim of the nest.
-    pub(crate) strides: Vec<usize>,
+    pub(crate) strides: Few<usize>,
     pub(crate) blocking: Option<Blocking>,
     /// In bytes, one for each loop of the nest.
-    pub(super) loop_strides: Vec<usize>,
+    pub(super) loop_strides: Few<usize>,
+}
+
+/// A derived one would copy the strides one at a time.
+impl Clone for Place {
+    #[inline]
+    fn clone(&self) -> Self {
+        let (strides, loop_strides) =
+            (Few::from_slice(&self.strides), Few::from_slice(&self.loop_strides));
+        Self { strides, loop_strides, ..*self }
+    }
 }
 
 impl Place {
     pub(super) fn of_tensor(home: Home, spec: &Spec) -> Self {
         let layout = &spec.layout;
+        let (span, mut strides) = (layout.span(), Few::from_slice(layout.strides()));
         // A stride that is never taken may be anything, and must not be multiplied or compared.
-        let taken = |(axis, &stride)| {
-            if layout.steps(axis) > 1 && !layout.is_empty() { stride } else { 0 }
-        };
+        for (axis, stride) in strides.iter_mut().enumerate() {
+            *stride *= usize::from(layout.steps(axis) > 1 && span > 0);
+        }
         Self {
-            limit: layout.span() * spec.data_type.size(),
-            strides: layout.strides().iter().enumerate().map(taken).collect(),
+            limit: span * spec.data_type.size(),
+            strides,
             blocking: layout.block().map(|block| Blocking {
                 axis: block.axis(),
                 size: block.size(),
@@ -82,9 +96,9 @@ impl Place {
             accumulate: false,
             is_far: false,
             streams: false,
-            strides: vec![0; rank],
+            strides: smallvec![0; rank],
             blocking: None,
-            loop_strides: Vec::new(),
+            loop_strides: Few::new(),
         }
     }
 
@@ -217,6 +231,6 @@ impl Place {
     }
 }
 
-pub(super) fn dense_strides(dims: &[usize]) -> Vec<usize> {
+pub(super) fn dense_strides(dims: &[usize]) -> Few<usize> {
     (1..=dims.len()).map(|axis| dims[axis..].iter().product()).collect()
 }

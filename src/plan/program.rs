@@ -4,11 +4,13 @@
 //! of parts, and a tile runs its steps in order on one thread.
 #![allow(unsafe_code)]
 
+use std::borrow::Cow;
 use std::iter::zip;
 use std::ops::Range;
 use std::ptr;
 use std::sync::OnceLock;
 
+use super::Few;
 use super::place::Home;
 use crate::context::parallel::parallel_for;
 use crate::context::scratch::with_scratch;
@@ -27,13 +29,13 @@ pub(super) enum Work {
 pub(super) struct Slot {
     pub(super) home: Home,
     pub(super) offset: usize,
-    pub(super) loop_strides: Box<[usize]>,
+    pub(super) loop_strides: Few<usize, 2>,
 }
 
 pub(super) struct Step {
     pub(super) work: Work,
     /// The loops over the tiles, then those within a tile.
-    pub(super) loops: Box<[usize]>,
+    pub(super) loops: Few<usize, 2>,
     pub(super) repeats_per_tile: usize,
     pub(super) slots: Box<[Slot]>,
 }
@@ -43,13 +45,15 @@ pub(super) struct Tiles {
     pub(super) count: usize,
     /// The elements in a tile, as a measure of its cost.
     pub(super) volume: usize,
-    pub(super) steps: Vec<Step>,
+    pub(super) steps: Few<Step, 1>,
 }
 
+/// What one thread runs: indices into a phase's `tiles`, each with a range of those tiles.
+pub(super) type Part = Few<(usize, Range<usize>), 1>;
+
 pub(super) struct Phase {
-    pub(super) tiles: Vec<Tiles>,
-    /// What each part runs: an index into `tiles`, and a range of those tiles.
-    pub(super) parts: Vec<Vec<(usize, Range<usize>)>>,
+    pub(super) tiles: Few<Tiles, 1>,
+    pub(super) parts: Few<Part, 2>,
     /// The scratch of each part.
     pub(super) local_size: usize,
 }
@@ -57,7 +61,7 @@ pub(super) struct Phase {
 /// What [`Plan`](crate::Plan) tells about a program.
 #[derive(Debug, Default)]
 pub(crate) struct Report {
-    pub(crate) implementation: String,
+    pub(crate) implementation: Cow<'static, str>,
     pub(crate) reason: &'static str,
     pub(crate) reorders: bool,
     pub(crate) staged_size: usize,
@@ -66,7 +70,7 @@ pub(crate) struct Report {
 }
 
 pub(crate) struct Program {
-    pub(super) phases: Vec<Phase>,
+    pub(super) phases: Few<Phase, 1>,
     /// The last phases, which only zero padding that no step wrote. Owned tensors do without them.
     pub(super) optional_phases: usize,
     /// The scratch that comes before the parts' own.

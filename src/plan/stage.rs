@@ -1,8 +1,12 @@
 //! The steps of one tile, and the one mechanism behind element types, layouts and write requests:
 //! an operand that a step cannot take as it is passes through scratch of the tile's size.
 
+use std::borrow::Cow;
 use std::iter::zip;
 
+use smallvec::smallvec;
+
+use super::Few;
 use super::builder::{Builder, aligned, shrink};
 use super::nest::Nest;
 use super::place::{Home, Place};
@@ -33,7 +37,7 @@ impl<'b, 'a> Stage<'b, 'a> {
         let tiles = Tiles {
             count: tile.loops.iter().product(),
             volume: tile.volume().max(1),
-            steps: Vec::new(),
+            steps: Few::new(),
         };
         Self { builder, threads, grid_rank: tile.loops.len(), local_size: 0, tiles }
     }
@@ -67,7 +71,7 @@ impl<'b, 'a> Stage<'b, 'a> {
         match len {
             // An address that is never followed, which spares a small call its scratch.
             0 => Place::single(Home::Zero, data_type, rank),
-            _ => Place { strides: vec![0; rank], ..self.local(data_type, &[len]) },
+            _ => Place { strides: smallvec![0; rank], ..self.local(data_type, &[len]) },
         }
     }
 
@@ -78,23 +82,23 @@ impl<'b, 'a> Stage<'b, 'a> {
             .iter()
             .map(|stride| stride * size_of::<f32>())
             .collect();
-        Ok(Place { strides: vec![0; nest.dims.len()], ..place })
+        Ok(Place { strides: smallvec![0; nest.dims.len()], ..place })
     }
 
-    /// Runs `body` on the tile, with dense scratch in place of each operand for which `stand_in`
-    /// names an element type. An output is copied out afterwards, with its request, and an input
+    /// Runs `body` on the tile, with dense scratch in place of each operand for which `stand_in`,
+    /// given the dims, names an element type. An output is copied out afterwards, with its request, and an input
     /// is copied in before.
     pub(crate) fn staged(
         &mut self,
-        tile: &Nest,
+        mut tile: Nest,
         outputs: Outputs,
-        stand_in: impl Fn(&Place) -> Option<DataType>,
+        stand_in: impl Fn(&Place, &[usize]) -> Option<DataType>,
         body: impl FnOnce(&mut Self, Nest) -> Result<()>,
     ) -> Result<()> {
-        let mut inner = tile.clone();
         let mut copies_out = Vec::new();
-        for (index, place) in inner.places.iter_mut().enumerate() {
-            let Some(data_type) = stand_in(place) else {
+        for index in 0..tile.places.len() {
+            let place = &tile.places[index];
+            let Some(data_type) = stand_in(place, &tile.dims) else {
                 continue;
             };
             // A result must not be rounded before it is added.
@@ -104,14 +108,14 @@ impl<'b, 'a> Stage<'b, 'a> {
                 data_type
             };
             let scratch = self.stand_in_for(place, data_type, &tile.dims);
-            let original = std::mem::replace(place, scratch.clone());
+            let original = std::mem::replace(&mut tile.places[index], scratch.clone());
             match outputs {
                 Outputs::First if index == 0 => copies_out.push(tile.over([original, scratch])),
                 Outputs::Unwritten if index == 0 => {}
                 _ => self.copy(tile.over([scratch, original]))?,
             }
         }
-        body(self, inner)?;
+        body(self, tile)?;
         copies_out.into_iter().try_for_each(|copy| self.copy(copy))
     }
 
@@ -132,7 +136,7 @@ impl<'b, 'a> Stage<'b, 'a> {
 
     /// Adds a kernel whose operands are the nest's places.
     pub(crate) fn kernel(&mut self, nest: &Nest, kernel: impl Kernel + 'static) {
-        self.name(kernel.name());
+        self.name(kernel.name().into());
         self.builder.footprint += size_of_val(&kernel);
         self.push(
             Work::Kernel(Box::new(kernel)),
@@ -141,9 +145,9 @@ impl<'b, 'a> Stage<'b, 'a> {
         );
     }
 
-    pub(super) fn name(&mut self, implementation: &str) {
-        if !self.builder.implementations.iter().any(|known| known == implementation) {
-            self.builder.implementations.push(implementation.into());
+    pub(super) fn name(&mut self, implementation: Cow<'static, str>) {
+        if !self.builder.implementations.contains(&implementation) {
+            self.builder.implementations.push(implementation);
         }
     }
 
@@ -155,7 +159,7 @@ impl<'b, 'a> Stage<'b, 'a> {
         places: impl Iterator<Item = (&'p Place, usize)>,
     ) {
         let slot = |(place, span): (&Place, usize)| {
-            let mut loop_strides = place.loop_strides.clone();
+            let mut loop_strides = Few::from_slice(&place.loop_strides);
             loop_strides.resize(loops.len(), 0);
             let travel: usize =
                 zip(loops, &loop_strides).map(|(count, stride)| (count - 1) * stride).sum();
@@ -164,13 +168,13 @@ impl<'b, 'a> Stage<'b, 'a> {
                 place.offset.saturating_add(travel + span) <= place.limit,
                 "a step leaves its tensor: {place:?}"
             );
-            Slot { home: place.home, offset: place.offset, loop_strides: loop_strides.into() }
+            Slot { home: place.home, offset: place.offset, loop_strides }
         };
         let slots: Box<[Slot]> = places.map(slot).collect();
         self.builder.footprint += size_of_val(&*slots) + (1 + slots.len()) * size_of_val(loops);
         self.tiles.steps.push(Step {
             work,
-            loops: loops.into(),
+            loops: Few::from_slice(loops),
             repeats_per_tile: loops[self.grid_rank..].iter().product(),
             slots,
         });

@@ -1,5 +1,10 @@
 //! Cuts a nest into tiles: the unit of work for a thread, and the size of its scratch.
 
+use std::mem;
+
+use smallvec::smallvec;
+
+use super::Few;
 use super::nest::Nest;
 
 /// A tile spans this much of each place's fastest dim, so that it uses whole cache lines.
@@ -11,37 +16,44 @@ const LONG_ROW: usize = 1024;
 impl Nest {
     /// Nests of about `budget` elements each, whose loops cover this simplified nest. There is
     /// more than one where tiles do not divide a dim.
-    pub(super) fn tiles(self, budget: usize) -> Vec<Self> {
-        let rank = self.dims.len();
-        let extents = self.tile_extents(budget);
-        let mut tiles = vec![self];
-        for (axis, &extent) in extents.iter().enumerate() {
-            tiles = tiles.into_iter().flat_map(|nest| nest.cut(axis, extent)).collect();
+    pub(super) fn tiles(self, budget: usize) -> Few<Self, 2> {
+        if self.volume() <= budget {
+            return smallvec![self];
         }
-        let tile_dims: Vec<_> = (0..rank).map(Some).collect();
-        tiles.into_iter().map(|nest| nest.keep(&tile_dims).simplified()).collect()
+        let extents = self.tile_extents(budget);
+        let tile_dims: Few<_> = (0..self.dims.len()).map(Some).collect();
+        let mut tiles: Few<_, 2> = smallvec![self];
+        for (axis, &extent) in extents.iter().enumerate() {
+            for index in (0..tiles.len()).rev() {
+                if let Some(rest) = tiles[index].cut(axis, extent) {
+                    tiles.insert(index + 1, rest);
+                }
+            }
+        }
+        tiles.iter_mut().for_each(|nest| *nest = mem::take(nest).keep(&tile_dims).simplified());
+        tiles
     }
 
-    /// Pieces of `extent` positions along an axis, counted by a new last dim; then the remainder.
-    pub(crate) fn cut(self, axis: usize, extent: usize) -> Vec<Self> {
+    /// Becomes pieces of `extent` positions along an axis, counted by a new last dim, and returns
+    /// any remainder.
+    pub(crate) fn cut(&mut self, axis: usize, extent: usize) -> Option<Self> {
         let dim = self.dims[axis];
         if extent >= dim {
-            return vec![self];
+            return None;
         }
-        let mut pieces = vec![self.narrow(axis, 0, extent).repeat(axis, extent, dim / extent)];
-        if !dim.is_multiple_of(extent) {
-            pieces
-                .push(self.narrow(axis, dim - dim % extent, dim % extent).repeat(axis, extent, 1));
-        }
-        pieces
+        let rest = dim % extent;
+        let last = (rest > 0).then(|| self.narrow(axis, dim - rest, rest).repeat(axis, extent, 1));
+        self.dims[axis] = extent;
+        *self = mem::take(self).repeat(axis, extent, dim / extent);
+        last
     }
 
-    fn tile_extents(&self, budget: usize) -> Vec<usize> {
-        let mut extents = vec![1; self.dims.len()];
+    fn tile_extents(&self, budget: usize) -> Few<usize> {
+        let mut extents: Few<_> = smallvec![1; self.dims.len()];
         if let Some(lane) = self.lane {
             extents[lane] = self.dims[lane];
         }
-        let mut fastest: Vec<_> = self
+        let mut fastest: Few<_> = self
             .places
             .iter()
             .filter(|place| !self.repeats(place, None))

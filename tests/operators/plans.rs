@@ -40,6 +40,27 @@ fn auto_runs_no_reference_code_and_copies_nothing_for_dense_f32() {
 }
 
 #[test]
+fn at_no_size_does_auto_let_onednn_run_what_it_gets_wrong() -> onednn::Result<()> {
+    let (auto, mut y) = (context(Backend::Auto), vec![0.0_f32; 1 << 22]);
+    let x = y.clone();
+    for len in (0..=22).map(|bits| 1 << bits) {
+        let x = TensorRef::new(&x[..len], &[len])?;
+        let y = [onednn::TensorMut::new(&mut y[..len], &[len])?.into()];
+        for plan in [
+            Softmax::new(0).context(auto).plan(Pass::Forward, &[x], &y)?,
+            Activation::Gelu.context(auto).plan(Pass::Forward, &[x], &y)?,
+            Activation::Relu.context(auto).plan(Pass::Backward, &[x, x], &y)?,
+            onednn::Prelu::new().context(auto).plan(Pass::Forward, &[x, x], &y)?,
+        ] {
+            assert!(plan.implementation().starts_with("native:"), "{len}: {plan:?}");
+        }
+        let copy = onednn::Reorder::new().context(auto).plan(Pass::Forward, &[x], &y)?;
+        assert_eq!(copy.implementation().starts_with("native:"), len < 32 * 1024, "{copy:?}");
+    }
+    Ok(())
+}
+
+#[test]
 fn the_onednn_backend_runs_none_of_our_kernels() {
     for op in operators(3) {
         for &pass in op.passes() {

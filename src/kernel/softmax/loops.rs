@@ -1,5 +1,7 @@
 //! Which loops a kernel runs over each batch.
 
+use smallvec::SmallVec;
+
 use super::backward::Gradient;
 use super::batch::{Loop, Passes, each_step, fold};
 use super::chunks::{from_table, to_table};
@@ -14,7 +16,7 @@ use crate::kernel::vector::{Maximum, Sum, Vector, specialises, with_storage, wit
 
 pub(super) struct Loops {
     /// Those that find the statistics.
-    pub(super) measure: Vec<Loop>,
+    pub(super) measure: SmallVec<[Loop; 5]>,
     pub(super) write: Option<Loop>,
 }
 
@@ -29,7 +31,7 @@ impl Loops {
     }
 
     fn only(all_passes: Loop) -> Self {
-        Self { measure: Vec::new(), write: Some(all_passes) }
+        Self { measure: SmallVec::new(), write: Some(all_passes) }
     }
 
     fn of_function<V: Vector, P: Passes>(lanes: &Lanes, walk: &Walk) -> Self {
@@ -64,12 +66,13 @@ impl Loops {
         let has_lost_buffer = lanes.function.has_buffer()
             && lanes.kept != Kept::InScratch
             && !walk.settings.buffers_in_output;
-        let measure = match lanes.extent {
-            Extent::Whole => [maximum, &[sum, fold::<V, P::Statistic, SUM>]].concat(),
-            Extent::Measure => [maximum, &[sum, fold::<V, Sum, SUM>, to_table]].concat(),
-            Extent::Finish if has_lost_buffer => vec![from_table, sum, from_table],
-            Extent::Finish => vec![from_table as Loop],
+        let (first, rest): (&[Loop], &[Loop]) = match lanes.extent {
+            Extent::Whole => (maximum, &[sum, fold::<V, P::Statistic, SUM>]),
+            Extent::Measure => (maximum, &[sum, fold::<V, Sum, SUM>, to_table]),
+            Extent::Finish if has_lost_buffer => (&[from_table], &[sum, from_table]),
+            Extent::Finish => (&[from_table], &[]),
         };
+        let measure = first.iter().chain(rest).copied().collect();
         let write: Loop = each_step::<V, K, P::Write>;
         Self { measure, write: (lanes.extent != Extent::Measure).then_some(write) }
     }

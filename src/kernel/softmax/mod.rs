@@ -18,6 +18,8 @@ mod walk;
 
 use std::mem::MaybeUninit;
 
+use smallvec::SmallVec;
+
 use batch::Batch;
 pub(crate) use chunks::{Combine, STATISTICS_SIZE};
 pub(crate) use lengths::LengthsToMask;
@@ -69,7 +71,7 @@ pub(crate) struct Lanes {
     pub(crate) dims: [usize; 3],
     pub(crate) function: Function,
     /// The output; x, or y and dy; a mask if `is_masked`; and the table of chunks unless lanes are whole.
-    pub(crate) operands: Vec<Operand<3>>,
+    pub(crate) operands: SmallVec<[Operand<3>; 4]>,
     pub(crate) is_masked: bool,
     pub(crate) extent: Extent,
     pub(crate) kept: Kept,

@@ -2,9 +2,11 @@
 //!
 //! The lanes that share quads are a group, and a group's quads are its steps.
 
+use smallvec::SmallVec;
+
 use super::choice::{LONG_ROW_QUADS, MAX_STREAMS, widest_fit};
 use super::pattern::Pattern;
-use super::slots::{self, AHEAD, BUFFER, DY, INPUT, OUTPUT, Offsets};
+use super::slots::{self, AHEAD, BUFFER, DY, INPUT, OUTPUT, Offsets, each_slot};
 use super::step::Settings;
 use super::{Extent, Kept, Lanes};
 use crate::DataType;
@@ -66,7 +68,7 @@ pub(super) struct Walk {
     pub(super) steps: usize,
     pub(super) step_stride: Offsets,
     pub(super) groups_per_batch: usize,
-    pub(super) regions: Vec<Region>,
+    pub(super) regions: SmallVec<[Region; 1]>,
     /// Whether the tensors are of the kind [`Plain`](super::step::Plain).
     pub(super) is_plain: bool,
     /// Whether each group can go through all passes before the next: it is one step, or a short lane of a gradient.
@@ -109,9 +111,9 @@ impl Walk {
         let fetches_nearby =
             function.is_backward && !goes_across && steps * quad > BATCH_LEN && !output.streams;
         let sources = sources(lanes, buffers_in_output, output.streams, fetches_nearby);
-        let operands = sources.map(|index| match index {
+        let operands = each_slot!(|slot| match sources[slot] {
             0 => output,
-            _ => lanes.operands.get(index).copied().unwrap_or(STILL),
+            index => lanes.operands.get(index).copied().unwrap_or(STILL),
         });
 
         let mut walk = Self {
@@ -122,7 +124,7 @@ impl Walk {
             steps,
             step_stride: [0; _],
             groups_per_batch: MAX_GROUPS * MAX_WIDTH / width,
-            regions: Vec::new(),
+            regions: SmallVec::new(),
             is_plain: uniform_type(lanes.tensors()) == Some(DataType::F32)
                 && port(&output).can_buffer()
                 && !function.has_temperature,
@@ -151,7 +153,7 @@ impl Walk {
             (pattern.positions_per_step(width), operands.iter().any(|operand| operand.block > 1));
         if len > positions && !len.is_multiple_of(positions) && !is_blocked && !output.accumulate {
             walk.overlapping_tail =
-                Some(operands.map(|operand| operand.offset_in_lane(len - positions)));
+                Some(each_slot!(|slot| operands[slot].offset_in_lane(len - positions)));
         }
         let most_steps =
             if matches!(pattern, Pattern::Interleaved { .. }) { MAX_TERMS } else { MAX_STREAMS };
@@ -177,9 +179,11 @@ impl Walk {
 
     /// Covers the tile with a region of full groups, and one for the lanes that are left.
     fn add_regions(&mut self, rows: usize, columns: usize) {
-        let Self { pattern, operands, width, .. } = *self;
-        let down = |count: usize| operands.map(|operand| count * operand.strides[0]);
-        let across = |count: usize| operands.map(|operand| count * operand.strides[2]);
+        let Self { pattern, width, .. } = *self;
+        let row_stride = each_slot!(|slot| self.operands[slot].strides[0]);
+        let column_stride = each_slot!(|slot| self.operands[slot].strides[2]);
+        let down = |count: usize| each_slot!(|slot| count * row_stride[slot]);
+        let across = |count: usize| each_slot!(|slot| count * column_stride[slot]);
         if pattern == Pattern::Columns {
             let (quad, full) = (4 * width, Partial::full(width));
             let (strips, rest) = (columns / quad, columns % quad);
@@ -219,11 +223,17 @@ impl Walk {
             start: self.offsets_of_step(first),
         };
         let longest = if self.goes_across { STEPS_ACROSS } else { MAX_TERMS };
-        let firsts = (0..period).flat_map(|phase| (phase..whole).step_by(period * longest));
-        let runs = firsts
-            .map(|first| run_from(first, (whole - first).div_ceil(period).min(longest), positions))
-            .chain((rest > 0).then(|| run_from(whole, 1, rest)))
-            .collect();
+        let mut runs = Vec::with_capacity(period + 1);
+        for phase in 0..period {
+            for first in (phase..whole).step_by(period * longest) {
+                runs.push(run_from(
+                    first,
+                    (whole - first).div_ceil(period).min(longest),
+                    positions,
+                ));
+            }
+        }
+        runs.extend((rest > 0).then(|| run_from(whole, 1, rest)));
         self.regions.push(Region { lines, groups, start, line_stride, group_stride, runs });
     }
 
@@ -249,12 +259,12 @@ impl Walk {
     /// A block of several steps breaks their even spacing, so that many runs take them in turn.
     fn period(&self) -> usize {
         let positions = self.pattern.positions_per_step(self.width);
-        self.operands.iter().map(|operand| operand.block.div_ceil(positions)).fold(1, usize::max)
+        self.operands.iter().map(|operand| operand.block).fold(1, usize::max).div_ceil(positions)
     }
 
     fn offsets_of_step(&self, step: usize) -> Offsets {
         let position = step * self.pattern.positions_per_step(self.width);
-        let mut offsets = self.operands.map(|operand| operand.offset_in_lane(position));
+        let mut offsets = each_slot!(|slot| self.operands[slot].offset_in_lane(position));
         offsets[BUFFER] = step * 4 * self.width * size_of::<f32>();
         for (offset, operand) in offsets.iter_mut().zip(&self.operands).skip(AHEAD) {
             // Four rows side by side are fetched as the one stretch of memory that they usually are.

@@ -10,7 +10,7 @@ pub(super) use formulas::rectify;
 
 use super::argument::{Names::These, float_nest};
 use super::{Call, Operator, Pass, context_and_plan};
-use crate::plan::{Builder, Case, Family, Runner};
+use crate::plan::{Builder, Nest, Objection, Rules, Runner};
 use crate::{Context, Error, Output, Plan, Result, Tensor, TensorMut, TensorRef};
 
 /// An element-wise activation. Each tensor may be f32, f64, bf16 or f16, in a layout of its own.
@@ -231,15 +231,25 @@ pub(super) fn lower(
         return Ok(());
     }
 
-    let family = match activation.slope() {
-        Some(_) => Family::Rectifier { is_backward: pass.is_backward() },
-        None => Family::Smooth,
-    };
-    let mut case = Case::of(family, &nest);
-    case.needs_f64 |= parameter != 0.0 && !(parameter as f32).is_normal();
-    match builder.choose(&case)? {
+    let mut rules = rules(activation, pass, &nest);
+    rules.needs_f64 |= parameter != 0.0 && !(parameter as f32).is_normal();
+    match builder.choose(&nest, &rules)? {
         Runner::Library => steps::on_library(builder, nest, activation, pass),
         Runner::Vector => steps::on_vectors(builder, nest, activation, pass),
         Runner::Exact => builder.formula(nest, activation.formula(pass)),
+    }
+}
+
+pub(super) const MISHANDLES_SPECIAL_VALUES: Objection =
+    Objection::Wrong("oneDNN mishandles NaN and infinity");
+
+fn rules(activation: Activation, pass: Pass, nest: &Nest) -> Rules {
+    match activation.slope() {
+        None => Rules::of_heavy(nest, Some(MISHANDLES_SPECIAL_VALUES)),
+        Some(_) if pass.is_backward() => Rules::of_light(nest, Some(MISHANDLES_SPECIAL_VALUES)),
+        Some(_) => {
+            let overhead = Objection::to_overhead(nest.volume(), nest.boxes_suit_library());
+            Rules::of_light(nest, overhead.or(Some(Objection::Slower("our rectifier is faster"))))
+        }
     }
 }

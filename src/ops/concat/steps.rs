@@ -2,8 +2,9 @@
 
 use std::iter::zip;
 
+use crate::context::cpu::InstructionSet;
 use crate::kernel::interleave::Interleave;
-use crate::plan::{Builder, Case, Family, Nest, Place, Runner, TILE, dense_desc};
+use crate::plan::{Builder, Few, Nest, Objection, Place, Rules, Runner, TILE, dense_desc};
 use crate::primitive::Operation;
 use crate::{DataType, Result};
 
@@ -32,9 +33,11 @@ pub(super) fn lower(
     let Some(shortest) = parts.iter().map(|part| part.len).min() else {
         return Ok(());
     };
-    let nest =
-        Nest::new(dims, [joined].into_iter().chain(parts.iter().map(|part| part.place.clone())))
-            .along(axis);
+    let nest = Nest::new(
+        dims,
+        Vec::from_iter([joined].into_iter().chain(parts.iter().map(|part| part.place.clone()))),
+    )
+    .along(axis);
     let boxes = nest.clone().boxes();
     let is_dense = |piece: &Nest| {
         let part_is_dense =
@@ -43,10 +46,13 @@ pub(super) fn lower(
     };
     let suits_library = matches!(&boxes[..], [only] if is_dense(only));
     let [outer, _, inner] = boxes[0].around_lane();
-    let family =
-        if joins { Family::Concat { rows: outer, run: shortest * inner } } else { Family::Split };
-    let runner =
-        builder.choose(&Case { needs_f64: false, suits_library, ..Case::of(family, &nest) })?;
+    let objection = Objection::to_overhead(nest.volume(), suits_library).or(match joins {
+        true => {
+            objection_to_concat(outer, shortest * inner, nest.volume(), InstructionSet::current())
+        }
+        false => Some(Objection::Slower("one pass is faster than a reorder for each part")),
+    });
+    let runner = builder.choose(&nest, &Rules::of_copy(objection))?;
 
     if runner == Runner::Library && suits_library && joins && parts.len() <= MAX_LIBRARY_PARTS {
         let desc = |len| dense_desc(&[outer, len * inner], DataType::F32);
@@ -75,6 +81,22 @@ pub(super) fn lower(
     })
 }
 
+/// Each part is `rows` contiguous runs, the shortest of `run` elements. The bounds are measured.
+fn objection_to_concat(
+    rows: usize,
+    run: usize,
+    elements: usize,
+    set: InstructionSet,
+) -> Option<Objection> {
+    Some(Objection::Slower(match (run, rows, elements) {
+        (..512, ..) => "oneDNN's cost per run would dominate",
+        (_, ..16, _) => "our copy shares few long runs better among threads",
+        (.., 3_000_000..) => "our copy is faster at this size",
+        _ if set == InstructionSet::Avx512 => "our copy is faster with AVX-512",
+        _ => return None,
+    }))
+}
+
 /// The kernel for a tile of dense rows in which each element is a part of its own.
 fn interleaving(tile: &Nest, parts: &[Part], joins: bool) -> Option<Interleave> {
     let (dims, (joined, columns)) =
@@ -85,14 +107,14 @@ fn interleaving(tile: &Nest, parts: &[Part], joins: bool) -> Option<Interleave> 
         && joined.is_dense(&dims)
         && columns.iter().all(|column| column.is_contiguous_along(0, &dims))
         && !tile.places.iter().any(|place| place.accumulate);
-    Interleave::new(dims, joins).filter(|_| fits)
+    fits.then(|| Interleave::new(dims, joins))?
 }
 
 fn lane(nest: &Nest) -> usize {
     nest.lane.expect("a concat has a lane")
 }
 
-fn dims_of(nest: &Nest, part: &Part) -> Vec<usize> {
+fn dims_of(nest: &Nest, part: &Part) -> Few<usize> {
     let mut dims = nest.dims.clone();
     dims[lane(nest)] = part.len;
     dims
@@ -106,4 +128,18 @@ fn copies(nest: &Nest, parts: &[Part], joins: bool) -> impl Iterator<Item = Nest
         (copy.dims, copy.lane) = (dims_of(nest, part), None);
         copy
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_instruction_set_leaves_to_onednn_what_it_does_as_fast() {
+        for set in InstructionSet::ALL {
+            let is_ours = |rows, run| objection_to_concat(rows, run, 2 * rows * run, set).is_some();
+            assert_eq!(is_ours(64, 1024), set == InstructionSet::Avx512, "{set:?}");
+            assert!(is_ours(2048, 16) && is_ours(1, 100_000) && is_ours(64, 100_000), "{set:?}");
+        }
+    }
 }

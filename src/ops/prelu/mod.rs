@@ -3,9 +3,10 @@
 mod library;
 mod native;
 
+use super::activation::MISHANDLES_SPECIAL_VALUES;
 use super::argument::{Argument, Names::These, float_nest};
 use super::{Call, Operator, Pass, context_and_plan};
-use crate::plan::{Builder, Case, Family, Place, Runner};
+use crate::plan::{Builder, Few, Place, Rules, Runner};
 use crate::{Context, DataType, Output, Result, Tensor, TensorMut, TensorRef};
 
 /// x if x > 0, else γ·x, where the slope γ is a tensor.
@@ -120,7 +121,7 @@ pub(super) fn lower(call: &Call<'_>, builder: &mut Builder<'_>) -> Result<()> {
         d_slope = (!gradient.is_skipped).then_some(align(gradient, &nest.dims)?.1);
     }
     let tensors = Tensors {
-        dims: nest.dims.clone(),
+        dims: nest.dims.to_vec(),
         slope_dims,
         x: inputs[0].place.clone(),
         slope: slope_place,
@@ -135,12 +136,12 @@ pub(super) fn lower(call: &Call<'_>, builder: &mut Builder<'_>) -> Result<()> {
             .map_or(Ok(()), |d_slope| builder.zero(d_slope, &tensors.slope_dims));
     }
 
-    let mut case = Case::of(Family::Prelu, &nest);
-    case.needs_f64 |= [&tensors.slope]
+    let mut rules = Rules::of_light(&nest, Some(MISHANDLES_SPECIAL_VALUES));
+    rules.needs_f64 |= [&tensors.slope]
         .into_iter()
         .chain(&tensors.d_slope)
         .any(|place| place.data_type == DataType::F64);
-    match builder.choose(&case)? {
+    match builder.choose(&nest, &rules)? {
         Runner::Library => library::lower(builder, tensors, call.pass.is_in_place()),
         runner => native::lower(builder, &tensors, runner == Runner::Exact),
     }
@@ -152,7 +153,7 @@ fn align(slope: &Argument, dims: &[usize]) -> Result<(Vec<usize>, Place)> {
     let mut aligned = vec![1; dims.len()];
     let mut place = slope.place.clone();
     if slope.dims().iter().all(|&dim| dim == 1) {
-        (place.strides, place.blocking) = (vec![0; dims.len()], None);
+        (place.strides, place.blocking) = (Few::from_elem(0, dims.len()), None);
     } else if slope.dims().len() == 1 && dims.len() > 1 {
         slope.expect_dims(&dims[1..2])?;
         aligned[1] = dims[1];

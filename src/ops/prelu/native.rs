@@ -18,7 +18,7 @@ pub(super) fn lower(builder: &mut Builder<'_>, tensors: &Tensors, in_f64: bool) 
         return Ok(());
     };
     let places = [output, &tensors.x].into_iter().chain(&tensors.dy).chain([&tensors.slope]);
-    let nest = Nest::new(&tensors.dims, places.cloned());
+    let nest = Nest::new(&tensors.dims, Vec::from_iter(places.cloned()));
     let kernel: Constructor = match tensors.dy {
         None => Elementwise::new::<Prelu>,
         Some(_) => Elementwise::new::<PreluGradient>,

@@ -7,7 +7,7 @@ use std::slice;
 use super::argument::{Names::These, float_nest};
 use super::{Call, Operator, Pass, context_and_plan};
 use crate::kernel::softmax::{Function, Kept};
-use crate::plan::{Builder, Case, Family, Place, Runner};
+use crate::plan::{Builder, Few, Objection, Place, Rules, Runner};
 use crate::tensor::resolve_axis;
 use crate::{Context, DataType, Error, Format, Output, Result, Tensor, TensorMut, TensorRef};
 
@@ -189,8 +189,8 @@ pub(super) fn lower(
     let Parameters { axis, is_log, temperature, limit } = parameters;
     let is_backward = call.pass.is_backward();
 
-    let (mut names, result) = if is_backward { (vec!["y", "dy"], "dx") } else { (vec!["x"], "y") };
-    let count = names.len();
+    let (names, result): (&[_], _) = if is_backward { (&["y", "dy"], "dx") } else { (&["x"], "y") };
+    let (count, mut names) = (names.len(), Few::<_>::from_slice(names));
     names.extend(limit.map(|limit| if limit == Limit::Mask { "mask" } else { "lengths" }));
     let [inputs, outputs] = call.arguments(builder, These(&names), These(&[result]), count - 1)?;
     let mut nest = float_nest(&outputs[0], &inputs[..count])?;
@@ -201,7 +201,9 @@ pub(super) fn lower(
     let with_lane = |place: Place| {
         if rank == 0 { place.with_new_axis(0) } else { place }
     };
-    nest.places = nest.places.into_iter().map(with_lane).collect();
+    if rank == 0 {
+        nest.places = nest.places.into_iter().map(with_lane).collect();
+    }
     nest.dims.resize(rank.max(1), 1);
     let mut nest = nest.along(lane);
 
@@ -225,9 +227,16 @@ pub(super) fn lower(
     }
 
     let has_temperature = temperature != Temperature::One;
-    let mut case = Case::of(Family::Softmax { is_masked: limit.is_some() }, &nest);
-    case.needs_f64 |= temperature == Temperature::Extreme;
-    let runner = builder.choose(&case)?;
+    let objection = match limit {
+        Some(_) => Objection::Lacks {
+            what: "a softmax with a mask or lengths",
+            reason: "oneDNN has no mask",
+        },
+        None => Objection::Wrong("oneDNN's sums drift, and it mishandles NaN and infinity"),
+    };
+    let mut rules = Rules::of_heavy(&nest, Some(objection));
+    rules.needs_f64 |= temperature == Temperature::Extreme;
+    let runner = builder.choose(&nest, &rules)?;
     nest.places.extend(limit_places);
     let function =
         Function { is_log, is_backward, has_temperature, accumulates: outputs[0].place.accumulate };

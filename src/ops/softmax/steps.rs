@@ -135,7 +135,9 @@ impl Steps {
 
         let lane_dims: Vec<_> = (0..piece.dims.len()).map(Some).collect();
         let (mut parts, mut first_chunk) = (Vec::new(), 0);
-        for mut part in piece.clone().cut(lane, chunk) {
+        let mut whole_chunks = piece.clone();
+        let rest = whole_chunks.cut(lane, chunk);
+        for mut part in [whole_chunks].into_iter().chain(rest) {
             // The table counts chunks in its first dim, and the part in its last.
             let mut statistics = table.clone().starting_at(0, first_chunk);
             statistics.strides.rotate_left(1);
@@ -171,14 +173,14 @@ impl Steps {
     ) -> Result<()> {
         let mut tile = self.lengths_as_mask(stage, tile);
         let table = (extent != Extent::Whole).then(|| tile.places.pop()).flatten();
-        let fastest = tile.dims.len() - 1;
-        let stand_in = |place: &Place| {
-            let fits = place.is_contiguous_along(fastest, &tile.dims)
+        let stand_in = |place: &Place, dims: &[usize]| {
+            let fastest = dims.len() - 1;
+            let fits = place.is_contiguous_along(fastest, dims)
                 || place.block_size(fastest) >= kernel::Softmax::MIN_BLOCK;
             (!fits).then_some(place.data_type)
         };
         let outputs = if extent == Extent::Measure { Outputs::Unwritten } else { Outputs::First };
-        stage.staged(&tile, outputs, stand_in, |stage, mut tile| {
+        stage.staged(tile, outputs, stand_in, |stage, mut tile| {
             tile.places.extend(table);
             let mut tile = three_dims(tile);
             let kernel = kernel::Softmax::new(&Lanes { extent, ..self.lanes(&tile) });
