@@ -6,10 +6,11 @@ use std::num::NonZeroUsize;
 use anyhow::{Context as _, Result, ensure};
 use onednn::{Backend, Context, Layout};
 
-use crate::choices::{Format, Mask, Op, Pass, Request, Type, Values};
+use crate::choices::{Dims, Family, Format, Mask, Neighbour, Op, Pass, Request, Type, Values};
 use crate::shapes::Shapes;
 
 const MAX_CALLERS: usize = 256;
+const MAX_PAUSE: f64 = 1000.0;
 
 /// One call to check and time. Its `Display` form is the name that results are kept under.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,6 +34,10 @@ pub struct Case {
     pub threads: Option<NonZeroUsize>,
     /// How many threads make the call at once.
     pub callers: NonZeroUsize,
+    /// Milliseconds of sleep before each call.
+    pub pause: f64,
+    pub neighbour: Neighbour,
+    pub dims_of_calls: Dims,
 }
 
 impl Case {
@@ -75,6 +80,9 @@ impl Case {
             backend: Backend::Auto,
             threads: None,
             callers: NonZeroUsize::MIN,
+            pause: 0.0,
+            neighbour: Neighbour::None,
+            dims_of_calls: Dims::Fixed,
         })
     }
 
@@ -104,16 +112,36 @@ impl Case {
                 "{op} {pass} cannot run in place"
             );
             ensure!(self.callers.get() == 1, "several callers cannot be timed in place");
+            ensure!(
+                self.runs_back_to_back(),
+                "pauses, neighbours and new dims cannot be timed in place"
+            );
         }
         ensure!(self.callers.get() <= MAX_CALLERS, "at most {MAX_CALLERS} callers can be timed");
         ensure!(
-            self.callers.get() == 1 || self.threads == Some(NonZeroUsize::MIN),
-            "several callers need one thread each: set threads to 1"
+            (0.0..=MAX_PAUSE).contains(&self.pause),
+            "the pause must be from 0 to {MAX_PAUSE} ms, but is {}",
+            self.pause
         );
+        if self.dims_of_calls == Dims::New {
+            ensure!(
+                matches!(op.family(), Family::Softmax { .. } | Family::Activation(_)),
+                "{op} takes no new dims: only the softmaxes and activations do"
+            );
+            ensure!(
+                (self.format, self.mask, self.callers.get()) == (Format::Plain, Mask::None, 1),
+                "new dims need the plain format, no mask and one caller"
+            );
+        }
         for format in [self.format].into_iter().chain(self.to_format) {
             Layout::new(&self.dims(), format.into())?;
         }
         self.context().map(drop)
+    }
+
+    /// Whether equal calls follow each other, with the machine to themselves.
+    pub fn runs_back_to_back(&self) -> bool {
+        (self.pause, self.neighbour, self.dims_of_calls) == (0.0, Neighbour::None, Dims::Fixed)
     }
 
     /// Whether the first input is the forward output.
@@ -174,6 +202,9 @@ impl fmt::Display for Case {
             (self.backend != Backend::Auto).then(|| format!("backend={}", self.backend)),
             self.threads.map(|threads| format!("threads={threads}")),
             (self.callers.get() > 1).then(|| format!("callers={}", self.callers)),
+            (self.pause > 0.0).then(|| format!("pause={}", self.pause)),
+            (self.neighbour != Neighbour::None).then(|| format!("neighbour={}", self.neighbour)),
+            (self.dims_of_calls != Dims::Fixed).then(|| format!("dims={}", self.dims_of_calls)),
         ];
         settings.iter().flatten().try_for_each(|setting| write!(f, " {setting}"))
     }

@@ -85,6 +85,19 @@ choices!(Values {
     HalfNan = "half-nan",
 });
 
+choices!(Neighbour {
+    None = "none",
+    /// Another process, which takes a whole core
+    Busy = "busy",
+    /// A matrix product on another thread pool before each call
+    Products = "products",
+});
+choices!(Dims {
+    Fixed = "fixed",
+    /// The last dim grows from 1 with each call, as in decoding
+    New = "new",
+});
+
 /// The operators that take the same arguments.
 #[derive(Clone, Copy)]
 pub enum Family {

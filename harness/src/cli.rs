@@ -38,7 +38,7 @@ pub struct Cli {
     /// Short for --passes backward
     #[arg(long, conflicts_with = "passes")]
     backward: bool,
-    /// A suite file, or standard, relative, awkward, smooth or extras; may be repeated
+    /// A suite file, or standard, relative, awkward, smooth, extras or situations; may be repeated
     #[arg(long, conflicts_with = "op", default_value = "standard")]
     suite: Vec<PathBuf>,
     /// Keep the cases whose name holds this text; if repeated, every one of them

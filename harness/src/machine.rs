@@ -1,6 +1,7 @@
 //! What the results were measured on.
 
 use std::ffi::{CStr, c_char};
+use std::time::Duration;
 use std::{env, fs};
 
 use onednn_sys as sys;
@@ -30,6 +31,14 @@ pub fn memory_size() -> usize {
     // SAFETY: `sysconf` takes any name.
     let query = |name| usize::try_from(unsafe { libc::sysconf(name) }).unwrap_or(usize::MAX);
     query(libc::_SC_PHYS_PAGES).saturating_mul(query(libc::_SC_PAGESIZE))
+}
+
+/// What all threads of this process have used so far.
+pub fn processor_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is a valid place for the result.
+    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &raw mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 /// # Safety

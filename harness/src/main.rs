@@ -21,6 +21,7 @@ mod suite;
 mod table;
 mod threads;
 mod values;
+mod watch;
 mod workload;
 
 use std::collections::BTreeMap;

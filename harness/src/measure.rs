@@ -1,14 +1,17 @@
 //! Takes a group of cases through preparing, checking and timing, to their rows of results.
 
+use std::iter::zip;
 use std::time::Duration;
 
 use anyhow::{Context as _, Error, Result};
 
 use crate::case::Case;
 use crate::check::{Expected, PEER_LENIENCE};
+use crate::choices::Request;
 use crate::contender::{Contender, Ours, Peer, PeerName, Skip, Yardstick};
 use crate::results::{Outcome, PeerResult, Relative, Row, Spread};
 use crate::rounds::{self, Entrant, ratio};
+use crate::watch::watch;
 use crate::workload::Workload;
 
 /// Below this many seconds, a Python peer's time is mostly Python's.
@@ -22,7 +25,9 @@ pub fn measure(group: &[Case], peers: &[Peer], time: Option<Duration>) -> Result
     let mut fields: Vec<_> = workloads.iter_mut().map(enter).collect();
 
     let mut entrants = Vec::new();
-    for (index, field) in fields.iter_mut().enumerate() {
+    for (index, field) in
+        fields.iter_mut().enumerate().filter(|(index, _)| group[*index].runs_back_to_back())
+    {
         entrants.extend(field.entrants().map(|entrant| (index, entrant)));
     }
     if let Some(time) = time.filter(|_| !entrants.is_empty()) {
@@ -38,7 +43,29 @@ pub fn measure(group: &[Case], peers: &[Peer], time: Option<Duration>) -> Result
         let relative = relative.map(|ratio| Relative { to: group[0].to_string(), ratio });
         fields[index].row(&workloads[index], relative)
     };
-    Ok((0..group.len()).map(row).collect())
+    let mut rows: Vec<_> = (0..group.len()).map(row).collect();
+    if let Some(time) = time {
+        watch_situations(&mut rows, &mut workloads, time)?;
+    }
+    Ok(rows)
+}
+
+/// If a case of the group is in a situation, the others are watched too, to be compared with it.
+fn watch_situations(rows: &mut [Row], workloads: &mut [Workload], time: Duration) -> Result<()> {
+    if workloads
+        .iter()
+        .all(|Workload { case, .. }| case.runs_back_to_back() && case.callers.get() == 1)
+    {
+        return Ok(());
+    }
+    let can_be_watched = |(row, workload): &(&mut Row, &mut Workload)| {
+        matches!(row.ours, Outcome::Correct { .. }) && workload.case.request != Request::InPlace
+    };
+    let (rows, mut workloads): (Vec<_>, Vec<_>) =
+        zip(rows, workloads).filter(can_be_watched).unzip();
+    let watched = watch(&mut workloads, time * rows.len() as u32)?;
+    zip(rows, watched).for_each(|(row, calls)| row.calls = Some(calls));
+    Ok(())
 }
 
 /// Everyone who runs one case, or the reason why they do not.
@@ -108,6 +135,7 @@ impl Field {
             copy_ratio: ratio(times(&self.ours), times(&self.copy)),
             relative,
             peers: self.peers.iter().map(peer).collect(),
+            calls: None,
         }
     }
 }

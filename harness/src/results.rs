@@ -39,6 +39,24 @@ pub struct Row {
     pub copy_ratio: Option<Spread>,
     pub relative: Option<Relative>,
     pub peers: Vec<PeerResult>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub calls: Option<Calls>,
+}
+
+/// Calls that were timed one by one. Times are in seconds.
+#[derive(Serialize, Deserialize)]
+pub struct Calls {
+    pub count: usize,
+    pub median: f64,
+    pub percentile_99: f64,
+    /// Of all callers together.
+    pub per_second: f64,
+    /// The processor time of the process, over the time that passed.
+    pub cores: f64,
+    /// The median of a neighbour's products.
+    pub product: Option<f64>,
+    /// The median of what new dims add to a call.
+    pub miss: Option<f64>,
 }
 
 /// Our time for an element, over that in the first case of the group.
@@ -87,17 +105,19 @@ pub struct Contest<'a> {
     pub speedup: Spread,
 }
 
+/// The value below which a `share` of sorted values lie, unless there are none.
+pub fn quantile(sorted: &[f64], share: f64) -> Option<f64> {
+    let rank = share * sorted.len().checked_sub(1)? as f64;
+    let (below, above) = (sorted[rank.floor() as usize], sorted[rank.ceil() as usize]);
+    Some(below + (above - below) * rank.fract())
+}
+
 impl Spread {
     pub fn of(values: impl Iterator<Item = f64>) -> Option<Self> {
         let mut values: Vec<_> = values.collect();
         values.sort_by(f64::total_cmp);
-        let last = values.len().checked_sub(1)?;
-        let [low, median, high] = [0.25, 0.5, 0.75].map(|share| {
-            let rank = share * last as f64;
-            let (below, above) = (values[rank.floor() as usize], values[rank.ceil() as usize]);
-            below + (above - below) * rank.fract()
-        });
-        Some(Self { low, median, high })
+        let [low, median, high] = [0.25, 0.5, 0.75].map(|share| quantile(&values, share));
+        Some(Self { low: low?, median: median?, high: high? })
     }
 
     fn is_valid(self) -> bool {

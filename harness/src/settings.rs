@@ -7,7 +7,7 @@ use clap::Args;
 use onednn::Backend;
 
 use crate::case::Case;
-use crate::choices::{Format, Mask, Pass, Request, Type, Values};
+use crate::choices::{Dims, Format, Mask, Neighbour, Pass, Request, Type, Values};
 
 /// An empty list leaves the default.
 #[derive(Args, Clone, Debug, Default)]
@@ -48,9 +48,18 @@ pub struct Settings {
     /// Threads for each call [default: all, or OMP_NUM_THREADS]
     #[arg(long, value_delimiter = ',')]
     pub threads: Vec<NonZeroUsize>,
-    /// Threads that call at once, on one single-threaded context [default: 1]
+    /// Threads that call at once, on one context [default: 1]
     #[arg(long, value_delimiter = ',')]
     pub callers: Vec<NonZeroUsize>,
+    /// Milliseconds of sleep before each call [default: 0]
+    #[arg(long, value_name = "MS", value_delimiter = ',', allow_negative_numbers = true)]
+    pub pause: Vec<f64>,
+    /// Who else wants the cores [default: none]
+    #[arg(long, alias = "neighbor", value_delimiter = ',', ignore_case = true)]
+    pub neighbour: Vec<Neighbour>,
+    /// Whether the calls repeat one shape [default: fixed]
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    pub dims: Vec<Dims>,
 }
 
 impl Settings {
@@ -71,7 +80,8 @@ impl Settings {
         multiply!(
             passes => pass, element => element, format => format, to_element => to_element,
             to_format => to_format, request => request, mask => mask, temperature => temperature,
-            values => values, backend => backend, threads => threads, callers => callers
+            values => values, backend => backend, threads => threads, callers => callers,
+            pause => pause, neighbour => neighbour, dims => dims_of_calls
         );
         cases.iter().try_for_each(Case::validate)?;
         Ok(cases)

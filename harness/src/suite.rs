@@ -15,16 +15,17 @@ use crate::settings::Settings;
 /// Cases that are timed in alternating rounds, and compared with the first.
 pub type Group = Vec<Case>;
 
-const BUILT_IN: [(&str, &str); 5] = [
+const BUILT_IN: [(&str, &str); 6] = [
     ("standard", include_str!("../suites/standard.tsv")),
     ("relative", include_str!("../suites/relative.tsv")),
     ("awkward", include_str!("../suites/awkward.tsv")),
     ("smooth", include_str!("../suites/smooth.tsv")),
     ("extras", include_str!("../suites/extras.tsv")),
+    ("situations", include_str!("../suites/situations.tsv")),
 ];
 
 /// The columns whose cell may hold a list.
-const LIST_COLUMNS: [&str; 12] = [
+const LIST_COLUMNS: [&str; 15] = [
     "passes",
     "type",
     "format",
@@ -37,6 +38,9 @@ const LIST_COLUMNS: [&str; 12] = [
     "backend",
     "threads",
     "callers",
+    "pause",
+    "neighbour",
+    "dims",
 ];
 
 /// Lists multiply, so a short row could ask for more cases than memory holds.
@@ -134,6 +138,7 @@ fn records(text: &str, delimiter: u8) -> impl Iterator<Item = (usize, StringReco
 fn column_names(cells: &StringRecord) -> Vec<String> {
     let name = |cell: &str| match letters(cell).as_str() {
         "pass" => "passes".to_owned(),
+        "neighbor" => "neighbour".to_owned(),
         "totype" => "to-type".to_owned(),
         "toformat" => "to-format".to_owned(),
         "standsfor" | "notes" | "comment" | "comments" | "remarks" | "description" => {
@@ -185,6 +190,9 @@ impl Row<'_> {
             backend: self.list("backend", |word| Ok(word.parse()?))?,
             threads: self.list("threads", count)?,
             callers: self.list("callers", count)?,
+            pause: self.fractions("pause")?,
+            neighbour: self.list("neighbour", choice)?,
+            dims: self.list("dims", choice)?,
         };
         settings.expand(overrides, Case::new(op, self.cell("shape").parse()?, axis)?)
     }

@@ -76,6 +76,12 @@ fn columns(rows: &[Row]) -> Vec<Column<'_>> {
         number("GB/s", &|row| Some(figure(row.bytes as f64 / row.ours.seconds()?.median / 1e9))),
         number("÷ copy", &|row| Some(figure(row.copy_ratio?.median))),
         number("÷ first", &|row| Some(figure(row.relative.as_ref()?.ratio.median))),
+        number("median µs", &|row| Some(figure(row.calls.as_ref()?.median * 1e6))),
+        number("99th µs", &|row| Some(figure(row.calls.as_ref()?.percentile_99 * 1e6))),
+        number("cores", &|row| Some(figure(row.calls.as_ref()?.cores))),
+        number("calls/s", &|row| Some(figure(row.calls.as_ref()?.per_second))),
+        number("product µs", &|row| Some(figure(row.calls.as_ref()?.product? * 1e6))),
+        number("miss µs", &|row| Some(figure(row.calls.as_ref()?.miss? * 1e6))),
     ];
     for peer in rows.iter().flat_map(|row| &row.peers) {
         if columns.iter().all(|column| column.title != peer.name) {

@@ -4,7 +4,7 @@ use std::iter;
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
-use onednn::{Layout, TensorMut, TensorRef};
+use onednn::{Format, Layout, TensorMut, TensorRef};
 use serde::Serialize;
 
 use crate::case::Case;
@@ -134,15 +134,32 @@ impl Workload {
     }
 
     pub fn views(&mut self) -> Result<Views<'_>> {
+        self.views_within(|slot| Ok(slot.layout))
+    }
+
+    /// Plain tensors at the start of the slots, whose last dim is at most `length`.
+    pub fn shortened_views(&mut self, length: usize) -> Result<Views<'_>> {
+        self.views_within(|slot| {
+            let mut dims = slot.layout.dims().to_vec();
+            dims.last_mut().into_iter().for_each(|last| *last = length.min(*last));
+            Layout::new(&dims, Format::Plain)
+        })
+    }
+
+    /// No `layout` may reach past its slot's own.
+    fn views_within(
+        &mut self,
+        layout: impl Fn(&Slot) -> onednn::Result<Layout>,
+    ) -> Result<Views<'_>> {
         let base = self.memory.bytes.as_mut_ptr();
         // SAFETY: `new` placed the slots inside the mapping and apart, `fill` wrote only 0 and 1 to a
         // mask of bools, and the views borrow `self` exclusively.
         let shared = |slot: &Slot| unsafe {
-            TensorRef::from_raw_parts(base.add(slot.offset), slot.layout, slot.data_type)
+            TensorRef::from_raw_parts(base.add(slot.offset), layout(slot)?, slot.data_type)
         };
         // SAFETY: as above, and each output is viewed once.
         let exclusive = |slot: &Slot| unsafe {
-            TensorMut::from_raw_parts(base.add(slot.offset), slot.layout, slot.data_type)
+            TensorMut::from_raw_parts(base.add(slot.offset), layout(slot)?, slot.data_type)
         };
         Ok(Views {
             inputs: self.inputs.iter().map(shared).collect::<Result<_, _>>()?,

@@ -21,6 +21,7 @@ pub use candle::Candle;
 pub use copy::Yardstick;
 pub use ours::Ours;
 pub use peers::{Interpreters, Peer, PeerName};
+pub use worker::Worker;
 
 use crate::workload::{Refill, Workload};
 

@@ -1,8 +1,9 @@
 //! This crate's one-call API, with its cache look-up, as a user calls it.
 
 use std::hint::black_box;
-use std::iter;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
+use std::{iter, panic, thread};
 
 use anyhow::Result;
 use onednn::{
@@ -13,7 +14,6 @@ use onednn::{
 use super::{Contender, Turn, skip};
 use crate::case::Case;
 use crate::choices::{Family, Mask, Pass, Request};
-use crate::threads::Shares;
 use crate::workload::{Views, Workload};
 
 pub struct Ours {
@@ -45,6 +45,41 @@ impl Ours {
             plan => Ok(Self { plan: plan?, context, other_outputs }),
         }
     }
+
+    /// Runs `work` for each caller at once, with a function that takes a turn and returns its time.
+    pub fn on_each_caller<T: Send>(
+        &mut self,
+        workload: &mut Workload,
+        work: impl Fn(&mut dyn FnMut(Turn) -> onednn::Result<Duration>) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let case = workload.case.clone();
+        let Views { inputs, mask, outputs } = workload.views()?;
+        let call =
+            Call { case: &case, context: &self.context, inputs: &inputs, mask: mask.as_ref() };
+        let work =
+            |mut outputs: Vec<TensorMut<'_>>| work(&mut |turn| call.time(&mut outputs, turn));
+        thread::scope(|scope| {
+            let others = self.other_outputs.iter_mut().map(|tensors| {
+                scope.spawn(|| work(tensors.iter_mut().map(Tensor::view_mut).collect()))
+            });
+            let joined = Vec::from_iter(others).into_iter().map(|other| other.join());
+            let others =
+                joined.map(|joined| joined.unwrap_or_else(|cause| panic::resume_unwind(cause)));
+            iter::once(work(outputs)).chain(others).collect()
+        })
+    }
+
+    /// Times one call on tensors whose last dim is cut to `length`.
+    pub fn call_shortened(&self, workload: &mut Workload, length: usize) -> Result<Duration> {
+        let case = workload.case.clone();
+        let Views { inputs, mut outputs, .. } = workload.shortened_views(length)?;
+        let call = Call { case: &case, context: &self.context, inputs: &inputs, mask: None };
+        Ok(call.time(&mut outputs, Turn::ONE_CALL)?)
+    }
+
+    pub fn forget_plans(&self) {
+        self.context.clear();
+    }
 }
 
 impl Contender for Ours {
@@ -53,30 +88,25 @@ impl Contender for Ours {
     }
 
     fn run(&mut self, workload: &mut Workload, turn: Turn) -> Result<Duration> {
-        let case = workload.case.clone();
-        let Views { inputs, mask, mut outputs } = workload.views()?;
-        let call =
-            Call { case: &case, context: &self.context, inputs: &inputs, mask: mask.as_ref() };
-        if self.other_outputs.is_empty() {
-            return Ok(call.time(&mut outputs, turn)?);
+        let callers = workload.case.callers.get();
+        if callers == 1 {
+            return Ok(self.on_each_caller(workload, |take| Ok(take(turn)?))?[0]);
         }
-
-        let others = self.other_outputs.iter_mut();
-        let others = others.map(|tensors| tensors.iter_mut().map(Tensor::view_mut).collect());
-        let mut outcomes = vec![Ok(Duration::ZERO); case.callers.get()];
-        let mut callers = Shares::new(iter::once(outputs).chain(others).zip(&mut outcomes));
-        // The clock runs until the last caller is done, so that callers who queue cannot look fast.
-        let mut all_call = |calls| {
+        let warm = AtomicUsize::new(0);
+        let spans = self.on_each_caller(workload, |take| {
+            let warmed = take(Turn { warm_up: turn.warm_up, calls: 0 });
+            // Waking from a barrier would take much of a turn.
+            warm.fetch_add(1, SeqCst);
+            while warm.load(SeqCst) < callers {
+                thread::yield_now();
+            }
             let start = Instant::now();
-            callers.run(|(outputs, outcome)| {
-                **outcome = call.time(outputs, Turn { warm_up: 0, calls })
-            });
-            start.elapsed()
-        };
-        all_call(turn.warm_up);
-        let elapsed = all_call(turn.calls);
-        outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))?;
-        Ok(elapsed / case.callers.get() as u32)
+            Ok((start, start + warmed.and_then(|_| take(Turn { warm_up: 0, ..turn }))?))
+        })?;
+        // The clock runs until the last caller is done, so that callers who queue cannot look fast.
+        let (start, end) =
+            spans.iter().fold(spans[0], |(start, end), span| (start.min(span.0), end.max(span.1)));
+        Ok((end - start) / callers as u32)
     }
 }
 

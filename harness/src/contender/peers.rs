@@ -106,6 +106,9 @@ impl Peer {
         {
             return skip("peers run without accumulation, masks or several callers");
         }
+        if !case.runs_back_to_back() {
+            return skip("peers run without pauses, neighbours or new dims");
+        }
         match self.pool {
             Some(threads) if threads != case.thread_count() => {
                 skip(format!("its pool has {threads} threads"))

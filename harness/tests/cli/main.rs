@@ -3,6 +3,7 @@
 mod extras;
 mod results;
 mod runs;
+mod situations;
 mod suites;
 
 use std::fs;
