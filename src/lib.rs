@@ -70,13 +70,21 @@
 //! ```
 #![deny(unsafe_code)]
 
+mod by_key;
 mod context;
 mod error;
 mod kernel;
 mod ops;
 mod plan;
 pub mod primitive;
+mod runtime;
 mod tensor;
+
+/// A part of the C ABI's crate, with no stable API.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::ops::{Names, Signature};
+}
 
 /// Runs the snippets of the manual as doctests.
 #[cfg(doctest)]
@@ -88,10 +96,11 @@ mod tensor;
 #[cfg_attr(all(feature = "rayon", not(onednn_installed)), doc = include_str!("../docs/threads.md"))]
 struct Manual;
 
-pub use context::{Backend, CacheStats, Context, ContextBuilder};
+pub use context::{CacheStats, Context, ContextBuilder};
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
 pub use ops::{Activation, ActivationIn, Concat, Pass, Plan, Prelu, Reorder, Softmax, Split, Sum};
+pub use plan::Backend;
 pub use tensor::{
     Block, DataType, Element, Format, Layout, MAX_RANK, Output, Tensor, TensorMut, TensorRef,
 };

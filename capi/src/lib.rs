@@ -10,7 +10,6 @@ mod op;
 mod operator;
 mod overlap;
 mod run;
-mod signature;
 mod status;
 mod tensor;
 mod view;

@@ -1,11 +1,11 @@
 //! Maps a kind and a pass to the crate's operator and its method.
 
+use onednn::internal::Signature;
 use onednn::{
-    Activation, ActivationIn, Concat, Context, Prelu, Reorder, Softmax, Split, Sum, TensorRef,
+    Activation, ActivationIn, Concat, Context, Pass, Prelu, Reorder, Softmax, Split, Sum, TensorRef,
 };
 
 use crate::op::*;
-use crate::signature::{Names, Signature};
 use crate::status::{Failure, Result};
 use crate::view::Destination;
 
@@ -56,54 +56,31 @@ impl<'a> Operator<'a> {
     /// What a pass takes. It is an error if the operator has no such pass.
     #[inline]
     pub(crate) fn signature(&self, pass: onednn_rs_pass) -> Result<&'static Signature> {
-        use Names::{Numbered, These};
-        use Operator::*;
-        const PARTS: Names = Numbered("part");
-        const JOINED: Names = These(&["the joined tensor"]);
-        const TERMS: Names = Numbered("term");
-        const SUM: Names = These(&["the sum"]);
-        macro_rules! takes {
-            ($inputs:expr => $outputs:expr, $replaced:expr) => {
-                Ok(&Signature { inputs: $inputs, outputs: $outputs, replaced: $replaced })
-            };
-        }
-
-        match (self, pass) {
-            (Softmax(_) | Activation(_), ONEDNN_RS_FORWARD) => {
-                takes!(These(&["x"]) => These(&["y"]), Some(0))
-            }
-            (Activation(_), ONEDNN_RS_BACKWARD) => {
-                takes!(These(&["x", "dy"]) => These(&["dx"]), Some(1))
-            }
-            (Softmax(_) | Activation(_), ONEDNN_RS_BACKWARD_FROM_OUTPUT) => {
-                takes!(These(&["y", "dy"]) => These(&["dx"]), Some(1))
-            }
-            (Prelu(_), ONEDNN_RS_FORWARD) => {
-                takes!(These(&["x", "slope"]) => These(&["y"]), Some(0))
-            }
-            (Prelu(_), ONEDNN_RS_BACKWARD) => {
-                takes!(These(&["x", "slope", "dy"]) => These(&["dx", "d_slope"]), Some(2))
-            }
-            (Concat(_), ONEDNN_RS_FORWARD) | (Split(_), ONEDNN_RS_BACKWARD) => {
-                takes!(PARTS => JOINED, None)
-            }
-            (Split(_), ONEDNN_RS_FORWARD) | (Concat(_), ONEDNN_RS_BACKWARD) => {
-                takes!(JOINED => PARTS, None)
-            }
-            (Sum(_), ONEDNN_RS_FORWARD) => takes!(TERMS => SUM, Some(0)),
-            (Sum(_), ONEDNN_RS_BACKWARD) => takes!(SUM => TERMS, None),
-            (Reorder(_), ONEDNN_RS_FORWARD) => takes!(These(&["x"]) => These(&["y"]), None),
-            (Reorder(_), ONEDNN_RS_BACKWARD) => takes!(These(&["dy"]) => These(&["dx"]), None),
-            (Softmax(_), ONEDNN_RS_BACKWARD) => Err(Failure::unsupported(
+        let signatures = match self {
+            Self::Softmax(op) => op.signatures(),
+            Self::Activation(op) => op.signatures(),
+            Self::Prelu(op) => op.signatures(),
+            Self::Concat(op) => op.signatures(),
+            Self::Split(op) => op.signatures(),
+            Self::Sum(op) => op.signatures(),
+            Self::Reorder(op) => op.signatures(),
+        };
+        let pass = match pass {
+            ONEDNN_RS_FORWARD => Pass::Forward,
+            ONEDNN_RS_BACKWARD => Pass::Backward,
+            ONEDNN_RS_BACKWARD_FROM_OUTPUT => Pass::BackwardFromOutput,
+            other => return Err(Failure::invalid("pass", "0 to 2", other)),
+        };
+        signatures.iter().find(|signature| signature.pass == pass).ok_or_else(|| match pass {
+            Pass::Backward => Failure::unsupported(
                 "softmax's gradient from its input",
                 "use ONEDNN_RS_BACKWARD_FROM_OUTPUT",
-            )),
-            (_, ONEDNN_RS_BACKWARD_FROM_OUTPUT) => Err(Failure::unsupported(
+            ),
+            _ => Failure::unsupported(
                 "this operator's gradient from its output",
                 "use ONEDNN_RS_BACKWARD",
-            )),
-            (_, other) => Err(Failure::invalid("pass", "0 to 2", other)),
-        }
+            ),
+        })
     }
 
     /// Runs a pass on tensors that fit its signature.

@@ -4,10 +4,10 @@ use std::cell::RefCell;
 use std::fmt::Display;
 
 use onednn::TensorRef;
+use onednn::internal::{Names, Signature};
 
 use crate::operator::Operator;
 use crate::overlap::{self, Footprint, Shadow};
-use crate::signature::Signature;
 use crate::status::{Failure, Result, guard};
 use crate::view::{self, Destination};
 use crate::{
@@ -75,8 +75,8 @@ unsafe fn run(
     // SAFETY: the caller vouches for the context.
     let mut operator = Operator::new(op, unsafe { context::or_global(op.context)? })?;
     let signature = operator.signature(pass)?;
-    signature.inputs.check_count("number of inputs", inputs.len())?;
-    signature.outputs.check_count("number of outputs", outputs.len())?;
+    check_count("number of inputs", signature.inputs, inputs.len())?;
+    check_count("number of outputs", signature.outputs, outputs.len())?;
 
     // SAFETY: the caller vouches for the memory, and for other threads. That the tensors do not
     // alias each other is checked below, before any view is read or written.
@@ -84,15 +84,15 @@ unsafe fn run(
     let replaced = views.replaced_input(signature, outputs)?;
     views.check_apart(signature, replaced)?;
 
-    let limit;
+    let masking;
     if !(op.mask.is_null() && op.lengths.is_null()) {
-        // SAFETY: as for the other tensors; `read_limit` checks this one for aliasing.
-        limit = unsafe { read_limit(op, signature, views)? };
+        // SAFETY: as for the other tensors; `read_masking` checks this one for aliasing.
+        masking = unsafe { read_masking(op, signature, views)? };
         operator = match operator {
             Operator::Softmax(softmax) if op.mask.is_null() => {
-                Operator::Softmax(softmax.lengths(&limit))
+                Operator::Softmax(softmax.lengths(&masking))
             }
-            Operator::Softmax(softmax) => Operator::Softmax(softmax.mask(&limit)),
+            Operator::Softmax(softmax) => Operator::Softmax(softmax.mask(&masking)),
             _ => return Err(Failure::invalid("kind", "a softmax, for a mask or lengths", op.kind)),
         };
     }
@@ -102,12 +102,22 @@ unsafe fn run(
     }?)
 }
 
+#[inline]
+fn check_count(what: &str, names: Names, count: usize) -> Result<()> {
+    let expected = match names {
+        _ if names.fits(count) => return Ok(()),
+        Names::These(names) => format!("{} ({})", names.len(), names.join(", ")),
+        Names::Numbered(kind) => format!("at least one {kind}"),
+    };
+    Err(Failure::invalid(what, expected, count))
+}
+
 /// The mask or the lengths, checked to lie apart from the outputs.
 ///
 /// # Safety
 ///
 /// That of [`onednn_rs_run`], for `mask` and `lengths`.
-unsafe fn read_limit<'a>(
+unsafe fn read_masking<'a>(
     op: &onednn_rs_op,
     signature: &Signature,
     views: &Views,
@@ -121,11 +131,11 @@ unsafe fn read_limit<'a>(
         _ => return Err(Failure::invalid("op", "a mask or lengths", "both")),
     };
     // SAFETY: the caller vouches for the memory.
-    let limit =
+    let masking =
         unsafe { view::input(tensor, |view| view) }.map_err(|failure| failure.about(name))?;
-    match views.output_over(&limit) {
+    match views.output_over(&masking) {
         Some(output) => Err(overlapping(signature.outputs.name(output), name)),
-        None => Ok(limit),
+        None => Ok(masking),
     }
 }
 

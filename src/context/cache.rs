@@ -4,15 +4,16 @@
 //! in the shared map. Eviction is second-chance, a close stand-in for least recently used that
 //! needs no reordering on a hit.
 
+use std::any::Any;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use hashlink::LinkedHashMap;
 use smallvec::SmallVec;
 
-use super::fork::without_fork;
-use super::per_thread::PerThread;
 use crate::Result;
+use crate::runtime::fork::without_fork;
+use crate::runtime::per_thread::PerThread;
 
 /// The handles that a thread keeps. They may hold as many evicted entries alive.
 const RECENT: usize = 64;
@@ -23,15 +24,14 @@ const MAX_RECENT_FOOTPRINT: usize = 256 << 10;
 const BUDGET_PER_ENTRY: usize = 128 << 10;
 const MIN_BUDGET: usize = 128 << 20;
 
-/// What a cache holds. The `on_` methods may use the cache, so they are called with no lock or
-/// claim held, and once the counts are up to date.
-pub(super) trait Value {
-    /// About how many bytes the value keeps alive.
+/// What a cache holds, with its key.
+pub(crate) trait Cached: Any + Send + Sync {
+    /// About how many bytes it keeps alive.
     fn footprint(&self) -> usize;
 
-    fn on_built(&self) {}
-
-    fn on_evicted(&self, _cause: &str) {}
+    /// Its key, the code that it runs, and why.
+    #[cfg(feature = "tracing")]
+    fn describe(&self) -> (&dyn std::fmt::Debug, &str, &str);
 }
 
 /// What a context's cache has done so far.
@@ -50,15 +50,28 @@ pub struct CacheStats {
     pub capacity: usize,
 }
 
-struct Entry<T> {
-    value: T,
+struct Entry {
+    value: Arc<dyn Cached>,
     hash: u64,
     footprint: usize,
     was_used: AtomicBool,
     is_evicted: AtomicBool,
 }
 
-impl<T> Entry<T> {
+impl Entry {
+    #[inline]
+    fn value<T: Cached>(&self) -> Option<&T> {
+        <dyn Any>::downcast_ref(&*self.value)
+    }
+
+    /// With no lock or claim held, since a subscriber may use the cache. The crate's root documents the names.
+    #[cfg(feature = "tracing")]
+    fn report(&self, cause: Option<&str>) {
+        let (key, implementation, reason) = self.value.describe();
+        let event = if cause.is_some() { "plan evicted" } else { "plan built" };
+        tracing::debug!(target: "onednn::cache", ?key, implementation, reason, cause, "{event}");
+    }
+
     #[inline]
     fn mark_used(&self) {
         // Read first: a write would take the cache line from every other thread.
@@ -69,42 +82,37 @@ impl<T> Entry<T> {
 }
 
 /// The entries that made room, each with the cause.
-type Evictions<T> = SmallVec<[(Arc<Entry<T>>, &'static str); 1]>;
+type Evictions = SmallVec<[(Arc<Entry>, &'static str); 1]>;
 
-struct Shared<T> {
+#[derive(Default)]
+struct Shared {
     /// Oldest first, by the hash of the key. The key itself is in the value, and is compared in full.
-    entries: LinkedHashMap<u64, Arc<Entry<T>>>,
+    entries: LinkedHashMap<u64, Arc<Entry>>,
     /// That of all the entries.
     footprint: usize,
 }
 
-impl<T> Default for Shared<T> {
-    fn default() -> Self {
-        Self { entries: LinkedHashMap::new(), footprint: 0 }
-    }
-}
+struct Recent([Option<Arc<Entry>>; RECENT]);
 
-struct Recent<T>([Option<Arc<Entry<T>>>; RECENT]);
-
-impl<T> Default for Recent<T> {
+impl Default for Recent {
     fn default() -> Self {
         Self([const { None }; RECENT])
     }
 }
 
-pub(super) struct Cache<T> {
+pub(super) struct Cache {
     capacity: usize,
     budget: usize,
-    shared: RwLock<Shared<T>>,
+    shared: RwLock<Shared>,
     /// It also tallies the hits.
-    recent: PerThread<Recent<T>>,
+    recent: PerThread<Recent>,
     /// The hits of threads that found all of `recent` claimed.
     unclaimed_hits: AtomicU64,
     misses: AtomicU64,
     evictions: AtomicU64,
 }
 
-impl<T: Value> Cache<T> {
+impl Cache {
     pub(super) fn new(capacity: usize) -> Self {
         Self {
             capacity,
@@ -117,53 +125,55 @@ impl<T: Value> Cache<T> {
         }
     }
 
-    /// Lends `work` the value that `matches`, which `build` makes if there is none.
+    /// Lends `work` the value that `matches`, which `build` makes if there is none, and its owner.
     #[inline]
-    pub(super) fn with_entry<R>(
+    pub(super) fn with_entry<T: Cached, R>(
         &self,
         hash: u64,
         matches: impl Fn(&T) -> bool,
         build: impl FnOnce() -> Result<T>,
-        work: impl FnOnce(&T) -> Result<R>,
+        work: impl FnOnce(&T, &Arc<dyn Cached>) -> Result<R>,
     ) -> Result<R> {
         let index = hash as usize % RECENT;
         if let Some(recent) = self.recent.claim()
             && let Some(entry) = &recent.0[index]
             && entry.hash == hash
             && !entry.is_evicted.load(Relaxed)
-            && matches(&entry.value)
+            && let Some(value) = entry.value().filter(|value| matches(value))
         {
             recent.count();
             entry.mark_used();
-            return work(&entry.value);
+            return work(value, &entry.value);
         }
         let (entry, is_hit) = self.find_or_build(hash, matches, build)?;
+        let work =
+            |entry: &Entry| work(entry.value().expect("it matched, or was built"), &entry.value);
         let Some(mut recent) = self.recent.claim() else {
             self.unclaimed_hits.fetch_add(is_hit.into(), Relaxed);
-            return work(&entry.value);
+            return work(&entry);
         };
         if is_hit {
             recent.count();
         }
         let is_light = entry.footprint <= MAX_RECENT_FOOTPRINT;
-        work(&if is_light { &*recent.0[index].insert(entry) } else { &entry }.value)
+        work(if is_light { recent.0[index].insert(entry) } else { &entry })
     }
 
     /// Also tells whether the entry was found.
     #[inline(never)]
-    fn find_or_build(
+    fn find_or_build<T: Cached>(
         &self,
         hash: u64,
         matches: impl Fn(&T) -> bool,
         build: impl FnOnce() -> Result<T>,
-    ) -> Result<(Arc<Entry<T>>, bool)> {
+    ) -> Result<(Arc<Entry>, bool)> {
         let found = self.read(|shared| shared.entries.get(&hash).cloned());
-        if let Some(entry) = found.filter(|entry| matches(&entry.value)) {
+        if let Some(entry) = found.filter(|entry| entry.value().is_some_and(&matches)) {
             entry.mark_used();
             return Ok((entry, true));
         }
         // Built with no lock held. Two threads may both build a key, and the later one stays.
-        let value = build()?;
+        let value: Arc<dyn Cached> = Arc::new(build()?);
         let footprint = value.footprint();
         let is_kept = self.capacity > 0 && footprint <= self.budget;
         let (was_used, is_evicted) = (AtomicBool::new(false), AtomicBool::new(!is_kept));
@@ -175,13 +185,16 @@ impl<T: Value> Cache<T> {
             old.is_evicted.store(true, Relaxed);
             self.evictions.fetch_add(1, Relaxed);
         }
-        entry.value.on_built();
-        evicted.iter().for_each(|(old, cause)| old.value.on_evicted(cause));
+        #[cfg(feature = "tracing")]
+        {
+            entry.report(None);
+            evicted.iter().for_each(|(old, cause)| old.report(Some(cause)));
+        }
         Ok((entry, false))
     }
 
     /// Returns the entries that made room, so that they are dropped after the lock.
-    fn insert(&self, shared: &mut Shared<T>, entry: Arc<Entry<T>>) -> Evictions<T> {
+    fn insert(&self, shared: &mut Shared, entry: Arc<Entry>) -> Evictions {
         let Shared { entries, footprint } = shared;
         let mut evicted = Evictions::new();
         if let Some(replaced) = entries.remove(&entry.hash) {
@@ -223,11 +236,11 @@ impl<T: Value> Cache<T> {
         }
     }
 
-    fn read<R>(&self, work: impl FnOnce(&Shared<T>) -> R) -> R {
+    fn read<R>(&self, work: impl FnOnce(&Shared) -> R) -> R {
         without_fork(|| work(&self.shared.read().unwrap_or_else(PoisonError::into_inner)))
     }
 
-    fn write<R>(&self, work: impl FnOnce(&mut Shared<T>) -> R) -> R {
+    fn write<R>(&self, work: impl FnOnce(&mut Shared) -> R) -> R {
         without_fork(|| work(&mut self.shared.write().unwrap_or_else(PoisonError::into_inner)))
     }
 }

@@ -1,32 +1,22 @@
-//! Settings, the keyed cache, scratch memory, and the one parallel-for.
+//! Settings, and a cache that holds programs and primitives without knowing the operators.
 
 mod cache;
-pub(crate) mod cpu;
-#[cfg(feature = "tracing")]
-mod events;
-pub(crate) mod float_mode;
-pub(crate) mod fork;
-pub(crate) mod parallel;
-pub(crate) mod per_thread;
-mod pool;
-pub(crate) mod scratch;
 mod settings;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use once_cell::race::OnceBox;
-use rustc_hash::FxHasher;
-
 use cache::Cache;
 pub use cache::CacheStats;
-pub(crate) use pool::Pool;
-pub use settings::{Backend, ContextBuilder};
+pub(crate) use cache::Cached;
+use once_cell::race::OnceBox;
+use rustc_hash::FxHasher;
+pub use settings::ContextBuilder;
 
-use crate::ops::{Call, KeyedProgram};
-use crate::primitive::{Engine, Operation, Primitive, PrimitiveDesc};
-use crate::{Error, Result};
+use crate::primitive::{Operation, Primitive};
+use crate::runtime::{Pool, threads};
+use crate::{Backend, Error, Result};
 
 /// Like every lazy value in this crate, it is set with no lock, which a fork could catch held.
 static GLOBAL: OnceBox<Context> = OnceBox::new();
@@ -49,31 +39,24 @@ static GLOBAL: OnceBox<Context> = OnceBox::new();
 pub struct Context {
     backend: Backend,
     threads: Option<usize>,
-    pool: Pool,
-    cache: Cache<Cached>,
+    pub(crate) pool: Pool,
+    cache: Cache,
 }
 
-enum Cached {
-    Program(Arc<KeyedProgram>),
-    Primitive { operation: Operation, threads: usize, primitive: Primitive },
+struct KeyedPrimitive {
+    /// With the threads.
+    key: (Operation, usize),
+    primitive: Primitive,
 }
 
-impl cache::Value for Cached {
+impl Cached for KeyedPrimitive {
     fn footprint(&self) -> usize {
-        match self {
-            Self::Program(program) => program.footprint,
-            Self::Primitive { primitive, .. } => primitive_footprint(primitive),
-        }
+        self.primitive.footprint()
     }
 
     #[cfg(feature = "tracing")]
-    fn on_built(&self) {
-        events::built(self);
-    }
-
-    #[cfg(feature = "tracing")]
-    fn on_evicted(&self, cause: &str) {
-        events::evicted(self, cause);
+    fn describe(&self) -> (&dyn fmt::Debug, &str, &str) {
+        (&self.key, self.primitive.desc().implementation(), "`Context::primitive` asked for it")
     }
 }
 
@@ -109,7 +92,7 @@ impl Context {
     /// The most threads that a call from this thread would use.
     #[inline]
     pub fn threads(&self) -> usize {
-        self.threads.unwrap_or_else(|| self.pool.enter(parallel::available_threads))
+        self.threads.unwrap_or_else(|| self.pool.enter(threads::available_threads))
     }
 
     /// The cache's counts.
@@ -125,64 +108,29 @@ impl Context {
     /// The primitive for an operation, from this context's cache and for its thread count.
     pub fn primitive(&self, operation: &Operation) -> Result<Primitive> {
         let threads = self.threads();
-        let select = |cached: &Cached| match cached {
-            Cached::Primitive { operation: known, threads: count, primitive } => {
-                (known == operation && *count == threads).then(|| primitive.clone())
-            }
-            Cached::Program(_) => None,
-        };
+        let matches = |KeyedPrimitive { key, .. }: &_| (&key.0, key.1) == (operation, threads);
         let build = || {
-            let primitive = create_primitive(operation, threads, self.pool.clone())?;
-            Ok(Cached::Primitive { operation: operation.clone(), threads, primitive })
+            let primitive = Primitive::for_threads(operation, threads, self.pool.clone())?;
+            Ok(KeyedPrimitive { key: (operation.clone(), threads), primitive })
         };
-        self.cache.with_entry(
-            hash(operation, threads),
-            |cached| select(cached).is_some(),
-            build,
-            |cached| Ok(select(cached).expect("the entry matched, or was built for this key")),
-        )
+        self.with_cached((operation, threads), matches, build, |keyed, _| {
+            Ok(keyed.primitive.clone())
+        })
     }
 
-    /// Lends `work` the program whose key the call matches.
-    #[inline]
-    pub(crate) fn with_program<R>(
+    /// Lends `work` the value that `matches` a key, which `build` makes if there is none, and its owner.
+    #[inline(always)]
+    pub(crate) fn with_cached<T: Cached, R>(
         &self,
-        call: &Call<'_>,
-        work: impl FnOnce(&Arc<KeyedProgram>) -> Result<R>,
+        (key, threads): (&impl Hash, usize),
+        matches: impl Fn(&T) -> bool,
+        build: impl FnOnce() -> Result<T>,
+        work: impl FnOnce(&T, &Arc<dyn Cached>) -> Result<R>,
     ) -> Result<R> {
-        let threads = self.threads();
-        self.cache.with_entry(
-            hash(call, threads),
-            |cached| matches!(cached, Cached::Program(known) if known.threads == threads && known.fits(call)),
-            || KeyedProgram::build(call, self.backend, threads, &self.pool).map(|program| Cached::Program(Arc::new(program))),
-            |cached| match cached {
-                Cached::Program(program) => work(program),
-                Cached::Primitive { .. } => unreachable!("the entry matched, or was built for this key"),
-            },
-        )
+        let mut hasher = FxHasher::with_seed(threads);
+        key.hash(&mut hasher);
+        self.cache.with_entry(hasher.finish(), matches, build, work)
     }
-}
-
-pub(crate) fn create_primitive(
-    operation: &Operation,
-    threads: usize,
-    pool: Pool,
-) -> Result<Primitive> {
-    parallel::with_threads(threads, || {
-        Primitive::on_pool(&PrimitiveDesc::new(Engine::cpu()?, operation)?, pool)
-    })
-}
-
-/// oneDNN does not tell a primitive's size. A sum or concat may generate code for each source.
-pub(crate) fn primitive_footprint(primitive: &Primitive) -> usize {
-    primitive.argument_sizes().count() * (16 << 10)
-}
-
-#[inline(always)]
-fn hash(key: &impl Hash, threads: usize) -> u64 {
-    let mut hasher = FxHasher::with_seed(threads);
-    key.hash(&mut hasher);
-    hasher.finish()
 }
 
 impl fmt::Debug for Context {

@@ -1,51 +1,12 @@
 //! What a context is made from, in code or in the environment.
 
+use std::env;
 use std::str::FromStr;
-use std::{env, fmt};
 
-use super::parallel::MAX_THREADS;
-use super::{Cache, Context, Pool};
+use super::{Cache, Context};
 use crate::primitive::Engine;
-use crate::{Error, Result};
-
-const BACKEND_NAMES: &str = "auto, onednn or native";
-
-/// Who runs an operator. The choice changes a result by rounding only, but for the special values
-/// that the manual lists for `OneDnn`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Backend {
-    /// Our kernels where oneDNN gets a value wrong on some CPU, has no tuned code, or was measured to
-    /// be clearly slower, and oneDNN elsewhere. [`Plan::reason`](crate::Plan::reason) tells which.
-    #[default]
-    Auto,
-    /// oneDNN's primitives alone. What they cannot do is [`Error::Unsupported`].
-    OneDnn,
-    /// Our kernels wherever one exists; for tests and benchmarks.
-    Native,
-}
-
-impl fmt::Display for Backend {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Auto => "auto",
-            Self::OneDnn => "onednn",
-            Self::Native => "native",
-        })
-    }
-}
-
-impl FromStr for Backend {
-    type Err = Error;
-
-    /// Reads `auto`, `onednn` or `native`, in any letter case.
-    fn from_str(name: &str) -> Result<Self> {
-        [Self::Auto, Self::OneDnn, Self::Native]
-            .into_iter()
-            .find(|backend| backend.to_string().eq_ignore_ascii_case(name))
-            .ok_or_else(|| Error::invalid("backend", BACKEND_NAMES, format_args!("{name:?}")))
-    }
-}
+use crate::runtime::{Pool, threads::MAX_THREADS};
+use crate::{Backend, Error, Result};
 
 /// The settings of a [`Context`].
 #[derive(Clone, Debug)]
@@ -82,7 +43,7 @@ impl ContextBuilder {
     /// An installed oneDNN keeps its own threads, so there [`build`](Self::build) refuses a pool.
     #[cfg(feature = "rayon")]
     pub fn pool(self, pool: std::sync::Arc<rayon_core::ThreadPool>) -> Self {
-        Self { pool: Pool(Some(pool)), ..self }
+        Self { pool: Pool { chosen: Some(pool) }, ..self }
     }
 
     /// Sets how many plans the cache holds. With 0, every call plans anew.
@@ -100,7 +61,7 @@ impl ContextBuilder {
             ));
         }
         self.pool.check()?;
-        // A wrong library is reported now, not by whichever call first needs a primitive.
+        // A wrong oneDNN is reported now, not by whichever call first needs a primitive.
         Engine::cpu()?;
         Ok(Context {
             backend: self.backend,
@@ -113,7 +74,7 @@ impl ContextBuilder {
     pub(super) fn from_environment() -> Result<Self> {
         let default = Self::default();
         Ok(Self {
-            backend: variable("ONEDNN_RS_BACKEND", BACKEND_NAMES)?.unwrap_or(default.backend),
+            backend: variable("ONEDNN_RS_BACKEND", Backend::NAMES)?.unwrap_or(default.backend),
             cache_capacity: variable("ONEDNN_RS_CACHE_CAPACITY", "a number of plans")?
                 .unwrap_or(default.cache_capacity),
             ..default

@@ -1,8 +1,9 @@
 //! Copy, convert and add between two strided planes. Operands: destination, source.
+#![allow(unsafe_code)]
 
 use super::elementwise::{Elementwise, formulas};
 use super::vector::{Vector, four, with_vector};
-use super::{Addresses, Kernel, Operand, is_vector_type};
+use super::{Addresses, Kernel, Strided, is_vector_type};
 use crate::DataType;
 
 /// From here on, `memcpy` repays its call.
@@ -18,8 +19,8 @@ formulas! { Copy:
 
 pub(crate) struct StridedCopy {
     dims: [usize; 2],
-    to: Operand<2>,
-    from: Operand<2>,
+    to: Strided<2>,
+    from: Strided<2>,
     method: Method,
 }
 
@@ -28,8 +29,6 @@ enum Method {
     Rows,
     /// Short rows of f32, added.
     ShortSums,
-    /// Contiguous floats, converted or added in vectors.
-    Vectors(Box<Elementwise>),
     /// Squares of 4-byte elements, where the source is contiguous down the columns.
     Squares,
     /// One element at a time, unchanged.
@@ -41,25 +40,11 @@ enum Method {
 }
 
 impl StridedCopy {
-    pub(crate) fn new(dims: [usize; 2], [to, from]: [Operand<2>; 2]) -> Self {
+    pub(crate) fn new(dims: [usize; 2], [to, from]: [Strided<2>; 2]) -> Self {
         let moves_bits = to.data_type == from.data_type && !to.accumulate;
         let has_rows = to.is_contiguous_along(1) && from.is_contiguous_along(1);
         let is_transposed = to.is_contiguous_along(1) && from.is_contiguous_along(0);
         let types = [to.data_type, from.data_type];
-        let vectors = |operands: [_; 2]| {
-            Method::Vectors(Box::new(Elementwise::new::<Identity>(dims, &operands, 0.0)))
-        };
-        // Moving bytes as f32 keeps their bits, and lets them be prefetched or streamed.
-        let row_size = dims[1] * to.data_type.size();
-        if moves_bits
-            && has_rows
-            && to.is_far
-            && to.data_type.size() == 4
-            && row_size >= LONG_ROW_BYTES
-        {
-            let as_f32 = |operand| Operand { data_type: DataType::F32, ..operand };
-            return Self { dims, to, from, method: vectors([to, from].map(as_f32)) };
-        }
         let method = match moves_bits {
             true if has_rows => Method::Rows,
             true if is_transposed
@@ -72,19 +57,37 @@ impl StridedCopy {
             false if has_rows && types == [DataType::F32; 2] && dims[1] < LONG_SUM => {
                 Method::ShortSums
             }
-            false if has_rows && types.into_iter().all(is_vector_type) => vectors([to, from]),
             false if types == [DataType::F32; 2] => Method::Add,
             false => Method::Convert,
         };
         Self { dims, to, from, method }
     }
 
+    /// The kernel for contiguous floats that are better converted, added or moved in vectors.
+    pub(crate) fn in_vectors(&self) -> Option<Elementwise> {
+        let Self { dims, to, from, .. } = *self;
+        let has_rows = to.is_contiguous_along(1) && from.is_contiguous_along(1);
+        let operands = match self.method {
+            // Moving bytes as f32 keeps their bits, and lets them be prefetched or streamed.
+            Method::Rows
+                if to.is_far && to.data_type.size() == 4 && dims[1] * 4 >= LONG_ROW_BYTES =>
+            {
+                [to, from].map(|operand| Strided { data_type: DataType::F32, ..operand })
+            }
+            _ if has_rows && self.is_vector_work() => [to, from],
+            _ => return None,
+        };
+        Some(Elementwise::new::<Identity>(dims, &operands, 0.0))
+    }
+
+    fn is_vector_work(&self) -> bool {
+        let are_floats = is_vector_type(self.to.data_type) && is_vector_type(self.from.data_type);
+        are_floats && matches!(self.method, Method::Add | Method::Convert)
+    }
+
     /// Whether to gather the source into rows first, so that vectors can do the arithmetic.
     pub(crate) fn wants_rows(&self) -> bool {
-        let is_vector_work =
-            is_vector_type(self.to.data_type) && is_vector_type(self.from.data_type);
-        let is_arithmetic = matches!(self.method, Method::Add | Method::Convert);
-        is_arithmetic && is_vector_work && self.to.is_contiguous_along(1) && self.dims[1] >= SIDE
+        self.is_vector_work() && self.to.is_contiguous_along(1) && self.dims[1] >= SIDE
     }
 
     /// Calls `visit(to, from)` for each element, with the longer dim innermost if the other is tiny.
@@ -236,7 +239,6 @@ impl StridedCopy {
                     _ => self.add_rows::<8>(at),
                 },
                 Method::Squares => self.copy_squares::<V>(at),
-                Method::Vectors(kernel) => kernel.run(at, 1.0),
                 Method::Move => match to.data_type.size() {
                     1 => self.move_elements::<1>(at),
                     2 => self.move_elements::<2>(at),
@@ -263,7 +265,7 @@ impl Kernel for StridedCopy {
         "native:copy"
     }
 
-    unsafe fn run(&self, at: &Addresses, _: f64) {
+    unsafe fn run(&self, at: &Addresses) {
         // SAFETY: the caller's promise carries over.
         with_vector!(V => V::enter(#[inline(always)] || unsafe { self.run_with::<V>(at) }));
     }

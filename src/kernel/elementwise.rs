@@ -1,4 +1,5 @@
 //! The one loop of the element-wise vector kernels, which differ only in their formulas.
+#![allow(unsafe_code)]
 
 use std::marker::PhantomData;
 
@@ -6,15 +7,15 @@ use super::vector::{
     Any, Fill, Floats, Grid, Plane, Port, Quad, Storage, Vector, Visitor, four, opaque,
     prefetch_quad, specialises, with_storage, with_vector,
 };
-use super::{Addresses, Kernel, Operand};
+use super::{Addresses, Kernel, Strided};
 use crate::DataType;
-use crate::context::float_mode::flushing_denormals;
+use crate::runtime::float_mode::flushing_denormals;
 
 /// How many bytes ahead to prefetch. A CPU's own prefetcher stops at each page.
 const PREFETCH_DISTANCE: usize = 1024;
 
 pub(crate) trait Formula: 'static {
-    const FAMILY: Family;
+    const KIND: FormulaKind;
     const TAKES_DY: bool = false;
     /// Whether the parameter is an operand, contiguous along the rows or constant along them.
     const TAKES_SLOPES: bool = false;
@@ -26,23 +27,29 @@ pub(crate) trait Formula: 'static {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Family {
+pub(crate) enum FormulaKind {
     Copy,
     Rectifier,
     /// So much arithmetic that asking for the type at each quad costs little.
     Smooth,
 }
 
+impl FormulaKind {
+    const fn has_common_loop<T: Storage>(self) -> bool {
+        T::TYPE.is_some() || matches!(self, Self::Smooth)
+    }
+}
+
 /// Declares formulas, each as a type with the given constants of [`Formula`] set.
 macro_rules! formulas {
-    ($family:ident: $(
+    ($kind:ident: $(
         $(#[$doc:meta])* $name:ident $(($($flag:ident),*))? = |$x:ident, $dy:pat_param, $a:pat_param| $result:expr;
     )*) => {$(
         $(#[$doc])*
         pub(crate) struct $name;
 
         impl $crate::kernel::elementwise::Formula for $name {
-            const FAMILY: $crate::kernel::elementwise::Family = $crate::kernel::elementwise::Family::$family;
+            const KIND: $crate::kernel::elementwise::FormulaKind = $crate::kernel::elementwise::FormulaKind::$kind;
             $($(const $flag: bool = true;)*)?
 
             #[cfg_attr(not(unoptimised), inline(always))]
@@ -56,14 +63,14 @@ macro_rules! formulas {
 pub(super) use formulas;
 
 /// Makes the kernel of one formula: [`Elementwise::new`] for it.
-pub(crate) type Constructor = fn([usize; 2], &[Operand<2>], f32) -> Elementwise;
+pub(crate) type Constructor = fn([usize; 2], &[Strided<2>], f32) -> Elementwise;
 
 /// Operands: the output, x, and then dy and the slopes if the formula takes them. Rows are contiguous.
 pub(crate) struct Elementwise {
-    family: Family,
+    kind: FormulaKind,
     dims: [usize; 2],
     /// The output, x, dy and the slopes. x stands in for those that are missing.
-    operands: [Operand<2>; 4],
+    operands: [Strided<2>; 4],
     parameter: f32,
     uniform_type: Option<DataType>,
     run: unsafe fn(&Self, &Addresses),
@@ -72,18 +79,18 @@ pub(crate) struct Elementwise {
 impl Elementwise {
     pub(crate) fn new<E: Formula>(
         dims: [usize; 2],
-        operands: &[Operand<2>],
+        operands: &[Strided<2>],
         parameter: f32,
     ) -> Self {
         let uniform_type = super::uniform_type(operands);
-        let run = with_vector!(V => if const { matches!(E::FAMILY, Family::Smooth) } {
+        let run = with_vector!(V => if const { matches!(E::KIND, FormulaKind::Smooth) } {
             // SAFETY: the loop is a call of `enter`, and its floats are only stored.
             |kernel: &Self, at: &Addresses| unsafe { flushing_denormals(|| kernel.map::<V, Any, E>(at)) }
         } else {
             with_storage!(V, uniform_type, T => Self::map::<V, T, E> as unsafe fn(&Self, &Addresses))
         });
         let operands = indices::<E>().map(|index| operands[index]);
-        Self { family: E::FAMILY, dims, operands, parameter, uniform_type, run }
+        Self { kind: E::KIND, dims, operands, parameter, uniform_type, run }
     }
 
     /// # Safety
@@ -97,10 +104,10 @@ impl Elementwise {
                 let (plane, indices) = (Plane::new::<V>(self.dims), const { indices::<E>() });
                 let tensors = four!(|i| {
                     let operand = self.operands[i];
-                    Tensor { operand, port: plane.port::<V>(&operand), origin: at[indices[i]] }
+                    OpenTensor { operand, port: plane.port::<V>(&operand), origin: at[indices[i]] }
                 });
                 let parameter = Quad::from(self.parameter);
-                let visitor = Map::<V, T, E> {
+                let visitor = Mapping::<V, T, E> {
                     tensors,
                     parameter,
                     prefetches: self.operands[0].is_far || self.operands[1].is_far,
@@ -115,14 +122,14 @@ impl Elementwise {
 
 impl Kernel for Elementwise {
     fn name(&self) -> &'static str {
-        match self.family {
-            Family::Copy => "native:copy",
-            Family::Rectifier => "native:rectifier",
-            Family::Smooth => "native:activation",
+        match self.kind {
+            FormulaKind::Copy => "native:copy",
+            FormulaKind::Rectifier => "native:rectifier",
+            FormulaKind::Smooth => "native:activation",
         }
     }
 
-    unsafe fn run(&self, at: &Addresses, _: f64) {
+    unsafe fn run(&self, at: &Addresses) {
         // SAFETY: `new` chose the loop for these operands.
         unsafe { (self.run)(self, at) };
     }
@@ -135,45 +142,45 @@ const fn indices<E: Formula>() -> [usize; 4] {
 }
 
 #[derive(Clone, Copy)]
-struct Tensor {
-    operand: Operand<2>,
+struct OpenTensor {
+    operand: Strided<2>,
     port: Port,
     origin: *mut u8,
 }
 
 /// Made only by [`Elementwise::map`], for the tensors that its caller vouches for.
-struct Map<V, T, E> {
-    tensors: [Tensor; 4],
+struct Mapping<V, T, E> {
+    tensors: [OpenTensor; 4],
     parameter: Quad<V>,
     prefetches: bool,
     uniform_type: Option<DataType>,
     types: PhantomData<(T, E)>,
 }
 
-impl<V: Vector, T: Storage, E: Formula> Visitor for Map<V, T, E> {
+impl<V: Vector, T: Storage, E: Formula> Visitor for Mapping<V, T, E> {
     #[inline(always)]
     fn visit<F: Fill>(&self, grid: Grid, fill: F) {
         // The commonest case gets a loop in which all but the addresses is constant.
-        let is_smooth = const { matches!(E::FAMILY, Family::Smooth) };
-        if const {
-            F::IS_FULL
-                && specialises::<V>()
-                && (T::TYPE.is_some() || matches!(E::FAMILY, Family::Smooth))
-        } && let Some(data_type) = T::Unordered::TYPE
-            && (!is_smooth || self.uniform_type == Some(data_type))
+        let is_smooth = const { matches!(E::KIND, FormulaKind::Smooth) };
+        let is_common = match is_smooth {
+            true => self.uniform_type == T::Unordered::TYPE,
+            false => self.tensors[0].port.is_plain(),
+        };
+        if const { F::IS_FULL && specialises::<V>() && E::KIND.has_common_loop::<T>() }
+            && let Some(data_type) = T::Unordered::TYPE
+            && is_common
             && grid.steps[0] == 1
-            && (is_smooth || self.tensors[0].port.is_plain())
         {
             let size = data_type.size();
             let mut tensors = four!(|i| {
-                let Tensor { operand, port, origin } = self.tensors[i];
-                let operand = Operand { strides: [operand.strides[0], size], ..operand };
+                let OpenTensor { operand, port, origin } = self.tensors[i];
+                let operand = Strided { strides: [operand.strides[0], size], ..operand };
                 let port = port.assuming_pitch(V::WIDTH * size).assuming_plain(!is_smooth);
-                Tensor { operand, port, origin }
+                OpenTensor { operand, port, origin }
             });
             tensors[3] = self.tensors[3];
             let Self { parameter, prefetches, uniform_type, .. } = *self;
-            let map = Map::<V, T::Unordered, E> {
+            let map = Mapping::<V, T::Unordered, E> {
                 tensors,
                 parameter,
                 prefetches,
@@ -187,7 +194,7 @@ impl<V: Vector, T: Storage, E: Formula> Visitor for Map<V, T, E> {
     }
 }
 
-impl<V: Vector, T: Storage, E: Formula> Map<V, T, E> {
+impl<V: Vector, T: Storage, E: Formula> Mapping<V, T, E> {
     /// As [`Visitor::visit`].
     #[inline(always)]
     fn map_quads(&self, Grid { start, counts, steps }: Grid, fill: impl Fill) {
@@ -248,7 +255,7 @@ impl<V: Vector, T: Storage, E: Formula> Map<V, T, E> {
 ///
 /// `from` and `fill` name slopes inside the plane.
 #[inline(always)]
-unsafe fn repeat_slopes<V: Vector>(slopes: &Tensor, from: *mut u8, fill: impl Fill) -> Quad<V> {
+unsafe fn repeat_slopes<V: Vector>(slopes: &OpenTensor, from: *mut u8, fill: impl Fill) -> Quad<V> {
     let from = slopes.port.vectors(from);
     // SAFETY: a slope is read only for a vector that has elements.
     Quad(four!(|i| V::from(unsafe {

@@ -1,25 +1,26 @@
 //! Formulas in f64, one element at a time, for any type and any strides. oneDNN has no f64 on a
 //! CPU. These are right, and not tuned.
+#![allow(unsafe_code)]
 
 use super::softmax::{Function, Lanes};
-use super::{Addresses, Kernel, Operand};
+use super::{Addresses, Kernel, Strided};
 
 /// The values of up to three inputs at one position.
 pub(crate) type Arguments = [f64; 3];
 
 /// An element-wise formula. Operands: the output, then the formula's arguments.
-pub(crate) struct Map<F> {
+pub(crate) struct ExactMap<F> {
     pub(crate) dims: [usize; 2],
-    pub(crate) operands: Vec<Operand<2>>,
+    pub(crate) operands: Vec<Strided<2>>,
     pub(crate) formula: F,
 }
 
-impl<F: Fn(Arguments) -> f64 + Send + Sync> Kernel for Map<F> {
+impl<F: Fn(Arguments) -> f64 + Send + Sync> Kernel for ExactMap<F> {
     fn name(&self) -> &'static str {
         "native:f64"
     }
 
-    unsafe fn run(&self, at: &Addresses, _: f64) {
+    unsafe fn run(&self, at: &Addresses) {
         let output = &self.operands[0];
         for row in 0..self.dims[0] {
             for column in 0..self.dims[1] {
@@ -37,10 +38,10 @@ impl<F: Fn(Arguments) -> f64 + Send + Sync> Kernel for Map<F> {
     }
 }
 
-/// Softmax over whole lanes. Operands: as [`Lanes`] says.
-pub(crate) struct Softmax(pub(crate) Lanes);
+/// Softmax over whole lanes. Operands: those of [`Lanes`], then the temperature as an f64.
+pub(crate) struct ExactSoftmax(pub(crate) Lanes);
 
-impl Softmax {
+impl ExactSoftmax {
     /// # Safety
     ///
     /// As for [`Kernel::run`], and `outer` and `inner` lie inside the dims.
@@ -86,12 +87,14 @@ impl Softmax {
     }
 }
 
-impl Kernel for Softmax {
+impl Kernel for ExactSoftmax {
     fn name(&self) -> &'static str {
         "native:f64"
     }
 
-    unsafe fn run(&self, at: &Addresses, temperature: f64) {
+    unsafe fn run(&self, at: &Addresses) {
+        // SAFETY: the operand is one f64.
+        let temperature = unsafe { at[self.0.operands.len()].cast::<f64>().read() };
         for outer in 0..self.0.dims[0] {
             for inner in 0..self.0.dims[2] {
                 // SAFETY: both lie inside the dims.

@@ -1,4 +1,5 @@
 //! Joins a few single columns of 4-byte elements into rows, or splits such rows, by shuffling vectors.
+#![allow(unsafe_code)]
 
 use super::vector::{Indices, MAX_WIDTH, Vector, with_vector};
 use super::{Addresses, Kernel};
@@ -30,7 +31,7 @@ impl Kernel for Interleave {
         "native:copy"
     }
 
-    unsafe fn run(&self, at: &Addresses, _: f64) {
+    unsafe fn run(&self, at: &Addresses) {
         // SAFETY: `new` checked the rows, and chose the loop for the columns.
         unsafe { (self.run)(self.rows, at) };
     }

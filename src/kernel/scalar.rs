@@ -1,11 +1,12 @@
 //! One element of any type, as the f64 that holds it exactly.
+#![allow(unsafe_code)]
 
 use half::{bf16, f16};
 
-use super::Operand;
+use super::Strided;
 use crate::DataType;
 
-impl<const N: usize> Operand<N> {
+impl<const N: usize> Strided<N> {
     /// # Safety
     ///
     /// An aligned element of the operand's type is readable at `at`.
@@ -49,7 +50,7 @@ impl<const N: usize> Operand<N> {
     }
 }
 
-impl Operand<2> {
+impl Strided<2> {
     #[inline(always)]
     pub(super) fn element(&self, origin: *mut u8, row: usize, column: usize) -> *mut u8 {
         origin.wrapping_add(row * self.strides[0] + column * self.strides[1])

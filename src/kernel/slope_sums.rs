@@ -1,16 +1,17 @@
 //! The gradient of prelu's slopes where elements share them.
+#![allow(unsafe_code)]
 
 use super::vector::{
-    Any, Fill, Floats, Full, Partial, Port, Quad, Reduction, Sum, Vector, with_vector,
+    Addition, Any, Fill, Floats, Full, Partial, Port, Quad, Reduction, Vector, with_vector,
 };
-use super::{Addresses, Kernel, MAX_TERMS, Operand};
+use super::{Addresses, Kernel, MAX_TERMS, Strided};
 
 /// Adds Σ dy·x over x ≤ 0 to f64 totals, whose stride is 0 along the dims that are summed.
 ///
 /// Operands: totals, x, dy. The rows of x and dy are contiguous.
 pub(crate) struct SlopeSums {
     pub(crate) dims: [usize; 2],
-    pub(crate) operands: [Operand<2>; 3],
+    pub(crate) operands: [Strided<2>; 3],
 }
 
 /// The methods are safe as [`Kernel::run`] is, for positions inside `dims`.
@@ -24,7 +25,7 @@ impl SlopeSums {
         sum: Quad<V>,
     ) -> Quad<V> {
         let [_, x, dy] = &self.operands;
-        let port = |operand: &Operand<2>| Port::new(operand, V::WIDTH * operand.data_type.size());
+        let port = |operand: &Strided<2>| Port::new(operand, V::WIDTH * operand.data_type.size());
         // SAFETY: `fill` ends with the row.
         let (x, dy) = unsafe {
             (
@@ -65,7 +66,7 @@ impl SlopeSums {
                     // SAFETY: the position lies inside `dims`.
                     sum = unsafe { self.add_terms(at, [row, column], sum) };
                 }
-                let sum = Sum::across(Sum::of_four(sum), 1..V::WIDTH).elements()[0];
+                let sum = Addition::across(Addition::of_four(sum), 1..V::WIDTH).elements()[0];
                 // SAFETY: the totals are f64, and the row lies inside `dims`.
                 unsafe { *self.operands[0].element(at[0], row, 0).cast::<f64>() += f64::from(sum) };
             }
@@ -100,7 +101,7 @@ impl Kernel for SlopeSums {
         "native:rectifier"
     }
 
-    unsafe fn run(&self, at: &Addresses, _: f64) {
+    unsafe fn run(&self, at: &Addresses) {
         with_vector!(V => V::enter(
             #[inline(always)]
             // SAFETY: the caller's promise carries over.

@@ -4,16 +4,17 @@ use std::cell::Cell;
 use std::hash::{Hash, Hasher};
 
 use super::{Operator, Pass, Plan, bounds, softmax};
+use crate::plan::Scalars;
 use crate::{Context, Error, Output, Result, TensorRef};
 
-pub(crate) struct Call<'a> {
+pub(super) struct Call<'a> {
     pub(super) operator: Operator,
     pub(super) pass: Pass,
     pub(super) inputs: &'a [TensorRef<'a>],
     /// Borrowed exclusively by whoever runs the call.
     pub(super) outputs: &'a [Output<'a>],
-    /// The one parameter that is no part of the key.
-    pub(super) temperature: f64,
+    /// They are no part of the key.
+    pub(super) scalars: Scalars,
 }
 
 impl<'a> Call<'a> {
@@ -24,7 +25,7 @@ impl<'a> Call<'a> {
         inputs: &'a [TensorRef<'a>],
         outputs: &'a [Output<'a>],
     ) -> Self {
-        Self { operator, pass, inputs, outputs, temperature: 1.0 }
+        Self { operator, pass, inputs, outputs, scalars: Scalars::default() }
     }
 
     /// Arguments are validated when a plan is built, so a call that finds one needs no more checks
@@ -36,8 +37,7 @@ impl<'a> Call<'a> {
 
     pub(super) fn plan(&self, context: Option<&Context>) -> Result<Plan> {
         self.check_outputs()?;
-        or_global(context)?
-            .with_program(self, |program| Ok(Plan::new(program.clone(), self.temperature)))
+        Ok(Plan { keyed: or_global(context)?.program_for(self)?, scalars: self.scalars })
     }
 
     #[inline(always)]
@@ -52,9 +52,7 @@ impl<'a> Call<'a> {
     #[inline]
     pub(super) fn check_values(&self) -> Result<()> {
         match self.operator {
-            Operator::Softmax(parameters) if parameters.has_lengths() => {
-                softmax::check_lengths(parameters, self)
-            }
+            Operator::Softmax(key) if key.has_lengths() => softmax::check_lengths(key, self),
             _ => Ok(()),
         }
     }

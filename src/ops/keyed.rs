@@ -1,78 +1,67 @@
 //! A program with the key that it was built for. It runs only calls that match that key.
 #![allow(unsafe_code)]
 
+use std::any::Any;
 use std::iter::zip;
+use std::sync::Arc;
 
 use super::{Call, Operator, Pass, bounds};
-use crate::context::{Pool, float_mode};
-use crate::plan::{self, Program};
+use crate::context::Cached;
+use crate::plan::{Builder, Program};
+use crate::runtime::{Pool, float_mode};
 use crate::tensor::{Request, Spec};
-use crate::{Backend, Context, Error, Output, Result};
+use crate::{Context, Error, Result};
 
-#[derive(Debug, PartialEq)]
-struct OutputKey {
-    spec: Spec,
-    request: Request,
-}
-
-pub(crate) struct KeyedProgram {
+#[derive(Debug)]
+pub(super) struct Key {
     pub(super) operator: Operator,
     pub(super) pass: Pass,
-    pub(crate) threads: usize,
-    pool: Pool,
     inputs: Box<[Spec]>,
-    outputs: Box<[OutputKey]>,
-    pub(crate) program: Program,
-    /// About how many bytes this keeps alive.
-    pub(crate) footprint: usize,
+    outputs: Box<[(Request, Spec)]>,
+    threads: usize,
+}
+
+pub(super) struct KeyedProgram {
+    pub(super) key: Key,
+    pub(super) program: Program,
+    pool: Pool,
+}
+
+impl Cached for KeyedProgram {
+    fn footprint(&self) -> usize {
+        self.program.footprint + size_of_val(&*self.key.inputs) + size_of_val(&*self.key.outputs)
+    }
+
+    #[cfg(feature = "tracing")]
+    fn describe(&self) -> (&dyn std::fmt::Debug, &str, &str) {
+        (&self.key, &self.program.report.implementation, self.program.report.reason)
+    }
 }
 
 impl KeyedProgram {
     #[cold]
-    pub(crate) fn build(
-        call: &Call<'_>,
-        backend: Backend,
-        threads: usize,
-        pool: &Pool,
-    ) -> Result<Self> {
+    fn build(call: &Call<'_>, context: &Context, threads: usize) -> Result<Self> {
         bounds::check(call)?;
-        let lower = |builder: &mut plan::Builder<'_>| call.operator.lower(call, builder);
-        let (program, footprint) = float_mode::for_planning(|| {
-            plan::build(backend, threads, call.inputs, call.outputs, lower)
+        let Call { operator, pass, inputs, outputs, .. } = *call;
+        let program = float_mode::for_planning(|| {
+            Builder::build(context.backend(), threads, inputs, outputs, |builder| {
+                operator.lower(call, builder)
+            })
         })?;
-        let key =
-            |output: &Output<'_>| OutputKey { spec: *output.spec(), request: output.request() };
+        let inputs = inputs.iter().map(|input| *input.spec()).collect();
+        let outputs = outputs.iter().map(|output| (output.request(), *output.spec())).collect();
         Ok(Self {
-            operator: call.operator,
-            pass: call.pass,
-            threads,
-            pool: pool.clone(),
-            inputs: call.inputs.iter().map(|input| *input.spec()).collect(),
-            outputs: call.outputs.iter().map(key).collect(),
+            key: Key { operator, pass, inputs, outputs, threads },
             program,
-            footprint: footprint
-                + (call.inputs.len() + call.outputs.len()) * size_of::<OutputKey>(),
+            pool: context.pool.clone(),
         })
-    }
-
-    #[inline(always)]
-    pub(crate) fn fits(&self, call: &Call<'_>) -> bool {
-        self.operator == call.operator && self.pass == call.pass && self.difference(call).is_none()
-    }
-
-    #[cfg(feature = "tracing")]
-    pub(crate) fn debug_key(&self, fields: &mut std::fmt::DebugStruct<'_, '_>) {
-        let outputs: Vec<_> = self.outputs.iter().map(|key| (key.request, key.spec)).collect();
-        fields.field("operator", &self.operator).field("pass", &self.pass);
-        fields.field("inputs", &self.inputs).field("outputs", &outputs);
-        fields.field("threads", &self.threads);
     }
 
     /// Runs a call of this program's own operator and pass, if its tensors fit.
     #[inline]
     pub(super) fn run_checked(&self, call: &Call<'_>) -> Result<()> {
-        match self.difference(call) {
-            Some(difference) => Err(self.explain(difference, call)),
+        match self.key.difference(call) {
+            Some(difference) => Err(self.key.explain(difference, call)),
             // SAFETY: there is no difference, just checked.
             None => unsafe { self.run(call) },
         }
@@ -87,10 +76,12 @@ impl KeyedProgram {
         // SAFETY: the caller compared the tensors, and a call that runs has its outputs to itself.
         self.pool.compute(
             #[inline(always)]
-            || unsafe { self.program.run(call.inputs, call.outputs, call.temperature) },
+            || unsafe { self.program.run(call.inputs, call.outputs, &call.scalars) },
         )
     }
+}
 
+impl Key {
     #[inline(always)]
     fn difference(&self, call: &Call<'_>) -> Option<Difference> {
         if (self.inputs.len(), self.outputs.len()) != (call.inputs.len(), call.outputs.len()) {
@@ -102,8 +93,8 @@ impl KeyedProgram {
                 return Some(Difference::Input(index));
             }
         }
-        for (index, (known, output)) in zip(&self.outputs, call.outputs).enumerate() {
-            if known.spec != *output.spec() || known.request != output.request() {
+        for (index, ((request, spec), output)) in zip(&self.outputs, call.outputs).enumerate() {
+            if spec != output.spec() || *request != output.request() {
                 return Some(Difference::Output(index));
             }
         }
@@ -125,7 +116,7 @@ impl KeyedProgram {
             ),
             Difference::Output(index) => Error::invalid(
                 format_args!("output {index} of the plan"),
-                format_args!("{:?} of {:?}", self.outputs[index].request, self.outputs[index].spec),
+                format_args!("{:?} of {:?}", self.outputs[index].0, self.outputs[index].1),
                 format_args!(
                     "{:?} of {:?}",
                     call.outputs[index].request(),
@@ -145,7 +136,33 @@ enum Difference {
 impl Context {
     #[inline]
     pub(super) fn run(&self, call: &Call<'_>) -> Result<()> {
-        // SAFETY: the context lends only a program that `fits` the call, or was built for it.
-        self.with_program(call, |program| unsafe { program.run(call) })
+        // SAFETY: the program's key matches the call, or it was built for it.
+        self.with_program(call, |program, _| unsafe { program.run(call) })
+    }
+
+    pub(super) fn program_for(&self, call: &Call<'_>) -> Result<Arc<KeyedProgram>> {
+        let owner: Arc<dyn Any + Send + Sync> =
+            self.with_program(call, |_, owner| Ok(owner.clone()))?;
+        Ok(owner.downcast().expect("it owns a program"))
+    }
+
+    #[inline]
+    fn with_program<R>(
+        &self,
+        call: &Call<'_>,
+        work: impl FnOnce(&KeyedProgram, &Arc<dyn Cached>) -> Result<R>,
+    ) -> Result<R> {
+        let threads = self.threads();
+        self.with_cached(
+            (call, threads),
+            #[inline(always)]
+            |KeyedProgram { key, .. }| {
+                (key.threads, key.pass) == (threads, call.pass)
+                    && key.operator == call.operator
+                    && key.difference(call).is_none()
+            },
+            || KeyedProgram::build(call, self, threads),
+            work,
+        )
     }
 }

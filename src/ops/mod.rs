@@ -1,26 +1,28 @@
 //! The operators. Each validates its arguments and describes its work to the plan builder.
 
 mod activation;
-mod argument;
 mod bounds;
 mod call;
 mod concat;
 mod keyed;
+mod named;
 mod pass;
 mod plan;
 mod prelu;
 mod reorder;
+mod signature;
 mod softmax;
 mod sum;
 
 pub use activation::{Activation, ActivationIn};
-pub(crate) use call::Call;
+use call::Call;
 pub use concat::{Concat, Split};
-pub(crate) use keyed::KeyedProgram;
+use keyed::KeyedProgram;
 pub use pass::Pass;
 pub use plan::Plan;
 pub use prelu::Prelu;
 pub use reorder::Reorder;
+pub use signature::{Names, Signature};
 pub use softmax::Softmax;
 pub use sum::Sum;
 
@@ -30,23 +32,41 @@ use crate::plan::Builder;
 /// An operator, with the parameters that its plans bake in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Operator {
-    Softmax(softmax::Parameters),
-    Activation(activation::Parameters),
+    Softmax(softmax::SoftmaxKey),
+    Activation(activation::ActivationKey),
     Prelu,
-    Concat(concat::Parameters),
+    Concat(concat::ConcatKey),
     Sum,
     Reorder,
 }
 
 impl Operator {
-    fn lower(self, call: &Call<'_>, builder: &mut Builder<'_>) -> Result<()> {
+    #[inline]
+    fn signatures(self) -> &'static [Signature] {
         match self {
-            Self::Softmax(parameters) => softmax::lower(parameters, call, builder),
-            Self::Activation(parameters) => activation::lower(parameters, call, builder),
-            Self::Prelu => prelu::lower(call, builder),
-            Self::Concat(parameters) => concat::lower(parameters, call, builder),
-            Self::Sum => sum::lower(call, builder),
-            Self::Reorder => reorder::lower(call, builder),
+            Self::Softmax(_) => softmax::SIGNATURES,
+            Self::Activation(_) => activation::SIGNATURES,
+            Self::Prelu => prelu::SIGNATURES,
+            Self::Concat(key) => key.signatures(),
+            Self::Sum => sum::SIGNATURES,
+            Self::Reorder => reorder::SIGNATURES,
+        }
+    }
+
+    /// The name of an input that the operator itself holds.
+    fn last_input(self) -> Option<&'static str> {
+        if let Self::Softmax(key) = self { key.masking_name() } else { None }
+    }
+
+    fn lower(self, call: &Call<'_>, builder: &mut Builder<'_>) -> Result<()> {
+        let (pass, tensors) = (call.pass, call.named_tensors(builder)?);
+        match self {
+            Self::Softmax(key) => softmax::lower(key, pass, tensors, builder),
+            Self::Activation(key) => activation::lower(key, pass, tensors, builder),
+            Self::Prelu => prelu::lower(pass, tensors, builder),
+            Self::Concat(key) => concat::lower(key, pass, tensors, builder),
+            Self::Sum => sum::lower(pass, tensors, builder),
+            Self::Reorder => reorder::copy_to_each(tensors, builder),
         }
     }
 }
@@ -56,6 +76,13 @@ impl Operator {
 macro_rules! context_and_plan {
     (|$this:ident| $operator:expr) => {
         context_and_plan!();
+
+        #[doc(hidden)]
+        #[inline]
+        pub fn signatures(&self) -> &'static [Signature] {
+            let $this = self;
+            $operator.signatures()
+        }
 
         #[inline]
         fn call<R>(

@@ -24,11 +24,17 @@ pub enum Pass {
 }
 
 impl Pass {
+    pub(super) fn in_place(self) -> Self {
+        match self {
+            Self::Forward => Self::ForwardInPlace,
+            Self::Backward => Self::BackwardInPlace,
+            Self::BackwardFromOutput => Self::BackwardFromOutputInPlace,
+            in_place => in_place,
+        }
+    }
+
     pub(super) fn is_in_place(self) -> bool {
-        matches!(
-            self,
-            Self::ForwardInPlace | Self::BackwardInPlace | Self::BackwardFromOutputInPlace
-        )
+        self == self.in_place()
     }
 
     pub(super) fn is_backward(self) -> bool {

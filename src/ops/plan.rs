@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Call, KeyedProgram};
+use crate::plan::Scalars;
 use crate::{Output, Result, TensorRef};
 
 /// One pass of an operator, prepared for tensors of given types and layouts.
@@ -26,21 +27,17 @@ use crate::{Output, Result, TensorRef};
 /// ```
 #[derive(Clone)]
 pub struct Plan {
-    keyed: Arc<KeyedProgram>,
-    temperature: f64,
+    pub(super) keyed: Arc<KeyedProgram>,
+    pub(super) scalars: Scalars,
 }
 
 impl Plan {
-    pub(super) fn new(keyed: Arc<KeyedProgram>, temperature: f64) -> Self {
-        Self { keyed, temperature }
-    }
-
     /// Runs on tensors with the types, layouts and requests that the plan was made for.
     /// A softmax's mask or lengths come after its other inputs.
     pub fn run(&self, inputs: &[TensorRef<'_>], outputs: &mut [Output<'_>]) -> Result<()> {
         let call = Call {
-            temperature: self.temperature,
-            ..Call::new(self.keyed.operator, self.keyed.pass, inputs, outputs)
+            scalars: self.scalars,
+            ..Call::new(self.keyed.key.operator, self.keyed.key.pass, inputs, outputs)
         };
         call.check_outputs()?;
         self.keyed.run_checked(&call)
@@ -82,7 +79,7 @@ impl Plan {
 impl fmt::Debug for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Plan")
-            .field("pass", &self.keyed.pass)
+            .field("pass", &self.keyed.key.pass)
             .field("implementation", &self.implementation())
             .field("reason", &self.reason())
             .field("reorders", &self.reorders())

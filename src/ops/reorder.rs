@@ -2,10 +2,16 @@
 
 use std::slice;
 
-use super::argument::{Argument, Names::These};
-use super::{Call, Operator, Pass, context_and_plan};
+use super::Names::These;
+use super::named::{NamedTensor, Sides};
+use super::{Call, Operator, Pass, Signature, context_and_plan};
 use crate::plan::{Builder, Nest, Objection, Rules};
 use crate::{Context, DataType, Layout, Output, Result, Tensor, TensorRef};
+
+pub(super) const SIGNATURES: &[Signature] = &[
+    Signature::new(Pass::Forward, These(&["x"]), These(&["y"])),
+    Signature::new(Pass::Backward, These(&["dy"]), These(&["dx"])),
+];
 
 /// Copies a tensor into another layout, another element type, or both.
 ///
@@ -50,20 +56,10 @@ impl<'a> Reorder<'a> {
     }
 }
 
-pub(super) fn lower(call: &Call<'_>, builder: &mut Builder<'_>) -> Result<()> {
-    call.expect_pass(&[Pass::Forward, Pass::Backward])?;
-    let (source, destination) = if call.pass.is_backward() { ("dy", "dx") } else { ("x", "y") };
-    let [inputs, outputs] = call.arguments(builder, These(&[source]), These(&[destination]), 0)?;
-    inputs.iter().chain(&outputs).try_for_each(Argument::expect_number)?;
-    copy_to_each(builder, &inputs[0], &outputs)
-}
-
-/// Copies a tensor to every output that is not skipped.
-pub(super) fn copy_to_each(
-    builder: &mut Builder<'_>,
-    source: &Argument,
-    outputs: &[Argument],
-) -> Result<()> {
+/// Copies the one input to every output that is not skipped.
+pub(super) fn copy_to_each([inputs, outputs]: Sides<'_>, builder: &mut Builder<'_>) -> Result<()> {
+    inputs.iter().chain(&outputs).try_for_each(NamedTensor::expect_number)?;
+    let source = &inputs[0];
     outputs.iter().try_for_each(|output| output.expect_dims(source.dims()))?;
     let wanted = outputs.iter().filter(|output| !output.is_skipped);
     let places = [source].into_iter().chain(wanted).map(|argument| argument.place.clone());
@@ -71,7 +67,7 @@ pub(super) fn copy_to_each(
     if nest.volume() == 0 || nest.places.len() == 1 {
         return Ok(());
     }
-    let objection = Objection::to_overhead(nest.volume(), nest.boxes_suit_library());
+    let objection = Objection::to_overhead(nest.volume(), nest.boxes_suit_onednn());
     builder.choose(&nest, &Rules::of_copy(objection))?;
     (1..nest.places.len()).try_for_each(|output| builder.copy(nest.select(&[output, 0])))
 }

@@ -2,10 +2,11 @@
 
 use std::{mem, slice};
 
-use super::argument::{Argument, Names, float_nest};
+use super::Names::{Numbered, These};
 use super::call::with_outputs;
+use super::named::{NamedTensor, Sides, float_nest};
 use super::reorder::copy_to_each;
-use super::{Call, Operator, Pass, context_and_plan};
+use super::{Call, Operator, Pass, Signature, context_and_plan};
 use crate::kernel::MAX_TERMS;
 use crate::plan::{
     Builder, Nest, Objection, Outputs, Place, Rules, Runner, Stage, TILE, dense_desc,
@@ -14,7 +15,12 @@ use crate::primitive::Operation;
 use crate::{Context, DataType, Error, Output, Result, Tensor, TensorMut, TensorRef};
 
 /// oneDNN's tuned sum takes no more.
-const MAX_LIBRARY_TERMS: usize = 16;
+const MAX_ONEDNN_TERMS: usize = 16;
+
+pub(super) const SIGNATURES: &[Signature] = &[
+    Signature::new(Pass::Forward, Numbered("term"), These(&["the sum"])).replacing(0),
+    Signature::new(Pass::Backward, These(&["the sum"]), Numbered("term")),
+];
 
 /// Adds tensors of equal dims. Each may be f32, f64, bf16 or f16, in a layout of its own.
 ///
@@ -71,26 +77,23 @@ impl<'a> Sum<'a> {
     }
 }
 
-pub(super) fn lower(call: &Call<'_>, builder: &mut Builder<'_>) -> Result<()> {
-    call.expect_pass(&[Pass::Forward, Pass::ForwardInPlace, Pass::Backward])?;
-    let (sum, terms) = (Names::These(&["the sum"]), Names::Numbered("term"));
-    if call.pass.is_backward() {
-        let [inputs, outputs] = call.arguments(builder, sum, terms, 0)?;
-        inputs.iter().chain(&outputs).try_for_each(Argument::expect_float)?;
-        return copy_to_each(builder, &inputs[0], &outputs);
+pub(super) fn lower(pass: Pass, tensors: Sides<'_>, builder: &mut Builder<'_>) -> Result<()> {
+    if pass.is_backward() {
+        tensors.iter().flatten().try_for_each(NamedTensor::expect_float)?;
+        return copy_to_each(tensors, builder);
     }
-    let [inputs, outputs] = call.arguments(builder, terms, sum, 0)?;
+    let [inputs, outputs] = tensors;
     let mut nest = float_nest(&outputs[0], &inputs)?;
     if outputs[0].is_skipped || nest.volume() == 0 {
         return Ok(());
     }
 
-    let suits_library = inputs.len() <= MAX_LIBRARY_TERMS && nest.boxes_suit_library();
-    let objection = Objection::to_overhead(nest.volume(), suits_library)
+    let suits_onednn = inputs.len() <= MAX_ONEDNN_TERMS && nest.boxes_suit_onednn();
+    let objection = Objection::to_overhead(nest.volume(), suits_onednn)
         .or(Some(Objection::Slower("our sum is faster")));
-    let rules = Rules { is_made_of_copies: true, ..Rules::of_light(&nest, objection) };
+    let rules = Rules { is_made_of_copies: true, ..Rules::of_light(&nest.places, objection) };
     let runner = builder.choose(&nest, &rules)?;
-    if runner == Runner::Library && suits_library {
+    if runner == Runner::OneDnn && suits_onednn {
         return builder.element_boxes(nest).into_iter().try_for_each(|piece| {
             let flat = dense_desc(&[piece.volume()], DataType::F32)?;
             let operation =
@@ -99,7 +102,7 @@ pub(super) fn lower(call: &Call<'_>, builder: &mut Builder<'_>) -> Result<()> {
             builder.whole(piece.select(&order), |stage, nest| stage.primitive(&nest, operation))
         });
     }
-    let is_in_place = call.pass.is_in_place();
+    let is_in_place = pass.is_in_place();
     if is_in_place {
         nest.places.remove(1);
         if nest.places.len() == 1 {
@@ -115,16 +118,16 @@ pub(super) fn lower(call: &Call<'_>, builder: &mut Builder<'_>) -> Result<()> {
 
 /// Adds term by term in `precision`, so that the output is rounded, or accumulated into, once.
 fn add_terms(
-    stage: &mut Stage<'_, '_>,
+    stage: &mut Stage<'_>,
     tile: Nest,
     precision: DataType,
     is_in_place: bool,
 ) -> Result<()> {
-    let output_home = tile.places[0].home;
+    let output_base = tile.places[0].base;
     let has_partial_sums = tile.places.len() > 2;
     let stand_in = |place: &Place, _: &[usize]| {
         let holds_partial_sums = place.data_type == precision && (is_in_place || !place.accumulate);
-        (place.home == output_home && has_partial_sums && !holds_partial_sums).then_some(precision)
+        (place.base == output_base && has_partial_sums && !holds_partial_sums).then_some(precision)
     };
     stage.staged(tile, Outputs::First, stand_in, |stage, mut tile| {
         let (mut total, terms) = (tile.places.remove(0), mem::take(&mut tile.places));
@@ -135,7 +138,7 @@ fn add_terms(
 
 /// Many terms are summed in groups, and those in groups again, so that the total does not drift.
 fn add_in_groups(
-    stage: &mut Stage<'_, '_>,
+    stage: &mut Stage<'_>,
     tile: &Nest,
     mut total: Place,
     terms: &[Place],

@@ -4,14 +4,20 @@ use std::iter::zip;
 
 use smallvec::smallvec;
 
-use super::Few;
-use crate::DataType;
-use crate::kernel::Operand;
+use crate::kernel::Strided;
+use crate::primitive::MemoryDesc;
 use crate::tensor::{MAX_BLOCK_SIZE, Spec};
+use crate::{DataType, Result};
+
+/// A list that is usually short, and then allocates nothing. Decoding plans on every call, and
+/// allocations would be most of that time.
+pub(crate) type Few<T, const N: usize = 4> = smallvec::SmallVec<[T; N]>;
+
+pub(super) const SCALAR_COUNT: usize = 2;
 
 /// The memory that a place lies in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Home {
+pub(crate) enum Base {
     Input(usize),
     Output(usize),
     /// Scratch that outlives a phase. Each thread's share lies `part_stride` bytes after the last.
@@ -20,8 +26,8 @@ pub(crate) enum Home {
     },
     /// Scratch of one thread, for one tile.
     Local,
-    /// One f32: the reciprocal of the temperature.
-    Scale,
+    /// The call's [`Scalars`](super::Scalars).
+    Scalars,
     /// Zeros of any type, as many as the largest block has elements.
     Zero,
     /// No memory: the address itself counts positions.
@@ -38,7 +44,7 @@ pub(crate) struct Blocking {
 
 #[derive(Debug)]
 pub(crate) struct Place {
-    pub(crate) home: Home,
+    pub(crate) base: Base,
     /// In bytes.
     pub(super) offset: usize,
     /// The byte at which the tensor that this is a part of ends.
@@ -67,7 +73,7 @@ impl Clone for Place {
 }
 
 impl Place {
-    pub(super) fn of_tensor(home: Home, spec: &Spec) -> Self {
+    pub(super) fn of_tensor(base: Base, spec: &Spec) -> Self {
         let layout = &spec.layout;
         let (span, mut strides) = (layout.span(), Few::from_slice(layout.strides()));
         // A stride that is never taken may be anything, and must not be multiplied or compared.
@@ -82,14 +88,14 @@ impl Place {
                 size: block.size(),
                 phase: 0,
             }),
-            ..Self::single(home, spec.data_type, 0)
+            ..Self::single(base, spec.data_type, 0)
         }
     }
 
     /// One element, broadcast over `rank` dims.
-    pub(crate) fn single(home: Home, data_type: DataType, rank: usize) -> Self {
+    pub(crate) fn single(base: Base, data_type: DataType, rank: usize) -> Self {
         Self {
-            home,
+            base,
             offset: 0,
             limit: data_type.size(),
             data_type,
@@ -102,10 +108,16 @@ impl Place {
         }
     }
 
+    /// One of the call's scalars.
+    pub(crate) fn scalar(index: usize, data_type: DataType, rank: usize) -> Self {
+        let (offset, limit) = (index * size_of::<u64>(), SCALAR_COUNT * size_of::<u64>());
+        Self { offset, limit, ..Self::single(Base::Scalars, data_type, rank) }
+    }
+
     /// Zeros for the padding of a block along `axis`. They form rows, which are quick to copy.
     pub(super) fn padding(data_type: DataType, rank: usize, axis: usize) -> Self {
         let limit = MAX_BLOCK_SIZE * data_type.size();
-        let mut zeros = Self { limit, ..Self::single(Home::Zero, data_type, rank) };
+        let mut zeros = Self { limit, ..Self::single(Base::Zero, data_type, rank) };
         zeros.strides[axis] = 1;
         zeros
     }
@@ -113,13 +125,13 @@ impl Place {
     /// A place whose address is the position along `axis`.
     pub(crate) fn counter(rank: usize, axis: usize) -> Self {
         let mut counter =
-            Self { limit: usize::MAX, ..Self::single(Home::Counter, DataType::U8, rank) };
+            Self { limit: usize::MAX, ..Self::single(Base::Counter, DataType::U8, rank) };
         counter.strides[axis] = 1;
         counter
     }
 
     /// A row-major place at `offset`.
-    pub(super) fn dense(home: Home, offset: usize, data_type: DataType, dims: &[usize]) -> Self {
+    pub(super) fn dense(base: Base, offset: usize, data_type: DataType, dims: &[usize]) -> Self {
         Self {
             offset,
             limit: offset
@@ -127,7 +139,7 @@ impl Place {
             strides: zip(dims, dense_strides(dims))
                 .map(|(&dim, stride)| if dim > 1 { stride } else { 0 })
                 .collect(),
-            ..Self::single(home, data_type, 0)
+            ..Self::single(base, data_type, 0)
         }
     }
 
@@ -202,6 +214,11 @@ impl Place {
         self.blocking.is_none() && self.dense_run(dims) == dims.iter().product::<usize>()
     }
 
+    /// Whether a primitive can take this place as it is.
+    pub(crate) fn suits_onednn(&self, dims: &[usize]) -> bool {
+        self.data_type == DataType::F32 && !self.accumulate && self.is_dense(dims)
+    }
+
     /// The bytes from the origin to the end of the last element.
     pub(super) fn span(&self, dims: &[usize]) -> usize {
         let last = |(axis, (&dim, &stride)): (usize, (&usize, &usize))| match self.blocking {
@@ -214,23 +231,32 @@ impl Place {
     }
 
     /// The place as a kernel over `N` dims walks it.
-    pub(crate) fn operand<const N: usize>(&self) -> Operand<N> {
+    pub(crate) fn operand<const N: usize>(&self) -> Strided<N> {
         assert_eq!(self.strides.len(), N);
         assert!(
             self.blocking
                 .is_none_or(|blocking| N == 3 && blocking.axis == 1 && blocking.phase == 0)
         );
-        Operand {
+        self.walked_by(std::array::from_fn(|axis| self.strides[axis] * self.data_type.size()))
+    }
+
+    pub(crate) fn walked_by<const N: usize>(&self, strides: [usize; N]) -> Strided<N> {
+        Strided {
             data_type: self.data_type,
             accumulate: self.accumulate,
             is_far: self.is_far,
             streams: self.streams && !self.accumulate,
-            strides: std::array::from_fn(|axis| self.strides[axis] * self.data_type.size()),
+            strides,
             block: self.block_size(1),
         }
     }
 }
 
-pub(super) fn dense_strides(dims: &[usize]) -> Few<usize> {
+fn dense_strides(dims: &[usize]) -> Few<usize> {
     (1..=dims.len()).map(|axis| dims[axis..].iter().product()).collect()
+}
+
+/// Describes a row-major tensor.
+pub(crate) fn dense_desc(dims: &[usize], data_type: DataType) -> Result<MemoryDesc> {
+    MemoryDesc::strided(dims, data_type, &dense_strides(dims))
 }

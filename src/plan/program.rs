@@ -10,24 +10,23 @@ use std::ops::Range;
 use std::ptr;
 use std::sync::OnceLock;
 
-use super::Few;
-use super::place::Home;
-use crate::context::parallel::parallel_for;
-use crate::context::scratch::with_scratch;
-use crate::kernel::{Kernel, MAX_OPERANDS, scale_of};
+use super::place::{Base, Few, SCALAR_COUNT};
+use crate::kernel::{Kernel, MAX_OPERANDS};
 use crate::primitive::Primitive;
+use crate::runtime::scratch::with_scratch;
+use crate::runtime::threads::parallel_for;
 use crate::tensor::MAX_BLOCK_SIZE;
 use crate::{Output, Result, TensorRef};
 
 pub(super) enum Work {
-    /// Its last slot is the scratchpad.
+    /// Its last operand is the scratchpad.
     Primitive(Primitive),
     Kernel(Box<dyn Kernel>),
 }
 
 /// An argument of a step. Offsets and strides are in bytes.
-pub(super) struct Slot {
-    pub(super) home: Home,
+pub(super) struct StepOperand {
+    pub(super) base: Base,
     pub(super) offset: usize,
     pub(super) loop_strides: Few<usize, 2>,
 }
@@ -37,7 +36,7 @@ pub(super) struct Step {
     /// The loops over the tiles, then those within a tile.
     pub(super) loops: Few<usize, 2>,
     pub(super) repeats_per_tile: usize,
-    pub(super) slots: Box<[Slot]>,
+    pub(super) operands: Box<[StepOperand]>,
 }
 
 /// Tiles of one shape.
@@ -49,11 +48,11 @@ pub(super) struct Tiles {
 }
 
 /// What one thread runs: indices into a phase's `tiles`, each with a range of those tiles.
-pub(super) type Part = Few<(usize, Range<usize>), 1>;
+pub(super) type Share = Few<(usize, Range<usize>), 1>;
 
 pub(super) struct Phase {
     pub(super) tiles: Few<Tiles, 1>,
-    pub(super) parts: Few<Part, 2>,
+    pub(super) parts: Few<Share, 2>,
     /// The scratch of each part.
     pub(super) local_size: usize,
 }
@@ -76,33 +75,47 @@ pub(crate) struct Program {
     /// The scratch that comes before the parts' own.
     pub(super) shared_size: usize,
     pub(crate) report: Report,
+    /// About how many bytes it keeps alive.
+    pub(crate) footprint: usize,
+}
+
+/// Numbers that come with each call, so that a new value needs no new plan. Steps take them as operands.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Scalars([u64; SCALAR_COUNT]);
+
+impl Scalars {
+    /// Sets one to the bits of an f64 or an f32. Targets are little-endian.
+    #[inline]
+    pub(crate) fn with(mut self, index: usize, bits: impl Into<u64>) -> Self {
+        self.0[index] = bits.into();
+        self
+    }
 }
 
 /// The memory of one run.
-struct Frame<'a> {
+struct RunMemory<'a> {
     inputs: &'a [TensorRef<'a>],
     outputs: &'a [Output<'a>],
     scratch: *mut u8,
-    temperature: f64,
-    scale: f32,
+    scalars: &'a Scalars,
 }
 
 // SAFETY: the parts of a phase write disjoint tiles of the outputs and their own scratch.
-unsafe impl Sync for Frame<'_> {}
+unsafe impl Sync for RunMemory<'_> {}
 
-impl Frame<'_> {
-    /// Where a home starts for a part whose own scratch lies at `local`.
+impl RunMemory<'_> {
+    /// Where a base starts for a part whose own scratch lies at `local`.
     #[inline(always)]
-    fn origin(&self, home: Home, part: usize, local: usize) -> *mut u8 {
+    fn origin(&self, base: Base, part: usize, local: usize) -> *mut u8 {
         static ZEROS: [u64; MAX_BLOCK_SIZE] = [0; _];
-        match home {
-            Home::Input(index) => self.inputs[index].as_ptr().cast_mut(),
-            Home::Output(index) => self.outputs[index].address(),
-            Home::Shared { part_stride } => self.scratch.wrapping_add(part * part_stride),
-            Home::Local => self.scratch.wrapping_add(local),
-            Home::Scale => ptr::from_ref(&self.scale).cast_mut().cast(),
-            Home::Zero => ZEROS.as_ptr().cast_mut().cast(),
-            Home::Counter => ptr::null_mut(),
+        match base {
+            Base::Input(index) => self.inputs[index].as_ptr().cast_mut(),
+            Base::Output(index) => self.outputs[index].address(),
+            Base::Shared { part_stride } => self.scratch.wrapping_add(part * part_stride),
+            Base::Local => self.scratch.wrapping_add(local),
+            Base::Scalars => self.scalars.0.as_ptr().cast_mut().cast(),
+            Base::Zero => ZEROS.as_ptr().cast_mut().cast(),
+            Base::Counter => ptr::null_mut(),
         }
     }
 }
@@ -117,17 +130,15 @@ impl Program {
         &self,
         inputs: &[TensorRef<'_>],
         outputs: &[Output<'_>],
-        temperature: f64,
+        scalars: &Scalars,
     ) -> Result<()> {
-        let scale = scale_of(temperature);
         with_scratch(self.report.scratch_size, |scratch| {
-            let frame = Frame { inputs, outputs, scratch, temperature, scale };
+            let memory = RunMemory { inputs, outputs, scratch, scalars };
             match self.only_step() {
-                Some(step) => step.run(
-                    |slot| frame.origin(slot.home, 0, self.shared_size).wrapping_add(slot.offset),
-                    temperature,
-                ),
-                None => self.run_phases(&frame),
+                Some(step) => step.run(|operand| {
+                    memory.origin(operand.base, 0, self.shared_size).wrapping_add(operand.offset)
+                }),
+                None => self.run_phases(&memory),
             }
         })
     }
@@ -141,37 +152,38 @@ impl Program {
         step.loops.is_empty().then_some(step)
     }
 
-    fn run_phases(&self, frame: &Frame<'_>) -> Result<()> {
+    fn run_phases(&self, memory: &RunMemory<'_>) -> Result<()> {
         let is_clean =
-            self.optional_phases > 0 && !frame.outputs.iter().any(Output::has_dirty_padding);
+            self.optional_phases > 0 && !memory.outputs.iter().any(Output::has_dirty_padding);
         let needed = self.phases.len() - if is_clean { self.optional_phases } else { 0 };
         self.phases[..needed].iter().try_for_each(|phase| match phase.parts.len() {
-            1 => self.run_part(phase, 0, frame),
-            _ => self.run_in_parallel(phase, frame),
+            1 => self.run_part(phase, 0, memory),
+            _ => self.run_in_parallel(phase, memory),
         })
     }
 
-    fn run_in_parallel(&self, phase: &Phase, frame: &Frame<'_>) -> Result<()> {
+    fn run_in_parallel(&self, phase: &Phase, memory: &RunMemory<'_>) -> Result<()> {
         let failure = OnceLock::new();
         parallel_for(phase.parts.len(), &|part| {
-            if let Err(error) = self.run_part(phase, part, frame) {
+            if let Err(error) = self.run_part(phase, part, memory) {
                 failure.get_or_init(|| error);
             }
         });
         failure.into_inner().map_or(Ok(()), Err)
     }
 
-    fn run_part(&self, phase: &Phase, part: usize, frame: &Frame<'_>) -> Result<()> {
-        let origin = |home| frame.origin(home, part, self.shared_size + part * phase.local_size);
+    fn run_part(&self, phase: &Phase, part: usize, memory: &RunMemory<'_>) -> Result<()> {
+        let origin = |base| memory.origin(base, part, self.shared_size + part * phase.local_size);
         for (index, range) in &phase.parts[part] {
             for tile in range.clone() {
                 for step in &phase.tiles[*index].steps {
                     let first = tile * step.repeats_per_tile;
                     for iteration in first..first + step.repeats_per_tile {
-                        let address = |slot: &Slot| {
-                            origin(slot.home).wrapping_add(slot.offset_at(iteration, &step.loops))
+                        let address = |operand: &StepOperand| {
+                            origin(operand.base)
+                                .wrapping_add(operand.offset_at(iteration, &step.loops))
                         };
-                        step.run(address, frame.temperature)?;
+                        step.run(address)?;
                     }
                 }
             }
@@ -182,19 +194,19 @@ impl Program {
 
 impl Step {
     #[inline(always)]
-    fn run(&self, address: impl Fn(&Slot) -> *mut u8, temperature: f64) -> Result<()> {
-        // SAFETY: `Stage::push` checked that each slot stays inside its tensor or scratch in every
+    fn run(&self, address: impl Fn(&StepOperand) -> *mut u8) -> Result<()> {
+        // SAFETY: `Stage::push` checked that each operand stays inside its tensor or scratch in every
         // iteration, and `Program::run`'s caller that the tensors are those of the plan.
         unsafe {
             match &self.work {
                 Work::Primitive(primitive) => {
-                    let scratchpad = address(&self.slots[self.slots.len() - 1]);
-                    primitive.execute_unchecked(|index| address(&self.slots[index]), scratchpad)
+                    let scratchpad = address(&self.operands[self.operands.len() - 1]);
+                    primitive.execute_unchecked(|index| address(&self.operands[index]), scratchpad)
                 }
                 Work::Kernel(kernel) => {
                     let mut at = [ptr::null_mut(); MAX_OPERANDS];
-                    zip(&mut at, &self.slots).for_each(|(at, slot)| *at = address(slot));
-                    kernel.run(&at, temperature);
+                    zip(&mut at, &self.operands).for_each(|(at, operand)| *at = address(operand));
+                    kernel.run(&at);
                     Ok(())
                 }
             }
@@ -202,7 +214,7 @@ impl Step {
     }
 }
 
-impl Slot {
+impl StepOperand {
     #[inline]
     fn offset_at(&self, mut iteration: usize, loops: &[usize]) -> usize {
         let mut offset = self.offset;

@@ -2,16 +2,18 @@
 //!
 //! `docs/performance.md` gives the measurements behind the rules that claim speed.
 
-use super::library::not_on_library;
-use super::nest::Nest;
-use crate::{Backend, DataType, Result};
+use std::fmt::Display;
+
+use super::backend::Backend;
+use super::place::Place;
+use crate::{DataType, Error, Result};
 
 pub(super) const NOTHING_TO_DO: &str = "there is nothing to compute";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Runner {
     /// oneDNN's primitives.
-    Library,
+    OneDnn,
     /// Our vector kernels.
     Vector,
     /// Our scalar f64 formulas.
@@ -65,37 +67,42 @@ impl Rules {
     }
 
     /// For one that takes a few instructions for each element.
-    pub(crate) fn of_light(nest: &Nest, objection: Option<Objection>) -> Self {
-        let needs_f64 = nest.places.iter().any(|place| place.data_type == DataType::F64);
+    pub(crate) fn of_light(places: &[Place], objection: Option<Objection>) -> Self {
+        let needs_f64 = places.iter().any(|place| place.data_type == DataType::F64);
         Self { needs_f64, is_made_of_copies: false, ..Self::of_copy(objection) }
     }
 
     /// For one that takes an exponential.
-    pub(crate) fn of_heavy(nest: &Nest, objection: Option<Objection>) -> Self {
-        Self { elements_per_thread: 8 * 1024, ..Self::of_light(nest, objection) }
+    pub(crate) fn of_heavy(places: &[Place], objection: Option<Objection>) -> Self {
+        Self { elements_per_thread: 8 * 1024, ..Self::of_light(places, objection) }
     }
 
     /// The runner, and the reason for it.
     pub(super) fn choose(
         &self,
         backend: Backend,
-        library_is_slow: bool,
+        onednn_is_slow: bool,
     ) -> Result<(Runner, &'static str)> {
         use Objection::{Lacks, Slower, Wrong};
         Ok(match (backend, self.objection) {
             (Backend::OneDnn, _) if self.needs_f64 => {
-                return Err(not_on_library("f64, or a parameter outside the range of f32,"));
+                return Err(not_on_onednn("f64, or a parameter outside the range of f32,"));
             }
-            (Backend::OneDnn, Some(Lacks { what, .. })) => return Err(not_on_library(what)),
-            (Backend::OneDnn, _) => (Runner::Library, "the backend asks for oneDNN"),
+            (Backend::OneDnn, Some(Lacks { what, .. })) => return Err(not_on_onednn(what)),
+            (Backend::OneDnn, _) => (Runner::OneDnn, "the backend asks for oneDNN"),
             _ if self.needs_f64 => (Runner::Exact, "oneDNN has no f64 arithmetic"),
             (Backend::Native, _) => (Runner::Vector, "the backend asks for our kernels"),
             (_, Some(Lacks { reason, .. } | Wrong(reason))) => (Runner::Vector, reason),
-            _ if library_is_slow => (Runner::Vector, "oneDNN has no tuned code for it on this CPU"),
+            _ if onednn_is_slow => (Runner::Vector, "oneDNN has no tuned code for it on this CPU"),
             (_, Some(Slower(reason))) => (Runner::Vector, reason),
-            (_, None) => (Runner::Library, "nothing was measured to be clearly faster than oneDNN"),
+            (_, None) => (Runner::OneDnn, "nothing was measured to be clearly faster than oneDNN"),
         })
     }
+}
+
+/// The error for a combination that oneDNN lacks.
+pub(crate) fn not_on_onednn(what: impl Display) -> Error {
+    Error::unsupported(format_args!("on `Backend::OneDnn`, {what}"), "`Backend::Auto` runs it")
 }
 
 /// How far from the cores a call's tensors lie, and what our kernels do about it.

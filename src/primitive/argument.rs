@@ -1,7 +1,6 @@
 //! The tensors of one execution, and their comparison with what the primitive expects.
 
-use super::primitive_desc::Operand;
-use super::validate::has_dims;
+use super::operation::Operand;
 use super::{Memory, PrimitiveDesc, Role};
 use crate::{Error, Result};
 
@@ -76,8 +75,10 @@ impl<'a> Argument<'a> {
     fn fill(&self, operand: &Operand, slot: &mut Option<usize>) -> Result<()> {
         let (role, expected, found) = (operand.role, &operand.desc, self.memory.desc());
         if found != expected {
-            has_dims(role, found, expected.dims())?;
             return Err(match found.data_type() == expected.data_type() {
+                _ if found.dims() != expected.dims() => {
+                    Error::shape(role, expected.dims(), found.dims())
+                }
                 true => Error::invalid(role, format!("{expected:?}"), format!("{found:?}")),
                 false => Error::data_type(role, expected.data_type(), found.data_type()),
             });
@@ -101,7 +102,7 @@ pub(super) fn bind<'a>(
     arguments: impl IntoIterator<Item = Argument<'a>>,
     addresses: &mut Vec<Option<usize>>,
 ) -> Result<()> {
-    let (kind, operands) = (&desc.0.kind, &desc.0.operands);
+    let (in_place_input, operands) = (desc.0.contract.in_place_input, &desc.0.operands);
     addresses.clear();
     addresses.resize(operands.len(), None);
 
@@ -118,11 +119,11 @@ pub(super) fn bind<'a>(
             })?;
         if argument.access == Access::InPlace {
             let output = operands.iter().position(|operand| operand.is_output);
-            let output =
-                output.filter(|_| kind.in_place_input() == Some(role)).ok_or_else(|| {
-                    let what = format_args!("{} in place on {role}", kind.name());
-                    Error::unsupported(what, "give the output a buffer of its own")
-                })?;
+            let output = output.filter(|_| in_place_input == Some(role)).ok_or_else(|| {
+                let name = desc.0.operation.family().name();
+                let what = format_args!("{name} in place on {role}");
+                Error::unsupported(what, "give the output a buffer of its own")
+            })?;
             argument.fill(&operands[output], &mut addresses[output])?;
         }
         argument.fill(&operands[index], &mut addresses[index])?;

@@ -23,7 +23,7 @@ impl Engine {
         static CPU: OnceBox<Handle<dnnl_engine>> = OnceBox::new();
 
         CPU.get_or_try_init(|| {
-            check_loaded_library()?;
+            check_loaded_onednn()?;
             // SAFETY: the constructor takes no pointer but that for its result.
             unsafe {
                 Handle::create("create the CPU engine", |engine| {
@@ -40,13 +40,13 @@ impl Engine {
         self.as_ptr().cast()
     }
 
-    pub(super) fn as_ptr(self) -> *mut dnnl_engine {
+    pub(crate) fn as_ptr(self) -> *mut dnnl_engine {
         self.0.as_ptr()
     }
 }
 
 /// Every primitive needs the engine, so none runs on a library that fails this.
-fn check_loaded_library() -> Result<()> {
+fn check_loaded_onednn() -> Result<()> {
     let (linked, loaded) = (Build::linked(), Build::loaded());
     if loaded.can_replace(linked) {
         return Ok(());

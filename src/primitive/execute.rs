@@ -8,29 +8,30 @@ use std::{fmt, ptr, slice};
 use onednn_sys::{self as sys, dnnl_primitive};
 
 use super::argument::bind;
+use super::bound_call::BoundCall;
 use super::ffi::Handle;
-use super::frame::Frame;
-
-use super::operation::Kind;
-use super::{Argument, MemoryDesc, PrimitiveDesc, Stream};
+use super::operation::Padding;
+use super::{Argument, Engine, MemoryDesc, Operation, PrimitiveDesc, Stream};
 use crate::Result;
-use crate::context::Pool;
-use crate::context::parallel::{executing_on, with_threads};
-use crate::context::per_thread::PerThread;
+use crate::runtime::Pool;
+use crate::runtime::per_thread::PerThread;
+use crate::runtime::threads::{executing_on, with_threads};
 
 /// The code for a [`PrimitiveDesc`], ready to run.
 ///
 /// Creating one is slow, so keep it. Cloning is cheap, and any number of threads may execute it at
 /// once.
 #[derive(Clone)]
-pub struct Primitive(Arc<Inner>);
+pub struct Primitive(Arc<Generated>);
 
-struct Inner {
+struct Generated {
     /// First, so that they are dropped before the primitive that they are bound to.
-    frames: PerThread<Option<Frame>>,
+    calls: PerThread<Option<BoundCall>>,
     desc: PrimitiveDesc,
     pool: Pool,
-    /// `None` for an empty tensor.
+    /// The operands whose padding must be zeroed after each execution.
+    dirtied_outputs: Vec<usize>,
+    /// `None` if there is no work.
     raw: Option<Handle<dnnl_primitive>>,
     /// That of the descriptor's `unscaled`.
     unscaled: Option<Handle<dnnl_primitive>>,
@@ -42,7 +43,12 @@ impl Primitive {
         Self::on_pool(desc, Pool::default())
     }
 
-    pub(crate) fn on_pool(desc: &PrimitiveDesc, pool: Pool) -> Result<Self> {
+    pub(crate) fn for_threads(operation: &Operation, threads: usize, pool: Pool) -> Result<Self> {
+        let desc = with_threads(threads, || PrimitiveDesc::new(Engine::cpu()?, operation))?;
+        Self::on_pool(&desc, pool)
+    }
+
+    fn on_pool(desc: &PrimitiveDesc, pool: Pool) -> Result<Self> {
         let create = |raw: &Handle<sys::dnnl_primitive_desc>| {
             // SAFETY: the descriptor is alive, and the primitive keeps its own share of it.
             with_threads(desc.0.threads, || unsafe {
@@ -51,12 +57,18 @@ impl Primitive {
                 })
             })
         };
-        Ok(Self(Arc::new(Inner {
+        let is_dirtied = |&index: &usize| {
+            let operand = &desc.0.operands[index];
+            let is_padded = operand.desc.layout().is_some_and(|layout| layout.has_padding());
+            operand.is_output && is_padded && desc.0.precautions.padding != Padding::Zeros
+        };
+        Ok(Self(Arc::new(Generated {
+            dirtied_outputs: (0..desc.0.operands.len()).filter(is_dirtied).collect(),
             desc: desc.clone(),
             pool,
             raw: desc.0.raw.as_ref().map(create).transpose()?,
             unscaled: desc.0.unscaled.as_ref().map(create).transpose()?,
-            frames: PerThread::default(),
+            calls: PerThread::default(),
         })))
     }
 
@@ -75,6 +87,11 @@ impl Primitive {
     /// The bytes that an execution reaches in each operand, in the order of `execute_unchecked`.
     pub(crate) fn argument_sizes(&self) -> impl Iterator<Item = usize> {
         self.desc().0.operands.iter().map(|operand| operand.desc.size())
+    }
+
+    /// About how many bytes it keeps alive. oneDNN does not tell, and may generate code for each source.
+    pub(crate) fn footprint(&self) -> usize {
+        self.desc().0.operands.len() * (16 << 10)
     }
 
     /// Computes the outputs, on the number of threads that the descriptor was made for.
@@ -98,7 +115,7 @@ impl Primitive {
         };
         // SAFETY: `bind` matched each operand with a `Memory` of its descriptor, which answers for
         // length and padding. Outputs are writable and borrowed exclusively for `'a`, and are
-        // shared with an input only where `Kind::in_place_input` allows it.
+        // shared with an input only where the contract allows it.
         self.0
             .pool
             .compute(|| unsafe { self.execute_unchecked(address, stream.scratchpad.as_ptr()) })
@@ -113,7 +130,7 @@ impl Primitive {
     /// Each buffer must be aligned for its type, hold the elements of its descriptor, and be zero
     /// in any padding. `scratchpad` must have `scratchpad_size()` bytes. Nothing else may touch it
     /// or an output during the call, except that the output may be the very buffer of the input
-    /// that `Kind::in_place_input` names, if their descriptors are equal. A binary's post-op may
+    /// that the contract names, if their descriptors are equal. A binary's post-op may
     /// read that buffer too.
     #[inline]
     pub(crate) unsafe fn execute_unchecked(
@@ -121,43 +138,44 @@ impl Primitive {
         address: impl Fn(usize) -> *mut u8,
         scratchpad: *mut u8,
     ) -> Result<()> {
-        let desc = &*self.0.desc.0;
+        let (desc, precautions) = (&*self.0.desc.0, &self.0.desc.0.precautions);
         let (Some(raw), Some(raw_desc)) = (&self.0.raw, &desc.raw) else {
             // SAFETY: the caller vouches for the outputs.
             unsafe { self.zero_outputs(&address) };
             return Ok(());
         };
-        if let Some(copy) = &desc.exact_copy {
+        if let Some(copy) = &precautions.exact_copy {
             // SAFETY: the caller vouches for the buffers.
             unsafe { copy.execute(&address, desc.threads) };
             return Ok(());
         }
-        if matches!(desc.kind, Kind::PreluBackward) && desc.scratchpad_size > 0 {
-            // It adds up a share for each thread that it was made for, even one that did not run.
+        if precautions.zeroes_scratchpad && desc.scratchpad_size > 0 {
             // SAFETY: the caller vouches for the scratchpad's size.
             unsafe { scratchpad.write_bytes(0, desc.scratchpad_size) };
         }
 
-        let (mut claimed, mut temporary) = (self.0.frames.claim(), None);
-        let frame = match claimed.as_deref_mut().unwrap_or(&mut temporary) {
-            Some(frame) => frame,
-            vacant => vacant.insert(Frame::new(self.desc(), raw_desc, raw)?),
+        let (mut claimed, mut temporary) = (self.0.calls.claim(), None);
+        let call = match claimed.as_deref_mut().unwrap_or(&mut temporary) {
+            Some(call) => call,
+            vacant => vacant.insert(BoundCall::new(self.desc(), raw_desc, raw)?),
         };
         let operands = desc.operands.len();
         let address = |index| {
             if index < operands { address(index) } else { scratchpad }
         };
-        // SAFETY: the frame was made for this primitive, and the caller vouches for the buffers.
-        executing_on(desc.threads, || unsafe { frame.execute(address) })?;
+        // SAFETY: the call was made for this primitive, and the caller vouches for the buffers.
+        executing_on(desc.threads, precautions.computes, || unsafe { call.execute(address) })?;
 
-        for &index in &desc.dirtied_outputs {
+        for &index in &self.0.dirtied_outputs {
             // SAFETY: the caller vouches for the output.
-            unsafe { zero_padding(&desc.kind, &desc.operands[index].desc, address(index)) };
+            unsafe {
+                zero_padding(precautions.padding, &desc.operands[index].desc, address(index))
+            };
         }
         Ok(())
     }
 
-    /// The result for empty inputs. Only the gradient of prelu's weights has elements: sums of nothing.
+    /// The result where there is no work: any output that has elements holds sums of nothing.
     ///
     /// # Safety
     ///
@@ -166,7 +184,7 @@ impl Primitive {
     unsafe fn zero_outputs(&self, address: &dyn Fn(usize) -> *mut u8) {
         for (index, operand) in self.0.desc.0.operands.iter().enumerate() {
             if operand.is_output && !operand.desc.is_empty() {
-                // SAFETY: the output is writable, and `hazards::check` has refused gaps in it.
+                // SAFETY: the output is writable, and `refuse_hazards` has refused gaps in it.
                 unsafe { address(index).write_bytes(0, operand.desc.size()) };
             }
         }
@@ -176,14 +194,14 @@ impl Primitive {
 /// # Safety
 ///
 /// `start` must be a writable buffer for `desc`, which has padding.
-unsafe fn zero_padding(kind: &Kind, desc: &MemoryDesc, start: *mut u8) {
+unsafe fn zero_padding(left: Padding, desc: &MemoryDesc, start: *mut u8) {
     let (Some(layout), size) = (desc.layout(), desc.data_type().size()) else {
         return;
     };
-    // An eltwise function leaves one value in all of the padding, of which the last element is part.
+    // The last element is part of the padding.
     // SAFETY: that element lies within the buffer, and padding is initialised.
     let last = unsafe { slice::from_raw_parts(start.add(desc.size() - size), size) };
-    if kind.is_eltwise() && last.iter().all(|&byte| byte == 0) {
+    if left == Padding::OneValue && last.iter().all(|&byte| byte == 0) {
         return;
     }
     // SAFETY: the padding lies within the buffer.
@@ -203,8 +221,8 @@ impl fmt::Debug for Primitive {
 mod tests {
     use super::*;
     use crate::DataType::F32;
-    use crate::context::parallel::parallel_for;
-    use crate::primitive::{Engine, FormatTag, Operation};
+    use crate::primitive::FormatTag;
+    use crate::runtime::threads::parallel_for;
 
     /// Inside an OpenMP region, a primitive gets one thread, whatever it was made for.
     #[test]

@@ -6,12 +6,11 @@ use std::ptr::{self, NonNull};
 
 use onednn_sys::{self as sys, dnnl_status_t};
 
-use crate::context::float_mode;
-use crate::context::fork::without_fork;
+use crate::runtime::{float_mode, fork::without_fork};
 use crate::{Error, Result};
 
-/// A kind of object that the library allocates.
-pub(super) trait Object {
+/// A kind of object that oneDNN allocates.
+pub(crate) trait Object {
     const DESTROY: unsafe extern "C" fn(*mut Self) -> dnnl_status_t;
 }
 
@@ -35,10 +34,10 @@ objects! {
     sys::dnnl_stream => sys::dnnl_stream_destroy,
 }
 
-/// The sole owner of one of the library's objects.
-pub(super) struct Handle<T: Object>(NonNull<T>);
+/// The sole owner of one of oneDNN's objects.
+pub(crate) struct Handle<T: Object>(NonNull<T>);
 
-// SAFETY: only a primitive with the library's own scratchpad is tied to a thread, and
+// SAFETY: only a primitive with oneDNN's own scratchpad is tied to a thread, and
 // `create::attributes` always asks for a user scratchpad.
 unsafe impl<T: Object> Send for Handle<T> {}
 // SAFETY: a shared handle only gives out a pointer; whoever uses it answers for the access.
@@ -50,7 +49,7 @@ impl<T: Object> Handle<T> {
     /// # Safety
     ///
     /// On success, `constructor` must store an object that nothing else owns.
-    pub(super) unsafe fn create(
+    pub(crate) unsafe fn create(
         action: &'static str,
         constructor: impl FnOnce(*mut *mut T) -> dnnl_status_t,
     ) -> Result<Self> {
@@ -62,8 +61,25 @@ impl<T: Object> Handle<T> {
             .ok_or_else(|| failure(action, dnnl_status_t::dnnl_out_of_memory))
     }
 
+    /// As [`create`](Self::create), with an error of its own for one status that is foreseen.
+    pub(crate) unsafe fn create_or(
+        action: &'static str,
+        (foreseen, error): (dnnl_status_t, impl FnOnce() -> Error),
+        constructor: impl FnOnce(*mut *mut T) -> dnnl_status_t,
+    ) -> Result<Self> {
+        let mut status = dnnl_status_t::dnnl_success;
+        // SAFETY: the caller vouches for the constructor.
+        let created = unsafe {
+            Self::create(action, |object| {
+                status = constructor(object);
+                status
+            })
+        };
+        if status == foreseen { Err(error()) } else { created }
+    }
+
     #[inline]
-    pub(super) fn as_ptr(&self) -> *mut T {
+    pub(crate) fn as_ptr(&self) -> *mut T {
         self.0.as_ptr()
     }
 }
@@ -76,23 +92,23 @@ impl<T: Object> Drop for Handle<T> {
 }
 
 #[inline]
-pub(super) fn check(action: &'static str, status: dnnl_status_t) -> Result<()> {
+pub(crate) fn check(action: &'static str, status: dnnl_status_t) -> Result<()> {
     if status == dnnl_status_t::dnnl_success { Ok(()) } else { Err(failure(action, status)) }
 }
 
 #[cold]
-pub(super) fn failure(action: &'static str, status: dnnl_status_t) -> Error {
-    // SAFETY: the library names each of its statuses with a string literal.
+pub(crate) fn failure(action: &'static str, status: dnnl_status_t) -> Error {
+    // SAFETY: oneDNN names each of its statuses with a string literal.
     let status = unsafe { text(sys::dnnl_status2str(status)) };
     Error::Library { action: action.to_owned(), status }
 }
 
-/// Copies a string of the library's.
+/// Copies a string of oneDNN's.
 ///
 /// # Safety
 ///
 /// `text` must be null or a live C string.
-pub(super) unsafe fn text(text: *const c_char) -> String {
+pub(crate) unsafe fn text(text: *const c_char) -> String {
     if text.is_null() {
         return String::new();
     }

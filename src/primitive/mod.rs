@@ -1,7 +1,7 @@
 //! oneDNN's own programming model, made safe.
 //!
 //! Use it for what the one-call API does not offer: any eltwise or binary function, fused
-//! post-ops, scales, and layouts that the library chooses.
+//! post-ops, scales, and layouts that oneDNN chooses.
 //!
 //! ```
 //! use onednn::DataType::F32;
@@ -38,42 +38,26 @@
 //! ```
 //!
 //! oneDNN trusts its caller with sizes, types, layouts and aliasing. Here a [`Memory`] checks its
-//! buffer against its descriptor, [`PrimitiveDesc::new`] refuses what the library would get wrong,
+//! buffer against its descriptor, [`PrimitiveDesc::new`] refuses what oneDNN would get wrong,
 //! [`Primitive::execute`] compares each argument with what the primitive expects, and the borrow
 //! checker keeps outputs apart.
 
-mod algorithm;
 mod argument;
-mod attributes;
-mod copy_faults;
+mod bound_call;
 mod create;
 mod engine;
-mod exact_copy;
 mod execute;
 mod ffi;
-mod format_tag;
-mod frame;
-mod hazards;
-mod layout;
 mod memory;
-mod memory_desc;
 mod operation;
 mod primitive_desc;
-mod role;
 mod stream;
-mod trust;
-mod validate;
 
-pub use algorithm::{Binary, Eltwise, SoftmaxAlgorithm};
 pub use argument::Argument;
-pub use attributes::{Attributes, PostOp};
-pub(crate) use copy_faults::CopyFault;
 pub use engine::Engine;
 pub use execute::Primitive;
-pub use format_tag::FormatTag;
-pub use memory::Memory;
-pub use memory_desc::MemoryDesc;
-pub use operation::Operation;
+pub use memory::{FormatTag, Memory, MemoryDesc};
+pub(crate) use operation::CopyFault;
+pub use operation::{Attributes, Binary, Eltwise, Operation, PostOp, Role, SoftmaxAlgorithm};
 pub use primitive_desc::PrimitiveDesc;
-pub use role::Role;
 pub use stream::Stream;

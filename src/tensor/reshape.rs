@@ -89,11 +89,11 @@ impl Layout {
     }
 
     /// The longest stretches of neighbouring dims that one stride can walk, fastest first.
-    fn runs(&self) -> ([Run; MAX_RANK], usize) {
-        let mut runs = [Run::default(); MAX_RANK];
+    fn runs(&self) -> ([AxisRun; MAX_RANK], usize) {
+        let mut runs = [AxisRun::default(); MAX_RANK];
         let mut count = 0;
         for axis in (0..self.dims().len()).rev() {
-            let run = Run {
+            let run = AxisRun {
                 len: self.dims[axis],
                 stride: self.strides[axis],
                 is_blocked: self.block_size(axis) > 1,
@@ -112,13 +112,13 @@ impl Layout {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Run {
+struct AxisRun {
     len: usize,
     stride: usize,
     is_blocked: bool,
 }
 
-impl Run {
+impl AxisRun {
     fn continues_as(self, slower: Self) -> bool {
         !self.is_blocked
             && !slower.is_blocked

@@ -2,29 +2,33 @@
 //!
 //! Each pass is a small function of its own over the whole batch. That keeps its values in registers,
 //! and lets the groups hide each other's latency however short their lanes are.
+#![allow(unsafe_code)]
 
 use super::pattern::Statistic;
 use super::slots::{Cursors, Offsets, advanced, each_slot, moved};
-use super::step::{Kind, Settings, Statistics, Step};
+use super::step::{QuadStep, Settings, Specialisation, Statistics};
 use super::walk::{Run, Walk};
 use crate::kernel::vector::{Fill, Maximum, Quad, Reduction, Vector};
 
 /// What a pass does at each step.
-pub(super) trait Pass {
+pub(super) trait Sweep {
     const RESULT: Outcome;
 
     /// Adds the step to the pass's reduction so far, if it has one.
-    fn visit<V: Vector, K: Kind>(step: &Step<V, K, impl Fill>, so_far: Quad<V>) -> Quad<V>;
+    fn visit<V: Vector, K: Specialisation>(
+        step: &QuadStep<V, K, impl Fill>,
+        so_far: Quad<V>,
+    ) -> Quad<V>;
 }
 
 /// The passes of a function, after the maximum if it has one.
-pub(super) trait Passes {
+pub(super) trait Sweeps {
     const HAS_MAXIMUM: bool;
     /// Whether the arithmetic leaves memory time to prefetch.
     const HAS_EXPONENTIALS: bool = true;
-    type Sum: Pass;
+    type Sum: Sweep;
     type Statistic: Statistic;
-    type Write: Pass;
+    type Write: Sweep;
 }
 
 #[derive(Clone, Copy)]
@@ -43,6 +47,9 @@ impl Outcome {
     }
 }
 
+/// A group's statistics are two quads.
+pub(super) const STATISTICS_VECTORS: usize = 2 * 4;
+
 #[derive(Clone, Copy)]
 pub(super) struct Batch<'a> {
     pub(super) walk: &'a Walk,
@@ -56,13 +63,20 @@ pub(super) struct Batch<'a> {
     pub(super) statistics: *mut f32,
 }
 
+impl Batch<'_> {
+    #[inline(always)]
+    pub(super) fn statistics_of(&self, group: usize) -> *mut f32 {
+        self.statistics.wrapping_add(group * STATISTICS_VECTORS * self.walk.width)
+    }
+}
+
 /// One loop over a batch.
 ///
 /// # Safety
 ///
 /// The batch lies in memory that is what [`Kernel::run`](crate::kernel::Kernel::run) asks for. The
 /// loop was chosen for its walk, and those before it in the kernel's list have run.
-pub(super) type Loop = unsafe fn(&Batch<'_>);
+pub(super) type BatchLoop = unsafe fn(&Batch<'_>);
 
 /// Evaluates `$body` with the type of fill that suits a run.
 macro_rules! with_fill {
@@ -83,9 +97,9 @@ pub(super) use with_fill;
 ///
 /// # Safety
 ///
-/// As for [`Step::new`], for each of the steps.
+/// As for [`QuadStep::new`], for each of the steps.
 #[inline(always)]
-pub(super) unsafe fn visit_steps<V: Vector, K: Kind, P: Pass>(
+pub(super) unsafe fn visit_steps<V: Vector, K: Specialisation, P: Sweep>(
     settings: &Settings,
     (at, stride, mut count): (&mut Cursors, &Offsets, usize),
     fill: impl Fill,
@@ -95,7 +109,7 @@ pub(super) unsafe fn visit_steps<V: Vector, K: Kind, P: Pass>(
     loop {
         // SAFETY: the caller's promise carries over.
         so_far =
-            P::visit(&unsafe { Step::<V, K, _>::new(settings, *at, fill, statistics) }, so_far);
+            P::visit(&unsafe { QuadStep::<V, K, _>::new(settings, *at, fill, statistics) }, so_far);
         (*at, count) = (advanced(*at, stride), count - 1);
         if count == 0 {
             return so_far;
@@ -103,8 +117,8 @@ pub(super) unsafe fn visit_steps<V: Vector, K: Kind, P: Pass>(
     }
 }
 
-/// A [`Loop`] that visits every step.
-pub(super) unsafe fn each_step<V: Vector, K: Kind, P: Pass>(batch: &Batch<'_>) {
+/// A [`BatchLoop`] that visits every step.
+pub(super) unsafe fn each_step<V: Vector, K: Specialisation, P: Sweep>(batch: &Batch<'_>) {
     V::enter(
         #[inline(always)]
         || {
@@ -122,9 +136,9 @@ pub(super) unsafe fn each_step<V: Vector, K: Kind, P: Pass>(batch: &Batch<'_>) {
 ///
 /// # Safety
 ///
-/// As for a [`Loop`], with a run of the batch and its fill.
+/// As for a [`BatchLoop`], with a run of the batch and its fill.
 #[inline(always)]
-unsafe fn visit_run<V: Vector, K: Kind, P: Pass>(
+unsafe fn visit_run<V: Vector, K: Specialisation, P: Sweep>(
     batch: &Batch<'_>,
     run: &Run,
     fill: impl Fill,
@@ -155,7 +169,7 @@ unsafe fn visit_run<V: Vector, K: Kind, P: Pass>(
     }
 }
 
-/// A [`Loop`] that turns one of each group's reductions into the statistics of its lanes.
+/// A [`BatchLoop`] that turns one of each group's reductions into the statistics of its lanes.
 pub(super) unsafe fn fold<V: Vector, S: Statistic, const WHICH: usize>(batch: &Batch<'_>) {
     V::enter(
         #[inline(always)]

@@ -2,9 +2,9 @@
 
 use super::Lanes;
 use super::pattern::Pattern;
-use crate::context::cpu::InstructionSet;
-use crate::kernel::Operand;
+use crate::kernel::Strided;
 use crate::kernel::vector::{Vector, with_vector};
+use crate::runtime::cpu::InstructionSet;
 
 /// From this many quads on, a row is walked alone, and may stream or hold its own exponentials.
 pub(super) const LONG_ROW_QUADS: usize = 8;
@@ -17,7 +17,7 @@ pub(super) fn widest_fit(lanes: &Lanes) -> (InstructionSet, usize, Pattern) {
         let width = with_vector!(set, V => V::WIDTH);
         let pattern = choose(lanes, width);
         let straddles =
-            |operand: &Operand<3>| (2..pattern.positions_per_step(width)).contains(&operand.block);
+            |operand: &Strided<3>| (2..pattern.positions_per_step(width)).contains(&operand.block);
         (!lanes.tensors().iter().any(straddles)).then_some((set, width, pattern))
     };
     InstructionSet::ALL
@@ -29,12 +29,12 @@ pub(super) fn widest_fit(lanes: &Lanes) -> (InstructionSet, usize, Pattern) {
 
 fn choose(lanes: &Lanes, width: usize) -> Pattern {
     let ([rows, len, columns], tensors) = (lanes.dims, lanes.tensors());
-    let steps_by = |operand: &Operand<3>, axis: usize, elements: usize| {
+    let steps_by = |operand: &Strided<3>, axis: usize, elements: usize| {
         operand.strides[axis] == elements * operand.data_type.size()
     };
     let interleaves =
         |lanes| tensors.iter().all(|operand| operand.block == 1 && steps_by(operand, 1, lanes));
-    let piece = |operand: &Operand<3>| if operand.block == 1 { len } else { operand.block };
+    let piece = |operand: &Strided<3>| if operand.block == 1 { len } else { operand.block };
     let short = piece(&tensors[0]);
     let has_short_rows = short <= width / 2
         && len.is_multiple_of(short)

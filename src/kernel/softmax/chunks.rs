@@ -1,4 +1,5 @@
 //! Joins the statistics of a lane's chunks, in f64, so that the sum of a long lane does not drift.
+#![allow(unsafe_code)]
 
 use super::Function;
 use super::batch::Batch;
@@ -6,12 +7,12 @@ use super::slots::TABLE;
 use crate::kernel::{Addresses, Kernel};
 
 /// A maximum and a sum.
-type Statistics = [f32; 2];
+type ChunkStatistics = [f32; 2];
 
-pub(crate) const STATISTICS_SIZE: usize = size_of::<Statistics>();
+pub(crate) const STATISTICS_SIZE: usize = size_of::<ChunkStatistics>();
 
-/// Its one operand holds `chunks × lanes` statistics. Each chunk's sum is replaced by what its last
-/// pass needs: a factor for softmax, what log_softmax subtracts, and the lane's sum if backward.
+/// Operands: `chunks × lanes` statistics, and the temperature as an f64. Each chunk's sum is replaced
+/// by what its last pass needs: a factor for softmax, what log_softmax subtracts, and the lane's sum if backward.
 pub(crate) struct Combine {
     pub(crate) function: Function,
     pub(crate) chunks: usize,
@@ -23,11 +24,11 @@ impl Kernel for Combine {
         "native:softmax"
     }
 
-    unsafe fn run(&self, at: &Addresses, temperature: f64) {
-        // SAFETY: the operand is this many statistics, which the previous phase wrote.
-        let table = unsafe {
-            std::slice::from_raw_parts_mut(at[0].cast::<Statistics>(), self.chunks * self.lanes)
-        };
+    unsafe fn run(&self, at: &Addresses) {
+        let (table, len) = (at[0].cast::<ChunkStatistics>(), self.chunks * self.lanes);
+        // SAFETY: the operands are as above, and the previous phase wrote the statistics.
+        let (table, temperature) =
+            unsafe { (std::slice::from_raw_parts_mut(table, len), at[1].cast::<f64>().read()) };
         for lane in 0..self.lanes {
             let chunks =
                 || table[lane..].iter().step_by(self.lanes).map(|pair| pair.map(f64::from));
@@ -51,7 +52,7 @@ impl Kernel for Combine {
 /// Visits each element of each group's quad with its first statistic, and with the table's pair for
 /// its lane if that exists.
 #[inline(always)]
-fn for_each_element(batch: &Batch<'_>, visit: impl Fn(*mut f32, Option<*mut Statistics>)) {
+fn for_each_element(batch: &Batch<'_>, visit: impl Fn(*mut f32, Option<*mut ChunkStatistics>)) {
     let (width, fill) = (batch.walk.width, batch.runs[0].fill);
     let [row_stride, _, column_stride] = batch.walk.operands[TABLE].strides;
     for (index, &[row, column]) in batch.walk.lanes_of_elements.iter().enumerate() {
@@ -59,12 +60,12 @@ fn for_each_element(batch: &Batch<'_>, visit: impl Fn(*mut f32, Option<*mut Stat
         let first = batch.origin[TABLE].wrapping_add(row * row_stride + column * column_stride);
         for group in 0..batch.groups {
             let pair = first.wrapping_add(group * batch.group_stride[TABLE]).cast();
-            visit(batch.statistics.wrapping_add(group * 8 * width + index), exists.then_some(pair));
+            visit(batch.statistics_of(group).wrapping_add(index), exists.then_some(pair));
         }
     }
 }
 
-/// A [`Loop`](super::batch::Loop) that copies each lane's statistics to the table. A gradient has no maximum.
+/// A [`BatchLoop`](super::batch::BatchLoop) that copies each lane's statistics to the table. A gradient has no maximum.
 pub(super) unsafe fn to_table<const HAS_MAXIMUM: bool>(batch: &Batch<'_>) {
     let quad = 4 * batch.walk.width;
     for_each_element(batch, |own, pair| {
@@ -77,7 +78,7 @@ pub(super) unsafe fn to_table<const HAS_MAXIMUM: bool>(batch: &Batch<'_>) {
     });
 }
 
-/// A [`Loop`](super::batch::Loop) that copies each lane's statistics from the table.
+/// A [`BatchLoop`](super::batch::BatchLoop) that copies each lane's statistics from the table.
 pub(super) unsafe fn from_table(batch: &Batch<'_>) {
     let quad = 4 * batch.walk.width;
     // SAFETY: each group has two quads, and `Combine` left a pair for each lane.

@@ -1,24 +1,24 @@
 //! y = exp((x − max)/T) / Σ, and its logarithm.
 
-use super::batch::{Outcome, Pass, Passes};
+use super::batch::{Outcome, Sweep, Sweeps};
 use super::pattern::Statistic;
 use super::slots::{INPUT, OUTPUT};
-use super::step::{Kind, MAXIMUM, SUM, Step};
+use super::step::{MAXIMUM, QuadStep, SUM, Specialisation};
 use crate::kernel::vector::math::{exp_of_bounded, ln};
-use crate::kernel::vector::{Fill, Floats, Maximum, Quad, Reduction, Sum, Vector};
+use crate::kernel::vector::{Addition, Fill, Floats, Maximum, Quad, Reduction, Vector};
 
-pub(super) struct Softmax;
+pub(super) struct Normalise;
 
-impl Passes for Softmax {
+impl Sweeps for Normalise {
     const HAS_MAXIMUM: bool = true;
     type Sum = SumExponentials<true>;
     type Statistic = Reciprocal;
     type Write = Self;
 }
 
-pub(super) struct LogSoftmax;
+pub(super) struct LogNormalise;
 
-impl Passes for LogSoftmax {
+impl Sweeps for LogNormalise {
     const HAS_MAXIMUM: bool = true;
     type Sum = SumExponentials<false>;
     type Statistic = Logarithm;
@@ -27,11 +27,14 @@ impl Passes for LogSoftmax {
 
 pub(super) struct FindMaximum;
 
-impl Pass for FindMaximum {
+impl Sweep for FindMaximum {
     const RESULT: Outcome = Outcome::Maximum;
 
     #[inline(always)]
-    fn visit<V: Vector, K: Kind>(step: &Step<V, K, impl Fill>, so_far: Quad<V>) -> Quad<V> {
+    fn visit<V: Vector, K: Specialisation>(
+        step: &QuadStep<V, K, impl Fill>,
+        so_far: Quad<V>,
+    ) -> Quad<V> {
         Maximum::combine(so_far, step.where_present(step.load(INPUT), f32::NEG_INFINITY))
     }
 }
@@ -39,11 +42,14 @@ impl Pass for FindMaximum {
 /// Softmax keeps the exponentials for its last pass; log_softmax needs only their sum.
 pub(super) struct SumExponentials<const KEEPS: bool>;
 
-impl<const KEEPS: bool> Pass for SumExponentials<KEEPS> {
+impl<const KEEPS: bool> Sweep for SumExponentials<KEEPS> {
     const RESULT: Outcome = Outcome::Sum;
 
     #[inline(always)]
-    fn visit<V: Vector, K: Kind>(step: &Step<V, K, impl Fill>, sum: Quad<V>) -> Quad<V> {
+    fn visit<V: Vector, K: Specialisation>(
+        step: &QuadStep<V, K, impl Fill>,
+        sum: Quad<V>,
+    ) -> Quad<V> {
         // The arithmetic leaves memory idle.
         step.prefetch(INPUT);
         step.prefetch(OUTPUT);
@@ -59,7 +65,7 @@ impl<const KEEPS: bool> Pass for SumExponentials<KEEPS> {
 pub(super) struct Reciprocal;
 
 impl Statistic for Reciprocal {
-    type Reduction = Sum;
+    type Reduction = Addition;
 
     #[inline(always)]
     fn finish<F: Floats>(sum: F) -> F {
@@ -71,7 +77,7 @@ impl Statistic for Reciprocal {
 pub(super) struct Logarithm;
 
 impl Statistic for Logarithm {
-    type Reduction = Sum;
+    type Reduction = Addition;
 
     #[inline(always)]
     fn finish<F: Floats>(sum: F) -> F {
@@ -79,17 +85,20 @@ impl Statistic for Logarithm {
     }
 }
 
-impl Pass for Softmax {
+impl Sweep for Normalise {
     const RESULT: Outcome = Outcome::Output;
 
     #[inline(always)]
-    fn visit<V: Vector, K: Kind>(step: &Step<V, K, impl Fill>, unused: Quad<V>) -> Quad<V> {
+    fn visit<V: Vector, K: Specialisation>(
+        step: &QuadStep<V, K, impl Fill>,
+        unused: Quad<V>,
+    ) -> Quad<V> {
         let factor = step.statistic(SUM);
         let mut y = step.recall() * factor;
         // Masked exponentials are 0, and a finite factor leaves them so without a look at the mask.
         if const { K::IS_MASKED }
             && !(step.settings.masked.to_bits() == 0
-                && V::all(Sum::of_four(factor).is_below(f32::INFINITY)))
+                && V::all(Addition::of_four(factor).is_below(f32::INFINITY)))
         {
             y = step.unless_masked(y, step.settings.masked);
         }
@@ -98,11 +107,14 @@ impl Pass for Softmax {
     }
 }
 
-impl Pass for LogSoftmax {
+impl Sweep for LogNormalise {
     const RESULT: Outcome = Outcome::Output;
 
     #[inline(always)]
-    fn visit<V: Vector, K: Kind>(step: &Step<V, K, impl Fill>, unused: Quad<V>) -> Quad<V> {
+    fn visit<V: Vector, K: Specialisation>(
+        step: &QuadStep<V, K, impl Fill>,
+        unused: Quad<V>,
+    ) -> Quad<V> {
         step.store(shifted(step) - step.statistic(SUM));
         unused
     }
@@ -110,7 +122,7 @@ impl Pass for LogSoftmax {
 
 /// (x − max)/T.
 #[inline(always)]
-fn shifted<V: Vector, K: Kind>(step: &Step<V, K, impl Fill>) -> Quad<V> {
+fn shifted<V: Vector, K: Specialisation>(step: &QuadStep<V, K, impl Fill>) -> Quad<V> {
     let (x, max, scale) = (step.load(INPUT), step.statistic(MAXIMUM), step.settings.scale);
     if step.is_unscaled() {
         return x - max;

@@ -2,22 +2,23 @@
 //!
 //! It serves groups of one step, whose passes would be mostly set-up, and gradients. Those wait on
 //! memory, and whole passes over a batch would start and stop their streams.
+#![allow(unsafe_code)]
 
 use std::mem::MaybeUninit;
 
-use super::batch::{Batch, Pass, Passes, visit_steps, with_fill};
+use super::batch::{Batch, Sweep, Sweeps, visit_steps, with_fill};
 use super::forward::FindMaximum;
 use super::pattern::Pattern;
 use super::slots::{BUFFER, Cursors, DY, INPUT, OUTPUT, Offsets, advanced, moved};
-use super::step::{Kind, MAXIMUM, Plain, SUM, Settings};
+use super::step::{MAXIMUM, Plain, SUM, Settings, Specialisation};
 use super::walk::Run;
 use crate::kernel::vector::{Fill, Maximum, Partial, Quad, Vector};
 
 /// The longest row of [`one_short_row`].
 pub(super) const SHORT_ROW: usize = 16;
 
-/// A [`Loop`](super::batch::Loop) for a walk that [`can_fuse`](super::walk::Walk::can_fuse).
-pub(super) unsafe fn all_passes<V: Vector, K: Kind, P: Passes>(batch: &Batch<'_>) {
+/// A [`BatchLoop`](super::batch::BatchLoop) for a walk that [`can_fuse`](super::walk::Walk::can_fuse).
+pub(super) unsafe fn all_passes<V: Vector, K: Specialisation, P: Sweeps>(batch: &Batch<'_>) {
     V::enter(
         #[inline(always)]
         || {
@@ -52,9 +53,9 @@ pub(super) unsafe fn all_passes<V: Vector, K: Kind, P: Passes>(batch: &Batch<'_>
     );
 }
 
-/// A [`Loop`](super::batch::Loop) for one plain row of up to [`SHORT_ROW`], as the last layer of a
+/// A [`BatchLoop`](super::batch::BatchLoop) for one plain row of up to [`SHORT_ROW`], as the last layer of a
 /// classifier has. All its time is latency, to which a loop's set-up and the empty vectors would add.
-pub(super) unsafe fn one_short_row<V: Vector, P: Passes>(batch: &Batch<'_>) {
+pub(super) unsafe fn one_short_row<V: Vector, P: Sweeps>(batch: &Batch<'_>) {
     V::enter(
         #[inline(always)]
         || {
@@ -92,7 +93,11 @@ impl Group<'_> {
     /// The runs name the steps of a group at `origin`, and `fill` is that of the first. If the passes
     /// have a buffer, there is one step.
     #[inline(always)]
-    unsafe fn visit<V: Vector, K: Kind, P: Passes>(&self, mut origin: Cursors, fill: impl Fill) {
+    unsafe fn visit<V: Vector, K: Specialisation, P: Sweeps>(
+        &self,
+        mut origin: Cursors,
+        fill: impl Fill,
+    ) {
         let (mut statistics, mut buffer) =
             ([MaybeUninit::uninit(); 2], MaybeUninit::<Quad<V>>::uninit());
         origin[BUFFER] = buffer.as_mut_ptr().cast();

@@ -1,14 +1,15 @@
 //! Turns a length per lane into a tile of mask, so that the kernels know one kind of masking.
+#![allow(unsafe_code)]
 
 use crate::kernel::vector::{Vector, with_vector};
-use crate::kernel::{Addresses, Kernel, Operand};
+use crate::kernel::{Addresses, Kernel, Strided};
 
 /// Operands: the mask, contiguous along its fastest dim; the i32 lengths; and an address that is
 /// the position in the lane at which the tile starts.
 pub(crate) struct LengthsToMask {
     pub(crate) dims: [usize; 3],
-    pub(crate) mask: Operand<3>,
-    pub(crate) lengths: Operand<3>,
+    pub(crate) mask: Strided<3>,
+    pub(crate) lengths: Strided<3>,
 }
 
 impl Kernel for LengthsToMask {
@@ -16,7 +17,7 @@ impl Kernel for LengthsToMask {
         "native:softmax"
     }
 
-    unsafe fn run(&self, at: &Addresses, _: f64) {
+    unsafe fn run(&self, at: &Addresses) {
         // SAFETY: the caller's promise carries over.
         with_vector!(V => V::enter(#[inline(always)] || unsafe { self.write_mask(at) }));
     }

@@ -3,61 +3,61 @@
 use smallvec::SmallVec;
 
 use super::backward::Gradient;
-use super::batch::{Loop, Passes, each_step, fold};
+use super::batch::{BatchLoop, Sweeps, each_step, fold};
 use super::chunks::{from_table, to_table};
-use super::forward::{FindMaximum, LogSoftmax, Softmax};
+use super::forward::{FindMaximum, LogNormalise, Normalise};
 use super::fused::{SHORT_ROW, all_passes, one_short_row};
 use super::pattern::Pattern;
-use super::step::{Kind, MAXIMUM, Plain, SUM, Tensors};
+use super::step::{MAXIMUM, Plain, SUM, Specialisation, Typed};
 use super::walk::Walk;
-use super::{Extent, Function, Kept, Lanes};
+use super::{Chunking, Function, Kept, Lanes};
 use crate::kernel::uniform_type;
-use crate::kernel::vector::{Maximum, Sum, Vector, specialises, with_storage, with_vector};
+use crate::kernel::vector::{Addition, Maximum, Vector, specialises, with_storage, with_vector};
 
 pub(super) struct Loops {
     /// Those that find the statistics.
-    pub(super) measure: SmallVec<[Loop; 5]>,
-    pub(super) write: Option<Loop>,
+    pub(super) measure: SmallVec<[BatchLoop; 5]>,
+    pub(super) write: Option<BatchLoop>,
 }
 
 impl Loops {
     pub(super) fn new(lanes: &Lanes, walk: &Walk) -> Self {
         with_vector!(walk.set, V => match lanes.function {
-            Function { is_backward: false, is_log: false, .. } => Self::of_function::<V, Softmax>(lanes, walk),
-            Function { is_backward: false, is_log: true, .. } => Self::of_function::<V, LogSoftmax>(lanes, walk),
+            Function { is_backward: false, is_log: false, .. } => Self::of_function::<V, Normalise>(lanes, walk),
+            Function { is_backward: false, is_log: true, .. } => Self::of_function::<V, LogNormalise>(lanes, walk),
             Function { is_log: false, .. } => Self::of_function::<V, Gradient<false>>(lanes, walk),
             Function { is_log: true, .. } => Self::of_function::<V, Gradient<true>>(lanes, walk),
         })
     }
 
-    fn only(all_passes: Loop) -> Self {
+    fn only(all_passes: BatchLoop) -> Self {
         Self { measure: SmallVec::new(), write: Some(all_passes) }
     }
 
-    fn of_function<V: Vector, P: Passes>(lanes: &Lanes, walk: &Walk) -> Self {
+    fn of_function<V: Vector, P: Sweeps>(lanes: &Lanes, walk: &Walk) -> Self {
         if const { specialises::<V>() } && walk.is_plain {
             if walk.pattern == Pattern::ROW
                 && lanes.dims[0] == 1
                 && walk.len <= SHORT_ROW
-                && lanes.extent == Extent::Whole
+                && lanes.chunking == Chunking::Whole
             {
                 return Self::only(one_short_row::<V, P>);
             }
-            return Self::of_kind::<V, Plain, P>(lanes, walk);
+            return Self::specialised::<V, Plain, P>(lanes, walk);
         }
         let data_type = uniform_type(&lanes.operands[..lanes.function.mask_index()]);
         with_storage!(V, data_type, T => match lanes.is_masked {
-            false => Self::of_kind::<V, Tensors<T, false>, P>(lanes, walk),
-            true => Self::of_kind::<V, Tensors<T, true>, P>(lanes, walk),
+            false => Self::specialised::<V, Typed<T, false>, P>(lanes, walk),
+            true => Self::specialised::<V, Typed<T, true>, P>(lanes, walk),
         })
     }
 
-    fn of_kind<V: Vector, K: Kind, P: Passes>(lanes: &Lanes, walk: &Walk) -> Self {
+    fn specialised<V: Vector, K: Specialisation, P: Sweeps>(lanes: &Lanes, walk: &Walk) -> Self {
         if const { specialises::<V>() && (K::IS_PLAIN || !P::HAS_MAXIMUM) } && walk.can_fuse {
             return Self::only(all_passes::<V, K, P>);
         }
-        let sum: Loop = each_step::<V, K, P::Sum>;
-        let (maximum, to_table): (&[Loop], Loop) = match P::HAS_MAXIMUM {
+        let sum: BatchLoop = each_step::<V, K, P::Sum>;
+        let (maximum, to_table): (&[BatchLoop], BatchLoop) = match P::HAS_MAXIMUM {
             true => {
                 (&[each_step::<V, K, FindMaximum>, fold::<V, Maximum, MAXIMUM>], to_table::<true>)
             }
@@ -66,14 +66,14 @@ impl Loops {
         let has_lost_buffer = lanes.function.has_buffer()
             && lanes.kept != Kept::InScratch
             && !walk.settings.buffers_in_output;
-        let (first, rest): (&[Loop], &[Loop]) = match lanes.extent {
-            Extent::Whole => (maximum, &[sum, fold::<V, P::Statistic, SUM>]),
-            Extent::Measure => (maximum, &[sum, fold::<V, Sum, SUM>, to_table]),
-            Extent::Finish if has_lost_buffer => (&[from_table], &[sum, from_table]),
-            Extent::Finish => (&[from_table], &[]),
+        let (first, rest): (&[BatchLoop], &[BatchLoop]) = match lanes.chunking {
+            Chunking::Whole => (maximum, &[sum, fold::<V, P::Statistic, SUM>]),
+            Chunking::Measure => (maximum, &[sum, fold::<V, Addition, SUM>, to_table]),
+            Chunking::Finish if has_lost_buffer => (&[from_table], &[sum, from_table]),
+            Chunking::Finish => (&[from_table], &[]),
         };
         let measure = first.iter().chain(rest).copied().collect();
-        let write: Loop = each_step::<V, K, P::Write>;
-        Self { measure, write: (lanes.extent != Extent::Measure).then_some(write) }
+        let write: BatchLoop = each_step::<V, K, P::Write>;
+        Self { measure, write: (lanes.chunking != Chunking::Measure).then_some(write) }
     }
 }

@@ -1,4 +1,5 @@
 //! Which elements of a quad belong to one lane, and how to reduce them.
+#![allow(unsafe_code)]
 
 use crate::kernel::vector::{
     Floats, Indices, MAX_WIDTH, Partial, Quad, Reduction, Vector, flipping, four,

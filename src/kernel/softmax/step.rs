@@ -1,4 +1,5 @@
 //! One quad of a group, and all the accesses to its memory.
+#![allow(unsafe_code)]
 
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
@@ -13,7 +14,7 @@ pub(super) const MAXIMUM: usize = 0;
 pub(super) const SUM: usize = 1;
 
 /// What the compiler knows of a kernel's tensors.
-pub(super) trait Kind: 'static {
+pub(super) trait Specialisation: 'static {
     type Storage: Storage;
     const IS_MASKED: bool;
     const IS_PLAIN: bool = false;
@@ -22,15 +23,15 @@ pub(super) trait Kind: 'static {
 /// f32, overwritten in the cache, with no mask or temperature.
 pub(super) struct Plain;
 
-impl Kind for Plain {
+impl Specialisation for Plain {
     type Storage = F32;
     const IS_MASKED: bool = false;
     const IS_PLAIN: bool = true;
 }
 
-pub(super) struct Tensors<T, const IS_MASKED: bool>(PhantomData<T>);
+pub(super) struct Typed<T, const IS_MASKED: bool>(PhantomData<T>);
 
-impl<T: Storage, const IS_MASKED: bool> Kind for Tensors<T, IS_MASKED> {
+impl<T: Storage, const IS_MASKED: bool> Specialisation for Typed<T, IS_MASKED> {
     type Storage = T;
     const IS_MASKED: bool = IS_MASKED;
 }
@@ -57,7 +58,7 @@ impl Settings {
     }
 }
 
-pub(super) struct Step<'a, V, K, F> {
+pub(super) struct QuadStep<'a, V, K, F> {
     pub(super) settings: &'a Settings,
     at: Cursors,
     fill: F,
@@ -65,7 +66,7 @@ pub(super) struct Step<'a, V, K, F> {
     kind: PhantomData<K>,
 }
 
-impl<'a, V: Vector, K: Kind, F: Fill> Step<'a, V, K, F> {
+impl<'a, V: Vector, K: Specialisation, F: Fill> QuadStep<'a, V, K, F> {
     /// # Safety
     ///
     /// `at` and `fill` name a step of a walk with these settings, over tensors of this kind. What the

@@ -8,11 +8,11 @@ use super::choice::{LONG_ROW_QUADS, MAX_STREAMS, widest_fit};
 use super::pattern::Pattern;
 use super::slots::{self, AHEAD, BUFFER, DY, INPUT, OUTPUT, Offsets, each_slot};
 use super::step::Settings;
-use super::{Extent, Kept, Lanes};
+use super::{Chunking, Kept, Lanes};
 use crate::DataType;
-use crate::context::cpu::InstructionSet;
 use crate::kernel::vector::{MAX_WIDTH, Partial, Port};
-use crate::kernel::{MAX_TERMS, Operand, uniform_type};
+use crate::kernel::{MAX_TERMS, Strided, uniform_type};
+use crate::runtime::cpu::InstructionSet;
 
 /// The elements in a batch of groups, which stay in the first-level cache from one pass to the next.
 const BATCH_LEN: usize = 2048;
@@ -26,7 +26,7 @@ const NEARBY_STEPS: usize = 8;
 pub(super) const MAX_GROUPS: usize = 16;
 
 /// The operand of a slot that has none.
-const STILL: Operand<3> = Operand {
+const STILL: Strided<3> = Strided {
     data_type: DataType::F32,
     accumulate: false,
     is_far: false,
@@ -82,7 +82,7 @@ pub(super) struct Walk {
     pub(super) settings: Settings,
     /// For each slot, the index of its operand.
     pub(super) sources: [usize; slots::COUNT],
-    pub(super) operands: [Operand<3>; slots::COUNT],
+    pub(super) operands: [Strided<3>; slots::COUNT],
     /// For chunks, the row and the column of each element of a quad.
     pub(super) lanes_of_elements: Vec<[usize; 2]>,
 }
@@ -94,16 +94,16 @@ impl Walk {
         let steps = len.div_ceil(pattern.positions_per_step(width));
         let is_of_long_rows = pattern == Pattern::ROW && steps >= LONG_ROW_QUADS;
 
-        let pitch = |operand: &Operand<3>| match pattern.rows_per_group(width) {
+        let pitch = |operand: &Strided<3>| match pattern.rows_per_group(width) {
             1 => width * operand.data_type.size(),
             rows => rows / 4 * operand.strides[0],
         };
-        let port = |operand: &Operand<3>| Port::new(operand, pitch(operand));
+        let port = |operand: &Strided<3>| Port::new(operand, pitch(operand));
         // Only a long row fills whole cache lines one after another.
         let output =
-            Operand { streams: lanes.operands[0].streams && is_of_long_rows, ..lanes.operands[0] };
-        let may_buffer = lanes.extent == Extent::Whole || lanes.kept == Kept::InOutput;
-        let buffers_in_output = may_buffer && is_of_long_rows && port(&output).can_buffer();
+            Strided { streams: lanes.operands[0].streams && is_of_long_rows, ..lanes.operands[0] };
+        let may_buffer = lanes.chunking == Chunking::Whole || lanes.kept == Kept::InOutput;
+        let buffers_in_output = may_buffer && is_of_long_rows && output.can_buffer();
         // The next long lane of a gradient would push this one out of the cache.
         let goes_across = pattern == Pattern::Columns
             && columns >= 2 * quad
@@ -126,7 +126,7 @@ impl Walk {
             groups_per_batch: MAX_GROUPS * MAX_WIDTH / width,
             regions: SmallVec::new(),
             is_plain: uniform_type(lanes.tensors()) == Some(DataType::F32)
-                && port(&output).can_buffer()
+                && output.can_buffer()
                 && !function.has_temperature,
             can_fuse: false,
             overlapping_tail: None,
@@ -141,8 +141,8 @@ impl Walk {
             },
             sources,
             operands,
-            lanes_of_elements: match lanes.extent {
-                Extent::Whole => Vec::new(),
+            lanes_of_elements: match lanes.chunking {
+                Chunking::Whole => Vec::new(),
                 _ => (0..quad).map(|index| pattern.lane_of(index, width)).collect(),
             },
         };
@@ -159,7 +159,7 @@ impl Walk {
             if matches!(pattern, Pattern::Interleaved { .. }) { MAX_TERMS } else { MAX_STREAMS };
         let is_short = function.is_backward && steps <= most_steps;
         walk.can_fuse =
-            lanes.extent == Extent::Whole && !output.streams && (steps == 1 || is_short);
+            lanes.chunking == Chunking::Whole && !output.streams && (steps == 1 || is_short);
         if function.is_backward && (walk.can_fuse || walk.goes_across) {
             // These loads are long runs, and only exponentials leave memory time to fetch more.
             walk.settings.prefetches &= function.is_log && lanes.operands[INPUT].is_far;
@@ -298,7 +298,7 @@ fn sources(
         dy,
         or_scratch(lanes.is_masked, lanes.function.mask_index()),
         or_scratch(buffers_in_output, OUTPUT),
-        or_scratch(lanes.extent != Extent::Whole, scratch - 1),
+        or_scratch(lanes.chunking != Chunking::Whole, scratch - 1),
         ahead[0],
         ahead[1],
         ahead[2],

@@ -90,8 +90,8 @@ pub(in crate::kernel) fn ln<F: Floats>(x: F) -> F {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::context::cpu::InstructionSet;
     use crate::kernel::vector::{Vector, with_vector};
+    use crate::runtime::cpu::InstructionSet;
 
     /// Holds `$function` to f64's method of the same name, on each instruction set that runs here.
     macro_rules! assert_close {

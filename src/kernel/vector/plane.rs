@@ -1,7 +1,7 @@
 //! The walk of the element-wise vector kernels over rows of contiguous elements.
 
 use super::{Fill, Full, Partial, Port, Vector};
-use crate::kernel::Operand;
+use crate::kernel::Strided;
 
 /// From this many quads on, a row repays a partial one that aligns the others' stores.
 const ALIGNED_ROW_QUADS: usize = 8;
@@ -37,9 +37,9 @@ impl Plane {
     }
 
     #[inline(always)]
-    pub(in crate::kernel) fn port<V: Vector>(&self, operand: &Operand<2>) -> Port {
+    pub(in crate::kernel) fn port<V: Vector>(&self, operand: &Strided<2>) -> Port {
         let [row_stride, column_stride] = operand.strides;
-        let operand = Operand { streams: operand.streams && !self.across_rows, ..*operand };
+        let operand = Strided { streams: operand.streams && !self.across_rows, ..*operand };
         let pitch = if self.across_rows { row_stride } else { V::WIDTH * column_stride };
         Port::new(&operand, pitch)
     }
@@ -48,7 +48,7 @@ impl Plane {
     #[inline(always)]
     pub(in crate::kernel) fn for_each<V: Vector>(
         &self,
-        output: &Operand<2>,
+        output: &Strided<2>,
         origin: *mut u8,
         visitor: impl Visitor,
     ) {

@@ -1,9 +1,10 @@
 //! The one way in which vector kernels touch tensors.
+#![allow(unsafe_code)]
 
 use super::isa::finish_streaming;
 use super::{Fill, LINE, Quad, Storage, Vector, four, opaque};
 use crate::DataType;
-use crate::kernel::Operand;
+use crate::kernel::Strided;
 
 /// Moves quads between registers and an operand, with its write request.
 #[derive(Clone, Copy, Debug)]
@@ -20,7 +21,7 @@ pub(in crate::kernel) struct Port {
 impl Port {
     /// An operand may stream only if its vectors lie end to end.
     #[inline(always)]
-    pub(in crate::kernel) fn new<const N: usize>(operand: &Operand<N>, pitch: usize) -> Self {
+    pub(in crate::kernel) fn new<const N: usize>(operand: &Strided<N>, pitch: usize) -> Self {
         Self {
             data_type: operand.data_type,
             accumulate: operand.accumulate,
@@ -63,11 +64,6 @@ impl Port {
     #[inline(always)]
     pub(in crate::kernel) fn is_plain(self) -> bool {
         !self.accumulate && !self.streams
-    }
-
-    /// Whether what is stored stays in the cache, and can be loaded back as it was.
-    pub(in crate::kernel) fn can_buffer(self) -> bool {
-        self.is_plain() && self.data_type == DataType::F32
     }
 
     #[inline(always)]

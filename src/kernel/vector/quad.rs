@@ -1,4 +1,5 @@
 //! The kernels' unit of work.
+#![allow(unsafe_code)]
 
 use std::ops::{Add, Div, Mul, Sub};
 

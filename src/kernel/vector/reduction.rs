@@ -28,9 +28,9 @@ pub(in crate::kernel) trait Reduction {
     }
 }
 
-pub(in crate::kernel) struct Sum;
+pub(in crate::kernel) struct Addition;
 
-impl Reduction for Sum {
+impl Reduction for Addition {
     #[inline(always)]
     fn combine<F: Floats>(a: F, b: F) -> F {
         a + b

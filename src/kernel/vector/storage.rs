@@ -1,4 +1,5 @@
 //! How a quad of f32 becomes elements of a tensor's type, and back.
+#![allow(unsafe_code)]
 
 use super::{Fill, Floats, Partial, Port, Quad, Vector, four};
 use crate::DataType;

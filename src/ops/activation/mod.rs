@@ -3,15 +3,22 @@
 mod formulas;
 mod steps;
 
-use std::hash::{Hash, Hasher};
 use std::{mem, slice};
 
 pub(super) use formulas::rectify;
 
-use super::argument::{Names::These, float_nest};
-use super::{Call, Operator, Pass, context_and_plan};
+use super::Names::These;
+use super::named::{Sides, float_nest};
+use super::{Call, Operator, Pass, Signature, context_and_plan};
+use crate::by_key::compared_by_key;
 use crate::plan::{Builder, Nest, Objection, Rules, Runner};
 use crate::{Context, Error, Output, Plan, Result, Tensor, TensorMut, TensorRef};
+
+pub(super) const SIGNATURES: &[Signature] = &[
+    Signature::new(Pass::Forward, These(&["x"]), These(&["y"])).replacing(0),
+    Signature::new(Pass::Backward, These(&["x", "dy"]), These(&["dx"])).replacing(1),
+    Signature::new(Pass::BackwardFromOutput, These(&["y", "dy"]), These(&["dx"])).replacing(1),
+];
 
 /// An element-wise activation. Each tensor may be f32, f64, bf16 or f16, in a layout of its own.
 ///
@@ -171,41 +178,30 @@ impl Activation {
 }
 
 impl<'a> ActivationIn<'a> {
-    context_and_plan!(|this| Operator::Activation(Parameters(this.activation)));
+    context_and_plan!(|this| Operator::Activation(ActivationKey(this.activation)));
     passes!();
 }
 
 /// An activation that compares by the bits of its parameter.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Parameters(Activation);
+pub(super) struct ActivationKey(Activation);
 
-impl Parameters {
+impl ActivationKey {
     #[inline]
-    fn bits(self) -> (mem::Discriminant<Activation>, u64) {
+    fn key(self) -> (mem::Discriminant<Activation>, u64) {
         (mem::discriminant(&self.0), self.0.parameter().map_or(0, f64::to_bits))
     }
 }
 
-impl PartialEq for Parameters {
-    fn eq(&self, other: &Self) -> bool {
-        self.bits() == other.bits()
-    }
-}
-
-impl Eq for Parameters {}
-
-impl Hash for Parameters {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.bits().hash(state);
-    }
-}
+compared_by_key!(ActivationKey);
 
 pub(super) fn lower(
-    Parameters(activation): Parameters,
-    call: &Call<'_>,
+    ActivationKey(activation): ActivationKey,
+    pass: Pass,
+    [inputs, outputs]: Sides<'_>,
     builder: &mut Builder<'_>,
 ) -> Result<()> {
-    let (pass, parameter) = (call.pass, activation.parameter().unwrap_or(0.0));
+    let parameter = activation.parameter().unwrap_or(0.0);
     if !parameter.is_finite() {
         return Err(Error::invalid(
             "activation",
@@ -219,13 +215,6 @@ pub(super) fn lower(
             "use `backward`, which takes the forward input",
         ));
     }
-    let (names, result): (&[_], _) = match pass {
-        _ if pass.is_from_output() => (&["y", "dy"], "dx"),
-        _ if pass.is_backward() => (&["x", "dy"], "dx"),
-        _ => (&["x"], "y"),
-    };
-    let [inputs, outputs] =
-        call.arguments(builder, These(names), These(&[result]), names.len() - 1)?;
     let nest = float_nest(&outputs[0], &inputs)?;
     if outputs[0].is_skipped || nest.volume() == 0 {
         return Ok(());
@@ -234,7 +223,7 @@ pub(super) fn lower(
     let mut rules = rules(activation, pass, &nest);
     rules.needs_f64 |= parameter != 0.0 && !(parameter as f32).is_normal();
     match builder.choose(&nest, &rules)? {
-        Runner::Library => steps::on_library(builder, nest, activation, pass),
+        Runner::OneDnn => steps::on_onednn(builder, nest, activation, pass),
         Runner::Vector => steps::on_vectors(builder, nest, activation, pass),
         Runner::Exact => builder.formula(nest, activation.formula(pass)),
     }
@@ -245,11 +234,16 @@ pub(super) const MISHANDLES_SPECIAL_VALUES: Objection =
 
 fn rules(activation: Activation, pass: Pass, nest: &Nest) -> Rules {
     match activation.slope() {
-        None => Rules::of_heavy(nest, Some(MISHANDLES_SPECIAL_VALUES)),
-        Some(_) if pass.is_backward() => Rules::of_light(nest, Some(MISHANDLES_SPECIAL_VALUES)),
+        None => Rules::of_heavy(&nest.places, Some(MISHANDLES_SPECIAL_VALUES)),
+        Some(_) if pass.is_backward() => {
+            Rules::of_light(&nest.places, Some(MISHANDLES_SPECIAL_VALUES))
+        }
         Some(_) => {
-            let overhead = Objection::to_overhead(nest.volume(), nest.boxes_suit_library());
-            Rules::of_light(nest, overhead.or(Some(Objection::Slower("our rectifier is faster"))))
+            let overhead = Objection::to_overhead(nest.volume(), nest.boxes_suit_onednn());
+            Rules::of_light(
+                &nest.places,
+                overhead.or(Some(Objection::Slower("our rectifier is faster"))),
+            )
         }
     }
 }

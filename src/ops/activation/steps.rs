@@ -4,7 +4,7 @@ use super::Activation;
 use crate::kernel::elementwise::{Constructor, Elementwise};
 use crate::kernel::smooth::{SELU_ALPHA, SELU_SCALE};
 use crate::kernel::{rectifier, smooth};
-use crate::plan::{Builder, Home, Nest, Place, Stage, dense_desc};
+use crate::plan::{Base, Builder, Nest, Place, Stage, dense_desc};
 use crate::primitive::{Attributes, Binary, Eltwise, Operation, PostOp};
 use crate::{DataType, Pass, Result};
 
@@ -46,7 +46,7 @@ fn kernel(activation: Activation, pass: Pass) -> Constructor {
     }
 }
 
-pub(super) fn on_library(
+pub(super) fn on_onednn(
     builder: &mut Builder<'_>,
     nest: Nest,
     activation: Activation,
@@ -58,7 +58,7 @@ pub(super) fn on_library(
 }
 
 fn primitives(
-    stage: &mut Stage<'_, '_>,
+    stage: &mut Stage<'_>,
     tile: &Nest,
     activation: Activation,
     pass: Pass,
@@ -83,7 +83,7 @@ fn primitives(
         let relu = Operation::binary(Binary::Max, &flat, &dense_desc(&[1], DataType::F32)?, &flat)
             .attributes(then_max_with_x);
         let mut arguments = tile.select(&[1, 0, 1]);
-        arguments.places.insert(1, Place::single(Home::Zero, DataType::F32, 0));
+        arguments.places.insert(1, Place::single(Base::Zero, DataType::F32, 0));
         stage.primitive(&arguments, relu)?;
     } else {
         stage.primitive(

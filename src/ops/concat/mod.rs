@@ -4,9 +4,9 @@ mod steps;
 
 use std::slice;
 
-use super::argument::{Argument, Names};
 use super::call::with_outputs;
-use super::{Call, Operator, Pass, context_and_plan};
+use super::named::{NamedTensor, Sides};
+use super::{Call, Names, Operator, Pass, Signature, context_and_plan};
 use crate::plan::Builder;
 use crate::tensor::resolve_axis;
 use crate::{Context, Error, Format, Layout, MAX_RANK, Output, Result, Tensor, TensorRef};
@@ -31,22 +31,22 @@ use crate::{Context, Error, Format, Layout, MAX_RANK, Output, Result, Tensor, Te
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Concat<'a> {
-    parameters: Parameters,
+    key: ConcatKey,
     context: Option<&'a Context>,
 }
 
 impl<'a> Concat<'a> {
     /// Joins along an axis that the parts have. A negative axis counts from the end.
     pub const fn new(axis: isize) -> Self {
-        Self { parameters: Parameters { axis, kind: Kind::Concat }, context: None }
+        Self { key: ConcatKey { axis, joining: Joining::Concat }, context: None }
     }
 
     /// Joins parts of equal dims along a new axis, which is counted in the result.
     pub const fn stack(axis: isize) -> Self {
-        Self { parameters: Parameters { axis, kind: Kind::Stack }, context: None }
+        Self { key: ConcatKey { axis, joining: Joining::Stack }, context: None }
     }
 
-    context_and_plan!(|concat| Operator::Concat(concat.parameters));
+    context_and_plan!(|concat| Operator::Concat(concat.key));
 
     /// Joins the parts.
     pub fn forward<'o>(
@@ -61,10 +61,10 @@ impl<'a> Concat<'a> {
     pub fn apply(&self, parts: &[TensorRef<'_>]) -> Result<Tensor> {
         let first =
             parts.first().ok_or_else(|| Error::invalid("inputs", "at least one part", "none"))?;
-        let (dims, _) = self.parameters.joined_dims(parts.iter().map(TensorRef::dims))?;
+        let (dims, _) = self.key.joined_dims(parts.iter().map(TensorRef::dims))?;
         let join = |joined: Output<'_>| self.forward(parts, joined);
-        match self.parameters.kind {
-            Kind::Stack => {
+        match self.key.joining {
+            Joining::Stack => {
                 Tensor::produce(Layout::new(&dims, Format::Plain)?, first.data_type(), join)
             }
             _ => Tensor::produce_like(first, &dims, join),
@@ -99,17 +99,17 @@ impl<'a> Concat<'a> {
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Split<'a> {
-    parameters: Parameters,
+    key: ConcatKey,
     context: Option<&'a Context>,
 }
 
 impl<'a> Split<'a> {
     /// Splits along an axis. The dims of the parts say where.
     pub const fn new(axis: isize) -> Self {
-        Self { parameters: Parameters { axis, kind: Kind::Split }, context: None }
+        Self { key: ConcatKey { axis, joining: Joining::Split }, context: None }
     }
 
-    context_and_plan!(|split| Operator::Concat(split.parameters));
+    context_and_plan!(|split| Operator::Concat(split.key));
 
     /// Copies into the parts, each with its own request.
     pub fn forward<'o>(
@@ -131,19 +131,32 @@ impl<'a> Split<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Parameters {
+pub(super) struct ConcatKey {
     axis: isize,
-    kind: Kind,
+    joining: Joining,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Kind {
+enum Joining {
     Concat,
     Stack,
     Split,
 }
 
-impl Parameters {
+impl ConcatKey {
+    #[inline]
+    pub(super) fn signatures(self) -> &'static [Signature] {
+        const PARTS: Names = Names::Numbered("part");
+        const JOINED: Names = Names::These(&["the joined tensor"]);
+        const fn both(from: Names, to: Names) -> [Signature; 2] {
+            [Signature::new(Pass::Forward, from, to), Signature::new(Pass::Backward, to, from)]
+        }
+        match self.joining {
+            Joining::Split => const { &both(JOINED, PARTS) },
+            _ => const { &both(PARTS, JOINED) },
+        }
+    }
+
     /// Checks that one or more parts fit together, and returns the joined dims and the axis.
     fn joined_dims<'d>(
         self,
@@ -151,7 +164,7 @@ impl Parameters {
     ) -> Result<(Vec<usize>, usize)> {
         let mut parts = parts.peekable();
         let first = parts.peek().copied().unwrap_or_default();
-        let is_stack = self.kind == Kind::Stack;
+        let is_stack = self.joining == Joining::Stack;
         let rank = first.len() + usize::from(is_stack);
         if rank > MAX_RANK {
             return Err(Error::Rank { rank, limit: MAX_RANK });
@@ -173,24 +186,15 @@ impl Parameters {
 }
 
 pub(super) fn lower(
-    parameters: Parameters,
-    call: &Call<'_>,
+    key: ConcatKey,
+    pass: Pass,
+    [inputs, outputs]: Sides<'_>,
     builder: &mut Builder<'_>,
 ) -> Result<()> {
-    call.expect_pass(&[Pass::Forward, Pass::Backward])?;
-    let joins = call.pass.is_backward() == (parameters.kind == Kind::Split);
-    let (one, many) = (Names::These(&["the joined tensor"]), Names::Numbered("part"));
-    let (joined, parts) = match call.arguments(
-        builder,
-        if joins { many } else { one },
-        if joins { one } else { many },
-        0,
-    )? {
-        [parts, joined] if joins => (joined, parts),
-        [joined, parts] => (joined, parts),
-    };
+    let joins = pass.is_backward() == (key.joining == Joining::Split);
+    let (joined, parts) = if joins { (outputs, inputs) } else { (inputs, outputs) };
     let joined = &joined[0];
-    let (dims, axis) = parameters.joined_dims(parts.iter().map(Argument::dims))?;
+    let (dims, axis) = key.joined_dims(parts.iter().map(NamedTensor::dims))?;
     joined.expect_dims(&dims)?;
     let source = if joins { &parts[0] } else { joined };
     source.expect_number()?;
@@ -204,9 +208,9 @@ pub(super) fn lower(
     }
 
     let mut end = 0;
-    let locate = |part: Argument| {
-        let (len, place) = match parameters.kind {
-            Kind::Stack => (1, part.place.with_new_axis(axis)),
+    let locate = |part: NamedTensor| {
+        let (len, place) = match key.joining {
+            Joining::Stack => (1, part.place.with_new_axis(axis)),
             _ => (part.dims()[axis], part.place),
         };
         end += len;

@@ -2,14 +2,14 @@
 
 use std::iter::zip;
 
-use crate::context::cpu::InstructionSet;
 use crate::kernel::interleave::Interleave;
 use crate::plan::{Builder, Few, Nest, Objection, Place, Rules, Runner, TILE, dense_desc};
 use crate::primitive::Operation;
+use crate::runtime::cpu::InstructionSet;
 use crate::{DataType, Result};
 
 /// oneDNN's concat fails beyond this.
-const MAX_LIBRARY_PARTS: usize = 512;
+const MAX_ONEDNN_PARTS: usize = 512;
 
 /// Up to this length, the joined tensor's rows are gathered a tile at a time, so that thin parts
 /// do not each pass over all its cache lines.
@@ -41,12 +41,12 @@ pub(super) fn lower(
     let boxes = nest.clone().boxes();
     let is_dense = |piece: &Nest| {
         let part_is_dense =
-            |(place, part): (&Place, &Part)| place.suits_library(&dims_of(piece, part));
-        piece.select(&[0]).suits_library() && zip(&piece.places[1..], parts).all(part_is_dense)
+            |(place, part): (&Place, &Part)| place.suits_onednn(&dims_of(piece, part));
+        piece.select(&[0]).suits_onednn() && zip(&piece.places[1..], parts).all(part_is_dense)
     };
-    let suits_library = matches!(&boxes[..], [only] if is_dense(only));
+    let suits_onednn = matches!(&boxes[..], [only] if is_dense(only));
     let [outer, _, inner] = boxes[0].around_lane();
-    let objection = Objection::to_overhead(nest.volume(), suits_library).or(match joins {
+    let objection = Objection::to_overhead(nest.volume(), suits_onednn).or(match joins {
         true => {
             objection_to_concat(outer, shortest * inner, nest.volume(), InstructionSet::current())
         }
@@ -54,7 +54,7 @@ pub(super) fn lower(
     });
     let runner = builder.choose(&nest, &Rules::of_copy(objection))?;
 
-    if runner == Runner::Library && suits_library && joins && parts.len() <= MAX_LIBRARY_PARTS {
+    if runner == Runner::OneDnn && suits_onednn && joins && parts.len() <= MAX_ONEDNN_PARTS {
         let desc = |len| dense_desc(&[outer, len * inner], DataType::F32);
         let sources = parts.iter().map(|part| desc(part.len)).collect::<Result<Vec<_>>>()?;
         let operation = Operation::concat(&sources, &desc(dims[axis])?, 1);
@@ -64,7 +64,7 @@ pub(super) fn lower(
     }
     boxes.into_iter().try_for_each(|piece| {
         let [_, len, inner] = piece.around_lane();
-        if runner == Runner::Library
+        if runner == Runner::OneDnn
             || len * inner > MAX_GATHERED_ROW
             || piece.places[0].blocking.is_some()
         {

@@ -1,13 +1,20 @@
 //! Leaky relu with a learned slope.
 
-mod library;
 mod native;
+mod onednn;
 
+use super::Names::These;
 use super::activation::MISHANDLES_SPECIAL_VALUES;
-use super::argument::{Argument, Names::These, float_nest};
-use super::{Call, Operator, Pass, context_and_plan};
+use super::named::{NamedTensor, Sides, float_nest};
+use super::{Call, Operator, Pass, Signature, context_and_plan};
 use crate::plan::{Builder, Few, Place, Rules, Runner};
 use crate::{Context, DataType, Output, Result, Tensor, TensorMut, TensorRef};
+
+pub(super) const SIGNATURES: &[Signature] = &[
+    Signature::new(Pass::Forward, These(&["x", "slope"]), These(&["y"])).replacing(0),
+    Signature::new(Pass::Backward, These(&["x", "slope", "dy"]), These(&["dx", "d_slope"]))
+        .replacing(2),
+];
 
 /// x if x > 0, else γ·x, where the slope γ is a tensor.
 ///
@@ -89,7 +96,7 @@ impl<'a> Prelu<'a> {
 }
 
 /// The checked tensors of a pass. The slope and its gradient have the rank of x.
-struct Tensors {
+struct PreluPlaces {
     dims: Vec<usize>,
     slope_dims: Vec<usize>,
     x: Place,
@@ -100,18 +107,11 @@ struct Tensors {
     d_slope: Option<Place>,
 }
 
-pub(super) fn lower(call: &Call<'_>, builder: &mut Builder<'_>) -> Result<()> {
-    call.expect_pass(&[
-        Pass::Forward,
-        Pass::ForwardInPlace,
-        Pass::Backward,
-        Pass::BackwardInPlace,
-    ])?;
-    let [mut inputs, outputs] = if call.pass.is_backward() {
-        call.arguments(builder, These(&["x", "slope", "dy"]), These(&["dx", "d_slope"]), 2)?
-    } else {
-        call.arguments(builder, These(&["x", "slope"]), These(&["y"]), 0)?
-    };
+pub(super) fn lower(
+    pass: Pass,
+    [mut inputs, outputs]: Sides<'_>,
+    builder: &mut Builder<'_>,
+) -> Result<()> {
     let slope = inputs.remove(1);
     let nest = float_nest(&outputs[0], &inputs)?;
     let (slope_dims, slope_place) = align(&slope, &nest.dims)?;
@@ -120,7 +120,7 @@ pub(super) fn lower(call: &Call<'_>, builder: &mut Builder<'_>) -> Result<()> {
         gradient.expect_dims(slope.dims())?;
         d_slope = (!gradient.is_skipped).then_some(align(gradient, &nest.dims)?.1);
     }
-    let tensors = Tensors {
+    let tensors = PreluPlaces {
         dims: nest.dims.to_vec(),
         slope_dims,
         x: inputs[0].place.clone(),
@@ -136,19 +136,19 @@ pub(super) fn lower(call: &Call<'_>, builder: &mut Builder<'_>) -> Result<()> {
             .map_or(Ok(()), |d_slope| builder.zero(d_slope, &tensors.slope_dims));
     }
 
-    let mut rules = Rules::of_light(&nest, Some(MISHANDLES_SPECIAL_VALUES));
+    let mut rules = Rules::of_light(&nest.places, Some(MISHANDLES_SPECIAL_VALUES));
     rules.needs_f64 |= [&tensors.slope]
         .into_iter()
         .chain(&tensors.d_slope)
         .any(|place| place.data_type == DataType::F64);
     match builder.choose(&nest, &rules)? {
-        Runner::Library => library::lower(builder, tensors, call.pass.is_in_place()),
+        Runner::OneDnn => onednn::lower(builder, tensors, pass.is_in_place()),
         runner => native::lower(builder, &tensors, runner == Runner::Exact),
     }
 }
 
 /// The dims and the place of a slope, or of its gradient, in the rank of x.
-fn align(slope: &Argument, dims: &[usize]) -> Result<(Vec<usize>, Place)> {
+fn align(slope: &NamedTensor, dims: &[usize]) -> Result<(Vec<usize>, Place)> {
     slope.expect_float()?;
     let mut aligned = vec![1; dims.len()];
     let mut place = slope.place.clone();

@@ -1,14 +1,14 @@
 //! Prelu on our own kernels.
 
-use super::Tensors;
+use super::PreluPlaces;
 use crate::kernel::elementwise::{Constructor, Elementwise};
-use crate::kernel::rectifier::{Prelu, PreluGradient, SlopeGradient};
+use crate::kernel::rectifier::{PreluGradient, PreluValue, SlopeGradient};
 use crate::kernel::slope_sums::SlopeSums;
 use crate::ops::activation::rectify;
 use crate::plan::{Builder, Nest, Outputs, Place};
 use crate::{DataType, Result};
 
-pub(super) fn lower(builder: &mut Builder<'_>, tensors: &Tensors, in_f64: bool) -> Result<()> {
+pub(super) fn lower(builder: &mut Builder<'_>, tensors: &PreluPlaces, in_f64: bool) -> Result<()> {
     // First, since dx may take the place of dy.
     if let (Some(d_slope), Some(dy)) = (&tensors.d_slope, &tensors.dy) {
         slope_gradient(builder, tensors, [d_slope.clone(), tensors.x.clone(), dy.clone()], in_f64)?;
@@ -19,32 +19,32 @@ pub(super) fn lower(builder: &mut Builder<'_>, tensors: &Tensors, in_f64: bool) 
     };
     let places = [output, &tensors.x].into_iter().chain(&tensors.dy).chain([&tensors.slope]);
     let nest = Nest::new(&tensors.dims, Vec::from_iter(places.cloned()));
-    let kernel: Constructor = match tensors.dy {
-        None => Elementwise::new::<Prelu>,
-        Some(_) => Elementwise::new::<PreluGradient>,
+    let (kernel, formula): (Constructor, fn([f64; 3]) -> f64) = match tensors.dy {
+        None => (Elementwise::new::<PreluValue>, |[x, slope, _]| rectify(x, slope, None)),
+        Some(_) => {
+            (Elementwise::new::<PreluGradient>, |[x, dy, slope]| rectify(x, slope, Some(dy)))
+        }
     };
-    match tensors.dy {
-        None if in_f64 => builder.formula(nest, |[x, slope, _]| rectify(x, slope, None)),
-        _ if in_f64 => builder.formula(nest, |[x, dy, slope]| rectify(x, slope, Some(dy))),
-        _ => nest.boxes().into_iter().try_for_each(|piece| {
-            let is_constant_slope = |place: &Place| {
-                place.home == tensors.slope.home && place.strides.last() == Some(&0)
-            };
-            builder.on_rows(piece, Outputs::First, is_constant_slope, |stage, plane| {
-                stage.kernel(&plane, kernel(plane.shape(), &plane.operands(), 0.0));
-            })
-        }),
+    if in_f64 {
+        return builder.formula(nest, formula);
     }
+    let is_constant_slope =
+        |place: &Place| place.base == tensors.slope.base && place.strides.last() == Some(&0);
+    nest.boxes().into_iter().try_for_each(|piece| {
+        builder.on_rows(piece, Outputs::First, is_constant_slope, |stage, plane| {
+            stage.kernel(&plane, kernel(plane.shape(), &plane.operands(), 0.0));
+        })
+    })
 }
 
 fn slope_gradient(
     builder: &mut Builder<'_>,
-    tensors: &Tensors,
+    tensors: &PreluPlaces,
     [d_slope, x, dy]: [Place; 3],
     in_f64: bool,
 ) -> Result<()> {
     let term = |[x, dy, _]: [f64; 3]| if x > 0.0 { 0.0 } else { x * dy };
-    let Tensors { dims, slope_dims, .. } = tensors;
+    let PreluPlaces { dims, slope_dims, .. } = tensors;
     if slope_dims == dims {
         let nest = Nest::new(dims, [d_slope, x, dy]);
         if in_f64 {
@@ -57,7 +57,7 @@ fn slope_gradient(
     let (shares, own) = builder.shares(DataType::F64, slope_dims)?;
     shares.iter().try_for_each(|share| builder.zero(share.clone(), slope_dims))?;
     builder.barrier();
-    let totals_home = own.home;
+    let totals_base = own.base;
     if in_f64 {
         builder.formula(Nest::new(dims, [own.accumulating(true), x, dy]), term)?;
     } else {
@@ -66,7 +66,7 @@ fn slope_gradient(
             builder.on_rows(
                 piece,
                 Outputs::None,
-                |place| place.home == totals_home,
+                |place| place.base == totals_base,
                 |stage, plane| {
                     let plane = plane.select(&[2, 0, 1]);
                     stage.kernel(

@@ -2,14 +2,26 @@
 
 mod steps;
 
+use std::hint::black_box;
 use std::slice;
 
-use super::argument::{Names::These, float_nest};
-use super::{Call, Operator, Pass, context_and_plan};
+use super::Names::These;
+use super::named::{Sides, float_nest};
+use super::{Call, Operator, Pass, Signature, context_and_plan};
 use crate::kernel::softmax::{Function, Kept};
-use crate::plan::{Builder, Few, Objection, Place, Rules, Runner};
+use crate::plan::{Builder, Objection, Place, Rules, Runner, Scalars};
+use crate::runtime::float_mode;
 use crate::tensor::resolve_axis;
 use crate::{Context, DataType, Error, Format, Output, Result, Tensor, TensorMut, TensorRef};
+
+pub(super) const SIGNATURES: &[Signature] = &[
+    Signature::new(Pass::Forward, These(&["x"]), These(&["y"])).replacing(0),
+    Signature::new(Pass::BackwardFromOutput, These(&["y", "dy"]), These(&["dx"])).replacing(1),
+];
+
+/// Among a call's scalars: T as an f64, and 1/T as an f32.
+const TEMPERATURE: usize = 0;
+const SCALE: usize = 1;
 
 /// Softmax or log_softmax along one axis: y = exp((x − max)/T) / Σ, or its logarithm.
 ///
@@ -31,14 +43,14 @@ pub struct Softmax<'a> {
     axis: isize,
     is_log: bool,
     temperature: f64,
-    limit: Option<(Limit, &'a TensorRef<'a>)>,
+    masking: Option<(Masking, &'a TensorRef<'a>)>,
     context: Option<&'a Context>,
 }
 
 impl<'a> Softmax<'a> {
     /// Softmax along an axis. A negative axis counts from the end.
     pub const fn new(axis: isize) -> Self {
-        Self { axis, is_log: false, temperature: 1.0, limit: None, context: None }
+        Self { axis, is_log: false, temperature: 1.0, masking: None, context: None }
     }
 
     /// log_softmax along an axis.
@@ -56,7 +68,7 @@ impl<'a> Softmax<'a> {
     /// The other places are ignored, even if NaN. They give 0 (-inf for log) and get no gradient.
     /// This replaces any [`lengths`](Self::lengths).
     pub const fn mask(self, mask: &'a TensorRef<'a>) -> Self {
-        Self { limit: Some((Limit::Mask, mask)), ..self }
+        Self { masking: Some((Masking::Mask, mask)), ..self }
     }
 
     /// Keeps only the first places of each lane, as a [`mask`](Self::mask) would, which this replaces.
@@ -64,10 +76,15 @@ impl<'a> Softmax<'a> {
     /// The lengths are i32, from 0 to the length of the axis. Their dims are those of x without
     /// the axis, and any may be 1.
     pub const fn lengths(self, lengths: &'a TensorRef<'a>) -> Self {
-        Self { limit: Some((Limit::Lengths, lengths)), ..self }
+        Self { masking: Some((Masking::Lengths, lengths)), ..self }
     }
 
     context_and_plan!();
+
+    #[doc(hidden)]
+    pub fn signatures(&self) -> &'static [Signature] {
+        SIGNATURES
+    }
 
     /// Computes y from x.
     pub fn forward<'o>(&self, x: &TensorRef<'_>, y: impl Into<Output<'o>>) -> Result<()> {
@@ -111,14 +128,14 @@ impl<'a> Softmax<'a> {
         outputs: &[Output<'_>],
         work: impl FnOnce(&Call<'_>) -> Result<R>,
     ) -> Result<R> {
-        let operator = Operator::Softmax(Parameters {
+        let operator = Operator::Softmax(SoftmaxKey {
             axis: self.axis,
             is_log: self.is_log,
             temperature: Temperature::classify(self.temperature)?,
-            limit: self.limit.map(|(limit, _)| limit),
+            masking: self.masking.map(|(masking, _)| masking),
         });
-        let mut with_limit;
-        let inputs = match self.limit {
+        let mut with_masking;
+        let inputs = match self.masking {
             Some(_) if inputs.len() > 2 => {
                 return Err(Error::invalid(
                     "inputs",
@@ -126,34 +143,49 @@ impl<'a> Softmax<'a> {
                     format_args!("{} tensors", inputs.len()),
                 ));
             }
-            Some((_, limit)) => {
-                with_limit = [*limit; 3];
-                with_limit[..inputs.len()].copy_from_slice(inputs);
-                &with_limit[..=inputs.len()]
+            Some((_, masking)) => {
+                with_masking = [*masking; 3];
+                with_masking[..inputs.len()].copy_from_slice(inputs);
+                &with_masking[..=inputs.len()]
             }
             None => inputs,
         };
-        work(&Call { temperature: self.temperature, ..Call::new(operator, pass, inputs, outputs) })
+        let scale = if self.temperature == 1.0 { 1.0 } else { reciprocal(self.temperature) };
+        let scalars = Scalars::default()
+            .with(TEMPERATURE, self.temperature.to_bits())
+            .with(SCALE, scale.to_bits());
+        work(&Call { scalars, ..Call::new(operator, pass, inputs, outputs) })
     }
 }
 
+/// Left inline, the division would run at a temperature of 1 too, which a small call feels.
+#[cold]
+#[inline(never)]
+fn reciprocal(temperature: f64) -> f32 {
+    float_mode::for_planning(|| black_box(black_box(temperature).recip() as f32))
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Parameters {
+pub(super) struct SoftmaxKey {
     axis: isize,
     is_log: bool,
     temperature: Temperature,
-    limit: Option<Limit>,
+    masking: Option<Masking>,
 }
 
-impl Parameters {
+impl SoftmaxKey {
+    pub(super) fn masking_name(self) -> Option<&'static str> {
+        self.masking.map(|masking| if masking == Masking::Mask { "mask" } else { "lengths" })
+    }
+
     #[inline]
     pub(super) fn has_lengths(self) -> bool {
-        self.limit == Some(Limit::Lengths)
+        self.masking == Some(Masking::Lengths)
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Limit {
+enum Masking {
     Mask,
     Lengths,
 }
@@ -180,19 +212,14 @@ impl Temperature {
 }
 
 pub(super) fn lower(
-    parameters: Parameters,
-    call: &Call<'_>,
+    key: SoftmaxKey,
+    pass: Pass,
+    [inputs, outputs]: Sides<'_>,
     builder: &mut Builder<'_>,
 ) -> Result<()> {
-    use Pass::{BackwardFromOutput, BackwardFromOutputInPlace, Forward, ForwardInPlace};
-    call.expect_pass(&[Forward, ForwardInPlace, BackwardFromOutput, BackwardFromOutputInPlace])?;
-    let Parameters { axis, is_log, temperature, limit } = parameters;
-    let is_backward = call.pass.is_backward();
-
-    let (names, result): (&[_], _) = if is_backward { (&["y", "dy"], "dx") } else { (&["x"], "y") };
-    let (count, mut names) = (names.len(), Few::<_>::from_slice(names));
-    names.extend(limit.map(|limit| if limit == Limit::Mask { "mask" } else { "lengths" }));
-    let [inputs, outputs] = call.arguments(builder, These(&names), These(&[result]), count - 1)?;
+    let SoftmaxKey { axis, is_log, temperature, masking } = key;
+    let is_backward = pass.is_backward();
+    let count = 1 + usize::from(is_backward);
     let mut nest = float_nest(&outputs[0], &inputs[..count])?;
     let (dims, rank) = (inputs[0].dims(), inputs[0].dims().len());
     let lane = resolve_axis(axis, rank.max(1)).map_err(|_| Error::Axis { axis, rank })?;
@@ -207,13 +234,13 @@ pub(super) fn lower(
     nest.dims.resize(rank.max(1), 1);
     let mut nest = nest.along(lane);
 
-    let limit_places = match limit {
+    let masking_places = match masking {
         None => Vec::new(),
-        Some(Limit::Mask) => {
+        Some(Masking::Mask) => {
             inputs[count].expect_type(|found| found == DataType::Bool, DataType::Bool)?;
             vec![with_lane(inputs[count].broadcast_to(dims)?)]
         }
-        Some(Limit::Lengths) => {
+        Some(Masking::Lengths) => {
             inputs[count].expect_type(|found| found == DataType::I32, DataType::I32)?;
             let lanes = [&nest.dims[..lane], &nest.dims[lane + 1..]].concat();
             vec![
@@ -227,35 +254,35 @@ pub(super) fn lower(
     }
 
     let has_temperature = temperature != Temperature::One;
-    let objection = match limit {
+    let objection = match masking {
         Some(_) => Objection::Lacks {
             what: "a softmax with a mask or lengths",
             reason: "oneDNN has no mask",
         },
         None => Objection::Wrong("oneDNN's sums drift, and it mishandles NaN and infinity"),
     };
-    let mut rules = Rules::of_heavy(&nest, Some(objection));
+    let mut rules = Rules::of_heavy(&nest.places, Some(objection));
     rules.needs_f64 |= temperature == Temperature::Extreme;
     let runner = builder.choose(&nest, &rules)?;
-    nest.places.extend(limit_places);
+    nest.places.extend(masking_places);
     let function =
         Function { is_log, is_backward, has_temperature, accumulates: outputs[0].place.accumulate };
-    let steps = steps::Steps { function, limit, kept: Kept::Nowhere };
+    let steps = steps::SoftmaxSteps { function, masking, kept: Kept::Nowhere };
     nest.boxes().into_iter().try_for_each(|piece| match runner {
-        Runner::Library => steps.on_library(builder, piece),
+        Runner::OneDnn => steps.on_onednn(builder, piece),
         Runner::Vector => steps.on_vectors(builder, piece),
         Runner::Exact => steps.in_f64(builder, piece),
     })
 }
 
 /// Checks the values of the lengths, for a call that fits a plan.
-pub(super) fn check_lengths(parameters: Parameters, call: &Call<'_>) -> Result<()> {
+pub(super) fn check_lengths(key: SoftmaxKey, call: &Call<'_>) -> Result<()> {
     let lengths = &call.inputs[call.inputs.len() - 1];
     let dims = call.outputs[0].spec().layout.dims();
-    let lane_len = resolve_axis(parameters.axis, dims.len()).map_or(1, |lane| dims[lane]);
-    let (lengths, limit) = (lengths.without_repeats(), lane_len.min(i32::MAX as usize) as u32);
+    let lane_len = resolve_axis(key.axis, dims.len()).map_or(1, |lane| dims[lane]);
+    let (lengths, longest) = (lengths.without_repeats(), lane_len.min(i32::MAX as usize) as u32);
     // As a u32, a negative length is too long.
-    let is_wrong = |length: i32| length as u32 > limit;
+    let is_wrong = |length: i32| length as u32 > longest;
     // This runs before any thread starts. With no early exit, it is vectorised.
     if lengths.layout().format() == Some(Format::Plain)
         && !lengths.as_slice()?.iter().fold(false, |any, &length| any | is_wrong(length))

@@ -4,12 +4,12 @@
 
 use std::collections::VecDeque;
 
-use super::Limit;
-use crate::kernel::exact;
+use super::{Masking, SCALE, TEMPERATURE};
+use crate::kernel::exact::ExactSoftmax;
 use crate::kernel::softmax::{
-    self as kernel, Combine, Extent, Function, Kept, Lanes, LengthsToMask, STATISTICS_SIZE,
+    Chunking, Combine, Function, Kept, Lanes, LengthsToMask, STATISTICS_SIZE, VectorSoftmax,
 };
-use crate::plan::{Builder, Home, Nest, Outputs, Place, Stage, TILE, dense_desc};
+use crate::plan::{Builder, Nest, Outputs, Place, Stage, TILE, dense_desc};
 use crate::primitive::{self, Binary, Operation};
 use crate::{DataType, Result};
 
@@ -25,14 +25,14 @@ const ROWS_PER_TILE: usize = 32;
 const CHUNK_BUFFER_SIZE: usize = 64 << 10;
 
 #[derive(Clone, Copy)]
-pub(super) struct Steps {
+pub(super) struct SoftmaxSteps {
     pub(super) function: Function,
-    pub(super) limit: Option<Limit>,
+    pub(super) masking: Option<Masking>,
     pub(super) kept: Kept,
 }
 
-impl Steps {
-    pub(super) fn on_library(self, builder: &mut Builder<'_>, piece: Nest) -> Result<()> {
+impl SoftmaxSteps {
+    pub(super) fn on_onednn(self, builder: &mut Builder<'_>, piece: Nest) -> Result<()> {
         let has_temperature = self.function.has_temperature;
         let algorithm = if self.function.is_log {
             primitive::SoftmaxAlgorithm::Log
@@ -42,12 +42,12 @@ impl Steps {
         builder.on_dense(piece, |stage, tile| {
             let dims = tile.around_lane();
             let desc = dense_desc(if dims[2] == 1 { &dims[..2] } else { &dims }, DataType::F32)?;
-            let scale_into_output = |stage: &mut Stage<'_, '_>, source: usize| {
+            let scale_into_output = |stage: &mut Stage<'_>, source: usize| {
                 let (flat, one) = (
                     dense_desc(&[tile.volume()], DataType::F32)?,
                     dense_desc(&[1], DataType::F32)?,
                 );
-                let scale = Place::single(Home::Scale, DataType::F32, 0);
+                let scale = Place::scalar(SCALE, DataType::F32, 0);
                 let places = [tile.places[source].clone(), scale, tile.places[0].clone()];
                 stage.primitive(
                     &tile.over(places),
@@ -74,8 +74,10 @@ impl Steps {
 
     pub(super) fn in_f64(self, builder: &mut Builder<'_>, piece: Nest) -> Result<()> {
         builder.tiled(piece, TILE, |stage, tile| {
-            let tile = three_dims(self.lengths_as_mask(stage, tile));
-            stage.kernel(&tile, exact::Softmax(self.lanes(&tile)));
+            let mut tile = three_dims(self.lengths_as_mask(stage, tile));
+            let kernel = ExactSoftmax(self.lanes(&tile));
+            tile.places.push(Place::scalar(TEMPERATURE, DataType::F64, 3));
+            stage.kernel(&tile, kernel);
             Ok(())
         })
     }
@@ -85,34 +87,33 @@ impl Steps {
         // A tile that changes format holds many lanes side by side, even if they are rows. Lanes that
         // do not interleave take as much room as many.
         let lane = piece.lane.expect("a softmax has a lane");
-        let tensors = self.function.mask_index() + usize::from(self.limit == Some(Limit::Mask));
+        let tensors = self.function.mask_index() + usize::from(self.masking == Some(Masking::Mask));
         let interleaves = piece.places[..tensors].iter().all(|place| place.strides[lane] == inner);
         let is_spread = inner > 1 && !interleaves;
         let lanes = if is_spread || piece.mixes_formats() { usize::MAX } else { inner };
-        let chunk = kernel::Softmax::lane_filling(CHUNK_BUFFER_SIZE, lanes);
+        let chunk = VectorSoftmax::lane_filling(CHUNK_BUFFER_SIZE, lanes);
         let leaves_threads_idle =
             outer * inner.div_ceil(64) < builder.threads() && len >= 2 * chunk;
-        let is_huge = len > kernel::Softmax::lane_filling(MAX_BUFFER_SIZE, lanes);
-        let fastest = piece.dims.len() - 1;
-        let is_of_rows = inner == 1
-            && piece.places.iter().all(|place| place.is_contiguous_along(fastest, &piece.dims));
+        let is_huge = len > VectorSoftmax::lane_filling(MAX_BUFFER_SIZE, lanes);
         if is_huge || leaves_threads_idle {
-            let output = &piece.places[0];
-            let can_buffer =
-                output.data_type == DataType::F32 && !output.accumulate && !output.streams;
             let columns =
-                if is_spread { inner.next_multiple_of(kernel::Softmax::MAX_QUAD) } else { inner };
-            let kept_len = columns.saturating_mul(outer * len);
+                if is_spread { inner.next_multiple_of(VectorSoftmax::MAX_QUAD) } else { inner };
+            let kept_size = columns.saturating_mul(outer * len).saturating_mul(size_of::<f32>());
             let kept = match self.function.has_buffer() {
-                true if is_of_rows && can_buffer => Kept::InOutput,
-                true if kept_len.saturating_mul(size_of::<f32>()) <= MAX_KEPT_SIZE => {
-                    Kept::InScratch
+                true if is_of_rows(&piece) && piece.places[0].walked_by([]).can_buffer() => {
+                    Kept::InOutput
                 }
+                true if kept_size <= MAX_KEPT_SIZE => Kept::InScratch,
                 _ => Kept::Nowhere,
             };
             return Self { kept, ..self }.in_chunks(builder, &piece, chunk);
         }
-        let budget = if is_of_rows && self.limit != Some(Limit::Lengths) {
+        self.in_whole_lanes(builder, piece)
+    }
+
+    fn in_whole_lanes(self, builder: &mut Builder<'_>, piece: Nest) -> Result<()> {
+        let [_, len, inner] = piece.around_lane();
+        let budget = if is_of_rows(&piece) && self.masking != Some(Masking::Lengths) {
             TILE.max(len * ROWS_PER_TILE)
         } else if self.function.is_backward {
             // A gradient waits on memory alone, and along a strided axis needs long runs to hide that.
@@ -120,8 +121,9 @@ impl Steps {
         } else {
             TILE
         };
-        builder
-            .tiled(piece, budget, |stage, tile| self.vector_tile(stage, tile, Extent::Whole, None))
+        builder.tiled(piece, budget, |stage, tile| {
+            self.vector_tile(stage, tile, Chunking::Whole, &mut VecDeque::new())
+        })
     }
 
     /// Measures every chunk of the lanes, combines the statistics, and then finishes every chunk.
@@ -147,63 +149,70 @@ impl Steps {
             parts.extend(part.keep(&lane_dims).boxes());
         }
 
-        let mut buffers = (self.kept == Kept::InScratch).then(VecDeque::new);
-        let mut add_phase = |builder: &mut Builder<'_>, extent| {
+        let mut buffers = VecDeque::new();
+        let mut add_phase = |builder: &mut Builder<'_>, chunking| {
             parts.iter().try_for_each(|part| {
                 builder.tiled(part.clone(), TILE, |stage, tile| {
-                    self.vector_tile(stage, tile, extent, buffers.as_mut())
+                    self.vector_tile(stage, tile, chunking, &mut buffers)
                 })
             })
         };
-        add_phase(builder, Extent::Measure)?;
+        add_phase(builder, Chunking::Measure)?;
         builder.serial(
-            Nest::new(&dims, [table.clone()]),
+            Nest::new(
+                &dims,
+                [table.clone(), Place::scalar(TEMPERATURE, DataType::F64, dims.len())],
+            ),
             Combine { function: self.function, chunks, lanes },
         )?;
-        add_phase(builder, Extent::Finish)
+        add_phase(builder, Chunking::Finish)
     }
 
-    /// If there are lasting `buffers`, measuring adds one and finishing takes it.
+    /// Where exponentials are kept in scratch, measuring adds to `buffers` and finishing takes from them.
     fn vector_tile(
         self,
-        stage: &mut Stage<'_, '_>,
+        stage: &mut Stage<'_>,
         tile: Nest,
-        extent: Extent,
-        buffers: Option<&mut VecDeque<Place>>,
+        chunking: Chunking,
+        buffers: &mut VecDeque<Place>,
     ) -> Result<()> {
         let mut tile = self.lengths_as_mask(stage, tile);
-        let table = (extent != Extent::Whole).then(|| tile.places.pop()).flatten();
+        let table = (chunking != Chunking::Whole).then(|| tile.places.pop()).flatten();
         let stand_in = |place: &Place, dims: &[usize]| {
             let fastest = dims.len() - 1;
             let fits = place.is_contiguous_along(fastest, dims)
-                || place.block_size(fastest) >= kernel::Softmax::MIN_BLOCK;
+                || place.block_size(fastest) >= VectorSoftmax::MIN_BLOCK;
             (!fits).then_some(place.data_type)
         };
-        let outputs = if extent == Extent::Measure { Outputs::Unwritten } else { Outputs::First };
+        let outputs =
+            if chunking == Chunking::Measure { Outputs::Unwritten } else { Outputs::First };
         stage.staged(tile, outputs, stand_in, |stage, mut tile| {
             tile.places.extend(table);
             let mut tile = three_dims(tile);
-            let kernel = kernel::Softmax::new(&Lanes { extent, ..self.lanes(&tile) });
-            let buffer = match buffers {
-                None => stage.workspace(DataType::F32, kernel.buffer_len(), 3),
-                Some(buffers) if extent == Extent::Finish => {
-                    buffers.pop_front().expect("both phases have the same tiles")
+            let kernel = VectorSoftmax::new(&Lanes { chunking, ..self.lanes(&tile) });
+            let buffer = match chunking {
+                _ if self.kept != Kept::InScratch => {
+                    stage.workspace(DataType::F32, kernel.buffer_len(), 3)
                 }
-                Some(buffers) => {
+                Chunking::Finish => buffers.pop_front().expect("both phases have the same tiles"),
+                _ => {
                     let buffer = stage.lasting_workspace(&tile, kernel.buffer_len())?;
                     buffers.push_back(buffer.clone());
                     buffer
                 }
             };
             tile.places.push(buffer);
+            tile.places.extend(
+                self.function.has_temperature.then(|| Place::scalar(SCALE, DataType::F32, 3)),
+            );
             stage.kernel(&tile, kernel);
             Ok(())
         })
     }
 
     /// Replaces the lengths and the counter, if there are any, by a tile of mask.
-    fn lengths_as_mask(self, stage: &mut Stage<'_, '_>, mut tile: Nest) -> Nest {
-        if self.limit == Some(Limit::Lengths) {
+    fn lengths_as_mask(self, stage: &mut Stage<'_>, mut tile: Nest) -> Nest {
+        if self.masking == Some(Masking::Lengths) {
             let (index, mask) =
                 (self.function.mask_index(), stage.local(DataType::Bool, &tile.dims));
             let sources: Vec<_> = tile.places.splice(index..index + 2, [mask.clone()]).collect();
@@ -219,11 +228,17 @@ impl Steps {
             dims: tile.shape(),
             function: self.function,
             operands: tile.operands(),
-            is_masked: self.limit.is_some(),
-            extent: Extent::Whole,
+            is_masked: self.masking.is_some(),
+            chunking: Chunking::Whole,
             kept: self.kept,
         }
     }
+}
+
+fn is_of_rows(piece: &Nest) -> bool {
+    let is_contiguous =
+        |place: &Place| place.is_contiguous_along(piece.dims.len() - 1, &piece.dims);
+    piece.around_lane()[2] == 1 && piece.places.iter().all(is_contiguous)
 }
 
 /// Keeps the lane, the fastest dim if that is another, and the next one. The plan loops over the rest.

@@ -1,4 +1,5 @@
 //! 8 elements, with AVX2, FMA and F16C. Tails are not written by masked stores, which are slow on AMD.
+#![allow(unsafe_code)]
 
 use std::arch::asm;
 use std::arch::x86_64::*;

@@ -1,4 +1,5 @@
 //! 16 elements, with the parts of AVX-512 that Skylake's servers have.
+#![allow(unsafe_code)]
 
 use std::arch::x86_64::*;
 use std::mem::transmute;

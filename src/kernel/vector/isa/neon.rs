@@ -1,4 +1,5 @@
 //! 4 elements, with the NEON that every 64-bit Arm CPU has.
+#![allow(unsafe_code)]
 
 use std::arch::aarch64::*;
 use std::arch::asm;

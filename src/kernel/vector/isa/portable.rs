@@ -1,4 +1,5 @@
 //! Stand-ins for instructions that some vectors lack. Tails move as two pieces that may overlap.
+#![allow(unsafe_code)]
 
 use std::mem::MaybeUninit;
 

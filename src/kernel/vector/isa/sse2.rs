@@ -1,4 +1,5 @@
 //! 4 elements, with the SSE2 that every x86-64 CPU has.
+#![allow(unsafe_code)]
 
 use std::arch::x86_64::*;
 use std::mem::transmute;

@@ -1,0 +1,144 @@
+//! A call's tensors under the names that errors use, and the checks that operators share.
+
+use std::borrow::Cow;
+use std::iter::zip;
+
+use super::{Call, Names, Signature};
+use crate::plan::{Builder, Nest, Place};
+use crate::tensor::{Request, Spec};
+use crate::{DataType, Error, Result};
+
+pub(super) struct NamedTensor<'a> {
+    pub(super) name: Cow<'static, str>,
+    spec: &'a Spec,
+    pub(super) place: Place,
+    pub(super) is_skipped: bool,
+}
+
+impl NamedTensor<'_> {
+    pub(super) fn dims(&self) -> &[usize] {
+        self.spec.layout.dims()
+    }
+
+    pub(super) fn data_type(&self) -> DataType {
+        self.spec.data_type
+    }
+
+    pub(super) fn expect_dims(&self, expected: &[usize]) -> Result<()> {
+        (self.dims() == expected)
+            .then_some(())
+            .ok_or_else(|| Error::shape(&self.name, expected, self.dims()))
+    }
+
+    /// Checks that each dim is the expected one or 1, and returns the place that repeats along the 1s.
+    pub(super) fn broadcast_to(&self, expected: &[usize]) -> Result<Place> {
+        let fits = self.dims().len() == expected.len()
+            && zip(self.dims(), expected).all(|(own, dim)| own == dim || *own == 1);
+        if !fits {
+            return Err(Error::shape(
+                format_args!("{} (any dim may be 1)", self.name),
+                expected,
+                self.dims(),
+            ));
+        }
+        Ok(self.place.clone().broadcast(self.dims()))
+    }
+
+    pub(super) fn expect_type(
+        &self,
+        is_valid: impl Fn(DataType) -> bool,
+        expected: impl std::fmt::Display,
+    ) -> Result<()> {
+        if self.is_skipped || is_valid(self.data_type()) {
+            return Ok(());
+        }
+        Err(Error::data_type(&self.name, expected, self.data_type()))
+    }
+
+    pub(super) fn expect_float(&self) -> Result<()> {
+        self.expect_type(DataType::is_float, "f32, f64, bf16 or f16")
+    }
+
+    pub(super) fn expect_number(&self) -> Result<()> {
+        self.expect_type(
+            |data_type| data_type != DataType::Bool,
+            "f32, f64, bf16, f16, i8, u8 or i32",
+        )
+    }
+}
+
+/// Checks that all are floats with the dims of the first input, and nests them, the output first.
+pub(super) fn float_nest<'a>(output: &'a NamedTensor, inputs: &'a [NamedTensor]) -> Result<Nest> {
+    for tensor in inputs.iter().chain([output]) {
+        tensor.expect_float()?;
+        tensor.expect_dims(inputs[0].dims())?;
+    }
+    // With room for a mask and a workspace.
+    let mut nest = Nest::new(output.dims(), Vec::with_capacity(inputs.len() + 3));
+    nest.places.push(output.place.clone());
+    nest.places.extend(inputs.iter().map(|input| input.place.clone()));
+    Ok(nest)
+}
+
+/// The inputs and the outputs. In place, the first output is also the input that it replaces.
+pub(super) type Sides<'a> = [Vec<NamedTensor<'a>>; 2];
+
+impl<'a> Call<'a> {
+    /// Matches the tensors with the operator's signature for the pass.
+    pub(super) fn named_tensors(&self, builder: &Builder<'_>) -> Result<Sides<'a>> {
+        let signatures = self.operator.signatures();
+        let is_called = |signature: &&Signature| signature.passes().any(|pass| pass == self.pass);
+        let signature = signatures.iter().find(is_called).ok_or_else(|| {
+            let passes = Vec::from_iter(signatures.iter().flat_map(Signature::passes));
+            Error::unsupported(
+                format_args!("the pass {:?}", self.pass),
+                format_args!("this operator has {passes:?}"),
+            )
+        })?;
+        let unnamed =
+            |spec, place, is_skipped| NamedTensor { name: "".into(), spec, place, is_skipped };
+        let output = |index: usize| {
+            let output = &self.outputs[index];
+            unnamed(output.spec(), builder.output(index), output.request() == Request::Skip)
+        };
+        let mut written: Vec<_> = (0..self.outputs.len()).map(output).collect();
+        assign("outputs", signature.outputs, None, &mut written)?;
+
+        let mut read: Vec<_> = zip(self.inputs, 0..)
+            .map(|(input, index)| unnamed(input.spec(), builder.input(index), false))
+            .collect();
+        if let Some(replaced) = signature.replaced.filter(|_| self.pass.is_in_place()) {
+            if let other @ (Request::Accumulate | Request::Skip) = self.outputs[0].request() {
+                let found = format_args!("{other:?}");
+                return Err(Error::invalid("request for an in-place tensor", "Overwrite", found));
+            }
+            // Its lines were just read, so there is no read to spare.
+            written[0].place.streams = false;
+            read.insert(replaced.min(read.len()), output(0));
+        }
+        assign("inputs", signature.inputs, self.operator.last_input(), &mut read)?;
+        Ok([read, written])
+    }
+}
+
+fn assign(
+    side: &str,
+    names: Names,
+    last: Option<&'static str>,
+    tensors: &mut [NamedTensor<'_>],
+) -> Result<()> {
+    let count = tensors.len().saturating_sub(last.is_some().into());
+    if !names.fits(count) {
+        let expected = match names {
+            Names::These(names) => [names, last.as_slice()].concat().join(", "),
+            Names::Numbered(kind) => {
+                return Err(Error::invalid(side, format!("at least one {kind}"), "none"));
+            }
+        };
+        return Err(Error::invalid(side, expected, format_args!("{} tensors", tensors.len())));
+    }
+    for (index, tensor) in tensors.iter_mut().enumerate() {
+        tensor.name = last.filter(|_| index == count).map_or_else(|| names.name(index), Cow::from);
+    }
+    Ok(())
+}

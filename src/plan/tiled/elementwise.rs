@@ -1,0 +1,69 @@
+//! Element-wise work on our own kernels.
+
+use super::builder::{Builder, TILE};
+use super::copy::Outputs;
+use super::nest::Nest;
+use super::stage::Stage;
+use crate::Result;
+use crate::kernel::elementwise::Constructor;
+use crate::kernel::exact::{Arguments, ExactMap};
+use crate::plan::place::{Few, Place};
+
+impl Builder<'_> {
+    /// Evaluates an f64 formula of the other places into the first.
+    pub(crate) fn formula(
+        &mut self,
+        nest: Nest,
+        formula: impl Fn(Arguments) -> f64 + Copy + Send + Sync + 'static,
+    ) -> Result<()> {
+        nest.boxes().into_iter().try_for_each(|piece| {
+            self.tiled(piece, TILE, |stage, tile| {
+                let plane = tile.plane();
+                stage.kernel(
+                    &plane,
+                    ExactMap { dims: plane.shape(), operands: plane.operands().to_vec(), formula },
+                );
+                Ok(())
+            })
+        })
+    }
+
+    /// Runs a vector formula with a constant parameter, on boxes whose first place is the output.
+    pub(crate) fn map(
+        &mut self,
+        boxes: Few<Nest, 1>,
+        kernel: Constructor,
+        parameter: f32,
+    ) -> Result<()> {
+        let body = |stage: &mut Stage<'_>, plane: Nest| {
+            stage.kernel(&plane, kernel(plane.shape(), &plane.operands(), parameter));
+        };
+        boxes.into_iter().try_for_each(|piece| self.on_rows(piece, Outputs::First, |_| false, body))
+    }
+
+    /// Gives `body` the tiles of a box as planes with contiguous rows. A place that
+    /// `takes_any_rows` is left as it is.
+    pub(crate) fn on_rows(
+        &mut self,
+        piece: Nest,
+        outputs: Outputs,
+        takes_any_rows: impl Fn(&Place) -> bool,
+        body: impl Fn(&mut Stage<'_>, Nest),
+    ) -> Result<()> {
+        // One run needs no scratch, so only the cost of starting a tile speaks to its size.
+        let is_one_run = piece.dims.len() == 1
+            && piece.places.iter().all(|place| place.is_contiguous_along(0, &piece.dims));
+        self.tiled(piece, if is_one_run { 16 * TILE } else { TILE }, |stage, tile| {
+            // Even a single element gets a last dim.
+            let tile = if tile.dims.is_empty() { tile.keep(&[None]) } else { tile };
+            let stand_in = |place: &Place, dims: &[usize]| {
+                let fits = place.is_contiguous_along(dims.len() - 1, dims) || takes_any_rows(place);
+                (!fits).then_some(place.data_type)
+            };
+            stage.staged(tile, outputs, stand_in, |stage, tile| {
+                body(stage, tile.plane());
+                Ok(())
+            })
+        })
+    }
+}

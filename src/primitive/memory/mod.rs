@@ -1,0 +1,11 @@
+//! Descriptors of tensors, and buffers that fit them.
+
+mod buffer;
+mod desc;
+mod format_tag;
+mod layout;
+
+pub use buffer::Memory;
+pub use desc::MemoryDesc;
+pub use format_tag::FormatTag;
+pub(super) use layout::MemoryLayout;

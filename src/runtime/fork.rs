@@ -1,0 +1,84 @@
+//! Keeps `fork` from copying a lock that another thread holds, which the child could never take.
+//!
+//! Whoever may take a lock, ours or oneDNN's, first claims a slot of a gate. A forking thread
+//! claims them all. The shim sees to the threads that a child lacks.
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::thread;
+
+use once_cell::race::OnceBox;
+
+use super::Finally;
+use super::per_thread::PerThread;
+
+thread_local! {
+    /// Whether this thread has a slot, or all of them.
+    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
+}
+
+fn gate() -> &'static PerThread<()> {
+    static GATE: OnceBox<PerThread<()>> = OnceBox::new();
+    GATE.get_or_init(Box::default)
+}
+
+/// Runs `work` while no other thread forks. It must be short, since a fork waits for it.
+pub(crate) fn without_fork<R>(work: impl FnOnce() -> R) -> R {
+    if IS_INSIDE.replace(true) {
+        return work();
+    }
+    let _leave = Finally(|| IS_INSIDE.set(false));
+    #[cfg(unix)]
+    handlers::register();
+    loop {
+        match gate().claim() {
+            Some(_slot) => return work(),
+            None => thread::yield_now(),
+        }
+    }
+}
+
+#[cfg(unix)]
+mod handlers {
+    use std::cell::Cell;
+    use std::ffi::c_int;
+    use std::mem::ManuallyDrop;
+    use std::sync::atomic::AtomicBool;
+    use std::sync::atomic::Ordering::{Acquire, Release};
+
+    use super::{IS_INSIDE, gate};
+    use crate::runtime::per_thread::Claim;
+
+    type Handler = extern "C" fn();
+
+    unsafe extern "C" {
+        fn pthread_atfork(prepare: Handler, parent: Handler, child: Handler) -> c_int;
+    }
+
+    thread_local! {
+        /// With no destructor, so that a thread may still fork while it ends.
+        static SLOTS: Cell<Option<ManuallyDrop<Vec<Claim<'static, ()>>>>> = const { Cell::new(None) };
+    }
+
+    /// Waiting for another thread to do this would be a lock again, so the handlers may run twice.
+    pub(super) fn register() {
+        static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
+        // SAFETY: the handlers are plain functions that do not unwind.
+        if !IS_REGISTERED.load(Acquire) && unsafe { pthread_atfork(close, open, open) } == 0 {
+            IS_REGISTERED.store(true, Release);
+        }
+    }
+
+    extern "C" fn close() {
+        if !IS_INSIDE.replace(true) {
+            SLOTS.set(Some(ManuallyDrop::new(gate().claim_all())));
+        }
+    }
+
+    extern "C" fn open() {
+        if let Some(slots) = SLOTS.take() {
+            drop(ManuallyDrop::into_inner(slots));
+            IS_INSIDE.set(false);
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! oneDNN's threads. Our kernels run on them too: two pools on the same cores starve each other.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Mutex, PoisonError};
+
+use onednn_sys::internal::{
+    dnnl_rs_lend_float_mode, dnnl_rs_max_threads, dnnl_rs_parallel, dnnl_rs_reclaim_float_mode,
+    dnnl_rs_swap_max_threads,
+};
+
+use super::Finally;
+use super::per_thread::FirstSlot;
+
+/// OpenMP ends the process when it cannot start a thread, so it is never asked for more.
+pub(crate) const MAX_THREADS: usize = 1024;
+
+/// The threads that a parallel region would get here: 1 inside another region.
+#[inline]
+pub(crate) fn available_threads() -> usize {
+    // SAFETY: the call only reads the calling thread's settings.
+    unsafe { dnnl_rs_max_threads() }.clamp(1, MAX_THREADS as c_int) as usize
+}
+
+/// Runs `work` with oneDNN's thread count set to `threads`, then restores the caller's count.
+#[inline]
+pub(crate) fn with_threads<R>(threads: usize, work: impl FnOnce() -> R) -> R {
+    let previous = swap_max_threads(team_size(threads));
+    let _restore = Finally(|| _ = swap_max_threads(previous));
+    work()
+}
+
+/// Runs a primitive. If it `computes`, its threads get the caller's floating-point mode.
+#[inline]
+pub(crate) fn executing_on<R>(threads: usize, computes: bool, execute: impl FnOnce() -> R) -> R {
+    with_threads(threads, || {
+        // SAFETY: the count is within bounds, and the threads get their own modes back below.
+        let is_lent =
+            computes && threads > 1 && unsafe { dnnl_rs_lend_float_mode(team_size(threads)) };
+        let result = execute();
+        if is_lent {
+            // SAFETY: the count is the same.
+            unsafe { dnnl_rs_reclaim_float_mode(team_size(threads)) };
+        }
+        result
+    })
+}
+
+/// Calls `task(part)` once for each part below `parts`, on up to as many threads.
+///
+/// A smaller team, as in a nested region, still runs the same parts, so results do not depend on it.
+/// A panic cannot unwind through the region, so it is resumed after it.
+pub(crate) fn parallel_for(parts: usize, task: &(dyn Fn(usize) + Sync)) {
+    type Job<'a> = (usize, &'a (dyn Fn(usize) + Sync));
+
+    unsafe extern "C" fn run_share(job: *mut c_void, thread: c_int, team_size: c_int) {
+        // SAFETY: the shim hands back the `Job` below, which outlives the region.
+        let (parts, task) = unsafe { *job.cast::<Job<'_>>() };
+        (thread as usize..parts).step_by(team_size as usize).for_each(task);
+    }
+
+    let (panic, first_slot) = (Mutex::new(None), FirstSlot::of_this_thread());
+    let catching = |part| {
+        if let Err(payload) =
+            first_slot.lend(part, || catch_unwind(AssertUnwindSafe(|| task(part))))
+        {
+            *panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
+        }
+    };
+    let mut job: Job<'_> = (parts, &catching);
+    // SAFETY: `run_share` reads its state as a `Job`, and the task is `Sync`.
+    unsafe {
+        dnnl_rs_parallel(team_size(parts), Some(run_share), (&raw mut job).cast());
+    }
+    if let Ok(Some(payload)) = panic.into_inner() {
+        resume_unwind(payload);
+    }
+}
+
+#[inline]
+fn swap_max_threads(threads: c_int) -> c_int {
+    // SAFETY: the count is positive or came from the shim, and concerns the calling thread alone.
+    unsafe { dnnl_rs_swap_max_threads(threads) }
+}
+
+#[inline]
+fn team_size(threads: usize) -> c_int {
+    threads.clamp(1, MAX_THREADS) as c_int
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    #[should_panic(expected = "part 1")]
+    fn a_panic_on_a_worker_reaches_the_caller() {
+        super::parallel_for(2, &|part| assert_eq!(part, 0, "part {part}"));
+    }
+}
