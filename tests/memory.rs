@@ -1,62 +1,25 @@
-//! What calls allocate, counted by a wrapper round the allocator.
+//! What calls allocate. The counts cover the whole process, so each test has one of its own.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::iter::{repeat, zip};
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::alloc::System;
 
 use onednn::{
-    Activation, Backend, Concat, Context, DataType, Error, Format, Pass, Prelu, Reorder, Result,
+    Activation, Backend, Concat, Context, DataType, Error, Format, Layout, Pass, Prelu, Reorder, Result,
     Softmax, Split, Sum, Tensor, TensorMut, TensorRef,
 };
-
-const BACKENDS: [Backend; 3] = [Backend::OneDnn, Backend::Auto, Backend::Native];
-
-struct Counting;
-
-static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
-static PEAK_BYTES: AtomicUsize = AtomicUsize::new(0);
-static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
-
-// SAFETY: both methods pass their arguments on to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.fetch_add(1, Relaxed);
-        PEAK_BYTES.fetch_max(LIVE_BYTES.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
-        // SAFETY: the caller's promise carries over.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        LIVE_BYTES.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: the caller's promise carries over.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
+use onednn_test_support::allocations::{self, Counting, Usage, live_bytes};
+use onednn_test_support::contexts::{BACKENDS, context, default_context};
+use onednn_test_support::notice::note_if_single_core;
+use onednn_test_support::process::{self, process_status};
 
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static ALLOCATOR: Counting<System> = Counting(System);
 
-/// The tests measure the whole process, so they take turns.
-static TURN: Mutex<()> = Mutex::new(());
-
-/// What some work allocated, on all threads.
-#[derive(Debug)]
-struct Usage {
-    allocations: usize,
-    peak_bytes: usize,
-    kept_bytes: usize,
+fn isolated(test: impl FnOnce() -> Result<()>) {
+    process::isolated(|| test().unwrap());
 }
 
-fn usage_of(work: impl FnOnce() -> Result<()>) -> Result<Usage> {
-    let (allocations, live_bytes) = (ALLOCATIONS.load(Relaxed), LIVE_BYTES.load(Relaxed));
-    PEAK_BYTES.store(live_bytes, Relaxed);
-    work()?;
-    Ok(Usage {
-        allocations: ALLOCATIONS.load(Relaxed) - allocations,
-        peak_bytes: PEAK_BYTES.load(Relaxed) - live_bytes,
-        kept_bytes: LIVE_BYTES.load(Relaxed).saturating_sub(live_bytes),
-    })
+fn usage_of(work: impl FnOnce() -> Result<()>) -> Usage {
+    allocations::usage_of(|| work().unwrap())
 }
 
 fn every_pass(context: &Context, dims: [usize; 2], x: &[f32], y: &mut [f32]) -> Result<()> {
@@ -88,54 +51,52 @@ fn every_pass(context: &Context, dims: [usize; 2], x: &[f32], y: &mut [f32]) -> 
 }
 
 #[test]
-fn a_cached_call_allocates_nothing_on_any_thread() -> Result<()> {
-    let _turn = TURN.lock();
+fn a_cached_call_allocates_nothing_on_any_thread() {
+    isolated(|| {
+    note_if_single_core();
     // Rayon allocates each task that it is given.
     let teams: &[usize] = if cfg!(feature = "rayon") { &[1] } else { &[1, 3] };
-    for (backend, &threads) in BACKENDS.into_iter().flat_map(|backend| zip(repeat(backend), teams))
-    {
-        let context = Context::builder().backend(backend).threads(threads).build()?;
-        for dims in [[1, 10], [2_000, 52]] {
-            let (x, mut y) = (vec![0.5; dims[0] * dims[1]], vec![0.0; dims[0] * dims[1]]);
-            let mut allocations =
-                || usage_of(|| every_pass(&context, dims, &x, &mut y)).unwrap().allocations;
-            assert!(allocations() > 0, "planning allocates, so the count works");
-            // A thread's first turn at a primitive allocates, and so does the test harness. What a
-            // call allocated would show in every round.
-            assert!(
-                (0..50).any(|_| allocations() == 0),
-                "{dims:?} on {backend}, {threads} threads"
-            );
+    for backend in BACKENDS {
+        for &threads in teams {
+            let context = context(backend, threads);
+            for dims in [[1, 10], [2_000, 52]] {
+                let (x, mut y) = (vec![0.5; dims[0] * dims[1]], vec![0.0; dims[0] * dims[1]]);
+                // Many rounds, since a worker need not join every call.
+                let counts = [(); 51].map(|()| usage_of(|| every_pass(&context, dims, &x, &mut y)).allocations);
+                assert!(counts[0] > 0, "planning allocates, so the count works");
+                assert_eq!(counts[1..], [0; 50], "{dims:?} on {backend}, {threads} threads");
+            }
         }
     }
     Ok(())
+    });
 }
 
 #[test]
-fn a_new_length_allocates_a_few_times_only() -> Result<()> {
-    let _turn = TURN.lock();
-    let context = Context::builder().threads(2).build()?;
+fn a_new_length_allocates_a_few_times_only() {
+    isolated(|| {
+    let context = context(Backend::Auto, 2);
     let (x, mut y) = (vec![0.5_f32; 12 * 2048], vec![0.0_f32; 12 * 2048]);
     let mut counts = Vec::new();
     for length in 2000..2048 {
         let dims = [1, 12, 1, length];
         let x = TensorRef::new(&x[..12 * length], &dims)?;
         let mut y = TensorMut::new(&mut y[..12 * length], &dims)?;
-        counts.push(usage_of(|| Softmax::new(-1).context(&context).forward(&x, &mut y))?);
-        counts.push(usage_of(|| Activation::Gelu.context(&context).backward(&x, &x, &mut y))?);
+        counts.push(usage_of(|| Softmax::new(-1).context(&context).forward(&x, &mut y)));
+        counts.push(usage_of(|| Activation::Gelu.context(&context).backward(&x, &x, &mut y)));
     }
     counts.sort_by_key(|usage| usage.allocations);
     assert!(counts[counts.len() * 3 / 4].allocations <= 20, "{counts:?}");
     Ok(())
+    });
 }
 
 #[test]
 fn a_dense_call_copies_nothing_in_place_or_not() -> Result<()> {
-    let _turn = TURN.lock();
     let (x, mut y) = (vec![0.5_f32; 128_000], vec![0.0_f32; 128_000]);
     let (x, mut y) = (TensorRef::new(&x, &[128, 1000])?, TensorMut::new(&mut y, &[128, 1000])?);
     for backend in [Backend::OneDnn, Backend::Auto] {
-        let context = Context::builder().backend(backend).threads(2).build()?;
+        let context = context(backend, 2);
         let passes = [
             (Pass::Forward, 1),
             (Pass::ForwardInPlace, 0),
@@ -165,29 +126,21 @@ fn a_dense_call_copies_nothing_in_place_or_not() -> Result<()> {
     Ok(())
 }
 
-/// Counts oneDNN's memory too, generated code included.
-fn resident_bytes() -> usize {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
-    line.split_whitespace().next().unwrap().parse::<usize>().unwrap() << 10
-}
-
 #[test]
-fn memory_stays_flat_over_100_000_distinct_shapes() -> Result<()> {
-    check_flat_memory(1, 1)
+fn memory_stays_flat_over_100_000_distinct_shapes() {
+    isolated(|| check_flat_memory(1, 1));
 }
 
 #[test]
 #[ignore = "large"]
-fn memory_stays_flat_over_a_million_calls_on_two_threads() -> Result<()> {
-    check_flat_memory(10, 2)
+fn memory_stays_flat_over_a_million_calls_on_two_threads() {
+    isolated(|| check_flat_memory(10, 2));
 }
 
 fn check_flat_memory(calls_per_shape: usize, threads: usize) -> Result<()> {
-    let _turn = TURN.lock();
     let mut data = vec![0.0_f32; 40 * 50 * 50];
     for backend in [Backend::Auto, Backend::OneDnn] {
-        let context = Context::builder().backend(backend).threads(threads).build()?;
+        let context = context(backend, threads);
         let mut run = |shapes: std::ops::Range<usize>| -> Result<[usize; 2]> {
             for shape in shapes {
                 // A prime step visits every shape once, and mixes small and large ones.
@@ -203,7 +156,8 @@ fn check_flat_memory(calls_per_shape: usize, threads: usize) -> Result<()> {
                     (Softmax::new(-1).context(&context), TensorMut::new(&mut data, &dims)?);
                 (0..calls_per_shape).try_for_each(|_| softmax.forward_in_place(&mut x))?;
             }
-            Ok([LIVE_BYTES.load(Relaxed), resident_bytes()])
+            // The second counts oneDNN's memory too, generated code included.
+            Ok([live_bytes(), process_status("VmRSS") << 10])
         };
         let ([ours_before, all_before], [ours, all]) = (run(0..20_000)?, run(20_000..100_000)?);
         assert!(
@@ -221,9 +175,9 @@ fn check_flat_memory(calls_per_shape: usize, threads: usize) -> Result<()> {
 }
 
 #[test]
-fn the_scratch_of_a_huge_call_is_not_kept() -> Result<()> {
-    let _turn = TURN.lock();
-    let context = Context::builder().backend(Backend::OneDnn).build()?;
+fn the_scratch_of_a_huge_call_is_not_kept() {
+    isolated(|| {
+    let context = default_context(Backend::OneDnn);
     let (mut x, slope) = (vec![1.0_f32; 5 << 20], TensorRef::new(&[0.5_f32], &[1])?);
     let usage = usage_of(|| {
         // oneDNN's prelu cannot work in place, so all of x goes through scratch.
@@ -231,43 +185,45 @@ fn the_scratch_of_a_huge_call_is_not_kept() -> Result<()> {
             let mut x = TensorMut::new(&mut x, &[len])?;
             Prelu::new().context(&context).forward_in_place(&mut x, &slope)
         })
-    })?;
+    });
     assert!(usage.peak_bytes > 16 << 20 && usage.kept_bytes < 1 << 20, "{usage:?}");
     Ok(())
+    });
 }
 
 /// Plans a concat of `count` parts of three channels each.
 fn plan_parts(context: &Context, count: usize, format: Format) -> Result<Usage> {
     let zeros =
-        |channels| Tensor::zeros(onednn::Layout::new(&[2, channels], format)?, DataType::F32);
+        |channels| Tensor::zeros(Layout::new(&[2, channels], format)?, DataType::F32);
     let (part, mut joined) = (zeros(3)?, zeros(3 * count)?);
     let (parts, outputs) = (vec![part.view(); count], [joined.overwrite()]);
-    usage_of(|| Concat::new(1).context(context).plan(Pass::Forward, &parts, &outputs).map(drop))
+    Ok(usage_of(|| Concat::new(1).context(context).plan(Pass::Forward, &parts, &outputs).map(drop)))
 }
 
 #[test]
-fn planning_grows_in_step_with_the_parts_and_within_the_room_that_it_asked_for() -> Result<()> {
-    let _turn = TURN.lock();
+fn planning_grows_in_step_with_the_parts_and_within_the_room_that_it_asked_for() {
+    isolated(|| {
     for backend in BACKENDS {
-        let context = Context::builder().backend(backend).build()?;
+        let context = default_context(backend);
         for (format, pieces) in [(Format::Plain, 1), (Format::Blocked8, 2)] {
             let few = plan_parts(&context, 2_000, format)?;
             let many = plan_parts(&context, 8_000, format)?;
             assert!(many.allocations < few.allocations * 9 / 2, "{few:?}, then {many:?}");
-            // The peak is the trial allocation, with a margin for the test harness.
+            // The peak is the trial allocation, with a margin for what else is live.
             let room = 8_001 * pieces * (4 << 10);
             assert!((room..room + (64 << 10)).contains(&many.peak_bytes), "{many:?} on {backend}");
         }
     }
     Ok(())
+    });
 }
 
 #[test]
-fn huge_plans_stay_within_the_budget_of_the_cache() -> Result<()> {
-    let _turn = TURN.lock();
-    let context = Context::builder().build()?;
+fn huge_plans_stay_within_the_budget_of_the_cache() {
+    isolated(|| {
+    let context = default_context(Backend::Auto);
     let plan = |extra: usize| plan_parts(&context, 50_000 + extra, Format::Plain).map(drop);
-    let usage = usage_of(|| (0..7).try_for_each(plan))?;
+    let usage = usage_of(|| (0..7).try_for_each(plan));
     assert!((64 << 20..128 << 20).contains(&usage.kept_bytes), "{usage:?}");
 
     let before = context.stats();
@@ -277,12 +233,13 @@ fn huge_plans_stay_within_the_budget_of_the_cache() -> Result<()> {
     assert!(usage.kept_bytes < 1 << 20, "a plan above the budget is kept: {usage:?}");
     assert_eq!(context.stats().len, before.len);
     Ok(())
+    });
 }
 
 #[test]
-fn a_plan_for_2_to_the_40_elements_is_small() -> Result<()> {
+fn a_plan_for_2_to_the_40_elements_is_small() {
+    isolated(|| {
     const SPAN: usize = 1 << 44;
-    let _turn = TURN.lock();
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
     // SAFETY: a new mapping, at an address that the system picks.
     let start = unsafe { libc::mmap(std::ptr::null_mut(), SPAN, libc::PROT_NONE, flags, -1, 0) };
@@ -292,14 +249,14 @@ fn a_plan_for_2_to_the_40_elements_is_small() -> Result<()> {
     for (dims, format) in shapes.into_iter().flat_map(|dims| {
         [Format::Plain, Format::ChannelsLast, Format::Blocked8].map(|format| (dims, format))
     }) {
-        let layout = onednn::Layout::new(&dims, format)?;
+        let layout = Layout::new(&dims, format)?;
         assert!(layout.span() * size_of::<f32>() <= SPAN);
         // SAFETY: the layout fits the mapping, just checked, and planning touches no element.
         let mut y = unsafe { TensorMut::from_raw_parts(start.cast(), layout, DataType::F32) }?;
         let (x, y) = (TensorRef::strided(&[1.0_f32], &dims, &[0; 3])?, [y.overwrite()]);
         let slope = TensorRef::new(&[1.0_f32], &[1, 1, 1])?;
         for backend in BACKENDS {
-            let context = &Context::builder().backend(backend).threads(2).build()?;
+            let context = &context(backend, 2);
             let usage = usage_of(|| {
                 let plans = [
                     Softmax::new(1).context(context).plan(Pass::Forward, &[x], &y),
@@ -316,11 +273,12 @@ fn a_plan_for_2_to_the_40_elements_is_small() -> Result<()> {
                     Err(Error::Unsupported { .. }) if backend == Backend::OneDnn => Ok(()),
                     other => other.map(drop),
                 })
-            })?;
+            });
             assert!(usage.peak_bytes < 1 << 20, "{layout:?} on {backend}: {usage:?}");
         }
     }
     // SAFETY: no view of the mapping is left.
     assert_eq!(unsafe { libc::munmap(start, SPAN) }, 0);
     Ok(())
+    });
 }

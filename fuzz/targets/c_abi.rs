@@ -2,19 +2,20 @@
 //! a spoilt description, or with tensors that overlap, must be refused before any write.
 #![no_main]
 
-#[path = "../../tests/operators/support/mod.rs"]
-#[allow(dead_code, unused_imports)]
-mod support;
-
 use std::ffi::CStr;
 use std::iter::zip;
 use std::ptr;
 
 use onednn::{Activation, Backend, DataType, Layout, Pass, TensorRef};
 use onednn_rs::*;
-use support::guarded::Edge;
-use support::random::Random;
-use support::{Case, Fixture, Limit, Op, Request, generator, indices};
+use onednn_test_support::array::for_each_index;
+use onednn_test_support::contexts::shared_context;
+use onednn_test_support::guarded::{Edge, GuardedScratch};
+use onednn_test_support::operators::{Case, Fixture, Limit, Op, Request, generator};
+use onednn_test_support::random::Random;
+
+#[global_allocator]
+static ALLOCATOR: GuardedScratch = GuardedScratch;
 
 libfuzzer_sys::fuzz_target!(|script: &[u8]| {
     let random = &mut Random::scripted(script);
@@ -51,7 +52,7 @@ struct Trial {
 
 fn matches_rust(Trial { case, backend, call, outputs }: Trial, _: &mut Random) {
     let (inputs, mut expected, _) = case.fixtures();
-    let outcome = case.run(support::context(backend), &inputs, &mut expected);
+    let outcome = case.run(shared_context(backend), &inputs, &mut expected);
     assert_eq!(call.run(), if outcome.is_ok() { ONEDNN_RS_OK } else { ONEDNN_RS_UNSUPPORTED });
     assert!(zip(outputs, expected).all(|(found, expected)| found.0.bytes() == expected.0.bytes()));
 }
@@ -164,8 +165,9 @@ impl Tensor {
             dims[axis] = dims[axis].next_multiple_of(block.size());
             layout = Layout::blocked(&dims, layout.strides(), axis as isize, block.size()).unwrap();
         }
-        let starts = indices(layout.dims()).map(|index| size * layout.offset(&index).unwrap());
-        starts.flat_map(|start| start..start + size).collect()
+        let mut starts = Vec::new();
+for_each_index(layout.dims(), |index| starts.push(size * layout.offset(index).unwrap()));
+        starts.into_iter().flat_map(|start| start..start + size).collect()
     }
 }
 

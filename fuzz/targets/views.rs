@@ -1,10 +1,14 @@
 //! Makes and reshapes views from any numbers, and compares them with a model.
 #![no_main]
 
-#[path = "../../tests/operators/support/mod.rs"]
-#[allow(dead_code, unused_imports)]
-mod support;
+use onednn_test_support::guarded::GuardedScratch;
+use onednn_test_support::random::Random;
+use onednn_test_support::seeds::Tally;
+use onednn_test_support::operators::view_model::view_is_refused_or_right;
+
+#[global_allocator]
+static ALLOCATOR: GuardedScratch = GuardedScratch;
 
 libfuzzer_sys::fuzz_target!(|script: &[u8]| {
-    support::view_model::view_is_refused_or_right(&mut support::random::Random::scripted(script));
+    view_is_refused_or_right(&mut Random::scripted(script), &mut Tally::default());
 });

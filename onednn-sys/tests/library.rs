@@ -1,12 +1,11 @@
 //! oneDNN, through nothing but the raw bindings.
 
-use std::env;
 use std::ffi::{CStr, c_int, c_void};
-use std::process::Command;
 use std::ptr::{null, null_mut};
 
 use onednn_sys::internal::*;
 use onednn_sys::*;
+use onednn_test_support::process::child_log;
 
 const UNIMPLEMENTED: dnnl_status_t = dnnl_status_t::dnnl_unimplemented;
 
@@ -188,14 +187,7 @@ fn the_library_allocates_a_buffer_only_when_asked() {
 
 /// What oneDNN logs while one test runs in a process of its own: it reads its variables only once.
 fn verbose_log_of(test: &str) -> String {
-    let output = Command::new(env::current_exe().unwrap())
-        .args(["--exact", test])
-        .envs([("ONEDNN_VERBOSE", "1"), ("ONEDNN_MAX_CPU_ISA", "SSE41"), ("OMP_NUM_THREADS", "2")])
-        .output()
-        .unwrap();
-    let log = String::from_utf8_lossy(&output.stdout).into_owned();
-    assert!(output.status.success(), "{log}");
-    log
+    child_log(test, &["ONEDNN_VERBOSE=1", "ONEDNN_MAX_CPU_ISA=SSE41", "OMP_NUM_THREADS=2"])
 }
 
 #[test]

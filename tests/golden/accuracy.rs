@@ -3,9 +3,10 @@
 use std::iter::{successors, zip};
 
 use onednn::{Backend, DataType};
+use onednn_test_support::contexts::default_context;
 
 use crate::case::{self, Array, Case, numbers};
-use crate::run::{DX_FROM_Y, context, run};
+use crate::run::{DX_FROM_Y, run};
 
 struct Measurement {
     operator: &'static str,
@@ -51,7 +52,7 @@ fn describe(measurements: &[Measurement]) -> Vec<String> {
 }
 
 fn measure(backend: Backend) -> Vec<Measurement> {
-    let (tested, reference) = (context(backend), context(Backend::Auto));
+    let (tested, reference) = (default_context(backend), default_context(Backend::Auto));
     let mut measurements = Vec::new();
     for case in case::read(include_str!("data/pytorch-errors.txt")) {
         let case = with_inputs(case);

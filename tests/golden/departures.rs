@@ -3,10 +3,12 @@
 use onednn::{
     Activation, Backend, DataType, Layout, Pass, Reorder, TensorMut, TensorRef, bf16, f16,
 };
+use onednn_test_support::contexts::default_context;
+use onednn_test_support::cpu;
+use onednn_test_support::notice::not_checked;
 
 use self::Code::{Avx2, Avx512, Avx512WithBf16, Reference};
 use crate::compare::Outcome;
-use crate::run::context;
 
 pub struct Departure {
     pub what: &'static str,
@@ -121,21 +123,22 @@ impl Departure {
     }
 }
 
-/// The code that oneDNN runs on this CPU, unless it is for another architecture.
+/// The code that oneDNN runs on this CPU. For another architecture there is none, and a notice.
 pub fn code() -> Option<Code> {
-    let (context, mut y) = (context(Backend::OneDnn), [0.0_f32; 64]);
+    let (context, mut y) = (default_context(Backend::OneDnn), [0.0_f32; 64]);
     let x = TensorRef::new(&[0.0_f32; 64], &[64]).unwrap();
     let y = TensorMut::new(&mut y, &[64]).unwrap();
     let plan = Activation::Tanh.context(&context).plan(Pass::Forward, &[x], &[y.into()]);
-    // SAFETY: the call takes no argument, and only reads CPUID and the environment.
-    let isa = unsafe { onednn_sys::dnnl_get_effective_cpu_isa() }.0;
-    let bf16_bits = onednn_sys::dnnl_cpu_isa_t::dnnl_cpu_isa_avx512_core_bf16.0;
-    let wide = if isa & bf16_bits == bf16_bits { Avx512WithBf16 } else { Avx512 };
+    let wide = if cpu::has_avx512_bf16() { Avx512WithBf16 } else { Avx512 };
     let prefixes =
         [("ref", Reference), ("jit:avx2", Avx2), ("jit:avx512", wide), ("jit:avx10", wide)];
     let plan = plan.unwrap();
     let is_running = |(prefix, _): &(&str, Code)| plan.implementation().starts_with(prefix);
-    prefixes.into_iter().find(is_running).map(|(_, code)| code)
+    let code = prefixes.into_iter().find(is_running).map(|(_, code)| code);
+    if code.is_none() {
+        not_checked(&format!("the departures of {}, which are not listed", plan.implementation()));
+    }
+    code
 }
 
 /// No golden case converts to integers, where PyTorch has other rules.
@@ -143,7 +146,7 @@ pub fn code() -> Option<Code> {
 fn only_onednn_saturates_i32_early_and_takes_nan_as_its_minimum() {
     let convert = |backend| {
         let x = TensorRef::new(&[f32::NAN, 3e9], &[2]).unwrap();
-        let y = Reorder::new().context(&context(backend)).apply(&x, *x.layout(), DataType::I32);
+        let y = Reorder::new().context(&default_context(backend)).apply(&x, *x.layout(), DataType::I32);
         y.unwrap().view().to_vec::<i32>().unwrap()
     };
     assert_eq!(convert(Backend::Auto), [0, i32::MAX]);
@@ -154,7 +157,7 @@ fn only_onednn_saturates_i32_early_and_takes_nan_as_its_minimum() {
 
 #[test]
 fn onednn_takes_nan_as_an_end_of_a_byte_in_generated_code() {
-    let (context, x) = (context(Backend::OneDnn), TensorRef::new(&[f32::NAN], &[1]).unwrap());
+    let (context, x) = (default_context(Backend::OneDnn), TensorRef::new(&[f32::NAN], &[1]).unwrap());
     let convert = |to| Reorder::new().context(&context).apply(&x, *x.layout(), to).unwrap();
     let signed = convert(DataType::I8).as_slice::<i8>().unwrap()[0];
     let unsigned = convert(DataType::U8).as_slice::<u8>().unwrap()[0];
@@ -170,7 +173,7 @@ fn onednn_takes_nan_as_an_end_of_a_byte_in_generated_code() {
 fn onednn_saturates_sixteen_bit_floats_as_bytes() {
     let values = [3e9, f32::INFINITY, -3e9, f32::NEG_INFINITY, 2.5, 200.0];
     let (brain, half) = (values.map(bf16::from_f32), values.map(f16::from_f32));
-    let (context, rows) = (context(Backend::OneDnn), Layout::strided(&[3, 2], &[2, 1]).unwrap());
+    let (context, rows) = (default_context(Backend::OneDnn), Layout::strided(&[3, 2], &[2, 1]).unwrap());
     for x in [TensorRef::new(&brain, &[2, 3]), TensorRef::new(&half, &[2, 3])] {
         let x = x.unwrap().permute(&[1, 0]).unwrap();
         let convert = |to| Reorder::new().context(&context).apply(&x, rows, to).unwrap();

@@ -1,8 +1,8 @@
 //! How far oneDNN's sums in f32 drift on the worst input, against the bound of `docs/limits.md`.
 
 use onednn::{Backend, Prelu, Softmax, TensorMut, TensorRef};
+use onednn_test_support::contexts::default_context;
 
-use crate::run::context;
 
 /// The most terms that oneDNN is given to add one by one.
 const LEN: usize = 1 << 20;
@@ -18,7 +18,7 @@ const LANES: [([usize; 2], isize); 2] = [([LEN, 2], 0), ([2, LEN], 1)];
 
 #[test]
 fn onednn_drifts_up_to_its_stated_bound_and_no_further() {
-    let context = context(Backend::OneDnn);
+    let context = default_context(Backend::OneDnn);
     let (mut errors, mut result) = (Vec::new(), vec![0.0_f32; 2 * LEN]);
     let one_then =
         |rest: f32| Vec::from_iter((0..2 * LEN).map(|at| if at == 0 { 1.0 } else { rest }));

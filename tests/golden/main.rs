@@ -13,12 +13,12 @@ mod sweeps;
 use std::collections::BTreeSet;
 
 use onednn::{Backend, DataType, Error};
+use onednn_test_support::contexts::default_context;
 
 use case::Case;
 use compare::{Outcome, mismatches};
 use departures::DEPARTURES;
 use floats::FLOATS;
-use run::context;
 
 #[test]
 fn auto_gives_the_specified_results() {
@@ -48,7 +48,7 @@ fn onednn_gives_the_specified_results_but_for_its_listed_departures() {
 /// negative a. It keeps some constants in f32, so the comparison is in f32.
 #[test]
 fn mxnet_agrees_but_for_its_wrong_gradients() {
-    let (cases, context) = (case::read(include_str!("data/mxnet.txt")), context(Backend::Native));
+    let (cases, context) = (case::read(include_str!("data/mxnet.txt")), default_context(Backend::Native));
     let differing: BTreeSet<_> = cases
         .iter()
         .flat_map(|case| mismatches(case, DataType::F32, &context).unwrap())
@@ -62,7 +62,7 @@ fn mxnet_agrees_but_for_its_wrong_gradients() {
 
 /// Runs each case in every type that holds its inputs exactly.
 fn mismatches_on(backend: Backend, cases: &[Case]) -> Vec<Outcome<'_>> {
-    let (context, mut found) = (context(backend), Vec::new());
+    let (context, mut found) = (default_context(backend), Vec::new());
     for case in cases {
         let fits = |&data_type: &DataType| case.inputs.values().all(|input| input.fits(data_type));
         assert!(fits(&DataType::F32), "{} would run in f64 alone", case.title);

@@ -1,7 +1,7 @@
 //! Runs a case's operator, forward and backward.
 
 use onednn::{
-    Activation, Backend, Concat, Context, DataType, Prelu, Result, Softmax, Split, Sum, Tensor,
+    Activation, Concat, Context, DataType, Prelu, Result, Softmax, Split, Sum, Tensor,
 };
 
 use crate::case::{Array, Arrays, Case};
@@ -11,10 +11,6 @@ pub const DX_FROM_Y: &str = "dx_from_y";
 
 /// No case has this result, so an element that is not written shows.
 const STALE: f64 = 77.0;
-
-pub fn context(backend: Backend) -> Context {
-    Context::builder().backend(backend).build().unwrap()
-}
 
 /// The results, by their names in the data files.
 pub fn run(case: &Case, data_type: DataType, context: &Context) -> Result<Arrays> {

@@ -3,11 +3,12 @@
 use std::iter::zip;
 
 use onednn::{Backend, DataType};
+use onednn_test_support::contexts::default_context;
+use onednn_test_support::cpu::has_avx512;
 
 use crate::accuracy::maximum;
 use crate::case::{Array, Arrays, Case};
-use crate::departures::{Code, code};
-use crate::run::{context, run};
+use crate::run::run;
 
 /// The bounds of `docs/operators.md`, for y and for dx, on |error| / max(1, |exact|).
 const BOUNDS: [(&str, f64, f64); 10] = [
@@ -55,7 +56,6 @@ fn softplus_and_log_sigmoid_keep_their_sign_and_size_in_the_tail() {
 }
 
 fn broken_bounds(backend: Backend, limit: f32) -> Vec<String> {
-    let has_avx512 = matches!(code(), Some(Code::Avx512 | Code::Avx512WithBf16));
     let mut broken = Vec::new();
     for (operator, y_bound, dx_bound) in BOUNDS {
         let (got, want) = results(&sweep(operator, limit), backend);
@@ -64,7 +64,7 @@ fn broken_bounds(backend: Backend, limit: f32) -> Vec<String> {
                 ("softplus" | "log_sigmoid", "y") if backend == Backend::OneDnn => {
                     ONEDNN_TAIL_BOUND
                 }
-                ("gelu", "y") if backend == Backend::OneDnn && has_avx512 => AVX512_GELU_BOUND,
+                ("gelu", "y") if backend == Backend::OneDnn && has_avx512() => AVX512_GELU_BOUND,
                 (_, "y") => y_bound,
                 _ => dx_bound,
             };
@@ -86,8 +86,8 @@ fn broken_bounds(backend: Backend, limit: f32) -> Vec<String> {
 /// The results in f32 on a backend, and in f64, which the golden files tie to PyTorch.
 fn results(case: &Case, backend: Backend) -> (Arrays, Arrays) {
     (
-        run(case, DataType::F32, &context(backend)).unwrap(),
-        run(case, DataType::F64, &context(Backend::Auto)).unwrap(),
+        run(case, DataType::F32, &default_context(backend)).unwrap(),
+        run(case, DataType::F64, &default_context(Backend::Auto)).unwrap(),
     )
 }
 

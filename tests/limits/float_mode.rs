@@ -4,8 +4,13 @@ use std::arch::asm;
 
 use onednn::primitive::{Eltwise, FormatTag, MemoryDesc, Operation};
 use onednn::{Activation, Context, DataType, Softmax, Sum, TensorMut, TensorRef};
+use onednn_test_support::contexts::{BACKENDS, context};
+use onednn_test_support::primitive::{execute};
+use onednn_test_support::process::{isolated};
+use onednn_test_support::notice::note_if_single_core;
 
-use crate::support::{BACKENDS, context, execute, isolated, sample};
+use crate::samples::{sample};
+
 
 const DEFAULT: u32 = 0x1f80;
 const FLUSHING: u32 = DEFAULT | 0x8040;
@@ -69,6 +74,7 @@ fn elu(context: &Context, x: &[f32], y: &mut [f32]) {
 /// The threads start in the first of these modes.
 fn check_flushing(modes: [u32; 2]) {
     const SIGN: u32 = 1 << 31;
+    note_if_single_core();
     let x = vec![f32::from_bits(SIGN | 77); LEN];
     for context in BACKENDS.map(|backend| context(backend, 2)) {
         for call in [doubled_by_sum, doubled_by_activation, doubled_by_primitive] {

@@ -7,8 +7,10 @@ use onednn::{
     Activation, Concat, Context, DataType, Output, Pass, Plan, Prelu, Result, Softmax, TensorMut,
     TensorRef,
 };
+use onednn_test_support::primitive::{execute};
 
-use crate::support::{execute, sample, softmax};
+use crate::samples::{sample, softmax};
+
 
 const ROWS: usize = 64;
 

@@ -6,9 +6,11 @@ use onednn::primitive::{self, FormatTag, MemoryDesc, Operation};
 use onednn::{
     Backend, Concat, Context, DataType, Format, Layout, Reorder, Softmax, TensorRef, bf16,
 };
+use onednn_test_support::contexts::{BACKENDS, context};
+use onednn_test_support::process::{child_command, current_test, is_child};
+use onednn_test_support::primitive::{execute};
 
 use crate::job::{Batch, Job};
-use crate::support::{BACKENDS, child_command, context, execute, is_child};
 
 const LEAK_ON_PURPOSE: &str = "ONEDNN_RS_TEST_LEAK";
 
@@ -62,7 +64,7 @@ fn valgrind_finds_no_leak_and_no_bad_address() {
         "--show-leak-kinds=definite,indirect",
         "--errors-for-leak-kinds=definite,indirect",
     ];
-    assert_eq!(child_command(&valgrind).status().unwrap().code(), Some(0));
-    let control = child_command(&valgrind).env(LEAK_ON_PURPOSE, "1").output().unwrap();
+    assert_eq!(child_command(&current_test(), &valgrind).status().unwrap().code(), Some(0));
+    let control = child_command(&current_test(), &valgrind).env(LEAK_ON_PURPOSE, "1").output().unwrap();
     assert_eq!(control.status.code(), Some(99), "a leak on purpose went unseen");
 }

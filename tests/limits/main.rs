@@ -10,8 +10,8 @@ mod memory_cap;
 #[cfg(feature = "rayon")]
 mod pools;
 mod process;
+mod samples;
 mod size;
-mod support;
 mod threads;
 #[cfg(any(onednn_runtime = "workers", clippy))]
 mod workers;

@@ -7,9 +7,13 @@ use onednn::{
     Activation, Backend, Concat, DataType, Error, Format, Layout, Prelu, Result, Tensor, TensorMut,
     TensorRef,
 };
+use onednn_test_support::contexts::{BACKENDS, context};
+use onednn_test_support::primitive::{execute};
+use onednn_test_support::process::{isolated, process_status};
+use onednn_test_support::cpu::generates_code;
+use onednn_test_support::notice::not_checked;
 
-use crate::job::{Job, Prepared};
-use crate::support::{BACKENDS, context, execute, isolated, process_status};
+use crate::job::Job;
 
 /// Runs `work` with room for only `bytes` more.
 fn with_room<R>(bytes: usize, work: impl FnOnce() -> R) -> R {
@@ -99,8 +103,9 @@ fn code_that_cannot_be_generated_is_an_error_and_works_once_there_is_room() {
                 }
             }
         }
-        // Below AVX2, oneDNN generates no code for these jobs.
-        let is_generated = |job: &Job| matches!(job.prepare(&context), Prepared::Plan(plan) if plan.implementation().contains("jit"));
-        assert_eq!(refusals > 0, Job::each_kind(0).iter().any(is_generated), "{refusals} refusals");
+        assert_eq!(refusals > 0, generates_code(), "{refusals} refusals");
+        if !generates_code() {
+            not_checked("a failure to generate code, since oneDNN generates none below AVX2");
+        }
     });
 }

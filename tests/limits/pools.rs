@@ -6,9 +6,10 @@ use std::sync::Arc;
 use onednn::{Backend, Context, Error, Result};
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
+use onednn_test_support::contexts::{BACKENDS};
+use onednn_test_support::process::{isolated, process_status, wait_until_asleep};
 
 use crate::job::{Batch, Job};
-use crate::support::{BACKENDS, isolated, process_status};
 
 fn pool(threads: usize) -> Arc<ThreadPool> {
     Arc::new(ThreadPoolBuilder::new().num_threads(threads).build().unwrap())
@@ -28,18 +29,6 @@ fn naps(workers: &[libc::pid_t]) -> usize {
     workers.iter().map(of_worker).sum()
 }
 
-/// Waits until all the workers sleep.
-fn settle(workers: &[libc::pid_t]) {
-    let sleeps = |id| {
-        fs::read_to_string(format!("/proc/self/task/{id}/status")).unwrap().contains("S (sleeping)")
-    };
-    let mut calm_looks = 0;
-    while calm_looks < 3 {
-        calm_looks = if workers.iter().all(sleeps) { calm_looks + 1 } else { 0 };
-        std::thread::sleep(std::time::Duration::from_millis(1));
-    }
-}
-
 #[test]
 #[cfg_attr(onednn_installed, ignore = "an installed oneDNN keeps its runtime")]
 fn calls_plans_and_primitives_wake_the_pool_of_their_context_and_start_no_other() {
@@ -48,10 +37,10 @@ fn calls_plans_and_primitives_wake_the_pool_of_their_context_and_start_no_other(
         // SAFETY: the call has no arguments and cannot fail.
         let workers = pool.broadcast(|_| unsafe { libc::gettid() });
         let wakes_the_pool = |work: &dyn Fn()| {
-            settle(&workers);
+            wait_until_asleep(&workers);
             let before = naps(&workers);
             work();
-            settle(&workers);
+            wait_until_asleep(&workers);
             naps(&workers) > before
         };
         let threads = process_status("Threads");

@@ -6,9 +6,10 @@ use std::time::Duration;
 use std::{process, thread};
 
 use onednn::{Activation, Backend, Context, Tensor};
+use onednn_test_support::contexts::{BACKENDS, context};
+use onednn_test_support::process::{in_forked_child, isolated};
 
 use crate::job::{Batch, Job};
-use crate::support::{BACKENDS, context, in_forked_child, isolated};
 
 /// Spends nearly all its time in planning, if `len` is new to oneDNN.
 fn plan_and_check_tanh(context: &Context, len: usize) {

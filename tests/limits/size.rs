@@ -8,8 +8,11 @@ use onednn::{
     Backend, Concat, DataType, Error, Layout, Output, Prelu, Result, Softmax, Split, Sum, Tensor,
     TensorMut, TensorRef,
 };
+use onednn_test_support::contexts::{BACKENDS, context};
+use onednn_test_support::process::{isolated};
 
-use crate::support::{BACKENDS, context, isolated, sample, softmax};
+use crate::samples::{sample, softmax};
+
 
 #[track_caller]
 pub fn assert_unsupported<T: Debug>(result: Result<T>, words: &str) {

@@ -8,9 +8,10 @@ use std::thread;
 use std::time::Duration;
 
 use onednn::{Backend, Context, Split, TensorMut, TensorRef};
+use onednn_test_support::contexts::{BACKENDS, context, default_context};
+use onednn_test_support::process::{isolated, isolated_under, process_status};
 
 use crate::job::{Batch, Job};
-use crate::support::{BACKENDS, context, isolated, isolated_under, process_status};
 
 #[test]
 fn sixteen_teams_share_plans_and_a_cache_of_two_that_is_cleared_under_them() {
@@ -62,7 +63,7 @@ fn plans_are_right_whatever_team_they_get() {
 
     isolated_under(&[&[], &["OMP_THREAD_LIMIT=2"], &["OMP_DYNAMIC=true"]], || {
         for backend in BACKENDS {
-            let following = Context::builder().backend(backend).build().unwrap();
+            let following = default_context(backend);
             for (planned, running) in [(1, 3), (3, 1), (2, 5)] {
                 set_threads(planned);
                 for mut batch in [Batch::new(&following), Batch::new(&context(backend, 3))] {
@@ -82,7 +83,7 @@ fn plans_are_right_whatever_team_they_get() {
 #[test]
 fn an_absurd_default_thread_count_is_capped() {
     isolated_under(&[&["OMP_NUM_THREADS=1000000"]], || {
-        let context = Context::builder().backend(Backend::OneDnn).build().unwrap();
+        let context = default_context(Backend::OneDnn);
         assert!(context.threads() <= 1024, "{context:?}");
     });
 }

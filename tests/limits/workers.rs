@@ -4,19 +4,13 @@ use std::sync::Barrier;
 use std::time::Duration;
 use std::{env, fs, mem, thread};
 
-use onednn::{Backend, Context};
+use onednn::Backend;
 use rayon::prelude::*;
+use onednn_test_support::contexts::{BACKENDS, context, default_context};
+use onednn_test_support::process::{in_forked_child, isolated, isolated_under};
+use onednn_test_support::notice::{cores, note_if_single_core};
 
 use crate::job::{Batch, Job};
-use crate::support::{BACKENDS, context, in_forked_child, isolated, isolated_under};
-
-fn cores() -> usize {
-    thread::available_parallelism().unwrap().get()
-}
-
-fn default_context() -> Context {
-    Context::builder().build().unwrap()
-}
 
 /// The status file of each worker.
 fn workers() -> Vec<String> {
@@ -35,6 +29,7 @@ fn wait_until(condition: impl Fn() -> bool) {
 
 #[test]
 fn the_default_is_a_thread_for_each_core_within_the_caps_of_openmp() {
+    note_if_single_core();
     let environments: [&[&str]; 6] = [
         &["-u", "OMP_NUM_THREADS"],
         &["OMP_NUM_THREADS=1", "CAP=1"],
@@ -45,7 +40,7 @@ fn the_default_is_a_thread_for_each_core_within_the_caps_of_openmp() {
     ];
     isolated_under(&environments, || {
         let expected = env::var("CAP").map_or_else(|_| cores(), |cap| cap.parse().unwrap());
-        let default = default_context();
+        let default = default_context(Backend::Auto);
         assert_eq!(default.threads(), expected);
         Batch::new(&default).check();
         assert!(workers().len() < expected);
@@ -58,8 +53,9 @@ fn the_default_is_a_thread_for_each_core_within_the_caps_of_openmp() {
 
 #[test]
 fn eight_callers_start_no_more_threads_than_one() {
+    note_if_single_core();
     isolated(|| {
-        let (context, all_here) = (default_context(), Barrier::new(8));
+        let (context, all_here) = (default_context(Backend::Auto), Barrier::new(8));
         let work = || Batch::new(&context).check();
         work();
         let of_one = workers().len();
@@ -78,6 +74,7 @@ fn eight_callers_start_no_more_threads_than_one() {
 
 #[test]
 fn workers_sleep_between_calls_and_end_after_the_last_caller() {
+    note_if_single_core();
     isolated(|| {
         for _ in 0..2 {
             let caller = thread::spawn(|| {
@@ -93,6 +90,7 @@ fn workers_sleep_between_calls_and_end_after_the_last_caller() {
 
 #[test]
 fn a_pinned_first_caller_pins_no_worker_and_stays_pinned() {
+    note_if_single_core();
     let allowed = |status: &str| {
         status.lines().find(|line| line.starts_with("Cpus_allowed_list")).unwrap().to_owned()
     };
@@ -118,6 +116,7 @@ fn a_pinned_first_caller_pins_no_worker_and_stays_pinned() {
 
 #[test]
 fn a_forked_child_gets_workers_of_its_own() {
+    note_if_single_core();
     isolated(|| {
         let batch = Batch::new(&context(Backend::OneDnn, 2));
         batch.check();
@@ -130,8 +129,9 @@ fn a_forked_child_gets_workers_of_its_own() {
 
 #[test]
 fn rayon_can_be_set_up_after_the_first_call_and_its_tasks_may_call() {
+    note_if_single_core();
     isolated(|| {
-        Batch::new(&default_context()).check();
+        Batch::new(&default_context(Backend::Auto)).check();
         rayon::ThreadPoolBuilder::new().num_threads(4).build_global().unwrap();
         let jobs = Vec::from_iter((0..3).flat_map(Job::each_kind));
         for backend in BACKENDS {

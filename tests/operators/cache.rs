@@ -4,8 +4,8 @@ use std::thread;
 
 use onednn::primitive::{self, FormatTag, MemoryDesc, Operation};
 use onednn::{Activation, Backend, Context, DataType, Pass, Softmax, Tensor, TensorMut, TensorRef};
+use onednn_test_support::operators::{Case, Op};
 
-use crate::support::{Case, Op};
 
 fn context(capacity: usize) -> Context {
     Context::builder().cache_capacity(capacity).build().unwrap()

@@ -5,11 +5,10 @@ use std::io::Write;
 use std::iter::zip;
 
 use onednn::Backend;
+use onednn_test_support::guarded::Edge;
+use onednn_test_support::operators::{ACTIVATIONS, Arrangement, Case, FLOATS, Limit, NUMBERS, Op, Request};
+use onednn_test_support::contexts::{BACKENDS, shared_context};
 
-use crate::support::guarded::Edge;
-use crate::support::{
-    ACTIVATIONS, Arrangement, CONTEXTS, Case, FLOATS, Limit, NUMBERS, Op, Request, context,
-};
 
 fn operators() -> Vec<Op> {
     let softmax =
@@ -57,28 +56,18 @@ fn every_case(dims: &[usize]) -> Vec<Case> {
 fn every_combination_matches_the_reference_and_stays_inside_its_view() {
     // 19 channels are no multiple of either block.
     const DIMS: [usize; 4] = [2, 19, 2, 3];
-    let (mut computed, mut unsupported) = (0, 0);
+    let (mut total, mut computed) = (0, 0);
     for case in every_case(&DIMS) {
         for input in &Arrangement::all() {
             for output in &Arrangement::all() {
-                let case = case.clone().arranged(input, output);
-                for context in CONTEXTS.iter() {
-                    *if case.check(context).is_some() {
-                        &mut computed
-                    } else {
-                        &mut unsupported
-                    } += 1;
-                }
+                total += BACKENDS.len();
+                computed += case.clone().arranged(input, output).check_on_every_backend();
             }
         }
     }
     // Past the test runner's capture, so that the count always shows.
-    let total = computed + unsupported;
-    writeln!(
-        std::io::stdout(),
-        "ran {total} combinations, of which Backend::OneDnn refused {unsupported}"
-    )
-    .unwrap();
+    let (mut stdout, refused) = (std::io::stdout(), total - computed);
+    writeln!(stdout, "ran {total} combinations, of which Backend::OneDnn refused {refused}").unwrap();
 }
 
 /// The length goes to the axis that is contiguous, and so decides how a buffer ends.
@@ -88,7 +77,7 @@ fn no_length_to_70_touches_a_protected_page() {
     // Each combination gets one length or two, and its neighbours get others.
     let every = env::var("ONEDNN_RS_TEST_EVERY").map_or(67, |every| every.parse().unwrap());
     // `Backend::Auto` only chooses between these.
-    let contexts = [Backend::OneDnn, Backend::Native].map(context);
+    let contexts = [Backend::OneDnn, Backend::Native].map(shared_context);
     let mut ticket = 0;
     for mut case in every_case(&[]).into_iter().filter(|case| case.requests != [Request::Skip]) {
         for (arrangement, axis) in zip(Arrangement::all(), [3, 1, 0, 3, 1, 1]) {
@@ -118,7 +107,7 @@ fn reorder_converts_between_every_two_types() {
                         output_types: vec![to],
                         ..case.request(request)
                     };
-                    CONTEXTS.iter().for_each(|context| drop(case.check(context)));
+                    case.check_on_every_backend();
                 }
             }
         }

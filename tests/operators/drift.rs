@@ -1,14 +1,14 @@
 //! Long sums, on the inputs that make f32 drift most: equal terms, and terms too small to change the total.
 
 use onednn::{Backend, Context, Output, Prelu, Result, Softmax, Sum, Tensor, TensorMut, TensorRef};
+use onednn_test_support::contexts::context;
 
 /// As in `docs/limits.md`.
 const BOUND: f64 = 3e-5;
 
 /// One thread keeps lanes whole for longest, and three cut them into chunks.
 fn contexts() -> [Context; 2] {
-    [1, 3]
-        .map(|threads| Context::builder().backend(Backend::Auto).threads(threads).build().unwrap())
+    [1, 3].map(|threads| context(Backend::Auto, threads))
 }
 
 fn assert_close(found: f32, expected: f64, label: std::fmt::Arguments<'_>) {

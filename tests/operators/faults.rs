@@ -5,8 +5,9 @@ use onednn::{
     Activation, Backend, Concat, Context, DataType, Error, Format, Layout, Pass, Reorder, Softmax,
     Tensor, TensorMut, TensorRef,
 };
+use onednn_test_support::contexts::{CONTEXTS};
+use onednn_test_support::cpu;
 
-use crate::support::{CONTEXTS, cpu_has_avx512};
 
 fn tensor(values: &[f32], dims: &[usize], format: Format) -> Tensor {
     let layout = Layout::new(dims, format).unwrap();
@@ -93,15 +94,13 @@ fn leaky_relu_with_slope_zero_is_relu_and_keeps_nan() {
 fn gelu_of_infinity_is_infinity() {
     on_every_backend(|context| {
         for gelu in [Activation::Gelu, Activation::GeluTanh] {
-            // A listed departure of the AVX-512 code, which the golden tests pin.
-            if gelu == Activation::Gelu && context.backend() == Backend::OneDnn && cpu_has_avx512()
-            {
-                continue;
+            let y = values(&gelu.context(context).apply(&TensorRef::new(&[f32::INFINITY], &[1])?)?);
+            // A listed departure of oneDNN's AVX-512 code.
+            if gelu == Activation::Gelu && context.backend() == Backend::OneDnn && cpu::has_avx512() {
+                assert!(y[0].is_nan(), "{y:?}");
+            } else {
+                assert_eq!(y, [f32::INFINITY]);
             }
-            assert_eq!(
-                values(&gelu.context(context).apply(&TensorRef::new(&[f32::INFINITY], &[1])?)?),
-                [f32::INFINITY]
-            );
         }
         Ok(())
     });

@@ -4,8 +4,10 @@ use std::iter::zip;
 
 use fastrand::Rng;
 use onednn::{Backend, Context, DataType, Pass};
+use onednn_test_support::operators::{ACTIVATIONS, Arrangement, Fixture, Limit, Op, Request};
+use onednn_test_support::array::{Array};
+use onednn_test_support::contexts::{shared_context};
 
-use crate::support::{ACTIVATIONS, Arrangement, Array, Fixture, Limit, Op, Request, context};
 
 const DIMS: [usize; 3] = [2, 5, 3];
 
@@ -92,10 +94,10 @@ fn gradients_match_finite_differences() {
         operators.push(Op::Concat(axis, vec![1, 1]));
     }
     for op in &operators {
-        check(op, context(Backend::Auto), DataType::F64, 1e-5, 1e-8);
-        check(op, context(Backend::Auto), DataType::F32, 1e-2, 2e-4);
+        check(op, shared_context(Backend::Auto), DataType::F64, 1e-5, 1e-8);
+        check(op, shared_context(Backend::Auto), DataType::F32, 1e-2, 2e-4);
         if op.limit() == Limit::None {
-            check(op, context(Backend::OneDnn), DataType::F32, 1e-2, 2e-4);
+            check(op, shared_context(Backend::OneDnn), DataType::F32, 1e-2, 2e-4);
         }
     }
 }

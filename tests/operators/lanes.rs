@@ -1,8 +1,9 @@
 //! Each way in which the softmax kernel walks its lanes has loops of its own, by type and request.
 
 use onednn::{Activation, Backend, DataType, Softmax, Tensor, TensorRef, bf16};
+use onednn_test_support::operators::{Arrangement, Case, Limit, Op, Request};
+use onednn_test_support::contexts::{shared_context};
 
-use crate::support::{Arrangement, Case, Limit, Op, Request, context};
 
 /// For each width of vector: one short row; rows that share a vector, lie side by side and go alone;
 /// interleaved lanes; and columns.
@@ -30,7 +31,7 @@ fn check_every_variant(dims: &[usize], arrangement: &Arrangement) {
                     for request in [Request::Overwrite, Request::Accumulate] {
                         let case = Case::new(&op, pass, dims).typed(data_type).request(request);
                         let case = case.arranged(arrangement, arrangement);
-                        assert!(case.check(context(Backend::Native)).is_some());
+                        assert!(case.check(shared_context(Backend::Native)).is_some());
                     }
                 }
             }
@@ -75,7 +76,7 @@ fn masked_places_are_zero_beside_nan_and_in_lanes_with_nothing_kept() -> onednn:
 
 #[test]
 fn no_payload_rounds_a_bf16_nan_into_a_number() -> onednn::Result<()> {
-    let native = context(Backend::Native);
+    let native = shared_context(Backend::Native);
     for bits in [0x7fff, 0xffff, 0x7f81, 0xff81] {
         for dims in SHAPES {
             let nans = vec![bf16::from_bits(bits); dims.iter().product()];

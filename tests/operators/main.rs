@@ -13,5 +13,9 @@ mod refusals;
 mod shapes;
 mod special_values;
 mod streaming;
-mod support;
 mod views;
+
+use onednn_test_support::guarded::GuardedScratch;
+
+#[global_allocator]
+static ALLOCATOR: GuardedScratch = GuardedScratch;

@@ -3,8 +3,9 @@
 use onednn::{
     Activation, Backend, Concat, DataType, Format, Layout, Pass, Softmax, Tensor, TensorRef,
 };
+use onednn_test_support::operators::{ACTIVATIONS, Arrangement, Case, Limit, Op, Request};
+use onednn_test_support::contexts::{CONTEXTS, shared_context};
 
-use crate::support::{ACTIVATIONS, Arrangement, CONTEXTS, Case, Limit, Op, Request, context};
 
 fn operators(rank: usize) -> Vec<Op> {
     let mut operators =
@@ -27,7 +28,7 @@ fn auto_runs_no_reference_code_and_copies_nothing_for_dense_f32() {
     {
         for op in operators(dims.len()) {
             for &pass in op.passes() {
-                let plan = Case::new(&op, pass, dims).check(context(Backend::Auto)).unwrap();
+                let plan = Case::new(&op, pass, dims).check(shared_context(Backend::Auto)).unwrap();
                 assert!(!plan.implementation().contains("ref"), "{op:?} on {dims:?}: {plan:?}");
                 assert_eq!(
                     (plan.copied_size(), plan.reorders()),
@@ -41,7 +42,7 @@ fn auto_runs_no_reference_code_and_copies_nothing_for_dense_f32() {
 
 #[test]
 fn at_no_size_does_auto_let_onednn_run_what_it_gets_wrong() -> onednn::Result<()> {
-    let (auto, mut y) = (context(Backend::Auto), vec![0.0_f32; 1 << 22]);
+    let (auto, mut y) = (shared_context(Backend::Auto), vec![0.0_f32; 1 << 22]);
     let x = y.clone();
     for len in (0..=22).map(|bits| 1 << bits) {
         let x = TensorRef::new(&x[..len], &[len])?;
@@ -67,7 +68,7 @@ fn the_onednn_backend_runs_none_of_our_kernels() {
             let case = Case::new(&op, pass, &[2, 11, 3])
                 .request(Request::Accumulate)
                 .arranged(&Arrangement::gapped(), &Arrangement::blocked(8));
-            let plan = case.check(context(Backend::OneDnn)).unwrap();
+            let plan = case.check(shared_context(Backend::OneDnn)).unwrap();
             assert!(
                 !plan.implementation().contains("native") && plan.implementation() != "none",
                 "{op:?}: {plan:?}"
@@ -86,7 +87,7 @@ fn operators_on_one_format_neither_reorder_nor_copy() {
                 for &pass in op.passes() {
                     let plan = Case::new(&op, pass, &dims)
                         .arranged(&arrangement, &arrangement)
-                        .check(context(Backend::Auto))
+                        .check(shared_context(Backend::Auto))
                         .unwrap();
                     assert_eq!(
                         (plan.reorders(), plan.copied_size()),
@@ -159,7 +160,7 @@ fn conversion_needs_scratch_for_a_tile_and_not_for_the_tensor() -> onednn::Resul
             Op::Activation(Activation::Relu),
         ] {
             let plan =
-                op.plan(context(Backend::Auto), Pass::Forward, &[x.view()], &[y.accumulate()])?;
+                op.plan(shared_context(Backend::Auto), Pass::Forward, &[x.view()], &[y.accumulate()])?;
             assert!(
                 plan.scratch_size() <= plan.threads() * (320 << 10),
                 "{op:?}: {} bytes",
@@ -179,7 +180,7 @@ fn softmax_reads_one_float_type_and_writes_another() {
             output_types: vec![to],
             ..Case::new(&Op::softmax(1, false), Pass::Forward, &[5, 77])
         };
-        assert!(case.check(context(Backend::Auto)).is_some());
+        assert!(case.check(shared_context(Backend::Auto)).is_some());
     }
 }
 
@@ -259,7 +260,7 @@ fn scratch_grows_neither_with_the_terms_of_a_sum_nor_with_transposed_lanes() -> 
     assert!(plan.scratch_size() <= 128 << 10 && plan.copied_size() > 0, "{}", plan.scratch_size());
 
     let (x, mut y) = (zeros(&[100_000, 64])?, zeros(&[64, 100_000])?);
-    let plan = Softmax::new(1).context(context(Backend::Auto)).plan(
+    let plan = Softmax::new(1).context(shared_context(Backend::Auto)).plan(
         Pass::Forward,
         &[x.view().permute(&[1, 0])?],
         &[y.overwrite()],
@@ -272,7 +273,7 @@ fn scratch_grows_neither_with_the_terms_of_a_sum_nor_with_transposed_lanes() -> 
 fn scratch_stays_small_for_long_lanes_with_gaps_between_them() -> onednn::Result<()> {
     let (x, dims) = (vec![0.0_f32; 3 << 18], [1 << 18, 2]);
     let mut y = Tensor::zeros(Layout::new(&dims, Format::Plain)?, DataType::F32)?;
-    let softmax = Softmax::new(0).context(context(Backend::Auto));
+    let softmax = Softmax::new(0).context(shared_context(Backend::Auto));
     let plan = softmax.plan(
         Pass::Forward,
         &[TensorRef::strided(&x, &dims, &[3, 1])?],

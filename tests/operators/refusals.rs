@@ -7,8 +7,8 @@ use onednn::{
     Activation, Backend, Concat, Context, DataType, Error, Format, Layout, Output, Pass, Prelu,
     Reorder, Result, Softmax, Split, Sum, Tensor, TensorMut, TensorRef,
 };
+use onednn_test_support::contexts::{CONTEXTS, shared_context};
 
-use crate::support::{CONTEXTS, context};
 
 static ONES: [f32; 24] = [1.0; 24];
 
@@ -246,7 +246,7 @@ fn a_gradient_that_the_output_cannot_give_is_an_error() {
 #[test]
 fn what_onednn_cannot_do_points_to_the_backend_that_can() {
     let keep = TensorRef::new(&[true], &[1]).unwrap();
-    let softmax = Softmax::new(0).context(context(Backend::OneDnn));
+    let softmax = Softmax::new(0).context(shared_context(Backend::OneDnn));
     assert_says(
         softmax.mask(&keep).apply(&ones(&[4])),
         "on `Backend::OneDnn`, a softmax with a mask or lengths is unsupported; `Backend::Auto` runs it",
@@ -315,7 +315,7 @@ fn a_huge_broadcast_is_answered_at_once() -> Result<()> {
     const HUGE: usize = (1 << 62) - 1;
     let x = TensorRef::strided(&[onednn::bf16::ONE], &[HUGE], &[0])?;
     let mut d_slope = Tensor::from_slice(&ONES, &[1])?;
-    let prelu = Prelu::new().context(context(Backend::OneDnn));
+    let prelu = Prelu::new().context(shared_context(Backend::OneDnn));
     let result = prelu.backward(&x, &ones(&[1]), &x, Output::skip(&[HUGE]), &mut d_slope);
     assert!(matches!(result, Err(Error::OutOfMemory { .. })));
 
@@ -327,7 +327,7 @@ fn a_huge_broadcast_is_answered_at_once() -> Result<()> {
 fn a_slope_of_too_high_a_rank_for_onednn_points_to_the_backend_that_takes_it() {
     let x = TensorRef::new(&[1.0_f32; 32], &[2; 5]).unwrap();
     let error = Prelu::new()
-        .context(context(Backend::OneDnn))
+        .context(shared_context(Backend::OneDnn))
         .apply(&x, &ones(&[2, 1, 2, 1, 2]))
         .unwrap_err();
     assert!(error.to_string().ends_with("is unsupported; `Backend::Auto` runs it"), "{error}");

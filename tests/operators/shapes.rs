@@ -1,14 +1,14 @@
 //! Every tail, axis and rank, and the sizes at which plans change their ways.
 
 use onednn::{Activation, Backend, DataType, Pass};
+use onednn_test_support::guarded::Edge;
+use onednn_test_support::operators::{Arrangement, Case, Limit, Op, Request};
+use onednn_test_support::contexts::{BACKENDS, shared_context};
 
-use crate::support::guarded::Edge;
-use crate::support::{Arrangement, CONTEXTS, Case, Limit, Op, Request, context};
 
 fn check_every_pass(op: &Op, dims: &[usize], vary: impl Fn(Case) -> Case) {
     for &pass in op.passes() {
-        let case = vary(Case::new(op, pass, dims));
-        CONTEXTS.iter().for_each(|context| drop(case.check(context)));
+        vary(Case::new(op, pass, dims)).check_on_every_backend();
     }
 }
 
@@ -101,7 +101,7 @@ fn lanes_that_are_cut_into_chunks_match_the_reference() {
             let op =
                 Op::Softmax { axis, is_log, temperature: if is_log { 1.0 } else { 0.7 }, limit };
             for &pass in op.passes() {
-                let plan = Case::new(&op, pass, dims).check(context(Backend::Auto)).unwrap();
+                let plan = Case::new(&op, pass, dims).check(shared_context(Backend::Auto)).unwrap();
                 assert!(plan.threads() > 1, "{dims:?} leaves threads idle");
             }
         }
@@ -128,7 +128,7 @@ fn the_shapes_of_mxnets_tests_are_exact_for_every_request() {
                 let case = Case::new(&op, Pass::Forward, dims)
                     .request(request)
                     .arranged(&Arrangement::plain(), &arrangement);
-                CONTEXTS.iter().for_each(|context| assert!(case.check(context).is_some()));
+                assert_eq!(case.check_on_every_backend(), BACKENDS.len());
             }
         }
     }
@@ -154,7 +154,7 @@ fn large_dense_tensors_match_the_reference_on_several_threads() {
 fn lanes_too_long_to_keep_their_exponentials_match_the_reference() {
     let op = Op::Softmax { axis: 0, is_log: false, temperature: 0.7, limit: Limit::Lengths(0) };
     for dims in [&[1_100_003][..], &[17_001, 65]] {
-        assert!(Case::new(&op, Pass::ForwardInPlace, dims).check(context(Backend::Auto)).is_some());
+        assert!(Case::new(&op, Pass::ForwardInPlace, dims).check(shared_context(Backend::Auto)).is_some());
     }
 }
 
@@ -201,7 +201,7 @@ fn single_columns_are_joined_and_split_at_any_height() {
                 let op = Op::Concat(1, vec![1; columns]);
                 for &pass in op.passes() {
                     let case = Case::new(&op, pass, &[rows, columns]).typed(data_type);
-                    case.check_between_guards(&[context(Backend::Auto)], &[Edge::Start, Edge::End]);
+                    case.check_between_guards(&[shared_context(Backend::Auto)], &[Edge::Start, Edge::End]);
                 }
             }
         }

@@ -1,8 +1,9 @@
 //! Outputs too large for the cache are written another way, which depends on their alignment.
 
-use onednn::{Activation, Backend, Context, Element, Pass, TensorMut, TensorRef, bf16};
+use onednn::{Activation, Backend, Element, Pass, TensorMut, TensorRef, bf16};
+use onednn_test_support::operators::{Op, Request};
+use onednn_test_support::contexts::context;
 
-use crate::support::{Op, Request};
 
 /// Compares one call on the whole tensor with calls on pieces of it that stay in the cache.
 fn check<T: Element + PartialEq>(from_f32: impl Fn(f32) -> T) -> onednn::Result<()> {
@@ -13,7 +14,7 @@ fn check<T: Element + PartialEq>(from_f32: impl Fn(f32) -> T) -> onednn::Result<
         (0..rows * COLUMNS).map(|i| from_f32((i % 977) as f32 / -300.0 + 1.0)).collect();
     let x = TensorRef::new(&values, &[rows, COLUMNS])?;
     // Some CPUs stream only with many threads.
-    let context = Context::builder().backend(Backend::Native).threads(9).build()?;
+    let context = context(Backend::Native, 9);
     let relu = Op::Activation(Activation::LeakyRelu(0.25));
     let cases = [
         (Op::softmax(1, false), Pass::Forward, 1),

@@ -7,8 +7,10 @@ use onednn::{
     Activation, Concat, DataType, Error, Format, Layout, Output, Pass, Reorder, Softmax, Tensor,
     TensorMut, TensorRef,
 };
+use onednn_test_support::operators::{Arrangement, Fixture, Op, Request};
+use onednn_test_support::array::{Array, for_each_index};
+use onednn_test_support::contexts::{CONTEXTS};
 
-use crate::support::{Arrangement, Array, CONTEXTS, Fixture, Op, Request, indices};
 
 fn counting(dims: &[usize]) -> Array {
     let mut next = 0.0;

@@ -1,14 +1,11 @@
 //! What `Primitive::execute` checks, and what it costs.
 
-use std::alloc::{GlobalAlloc, Layout};
-use std::cell::Cell;
-
 use onednn::DataType::I32;
 use onednn::primitive::Role::{Dst, Src, Weights};
 use onednn::primitive::{Argument, Binary, Memory, MemoryDesc, Operation, Primitive};
+use onednn_test_support::allocations::allocations_on_this_thread;
+use onednn_test_support::primitive::{primitive, row_major, stream, tagged, typed};
 
-use crate::support::guarded::GuardedScratch;
-use crate::support::{primitive, row_major, stream, tagged, typed};
 
 const DIMS: [usize; 2] = [2, 3];
 
@@ -80,42 +77,18 @@ fn in_place_is_refused_where_onednn_does_not_allow_it() {
     assert_eq!(x.as_slice::<f32>().unwrap(), [1.0; 6]);
 }
 
-thread_local! {
-    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: every call goes on to another allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's contract is the same.
-        unsafe { GuardedScratch.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
-        // SAFETY: the caller's contract is the same.
-        unsafe { GuardedScratch.dealloc(start, layout) }
-    }
-}
-
 #[test]
 fn a_warm_execution_allocates_nothing() {
     let (part, whole) = (tagged(&DIMS, "Ab8a"), tagged(&[4, 3], "Ab8a"));
     let concat = primitive(&Operation::concat(&[part.clone(), part.clone()], &whole, 0));
     let (data, mut joined, mut stream) = ([0.0_f32; 24], [0.0_f32; 32], stream());
-    let counts = [(); 3].map(|()| {
-        let before = ALLOCATIONS.get();
+    let mut execute = || {
         let x = Memory::borrowed(&data, &part).unwrap();
         let mut y = Memory::borrowed_mut(&mut joined, &whole).unwrap();
         let sources = [Src(0), Src(1)].map(|role| Argument::input(role, &x));
         let arguments = sources.into_iter().chain([Argument::output(Dst, &mut y)]);
         concat.execute(&mut stream, arguments).unwrap();
-        ALLOCATIONS.get() - before
-    });
+    };
+    let counts = [(); 3].map(|()| allocations_on_this_thread(&mut execute));
     assert!(matches!(counts, [first, 0, 0] if first > 0), "{counts:?}");
 }

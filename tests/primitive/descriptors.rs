@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use onednn::DataType::{Bool, F32, I8};
 use onednn::Error;
 use onednn::primitive::{Attributes, Eltwise, FormatTag, Memory, MemoryDesc, Operation, PostOp};
+use onednn_test_support::primitive::tensor::offsets;
+use onednn_test_support::primitive::{library_tags, row_major, strided, tagged};
 
-use crate::support::tensor::offsets;
-use crate::support::{library_tags, row_major, strided, tagged};
 
 #[test]
 fn aliases_name_the_same_tags_as_letters() {

@@ -8,5 +8,10 @@ mod handles;
 mod operators;
 mod random;
 mod refusals;
-mod support;
 mod threads;
+
+use onednn_test_support::allocations::Counting;
+use onednn_test_support::guarded::GuardedScratch;
+
+#[global_allocator]
+static ALLOCATOR: Counting<GuardedScratch> = Counting(GuardedScratch);

@@ -4,12 +4,11 @@ use onednn::DataType::{Bf16, F16, F32, I8, I32, U8};
 use onednn::primitive::{
     Argument, Binary, Eltwise, Memory, MemoryDesc, Operation, PostOp, Role, SoftmaxAlgorithm,
 };
+use onednn_test_support::primitive::case::Op;
+use onednn_test_support::primitive::reference::{BINARY, ELTWISE};
+use onednn_test_support::primitive::{describe, is_generated, primitive, row_major, stream, strided, tagged, typed};
+use onednn_test_support::cpu::{generates_code};
 
-use crate::support::case::Op;
-use crate::support::reference::{BINARY, ELTWISE};
-use crate::support::{
-    describe, generates_code, is_generated, primitive, row_major, stream, strided, tagged, typed,
-};
 
 /// 19 channels leave padding in the blocked layouts.
 const DIMS: [usize; 4] = [2, 19, 3, 5];
@@ -196,9 +195,6 @@ fn reorder_spreads_a_broadcast_source_in_generated_and_in_reference_code() {
 
 #[test]
 fn a_generated_reorder_within_one_type_keeps_every_bit() {
-    if !generates_code() {
-        return;
-    }
     let integers = ["abc", "bac"].map(|tag| typed(&[8, 8, 8], I32, tag));
     Op::Reorder.on(&integers).check();
 
@@ -212,7 +208,10 @@ fn a_generated_reorder_within_one_type_keeps_every_bit() {
     let transpose = primitive(&Operation::reorder(rows, columns));
     transpose.execute(&mut stream(), arguments).unwrap();
     let first_row = dst.as_slice::<f32>().unwrap().iter().step_by(16);
-    assert_eq!(Vec::from_iter(first_row.map(|x| x.to_bits())), bits.repeat(4));
+    // The reference code, which is all there is below AVX2, loses the sign of a zero.
+    let zero = if generates_code() { bits[0] } else { 0 };
+    let expected = [zero, bits[1], bits[2], bits[3]];
+    assert_eq!(Vec::from_iter(first_row.map(|x| x.to_bits())), expected.repeat(4));
 }
 
 #[test]

@@ -3,9 +3,9 @@
 use onednn::DataType::{Bf16, F32, F64, I8, I32};
 use onednn::Error;
 use onednn::primitive::{Binary, Eltwise, MemoryDesc, PostOp, Role, SoftmaxAlgorithm};
+use onednn_test_support::primitive::case::{Case, Op};
+use onednn_test_support::primitive::{describe, row_major, strided, tagged, typed};
 
-use crate::support::case::{Case, Op};
-use crate::support::{describe, row_major, strided, tagged, typed};
 
 const SOFTMAX: Op = Op::Softmax(SoftmaxAlgorithm::Accurate, 1);
 const SOFTMAX_BACKWARD: Op = Op::SoftmaxBackward(SoftmaxAlgorithm::Accurate, 1);

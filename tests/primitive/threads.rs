@@ -7,8 +7,8 @@ use onednn::primitive::{
     Argument, Attributes, Engine, Memory, MemoryDesc, Operation, Primitive, PrimitiveDesc, Role,
     Stream,
 };
+use onednn_test_support::primitive::{primitive, row_major, stream};
 
-use crate::support::{primitive, row_major, stream};
 
 const _: () = {
     const fn is_shareable<T: Send + Sync>() {}

@@ -1,35 +1,15 @@
 //! A cached call allocates nothing.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
+use std::alloc::System;
 use std::ptr;
 
 use onednn_rs::*;
+use onednn_test_support::allocations::{Counting, allocations_on_this_thread};
 
 use crate::support::*;
 
-thread_local! {
-    static REQUESTED_BYTES: Cell<usize> = const { Cell::new(0) };
-}
-
-struct Metered;
-
 #[global_allocator]
-static METERED: Metered = Metered;
-
-// SAFETY: the system's allocator does the work.
-unsafe impl GlobalAlloc for Metered {
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the block came from `alloc` below.
-        unsafe { System.dealloc(block, layout) }
-    }
-
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        REQUESTED_BYTES.set(REQUESTED_BYTES.get() + layout.size());
-        // SAFETY: the caller's promise carries over.
-        unsafe { System.alloc(layout) }
-    }
-}
+static ALLOCATOR: Counting<System> = Counting(System);
 
 #[test]
 fn repeated_calls_allocate_nothing() {
@@ -44,8 +24,7 @@ fn repeated_calls_allocate_nothing() {
     let columns: Vec<_> = (0..100).map(|at| y.window(at, &[2, 1], &[100, 1])).collect();
     let parts: Vec<_> = columns.iter().copied().map(write).collect();
     let (x, y) = (x.tensor(), y.tensor());
-    let requested_by_calls = || {
-        let before = REQUESTED_BYTES.get();
+    let calls = || {
         let forward = |kind, inputs: &[_], outputs: &[_]| {
             run(&onednn_rs_op { context, ..op(kind) }, ONEDNN_RS_FORWARD, inputs, outputs).unwrap();
         };
@@ -53,10 +32,9 @@ fn repeated_calls_allocate_nothing() {
         forward(ONEDNN_RS_GELU, &[y], &[write(y)]);
         forward(ONEDNN_RS_CONCAT, &columns, &[write(x)]);
         forward(ONEDNN_RS_SPLIT, &[x], &parts);
-        REQUESTED_BYTES.get() - before
     };
-    assert!(requested_by_calls() > 0, "planning allocates, and the meter should see it");
-    assert_eq!(requested_by_calls(), 0);
+    assert!(allocations_on_this_thread(calls) > 0, "planning allocates, so the count works");
+    assert_eq!(allocations_on_this_thread(calls), 0);
     // SAFETY: the context came from `onednn_rs_context_new`, and this is its last use.
     unsafe { onednn_rs_context_free(context) };
 }

@@ -2,14 +2,13 @@ use std::sync::Barrier;
 use std::thread;
 use std::time::Duration;
 
+use onednn_test_support::notice::{cores, note_if_single_core};
+
 use crate::parallel;
 
 #[test]
 fn a_worker_helps_with_a_region() {
-    if thread::available_parallelism().unwrap().get() < 2 {
-        return eprintln!("with one core there are no workers");
-    }
-    // Other tests' regions may leave no core to spare for a while.
+    note_if_single_core();
     let is_helped = || {
         let names = parallel(2, |_, _| {
             thread::sleep(Duration::from_millis(2));
@@ -17,7 +16,9 @@ fn a_worker_helps_with_a_region() {
         });
         names.contains(&Some("onednn-worker".into()))
     };
-    assert!((0..10_000).any(|_| is_helped()));
+    // Other tests' regions may leave no core to spare for a while.
+    let tries = if cores() > 1 { 10_000 } else { 10 };
+    assert_eq!((0..tries).any(|_| is_helped()), cores() > 1);
 }
 
 #[test]

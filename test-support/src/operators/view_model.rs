@@ -5,16 +5,24 @@ use std::iter::zip;
 
 use onednn::{Format, Layout, MAX_RANK, Reorder, Result, TensorMut, TensorRef};
 
-use super::guarded::{Edge, Guarded};
-use super::random::Random;
-use super::{Array, CONTEXTS, indices};
+use crate::guarded::{Edge, Guarded};
+use crate::random::Random;
+use crate::array::Array;
+use crate::contexts::CONTEXTS;
+use crate::seeds::Tally;
 
 const MAX_LEN: usize = 20_000;
 
 /// Each element of the buffer holds its own position, so a view's values say what it reaches.
+pub fn view_is_refused_or_right(random: &mut Random, tally: &mut Tally) {
+    let (family, layout) = layout(random);
+    let has_elements = layout.is_ok_and(|layout| check_view(layout, random, tally));
+    tally.record(family, has_elements);
+}
+
 /// Returns whether there was a view with elements.
-pub fn view_is_refused_or_right(random: &mut Random) -> bool {
-    let Some((layout, block)) = layout(random) else { return false };
+fn check_view(layout: Layout, random: &mut Random, tally: &mut Tally) -> bool {
+    let block = layout.blocks().first().map(|block| (block.axis(), block.size()));
     println!("{layout:?}");
     let span = span(&layout, block);
     assert_eq!(layout.span() as u128, span);
@@ -38,14 +46,18 @@ pub fn view_is_refused_or_right(random: &mut Random) -> bool {
     for _ in 0..random.below(4) {
         let step = Step::random(random, view.dims());
         println!("{step:?}");
-        if let Ok(next) = step.on_shared(view) {
+        let next = step.on_shared(view);
+        tally.record(step.family(), next.is_ok());
+        if let Ok(next) = next {
             (view, model) = (next, step.on_model(&model));
             assert_eq!(read(&view), model);
             steps.push(step);
         }
     }
 
-    if let Ok(whole) = TensorMut::with_layout(buffer.as_mut_slice::<i32>(), layout) {
+    let writable = TensorMut::with_layout(buffer.as_mut_slice::<i32>(), layout);
+    tally.record("writable", writable.is_ok());
+    if let Ok(whole) = writable {
         let owned: HashSet<_> = padded.iter().map(|&position| position as usize).collect();
         assert_eq!(owned.len(), padded.len(), "a writable view overlaps itself");
         let view = steps.iter().try_fold(whole, |view, step| step.on_exclusive(view)).unwrap();
@@ -101,7 +113,8 @@ fn axis(random: &mut Random, rank: usize) -> isize {
 
 type Blocking = Option<(usize, usize)>;
 
-fn layout(random: &mut Random) -> Option<(Layout, Blocking)> {
+/// With the name of its family.
+fn layout(random: &mut Random) -> (&'static str, Result<Layout>) {
     let rank = if random.one_in(10) { random.below(MAX_RANK + 3) } else { random.below(5) };
     let dims = Vec::from_iter((0..rank).map(|_| number(random)));
     let (axis, size) = (axis(random, rank), random.pick(&[1, 1, 1, 2, 8, 64, 0, 3, 128]));
@@ -122,14 +135,12 @@ fn layout(random: &mut Random) -> Option<(Layout, Blocking)> {
     strides.truncate(if random.one_in(30) { 1 } else { rank });
 
     let formats = [Format::Plain, Format::ChannelsLast, Format::Blocked8, Format::Blocked16];
-    let layout = match random.below(4) {
-        0 => Layout::new(&dims, random.pick(&formats)),
-        1 => Layout::blocked(&dims, &strides, axis, size),
-        _ => Layout::strided(&dims, &strides),
+    let (family, layout) = match random.below(4) {
+        0 => ("format", Layout::new(&dims, random.pick(&formats))),
+        1 => ("blocked", Layout::blocked(&dims, &strides, axis, size)),
+        _ => ("strided", Layout::strided(&dims, &strides)),
     };
-    let layout = layout.ok()?;
-    assert_eq!(layout.dims(), dims);
-    Some((layout, layout.blocks().first().map(|block| (block.axis(), block.size()))))
+    (family, layout.inspect(|layout| assert_eq!(layout.dims(), dims)))
 }
 
 fn block_size(block: Blocking, axis: usize) -> usize {
@@ -156,13 +167,7 @@ fn span(layout: &Layout, block: Blocking) -> u128 {
 }
 
 fn positions(dims: &[usize], layout: &Layout, block: Blocking) -> Array {
-    array(dims, |index| position(index, layout, block) as f64)
-}
-
-/// The dims of an empty array may overflow a product.
-fn array(dims: &[usize], value: impl Fn(&[usize]) -> f64) -> Array {
-    let values = (!dims.contains(&0)).then(|| indices(dims).map(|index| value(&index)).collect());
-    Array { dims: dims.to_vec(), values: values.unwrap_or_default() }
+    Array::from_fn(dims, |index| position(index, layout, block) as f64)
 }
 
 /// Reads in every way that there is, all of which must agree.
@@ -220,6 +225,14 @@ impl Step {
         Self::Reshape(numbers)
     }
 
+    fn family(&self) -> &'static str {
+        match self {
+            Self::Narrow(..) => "narrow",
+            Self::Permute(_) => "permute",
+            Self::Reshape(_) => "reshape",
+        }
+    }
+
     step_on!(on_shared, TensorRef);
     step_on!(on_exclusive, TensorMut);
 
@@ -232,14 +245,14 @@ impl Step {
                 assert!(start + len <= model.dims[axis]);
                 let mut dims = model.dims.clone();
                 dims[axis] = len;
-                array(&dims, |index| {
+                Array::from_fn(&dims, |index| {
                     let mut index = index.to_vec();
                     index[axis] += start;
                     model.at(&index)
                 })
             }
             Self::Permute(ref axes) => {
-                array(&Vec::from_iter(axes.iter().map(|&axis| model.dims[axis])), |index| {
+                Array::from_fn(&Vec::from_iter(axes.iter().map(|&axis| model.dims[axis])), |index| {
                     let mut original = vec![0; index.len()];
                     zip(axes, index).for_each(|(&axis, &i)| original[axis] = i);
                     model.at(&original)

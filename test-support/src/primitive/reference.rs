@@ -4,8 +4,9 @@ use std::f64::consts::{FRAC_2_PI, SQRT_2};
 
 use onednn::primitive::{Binary, Eltwise, SoftmaxAlgorithm};
 
-use super::case::Op;
-use super::tensor::indices;
+use super::case::{Case, Op};
+use crate::array::Array;
+use crate::softmax;
 
 #[rustfmt::skip]
 pub const ELTWISE: [Eltwise; 40] = {
@@ -103,61 +104,21 @@ pub fn binary(function: Binary, x: f64, y: f64) -> f64 {
     }
 }
 
-/// A row-major tensor.
-pub struct Values {
-    pub dims: Vec<usize>,
-    pub values: Vec<f64>,
-}
-
-impl Values {
-    /// Broadcasts along axes of size 1.
-    fn position(&self, index: &[usize]) -> usize {
-        let axes = index.iter().zip(&self.dims);
-        axes.fold(0, |position, (along, dim)| position * dim + along % dim)
-    }
-
-    pub fn at(&self, index: &[usize]) -> f64 {
-        self.values[self.position(index)]
+/// The first output, before any post-op. For a gradient from the result, `inputs[0]` is still the
+/// forward input.
+pub fn output(case: &Case, inputs: &[Array], dims: &[usize]) -> Array {
+    let softmax = |variant, axis| softmax::Reference::new(axis, variant == SoftmaxAlgorithm::Log);
+    match case.op {
+        Op::Softmax(variant, axis) => softmax(variant, axis).forward(&inputs[0]),
+        Op::SoftmaxBackward(variant, axis) => softmax(variant, axis).backward(&inputs[0], &inputs[1]),
+        Op::Concat(axis) => Array::concat(&inputs[..case.tensors.len() - 1], axis),
+        _ => Array::from_fn(dims, |index| element(&case.op, |which| inputs[which].at(index))),
     }
 }
 
-/// What a softmax or its gradient adds up along each lane.
-pub fn lane_sums(op: &Op, inputs: &[Values]) -> Option<Values> {
-    let (Op::Softmax(variant, axis) | Op::SoftmaxBackward(variant, axis)) = *op else {
-        return None;
-    };
-    let mut dims = inputs[0].dims.clone();
-    dims[axis] = 1;
-    Some(sum_to(&dims, &inputs[0].dims, |index| match (op, variant) {
-        (Op::Softmax(..), _) => inputs[0].at(index).exp(),
-        (_, SoftmaxAlgorithm::Log) => inputs[1].at(index),
-        _ => inputs[0].at(index) * inputs[1].at(index),
-    }))
-}
-
-/// Sums the terms of a tensor along the axes where `dims` has a 1.
-fn sum_to(dims: &[usize], term_dims: &[usize], term: impl Fn(&[usize]) -> f64) -> Values {
-    let mut sums = Values { dims: dims.to_vec(), values: vec![0.0; dims.iter().product()] };
-    for index in indices(term_dims) {
-        let position = sums.position(&index);
-        sums.values[position] += term(&index);
-    }
-    sums
-}
-
-/// The element at `index` of the first output, before any post-op. Any `lane_sums` end the inputs.
-/// For a gradient from the result, `inputs[0]` is still the forward input.
-pub fn output(op: &Op, inputs: &[Values], index: &[usize]) -> f64 {
-    let input = |which: usize| inputs[which].at(index);
-    let lane_sum = || inputs[inputs.len() - 1].at(index);
+fn element(op: &Op, input: impl Fn(usize) -> f64) -> f64 {
     let prelu_slope = || if input(0) > 0.0 { 1.0 } else { input(1) };
     match *op {
-        Op::Softmax(variant, _) => {
-            let share = input(0).exp() / lane_sum();
-            if variant == SoftmaxAlgorithm::Log { share.ln() } else { share }
-        }
-        Op::SoftmaxBackward(SoftmaxAlgorithm::Log, _) => input(1) - input(0).exp() * lane_sum(),
-        Op::SoftmaxBackward(..) => input(0) * (input(1) - lane_sum()),
         Op::Eltwise(function) => eltwise(function, input(0)),
         Op::EltwiseBackward(function) | Op::EltwiseBackwardFromDst(function) => {
             input(1) * derivative(function, input(0))
@@ -166,22 +127,11 @@ pub fn output(op: &Op, inputs: &[Values], index: &[usize]) -> f64 {
         Op::PreluBackward => input(2) * prelu_slope(),
         Op::Binary(function) => binary(function, input(0), input(1)),
         Op::Select => input(if input(2) != 0.0 { 0 } else { 1 }),
-        Op::Concat(axis) => {
-            let (mut index, mut part) = (index.to_vec(), 0);
-            while index[axis] >= inputs[part].dims[axis] {
-                index[axis] -= inputs[part].dims[axis];
-                part += 1;
-            }
-            inputs[part].at(&index)
-        }
         Op::Sum(ref scales) => {
             let terms = scales.iter().enumerate();
             terms.map(|(i, &scale)| f64::from(scale) * input(i)).sum()
         }
         Op::Reorder => input(0),
+        _ => panic!("{op:?} is not elementwise"),
     }
-}
-
-pub fn prelu_weight_gradient(src: &Values, weights: &Values, diff_dst: &Values) -> Vec<f64> {
-    sum_to(&weights.dims, &src.dims, |index| src.at(index).min(0.0) * diff_dst.at(index)).values
 }

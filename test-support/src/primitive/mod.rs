@@ -1,15 +1,15 @@
+//! Runs primitives between guard pages, and compares them with a reference.
+
 mod bounds;
 pub mod case;
 pub mod generator;
-pub mod guarded;
-pub mod random;
 pub mod reference;
 pub mod tensor;
 
 use std::ffi::CStr;
 
-use onednn::primitive::{Engine, MemoryDesc, Operation, Primitive, PrimitiveDesc, Stream};
-use onednn::{DataType, Result};
+use onednn::primitive::{Argument, Engine, Memory, Role, MemoryDesc, Operation, Primitive, PrimitiveDesc, Stream};
+use onednn::{DataType, Element, Result};
 
 pub fn typed(dims: &[usize], data_type: DataType, tag: &str) -> MemoryDesc {
     MemoryDesc::new(dims, data_type, tag.parse().unwrap()).unwrap()
@@ -47,10 +47,13 @@ pub fn is_generated(desc: &PrimitiveDesc) -> bool {
     desc.implementation().starts_with("jit")
 }
 
-/// False below AVX2, where oneDNN has only reference code.
-pub fn generates_code() -> bool {
-    let (rows, columns) = (tagged(&[8, 8], "ab"), tagged(&[8, 8], "ba"));
-    is_generated(&describe(&Operation::reorder(&rows, &columns)).unwrap())
+/// Runs a primitive that has one source and one destination.
+pub fn execute<S: Element, D: Element>(primitive: &Primitive, src: &[S], dst: &mut [D]) -> Result<()> {
+    let desc = |role| primitive.desc().desc(role).unwrap();
+    let src = Memory::borrowed(src, desc(Role::Src(0)))?;
+    let mut dst = Memory::borrowed_mut(dst, desc(Role::Dst))?;
+    let arguments = [Argument::input(Role::Src(0), &src), Argument::output(Role::Dst, &mut dst)];
+    primitive.execute(&mut Stream::new(Engine::cpu()?)?, arguments)
 }
 
 /// The name of each of oneDNN's tags, and its rank.

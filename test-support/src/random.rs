@@ -1,7 +1,5 @@
 //! The choices behind a random case. A test draws them from a seed, and a fuzzer dictates them.
 
-use std::env;
-
 /// SplitMix64, once the script has run out.
 pub struct Random<'a> {
     script: &'a [u8],
@@ -14,7 +12,6 @@ impl<'a> Random<'a> {
     }
 
     /// Spends a byte or two on each choice, so that a small change of the script is one of the case.
-    #[allow(dead_code, reason = "for the fuzzers")]
     pub fn scripted(script: &'a [u8]) -> Self {
         Self { script, state: 0 }
     }
@@ -43,22 +40,4 @@ impl<'a> Random<'a> {
     pub fn shuffle<T>(&mut self, items: &mut [T]) {
         (1..items.len()).for_each(|index| items.swap(index, self.below(index + 1)));
     }
-}
-
-/// Runs `count` cases, or those of `RANDOM_SEEDS=first..end`. With `--nocapture`, the last line
-/// names a crash.
-///
-/// A case says whether it got as far as what it is there to check, and a quarter of them must.
-pub fn for_each_seed(count: u64, case: impl Fn(&mut Random) -> bool) {
-    let seeds = env::var("RANDOM_SEEDS").map_or(0..count, |seeds| {
-        let (first, end) = seeds.split_once("..").expect("a range of seeds");
-        first.parse().unwrap()..end.parse().unwrap()
-    });
-    let total = seeds.clone().count();
-    let run = |&seed: &u64| {
-        println!("seed {seed}");
-        case(&mut Random::seeded(seed))
-    };
-    let checked = seeds.filter(run).count();
-    assert!(4 * checked >= total || total < 100, "only {checked} of {total} cases were checked");
 }

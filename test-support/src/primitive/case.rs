@@ -7,10 +7,11 @@ use onednn::primitive::{
 use onednn::{Context, DataType, Error, Result};
 
 use super::bounds::Bounds;
-use super::guarded::Edge;
-use super::random::Random;
-use super::reference::{self, Values};
-use super::tensor::{Tensor, indices};
+use crate::array::{Array, for_each_index};
+use crate::guarded::Edge;
+use crate::random::Random;
+use super::reference;
+use super::tensor::Tensor;
 use super::{is_integer, stream};
 
 /// What a trip through `f32` changes: denormals, -0, signalling NaNs in `bf16` and `f16`, `i32::MAX`.
@@ -43,6 +44,23 @@ pub struct Case {
 }
 
 impl Op {
+    pub fn family(&self) -> &'static str {
+        match self {
+            Self::Softmax(..) => "softmax",
+            Self::SoftmaxBackward(..) => "softmax backward",
+            Self::Eltwise(_) => "eltwise",
+            Self::EltwiseBackward(_) => "eltwise backward",
+            Self::EltwiseBackwardFromDst(_) => "eltwise backward from dst",
+            Self::Prelu => "prelu",
+            Self::PreluBackward => "prelu backward",
+            Self::Binary(_) => "binary",
+            Self::Select => "select",
+            Self::Concat(_) => "concat",
+            Self::Sum(_) => "sum",
+            Self::Reorder => "reorder",
+        }
+    }
+
     pub fn on<'a>(self, tensors: impl IntoIterator<Item = &'a MemoryDesc>) -> Case {
         Case {
             op: self,
@@ -140,15 +158,17 @@ impl Case {
     }
 
     pub fn check_results(&self, primitive: &Primitive) {
-        self.run(primitive, Edge::End, None);
-        self.run(primitive, Edge::Start, None);
+        let mut expected = None;
+        self.run(primitive, Edge::End, None, &mut expected);
+        self.run(primitive, Edge::Start, None, &mut expected);
         let (desc, (_, outputs, in_place)) = (primitive.desc(), self.roles());
         if let Some(input) = in_place.filter(|&input| desc.desc(input) == desc.desc(outputs[0])) {
-            self.run(primitive, Edge::End, Some(input));
+            self.run(primitive, Edge::End, Some(input), &mut None);
         }
     }
 
-    fn run(&self, primitive: &Primitive, edge: Edge, in_place: Option<Role>) {
+    /// Fills in `expected` if there is none. It holds for either edge.
+    fn run(&self, primitive: &Primitive, edge: Edge, in_place: Option<Role>, expected: &mut Option<Vec<Vec<Bounds>>>) {
         let (input_roles, output_roles, _) = self.roles();
         let make = |&role: &Role, seed| self.tensor(role, primitive.desc(), edge, seed);
         let mut inputs = Vec::from_iter(input_roles.iter().zip(1..).map(|(r, seed)| make(r, seed)));
@@ -156,7 +176,7 @@ impl Case {
             Some(input) => make(&input, 1 + position(&input_roles, input).unwrap() as u64),
             None => make(role, 0),
         }));
-        let expected = self.expected(&input_roles, &inputs, &outputs[0]);
+        let expected = expected.get_or_insert_with(|| self.expected(&input_roles, &inputs, &outputs[0]));
         if let Op::EltwiseBackwardFromDst(function) = self.op {
             let mut values = inputs[0].values().into_iter();
             let result = || reference::eltwise(function, values.next().unwrap());
@@ -180,9 +200,9 @@ impl Case {
         let context = format_args!("{name}, in place on {in_place:?}, {self:?}");
         assert_eq!(outcome, Ok(()), "{context}");
         for (output, expected) in outputs.iter().zip(expected) {
-            let found = self.observed(output);
+            let (found, copies_bits) = (self.observed(output), self.copies_bits());
             for (at, (found, expected)) in found.into_iter().zip(expected).enumerate() {
-                let agrees = match self.copies_bits() {
+                let agrees = match copies_bits {
                     true => found == expected.low,
                     false => expected.admits(found, output.desc.data_type()),
                 };
@@ -210,7 +230,7 @@ impl Case {
             });
             return tensor;
         }
-        let is_source = matches!(role, Role::Src(_));
+        let may_be_vast = matches!(role, Role::Src(_)) && self.takes_vast_sources();
         Tensor::new(desc, edge, || {
             let sign = if is_positive || random.one_in(2) { 1.0 } else { -1.0 };
             match (role, desc.data_type()) {
@@ -220,7 +240,7 @@ impl Case {
                 // Past the ends of the byte types, and of the 16 bits that conversions go through.
                 _ if self.only_copies() && random.one_in(8) => sign * random.pick(&[200.0, 4e4]),
                 // An integer source takes the end of its range in place of what lies past it.
-                _ if is_source && self.takes_vast_sources() && random.one_in(8) => {
+                _ if may_be_vast && random.one_in(8) => {
                     let beyond = if self.only_copies() { f64::INFINITY } else { 3e9 };
                     let vast = sign * random.pick(&[f64::from(1 << 29), 3e9, beyond]);
                     let is_narrow = desc.data_type() == DataType::F16 && vast.is_finite();
@@ -282,33 +302,33 @@ impl Case {
 
     fn expected(&self, roles: &[Role], inputs: &[Tensor], output: &Tensor) -> Vec<Vec<Bounds>> {
         let scale = |role| position(roles, role).map_or(1.0, |at| inputs[at].values()[0]);
-        let values = |tensor: &Tensor, scale: f64| Values {
+        let values = |tensor: &Tensor, scale: f64| Array {
             dims: tensor.desc.dims().to_vec(),
             values: self.observed(tensor).iter().map(|value| value * scale).collect(),
         };
         // Softmax alone applies its source's scale to the result.
         let is_softmax = matches!(self.op, Op::Softmax(..));
         let late_scale = if is_softmax { scale(Role::SrcScale(0)) } else { 1.0 };
-        let mut inputs =
+        let inputs =
             Vec::from_iter(roles.iter().zip(inputs).map(|(role, tensor)| match role {
                 Role::Src(index) if !is_softmax => values(tensor, scale(Role::SrcScale(*index))),
                 _ => values(tensor, 1.0),
             }));
-        inputs.extend(reference::lane_sums(&self.op, &inputs));
         let (old, dst_scale) = (values(output, 1.0), scale(Role::DstScale));
 
-        let element = |index: Vec<usize>| {
-            let mut result = late_scale * reference::output(&self.op, &inputs, &index);
+        let results = reference::output(self, &inputs, &old.dims);
+        let element = |index: &[usize]| {
+            let mut result = late_scale * results.at(index);
             if self.only_copies() {
                 // An infinity saturates as any vast number does.
                 result = result.clamp(-1e30, 1e30);
             }
             let apply = |x: f64, (step, post_op): (usize, &PostOp)| match *post_op {
-                PostOp::Sum { scale, .. } => x + f64::from(scale) * old.at(&index),
+                PostOp::Sum { scale, .. } => x + f64::from(scale) * old.at(index),
                 PostOp::Eltwise(function) => reference::eltwise(function, x),
                 PostOp::Binary(function, _) => {
                     let operand = &inputs[position(roles, Role::PostOp(step)).unwrap()];
-                    reference::binary(function, x, operand.at(&index))
+                    reference::binary(function, x, operand.at(index))
                 }
                 _ => panic!("{post_op:?} has no reference"),
             };
@@ -318,10 +338,11 @@ impl Case {
             });
             bounds.map(|x| x / dst_scale)
         };
-        let mut expected = vec![indices(&old.dims).map(element).collect()];
+        let mut expected = vec![Vec::new()];
+        for_each_index(&old.dims, |index| expected[0].push(element(index)));
         if let (Op::PreluBackward, [src, weights, diff_dst]) = (&self.op, &inputs[..]) {
-            let gradient = reference::prelu_weight_gradient(src, weights, diff_dst);
-            expected.push(gradient.into_iter().map(Bounds::exactly).collect());
+            let gradient = src.zip(diff_dst, |x, dy| x.min(0.0) * dy).sum_to(&weights.dims);
+            expected.push(gradient.values.into_iter().map(Bounds::exactly).collect());
         }
         expected
     }

@@ -2,11 +2,12 @@
 //! the crate's help.
 
 use std::iter::zip;
+use std::ops::Range;
 
 use onednn::{DataType, Layout, TensorMut, TensorRef, bf16, f16};
 
-use super::Array;
-use super::guarded::{Edge, Guarded};
+use crate::array::{Array, offsets};
+use crate::guarded::{Edge, Guarded};
 
 /// NaN in every float type, so that a stray read shows too.
 const CANARY: u8 = 0xff;
@@ -63,17 +64,6 @@ impl Arrangement {
     }
 }
 
-/// Every index, in row-major order.
-pub fn indices(dims: &[usize]) -> impl Iterator<Item = Vec<usize>> {
-    (0..dims.iter().product()).map(move |mut flat: usize| {
-        let mut index = vec![0; dims.len()];
-        for (position, dim) in zip(&mut index, dims).rev() {
-            (*position, flat) = (flat % dim, flat / dim);
-        }
-        index
-    })
-}
-
 enum Memory {
     /// u64s, for their alignment.
     Margins(Vec<u64>),
@@ -108,18 +98,18 @@ impl Fixture {
         }
 
         let margin = if arrangement.edge.is_some() { 0 } else { MARGIN };
-        let padded: Vec<_> =
-            (0..dims.len()).map(|axis| dims[axis].next_multiple_of(size_of_block(axis))).collect();
-        let (mut elements, mut padding) = (Vec::new(), Vec::new());
-        for index in indices(&padded) {
-            let along = |axis: usize| {
-                index[axis] / size_of_block(axis) * strides[axis]
-                    + index[axis] % size_of_block(axis)
-            };
-            let offset = margin + data_type.size() * (0..dims.len()).map(along).sum::<usize>();
-            let is_element = zip(&index, dims).all(|(i, dim)| i < dim);
-            if is_element { &mut elements } else { &mut padding }.push(offset);
-        }
+        let along = |axis: usize, positions: Range<usize>| {
+            let size = size_of_block(axis);
+            let offset = |i| data_type.size() * (i / size * strides[axis] + i % size);
+            Vec::from_iter(positions.map(offset))
+        };
+        let mut axes = Vec::from_iter((0..dims.len()).map(|axis| along(axis, 0..dims[axis])));
+        axes.insert(0, vec![margin]);
+        let elements = offsets(&axes);
+        let padding = block.map_or(Vec::new(), |(axis, size)| {
+            axes[1 + axis] = along(axis, dims[axis]..dims[axis].next_multiple_of(size));
+            offsets(&axes)
+        });
         let layout = match block {
             Some((axis, size)) => Layout::blocked(dims, &strides, axis as isize, size),
             None => Layout::strided(dims, &strides),
@@ -131,19 +121,19 @@ impl Fixture {
             None => Memory::Margins(vec![0; len.div_ceil(8)]),
         };
         let mut fixture = Self { data_type, layout: layout.unwrap(), memory, elements, padding };
-        fixture.bytes_mut().fill(CANARY);
+        fixture.memory.bytes_mut().fill(CANARY);
         if data_type == DataType::Bool {
             // No other byte is a bool.
-            fixture.padding.clone().into_iter().for_each(|offset| fixture.bytes_mut()[offset] = 1);
+            fixture.padding.iter().for_each(|&offset| fixture.memory.bytes_mut()[offset] = 1);
         }
         fixture
     }
 
     pub fn holding(array: &Array, data_type: DataType, arrangement: &Arrangement) -> Self {
         let mut fixture = Self::new(&array.dims, data_type, arrangement);
-        for (offset, &value) in zip(fixture.elements.clone(), &array.values) {
-            let mut put =
-                |bytes: &[u8]| fixture.bytes_mut()[offset..][..bytes.len()].copy_from_slice(bytes);
+        let buffer = fixture.memory.bytes_mut();
+        for (&offset, &value) in zip(&fixture.elements, &array.values) {
+            let mut put = |bytes: &[u8]| buffer[offset..][..bytes.len()].copy_from_slice(bytes);
             match data_type {
                 DataType::F32 => put(&(value as f32).to_ne_bytes()),
                 DataType::F64 => put(&value.to_ne_bytes()),
@@ -179,12 +169,18 @@ impl Fixture {
 
     /// Whether the padding is zero, and every byte outside the view still a canary.
     pub fn surroundings_are_right(&self) -> bool {
-        let (size, mut expected) = (self.data_type.size(), vec![CANARY; self.bytes().len()]);
+        let (bytes, size) = (self.bytes(), self.data_type.size());
+        let mut expected = vec![CANARY; bytes.len()];
         self.padding.iter().for_each(|&offset| expected[offset..][..size].fill(0));
-        self.elements.iter().for_each(|&offset| {
-            expected[offset..][..size].copy_from_slice(&self.bytes()[offset..][..size])
-        });
-        expected == self.bytes()
+        for &offset in &self.elements {
+            expected[offset..][..size].copy_from_slice(&bytes[offset..][..size]);
+        }
+        expected == bytes
+    }
+
+    /// Puts back what [`bytes`](Self::bytes) gave earlier.
+    pub(super) fn restore(&mut self, bytes: &[u8]) {
+        self.memory.bytes_mut().copy_from_slice(bytes);
     }
 
     /// From here on, a write between protected pages is a fault.
@@ -206,7 +202,7 @@ impl Fixture {
 
     pub fn view_mut(&mut self) -> TensorMut<'_> {
         let margin = self.margin();
-        let origin = self.bytes_mut()[margin..].as_mut_ptr();
+        let origin = self.memory.bytes_mut()[margin..].as_mut_ptr();
         // SAFETY: as for `view`, and the borrow is exclusive.
         unsafe { TensorMut::from_raw_parts(origin, self.layout, self.data_type) }.unwrap()
     }
@@ -218,9 +214,11 @@ impl Fixture {
             Memory::Guarded(buffer) => buffer.as_slice(),
         }
     }
+}
 
+impl Memory {
     fn bytes_mut(&mut self) -> &mut [u8] {
-        match &mut self.memory {
+        match self {
             // SAFETY: any eight bytes are a valid u64.
             Memory::Margins(words) => unsafe { words.align_to_mut().1 },
             Memory::Guarded(buffer) => buffer.as_mut_slice(),

@@ -3,7 +3,8 @@
 use onednn::primitive::{Memory, MemoryDesc};
 use onednn::{DataType, bf16, f16};
 
-use super::guarded::{Edge, Guarded};
+use crate::array;
+use crate::guarded::{Edge, Guarded};
 
 /// What the gaps of a layout hold.
 const GAP: f64 = 99.0;
@@ -24,32 +25,23 @@ macro_rules! with_type {
     };
 }
 
-/// Every index below `dims`, in row-major order.
-pub fn indices(dims: &[usize]) -> impl Iterator<Item = Vec<usize>> {
-    (0..dims.iter().product()).map(move |mut position: usize| {
-        let mut index = vec![0; dims.len()];
-        for (along, dim) in index.iter_mut().zip(dims).rev() {
-            (*along, position) = (position % dim, position / dim);
-        }
-        index
-    })
-}
-
-fn offset(desc: &MemoryDesc, mut index: Vec<usize>) -> usize {
+/// What a position on one axis adds to the place of an element.
+fn offset(desc: &MemoryDesc, axis: usize, mut position: usize) -> usize {
     let (mut offset, mut step) = (0, 1);
     for block in desc.blocks().iter().rev() {
-        offset += step * (index[block.axis()] % block.size());
-        index[block.axis()] /= block.size();
+        if block.axis() == axis {
+            offset += step * (position % block.size());
+            position /= block.size();
+        }
         step *= block.size();
     }
-    let steps = index.iter().zip(desc.strides().unwrap());
-    offset + steps.map(|(along, stride)| along * stride).sum::<usize>()
+    offset + position * desc.strides().unwrap()[axis]
 }
 
 /// The place in the buffer of each element, in row-major order.
 pub fn offsets(desc: &MemoryDesc) -> Vec<usize> {
-    let indices = indices(desc.dims());
-    indices.map(|index| offset(desc, index)).collect()
+    let along = |(axis, &dim)| (0..dim).map(|position| offset(desc, axis, position)).collect();
+    array::offsets(&Vec::from_iter(desc.dims().iter().enumerate().map(along)))
 }
 
 pub struct Tensor {

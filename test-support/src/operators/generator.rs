@@ -2,22 +2,26 @@
 
 use onednn::DataType::F32;
 
-use super::guarded::Edge;
-use super::random::Random;
-use super::{ACTIVATIONS, Arrangement, CONTEXTS, Case, FLOATS, Limit, NUMBERS, Op, Request, flaw};
+use crate::contexts::CONTEXTS;
+use crate::seeds::Tally;
+use crate::guarded::Edge;
+use crate::random::Random;
+use super::{ACTIVATIONS, Arrangement, Case, FLOATS, Limit, NUMBERS, Op, Request, flaw};
 
 /// Runs on every backend, between protected pages.
-pub fn call_is_right(random: &mut Random) -> bool {
+pub fn call_is_right(random: &mut Random, tally: &mut Tally) {
     let (case, edge) = (case(random), random.pick(&[Edge::End, Edge::Start]));
     println!("{case:?}");
-    CONTEXTS.iter().for_each(|context| case.check_between_guards(&[context], &[edge]));
-    !case.dims.contains(&0)
+    let ran_on_all = case.check_between_guards(&CONTEXTS.each_ref(), &[edge]);
+    // Only `Backend::OneDnn` may refuse, and it takes no mask.
+    let is_accepted = ran_on_all || case.op.limit() != Limit::None;
+    tally.record(case.op.family(), is_accepted && !case.dims.contains(&0));
 }
 
-pub fn flawed_call_is_refused(random: &mut Random) -> bool {
+pub fn flawed_call_is_refused(random: &mut Random, tally: &mut Tally) {
     let case = case(random);
     println!("{case:?}");
-    flaw::is_refused(case, random)
+    tally.record(case.op.family(), flaw::is_refused(case, random));
 }
 
 pub fn case(random: &mut Random) -> Case {

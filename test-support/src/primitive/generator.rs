@@ -6,23 +6,25 @@ use onednn::DataType::{self, Bf16, F16, F32, I8, I32, U8};
 use onednn::primitive::{Argument, Binary, Memory, MemoryDesc, PostOp, Role, SoftmaxAlgorithm};
 
 use super::case::{Case, Op};
-use super::guarded::Edge;
-use super::random::Random;
+use crate::seeds::Tally;
+use crate::guarded::Edge;
+use crate::random::Random;
 use super::reference::{BINARY, ELTWISE, INTEGER_ELTWISE};
 use super::tensor::Tensor;
 use super::{is_integer, library_tags, stream, typed};
 
-/// Runs between guard pages. Returns whether it was accepted.
-pub fn operation_is_refused_or_right(random: &mut Random) -> bool {
+/// Runs between guard pages.
+pub fn operation_is_refused_or_right(random: &mut Random, tally: &mut Tally) {
     let case = Generator::new(random).case();
     println!("{case:?}");
     // A sum zeroes scratch as large as its destination, gaps and all.
     let primitive = case.primitive().ok().filter(|made| made.desc().scratchpad_size() < 1 << 26);
-    primitive.map(|primitive| case.check_results(&primitive)).is_some()
+    tally.record(case.op.family(), primitive.is_some());
+    primitive.inspect(|primitive| case.check_results(primitive));
 }
 
 /// Only creates the primitive, since no machine holds its tensors.
-pub fn vast_operation_is_refused_or_created(random: &mut Random) -> bool {
+pub fn vast_operation_is_refused_or_created(random: &mut Random, tally: &mut Tally) {
     let mut generator = Generator::new(random);
     for _ in 0..1 + generator.random.below(3) {
         let axis = generator.random.below(generator.dims.len());
@@ -31,13 +33,18 @@ pub fn vast_operation_is_refused_or_created(random: &mut Random) -> bool {
     generator.shrink_to(1e13);
     let case = generator.case();
     println!("{case:?}");
-    case.primitive().is_ok()
+    tally.record(case.op.family(), case.primitive().is_ok());
 }
 
 /// Spoils one argument. Every buffer is read-only, so that any write is a fault.
-pub fn mismatched_argument_is_refused(random: &mut Random) -> bool {
+pub fn mismatched_argument_is_refused(random: &mut Random, tally: &mut Tally) {
     let mut generator = Generator::new(random);
     let case = generator.case();
+    tally.record(case.op.family(), refuses_a_mismatch(&case, generator));
+}
+
+/// Returns false if the case is refused, or the spoilt argument happens to be the right one.
+fn refuses_a_mismatch(case: &Case, mut generator: Generator) -> bool {
     let Ok(primitive) = case.primitive() else { return false };
     let (inputs, outputs, _) = case.roles();
     let expected = Vec::from_iter(inputs.iter().chain(&outputs).map(|&role| {

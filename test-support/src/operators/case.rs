@@ -6,8 +6,10 @@ use std::thread;
 use fastrand::Rng;
 use onednn::{Backend, Context, DataType, Error, Pass, Plan};
 
-use super::guarded::Edge;
-use super::{Arrangement, Array, Fixture, Limit, Op, Request};
+use super::{Arrangement, Fixture, Limit, Op, Request};
+use crate::array::Array;
+use crate::contexts::CONTEXTS;
+use crate::guarded::Edge;
 
 /// What `docs/safety.md` promises to be enough.
 const STACK_SIZE: usize = 128 << 10;
@@ -97,71 +99,35 @@ impl Case {
         (inputs, outputs, results)
     }
 
-    /// Checks with every tensor against a protected page, and read-only inputs. A new thread gets
-    /// new scratch, of just the size that the first plan asks for.
-    pub fn check_between_guards(&self, contexts: &[&Context], edges: &[Edge]) {
-        let check = || {
-            for &edge in edges {
-                let mut case = self.clone();
-                let arrangements = case.inputs.iter_mut().chain(&mut case.outputs);
-                arrangements.for_each(|arrangement| arrangement.edge = Some(edge));
-                contexts.iter().for_each(|context| drop(case.check(context)));
-            }
-        };
-        thread::scope(|scope| {
-            thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, check).unwrap();
-        });
-    }
-
     /// Returns the plan that ran, or `None` if `Backend::OneDnn` refused as documented.
     pub fn check(&self, context: &Context) -> Option<Plan> {
-        let (inputs, mut outputs, results) = self.fixtures();
-        let snapshot = |fixture: &Fixture| fixture.bytes().to_vec();
-        let inputs_before: Vec<_> = inputs.iter().map(snapshot).collect();
-        let outputs_before: Vec<_> =
-            outputs.iter().map(|(fixture, _)| (snapshot(fixture), fixture.read())).collect();
+        Trial::new(self).check(context)
+    }
 
-        let outcome = self.run(context, &inputs, &mut outputs);
-        let label = format_args!("on {}, {self:?}: {outcome:?}", context.backend());
-        assert!(inputs.iter().map(snapshot).eq(inputs_before), "an input changed {label}");
-        let in_f64 =
-            inputs.iter().chain(outputs.iter().map(|(fixture, _)| fixture)).all(|fixture| {
-                !matches!(fixture.data_type, DataType::F32 | DataType::Bf16 | DataType::F16)
-            });
-        for (((fixture, request), (bytes, old)), result) in
-            zip(zip(&outputs, outputs_before), &results)
-        {
-            if outcome.is_err() || *request == Request::Skip {
-                assert!(fixture.bytes() == bytes, "an output was touched {label}");
-                continue;
-            }
-            assert!(
-                fixture.surroundings_are_right(),
-                "a gap was written, or padding left dirty {label}"
-            );
-            for (position, (found, (&result, old))) in
-                zip(fixture.read().values, zip(&result.values, old.values)).enumerate()
-            {
-                let expected = in_range(
-                    fixture.data_type,
-                    result + if *request == Request::Accumulate { old } else { 0.0 },
-                );
-                let tolerance = self.tolerance(fixture.data_type, in_f64, result, expected);
-                assert!(
-                    found == expected || (found - expected).abs() <= tolerance,
-                    "element {position} is {found}, not {expected} {label}"
-                );
-            }
-        }
-        match &outcome {
-            Ok(plan) => Some(plan.clone()),
-            Err(Error::Unsupported { instead, .. })
-                if self.may_be_unsupported(context) && instead.contains("Backend::Auto") =>
-            {
-                None
-            }
-            Err(_) => panic!("refused {label}"),
-        }
+    /// Returns how many backends ran the case.
+    pub fn check_on_every_backend(&self) -> usize {
+        let mut trial = Trial::new(self);
+        CONTEXTS.iter().filter_map(|context| trial.check(context)).count()
+    }
+
+    /// Checks with every tensor against a protected page, and read-only inputs. Returns whether
+    /// every context ran the case.
+    pub fn check_between_guards(&self, contexts: &[&Context], edges: &[Edge]) -> bool {
+        let between_guards = |&edge: &Edge| {
+            let mut case = self.clone();
+            let arrangements = case.inputs.iter_mut().chain(&mut case.outputs);
+            arrangements.for_each(|arrangement| arrangement.edge = Some(edge));
+            case
+        };
+        let cases = Vec::from_iter(edges.iter().map(between_guards));
+        let mut trials = Vec::from_iter(cases.iter().map(Trial::new));
+        // A new thread gets new scratch, of just the size that its first plan asks for.
+        let on_new_thread = |context: &&Context| {
+            let check = || trials.iter_mut().filter_map(|trial| trial.check(context)).count();
+            let builder = thread::Builder::new().stack_size(STACK_SIZE);
+            thread::scope(|scope| builder.spawn_scoped(scope, check).unwrap().join().unwrap())
+        };
+        contexts.iter().map(on_new_thread).sum::<usize>() == contexts.len() * edges.len()
     }
 
     pub fn run(
@@ -201,11 +167,9 @@ impl Case {
             && (self.op.limit() != Limit::None || (computes && lacks_type) || has_many_slope_runs)
     }
 
-    /// One rounding into the output's type, and the error of the arithmetic.
-    fn tolerance(&self, data_type: DataType, in_f64: bool, result: f64, expected: f64) -> f64 {
-        if self.op.is_exact() {
-            return 0.0;
-        }
+    /// For a result and what is expected of the output: one rounding into the output's type, and
+    /// the error of the arithmetic.
+    fn tolerance(&self, data_type: DataType, in_f64: bool) -> impl Fn(f64, f64) -> f64 {
         let (half_ulp, smallest) = match data_type {
             DataType::F64 => (f64::EPSILON / 2.0, 0.0),
             DataType::F32 => (2_f64.powi(-24), 0.0),
@@ -223,9 +187,68 @@ impl Case {
             Op::Softmax { temperature, .. } => 3.0 / temperature.min(1.0),
             _ => 3.0,
         };
-        half_ulp * expected.abs()
-            + smallest
-            + (result.abs() + magnitude) * if in_f64 { 1e-12 } else { 5e-6 }
+        let (is_exact, error) = (self.op.is_exact(), if in_f64 { 1e-12 } else { 5e-6 });
+        move |result, expected| match is_exact {
+            true => 0.0,
+            false => half_ulp * expected.abs() + smallest + (result.abs() + magnitude) * error,
+        }
+    }
+}
+
+/// A case with its tensors and its right results, which serve for any number of contexts.
+struct Trial<'a> {
+    case: &'a Case,
+    inputs: Vec<Fixture>,
+    outputs: Vec<(Fixture, Request)>,
+    results: Vec<Array>,
+    inputs_before: Vec<Vec<u8>>,
+    outputs_before: Vec<(Vec<u8>, Array)>,
+}
+
+impl<'a> Trial<'a> {
+    fn new(case: &'a Case) -> Self {
+        let (inputs, outputs, results) = case.fixtures();
+        let inputs_before = inputs.iter().map(|input| input.bytes().to_vec()).collect();
+        let outputs_before =
+            outputs.iter().map(|(output, _)| (output.bytes().to_vec(), output.read())).collect();
+        Self { case, inputs, outputs, results, inputs_before, outputs_before }
+    }
+
+    fn check(&mut self, context: &Context) -> Option<Plan> {
+        let Self { case, inputs, outputs, results, inputs_before, outputs_before } = self;
+        let outcome = case.run(context, inputs, outputs);
+        let label = format_args!("on {}, {case:?}: {outcome:?}", context.backend());
+        assert!(inputs.iter().map(Fixture::bytes).eq(&*inputs_before), "an input changed {label}");
+        let in_f64 = inputs.iter().chain(outputs.iter().map(|(output, _)| output)).all(|fixture| {
+            !matches!(fixture.data_type, DataType::F32 | DataType::Bf16 | DataType::F16)
+        });
+        for (((output, request), (bytes, old)), result) in zip(zip(outputs, outputs_before), results) {
+            if outcome.is_err() || *request == Request::Skip {
+                assert!(output.bytes() == bytes, "an output was touched {label}");
+                continue;
+            }
+            assert!(output.surroundings_are_right(), "a gap was written, or padding left dirty {label}");
+            let tolerance = case.tolerance(output.data_type, in_f64);
+            for (position, found) in output.read().values.into_iter().enumerate() {
+                let result = result.values[position];
+                let old = if *request == Request::Accumulate { old.values[position] } else { 0.0 };
+                let expected = in_range(output.data_type, result + old);
+                assert!(
+                    found == expected || (found - expected).abs() <= tolerance(result, expected),
+                    "element {position} is {found}, not {expected} {label}"
+                );
+            }
+            output.restore(bytes);
+        }
+        match &outcome {
+            Ok(plan) => Some(plan.clone()),
+            Err(Error::Unsupported { instead, .. })
+                if case.may_be_unsupported(context) && instead.contains("Backend::Auto") =>
+            {
+                None
+            }
+            Err(_) => panic!("refused {label}"),
+        }
     }
 }
 

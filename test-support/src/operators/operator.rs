@@ -7,8 +7,9 @@ use onednn::{
     TensorMut, TensorRef,
 };
 
-use super::Array;
-use super::reference::{self, with_dim};
+use super::activations::{activate, derivative_from_output};
+use crate::array::{Array, with_dim};
+use crate::softmax;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Request {
@@ -70,6 +71,20 @@ fn without(dims: &[usize], axis: usize) -> Vec<usize> {
 impl Op {
     pub fn softmax(axis: usize, is_log: bool) -> Self {
         Self::Softmax { axis, is_log, temperature: 1.0, limit: Limit::None }
+    }
+
+    pub fn family(&self) -> &'static str {
+        match self {
+            Self::Softmax { limit: Limit::None, .. } => "softmax",
+            Self::Softmax { .. } => "masked softmax",
+            Self::Activation(_) => "activation",
+            Self::Prelu(_) => "prelu",
+            Self::Concat(..) => "concat",
+            Self::Split(..) => "split",
+            Self::Stack(_) => "stack",
+            Self::Sum(_) => "sum",
+            Self::Reorder => "reorder",
+        }
     }
 
     pub fn passes(&self) -> &'static [Pass] {
@@ -186,27 +201,25 @@ impl Op {
         vec![match *self {
             Self::Softmax { axis, is_log, temperature, limit } => {
                 let last = inputs.last().unwrap();
-                let keep = Array::from_fn(dims, |index| match limit {
-                    Limit::None => 1.0,
-                    Limit::Mask(_) => last.at(index),
-                    Limit::Lengths(_) => f64::from(
-                        (index.get(axis).copied().unwrap_or(0) as f64)
-                            < last.at(&without(index, axis)),
-                    ),
-                });
-                if is_forward {
-                    reference::softmax(x, &keep, axis, is_log, temperature)
-                } else {
-                    reference::softmax_backward(x, &inputs[1], &keep, axis, is_log, temperature)
-                }
+                let keep = match limit {
+                    Limit::None => None,
+                    Limit::Mask(_) => Some(Array::from_fn(dims, |index| last.at(index))),
+                    Limit::Lengths(ones) => {
+                        let lengths = last.reshaped(&broadcast(dims, ones | 1 << axis));
+                        let position = |index: &[usize]| *index.get(axis).unwrap_or(&0) as f64;
+                        Some(Array::from_fn(dims, |at| f64::from(position(at) < lengths.at(at))))
+                    }
+                };
+                let softmax = softmax::Reference { axis, is_log, temperature, keep };
+                if is_forward { softmax.forward(x) } else { softmax.backward(x, &inputs[1]) }
             }
             Self::Activation(activation) => match pass {
-                Forward | ForwardInPlace => x.map(|x| reference::activate(activation, x).0),
+                Forward | ForwardInPlace => x.map(|x| activate(activation, x).0),
                 Backward | BackwardInPlace => {
-                    x.zip(&inputs[1], |x, dy| dy * reference::activate(activation, x).1)
+                    x.zip(&inputs[1], |x, dy| dy * activate(activation, x).1)
                 }
                 _ => {
-                    x.zip(&inputs[1], |y, dy| dy * reference::derivative_from_output(activation, y))
+                    x.zip(&inputs[1], |y, dy| dy * derivative_from_output(activation, y))
                 }
             },
             Self::Prelu(_) => {
@@ -226,9 +239,9 @@ impl Op {
                 ];
             }
             Self::Concat(axis, _) | Self::Split(axis, _) if self.gathers(pass) => {
-                reference::concat(inputs, axis)
+                Array::concat(inputs, axis)
             }
-            Self::Stack(axis) if is_forward => reference::concat(
+            Self::Stack(axis) if is_forward => Array::concat(
                 &inputs
                     .iter()
                     .map(|part| part.reshaped(&with_dim(dims, axis, 1)))

@@ -1,0 +1,32 @@
+//! The instruction sets that oneDNN uses here, which `ONEDNN_MAX_CPU_ISA` may cap.
+
+use onednn::primitive::Operation;
+use onednn_sys::dnnl_cpu_isa_t as Isa;
+
+use crate::primitive::{describe, is_generated, tagged};
+
+pub fn has_avx2() -> bool {
+    has(Isa::dnnl_cpu_isa_avx2)
+}
+
+pub fn has_avx512() -> bool {
+    has(Isa::dnnl_cpu_isa_avx512_core)
+}
+
+pub fn has_avx512_bf16() -> bool {
+    has(Isa::dnnl_cpu_isa_avx512_core_bf16)
+}
+
+fn has(set: Isa) -> bool {
+    // SAFETY: the call takes no argument, and only reads CPUID and the environment.
+    unsafe { onednn_sys::dnnl_get_effective_cpu_isa() }.0 & set.0 == set.0
+}
+
+/// False below AVX2, where the slim oneDNN has only reference code.
+pub fn generates_code() -> bool {
+    let (rows, columns) = (tagged(&[8, 8], "ab"), tagged(&[8, 8], "ba"));
+    let transpose = describe(&Operation::reorder(&rows, &columns)).unwrap();
+    // Or a library that had lost its generated code would pass for an old CPU.
+    assert!(is_generated(&transpose) || !has_avx2(), "{transpose:?}");
+    is_generated(&transpose)
+}

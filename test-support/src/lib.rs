@@ -1,0 +1,20 @@
+//! What the tests and fuzzers of this workspace share.
+#![allow(missing_docs, reason = "only tests call these items, whose names mostly say enough")]
+
+pub mod allocations;
+pub mod array;
+#[cfg(feature = "safe-api")]
+pub mod contexts;
+#[cfg(feature = "safe-api")]
+pub mod cpu;
+#[cfg(feature = "safe-api")]
+pub mod guarded;
+pub mod notice;
+#[cfg(feature = "safe-api")]
+pub mod operators;
+#[cfg(feature = "safe-api")]
+pub mod primitive;
+pub mod process;
+pub mod random;
+pub mod seeds;
+pub mod softmax;

@@ -1,0 +1,52 @@
+//! Runs a random test, and holds it to checking enough cases of every family.
+
+use std::collections::BTreeMap;
+use std::env;
+
+use crate::notice::not_checked;
+use crate::random::Random;
+
+/// For each family, the cases that were accepted and those that were drawn.
+#[derive(Default)]
+pub struct Tally(BTreeMap<&'static str, (usize, usize)>);
+
+impl Tally {
+    /// A case is accepted if it got as far as what the test is there to check.
+    pub fn record(&mut self, family: &'static str, is_accepted: bool) {
+        let (accepted, drawn) = self.0.entry(family).or_default();
+        *accepted += usize::from(is_accepted);
+        *drawn += 1;
+    }
+
+    fn assert_reaches(&self, floors: &[(&str, usize)]) {
+        let floors = BTreeMap::from_iter(floors.iter().copied());
+        assert!(floors.keys().eq(self.0.keys()), "the families are {:?}", self.0.keys());
+        for (family, &(accepted, drawn)) in &self.0 {
+            let floor = floors[family];
+            assert!(100 * accepted >= floor * drawn, "{family} is under its floor of {floor}%");
+        }
+    }
+}
+
+/// Runs `count` cases, or those of `RANDOM_SEEDS=first..end`. With `--nocapture`, the last line
+/// names a crash.
+///
+/// `floors` names every family, with the percentage of its cases that must be accepted.
+pub fn for_each_seed(count: u64, case: fn(&mut Random, &mut Tally), floors: &[(&str, usize)]) {
+    let seeds = env::var("RANDOM_SEEDS").map_or(0..count, |seeds| {
+        let (first, end) = seeds.split_once("..").expect("a range of seeds");
+        first.parse().unwrap()..end.parse().unwrap()
+    });
+    let mut tally = Tally::default();
+    for seed in seeds.clone() {
+        println!("seed {seed}");
+        case(&mut Random::seeded(seed), &mut tally);
+    }
+    for (family, (accepted, drawn)) in &tally.0 {
+        println!("accepted {accepted} of {drawn} ({}%): {family}", 100 * accepted / drawn);
+    }
+    if seeds.end.saturating_sub(seeds.start) < count {
+        return not_checked(&format!("the share of accepted cases, which takes {count} seeds"));
+    }
+    tally.assert_reaches(floors);
+}
