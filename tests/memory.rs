@@ -3,8 +3,8 @@
 use std::alloc::System;
 
 use onednn::{
-    Activation, Backend, Concat, Context, DataType, Error, Format, Layout, Pass, Prelu, Reorder, Result,
-    Softmax, Split, Sum, Tensor, TensorMut, TensorRef,
+    Activation, Backend, Concat, Context, DataType, Error, Format, Layout, Pass, Prelu, Reorder,
+    Result, Softmax, Split, Sum, Tensor, TensorMut, TensorRef,
 };
 use onednn_test_support::allocations::{self, Counting, Usage, live_bytes};
 use onednn_test_support::contexts::{BACKENDS, context, default_context};
@@ -53,41 +53,42 @@ fn every_pass(context: &Context, dims: [usize; 2], x: &[f32], y: &mut [f32]) -> 
 #[test]
 fn a_cached_call_allocates_nothing_on_any_thread() {
     isolated(|| {
-    note_if_single_core();
-    // Rayon allocates each task that it is given.
-    let teams: &[usize] = if cfg!(feature = "rayon") { &[1] } else { &[1, 3] };
-    for backend in BACKENDS {
-        for &threads in teams {
-            let context = context(backend, threads);
-            for dims in [[1, 10], [2_000, 52]] {
-                let (x, mut y) = (vec![0.5; dims[0] * dims[1]], vec![0.0; dims[0] * dims[1]]);
-                // Many rounds, since a worker need not join every call.
-                let counts = [(); 51].map(|()| usage_of(|| every_pass(&context, dims, &x, &mut y)).allocations);
-                assert!(counts[0] > 0, "planning allocates, so the count works");
-                assert_eq!(counts[1..], [0; 50], "{dims:?} on {backend}, {threads} threads");
+        note_if_single_core();
+        // Rayon allocates each task that it is given.
+        let teams: &[usize] = if cfg!(feature = "rayon") { &[1] } else { &[1, 3] };
+        for backend in BACKENDS {
+            for &threads in teams {
+                let context = context(backend, threads);
+                for dims in [[1, 10], [2_000, 52]] {
+                    let (x, mut y) = (vec![0.5; dims[0] * dims[1]], vec![0.0; dims[0] * dims[1]]);
+                    // Many rounds, since a worker need not join every call.
+                    let counts = [(); 51]
+                        .map(|()| usage_of(|| every_pass(&context, dims, &x, &mut y)).allocations);
+                    assert!(counts[0] > 0, "planning allocates, so the count works");
+                    assert_eq!(counts[1..], [0; 50], "{dims:?} on {backend}, {threads} threads");
+                }
             }
         }
-    }
-    Ok(())
+        Ok(())
     });
 }
 
 #[test]
 fn a_new_length_allocates_a_few_times_only() {
     isolated(|| {
-    let context = context(Backend::Auto, 2);
-    let (x, mut y) = (vec![0.5_f32; 12 * 2048], vec![0.0_f32; 12 * 2048]);
-    let mut counts = Vec::new();
-    for length in 2000..2048 {
-        let dims = [1, 12, 1, length];
-        let x = TensorRef::new(&x[..12 * length], &dims)?;
-        let mut y = TensorMut::new(&mut y[..12 * length], &dims)?;
-        counts.push(usage_of(|| Softmax::new(-1).context(&context).forward(&x, &mut y)));
-        counts.push(usage_of(|| Activation::Gelu.context(&context).backward(&x, &x, &mut y)));
-    }
-    counts.sort_by_key(|usage| usage.allocations);
-    assert!(counts[counts.len() * 3 / 4].allocations <= 20, "{counts:?}");
-    Ok(())
+        let context = context(Backend::Auto, 2);
+        let (x, mut y) = (vec![0.5_f32; 12 * 2048], vec![0.0_f32; 12 * 2048]);
+        let mut counts = Vec::new();
+        for length in 2000..2048 {
+            let dims = [1, 12, 1, length];
+            let x = TensorRef::new(&x[..12 * length], &dims)?;
+            let mut y = TensorMut::new(&mut y[..12 * length], &dims)?;
+            counts.push(usage_of(|| Softmax::new(-1).context(&context).forward(&x, &mut y)));
+            counts.push(usage_of(|| Activation::Gelu.context(&context).backward(&x, &x, &mut y)));
+        }
+        counts.sort_by_key(|usage| usage.allocations);
+        assert!(counts[counts.len() * 3 / 4].allocations <= 20, "{counts:?}");
+        Ok(())
     });
 }
 
@@ -177,24 +178,23 @@ fn check_flat_memory(calls_per_shape: usize, threads: usize) -> Result<()> {
 #[test]
 fn the_scratch_of_a_huge_call_is_not_kept() {
     isolated(|| {
-    let context = default_context(Backend::OneDnn);
-    let (mut x, slope) = (vec![1.0_f32; 5 << 20], TensorRef::new(&[0.5_f32], &[1])?);
-    let usage = usage_of(|| {
-        // oneDNN's prelu cannot work in place, so all of x goes through scratch.
-        [x.len(), 10, 100].into_iter().try_for_each(|len| {
-            let mut x = TensorMut::new(&mut x, &[len])?;
-            Prelu::new().context(&context).forward_in_place(&mut x, &slope)
-        })
-    });
-    assert!(usage.peak_bytes > 16 << 20 && usage.kept_bytes < 1 << 20, "{usage:?}");
-    Ok(())
+        let context = default_context(Backend::OneDnn);
+        let (mut x, slope) = (vec![1.0_f32; 5 << 20], TensorRef::new(&[0.5_f32], &[1])?);
+        let usage = usage_of(|| {
+            // oneDNN's prelu cannot work in place, so all of x goes through scratch.
+            [x.len(), 10, 100].into_iter().try_for_each(|len| {
+                let mut x = TensorMut::new(&mut x, &[len])?;
+                Prelu::new().context(&context).forward_in_place(&mut x, &slope)
+            })
+        });
+        assert!(usage.peak_bytes > 16 << 20 && usage.kept_bytes < 1 << 20, "{usage:?}");
+        Ok(())
     });
 }
 
 /// Plans a concat of `count` parts of three channels each.
 fn plan_parts(context: &Context, count: usize, format: Format) -> Result<Usage> {
-    let zeros =
-        |channels| Tensor::zeros(Layout::new(&[2, channels], format)?, DataType::F32);
+    let zeros = |channels| Tensor::zeros(Layout::new(&[2, channels], format)?, DataType::F32);
     let (part, mut joined) = (zeros(3)?, zeros(3 * count)?);
     let (parts, outputs) = (vec![part.view(); count], [joined.overwrite()]);
     Ok(usage_of(|| Concat::new(1).context(context).plan(Pass::Forward, &parts, &outputs).map(drop)))
@@ -203,82 +203,90 @@ fn plan_parts(context: &Context, count: usize, format: Format) -> Result<Usage> 
 #[test]
 fn planning_grows_in_step_with_the_parts_and_within_the_room_that_it_asked_for() {
     isolated(|| {
-    for backend in BACKENDS {
-        let context = default_context(backend);
-        for (format, pieces) in [(Format::Plain, 1), (Format::Blocked8, 2)] {
-            let few = plan_parts(&context, 2_000, format)?;
-            let many = plan_parts(&context, 8_000, format)?;
-            assert!(many.allocations < few.allocations * 9 / 2, "{few:?}, then {many:?}");
-            // The peak is the trial allocation, with a margin for what else is live.
-            let room = 8_001 * pieces * (4 << 10);
-            assert!((room..room + (64 << 10)).contains(&many.peak_bytes), "{many:?} on {backend}");
+        for backend in BACKENDS {
+            let context = default_context(backend);
+            for (format, pieces) in [(Format::Plain, 1), (Format::Blocked8, 2)] {
+                let few = plan_parts(&context, 2_000, format)?;
+                let many = plan_parts(&context, 8_000, format)?;
+                assert!(many.allocations < few.allocations * 9 / 2, "{few:?}, then {many:?}");
+                // The peak is the trial allocation, with a margin for what else is live.
+                let room = 8_001 * pieces * (4 << 10);
+                assert!(
+                    (room..room + (64 << 10)).contains(&many.peak_bytes),
+                    "{many:?} on {backend}"
+                );
+            }
         }
-    }
-    Ok(())
+        Ok(())
     });
 }
 
 #[test]
 fn huge_plans_stay_within_the_budget_of_the_cache() {
     isolated(|| {
-    let context = default_context(Backend::Auto);
-    let plan = |extra: usize| plan_parts(&context, 50_000 + extra, Format::Plain).map(drop);
-    let usage = usage_of(|| (0..7).try_for_each(plan));
-    assert!((64 << 20..128 << 20).contains(&usage.kept_bytes), "{usage:?}");
+        let context = default_context(Backend::Auto);
+        let plan = |extra: usize| plan_parts(&context, 50_000 + extra, Format::Plain).map(drop);
+        let usage = usage_of(|| (0..7).try_for_each(plan));
+        assert!((64 << 20..128 << 20).contains(&usage.kept_bytes), "{usage:?}");
 
-    let before = context.stats();
-    plan(6)?;
-    assert_eq!(context.stats().hits, before.hits + 1, "the latest plan is kept");
-    let usage = plan_parts(&context, 300_000, Format::Plain)?;
-    assert!(usage.kept_bytes < 1 << 20, "a plan above the budget is kept: {usage:?}");
-    assert_eq!(context.stats().len, before.len);
-    Ok(())
+        let before = context.stats();
+        plan(6)?;
+        assert_eq!(context.stats().hits, before.hits + 1, "the latest plan is kept");
+        let usage = plan_parts(&context, 300_000, Format::Plain)?;
+        assert!(usage.kept_bytes < 1 << 20, "a plan above the budget is kept: {usage:?}");
+        assert_eq!(context.stats().len, before.len);
+        Ok(())
     });
 }
 
 #[test]
 fn a_plan_for_2_to_the_40_elements_is_small() {
     isolated(|| {
-    const SPAN: usize = 1 << 44;
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-    // SAFETY: a new mapping, at an address that the system picks.
-    let start = unsafe { libc::mmap(std::ptr::null_mut(), SPAN, libc::PROT_NONE, flags, -1, 0) };
-    assert_ne!(start, libc::MAP_FAILED);
+        const SPAN: usize = 1 << 44;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        // SAFETY: a new mapping, at an address that the system picks.
+        let start =
+            unsafe { libc::mmap(std::ptr::null_mut(), SPAN, libc::PROT_NONE, flags, -1, 0) };
+        assert_ne!(start, libc::MAP_FAILED);
 
-    let shapes = [[1, (1 << 40) + 1, 1], [1_021, 1_048_583, 1_031], [(1 << 36) + 1, 3, 5]];
-    for (dims, format) in shapes.into_iter().flat_map(|dims| {
-        [Format::Plain, Format::ChannelsLast, Format::Blocked8].map(|format| (dims, format))
-    }) {
-        let layout = Layout::new(&dims, format)?;
-        assert!(layout.span() * size_of::<f32>() <= SPAN);
-        // SAFETY: the layout fits the mapping, just checked, and planning touches no element.
-        let mut y = unsafe { TensorMut::from_raw_parts(start.cast(), layout, DataType::F32) }?;
-        let (x, y) = (TensorRef::strided(&[1.0_f32], &dims, &[0; 3])?, [y.overwrite()]);
-        let slope = TensorRef::new(&[1.0_f32], &[1, 1, 1])?;
-        for backend in BACKENDS {
-            let context = &context(backend, 2);
-            let usage = usage_of(|| {
-                let plans = [
-                    Softmax::new(1).context(context).plan(Pass::Forward, &[x], &y),
-                    Softmax::new(1).context(context).plan(Pass::BackwardFromOutput, &[x, x], &y),
-                    Activation::Gelu.context(context).plan(Pass::Forward, &[x], &y),
-                    Activation::Relu.context(context).plan(Pass::ForwardInPlace, &[], &y),
-                    Prelu::new().context(context).plan(Pass::Forward, &[x, slope], &y),
-                    Sum::new().context(context).plan(Pass::Forward, &[x, x], &y),
-                    Reorder::new().context(context).plan(Pass::Forward, &[x], &y),
-                    Concat::new(1).context(context).plan(Pass::Forward, &[x], &y),
-                    Split::new(1).context(context).plan(Pass::Forward, &[x], &y),
-                ];
-                plans.into_iter().try_for_each(|plan| match plan {
-                    Err(Error::Unsupported { .. }) if backend == Backend::OneDnn => Ok(()),
-                    other => other.map(drop),
-                })
-            });
-            assert!(usage.peak_bytes < 1 << 20, "{layout:?} on {backend}: {usage:?}");
+        let shapes = [[1, (1 << 40) + 1, 1], [1_021, 1_048_583, 1_031], [(1 << 36) + 1, 3, 5]];
+        for (dims, format) in shapes.into_iter().flat_map(|dims| {
+            [Format::Plain, Format::ChannelsLast, Format::Blocked8].map(|format| (dims, format))
+        }) {
+            let layout = Layout::new(&dims, format)?;
+            assert!(layout.span() * size_of::<f32>() <= SPAN);
+            // SAFETY: the layout fits the mapping, just checked, and planning touches no element.
+            let mut y = unsafe { TensorMut::from_raw_parts(start.cast(), layout, DataType::F32) }?;
+            let (x, y) = (TensorRef::strided(&[1.0_f32], &dims, &[0; 3])?, [y.overwrite()]);
+            let slope = TensorRef::new(&[1.0_f32], &[1, 1, 1])?;
+            for backend in BACKENDS {
+                let context = &context(backend, 2);
+                let usage = usage_of(|| {
+                    let plans = [
+                        Softmax::new(1).context(context).plan(Pass::Forward, &[x], &y),
+                        Softmax::new(1).context(context).plan(
+                            Pass::BackwardFromOutput,
+                            &[x, x],
+                            &y,
+                        ),
+                        Activation::Gelu.context(context).plan(Pass::Forward, &[x], &y),
+                        Activation::Relu.context(context).plan(Pass::ForwardInPlace, &[], &y),
+                        Prelu::new().context(context).plan(Pass::Forward, &[x, slope], &y),
+                        Sum::new().context(context).plan(Pass::Forward, &[x, x], &y),
+                        Reorder::new().context(context).plan(Pass::Forward, &[x], &y),
+                        Concat::new(1).context(context).plan(Pass::Forward, &[x], &y),
+                        Split::new(1).context(context).plan(Pass::Forward, &[x], &y),
+                    ];
+                    plans.into_iter().try_for_each(|plan| match plan {
+                        Err(Error::Unsupported { .. }) if backend == Backend::OneDnn => Ok(()),
+                        other => other.map(drop),
+                    })
+                });
+                assert!(usage.peak_bytes < 1 << 20, "{layout:?} on {backend}: {usage:?}");
+            }
         }
-    }
-    // SAFETY: no view of the mapping is left.
-    assert_eq!(unsafe { libc::munmap(start, SPAN) }, 0);
-    Ok(())
+        // SAFETY: no view of the mapping is left.
+        assert_eq!(unsafe { libc::munmap(start, SPAN) }, 0);
+        Ok(())
     });
 }

@@ -166,7 +166,7 @@ impl Tensor {
             layout = Layout::blocked(&dims, layout.strides(), axis as isize, block.size()).unwrap();
         }
         let mut starts = Vec::new();
-for_each_index(layout.dims(), |index| starts.push(size * layout.offset(index).unwrap()));
+        for_each_index(layout.dims(), |index| starts.push(size * layout.offset(index).unwrap()));
         starts.into_iter().flat_map(|start| start..start + size).collect()
     }
 }

@@ -1,20 +1,7 @@
 //! Reads any bytes as a suite file. Each case that comes out must be one that can be run.
 #![no_main]
-#![allow(dead_code)]
 
-#[path = "../../harness/src/case.rs"]
-mod case;
-#[path = "../../harness/src/choices.rs"]
-#[allow(unused_imports)]
-mod choices;
-#[path = "../../harness/src/settings.rs"]
-mod settings;
-#[path = "../../harness/src/shapes.rs"]
-mod shapes;
-#[path = "../../harness/src/suite.rs"]
-mod suite;
-#[path = "../../harness/src/threads.rs"]
-mod threads;
+use onednn_bench::{choices, settings, shapes, suite};
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     let groups = suite::parse(file, &settings::Settings::default()).unwrap_or_default();

@@ -2,9 +2,9 @@
 #![no_main]
 
 use onednn_test_support::guarded::GuardedScratch;
+use onednn_test_support::operators::view_model::view_is_refused_or_right;
 use onednn_test_support::random::Random;
 use onednn_test_support::seeds::Tally;
-use onednn_test_support::operators::view_model::view_is_refused_or_right;
 
 #[global_allocator]
 static ALLOCATOR: GuardedScratch = GuardedScratch;

@@ -18,21 +18,24 @@ impl Tally {
         *drawn += 1;
     }
 
-    fn assert_reaches(&self, floors: &[(&str, usize)]) {
-        let floors = BTreeMap::from_iter(floors.iter().copied());
-        assert!(floors.keys().eq(self.0.keys()), "the families are {:?}", self.0.keys());
+    fn assert_reaches(&self, Floor { families, percent }: Floor) {
+        assert_eq!(self.0.len(), families, "the families are {:?}", self.0.keys());
         for (family, &(accepted, drawn)) in &self.0 {
-            let floor = floors[family];
-            assert!(100 * accepted >= floor * drawn, "{family} is under its floor of {floor}%");
+            assert!(100 * accepted >= percent * drawn, "{family} is under {percent}%");
         }
     }
 }
 
+/// How many families a test must draw, and how much of each it must accept.
+#[derive(Clone, Copy)]
+pub struct Floor {
+    pub families: usize,
+    pub percent: usize,
+}
+
 /// Runs `count` cases, or those of `RANDOM_SEEDS=first..end`. With `--nocapture`, the last line
 /// names a crash.
-///
-/// `floors` names every family, with the percentage of its cases that must be accepted.
-pub fn for_each_seed(count: u64, case: fn(&mut Random, &mut Tally), floors: &[(&str, usize)]) {
+pub fn for_each_seed(count: u64, case: fn(&mut Random, &mut Tally), floor: Floor) {
     let seeds = env::var("RANDOM_SEEDS").map_or(0..count, |seeds| {
         let (first, end) = seeds.split_once("..").expect("a range of seeds");
         first.parse().unwrap()..end.parse().unwrap()
@@ -48,5 +51,5 @@ pub fn for_each_seed(count: u64, case: fn(&mut Random, &mut Tally), floors: &[(&
     if seeds.end.saturating_sub(seeds.start) < count {
         return not_checked(&format!("the share of accepted cases, which takes {count} seeds"));
     }
-    tally.assert_reaches(floors);
+    tally.assert_reaches(floor);
 }

@@ -3,7 +3,6 @@
 use onednn::{Backend, Prelu, Softmax, TensorMut, TensorRef};
 use onednn_test_support::contexts::default_context;
 
-
 /// The most terms that oneDNN is given to add one by one.
 const LEN: usize = 1 << 20;
 

@@ -48,7 +48,8 @@ fn onednn_gives_the_specified_results_but_for_its_listed_departures() {
 /// negative a. It keeps some constants in f32, so the comparison is in f32.
 #[test]
 fn mxnet_agrees_but_for_its_wrong_gradients() {
-    let (cases, context) = (case::read(include_str!("data/mxnet.txt")), default_context(Backend::Native));
+    let (cases, context) =
+        (case::read(include_str!("data/mxnet.txt")), default_context(Backend::Native));
     let differing: BTreeSet<_> = cases
         .iter()
         .flat_map(|case| mismatches(case, DataType::F32, &context).unwrap())

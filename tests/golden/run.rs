@@ -1,8 +1,6 @@
 //! Runs a case's operator, forward and backward.
 
-use onednn::{
-    Activation, Concat, Context, DataType, Prelu, Result, Softmax, Split, Sum, Tensor,
-};
+use onednn::{Activation, Concat, Context, DataType, Prelu, Result, Softmax, Split, Sum, Tensor};
 
 use crate::case::{Array, Arrays, Case};
 

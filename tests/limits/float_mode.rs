@@ -5,12 +5,11 @@ use std::arch::asm;
 use onednn::primitive::{Eltwise, FormatTag, MemoryDesc, Operation};
 use onednn::{Activation, Context, DataType, Softmax, Sum, TensorMut, TensorRef};
 use onednn_test_support::contexts::{BACKENDS, context};
-use onednn_test_support::primitive::{execute};
-use onednn_test_support::process::{isolated};
 use onednn_test_support::notice::note_if_single_core;
+use onednn_test_support::primitive::execute;
+use onednn_test_support::process::isolated;
 
-use crate::samples::{sample};
-
+use crate::samples::sample;
 
 const DEFAULT: u32 = 0x1f80;
 const FLUSHING: u32 = DEFAULT | 0x8040;

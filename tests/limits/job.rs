@@ -7,10 +7,9 @@ use onednn::{
     Activation, Concat, Context, DataType, Output, Pass, Plan, Prelu, Result, Softmax, TensorMut,
     TensorRef,
 };
-use onednn_test_support::primitive::{execute};
+use onednn_test_support::primitive::execute;
 
 use crate::samples::{sample, softmax};
-
 
 const ROWS: usize = 64;
 

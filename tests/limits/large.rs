@@ -12,10 +12,10 @@ use onednn::{
     Softmax, Split, Sum, TensorMut, TensorRef, bf16,
 };
 use onednn_test_support::contexts::{BACKENDS, context};
-use onednn_test_support::primitive::{execute};
+use onednn_test_support::primitive::execute;
 
-use crate::size::{assert_unsupported, check_many_parts};
 use crate::samples::{PERIOD, sample, softmax};
+use crate::size::{assert_unsupported, check_many_parts};
 
 /// Above 2³¹, and a multiple of [`PERIOD`] and of 4.
 const HUGE: usize = ((1 << 31) + (1 << 20)) / (4 * PERIOD) * (4 * PERIOD);

@@ -7,8 +7,8 @@ use onednn::{
     Backend, Concat, Context, DataType, Format, Layout, Reorder, Softmax, TensorRef, bf16,
 };
 use onednn_test_support::contexts::{BACKENDS, context};
+use onednn_test_support::primitive::execute;
 use onednn_test_support::process::{child_command, current_test, is_child};
-use onednn_test_support::primitive::{execute};
 
 use crate::job::{Batch, Job};
 
@@ -65,6 +65,7 @@ fn valgrind_finds_no_leak_and_no_bad_address() {
         "--errors-for-leak-kinds=definite,indirect",
     ];
     assert_eq!(child_command(&current_test(), &valgrind).status().unwrap().code(), Some(0));
-    let control = child_command(&current_test(), &valgrind).env(LEAK_ON_PURPOSE, "1").output().unwrap();
+    let control =
+        child_command(&current_test(), &valgrind).env(LEAK_ON_PURPOSE, "1").output().unwrap();
     assert_eq!(control.status.code(), Some(99), "a leak on purpose went unseen");
 }

@@ -8,10 +8,10 @@ use onednn::{
     TensorRef,
 };
 use onednn_test_support::contexts::{BACKENDS, context};
-use onednn_test_support::primitive::{execute};
-use onednn_test_support::process::{isolated, process_status};
 use onednn_test_support::cpu::generates_code;
 use onednn_test_support::notice::not_checked;
+use onednn_test_support::primitive::execute;
+use onednn_test_support::process::{isolated, process_status};
 
 use crate::job::Job;
 

@@ -4,10 +4,10 @@ use std::fs;
 use std::sync::Arc;
 
 use onednn::{Backend, Context, Error, Result};
+use onednn_test_support::contexts::BACKENDS;
+use onednn_test_support::process::{isolated, process_status, wait_until_asleep};
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use onednn_test_support::contexts::{BACKENDS};
-use onednn_test_support::process::{isolated, process_status, wait_until_asleep};
 
 use crate::job::{Batch, Job};
 

@@ -9,10 +9,9 @@ use onednn::{
     TensorMut, TensorRef,
 };
 use onednn_test_support::contexts::{BACKENDS, context};
-use onednn_test_support::process::{isolated};
+use onednn_test_support::process::isolated;
 
 use crate::samples::{sample, softmax};
-
 
 #[track_caller]
 pub fn assert_unsupported<T: Debug>(result: Result<T>, words: &str) {

@@ -5,10 +5,10 @@ use std::time::Duration;
 use std::{env, fs, mem, thread};
 
 use onednn::Backend;
-use rayon::prelude::*;
 use onednn_test_support::contexts::{BACKENDS, context, default_context};
-use onednn_test_support::process::{in_forked_child, isolated, isolated_under};
 use onednn_test_support::notice::{cores, note_if_single_core};
+use onednn_test_support::process::{in_forked_child, isolated, isolated_under};
+use rayon::prelude::*;
 
 use crate::job::{Batch, Job};
 

@@ -6,7 +6,6 @@ use onednn::primitive::{self, FormatTag, MemoryDesc, Operation};
 use onednn::{Activation, Backend, Context, DataType, Pass, Softmax, Tensor, TensorMut, TensorRef};
 use onednn_test_support::operators::{Case, Op};
 
-
 fn context(capacity: usize) -> Context {
     Context::builder().cache_capacity(capacity).build().unwrap()
 }

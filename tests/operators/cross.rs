@@ -5,10 +5,11 @@ use std::io::Write;
 use std::iter::zip;
 
 use onednn::Backend;
-use onednn_test_support::guarded::Edge;
-use onednn_test_support::operators::{ACTIVATIONS, Arrangement, Case, FLOATS, Limit, NUMBERS, Op, Request};
 use onednn_test_support::contexts::{BACKENDS, shared_context};
-
+use onednn_test_support::guarded::Edge;
+use onednn_test_support::operators::{
+    ACTIVATIONS, Arrangement, Case, FLOATS, Limit, NUMBERS, Op, Request,
+};
 
 fn operators() -> Vec<Op> {
     let softmax =
@@ -67,7 +68,8 @@ fn every_combination_matches_the_reference_and_stays_inside_its_view() {
     }
     // Past the test runner's capture, so that the count always shows.
     let (mut stdout, refused) = (std::io::stdout(), total - computed);
-    writeln!(stdout, "ran {total} combinations, of which Backend::OneDnn refused {refused}").unwrap();
+    writeln!(stdout, "ran {total} combinations, of which Backend::OneDnn refused {refused}")
+        .unwrap();
 }
 
 /// The length goes to the axis that is contiguous, and so decides how a buffer ends.

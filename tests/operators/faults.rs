@@ -5,9 +5,8 @@ use onednn::{
     Activation, Backend, Concat, Context, DataType, Error, Format, Layout, Pass, Reorder, Softmax,
     Tensor, TensorMut, TensorRef,
 };
-use onednn_test_support::contexts::{CONTEXTS};
+use onednn_test_support::contexts::CONTEXTS;
 use onednn_test_support::cpu;
-
 
 fn tensor(values: &[f32], dims: &[usize], format: Format) -> Tensor {
     let layout = Layout::new(dims, format).unwrap();
@@ -96,7 +95,8 @@ fn gelu_of_infinity_is_infinity() {
         for gelu in [Activation::Gelu, Activation::GeluTanh] {
             let y = values(&gelu.context(context).apply(&TensorRef::new(&[f32::INFINITY], &[1])?)?);
             // A listed departure of oneDNN's AVX-512 code.
-            if gelu == Activation::Gelu && context.backend() == Backend::OneDnn && cpu::has_avx512() {
+            if gelu == Activation::Gelu && context.backend() == Backend::OneDnn && cpu::has_avx512()
+            {
                 assert!(y[0].is_nan(), "{y:?}");
             } else {
                 assert_eq!(y, [f32::INFINITY]);

@@ -4,10 +4,9 @@ use std::iter::zip;
 
 use fastrand::Rng;
 use onednn::{Backend, Context, DataType, Pass};
+use onednn_test_support::array::Array;
+use onednn_test_support::contexts::shared_context;
 use onednn_test_support::operators::{ACTIVATIONS, Arrangement, Fixture, Limit, Op, Request};
-use onednn_test_support::array::{Array};
-use onednn_test_support::contexts::{shared_context};
-
 
 const DIMS: [usize; 3] = [2, 5, 3];
 

@@ -1,9 +1,8 @@
 //! Each way in which the softmax kernel walks its lanes has loops of its own, by type and request.
 
 use onednn::{Activation, Backend, DataType, Softmax, Tensor, TensorRef, bf16};
+use onednn_test_support::contexts::shared_context;
 use onednn_test_support::operators::{Arrangement, Case, Limit, Op, Request};
-use onednn_test_support::contexts::{shared_context};
-
 
 /// For each width of vector: one short row; rows that share a vector, lie side by side and go alone;
 /// interleaved lanes; and columns.

@@ -3,9 +3,8 @@
 use onednn::{
     Activation, Backend, Concat, DataType, Format, Layout, Pass, Softmax, Tensor, TensorRef,
 };
-use onednn_test_support::operators::{ACTIVATIONS, Arrangement, Case, Limit, Op, Request};
 use onednn_test_support::contexts::{CONTEXTS, shared_context};
-
+use onednn_test_support::operators::{ACTIVATIONS, Arrangement, Case, Limit, Op, Request};
 
 fn operators(rank: usize) -> Vec<Op> {
     let mut operators =
@@ -159,8 +158,12 @@ fn conversion_needs_scratch_for_a_tile_and_not_for_the_tensor() -> onednn::Resul
             Op::Activation(Activation::Gelu),
             Op::Activation(Activation::Relu),
         ] {
-            let plan =
-                op.plan(shared_context(Backend::Auto), Pass::Forward, &[x.view()], &[y.accumulate()])?;
+            let plan = op.plan(
+                shared_context(Backend::Auto),
+                Pass::Forward,
+                &[x.view()],
+                &[y.accumulate()],
+            )?;
             assert!(
                 plan.scratch_size() <= plan.threads() * (320 << 10),
                 "{op:?}: {} bytes",

@@ -9,7 +9,6 @@ use onednn::{
 };
 use onednn_test_support::contexts::{CONTEXTS, shared_context};
 
-
 static ONES: [f32; 24] = [1.0; 24];
 
 fn ones(dims: &[usize]) -> TensorRef<'static> {

@@ -1,10 +1,9 @@
 //! Every tail, axis and rank, and the sizes at which plans change their ways.
 
 use onednn::{Activation, Backend, DataType, Pass};
+use onednn_test_support::contexts::{BACKENDS, shared_context};
 use onednn_test_support::guarded::Edge;
 use onednn_test_support::operators::{Arrangement, Case, Limit, Op, Request};
-use onednn_test_support::contexts::{BACKENDS, shared_context};
-
 
 fn check_every_pass(op: &Op, dims: &[usize], vary: impl Fn(Case) -> Case) {
     for &pass in op.passes() {
@@ -154,7 +153,11 @@ fn large_dense_tensors_match_the_reference_on_several_threads() {
 fn lanes_too_long_to_keep_their_exponentials_match_the_reference() {
     let op = Op::Softmax { axis: 0, is_log: false, temperature: 0.7, limit: Limit::Lengths(0) };
     for dims in [&[1_100_003][..], &[17_001, 65]] {
-        assert!(Case::new(&op, Pass::ForwardInPlace, dims).check(shared_context(Backend::Auto)).is_some());
+        assert!(
+            Case::new(&op, Pass::ForwardInPlace, dims)
+                .check(shared_context(Backend::Auto))
+                .is_some()
+        );
     }
 }
 
@@ -201,7 +204,10 @@ fn single_columns_are_joined_and_split_at_any_height() {
                 let op = Op::Concat(1, vec![1; columns]);
                 for &pass in op.passes() {
                     let case = Case::new(&op, pass, &[rows, columns]).typed(data_type);
-                    case.check_between_guards(&[shared_context(Backend::Auto)], &[Edge::Start, Edge::End]);
+                    case.check_between_guards(
+                        &[shared_context(Backend::Auto)],
+                        &[Edge::Start, Edge::End],
+                    );
                 }
             }
         }

@@ -7,7 +7,6 @@ use onednn::{
 use onednn_test_support::contexts::{CONTEXTS, shared_context};
 use onednn_test_support::cpu::generates_code;
 
-
 const INF: f32 = f32::INFINITY;
 
 #[test]
@@ -22,18 +21,19 @@ fn a_bad_lane_yields_nan_and_leaves_the_other_lanes_alone() -> onednn::Result<()
                 let x = TensorRef::strided(&x, &[lanes, len], &strides)?;
                 for context in CONTEXTS.iter() {
                     // A listed departure of oneDNN's reference code, for softmax alone.
-                    let gives_zeros = bad == -INF && context.backend() == Backend::OneDnn && !generates_code();
+                    let gives_zeros =
+                        bad == -INF && context.backend() == Backend::OneDnn && !generates_code();
                     let logs =
                         Softmax::log(1).context(context).apply(&x)?.view().to_vec::<f32>()?;
                     let probabilities =
                         Softmax::new(1).context(context).apply(&x)?.view().to_vec::<f32>()?;
                     let from_logs = logs.into_iter().map(f32::exp).collect();
-for (y, gives_zeros) in [(probabilities, gives_zeros), (from_logs, false)] {
+                    for (y, gives_zeros) in [(probabilities, gives_zeros), (from_logs, false)] {
                         let label = format_args!("{bad} in {x:?} on {}", context.backend());
                         match gives_zeros {
-true => assert!(y[len..2 * len].iter().all(|&y| y == 0.0), "{label}"),
-false => assert!(y[len..2 * len].iter().any(|y| y.is_nan()), "{label}"),
-}
+                            true => assert!(y[len..2 * len].iter().all(|&y| y == 0.0), "{label}"),
+                            false => assert!(y[len..2 * len].iter().any(|y| y.is_nan()), "{label}"),
+                        }
                         assert_eq!(y[0], 0.0, "{label}");
                         let is_uniform = |y: &[f32], count: usize| {
                             y.iter().all(|y| (y * count as f32 - 1.0).abs() < 1e-5)
@@ -56,7 +56,9 @@ fn a_nan_in_the_output_of_log_softmax_reaches_its_gradient() -> onednn::Result<(
         let (y, dy) = (vec![f32::NAN; len], vec![1.0_f32; len]);
         let (y, dy) = (TensorRef::new(&y, &[len])?, TensorRef::new(&dy, &[len])?);
         let mut dx = Tensor::from_slice(&vec![0.0_f32; len], &[len])?;
-        Softmax::log(0).context(shared_context(Backend::Auto)).backward_from_output(&y, &dy, &mut dx)?;
+        Softmax::log(0)
+            .context(shared_context(Backend::Auto))
+            .backward_from_output(&y, &dy, &mut dx)?;
         assert!(dx.as_slice::<f32>()?.iter().all(|dx| dx.is_nan()), "in a lane of {len}");
     }
     Ok(())
@@ -65,7 +67,8 @@ fn a_nan_in_the_output_of_log_softmax_reaches_its_gradient() -> onednn::Result<(
 #[test]
 fn a_smooth_activation_leaves_denormals_to_the_code_after_it() -> onednn::Result<()> {
     let denormals = vec![f32::from_bits(77); 100_000];
-    let (x, auto) = (TensorRef::new(&denormals, &[denormals.len()])?, shared_context(Backend::Auto));
+    let (x, auto) =
+        (TensorRef::new(&denormals, &[denormals.len()])?, shared_context(Backend::Auto));
     Activation::Gelu.context(auto).apply(&x)?;
     let y = Activation::LeakyRelu(0.5).context(auto).apply(&x)?;
     assert!(y.as_slice::<f32>()?.iter().all(|y| y.to_bits() == 77));

@@ -1,9 +1,8 @@
 //! Outputs too large for the cache are written another way, which depends on their alignment.
 
 use onednn::{Activation, Backend, Element, Pass, TensorMut, TensorRef, bf16};
-use onednn_test_support::operators::{Op, Request};
 use onednn_test_support::contexts::context;
-
+use onednn_test_support::operators::{Op, Request};
 
 /// Compares one call on the whole tensor with calls on pieces of it that stay in the cache.
 fn check<T: Element + PartialEq>(from_f32: impl Fn(f32) -> T) -> onednn::Result<()> {

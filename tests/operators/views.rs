@@ -7,10 +7,9 @@ use onednn::{
     Activation, Concat, DataType, Error, Format, Layout, Output, Pass, Reorder, Softmax, Tensor,
     TensorMut, TensorRef,
 };
+use onednn_test_support::array::Array;
+use onednn_test_support::contexts::CONTEXTS;
 use onednn_test_support::operators::{Arrangement, Fixture, Op, Request};
-use onednn_test_support::array::{Array, for_each_index};
-use onednn_test_support::contexts::{CONTEXTS};
-
 
 fn counting(dims: &[usize]) -> Array {
     let mut next = 0.0;
@@ -131,10 +130,8 @@ fn inputs_may_broadcast_overlap_and_have_any_stride_along_a_dim_of_one() -> oned
     let dims = [4, 1, 35];
     for strides in [[0, 0, 0], [0, 7, 1], [1, 0, 0], [1, 3, 1], [2, usize::MAX, 3], [35, 2, 1]] {
         let x = TensorRef::strided(&data, &dims, &strides)?;
-        let values = indices(&dims)
-            .map(|index| data[index[0] * strides[0] + index[2] * strides[2]].into())
-            .collect();
-        let array = Array { dims: dims.to_vec(), values };
+        let element = |index: &[usize]| data[index[0] * strides[0] + index[2] * strides[2]].into();
+        let array = Array::from_fn(&dims, element);
         for op in [
             Op::softmax(0, false),
             Op::softmax(1, false),

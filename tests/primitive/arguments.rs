@@ -6,7 +6,6 @@ use onednn::primitive::{Argument, Binary, Memory, MemoryDesc, Operation, Primiti
 use onednn_test_support::allocations::allocations_on_this_thread;
 use onednn_test_support::primitive::{primitive, row_major, stream, tagged, typed};
 
-
 const DIMS: [usize; 2] = [2, 3];
 
 fn ones(desc: &MemoryDesc) -> Memory<'static> {

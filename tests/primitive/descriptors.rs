@@ -8,7 +8,6 @@ use onednn::primitive::{Attributes, Eltwise, FormatTag, Memory, MemoryDesc, Oper
 use onednn_test_support::primitive::tensor::offsets;
 use onednn_test_support::primitive::{library_tags, row_major, strided, tagged};
 
-
 #[test]
 fn aliases_name_the_same_tags_as_letters() {
     for (alias, letters) in [

@@ -2,11 +2,10 @@
 
 use onednn::DataType::{Bf16, F16, I8, I32, U8};
 use onednn::primitive::{Binary, Eltwise, PostOp, Role, SoftmaxAlgorithm};
+use onednn_test_support::cpu::generates_code;
 use onednn_test_support::primitive::case::{Case, Op};
 use onednn_test_support::primitive::reference::INTEGER_ELTWISE;
-use onednn_test_support::cpu::{generates_code};
 use onednn_test_support::primitive::{is_generated, row_major, strided, tagged, typed};
-
 
 const SUB: Op = Op::Binary(Binary::Sub);
 

@@ -7,7 +7,6 @@ use onednn::{DataType, bf16};
 use onednn_sys::{self as sys, dnnl_exec_arg_t, dnnl_query_t, dnnl_status_t, dnnl_stream_flags_t};
 use onednn_test_support::primitive::{primitive, row_major, typed};
 
-
 #[track_caller]
 fn succeed(status: dnnl_status_t) {
     assert_eq!(status, dnnl_status_t::dnnl_success);

@@ -4,11 +4,12 @@ use onednn::DataType::{Bf16, F16, F32, I8, I32, U8};
 use onednn::primitive::{
     Argument, Binary, Eltwise, Memory, MemoryDesc, Operation, PostOp, Role, SoftmaxAlgorithm,
 };
+use onednn_test_support::cpu::generates_code;
 use onednn_test_support::primitive::case::Op;
 use onednn_test_support::primitive::reference::{BINARY, ELTWISE};
-use onednn_test_support::primitive::{describe, is_generated, primitive, row_major, stream, strided, tagged, typed};
-use onednn_test_support::cpu::{generates_code};
-
+use onednn_test_support::primitive::{
+    describe, is_generated, primitive, row_major, stream, strided, tagged, typed,
+};
 
 /// 19 channels leave padding in the blocked layouts.
 const DIMS: [usize; 4] = [2, 19, 3, 5];

@@ -6,7 +6,6 @@ use onednn::primitive::{Binary, Eltwise, MemoryDesc, PostOp, Role, SoftmaxAlgori
 use onednn_test_support::primitive::case::{Case, Op};
 use onednn_test_support::primitive::{describe, row_major, strided, tagged, typed};
 
-
 const SOFTMAX: Op = Op::Softmax(SoftmaxAlgorithm::Accurate, 1);
 const SOFTMAX_BACKWARD: Op = Op::SoftmaxBackward(SoftmaxAlgorithm::Accurate, 1);
 const EXP: Op = Op::Eltwise(Eltwise::Exp);

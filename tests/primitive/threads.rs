@@ -9,7 +9,6 @@ use onednn::primitive::{
 };
 use onednn_test_support::primitive::{primitive, row_major, stream};
 
-
 const _: () = {
     const fn is_shareable<T: Send + Sync>() {}
     is_shareable::<(Engine, Stream, MemoryDesc, Memory)>();

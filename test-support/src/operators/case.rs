@@ -222,12 +222,17 @@ impl<'a> Trial<'a> {
         let in_f64 = inputs.iter().chain(outputs.iter().map(|(output, _)| output)).all(|fixture| {
             !matches!(fixture.data_type, DataType::F32 | DataType::Bf16 | DataType::F16)
         });
-        for (((output, request), (bytes, old)), result) in zip(zip(outputs, outputs_before), results) {
+        for (((output, request), (bytes, old)), result) in
+            zip(zip(outputs, outputs_before), results)
+        {
             if outcome.is_err() || *request == Request::Skip {
                 assert!(output.bytes() == bytes, "an output was touched {label}");
                 continue;
             }
-            assert!(output.surroundings_are_right(), "a gap was written, or padding left dirty {label}");
+            assert!(
+                output.surroundings_are_right(),
+                "a gap was written, or padding left dirty {label}"
+            );
             let tolerance = case.tolerance(output.data_type, in_f64);
             for (position, found) in output.read().values.into_iter().enumerate() {
                 let result = result.values[position];

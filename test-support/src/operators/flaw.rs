@@ -2,10 +2,10 @@
 
 use onednn::{Activation, DataType, Error};
 
+use super::{Arrangement, Case, Fixture, Limit, Op, Request};
 use crate::contexts::CONTEXTS;
 use crate::guarded::Edge;
 use crate::random::Random;
-use super::{Arrangement, Case, Fixture, Limit, Op, Request};
 
 /// Every buffer is read-only, so that any write is a fault. Returns false if the case has no room
 /// for the flaw that was drawn.

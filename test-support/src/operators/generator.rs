@@ -2,11 +2,11 @@
 
 use onednn::DataType::F32;
 
+use super::{ACTIVATIONS, Arrangement, Case, FLOATS, Limit, NUMBERS, Op, Request, flaw};
 use crate::contexts::CONTEXTS;
-use crate::seeds::Tally;
 use crate::guarded::Edge;
 use crate::random::Random;
-use super::{ACTIVATIONS, Arrangement, Case, FLOATS, Limit, NUMBERS, Op, Request, flaw};
+use crate::seeds::Tally;
 
 /// Runs on every backend, between protected pages.
 pub fn call_is_right(random: &mut Random, tally: &mut Tally) {

@@ -218,9 +218,7 @@ impl Op {
                 Backward | BackwardInPlace => {
                     x.zip(&inputs[1], |x, dy| dy * activate(activation, x).1)
                 }
-                _ => {
-                    x.zip(&inputs[1], |y, dy| dy * derivative_from_output(activation, y))
-                }
+                _ => x.zip(&inputs[1], |y, dy| dy * derivative_from_output(activation, y)),
             },
             Self::Prelu(_) => {
                 let factor =

@@ -5,10 +5,10 @@ use std::iter::zip;
 
 use onednn::{Format, Layout, MAX_RANK, Reorder, Result, TensorMut, TensorRef};
 
-use crate::guarded::{Edge, Guarded};
-use crate::random::Random;
 use crate::array::Array;
 use crate::contexts::CONTEXTS;
+use crate::guarded::{Edge, Guarded};
+use crate::random::Random;
 use crate::seeds::Tally;
 
 const MAX_LEN: usize = 20_000;
@@ -251,13 +251,14 @@ impl Step {
                     model.at(&index)
                 })
             }
-            Self::Permute(ref axes) => {
-                Array::from_fn(&Vec::from_iter(axes.iter().map(|&axis| model.dims[axis])), |index| {
+            Self::Permute(ref axes) => Array::from_fn(
+                &Vec::from_iter(axes.iter().map(|&axis| model.dims[axis])),
+                |index| {
                     let mut original = vec![0; index.len()];
                     zip(axes, index).for_each(|(&axis, &i)| original[axis] = i);
                     model.at(&original)
-                })
-            }
+                },
+            ),
             Self::Reshape(ref dims) => model.reshaped(dims),
         }
     }

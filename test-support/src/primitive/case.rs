@@ -7,12 +7,12 @@ use onednn::primitive::{
 use onednn::{Context, DataType, Error, Result};
 
 use super::bounds::Bounds;
-use crate::array::{Array, for_each_index};
-use crate::guarded::Edge;
-use crate::random::Random;
 use super::reference;
 use super::tensor::Tensor;
 use super::{is_integer, stream};
+use crate::array::{Array, for_each_index};
+use crate::guarded::Edge;
+use crate::random::Random;
 
 /// What a trip through `f32` changes: denormals, -0, signalling NaNs in `bf16` and `f16`, `i32::MAX`.
 const FRAGILE_BITS: [u32; 6] = [1, 127, 0x8000, 0x7f81, 0x7c01, 0x7fff_ffff];
@@ -168,7 +168,13 @@ impl Case {
     }
 
     /// Fills in `expected` if there is none. It holds for either edge.
-    fn run(&self, primitive: &Primitive, edge: Edge, in_place: Option<Role>, expected: &mut Option<Vec<Vec<Bounds>>>) {
+    fn run(
+        &self,
+        primitive: &Primitive,
+        edge: Edge,
+        in_place: Option<Role>,
+        expected: &mut Option<Vec<Vec<Bounds>>>,
+    ) {
         let (input_roles, output_roles, _) = self.roles();
         let make = |&role: &Role, seed| self.tensor(role, primitive.desc(), edge, seed);
         let mut inputs = Vec::from_iter(input_roles.iter().zip(1..).map(|(r, seed)| make(r, seed)));
@@ -176,7 +182,8 @@ impl Case {
             Some(input) => make(&input, 1 + position(&input_roles, input).unwrap() as u64),
             None => make(role, 0),
         }));
-        let expected = expected.get_or_insert_with(|| self.expected(&input_roles, &inputs, &outputs[0]));
+        let expected =
+            expected.get_or_insert_with(|| self.expected(&input_roles, &inputs, &outputs[0]));
         if let Op::EltwiseBackwardFromDst(function) = self.op {
             let mut values = inputs[0].values().into_iter();
             let result = || reference::eltwise(function, values.next().unwrap());
@@ -309,11 +316,10 @@ impl Case {
         // Softmax alone applies its source's scale to the result.
         let is_softmax = matches!(self.op, Op::Softmax(..));
         let late_scale = if is_softmax { scale(Role::SrcScale(0)) } else { 1.0 };
-        let inputs =
-            Vec::from_iter(roles.iter().zip(inputs).map(|(role, tensor)| match role {
-                Role::Src(index) if !is_softmax => values(tensor, scale(Role::SrcScale(*index))),
-                _ => values(tensor, 1.0),
-            }));
+        let inputs = Vec::from_iter(roles.iter().zip(inputs).map(|(role, tensor)| match role {
+            Role::Src(index) if !is_softmax => values(tensor, scale(Role::SrcScale(*index))),
+            _ => values(tensor, 1.0),
+        }));
         let (old, dst_scale) = (values(output, 1.0), scale(Role::DstScale));
 
         let results = reference::output(self, &inputs, &old.dims);

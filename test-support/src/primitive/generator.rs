@@ -6,12 +6,12 @@ use onednn::DataType::{self, Bf16, F16, F32, I8, I32, U8};
 use onednn::primitive::{Argument, Binary, Memory, MemoryDesc, PostOp, Role, SoftmaxAlgorithm};
 
 use super::case::{Case, Op};
-use crate::seeds::Tally;
-use crate::guarded::Edge;
-use crate::random::Random;
-use super::reference::{BINARY, ELTWISE, INTEGER_ELTWISE};
+use super::reference::{BINARY, ELTWISE, FROM_DST, INTEGER_ELTWISE};
 use super::tensor::Tensor;
 use super::{is_integer, library_tags, stream, typed};
+use crate::guarded::Edge;
+use crate::random::Random;
+use crate::seeds::Tally;
 
 /// Runs between guard pages.
 pub fn operation_is_refused_or_right(random: &mut Random, tally: &mut Tally) {
@@ -115,6 +115,8 @@ struct Generator<'r, 'a> {
     dims: Vec<usize>,
     style: Style,
     data_type: DataType,
+    /// Most of what oneDNN takes is f32 in one layout without gaps, which chance alone seldom gives.
+    is_tidy: bool,
 }
 
 impl<'r, 'a> Generator<'r, 'a> {
@@ -139,7 +141,11 @@ impl<'r, 'a> Generator<'r, 'a> {
             _ => 3e3,
         };
         let (style, data_type) = (Self::style(random, rank), Self::data_type(random));
-        let mut generator = Self { random, dims, style, data_type };
+        let mut generator = Self { is_tidy: random.one_in(2), random, dims, style, data_type };
+        if generator.is_tidy {
+            generator.data_type = F32;
+            generator.style.gaps.fill(Some(0));
+        }
         generator.shrink_to(limit);
         if generator.random.one_in(2) {
             generator.fill_blocks();
@@ -204,12 +210,14 @@ impl<'r, 'a> Generator<'r, 'a> {
     fn input(&mut self, dims: &[usize]) -> MemoryDesc {
         let (random, mut dims) = (&mut *self.random, dims.to_vec());
         let rank = dims.len();
-        if random.one_in(100) {
+        let is_wild = !self.is_tidy;
+        if is_wild && random.one_in(100) {
             dims[random.below(rank)] = random.below(4);
         }
-        let data_type = if random.one_in(8) { Self::data_type(random) } else { self.data_type };
+        let data_type = if is_wild && random.one_in(8) { Self::data_type(random) } else { self.data_type };
         let mut style = self.style.clone();
         match random.below(20) {
+            _ if self.is_tidy => {}
             0..4 => style = Self::style(random, rank),
             4 if rank > 1 => style.order.swap(0, 1),
             _ => {}
@@ -282,6 +290,7 @@ impl<'r, 'a> Generator<'r, 'a> {
             2 => Op::SoftmaxBackward(variant, axis),
             3 => Op::Eltwise(function),
             4 => Op::EltwiseBackward(function),
+            5 if self.is_tidy => Op::EltwiseBackwardFromDst(self.random.pick(&FROM_DST)),
             5 => Op::EltwiseBackwardFromDst(function),
             6 => Op::Prelu,
             7 => Op::PreluBackward,
@@ -358,8 +367,10 @@ impl<'r, 'a> Generator<'r, 'a> {
                 _ => PostOp::Binary(self.random.pick(&functions), self.broadcast()),
             });
         }
+        let takes_scales = matches!(case.op, Op::Binary(_) | Op::Reorder | Op::Concat(_));
+        let odds_of_scale = if self.is_tidy && !takes_scales { 100 } else { 2 * odds };
         let scales = [Role::SrcScale(0), Role::SrcScale(1), Role::DstScale];
-        case.scales = Vec::from_iter(scales.into_iter().filter(|_| self.random.one_in(2 * odds)));
+        case.scales = Vec::from_iter(scales.into_iter().filter(|_| self.random.one_in(odds_of_scale)));
         case
     }
 }

@@ -8,7 +8,9 @@ pub mod tensor;
 
 use std::ffi::CStr;
 
-use onednn::primitive::{Argument, Engine, Memory, Role, MemoryDesc, Operation, Primitive, PrimitiveDesc, Stream};
+use onednn::primitive::{
+    Argument, Engine, Memory, MemoryDesc, Operation, Primitive, PrimitiveDesc, Role, Stream,
+};
 use onednn::{DataType, Element, Result};
 
 pub fn typed(dims: &[usize], data_type: DataType, tag: &str) -> MemoryDesc {
@@ -48,7 +50,11 @@ pub fn is_generated(desc: &PrimitiveDesc) -> bool {
 }
 
 /// Runs a primitive that has one source and one destination.
-pub fn execute<S: Element, D: Element>(primitive: &Primitive, src: &[S], dst: &mut [D]) -> Result<()> {
+pub fn execute<S: Element, D: Element>(
+    primitive: &Primitive,
+    src: &[S],
+    dst: &mut [D],
+) -> Result<()> {
     let desc = |role| primitive.desc().desc(role).unwrap();
     let src = Memory::borrowed(src, desc(Role::Src(0)))?;
     let mut dst = Memory::borrowed_mut(dst, desc(Role::Dst))?;

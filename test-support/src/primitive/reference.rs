@@ -30,6 +30,16 @@ pub const ELTWISE: [Eltwise; 40] = {
     ]
 };
 
+/// Those whose result gives their gradient.
+#[rustfmt::skip]
+pub const FROM_DST: [Eltwise; 8] = {
+    use Eltwise::*;
+    [
+        Exp, Logistic, Sqrt, Tanh, Elu { alpha: 1.5 }, Relu { slope: 0.0 }, Relu { slope: 0.25 },
+        ClipV2 { low: -1.0, high: 2.0 },
+    ]
+};
+
 /// What integers take, with parameters that carry results past the ends of each type.
 #[rustfmt::skip]
 pub const INTEGER_ELTWISE: [Eltwise; 9] = {
@@ -110,7 +120,9 @@ pub fn output(case: &Case, inputs: &[Array], dims: &[usize]) -> Array {
     let softmax = |variant, axis| softmax::Reference::new(axis, variant == SoftmaxAlgorithm::Log);
     match case.op {
         Op::Softmax(variant, axis) => softmax(variant, axis).forward(&inputs[0]),
-        Op::SoftmaxBackward(variant, axis) => softmax(variant, axis).backward(&inputs[0], &inputs[1]),
+        Op::SoftmaxBackward(variant, axis) => {
+            softmax(variant, axis).backward(&inputs[0], &inputs[1])
+        }
         Op::Concat(axis) => Array::concat(&inputs[..case.tensors.len() - 1], axis),
         _ => Array::from_fn(dims, |index| element(&case.op, |which| inputs[which].at(index))),
     }
