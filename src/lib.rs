@@ -100,6 +100,11 @@ pub use context::{CacheStats, Context, ContextBuilder};
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
 pub use ops::{Activation, ActivationIn, Concat, Pass, Plan, Prelu, Reorder, Softmax, Split, Sum};
+#[cfg(feature = "layers")]
+pub use ops::{
+    BatchNorm, Convolution, LayerNorm, Linear, Matmul, PackedWeights, Pooling, PoolingIndices,
+    Reduce, RmsNorm,
+};
 pub use plan::Backend;
 pub use tensor::{
     Block, DataType, Element, Format, Layout, MAX_RANK, Output, Tensor, TensorMut, TensorRef,

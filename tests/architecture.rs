@@ -6,7 +6,8 @@ use std::path::Path;
 
 /// Each may use only those before it.
 const FOLDERS: [&str; 7] = ["tensor", "runtime", "primitive", "kernel", "plan", "context", "ops"];
-const PLAN: [&str; 6] = ["backend", "place", "rules", "program", "draft", "tiled"];
+const PLAN: [&str; 8] =
+    ["backend", "place", "rules", "packing", "program", "draft", "tiled", "whole"];
 const TILED: [&str; 6] = ["nest", "tiles", "stage", "copy", "builder", "elementwise"];
 
 /// The path under `src/` of each file, and its code without comments and unit tests.

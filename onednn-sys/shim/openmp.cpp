@@ -59,6 +59,17 @@ int dnnl_rs_swap_max_threads(int threads) {
     return may_have_lost_team ? swap_count_with_ban(threads) : swap_count(threads);
 }
 
+int dnnl_rs_assured_threads() {
+    const bool is_alone = works_alone(2) || omp_get_max_active_levels() == 0;
+    return is_alone ? 1 : omp_get_thread_limit();
+}
+
+bool dnnl_rs_swap_dynamic_teams(bool are_allowed) {
+    const bool were_allowed = omp_get_dynamic();
+    if (were_allowed != are_allowed) omp_set_dynamic(are_allowed);
+    return were_allowed;
+}
+
 void dnnl_rs_parallel(
         int threads, void (*task)(void *state, int thread, int team_size), void *state) {
     if (works_alone(threads)) return task(state, 0, 1);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <climits>
 #include <cstdlib>
 #include <exception>
 
@@ -64,6 +65,14 @@ int dnnl_rs_swap_max_threads(int threads) {
         dnnl_threadpool_interop_set_max_concurrency(std::abs(threads));
     }
     return previous;
+}
+
+int dnnl_rs_assured_threads() {
+    return INT_MAX;
+}
+
+bool dnnl_rs_swap_dynamic_teams(bool) {
+    return false;
 }
 
 void dnnl_rs_parallel(int threads, Task task, void *state) {

@@ -13,6 +13,13 @@ unsafe extern "C" {
     /// count is restored.
     pub fn dnnl_rs_swap_max_threads(threads: c_int) -> c_int;
 
+    /// The largest team all of whose members would run, with dynamic teams off. A pool runs every
+    /// member of any team, but OpenMP drops those for which it has no thread.
+    pub safe fn dnnl_rs_assured_threads() -> c_int;
+
+    /// Sets whether OpenMP may shrink the calling thread's teams, and returns the previous setting.
+    pub safe fn dnnl_rs_swap_dynamic_teams(are_allowed: bool) -> bool;
+
     /// Calls `task(state, thread, team_size)` for each member of one parallel region, and waits.
     ///
     /// The team may be smaller than `threads`. When `threads` is 1 or less, inside an active

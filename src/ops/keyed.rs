@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::{Call, Operator, Pass, bounds};
 use crate::context::Cached;
 use crate::plan::{Builder, Program};
+use crate::runtime::threads::{assured_threads, check_team};
 use crate::runtime::{Pool, float_mode};
 use crate::tensor::{Request, Spec};
 use crate::{Context, Error, Result};
@@ -60,6 +61,10 @@ impl KeyedProgram {
     /// Runs a call of this program's own operator and pass, if its tensors fit.
     #[inline]
     pub(super) fn run_checked(&self, call: &Call<'_>) -> Result<()> {
+        if call.operator.needs_whole_team() {
+            // Each primitive checks too, but an earlier step may have written by then.
+            check_team(self.program.report.threads)?;
+        }
         match self.key.difference(call) {
             Some(difference) => Err(self.key.explain(difference, call)),
             // SAFETY: there is no difference, just checked.
@@ -152,7 +157,10 @@ impl Context {
         call: &Call<'_>,
         work: impl FnOnce(&KeyedProgram, &Arc<dyn Cached>) -> Result<R>,
     ) -> Result<R> {
-        let threads = self.threads();
+        let threads = match call.operator.needs_whole_team() {
+            true => self.threads().min(assured_threads()),
+            false => self.threads(),
+        };
         self.with_cached(
             (call, threads),
             #[inline(always)]

@@ -5,6 +5,8 @@ mod bounds;
 mod call;
 mod concat;
 mod keyed;
+#[cfg(feature = "layers")]
+mod layers;
 mod named;
 mod pass;
 mod plan;
@@ -18,6 +20,11 @@ pub use activation::{Activation, ActivationIn};
 use call::Call;
 pub use concat::{Concat, Split};
 use keyed::KeyedProgram;
+#[cfg(feature = "layers")]
+pub use layers::{
+    BatchNorm, Convolution, LayerNorm, Linear, Matmul, PackedWeights, Pooling, PoolingIndices,
+    Reduce, RmsNorm,
+};
 pub use pass::Pass;
 pub use plan::Plan;
 pub use prelu::Prelu;
@@ -38,6 +45,8 @@ enum Operator {
     Concat(concat::ConcatKey),
     Sum,
     Reorder,
+    #[cfg(feature = "layers")]
+    Layer(layers::Layer),
 }
 
 impl Operator {
@@ -50,12 +59,29 @@ impl Operator {
             Self::Concat(key) => key.signatures(),
             Self::Sum => sum::SIGNATURES,
             Self::Reorder => reorder::SIGNATURES,
+            #[cfg(feature = "layers")]
+            Self::Layer(layer) => layer.signatures(),
         }
     }
 
-    /// The name of an input that the operator itself holds.
-    fn last_input(self) -> Option<&'static str> {
-        if let Self::Softmax(key) = self { key.masking_name() } else { None }
+    /// The names of the inputs that the operator itself holds, which come last.
+    fn held_inputs(self) -> [Option<&'static str>; 2] {
+        match self {
+            Self::Softmax(key) => [key.masking_name(), None],
+            #[cfg(feature = "layers")]
+            Self::Layer(layer) => layer.held_inputs(),
+            _ => [None; 2],
+        }
+    }
+
+    /// Whether its primitives would hang, or skip work, on fewer threads than they were made for.
+    #[inline]
+    fn needs_whole_team(self) -> bool {
+        match self {
+            #[cfg(feature = "layers")]
+            Self::Layer(_) => true,
+            _ => false,
+        }
     }
 
     fn lower(self, call: &Call<'_>, builder: &mut Builder<'_>) -> Result<()> {
@@ -67,6 +93,8 @@ impl Operator {
             Self::Concat(key) => concat::lower(key, pass, tensors, builder),
             Self::Sum => sum::lower(pass, tensors, builder),
             Self::Reorder => reorder::copy_to_each(tensors, builder),
+            #[cfg(feature = "layers")]
+            Self::Layer(layer) => layer.lower(pass, tensors, builder),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::iter::zip;
 
 use super::{Call, Names, Signature};
-use crate::plan::{Builder, Nest, Place};
+use crate::plan::{Builder, Few, Nest, Place};
 use crate::tensor::{Request, Spec};
 use crate::{DataType, Error, Result};
 
@@ -102,7 +102,7 @@ impl<'a> Call<'a> {
             unnamed(output.spec(), builder.output(index), output.request() == Request::Skip)
         };
         let mut written: Vec<_> = (0..self.outputs.len()).map(output).collect();
-        assign("outputs", signature.outputs, None, &mut written)?;
+        assign("outputs", signature.outputs, [None; 2], &mut written)?;
 
         let mut read: Vec<_> = zip(self.inputs, 0..)
             .map(|(input, index)| unnamed(input.spec(), builder.input(index), false))
@@ -116,7 +116,7 @@ impl<'a> Call<'a> {
             written[0].place.streams = false;
             read.insert(replaced.min(read.len()), output(0));
         }
-        assign("inputs", signature.inputs, self.operator.last_input(), &mut read)?;
+        assign("inputs", signature.inputs, self.operator.held_inputs(), &mut read)?;
         Ok([read, written])
     }
 }
@@ -124,13 +124,14 @@ impl<'a> Call<'a> {
 fn assign(
     side: &str,
     names: Names,
-    last: Option<&'static str>,
+    held: [Option<&'static str>; 2],
     tensors: &mut [NamedTensor<'_>],
 ) -> Result<()> {
-    let count = tensors.len().saturating_sub(last.is_some().into());
+    let held = Few::<_, 2>::from_iter(held.into_iter().flatten());
+    let count = tensors.len().saturating_sub(held.len());
     if !names.fits(count) {
         let expected = match names {
-            Names::These(names) => [names, last.as_slice()].concat().join(", "),
+            Names::These(names) => [names, &held].concat().join(", "),
             Names::Numbered(kind) => {
                 return Err(Error::invalid(side, format!("at least one {kind}"), "none"));
             }
@@ -138,7 +139,7 @@ fn assign(
         return Err(Error::invalid(side, expected, format_args!("{} tensors", tensors.len())));
     }
     for (index, tensor) in tensors.iter_mut().enumerate() {
-        tensor.name = last.filter(|_| index == count).map_or_else(|| names.name(index), Cow::from);
+        tensor.name = if index < count { names.name(index) } else { held[index - count].into() };
     }
     Ok(())
 }

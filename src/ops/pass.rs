@@ -3,9 +3,8 @@
 /// Which of an operator's methods a [`Plan`](super::Plan) stands for.
 ///
 /// The plan's inputs and outputs are that method's arguments, in order. The tensor of an in-place
-/// pass is an output to overwrite, and is left out of the inputs. A softmax's mask or lengths are
-/// left out of the inputs of `plan`, which has them from the operator, but come last in those of
-/// [`Plan::run`](super::Plan::run).
+/// pass is an output to overwrite, and is left out of the inputs. The tensors that an operator holds are
+/// left out of the inputs of `plan`, but come last in those of [`Plan::run`](super::Plan::run).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Pass {
@@ -21,6 +20,12 @@ pub enum Pass {
     BackwardFromOutput,
     /// `backward_from_output_in_place`.
     BackwardFromOutputInPlace,
+    /// `forward_training`.
+    ForwardTraining,
+    /// `backward_data`.
+    BackwardData,
+    /// `backward_weights`.
+    BackwardWeights,
 }
 
 impl Pass {
@@ -29,16 +34,19 @@ impl Pass {
             Self::Forward => Self::ForwardInPlace,
             Self::Backward => Self::BackwardInPlace,
             Self::BackwardFromOutput => Self::BackwardFromOutputInPlace,
-            in_place => in_place,
+            other => other,
         }
     }
 
     pub(super) fn is_in_place(self) -> bool {
-        self == self.in_place()
+        matches!(
+            self,
+            Self::ForwardInPlace | Self::BackwardInPlace | Self::BackwardFromOutputInPlace
+        )
     }
 
     pub(super) fn is_backward(self) -> bool {
-        !matches!(self, Self::Forward | Self::ForwardInPlace)
+        !matches!(self, Self::Forward | Self::ForwardInPlace | Self::ForwardTraining)
     }
 
     pub(super) fn is_from_output(self) -> bool {

@@ -8,10 +8,8 @@ use super::named::{NamedTensor, Sides, float_nest};
 use super::reorder::copy_to_each;
 use super::{Call, Operator, Pass, Signature, context_and_plan};
 use crate::kernel::MAX_TERMS;
-use crate::plan::{
-    Builder, Nest, Objection, Outputs, Place, Rules, Runner, Stage, TILE, dense_desc,
-};
-use crate::primitive::Operation;
+use crate::plan::{Builder, Nest, Objection, Outputs, Place, Rules, Runner, Stage, TILE};
+use crate::primitive::{MemoryDesc, Operation};
 use crate::{Context, DataType, Error, Output, Result, Tensor, TensorMut, TensorRef};
 
 /// oneDNN's tuned sum takes no more.
@@ -95,7 +93,7 @@ pub(super) fn lower(pass: Pass, tensors: Sides<'_>, builder: &mut Builder<'_>) -
     let runner = builder.choose(&nest, &rules)?;
     if runner == Runner::OneDnn && suits_onednn {
         return builder.element_boxes(nest).into_iter().try_for_each(|piece| {
-            let flat = dense_desc(&[piece.volume()], DataType::F32)?;
+            let flat = MemoryDesc::row_major(&[piece.volume()], DataType::F32)?;
             let operation =
                 Operation::sum(&vec![flat.clone(); inputs.len()], &vec![1.0; inputs.len()], &flat);
             let order: Vec<_> = (1..=inputs.len()).chain([0]).collect();

@@ -33,6 +33,8 @@ pub(super) struct Draft {
     /// The scratch that each thread needs for the open tiles.
     pub(super) open_local_size: usize,
     pub(super) shared_size: usize,
+    #[cfg(feature = "layers")]
+    pub(super) packings: Vec<super::packing::Packing>,
     primitives: FxHashMap<(Operation, usize), Primitive>,
     implementations: Few<Cow<'static, str>, 2>,
 }
@@ -103,6 +105,8 @@ impl Draft {
         Program {
             phases: self.phases,
             optional_phases,
+            #[cfg(feature = "layers")]
+            packings: self.packings.into(),
             footprint: self.footprint,
             shared_size: self.shared_size,
             report: self.report,

@@ -5,13 +5,19 @@
 
 mod backend;
 mod draft;
+#[cfg(feature = "layers")]
+mod packing;
 mod place;
 mod program;
 mod rules;
 mod tiled;
+#[cfg(feature = "layers")]
+mod whole;
 
 pub use backend::Backend;
-pub(crate) use place::{Base, Few, Place, dense_desc};
+pub(crate) use place::{Base, Few, Place};
 pub(crate) use program::{Program, Scalars};
 pub(crate) use rules::{Objection, Rules, Runner, not_on_onednn};
 pub(crate) use tiled::{Builder, Nest, Outputs, Stage, TILE};
+#[cfg(feature = "layers")]
+pub(crate) use whole::{Descs, Form, Job, MAX_CHUNKS, Shaped, Whole};

@@ -4,10 +4,9 @@ use std::iter::zip;
 
 use smallvec::smallvec;
 
+use crate::DataType;
 use crate::kernel::Strided;
-use crate::primitive::MemoryDesc;
 use crate::tensor::{MAX_BLOCK_SIZE, Spec};
-use crate::{DataType, Result};
 
 /// A list that is usually short, and then allocates nothing. Decoding plans on every call, and
 /// allocations would be most of that time.
@@ -254,9 +253,4 @@ impl Place {
 
 fn dense_strides(dims: &[usize]) -> Few<usize> {
     (1..=dims.len()).map(|axis| dims[axis..].iter().product()).collect()
-}
-
-/// Describes a row-major tensor.
-pub(crate) fn dense_desc(dims: &[usize], data_type: DataType) -> Result<MemoryDesc> {
-    MemoryDesc::strided(dims, data_type, &dense_strides(dims))
 }

@@ -74,6 +74,8 @@ pub(crate) struct Program {
     pub(super) optional_phases: usize,
     /// The scratch that comes before the parts' own.
     pub(super) shared_size: usize,
+    #[cfg(feature = "layers")]
+    pub(super) packings: Box<[super::packing::Packing]>,
     pub(crate) report: Report,
     /// About how many bytes it keeps alive.
     pub(crate) footprint: usize,
@@ -127,6 +129,29 @@ impl Program {
     /// other call is using the outputs.
     #[inline(always)]
     pub(crate) unsafe fn run(
+        &self,
+        inputs: &[TensorRef<'_>],
+        outputs: &[Output<'_>],
+        scalars: &Scalars,
+    ) -> Result<()> {
+        #[cfg(feature = "layers")]
+        if !self.packings.is_empty() {
+            // SAFETY: the caller vouches for the inputs, and the program was built to read the packed ones after them.
+            return unsafe {
+                super::packing::with_packed(&self.packings, inputs, |inputs| {
+                    self.run_on(inputs, outputs, scalars)
+                })
+            };
+        }
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.run_on(inputs, outputs, scalars) }
+    }
+
+    /// # Safety
+    ///
+    /// As `run`, with the result of each packing after the inputs.
+    #[inline(always)]
+    unsafe fn run_on(
         &self,
         inputs: &[TensorRef<'_>],
         outputs: &[Output<'_>],

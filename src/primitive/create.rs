@@ -82,6 +82,9 @@ fn attributes(operation: &Operation, unit_scales: &[Role]) -> Result<Handle<dnnl
             let status = sys::dnnl_rs_primitive_attr_set_scales_mask(attr, scaled, 0);
             check(ACTION, status)?;
         }
+        // Or ONEDNN_DEFAULT_FPMATH_MODE could round f32 to bf16.
+        let strict = sys::dnnl_fpmath_mode_t::dnnl_fpmath_mode_strict;
+        check(ACTION, sys::dnnl_rs_primitive_attr_set_fpmath_mode(attr, strict))?;
         // With oneDNN's own scratchpad, a primitive could not be shared between threads.
         let mode = dnnl_scratchpad_mode_t::dnnl_scratchpad_mode_user;
         let status = sys::dnnl_rs_primitive_attr_set_scratchpad_mode(attr, mode);

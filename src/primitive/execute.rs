@@ -15,7 +15,7 @@ use super::{Argument, Engine, MemoryDesc, Operation, PrimitiveDesc, Stream};
 use crate::Result;
 use crate::runtime::Pool;
 use crate::runtime::per_thread::PerThread;
-use crate::runtime::threads::{executing_on, with_threads};
+use crate::runtime::threads::{executing_on, hold_team, with_threads};
 
 /// The code for a [`PrimitiveDesc`], ready to run.
 ///
@@ -89,6 +89,12 @@ impl Primitive {
         self.desc().0.operands.iter().map(|operand| operand.desc.size())
     }
 
+    /// The roles of the operands, in the same order.
+    #[cfg(feature = "layers")]
+    pub(crate) fn roles(&self) -> impl Iterator<Item = super::Role> {
+        self.desc().0.operands.iter().map(|operand| operand.role)
+    }
+
     /// About how many bytes it keeps alive. oneDNN does not tell, and may generate code for each source.
     pub(crate) fn footprint(&self) -> usize {
         self.desc().0.operands.len() * (16 << 10)
@@ -102,7 +108,8 @@ impl Primitive {
     /// # Errors
     ///
     /// If an argument is missing, extra or repeated, if its descriptor is not the one that
-    /// [`PrimitiveDesc::desc`] reports, or if an output is read-only. The outputs are then untouched.
+    /// [`PrimitiveDesc::desc`] reports, or if an output is read-only. On OpenMP, also if a layer cannot
+    /// get all its threads, as inside a parallel region. The outputs are then untouched.
     pub fn execute<'a>(
         &self,
         stream: &mut Stream,
@@ -163,6 +170,7 @@ impl Primitive {
         let address = |index| {
             if index < operands { address(index) } else { scratchpad }
         };
+        let _team = desc.contract.needs_whole_team.then(|| hold_team(desc.threads)).transpose()?;
         // SAFETY: the call was made for this primitive, and the caller vouches for the buffers.
         executing_on(desc.threads, precautions.computes, || unsafe { call.execute(address) })?;
 

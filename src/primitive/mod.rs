@@ -59,5 +59,9 @@ pub use execute::Primitive;
 pub use memory::{FormatTag, Memory, MemoryDesc};
 pub(crate) use operation::CopyFault;
 pub use operation::{Attributes, Binary, Eltwise, Operation, PostOp, Role, SoftmaxAlgorithm};
+#[cfg(feature = "layers")]
+pub(crate) use operation::{INT_LIMIT, MAX_SUMMED_TERMS, PerAxis, WindowAxis};
+#[cfg(feature = "layers")]
+pub use operation::{Normalization, PoolingAlgorithm, Reduction, Window};
 pub use primitive_desc::PrimitiveDesc;
 pub use stream::Stream;

@@ -11,7 +11,7 @@ use super::ffi::{self, Handle};
 use super::operation::{Contract, ExactCopy, Operand, Precautions};
 use super::{Engine, FormatTag, MemoryDesc, Operation, Role, create};
 use crate::runtime::fork::without_fork;
-use crate::runtime::threads::{available_threads, with_threads};
+use crate::runtime::threads::{assured_threads, available_threads, with_threads};
 use crate::{DataType, Result};
 
 /// An [`Operation`] that has been checked, with the implementation and layouts chosen for it.
@@ -46,13 +46,15 @@ impl PrimitiveDesc {
     /// this CPU, or would get it wrong. Any other error means that the operation makes no sense.
     pub fn new(engine: Engine, operation: &Operation) -> Result<Self> {
         let (contract, mut operation) = (operation.validate()?, operation.clone());
-        match &contract.fixed_output {
-            Some(fixed) => choose_layouts(&mut operation, |_| Ok(fixed.clone()))?,
-            None if contract.has_work => {}
-            None => choose_layouts(&mut operation, |open| open.desc.laid_out_like(None))?,
+        operation.settle(&contract.derived);
+        if !contract.has_work {
+            choose_layouts(&mut operation, |open| open.desc.laid_out_like(None))?;
         }
         operation.refuse_hazards(&contract)?;
-        let threads = available_threads();
+        let threads = match contract.needs_whole_team {
+            true => available_threads().min(assured_threads()),
+            false => available_threads(),
+        };
         let (raw, unscaled) = with_threads(threads, || -> Result<_> {
             if !contract.has_work {
                 return Ok((None, None));
@@ -112,7 +114,7 @@ impl PrimitiveDesc {
     }
 }
 
-/// Has oneDNN pick an implementation for a checked operation, and settles its open layouts.
+/// Takes oneDNN's first trusted implementation of a checked operation, and the layouts that it chose.
 fn dispatch(
     engine: Engine,
     operation: &mut Operation,
@@ -120,20 +122,21 @@ fn dispatch(
 ) -> Result<Handle<dnnl_primitive_desc>> {
     // SAFETY: the only caller has just run both checks.
     let raw = unsafe { create::primitive_desc(engine, operation, &contract.unit_scales) }?;
-    choose_layouts(operation, |open| match open.code {
-        // SAFETY: the descriptor lives within `raw`.
-        Some(code) => unsafe { open.desc.laid_out_as(argument_desc(&raw, code)) },
-        None => open.desc.laid_out_like(None),
-    })?;
-    operation.refuse_hazards(contract)?;
-    if operation.trusts(&implementation(&raw)?) {
-        return Ok(raw);
-    }
-
-    // Made anew, so that a later implementation keeps to the layouts that were just chosen.
-    // SAFETY: only layouts have changed since `validate`, and `refuse_hazards` ran above.
-    let raw = unsafe { create::primitive_desc(engine, operation, &contract.unit_scales) }?;
-    while !operation.trusts(&implementation(&raw)?) {
+    loop {
+        let mut settled = operation.clone();
+        // SAFETY: each descriptor lives within `raw`.
+        choose_layouts(&mut settled, |open| unsafe {
+            match (open.role, open.code.map(|code| argument_desc(&raw, code))) {
+                (Role::Workspace, Some(chosen)) => open.desc.workspace_as(chosen),
+                (_, Some(chosen)) => open.desc.laid_out_as(chosen),
+                (_, None) => open.desc.laid_out_like(None),
+            }
+        })?;
+        settled.refuse_hazards(contract)?;
+        if settled.trusts(&implementation(&raw)?) {
+            *operation = settled;
+            return Ok(raw);
+        }
         // SAFETY: nothing else has seen `raw` yet.
         let status =
             without_fork(|| unsafe { sys::dnnl_rs_primitive_desc_next_impl(raw.as_ptr()) });
@@ -142,14 +145,15 @@ fn dispatch(
         }
         ffi::check("find another implementation", status)?;
     }
-    Ok(raw)
 }
 
 fn choose_layouts(
     operation: &mut Operation,
     choose: impl Fn(&Operand) -> Result<MemoryDesc>,
 ) -> Result<()> {
-    let mut open = operation.operands.iter_mut().filter(|operand| operand.desc.layout().is_none());
+    let is_open =
+        |operand: &&mut Operand| operand.desc.layout().is_none() || operand.role == Role::Workspace;
+    let mut open = operation.operands.iter_mut().filter(is_open);
     open.try_for_each(|operand| choose(operand).map(|desc| operand.desc = desc))
 }
 

@@ -11,7 +11,7 @@ pub(crate) mod threads;
 pub(crate) use pool::Pool;
 
 /// Runs a function when it is dropped, also in a panic.
-struct Finally<F: Fn()>(F);
+pub(crate) struct Finally<F: Fn()>(F);
 
 impl<F: Fn()> Drop for Finally<F> {
     #[inline(always)]

@@ -6,12 +6,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Mutex, PoisonError};
 
 use onednn_sys::internal::{
-    dnnl_rs_lend_float_mode, dnnl_rs_max_threads, dnnl_rs_parallel, dnnl_rs_reclaim_float_mode,
-    dnnl_rs_swap_max_threads,
+    dnnl_rs_assured_threads, dnnl_rs_lend_float_mode, dnnl_rs_max_threads, dnnl_rs_parallel,
+    dnnl_rs_reclaim_float_mode, dnnl_rs_swap_dynamic_teams, dnnl_rs_swap_max_threads,
 };
 
 use super::Finally;
 use super::per_thread::FirstSlot;
+use crate::{Error, Result};
 
 /// OpenMP ends the process when it cannot start a thread, so it is never asked for more.
 pub(crate) const MAX_THREADS: usize = 1024;
@@ -21,6 +22,30 @@ pub(crate) const MAX_THREADS: usize = 1024;
 pub(crate) fn available_threads() -> usize {
     // SAFETY: the call only reads the calling thread's settings.
     unsafe { dnnl_rs_max_threads() }.clamp(1, MAX_THREADS as c_int) as usize
+}
+
+/// The largest team that would run whole here. Only OpenMP ever drops members.
+#[inline]
+pub(crate) fn assured_threads() -> usize {
+    dnnl_rs_assured_threads().clamp(1, MAX_THREADS as c_int) as usize
+}
+
+/// Refuses a team that would not run whole here.
+pub(crate) fn check_team(threads: usize) -> Result<()> {
+    match assured_threads() {
+        assured if assured < threads => Err(Error::unsupported(
+            format_args!("a layer made for {threads} threads, where OpenMP gives {assured},"),
+            "make the plan or the primitive where it runs, or call the operator's method",
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// Makes sure that each region gets all of `threads`, for as long as the result lives.
+pub(crate) fn hold_team(threads: usize) -> Result<Finally<impl Fn()>> {
+    check_team(threads)?;
+    let were_dynamic = dnnl_rs_swap_dynamic_teams(false);
+    Ok(Finally(move || _ = dnnl_rs_swap_dynamic_teams(were_dynamic)))
 }
 
 /// Runs `work` with oneDNN's thread count set to `threads`, then restores the caller's count.

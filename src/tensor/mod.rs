@@ -8,6 +8,8 @@ mod layout;
 mod ndarray;
 mod output;
 mod owned;
+#[cfg(feature = "layers")]
+mod packs;
 mod raw;
 mod reshape;
 mod view;
@@ -20,6 +22,8 @@ pub use layout::{Block, Layout};
 pub use output::Output;
 pub(crate) use output::Request;
 pub use owned::Tensor;
+#[cfg(feature = "layers")]
+pub(crate) use packs::Packs;
 pub(crate) use raw::Spec;
 pub use view::TensorRef;
 pub use view_mut::TensorMut;

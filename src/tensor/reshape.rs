@@ -45,7 +45,7 @@ impl Layout {
     }
 
     /// The same elements, in the same logical order, under other dims.
-    pub(super) fn reshape(&self, dims: &[usize]) -> Result<Self> {
+    pub(crate) fn reshape(&self, dims: &[usize]) -> Result<Self> {
         let reshaped = Self::unplaced(dims)?;
         if reshaped.len() != self.len() {
             let expected = format!("{} elements, as in {:?}", self.len(), self.dims());

@@ -31,6 +31,9 @@ use crate::{Error, Result};
 pub struct TensorRef<'a> {
     // Invariant: the elements and padding are initialised, and nobody writes them for `'a`.
     raw: RawView,
+    /// Set only while the view is the whole of some packed weights.
+    #[cfg(feature = "layers")]
+    pub(crate) packs: Option<&'a super::Packs>,
     borrow: PhantomData<&'a [u8]>,
 }
 
@@ -74,7 +77,12 @@ impl<'a> TensorRef<'a> {
 
     #[inline]
     pub(super) fn from_raw(raw: RawView) -> Self {
-        Self { raw, borrow: PhantomData }
+        Self {
+            raw,
+            #[cfg(feature = "layers")]
+            packs: None,
+            borrow: PhantomData,
+        }
     }
 
     accessors!();

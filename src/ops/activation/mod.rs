@@ -162,6 +162,13 @@ impl Activation {
         }
     }
 
+    /// 0 if it has none.
+    fn checked_parameter(self) -> Result<f64> {
+        Some(self.parameter().unwrap_or(0.0)).filter(|parameter| parameter.is_finite()).ok_or_else(
+            || Error::invalid("activation", "a finite slope or scale", format_args!("{self:?}")),
+        )
+    }
+
     /// The slope of the negative branch, for the relu family.
     fn slope(self) -> Option<f64> {
         match self {
@@ -184,7 +191,7 @@ impl<'a> ActivationIn<'a> {
 
 /// An activation that compares by the bits of its parameter.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct ActivationKey(Activation);
+pub(super) struct ActivationKey(pub(super) Activation);
 
 impl ActivationKey {
     #[inline]
@@ -201,14 +208,7 @@ pub(super) fn lower(
     [inputs, outputs]: Sides<'_>,
     builder: &mut Builder<'_>,
 ) -> Result<()> {
-    let parameter = activation.parameter().unwrap_or(0.0);
-    if !parameter.is_finite() {
-        return Err(Error::invalid(
-            "activation",
-            "a finite slope or scale",
-            format_args!("{activation:?}"),
-        ));
-    }
+    let parameter = activation.checked_parameter()?;
     if pass.is_from_output() && !activation.output_gives_gradient() {
         return Err(Error::unsupported(
             format_args!("the gradient of {activation:?} from its output"),

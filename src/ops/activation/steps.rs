@@ -4,9 +4,11 @@ use super::Activation;
 use crate::kernel::elementwise::{Constructor, Elementwise};
 use crate::kernel::smooth::{SELU_ALPHA, SELU_SCALE};
 use crate::kernel::{rectifier, smooth};
-use crate::plan::{Base, Builder, Nest, Place, Stage, dense_desc};
-use crate::primitive::{Attributes, Binary, Eltwise, Operation, PostOp};
+use crate::plan::{Base, Builder, Nest, Place, Stage};
+use crate::primitive::{Attributes, Binary, Eltwise, MemoryDesc, Operation, PostOp};
 use crate::{DataType, Pass, Result};
+
+const SELU_SCALING: Eltwise = Eltwise::Linear { scale: SELU_SCALE as f32, shift: 0.0 };
 
 pub(super) fn on_vectors(
     builder: &mut Builder<'_>,
@@ -63,7 +65,7 @@ fn primitives(
     activation: Activation,
     pass: Pass,
 ) -> Result<()> {
-    let flat = dense_desc(&[tile.volume()], DataType::F32)?;
+    let flat = MemoryDesc::row_major(&[tile.volume()], DataType::F32)?;
     let algorithm = algorithm(activation);
     if pass.is_from_output() {
         stage.primitive(
@@ -80,8 +82,13 @@ fn primitives(
         // keeps it, still in one pass.
         let then_max_with_x =
             Attributes::default().post_op(PostOp::Binary(Binary::Max, flat.clone()));
-        let relu = Operation::binary(Binary::Max, &flat, &dense_desc(&[1], DataType::F32)?, &flat)
-            .attributes(then_max_with_x);
+        let relu = Operation::binary(
+            Binary::Max,
+            &flat,
+            &MemoryDesc::row_major(&[1], DataType::F32)?,
+            &flat,
+        )
+        .attributes(then_max_with_x);
         let mut arguments = tile.select(&[1, 0, 1]);
         arguments.places.insert(1, Place::single(Base::Zero, DataType::F32, 0));
         stage.primitive(&arguments, relu)?;
@@ -93,10 +100,24 @@ fn primitives(
     }
     if activation == Activation::Selu {
         // A second primitive, since a post-op would drop to the reference code.
-        let scale = Eltwise::Linear { scale: SELU_SCALE as f32, shift: 0.0 };
-        stage.primitive(&tile.select(&[0, 0]), Operation::eltwise_forward(scale, &flat, &flat))?;
+        stage.primitive(
+            &tile.select(&[0, 0]),
+            Operation::eltwise_forward(SELU_SCALING, &flat, &flat),
+        )?;
     }
     Ok(())
+}
+
+#[cfg(feature = "layers")]
+impl Activation {
+    /// The functions that compute it after a layer, in the same primitive.
+    pub(in crate::ops) fn post_ops(self) -> Result<Vec<Eltwise>> {
+        self.checked_parameter()?;
+        Ok([algorithm(self)]
+            .into_iter()
+            .chain((self == Self::Selu).then_some(SELU_SCALING))
+            .collect())
+    }
 }
 
 fn algorithm(activation: Activation) -> Eltwise {

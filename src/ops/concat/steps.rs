@@ -3,8 +3,8 @@
 use std::iter::zip;
 
 use crate::kernel::interleave::Interleave;
-use crate::plan::{Builder, Few, Nest, Objection, Place, Rules, Runner, TILE, dense_desc};
-use crate::primitive::Operation;
+use crate::plan::{Builder, Few, Nest, Objection, Place, Rules, Runner, TILE};
+use crate::primitive::{MemoryDesc, Operation};
 use crate::runtime::cpu::InstructionSet;
 use crate::{DataType, Result};
 
@@ -55,7 +55,7 @@ pub(super) fn lower(
     let runner = builder.choose(&nest, &Rules::of_copy(objection))?;
 
     if runner == Runner::OneDnn && suits_onednn && joins && parts.len() <= MAX_ONEDNN_PARTS {
-        let desc = |len| dense_desc(&[outer, len * inner], DataType::F32);
+        let desc = |len| MemoryDesc::row_major(&[outer, len * inner], DataType::F32);
         let sources = parts.iter().map(|part| desc(part.len)).collect::<Result<Vec<_>>>()?;
         let operation = Operation::concat(&sources, &desc(dims[axis])?, 1);
         let order: Vec<_> = (1..=parts.len()).chain([0]).collect();

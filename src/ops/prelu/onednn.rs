@@ -4,8 +4,8 @@
 use std::iter::zip;
 
 use super::PreluPlaces;
-use crate::plan::{Builder, Nest, dense_desc, not_on_onednn};
-use crate::primitive::Operation;
+use crate::plan::{Builder, Nest, not_on_onednn};
+use crate::primitive::{MemoryDesc, Operation};
 use crate::{DataType, Result};
 
 const MAX_ONEDNN_RANK: usize = 5;
@@ -51,7 +51,10 @@ pub(super) fn lower(
             "a slope with dims {slope_dims:?}, shared along every other axis,"
         )));
     }
-    let (data, weights) = (dense_desc(&data, DataType::F32)?, dense_desc(&weights, DataType::F32)?);
+    let (data, weights) = (
+        MemoryDesc::row_major(&data, DataType::F32)?,
+        MemoryDesc::row_major(&weights, DataType::F32)?,
+    );
     let operation = if is_backward {
         Operation::prelu_backward(&data, &weights, &data, &data, &weights)
     } else {

@@ -9,8 +9,8 @@ use crate::kernel::exact::ExactSoftmax;
 use crate::kernel::softmax::{
     Chunking, Combine, Function, Kept, Lanes, LengthsToMask, STATISTICS_SIZE, VectorSoftmax,
 };
-use crate::plan::{Builder, Nest, Outputs, Place, Stage, TILE, dense_desc};
-use crate::primitive::{self, Binary, Operation};
+use crate::plan::{Builder, Nest, Outputs, Place, Stage, TILE};
+use crate::primitive::{self, Binary, MemoryDesc, Operation};
 use crate::{DataType, Result};
 
 /// The largest buffer for whole lanes. Past it, reading a lane twice costs less than keeping it.
@@ -41,11 +41,14 @@ impl SoftmaxSteps {
         };
         builder.on_dense(piece, |stage, tile| {
             let dims = tile.around_lane();
-            let desc = dense_desc(if dims[2] == 1 { &dims[..2] } else { &dims }, DataType::F32)?;
+            let desc = MemoryDesc::row_major(
+                if dims[2] == 1 { &dims[..2] } else { &dims },
+                DataType::F32,
+            )?;
             let scale_into_output = |stage: &mut Stage<'_>, source: usize| {
                 let (flat, one) = (
-                    dense_desc(&[tile.volume()], DataType::F32)?,
-                    dense_desc(&[1], DataType::F32)?,
+                    MemoryDesc::row_major(&[tile.volume()], DataType::F32)?,
+                    MemoryDesc::row_major(&[1], DataType::F32)?,
                 );
                 let scale = Place::scalar(SCALE, DataType::F32, 0);
                 let places = [tile.places[source].clone(), scale, tile.places[0].clone()];

@@ -22,15 +22,15 @@ pub(crate) const TILE: usize = 16 * 1024;
 const MIN_RUN: usize = 1024;
 
 pub(crate) struct Builder<'a> {
-    draft: Draft,
-    inputs: &'a [TensorRef<'a>],
+    pub(in crate::plan) draft: Draft,
+    pub(in crate::plan) inputs: &'a [TensorRef<'a>],
     outputs: &'a [Output<'a>],
     backend: Backend,
     reach: Reach,
     /// Set on the second attempt, after oneDNN turned out to have no tuned code.
     onednn_is_slow: bool,
     /// The context's threads at first, and those that the work deserves once `choose` has run.
-    threads: usize,
+    pub(in crate::plan) threads: usize,
     /// Whether copies are reorder primitives.
     copies_on_onednn: bool,
     /// Whether a step writes an output's padding.
@@ -143,6 +143,16 @@ impl<'a> Builder<'a> {
         body: impl FnOnce(&mut Stage<'_>, Nest) -> Result<()>,
     ) -> Result<()> {
         let threads = self.threads.min(nest.volume().div_ceil(MIN_TILE)).max(1);
+        self.alone(nest, threads, body)
+    }
+
+    /// The same, on a given number of threads.
+    pub(in crate::plan) fn alone(
+        &mut self,
+        nest: Nest,
+        threads: usize,
+        body: impl FnOnce(&mut Stage<'_>, Nest) -> Result<()>,
+    ) -> Result<()> {
         self.draft.report.threads = self.draft.report.threads.max(threads);
         self.barrier();
         self.add_tiles(nest, threads, body)?;

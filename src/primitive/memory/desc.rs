@@ -137,6 +137,28 @@ impl MemoryDesc {
         Ok(Self(Arc::new(Description { dims, data_type, layout, opaque_size, raw })))
     }
 
+    /// The opaque descriptor of a workspace that has this tensor's dims.
+    ///
+    /// # Safety
+    ///
+    /// `chosen` must be a live descriptor.
+    pub(crate) unsafe fn workspace_as(&self, chosen: *const dnnl_memory_desc) -> Result<Self> {
+        // SAFETY: the caller vouches for `chosen`.
+        let (raw, size) = unsafe {
+            let raw = Handle::create(ACTION, |desc| sys::dnnl_rs_memory_desc_clone(desc, chosen))?;
+            (raw, sys::dnnl_memory_desc_get_size(chosen))
+        };
+        let (dims, layout) = (self.dims().to_vec(), read_layout(&raw, self.dims())?);
+        let data_type =
+            if size < layout.len * size_of::<i32>() { DataType::U8 } else { DataType::I32 };
+        let (layout, opaque_size) = (Some(layout), Some(size));
+        Ok(Self(Arc::new(Description { dims, data_type, layout, opaque_size, raw })))
+    }
+
+    pub(crate) fn row_major(dims: &[usize], data_type: DataType) -> Result<Self> {
+        Self::plain(MemoryLayout::row_major(dims)?, data_type)
+    }
+
     /// This tensor without gaps, in the order and blocks of `model`, or else row-major.
     pub(crate) fn laid_out_like(&self, model: Option<&MemoryLayout>) -> Result<Self> {
         let (dims, data_type) = (self.dims(), self.data_type());

@@ -62,6 +62,7 @@ pub struct Attributes {
     pub(crate) post_ops: Vec<PostOp>,
     src_scales: BTreeSet<usize>,
     dst_scale: bool,
+    is_inexact: bool,
 }
 
 impl Attributes {
@@ -81,6 +82,12 @@ impl Attributes {
     pub fn dst_scale(mut self) -> Self {
         self.dst_scale = true;
         self
+    }
+
+    /// For a copy that may quiet a NaN or flush a denormal, since only arithmetic reads its result.
+    #[cfg(feature = "layers")]
+    pub(crate) fn inexact() -> Self {
+        Self { is_inexact: true, ..Self::default() }
     }
 
     /// The tensors of the binary post-ops, in order.

@@ -14,10 +14,10 @@ use crate::{DataType, Error, Result};
 const MAX_POST_OPS: usize = 32;
 
 /// From this many elements on, an offset in bytes of `f32` overflows an `int`.
-pub(super) const INT_LIMIT: usize = 1 << 29;
+pub(crate) const INT_LIMIT: usize = 1 << 29;
 
 /// oneDNN adds terms one by one in `f32`. With this many, a sum can be off by 1/16.
-pub(super) const MAX_SUMMED_TERMS: usize = 1 << 20;
+pub(crate) const MAX_SUMMED_TERMS: usize = 1 << 20;
 
 /// Each method is asked only once those above it have passed.
 pub(crate) trait Family {
@@ -48,8 +48,10 @@ pub(crate) struct Contract {
     pub(crate) has_work: bool,
     /// The input that may share its buffer with the first output, given equal descriptors.
     pub(crate) in_place_input: Option<Role>,
-    /// The first output as it must be, if oneDNN may not choose its layout.
-    pub(crate) fixed_output: Option<MemoryDesc>,
+    /// The descriptors that follow from the others, and that oneDNN may not choose.
+    pub(crate) derived: Vec<(Role, MemoryDesc)>,
+    /// Whether it would hang, or skip work, on fewer threads than it was made for.
+    pub(crate) needs_whole_team: bool,
     /// Scales of 1 that oneDNN is given although the operation has none.
     pub(crate) unit_scales: Vec<Role>,
     /// Whether it takes the operation's post-ops, and which it takes.
@@ -64,7 +66,8 @@ impl Contract {
         Self {
             has_work: !operation.first_output().desc.is_empty(),
             in_place_input: None,
-            fixed_output: None,
+            derived: Vec::new(),
+            needs_whole_team: false,
             unit_scales: Vec::new(),
             takes_post_ops: (operation.attributes.post_ops.is_empty(), "it takes no post-ops"),
             takes_scales: (0, false, "it takes no scales"),
@@ -184,7 +187,7 @@ impl Operation {
         })
     }
 
-    fn refusal(&self, role: Role, desc: &MemoryDesc, (what, instead): Hazard) -> Error {
+    pub(super) fn refusal(&self, role: Role, desc: &MemoryDesc, (what, instead): Hazard) -> Error {
         let name = self.family().name();
         Error::unsupported(format_args!("{name} where {role} ({desc:?}) {what}"), instead)
     }

@@ -6,6 +6,8 @@ mod binary;
 mod copy;
 mod eltwise;
 mod family;
+#[cfg(feature = "layers")]
+mod layers;
 mod operand;
 mod prelu;
 mod role;
@@ -16,6 +18,12 @@ pub use attributes::{Attributes, PostOp};
 pub(crate) use copy::CopyFault;
 pub(super) use copy::ExactCopy;
 pub(super) use family::{Contract, Creation, Family, Padding, Precautions};
+#[cfg(feature = "layers")]
+pub(crate) use family::{INT_LIMIT, MAX_SUMMED_TERMS};
+#[cfg(feature = "layers")]
+pub use layers::{Normalization, PoolingAlgorithm, Reduction, Window};
+#[cfg(feature = "layers")]
+pub(crate) use layers::{PerAxis, WindowAxis};
 pub(super) use operand::Operand;
 pub use role::Role;
 
@@ -42,6 +50,8 @@ pub(super) enum Kind {
     Prelu(prelu::PreluFamily),
     Binary(binary::BinaryFamily),
     Copy(copy::CopyFamily),
+    #[cfg(feature = "layers")]
+    Layer(layers::LayerKind),
 }
 
 impl Operation {
@@ -73,6 +83,8 @@ impl Operation {
             Kind::Prelu(family) => family,
             Kind::Binary(family) => family,
             Kind::Copy(family) => family,
+            #[cfg(feature = "layers")]
+            Kind::Layer(layer) => layer.family(),
         }
     }
 
@@ -93,6 +105,15 @@ impl Operation {
     /// Its own operands, and then those of its binary post-ops.
     pub(super) fn all_operands(&self) -> impl Iterator<Item = Operand> {
         self.operands.iter().cloned().chain(self.attributes.operands())
+    }
+
+    /// Gives some operands other descriptors.
+    pub(super) fn settle(&mut self, descs: &[(Role, MemoryDesc)]) {
+        for operand in &mut self.operands {
+            if let Some((_, desc)) = descs.iter().find(|(role, _)| *role == operand.role) {
+                operand.desc = desc.clone();
+            }
+        }
     }
 
     pub(super) fn has_types(&self, is_wanted: impl Fn(DataType) -> bool) -> bool {

@@ -36,6 +36,15 @@ impl Operand {
             Role::DiffSrc => Some(sys::DNNL_ARG_DIFF_SRC),
             Role::DiffWeights => Some(sys::DNNL_ARG_DIFF_WEIGHTS),
             Role::DiffDst => Some(sys::DNNL_ARG_DIFF_DST),
+            Role::Bias => Some(sys::DNNL_ARG_BIAS),
+            Role::DiffBias => Some(sys::DNNL_ARG_DIFF_BIAS),
+            Role::Mean => Some(sys::DNNL_ARG_MEAN),
+            Role::Variance => Some(sys::DNNL_ARG_VARIANCE),
+            Role::Scale => Some(sys::DNNL_ARG_SCALE),
+            Role::Shift => Some(sys::DNNL_ARG_SHIFT),
+            Role::DiffScale => Some(sys::DNNL_ARG_DIFF_SCALE),
+            Role::DiffShift => Some(sys::DNNL_ARG_DIFF_SHIFT),
+            Role::Workspace => Some(sys::DNNL_ARG_WORKSPACE),
             Role::PostOp(index) => {
                 Some(sys::DNNL_ARG_ATTR_MULTIPLE_POST_OP(index as c_int) | sys::DNNL_ARG_SRC_1)
             }

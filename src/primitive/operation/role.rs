@@ -9,7 +9,7 @@ use std::fmt;
 pub enum Role {
     /// The source with this index; 0 where there is only one.
     Src(usize),
-    /// The slopes of prelu.
+    /// The weights of a layer, or the slopes of prelu.
     Weights,
     /// The forward result, which a backward primitive may read.
     Dst,
@@ -25,6 +25,25 @@ pub enum Role {
     SrcScale(usize),
     /// The scale of the destination.
     DstScale,
+    /// What matmul or convolution adds to its products.
+    Bias,
+    /// The gradient with respect to the bias.
+    DiffBias,
+    /// The means of a normalisation.
+    Mean,
+    /// Its variances.
+    Variance,
+    /// Its learned factors.
+    Scale,
+    /// Its learned offsets.
+    Shift,
+    /// The gradient with respect to those factors.
+    DiffScale,
+    /// The gradient with respect to those offsets.
+    DiffShift,
+    /// What a training pass leaves for the backward pass. Its descriptor comes from
+    /// [`PrimitiveDesc::desc`](crate::primitive::PrimitiveDesc::desc), and its memory gives no slice.
+    Workspace,
 }
 
 impl fmt::Display for Role {

@@ -214,7 +214,8 @@ impl<'r, 'a> Generator<'r, 'a> {
         if is_wild && random.one_in(100) {
             dims[random.below(rank)] = random.below(4);
         }
-        let data_type = if is_wild && random.one_in(8) { Self::data_type(random) } else { self.data_type };
+        let data_type =
+            if is_wild && random.one_in(8) { Self::data_type(random) } else { self.data_type };
         let mut style = self.style.clone();
         match random.below(20) {
             _ if self.is_tidy => {}
@@ -370,7 +371,8 @@ impl<'r, 'a> Generator<'r, 'a> {
         let takes_scales = matches!(case.op, Op::Binary(_) | Op::Reorder | Op::Concat(_));
         let odds_of_scale = if self.is_tidy && !takes_scales { 100 } else { 2 * odds };
         let scales = [Role::SrcScale(0), Role::SrcScale(1), Role::DstScale];
-        case.scales = Vec::from_iter(scales.into_iter().filter(|_| self.random.one_in(odds_of_scale)));
+        case.scales =
+            Vec::from_iter(scales.into_iter().filter(|_| self.random.one_in(odds_of_scale)));
         case
     }
 }

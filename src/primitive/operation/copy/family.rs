@@ -164,9 +164,15 @@ impl Family for CopyFamily {
             _ => operation.operands.iter().try_for_each(|operand| operand.expect_dims(dims)),
         }?;
         // A copy can crash while it is created, so its layouts must be known to be checked.
-        let lay_out = || dst.desc.laid_out_like(self.layout_model(operation));
+        let lay_out = || Ok((Dst, dst.desc.laid_out_like(self.layout_model(operation))?));
         let mut contract = Contract {
-            fixed_output: dst.desc.layout().is_none().then(lay_out).transpose()?,
+            derived: dst
+                .desc
+                .layout()
+                .is_none()
+                .then(lay_out)
+                .into_iter()
+                .collect::<Result<_>>()?,
             unit_scales: self.unit_scales(operation),
             ..Contract::strictest(operation)
         };

@@ -1,0 +1,173 @@
+//! Convolution in one to three dimensions.
+
+mod columns;
+mod steps;
+
+use super::fusion::{Fusion, FusionKey, fused_passes};
+use super::{Layer, LayerTensors};
+use crate::ops::{Call, Pass};
+use crate::plan::{Shaped, Whole};
+use crate::primitive::{Window, WindowAxis};
+use crate::{Context, Error, Output, Result, Tensor, TensorRef};
+
+/// The convolution of x, of dims `[N, C, …]` with one to three spatial axes, by weights of dims
+/// `[out, C / groups, …]`. As in PyTorch, the kernel is not flipped, and N may be left out.
+///
+/// Each tensor may be f32, bf16 or f16, in a layout of its own. Channels-last tensors and
+/// [`PackedWeights`](crate::PackedWeights) need no copy. Each setting has a number for each spatial axis, or one for all.
+///
+/// ```
+/// use onednn::{Convolution, TensorRef};
+///
+/// let x = TensorRef::new(&[1.0_f32, 2.0, 3.0, 4.0], &[1, 1, 4])?;
+/// let w = TensorRef::new(&[1.0_f32, 1.0, 1.0], &[1, 1, 3])?;
+/// let y = Convolution::new().stride(&[2]).padding(&[1]).apply(&x, &w)?;
+/// assert_eq!(y.view().to_vec::<f32>()?, [3.0, 9.0]);
+/// # Ok::<(), onednn::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Convolution<'a> {
+    window: Window,
+    groups: usize,
+    fusion: Fusion<'a>,
+    context: Option<&'a Context>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(in crate::ops) struct ConvolutionKey {
+    window: Window,
+    groups: usize,
+    pub(super) fusion: FusionKey,
+}
+
+impl Default for Convolution<'_> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<'a> Convolution<'a> {
+    /// A dense convolution with no padding and no bias, on the global context.
+    pub fn new() -> Self {
+        Self { window: Window::default(), groups: 1, fusion: Fusion::NONE, context: None }
+    }
+
+    /// Sets the distance between two windows. The default is 1.
+    pub fn stride(self, stride: &[usize]) -> Self {
+        Self { window: self.window.stride(stride), ..self }
+    }
+
+    /// Sets the zeros that are added on both sides of x.
+    pub fn padding(self, padding: &[usize]) -> Self {
+        Self { window: self.window.padding(padding), ..self }
+    }
+
+    /// Sets the zeros that are added after x, where they differ from those before it.
+    pub fn end_padding(self, end_padding: &[usize]) -> Self {
+        Self { window: self.window.end_padding(end_padding), ..self }
+    }
+
+    /// Sets the distance between the taps of a window. The default, 1, is dense.
+    pub fn dilation(self, dilation: &[usize]) -> Self {
+        Self { window: self.window.dilation(dilation), ..self }
+    }
+
+    /// Cuts the channels of x and of y into groups that do not mix. As many as x has channels make it depthwise.
+    pub fn groups(self, groups: usize) -> Self {
+        Self { groups, ..self }
+    }
+
+    fused_passes!();
+
+    /// Returns y as a new tensor, in the type and format of x.
+    pub fn apply<'w>(&self, x: &TensorRef<'_>, w: impl Into<TensorRef<'w>>) -> Result<Tensor> {
+        let w = w.into();
+        let (_, dims) = geometry(self.window, self.groups, "x", x.dims(), w.dims())?;
+        Tensor::produce_like(x, &dims, |y| self.forward(x, w, y))
+    }
+
+    fn call<R>(
+        &self,
+        pass: Pass,
+        inputs: &[TensorRef<'_>],
+        outputs: &[Output<'_>],
+        work: impl FnOnce(&Call<'_>) -> Result<R>,
+    ) -> Result<R> {
+        let (fusion, held) = self.fusion.key(pass, inputs);
+        let key = ConvolutionKey { window: self.window, groups: self.groups, fusion };
+        Layer::Convolution(key).call(pass, inputs, held, outputs, work)
+    }
+}
+
+/// Checks that x, or its gradient, fits the weights, and gives the window and the dims of y.
+fn geometry(
+    window: Window,
+    groups: usize,
+    name: &str,
+    x: &[usize],
+    w: &[usize],
+) -> Result<(Vec<WindowAxis>, Vec<usize>)> {
+    if !(3..=5).contains(&w.len()) {
+        let expected = "the dims [out, in / groups, …], with one to three spatial axes";
+        return Err(Error::invalid("weights", expected, format_args!("{w:?}")));
+    }
+    if !(w.len() - 1..=w.len()).contains(&x.len()) {
+        let expected = format_args!(
+            "the dims [N, C, …] or [C, …], with the spatial axes of the weights {w:?}"
+        );
+        return Err(Error::invalid(name, expected, format_args!("{x:?}")));
+    }
+    let (batch, image) = x.split_at(x.len() + 1 - w.len());
+    if groups == 0 || !w[0].is_multiple_of(groups) || !image[0].is_multiple_of(groups) {
+        let expected =
+            format_args!("a divisor of the {} input and {} output channels", image[0], w[0]);
+        return Err(Error::invalid("group count", expected, groups));
+    }
+    if image[0] / groups != w[1] {
+        let name = format_args!(
+            "{name} (its channels, for weights of dims {w:?} and a group count of {groups})"
+        );
+        return Err(Error::shape(
+            name,
+            &[batch, &[w[1].saturating_mul(groups)], &image[1..]].concat(),
+            x,
+        ));
+    }
+    let axes = window.axes(&image[1..], &w[2..], false)?;
+    let dims =
+        batch.iter().copied().chain([w[0]]).chain(axes.iter().map(WindowAxis::output)).collect();
+    Ok((axes, dims))
+}
+
+/// The checked tensors of a pass, each of which may be a gradient. x and y have a batch axis.
+#[derive(Clone)]
+struct ConvolutionTensors {
+    axes: Vec<WindowAxis>,
+    groups: usize,
+    x: Shaped,
+    w: Shaped,
+    y: Shaped,
+}
+
+pub(super) fn lower(
+    key: ConvolutionKey,
+    pass: Pass,
+    tensors: &LayerTensors<'_>,
+    whole: &mut Whole<'_, '_>,
+) -> Result<()> {
+    let (x, w) = (tensors.first(&["x", "dx"]), tensors.first(&["w", "dw"]).shaped());
+    let (axes, dims) = geometry(key.window, key.groups, &x.name, x.dims(), &w.dims)?;
+    let y = tensors.checked(&["y", "dy"], &dims)?.with_rank(w.rank());
+    let mut extras = key.fusion.extras(pass, tensors, &dims, w.dims[0])?;
+    extras.residual = extras.residual.map(|residual| residual.with_rank(w.rank()));
+    let db = tensors.gradient("db", &w.dims[..1])?;
+
+    let tensors =
+        ConvolutionTensors { axes, groups: key.groups, x: x.shaped().with_rank(w.rank()), w, y };
+    match pass {
+        Pass::Forward => tensors.forward(whole, &extras),
+        Pass::BackwardData => tensors.backward_data(whole, &extras),
+        _ => tensors.backward_weights(whole, &db),
+    }
+}

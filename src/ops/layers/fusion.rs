@@ -1,0 +1,160 @@
+//! What `Linear` and `Convolution` share: their passes, and a bias, a residual and an activation.
+
+use super::LayerTensors;
+use super::packed::has_packed_weights;
+use crate::ops::Names::These;
+use crate::ops::activation::ActivationKey;
+use crate::ops::{Pass, Signature};
+use crate::plan::Shaped;
+use crate::primitive::{Attributes, Binary, Eltwise, MemoryDesc, PostOp, Role};
+use crate::{Activation, Error, Result, TensorRef};
+
+pub(super) const SIGNATURES: &[Signature] = &[
+    Signature::new(Pass::Forward, These(&["x", "w"]), These(&["y"])),
+    Signature::new(Pass::BackwardData, These(&["dy", "w"]), These(&["dx"])),
+    Signature::new(Pass::BackwardWeights, These(&["x", "dy"]), These(&["dw", "db"])),
+];
+
+/// The role of the residual, which is the first post-op.
+pub(super) const RESIDUAL: Role = Role::PostOp(0);
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Fusion<'a> {
+    pub(super) bias: Option<TensorRef<'a>>,
+    pub(super) residual: Option<TensorRef<'a>>,
+    pub(super) activation: Option<Activation>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(in crate::ops) struct FusionKey {
+    has_bias: bool,
+    has_residual: bool,
+    activation: Option<ActivationKey>,
+    is_packed: bool,
+}
+
+/// What a product's primitive does besides multiplying.
+#[derive(Clone, Default)]
+pub(super) struct Extras {
+    pub(super) bias: Option<Shaped>,
+    pub(super) residual: Option<Shaped>,
+    pub(super) functions: Vec<Eltwise>,
+    pub(super) is_packed: bool,
+}
+
+impl<'a> Fusion<'a> {
+    pub(super) const NONE: Self = Self { bias: None, residual: None, activation: None };
+
+    /// Also gives the tensors that the pass reads. No gradient depends on the bias or the residual.
+    pub(super) fn key(
+        &self,
+        pass: Pass,
+        inputs: &[TensorRef<'_>],
+    ) -> (FusionKey, [Option<TensorRef<'a>>; 2]) {
+        let held = if pass.is_backward() { [None; 2] } else { [self.bias, self.residual] };
+        let key = FusionKey {
+            has_bias: held[0].is_some(),
+            has_residual: held[1].is_some(),
+            activation: self.activation.map(ActivationKey),
+            is_packed: pass != Pass::BackwardWeights && has_packed_weights(inputs),
+        };
+        (key, held)
+    }
+}
+
+impl FusionKey {
+    pub(super) fn held_inputs(self) -> [Option<&'static str>; 2] {
+        [self.has_bias.then_some("bias"), self.has_residual.then_some("residual")]
+    }
+
+    /// Checks them against the dims of y, which has so many channels.
+    pub(super) fn extras(
+        self,
+        pass: Pass,
+        tensors: &LayerTensors<'_>,
+        dims: &[usize],
+        channels: usize,
+    ) -> Result<Extras> {
+        if let Some(ActivationKey(activation)) = self.activation.filter(|_| pass.is_backward()) {
+            return Err(Error::unsupported(
+                format_args!("the gradient of a layer with {activation:?} fused"),
+                "take dy through the activation's own gradient, and give that to the layer without it",
+            ));
+        }
+        Ok(Extras {
+            bias: tensors.optional("bias", &[channels])?,
+            residual: tensors.optional("residual", dims)?,
+            functions: self
+                .activation
+                .map_or(Ok(Vec::new()), |ActivationKey(activation)| activation.post_ops())?,
+            is_packed: self.is_packed,
+        })
+    }
+}
+
+impl Extras {
+    pub(super) fn attributes(&self, residual: Option<&MemoryDesc>) -> Attributes {
+        let add = residual.map(|desc| PostOp::Binary(Binary::Add, desc.clone()));
+        let post_ops = add.into_iter().chain(self.functions.iter().copied().map(PostOp::Eltwise));
+        post_ops.fold(Attributes::default(), Attributes::post_op)
+    }
+}
+
+/// The settings and the passes of a type with the fields `fusion` and `context`, and the method `call`.
+macro_rules! fused_passes {
+    () => {
+        /// Adds a bias, which has one element for each channel of y.
+        pub fn bias(mut self, bias: &TensorRef<'a>) -> Self {
+            self.fusion.bias = Some(*bias);
+            self
+        }
+
+        /// Adds a tensor with the dims of y, before the activation.
+        pub fn residual(mut self, residual: &TensorRef<'a>) -> Self {
+            self.fusion.residual = Some(*residual);
+            self
+        }
+
+        /// Applies an activation last, in the same primitive. Its special values are then oneDNN's:
+        /// relu turns NaN into 0. The backward passes refuse a layer that has one.
+        pub fn activation(mut self, activation: $crate::Activation) -> Self {
+            self.fusion.activation = Some(activation);
+            self
+        }
+
+        $crate::ops::context_and_plan!();
+
+        /// Computes y from x. The weights are a view, or [`PackedWeights`](crate::PackedWeights).
+        pub fn forward<'w, 'o>(
+            &self,
+            x: &TensorRef<'_>,
+            w: impl Into<TensorRef<'w>>,
+            y: impl Into<Output<'o>>,
+        ) -> Result<()> {
+            self.run(Pass::Forward, &[*x, w.into()], &mut [y.into()])
+        }
+
+        /// Computes the gradient dx from the output's gradient dy.
+        pub fn backward_data<'w, 'o>(
+            &self,
+            dy: &TensorRef<'_>,
+            w: impl Into<TensorRef<'w>>,
+            dx: impl Into<Output<'o>>,
+        ) -> Result<()> {
+            self.run(Pass::BackwardData, &[*dy, w.into()], &mut [dx.into()])
+        }
+
+        /// Computes the gradients of the weights and of the bias. Either may be skipped, db with any dims.
+        pub fn backward_weights<'o>(
+            &self,
+            x: &TensorRef<'_>,
+            dy: &TensorRef<'_>,
+            dw: impl Into<Output<'o>>,
+            db: impl Into<Output<'o>>,
+        ) -> Result<()> {
+            self.run(Pass::BackwardWeights, &[*x, *dy], &mut [dw.into(), db.into()])
+        }
+    };
+}
+
+pub(super) use fused_passes;

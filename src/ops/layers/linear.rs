@@ -1,0 +1,102 @@
+//! The fully connected layer.
+
+use super::fusion::{Extras, Fusion, FusionKey, fused_passes};
+use super::product::{multiply, multiply_and_sum};
+use super::reduce::reduce;
+use super::{Layer, LayerTensors};
+use crate::ops::{Call, Pass};
+use crate::plan::{Shaped, Whole};
+use crate::primitive::Reduction;
+use crate::{Context, Error, Format, Layout, Output, Result, Tensor, TensorRef};
+
+/// y = x·wᵀ, where w has the dims `[out, in]`, and x has `in` last, after any others.
+///
+/// Each tensor may be f32, bf16 or f16, in a layout of its own.
+///
+/// ```
+/// use onednn::{Activation, Linear, TensorRef};
+///
+/// let x = TensorRef::new(&[1.0_f32, 2.0], &[1, 2])?;
+/// let w = TensorRef::new(&[1.0_f32, 1.0, -1.0, -1.0], &[2, 2])?;
+/// let bias = TensorRef::new(&[0.5_f32, 0.5], &[2])?;
+/// let y = Linear::new().bias(&bias).activation(Activation::Relu).apply(&x, &w)?;
+/// assert_eq!(y.as_slice::<f32>()?, [3.5, 0.0]);
+/// # Ok::<(), onednn::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Linear<'a> {
+    fusion: Fusion<'a>,
+    context: Option<&'a Context>,
+}
+
+impl Default for Linear<'_> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<'a> Linear<'a> {
+    /// A layer with no bias, on the global context.
+    pub const fn new() -> Self {
+        Self { fusion: Fusion::NONE, context: None }
+    }
+
+    fused_passes!();
+
+    /// Returns y as a new plain tensor, in the type of x.
+    pub fn apply<'w>(&self, x: &TensorRef<'_>, w: impl Into<TensorRef<'w>>) -> Result<Tensor> {
+        let w = w.into();
+        let layout = Layout::new(&output_dims("x", x.dims(), w.dims())?, Format::Plain)?;
+        Tensor::produce(layout, x.data_type(), |y| self.forward(x, w, y))
+    }
+
+    fn call<R>(
+        &self,
+        pass: Pass,
+        inputs: &[TensorRef<'_>],
+        outputs: &[Output<'_>],
+        work: impl FnOnce(&Call<'_>) -> Result<R>,
+    ) -> Result<R> {
+        let (key, held) = self.fusion.key(pass, inputs);
+        Layer::Linear(key).call(pass, inputs, held, outputs, work)
+    }
+}
+
+/// Checks that x, or its gradient, fits the weights.
+fn output_dims(name: &str, x: &[usize], w: &[usize]) -> Result<Vec<usize>> {
+    let &[outputs, inputs] = w else {
+        return Err(Error::invalid("weights", "the dims [out, in]", format_args!("{w:?}")));
+    };
+    let leading = &x[..x.len().saturating_sub(1)];
+    if x.last() != Some(&inputs) {
+        let name = format_args!("{name} (for weights of dims {w:?})");
+        return Err(Error::shape(name, &[leading, &[inputs]].concat(), x));
+    }
+    Ok([leading, &[outputs]].concat())
+}
+
+pub(super) fn lower(
+    key: FusionKey,
+    pass: Pass,
+    tensors: &LayerTensors<'_>,
+    whole: &mut Whole<'_, '_>,
+) -> Result<()> {
+    let (x, w) = (tensors.first(&["x", "dx"]), tensors.first(&["w", "dw"]).shaped());
+    let dims = output_dims(&x.name, x.dims(), &w.dims)?;
+    let (y, extras) =
+        (tensors.checked(&["y", "dy"], &dims)?, key.extras(pass, tensors, &dims, w.dims[0])?);
+    let db = tensors.gradient("db", &w.dims[..1])?;
+
+    let widened = |shaped: &Shaped| shaped.with_rank(dims.len().max(2));
+    let extras = Extras { residual: extras.residual.as_ref().map(widened), ..extras };
+    let [x, w, y, db] = [&x.shaped(), &w, &y, &db].map(widened);
+    match pass {
+        Pass::Forward => multiply(whole, [&x, &w.transposed(), &y], &extras),
+        Pass::BackwardData => multiply(whole, [&y, &w, &x], &extras),
+        _ => {
+            multiply_and_sum(whole, [&y.transposed(), &x, &w])?;
+            reduce(whole, Reduction::Sum, &y, &db)
+        }
+    }
+}

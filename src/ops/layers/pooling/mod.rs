@@ -1,0 +1,327 @@
+//! Max and average pooling.
+
+mod steps;
+
+use std::{fmt, slice};
+
+use super::{Layer, LayerTensors};
+use crate::ops::Names::These;
+use crate::ops::{Call, Operator, Pass, Signature, context_and_plan};
+use crate::plan::{Few, Whole};
+use crate::primitive::{PerAxis, PoolingAlgorithm, Window, WindowAxis};
+use crate::{Context, DataType, Error, Format, Layout, Output, Result, Tensor, TensorRef};
+
+pub(super) const INDICES: &str = "the indices";
+
+const OF_MAX: &[Signature] = &[
+    Signature::new(Pass::Forward, These(&["x"]), These(&["y"])),
+    Signature::new(Pass::ForwardTraining, These(&["x"]), These(&["y", INDICES])),
+    Signature::new(Pass::Backward, These(&["dy", INDICES]), These(&["dx"])),
+];
+
+const OF_AVERAGE: &[Signature] = &[
+    Signature::new(Pass::Forward, These(&["x"]), These(&["y"])),
+    Signature::new(Pass::Backward, These(&["dy"]), These(&["dx"])),
+];
+
+/// The maximum or the average of each window of x, which has the dims `[N, C, …]` with one to three
+/// spatial axes. As in PyTorch, N may be left out, and the stride is the kernel's size unless it is set.
+///
+/// Each tensor may be f32, bf16 or f16, in a layout of its own. Channels-last tensors need no copy.
+/// A maximum is oneDNN's: it skips NaN, and gives the lowest finite number in place of -inf.
+///
+/// ```
+/// use onednn::{Pooling, PoolingIndices, TensorMut, TensorRef};
+///
+/// let x = TensorRef::new(&[1.0_f32, 5.0, 3.0, 2.0], &[1, 1, 4])?;
+/// let (pool, mut indices) = (Pooling::max(&[2]), PoolingIndices::new());
+/// let (mut y, mut dx) = ([0.0_f32; 2], [0.0_f32; 4]);
+/// pool.forward_training(&x, TensorMut::new(&mut y, &[1, 1, 2])?, &mut indices)?;
+/// assert_eq!(y, [5.0, 3.0]);
+///
+/// let dy = TensorRef::new(&[1.0_f32, 1.0], &[1, 1, 2])?;
+/// pool.backward(&indices, &dy, TensorMut::new(&mut dx, &[1, 1, 4])?)?;
+/// assert_eq!(dx, [0.0, 1.0, 1.0, 0.0]);
+/// # Ok::<(), onednn::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Pooling<'a> {
+    key: PoolingKey,
+    context: Option<&'a Context>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(in crate::ops) struct PoolingKey {
+    algorithm: PoolingAlgorithm,
+    /// `None` for a global one.
+    kernel: Option<PerAxis>,
+    window: Window,
+    rounds_up: bool,
+}
+
+/// Where a max [`Pooling`] found each maximum, which its backward pass needs. An average needs none, and leaves them as they are.
+///
+/// A training pass fills them, and allocates only when its dims or settings change.
+#[derive(Default)]
+pub struct PoolingIndices(Option<FilledIndices>);
+
+struct FilledIndices {
+    tensor: Tensor,
+    /// With the dims of x.
+    made_by: (PoolingKey, Few<usize, 5>),
+}
+
+impl PoolingIndices {
+    /// Indices that no pass has filled yet.
+    pub const fn new() -> Self {
+        Self(None)
+    }
+}
+
+impl fmt::Debug for PoolingIndices {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("PoolingIndices")
+            .field(&self.0.as_ref().map(|filled| filled.tensor.dims()))
+            .finish()
+    }
+}
+
+impl<'a> Pooling<'a> {
+    /// The maximum of each window. The kernel has a size for each spatial axis.
+    pub fn max(kernel: &[usize]) -> Self {
+        Self::new(PoolingAlgorithm::Max, Some(PerAxis::new(kernel)))
+    }
+
+    /// The average of each window, with zeros in the padding.
+    pub fn average(kernel: &[usize]) -> Self {
+        Self::new(PoolingAlgorithm::AverageWithPadding, Some(PerAxis::new(kernel)))
+    }
+
+    /// The maximum over all axes after `[N, C]`, which y keeps with length 1. It takes no other setting.
+    pub fn global_max() -> Self {
+        Self::new(PoolingAlgorithm::Max, None)
+    }
+
+    /// The average, likewise.
+    pub fn global_average() -> Self {
+        Self::new(PoolingAlgorithm::AverageWithPadding, None)
+    }
+
+    fn new(algorithm: PoolingAlgorithm, kernel: Option<PerAxis>) -> Self {
+        Self {
+            key: PoolingKey { algorithm, kernel, window: Window::default(), rounds_up: false },
+            context: None,
+        }
+    }
+
+    /// Sets the distance between two windows: a number for each spatial axis, or one for all.
+    pub fn stride(mut self, stride: &[usize]) -> Self {
+        self.key.window = self.key.window.stride(stride);
+        self
+    }
+
+    /// Sets the positions that are added on both sides of x.
+    pub fn padding(mut self, padding: &[usize]) -> Self {
+        self.key.window = self.key.window.padding(padding);
+        self
+    }
+
+    /// Sets the positions that are added after x, where they differ from those before it.
+    pub fn end_padding(mut self, end_padding: &[usize]) -> Self {
+        self.key.window = self.key.window.end_padding(end_padding);
+        self
+    }
+
+    /// Sets the distance between the taps of a window. The default, 1, is dense.
+    pub fn dilation(mut self, dilation: &[usize]) -> Self {
+        self.key.window = self.key.window.dilation(dilation);
+        self
+    }
+
+    /// Keeps a last window that reaches past the padding, if it starts before the end of x. An
+    /// average does not count what lies past the padding.
+    pub fn ceil_mode(mut self) -> Self {
+        self.key.rounds_up = true;
+        self
+    }
+
+    /// Makes an average count only the elements of x.
+    pub fn exclude_padding(mut self) -> Self {
+        if !self.key.is_max() {
+            self.key.algorithm = PoolingAlgorithm::AverageWithoutPadding;
+        }
+        self
+    }
+
+    context_and_plan!(|this| Operator::Layer(Layer::Pooling(this.key)));
+
+    /// Computes y from x.
+    pub fn forward<'o>(&self, x: &TensorRef<'_>, y: impl Into<Output<'o>>) -> Result<()> {
+        self.run(Pass::Forward, slice::from_ref(x), &mut [y.into()])
+    }
+
+    /// Returns y as a new tensor, in the type and format of x.
+    pub fn apply(&self, x: &TensorRef<'_>) -> Result<Tensor> {
+        Tensor::produce_like(x, &self.key.geometry(x.dims())?.dims, |y| self.forward(x, y))
+    }
+
+    /// Computes y, and keeps what the backward pass needs.
+    pub fn forward_training<'o>(
+        &self,
+        x: &TensorRef<'_>,
+        y: impl Into<Output<'o>>,
+        indices: &mut PoolingIndices,
+    ) -> Result<()> {
+        if !self.key.is_max() {
+            return self.forward(x, y);
+        }
+        let fill = |tensor: &mut Tensor| {
+            self.run(Pass::ForwardTraining, slice::from_ref(x), &mut [y.into(), tensor.overwrite()])
+        };
+        let made_by = (self.key, Few::from_slice(x.dims()));
+        if let Some(filled) = indices.0.as_mut().filter(|filled| filled.made_by == made_by) {
+            return fill(&mut filled.tensor);
+        }
+        let mut tensor = self.key.geometry(x.dims())?.new_indices()?;
+        fill(&mut tensor)?;
+        indices.0 = Some(FilledIndices { tensor, made_by });
+        Ok(())
+    }
+
+    /// Computes the gradient dx from the output's gradient dy. A maximum needs the indices that the
+    /// same pooling filled for an x with the dims of dx.
+    pub fn backward<'o>(
+        &self,
+        indices: &PoolingIndices,
+        dy: &TensorRef<'_>,
+        dx: impl Into<Output<'o>>,
+    ) -> Result<()> {
+        let dx = dx.into();
+        if !self.key.is_max() {
+            return self.run(Pass::Backward, slice::from_ref(dy), &mut [dx]);
+        }
+        let found = match &indices.0 {
+            Some(FilledIndices { tensor, made_by: (key, dims) }) if *key == self.key => {
+                if dims[..] != *dx.spec().layout.dims() {
+                    return Err(Error::shape(
+                        "dx (for the x of the indices)",
+                        dims,
+                        dx.spec().layout.dims(),
+                    ));
+                }
+                return self.run(Pass::Backward, &[*dy, tensor.view()], &mut [dx]);
+            }
+            Some(_) => "those of a pooling with other settings",
+            None => "empty ones",
+        };
+        Err(Error::invalid("indices", "those that this pooling's `forward_training` filled", found))
+    }
+}
+
+/// A pooling, checked against the dims of x.
+struct PoolingGeometry {
+    /// Those of y.
+    dims: Vec<usize>,
+    channel_axis: usize,
+    /// A global pooling sees its positions as one column, along which oneDNN loops rather than unrolls.
+    axes: Vec<WindowAxis>,
+}
+
+impl PoolingKey {
+    fn is_max(self) -> bool {
+        self.algorithm == PoolingAlgorithm::Max
+    }
+
+    pub(super) fn signatures(self) -> &'static [Signature] {
+        if self.is_max() { OF_MAX } else { OF_AVERAGE }
+    }
+
+    fn geometry(self, x: &[usize]) -> Result<PoolingGeometry> {
+        let Some(kernel) = self.kernel else {
+            if x.len() < 3 {
+                return Err(Error::invalid(
+                    "x",
+                    "the dims [N, C, …], with a spatial axis",
+                    format_args!("{x:?}"),
+                ));
+            }
+            if self.window != Window::default() {
+                return Err(Error::invalid(
+                    "global pooling",
+                    "no stride, padding or dilation",
+                    "one of them",
+                ));
+            }
+            let column = [x[2..].iter().product(), 1];
+            let dims = x[..2].iter().copied().chain(x[2..].iter().map(|_| 1)).collect();
+            return Ok(PoolingGeometry {
+                dims,
+                channel_axis: 1,
+                axes: self.window.axes(&column, &column, false)?,
+            });
+        };
+        if !(1..=3).contains(&kernel.len()) {
+            return Err(Error::invalid("kernel", "one to three sizes", kernel.len()));
+        }
+        if !(kernel.len() + 1..=kernel.len() + 2).contains(&x.len()) {
+            let expected = format_args!(
+                "the dims [N, C, …] or [C, …], with the kernel's {} spatial axes",
+                kernel.len()
+            );
+            return Err(Error::invalid("x", expected, format_args!("{x:?}")));
+        }
+        let ((leading, input), mut window) = (x.split_at(x.len() - kernel.len()), self.window);
+        window.stride = window.stride.or(kernel);
+        let axes = window.axes(input, &kernel.spread("kernel", input.len())?, self.rounds_up)?;
+        let dims = leading.iter().copied().chain(axes.iter().map(WindowAxis::output)).collect();
+        Ok(PoolingGeometry { dims, channel_axis: leading.len() - 1, axes })
+    }
+}
+
+impl PoolingGeometry {
+    fn taps(&self) -> usize {
+        self.axes.iter().map(|axis| axis.kernel).fold(1, usize::saturating_mul)
+    }
+
+    /// oneDNN's type for them.
+    fn index_type(&self) -> DataType {
+        if self.taps() <= u8::MAX.into() { DataType::U8 } else { DataType::I32 }
+    }
+
+    /// Channels-last, so that they need no copy.
+    fn new_indices(&self) -> Result<Tensor> {
+        let dims = [&[1][self.channel_axis..], &self.dims].concat();
+        let layout = Layout::new(&dims, Format::ChannelsLast)?;
+        Tensor::zeros(
+            Layout::strided(&self.dims, &layout.strides()[1 - self.channel_axis..])?,
+            self.index_type(),
+        )
+    }
+}
+
+pub(super) fn lower(
+    key: PoolingKey,
+    pass: Pass,
+    tensors: &LayerTensors<'_>,
+    whole: &mut Whole<'_, '_>,
+) -> Result<()> {
+    let x = tensors.first(&["x", "dx"]).shaped();
+    let geometry = key.geometry(&x.dims)?;
+    let rank = x.rank() + 1 - geometry.channel_axis;
+    let y = tensors.checked(&["y", "dy"], &geometry.dims)?.with_rank(rank);
+    let indices = tensors.optional(INDICES, &geometry.dims)?.filter(|indices| !indices.is_skipped);
+    if let Some(indices) = tensors.find(INDICES) {
+        indices.expect_type(|found| found == geometry.index_type(), geometry.index_type())?;
+    }
+    let (x, indices) = (x.with_rank(rank), indices.map(|indices| indices.with_rank(rank)));
+    let tensors = steps::PoolingTensors {
+        algorithm: key.algorithm,
+        is_backward: pass.is_backward(),
+        axes: geometry.axes,
+        x,
+        y,
+        indices,
+    };
+    if key.kernel.is_some() { tensors.windows(whole) } else { tensors.global(whole) }
+}

@@ -1,0 +1,121 @@
+//! The steps of a product of matrices, for every layer that is one.
+
+use super::fusion::{Extras, RESIDUAL};
+use super::reduce::reduce;
+use crate::plan::{Descs, Form, Job, MAX_CHUNKS, Shaped, Whole};
+use crate::primitive::Role::{Bias, Dst, Src, Weights};
+use crate::primitive::{INT_LIMIT, MAX_SUMMED_TERMS, Operation, Reduction};
+use crate::{Error, Result};
+
+/// c = a·b. All have one rank, and the batch dims of a and b broadcast to those of c.
+pub(super) fn multiply(
+    whole: &mut Whole<'_, '_>,
+    [a, b, c]: [&Shaped; 3],
+    extras: &Extras,
+) -> Result<()> {
+    if !c.is_wanted() {
+        return Ok(());
+    }
+    let (batch, &[rows, columns]) = c.dims.split_last_chunk().expect("it is a matrix");
+    let terms = a.dims[a.rank() - 1];
+    if terms == 0 {
+        // oneDNN would write nothing. One term of 0 leaves the rest of the work as it is.
+        let [a, b] =
+            [[rows, 1], [1, columns]].map(|matrix| Shaped::zeros(&[batch, &matrix].concat()));
+        return multiply(whole, [&a, &b, c], extras);
+    }
+    // One b makes all rows one matrix. Otherwise only the batch axes of length 1 go.
+    let has_one_b = b.len() == terms * columns;
+    let simplified = |shaped: &Shaped| {
+        let (own, &[rows, columns]) = shaped.dims.split_last_chunk().expect("it is a matrix");
+        let kept = (0..batch.len()).filter(|&axis| batch[axis] > 1).map(|axis| own[axis]);
+        match has_one_b {
+            true => vec![shaped.len() / columns, columns],
+            false => kept.chain([rows, columns]).collect(),
+        }
+    };
+    whole.scoped(|whole| {
+        let (a, b) = (whole.input(a, &simplified(a))?, whole.input(b, &simplified(b))?);
+        let c = whole.output(c, &simplified(c))?;
+        let residual =
+            extras.residual.as_ref().map(|residual| whole.input(residual, &c.dims)).transpose()?;
+        let bias = extras.bias.as_ref().map(|bias| bias.with_rank(c.rank()));
+        in_slices(whole, [&a, &b, &c], Extras { bias, residual, ..extras.clone() })
+    })
+}
+
+/// Cuts a sum that would drift, or a b that is too large. The last slice adds the others as its residual.
+fn in_slices(whole: &mut Whole<'_, '_>, [a, b, c]: [&Shaped; 3], extras: Extras) -> Result<()> {
+    let (last, terms) = (a.rank() - 1, a.dims[a.rank() - 1]);
+    let per_term = if b.rank() > 2 { b.len() / b.dims[0] } else { b.len() } / terms;
+    let len = MAX_SUMMED_TERMS.min(INT_LIMIT / 2 / per_term).max(1);
+    if terms <= len {
+        return one_primitive(whole, [a, b, c], &extras);
+    }
+    if terms.div_ceil(len) > MAX_CHUNKS {
+        let what =
+            format_args!("a product over {terms} terms, which takes over {MAX_CHUNKS} primitives,");
+        return Err(Error::unsupported(what, "take it in parts"));
+    }
+    let partial = whole.scratch(&c.dims)?;
+    whole.copy(&partial, &extras.residual.unwrap_or(Shaped::zeros(&c.dims)))?;
+    let finish = Extras { residual: Some(partial.clone()), is_packed: false, ..extras };
+    (0..terms).step_by(len).try_for_each(|start| {
+        let len = len.min(terms - start);
+        let (a, b) = (a.narrow(last, start, len), b.narrow(last - 1, start, len));
+        match start + len == terms {
+            true => one_primitive(whole, [&a, &b, c], &finish),
+            false => {
+                one_primitive(whole, [&a, &b, &partial.accumulating(true)], &Extras::default())
+            }
+        }
+    })
+}
+
+fn one_primitive(
+    whole: &mut Whole<'_, '_>,
+    [a, b, c]: [&Shaped; 3],
+    extras: &Extras,
+) -> Result<()> {
+    let cut = |shaped: &Shaped| (shaped.dims[0] == c.dims[0]).then_some(0);
+    let (b_form, b_cut) = match extras.is_packed && b.rank() == 2 {
+        true => (Form::Packed, None),
+        false => (Form::Strided, cut(b).filter(|_| b.rank() > 2)),
+    };
+    let describe = |descs: &Descs| {
+        Operation::matmul(&descs[Src(0)], &descs[Weights], descs.get(Bias), &descs[Dst])
+            .attributes(extras.attributes(descs.get(RESIDUAL)))
+    };
+    let job = Job::new(&describe)
+        .write(Dst, c, Form::Strided, Some(0))
+        .read(Src(0), a, Form::Strided, cut(a))
+        .read(Weights, b, b_form, b_cut)
+        .read(Bias, &extras.bias, Form::Precise, None)
+        .read(RESIDUAL, &extras.residual, Form::Precise, Some(0));
+    whole.run(job.multiplying(&[c.len(), a.dims[a.rank() - 1]]).taking_sum())
+}
+
+/// c = a·b, summed over the batch axes on which c has length 1.
+pub(super) fn multiply_and_sum(whole: &mut Whole<'_, '_>, [a, b, c]: [&Shaped; 3]) -> Result<()> {
+    let (own, matrix) = c.dims.split_at(c.rank() - 2);
+    let joint = |axis: usize| if a.dims[axis] == 1 { b.dims[axis] } else { a.dims[axis] };
+    let batch = Vec::from_iter((0..own.len()).map(joint));
+    if batch == own || !c.is_wanted() {
+        return multiply(whole, [a, b, c], &Extras::default());
+    }
+    if a.len() == 0 || b.len() == 0 {
+        return whole.fill(c, 0.0);
+    }
+    whole.scoped(|whole| {
+        if own.iter().all(|&dim| dim == 1) && a.dims[..own.len()] == b.dims[..own.len()] {
+            // The batch only makes the sums longer.
+            let terms = b.len() / matrix[1];
+            let a = whole.input(&a.transposed(), &[terms, matrix[0]])?.transposed();
+            let (b, c) = (whole.input(b, &[terms, matrix[1]])?, whole.output(c, matrix)?);
+            return multiply(whole, [&a, &b, &c], &Extras::default());
+        }
+        let each = whole.scratch(&[&batch, matrix].concat())?;
+        multiply(whole, [a, b, &each], &Extras::default())?;
+        reduce(whole, Reduction::Sum, &each, c)
+    })
+}

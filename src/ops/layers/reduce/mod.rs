@@ -1,0 +1,158 @@
+//! Sums, means and extremes along axes.
+
+mod steps;
+
+use std::slice;
+
+pub(super) use steps::{reduce, spread_mean};
+
+use super::{Layer, LayerTensors};
+use crate::ops::Names::These;
+use crate::ops::{Call, Operator, Pass, Signature, context_and_plan};
+use crate::plan::Whole;
+use crate::primitive::Reduction;
+use crate::tensor::resolve_axis;
+use crate::{Context, Error, Format, Layout, MAX_RANK, Output, Result, Tensor, TensorRef};
+
+pub(super) const SIGNATURES: &[Signature] = &[
+    Signature::new(Pass::Forward, These(&["x"]), These(&["y"])),
+    Signature::new(Pass::Backward, These(&["x", "dy"]), These(&["dx"])),
+];
+
+/// Reduces x along some axes, which y then lacks. A negative axis counts from the end, and as in
+/// PyTorch, an empty list means all axes.
+///
+/// Each tensor may be f32, bf16 or f16, in a layout of its own. A NaN gives NaN.
+///
+/// ```
+/// use onednn::{Reduce, TensorRef};
+///
+/// let x = TensorRef::new(&[1.0_f32, 2.0, 3.0, 4.0], &[2, 2])?;
+/// assert_eq!(Reduce::sum(&[0]).apply(&x)?.as_slice::<f32>()?, [4.0, 6.0]);
+/// assert_eq!(Reduce::max(&[-1]).keep_dims().apply(&x)?.dims(), [2, 1]);
+/// # Ok::<(), onednn::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Reduce<'a> {
+    key: ReduceKey,
+    context: Option<&'a Context>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(in crate::ops) struct ReduceKey {
+    function: Reduction,
+    /// Bit `MAX_RANK + axis` for each axis.
+    axes: u32,
+    /// One that no tensor has.
+    stray_axis: Option<isize>,
+    keeps_dims: bool,
+}
+
+impl<'a> Reduce<'a> {
+    /// The sum. That of no elements is 0.
+    pub fn sum(axes: &[isize]) -> Self {
+        Self::new(Reduction::Sum, axes)
+    }
+
+    /// The mean. That of no elements is NaN.
+    pub fn mean(axes: &[isize]) -> Self {
+        Self::new(Reduction::Mean, axes)
+    }
+
+    /// The greatest element. That of none is an error. Elements that tie share the gradient evenly.
+    pub fn max(axes: &[isize]) -> Self {
+        Self::new(Reduction::Max, axes)
+    }
+
+    /// The least element, likewise.
+    pub fn min(axes: &[isize]) -> Self {
+        Self::new(Reduction::Min, axes)
+    }
+
+    fn new(function: Reduction, axes: &[isize]) -> Self {
+        let bit =
+            |axis: &isize| MAX_RANK.checked_add_signed(*axis).filter(|&bit| bit < 2 * MAX_RANK);
+        let stray_axis = axes.iter().find(|axis| bit(axis).is_none()).copied();
+        let axes = axes.iter().filter_map(bit).fold(0, |bits, bit| bits | 1 << bit);
+        Self { key: ReduceKey { function, axes, stray_axis, keeps_dims: false }, context: None }
+    }
+
+    /// Keeps the reduced axes in y, with length 1.
+    pub fn keep_dims(mut self) -> Self {
+        self.key.keeps_dims = true;
+        self
+    }
+
+    context_and_plan!(|this| Operator::Layer(Layer::Reduce(this.key)));
+
+    /// Computes y from x.
+    pub fn forward<'o>(&self, x: &TensorRef<'_>, y: impl Into<Output<'o>>) -> Result<()> {
+        self.run(Pass::Forward, slice::from_ref(x), &mut [y.into()])
+    }
+
+    /// Returns y as a new plain tensor, in the type of x.
+    pub fn apply(&self, x: &TensorRef<'_>) -> Result<Tensor> {
+        let dims = self.key.output_dims(x.dims(), &self.key.reduced_axes(x.dims().len())?);
+        Tensor::produce(Layout::new(&dims, Format::Plain)?, x.data_type(), |y| self.forward(x, y))
+    }
+
+    /// Computes the gradient dx from the output's gradient dy. A sum and a mean read only the dims of x.
+    pub fn backward<'o>(
+        &self,
+        x: &TensorRef<'_>,
+        dy: &TensorRef<'_>,
+        dx: impl Into<Output<'o>>,
+    ) -> Result<()> {
+        self.run(Pass::Backward, &[*x, *dy], &mut [dx.into()])
+    }
+}
+
+impl ReduceKey {
+    /// In rising order. As in PyTorch, a scalar takes the axes 0 and -1.
+    fn reduced_axes(self, rank: usize) -> Result<Vec<usize>> {
+        let given = (0..2 * MAX_RANK)
+            .filter(|bit| self.axes >> bit & 1 == 1)
+            .map(|bit| bit as isize - MAX_RANK as isize);
+        let given = given
+            .chain(self.stray_axis)
+            .map(|axis| resolve_axis(axis, rank.max(1)))
+            .collect::<Result<Vec<_>>>()?;
+        Ok((0..rank).filter(|axis| given.is_empty() || given.contains(axis)).collect())
+    }
+
+    fn output_dims(self, dims: &[usize], reduced: &[usize]) -> Vec<usize> {
+        let dim = |axis| {
+            if reduced.contains(&axis) { self.keeps_dims.then_some(1) } else { Some(dims[axis]) }
+        };
+        (0..dims.len()).filter_map(dim).collect()
+    }
+}
+
+pub(super) fn lower(
+    key: ReduceKey,
+    pass: Pass,
+    tensors: &LayerTensors<'_>,
+    whole: &mut Whole<'_, '_>,
+) -> Result<()> {
+    let x = tensors.first(&["x"]).shaped();
+    let axes = key.reduced_axes(x.rank())?;
+    let mut y = tensors.checked(&["y", "dy"], &key.output_dims(&x.dims, &axes))?;
+    if !key.keeps_dims {
+        y = axes.iter().fold(y, |y, &axis| y.with_new_axis(axis));
+    }
+    let is_extreme = matches!(key.function, Reduction::Max | Reduction::Min);
+    if let Some(axis) = axes.iter().find(|&&axis| is_extreme && x.dims[axis] == 0) {
+        let expected = format_args!("an element along axis {axis}, to find the {:?}", key.function);
+        return Err(Error::invalid("x", expected, format_args!("the dims {:?}", x.dims)));
+    }
+    if !pass.is_backward() {
+        return reduce(whole, key.function, &x, &y);
+    }
+    let dx = tensors.checked(&["dx"], &x.dims)?;
+    match key.function {
+        Reduction::Sum => whole.copy(&dx, &y),
+        Reduction::Mean => spread_mean(whole, &y, &dx),
+        extreme => steps::spread_extreme(whole, extreme, [&x, &y, &dx]),
+    }
+}

@@ -1,0 +1,145 @@
+//! One primitive of a layer, on tensors as they come.
+
+use std::ops::Index;
+
+use super::shaped::Shaped;
+use crate::primitive::{MemoryDesc, Operation, Role};
+
+/// How a primitive wants a tensor.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Form {
+    RowMajor,
+    ChannelsLast,
+    /// Row-major f32, whatever the type of the work.
+    Precise,
+    /// Channels-last f32, likewise.
+    PreciseChannelsLast,
+    /// With its own strides if tuned code takes those, or else row-major.
+    Strided,
+    /// In the layout that oneDNN chooses.
+    Chosen,
+    /// The same, for an input that may have been packed before.
+    Packed,
+}
+
+#[derive(Clone)]
+pub(super) struct JobTensor {
+    pub(super) role: Role,
+    pub(super) shaped: Shaped,
+    pub(super) form: Form,
+    pub(super) is_output: bool,
+    /// The axis along which the job can be cut into chunks. Every chunk reads an input that has
+    /// none, and adds to an output that has none.
+    pub(super) cut: Option<usize>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Job<'d> {
+    pub(super) tensors: Vec<JobTensor>,
+    pub(super) describe: &'d dyn Fn(&Descs) -> Operation,
+    /// The time for one position of the cut, counted in elements copied.
+    pub(super) cost: usize,
+    /// The terms that one position of the cut adds to each sum of an output that has no cut.
+    pub(super) terms: usize,
+    /// Whether the primitive can add to its output by a post-op.
+    pub(super) takes_sum: bool,
+}
+
+/// The descriptors that a job's tensors get, by role.
+pub(crate) struct Descs(pub(super) Vec<(Role, MemoryDesc)>);
+
+impl Descs {
+    pub(crate) fn get(&self, role: Role) -> Option<&MemoryDesc> {
+        self.0.iter().find(|(other, _)| *other == role).map(|(_, desc)| desc)
+    }
+}
+
+impl Index<Role> for Descs {
+    type Output = MemoryDesc;
+
+    fn index(&self, role: Role) -> &MemoryDesc {
+        self.get(role).expect("the job has that tensor")
+    }
+}
+
+impl<'d> Job<'d> {
+    pub(crate) fn new(describe: &'d dyn Fn(&Descs) -> Operation) -> Self {
+        Self { tensors: Vec::new(), describe, cost: 0, terms: 0, takes_sum: false }
+    }
+
+    /// Adds an input, if there is one.
+    pub(crate) fn read<'s>(
+        self,
+        role: Role,
+        shaped: impl Into<Option<&'s Shaped>>,
+        form: Form,
+        cut: Option<usize>,
+    ) -> Self {
+        self.with(shaped.into().map(|shaped| JobTensor {
+            role,
+            shaped: shaped.clone(),
+            form,
+            is_output: false,
+            cut,
+        }))
+    }
+
+    /// Adds an output, if there is one.
+    pub(crate) fn write<'s>(
+        self,
+        role: Role,
+        shaped: impl Into<Option<&'s Shaped>>,
+        form: Form,
+        cut: Option<usize>,
+    ) -> Self {
+        self.with(shaped.into().map(|shaped| JobTensor {
+            role,
+            shaped: shaped.clone(),
+            form,
+            is_output: true,
+            cut,
+        }))
+    }
+
+    fn with(mut self, tensor: Option<JobTensor>) -> Self {
+        self.tensors.extend(tensor);
+        self
+    }
+
+    /// Sets the multiply-adds of the whole job, once it has its tensors.
+    pub(crate) fn multiplying(self, factors: &[usize]) -> Self {
+        const PER_ELEMENT_COPIED: usize = 8;
+        let products =
+            factors.iter().fold(1, |product: usize, &factor| product.saturating_mul(factor));
+        Self { cost: products / self.positions() / PER_ELEMENT_COPIED, ..self }
+    }
+
+    pub(crate) fn summing(self, terms: usize) -> Self {
+        Self { terms, ..self }
+    }
+
+    pub(crate) fn taking_sum(self) -> Self {
+        Self { takes_sum: true, ..self }
+    }
+
+    /// The length of the cut.
+    pub(super) fn positions(&self) -> usize {
+        self.tensors.iter().find_map(|tensor| Some(tensor.shaped.dims[tensor.cut?])).unwrap_or(1)
+    }
+
+    pub(super) fn chunk(&self, start: usize, len: usize) -> Self {
+        let mut chunk = self.clone();
+        for tensor in &mut chunk.tensors {
+            if let Some(axis) = tensor.cut {
+                tensor.shaped = tensor.shaped.narrow(axis, start, len);
+            }
+        }
+        chunk
+    }
+
+    /// In elements copied.
+    pub(super) fn work(&self) -> usize {
+        let largest = self.tensors.iter().map(|tensor| tensor.shaped.len()).max().unwrap_or(0);
+        largest.max(self.cost.saturating_mul(self.positions()))
+    }
+}

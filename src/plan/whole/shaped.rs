@@ -1,0 +1,154 @@
+//! A place with dims of its own, and the views of it that copy nothing.
+
+use std::cmp::Reverse;
+use std::iter::zip;
+
+use crate::plan::place::{Base, Few, Place};
+use crate::primitive::MemoryDesc;
+use crate::{DataType, Layout, Result};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Shaped {
+    pub(super) place: Place,
+    pub(crate) dims: Few<usize>,
+    /// For an output that nobody needs.
+    pub(crate) is_skipped: bool,
+}
+
+impl Shaped {
+    pub(crate) fn new(place: Place, dims: &[usize]) -> Self {
+        Self { place, dims: Few::from_slice(dims), is_skipped: false }
+    }
+
+    pub(crate) fn zeros(dims: &[usize]) -> Self {
+        Self::new(Place::single(Base::Zero, DataType::F32, dims.len()), dims)
+    }
+
+    pub(crate) fn skipped(dims: &[usize]) -> Self {
+        Self { is_skipped: true, ..Self::zeros(dims) }
+    }
+
+    pub(crate) fn rank(&self) -> usize {
+        self.dims.len()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.dims.iter().product()
+    }
+
+    /// Whether an output has anything to be written.
+    pub(crate) fn is_wanted(&self) -> bool {
+        !self.is_skipped && self.len() > 0
+    }
+
+    pub(crate) fn accumulating(&self, accumulate: bool) -> Self {
+        Self { place: self.place.clone().accumulating(accumulate), ..self.clone() }
+    }
+
+    pub(crate) fn permuted(&self, axes: &[usize]) -> Self {
+        let pick = |values: &[usize]| axes.iter().map(|&axis| values[axis]).collect();
+        let mut permuted = Self { dims: pick(&self.dims), ..self.clone() };
+        permuted.place.strides = pick(&self.place.strides);
+        if let Some(blocking) = &mut permuted.place.blocking {
+            blocking.axis =
+                axes.iter().position(|&axis| axis == blocking.axis).expect("it is kept");
+        }
+        permuted
+    }
+
+    /// With an axis moved to another position.
+    pub(crate) fn moved(&self, from: usize, to: usize) -> Self {
+        let mut axes = Vec::from_iter((0..self.rank()).filter(|&axis| axis != from));
+        axes.insert(to, from);
+        self.permuted(&axes)
+    }
+
+    pub(crate) fn transposed(&self) -> Self {
+        self.moved(self.rank() - 1, self.rank() - 2)
+    }
+
+    pub(crate) fn narrow(&self, axis: usize, start: usize, len: usize) -> Self {
+        let mut part = Self { place: self.place.clone().starting_at(axis, start), ..self.clone() };
+        part.dims[axis] = len;
+        part
+    }
+
+    pub(crate) fn with_new_axis(&self, axis: usize) -> Self {
+        let mut wider = Self { place: self.place.clone().with_new_axis(axis), ..self.clone() };
+        wider.dims.insert(axis, 1);
+        wider
+    }
+
+    /// With leading axes of length 1 added.
+    pub(crate) fn with_rank(&self, rank: usize) -> Self {
+        (self.rank()..rank).fold(self.clone(), |shaped, _| shaped.with_new_axis(0))
+    }
+
+    /// Repeated along its axes of length 1.
+    pub(crate) fn broadcast(&self, dims: &[usize]) -> Self {
+        let mut place = self.place.clone();
+        for axis in (0..self.rank()).filter(|&axis| self.dims[axis] == 1) {
+            place.enter_block(axis);
+            place.strides[axis] = 0;
+        }
+        Self { place, dims: Few::from_slice(dims), ..*self }
+    }
+
+    /// Replaces a plain axis by `count` positions that lie `step` apart.
+    pub(crate) fn stepping(&self, axis: usize, count: usize, step: usize) -> Self {
+        let mut stepping = self.narrow(axis, 0, count);
+        stepping.place.strides[axis] *= step;
+        stepping
+    }
+
+    /// Adds a last axis of `count` positions that lie `step` apart along a plain axis.
+    pub(crate) fn with_taps(
+        mut self,
+        count: usize,
+        step: usize,
+        model: &Self,
+        axis: usize,
+    ) -> Self {
+        self.dims.push(count);
+        self.place.strides.push(model.place.strides[axis] * step);
+        self
+    }
+
+    /// The same elements under other dims, unless that needs a copy.
+    pub(super) fn reshaped(&self, dims: &[usize]) -> Option<Self> {
+        if self.dims[..] == *dims {
+            return Some(self.clone());
+        }
+        let layout = Layout::strided(&self.dims, &self.place.strides).ok();
+        let layout = layout.filter(|_| self.place.blocking.is_none())?.reshape(dims).ok()?;
+        let strides =
+            zip(dims, layout.strides()).map(|(&dim, &stride)| if dim > 1 { stride } else { 0 });
+        let place = Place { strides: strides.collect(), ..self.place.clone() };
+        Some(Self { place, dims: Few::from_slice(dims), ..*self })
+    }
+
+    /// The axes, from the outermost.
+    pub(crate) fn order(&self) -> Vec<usize> {
+        let mut order = Vec::from_iter(0..self.rank());
+        order.sort_by_key(|&axis| Reverse(self.place.strides[axis]));
+        order
+    }
+
+    pub(crate) fn is_row_major(&self) -> bool {
+        !self.is_skipped && self.place.is_dense(&self.dims)
+    }
+
+    pub(crate) fn is_channels_last(&self) -> bool {
+        self.moved(1, self.rank() - 1).is_row_major()
+    }
+
+    /// Whether it has no gap, repeat or block, in whatever order.
+    pub(super) fn is_compact(&self) -> bool {
+        self.permuted(&self.order()).is_row_major()
+    }
+
+    /// For a place that is not blocked.
+    pub(super) fn desc(&self) -> Result<MemoryDesc> {
+        MemoryDesc::strided(&self.dims, self.place.data_type, &self.place.strides)
+    }
+}

@@ -1,0 +1,183 @@
+//! Scratch, copies and formulas: the steps around a layer's primitive. Each sees all that came before.
+
+use std::iter::zip;
+
+use super::shaped::Shaped;
+use crate::kernel::elementwise::Constructor;
+use crate::kernel::exact::Arguments;
+use crate::plan::place::Place;
+use crate::plan::tiled::{Builder, Nest};
+use crate::primitive::Operation;
+use crate::{DataType, Result};
+
+/// Waking a thread costs about as much as copying this many elements.
+const ELEMENTS_PER_THREAD: usize = 16 * 1024;
+
+pub(crate) struct Whole<'b, 'a> {
+    pub(super) builder: &'b mut Builder<'a>,
+    max_threads: usize,
+    /// Outputs, each with the scratch that stands in for it until the scope ends.
+    pending: Vec<[Shaped; 2]>,
+    peak_scratch: usize,
+}
+
+impl<'b, 'a> Whole<'b, 'a> {
+    pub(crate) fn build(
+        builder: &'b mut Builder<'a>,
+        lower: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let mut whole =
+            Self { max_threads: builder.threads, builder, pending: Vec::new(), peak_scratch: 0 };
+        whole.scoped(lower)?;
+        whole.builder.draft.shared_size = whole.peak_scratch;
+        Ok(())
+    }
+
+    /// Adds steps whose scratch later ones may use again.
+    pub(crate) fn scoped<R>(&mut self, steps: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
+        let (in_use, earlier) = (self.builder.draft.shared_size, self.pending.len());
+        let result = steps(self)?;
+        for [output, stand_in] in self.pending.split_off(earlier).iter().rev() {
+            self.copy(output, stand_in)?;
+        }
+        self.peak_scratch = self.peak_scratch.max(self.builder.draft.shared_size);
+        self.builder.draft.shared_size = in_use;
+        Ok(result)
+    }
+
+    /// The threads that so much work deserves, counted in elements copied.
+    pub(super) fn threads_for(&self, elements: usize) -> usize {
+        (elements / ELEMENTS_PER_THREAD).clamp(1, self.max_threads)
+    }
+
+    /// Row-major f32 scratch.
+    pub(crate) fn scratch(&mut self, dims: &[usize]) -> Result<Shaped> {
+        self.typed_scratch(DataType::F32, dims)
+    }
+
+    pub(super) fn typed_scratch(&mut self, data_type: DataType, dims: &[usize]) -> Result<Shaped> {
+        let layout = crate::Layout::new(dims, crate::Format::Plain)?;
+        Ok(Shaped::new(self.builder.shared(data_type, layout.dims())?, dims))
+    }
+
+    /// Scratch that takes the place of a tensor, which the report counts as a copy.
+    pub(super) fn count_copy(&mut self, original: &Shaped, stand_in: &Shaped) {
+        let report = &mut self.builder.draft.report;
+        let size = stand_in.len().saturating_mul(stand_in.place.data_type.size());
+        report.staged_size = report.staged_size.saturating_add(size);
+        report.reorders |= original.place.blocking.is_some()
+            || !original.permuted(&stand_in.order()).is_row_major();
+    }
+
+    /// An input under other dims, by way of a copy if need be.
+    pub(crate) fn input(&mut self, input: &Shaped, dims: &[usize]) -> Result<Shaped> {
+        if let Some(view) = input.reshaped(dims) {
+            return Ok(view);
+        }
+        let stand_in = self.typed_scratch(input.place.data_type, &input.dims)?;
+        self.count_copy(input, &stand_in);
+        self.copy(&stand_in, input)?;
+        Ok(stand_in.reshaped(dims).expect("it is dense"))
+    }
+
+    /// An output under other dims, by way of a copy at the end of the scope if need be.
+    pub(crate) fn output(&mut self, output: &Shaped, dims: &[usize]) -> Result<Shaped> {
+        if let Some(view) = output.reshaped(dims) {
+            return Ok(view);
+        }
+        let stand_in = self.scratch(&output.dims)?;
+        self.count_copy(output, &stand_in);
+        self.pending.push([output.clone(), stand_in.clone()]);
+        Ok(stand_in.reshaped(dims).expect("it is dense"))
+    }
+
+    /// Each dim of `from` is that of `to`, or 1.
+    pub(crate) fn copy(&mut self, to: &Shaped, from: &Shaped) -> Result<()> {
+        self.phase(to, &[from], Builder::copy)
+    }
+
+    /// Evaluates an f64 formula of up to three inputs, which broadcast.
+    pub(crate) fn formula(
+        &mut self,
+        to: &Shaped,
+        inputs: &[&Shaped],
+        formula: impl Fn(Arguments) -> f64 + Copy + Send + Sync + 'static,
+    ) -> Result<()> {
+        self.phase(to, inputs, |builder, nest| builder.formula(nest, formula))
+    }
+
+    /// Runs an element-wise vector kernel.
+    pub(crate) fn map(
+        &mut self,
+        to: &Shaped,
+        from: &Shaped,
+        kernel: Constructor,
+        parameter: f32,
+    ) -> Result<()> {
+        self.phase(to, &[from], |builder, nest| builder.map(nest.boxes(), kernel, parameter))
+    }
+
+    pub(crate) fn fill(&mut self, to: &Shaped, value: f64) -> Result<()> {
+        match value {
+            0.0 => self.copy(to, &Shaped::zeros(&to.dims)),
+            _ => self.formula(to, &[], move |_| value),
+        }
+    }
+
+    /// Channels-last scratch for images of dims `[N, C, …]` with margins, and the part of it that is within them.
+    pub(crate) fn with_margins(
+        &mut self,
+        dims: &[usize],
+        margins: &[[usize; 2]],
+    ) -> Result<[Shaped; 2]> {
+        let spatial = zip(&dims[2..], margins).map(|(dim, [before, after])| before + dim + after);
+        let padded =
+            self.scratch(&Vec::from_iter([dims[0]].into_iter().chain(spatial).chain([dims[1]])))?;
+        let padded = padded.moved(dims.len() - 1, 1);
+        let within = zip(2.., margins).fold(padded.clone(), |part, (axis, &[before, _])| {
+            part.narrow(axis, before, dims[axis])
+        });
+        Ok([padded, within])
+    }
+
+    /// A channels-last copy of some images, with `value` in the margins.
+    pub(crate) fn padded(
+        &mut self,
+        images: &Shaped,
+        margins: &[[usize; 2]],
+        value: f64,
+    ) -> Result<Shaped> {
+        let [padded, within] = self.with_margins(&images.dims, margins)?;
+        self.count_copy(images, &padded);
+        self.fill(&padded, value)?;
+        self.copy(&within, images)?;
+        Ok(padded)
+    }
+
+    fn phase(
+        &mut self,
+        to: &Shaped,
+        inputs: &[&Shaped],
+        steps: impl FnOnce(&mut Builder<'a>, Nest) -> Result<()>,
+    ) -> Result<()> {
+        if to.is_wanted() {
+            let inputs = inputs.iter().map(|input| input.broadcast(&to.dims).place);
+            let places = Vec::from_iter([to.place.clone()].into_iter().chain(inputs));
+            self.builder.threads = self.threads_for(to.len());
+            steps(self.builder, Nest::new(&to.dims, places))?;
+            self.builder.barrier();
+        }
+        Ok(())
+    }
+
+    /// The places are in the order of the operation's own.
+    pub(super) fn primitive(
+        &mut self,
+        operation: &Operation,
+        threads: usize,
+        places: Vec<Place>,
+    ) -> Result<()> {
+        let nest = Nest::new(&[], places);
+        self.builder.alone(nest, threads, |stage, nest| stage.primitive(&nest, operation.clone()))
+    }
+}

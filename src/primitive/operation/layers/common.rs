@@ -1,0 +1,118 @@
+//! The checks that all layers make.
+
+use std::ptr;
+
+use onednn_sys::dnnl_memory_desc;
+
+use crate::primitive::memory::MemoryDesc;
+use crate::primitive::operation::family::{HAS_GAPS, INT_LIMIT, MAX_SUMMED_TERMS, OVERFLOWS_INT};
+use crate::primitive::operation::operand::Accepts;
+use crate::primitive::operation::{Contract, Operand, Operation, Role};
+use crate::{DataType, Error, Result};
+
+impl Operand {
+    /// An input whose layout oneDNN may choose.
+    pub(super) fn open_input(role: Role, desc: &MemoryDesc) -> Self {
+        Self { accepts: Accepts::AnyOrOpaque, ..Self::input(role, desc) }
+    }
+
+    pub(super) fn expect_rank(&self, low: usize, high: usize) -> Result<()> {
+        match self.dims().len() {
+            rank if rank > high => Err(Error::Rank { rank, limit: high }),
+            rank if rank < low => Err(Error::invalid(
+                self.role,
+                format_args!("rank {low} or more"),
+                format_args!("the dims {:?}", self.dims()),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// If its layout is open, the same tensor in the order and blocks of `model`.
+    pub(super) fn following(&self, model: &Self) -> Result<Option<(Role, MemoryDesc)>> {
+        let lay_out = || Ok((self.role, self.desc.laid_out_like(model.desc.layout())?));
+        self.desc.layout().is_none().then(lay_out).transpose()
+    }
+}
+
+impl Contract {
+    pub(super) fn of_layer(operation: &Operation) -> Result<Self> {
+        let is_integer = |operand: &&Operand| !operand.desc.data_type().is_float();
+        if let Some(Operand { role, desc, .. }) = operation.operands.iter().find(is_integer) {
+            let what =
+                format_args!("{} with {role} in {}", operation.family().name(), desc.data_type());
+            return Err(Error::unsupported(what, "the layers take f32, bf16 and f16"));
+        }
+        let has_work = operation.operands.iter().all(|operand| !operand.desc.is_empty());
+        Ok(Self { has_work, needs_whole_team: true, ..Self::strictest(operation) })
+    }
+}
+
+impl Operation {
+    pub(super) fn optional(&self, role: Role) -> Option<&Operand> {
+        self.operands.iter().find(|operand| operand.role == role)
+    }
+
+    /// Null if there is no such operand.
+    pub(super) fn raw(&self, role: Role) -> *const dnnl_memory_desc {
+        self.optional(role).map_or(ptr::null(), Operand::raw)
+    }
+
+    /// The factors of a product share a type. The other operands have that type, or f32.
+    pub(super) fn expect_types_of_product(&self, factors: [Role; 2]) -> Result<()> {
+        let data_type = self.operand(factors[0]).desc.data_type();
+        self.operands.iter().try_for_each(|operand| match operand.desc.data_type() {
+            DataType::F32 if operand.role != factors[1] => Ok(()),
+            _ => operand.expect_type(data_type),
+        })
+    }
+
+    /// oneDNN succeeds on a sum of nothing, and writes nothing. Zeros are right only if nothing follows.
+    pub(super) fn refuse_more_than_zeros(&self, contract: &Contract) -> Result<()> {
+        let goes_on = self.optional(Role::Bias).is_some() || !self.attributes.post_ops.is_empty();
+        if !contract.has_work && goes_on && !self.first_output().desc.is_empty() {
+            let what =
+                format_args!("{} of empty inputs, with a bias or post-ops,", self.family().name());
+            return Err(Error::unsupported(what, "the one-call API computes it"));
+        }
+        Ok(())
+    }
+
+    /// Refuses tensors that are too large, and gaps in all but those that `may_have_gaps`.
+    pub(super) fn refuse_size_and_gaps(&self, may_have_gaps: &[Role]) -> Result<()> {
+        self.all_operands().try_for_each(|operand| {
+            let elements = operand.dims().iter().product::<usize>();
+            let hazard = match operand.placed() {
+                layout if layout.map_or(elements, |layout| layout.len) >= INT_LIMIT => {
+                    OVERFLOWS_INT
+                }
+                Some(layout) if layout.has_gaps() && !may_have_gaps.contains(&operand.role) => {
+                    HAS_GAPS
+                }
+                _ => return Ok(()),
+            };
+            Err(self.refusal(operand.role, &operand.desc, hazard))
+        })
+    }
+
+    pub(super) fn refuse_long_sums(&self, terms: usize) -> Result<()> {
+        if terms > MAX_SUMMED_TERMS {
+            let what =
+                format_args!("{} over {terms} terms, whose sum would drift,", self.family().name());
+            return Err(Error::unsupported(what, "take up to 2^20 at a time"));
+        }
+        Ok(())
+    }
+
+    /// Whether generated code finds the elements of each post-op's tensor: it is f32, and is a
+    /// scalar, has the output's layout, or is a plain vector along `axis`.
+    pub(super) fn has_simple_post_ops(&self, axis: Option<usize>) -> bool {
+        let output = self.first_output().layout();
+        self.attributes.operands().all(|operand| {
+            let layout = operand.layout();
+            let is_vector = axis.is_some_and(|axis| layout.dims[axis] == layout.len);
+            operand.desc.data_type() == DataType::F32
+                && (layout.len == 1 || layout == output || is_vector)
+        })
+    }
+}

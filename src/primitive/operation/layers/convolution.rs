@@ -1,0 +1,195 @@
+//! Convolution in one to three dimensions.
+#![allow(unsafe_code)]
+
+use std::ptr;
+
+use onednn_sys::{self as sys, dnnl_alg_kind_t, dnnl_prop_kind_t, dnnl_status_t};
+
+use super::LayerKind;
+use super::window::{RawWindow, Window, WindowAxis, refuse_vast_padding};
+use crate::Result;
+use crate::primitive::memory::MemoryDesc;
+use crate::primitive::operation::Role::{
+    self, Bias, DiffBias, DiffDst, DiffSrc, DiffWeights, Dst, Src, Weights,
+};
+use crate::primitive::operation::family::is_reference;
+use crate::primitive::operation::{Contract, Creation, Family, Operand, Operation, Precautions};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ConvolutionFamily {
+    direction: Direction,
+    window: Window,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Direction {
+    Forward,
+    BackwardData,
+    BackwardWeights,
+}
+
+impl Operation {
+    /// The convolution of `src`, of dims `[N, C, …]`, with one to three spatial axes.
+    ///
+    /// `weights` has the dims `[out, C, …]`, or in G groups `[G, out / G, C / G, …]`, and `bias` has
+    /// `[out]`. `src` and `weights` share a type. No tensor has gaps, and any layout but that of
+    /// `bias` may be `ANY`. For speed, leave that of `weights` to oneDNN.
+    pub fn convolution_forward(
+        src: &MemoryDesc,
+        weights: &MemoryDesc,
+        bias: Option<&MemoryDesc>,
+        dst: &MemoryDesc,
+        window: Window,
+    ) -> Self {
+        Direction::Forward.with(window).on([
+            Some(Operand::open_input(Src(0), src)),
+            Some(Operand::open_input(Weights, weights)),
+            bias.map(|bias| Operand::input(Bias, bias)),
+            Some(Operand::output(Dst, dst)),
+        ])
+    }
+
+    /// The gradient of a [convolution](Self::convolution_forward) with respect to its source.
+    pub fn convolution_backward_data(
+        diff_dst: &MemoryDesc,
+        weights: &MemoryDesc,
+        diff_src: &MemoryDesc,
+        window: Window,
+    ) -> Self {
+        Direction::BackwardData.with(window).on([
+            Some(Operand::open_input(DiffDst, diff_dst)),
+            Some(Operand::open_input(Weights, weights)),
+            Some(Operand::output(DiffSrc, diff_src)),
+        ])
+    }
+
+    /// The gradients of a [convolution](Self::convolution_forward) with respect to its weights and bias.
+    pub fn convolution_backward_weights(
+        src: &MemoryDesc,
+        diff_dst: &MemoryDesc,
+        diff_weights: &MemoryDesc,
+        diff_bias: Option<&MemoryDesc>,
+        window: Window,
+    ) -> Self {
+        Direction::BackwardWeights.with(window).on([
+            Some(Operand::open_input(Src(0), src)),
+            Some(Operand::open_input(DiffDst, diff_dst)),
+            Some(Operand::output(DiffWeights, diff_weights)),
+            diff_bias.map(|diff_bias| Operand::output(DiffBias, diff_bias)),
+        ])
+    }
+}
+
+impl Direction {
+    fn with(self, window: Window) -> LayerKind {
+        LayerKind::Convolution(ConvolutionFamily { direction: self, window })
+    }
+}
+
+impl ConvolutionFamily {
+    /// Those of the source, the weights, the bias and the destination, or of their gradients.
+    fn roles(&self) -> [Role; 4] {
+        match self.direction {
+            Direction::Forward => [Src(0), Weights, Bias, Dst],
+            Direction::BackwardData => [DiffSrc, Weights, Bias, DiffDst],
+            Direction::BackwardWeights => [Src(0), DiffWeights, DiffBias, DiffDst],
+        }
+    }
+
+    /// Once the ranks have been checked.
+    fn axes(&self, operation: &Operation) -> Result<Vec<WindowAxis>> {
+        let [src, weights, ..] = self.roles();
+        let (input, weights) =
+            (&operation.operand(src).dims()[2..], operation.operand(weights).dims());
+        self.window.axes(input, &weights[weights.len() - input.len()..], false)
+    }
+}
+
+impl Family for ConvolutionFamily {
+    fn name(&self) -> &'static str {
+        match self.direction {
+            Direction::Forward => "convolution",
+            Direction::BackwardData => "convolution backward data",
+            Direction::BackwardWeights => "convolution backward weights",
+        }
+    }
+
+    fn validate(&self, operation: &Operation) -> Result<Contract> {
+        let [src, weights, bias, dst] = self.roles();
+        let [src, weights, dst] = [src, weights, dst].map(|role| operation.operand(role));
+        src.expect_rank(3, 5)?;
+        let rank = src.dims().len();
+        weights.expect_rank(rank, rank + 1)?;
+        let (groups, group) = weights.dims().split_at(weights.dims().len() - rank);
+        let groups: usize = groups.iter().product();
+        src.expect_dims(&[&[src.dims()[0], groups * group[1]], &src.dims()[2..]].concat())?;
+        let (channels, axes) = (groups * group[0], self.axes(operation)?);
+        let leading = [src.dims()[0], channels].into_iter();
+        dst.expect_dims(&Vec::from_iter(leading.chain(axes.iter().map(WindowAxis::output))))?;
+        operation.optional(bias).map_or(Ok(()), |bias| bias.expect_dims(&[channels]))?;
+
+        let contract = Contract::of_layer(operation)?;
+        operation.expect_types_of_product([0, 1].map(|index| operation.operands[index].role))?;
+        if self.direction != Direction::Forward {
+            return Ok(contract);
+        }
+        operation.refuse_more_than_zeros(&contract)?;
+        let takes_post_ops = (operation.attributes.sums() <= 1, "it takes one sum, and any others");
+        Ok(Contract { takes_post_ops, ..contract })
+    }
+
+    fn refuse_hazards(&self, operation: &Operation) -> Result<()> {
+        operation.refuse_size_and_gaps(&[])?;
+        refuse_vast_padding(operation.operand(self.roles()[0]).dims()[1], &self.axes(operation)?)
+    }
+
+    unsafe fn create(&self, operation: &Operation, creation: Creation) -> dnnl_status_t {
+        let Creation { desc, engine, attr } = creation;
+        let [x, w, bias, y] = self.roles().map(|role| operation.raw(role));
+        let window = RawWindow::new(&self.axes(operation).expect("it is valid"));
+        let [stride, dilation, before, after] =
+            [&window.stride, &window.dilation, &window.before, &window.after]
+                .map(|list| list.as_ptr());
+        let (direct, hint) = (dnnl_alg_kind_t::dnnl_convolution_direct, ptr::null());
+        let pass = dnnl_prop_kind_t::dnnl_forward_inference;
+        // SAFETY: the caller vouches for the objects, each list has all 12 entries, and a null bias
+        // means none. With no workspace, no hint is needed.
+        unsafe {
+            match self.direction {
+                Direction::Forward => sys::dnnl_rs_convolution_forward_primitive_desc_create(
+                    desc, engine, pass, direct, x, w, bias, y, stride, dilation, before, after,
+                    attr,
+                ),
+                Direction::BackwardData => {
+                    sys::dnnl_rs_convolution_backward_data_primitive_desc_create(
+                        desc, engine, direct, x, w, y, stride, dilation, before, after, hint, attr,
+                    )
+                }
+                Direction::BackwardWeights => {
+                    sys::dnnl_rs_convolution_backward_weights_primitive_desc_create(
+                        desc, engine, direct, x, w, bias, y, stride, dilation, before, after, hint,
+                        attr,
+                    )
+                }
+            }
+        }
+    }
+
+    fn trusts(&self, operation: &Operation, implementation: &str) -> bool {
+        let src = operation.operand(self.roles()[0]).layout();
+        let is_strided =
+            self.axes(operation).is_ok_and(|axes| axes.iter().any(|axis| axis.stride > 1));
+        // It gathers the strided pixels in scratch that is sized by the channels, and filled by whole blocks.
+        let overruns_scratch = self.direction == Direction::BackwardWeights
+            && implementation.contains("1x1")
+            && is_strided
+            && src.blocks.is_empty()
+            && src.dims[1] < 16;
+        is_reference(implementation)
+            || (!overruns_scratch && operation.has_simple_post_ops(Some(1)))
+    }
+
+    fn precautions(&self, _: &Operation, _: &str) -> Precautions {
+        Precautions::USUAL
+    }
+}

@@ -1,0 +1,89 @@
+//! Products of matrices.
+#![allow(unsafe_code)]
+
+use std::iter::zip;
+
+use onednn_sys::{self as sys, dnnl_status_t};
+
+use super::LayerKind;
+use crate::primitive::memory::MemoryDesc;
+use crate::primitive::operation::Role::{Bias, Dst, Src, Weights};
+use crate::primitive::operation::family::is_reference;
+use crate::primitive::operation::{Contract, Creation, Family, Operand, Operation, Precautions};
+use crate::{MAX_RANK, Result};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct MatmulFamily;
+
+impl Operation {
+    /// `src` of dims `[…, M, K]` times `weights` of dims `[…, K, N]`, plus `bias`.
+    ///
+    /// All have one rank. A leading dim of `src` or `weights` may be 1 to broadcast, and so may any
+    /// dim of `bias`. `src` and `weights` share a type, and their layouts may be `ANY`.
+    pub fn matmul(
+        src: &MemoryDesc,
+        weights: &MemoryDesc,
+        bias: Option<&MemoryDesc>,
+        dst: &MemoryDesc,
+    ) -> Self {
+        LayerKind::Matmul(MatmulFamily).on([
+            Some(Operand::open_input(Src(0), src)),
+            Some(Operand::open_input(Weights, weights)),
+            bias.map(|bias| Operand::input(Bias, bias)),
+            Some(Operand::output(Dst, dst)),
+        ])
+    }
+}
+
+impl Family for MatmulFamily {
+    fn name(&self) -> &'static str {
+        "matmul"
+    }
+
+    fn validate(&self, operation: &Operation) -> Result<Contract> {
+        let [src, weights, dst] = [Src(0), Weights, Dst].map(|role| operation.operand(role));
+        src.expect_rank(2, MAX_RANK)?;
+        let (batch, &[rows, terms]) = src.dims().split_last_chunk().expect("the rank is 2 or more");
+        let columns = weights.dims()[weights.dims().len() - 1];
+        let theirs = weights.dims().iter().chain([1].iter().cycle());
+        let joint = Vec::from_iter(
+            zip(batch, theirs).map(|(&ours, &theirs)| if ours == 1 { theirs } else { ours }),
+        );
+        let nearest_fit = zip(0.., &joint)
+            .map(|(axis, &dim)| if weights.dims().get(axis) == Some(&1) { 1 } else { dim });
+        weights.expect_dims(&Vec::from_iter(nearest_fit.chain([terms, columns])))?;
+        dst.expect_dims(&[&joint[..], &[rows, columns]].concat())?;
+        operation.optional(Bias).map_or(Ok(()), |bias| bias.expect_broadcast_to(dst.dims()))?;
+
+        let contract = Contract::of_layer(operation)?;
+        operation.expect_types_of_product([Src(0), Weights])?;
+        operation.refuse_more_than_zeros(&contract)?;
+        let takes_post_ops = (operation.attributes.sums() <= 1, "it takes one sum, and any others");
+        Ok(Contract { takes_post_ops, ..contract })
+    }
+
+    fn refuse_hazards(&self, operation: &Operation) -> Result<()> {
+        operation.refuse_size_and_gaps(&[Src(0), Weights, Dst])?;
+        let src = operation.operand(Src(0)).dims();
+        operation.refuse_long_sums(src[src.len() - 1])
+    }
+
+    unsafe fn create(&self, operation: &Operation, creation: Creation) -> dnnl_status_t {
+        let Creation { desc, engine, attr } = creation;
+        let [src, weights, bias, dst] =
+            [Src(0), Weights, Bias, Dst].map(|role| operation.raw(role));
+        // SAFETY: the caller vouches for the objects, and a null bias means none.
+        unsafe {
+            sys::dnnl_rs_matmul_primitive_desc_create(desc, engine, src, weights, bias, dst, attr)
+        }
+    }
+
+    fn trusts(&self, operation: &Operation, implementation: &str) -> bool {
+        let last_axis = operation.operand(Dst).dims().len() - 1;
+        is_reference(implementation) || operation.has_simple_post_ops(Some(last_axis))
+    }
+
+    fn precautions(&self, _: &Operation, _: &str) -> Precautions {
+        Precautions::USUAL
+    }
+}

@@ -1,0 +1,51 @@
+//! The families that the feature `layers` adds.
+
+mod common;
+mod convolution;
+mod matmul;
+mod normalization;
+mod pooling;
+mod reduction;
+mod window;
+
+pub use normalization::Normalization;
+pub use pooling::PoolingAlgorithm;
+pub use reduction::Reduction;
+pub use window::Window;
+pub(crate) use window::{PerAxis, WindowAxis};
+
+use super::{Family, Kind, Operand, Operation, PostOp};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum LayerKind {
+    Matmul(matmul::MatmulFamily),
+    Convolution(convolution::ConvolutionFamily),
+    Pooling(pooling::PoolingFamily),
+    Normalization(normalization::NormalizationFamily),
+    Reduction(Reduction),
+}
+
+impl LayerKind {
+    pub(super) fn family(&self) -> &dyn Family {
+        match self {
+            Self::Matmul(family) => family,
+            Self::Convolution(family) => family,
+            Self::Pooling(family) => family,
+            Self::Normalization(family) => family,
+            Self::Reduction(family) => family,
+        }
+    }
+
+    /// The operation on those operands that are present.
+    fn on(self, operands: impl IntoIterator<Item = Option<Operand>>) -> Operation {
+        Operation::new(Kind::Layer(self), operands.into_iter().flatten())
+    }
+}
+
+impl Operation {
+    /// Appends a post-op, if there is one.
+    pub(crate) fn then(mut self, post_op: Option<PostOp>) -> Self {
+        self.attributes.post_ops.extend(post_op);
+        self
+    }
+}

@@ -1,0 +1,291 @@
+//! Batch, layer and RMS normalisation.
+#![allow(unsafe_code)]
+
+use std::ptr;
+
+use onednn_sys::{
+    self as sys, dnnl_normalization_flags_t as Flags, dnnl_prop_kind_t, dnnl_status_t,
+};
+
+use super::LayerKind;
+use crate::primitive::memory::{MemoryDesc, MemoryLayout};
+use crate::primitive::operation::Role::{
+    self, DiffDst, DiffScale, DiffShift, DiffSrc, Dst, Mean, Scale, Shift, Src, Variance,
+};
+use crate::primitive::operation::algorithm::Bits;
+use crate::primitive::operation::family::is_reference;
+use crate::primitive::operation::{
+    Contract, Creation, Eltwise, Family, Operand, Operation, PostOp, Precautions,
+};
+use crate::{DataType, Error, Result};
+
+/// The settings of `(x - mean) / √(variance + epsilon) * scale + shift`.
+///
+/// The scale, the shift and the statistics are dense `f32`, and
+/// [`PrimitiveDesc::desc`](crate::primitive::PrimitiveDesc::desc) gives their descriptors.
+///
+/// | kind | statistics | scale and shift |
+/// | --- | --- | --- |
+/// | batch | `[C]`, for a source of dims `[N, C, …]` | `[C]` |
+/// | layer, RMS | the source's dims without the last | the last dim |
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct Normalization {
+    over: Over,
+    epsilon: Bits,
+    has_scale: bool,
+    has_shift: bool,
+    statistics: Statistics,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Over {
+    Batch,
+    Layer,
+    Rms,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Statistics {
+    Dropped,
+    Written,
+    Given,
+}
+
+impl Normalization {
+    /// Over all axes but the channels.
+    pub const fn batch(epsilon: f32) -> Self {
+        let statistics = Statistics::Dropped;
+        Self {
+            over: Over::Batch,
+            epsilon: Bits(epsilon),
+            has_scale: false,
+            has_shift: false,
+            statistics,
+        }
+    }
+
+    /// Over the last axis.
+    pub const fn layer(epsilon: f32) -> Self {
+        Self { over: Over::Layer, ..Self::batch(epsilon) }
+    }
+
+    /// Over the last axis, with no mean. The variance is the mean of the squares.
+    pub const fn rms(epsilon: f32) -> Self {
+        Self { over: Over::Rms, ..Self::batch(epsilon) }
+    }
+
+    /// Reads [`Role::Scale`]. The backward pass also writes [`Role::DiffScale`].
+    pub const fn scale(self) -> Self {
+        Self { has_scale: true, ..self }
+    }
+
+    /// The forward pass reads [`Role::Shift`], and the backward pass writes [`Role::DiffShift`].
+    pub const fn shift(self) -> Self {
+        Self { has_shift: true, ..self }
+    }
+
+    /// The forward pass writes [`Role::Mean`] and [`Role::Variance`], which every backward pass reads.
+    pub const fn training(self) -> Self {
+        Self { statistics: Statistics::Written, ..self }
+    }
+
+    /// The forward pass reads them instead, and the backward pass takes them for constants.
+    pub const fn given_statistics(self) -> Self {
+        Self { statistics: Statistics::Given, ..self }
+    }
+
+    fn statistics(self) -> [Option<Role>; 2] {
+        [(self.over != Over::Rms).then_some(Mean), Some(Variance)]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct NormalizationFamily {
+    settings: Normalization,
+    is_backward: bool,
+}
+
+impl Operation {
+    /// Normalises `src`, of rank 2 to 5. The tensors share one layout and type, without gaps. May run in place.
+    ///
+    /// A batch norm takes one post-op, a plain relu, and none in training.
+    pub fn normalization_forward(
+        settings: Normalization,
+        src: &MemoryDesc,
+        dst: &MemoryDesc,
+    ) -> Self {
+        let statistics = |wanted| {
+            settings.statistics().map(|role| role.filter(|_| settings.statistics == wanted))
+        };
+        let parameters = [settings.has_scale.then_some(Scale), settings.has_shift.then_some(Shift)];
+        let inputs =
+            [Some(Src(0))].into_iter().chain(statistics(Statistics::Given)).chain(parameters);
+        // `src` stands in for the descriptors that `validate` derives.
+        let operands = (inputs.map(|role| Some(Operand::input(role?, src))))
+            .chain([Some(Operand::output(Dst, dst))])
+            .chain(statistics(Statistics::Written).map(|role| Some(Operand::output(role?, src))));
+        LayerKind::Normalization(NormalizationFamily { settings, is_backward: false }).on(operands)
+    }
+
+    /// The gradients of a normalisation. The tensors share one layout and type, without gaps.
+    /// May run in place on `diff_dst`.
+    pub fn normalization_backward(
+        settings: Normalization,
+        src: &MemoryDesc,
+        diff_dst: &MemoryDesc,
+        diff_src: &MemoryDesc,
+    ) -> Self {
+        let inputs = [Some(Src(0))]
+            .into_iter()
+            .chain(settings.statistics())
+            .chain([settings.has_scale.then_some(Scale)]);
+        let gradients =
+            [settings.has_scale.then_some(DiffScale), settings.has_shift.then_some(DiffShift)];
+        let operands = (inputs.map(|role| Some(Operand::input(role?, src))))
+            .chain(
+                [Operand::input(DiffDst, diff_dst), Operand::output(DiffSrc, diff_src)].map(Some),
+            )
+            .chain(gradients.map(|role| Some(Operand::output(role?, src))));
+        LayerKind::Normalization(NormalizationFamily { settings, is_backward: true }).on(operands)
+    }
+}
+
+impl NormalizationFamily {
+    /// The dims of a statistic, and those of a parameter.
+    fn small_dims<'a>(&self, operation: &'a Operation) -> (&'a [usize], &'a [usize]) {
+        let dims = operation.operand(Src(0)).dims();
+        match self.settings.over {
+            Over::Batch => (&dims[1..2], &dims[1..2]),
+            Over::Layer | Over::Rms => dims.split_at(dims.len() - 1),
+        }
+    }
+}
+
+fn is_full_size(operand: &&Operand) -> bool {
+    matches!(operand.role, Src(_) | Dst | DiffDst | DiffSrc)
+}
+
+impl Family for NormalizationFamily {
+    fn name(&self) -> &'static str {
+        if self.is_backward { "normalization backward" } else { "normalization" }
+    }
+
+    fn validate(&self, operation: &Operation) -> Result<Contract> {
+        let (src, Normalization { over, epsilon: Bits(epsilon), statistics, .. }) =
+            (operation.operand(Src(0)), self.settings);
+        if !(0.0..f32::INFINITY).contains(&epsilon) {
+            return Err(Error::invalid("epsilon", "a finite number, 0 or more", epsilon));
+        }
+        src.expect_rank(2, 5)?;
+        let mut contract = Contract::of_layer(operation)?;
+        let (statistic, parameter) = self.small_dims(operation);
+        for operand in &operation.operands {
+            let dims = match operand.role {
+                _ if is_full_size(&operand) => {
+                    operand.expect_dims_and_type_of(src)?;
+                    contract.derived.extend(operand.following(src)?);
+                    continue;
+                }
+                Mean | Variance => statistic,
+                _ => parameter,
+            };
+            contract.derived.push((operand.role, MemoryDesc::row_major(dims, DataType::F32)?));
+        }
+        let writes_statistics = !self.is_backward && statistics == Statistics::Written;
+        if writes_statistics && !contract.has_work && !statistic.contains(&0) {
+            return Err(Error::unsupported(
+                "the mean of no elements",
+                "the one-call API gives NaN",
+            ));
+        }
+        let post_ops = &operation.attributes.post_ops;
+        let is_relu = post_ops[..] == [PostOp::Eltwise(Eltwise::Relu { slope: 0.0 })];
+        contract.in_place_input = Some(if self.is_backward { DiffDst } else { Src(0) });
+        contract.takes_post_ops = match over {
+            _ if self.is_backward => contract.takes_post_ops,
+            Over::Batch => (
+                post_ops.is_empty() || (is_relu && !writes_statistics),
+                "it takes a plain relu, and none in training",
+            ),
+            _ => (operation.attributes.sums() == 0, "it takes eltwise and binary post-ops"),
+        };
+        Ok(contract)
+    }
+
+    fn refuse_hazards(&self, operation: &Operation) -> Result<()> {
+        let src = operation.operand(Src(0));
+        operation.refuse_size_and_gaps(&[])?;
+        operation
+            .operands
+            .iter()
+            .filter(is_full_size)
+            .try_for_each(|operand| operand.expect_layout_of(src))?;
+        let terms_of = |dims: &[usize]| {
+            src.dims().iter().product::<usize>() / dims.iter().product::<usize>().max(1)
+        };
+        let (statistic, parameter) = self.small_dims(operation);
+        if self.settings.statistics != Statistics::Given {
+            operation.refuse_long_sums(terms_of(statistic))?;
+        }
+        let sums_gradients =
+            self.is_backward && (self.settings.has_scale || self.settings.has_shift);
+        operation.refuse_long_sums(if sums_gradients { terms_of(parameter) } else { 0 })
+    }
+
+    unsafe fn create(&self, operation: &Operation, creation: Creation) -> dnnl_status_t {
+        let Creation { desc, engine, attr } = creation;
+        let Normalization { over, epsilon: Bits(epsilon), has_scale, has_shift, statistics } =
+            self.settings;
+        let flags = [
+            (has_scale, Flags::dnnl_use_scale),
+            (has_shift, Flags::dnnl_use_shift),
+            (statistics == Statistics::Given, Flags::dnnl_use_global_stats),
+            (over == Over::Rms, Flags::dnnl_rms_norm),
+        ];
+        let flags =
+            flags.iter().filter(|(is_set, _)| *is_set).fold(0, |all, (_, flag)| all | flag.0);
+        let pass = match statistics {
+            _ if self.is_backward => dnnl_prop_kind_t::dnnl_backward,
+            Statistics::Written => dnnl_prop_kind_t::dnnl_forward_training,
+            _ => dnnl_prop_kind_t::dnnl_forward_inference,
+        };
+        let [x, y, dx, dy, variance] =
+            [Src(0), Dst, DiffSrc, DiffDst, Variance].map(|role| operation.raw(role));
+        let hint = ptr::null();
+        // SAFETY: the caller vouches for the objects. Statistics that are dropped need no
+        // descriptor, and with no workspace, no hint is needed.
+        unsafe {
+            match (over, self.is_backward) {
+                (Over::Batch, false) => {
+                    sys::dnnl_rs_batch_normalization_forward_primitive_desc_create(
+                        desc, engine, pass, x, y, epsilon, flags, attr,
+                    )
+                }
+                (Over::Batch, true) => {
+                    sys::dnnl_rs_batch_normalization_backward_primitive_desc_create(
+                        desc, engine, pass, dx, dy, x, epsilon, flags, hint, attr,
+                    )
+                }
+                (_, false) => sys::dnnl_rs_layer_normalization_forward_primitive_desc_create(
+                    desc, engine, pass, x, y, variance, epsilon, flags, attr,
+                ),
+                (_, true) => sys::dnnl_rs_layer_normalization_backward_primitive_desc_create(
+                    desc, engine, pass, dx, dy, x, variance, epsilon, flags, hint, attr,
+                ),
+            }
+        }
+    }
+
+    fn trusts(&self, operation: &Operation, implementation: &str) -> bool {
+        let src = operation.operand(Src(0)).layout();
+        let is_row_major = MemoryLayout::row_major(&src.dims).is_ok_and(|rows| rows == *src);
+        is_reference(implementation)
+            || self.settings.over == Over::Batch
+            || (is_row_major && operation.has_simple_post_ops(None))
+    }
+
+    fn precautions(&self, _: &Operation, _: &str) -> Precautions {
+        Precautions::USUAL
+    }
+}
