@@ -37,13 +37,30 @@ def in_sequence(ways: Sequence[tuple[str, Call]]) -> Variants:
     return {" + ".join(dict.fromkeys(name for name, _ in ways)): call_all}
 
 
+class Layer:
+    """What only the job of a layer has. Its tensors are known by their roles."""
+
+    def __init__(self, request: dict[str, Any]) -> None:
+        layer = request["layer"]
+        self.kernel, self.stride, self.padding, self.dilation = (
+            [axis[size] for axis in layer["axes"]]
+            for size in ("kernel", "stride", "padding", "dilation")
+        )
+        self.groups: int = layer["groups"]
+        self.activation: str | None = layer["activation"]
+        self.is_packed: bool = layer["is_packed"]
+        self.is_training: bool = request["pass"] == "forward-training"
+        self.epsilon: float = layer["epsilon"]
+
+
 class Job:
     def __init__(self, request: dict[str, Any]) -> None:
         self.op: str = request["op"]
-        self.is_backward: bool = request["pass"] != "forward"
+        self.is_backward: bool = request["pass"].startswith("backward")
         self.is_from_output: bool = request["pass"] == "backward-from-output"
         self.axis: int = request["axis"]
         self.temperature: float = request["temperature"]
+        self.layer = Layer(request) if request["layer"] else None
         self.threads: int = request["threads"]
         self.leaky_slope: float = request["leaky_slope"]
         self.elu_alpha: float = request["elu_alpha"]

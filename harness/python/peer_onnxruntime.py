@@ -1,34 +1,15 @@
 """ONNX Runtime: a graph of one or a few nodes, with its inputs and outputs bound in advance."""
 
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy
+import onnx_layers
 import onnxruntime
 from job import Job, Skip, Variants
-from onnx import TensorProto, helper, numpy_helper
-from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as Unimplemented
+from onnx import helper, numpy_helper
+from onnx_session import SILU, TYPES, Bound, Operator, bound, session_call
 
 VERSION = str(onnxruntime.__version__)
-
-OPSET = 22
-IR_VERSION = 10
-
-TYPES = {
-    "f32": TensorProto.FLOAT,
-    "f64": TensorProto.DOUBLE,
-    "bf16": TensorProto.BFLOAT16,
-    "f16": TensorProto.FLOAT16,
-}
-
-# A node's type and attributes.
-Operator = tuple[str, dict[str, object]]
-
-
-class Bound(NamedTuple):
-    element: int
-    dims: list[int]
-    address: int
 
 
 def operators(job: Job) -> list[Operator]:
@@ -52,7 +33,7 @@ def operators(job: Job) -> list[Operator]:
         "prelu": ("PRelu", {}),
         "elu": ("Elu", {"alpha": job.elu_alpha}),
         "gelu_tanh": ("Gelu", {"approximate": "tanh"}),
-        "silu": ("QuickGelu", {"alpha": 1.0, "domain": "com.microsoft"}),
+        "silu": SILU,
     }
     last = known.get(job.op, (job.op.capitalize(), {}))
     return [last] if job.temperature == 1 else [("Div", {}), last]
@@ -70,34 +51,13 @@ def constants(job: Job) -> list[Any]:
     return []
 
 
-def model(job: Job, inputs: dict[str, Bound], outputs: dict[str, Bound]) -> Any:
-    def declare(tensors: dict[str, Bound]) -> list[Any]:
-        return [
-            helper.make_tensor_value_info(name, tensor.element, tensor.dims)
-            for name, tensor in tensors.items()
-        ]
-
-    steps, initializers, nodes = operators(job), constants(job), []
-    arguments = [*inputs, *(constant.name for constant in initializers)]
-    for number, (kind, attributes) in enumerate(steps, 1):
-        results = list(outputs) if number == len(steps) else [f"step{number}"]
-        nodes.append(helper.make_node(kind, arguments, results, **attributes))
-        arguments = results
-    graph = helper.make_graph(
-        nodes, job.op, declare(inputs), declare(outputs), initializers
-    )
-    opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid("com.microsoft", 1)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
-
-
 def prepare(job: Job) -> Variants:
-    base = numpy.frombuffer(job.memory, numpy.uint8).ctypes.data
+    if job.layer is not None:
+        return onnx_layers.prepare(job, job.layer)
 
     def tensors(prefix: str, slots: list[dict[str, Any]]) -> dict[str, Bound]:
         return {
-            f"{prefix}{index}": Bound(
-                TYPES[slot["element"]], job.stored_dims(slot), base + slot["offset"]
-            )
+            f"{prefix}{index}": bound(job, slot, job.stored_dims(slot))
             for index, slot in enumerate(slots)
         }
 
@@ -106,20 +66,10 @@ def prepare(job: Job) -> Variants:
         # Slopes are broadcast from the last axis on.
         inputs["x1"].dims.extend([1] * (len(inputs["x0"].dims) - 2))
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = job.threads
-    serialized = model(job, inputs, outputs).SerializeToString()
-    try:
-        session = onnxruntime.InferenceSession(
-            serialized, options, providers=["CPUExecutionProvider"]
-        )
-    except Unimplemented as error:
-        raise Skip(f"no {job.op} in {job.element}") from error
-
-    # The binding holds bare addresses, whose memory the worker keeps mapped with the job.
-    binding = session.io_binding()
-    for bind, named in (binding.bind_input, inputs), (binding.bind_output, outputs):
-        for name, tensor in named.items():
-            bind(name, "cpu", 0, *tensor)
-    name = " + ".join(kind for kind, _ in operators(job))
-    return {name: partial(session.run_with_iobinding, binding)}
+    steps, initializers, nodes = operators(job), constants(job), []
+    arguments = [*inputs, *(constant.name for constant in initializers)]
+    for number, (kind, attributes) in enumerate(steps, 1):
+        results = list(outputs) if number == len(steps) else [f"step{number}"]
+        nodes.append(helper.make_node(kind, arguments, results, **attributes))
+        arguments = results
+    return session_call(job, nodes, inputs, outputs, initializers)

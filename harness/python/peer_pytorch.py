@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import pytorch_layers
 import torch
 from job import Allocating, Job, Skip, Variants, in_sequence
 
@@ -40,6 +41,11 @@ def prepare(job: Job) -> Variants:
         return flat.as_strided(slot["dims"], slot["strides"])
 
     inputs, outputs = list(map(view, job.inputs)), list(map(view, job.outputs))
+    if job.layer is not None:
+        roles = [slot["role"] for slot in job.inputs + job.outputs]
+        return pytorch_layers.prepare(
+            job, job.layer, dict(zip(roles, inputs + outputs))
+        )
     if job.op == "concat":
         return concat(job, inputs, outputs)
     if job.op == "reorder" or (job.op == "sum" and job.is_backward):
@@ -104,6 +110,7 @@ def prelu(job: Job, inputs: list[Any], outputs: list[Any]) -> Variants:
 
 def concat(job: Job, inputs: list[Any], outputs: list[Any]) -> Variants:
     lengths = job.part_lengths()
+    whole: partial[Any]
     if job.is_backward:
         sources, targets = inputs[0].split(lengths, job.axis), outputs
         whole = partial(

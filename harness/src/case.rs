@@ -6,7 +6,10 @@ use std::num::NonZeroUsize;
 use anyhow::{Context as _, Result, ensure};
 use onednn::{Backend, Context, Layout};
 
-use crate::choices::{Dims, Family, Format, Mask, Neighbour, Op, Pass, Request, Type, Values};
+use crate::choices::{
+    Dims, Family, Format, Mask, Neighbour, Op, Pass, Request, Type, Values, Weights,
+};
+use crate::layer::{Fused, Layer, Window};
 use crate::shapes::Shapes;
 
 const MAX_CALLERS: usize = 256;
@@ -17,8 +20,9 @@ const MAX_PAUSE: f64 = 1000.0;
 pub struct Case {
     pub op: Op,
     pub shapes: Shapes,
-    /// Below the rank. For prelu, that of the channels.
+    /// Below the rank. For prelu and the norms, that of their parameters.
     pub axis: usize,
+    pub window: Window,
     pub pass: Pass,
     pub element: Type,
     pub format: Format,
@@ -29,6 +33,8 @@ pub struct Case {
     pub request: Request,
     pub mask: Mask,
     pub temperature: f64,
+    pub fused: Fused,
+    pub weights: Weights,
     pub values: Values,
     pub backend: Backend,
     pub threads: Option<NonZeroUsize>,
@@ -45,14 +51,20 @@ impl Case {
     pub fn new(op: Op, shapes: Shapes, axis: isize) -> Result<Self> {
         let parts = shapes.parts();
         let rank = parts[0].len();
-        ensure!(op != Op::Prelu || rank > 1, "prelu needs rank 2 or more, for channels on axis 1");
-        let axis = if op.has_axis() { axis } else { isize::from(op == Op::Prelu) };
+        let has_channels = matches!(op, Op::Prelu | Op::BatchNorm);
+        ensure!(!has_channels || rank > 1, "{op} needs rank 2 or more, for channels on axis 1");
+        let axis = match op {
+            _ if op.has_axis() => axis,
+            Op::LayerNorm | Op::RmsNorm => -1,
+            _ => isize::from(has_channels),
+        };
         let axis = (if axis < 0 { rank } else { 0 })
             .checked_add_signed(axis)
             .filter(|&axis| axis < rank)
             .with_context(|| format!("axis {axis} is out of range for rank {rank}"))?;
+        let has_weights = op.layer().is_some_and(Layer::has_weights);
         ensure!(
-            matches!(op, Op::Concat | Op::Sum) || parts.len() == 1,
+            matches!(op, Op::Concat | Op::Sum) || has_weights || parts.len() == 1,
             "{op} takes one shape, but {shapes} holds {}",
             parts.len()
         );
@@ -63,11 +75,15 @@ impl Case {
         let fits = |dims: &Vec<usize>| {
             dims.len() == rank && (0..rank).all(|i| i == axis || dims[i] == parts[0][i])
         };
-        ensure!(parts.iter().all(fits), "the parts of {shapes} may differ along axis {axis} only");
+        ensure!(
+            has_weights || parts.iter().all(fits),
+            "the parts of {shapes} may differ along axis {axis} only"
+        );
         Ok(Self {
             op,
             shapes,
             axis,
+            window: Window::default(),
             pass: Pass::Forward,
             element: Type::F32,
             format: Format::Plain,
@@ -76,6 +92,8 @@ impl Case {
             request: Request::Overwrite,
             mask: Mask::None,
             temperature: 1.0,
+            fused: Fused::default(),
+            weights: Weights::Plain,
             values: Values::Ordinary,
             backend: Backend::Auto,
             threads: None,
@@ -99,6 +117,7 @@ impl Case {
             op == Op::Reorder || (self.to_element, self.to_format) == (None, None),
             "{op} takes no to-type or to-format: only reorder does"
         );
+        self.validate_layer()?;
         if pass == Pass::BackwardFromOutput {
             ensure!(!op.is_softmax(), "{op} has no {pass}: its backward already starts from y");
             ensure!(
@@ -165,6 +184,9 @@ impl Case {
 
     /// The dims of the forward result.
     pub fn dims(&self) -> Vec<usize> {
+        if let Some(layer) = self.op.layer() {
+            return self.y_dims(layer);
+        }
         let parts = self.shapes.parts();
         let mut dims = parts[0].clone();
         if self.op == Op::Concat {
@@ -177,18 +199,23 @@ impl Case {
         self.dims().iter().product()
     }
 
-    /// The number of elements before the axis, along it and after it.
+    /// Those of the forward result.
     pub fn extents(&self) -> [usize; 3] {
-        let dims = self.dims();
-        let (before, after) = (&dims[..self.axis], &dims[self.axis + 1..]);
-        [before.iter().product(), dims[self.axis], after.iter().product()]
+        extents(&self.dims(), self.axis)
     }
+}
+
+/// The number of elements before the axis, along it and after it.
+pub fn extents(dims: &[usize], axis: usize) -> [usize; 3] {
+    [dims[..axis].iter().product(), dims[axis], dims[axis + 1..].iter().product()]
 }
 
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.op, self.shapes)?;
+        self.window.given().try_for_each(|(name, sizes)| write!(f, " {name}={sizes}"))?;
         let settings = [
+            (self.groups() > 1).then(|| format!("groups={}", self.groups())),
             self.op.has_axis().then(|| format!("axis={}", self.axis)),
             Some(self.pass.to_string()),
             (self.element != Type::F32).then(|| self.element.to_string()),
@@ -198,6 +225,8 @@ impl fmt::Display for Case {
             (self.request != Request::Overwrite).then(|| self.request.to_string()),
             (self.mask != Mask::None).then(|| format!("mask={}", self.mask)),
             (self.temperature != 1.0).then(|| format!("temperature={}", self.temperature)),
+            (self.fused != Fused::default()).then(|| format!("fused={}", self.fused)),
+            (self.weights != Weights::Plain).then(|| format!("weights={}", self.weights)),
             (self.values != Values::Ordinary).then(|| format!("values={}", self.values)),
             (self.backend != Backend::Auto).then(|| format!("backend={}", self.backend)),
             self.threads.map(|threads| format!("threads={threads}")),

@@ -1,12 +1,12 @@
 //! Compares what a contender wrote with the f64 reference.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use onednn::{DataType, f16};
 
 use crate::case::Case;
 use crate::choices::{Op, Pass, Request, Type, Values};
 use crate::contender::{Contender, Turn};
-use crate::reference;
+use crate::reference::{self, Known};
 use crate::workload::Workload;
 
 /// A peer that trades accuracy for speed stays in the race: leaving it out would flatter us.
@@ -19,7 +19,7 @@ const OUTLIER: f64 = 1e6;
 const F16_OVERFLOW: f64 = 65520.0;
 
 pub struct Expected {
-    outputs: Vec<Vec<f64>>,
+    outputs: Vec<Known>,
 }
 
 impl Expected {
@@ -35,7 +35,7 @@ impl Expected {
         lenience: f64,
     ) -> Result<()> {
         let accumulates = workload.case.request == Request::Accumulate;
-        let scales: Vec<_> = self.outputs.iter().map(|results| scale(results)).collect();
+        let scales: Vec<_> = self.outputs.iter().map(|known| scale(&known.values)).collect();
         // Old contents are as large as the results, so that rounding hides neither. Where they
         // must not matter they are NaN, which also shows an element that was never written.
         let old = |output: usize, index: usize| match accumulates {
@@ -49,13 +49,20 @@ impl Expected {
         contender.deliver(workload)?;
 
         let (relative, absolute) = tolerance(&workload.case);
-        for (output, (slot, results)) in workload.outputs.iter().zip(&self.outputs).enumerate() {
+        for (output, (slot, known)) in workload.outputs.iter().zip(&self.outputs).enumerate() {
             let mut found: Vec<_> = workload.values(slot).collect();
             if workload.case.op.is_softmax() {
                 spread_nans(workload, &mut found);
             }
-            for (index, (found, result)) in found.into_iter().zip(results).enumerate() {
-                let mut expected = if accumulates { result + old(output, index) } else { *result };
+            // Outside a sample, this much can still be told.
+            if known.sample.is_some()
+                && let Some(index) = found.iter().position(|value| !value.is_finite())
+            {
+                bail!("wrong result: element {index} of output {output} is {}", found[index]);
+            }
+            for (index, result) in known.iter() {
+                let found = found[index];
+                let mut expected = if accumulates { result + old(output, index) } else { result };
                 if slot.data_type == DataType::F16 && expected.abs() >= F16_OVERFLOW {
                     expected *= f64::INFINITY;
                 }
@@ -204,6 +211,19 @@ mod tests {
             assert!(passes_with(Op::LeakyRelu, values, |_| {}));
             assert!(!passes_with(Op::LeakyRelu, values, |y| replace_first(y, |y| y > 1e-21, 0.0)));
         }
+    }
+
+    #[test]
+    fn a_sampled_result_is_refused_for_a_wrong_row_or_any_unwritten_element() {
+        let product = || {
+            let case = Case::new(Op::Matmul, "300x1000:1000x200".parse().unwrap(), -1);
+            Workload::new(&case.unwrap()).unwrap()
+        };
+        let sample = reference::results(&product()).remove(0).sample.unwrap();
+        assert!(!sample.contains(&30_001));
+        assert!(passes_on(product(), |_| {}));
+        assert!(!passes_on(product(), |y| y[30_000..30_200].iter_mut().for_each(|y| *y += 1e-2)));
+        assert!(!passes_on(product(), |y| y[30_001] = f64::NAN));
     }
 
     #[test]

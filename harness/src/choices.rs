@@ -4,6 +4,8 @@ use clap::ValueEnum;
 use onednn::{Activation, DataType};
 use serde::Serialize;
 
+use crate::layer::Layer;
+
 pub const LEAKY_SLOPE: f64 = 0.1;
 pub const ELU_ALPHA: f64 = 1.0;
 pub const SELU_SCALE: f64 = 1.0507009873554805;
@@ -46,12 +48,36 @@ choices!(Op {
     Prelu = "prelu",
     Sum = "sum",
     Reorder = "reorder",
+    Matmul = "matmul",
+    Linear = "linear",
+    Convolution = "convolution",
+    MaxPool = "max_pool",
+    AveragePool = "average_pool",
+    GlobalAveragePool = "global_average_pool",
+    BatchNorm = "batch_norm",
+    LayerNorm = "layer_norm",
+    RmsNorm = "rms_norm",
+    ReduceSum = "reduce_sum",
+    ReduceMean = "reduce_mean",
+    ReduceMax = "reduce_max",
 });
 choices!(Pass {
     Forward = "forward",
     Backward = "backward",
     /// An activation's gradient from y in place of x
     BackwardFromOutput = "backward-from-output",
+    /// A norm that finds its statistics, and writes them too
+    ForwardTraining = "forward-training",
+    /// The gradient of x, in a linear layer or a convolution
+    BackwardData = "backward-data",
+    /// The gradients of their weights and bias
+    BackwardWeights = "backward-weights",
+});
+choices!(Weights {
+    /// A row-major tensor, passed to each call
+    Plain = "plain",
+    /// Laid out for the CPU once, before the calls
+    Packed = "packed",
 });
 choices!(Type { F32 = "f32", Bf16 = "bf16", F16 = "f16", F64 = "f64" });
 choices!(Format {
@@ -107,6 +133,7 @@ pub enum Family {
     Concat,
     Sum,
     Reorder,
+    Layer(Layer),
 }
 
 impl Op {
@@ -118,6 +145,16 @@ impl Op {
             Self::Prelu => return Family::Prelu,
             Self::Sum => return Family::Sum,
             Self::Reorder => return Family::Reorder,
+            Self::Matmul => return Family::Layer(Layer::Matmul),
+            Self::Linear => return Family::Layer(Layer::Linear),
+            Self::Convolution => return Family::Layer(Layer::Convolution),
+            Self::MaxPool | Self::AveragePool | Self::GlobalAveragePool => {
+                return Family::Layer(Layer::Pooling);
+            }
+            Self::BatchNorm | Self::LayerNorm | Self::RmsNorm => return Family::Layer(Layer::Norm),
+            Self::ReduceSum | Self::ReduceMean | Self::ReduceMax => {
+                return Family::Layer(Layer::Reduce);
+            }
             Self::Relu => Activation::Relu,
             Self::LeakyRelu => Activation::LeakyRelu(LEAKY_SLOPE),
             Self::Elu => Activation::Elu(ELU_ALPHA),
@@ -133,8 +170,15 @@ impl Op {
         })
     }
 
+    pub fn layer(self) -> Option<Layer> {
+        match self.family() {
+            Family::Layer(layer) => Some(layer),
+            _ => None,
+        }
+    }
+
     pub fn has_axis(self) -> bool {
-        self.is_softmax() || self == Self::Concat
+        self.is_softmax() || self == Self::Concat || self.layer() == Some(Layer::Reduce)
     }
 
     pub fn is_softmax(self) -> bool {

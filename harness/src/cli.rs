@@ -9,6 +9,7 @@ use clap::{Parser, ValueEnum};
 use crate::case::Case;
 use crate::choices::{Op, Pass};
 use crate::contender::{Interpreters, PeerName};
+use crate::layer::Window;
 use crate::settings::Settings;
 use crate::shapes::Shapes;
 use crate::suite::{self, Group};
@@ -18,6 +19,7 @@ const EXAMPLES: &str = "\
 Examples:
   onednn-bench softmax 128x1000 --axis -1 --backward
   onednn-bench concat 2x16x3:2x8x3 --axis 1 --backend onednn,native
+  onednn-bench convolution 1x64x56x56:64x64x3x3 --padding 1 --weights plain,packed
   onednn-bench --filter log_softmax --time 0.2 --peers=raw
   onednn-bench --peers --json results.json --chart results.svg
 
@@ -30,7 +32,8 @@ pub struct Cli {
     /// The operator of a single case; without one, a suite runs
     #[arg(requires = "shape", ignore_case = true)]
     op: Option<Op>,
-    /// Such as 128x1000; for concat 2x16x3:2x8x3, or 26*2048x16 for equal parts or the terms of a sum
+    /// Such as 128x1000; for concat 2x16x3:2x8x3, or 26*2048x16 for equal parts or the terms of a sum;
+    /// for a layer with weights, x and then those, as in 128x768:3072x768
     shape: Option<Shapes>,
     /// The axis of the single case; a negative one counts from the end
     #[arg(long, requires = "op", default_value_t = -1, allow_negative_numbers = true)]
@@ -38,8 +41,9 @@ pub struct Cli {
     /// Short for --passes backward
     #[arg(long, conflicts_with = "passes")]
     backward: bool,
-    /// A suite file, or standard, relative, awkward, smooth, extras or situations; may be repeated
-    #[arg(long, conflicts_with = "op", default_value = "standard")]
+    /// A suite file, or standard, relative, awkward, smooth, extras, situations, layers or
+    /// layers-plain; may be repeated
+    #[arg(long, conflicts_with_all = ["op", "Window"], default_value = "standard")]
     suite: Vec<PathBuf>,
     /// Keep the cases whose name holds this text; if repeated, every one of them
     #[arg(long, value_name = "TEXT")]
@@ -58,7 +62,7 @@ pub struct Cli {
     pub list: bool,
     /// Take saved results in place of a run
     #[arg(long, value_name = "FILE", conflicts_with_all = [
-        "op", "backward", "suite", "filter", "time", "peers", "check", "list", "Settings",
+        "op", "backward", "suite", "filter", "time", "peers", "check", "list", "Window", "Settings",
     ])]
     pub from: Option<PathBuf>,
     /// Save the results
@@ -73,6 +77,8 @@ pub struct Cli {
     /// The slowdown that counts as noise
     #[arg(long, value_name = "PERCENT", default_value_t = 15, requires = "baseline")]
     pub tolerance: u16,
+    #[command(flatten)]
+    window: Window,
     #[command(flatten)]
     settings: Settings,
     #[command(flatten)]
@@ -90,8 +96,9 @@ impl Cli {
         settings.passes.extend(self.backward.then_some(Pass::Backward));
         let mut groups = match (self.op, &self.shape) {
             (Some(op), Some(shapes)) => {
-                let cases = Settings::default()
-                    .expand(&settings, Case::new(op, shapes.clone(), self.axis)?)?;
+                let case = Case::new(op, shapes.clone(), self.axis)?;
+                let case = Case { window: self.window.clone(), ..case };
+                let cases = Settings::default().expand(&settings, case)?;
                 suite::group(cases.into_iter().map(|case| ((), case)))
             }
             _ => {

@@ -9,6 +9,7 @@ pub mod choices;
 mod cli;
 mod contender;
 mod destination;
+mod layer;
 mod machine;
 mod measure;
 mod memory;
@@ -97,6 +98,7 @@ fn run(cli: &Cli) -> Result<ExitCode> {
 
 fn benchmark(cli: &Cli, baseline: Option<&Baseline>) -> Result<Results> {
     let groups = cli.groups()?;
+    groups.iter().flatten().try_for_each(|case| layer::require_feature(case.op))?;
     if let Some(baseline) = baseline {
         baseline.expect_any_of(
             groups.iter().flatten().map(|case| (case.to_string(), case.thread_count())),

@@ -10,6 +10,7 @@ use memmap2::MmapMut;
 use onednn::{DataType, Layout, bf16, f16};
 
 use crate::choices::Format;
+use crate::layer::Role;
 
 /// A pair of cache lines, which prefetchers fetch together.
 pub const ALIGNMENT: usize = 128;
@@ -48,6 +49,7 @@ pub struct Slot {
     pub layout: Layout,
     pub data_type: DataType,
     pub format: Format,
+    pub role: Option<Role>,
 }
 
 impl Slot {

@@ -4,6 +4,7 @@ use onednn::DataType;
 
 use crate::case::Case;
 use crate::choices::{Family, Format, Mask, Pass, Type};
+use crate::layer::{Role, Signature};
 use crate::values::Contents;
 
 #[derive(Clone)]
@@ -11,6 +12,8 @@ pub struct Operand {
     pub dims: Vec<usize>,
     pub data_type: DataType,
     pub format: Format,
+    /// Only the tensors of a layer have one.
+    pub role: Option<Role>,
 }
 
 pub struct Operands {
@@ -21,10 +24,14 @@ pub struct Operands {
 
 impl Operands {
     pub fn of(case: &Case) -> Self {
+        if let Some(layer) = case.op.layer() {
+            return Signature::of(case, layer).operands(case);
+        }
         let operand = |dims: &[usize], element: Type, format| Operand {
             dims: dims.to_vec(),
             data_type: element.into(),
             format,
+            role: None,
         };
         let parts = case.shapes.parts().iter().map(|dims| operand(dims, case.element, case.format));
         let result_element = case.to_element.unwrap_or(case.element);
@@ -35,7 +42,7 @@ impl Operands {
         let mut arguments: Vec<_> = parts.map(|part| (part, data)).collect();
         if let Family::Prelu = case.op.family() {
             let slopes = operand(&[result.dims[case.axis]], case.element, Format::Plain);
-            arguments.push((slopes, Contents::Slopes));
+            arguments.push((slopes, Contents::Fractions));
         }
         let mask = mask(case);
         if case.pass == Pass::Forward {
@@ -68,5 +75,5 @@ fn mask(case: &Case) -> Option<Operand> {
             DataType::I32
         }
     };
-    Some(Operand { dims, data_type, format: Format::Plain })
+    Some(Operand { dims, data_type, format: Format::Plain, role: None })
 }

@@ -7,7 +7,8 @@ use clap::Args;
 use onednn::Backend;
 
 use crate::case::Case;
-use crate::choices::{Dims, Format, Mask, Neighbour, Pass, Request, Type, Values};
+use crate::choices::{Dims, Format, Mask, Neighbour, Pass, Request, Type, Values, Weights};
+use crate::layer::Fused;
 
 /// An empty list leaves the default.
 #[derive(Args, Clone, Debug, Default)]
@@ -39,6 +40,12 @@ pub struct Settings {
     /// Temperature of a softmax [default: 1]
     #[arg(long, value_delimiter = ',', allow_negative_numbers = true)]
     pub temperature: Vec<f64>,
+    /// What follows a linear layer or a convolution, such as bias+residual+relu [default: none]
+    #[arg(long, value_delimiter = ',')]
+    pub fused: Vec<Fused>,
+    /// How a matmul, a linear layer or a convolution gets its weights [default: plain]
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    pub weights: Vec<Weights>,
     /// What the input holds [default: ordinary]
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     pub values: Vec<Values>,
@@ -80,8 +87,9 @@ impl Settings {
         multiply!(
             passes => pass, element => element, format => format, to_element => to_element,
             to_format => to_format, request => request, mask => mask, temperature => temperature,
-            values => values, backend => backend, threads => threads, callers => callers,
-            pause => pause, neighbour => neighbour, dims => dims_of_calls
+            fused => fused, weights => weights, values => values, backend => backend,
+            threads => threads, callers => callers, pause => pause, neighbour => neighbour,
+            dims => dims_of_calls
         );
         cases.iter().try_for_each(Case::validate)?;
         Ok(cases)

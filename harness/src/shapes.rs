@@ -12,6 +12,13 @@ const MAX_PARTS: usize = 10_000;
 /// More than any machine holds, and few enough that no size in bytes overflows.
 const MAX_PART_ELEMENTS: usize = 1 << 40;
 
+/// What may stand between two dims.
+pub const TIMES: [char; 3] = ['x', 'X', '×'];
+
+pub fn is_too_large(dims: &[usize]) -> bool {
+    dims.iter().fold(1_usize, |product, &dim| product.saturating_mul(dim)) > MAX_PART_ELEMENTS
+}
+
 /// The dims of one or more tensors, none of them empty. All the cases of a row share them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shapes(Arc<Vec<Vec<usize>>>);
@@ -39,10 +46,9 @@ impl FromStr for Shapes {
         for part in text.split(':') {
             let (count, dims) = part.split_once('*').unwrap_or(("1", part));
             let count = number(count)?;
-            let dims: Vec<_> = dims.split(['x', 'X', '×']).map(number).collect::<Result<_>>()?;
-            let elements = dims.iter().fold(1_usize, |product, &dim| product.saturating_mul(dim));
+            let dims: Vec<_> = dims.split(TIMES).map(number).collect::<Result<_>>()?;
             ensure!(dims.len() <= MAX_RANK, "shape {text:?} has more than {MAX_RANK} dims");
-            ensure!(elements <= MAX_PART_ELEMENTS, "shape {text:?} is too large");
+            ensure!(!is_too_large(&dims), "shape {text:?} is too large");
             ensure!(
                 count <= MAX_PARTS - parts.len(),
                 "shape {text:?} has more than {MAX_PARTS} parts"

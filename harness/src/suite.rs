@@ -10,22 +10,25 @@ use csv::{ReaderBuilder, StringRecord};
 
 use crate::case::Case;
 use crate::choices::{Op, Pass};
+use crate::layer::Window;
 use crate::settings::Settings;
 
 /// Cases that are timed in alternating rounds, and compared with the first.
 pub type Group = Vec<Case>;
 
-const BUILT_IN: [(&str, &str); 6] = [
+const BUILT_IN: [(&str, &str); 8] = [
     ("standard", include_str!("../suites/standard.tsv")),
     ("relative", include_str!("../suites/relative.tsv")),
     ("awkward", include_str!("../suites/awkward.tsv")),
     ("smooth", include_str!("../suites/smooth.tsv")),
     ("extras", include_str!("../suites/extras.tsv")),
     ("situations", include_str!("../suites/situations.tsv")),
+    ("layers", include_str!("../suites/layers.tsv")),
+    ("layers-plain", include_str!("../suites/layers-plain.tsv")),
 ];
 
 /// The columns whose cell may hold a list.
-const LIST_COLUMNS: [&str; 15] = [
+const LIST_COLUMNS: [&str; 17] = [
     "passes",
     "type",
     "format",
@@ -34,6 +37,8 @@ const LIST_COLUMNS: [&str; 15] = [
     "request",
     "mask",
     "temperature",
+    "fused",
+    "weights",
     "values",
     "backend",
     "threads",
@@ -94,7 +99,9 @@ pub fn parse(file: &[u8], overrides: &Settings) -> Result<Vec<Group>> {
             Some((header, rows))
         })
         .context("no header names the columns op and shape, between tabs, commas or semicolons")?;
-    let columns = [&["op", "shape", "axis"][..], &LIST_COLUMNS, &["group", "note"]].concat();
+    let columns =
+        [&["op", "shape", "axis"][..], &Window::COLUMNS, &LIST_COLUMNS, &["group", "note"]]
+            .concat();
     for (index, name) in header.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
         ensure!(
             columns.contains(&name.as_str()),
@@ -186,6 +193,8 @@ impl Row<'_> {
             request: self.list("request", choice)?,
             mask: self.list("mask", choice)?,
             temperature: self.fractions("temperature")?,
+            fused: self.list("fused", str::parse)?,
+            weights: self.list("weights", choice)?,
             values: self.list("values", choice)?,
             backend: self.list("backend", |word| Ok(word.parse()?))?,
             threads: self.list("threads", count)?,
@@ -194,7 +203,14 @@ impl Row<'_> {
             neighbour: self.list("neighbour", choice)?,
             dims: self.list("dims", choice)?,
         };
-        settings.expand(overrides, Case::new(op, self.cell("shape").parse()?, axis)?)
+        let [kernel, stride, padding, dilation] = Window::COLUMNS.map(|column| {
+            let cell = Some(self.cell(column)).filter(|cell| !cell.is_empty());
+            cell.map(str::parse).transpose().context(column)
+        });
+        let window =
+            Window { kernel: kernel?, stride: stride?, padding: padding?, dilation: dilation? };
+        let case = Case::new(op, self.cell("shape").parse()?, axis)?;
+        settings.expand(overrides, Case { window, ..case })
     }
 
     fn cell(&self, column: &str) -> &str {

@@ -11,7 +11,10 @@ pub enum Contents {
     Data(Values, Type),
     /// Ordinary whatever the data is, so that a result's special values have one cause.
     Gradient,
-    Slopes,
+    /// Above 0, as slopes and variances are.
+    Fractions,
+    /// So small that a sum of this many products is ordinary, and does not drown a bias.
+    Weights { terms: usize },
 }
 
 pub fn draw(contents: Contents, rng: &mut Rng) -> f64 {
@@ -23,7 +26,8 @@ pub fn draw(contents: Contents, rng: &mut Rng) -> f64 {
         Contents::Data(Values::Ordinary, _) | Contents::Gradient => ordinary(rng),
         Contents::Data(Values::Wide, _) => 5.0 * ordinary(rng),
         Contents::Data(Values::Tiny, element) => tiny(element.smallest_normal(), rng),
-        Contents::Slopes => 0.05 + 0.45 * rng.f64(),
+        Contents::Fractions => 0.05 + 0.45 * rng.f64(),
+        Contents::Weights { terms } => ordinary(rng) / (4.0 * (terms as f64).sqrt()),
     }
 }
 

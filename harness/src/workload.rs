@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::case::Case;
 use crate::choices::{Mask, Pass, Request};
+use crate::layer::{Layer, Role};
 use crate::memory::{ALIGNMENT, SharedMemory, Slot};
 use crate::operands::{Operand, Operands};
 use crate::{machine, reference, values};
@@ -51,9 +52,9 @@ impl Workload {
         let operands = Operands::of(case);
         let mut end = 0;
         let mut place = |operand: &Operand| -> Result<Slot> {
-            let Operand { data_type, format, .. } = *operand;
+            let Operand { data_type, format, role, .. } = *operand;
             let layout = Layout::new(&operand.dims, format.into())?;
-            let slot = Slot { offset: end, layout, data_type, format };
+            let slot = Slot { offset: end, layout, data_type, format, role };
             end = (end + slot.size()).next_multiple_of(ALIGNMENT);
             Ok(slot)
         };
@@ -63,8 +64,9 @@ impl Workload {
         let outputs: Vec<_> = operands.outputs.iter().map(&mut place).collect::<Result<_>>()?;
 
         let span = |slots: &[Slot]| slots.iter().map(|slot| slot.layout.span()).sum::<usize>();
-        // A gradient's second input costs little beside the copies in f64.
-        let data = if case.pass == Pass::Forward { &inputs[..] } else { &inputs[..1] };
+        // Outside the layers, a gradient's second input costs little beside the copies in f64.
+        let counts_all = case.pass == Pass::Forward || case.op.layer().is_some();
+        let data = if counts_all { &inputs[..] } else { &inputs[..1] };
         let footprint = span(data)
             .max(span(&outputs))
             .saturating_mul(FOOTPRINT_PER_ELEMENT * case.callers.get());
@@ -106,6 +108,19 @@ impl Workload {
             let y = reference::output(self);
             self.inputs[0].write(&mut self.memory.bytes, y.into_iter());
         }
+        // A norm's gradient takes the statistics of its x.
+        if (self.case.op.layer(), self.case.pass) == (Some(Layer::Norm), Pass::Backward) {
+            let statistics = reference::layers::statistics(self);
+            for (role, values) in iter::zip([Role::Mean, Role::Variance], statistics) {
+                if let Some(slot) = self.input(role).cloned() {
+                    slot.write(&mut self.memory.bytes, values.into_iter());
+                }
+            }
+        }
+    }
+
+    pub fn input(&self, role: Role) -> Option<&Slot> {
+        self.inputs.iter().find(|slot| slot.role == Some(role))
     }
 
     /// The input whose values a call in place finds in the first output: x, or dy.

@@ -14,7 +14,8 @@ use serde_json::{Value, json};
 
 use super::worker::Worker;
 use super::{Contender, PeerName, Turn};
-use crate::choices::{ELU_ALPHA, LEAKY_SLOPE};
+use crate::choices::{ELU_ALPHA, LEAKY_SLOPE, Weights};
+use crate::layer::EPSILON;
 use crate::memory::Slot;
 use crate::threads;
 use crate::workload::Workload;
@@ -24,8 +25,16 @@ macro_rules! embed {
 }
 
 /// Embedded, so that the binary runs from any folder.
-const SCRIPTS: [(&str, &str); 5] =
-    embed!("worker.py", "job.py", "peer_pytorch.py", "peer_onnxruntime.py", "peer_mxnet.py");
+const SCRIPTS: [(&str, &str); 8] = embed!(
+    "worker.py",
+    "job.py",
+    "peer_pytorch.py",
+    "pytorch_layers.py",
+    "peer_onnxruntime.py",
+    "onnx_layers.py",
+    "onnx_session.py",
+    "peer_mxnet.py"
+);
 
 #[derive(Clone)]
 pub struct Python {
@@ -58,23 +67,34 @@ impl Python {
         }
 
         let describe = |slots: &[Slot]| -> Vec<Value> {
-            let slot = |Slot { offset, layout, data_type, format }: &Slot| {
+            let slot = |Slot { offset, layout, data_type, format, role }: &Slot| {
                 json!({
                     "offset": offset,
                     "dims": layout.dims(),
                     "strides": layout.strides(),
                     "element": data_type.to_string(),
                     "format": format,
+                    "role": role,
                 })
             };
             slots.iter().map(slot).collect()
         };
         let case = &workload.case;
+        let layer = case.op.layer().map(|_| {
+            json!({
+                "axes": case.window_axes(),
+                "groups": case.groups(),
+                "activation": case.fused.activation,
+                "is_packed": case.weights == Weights::Packed,
+                "epsilon": EPSILON,
+            })
+        });
         let Prepared { id, implementation } = self.ask(json!({ "prepare": {
             "op": case.op,
             "pass": case.pass,
             "axis": case.axis,
             "temperature": case.temperature,
+            "layer": layer,
             "refill": workload.refill(),
             "threads": self.threads,
             "leaky_slope": LEAKY_SLOPE,

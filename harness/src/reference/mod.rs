@@ -1,13 +1,40 @@
 //! The operators in f64, written to be plainly right.
 
 mod activation;
+pub mod layers;
 pub mod softmax;
 
 use crate::choices::{Family, Pass};
 use crate::workload::Workload;
 
-/// The values of each output, in row-major order.
-pub fn results(workload: &Workload) -> Vec<Vec<f64>> {
+/// The right values of an output: all of them in row-major order, or those at the indices of a sample.
+pub struct Known {
+    pub values: Vec<f64>,
+    pub sample: Option<Vec<usize>>,
+}
+
+impl Known {
+    /// Each value, after its index.
+    pub fn iter(&self) -> impl Iterator<Item = (usize, f64)> {
+        let index = |nth: usize| self.sample.as_ref().map_or(nth, |sample| sample[nth]);
+        self.values.iter().enumerate().map(move |(nth, &value)| (index(nth), value))
+    }
+}
+
+impl From<Vec<f64>> for Known {
+    fn from(values: Vec<f64>) -> Self {
+        Self { values, sample: None }
+    }
+}
+
+pub fn results(workload: &Workload) -> Vec<Known> {
+    match workload.case.op.layer() {
+        Some(layer) => layers::results(workload, layer),
+        None => whole_results(workload).into_iter().map(Known::from).collect(),
+    }
+}
+
+fn whole_results(workload: &Workload) -> Vec<Vec<f64>> {
     let op = workload.case.op;
     let input = |index: usize| workload.values(&workload.inputs[index]);
     vec![match (op.family(), workload.case.pass) {
@@ -20,7 +47,6 @@ pub fn results(workload: &Workload) -> Vec<Vec<f64>> {
             let x = input(0).map(|y| activation::inverse(op, y));
             x.zip(input(1)).map(|(x, dy)| dy * activation::slope(op, x)).collect()
         }
-        (_, Pass::BackwardFromOutput) => unreachable!("`Case::validate` refuses {}", workload.case),
         (Family::Prelu, _) => return prelu(workload),
         (Family::Concat, Pass::Forward) => join(workload),
         (Family::Concat, Pass::Backward) => return split(workload),
@@ -28,6 +54,7 @@ pub fn results(workload: &Workload) -> Vec<Vec<f64>> {
         (Family::Sum, Pass::Backward) | (Family::Reorder, _) => {
             return vec![input(0).collect(); workload.outputs.len()];
         }
+        _ => unreachable!("`Case::validate` refuses {}", workload.case),
     }]
 }
 

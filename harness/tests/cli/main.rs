@@ -1,6 +1,7 @@
 //! The binary, as a user runs it. No test depends on how long anything takes.
 
 mod extras;
+mod layers;
 mod results;
 mod runs;
 mod situations;

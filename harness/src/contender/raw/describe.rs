@@ -22,36 +22,44 @@ fn signed(values: &[usize]) -> Vec<dnnl_dim_t> {
     values.iter().map(|&value| value as dnnl_dim_t).collect()
 }
 
-/// A descriptor that reaches no further than the slot.
-pub fn memory(slot: &Slot) -> Result<MemoryDesc> {
-    let (dims, strides) = (signed(slot.layout.dims()), signed(slot.layout.strides()));
-    let rank = dims.len() as c_int;
-    let data_type = match slot.data_type {
+fn data_type(slot: &Slot) -> Result<dnnl_data_type_t> {
+    Ok(match slot.data_type {
         DataType::F32 => dnnl_data_type_t::dnnl_f32,
         DataType::F64 => dnnl_data_type_t::dnnl_f64,
         DataType::Bf16 => dnnl_data_type_t::dnnl_bf16,
         DataType::F16 => dnnl_data_type_t::dnnl_f16,
         other => return skip(format!("no {other} tensors")),
-    };
+    })
+}
+
+/// The dims and the type of a slot, in a named format.
+pub fn tagged(slot: &Slot, tag: dnnl_format_tag_t) -> Result<MemoryDesc> {
+    let (dims, data_type) = (signed(slot.layout.dims()), data_type(slot)?);
+    let rank = dims.len() as c_int;
+    // SAFETY: `rank` counts the dims.
+    unsafe {
+        Handle::new(dnnl_memory_desc_destroy, |out| {
+            dnnl_rs_memory_desc_create_with_tag(out, rank, dims.as_ptr(), data_type, tag)
+        })
+    }
+}
+
+/// A descriptor that reaches no further than the slot.
+pub fn memory(slot: &Slot) -> Result<MemoryDesc> {
+    let (dims, strides) = (signed(slot.layout.dims()), signed(slot.layout.strides()));
+    let (rank, data_type) = (dims.len() as c_int, data_type(slot)?);
     if slot.layout.span() != slot.layout.len() {
         return skip("oneDNN's primitives are not safe on every padded tensor");
     }
-    let block = slot.layout.blocks().first();
-    let tag = block.map(|block| blocked_tag(dims.len(), block.size())).transpose()?;
-    // SAFETY: a layout has as many strides as dims, which `rank` counts.
-    let desc = unsafe {
-        Handle::new(dnnl_memory_desc_destroy, |out| match tag {
-            Some(tag) => {
-                dnnl_rs_memory_desc_create_with_tag(out, rank, dims.as_ptr(), data_type, tag)
-            }
-            None => dnnl_rs_memory_desc_create_with_strides(
-                out,
-                rank,
-                dims.as_ptr(),
-                data_type,
-                strides.as_ptr(),
-            ),
-        })
+    let desc = match slot.layout.blocks().first() {
+        Some(block) => tagged(slot, blocked_tag(dims.len(), block.size())?),
+        // SAFETY: a layout has as many strides as dims, which `rank` counts.
+        None => unsafe {
+            Handle::new(dnnl_memory_desc_destroy, |out| {
+                let (dims, strides) = (dims.as_ptr(), strides.as_ptr());
+                dnnl_rs_memory_desc_create_with_strides(out, rank, dims, data_type, strides)
+            })
+        },
     }?;
     // SAFETY: the handle is live.
     let size = unsafe { dnnl_memory_desc_get_size(desc.get()) };
@@ -199,17 +207,17 @@ pub fn prelu(
 }
 
 /// What the forward primitive is made for.
-fn purpose(pass: Pass) -> dnnl_prop_kind_t {
+pub fn purpose(pass: Pass) -> dnnl_prop_kind_t {
     match pass {
         Pass::Forward => dnnl_prop_kind_t::dnnl_forward_inference,
-        Pass::Backward | Pass::BackwardFromOutput => dnnl_prop_kind_t::dnnl_forward_training,
+        _ => dnnl_prop_kind_t::dnnl_forward_training,
     }
 }
 
 /// A softmax or an activation, all of whose tensors are described by `data`.
 pub fn unary(engine: &Engine, case: &Case, data: &MemoryDesc) -> Result<PrimitiveDesc> {
     let (engine, data, axis) = (engine.get(), data.get(), case.axis as c_int);
-    let (kind, alpha) = algorithm(case)?;
+    let (kind, alpha) = algorithm(case.op, case.starts_from_output())?;
     let is_softmax = case.op.is_softmax();
     let purpose = purpose(case.pass);
     // SAFETY: the handles are live, `Case::new` checked the axis, and attributes are optional.
@@ -273,9 +281,8 @@ pub fn unary(engine: &Engine, case: &Case, data: &MemoryDesc) -> Result<Primitiv
 }
 
 /// The algorithm and its parameter alpha. Selu's result is still to be scaled.
-fn algorithm(case: &Case) -> Result<(dnnl_alg_kind_t, f32)> {
+pub fn algorithm(op: Op, from_y: bool) -> Result<(dnnl_alg_kind_t, f32)> {
     use dnnl_alg_kind_t as Kind;
-    let (op, from_y) = (case.op, case.starts_from_output());
     Ok(match op {
         Op::Softmax => (Kind::dnnl_softmax_accurate, 0.0),
         Op::LogSoftmax => (Kind::dnnl_softmax_log, 0.0),
@@ -296,8 +303,6 @@ fn algorithm(case: &Case) -> Result<(dnnl_alg_kind_t, f32)> {
         Op::Mish => (Kind::dnnl_eltwise_mish, 0.0),
         Op::Silu => (Kind::dnnl_eltwise_swish, 1.0),
         Op::Selu => (Kind::dnnl_eltwise_elu, SELU_ALPHA as f32),
-        Op::Prelu | Op::Concat | Op::Sum | Op::Reorder => {
-            return skip(format!("no algorithm for {op}"));
-        }
+        _ => return skip(format!("no algorithm for {op}")),
     })
 }

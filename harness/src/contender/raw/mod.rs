@@ -2,13 +2,16 @@
 
 mod describe;
 mod handle;
+mod layers;
 mod steps;
 
 use std::ffi::{c_char, c_int};
 use std::ptr::null;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use memmap2::MmapRaw;
 use onednn_sys::*;
 
 use describe::Engine;
@@ -20,13 +23,16 @@ use crate::machine::text;
 use crate::threads;
 use crate::workload::Workload;
 
+type Bound = (Handle<dnnl_primitive>, Vec<dnnl_exec_arg_t>);
+
 /// Fields are dropped in order, so the engine goes last.
 pub struct Raw {
     implementation: String,
     /// The memory that the arguments point into.
     bound_to: *mut [u8],
-    steps: Vec<(Handle<dnnl_primitive>, Vec<dnnl_exec_arg_t>)>,
+    steps: Vec<Bound>,
     memories: Vec<Handle<dnnl_memory>>,
+    buffers: Vec<Rc<MmapRaw>>,
     stream: Handle<dnnl_stream>,
     engine: Engine,
 }
@@ -49,6 +55,7 @@ impl Raw {
             bound_to: &raw mut *workload.memory.bytes,
             steps: Vec::new(),
             memories: Vec::new(),
+            buffers: Vec::new(),
             stream,
             engine,
         };
@@ -63,11 +70,14 @@ impl Raw {
         Ok(())
     }
 
-    fn add_step(&mut self, Step { desc, tensors }: &Step) -> Result<()> {
+    fn add_step(&mut self, Step { desc, tensors, is_timed }: &Step) -> Result<()> {
         let mut arguments = Vec::new();
-        for (arg, Tensor { offset, desc }) in tensors {
-            let data = self.bound_to.cast::<u8>().wrapping_add(*offset).cast();
-            // SAFETY: the handles are live, and `describe::memory` checked that the slot is large enough.
+        for (arg, Tensor { buffer, offset, desc }) in tensors {
+            let base = buffer.as_ref().map_or(self.bound_to.cast(), |buffer| buffer.as_mut_ptr());
+            let data = base.wrapping_add(*offset).cast();
+            self.buffers.extend(buffer.clone());
+            // SAFETY: the handles are live, and `describe::memory` checked that the slot is large
+            // enough. A buffer has the descriptor's size, and is kept.
             let memory = unsafe {
                 Handle::new(dnnl_memory_destroy, |out| {
                     dnnl_rs_memory_create(out, desc.get(), self.engine.get(), data)
@@ -75,6 +85,14 @@ impl Raw {
             }?;
             arguments.push(dnnl_exec_arg_t { arg: *arg, memory: memory.get() });
             self.memories.push(memory);
+        }
+        // SAFETY: the descriptor is live.
+        let primitive = unsafe {
+            Handle::new(dnnl_primitive_destroy, |out| dnnl_rs_primitive_create(out, desc.get()))
+        }?;
+        if !is_timed {
+            // SAFETY: only `new` adds steps, while it borrows the workload exclusively.
+            return unsafe { self.execute(&(primitive, arguments)) };
         }
         let (query, mut name) = (dnnl_query_t::dnnl_query_impl_info_str, null::<c_char>());
         // SAFETY: the descriptor is live, and once this query has passed `check`, `name` is a C string.
@@ -87,12 +105,22 @@ impl Raw {
         } else if !self.implementation.contains(&name) {
             self.implementation += &format!(" + {name}");
         }
-        // SAFETY: the descriptor is live.
-        let primitive = unsafe {
-            Handle::new(dnnl_primitive_destroy, |out| dnnl_rs_primitive_create(out, desc.get()))
-        }?;
         self.steps.push((primitive, arguments));
         Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// The caller has borrowed the memory at `bound_to` exclusively.
+    #[inline]
+    unsafe fn execute(&self, (primitive, arguments): &Bound) -> Result<()> {
+        let count = arguments.len() as c_int;
+        // Every runtime that we link is synchronous, so the stream is not waited for.
+        // SAFETY: the arguments have the descriptors that the primitive was made from, and point
+        // into our buffers or the memory that the caller vouches for.
+        check(unsafe {
+            dnnl_primitive_execute(primitive.get(), self.stream.get(), count, arguments.as_ptr())
+        })
     }
 }
 
@@ -106,20 +134,8 @@ impl Contender for Raw {
             std::ptr::eq(self.bound_to, &raw const *workload.memory.bytes),
             "the primitives are bound to other memory"
         );
-        // Every runtime that we link is synchronous, so the stream is not waited for.
-        let execute = |(primitive, arguments): &(Handle<_>, Vec<_>)| {
-            let count = arguments.len() as c_int;
-            // SAFETY: the arguments have the descriptors that the primitive was made from, and point
-            // into memory that was checked above to be the one we have borrowed exclusively.
-            check(unsafe {
-                dnnl_primitive_execute(
-                    primitive.get(),
-                    self.stream.get(),
-                    count,
-                    arguments.as_ptr(),
-                )
-            })
-        };
+        // SAFETY: the memory was checked above to be the one we have borrowed exclusively.
+        let execute = |step| unsafe { self.execute(step) };
         threads::limited_to(workload.case.thread_count(), || {
             turn.time(|| self.steps.iter().try_for_each(execute))
         })

@@ -1,8 +1,10 @@
 //! The primitives that make up a case, and the tensors that each is given.
 
 use std::ffi::c_int;
+use std::rc::Rc;
 
 use anyhow::Result;
+use memmap2::MmapRaw;
 use onednn::Layout;
 use onednn_sys::*;
 
@@ -18,21 +20,34 @@ const MAX_PRELU_RANK: usize = 5;
 pub struct Step {
     pub desc: PrimitiveDesc,
     pub tensors: Vec<(c_int, Tensor)>,
+    /// If not, it runs once, to make what a user would keep between calls.
+    pub is_timed: bool,
 }
 
-/// A descriptor that stays within the slot at `offset`.
+/// A descriptor that stays within the slot at `offset`, or within a buffer that was sized for it.
+#[derive(Clone)]
 pub struct Tensor {
+    pub buffer: Option<Rc<MmapRaw>>,
     pub offset: usize,
-    pub desc: MemoryDesc,
+    pub desc: Rc<MemoryDesc>,
 }
 
 impl Tensor {
-    fn new(slot: &Slot) -> Result<Self> {
-        Ok(Self { offset: slot.offset, desc: describe::memory(slot)? })
+    pub fn new(slot: &Slot) -> Result<Self> {
+        Ok(Self { buffer: None, offset: slot.offset, desc: Rc::new(describe::memory(slot)?) })
     }
 }
 
 impl Step {
+    pub fn timed(desc: PrimitiveDesc, tensors: Vec<(c_int, Tensor)>) -> Self {
+        Self { desc, tensors, is_timed: true }
+    }
+
+    pub fn reorder(engine: &Engine, from: Tensor, to: Tensor) -> Result<Self> {
+        let desc = describe::reorder(engine, &from.desc, &to.desc)?;
+        Ok(Self::timed(desc, vec![(DNNL_ARG_SRC, from), (DNNL_ARG_DST, to)]))
+    }
+
     /// Pairs roles with slots, and has `describe` make the primitive from their descriptors.
     fn new<'a>(
         roles: impl IntoIterator<Item = c_int>,
@@ -40,7 +55,7 @@ impl Step {
         describe: impl FnOnce(&[Tensor]) -> Result<PrimitiveDesc>,
     ) -> Result<Self> {
         let tensors: Vec<_> = slots.into_iter().map(Tensor::new).collect::<Result<_>>()?;
-        Ok(Self { desc: describe(&tensors)?, tensors: roles.into_iter().zip(tensors).collect() })
+        Ok(Self::timed(describe(&tensors)?, roles.into_iter().zip(tensors).collect()))
     }
 }
 
@@ -48,12 +63,13 @@ pub fn of(engine: &Engine, workload: &Workload) -> Result<Vec<Step>> {
     let (case, inputs, outputs) = (&workload.case, workload.aliased_inputs(), &workload.outputs);
     match (case.op.family(), case.pass) {
         (Family::Softmax { .. } | Family::Activation(_), _) => unary(engine, workload),
+        (Family::Layer(layer), _) => super::layers::steps(engine, workload, layer),
         (Family::Prelu, _) => Ok(vec![prelu(engine, workload)?]),
         (Family::Concat | Family::Sum, Pass::Forward) => {
             let roles = [DNNL_ARG_DST].into_iter().chain(DNNL_ARG_MULTIPLE_SRC..);
             let step = Step::new(roles, outputs.iter().chain(&inputs), |tensors| {
                 let (result, parts) =
-                    (&tensors[0].desc, tensors[1..].iter().map(|part| &part.desc));
+                    (&tensors[0].desc, tensors[1..].iter().map(|part| &*part.desc));
                 match case.op {
                     Op::Sum => describe::sum(engine, parts.len(), result),
                     _ => describe::concat(engine, parts, result, case.axis),
@@ -65,10 +81,9 @@ pub fn of(engine: &Engine, workload: &Workload) -> Result<Vec<Step>> {
             let copy = |(index, output)| {
                 let (mut from, to) = (Tensor::new(&inputs[0])?, Tensor::new(output)?);
                 if case.op == Op::Concat {
-                    from.desc = describe::window(case, &from.desc, index)?;
+                    from.desc = Rc::new(describe::window(case, &from.desc, index)?);
                 }
-                let desc = describe::reorder(engine, &from.desc, &to.desc)?;
-                Ok(Step { desc, tensors: vec![(DNNL_ARG_SRC, from), (DNNL_ARG_DST, to)] })
+                Step::reorder(engine, from, to)
             };
             outputs.iter().enumerate().map(copy).collect()
         }

@@ -1,5 +1,8 @@
 //! This crate's one-call API, with its cache look-up, as a user calls it.
 
+#[cfg_attr(not(feature = "layers"), path = "without_layers.rs")]
+mod layers;
+
 use std::hint::black_box;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
@@ -11,6 +14,8 @@ use onednn::{
     TensorRef,
 };
 
+use layers::ReadyLayer;
+
 use super::{Contender, Turn, skip};
 use crate::case::Case;
 use crate::choices::{Family, Mask, Pass, Request};
@@ -19,6 +24,7 @@ use crate::workload::{Views, Workload};
 pub struct Ours {
     context: Context,
     plan: Plan,
+    layer: Option<ReadyLayer>,
     /// The outputs of each caller but the first, who writes the workload's.
     other_outputs: Vec<Vec<Tensor>>,
 }
@@ -33,16 +39,23 @@ impl Ours {
         };
         let other_outputs =
             iter::repeat_with(outputs).take(case.callers.get() - 1).collect::<Result<_, _>>()?;
+        let layer = ReadyLayer::of(workload, &context)?;
         let replaced = workload.replaced_input();
         let Views { mut inputs, mask, mut outputs } = workload.views()?;
         // The plan of a pass in place has that tensor among its outputs only.
         if let Some(index) = replaced {
             inputs.remove(index);
         }
-        let call = Call { case: &case, context: &context, inputs: &inputs, mask: mask.as_ref() };
+        let call = Call {
+            case: &case,
+            context: &context,
+            layer: layer.as_ref(),
+            inputs: &inputs,
+            mask: mask.as_ref(),
+        };
         match call.plan(&mut outputs) {
             Err(error @ Error::Unsupported { .. }) => skip(error.to_string()),
-            plan => Ok(Self { plan: plan?, context, other_outputs }),
+            plan => Ok(Self { plan: plan?, layer, context, other_outputs }),
         }
     }
 
@@ -54,8 +67,8 @@ impl Ours {
     ) -> Result<Vec<T>> {
         let case = workload.case.clone();
         let Views { inputs, mask, outputs } = workload.views()?;
-        let call =
-            Call { case: &case, context: &self.context, inputs: &inputs, mask: mask.as_ref() };
+        let (context, layer) = (&self.context, self.layer.as_ref());
+        let call = Call { case: &case, context, layer, inputs: &inputs, mask: mask.as_ref() };
         let work =
             |mut outputs: Vec<TensorMut<'_>>| work(&mut |turn| call.time(&mut outputs, turn));
         thread::scope(|scope| {
@@ -73,7 +86,8 @@ impl Ours {
     pub fn call_shortened(&self, workload: &mut Workload, length: usize) -> Result<Duration> {
         let case = workload.case.clone();
         let Views { inputs, mut outputs, .. } = workload.shortened_views(length)?;
-        let call = Call { case: &case, context: &self.context, inputs: &inputs, mask: None };
+        let call =
+            Call { case: &case, context: &self.context, layer: None, inputs: &inputs, mask: None };
         Ok(call.time(&mut outputs, Turn::ONE_CALL)?)
     }
 
@@ -113,12 +127,16 @@ impl Contender for Ours {
 struct Call<'a> {
     case: &'a Case,
     context: &'a Context,
+    layer: Option<&'a ReadyLayer>,
     inputs: &'a [TensorRef<'a>],
     mask: Option<&'a TensorRef<'a>>,
 }
 
 impl<'a> Call<'a> {
     fn time(&self, outputs: &mut [TensorMut<'_>], turn: Turn) -> onednn::Result<Duration> {
+        if let Some(layer) = self.layer {
+            return layer.time(self, outputs, turn);
+        }
         if self.case.request == Request::InPlace {
             return self.time_in_place(outputs, turn);
         }
@@ -129,7 +147,7 @@ impl<'a> Call<'a> {
                 let (softmax, result) = (self.softmax(is_log), &mut outputs[0]);
                 match pass {
                     Pass::Forward => turn.time(|| softmax.forward(input(0), self.output(result))),
-                    Pass::Backward | Pass::BackwardFromOutput => turn.time(|| {
+                    _ => turn.time(|| {
                         softmax.backward_from_output(input(0), input(1), self.output(result))
                     }),
                 }
@@ -143,12 +161,11 @@ impl<'a> Call<'a> {
                     Pass::Backward => {
                         turn.time(|| activation.backward(input(0), input(1), self.output(result)))
                     }
-                    Pass::BackwardFromOutput => turn.time(|| {
+                    _ => turn.time(|| {
                         activation.backward_from_output(input(0), input(1), self.output(result))
                     }),
                 }
             }
-            (_, Pass::BackwardFromOutput) => unreachable!("`Case::validate` refuses {}", self.case),
             (Family::Concat, Pass::Forward) => turn.time(|| {
                 self.concat().forward(black_box(self.inputs), self.output(&mut outputs[0]))
             }),
@@ -176,6 +193,7 @@ impl<'a> Call<'a> {
             (Family::Reorder, Pass::Backward) => {
                 turn.time(|| self.reorder().backward(input(0), self.output(&mut outputs[0])))
             }
+            _ => unreachable!("`Case::validate` refuses {}", self.case),
         }
     }
 
@@ -188,9 +206,7 @@ impl<'a> Call<'a> {
                 let softmax = self.softmax(is_log);
                 turn.time(|| match pass {
                     Pass::Forward => softmax.forward_in_place(data),
-                    Pass::Backward | Pass::BackwardFromOutput => {
-                        softmax.backward_from_output_in_place(&inputs[0], data)
-                    }
+                    _ => softmax.backward_from_output_in_place(&inputs[0], data),
                 })
             }
             (Family::Activation(activation), pass) => {
@@ -198,9 +214,7 @@ impl<'a> Call<'a> {
                 turn.time(|| match pass {
                     Pass::Forward => activation.forward_in_place(data),
                     Pass::Backward => activation.backward_in_place(&inputs[0], data),
-                    Pass::BackwardFromOutput => {
-                        activation.backward_from_output_in_place(&inputs[0], data)
-                    }
+                    _ => activation.backward_from_output_in_place(&inputs[0], data),
                 })
             }
             (Family::Prelu, Pass::Forward) => {
@@ -219,6 +233,9 @@ impl<'a> Call<'a> {
     fn plan(&self, outputs: &mut [TensorMut<'_>]) -> onednn::Result<Plan> {
         use onednn::Pass::*;
 
+        if let Some(layer) = self.layer {
+            return layer.plan(self, outputs);
+        }
         let outputs: Vec<_> = outputs.iter_mut().map(|tensor| self.output(tensor)).collect();
         let family = self.case.op.family();
         let (apart, in_place) = match self.case.pass {
@@ -236,6 +253,7 @@ impl<'a> Call<'a> {
             Family::Concat => self.concat().plan(pass, self.inputs, &outputs),
             Family::Sum => self.sum().plan(pass, self.inputs, &outputs),
             Family::Reorder => self.reorder().plan(pass, self.inputs, &outputs),
+            Family::Layer(_) => unreachable!("`Ours::new` readies every layer"),
         }
     }
 

@@ -1,0 +1,147 @@
+//! Which shapes and settings a layer takes.
+
+use anyhow::{Result, ensure};
+
+use super::{Fused, Layer};
+use crate::case::Case;
+use crate::choices::{Format, Op, Pass, Request, Type, Values, Weights};
+use crate::shapes::is_too_large;
+
+/// The most that oneDNN's convolutions, poolings and norms take.
+const MAX_RANK: usize = 5;
+
+impl Case {
+    /// Refuses a layer that cannot run, and a layer's settings on any other operator.
+    pub fn validate_layer(&self) -> Result<()> {
+        let op = self.op;
+        let window_settings = match op {
+            Op::Convolution => &["stride", "padding", "dilation"][..],
+            Op::MaxPool | Op::AveragePool => &["kernel", "stride", "padding"],
+            _ => &[],
+        };
+        for (name, _) in self.window.given() {
+            ensure!(window_settings.contains(&name), "{op} takes no {name}");
+        }
+        ensure!(
+            self.fused == Fused::default() || matches!(op, Op::Linear | Op::Convolution),
+            "{op} takes nothing fused: only linear and convolution do"
+        );
+        ensure!(
+            self.weights == Weights::Plain || op.layer().is_some_and(Layer::has_weights),
+            "{op} takes no packed weights: only matmul, linear and convolution do"
+        );
+        let Some(layer) = op.layer() else {
+            let is_usual =
+                matches!(self.pass, Pass::Forward | Pass::Backward | Pass::BackwardFromOutput);
+            ensure!(is_usual, "{op} has no {}: only layers do", self.pass);
+            return Ok(());
+        };
+        self.validate_settings(layer)?;
+        self.validate_shapes(layer)?;
+        self.validate_window(layer)?;
+        ensure!(!is_too_large(&self.dims()), "the result of {op} {} is too large", self.shapes);
+        Ok(())
+    }
+
+    fn validate_settings(&self, layer: Layer) -> Result<()> {
+        let Self { op, pass, fused, .. } = *self;
+        let passes = match layer {
+            Layer::Matmul | Layer::Pooling => &[Pass::Forward, Pass::Backward][..],
+            Layer::Linear | Layer::Convolution => {
+                &[Pass::Forward, Pass::BackwardData, Pass::BackwardWeights]
+            }
+            Layer::Norm => &[Pass::Forward, Pass::ForwardTraining, Pass::Backward],
+            Layer::Reduce => &[Pass::Forward],
+        };
+        ensure!(
+            passes.contains(&pass),
+            "{op} has no {pass}: it has {}",
+            Vec::from_iter(passes.iter().map(Pass::to_string)).join(", ")
+        );
+        ensure!(
+            pass == Pass::Forward || (!fused.has_residual && fused.activation.is_none()),
+            "{op} {pass} takes nothing fused but a bias"
+        );
+        ensure!(self.element != Type::F64, "{op} takes f32, bf16 or f16, but not f64");
+        ensure!(self.request != Request::InPlace, "{op} cannot be timed in place");
+        ensure!(self.values == Values::Ordinary, "{op} takes only ordinary values");
+        ensure!(
+            self.format == Format::Plain
+                || !matches!(op, Op::Matmul | Op::Linear | Op::LayerNorm | Op::RmsNorm),
+            "{op} has no channel axis, so it takes only the plain format"
+        );
+        Ok(())
+    }
+
+    fn validate_shapes(&self, layer: Layer) -> Result<()> {
+        let (Self { op, shapes, .. }, x) = (self, self.x_dims());
+        let least = match layer {
+            Layer::Convolution | Layer::Pooling => 3,
+            Layer::Matmul | Layer::Linear | Layer::Norm => 2,
+            Layer::Reduce => 1,
+        };
+        let rank = x.len();
+        ensure!(
+            (least..=MAX_RANK).contains(&rank),
+            "{op} takes an x of rank {least} to {MAX_RANK}, but that of {shapes} has rank {rank}"
+        );
+        let (fits, expected) = match (layer, &shapes.parts()[1..]) {
+            (Layer::Matmul, rest) => (
+                matches!(rest, [w] if w.split_last_chunk().is_some_and(|(batch, &[terms, _])| {
+                    terms == x[rank - 1] && (batch.is_empty() || *batch == x[..rank - 2])
+                })),
+                "…xMxK:KxN, or …xMxK:…xKxN with the same leading dims",
+            ),
+            (Layer::Linear, rest) => {
+                (matches!(rest, [w] if w[1..] == x[rank - 1..]), "…xIN:OUTxIN")
+            }
+            (Layer::Convolution, rest) => (
+                matches!(rest, [w] if w.len() == rank
+                    && x[1].is_multiple_of(w[1])
+                    && w[0].is_multiple_of(self.groups())),
+                "NxCx…:OUTx(C/groups)x…, of one rank, where the groups divide C and OUT",
+            ),
+            _ => return Ok(()),
+        };
+        ensure!(
+            fits,
+            "{op} takes the shapes of x and the weights as {expected}, but found {shapes}"
+        );
+        Ok(())
+    }
+
+    fn validate_window(&self, layer: Layer) -> Result<()> {
+        let op = self.op;
+        ensure!(
+            self.window.kernel.is_some() || !matches!(op, Op::MaxPool | Op::AveragePool),
+            "{op} needs a kernel"
+        );
+        let axes = self.window_axes();
+        for (name, sizes) in self.window.given() {
+            ensure!(
+                [1, axes.len()].contains(&sizes.0.len()),
+                "the {name} {sizes} needs one number, or one for each of the {} spatial axes",
+                axes.len()
+            );
+            ensure!(
+                name == "padding" || !sizes.0.contains(&0),
+                "the {name} must be above 0, but is {sizes}"
+            );
+        }
+        for axis in axes {
+            ensure!(
+                axis.extent() <= axis.padded(),
+                "a window spans {} positions, but x has {} with its padding",
+                axis.extent(),
+                axis.padded()
+            );
+            ensure!(
+                layer != Layer::Pooling || 2 * axis.padding <= axis.kernel,
+                "the padding {} is more than half of the kernel {}",
+                axis.padding,
+                axis.kernel
+            );
+        }
+        Ok(())
+    }
+}

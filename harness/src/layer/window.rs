@@ -1,0 +1,101 @@
+//! How a convolution's or a pooling's kernel moves over x.
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Context as _, Error, Result};
+use clap::Args;
+use serde::Serialize;
+
+use crate::shapes::TIMES;
+
+/// Small enough that no window's extent overflows.
+const MAX_SIZE: usize = 1_000_000;
+
+/// One number for all spatial axes, or one for each: `3`, `7x1`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sizes(pub(super) Vec<usize>);
+
+impl Sizes {
+    pub(super) fn along(&self, axis: usize) -> usize {
+        *self.0.get(axis).unwrap_or(&self.0[0])
+    }
+}
+
+impl FromStr for Sizes {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        // Spreadsheets may write `2.0`.
+        let size = |word: &str| {
+            let is_size =
+                |size: &f64| size.fract() == 0.0 && (0.0..=MAX_SIZE as f64).contains(size);
+            word.trim().parse().ok().filter(is_size).map(|size| size as usize)
+        };
+        text.split(TIMES).map(size).collect::<Option<_>>().map(Self).with_context(|| {
+            format!(
+                "expected a whole number from 0 to {MAX_SIZE}, or one for each spatial axis as in \
+                 2x1, but found {text:?}"
+            )
+        })
+    }
+}
+
+impl fmt::Display for Sizes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&Vec::from_iter(self.0.iter().map(usize::to_string)).join("x"))
+    }
+}
+
+#[derive(Args, Clone, Debug, Default, PartialEq)]
+#[command(next_help_heading = "Window of the single case (one number, or one for each axis: 2x1)")]
+pub struct Window {
+    /// Size of a pooling's window
+    #[arg(long, requires = "op", value_name = "SIZES", allow_negative_numbers = true)]
+    pub kernel: Option<Sizes>,
+    /// Distance between two windows [default: 1, or a pooling's kernel]
+    #[arg(long, requires = "op", value_name = "SIZES", allow_negative_numbers = true)]
+    pub stride: Option<Sizes>,
+    /// Positions added on both sides of x [default: 0]
+    #[arg(long, requires = "op", value_name = "SIZES", allow_negative_numbers = true)]
+    pub padding: Option<Sizes>,
+    /// Distance between the taps of a convolution [default: 1]
+    #[arg(long, requires = "op", value_name = "SIZES", allow_negative_numbers = true)]
+    pub dilation: Option<Sizes>,
+}
+
+impl Window {
+    pub const COLUMNS: [&str; 4] = ["kernel", "stride", "padding", "dilation"];
+
+    /// The settings that were given, each with its name.
+    pub fn given(&self) -> impl Iterator<Item = (&'static str, &Sizes)> {
+        let settings = [&self.kernel, &self.stride, &self.padding, &self.dilation];
+        let named = Self::COLUMNS.into_iter().zip(settings);
+        named.filter_map(|(name, sizes)| Some((name, sizes.as_ref()?)))
+    }
+}
+
+/// A window along one spatial axis, with the defaults filled in.
+#[derive(Clone, Copy, Serialize)]
+pub struct WindowAxis {
+    pub input: usize,
+    pub kernel: usize,
+    pub stride: usize,
+    pub padding: usize,
+    pub dilation: usize,
+}
+
+impl WindowAxis {
+    pub(super) fn padded(&self) -> usize {
+        self.input + 2 * self.padding
+    }
+
+    /// From the first tap to the last.
+    pub(super) fn extent(&self) -> usize {
+        (self.kernel - 1) * self.dilation + 1
+    }
+
+    pub fn output(&self) -> usize {
+        (self.padded() - self.extent()) / self.stride + 1
+    }
+}
