@@ -64,7 +64,7 @@ def prepare(job: Job, layer: Layer) -> Variants:
             dims = [math.prod(dims[:-1]), dims[-1]]
         return bound(job, slots[role], dims if is_plain else [dims[i] for i in order])
 
-    # Its operators take channels first, and it folds these transposes into its own layouts.
+    # Its operators take channels first, so a channels-last model has these transposes.
     def variable(role: str) -> str:
         inputs[role] = stored(role)
         if is_plain:

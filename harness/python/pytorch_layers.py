@@ -137,16 +137,17 @@ def convolution(job: Job, layer: Layer, tensors: Tensors) -> Ways:
         return ways
     settings = layer.padding, layer.stride, layer.dilation, layer.groups
     packed = mkldnn._reorder_convolution_weight(w, *settings, x.shape)
-    fused, post_op = mkldnn._convolution_pointwise, POST_OPS[layer.activation]
+    fused = mkldnn._convolution_pointwise
     if residual is None:
+        post_op = POST_OPS[layer.activation]
         call = partial(fused.default, x, packed, bias, *settings, *post_op)
         return ways | {"_convolution_pointwise": call}
     # After a sum it fuses only relu.
-    rest = None if layer.activation == "relu" else layer.activation
-    post_op = POST_OPS[None] if rest else post_op
-    call = partial(
-        fused.binary, x, residual, packed, bias, *settings, "add", None, *post_op
+    relu, rest = (
+        ("relu", None) if layer.activation == "relu" else (None, layer.activation)
     )
+    post_ops: list[object] = ["add", None, relu, [], None]
+    call = partial(fused.binary, x, residual, packed, bias, *settings, *post_ops)
     return ways | followed("_convolution_pointwise", call, None, rest)
 
 

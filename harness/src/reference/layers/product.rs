@@ -12,7 +12,7 @@ use crate::workload::Workload;
 const SEED: u64 = 2;
 
 /// An output that takes more multiplications is sampled, with about this many.
-const BUDGET: usize = 8_000_000;
+const BUDGET: usize = 4_000_000;
 const MIN_SAMPLE: usize = 256;
 
 /// The `len` elements of an output, each a sum of so many terms, or a sample of them.
