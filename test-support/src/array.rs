@@ -67,7 +67,7 @@ impl Array {
     }
 
     /// Dims of length 1 broadcast.
-    fn position(&self, index: &[usize]) -> usize {
+    pub fn position(&self, index: &[usize]) -> usize {
         zip(index, &self.dims)
             .fold(0, |flat, (i, &dim)| if dim == 1 { flat } else { flat * dim + i })
     }

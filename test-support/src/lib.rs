@@ -9,6 +9,8 @@ pub mod contexts;
 pub mod cpu;
 #[cfg(feature = "safe-api")]
 pub mod guarded;
+#[cfg(feature = "layers")]
+pub mod layers;
 pub mod notice;
 #[cfg(feature = "safe-api")]
 pub mod operators;

@@ -34,12 +34,13 @@ pub(super) fn multiply(
             false => kept.chain([rows, columns]).collect(),
         }
     };
+    let bias = extras.bias.as_ref().map(|bias| bias.with_rank(c.rank()));
     whole.scoped(|whole| {
         let (a, b) = (whole.input(a, &simplified(a))?, whole.input(b, &simplified(b))?);
         let c = whole.output(c, &simplified(c))?;
         let residual =
             extras.residual.as_ref().map(|residual| whole.input(residual, &c.dims)).transpose()?;
-        let bias = extras.bias.as_ref().map(|bias| bias.with_rank(c.rank()));
+        let bias = bias.map(|bias| whole.input(&bias, &simplified(&bias))).transpose()?;
         in_slices(whole, [&a, &b, &c], Extras { bias, residual, ..extras.clone() })
     })
 }
@@ -90,7 +91,7 @@ fn one_primitive(
         .write(Dst, c, Form::Strided, Some(0))
         .read(Src(0), a, Form::Strided, cut(a))
         .read(Weights, b, b_form, b_cut)
-        .read(Bias, &extras.bias, Form::Precise, None)
+        .read(Bias, &extras.bias, Form::Precise, extras.bias.as_ref().and_then(cut))
         .read(RESIDUAL, &extras.residual, Form::Precise, Some(0));
     whole.run(job.multiplying(&[c.len(), a.dims[a.rank() - 1]]).taking_sum())
 }

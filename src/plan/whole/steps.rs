@@ -93,6 +93,15 @@ impl<'b, 'a> Whole<'b, 'a> {
 
     /// Each dim of `from` is that of `to`, or 1.
     pub(crate) fn copy(&mut self, to: &Shaped, from: &Shaped) -> Result<()> {
+        let types = [to, from].map(|shaped| shaped.place.data_type);
+        if to.is_wanted() && types.contains(&DataType::Bf16) && types.contains(&DataType::F16) {
+            // oneDNN has no reorder between these.
+            return self.scoped(|whole| {
+                let wide = whole.scratch(&from.dims)?;
+                whole.copy(&wide, from)?;
+                whole.copy(to, &wide)
+            });
+        }
         self.phase(to, &[from], Builder::copy)
     }
 

@@ -112,7 +112,7 @@ fn operator(random: &mut Random, dims: &[usize]) -> Op {
     }
 }
 
-fn arrangement(random: &mut Random, rank: usize) -> Arrangement {
+pub(crate) fn arrangement(random: &mut Random, rank: usize) -> Arrangement {
     let mut speeds = Vec::from_iter(0..rank as i32);
     if random.one_in(2) {
         random.shuffle(&mut speeds);

@@ -8,6 +8,7 @@ pub mod generator;
 mod operator;
 pub mod view_model;
 
+pub use activations::activate;
 pub use case::Case;
 pub use fixture::{Arrangement, Fixture};
 use onednn::Activation;

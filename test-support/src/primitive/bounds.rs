@@ -1,6 +1,9 @@
 //! The values that count as right. A steep post-op turns the rounding before it into a range.
 
 use onednn::DataType;
+use onednn::primitive::PostOp;
+
+use super::reference;
 
 /// Both ends are NaN where a post-op has left its domain, so that nothing can be said.
 #[derive(Clone, Copy, Debug)]
@@ -15,8 +18,20 @@ impl Bounds {
         Self { low: value, high: value }
     }
 
+    /// Applies post-ops, given the destination's old value and the operand of each step.
+    pub fn after(self, post_ops: &[PostOp], old: f64, operand: impl Fn(usize) -> f64) -> Self {
+        post_ops.iter().enumerate().fold(self, |bounds, (step, post_op)| {
+            bounds.after_rounding().map(|x| match *post_op {
+                PostOp::Sum { scale, .. } => x + f64::from(scale) * old,
+                PostOp::Eltwise(function) => reference::eltwise(function, x),
+                PostOp::Binary(function, _) => reference::binary(function, x, operand(step)),
+                _ => panic!("{post_op:?} has no reference"),
+            })
+        })
+    }
+
     /// Allows for the error of one step in `f32`.
-    pub fn after_rounding(self) -> Self {
+    fn after_rounding(self) -> Self {
         let error = |value: f64| 4e-6 * (1.0 + value.abs());
         Self { low: self.low - error(self.low), high: self.high + error(self.high) }
     }

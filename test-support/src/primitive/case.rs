@@ -329,19 +329,8 @@ impl Case {
                 // An infinity saturates as any vast number does.
                 result = result.clamp(-1e30, 1e30);
             }
-            let apply = |x: f64, (step, post_op): (usize, &PostOp)| match *post_op {
-                PostOp::Sum { scale, .. } => x + f64::from(scale) * old.at(index),
-                PostOp::Eltwise(function) => reference::eltwise(function, x),
-                PostOp::Binary(function, _) => {
-                    let operand = &inputs[position(roles, Role::PostOp(step)).unwrap()];
-                    reference::binary(function, x, operand.at(index))
-                }
-                _ => panic!("{post_op:?} has no reference"),
-            };
-            let steps = self.post_ops.iter().enumerate();
-            let bounds = steps.fold(Bounds::exactly(result), |bounds, step| {
-                bounds.after_rounding().map(|x| apply(x, step))
-            });
+            let operand = |step| inputs[position(roles, Role::PostOp(step)).unwrap()].at(index);
+            let bounds = Bounds::exactly(result).after(&self.post_ops, old.at(index), operand);
             bounds.map(|x| x / dst_scale)
         };
         let mut expected = vec![Vec::new()];

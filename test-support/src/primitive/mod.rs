@@ -1,6 +1,6 @@
 //! Runs primitives between guard pages, and compares them with a reference.
 
-mod bounds;
+pub(crate) mod bounds;
 pub mod case;
 pub mod generator;
 pub mod reference;

@@ -172,6 +172,7 @@ pub(super) fn lower(
     let tensors = steps::NormTensors {
         settings,
         is_batch,
+        is_rms: matches!(key.kind, NormKind::Rms(_)),
         is_backward: pass.is_backward(),
         has_given_statistics: match pass.is_backward() {
             true => key.kind == NormKind::Batch { is_frozen: true },

@@ -1,10 +1,13 @@
 //! The steps of a normalisation.
 
+use crate::ops::layers::reduce::reduce;
 use crate::plan::{Descs, Form, Job, MAX_CHUNKS, Shaped, Whole};
 use crate::primitive::Role::{
-    DiffDst, DiffScale, DiffShift, DiffSrc, Dst, Mean, Scale, Shift, Src, Variance,
+    self, DiffDst, DiffScale, DiffShift, DiffSrc, Dst, Mean, Scale, Shift, Src, Variance,
 };
-use crate::primitive::{INT_LIMIT, MAX_SUMMED_TERMS, Normalization, Operation};
+use crate::primitive::{
+    Binary, INT_LIMIT, MAX_SUMMED_TERMS, Normalization, Operation, PostOp, Reduction,
+};
 use crate::{Error, Result};
 
 /// The checked tensors of a pass.
@@ -12,6 +15,7 @@ use crate::{Error, Result};
 pub(super) struct NormTensors {
     pub(super) settings: Normalization,
     pub(super) is_batch: bool,
+    pub(super) is_rms: bool,
     pub(super) is_backward: bool,
     /// Whether they are constants, rather than those of x.
     pub(super) has_given_statistics: bool,
@@ -49,6 +53,7 @@ impl NormTensors {
         let len =
             (MAX_SUMMED_TERMS / (per_row / self.x.dims[1])).min(INT_LIMIT / 2 / per_row).max(1);
         match self.is_backward {
+            true if self.is_rms => self.rms_backward(whole, epsilon),
             _ if !self.is_batch || self.has_given_statistics || rows <= len => {
                 self.one_primitive(whole)
             }
@@ -232,4 +237,42 @@ impl NormTensors {
         .one_primitive(whole)?;
         whole.copy(&self.result, &dx)
     }
+
+    /// oneDNN takes a mean from the gradient, as if x had been centred. With constant statistics it
+    /// is right, and their own part of dx is a multiple of each row of x.
+    fn rms_backward(self, whole: &mut Whole<'_, '_>, epsilon: f64) -> Result<()> {
+        let frozen = Self { has_given_statistics: true, ..self.clone() };
+        if !self.result.is_wanted() {
+            return frozen.one_primitive(whole);
+        }
+        let (x, mean_square) =
+            (&self.x, self.variance.expect("a backward pass reads it").with_new_axis(1));
+        let (direct, products, factors) =
+            (whole.scratch(&x.dims)?, whole.scratch(&x.dims)?, whole.scratch(&mean_square.dims)?);
+        Self { result: direct.clone(), ..frozen }.one_primitive(whole)?;
+        multiply_rows(whole, [&products, &direct, x], None)?;
+        reduce(whole, Reduction::Mean, &products, &factors)?;
+        whole.formula(&factors, &[&factors, &mean_square], move |[mean, square, _]| {
+            -mean / (square + epsilon)
+        })?;
+        multiply_rows(whole, [&self.result, x, &factors], Some(&direct))
+    }
+}
+
+/// result = a·b + addend, element by element. The rows of b may have one element.
+fn multiply_rows(
+    whole: &mut Whole<'_, '_>,
+    [result, a, b]: [&Shaped; 3],
+    addend: Option<&Shaped>,
+) -> Result<()> {
+    const ADDEND: Role = Role::PostOp(0);
+    let describe = |descs: &Descs| {
+        let add = descs.get(ADDEND).map(|addend| PostOp::Binary(Binary::Add, addend.clone()));
+        Operation::binary(Binary::Mul, &descs[Src(0)], &descs[Src(1)], &descs[Dst]).then(add)
+    };
+    // In three dims, oneDNN has tuned code for an operand that is constant along the last.
+    let [result, a, b] = [result, a, b].map(|matrix| matrix.with_rank(3));
+    let (addend, form, by_row) = (addend.map(|addend| addend.with_rank(3)), Form::Precise, Some(1));
+    let job = Job::new(&describe).read(Src(0), &a, form, by_row).read(Src(1), &b, form, by_row);
+    whole.run(job.read(ADDEND, &addend, form, by_row).write(Dst, &result, form, by_row))
 }

@@ -4,7 +4,7 @@ use std::ptr;
 
 use onednn_sys::dnnl_memory_desc;
 
-use crate::primitive::memory::MemoryDesc;
+use crate::primitive::memory::{MemoryDesc, MemoryLayout};
 use crate::primitive::operation::family::{HAS_GAPS, INT_LIMIT, MAX_SUMMED_TERMS, OVERFLOWS_INT};
 use crate::primitive::operation::operand::Accepts;
 use crate::primitive::operation::{Contract, Operand, Operation, Role};
@@ -26,6 +26,10 @@ impl Operand {
             )),
             _ => Ok(()),
         }
+    }
+
+    pub(super) fn is_row_major(&self) -> bool {
+        MemoryLayout::row_major(self.dims()).is_ok_and(|rows| rows == *self.layout())
     }
 
     /// If its layout is open, the same tensor in the order and blocks of `model`.
@@ -67,10 +71,12 @@ impl Operation {
         })
     }
 
-    /// oneDNN succeeds on a sum of nothing, and writes nothing. Zeros are right only if nothing follows.
+    /// oneDNN succeeds on a sum of nothing, and writes nothing. Zeros are right only if there is no more to it.
     pub(super) fn refuse_more_than_zeros(&self, contract: &Contract) -> Result<()> {
-        let goes_on = self.optional(Role::Bias).is_some() || !self.attributes.post_ops.is_empty();
-        if !contract.has_work && goes_on && !self.first_output().desc.is_empty() {
+        let has_bias = self.optional(Role::Bias).or(self.optional(Role::DiffBias)).is_some();
+        let has_more = has_bias || !self.attributes.post_ops.is_empty();
+        let result = self.optional(Role::DiffDst).unwrap_or(self.first_output());
+        if !contract.has_work && has_more && !result.desc.is_empty() {
             let what =
                 format_args!("{} of empty inputs, with a bias or post-ops,", self.family().name());
             return Err(Error::unsupported(what, "the one-call API computes it"));

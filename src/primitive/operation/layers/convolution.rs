@@ -130,10 +130,10 @@ impl Family for ConvolutionFamily {
 
         let contract = Contract::of_layer(operation)?;
         operation.expect_types_of_product([0, 1].map(|index| operation.operands[index].role))?;
+        operation.refuse_more_than_zeros(&contract)?;
         if self.direction != Direction::Forward {
             return Ok(contract);
         }
-        operation.refuse_more_than_zeros(&contract)?;
         let takes_post_ops = (operation.attributes.sums() <= 1, "it takes one sum, and any others");
         Ok(Contract { takes_post_ops, ..contract })
     }

@@ -8,7 +8,7 @@ use onednn_sys::{
 };
 
 use super::LayerKind;
-use crate::primitive::memory::{MemoryDesc, MemoryLayout};
+use crate::primitive::memory::MemoryDesc;
 use crate::primitive::operation::Role::{
     self, DiffDst, DiffScale, DiffShift, DiffSrc, Dst, Mean, Scale, Shift, Src, Variance,
 };
@@ -130,6 +130,9 @@ impl Operation {
 
     /// The gradients of a normalisation. The tensors share one layout and type, without gaps.
     /// May run in place on `diff_dst`.
+    ///
+    /// An RMS norm needs [`given_statistics`](Normalization::given_statistics), since oneDNN gets its
+    /// whole gradient wrong.
     pub fn normalization_backward(
         settings: Normalization,
         src: &MemoryDesc,
@@ -226,6 +229,12 @@ impl Family for NormalizationFamily {
         };
         let (statistic, parameter) = self.small_dims(operation);
         if self.settings.statistics != Statistics::Given {
+            if self.is_backward && self.settings.over == Over::Rms {
+                return Err(Error::unsupported(
+                    "the gradient of an RMS norm through its statistics, from which oneDNN wrongly takes a mean,",
+                    "use `given_statistics`, or `RmsNorm::backward` for the whole gradient",
+                ));
+            }
             operation.refuse_long_sums(terms_of(statistic))?;
         }
         let sums_gradients =
@@ -278,11 +287,9 @@ impl Family for NormalizationFamily {
     }
 
     fn trusts(&self, operation: &Operation, implementation: &str) -> bool {
-        let src = operation.operand(Src(0)).layout();
-        let is_row_major = MemoryLayout::row_major(&src.dims).is_ok_and(|rows| rows == *src);
         is_reference(implementation)
             || self.settings.over == Over::Batch
-            || (is_row_major && operation.has_simple_post_ops(None))
+            || (operation.operand(Src(0)).is_row_major() && operation.has_simple_post_ops(None))
     }
 
     fn precautions(&self, _: &Operation, _: &str) -> Precautions {

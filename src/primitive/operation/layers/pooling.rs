@@ -184,7 +184,10 @@ impl Family for PoolingFamily {
     }
 
     fn trusts(&self, operation: &Operation, implementation: &str) -> bool {
-        is_reference(implementation) || operation.has_simple_post_ops(Some(1))
+        // It transposes channels-first tensors, but not those of its post-ops.
+        let misplaces = operation.operands[0].is_row_major()
+            && operation.attributes.operands().any(|operand| operand.layout().len > 1);
+        is_reference(implementation) || (!misplaces && operation.has_simple_post_ops(Some(1)))
     }
 
     fn precautions(&self, _: &Operation, _: &str) -> Precautions {

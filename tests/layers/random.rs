@@ -1,0 +1,23 @@
+//! Random layers.
+
+use onednn_test_support::layers::{call, primitive};
+use onednn_test_support::seeds::{Floor, for_each_seed};
+
+#[test]
+fn a_random_layer_primitive_is_right_and_seldom_refused() {
+    for_each_seed(2_000, primitive::layer_is_refused_or_right, Floor { families: 9, percent: 95 });
+}
+
+#[test]
+fn a_vast_layer_primitive_is_refused_or_created() {
+    for_each_seed(
+        500,
+        primitive::vast_layer_is_refused_or_created,
+        Floor { families: 9, percent: 30 },
+    );
+}
+
+#[test]
+fn a_random_layer_call_matches_the_reference() {
+    for_each_seed(1_500, call::layer_call_is_right, Floor { families: 8, percent: 90 });
+}
