@@ -26,10 +26,22 @@ pub fn mismatches<'a>(
     data_type: DataType,
     context: &Context,
 ) -> Result<Vec<Outcome<'a>>> {
-    let (results, backend) = (run(case, data_type, context)?, context.backend());
-    assert!(case.results.keys().all(|name| results.contains_key(name)), "{}", case.title);
+    let results = Vec::from_iter(run(case, data_type, context)?);
+    Ok(mismatches_in(&results, case, data_type, context.backend()))
+}
+
+/// A result may come more than once, if there are several ways to get it.
+pub fn mismatches_in<'a>(
+    results: &[(String, Array)],
+    case: &'a Case,
+    data_type: DataType,
+    backend: Backend,
+) -> Vec<Outcome<'a>> {
+    for name in case.results.keys() {
+        assert!(results.iter().any(|(other, _)| other == name), "{}: no {name}", case.title);
+    }
     let mut found = Vec::new();
-    for (name, array) in &results {
+    for (name, array) in results {
         let golden = &case.results[if name == DX_FROM_Y { "dx" } else { name }];
         assert_eq!(array.dims, golden.dims, "{}: {name}", case.title);
         for (index, (&got, &want)) in zip(&array.values, &golden.values).enumerate() {
@@ -42,7 +54,7 @@ pub fn mismatches<'a>(
             }
         }
     }
-    Ok(found)
+    found
 }
 
 fn row_holds_nan(array: &Array, index: usize) -> bool {

@@ -2,7 +2,7 @@
 
 use onednn::{DataType, Element, Tensor, bf16, f16};
 
-use crate::case::Array;
+use crate::case::{Array, Case};
 
 pub const FLOATS: [DataType; 4] = [DataType::F32, DataType::F64, DataType::Bf16, DataType::F16];
 
@@ -42,6 +42,15 @@ pub fn is_same(a: f64, b: f64) -> bool {
 
 fn widen(value: impl Into<f64>) -> f64 {
     value.into()
+}
+
+impl Case {
+    /// Those that hold its inputs exactly.
+    pub fn data_types(&self) -> impl Iterator<Item = DataType> {
+        let fits = |&data_type: &DataType| self.inputs.values().all(|input| input.fits(data_type));
+        assert!(fits(&DataType::F32), "{} would run in f64 alone", self.title);
+        FLOATS.into_iter().filter(fits)
+    }
 }
 
 impl Array {

@@ -5,6 +5,8 @@ mod case;
 mod compare;
 mod departures;
 mod floats;
+#[cfg(feature = "layers")]
+mod layers;
 mod long_sums;
 mod run;
 mod specified;
@@ -18,7 +20,6 @@ use onednn_test_support::contexts::default_context;
 use case::Case;
 use compare::{Outcome, mismatches};
 use departures::DEPARTURES;
-use floats::FLOATS;
 
 #[test]
 fn auto_gives_the_specified_results() {
@@ -65,9 +66,7 @@ fn mxnet_agrees_but_for_its_wrong_gradients() {
 fn mismatches_on(backend: Backend, cases: &[Case]) -> Vec<Outcome<'_>> {
     let (context, mut found) = (default_context(backend), Vec::new());
     for case in cases {
-        let fits = |&data_type: &DataType| case.inputs.values().all(|input| input.fits(data_type));
-        assert!(fits(&DataType::F32), "{} would run in f64 alone", case.title);
-        for data_type in FLOATS.into_iter().filter(fits) {
+        for data_type in case.data_types() {
             let is_refused = backend == Backend::OneDnn && onednn_lacks(case, data_type);
             match mismatches(case, data_type, &context) {
                 Ok(outcomes) if !is_refused => found.extend(outcomes),

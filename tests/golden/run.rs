@@ -63,7 +63,7 @@ pub fn run(case: &Case, data_type: DataType, context: &Context) -> Result<Arrays
             Sum::new().context(context).backward(dy, &mut dxs)?;
         }
         _ => {
-            let activation = activation(case).context(context);
+            let activation = activation(case.operator, case).context(context);
             activation.forward(x, &mut ys[0])?;
             activation.backward(x, dy, &mut dxs[0])?;
             if output_gives_gradient(case) {
@@ -78,8 +78,8 @@ pub fn run(case: &Case, data_type: DataType, context: &Context) -> Result<Arrays
     Ok(all.map(|(name, tensor)| (name, Array::from_tensor(&tensor))).collect())
 }
 
-fn activation(case: &Case) -> Activation {
-    match case.operator {
+pub fn activation(name: &str, case: &Case) -> Activation {
+    match name {
         "relu" => Activation::Relu,
         "leaky_relu" => Activation::LeakyRelu(case.parameters["a"]),
         "elu" => Activation::Elu(case.parameters["a"]),
@@ -101,7 +101,7 @@ fn output_gives_gradient(case: &Case) -> bool {
         || case.parameters.get("a").is_some_and(|&a| a >= 0.0)
 }
 
-fn stale(dims: &[usize], data_type: DataType) -> Tensor {
+pub fn stale(dims: &[usize], data_type: DataType) -> Tensor {
     let values = vec![STALE; dims.iter().product()];
     Array { dims: dims.to_vec(), values }.to_tensor(data_type)
 }

@@ -60,11 +60,12 @@ def uniform(seed: int) -> Iterator[float]:
         yield (state >> 40) / 2**23 - 1
 
 
-def coarse(dims: list[int], seed: int, limit: int = 4) -> Array:
-    """Multiples of 1/16, which every float type holds."""
+def coarse(dims: list[int], seed: int, limit: int = 4, steps: int = 16) -> Array:
+    """Multiples of 1/steps, which every float type holds."""
     draws = uniform(seed)
     return Array(
-        dims, [round(next(draws) * limit * 16) / 16 for _ in range(math.prod(dims))]
+        dims,
+        [round(next(draws) * limit * steps) / steps for _ in range(math.prod(dims))],
     )
 
 

@@ -67,11 +67,15 @@ def forward(case: Case, given: dict[str, Tensor]) -> list[Tensor]:
             return [ACTIVATIONS[name](xs[0], *case.parameters.values())]
 
 
-def run(case: Case, dtype: torch.dtype) -> dict[str, Tensor]:
-    given = {
+def tensors(case: Case, dtype: torch.dtype) -> dict[str, Tensor]:
+    return {
         name: torch.tensor(array.values, dtype=dtype).reshape(array.dims)
         for name, array in case.inputs.items()
     }
+
+
+def run(case: Case, dtype: torch.dtype) -> dict[str, Tensor]:
+    given = tensors(case, dtype)
     sources, dys = case.family("x") + case.family("slope"), case.family("dy")
     leaves = [given[name].requires_grad_() for name in sources]
     ys = forward(case, given)
