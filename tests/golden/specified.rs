@@ -63,7 +63,7 @@ const LAYER_EXCEPTIONS: [Exception; 2] = [
     Exception {
         rule: "max pooling gives no less than the lowest finite number; PyTorch gives -inf",
         operators: &["max_pool"],
-        cases: &["only_minus_infinity"],
+        cases: &["only_minus_infinity", "window_misses_input"],
         result: "y",
         applies: |_, y| y == f64::NEG_INFINITY,
         ours: f32::MIN as f64,

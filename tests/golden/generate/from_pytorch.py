@@ -60,7 +60,7 @@ def forward(case: Case, given: dict[str, Tensor]) -> list[Tensor]:
             return [torch.stack(xs, axis)]
         case "split":
             lengths = [given[name].shape[axis] for name in case.family("dy")]
-            return list(xs[0].split(lengths, axis))
+            return list(torch.split(xs[0], lengths, axis))
         case "sum":
             return [sum(xs[1:], xs[0])]
         case name:

@@ -202,11 +202,13 @@ def pooling_cases() -> Iterator[Case]:
     yield case("max_pool", "ties", {"x": ties}, kernel=[2, 2], stride=[1], padding=[1])
     yield case("max_pool", "global_ties", {"x": Array([1, 1, 2, 2], [0, 1, 1, 1])})
     # A byte cannot hold the index of the last tap.
-    late = Array([1, 1, 17, 16], [0] * 271 + [1])
+    late = Array([1, 1, 17, 16], [0.0] * 271 + [1.0])
     yield case("max_pool", "many_taps", {"x": late}, kernel=[17, 16])
     yield case("max_pool", "infinity", {"x": signal(1, INF, -INF, 2)}, kernel=[2])
     lowest = signal(-INF, -INF, ONLY_F32, 0)
     yield case("max_pool", "only_minus_infinity", {"x": lowest}, kernel=[2])
+    yield case("average_pool", "global_no_channels", {"x": [1, 0, 3, 3]})
+    yield case("average_pool", "global_of_nothing", {"x": [1, 2, 3, 0]})
     non_finite = signal(1, NAN, 1, INF, INF, -INF, 1, 2)
     yield case("average_pool", "non_finite", {"x": non_finite}, kernel=[2])
 
@@ -329,3 +331,5 @@ def forward_cases() -> Iterator[Case]:
         yield case(f"convolution+{name}", "dense", dense)
         yield case(f"convolution+{name}", "depthwise", grouped, groups=2, padding=[3])
     yield case("max_pool", "nan", {"x": signal(NAN, 1, 1, NAN)}, kernel=[2])
+    around: dict[str, Setting] = {"kernel": [2], "padding": [1], "dilation": [3]}
+    yield case("max_pool", "window_misses_input", {"x": signal(ONLY_F32, 2)}, **around)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 from cases import Array, Case, coarse, write
 from from_pytorch import ACTIVATIONS, VERSIONS, tensors
@@ -10,12 +12,17 @@ from torch import Tensor
 from torch.nn import functional
 
 DIFFERENTIATED = ("x", "w", "bias", "scale", "shift")
-REDUCTIONS = {
+REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "sum": torch.sum,
     "mean": torch.mean,
     "max": torch.amax,
     "min": torch.amin,
 }
+
+
+def named(name: str) -> Callable[..., Tensor]:
+    function: Callable[..., Tensor] = getattr(functional, name)
+    return function
 
 
 def lists(case: Case, *names: str) -> dict[str, list[int]]:
@@ -24,7 +31,7 @@ def lists(case: Case, *names: str) -> dict[str, list[int]]:
 
 
 def convolution(case: Case, given: dict[str, Tensor]) -> Tensor:
-    function = getattr(functional, f"conv{given['w'].dim() - 2}d")
+    function = named(f"conv{given['w'].dim() - 2}d")
     settings: dict[str, object] = {**lists(case, "stride", "padding", "dilation")}
     if "end_padding" in given:
         settings["padding"] = "same"
@@ -37,13 +44,13 @@ def convolution(case: Case, given: dict[str, Tensor]) -> Tensor:
 def pooling(case: Case, x: Tensor) -> Tensor:
     kind = "max" if case.operator == "max_pool" else "avg"
     if "kernel" not in case.inputs:
-        return getattr(functional, f"adaptive_{kind}_pool{x.dim() - 2}d")(x, 1)
+        return named(f"adaptive_{kind}_pool{x.dim() - 2}d")(x, 1)
     kernel = lists(case, "kernel")["kernel"]
     settings: dict[str, object] = {**lists(case, "stride", "padding", "dilation")}
     settings["ceil_mode"] = "ceil_mode" in case.parameters
     if "exclude_padding" in case.parameters:
         settings["count_include_pad"] = False
-    return getattr(functional, f"{kind}_pool{len(kernel)}d")(x, kernel, **settings)
+    return named(f"{kind}_pool{len(kernel)}d")(x, kernel, **settings)
 
 
 def norm(case: Case, given: dict[str, Tensor]) -> dict[str, Tensor]:
