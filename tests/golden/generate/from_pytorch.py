@@ -60,18 +60,22 @@ def forward(case: Case, given: dict[str, Tensor]) -> list[Tensor]:
             return [torch.stack(xs, axis)]
         case "split":
             lengths = [given[name].shape[axis] for name in case.family("dy")]
-            return list(xs[0].split(lengths, axis))
+            return list(torch.split(xs[0], lengths, axis))
         case "sum":
             return [sum(xs[1:], xs[0])]
         case name:
             return [ACTIVATIONS[name](xs[0], *case.parameters.values())]
 
 
-def run(case: Case, dtype: torch.dtype) -> dict[str, Tensor]:
-    given = {
+def tensors(case: Case, dtype: torch.dtype) -> dict[str, Tensor]:
+    return {
         name: torch.tensor(array.values, dtype=dtype).reshape(array.dims)
         for name, array in case.inputs.items()
     }
+
+
+def run(case: Case, dtype: torch.dtype) -> dict[str, Tensor]:
+    given = tensors(case, dtype)
     sources, dys = case.family("x") + case.family("slope"), case.family("dy")
     leaves = [given[name].requires_grad_() for name in sources]
     ys = forward(case, given)
