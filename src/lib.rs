@@ -15,6 +15,7 @@
 //! | --- | --- |
 //! | describe data | [`TensorRef`], [`TensorMut`], [`Tensor`], [`Layout`] |
 //! | compute | [`Softmax`], [`Activation`], [`Prelu`], [`Concat`], [`Split`], [`Sum`], [`Reorder`] |
+//! | run a network's other layers | [the feature `layers`](#the-feature-layers) |
 //! | overwrite, accumulate or skip a result | [`Output`] |
 //! | choose the backend, the threads and the cache | [`Context`] |
 //! | prepare a call, or ask what it runs | [`Plan`] |
@@ -33,6 +34,11 @@
 //! debug-assertions = false
 //! incremental = false
 //! ```
+//!
+//! # The feature `layers`
+//!
+//! It adds `Matmul`, `Linear`, `Convolution`, `Pooling`, `BatchNorm`, `LayerNorm`, `RmsNorm` and
+//! `Reduce`, and their primitives. They are fastest on channels-last images and `PackedWeights`.
 //!
 //! # The feature `ndarray`
 //!
@@ -92,6 +98,7 @@ pub mod internal {
 #[doc = include_str!("../docs/operators.md")]
 #[doc = include_str!("../docs/memory-formats.md")]
 #[doc = include_str!("../docs/contexts.md")]
+#[cfg_attr(feature = "layers", doc = include_str!("../docs/layers.md"))]
 #[cfg_attr(feature = "ndarray", doc = include_str!("../docs/ndarray.md"))]
 #[cfg_attr(all(feature = "rayon", not(onednn_installed)), doc = include_str!("../docs/threads.md"))]
 struct Manual;

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
+use std::ptr;
 
 use onednn_sys::{
     self as sys, dnnl_primitive_attr, dnnl_primitive_desc, dnnl_scratchpad_mode_t, dnnl_status_t,
@@ -10,6 +11,7 @@ use onednn_sys::{
 use super::ffi::{Handle, check};
 use super::operation::Creation;
 use super::{Engine, Operation, PostOp, Role};
+use crate::runtime::fork::without_fork;
 use crate::{DataType, Error, Result};
 
 /// The number by which the C API knows a valid scale, unless its tensor is kept from oneDNN.
@@ -18,24 +20,46 @@ pub(super) fn scale_code(operation: &Operation, scale: Role) -> Option<c_int> {
     Some(sys::DNNL_ARG_ATTR_SCALES | operation.operand(scaled).code?)
 }
 
-/// Lets oneDNN pick an implementation.
-///
-/// # Safety
-///
-/// `operation` has passed `validate` and `refuse_hazards`, and has work to do.
-pub(super) unsafe fn primitive_desc(
-    engine: Engine,
-    operation: &Operation,
-    unit_scales: &[Role],
-) -> Result<Handle<dnnl_primitive_desc>> {
-    let attributes = attributes(operation, unit_scales)?;
-    let (engine, attr) = (engine.as_ptr(), attributes.as_ptr());
-    let refusal = (dnnl_status_t::dnnl_unimplemented, || unimplemented(operation));
-    // SAFETY: the caller vouches for the operation, and `create` stores a new object.
-    unsafe {
-        Handle::create_or("create a primitive descriptor", refusal, |desc| {
-            operation.family().create(operation, Creation { desc, engine, attr })
-        })
+/// oneDNN's search for an implementation.
+pub(super) struct Search {
+    pub(super) found: Handle<dnnl_primitive_desc>,
+    /// oneDNN reads it again for each further implementation, and keeps no copy.
+    _hint: Option<Handle<dnnl_primitive_desc>>,
+}
+
+impl Search {
+    /// Finds the first.
+    ///
+    /// # Safety
+    ///
+    /// `operation` has passed `validate` and `refuse_hazards`, and has work to do.
+    pub(super) unsafe fn new(
+        engine: Engine,
+        operation: &Operation,
+        unit_scales: &[Role],
+    ) -> Result<Self> {
+        let attributes = attributes(operation, unit_scales)?;
+        let (engine, attr, mut hint) = (engine.as_ptr(), attributes.as_ptr(), ptr::null_mut());
+        let refusal = (dnnl_status_t::dnnl_unimplemented, || unimplemented(operation));
+        // SAFETY: the caller vouches for the operation, and `create` stores only new objects.
+        unsafe {
+            let found = Handle::create_or("create a primitive descriptor", refusal, |desc| {
+                let creation = Creation { desc, engine, attr, hint: &raw mut hint };
+                operation.family().create(operation, creation)
+            });
+            let _hint = Handle::adopt(hint);
+            Ok(Self { found: found?, _hint })
+        }
+    }
+
+    /// Finds the next, or returns false.
+    pub(super) fn advance(&mut self) -> Result<bool> {
+        // SAFETY: `&mut self` keeps others from the descriptor, and the hint is alive.
+        let next = || unsafe { sys::dnnl_rs_primitive_desc_next_impl(self.found.as_ptr()) };
+        match without_fork(next) {
+            dnnl_status_t::dnnl_last_impl_reached => Ok(false),
+            status => check("find another implementation", status).map(|()| true),
+        }
     }
 }
 

@@ -78,6 +78,13 @@ impl<T: Object> Handle<T> {
         if status == foreseen { Err(error()) } else { created }
     }
 
+    /// # Safety
+    ///
+    /// `object` is null, or nothing else owns it.
+    pub(crate) unsafe fn adopt(object: *mut T) -> Option<Self> {
+        NonNull::new(object).map(Self)
+    }
+
     #[inline]
     pub(crate) fn as_ptr(&self) -> *mut T {
         self.0.as_ptr()

@@ -5,12 +5,12 @@ use std::ffi::{c_char, c_int, c_void};
 use std::sync::Arc;
 use std::{fmt, ptr};
 
-use onednn_sys::{self as sys, dnnl_memory_desc, dnnl_primitive_desc, dnnl_query_t, dnnl_status_t};
+use onednn_sys::{self as sys, dnnl_memory_desc, dnnl_primitive_desc, dnnl_query_t};
 
+use super::create::Search;
 use super::ffi::{self, Handle};
 use super::operation::{Contract, ExactCopy, Operand, Precautions};
 use super::{Engine, FormatTag, MemoryDesc, Operation, Role, create};
-use crate::runtime::fork::without_fork;
 use crate::runtime::threads::{assured_threads, available_threads, with_threads};
 use crate::{DataType, Result};
 
@@ -61,7 +61,7 @@ impl PrimitiveDesc {
             }
             let raw = dispatch(engine, &mut operation, &contract)?;
             // SAFETY: both checks have passed, and there is work.
-            let unscaled = || unsafe { create::primitive_desc(engine, &operation, &[]) };
+            let unscaled = || unsafe { Search::new(engine, &operation, &[]) }.map(|it| it.found);
             Ok((Some(raw), (!contract.unit_scales.is_empty()).then(unscaled).transpose()?))
         })?;
         let implementation = raw.as_ref().map_or(Ok("none".to_owned()), implementation)?;
@@ -121,29 +121,25 @@ fn dispatch(
     contract: &Contract,
 ) -> Result<Handle<dnnl_primitive_desc>> {
     // SAFETY: the only caller has just run both checks.
-    let raw = unsafe { create::primitive_desc(engine, operation, &contract.unit_scales) }?;
+    let mut search = unsafe { Search::new(engine, operation, &contract.unit_scales) }?;
     loop {
-        let mut settled = operation.clone();
+        let (raw, mut settled) = (&search.found, operation.clone());
         // SAFETY: each descriptor lives within `raw`.
         choose_layouts(&mut settled, |open| unsafe {
-            match (open.role, open.code.map(|code| argument_desc(&raw, code))) {
+            match (open.role, open.code.map(|code| argument_desc(raw, code))) {
                 (Role::Workspace, Some(chosen)) => open.desc.workspace_as(chosen),
                 (_, Some(chosen)) => open.desc.laid_out_as(chosen),
                 (_, None) => open.desc.laid_out_like(None),
             }
         })?;
         settled.refuse_hazards(contract)?;
-        if settled.trusts(&implementation(&raw)?) {
+        if settled.trusts(&implementation(raw)?) {
             *operation = settled;
-            return Ok(raw);
+            return Ok(search.found);
         }
-        // SAFETY: nothing else has seen `raw` yet.
-        let status =
-            without_fork(|| unsafe { sys::dnnl_rs_primitive_desc_next_impl(raw.as_ptr()) });
-        if status == dnnl_status_t::dnnl_last_impl_reached {
+        if !search.advance()? {
             return Err(create::unimplemented(operation));
         }
-        ffi::check("find another implementation", status)?;
     }
 }
 

@@ -217,7 +217,9 @@ fn a_zero_in_a_window_is_named() {
     assert_convolution_refused(&cause("stride"), convolution.stride(&[1, 0]), IMAGE, KERNELS);
     assert_convolution_refused(&cause("dilation"), convolution.dilation(&[1, 0]), IMAGE, KERNELS);
     assert_convolution_refused(&cause("kernel"), convolution, IMAGE, &[2, 4, 1, 0]);
-    assert_convolution_refused(&cause("spatial dims"), convolution, &[1, 4, 1, 0], KERNELS);
+    let no_room = "at most the 0 padded positions of spatial axis 1";
+    assert_convolution_refused(no_room, convolution, &[1, 4, 5, 0], KERNELS);
+    assert_pooling_refused(&cause("spatial dims"), pool.padding(&[1]), &[1, 4, 1, 0]);
     assert_pooling_refused(&cause("stride"), pool.stride(&[1, 0]), IMAGE);
     assert_pooling_refused(&cause("dilation"), pool.dilation(&[1, 0]), IMAGE);
     assert_pooling_refused(&cause("kernel"), Pooling::max(&[1, 0]), IMAGE);

@@ -1,7 +1,13 @@
 //! The layers, as primitives and in the one-call API, against an independent f64 reference.
 #![cfg(unix)]
 
+mod contracts;
+mod faults;
+mod in_place;
 mod random;
+mod sizes;
+mod teams;
+mod tuned;
 
 use onednn_test_support::guarded::GuardedScratch;
 

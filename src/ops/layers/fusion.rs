@@ -67,13 +67,13 @@ impl FusionKey {
         [self.has_bias.then_some("bias"), self.has_residual.then_some("residual")]
     }
 
-    /// Checks them against the dims of y, which has so many channels.
+    /// Checks them against the dims of y, and those of its bias.
     pub(super) fn extras(
         self,
         pass: Pass,
         tensors: &LayerTensors<'_>,
         dims: &[usize],
-        channels: usize,
+        bias_dims: &[usize],
     ) -> Result<Extras> {
         if let Some(ActivationKey(activation)) = self.activation.filter(|_| pass.is_backward()) {
             return Err(Error::unsupported(
@@ -82,7 +82,7 @@ impl FusionKey {
             ));
         }
         Ok(Extras {
-            bias: tensors.optional("bias", &[channels])?,
+            bias: tensors.optional("bias", bias_dims)?,
             residual: tensors.optional("residual", dims)?,
             functions: self
                 .activation
@@ -116,7 +116,7 @@ macro_rules! fused_passes {
         }
 
         /// Applies an activation last, in the same primitive. Its special values are then oneDNN's:
-        /// relu turns NaN into 0. The backward passes refuse a layer that has one.
+        /// relu may turn NaN into 0. The backward passes refuse a layer that has one.
         pub fn activation(mut self, activation: $crate::Activation) -> Self {
             self.fusion.activation = Some(activation);
             self

@@ -11,6 +11,7 @@ use crate::{Context, Error, Format, Layout, Output, Result, Tensor, TensorRef};
 
 /// y = x·wᵀ, where w has the dims `[out, in]`, and x has `in` last, after any others.
 ///
+/// As in PyTorch, w may be one row of dims `[in]`, whose axis y then lacks, and the bias a scalar.
 /// Each tensor may be f32, bf16 or f16, in a layout of its own.
 ///
 /// ```
@@ -65,7 +66,7 @@ impl<'a> Linear<'a> {
 
 /// Checks that x, or its gradient, fits the weights.
 fn output_dims(name: &str, x: &[usize], w: &[usize]) -> Result<Vec<usize>> {
-    let &[outputs, inputs] = w else {
+    let Some((&inputs, outputs)) = w.split_last().filter(|_| w.len() <= 2) else {
         return Err(Error::invalid("weights", "the dims [out, in]", format_args!("{w:?}")));
     };
     let leading = &x[..x.len().saturating_sub(1)];
@@ -73,7 +74,7 @@ fn output_dims(name: &str, x: &[usize], w: &[usize]) -> Result<Vec<usize>> {
         let name = format_args!("{name} (for weights of dims {w:?})");
         return Err(Error::shape(name, &[leading, &[inputs]].concat(), x));
     }
-    Ok([leading, &[outputs]].concat())
+    Ok([leading, outputs].concat())
 }
 
 pub(super) fn lower(
@@ -84,13 +85,18 @@ pub(super) fn lower(
 ) -> Result<()> {
     let (x, w) = (tensors.first(&["x", "dx"]), tensors.first(&["w", "dw"]).shaped());
     let dims = output_dims(&x.name, x.dims(), &w.dims)?;
-    let (y, extras) =
-        (tensors.checked(&["y", "dy"], &dims)?, key.extras(pass, tensors, &dims, w.dims[0])?);
-    let db = tensors.gradient("db", &w.dims[..1])?;
+    let is_scalar = |name| tensors.find(name).is_some_and(|bias| bias.dims().is_empty());
+    let outputs = [w.with_rank(2).dims[0]];
+    let bias_dims = if is_scalar("bias") || is_scalar("db") { &[][..] } else { &outputs };
+    let y = tensors.checked(&["y", "dy"], &dims)?;
+    let (extras, db) =
+        (key.extras(pass, tensors, &dims, bias_dims)?, tensors.gradient("db", bias_dims)?);
 
-    let widened = |shaped: &Shaped| shaped.with_rank(dims.len().max(2));
-    let extras = Extras { residual: extras.residual.as_ref().map(widened), ..extras };
-    let [x, w, y, db] = [&x.shaped(), &w, &y, &db].map(widened);
+    let widened = |shaped: &Shaped| shaped.with_rank(x.dims().len().max(2));
+    let as_y =
+        |y: &Shaped| widened(&if w.rank() == 1 { y.with_new_axis(y.rank()) } else { y.clone() });
+    let (y, extras) = (as_y(&y), Extras { residual: extras.residual.as_ref().map(as_y), ..extras });
+    let [x, w, db] = [&x.shaped(), &w, &db].map(widened);
     match pass {
         Pass::Forward => multiply(whole, [&x, &w.transposed(), &y], &extras),
         Pass::BackwardData => multiply(whole, [&y, &w, &x], &extras),

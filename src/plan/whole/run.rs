@@ -52,8 +52,9 @@ type Prepared = Vec<(Role, MemoryDesc, Place)>;
 
 impl Whole<'_, '_> {
     /// Whether oneDNN has more than reference code for the job.
-    pub(crate) fn is_tuned(&mut self, job: &Job<'_>) -> Result<bool> {
-        Ok(self.best_attempt(&job.chunk(0, job.chunk_len()?))?.is_tuned())
+    pub(crate) fn is_tuned(&mut self, job: &Job<'_>) -> bool {
+        let attempt = job.chunk_len().and_then(|len| self.best_attempt(&job.chunk(0, len)));
+        attempt.is_ok_and(|attempt| attempt.is_tuned())
     }
 
     /// No tensor of the job is empty.

@@ -68,7 +68,7 @@ macro_rules! tags {
 
 impl FormatTag {
     tags! {
-        ANY = "any", "for a destination, whose layout the primitive then chooses";
+        ANY = "any", "for an output, or an input of a matmul or convolution, whose layout the primitive then chooses";
         A = "a", "a vector";
         AB = "ab", "a row-major matrix";
         BA = "ba", "a column-major matrix";

@@ -80,7 +80,7 @@ impl Family for BinaryFamily {
     }
 
     unsafe fn create(&self, operation: &Operation, creation: Creation) -> dnnl_status_t {
-        let Creation { desc, engine, attr } = creation;
+        let Creation { desc, engine, attr, .. } = creation;
         let [x, y, dst] = [Src(0), Src(1), Dst].map(|role| operation.operand(role).raw());
         // SAFETY: the caller vouches for the objects.
         unsafe {

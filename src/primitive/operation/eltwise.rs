@@ -111,7 +111,7 @@ impl Family for EltwiseFamily {
     }
 
     unsafe fn create(&self, operation: &Operation, creation: Creation) -> dnnl_status_t {
-        let Creation { desc, engine, attr } = creation;
+        let Creation { desc, engine, attr, .. } = creation;
         let (function, alpha, beta) = self.function.to_raw();
         let raw = |role| operation.operand(role).raw();
         // SAFETY: the caller vouches for the objects. With no workspace, no hint is needed.

@@ -80,6 +80,9 @@ pub(crate) struct Creation {
     pub(crate) desc: *mut *mut dnnl_primitive_desc,
     pub(crate) engine: *mut dnnl_engine,
     pub(crate) attr: *const dnnl_primitive_attr,
+    /// Where to store a forward hint. It is destroyed once the search for an implementation has ended.
+    #[cfg_attr(not(feature = "layers"), expect(dead_code, reason = "only a pooling needs one"))]
+    pub(crate) hint: *mut *mut dnnl_primitive_desc,
 }
 
 /// What each execution must do besides running the primitive.

@@ -90,7 +90,7 @@ impl Family for PreluFamily {
     }
 
     unsafe fn create(&self, operation: &Operation, creation: Creation) -> dnnl_status_t {
-        let Creation { desc, engine, attr } = creation;
+        let Creation { desc, engine, attr, .. } = creation;
         let raw = |role| operation.operand(role).raw();
         let (x, slopes) = (raw(Src(0)), raw(Weights));
         // SAFETY: the caller vouches for the objects. With no workspace, no hint is needed.

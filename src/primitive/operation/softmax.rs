@@ -95,7 +95,7 @@ impl Family for SoftmaxFamily {
     }
 
     unsafe fn create(&self, operation: &Operation, creation: Creation) -> dnnl_status_t {
-        let Creation { desc, engine, attr } = creation;
+        let Creation { desc, engine, attr, .. } = creation;
         let (algorithm, axis) = (self.algorithm.to_raw(), self.axis as c_int);
         let raw = |role| operation.operand(role).raw();
         // SAFETY: the caller vouches for the objects, and `validate` has bounded the axis. Softmax

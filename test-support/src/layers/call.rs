@@ -79,8 +79,15 @@ impl LayerCall {
         }
     }
 
+    #[track_caller]
+    pub fn check_each_pass(problem: &Problem, arrangement: &Arrangement) {
+        for [inputs, outputs] in Self::passes(&problem.layer) {
+            Self::new(problem.clone(), inputs, outputs, arrangement).check();
+        }
+    }
+
     /// Each pass of a layer, as its inputs and its outputs.
-    pub fn passes(layer: &Layer) -> &'static [[&'static [Role]; 2]] {
+    fn passes(layer: &Layer) -> &'static [[&'static [Role]; 2]] {
         const X: Role = Src(0);
         match layer {
             Layer::Matmul(_) => {

@@ -22,7 +22,7 @@ struct Generator<'r, 'a> {
 
 pub(super) fn problem(random: &mut Random, scope: Scope) -> Problem {
     let budget = match scope {
-        Scope::VastPrimitive => 1e15,
+        Scope::VastPrimitive => 1e13,
         // Enough for several threads and blocks.
         _ if random.one_in(20) => 2e7,
         _ => 1e6,

@@ -17,11 +17,11 @@ const CACHED_ELEMENTS: usize = 1 << 20;
 const MAX_ELEMENTS: usize = 1 << 27;
 
 impl ConvolutionTensors {
-    pub(super) fn wants_columns(&self, whole: &mut Whole<'_, '_>, job: &Job<'_>) -> Result<bool> {
+    pub(super) fn wants_columns(&self, whole: &mut Whole<'_, '_>, job: &Job<'_>) -> bool {
         let phases = self.x.dims[0].div_ceil(self.images_per_chunk()).saturating_mul(self.taps());
         let is_modest = self.elements_per_image() <= MAX_ELEMENTS && phases <= 16 * MAX_CHUNKS;
         // An older CPU has no tuned matmul either.
-        Ok(!whole.is_tuned(job)? && is_modest && InstructionSet::current() >= InstructionSet::Avx2)
+        is_modest && InstructionSet::current() >= InstructionSet::Avx2 && !whole.is_tuned(job)
     }
 
     fn taps(&self) -> usize {

@@ -8,7 +8,7 @@ use super::{Layer, LayerTensors};
 use crate::ops::{Call, Pass};
 use crate::plan::{Shaped, Whole};
 use crate::primitive::{Window, WindowAxis};
-use crate::{Context, Error, Output, Result, Tensor, TensorRef};
+use crate::{Context, Error, Format, Layout, Output, Result, Tensor, TensorRef};
 
 /// The convolution of x, of dims `[N, C, …]` with one to three spatial axes, by weights of dims
 /// `[out, C / groups, …]`. As in PyTorch, the kernel is not flipped, and N may be left out.
@@ -80,11 +80,20 @@ impl<'a> Convolution<'a> {
 
     fused_passes!();
 
-    /// Returns y as a new tensor, in the type and format of x.
+    /// Returns y as a new tensor, in the type and format of x. As in PyTorch, an x of one channel
+    /// counts as channels-last if that axis has the stride 1.
     pub fn apply<'w>(&self, x: &TensorRef<'_>, w: impl Into<TensorRef<'w>>) -> Result<Tensor> {
         let w = w.into();
         let (_, dims) = geometry(self.window, self.groups, "x", x.dims(), w.dims())?;
-        Tensor::produce_like(x, &dims, |y| self.forward(x, w, y))
+        let is = |format| {
+            Layout::new(x.dims(), format).is_ok_and(|it| it.strides() == x.layout().strides())
+        };
+        let is_batch = x.dims().len() == w.dims().len();
+        let layout = match is_batch && is(Format::ChannelsLast) && !is(Format::Plain) {
+            true => Layout::new(&dims, Format::ChannelsLast)?,
+            false => x.layout().compact(&dims)?,
+        };
+        Tensor::produce(layout, x.data_type(), |y| self.forward(x, w, y))
     }
 
     fn call<R>(
@@ -159,7 +168,7 @@ pub(super) fn lower(
     let (x, w) = (tensors.first(&["x", "dx"]), tensors.first(&["w", "dw"]).shaped());
     let (axes, dims) = geometry(key.window, key.groups, &x.name, x.dims(), &w.dims)?;
     let y = tensors.checked(&["y", "dy"], &dims)?.with_rank(w.rank());
-    let mut extras = key.fusion.extras(pass, tensors, &dims, w.dims[0])?;
+    let mut extras = key.fusion.extras(pass, tensors, &dims, &w.dims[..1])?;
     extras.residual = extras.residual.map(|residual| residual.with_rank(w.rank()));
     let db = tensors.gradient("db", &w.dims[..1])?;
 

@@ -26,8 +26,11 @@ impl ConvolutionTensors {
             return Ok(());
         }
         if self.x.len() == 0 {
-            // oneDNN refuses no channels. One of zeros leaves the rest of the work as it is.
-            (self.x.dims[1], self.w.dims[1], self.groups) = (1, 1, 1);
+            // oneDNN would write nothing. One term of 0 leaves the rest of the work as it is.
+            (self.x.dims, self.groups) = (self.y.dims.clone(), 1);
+            self.x.dims[1] = 1;
+            self.w.dims[1..].fill(1);
+            self.axes = Window::default().axes(&self.y.dims[2..], &self.w.dims[2..], false)?;
             (self.x, self.w) = (Shaped::zeros(&self.x.dims), Shaped::zeros(&self.w.dims));
         }
         let describe = |descs: &Descs| {
@@ -49,7 +52,7 @@ impl ConvolutionTensors {
             .write(Dst, &self.y, Form::ChannelsLast, BY_IMAGE)
             .multiplying(&self.products())
             .taking_sum();
-        if self.wants_columns(whole, &job)? {
+        if self.wants_columns(whole, &job) {
             self.forward_by_columns(whole, extras)
         } else {
             whole.run(job)
@@ -73,7 +76,7 @@ impl ConvolutionTensors {
             .read(Weights, &whole.input(&self.w, &self.weight_dims())?, extras.weights_form(), None)
             .write(DiffSrc, &self.x, Form::ChannelsLast, BY_IMAGE)
             .multiplying(&self.products());
-        if self.wants_columns(whole, &job)? {
+        if self.wants_columns(whole, &job) {
             self.backward_data_by_columns(whole)
         } else {
             whole.run(job)
@@ -84,7 +87,7 @@ impl ConvolutionTensors {
         let sum_bias = |whole: &mut Whole<'_, '_>, dy: &Shaped| {
             reduce(whole, Reduction::Sum, &dy.moved(1, dy.rank() - 1), &db.with_rank(dy.rank()))
         };
-        if !self.w.is_wanted() || self.y.len() == 0 {
+        if !self.w.is_wanted() || self.x.len() == 0 || self.y.len() == 0 {
             whole.fill(&self.w, 0.0)?;
             return sum_bias(whole, &self.y);
         }
@@ -103,7 +106,7 @@ impl ConvolutionTensors {
             .write(DiffBias, db.is_wanted().then_some(db), Form::Precise, None)
             .multiplying(&self.products())
             .summing(self.y.dims[2..].iter().product());
-        if !self.wants_columns(whole, &job)? {
+        if !self.wants_columns(whole, &job) {
             return whole.run(job);
         }
         self.backward_weights_by_columns(whole)?;

@@ -148,7 +148,8 @@ pub(super) fn lower(
 ) -> Result<()> {
     let (epsilon, x) = (f64::from_bits(key.epsilon_bits), tensors.first(&["x"]).shaped());
     if !(0.0..=f32::MAX.into()).contains(&epsilon) {
-        return Err(Error::invalid("epsilon", "a finite number, 0 or more", epsilon));
+        let expected = "a finite number, 0 or more, that f32 holds";
+        return Err(Error::invalid("epsilon", expected, format_args!("{epsilon:?}")));
     }
     let (settings, (statistic, parameter)) = match key.kind {
         NormKind::Batch { .. } => {

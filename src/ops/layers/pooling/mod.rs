@@ -189,6 +189,16 @@ impl<'a> Pooling<'a> {
         Ok(())
     }
 
+    /// Returns y as a new tensor, and keeps what the backward pass needs.
+    pub fn apply_training(
+        &self,
+        x: &TensorRef<'_>,
+        indices: &mut PoolingIndices,
+    ) -> Result<Tensor> {
+        let dims = self.key.geometry(x.dims())?.dims;
+        Tensor::produce_like(x, &dims, |y| self.forward_training(x, y, indices))
+    }
+
     /// Computes the gradient dx from the output's gradient dy. A maximum needs the indices that the
     /// same pooling filled for an x with the dims of dx.
     pub fn backward<'o>(
@@ -253,7 +263,10 @@ impl PoolingKey {
                     "one of them",
                 ));
             }
-            let column = [x[2..].iter().product(), 1];
+            if self.is_max() {
+                check_positions(&x[2..])?;
+            }
+            let column = [x[2..].iter().product::<usize>().max(1), 1];
             let dims = x[..2].iter().copied().chain(x[2..].iter().map(|_| 1)).collect();
             return Ok(PoolingGeometry {
                 dims,
@@ -272,11 +285,20 @@ impl PoolingKey {
             return Err(Error::invalid("x", expected, format_args!("{x:?}")));
         }
         let ((leading, input), mut window) = (x.split_at(x.len() - kernel.len()), self.window);
+        check_positions(input)?;
         window.stride = window.stride.or(kernel);
         let axes = window.axes(input, &kernel.spread("kernel", input.len())?, self.rounds_up)?;
         let dims = leading.iter().copied().chain(axes.iter().map(WindowAxis::output)).collect();
         Ok(PoolingGeometry { dims, channel_axis: leading.len() - 1, axes })
     }
+}
+
+fn check_positions(input: &[usize]) -> Result<()> {
+    if input.contains(&0) {
+        let found = format_args!("{input:?}");
+        return Err(Error::invalid("spatial dims", "1 or more on each axis", found));
+    }
+    Ok(())
 }
 
 impl PoolingGeometry {

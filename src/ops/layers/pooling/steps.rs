@@ -35,7 +35,7 @@ impl PoolingTensors {
         match self.algorithm {
             _ if !self.has_work() => return Ok(()),
             Max => {}
-            _ if self.x.is_channels_last() && taps <= MAX_GLOBAL_TAPS => {}
+            _ if self.x.len() > 0 && self.x.is_channels_last() && taps <= MAX_GLOBAL_TAPS => {}
             _ if self.is_backward => return spread_mean(whole, &self.y, &self.x),
             _ => return reduce(whole, Reduction::Mean, &self.x, &self.y),
         }
@@ -113,7 +113,11 @@ impl PoolingTensors {
                 Operation::pooling_forward(*algorithm, &descs[Src(0)], &descs[Dst], &kernel, window)
             }
         };
-        let (job, form) = (Job::new(&describe), Form::ChannelsLast);
+        // oneDNN would round a gradient after each window that adds to it.
+        let adds = self.is_backward
+            && self.axes.iter().any(|axis| axis.span() > axis.stride && axis.output() > 1);
+        let form = if adds { Form::PreciseChannelsLast } else { Form::ChannelsLast };
+        let job = Job::new(&describe);
         whole.run(match self.is_backward {
             true => job
                 .read(DiffDst, y, form, BY_IMAGE)

@@ -143,7 +143,7 @@ pub(super) fn lower(
     }
     let is_extreme = matches!(key.function, Reduction::Max | Reduction::Min);
     if let Some(axis) = axes.iter().find(|&&axis| is_extreme && x.dims[axis] == 0) {
-        let expected = format_args!("an element along axis {axis}, to find the {:?}", key.function);
+        let expected = format_args!("an element along axis {axis}, to find an extreme");
         return Err(Error::invalid("x", expected, format_args!("the dims {:?}", x.dims)));
     }
     if !pass.is_backward() {

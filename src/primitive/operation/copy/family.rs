@@ -209,7 +209,7 @@ impl Family for CopyFamily {
     }
 
     unsafe fn create(&self, operation: &Operation, creation: Creation) -> dnnl_status_t {
-        let Creation { desc, engine, attr } = creation;
+        let Creation { desc, engine, attr, .. } = creation;
         let srcs =
             Vec::from_iter(operation.inputs().filter(|src| src.code.is_some()).map(Operand::raw));
         let (dst, count) = (operation.operand(Dst).raw(), srcs.len() as c_int);

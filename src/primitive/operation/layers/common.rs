@@ -29,7 +29,7 @@ impl Operand {
     }
 
     pub(super) fn is_row_major(&self) -> bool {
-        MemoryLayout::row_major(self.dims()).is_ok_and(|rows| rows == *self.layout())
+        MemoryLayout::row_major(self.dims()).is_ok_and(|rows| Some(&rows) == self.desc.layout())
     }
 
     /// If its layout is open, the same tensor in the order and blocks of `model`.

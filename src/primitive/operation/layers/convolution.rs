@@ -7,13 +7,15 @@ use onednn_sys::{self as sys, dnnl_alg_kind_t, dnnl_prop_kind_t, dnnl_status_t};
 
 use super::LayerKind;
 use super::window::{RawWindow, Window, WindowAxis, refuse_vast_padding};
-use crate::Result;
 use crate::primitive::memory::MemoryDesc;
 use crate::primitive::operation::Role::{
     self, Bias, DiffBias, DiffDst, DiffSrc, DiffWeights, Dst, Src, Weights,
 };
 use crate::primitive::operation::family::is_reference;
 use crate::primitive::operation::{Contract, Creation, Family, Operand, Operation, Precautions};
+use crate::{Error, Result};
+
+const MAX_GENERATED_REACH: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct ConvolutionFamily {
@@ -105,6 +107,11 @@ impl ConvolutionFamily {
     }
 }
 
+/// The time and memory to generate code grow with the square of a window's reach.
+fn is_vast(axes: &[WindowAxis]) -> bool {
+    axes.iter().any(|axis| axis.kernel.max(axis.before).max(axis.after) > MAX_GENERATED_REACH)
+}
+
 impl Family for ConvolutionFamily {
     fn name(&self) -> &'static str {
         match self.direction {
@@ -139,12 +146,21 @@ impl Family for ConvolutionFamily {
     }
 
     fn refuse_hazards(&self, operation: &Operation) -> Result<()> {
+        let ([src, weights, ..], axes) = (self.roles(), self.axes(operation)?);
         operation.refuse_size_and_gaps(&[])?;
-        refuse_vast_padding(operation.operand(self.roles()[0]).dims()[1], &self.axes(operation)?)
+        refuse_vast_padding(operation.operand(src).dims()[1], &axes)?;
+        // With these weights, the generators give up before they lay out their tables.
+        if is_vast(&axes) && !operation.operand(weights).is_row_major() {
+            let what = format_args!(
+                "a kernel or a padding of over {MAX_GENERATED_REACH} positions, with these weights,"
+            );
+            return Err(Error::unsupported(what, "give them in row-major order"));
+        }
+        Ok(())
     }
 
     unsafe fn create(&self, operation: &Operation, creation: Creation) -> dnnl_status_t {
-        let Creation { desc, engine, attr } = creation;
+        let Creation { desc, engine, attr, .. } = creation;
         let [x, w, bias, y] = self.roles().map(|role| operation.raw(role));
         let window = RawWindow::new(&self.axes(operation).expect("it is valid"));
         let [stride, dilation, before, after] =
@@ -177,8 +193,8 @@ impl Family for ConvolutionFamily {
 
     fn trusts(&self, operation: &Operation, implementation: &str) -> bool {
         let src = operation.operand(self.roles()[0]).layout();
-        let is_strided =
-            self.axes(operation).is_ok_and(|axes| axes.iter().any(|axis| axis.stride > 1));
+        let axes = self.axes(operation).expect("it is valid");
+        let is_strided = axes.iter().any(|axis| axis.stride > 1);
         // It gathers the strided pixels in scratch that is sized by the channels, and filled by whole blocks.
         let overruns_scratch = self.direction == Direction::BackwardWeights
             && implementation.contains("1x1")
@@ -186,7 +202,7 @@ impl Family for ConvolutionFamily {
             && src.blocks.is_empty()
             && src.dims[1] < 16;
         is_reference(implementation)
-            || (!overruns_scratch && operation.has_simple_post_ops(Some(1)))
+            || (!overruns_scratch && !is_vast(&axes) && operation.has_simple_post_ops(Some(1)))
     }
 
     fn precautions(&self, _: &Operation, _: &str) -> Precautions {

@@ -69,7 +69,7 @@ impl Family for MatmulFamily {
     }
 
     unsafe fn create(&self, operation: &Operation, creation: Creation) -> dnnl_status_t {
-        let Creation { desc, engine, attr } = creation;
+        let Creation { desc, engine, attr, .. } = creation;
         let [src, weights, bias, dst] =
             [Src(0), Weights, Bias, Dst].map(|role| operation.raw(role));
         // SAFETY: the caller vouches for the objects, and a null bias means none.

@@ -243,7 +243,7 @@ impl Family for NormalizationFamily {
     }
 
     unsafe fn create(&self, operation: &Operation, creation: Creation) -> dnnl_status_t {
-        let Creation { desc, engine, attr } = creation;
+        let Creation { desc, engine, attr, .. } = creation;
         let Normalization { over, epsilon: Bits(epsilon), has_scale, has_shift, statistics } =
             self.settings;
         let flags = [

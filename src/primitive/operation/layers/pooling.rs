@@ -1,8 +1,6 @@
 //! The maximum or the average of each window.
 #![allow(unsafe_code)]
 
-use std::ptr;
-
 use onednn_sys::{self as sys, dnnl_alg_kind_t, dnnl_prop_kind_t, dnnl_status_t};
 
 use super::LayerKind;
@@ -139,7 +137,7 @@ impl Family for PoolingFamily {
     }
 
     unsafe fn create(&self, operation: &Operation, creation: Creation) -> dnnl_status_t {
-        let Creation { desc, engine, attr } = creation;
+        let Creation { desc, engine, attr, hint } = creation;
         let [x, y] = self.roles().map(|role| operation.raw(role));
         let window = RawWindow::new(&self.axes(operation).expect("it is valid"));
         let [kernel, stride, dilation, before, after] =
@@ -158,8 +156,7 @@ impl Family for PoolingFamily {
             true => dnnl_prop_kind_t::dnnl_forward_training,
             false => dnnl_prop_kind_t::dnnl_forward_inference,
         };
-        // SAFETY: the caller vouches for the objects, and each list has all 12 entries. The backward
-        // descriptor copies what it needs of its hint, which nothing else has seen.
+        // SAFETY: the caller vouches for the objects, and each list has all 12 entries.
         unsafe {
             let forward = |desc| {
                 sys::dnnl_rs_pooling_forward_primitive_desc_create(
@@ -170,16 +167,13 @@ impl Family for PoolingFamily {
             if !self.is_backward {
                 return forward(desc);
             }
-            let mut hint = ptr::null_mut();
-            let mut status = forward(&raw mut hint);
-            if status == dnnl_status_t::dnnl_success {
-                status = sys::dnnl_rs_pooling_backward_primitive_desc_create(
-                    desc, engine, algorithm, x, y, stride, kernel, dilation, before, after, hint,
+            match forward(hint) {
+                dnnl_status_t::dnnl_success => sys::dnnl_rs_pooling_backward_primitive_desc_create(
+                    desc, engine, algorithm, x, y, stride, kernel, dilation, before, after, *hint,
                     attr,
-                );
-                _ = sys::dnnl_primitive_desc_destroy(hint);
+                ),
+                failure => failure,
             }
-            status
         }
     }
 
@@ -187,7 +181,11 @@ impl Family for PoolingFamily {
         // It transposes channels-first tensors, but not those of its post-ops.
         let misplaces = operation.operands[0].is_row_major()
             && operation.attributes.operands().any(|operand| operand.layout().len > 1);
-        is_reference(implementation) || (!misplaces && operation.has_simple_post_ops(Some(1)))
+        // It unrolls the last axis of a window, and again for each window that reaches into the padding.
+        let last = *self.axes(operation).expect("it is valid").last().expect("it has one");
+        let is_vast = last.kernel * (16 + (last.before + last.after) / last.stride) > 1 << 16;
+        is_reference(implementation)
+            || (!is_vast && !misplaces && operation.has_simple_post_ops(Some(1)))
     }
 
     fn precautions(&self, _: &Operation, _: &str) -> Precautions {

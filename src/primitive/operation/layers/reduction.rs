@@ -69,7 +69,7 @@ impl Family for Reduction {
     }
 
     unsafe fn create(&self, operation: &Operation, creation: Creation) -> dnnl_status_t {
-        let Creation { desc, engine, attr } = creation;
+        let Creation { desc, engine, attr, .. } = creation;
         let [src, dst] = [Src(0), Dst].map(|role| operation.raw(role));
         let algorithm = match self {
             Self::Sum => dnnl_alg_kind_t::dnnl_reduction_sum,

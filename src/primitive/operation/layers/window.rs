@@ -103,12 +103,7 @@ impl Window {
             (spread(self.stride, "stride", 1)?, spread(self.dilation, "dilation", 1)?);
         let before = spread(self.padding, "padding", 0)?;
         let after = spread(self.end_padding.or(self.padding), "end padding", 0)?;
-        let lists = [
-            ("kernel", kernel),
-            ("stride", &stride),
-            ("dilation", &dilation),
-            ("spatial dims", input),
-        ];
+        let lists = [("kernel", kernel), ("stride", &stride), ("dilation", &dilation)];
         if let Some((name, list)) = lists.into_iter().find(|(_, list)| list.contains(&0)) {
             return Err(Error::invalid(name, "1 or more on each axis", format_args!("{list:?}")));
         }
@@ -138,9 +133,8 @@ pub(crate) struct WindowAxis {
 impl WindowAxis {
     fn checked(mut self, axis: usize, rounds_up: bool) -> Result<Self> {
         if self.padded() >= INT_LIMIT {
-            let what =
-                format_args!("a spatial axis of {} positions with its padding", self.padded());
-            return Err(Error::unsupported(what, "keep it below 2^29"));
+            let what = format_args!("spatial axis {axis}, which is too long with its padding,");
+            return Err(Error::unsupported(what, "keep it below 2^29 positions"));
         }
         let span = self.span();
         if let Some(reach) =

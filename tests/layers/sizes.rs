@@ -1,0 +1,168 @@
+//! Long sums, chunks, and tensors past the reach of 32 bits.
+
+use onednn::primitive::PoolingAlgorithm::Max;
+use onednn::primitive::{Normalization, Operation, Reduction, Window};
+use onednn::{
+    BatchNorm, Convolution, DataType, Format, LayerNorm, Layout, Linear, Matmul, Output, Pooling,
+    Reduce, Tensor, TensorMut, TensorRef,
+};
+use onednn_test_support::layers::call::LayerCall;
+use onednn_test_support::layers::problem::{Problem, Slide};
+use onednn_test_support::operators::Arrangement;
+use onednn_test_support::primitive::{row_major, tagged};
+
+use crate::contracts::assert_refused;
+
+const LONG: usize = (1 << 21) + 5;
+
+/// A tensor of any dims whose elements are all one value.
+fn constant<'a>(value: &'a [f32; 1], dims: &[usize]) -> TensorRef<'a> {
+    TensorRef::with_layout(value, Layout::strided(dims, &vec![0; dims.len()]).unwrap()).unwrap()
+}
+
+fn zeros(dims: &[usize]) -> Tensor {
+    Tensor::zeros(Layout::new(dims, Format::Plain).unwrap(), DataType::F32).unwrap()
+}
+
+#[track_caller]
+fn assert_all_near(tensor: &Tensor, expected: f64, tolerance: f64) {
+    let is_off =
+        |found: &&f32| (f64::from(**found) / expected - 1.0).abs() > tolerance || found.is_nan();
+    assert_eq!(tensor.as_slice::<f32>().unwrap().iter().find(is_off), None, "for {expected}");
+}
+
+#[test]
+fn a_primitive_past_32_bits_is_refused() {
+    let (images, window) = (tagged(&[1 << 9, 16, 256, 256], "acdb"), Window::default());
+    let (w, matrix) = (tagged(&[16, 16, 1, 1], "any"), row_major(&[1 << 15, 1 << 14]));
+    for operation in [
+        Operation::convolution_forward(&images, &w, None, &images, window),
+        Operation::convolution_backward_weights(&images, &images, &w, None, window),
+        Operation::pooling_backward(Max, &images, &images, &[1], window),
+        Operation::normalization_forward(Normalization::layer(0.0), &matrix, &matrix),
+        Operation::matmul(&matrix, &row_major(&[1 << 14, 1]), None, &row_major(&[1 << 15, 1])),
+        Operation::reduction(Reduction::Max, &matrix, &row_major(&[1 << 15, 1])),
+    ] {
+        assert_refused("too large for 32-bit offsets", &operation);
+    }
+    let (x, y) = (row_major(&[1, 1, 1]), row_major(&[1, 1, 2]));
+    let window = window.padding(&[1 << 40]).stride(&[1 << 41]);
+    assert_refused(
+        "too long with its padding",
+        &Operation::convolution_forward(&x, &x, None, &y, window),
+    );
+}
+
+#[test]
+fn a_primitive_whose_sum_would_drift_is_refused() {
+    let (row, column, one) = (row_major(&[1, LONG]), row_major(&[LONG, 1]), row_major(&[1, 1]));
+    for operation in [
+        Operation::matmul(&row, &column, None, &one),
+        Operation::reduction(Reduction::Mean, &row, &one),
+        Operation::normalization_forward(Normalization::layer(0.0), &row, &row),
+        Operation::normalization_forward(Normalization::batch(0.0), &column, &column),
+    ] {
+        assert_refused("whose sum would drift", &operation);
+    }
+}
+
+#[test]
+fn an_operator_takes_long_sums_in_parts() {
+    let (tenths, ones) = (constant(&[0.1], &[2, LONG]), constant(&[1.0], &[2, LONG]));
+    assert_all_near(&Reduce::sum(&[1]).apply(&tenths).unwrap(), 0.1 * LONG as f64, 1e-5);
+    assert_all_near(&Reduce::mean(&[]).apply(&tenths).unwrap(), 0.1, 1e-5);
+    let image = constant(&[0.1], &[1, 2, LONG]);
+    assert_all_near(&Pooling::global_average().apply(&image).unwrap(), 0.1, 1e-5);
+
+    let bias = constant(&[8.0], &[2]);
+    assert_all_near(&Linear::new().bias(&bias).apply(&ones, ones).unwrap(), (LONG + 8) as f64, 0.0);
+    let (rows, mut dw, mut db) = (constant(&[1.0], &[LONG, 2]), zeros(&[2, 2]), zeros(&[2]));
+    Linear::new().backward_weights(&rows, &rows, &mut dw, &mut db).unwrap();
+    [dw, db].iter().for_each(|sum| assert_all_near(sum, LONG as f64, 0.0));
+}
+
+#[test]
+fn a_long_batch_norm_joins_the_statistics_of_its_chunks() {
+    // The halves have the means 1 and 3, and no spread of their own.
+    let dims = [1 << 21, 1];
+    let x =
+        Tensor::from_slice(&[vec![1.0_f32; 1 << 20], vec![3.0; 1 << 20]].concat(), &dims).unwrap();
+    let (norm, mut y, [mut mean, mut variance]) =
+        (BatchNorm::new(0.0), zeros(&dims), [(); 2].map(|()| zeros(&[1])));
+    norm.forward_training(&x.view(), &mut y, &mut mean, &mut variance).unwrap();
+    assert_all_near(&mean, 2.0, 0.0);
+    assert_all_near(&variance, 1.0, 0.0);
+    assert_eq!(y.as_slice::<f32>().unwrap()[(1 << 20) - 1..][..2], [-1.0, 1.0]);
+
+    // A dy that is linear in x only changes the statistics.
+    let (mut dx, [mut d_scale, mut d_shift]) = (zeros(&dims), [(); 2].map(|()| zeros(&[1])));
+    let (x, mean, variance) = (&x.view(), &mean.view(), &variance.view());
+    norm.backward(x, mean, variance, x, &mut dx, &mut d_scale, &mut d_shift).unwrap();
+    assert!(dx.as_slice::<f32>().unwrap().iter().all(|&dx| dx == 0.0));
+    assert_all_near(&d_scale, 2_097_152.0, 0.0);
+    assert_all_near(&d_shift, 4_194_304.0, 0.0);
+}
+
+#[test]
+fn a_batch_that_is_copied_in_chunks_is_right() {
+    let slides = [Slide::new(1, 1, 0), Slide::new(1, 8, 0)];
+    for problem in [
+        Problem::convolution(&[3, 2, 500, 500], 1, 1, &slides),
+        Problem::pooling(Max, &[3, 2, 500, 500], &slides),
+    ] {
+        LayerCall::check_each_pass(&problem, &Arrangement::plain());
+    }
+}
+
+#[test]
+fn what_cannot_be_split_is_refused_at_once() {
+    let (image, w) = (constant(&[1.0], &[1, 1, 1 << 15, 1 << 15]), constant(&[1.0], &[1; 4]));
+    let (row, mut y) = (constant(&[1.0], &[1 << 40]), [7.0_f32]);
+    let mut errors = Vec::new();
+    errors.push(Convolution::new().stride(&[1 << 20]).forward(
+        &image,
+        w,
+        TensorMut::new(&mut y, &[1; 4]).unwrap(),
+    ));
+    errors.push(Pooling::global_max().forward(&image, TensorMut::new(&mut y, &[1; 4]).unwrap()));
+    errors.push(Matmul::new().forward(&row, row, TensorMut::new(&mut y, &[]).unwrap()));
+    let (long, mean) = (constant(&[1.0], &[LONG]), TensorMut::new(&mut y, &[]).unwrap());
+    errors.push(LayerNorm::new(0.0).forward_training(
+        &long,
+        Output::skip(&[LONG]),
+        mean,
+        Output::skip(&[]),
+    ));
+    for (error, cause) in
+        errors.into_iter().zip(["2^29", "2^29", "over 4096 primitives", "up to 2^20"])
+    {
+        let message = error.unwrap_err().to_string();
+        assert!(message.contains(cause), "{message:?} does not say {cause:?}");
+    }
+    assert_eq!(y, [7.0]);
+}
+
+#[test]
+#[ignore = "needs 9 GiB"]
+fn a_batch_past_32_bits_is_split() {
+    let dims = [(1 << 13) + 3, 16, 128, 128];
+    let layout = Layout::new(&dims, Format::ChannelsLast).unwrap();
+    let mut x = Tensor::zeros(layout, DataType::F32).unwrap();
+    let of_image = |image: usize| (image % 251) as f32;
+    for (image, data) in x.as_mut_slice::<f32>().unwrap().chunks_mut(1 << 18).enumerate() {
+        data.fill(of_image(image));
+    }
+    let (x, rows) =
+        (x.view(), TensorRef::new(x.as_slice::<f32>().unwrap(), &[dims[0], 1 << 18]).unwrap());
+    for y in [
+        Convolution::new().stride(&[64]).apply(&x, constant(&[0.0625], &[2, 16, 1, 1])),
+        Pooling::max(&[64, 64]).apply(&x),
+        Linear::new().apply(&rows, constant(&[0.5_f32.powi(18)], &[2, 1 << 18])),
+        Reduce::mean(&[1]).apply(&rows),
+    ] {
+        let y = y.unwrap().view().to_vec::<f32>().unwrap();
+        for (image, found) in y.chunks(y.len() / dims[0]).enumerate() {
+            assert!(found.iter().all(|&found| found == of_image(image)), "{image}: {found:?}");
+        }
+    }
+}

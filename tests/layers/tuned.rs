@@ -1,0 +1,77 @@
+//! With AVX2 or later, no dense f32 layer runs oneDNN's reference code.
+
+use onednn::primitive::PoolingAlgorithm::{AverageWithPadding, AverageWithoutPadding, Max};
+use onednn::primitive::Reduction;
+use onednn_test_support::cpu::has_avx2;
+use onednn_test_support::layers::call::LayerCall;
+use onednn_test_support::layers::problem::{Layer, Over, Problem, Slide};
+use onednn_test_support::notice::not_checked;
+use onednn_test_support::operators::Arrangement;
+use onednn_test_support::process::{child_log, current_test, is_child};
+
+fn problems() -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let dilated = Slide { dilation: 2, ..Slide::new(3, 1, 2) };
+    let both = Slide { stride: 2, ..dilated };
+    let slides = [
+        Slide::new(1, 1, 0),
+        Slide::new(1, 2, 0),
+        Slide::new(3, 1, 1),
+        Slide::new(3, 2, 1),
+        dilated,
+        both,
+    ];
+    for (rank, slide) in (1..=3).flat_map(|rank| slides.map(|slide| (rank, slide))) {
+        let (x, slides) =
+            (|channels| [vec![2, channels], vec![5; rank]].concat(), vec![slide; rank]);
+        for (inputs, outputs, groups) in
+            [(3, 8, 1), (16, 17, 1), (12, 12, 12), (4, 8, 4), (6, 9, 3)]
+        {
+            problems.push(Problem::convolution(&x(inputs), outputs, groups, &slides));
+        }
+        let algorithms = [Max, AverageWithPadding, AverageWithoutPadding];
+        problems.extend(algorithms.map(|algorithm| Problem::pooling(algorithm, &x(5), &slides)));
+    }
+    for (a, b) in [
+        ([1, 1, 9], [1, 9, 1]),
+        ([1, 5, 9], [1, 9, 7]),
+        ([3, 5, 9], [1, 9, 7]),
+        ([3, 5, 1], [3, 1, 7]),
+    ] {
+        problems.push(Problem::matmul(&a, &b));
+    }
+    for x in [vec![3, 19], vec![3, 19, 5], vec![3, 19, 1, 1], vec![2, 19, 3, 5]] {
+        problems.extend(
+            [Over::Batch, Over::Layer(1), Over::Rms(1)].map(|over| Problem::norm(over, &x)),
+        );
+        problems.push(Problem { layer: Layer::Linear, x: x.clone(), y: x.clone() });
+        for (function, axis) in
+            [(Reduction::Sum, 0), (Reduction::Mean, 1), (Reduction::Max, x.len() - 1)]
+        {
+            let mut y = x.clone();
+            y[axis] = 1;
+            problems.push(Problem { layer: Layer::Reduce(function), x: x.clone(), y });
+        }
+    }
+    problems
+}
+
+/// oneDNN's own log tells of every primitive that runs, the reorders around a layer too.
+#[test]
+fn no_pass_of_a_dense_f32_layer_runs_reference_code() {
+    if !has_avx2() {
+        return not_checked("generated code for the layers, which needs AVX2");
+    }
+    if is_child() {
+        for problem in problems() {
+            LayerCall::check_each_pass(&problem, &Arrangement::plain());
+            LayerCall::check_each_pass(&problem, &Arrangement::channels_last());
+        }
+        return;
+    }
+    let log = child_log(&current_test(), &["ONEDNN_VERBOSE=profile_exec"]);
+    let runs = Vec::from_iter(log.lines().filter(|line| line.contains(",exec,cpu,")));
+    let slow = Vec::from_iter(runs.iter().filter(|line| line.contains(",ref")).copied());
+    assert!(runs.len() > 1_000, "{log}");
+    assert!(slow.is_empty(), "{}", slow.join("\n"));
+}
