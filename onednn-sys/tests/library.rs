@@ -71,7 +71,7 @@ fn a_raw_softmax_gives_probabilities() {
 }
 
 #[test]
-#[cfg_attr(onednn_slim, ignore = "needs the feature `full`, or an installed library")]
+#[cfg_attr(all(onednn_slim, not(feature = "layers")), ignore = "needs the feature `layers`")]
 fn a_bound_matmul_multiplies_what_its_buffers_hold_at_each_execution() {
     let mut left = [1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0];
     let mut right = [1.0f32, 0.0, 10.0, 1.0, 100.0, -1.0];
@@ -110,10 +110,19 @@ fn a_bound_matmul_multiplies_what_its_buffers_hold_at_each_execution() {
 #[cfg_attr(not(onednn_slim), ignore = "only the slim library lacks it")]
 fn an_absent_primitive_is_unimplemented() {
     let (engine, desc) = (cpu_engine(), f32_matrix([4, 4]));
-    let mut matmul = null_mut();
-    // SAFETY: the handles are live, and the bias and the attributes are optional.
+    let (mut shuffle, pass) = (null_mut(), dnnl_prop_kind_t::dnnl_forward_inference);
+    // SAFETY: the handles are live, and the attributes are optional.
     let status = unsafe {
-        dnnl_matmul_primitive_desc_create(&mut matmul, engine, desc, desc, null(), desc, null())
+        dnnl_shuffle_forward_primitive_desc_create(
+            &mut shuffle,
+            engine,
+            pass,
+            desc,
+            desc,
+            1,
+            2,
+            null(),
+        )
     };
     assert_eq!(status, UNIMPLEMENTED);
 }

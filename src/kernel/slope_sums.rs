@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::vector::{
-    Addition, Any, Fill, Floats, Full, Partial, Port, Quad, Reduction, Vector, with_vector,
+    Addition, Any, Fill, Floats, Fold, Full, Partial, Port, Quad, Vector, with_vector,
 };
 use super::{Addresses, Kernel, MAX_TERMS, Strided};
 

@@ -387,7 +387,8 @@ fn the_backward_passes_of_a_fused_activation_say_what_to_do() {
 fn a_parameter_that_is_not_finite_is_named() {
     let (x, row) = (ones(&[3, 3]), ones(&[3]));
     for epsilon in [f64::NAN, f64::INFINITY, -0.5] {
-        let cause = &format!("epsilon: expected a finite number, 0 or more, got {epsilon}");
+        let cause =
+            &format!("epsilon: expected a finite number, 0 or more, that f32 holds, got {epsilon}");
         assert_refused(cause, &[3, 3], |y| BatchNorm::new(epsilon).forward(&x, &row, &row, y));
         assert_refused(cause, &[3, 3], |y| LayerNorm::new(epsilon).forward(&x, y));
         assert_refused(cause, &[3, 3], |y| RmsNorm::new(epsilon).forward(&x, y));

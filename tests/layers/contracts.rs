@@ -51,10 +51,10 @@ fn a_norm_with_gaps_or_two_layouts_is_refused() {
     let gapped = strided(&[4, 8], &[9, 1]);
     for norm in NORMS {
         assert_refused("has gaps", &Operation::normalization_forward(norm, &gapped, &gapped));
-        assert_refused("layout", &Operation::normalization_forward(norm, &rows, &columns));
+        assert_refused("laid out as", &Operation::normalization_forward(norm, &rows, &columns));
         let frozen = norm.given_statistics();
         assert_refused(
-            "layout",
+            "laid out as",
             &Operation::normalization_backward(frozen, &rows, &columns, &rows),
         );
     }

@@ -2,7 +2,7 @@
 
 use onednn::DataType::{Bf16, F16, F32};
 use onednn::primitive::PoolingAlgorithm::{AverageWithPadding, Max};
-use onednn::primitive::Role::{DiffDst, DiffSrc, DiffWeights, Dst, Weights, Workspace};
+use onednn::primitive::Role::{DiffDst, DiffSrc, DiffWeights, Dst, Src, Weights, Workspace};
 use onednn::primitive::{Argument, Binary, Memory, Normalization, Operation, PostOp};
 use onednn::{Matmul, Pooling, PoolingIndices, Tensor, TensorRef, bf16};
 use onednn_sys as sys;
@@ -10,6 +10,7 @@ use onednn_test_support::guarded::Edge;
 use onednn_test_support::layers::call::LayerCall;
 use onednn_test_support::layers::primitive::LayerCase;
 use onednn_test_support::layers::problem::{Over, Problem, Slide};
+use onednn_test_support::notice::not_checked;
 use onednn_test_support::operators::Arrangement;
 use onednn_test_support::primitive::tensor::Tensor as Guarded;
 use onednn_test_support::primitive::{describe, primitive, row_major, stream, tagged, typed};
@@ -43,9 +44,17 @@ fn wrong_indices_stay_inside_the_gradient() {
         let backward = primitive(&LayerCase::new(problem, DiffSrc, tag).operation());
         let desc = |role| backward.desc().desc(role).unwrap();
         for (edge, index) in [(Edge::End, 255.0), (Edge::Start, 127.0), (Edge::Start, 1e9)] {
-            let [dy, indices, mut dx] = [(DiffDst, 1.0), (Workspace, index), (DiffSrc, 0.0)]
+            let [dy, mut dx] = [(DiffDst, 1.0), (DiffSrc, 0.0)]
                 .map(|(role, value)| Guarded::new(desc(role), edge, || value));
-            let memories: [Memory; 2] = [dy.memory(), indices.memory()];
+            let plain = typed(desc(Workspace).dims(), desc(Workspace).data_type(), "abcd");
+            let (wrong, mut indices) =
+                (Guarded::new(&plain, edge, || index), Memory::zeros(desc(Workspace)).unwrap());
+            let wrong = wrong.memory();
+            let arguments = [Argument::input(Src(0), &wrong), Argument::output(Dst, &mut indices)];
+            primitive(&Operation::reorder(&plain, desc(Workspace)))
+                .execute(&mut stream(), arguments)
+                .unwrap();
+            let memories: [Memory; 2] = [dy.memory(), indices];
             let mut result = dx.memory_mut();
             let arguments = [
                 Argument::input(DiffDst, &memories[0]),
@@ -101,7 +110,10 @@ fn a_post_op_of_16_bits_is_not_read_past_its_tail() {
     for (data_type, dims) in [(Bf16, [1, 19]), (F16, [1, 19]), (Bf16, [5, 19]), (F16, [5, 19])] {
         let mut case = LayerCase::new(Problem::matmul(&[5, 8], &[8, 19]), Dst, "ab");
         case.post_ops.push(PostOp::Binary(Binary::Add, typed(&dims, data_type, "ab")));
-        case.check();
+        if let Err(error) = case.try_check() {
+            assert!(error.to_string().contains("on this CPU"), "{error}");
+            not_checked(&format!("a post-op in {data_type}, which this CPU lacks"));
+        }
     }
 }
 

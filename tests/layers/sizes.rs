@@ -136,7 +136,7 @@ fn what_cannot_be_split_is_refused_at_once() {
     for (error, cause) in
         errors.into_iter().zip(["2^29", "2^29", "over 4096 primitives", "up to 2^20"])
     {
-        let message = error.unwrap_err().to_string();
+        let message = error.expect_err(cause).to_string();
         assert!(message.contains(cause), "{message:?} does not say {cause:?}");
     }
     assert_eq!(y, [7.0]);

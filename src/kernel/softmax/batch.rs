@@ -8,7 +8,7 @@ use super::pattern::Statistic;
 use super::slots::{Cursors, Offsets, advanced, each_slot, moved};
 use super::step::{QuadStep, Settings, Specialisation, Statistics};
 use super::walk::{Run, Walk};
-use crate::kernel::vector::{Fill, Maximum, Quad, Reduction, Vector};
+use crate::kernel::vector::{Fill, Fold, Maximum, Quad, Vector};
 
 /// What a pass does at each step.
 pub(super) trait Sweep {

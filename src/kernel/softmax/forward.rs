@@ -5,7 +5,7 @@ use super::pattern::Statistic;
 use super::slots::{INPUT, OUTPUT};
 use super::step::{MAXIMUM, QuadStep, SUM, Specialisation};
 use crate::kernel::vector::math::{exp_of_bounded, ln};
-use crate::kernel::vector::{Addition, Fill, Floats, Maximum, Quad, Reduction, Vector};
+use crate::kernel::vector::{Addition, Fill, Floats, Fold, Maximum, Quad, Vector};
 
 pub(super) struct Normalise;
 
@@ -65,7 +65,7 @@ impl<const KEEPS: bool> Sweep for SumExponentials<KEEPS> {
 pub(super) struct Reciprocal;
 
 impl Statistic for Reciprocal {
-    type Reduction = Addition;
+    type Fold = Addition;
 
     #[inline(always)]
     fn finish<F: Floats>(sum: F) -> F {
@@ -77,7 +77,7 @@ impl Statistic for Reciprocal {
 pub(super) struct Logarithm;
 
 impl Statistic for Logarithm {
-    type Reduction = Addition;
+    type Fold = Addition;
 
     #[inline(always)]
     fn finish<F: Floats>(sum: F) -> F {

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use crate::kernel::vector::{
-    Floats, Indices, MAX_WIDTH, Partial, Quad, Reduction, Vector, flipping, four,
+    Floats, Fold, Indices, MAX_WIDTH, Partial, Quad, Vector, flipping, four,
 };
 
 /// What the elements of a quad are.
@@ -31,13 +31,13 @@ static NEXT_IN_ROW: [Indices; MAX_WIDTH / 2] = {
 
 /// What to make of a lane's reduction.
 pub(super) trait Statistic {
-    type Reduction: Reduction;
+    type Fold: Fold;
 
     fn finish<F: Floats>(reduced: F) -> F;
 }
 
-impl<R: Reduction> Statistic for R {
-    type Reduction = R;
+impl<R: Fold> Statistic for R {
+    type Fold = R;
 
     #[inline(always)]
     fn finish<F: Floats>(reduced: F) -> F {
@@ -101,23 +101,23 @@ impl Pattern {
         let folded = match self {
             Self::Columns => quad,
             Self::Rows => {
-                let rows = S::finish(fold_four_rows::<V, S::Reduction>(quad));
+                let rows = S::finish(fold_four_rows::<V, S::Fold>(quad));
                 return Quad(four!(|row| rows.permute(&[row; MAX_WIDTH])));
             }
             Self::Interleaved { lanes } if lanes <= V::WIDTH && lanes.is_power_of_two() => {
-                let all = S::Reduction::across(S::Reduction::of_four(quad), lanes..V::WIDTH);
+                let all = S::Fold::across(S::Fold::of_four(quad), lanes..V::WIDTH);
                 return Quad([S::finish(all); 4]);
             }
-            Self::Interleaved { lanes } => fold_by_rotating::<V, S::Reduction>(quad, lanes),
-            Self::ShortRows { len: 2 } => S::Reduction::across(quad, 1..2),
+            Self::Interleaved { lanes } => fold_by_rotating::<V, S::Fold>(quad, lanes),
+            Self::ShortRows { len: 2 } => S::Fold::across(quad, 1..2),
             Self::ShortRows { len } if len.is_power_of_two() => {
-                S::Reduction::across(quad, 1..len.min(V::WIDTH / 2))
+                S::Fold::across(quad, 1..len.min(V::WIDTH / 2))
             }
             Self::ShortRows { len } => {
                 let (mut folded, mut neighbour) = (quad, quad);
                 for _ in 1..len {
                     neighbour = neighbour.permute(&NEXT_IN_ROW[len]);
-                    folded = S::Reduction::combine(folded, neighbour);
+                    folded = S::Fold::combine(folded, neighbour);
                 }
                 folded
             }
@@ -128,7 +128,7 @@ impl Pattern {
 
 /// A vector whose element `i` is the reduction of vector `i % 4`.
 #[inline(always)]
-fn fold_four_rows<V: Vector, R: Reduction>(Quad([a, b, c, d]): Quad<V>) -> V {
+fn fold_four_rows<V: Vector, R: Fold>(Quad([a, b, c, d]): Quad<V>) -> V {
     // One step for two vectors at once, whose results take turns every `$distance` elements.
     macro_rules! merge {
         ($a:expr, $b:expr, $distance:literal, $of_a:literal) => {{
@@ -141,7 +141,7 @@ fn fold_four_rows<V: Vector, R: Reduction>(Quad([a, b, c, d]): Quad<V>) -> V {
 }
 
 #[inline(always)]
-fn fold_by_rotating<V: Vector, R: Reduction>(quad: Quad<V>, lanes: usize) -> Quad<V> {
+fn fold_by_rotating<V: Vector, R: Fold>(quad: Quad<V>, lanes: usize) -> Quad<V> {
     // Two copies end to end, so that a load from the middle is a rotation.
     let mut ring = [quad; 2];
     let (ring, len) = (ring.as_mut_ptr().cast::<f32>(), 4 * V::WIDTH / lanes * lanes);

@@ -7,21 +7,21 @@
 
 mod fill;
 mod floats;
+mod fold;
 pub(super) mod isa;
 pub(super) mod math;
 mod plane;
 mod port;
 mod quad;
-mod reduction;
 mod storage;
 
 pub(super) use fill::{Fill, Full, Partial};
 pub(super) use floats::{Floats, Indices};
+pub(super) use fold::{Addition, Fold, Maximum, flipping};
 pub(super) use isa::{MAX_WIDTH, Vector, opaque, prefetch_quad, with_vector};
 pub(super) use plane::{Grid, Plane, Visitor};
 pub(super) use port::Port;
 pub(super) use quad::{Quad, four, unrolled};
-pub(super) use reduction::{Addition, Maximum, Reduction, flipping};
 pub(super) use storage::{Any, Bf16, F16, F32, Storage, specialises, with_storage};
 
 /// The bytes in a cache line.

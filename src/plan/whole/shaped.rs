@@ -142,6 +142,11 @@ impl Shaped {
         self.moved(1, self.rank() - 1).is_row_major()
     }
 
+    /// Whether no axis after `[N, C]` is blocked.
+    pub(crate) fn has_plain_positions(&self) -> bool {
+        self.place.blocking.is_none_or(|blocking| blocking.axis < 2)
+    }
+
     /// Whether it has no gap, repeat or block, in whatever order.
     pub(super) fn is_compact(&self) -> bool {
         self.permuted(&self.order()).is_row_major()

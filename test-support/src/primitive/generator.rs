@@ -43,7 +43,7 @@ pub fn mismatched_argument_is_refused(random: &mut Random, tally: &mut Tally) {
     tally.record(case.op.family(), refuses_a_mismatch(&case, generator));
 }
 
-/// Returns false if the case is refused, or the spoilt argument happens to be the right one.
+/// Returns false if the case is refused.
 fn refuses_a_mismatch(case: &Case, mut generator: Generator) -> bool {
     let Ok(primitive) = case.primitive() else { return false };
     let (inputs, outputs, _) = case.roles();
@@ -65,7 +65,7 @@ fn refuses_a_mismatch(case: &Case, mut generator: Generator) -> bool {
         }
     }
     if given == expected {
-        return false;
+        given.remove(index);
     }
     let tensor = |(_, desc, _): &(_, MemoryDesc, _)| Tensor::new(desc, Edge::End, || 1.0);
     let mut tensors = Vec::from_iter(given.iter().map(tensor));

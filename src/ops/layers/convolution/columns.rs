@@ -9,6 +9,7 @@ use crate::Result;
 use crate::ops::layers::fusion::Extras;
 use crate::ops::layers::product::multiply;
 use crate::plan::{Job, MAX_CHUNKS, Shaped, Whole};
+use crate::primitive::WindowAxis;
 use crate::runtime::cpu::InstructionSet;
 use crate::tensor::advance;
 
@@ -19,7 +20,10 @@ const MAX_ELEMENTS: usize = 1 << 27;
 impl ConvolutionTensors {
     pub(super) fn wants_columns(&self, whole: &mut Whole<'_, '_>, job: &Job<'_>) -> bool {
         let phases = self.x.dims[0].div_ceil(self.images_per_chunk()).saturating_mul(self.taps());
-        let is_modest = self.elements_per_image() <= MAX_ELEMENTS && phases <= 16 * MAX_CHUNKS;
+        let padded =
+            self.axes.iter().map(WindowAxis::padded).fold(self.x.dims[1], usize::saturating_mul);
+        let is_modest =
+            self.elements_per_image().max(padded) <= MAX_ELEMENTS && phases <= 16 * MAX_CHUNKS;
         // An older CPU has no tuned matmul either.
         is_modest && InstructionSet::current() >= InstructionSet::Avx2 && !whole.is_tuned(job)
     }

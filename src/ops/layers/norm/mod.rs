@@ -1,6 +1,7 @@
 //! Batch, layer and RMS normalisation.
 
 mod batch;
+mod composed;
 mod layer;
 mod steps;
 

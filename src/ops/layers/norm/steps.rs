@@ -1,13 +1,10 @@
 //! The steps of a normalisation.
 
-use crate::ops::layers::reduce::reduce;
 use crate::plan::{Descs, Form, Job, MAX_CHUNKS, Shaped, Whole};
 use crate::primitive::Role::{
-    self, DiffDst, DiffScale, DiffShift, DiffSrc, Dst, Mean, Scale, Shift, Src, Variance,
+    DiffDst, DiffScale, DiffShift, DiffSrc, Dst, Mean, Scale, Shift, Src, Variance,
 };
-use crate::primitive::{
-    Binary, INT_LIMIT, MAX_SUMMED_TERMS, Normalization, Operation, PostOp, Reduction,
-};
+use crate::primitive::{INT_LIMIT, MAX_SUMMED_TERMS, Normalization, Operation};
 use crate::{Error, Result};
 
 /// The checked tensors of a pass.
@@ -52,36 +49,44 @@ impl NormTensors {
         let (rows, per_row) = (self.x.dims[0], self.x.len() / self.x.dims[0]);
         let len =
             (MAX_SUMMED_TERMS / (per_row / self.x.dims[1])).min(INT_LIMIT / 2 / per_row).max(1);
+        let is_too_long = self.is_batch && !self.has_given_statistics && rows > len;
+        // oneDNN has only plain loops for these.
+        let is_plain = self.x.rank() == 3 && self.form() == Form::RowMajor;
         match self.is_backward {
             true if self.is_rms => self.rms_backward(whole, epsilon),
-            _ if !self.is_batch || self.has_given_statistics || rows <= len => {
-                self.one_primitive(whole)
-            }
-            false => self.train_in_chunks(whole, len),
-            true => self.backward_from_sums(whole, epsilon),
+            true if is_too_long || is_plain => self.batch_backward(whole, epsilon),
+            false if is_too_long => self.train_in_chunks(whole, len),
+            false if is_plain && self.has_given_statistics => self.batch_inference(whole, epsilon),
+            _ => self.one_primitive(whole),
         }
     }
 
-    /// Makes x rows of features, or for a plain batch `[N, C, positions]`, and the rest vectors.
+    /// Makes x rows of features, or for a batch of images `[N, C, positions]`, and the rest vectors.
     fn flatten(&mut self, whole: &mut Whole<'_, '_>) -> Result<()> {
         let (len, features) = (self.x.len(), self.d_scale.len());
-        let positions = if self.is_batch { len / features / self.x.dims[0] } else { 1 };
-        let stays_plain = self.x.is_row_major()
-            && !self.x.with_rank(2).is_channels_last()
-            && (2..=MAX_SUMMED_TERMS).contains(&positions);
-        let dims = if stays_plain {
-            vec![self.x.dims[0], features, positions]
-        } else {
-            vec![len / features, features]
+        let (images, is_batch) = (self.x.dims[0], self.is_batch);
+        let positions = if is_batch { len / features / images } else { 1 };
+        let has_images = (2..=MAX_SUMMED_TERMS).contains(&positions);
+        let stays_plain = has_images && self.x.is_row_major() && !self.x.is_channels_last();
+        let dims = match has_images {
+            true if stays_plain => vec![images, features, positions],
+            // oneDNN sums along the positions, and is slow if there is only one.
+            true if self.is_backward || self.writes_statistics() => {
+                vec![images, positions, features]
+            }
+            _ => vec![len / features, features],
         };
-        let moves_channels = self.is_batch && !stays_plain;
-        let arranged = |shaped: &Shaped| {
-            if moves_channels { shaped.moved(1, shaped.rank() - 1) } else { shaped.clone() }
+        let mut flat = |shaped: &Shaped, is_output| {
+            let moves_channels = is_batch && !stays_plain;
+            let shaped =
+                &if moves_channels { shaped.moved(1, shaped.rank() - 1) } else { shaped.clone() };
+            let flat =
+                if is_output { whole.output(shaped, &dims) } else { whole.input(shaped, &dims) }?;
+            Ok::<_, Error>(if moves_channels { flat.moved(dims.len() - 1, 1) } else { flat })
         };
-
-        self.result = whole.output(&arranged(&self.result), &dims)?;
+        self.result = flat(&self.result, true)?;
         for input in [&mut self.x].into_iter().chain(&mut self.dy) {
-            *input = whole.input(&arranged(input), &dims)?;
+            *input = flat(input, false)?;
         }
         let writes_statistics = self.writes_statistics();
         let statistics =
@@ -101,7 +106,13 @@ impl NormTensors {
         Ok(())
     }
 
-    fn one_primitive(mut self, whole: &mut Whole<'_, '_>) -> Result<()> {
+    /// That of x and its like, once they are flat.
+    pub(super) fn form(&self) -> Form {
+        let is_plain = self.x.is_row_major() && !self.x.is_channels_last();
+        if is_plain { Form::RowMajor } else { Form::ChannelsLast }
+    }
+
+    pub(super) fn one_primitive(mut self, whole: &mut Whole<'_, '_>) -> Result<()> {
         if self.d_scale.is_wanted() && self.scale.is_none() {
             let ones = self.scale.insert(whole.scratch(&self.d_scale.dims)?);
             whole.fill(ones, 1.0)?;
@@ -125,11 +136,12 @@ impl NormTensors {
             false => Operation::normalization_forward(settings, &descs[Src(0)], &descs[Dst]),
         };
 
+        let form = self.form();
         let cut = (!self.is_batch || self.has_given_statistics).then_some(0);
         let (statistics, cut_of_statistics) =
             ([(Mean, &self.mean), (Variance, &self.variance)], (!self.is_batch).then_some(0));
         let mut job = Job::new(&describe)
-            .read(Src(0), &self.x, Form::RowMajor, cut)
+            .read(Src(0), &self.x, form, cut)
             .read(Scale, &self.scale, Form::Precise, None)
             .read(Shift, &self.shift, Form::Precise, None);
         for (role, statistic) in statistics {
@@ -139,10 +151,10 @@ impl NormTensors {
             };
         }
         whole.run(match self.is_backward {
-            false => job.write(Dst, &self.result, Form::RowMajor, cut),
+            false => job.write(Dst, &self.result, form, cut),
             true => job
-                .read(DiffDst, &self.dy, Form::RowMajor, cut)
-                .write(DiffSrc, &self.result, Form::RowMajor, cut)
+                .read(DiffDst, &self.dy, form, cut)
+                .write(DiffSrc, &self.result, form, cut)
                 .write(DiffScale, self.scale.as_ref().map(|_| &self.d_scale), Form::Precise, None)
                 .write(
                     DiffShift,
@@ -203,76 +215,4 @@ impl NormTensors {
             Self { has_given_statistics: true, mean: Some(mean), variance: Some(variance), ..self };
         if is_wanted { normalising.one_primitive(whole) } else { Ok(()) }
     }
-
-    /// The gradient with constant statistics can be taken in chunks. The statistics' own part of dx
-    /// is then a normalisation of x, whose scale and shift follow from the two sums.
-    fn backward_from_sums(self, whole: &mut Whole<'_, '_>, epsilon: f64) -> Result<()> {
-        let (channels, terms) = ([self.x.dims[1]], (self.x.len() / self.x.dims[1]) as f64);
-        let (dx, sums) =
-            (whole.scratch(&self.x.dims)?, [whole.scratch(&channels)?, whole.scratch(&channels)?]);
-        let frozen = Self { has_given_statistics: true, ..self.clone() };
-        let [d_scale, d_shift] = sums.clone();
-        Self { result: dx.clone(), d_scale, d_shift, ..frozen.clone() }.one_primitive(whole)?;
-
-        let (variance, has_scale) =
-            (self.variance.as_ref().expect("a backward pass reads it"), self.scale.is_some());
-        for (output, sum) in [&self.d_scale, &self.d_shift].into_iter().zip(&sums) {
-            whole.copy(output, sum)?;
-            let inputs = Vec::from_iter([sum, variance].into_iter().chain(&self.scale));
-            whole.formula(sum, &inputs, move |[sum, variance, scale]| {
-                -sum / terms / (variance + epsilon).sqrt() * if has_scale { scale } else { 1.0 }
-            })?;
-        }
-        let ([scale, shift], [d_scale, d_shift]) =
-            (sums.map(Some), [(); 2].map(|()| Shaped::skipped(&channels)));
-        Self {
-            is_backward: false,
-            result: dx.accumulating(true),
-            scale,
-            shift,
-            d_scale,
-            d_shift,
-            ..frozen
-        }
-        .one_primitive(whole)?;
-        whole.copy(&self.result, &dx)
-    }
-
-    /// oneDNN takes a mean from the gradient, as if x had been centred. With constant statistics it
-    /// is right, and their own part of dx is a multiple of each row of x.
-    fn rms_backward(self, whole: &mut Whole<'_, '_>, epsilon: f64) -> Result<()> {
-        let frozen = Self { has_given_statistics: true, ..self.clone() };
-        if !self.result.is_wanted() {
-            return frozen.one_primitive(whole);
-        }
-        let (x, mean_square) =
-            (&self.x, self.variance.expect("a backward pass reads it").with_new_axis(1));
-        let (direct, products, factors) =
-            (whole.scratch(&x.dims)?, whole.scratch(&x.dims)?, whole.scratch(&mean_square.dims)?);
-        Self { result: direct.clone(), ..frozen }.one_primitive(whole)?;
-        multiply_rows(whole, [&products, &direct, x], None)?;
-        reduce(whole, Reduction::Mean, &products, &factors)?;
-        whole.formula(&factors, &[&factors, &mean_square], move |[mean, square, _]| {
-            -mean / (square + epsilon)
-        })?;
-        multiply_rows(whole, [&self.result, x, &factors], Some(&direct))
-    }
-}
-
-/// result = a·b + addend, element by element. The rows of b may have one element.
-fn multiply_rows(
-    whole: &mut Whole<'_, '_>,
-    [result, a, b]: [&Shaped; 3],
-    addend: Option<&Shaped>,
-) -> Result<()> {
-    const ADDEND: Role = Role::PostOp(0);
-    let describe = |descs: &Descs| {
-        let add = descs.get(ADDEND).map(|addend| PostOp::Binary(Binary::Add, addend.clone()));
-        Operation::binary(Binary::Mul, &descs[Src(0)], &descs[Src(1)], &descs[Dst]).then(add)
-    };
-    // In three dims, oneDNN has tuned code for an operand that is constant along the last.
-    let [result, a, b] = [result, a, b].map(|matrix| matrix.with_rank(3));
-    let (addend, form, by_row) = (addend.map(|addend| addend.with_rank(3)), Form::Precise, Some(1));
-    let job = Job::new(&describe).read(Src(0), &a, form, by_row).read(Src(1), &b, form, by_row);
-    whole.run(job.read(ADDEND, &addend, form, by_row).write(Dst, &result, form, by_row))
 }

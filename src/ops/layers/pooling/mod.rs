@@ -1,5 +1,6 @@
 //! Max and average pooling.
 
+mod dilated;
 mod steps;
 
 use std::{fmt, slice};

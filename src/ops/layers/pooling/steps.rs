@@ -13,6 +13,7 @@ const BY_IMAGE: Option<usize> = Some(0);
 const MAX_GLOBAL_TAPS: usize = 4096;
 
 /// The checked tensors of a pass, with a batch axis. x and y may be gradients.
+#[derive(Clone)]
 pub(super) struct PoolingTensors {
     pub(super) algorithm: PoolingAlgorithm,
     pub(super) is_backward: bool,
@@ -90,7 +91,10 @@ impl PoolingTensors {
         whole.copy(&dx, &within)
     }
 
-    fn one_primitive(&self, whole: &mut Whole<'_, '_>) -> Result<()> {
+    pub(super) fn one_primitive(&self, whole: &mut Whole<'_, '_>) -> Result<()> {
+        if self.wants_combs() {
+            return self.by_combs(whole);
+        }
         let Self { algorithm, x, y, indices, .. } = self;
         let (kernel, window) =
             (Vec::from_iter(self.axes.iter().map(|axis| axis.kernel)), Window::of(&self.axes));
@@ -117,16 +121,19 @@ impl PoolingTensors {
         let adds = self.is_backward
             && self.axes.iter().any(|axis| axis.span() > axis.stride && axis.output() > 1);
         let form = if adds { Form::PreciseChannelsLast } else { Form::ChannelsLast };
-        let job = Job::new(&describe);
-        whole.run(match self.is_backward {
-            true => job
+        let job = |form| match self.is_backward {
+            true => Job::new(&describe)
                 .read(DiffDst, y, form, BY_IMAGE)
                 .read(Workspace, indices, form, BY_IMAGE)
                 .write(DiffSrc, x, form, BY_IMAGE),
-            false => job
+            false => Job::new(&describe)
                 .read(Src(0), x, form, BY_IMAGE)
                 .write(Dst, y, form, BY_IMAGE)
                 .write(Workspace, indices, form, BY_IMAGE),
-        })
+        };
+        // oneDNN transposes a gradient a few channels at a time, which stay in the cache.
+        let is_plain = self.is_backward && x.is_row_major() && !x.is_channels_last();
+        let is_plain = is_plain && whole.is_tuned(&job(Form::Precise));
+        whole.run(job(if is_plain { Form::Precise } else { form }))
     }
 }

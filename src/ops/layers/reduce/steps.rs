@@ -3,12 +3,16 @@
 use crate::Result;
 use crate::kernel::elementwise::Elementwise;
 use crate::kernel::rectifier::Class;
+use crate::ops::layers::fusion::Extras;
+use crate::ops::layers::product::multiply;
 use crate::plan::{Descs, Form, Job, Shaped, Whole};
 use crate::primitive::Role::{Dst, Src};
 use crate::primitive::{Eltwise, Operation, PostOp, Reduction};
 
 /// Longer rows are reduced in groups, and those in groups again, so that a sum does not drift.
 const GROUP: usize = 4096;
+/// So many fill a vector.
+const MIN_COLUMNS: usize = 16;
 
 pub(in crate::ops::layers) fn reduce(
     whole: &mut Whole<'_, '_>,
@@ -22,10 +26,35 @@ pub(in crate::ops::layers) fn reduce(
     if x.len() == y.len() {
         return whole.copy(y, x);
     }
-    // oneDNN has tuned code for the last axis alone. Otherwise the axes keep their order in memory.
     let mut order = x.order();
-    order.sort_by_key(|&axis| x.dims[axis] != y.dims[axis]);
+    order.sort_by_key(|&axis| x.dims[axis] > 1);
     let (rows, len) = (y.len(), x.len() / y.len());
+    let is_reduced = |axis: &usize| x.dims[*axis] != y.dims[*axis];
+    let (outer, inner) = order.split_at(order.iter().rposition(is_reduced).expect("one is") + 1);
+    let columns: usize = inner.iter().map(|&axis| x.dims[axis]).product();
+    let first = outer.iter().position(is_reduced).expect("one is");
+    let adds = matches!(function, Reduction::Sum | Reduction::Mean);
+    if let Some(kept) = outer
+        .iter()
+        .rposition(|axis| !is_reduced(axis))
+        .filter(|&kept| kept > first && columns == 1)
+    {
+        // The innermost axes need no copy, and leave less to be copied.
+        let mut dims = x.dims.clone();
+        order[kept + 1..].iter().for_each(|&axis| dims[axis] = 1);
+        let partial = whole.scratch(&dims)?;
+        reduce(whole, function, x, &partial)?;
+        return reduce(whole, function, &partial, y);
+    }
+    if adds && columns >= MIN_COLUMNS && len <= GROUP && outer[first..].iter().all(is_reduced) {
+        return whole.scoped(|whole| {
+            let x = whole.input(&x.permuted(&order), &[rows / columns, len, columns])?;
+            let y = whole.output(&y.permuted(&order), &[rows / columns, 1, columns])?;
+            sum_columns(whole, [&x, &y], (function == Reduction::Mean).then(|| 1.0 / len as f32))
+        });
+    }
+    // oneDNN has tuned code for the last axis alone. Otherwise the axes keep their order in memory.
+    order.sort_by_key(is_reduced);
     whole.scoped(|whole| {
         let x = whole.input(&x.permuted(&order), &[rows, len])?;
         let y = whole.output(&y.permuted(&order), &[rows, 1])?;
@@ -35,6 +64,14 @@ pub(in crate::ops::layers) fn reduce(
             _ => in_groups(whole, function, [&x, &y], None),
         }
     })
+}
+
+/// A product with a row of ones, which reads x where it lies.
+fn sum_columns(whole: &mut Whole<'_, '_>, [x, y]: [&Shaped; 2], scale: Option<f32>) -> Result<()> {
+    let ones = whole.scratch(&[1, 1, x.dims[1]])?;
+    whole.fill(&ones, 1.0)?;
+    let functions = Vec::from_iter(scale.map(|scale| Eltwise::Linear { scale, shift: 0.0 }));
+    multiply(whole, [&ones, x, y], &Extras { functions, ..Extras::default() })
 }
 
 /// oneDNN starts from the last finite number, and may skip a NaN. So the greatest class of a row says

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{Floats, Indices, MAX_WIDTH, Quad, Vector};
 
-pub(in crate::kernel) trait Reduction {
+pub(in crate::kernel) trait Fold {
     fn combine<F: Floats>(a: F, b: F) -> F;
 
     #[inline(always)]
@@ -30,7 +30,7 @@ pub(in crate::kernel) trait Reduction {
 
 pub(in crate::kernel) struct Addition;
 
-impl Reduction for Addition {
+impl Fold for Addition {
     #[inline(always)]
     fn combine<F: Floats>(a: F, b: F) -> F {
         a + b
@@ -40,7 +40,7 @@ impl Reduction for Addition {
 /// It may or may not keep a NaN.
 pub(in crate::kernel) struct Maximum;
 
-impl Reduction for Maximum {
+impl Fold for Maximum {
     #[inline(always)]
     fn combine<F: Floats>(a: F, b: F) -> F {
         b.at_least(a)
