@@ -13,7 +13,7 @@
 //!
 //! | to | see |
 //! | --- | --- |
-//! | describe data | [`TensorRef`], [`TensorMut`], [`Tensor`], [`Layout`] |
+//! | describe data | [`TensorRef`], [`TensorMut`], [`Tensor`], [`Layout`], [`Recycler`] |
 //! | compute | [`Softmax`], [`Activation`], [`Prelu`], [`Concat`], [`Split`], [`Sum`], [`Reorder`] |
 //! | run a network's other layers | [the feature `layers`](#the-feature-layers) |
 //! | overwrite, accumulate or skip a result | [`Output`] |
@@ -114,5 +114,6 @@ pub use ops::{
 };
 pub use plan::Backend;
 pub use tensor::{
-    Block, DataType, Element, Format, Layout, MAX_RANK, Output, Tensor, TensorMut, TensorRef,
+    Block, DataType, Element, Format, Layout, MAX_RANK, Output, Recycler, Tensor, TensorMut,
+    TensorRef,
 };

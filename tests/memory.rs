@@ -3,8 +3,8 @@
 use std::alloc::System;
 
 use onednn::{
-    Activation, Backend, Concat, Context, DataType, Error, Format, Layout, Pass, Prelu, Reorder,
-    Result, Softmax, Split, Sum, Tensor, TensorMut, TensorRef,
+    Activation, Backend, Concat, Context, DataType, Error, Format, Layout, Pass, Prelu, Recycler,
+    Reorder, Result, Softmax, Split, Sum, Tensor, TensorMut, TensorRef,
 };
 use onednn_test_support::allocations::{self, Counting, Usage, live_bytes};
 use onednn_test_support::contexts::{BACKENDS, context, default_context};
@@ -287,6 +287,51 @@ fn a_plan_for_2_to_the_40_elements_is_small() {
         }
         // SAFETY: no view of the mapping is left.
         assert_eq!(unsafe { libc::munmap(start, SPAN) }, 0);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_recycler_serves_repeated_steps_from_bounded_memory_and_frees_it() {
+    isolated(|| {
+        let (data, context) = (vec![-1.0_f32; 1 << 18], context(Backend::Auto, 1));
+        let relu = Activation::Relu.context(&context);
+        let step = |lens: &[usize]| {
+            lens.iter().try_for_each(|&len| {
+                let first = relu.apply(&TensorRef::new(&data[..len], &[len])?)?;
+                relu.apply(&first.view()).map(drop)
+            })
+        };
+        let (recycler, lens) = (Recycler::new(), [1 << 15, 1 << 18, 1 << 16, 1 << 17]);
+        recycler.run(|| step(&lens))?;
+        assert_eq!(usage_of(|| recycler.run(|| step(&lens))).allocations, 0);
+        assert_eq!(recycler.size(), 2 << 20);
+        assert_eq!(usage_of(|| step(&lens[..1])).allocations, 2, "outside a run");
+
+        let before = live_bytes();
+        drop(recycler);
+        assert!(before - live_bytes() >= 2 << 20);
+        Ok(())
+    });
+}
+
+#[test]
+fn recycled_zeros_are_zero_and_a_panic_ends_the_run() {
+    isolated(|| {
+        let (recycler, ones) = (Recycler::new(), vec![1.0_f32; 1 << 16]);
+        let failed = std::panic::catch_unwind(|| {
+            recycler.run(|| {
+                let _dirty = Tensor::from_slice(&ones, &[1 << 16]);
+                Recycler::new().run(|| panic!("in a nested run"))
+            })
+        });
+        drop(Tensor::from_slice(&ones, &[1 << 16])?);
+        assert_eq!((failed.is_err(), recycler.size()), (true, 1 << 18));
+        let zeros = recycler
+            .run(|| Tensor::zeros(Layout::new(&[1 << 15], Format::Plain)?, DataType::F32))?;
+        assert_eq!(recycler.size(), 0);
+        drop(recycler);
+        assert!(zeros.as_slice::<f32>()?.iter().all(|&value| value == 0.0));
         Ok(())
     });
 }

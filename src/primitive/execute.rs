@@ -60,7 +60,8 @@ impl Primitive {
         let is_dirtied = |&index: &usize| {
             let operand = &desc.0.operands[index];
             let is_padded = operand.desc.layout().is_some_and(|layout| layout.has_padding());
-            operand.is_output && is_padded && desc.0.precautions.padding != Padding::Zeros
+            let is_kept = operand.is_output && !desc.0.operation.attributes.leaves_padding;
+            is_kept && is_padded && desc.0.precautions.padding != Padding::Zeros
         };
         Ok(Self(Arc::new(Generated {
             dirtied_outputs: (0..desc.0.operands.len()).filter(is_dirtied).collect(),

@@ -11,6 +11,7 @@ mod owned;
 #[cfg(feature = "layers")]
 mod packs;
 mod raw;
+mod recycler;
 mod reshape;
 mod view;
 mod view_mut;
@@ -25,6 +26,7 @@ pub use owned::Tensor;
 #[cfg(feature = "layers")]
 pub(crate) use packs::Packs;
 pub(crate) use raw::Spec;
+pub use recycler::Recycler;
 pub use view::TensorRef;
 pub use view_mut::TensorMut;
 

@@ -3,8 +3,8 @@
 
 use std::fmt;
 
-use super::buffer::Buffer;
 use super::raw::{RawView, accessors};
+use super::recycler::Recyclable;
 use super::{DataType, Element, Format, Layout, Output, Request, Spec, TensorMut, TensorRef};
 use crate::Result;
 
@@ -24,7 +24,7 @@ use crate::Result;
 /// ```
 pub struct Tensor {
     raw: RawView,
-    _memory: Buffer,
+    _memory: Recyclable,
 }
 
 // SAFETY: `raw` points into `_memory`, which the tensor owns as a `Vec` would.
@@ -35,7 +35,10 @@ unsafe impl Sync for Tensor {}
 impl Tensor {
     /// A tensor of zeros.
     pub fn zeros(layout: Layout, data_type: DataType) -> Result<Self> {
-        Self::allocate(layout, data_type, Buffer::zeroed)
+        let tensor = Self::allocate(layout, data_type)?;
+        // SAFETY: `allocate` got that many bytes, which nothing else refers to.
+        unsafe { tensor.raw.data.write_bytes(0, layout.span() * data_type.size()) };
+        Ok(tensor)
     }
 
     /// A copy of the start of `data`, in the plain format.
@@ -52,7 +55,7 @@ impl Tensor {
         data_type: DataType,
         operator: impl FnOnce(Output<'_>) -> Result<()>,
     ) -> Result<Self> {
-        let tensor = Self::allocate(layout, data_type, Buffer::uninit)?;
+        let tensor = Self::allocate(layout, data_type)?;
         operator(Output::over_uninit(RawView { padding_is_zero: false, ..tensor.raw }))?;
         Ok(tensor)
     }
@@ -66,16 +69,12 @@ impl Tensor {
         Self::produce(model.layout().compact(dims)?, model.data_type(), operator)
     }
 
-    fn allocate(
-        layout: Layout,
-        data_type: DataType,
-        buffer: fn(usize) -> Result<Buffer>,
-    ) -> Result<Self> {
+    fn allocate(layout: Layout, data_type: DataType) -> Result<Self> {
         layout.check_disjoint()?;
         Spec::check(&layout, data_type)?;
         let spec = Spec { layout, data_type };
-        let memory = buffer(layout.span() * data_type.size())?;
-        let raw = RawView { data: memory.as_ptr(), spec, padding_is_zero: true };
+        let memory = Recyclable::new(layout.span() * data_type.size())?;
+        let raw = RawView { data: memory.0.as_ptr(), spec, padding_is_zero: true };
         Ok(Self { raw, _memory: memory })
     }
 

@@ -128,7 +128,8 @@ impl Whole<'_, '_> {
             descs.0.push((tensor.role, desc?));
             routes.push(Route { stand_in, reorder: None });
         }
-        let operation = (job.describe)(&descs).then(adds.then(|| PostOp::sum(1.0)));
+        let operation =
+            (job.describe)(&descs).leaving_padding().then(adds.then(|| PostOp::sum(1.0)));
         let threads = self.threads_for(job.work());
         let primitive = self.builder.draft.primitive(operation.clone(), threads)?;
 

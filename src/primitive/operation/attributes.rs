@@ -63,6 +63,8 @@ pub struct Attributes {
     src_scales: BTreeSet<usize>,
     dst_scale: bool,
     is_inexact: bool,
+    /// Set where nothing reads the padding of the outputs, which then need not be zeroed.
+    pub(crate) leaves_padding: bool,
 }
 
 impl Attributes {

@@ -13,6 +13,7 @@ use crate::primitive::{Eltwise, Operation, PostOp, Reduction};
 const GROUP: usize = 4096;
 /// So many fill a vector.
 const MIN_COLUMNS: usize = 16;
+const SHORT_ROW: usize = 128;
 
 pub(in crate::ops::layers) fn reduce(
     whole: &mut Whole<'_, '_>,
@@ -26,52 +27,60 @@ pub(in crate::ops::layers) fn reduce(
     if x.len() == y.len() {
         return whole.copy(y, x);
     }
+    // From the outermost axis in memory.
     let mut order = x.order();
     order.sort_by_key(|&axis| x.dims[axis] > 1);
-    let (rows, len) = (y.len(), x.len() / y.len());
     let is_reduced = |axis: &usize| x.dims[*axis] != y.dims[*axis];
-    let (outer, inner) = order.split_at(order.iter().rposition(is_reduced).expect("one is") + 1);
-    let columns: usize = inner.iter().map(|&axis| x.dims[axis]).product();
-    let first = outer.iter().position(is_reduced).expect("one is");
-    let adds = matches!(function, Reduction::Sum | Reduction::Mean);
-    if let Some(kept) = outer
-        .iter()
-        .rposition(|axis| !is_reduced(axis))
-        .filter(|&kept| kept > first && columns == 1)
-    {
-        // The innermost axes need no copy, and leave less to be copied.
+    let runs = Vec::from_iter(order.chunk_by(|a, b| is_reduced(a) == is_reduced(b)));
+    let (innermost, is_one_run) =
+        (runs[runs.len() - 1], runs.iter().filter(|run| is_reduced(&run[0])).count() == 1);
+    if is_reduced(&innermost[0]) && !is_one_run {
+        // Those axes need no copy, and leave less to be copied.
         let mut dims = x.dims.clone();
-        order[kept + 1..].iter().for_each(|&axis| dims[axis] = 1);
+        innermost.iter().for_each(|&axis| dims[axis] = 1);
         let partial = whole.scratch(&dims)?;
         reduce(whole, function, x, &partial)?;
         return reduce(whole, function, &partial, y);
     }
-    if adds && columns >= MIN_COLUMNS && len <= GROUP && outer[first..].iter().all(is_reduced) {
-        return whole.scoped(|whole| {
-            let x = whole.input(&x.permuted(&order), &[rows / columns, len, columns])?;
-            let y = whole.output(&y.permuted(&order), &[rows / columns, 1, columns])?;
-            sum_columns(whole, [&x, &y], (function == Reduction::Mean).then(|| 1.0 / len as f32))
-        });
+
+    let (rows, len) = (y.len(), x.len() / y.len());
+    let columns: usize = innermost.iter().map(|&axis| y.dims[axis]).product();
+    let scale = (function == Reduction::Mean).then(|| 1.0 / len as f32);
+    let adds = matches!(function, Reduction::Sum | Reduction::Mean);
+    // oneDNN's reduction has tuned code for the last axis alone, and is slow on short rows.
+    let is_product = adds && is_one_run && len <= GROUP && columns >= MIN_COLUMNS;
+    let columns = if is_product { columns } else { 1 };
+    if !is_product {
+        order.sort_by_key(is_reduced);
     }
-    // oneDNN has tuned code for the last axis alone. Otherwise the axes keep their order in memory.
-    order.sort_by_key(is_reduced);
     whole.scoped(|whole| {
-        let x = whole.input(&x.permuted(&order), &[rows, len])?;
-        let y = whole.output(&y.permuted(&order), &[rows, 1])?;
-        match function {
-            Reduction::Max | Reduction::Min => extremes(whole, function, &x, &y),
-            Reduction::Mean => in_groups(whole, Reduction::Sum, [&x, &y], Some(1.0 / len as f32)),
-            _ => in_groups(whole, function, [&x, &y], None),
+        let x = whole.input(&x.permuted(&order), &[rows / columns, len, columns])?;
+        let y = whole.output(&y.permuted(&order), &[rows / columns, 1, columns])?;
+        if is_product || (adds && len <= SHORT_ROW && rows >= MIN_COLUMNS) {
+            return multiply_by_ones(whole, [&x, &y], scale);
+        }
+        let (x, y) = (whole.input(&x, &[rows, len])?, whole.output(&y, &[rows, 1])?);
+        match adds {
+            true => in_groups(whole, Reduction::Sum, [&x, &y], scale),
+            false => extremes(whole, function, &x, &y),
         }
     })
 }
 
-/// A product with a row of ones, which reads x where it lies.
-fn sum_columns(whole: &mut Whole<'_, '_>, [x, y]: [&Shaped; 2], scale: Option<f32>) -> Result<()> {
+/// Sums the middle one of three axes, and reads x where it lies.
+fn multiply_by_ones(
+    whole: &mut Whole<'_, '_>,
+    [x, y]: [&Shaped; 2],
+    scale: Option<f32>,
+) -> Result<()> {
     let ones = whole.scratch(&[1, 1, x.dims[1]])?;
     whole.fill(&ones, 1.0)?;
     let functions = Vec::from_iter(scale.map(|scale| Eltwise::Linear { scale, shift: 0.0 }));
-    multiply(whole, [&ones, x, y], &Extras { functions, ..Extras::default() })
+    let extras = &Extras { functions, ..Extras::default() };
+    match x.dims[2] {
+        1 => multiply(whole, [&x.transposed(), &ones.transposed(), y], extras),
+        _ => multiply(whole, [&ones, x, y], extras),
+    }
 }
 
 /// oneDNN starts from the last finite number, and may skip a NaN. So the greatest class of a row says

@@ -43,6 +43,12 @@ impl LayerKind {
 }
 
 impl Operation {
+    /// For an operation whose padded outputs only a reorder reads.
+    pub(crate) fn leaving_padding(mut self) -> Self {
+        self.attributes.leaves_padding = true;
+        self
+    }
+
     /// Appends a post-op, if there is one.
     pub(crate) fn then(mut self, post_op: Option<PostOp>) -> Self {
         self.attributes.post_ops.extend(post_op);

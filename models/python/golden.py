@@ -1,0 +1,176 @@
+"""Saves PyTorch's results for tests/golden.rs: golden.py tiny|real FOLDER."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import networks
+import tokenizers
+import torch
+import transformers
+from PIL import Image
+from safetensors.torch import save_file
+from sklearn.datasets import load_sample_image
+from torch import Tensor
+
+SENTENCES = [
+    "A cat sat.",
+    "",
+    "The café's dogs sat on a mat, and the cat sat on the dogs 猫",
+]
+TINY_WORDS = "[PAD] [UNK] [CLS] [SEP] a the cat dog ##s sat on mat and cafe . ,"
+
+
+def save(path: Path, tensors: dict[str, Tensor]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    save_file(
+        {name: it.detach().float().contiguous() for name, it in tensors.items()}, path
+    )
+
+
+def save_seeded(model: Any, folder: Path) -> None:
+    """Every tensor is random, since a scale of 1 or a bias of 0 would hide a mistake."""
+    tensors = {
+        name: it for name, it in model.state_dict().items() if it.is_floating_point()
+    }
+    for name, tensor in tensors.items():
+        if tensor.dim() == 1 and name.endswith(("weight", "var")):
+            tensor.uniform_(0.5, 1.5)
+        else:
+            tensor.normal_(
+                0, 0.2 if tensor.dim() == 1 else 1.3 / tensor[0].numel() ** 0.5
+            )
+    save(folder / "model.safetensors", tensors)
+    model.config.save_pretrained(folder)
+
+
+def make_tiny(folder: Path) -> None:
+    labels = {index: f"class {index}" for index in range(7)}
+    config = transformers.ResNetConfig(
+        embedding_size=6, hidden_sizes=[12, 20], depths=[2, 2], id2label=labels
+    )
+    save_seeded(transformers.ResNetForImageClassification(config), folder / "resnet")
+    vocabulary = {word: index for index, word in enumerate(TINY_WORDS.split())}
+    config = transformers.BertConfig(
+        vocab_size=len(vocabulary),
+        hidden_size=12,
+        intermediate_size=20,
+        num_attention_heads=3,
+        num_hidden_layers=2,
+        max_position_embeddings=24,
+    )
+    save_seeded(
+        transformers.BertModel(config, add_pooling_layer=False), folder / "minilm"
+    )
+    tokenizer = tokenizers.BertWordPieceTokenizer(vocabulary)
+    # The real file has both too, and they must be turned off.
+    tokenizer.enable_truncation(8)
+    tokenizer.enable_padding(length=8)
+    tokenizer.save(str(folder / "minilm" / "tokenizer.json"))
+
+
+def copy_real(folder: Path) -> None:
+    files = ["config.json", "model.safetensors"]
+    for name, model, names in [
+        (networks.RESNET, "resnet", files),
+        (networks.MINILM, "minilm", [*files, "tokenizer.json"]),
+    ]:
+        (folder / model).mkdir(parents=True, exist_ok=True)
+        for file in names:
+            shutil.copyfile(
+                huggingface_hub.hf_hub_download(name, file), folder / model / file
+            )
+
+
+def classify(folder: Path, is_real: bool) -> None:
+    resnet = transformers.ResNetForImageClassification.from_pretrained(folder)
+    images = torch.randn(2, 3, 19, 23)
+    if is_real:
+        photos = [
+            Image.fromarray(load_sample_image(f"{it}.jpg"))
+            for it in ["china", "flower"]
+        ]
+        for index, photo in enumerate(photos):
+            photo.save(folder / f"{index}.png")
+        processor = transformers.ConvNextImageProcessorPil.from_pretrained(
+            networks.RESNET
+        )
+        images = processor(photos, return_tensors="pt").pixel_values
+    save(
+        folder / "expected.safetensors",
+        {"images": images, "logits": resnet(images).logits},
+    )
+
+
+def embed(folder: Path) -> None:
+    tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.no_truncation()
+    tokenizer.enable_padding()
+    batch = tokenizer.encode_batch(SENTENCES)
+    vectors = networks.sentence_vectors(
+        transformers.BertModel.from_pretrained(folder, add_pooling_layer=False),
+        torch.tensor([it.ids for it in batch]),
+        torch.tensor([it.attention_mask for it in batch]),
+    )
+    save(folder / "expected.safetensors", {"vectors": vectors})
+    (folder / "sentences.json").write_text(json.dumps(SENTENCES) + "\n")
+
+
+def pixels_off_the_kinks(network: torch.nn.Module) -> Tensor:
+    """Near 0, rounding decides whether a relu passes its gradient, in PyTorch as here."""
+    margins: list[float] = []
+    norms = [it for it in network.modules() if isinstance(it, torch.nn.BatchNorm2d)]
+    hooks = [
+        norm.register_forward_hook(
+            lambda _, __, y: margins.append(y.abs().min().item())
+        )
+        for norm in norms
+    ]
+    while min(margins, default=0) < 1e-5:
+        margins.clear()
+        network(pixels := torch.randn(4, 1, 28, 28))
+    for norm, hook in zip(norms, hooks, strict=True):
+        norm.reset_running_stats()
+        hook.remove()
+    return pixels
+
+
+def learn(folder: Path, width: int) -> None:
+    network, labels = networks.inception(width), torch.tensor([3, 0, 9, 3])
+    for parameter in network.parameters():
+        parameter.add_(
+            torch.randn_like(parameter), alpha=0.2 if parameter.dim() == 1 else 0
+        )
+    pixels = pixels_off_the_kinks(network)
+    with torch.enable_grad():
+        loss = torch.nn.functional.cross_entropy(network(pixels), labels)
+        gradients = torch.autograd.grad(loss, list(network.parameters()))
+    tensors = {
+        "width": torch.tensor(width),
+        "pixels": pixels,
+        "labels": labels,
+        "loss": loss,
+    }
+    tensors["predictions"] = network.eval()(pixels).log_softmax(1)
+    for index, (value, gradient) in enumerate(
+        zip(network.parameters(), gradients, strict=True)
+    ):
+        tensors |= {f"value.{index}": value, f"gradient.{index}": gradient}
+    save(folder / "expected.safetensors", tensors)
+
+
+def main() -> None:
+    is_real, folder = {"tiny": False, "real": True}[sys.argv[1]], Path(sys.argv[2])
+    torch.manual_seed(0)
+    torch.set_grad_enabled(False)
+    (copy_real if is_real else make_tiny)(folder)
+    classify(folder / "resnet", is_real)
+    embed(folder / "minilm")
+    learn(folder / "inception", 16 if is_real else 2)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,6 @@
+//! The models against PyTorch's results, and the program as users run it.
+
+mod commands;
+mod download;
+mod golden;
+mod photos;
