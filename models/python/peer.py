@@ -57,7 +57,12 @@ def on_onnxruntime(model: str, dims: list[int], threads: int) -> Step:
 
     path = Path(__file__).parents[1] / "target" / "onnx" / f"{model}.onnx"
     if not path.exists():
-        export = [sys.executable, Path(__file__).with_name("export.py"), model, path]
+        export = [
+            sys.executable,
+            str(Path(__file__).with_name("export.py")),
+            model,
+            str(path),
+        ]
         subprocess.run(export, check=True, stdout=sys.stderr)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
