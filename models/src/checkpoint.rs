@@ -10,6 +10,7 @@ use onednn::{DataType, Format, Layout, Tensor, bf16, f16};
 use safetensors::Dtype;
 use safetensors::tensor::Metadata;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::hub;
 
@@ -29,9 +30,18 @@ impl Checkpoint {
         }
     }
 
-    pub fn config<C: DeserializeOwned>(&self) -> Result<C> {
+    /// `assumed` has the settings that the model's code does not vary. The file may leave them out.
+    pub fn config<C: DeserializeOwned>(&self, assumed: &[(&str, &str)]) -> Result<C> {
         let path = self.path("config.json")?;
-        serde_json::from_slice(&read(&path)?)
+        let parse = |bytes: Vec<u8>| {
+            let config: Value = serde_json::from_slice(&bytes)?;
+            for &(name, value) in assumed {
+                let found = config.get(name).map_or(value.to_owned(), Value::to_string);
+                ensure!(found.trim_matches('"') == value, "its {name} is {found}, not {value}");
+            }
+            Ok(C::deserialize(config)?)
+        };
+        parse(read(&path)?)
             .with_context(|| format!("{} does not describe this model", path.display()))
     }
 

@@ -79,7 +79,7 @@ fn main() -> ExitCode {
 
 fn classify(checkpoint: &Checkpoint, paths: &[PathBuf], data_type: DataType) -> Result<()> {
     let photos = paths.iter().map(|path| photo::read(path)).collect::<Result<Vec<_>>>()?;
-    let config = checkpoint.config()?;
+    let config = resnet::Config::read(checkpoint)?;
     let model = ResNet::load(&config, &checkpoint.weights()?, data_type)?;
     let (side, mut out) = (photo::SIDE as usize, io::stdout().lock());
     for (paths, photos) in paths.chunks(16).zip(photos.chunks(16)) {
@@ -104,7 +104,7 @@ fn classify(checkpoint: &Checkpoint, paths: &[PathBuf], data_type: DataType) -> 
 }
 
 fn embed(checkpoint: &Checkpoint, sentences: &[String]) -> Result<()> {
-    let config: minilm::Config = checkpoint.config()?;
+    let config = minilm::Config::read(checkpoint)?;
     let tokens = sentences::tokenize(checkpoint, sentences, config.max_position_embeddings)?;
     let model = MiniLm::load(config, &checkpoint.weights()?)?;
     let vectors = model.embed(&tokens)?;

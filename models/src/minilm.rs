@@ -9,7 +9,7 @@ use onednn::{
 };
 use serde::Deserialize;
 
-use crate::checkpoint::Weights;
+use crate::checkpoint::{Checkpoint, Weights};
 use crate::profile::lap;
 
 pub const HUB_NAME: &str = "sentence-transformers/all-MiniLM-L6-v2";
@@ -24,6 +24,17 @@ pub struct Config {
     num_attention_heads: usize,
     num_hidden_layers: usize,
     layer_norm_eps: f64,
+}
+
+impl Config {
+    pub fn read(checkpoint: &Checkpoint) -> Result<Self> {
+        checkpoint.config(&[
+            ("model_type", "bert"),
+            ("hidden_act", "gelu"),
+            ("position_embedding_type", "absolute"),
+            ("is_decoder", "false"),
+        ])
+    }
 }
 
 pub struct MiniLm {

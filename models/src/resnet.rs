@@ -12,7 +12,7 @@ use onednn::{
 };
 use serde::Deserialize;
 
-use crate::checkpoint::Weights;
+use crate::checkpoint::{Checkpoint, Weights};
 use crate::profile::lap;
 
 pub const HUB_NAME: &str = "microsoft/resnet-50";
@@ -26,6 +26,17 @@ pub struct Config {
     hidden_sizes: Vec<usize>,
     depths: Vec<usize>,
     pub id2label: HashMap<usize, String>,
+}
+
+impl Config {
+    pub fn read(checkpoint: &Checkpoint) -> Result<Self> {
+        checkpoint.config(&[
+            ("layer_type", "bottleneck"),
+            ("hidden_act", "relu"),
+            ("downsample_in_first_stage", "false"),
+            ("downsample_in_bottleneck", "false"),
+        ])
+    }
 }
 
 pub struct ResNet {
@@ -141,6 +152,7 @@ impl Unit {
         let (mut bias, len) = (norm("bias")?, inputs * kernel * kernel);
         for channel in 0..outputs {
             let factor = scale[channel] / (variance[channel] + 1e-5).sqrt();
+            ensure!(factor.is_finite(), "{name} has the variance {}", variance[channel]);
             let filter = &mut filters.as_mut_slice::<f32>()?[channel * len..][..len];
             filter.iter_mut().for_each(|weight| *weight *= factor);
             bias[channel] -= mean[channel] * factor;

@@ -46,7 +46,7 @@ impl Recycler {
     /// go back to it. They may outlive it. Any number of threads may run at once.
     pub fn run<R>(&self, work: impl FnOnce() -> R) -> R {
         let own = self.with_spares(mem::take);
-        let _run = Run { recycler: self, outer: replace_spares(Some(own)) };
+        let _lending = Lending { recycler: self, outer: replace_spares(Some(own)) };
         work()
     }
 
@@ -79,12 +79,12 @@ fn in_run<R>(size: usize, work: impl FnOnce(&mut Vec<Buffer>) -> Option<R>) -> O
 }
 
 /// Ends a run, also by a panic.
-struct Run<'a> {
+struct Lending<'a> {
     recycler: &'a Recycler,
     outer: Option<Vec<Buffer>>,
 }
 
-impl Drop for Run<'_> {
+impl Drop for Lending<'_> {
     fn drop(&mut self) {
         let own = replace_spares(self.outer.take()).unwrap_or_default();
         // What a run on another thread has left is freed, since the next run takes all that there is.

@@ -3,8 +3,8 @@
 use onednn::primitive::PoolingAlgorithm::Max;
 use onednn::primitive::{Normalization, Operation, Reduction, Window};
 use onednn::{
-    BatchNorm, Convolution, DataType, Format, LayerNorm, Layout, Linear, Matmul, Output, Pooling,
-    Reduce, Tensor, TensorMut, TensorRef,
+    BatchNorm, Convolution, DataType, Format, LayerNorm, Layout, Linear, Matmul, Output, Pass,
+    Pooling, Reduce, Tensor, TensorMut, TensorRef,
 };
 use onednn_test_support::layers::call::LayerCall;
 use onednn_test_support::layers::problem::{Problem, Slide};
@@ -56,9 +56,12 @@ fn a_primitive_past_32_bits_is_refused() {
 #[test]
 fn a_primitive_whose_sum_would_drift_is_refused() {
     let (row, column, one) = (row_major(&[1, LONG]), row_major(&[LONG, 1]), row_major(&[1, 1]));
+    let [channels, line, point] = [[1, LONG, 1], [1, 1, LONG], [1; 3]].map(|dims| row_major(&dims));
     for operation in [
         Operation::matmul(&row, &column, None, &one),
         Operation::reduction(Reduction::Mean, &row, &one),
+        Operation::convolution_forward(&channels, &channels, None, &point, Window::default()),
+        Operation::convolution_backward_weights(&line, &line, &point, None, Window::default()),
         Operation::normalization_forward(Normalization::layer(0.0), &row, &row),
         Operation::normalization_forward(Normalization::batch(0.0), &column, &column),
     ] {
@@ -79,6 +82,38 @@ fn an_operator_takes_long_sums_in_parts() {
     let (rows, mut dw, mut db) = (constant(&[1.0], &[LONG, 2]), zeros(&[2, 2]), zeros(&[2]));
     Linear::new().backward_weights(&rows, &rows, &mut dw, &mut db).unwrap();
     [dw, db].iter().for_each(|sum| assert_all_near(sum, LONG as f64, 0.0));
+}
+
+#[test]
+fn the_weights_of_a_long_image_get_their_gradient_in_parts() {
+    // Each tap misses one position for each step that it lies off the middle.
+    let (len, tenth) = (LONG * 2, f64::from(0.1_f32));
+    let x = Vec::from_iter((0..len).map(|at| if at < 2 { 1e5_f32 } else { 0.1 }));
+    let (x, dy) = (TensorRef::new(&x, &[1, 1, len]).unwrap(), constant(&[1.0], &[1, 1, len]));
+    let (mut dw, mut db) = (zeros(&[1, 1, 3]), zeros(&[1]));
+    Convolution::new().padding(&[1]).backward_weights(&x, &dy, &mut dw, &mut db).unwrap();
+    assert_all_near(&db, len as f64, 0.0);
+    for (found, large) in dw.as_slice::<f32>().unwrap().iter().zip([2e5, 2e5, 1e5]) {
+        let error = f64::from(*found) / (large + tenth * len as f64) - 1.0;
+        assert!(error.abs() < 0.02, "{found}");
+    }
+
+    // Sums of ones are exact, also where a half lies wholly in the padding.
+    for (input, padding, expected) in [(len, 1, [len - 1, len, len - 1]), (5, LONG, [5; 3])] {
+        let [x, dy] = [input, input + 2 * padding - 2].map(|len| constant(&[1.0], &[1, 1, len]));
+        Convolution::new()
+            .padding(&[padding])
+            .backward_weights(&x, &dy, &mut dw, Output::skip(&[]))
+            .unwrap();
+        assert_eq!(dw.as_slice::<f32>().unwrap(), expected.map(|sum| sum as f32));
+    }
+}
+
+#[test]
+fn a_product_is_split_along_any_of_its_batch_axes() {
+    let (a, b) = (constant(&[1.0], &[2, 32, 4096, 4096]), constant(&[1.0], &[2, 32, 4096, 1]));
+    let plan = Matmul::new().plan(Pass::Forward, &[a, b], &[zeros(&[2, 32, 4096, 1]).overwrite()]);
+    assert!(plan.unwrap().scratch_size() <= 1 << 27);
 }
 
 #[test]

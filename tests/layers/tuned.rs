@@ -2,6 +2,7 @@
 
 use onednn::primitive::PoolingAlgorithm::{AverageWithPadding, AverageWithoutPadding, Max};
 use onednn::primitive::Reduction;
+use onednn::{Pass, Pooling, TensorMut, TensorRef};
 use onednn_test_support::cpu::has_avx2;
 use onednn_test_support::layers::call::LayerCall;
 use onednn_test_support::layers::problem::{Layer, Over, Problem, Slide};
@@ -74,4 +75,17 @@ fn no_pass_of_a_dense_f32_layer_runs_reference_code() {
     let slow = Vec::from_iter(runs.iter().filter(|line| line.contains(",ref")).copied());
     assert!(runs.len() > 1_000, "{log}");
     assert!(slow.is_empty(), "{}", slow.join("\n"));
+}
+
+#[test]
+fn a_plan_says_if_any_of_it_is_reference_code() {
+    let (data, mut result) = (vec![0.0_f32; 5_000], [0.0_f32; 2]);
+    let reason = |kernel, result: &mut [f32]| {
+        let x = TensorRef::new(&data[..kernel + 1], &[1, 1, kernel + 1]).unwrap();
+        let y = [TensorMut::new(result, &[1, 1, 2]).unwrap().into()];
+        let plan = Pooling::max(&[kernel]).stride(&[1]).plan(Pass::Forward, &[x], &y).unwrap();
+        plan.reason().contains("only reference code")
+    };
+    assert!(reason(4_999, &mut result));
+    assert!(!has_avx2() || !reason(3, &mut result));
 }

@@ -78,14 +78,14 @@ impl Case {
 
 fn classifying(batch: usize, data_type: DataType) -> Result<Step> {
     let hub = Checkpoint::Hub(resnet::HUB_NAME);
-    let model = ResNet::load(&hub.config()?, &hub.weights()?, data_type)?;
+    let model = ResNet::load(&resnet::Config::read(&hub)?, &hub.weights()?, data_type)?;
     let (dims, pixels) = ([batch, 3, 224, 224], noise(batch * 3 * 224 * 224));
     Ok(Box::new(move || Ok(model.logits(&TensorRef::new(&pixels, &dims)?).map(drop)?)))
 }
 
 fn embedding(batch: usize, len: u32) -> Result<Step> {
     let hub = Checkpoint::Hub(minilm::HUB_NAME);
-    let model = MiniLm::load(hub.config()?, &hub.weights()?)?;
+    let model = MiniLm::load(minilm::Config::read(&hub)?, &hub.weights()?)?;
     let tokens = vec![Vec::from_iter(1000..1000 + len); batch];
     Ok(Box::new(move || model.embed(&tokens).map(drop)))
 }

@@ -5,6 +5,7 @@ mod contender;
 mod results;
 
 use std::env;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -28,7 +29,7 @@ pub struct Options {
     /// The turns that each contender takes
     #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
-    /// Saves the results
+    /// Saves the results, unless they are slower than the baseline
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
     /// Fails if a case, or a kind of layer in it, is slower than in these saved results
@@ -52,7 +53,7 @@ pub fn run(options: &Options) -> Result<()> {
     let mut slowdowns = Vec::new();
     for &case in &options.cases {
         let (name, timing) = (case.name(), measure(case, options, results.threads)?);
-        println!("{name} on {} threads\n{timing}", results.threads);
+        writeln!(io::stdout(), "{name} on {} threads\n{timing}", results.threads)?;
         if let Some(old) = baseline.as_ref().map(|baseline| &baseline.cases[&name]) {
             let mut slower = timing.slowdowns_since(old);
             for _ in 1..ATTEMPTS {
@@ -69,9 +70,9 @@ pub fn run(options: &Options) -> Result<()> {
         }
         results.cases.insert(name, timing);
     }
-    options.json.as_deref().map_or(Ok(()), |path| results.write(path))?;
+    // First, so that a slower run never becomes its own baseline.
     ensure!(slowdowns.is_empty(), "slower than the baseline:\n{}", slowdowns.join("\n"));
-    Ok(())
+    options.json.as_deref().map_or(Ok(()), |path| results.write(path))
 }
 
 fn measure(case: Case, options: &Options, threads: usize) -> Result<Timing> {

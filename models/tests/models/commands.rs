@@ -116,6 +116,7 @@ fn weights_that_do_not_fit_their_configuration_are_named() {
         ),
         ("\"num_hidden_layers\": 2", "\"num_hidden_layers\": 3", "has no tensor encoder.layer.2"),
         ("\"num_attention_heads\": 3", "\"num_attention_heads\": 0", "0 heads cannot share 12"),
+        ("gelu", "relu", "its hidden_act is \"relu\", not gelu"),
     ] {
         let folder = copy_of("minilm");
         let path = folder.path().join("config.json");

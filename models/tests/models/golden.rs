@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use onednn::{DataType, Tensor};
 use onednn_models::checkpoint::{Checkpoint, Weights, read};
 use onednn_models::inception::Inception;
-use onednn_models::resnet::ResNet;
+use onednn_models::resnet::{Config, ResNet};
 use onednn_models::{photo, training};
 
 use crate::commands::{output_of, tiny};
@@ -39,8 +39,11 @@ fn assert_near(name: &str, found: &[f32], expected: &Tensor, tolerance: f32) {
 fn resnet_gives_pytorch_s_logits() {
     let (checkpoint, expected) = (Checkpoint::Folder(folder("resnet")), expected("resnet"));
     for (data_type, tolerance) in [(DataType::F32, 1e-4), (DataType::Bf16, 5e-2)] {
-        let model =
-            ResNet::load(&checkpoint.config().unwrap(), &checkpoint.weights().unwrap(), data_type);
+        let model = ResNet::load(
+            &Config::read(&checkpoint).unwrap(),
+            &checkpoint.weights().unwrap(),
+            data_type,
+        );
         let logits = model.unwrap().logits(&expected("images").view()).unwrap();
         assert_near(
             &format!("{data_type} logits"),

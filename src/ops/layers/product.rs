@@ -41,7 +41,30 @@ pub(super) fn multiply(
         let residual =
             extras.residual.as_ref().map(|residual| whole.input(residual, &c.dims)).transpose()?;
         let bias = bias.map(|bias| whole.input(&bias, &simplified(&bias))).transpose()?;
-        in_slices(whole, [&a, &b, &c], Extras { bias, residual, ..extras.clone() })
+        let extras = Extras { bias, residual, ..extras.clone() };
+        let is_vast = |shaped: &Shaped| shaped.len() / shaped.dims[0] > INT_LIMIT / 2;
+        match c.rank() > 3 && [&a, &b, &c].into_iter().any(is_vast) {
+            true => one_by_one(whole, [&a, &b, &c], &extras),
+            false => in_slices(whole, [&a, &b, &c], extras),
+        }
+    })
+}
+
+/// Takes each position of the first batch axis alone, so that the next axis can be cut.
+fn one_by_one(whole: &mut Whole<'_, '_>, [a, b, c]: [&Shaped; 3], extras: &Extras) -> Result<()> {
+    let matrices: usize = c.dims[..c.rank() - 2].iter().product();
+    let largest = [a, b, c]
+        .map(|shaped| shaped.dims[c.rank() - 2..].iter().product::<usize>())
+        .into_iter()
+        .fold(0, usize::max);
+    if matrices.saturating_mul(largest) / (INT_LIMIT / 2) > MAX_CHUNKS {
+        let what = format_args!("a product that takes over {MAX_CHUNKS} primitives");
+        return Err(Error::unsupported(what, "take its batch in parts"));
+    }
+    (0..c.dims[0]).try_for_each(|index| {
+        let at = |shaped: &Shaped| shaped.narrow(0, index.min(shaped.dims[0] - 1), 1);
+        let (bias, residual) = (extras.bias.as_ref().map(at), extras.residual.as_ref().map(at));
+        multiply(whole, [&at(a), &at(b), &at(c)], &Extras { bias, residual, ..extras.clone() })
     })
 }
 

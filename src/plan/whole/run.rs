@@ -86,10 +86,9 @@ impl Whole<'_, '_> {
 
     fn run_chunk(&mut self, job: &Job<'_>, prepared: &mut Prepared) -> Result<()> {
         let attempt = self.best_attempt(job)?;
-        self.builder.draft.report.reason = match attempt.is_tuned() {
-            true => "oneDNN runs the layers",
-            false => "oneDNN has only reference code for it on this CPU",
-        };
+        if !attempt.is_tuned() {
+            self.builder.draft.report.reason = "oneDNN has only reference code for it on this CPU";
+        }
         let Attempt { operation, primitive, threads, routes } = attempt;
         // A workspace's descriptor is oneDNN's, with the layout that the job gives it.
         let desc_of =

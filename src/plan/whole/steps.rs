@@ -26,6 +26,7 @@ impl<'b, 'a> Whole<'b, 'a> {
         builder: &'b mut Builder<'a>,
         lower: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
+        builder.draft.report.reason = "it is a layer, whose arithmetic is oneDNN's";
         let mut whole =
             Self { max_threads: builder.threads, builder, pending: Vec::new(), peak_scratch: 0 };
         whole.scoped(lower)?;

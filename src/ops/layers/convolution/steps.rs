@@ -1,12 +1,12 @@
 //! The passes of a convolution, on oneDNN's own where that has tuned code.
 
 use super::ConvolutionTensors;
-use crate::Result;
 use crate::ops::layers::fusion::{Extras, RESIDUAL};
 use crate::ops::layers::reduce::reduce;
-use crate::plan::{Descs, Form, Job, Shaped, Whole};
+use crate::plan::{Descs, Form, Job, MAX_CHUNKS, Shaped, Whole};
 use crate::primitive::Role::{Bias, DiffBias, DiffDst, DiffSrc, DiffWeights, Dst, Src, Weights};
-use crate::primitive::{Operation, Reduction, Window};
+use crate::primitive::{MAX_SUMMED_TERMS, Operation, Reduction, Window, WindowAxis};
+use crate::{Error, Result};
 
 const BY_IMAGE: Option<usize> = Some(0);
 
@@ -91,6 +91,10 @@ impl ConvolutionTensors {
             whole.fill(&self.w, 0.0)?;
             return sum_bias(whole, &self.y);
         }
+        if self.y.dims[2..].iter().product::<usize>() > MAX_SUMMED_TERMS {
+            sum_bias(whole, &self.y)?;
+            return self.backward_weights_by_halves(whole);
+        }
         self.w = whole
             .output(&self.w, &self.weight_dims())
             .and_then(|dw| whole.output(&dw, &self.w.dims))?;
@@ -111,6 +115,38 @@ impl ConvolutionTensors {
         }
         self.backward_weights_by_columns(whole)?;
         sum_bias(whole, &self.y)
+    }
+
+    /// For images over which a sum would drift.
+    fn backward_weights_by_halves(self, whole: &mut Whole<'_, '_>) -> Result<()> {
+        if self.y.len() / self.y.dims[1] / MAX_SUMMED_TERMS > MAX_CHUNKS {
+            let what = format_args!("a convolution that takes over {MAX_CHUNKS} primitives");
+            return Err(Error::unsupported(what, "take its batch in parts"));
+        }
+        let index = (0..self.axes.len())
+            .max_by_key(|&index| self.axes[index].output())
+            .expect("it has one");
+        let (axis, total) = (self.axes[index], whole.scratch(&self.w.dims)?);
+        let half = axis.output() / 2;
+        for (first, windows) in [(0, half), (half, axis.output() - half)] {
+            // In the padded input.
+            let (start, len) = (first * axis.stride, (windows - 1) * axis.stride + axis.span());
+            let [from, to] =
+                [start, start + len].map(|at| at.saturating_sub(axis.before).min(axis.input));
+            let before = axis.before.saturating_sub(start).min(len);
+            let mut part = Self {
+                x: self.x.narrow(2 + index, from, to - from),
+                w: total.accumulating(first > 0),
+                y: self.y.narrow(2 + index, first, windows),
+                ..self.clone()
+            };
+            part.axes[index] =
+                WindowAxis { input: to - from, before, after: len - before - (to - from), ..axis };
+            whole.scoped(|whole| {
+                part.backward_weights(whole, &Shaped::skipped(&self.w.dims[..1]))
+            })?;
+        }
+        whole.copy(&self.w, &total)
     }
 }
 

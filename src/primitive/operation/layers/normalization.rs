@@ -35,7 +35,7 @@ pub struct Normalization {
     epsilon: Bits,
     has_scale: bool,
     has_shift: bool,
-    statistics: Statistics,
+    statistics: StatisticsUse,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -46,7 +46,7 @@ enum Over {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Statistics {
+enum StatisticsUse {
     Dropped,
     Written,
     Given,
@@ -55,7 +55,7 @@ enum Statistics {
 impl Normalization {
     /// Over all axes but the channels.
     pub const fn batch(epsilon: f32) -> Self {
-        let statistics = Statistics::Dropped;
+        let statistics = StatisticsUse::Dropped;
         Self {
             over: Over::Batch,
             epsilon: Bits(epsilon),
@@ -87,12 +87,12 @@ impl Normalization {
 
     /// The forward pass writes [`Role::Mean`] and [`Role::Variance`], which every backward pass reads.
     pub const fn training(self) -> Self {
-        Self { statistics: Statistics::Written, ..self }
+        Self { statistics: StatisticsUse::Written, ..self }
     }
 
     /// The forward pass reads them instead, and the backward pass takes them for constants.
     pub const fn given_statistics(self) -> Self {
-        Self { statistics: Statistics::Given, ..self }
+        Self { statistics: StatisticsUse::Given, ..self }
     }
 
     fn statistics(self) -> [Option<Role>; 2] {
@@ -120,11 +120,13 @@ impl Operation {
         };
         let parameters = [settings.has_scale.then_some(Scale), settings.has_shift.then_some(Shift)];
         let inputs =
-            [Some(Src(0))].into_iter().chain(statistics(Statistics::Given)).chain(parameters);
+            [Some(Src(0))].into_iter().chain(statistics(StatisticsUse::Given)).chain(parameters);
         // `src` stands in for the descriptors that `validate` derives.
         let operands = (inputs.map(|role| Some(Operand::input(role?, src))))
             .chain([Some(Operand::output(Dst, dst))])
-            .chain(statistics(Statistics::Written).map(|role| Some(Operand::output(role?, src))));
+            .chain(
+                statistics(StatisticsUse::Written).map(|role| Some(Operand::output(role?, src))),
+            );
         LayerKind::Normalization(NormalizationFamily { settings, is_backward: false }).on(operands)
     }
 
@@ -195,7 +197,7 @@ impl Family for NormalizationFamily {
             };
             contract.derived.push((operand.role, MemoryDesc::row_major(dims, DataType::F32)?));
         }
-        let writes_statistics = !self.is_backward && statistics == Statistics::Written;
+        let writes_statistics = !self.is_backward && statistics == StatisticsUse::Written;
         if writes_statistics && !contract.has_work && !statistic.contains(&0) {
             return Err(Error::unsupported(
                 "the mean of no elements",
@@ -228,7 +230,7 @@ impl Family for NormalizationFamily {
             src.dims().iter().product::<usize>() / dims.iter().product::<usize>().max(1)
         };
         let (statistic, parameter) = self.small_dims(operation);
-        if self.settings.statistics != Statistics::Given {
+        if self.settings.statistics != StatisticsUse::Given {
             if self.is_backward && self.settings.over == Over::Rms {
                 return Err(Error::unsupported(
                     "the gradient of an RMS norm through its statistics, from which oneDNN wrongly takes a mean,",
@@ -249,20 +251,20 @@ impl Family for NormalizationFamily {
         let flags = [
             (has_scale, Flags::dnnl_use_scale),
             (has_shift, Flags::dnnl_use_shift),
-            (statistics == Statistics::Given, Flags::dnnl_use_global_stats),
+            (statistics == StatisticsUse::Given, Flags::dnnl_use_global_stats),
             (over == Over::Rms, Flags::dnnl_rms_norm),
         ];
         let flags =
             flags.iter().filter(|(is_set, _)| *is_set).fold(0, |all, (_, flag)| all | flag.0);
         let pass = match statistics {
             _ if self.is_backward => dnnl_prop_kind_t::dnnl_backward,
-            Statistics::Written => dnnl_prop_kind_t::dnnl_forward_training,
+            StatisticsUse::Written => dnnl_prop_kind_t::dnnl_forward_training,
             _ => dnnl_prop_kind_t::dnnl_forward_inference,
         };
         let [x, y, dx, dy, variance] =
             [Src(0), Dst, DiffSrc, DiffDst, Variance].map(|role| operation.raw(role));
         let hint = ptr::null();
-        // SAFETY: the caller vouches for the objects. Statistics that are dropped need no
+        // SAFETY: the caller vouches for the objects. StatisticsUse that are dropped need no
         // descriptor, and with no workspace, no hint is needed.
         unsafe {
             match (over, self.is_backward) {
