@@ -124,7 +124,7 @@ void the_rounding_mode_changes_no_bit(onednn_rs_backend backend) {
     const auto softmax = [&](std::vector<float> &y) {
         const Context context = context_for(backend, 2);
         Op(ONEDNN_RS_SOFTMAX).context(context).forward(
-                {Tensor(x.data(), {128, 1000})}, {Tensor(y.data(), {128, 1000})});
+                Tensor(x.data(), {128, 1000}), Tensor(y.data(), {128, 1000}).overwrite());
     };
     std::fesetround(FE_UPWARD);
     const unsigned mode = _mm_getcsr() & ~raised_flags;

@@ -107,7 +107,8 @@ impl Whole<'_, '_> {
                 }
             }
         }
-        self.attempt(job, DataType::F32, Adaptation::Plain)
+        let least = self.attempt(job, DataType::F32, Adaptation::Least);
+        least.or_else(|_| self.attempt(job, DataType::F32, Adaptation::Plain))
     }
 
     fn attempt(

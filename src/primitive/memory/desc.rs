@@ -364,6 +364,12 @@ mod tests {
         assert_eq!((opaque.size(), other.size()), (8 + 2 * 4, 8 + 2 * 4));
         assert!(opaque == same && opaque != other && opaque != plain);
 
+        if !onednn_test_support::cpu::has_avx2() {
+            onednn_test_support::notice::not_checked(
+                "the reorder that writes the sums, which needs AVX2",
+            );
+            return Ok(());
+        }
         let describe = |operation| PrimitiveDesc::new(Engine::cpu()?, &operation);
         let fill = Primitive::new(&describe(Operation::reorder(&plain, &opaque))?)?;
         let (src, mut dst) = (Memory::borrowed(&[1_i8; 8], &plain)?, Memory::zeros(&opaque)?);

@@ -123,10 +123,20 @@ impl ConvolutionTensors {
                 .transpose()?;
             let (y, dims) = self.rows_of(&chunk(&self.y));
             let y = whole.output(&y, &dims)?.moved(1, 0);
+            let (bias, residual) = match &bias {
+                // oneDNN has tuned code only for a bias that the groups share.
+                Some(bias) if self.groups > 1 => {
+                    let both = whole.scratch(&y.dims)?;
+                    whole.copy(&both, bias)?;
+                    residual.iter().try_for_each(|it| whole.copy(&both.accumulating(true), it))?;
+                    (None, Some(both))
+                }
+                _ => (bias.clone(), residual),
+            };
             multiply(
                 whole,
                 [&columns, &w, &y],
-                &Extras { bias: bias.clone(), residual, is_packed: false, ..extras.clone() },
+                &Extras { bias, residual, is_packed: false, ..extras.clone() },
             )
         })
     }
