@@ -158,11 +158,12 @@ impl Family for ConvolutionFamily {
         }
         let [x, w, y] = [src, weights, self.roles()[3]].map(|role| operation.operand(role).dims());
         let [weights, outputs] = [w, y].map(|dims| dims.iter().product::<usize>());
-        operation.refuse_long_sums(match self.direction {
-            Direction::Forward => weights / y[1],
-            Direction::BackwardData => weights / x[1],
-            Direction::BackwardWeights => outputs / y[1],
-        })
+        let (products, channels) = match self.direction {
+            Direction::Forward => (weights, y[1]),
+            Direction::BackwardData => (weights, x[1]),
+            Direction::BackwardWeights => (outputs, y[1]),
+        };
+        operation.refuse_long_sums(products / channels.max(1))
     }
 
     unsafe fn create(&self, operation: &Operation, creation: Creation) -> dnnl_status_t {
