@@ -142,6 +142,11 @@ impl Shaped {
         self.moved(1, self.rank() - 1).is_row_major()
     }
 
+    /// Whether an output can hold the steps on the way to its result.
+    pub(crate) fn is_own_scratch(&self) -> bool {
+        self.place.data_type == DataType::F32 && !self.place.accumulate && self.is_row_major()
+    }
+
     /// Whether no axis after `[N, C]` is blocked.
     pub(crate) fn has_plain_positions(&self) -> bool {
         self.place.blocking.is_none_or(|blocking| blocking.axis < 2)

@@ -32,11 +32,13 @@ impl NormTensors {
 
     pub(super) fn batch_inference(self, whole: &mut Whole<'_, '_>, epsilon: f64) -> Result<()> {
         let [mean, _, factor] = self.per_channel(whole, epsilon)?;
-        let shift = self.shift.as_ref().map(|shift| self.along_channels(shift));
-        let steps = [(Sub, &mean), (Mul, &factor)]
-            .into_iter()
-            .chain(shift.iter().map(|shift| (Add, shift)));
-        chain(whole, self.form(), [&self.result, &self.x], &Vec::from_iter(steps))
+        let (offset, shift) =
+            (whole.scratch(&mean.dims)?, self.shift.as_ref().map(|it| self.along_channels(it)));
+        let shift = shift.unwrap_or(Shaped::zeros(&mean.dims));
+        whole.formula(&offset, &[&shift, &mean, &factor], |[shift, mean, factor]| {
+            shift - mean * factor
+        })?;
+        chain(whole, self.form(), [&self.result, &self.x], &[(Mul, &factor), (Add, &offset)])
     }
 
     pub(super) fn batch_backward(self, whole: &mut Whole<'_, '_>, epsilon: f64) -> Result<()> {
@@ -58,15 +60,17 @@ impl NormTensors {
         }
         // The statistics' own part of dx is linear in x.
         let terms = (x.len() / mean.len()) as f64;
-        whole.formula(&offset, &[&offset], move |[sum, ..]| sum / terms)?;
         whole.formula(&slope, &[&slope, &variance], move |[sum, variance, _]| {
             -sum / terms / (variance + epsilon)
+        })?;
+        whole.formula(&offset, &[&offset, &mean, &slope], move |[sum, mean, slope]| {
+            sum / terms + mean * slope
         })?;
         chain(
             whole,
             form,
             [&self.result, x],
-            &[(Sub, &mean), (Mul, &slope), (Add, dy), (Sub, &offset), (Mul, &factor)],
+            &[(Mul, &slope), (Add, dy), (Sub, &offset), (Mul, &factor)],
         )
     }
 
@@ -98,7 +102,7 @@ impl NormTensors {
     }
 }
 
-/// Takes `start` through each function with its operand, which may broadcast, in one primitive.
+/// Takes `start` through each function with its operand, which may broadcast.
 fn chain(
     whole: &mut Whole<'_, '_>,
     form: Form,
@@ -107,6 +111,13 @@ fn chain(
 ) -> Result<()> {
     if !result.is_wanted() {
         return Ok(());
+    }
+    // A post-op finds a broadcast element by a division, which takes longer than another pass.
+    if let Some(split) = (1..steps.len()).find(|&step| steps[step].1.len() < result.len()) {
+        let between =
+            if result.is_own_scratch() { result.clone() } else { whole.scratch(&result.dims)? };
+        chain(whole, form, [&between, start], &steps[..split])?;
+        return chain(whole, form, [result, &between], &steps[split..]);
     }
     let describe = |descs: &Descs| {
         let first = Operation::binary(steps[0].0, &descs[Src(0)], &descs[Src(1)], &descs[Dst]);

@@ -121,19 +121,16 @@ impl PoolingTensors {
         let adds = self.is_backward
             && self.axes.iter().any(|axis| axis.span() > axis.stride && axis.output() > 1);
         let form = if adds { Form::PreciseChannelsLast } else { Form::ChannelsLast };
-        let job = |form| match self.is_backward {
-            true => Job::new(&describe)
+        let job = Job::new(&describe);
+        whole.run(match self.is_backward {
+            true => job
                 .read(DiffDst, y, form, BY_IMAGE)
                 .read(Workspace, indices, form, BY_IMAGE)
                 .write(DiffSrc, x, form, BY_IMAGE),
-            false => Job::new(&describe)
+            false => job
                 .read(Src(0), x, form, BY_IMAGE)
                 .write(Dst, y, form, BY_IMAGE)
                 .write(Workspace, indices, form, BY_IMAGE),
-        };
-        // oneDNN transposes a gradient a few channels at a time, which stay in the cache.
-        let is_plain = self.is_backward && x.is_row_major() && !x.is_channels_last();
-        let is_plain = is_plain && whole.is_tuned(&job(Form::Precise));
-        whole.run(job(if is_plain { Form::Precise } else { form }))
+        })
     }
 }
