@@ -70,7 +70,7 @@ impl JobTensor {
         let has_layout = match self.form {
             _ if is_chosen => shaped.is_compact(),
             _ if is_channels_last => shaped.is_channels_last(),
-            Form::Strided if is_least => !shaped.is_skipped && shaped.place.blocking.is_none(),
+            Form::Strided if is_least => shaped.is_strided(),
             _ => shaped.is_row_major(),
         };
         // A reorder converts what it reads.

@@ -152,6 +152,13 @@ impl Shaped {
         self.place.blocking.is_none_or(|blocking| blocking.axis < 2)
     }
 
+    /// Whether it has no broadcast or block.
+    pub(super) fn is_strided(&self) -> bool {
+        let is_broadcast =
+            zip(&self.dims, &self.place.strides).any(|(&dim, &stride)| dim > 1 && stride == 0);
+        !self.is_skipped && !is_broadcast && self.place.blocking.is_none()
+    }
+
     /// Whether it has no gap, repeat or block, in whatever order.
     pub(super) fn is_compact(&self) -> bool {
         self.permuted(&self.order()).is_row_major()
