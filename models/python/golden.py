@@ -99,10 +99,10 @@ def classify(folder: Path, is_real: bool) -> None:
             networks.RESNET
         )
         images = processor(photos, return_tensors="pt").pixel_values
-    save(
-        folder / "expected.safetensors",
-        {"images": images, "logits": resnet(images).logits},
-    )
+    logits = resnet(images).logits
+    save(folder / "expected.safetensors", {"images": images, "logits": logits})
+    if is_real:
+        (folder / "0.txt").write_text(resnet.config.id2label[logits[0].argmax().item()])
 
 
 def embed(folder: Path) -> None:
