@@ -2,7 +2,7 @@
 
 use super::fusion::{Extras, RESIDUAL};
 use super::reduce::reduce;
-use crate::plan::{Descs, Form, Job, MAX_CHUNKS, Shaped, Whole};
+use crate::plan::{Descs, Form, Job, MAX_CHUNKS, Shaped, Whole, check_chunks};
 use crate::primitive::Role::{Bias, Dst, Src, Weights};
 use crate::primitive::{INT_LIMIT, MAX_SUMMED_TERMS, Operation, Reduction};
 use crate::{Error, Result};
@@ -57,10 +57,8 @@ fn one_by_one(whole: &mut Whole<'_, '_>, [a, b, c]: [&Shaped; 3], extras: &Extra
         .map(|shaped| shaped.dims[c.rank() - 2..].iter().product::<usize>())
         .into_iter()
         .fold(0, usize::max);
-    if matrices.saturating_mul(largest) / (INT_LIMIT / 2) > MAX_CHUNKS {
-        let what = format_args!("a product that takes over {MAX_CHUNKS} primitives");
-        return Err(Error::unsupported(what, "take its batch in parts"));
-    }
+    let chunks = matrices.saturating_mul(largest) / (INT_LIMIT / 2);
+    check_chunks(chunks, "a product", "take its batch in parts")?;
     (0..c.dims[0]).try_for_each(|index| {
         let at = |shaped: &Shaped| shaped.narrow(0, index.min(shaped.dims[0] - 1), 1);
         let (bias, residual) = (extras.bias.as_ref().map(at), extras.residual.as_ref().map(at));

@@ -8,6 +8,6 @@ mod shaped;
 mod steps;
 
 pub(crate) use job::{Descs, Form, Job};
-pub(crate) use run::MAX_CHUNKS;
+pub(crate) use run::{MAX_CHUNKS, check_chunks};
 pub(crate) use shaped::Shaped;
 pub(crate) use steps::Whole;

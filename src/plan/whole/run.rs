@@ -19,6 +19,14 @@ pub(crate) const MAX_CHUNKS: usize = 4096;
 const COPIED_PER_CHUNK: usize = 1 << 20;
 const MAX_CHUNKS_FOR_THE_CACHE: usize = 256;
 
+pub(crate) fn check_chunks(chunks: usize, layer: &str, instead: &'static str) -> Result<()> {
+    if chunks > MAX_CHUNKS {
+        let what = format_args!("{layer} that takes over {MAX_CHUNKS} primitives");
+        return Err(Error::unsupported(what, instead));
+    }
+    Ok(())
+}
+
 impl Job<'_> {
     fn chunk_len(&self) -> Result<usize> {
         let positions = self.positions();
@@ -39,10 +47,7 @@ impl Job<'_> {
         let cached = COPIED_PER_CHUNK.max(shared).checked_div(copied).unwrap_or(positions);
         let chunks = positions
             .div_ceil(allowed.min(cached.max(positions / MAX_CHUNKS_FOR_THE_CACHE)).max(1));
-        if chunks > MAX_CHUNKS {
-            let what = format_args!("a layer that takes over {MAX_CHUNKS} primitives");
-            return Err(Error::unsupported(what, "take its batch in parts"));
-        }
+        check_chunks(chunks, "a layer", "take its batch in parts")?;
         Ok(positions.div_ceil(chunks))
     }
 }

@@ -20,8 +20,7 @@ const MAX_ELEMENTS: usize = 1 << 27;
 impl ConvolutionTensors {
     pub(super) fn wants_columns(&self, whole: &mut Whole<'_, '_>, job: &Job<'_>) -> bool {
         let phases = self.x.dims[0].div_ceil(self.images_per_chunk()).saturating_mul(self.taps());
-        let padded =
-            self.axes.iter().map(WindowAxis::padded).fold(self.x.dims[1], usize::saturating_mul);
+        let padded = WindowAxis::padded_image_len(self.x.dims[1], &self.axes);
         let is_modest =
             self.elements_per_image().max(padded) <= MAX_ELEMENTS && phases <= 16 * MAX_CHUNKS;
         // An older CPU has no tuned matmul either.

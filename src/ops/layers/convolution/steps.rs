@@ -1,12 +1,12 @@
 //! The passes of a convolution, on oneDNN's own where that has tuned code.
 
 use super::ConvolutionTensors;
+use crate::Result;
 use crate::ops::layers::fusion::{Extras, RESIDUAL};
 use crate::ops::layers::reduce::reduce;
-use crate::plan::{Descs, Form, Job, MAX_CHUNKS, Shaped, Whole};
+use crate::plan::{Descs, Form, Job, Shaped, Whole, check_chunks};
 use crate::primitive::Role::{Bias, DiffBias, DiffDst, DiffSrc, DiffWeights, Dst, Src, Weights};
 use crate::primitive::{MAX_SUMMED_TERMS, Operation, Reduction, Window, WindowAxis};
-use crate::{Error, Result};
 
 const BY_IMAGE: Option<usize> = Some(0);
 
@@ -119,10 +119,8 @@ impl ConvolutionTensors {
 
     /// For images over which a sum would drift.
     fn backward_weights_by_halves(self, whole: &mut Whole<'_, '_>) -> Result<()> {
-        if self.y.len() / self.y.dims[1] / MAX_SUMMED_TERMS > MAX_CHUNKS {
-            let what = format_args!("a convolution that takes over {MAX_CHUNKS} primitives");
-            return Err(Error::unsupported(what, "take its batch in parts"));
-        }
+        let chunks = self.y.len() / self.y.dims[1] / MAX_SUMMED_TERMS;
+        check_chunks(chunks, "a convolution", "take its batch in parts")?;
         let index = (0..self.axes.len())
             .max_by_key(|&index| self.axes[index].output())
             .expect("it has one");

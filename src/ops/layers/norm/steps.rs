@@ -1,6 +1,6 @@
 //! The steps of a normalisation.
 
-use crate::plan::{Descs, Form, Job, MAX_CHUNKS, Shaped, Whole};
+use crate::plan::{Descs, Form, Job, Shaped, Whole, check_chunks};
 use crate::primitive::Role::{
     DiffDst, DiffScale, DiffShift, DiffSrc, Dst, Mean, Scale, Shift, Src, Variance,
 };
@@ -67,7 +67,7 @@ impl NormTensors {
         let (images, is_batch) = (self.x.dims[0], self.is_batch);
         let positions = if is_batch { len / features / images } else { 1 };
         let has_images = (2..=MAX_SUMMED_TERMS).contains(&positions);
-        let stays_plain = has_images && self.x.is_row_major() && !self.x.is_channels_last();
+        let stays_plain = has_images && self.form() == Form::RowMajor;
         let dims = match has_images {
             true if stays_plain => vec![images, features, positions],
             // oneDNN sums along the positions, and is slow if there is only one.
@@ -106,7 +106,7 @@ impl NormTensors {
         Ok(())
     }
 
-    /// That of x and its like, once they are flat.
+    /// That of x and its like.
     pub(super) fn form(&self) -> Form {
         let is_plain = self.x.is_row_major() && !self.x.is_channels_last();
         if is_plain { Form::RowMajor } else { Form::ChannelsLast }
@@ -169,10 +169,7 @@ impl NormTensors {
     /// Joins the statistics of chunks of `len` rows, and then normalises by those.
     fn train_in_chunks(self, whole: &mut Whole<'_, '_>, len: usize) -> Result<()> {
         let (rows, channels) = (self.x.dims[0], [self.x.dims[1]]);
-        if rows.div_ceil(len) > MAX_CHUNKS {
-            let what = format_args!("a batch norm that takes over {MAX_CHUNKS} primitives");
-            return Err(Error::unsupported(what, "take a smaller batch"));
-        }
+        check_chunks(rows.div_ceil(len), "a batch norm", "take a smaller batch")?;
         let [mean, variance] = [whole.scratch(&channels)?, whole.scratch(&channels)?];
         whole.fill(&mean, 0.0).and(whole.fill(&variance, 0.0))?;
         let mut chunks = Vec::new();

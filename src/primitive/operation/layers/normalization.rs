@@ -264,7 +264,7 @@ impl Family for NormalizationFamily {
         let [x, y, dx, dy, variance] =
             [Src(0), Dst, DiffSrc, DiffDst, Variance].map(|role| operation.raw(role));
         let hint = ptr::null();
-        // SAFETY: the caller vouches for the objects. StatisticsUse that are dropped need no
+        // SAFETY: the caller vouches for the objects. Statistics that are dropped need no
         // descriptor, and with no workspace, no hint is needed.
         unsafe {
             match (over, self.is_backward) {

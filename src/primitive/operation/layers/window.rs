@@ -165,6 +165,11 @@ impl WindowAxis {
         self.input + self.before + self.after
     }
 
+    /// The elements of one image with its padding.
+    pub(crate) fn padded_image_len(channels: usize, axes: &[Self]) -> usize {
+        axes.iter().map(Self::padded).fold(channels, usize::saturating_mul)
+    }
+
     pub(crate) fn span(&self) -> usize {
         (self.kernel - 1).saturating_mul(self.dilation).saturating_add(1)
     }
@@ -205,7 +210,7 @@ impl RawWindow {
 
 /// Generated code also computes the offsets of taps that lie in the padding.
 pub(super) fn refuse_vast_padding(channels: usize, axes: &[WindowAxis]) -> Result<()> {
-    let elements = axes.iter().map(WindowAxis::padded).fold(channels, usize::saturating_mul);
+    let elements = WindowAxis::padded_image_len(channels, axes);
     if elements >= INT_LIMIT {
         let what = format_args!("an image of {elements} elements with its padding");
         return Err(Error::unsupported(what, "keep it below 2^29"));

@@ -1,0 +1,163 @@
+//! Draws a layer primitive at random.
+
+use onednn::DataType::{Bf16, F16, F32};
+use onednn::primitive::Role::{self, *};
+use onednn::primitive::{Binary, Eltwise, MemoryDesc, PostOp};
+
+use super::LayerCase;
+use crate::layers::generator::{Scope, problem};
+use crate::layers::problem::{Layer, Over};
+use crate::primitive::reference::{BINARY, ELTWISE};
+use crate::primitive::typed;
+use crate::random::Random;
+
+impl LayerCase {
+    /// One that the documentation allows.
+    pub(super) fn random(random: &mut Random, scope: Scope) -> Self {
+        let mut problem = problem(random, scope);
+        let (layer, rank) = (problem.layer.clone(), problem.x.len());
+        let output = match layer {
+            Layer::Convolution { .. } => random.pick(&[Dst, DiffSrc, DiffWeights]),
+            Layer::Pooling { .. } | Layer::Norm { .. } => random.pick(&[Dst, DiffSrc]),
+            _ => Dst,
+        };
+        if let Layer::Norm { over: Over::Rms(_), is_frozen, .. } = &mut problem.layer {
+            *is_frozen |= output != Dst;
+        }
+        let (is_product, is_norm) = (
+            matches!(layer, Layer::Matmul(_) | Layer::Convolution { .. }),
+            matches!(layer, Layer::Norm { .. }),
+        );
+        let (data_type, threads) =
+            (random.pick(&[F32, F32, F32, F32, Bf16, F16]), random.pick(&[1, 1, 2, 2, 2, 3, 7]));
+        let mut case =
+            Self { is_training: random.one_in(2), threads, ..Self::new(problem, output, "any") };
+
+        let shared = match layer {
+            // Only these have generated code on every CPU.
+            Layer::Convolution { .. } if random.one_in(2) => {
+                random.pick(&["any".into(), letters([0].into_iter().chain(2..rank).chain([1]))])
+            }
+            Layer::Matmul(_)
+            | Layer::Reduce(_)
+            | Layer::Norm { over: Over::Layer(_) | Over::Rms(_), .. } => tag(random, rank, false),
+            _ => tag(random, rank, true),
+        };
+        let other = |random: &mut Random| match random.below(12) {
+            0 => tag(random, rank, true),
+            1 | 2 if is_product => "any".into(),
+            _ => shared.clone(),
+        };
+        let x = other(random);
+        let y = if is_norm { x.clone() } else { other(random) };
+        let wide =
+            |role| if is_product && role == output && threads % 2 == 1 { F32 } else { data_type };
+        case.set(Src(0), wide(DiffSrc), &x);
+        case.set(Dst, wide(Dst), if output == Dst && random.one_in(6) { "any" } else { &y });
+        if is_product {
+            let rank = case.dims(Weights).len();
+            let is_open =
+                random.one_in(2) || matches!(layer, Layer::Convolution { .. }) && !random.one_in(4);
+            case.set(
+                Weights,
+                wide(DiffWeights),
+                &if is_open { "any".into() } else { tag(random, rank, false) },
+            );
+        }
+        for role in [Bias, Scale, Shift] {
+            if random.one_in(2)
+                && if role == Bias { is_product && output != DiffSrc } else { is_norm }
+            {
+                case.set(role, random.pick(&[F32, data_type]), "any");
+            }
+        }
+        if let Some(bias) = case.descs.get(&Bias) {
+            let dims = if matches!(layer, Layer::Matmul(_)) {
+                case.broadcast(random)
+            } else {
+                bias.dims().to_vec()
+            };
+            case.set_desc(Bias, typed(&dims, bias.data_type(), &letters(0..dims.len())));
+        }
+        if matches!(layer, Layer::Matmul(_)) && scope == Scope::Primitive && random.one_in(4) {
+            case.widen(random.pick(&[Src(0), Weights, Dst]), random.pick(&[1, 3, 16]));
+        }
+        while output == Dst && case.post_ops.len() < 3 && random.one_in(3) {
+            case.add_post_op(random, &y);
+        }
+        case
+    }
+
+    /// Some dims of y, and 1 for the others.
+    fn broadcast(&self, random: &mut Random) -> Vec<usize> {
+        let (pattern, y) = (random.below(8), &self.problem.y);
+        let mut keeps = |axis: usize| match pattern {
+            0 => false,
+            1..4 => true,
+            4 => axis == 1,
+            5 => axis + 1 == y.len(),
+            _ => random.one_in(2),
+        };
+        Vec::from_iter((0..y.len()).map(|axis| if keeps(axis) { y[axis] } else { 1 }))
+    }
+
+    /// Leaves a gap after each run of a plain tensor.
+    fn widen(&mut self, role: Role, gap: usize) {
+        let desc = &self.descs[&role];
+        let Some(strides) = desc.strides().filter(|_| desc.blocks().is_empty()) else { return };
+        let mut order = Vec::from_iter(0..strides.len());
+        order.sort_by_key(|&axis| strides[axis]);
+        let (mut wider, mut extent) = (strides.to_vec(), 1);
+        for axis in order {
+            (wider[axis], extent) = (extent, extent * desc.dims()[axis] + gap);
+        }
+        self.set_desc(role, MemoryDesc::strided(desc.dims(), desc.data_type(), &wider).unwrap());
+    }
+
+    fn add_post_op(&mut self, random: &mut Random, tag: &str) {
+        let has_sum = self.post_ops.iter().any(|post_op| matches!(post_op, PostOp::Sum { .. }));
+        let takes_sum =
+            !has_sum && !matches!(self.problem.layer, Layer::Pooling { .. } | Layer::Norm { .. });
+        let post_op = match (&self.problem.layer, random.below(3)) {
+            (Layer::Norm { over: Over::Batch, is_frozen, .. }, _) => {
+                let takes_relu = *is_frozen || !self.is_training;
+                self.post_ops = Vec::from_iter(
+                    takes_relu.then_some(PostOp::Eltwise(Eltwise::Relu { slope: 0.0 })),
+                );
+                return;
+            }
+            (_, 0) if takes_sum => PostOp::sum(random.pick(&[1.0, 0.5])),
+            (_, 0 | 1) => PostOp::Eltwise(random.pick(&ELTWISE)),
+            _ => {
+                // Rounding decides whether two results are equal.
+                let function = Some(random.pick(&BINARY))
+                    .filter(|function| !matches!(function, Binary::Eq | Binary::Ne));
+                let (dims, plain) = (self.broadcast(random), letters(0..self.problem.y.len()));
+                let tag = if tag == "any" || random.one_in(3) { &plain } else { tag };
+                PostOp::Binary(
+                    function.unwrap_or(Binary::Add),
+                    typed(&dims, random.pick(&[F32, F32, self.data_type()]), tag),
+                )
+            }
+        };
+        self.post_ops.push(post_op);
+    }
+}
+
+fn letters(axes: impl IntoIterator<Item = usize>) -> String {
+    axes.into_iter().map(|axis| char::from(b'a' + axis as u8)).collect()
+}
+
+fn tag(random: &mut Random, rank: usize, has_channels: bool) -> String {
+    let mut order = Vec::from_iter(0..rank);
+    match random.below(12) {
+        0 => random.shuffle(&mut order),
+        1..6 if has_channels => order[1..].rotate_left(1),
+        6..9 if has_channels && (3..=5).contains(&rank) => {
+            return format!("aB{}{}b", letters(2..rank), random.pick(&[8, 16]));
+        }
+        1..4 => order.swap(rank - 2, rank - 1),
+        _ => {}
+    }
+    letters(order)
+}
