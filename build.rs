@@ -4,6 +4,15 @@
 
 use std::env;
 
+const UNOPTIMISED: &str = "\
+onednn is built without optimisation, and runs hundreds of times slower. \
+Build with --release, or add this to your workspace's Cargo.toml:
+    [profile.dev.package.onednn]
+    opt-level = 2
+    debug = false
+    debug-assertions = false
+    incremental = false";
+
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rustc-check-cfg=cfg(onednn_installed, unoptimised)");
@@ -14,6 +23,9 @@ fn main() {
     }
     if env::var("OPT_LEVEL").is_ok_and(|level| level == "0") {
         println!("cargo::rustc-cfg=unoptimised");
+        if env::var("CARGO_PKG_NAME").is_ok_and(|package| package == "onednn") {
+            UNOPTIMISED.lines().for_each(|line| println!("cargo::warning={line}"));
+        }
     }
     if let Ok(lib_dir) = env::var("DEP_ONEDNN_RS_LIB_DIR") {
         println!("cargo::rustc-link-arg=-Wl,-rpath,{lib_dir}");
