@@ -13,8 +13,8 @@
 //!
 //! | to | see |
 //! | --- | --- |
-//! | describe data | [`TensorRef`], [`TensorMut`], [`Tensor`], [`Layout`], [`Recycler`] |
-//! | compute | [`Softmax`], [`Activation`], [`Prelu`], [`Concat`], [`Split`], [`Sum`], [`Reorder`] |
+//! | describe data | [`TensorRef`], [`TensorMut`], [`Tensor`], [`Input`], [`Layout`], [`Recycler`] |
+//! | compute | [`Softmax`], [`Activation`], [`Prelu`], [`Arithmetic`], [`CrossEntropy`], [`Concat`], [`Split`], [`Sum`], [`Reorder`] |
 //! | run a network's other layers | [the feature `layers`](#the-feature-layers) |
 //! | overwrite, accumulate or skip a result | [`Output`] |
 //! | choose the backend, the threads and the cache | [`Context`] |
@@ -106,7 +106,10 @@ struct Manual;
 pub use context::{CacheStats, Context, ContextBuilder};
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
-pub use ops::{Activation, ActivationIn, Concat, Pass, Plan, Prelu, Reorder, Softmax, Split, Sum};
+pub use ops::{
+    Activation, ActivationIn, Arithmetic, Concat, CrossEntropy, Pass, Plan, Prelu, Reorder,
+    Softmax, Split, Sum,
+};
 #[cfg(feature = "layers")]
 pub use ops::{
     BatchNorm, Convolution, LayerNorm, Linear, Matmul, PackedWeights, Pooling, PoolingIndices,
@@ -114,6 +117,6 @@ pub use ops::{
 };
 pub use plan::Backend;
 pub use tensor::{
-    Block, DataType, Element, Format, Layout, MAX_RANK, Output, Recycler, Tensor, TensorMut,
+    Block, DataType, Element, Format, Input, Layout, MAX_RANK, Output, Recycler, Tensor, TensorMut,
     TensorRef,
 };

@@ -8,7 +8,7 @@ use std::path::Path;
 const FOLDERS: [&str; 7] = ["tensor", "runtime", "primitive", "kernel", "plan", "context", "ops"];
 const PLAN: [&str; 8] =
     ["backend", "place", "rules", "packing", "program", "draft", "tiled", "whole"];
-const TILED: [&str; 6] = ["nest", "tiles", "stage", "copy", "builder", "elementwise"];
+const TILED: [&str; 7] = ["nest", "tiles", "stage", "copy", "builder", "elementwise", "terms"];
 
 /// The path under `src/` of each file, and its code without comments and unit tests.
 fn sources() -> BTreeMap<String, String> {

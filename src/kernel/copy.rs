@@ -253,7 +253,7 @@ impl StridedCopy {
                 Method::Convert => self.for_each_element(
                     at,
                     #[inline(always)]
-                    |new, old| to.write(new, from.read(old)),
+                    |new, old| to.convert(new, &from, old),
                 ),
             }
         }

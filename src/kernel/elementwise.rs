@@ -3,6 +3,7 @@
 
 use std::marker::PhantomData;
 
+use super::arithmetic::Term;
 use super::vector::{
     Any, Fill, Floats, Grid, Plane, Port, Quad, Storage, Vector, Visitor, four, opaque,
     prefetch_quad, specialises, with_storage, with_vector,
@@ -22,14 +23,15 @@ pub(crate) trait Formula: 'static {
     /// Whether each result is 0 or an input.
     const ONLY_SELECTS: bool = false;
 
-    /// Without a dy, x stands in for it.
-    fn apply<F: Floats>(x: F, dy: F, parameter: F) -> F;
+    /// Without a dy, x stands in for it. Only arithmetic asks for the term.
+    fn apply<F: Floats>(x: F, dy: F, parameter: F, term: Term) -> F;
 }
 
 #[derive(Clone, Copy)]
 pub(crate) enum FormulaKind {
     Copy,
     Rectifier,
+    Arithmetic,
     /// So much arithmetic that asking for the type at each quad costs little.
     Smooth,
 }
@@ -43,7 +45,7 @@ impl FormulaKind {
 /// Declares formulas, each as a type with the given constants of [`Formula`] set.
 macro_rules! formulas {
     ($kind:ident: $(
-        $(#[$doc:meta])* $name:ident $(($($flag:ident),*))? = |$x:ident, $dy:pat_param, $a:pat_param| $result:expr;
+        $(#[$doc:meta])* $name:ident $(($($flag:ident),*))? = |$x:ident, $dy:pat_param, $a:pat_param $(, $term:ident)?| $result:expr;
     )*) => {$(
         $(#[$doc])*
         pub(crate) struct $name;
@@ -53,7 +55,8 @@ macro_rules! formulas {
             $($(const $flag: bool = true;)*)?
 
             #[cfg_attr(not(unoptimised), inline(always))]
-            fn apply<F: $crate::kernel::vector::Floats>($x: F, $dy: F, $a: F) -> F {
+            fn apply<F: $crate::kernel::vector::Floats>($x: F, $dy: F, $a: F, _term: $crate::kernel::arithmetic::Term) -> F {
+                $(let $term = _term;)?
                 $result
             }
         }
@@ -72,6 +75,7 @@ pub(crate) struct Elementwise {
     /// The output, x, dy and the slopes. x stands in for those that are missing.
     operands: [Strided<2>; 4],
     parameter: f32,
+    pub(super) term: Term,
     uniform_type: Option<DataType>,
     run: unsafe fn(&Self, &Addresses),
 }
@@ -90,7 +94,7 @@ impl Elementwise {
             with_storage!(V, uniform_type, T => Self::map::<V, T, E> as unsafe fn(&Self, &Addresses))
         });
         let operands = indices::<E>().map(|index| operands[index]);
-        Self { kind: E::KIND, dims, operands, parameter, uniform_type, run }
+        Self { kind: E::KIND, dims, operands, parameter, term: Term::First, uniform_type, run }
     }
 
     /// # Safety
@@ -110,6 +114,7 @@ impl Elementwise {
                 let visitor = Mapping::<V, T, E> {
                     tensors,
                     parameter,
+                    term: self.term,
                     prefetches: self.operands[0].is_far || self.operands[1].is_far,
                     uniform_type: self.uniform_type,
                     types: PhantomData,
@@ -125,6 +130,7 @@ impl Kernel for Elementwise {
         match self.kind {
             FormulaKind::Copy => "native:copy",
             FormulaKind::Rectifier => "native:rectifier",
+            FormulaKind::Arithmetic => "native:arithmetic",
             FormulaKind::Smooth => "native:activation",
         }
     }
@@ -152,6 +158,7 @@ struct OpenTensor {
 struct Mapping<V, T, E> {
     tensors: [OpenTensor; 4],
     parameter: Quad<V>,
+    term: Term,
     prefetches: bool,
     uniform_type: Option<DataType>,
     types: PhantomData<(T, E)>,
@@ -179,10 +186,11 @@ impl<V: Vector, T: Storage, E: Formula> Visitor for Mapping<V, T, E> {
                 OpenTensor { operand, port, origin }
             });
             tensors[3] = self.tensors[3];
-            let Self { parameter, prefetches, uniform_type, .. } = *self;
+            let Self { parameter, term, prefetches, uniform_type, .. } = *self;
             let map = Mapping::<V, T::Unordered, E> {
                 tensors,
                 parameter,
+                term,
                 prefetches,
                 uniform_type,
                 types: PhantomData,
@@ -231,6 +239,9 @@ impl<V: Vector, T: Storage, E: Formula> Mapping<V, T, E> {
             if const { E::TAKES_DY } {
                 prefetch_quad::<V, T>(at[2].wrapping_add(PREFETCH_DISTANCE));
             }
+            if const { matches!(E::KIND, FormulaKind::Arithmetic) } {
+                prefetch_quad::<V, T>(at[3].wrapping_add(PREFETCH_DISTANCE));
+            }
             if !output.port.streams() {
                 prefetch_quad::<V, T>(at[0].wrapping_add(PREFETCH_DISTANCE));
             }
@@ -244,7 +255,7 @@ impl<V: Vector, T: Storage, E: Formula> Mapping<V, T, E> {
                 None => slopes.port.load::<V, T>(at[3], fill),
             };
             let port = output.port.storing_exact(E::ONLY_SELECTS);
-            port.store::<V, T>(at[0], fill, E::apply(x, dy, parameter));
+            port.store::<V, T>(at[0], fill, E::apply(x, dy, parameter, self.term));
         }
     }
 }

@@ -54,7 +54,9 @@ impl ExactSoftmax {
         };
         // SAFETY: every caller below passes a position under `len`.
         let read = |index: usize, i| unsafe { operands[index].read(element(index, i)) };
-        let is_kept = |i| !is_masked || read(operands.len() - 1, i) != 0.0;
+        let is_kept = |i| !is_masked || read(function.mask_index(), i) != 0.0;
+        let temperature =
+            temperature * self.0.temperatures_index().map_or(1.0, |index| read(index, 0));
         let kept = || (0..len).filter(|&i| is_kept(i));
         let write = |result: &dyn Fn(usize) -> f64| {
             for i in 0..len {
@@ -70,8 +72,12 @@ impl ExactSoftmax {
             let sum: f64 = kept().map(|i| if is_log { dy(i) } else { dy(i) * y(i) }).sum();
             write(&|i| if is_log { dy(i) - y(i).exp() * sum } else { y(i) * (dy(i) - sum) } / temperature);
         } else {
-            let max = kept().map(|i| read(1, i)).fold(f64::NEG_INFINITY, f64::max);
-            let shifted = |i| match read(1, i) {
+            let logit = |i| {
+                if function.has_bias { read(1, i) / temperature + read(2, i) } else { read(1, i) }
+            };
+            let max = kept().map(logit).fold(f64::NEG_INFINITY, f64::max);
+            let shifted = |i| match logit(i) {
+                logit if function.has_bias => logit - max,
                 // Only the difference overflowed; its quotient may not.
                 x if (x - max).is_infinite() && x.is_finite() => {
                     (x / 2.0 - max / 2.0) / temperature * 2.0

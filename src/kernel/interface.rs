@@ -4,7 +4,7 @@
 use crate::DataType;
 
 /// The most operands that a kernel takes.
-pub(crate) const MAX_OPERANDS: usize = 7;
+pub(crate) const MAX_OPERANDS: usize = 8;
 
 /// The most terms that are added one after another in f32. A longer sum would drift, so it is taken in groups.
 pub(crate) const MAX_TERMS: usize = 128;

@@ -14,8 +14,6 @@ formulas! { Rectifier:
 
     PreluValue(TAKES_SLOPES) = |x, _, slope| F::select(x.is_at_most(0.0), times(slope, x), x);
     PreluGradient(TAKES_DY, TAKES_SLOPES) = |x, dy, slope| F::select(x.is_above(0.0), dy, times(slope, dy));
-    /// For a slope that no two elements share.
-    SlopeGradient(TAKES_DY) = |x, dy, _| F::select(x.is_above(0.0), 0.0, x * dy);
 }
 
 #[cfg(feature = "layers")]

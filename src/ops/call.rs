@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::hash::{Hash, Hasher};
 
-use super::{Operator, Pass, Plan, bounds, softmax};
+use super::{Operator, Pass, Plan, bounds, cross_entropy, softmax};
 use crate::plan::Scalars;
 use crate::{Context, Error, Output, Result, TensorRef};
 
@@ -48,13 +48,15 @@ impl<'a> Call<'a> {
         Ok(())
     }
 
-    /// Checks the values of inputs, where an operator restricts them.
+    /// Checks the values of inputs, where an operator restricts them, and returns the scalars to run with.
     #[inline]
-    pub(super) fn check_values(&self) -> Result<()> {
+    pub(super) fn check_values(&self) -> Result<Scalars> {
         match self.operator {
-            Operator::Softmax(key) if key.has_lengths() => softmax::check_lengths(key, self),
-            _ => Ok(()),
+            Operator::Softmax(key) if key.restricts_values() => softmax::check_values(key, self)?,
+            Operator::CrossEntropy(key) => return cross_entropy::count_labels(key, self),
+            _ => {}
         }
+        Ok(self.scalars)
     }
 }
 

@@ -77,11 +77,11 @@ impl KeyedProgram {
     /// The call's tensors are those of the key.
     #[inline(always)]
     unsafe fn run(&self, call: &Call<'_>) -> Result<()> {
-        call.check_values()?;
+        let scalars = call.check_values()?;
         // SAFETY: the caller compared the tensors, and a call that runs has its outputs to itself.
         self.pool.compute(
             #[inline(always)]
-            || unsafe { self.program.run(call.inputs, call.outputs, &call.scalars) },
+            || unsafe { self.program.run(call.inputs, call.outputs, &scalars) },
         )
     }
 }

@@ -1,9 +1,11 @@
 //! The operators. Each validates its arguments and describes its work to the plan builder.
 
 mod activation;
+mod arithmetic;
 mod bounds;
 mod call;
 mod concat;
+mod cross_entropy;
 mod keyed;
 #[cfg(feature = "layers")]
 mod layers;
@@ -17,8 +19,10 @@ mod softmax;
 mod sum;
 
 pub use activation::{Activation, ActivationIn};
+pub use arithmetic::Arithmetic;
 use call::Call;
 pub use concat::{Concat, Split};
+pub use cross_entropy::CrossEntropy;
 use keyed::KeyedProgram;
 #[cfg(feature = "layers")]
 pub use layers::{
@@ -34,7 +38,8 @@ pub use softmax::Softmax;
 pub use sum::Sum;
 
 use crate::Result;
-use crate::plan::Builder;
+use crate::plan::{Builder, Few};
+use crate::primitive::Binary;
 
 /// An operator, with the parameters that its plans bake in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,6 +47,8 @@ enum Operator {
     Softmax(softmax::SoftmaxKey),
     Activation(activation::ActivationKey),
     Prelu,
+    Arithmetic(Binary),
+    CrossEntropy(cross_entropy::LossKey),
     Concat(concat::ConcatKey),
     Sum,
     Reorder,
@@ -56,6 +63,8 @@ impl Operator {
             Self::Softmax(_) => softmax::SIGNATURES,
             Self::Activation(_) => activation::SIGNATURES,
             Self::Prelu => prelu::SIGNATURES,
+            Self::Arithmetic(_) => arithmetic::SIGNATURES,
+            Self::CrossEntropy(_) => cross_entropy::SIGNATURES,
             Self::Concat(key) => key.signatures(),
             Self::Sum => sum::SIGNATURES,
             Self::Reorder => reorder::SIGNATURES,
@@ -65,12 +74,12 @@ impl Operator {
     }
 
     /// The names of the inputs that the operator itself holds, which come last.
-    fn held_inputs(self) -> [Option<&'static str>; 2] {
+    fn held_inputs(self) -> Few<&'static str> {
         match self {
-            Self::Softmax(key) => [key.masking_name(), None],
+            Self::Softmax(key) => key.held_inputs().into_iter().flatten().collect(),
             #[cfg(feature = "layers")]
-            Self::Layer(layer) => layer.held_inputs(),
-            _ => [None; 2],
+            Self::Layer(layer) => layer.held_inputs().into_iter().flatten().collect(),
+            _ => Few::new(),
         }
     }
 
@@ -90,6 +99,8 @@ impl Operator {
             Self::Softmax(key) => softmax::lower(key, pass, tensors, builder),
             Self::Activation(key) => activation::lower(key, pass, tensors, builder),
             Self::Prelu => prelu::lower(pass, tensors, builder),
+            Self::Arithmetic(function) => arithmetic::lower(function, pass, tensors, builder),
+            Self::CrossEntropy(key) => cross_entropy::lower(key, pass, tensors, builder),
             Self::Concat(key) => concat::lower(key, pass, tensors, builder),
             Self::Sum => sum::lower(pass, tensors, builder),
             Self::Reorder => reorder::copy_to_each(tensors, builder),
@@ -156,4 +167,26 @@ macro_rules! context_and_plan {
     };
 }
 
-use context_and_plan;
+/// The method `of` of an operator whose `apply` takes these tensors.
+macro_rules! apply_to_inputs {
+    ($($input:ident),+) => {
+        /// As [`apply`](Self::apply), for any [`Input`](crate::Input), such as an owned tensor or an array.
+        pub fn of(&self, $($input: impl $crate::Input),+) -> $crate::Result<$crate::Tensor> {
+            self.apply($(&$input.tensor()?),+)
+        }
+    };
+}
+
+/// The same, for an `apply` that takes a list.
+macro_rules! apply_to_list {
+    ($list:ident) => {
+        /// As [`apply`](Self::apply), for any [`Input`](crate::Input)s, such as owned tensors or arrays.
+        pub fn of(&self, $list: &[impl $crate::Input]) -> $crate::Result<$crate::Tensor> {
+            self.apply(
+                &$list.iter().map($crate::Input::tensor).collect::<$crate::Result<Vec<_>>>()?,
+            )
+        }
+    };
+}
+
+use {apply_to_inputs, apply_to_list, context_and_plan};

@@ -35,13 +35,21 @@ impl NamedTensor<'_> {
         let fits = self.dims().len() == expected.len()
             && zip(self.dims(), expected).all(|(own, dim)| own == dim || *own == 1);
         if !fits {
+            let advice = advice_on_broadcast(self.dims(), expected);
             return Err(Error::shape(
-                format_args!("{} (any dim may be 1)", self.name),
+                format_args!("{} ({advice})", self.name),
                 expected,
                 self.dims(),
             ));
         }
         Ok(self.place.clone().broadcast(self.dims()))
+    }
+
+    /// Its place over so many dims, if it is one element.
+    pub(super) fn single(&self, rank: usize) -> Option<Place> {
+        let mut place = self.place.clone();
+        (place.strides, place.blocking) = (Few::from_elem(0, rank), None);
+        self.dims().iter().all(|&dim| dim == 1).then_some(place)
     }
 
     pub(super) fn expect_type(
@@ -62,9 +70,38 @@ impl NamedTensor<'_> {
     pub(super) fn expect_number(&self) -> Result<()> {
         self.expect_type(
             |data_type| data_type != DataType::Bool,
-            "f32, f64, bf16, f16, i8, u8 or i32",
+            "f32, f64, bf16, f16, i8, u8, i32 or i64",
         )
     }
+}
+
+/// Which axis a dim of another rank stands for would be a guess, so the caller is shown the choices.
+fn advice_on_broadcast(own: &[usize], expected: &[usize]) -> String {
+    const MOST_CHOICES: usize = 3;
+    if own.len() == expected.len() {
+        return "any dim may be 1".into();
+    }
+    let is_long = |dim: &&usize| **dim != 1;
+    let keeping = |axes: u32| {
+        Vec::from_iter(
+            zip(expected, 0..).map(|(&dim, axis)| if axes >> axis & 1 == 1 { dim } else { 1 }),
+        )
+    };
+    let mut choices = Vec::new();
+    for dims in (0..1 << expected.len()).rev().map(keeping) {
+        let choice = format!("{dims:?}");
+        if dims.iter().filter(is_long).eq(own.iter().filter(is_long)) && !choices.contains(&choice)
+        {
+            choices.push(choice);
+        }
+    }
+    choices.truncate(MOST_CHOICES);
+    let ranks = format!(
+        "it has rank {} and needs rank {}, where any dim may be 1",
+        own.len(),
+        expected.len()
+    );
+    if choices.is_empty() { ranks } else { format!("{ranks}: {} would fit", choices.join(" or ")) }
 }
 
 /// Checks that all are floats with the dims of the first input, and nests them, the output first.
@@ -102,7 +139,7 @@ impl<'a> Call<'a> {
             unnamed(output.spec(), builder.output(index), output.request() == Request::Skip)
         };
         let mut written: Vec<_> = (0..self.outputs.len()).map(output).collect();
-        assign("outputs", signature.outputs, [None; 2], &mut written)?;
+        assign("outputs", signature.outputs, &[], &mut written)?;
 
         let mut read: Vec<_> = zip(self.inputs, 0..)
             .map(|(input, index)| unnamed(input.spec(), builder.input(index), false))
@@ -116,7 +153,7 @@ impl<'a> Call<'a> {
             written[0].place.streams = false;
             read.insert(replaced.min(read.len()), output(0));
         }
-        assign("inputs", signature.inputs, self.operator.held_inputs(), &mut read)?;
+        assign("inputs", signature.inputs, &self.operator.held_inputs(), &mut read)?;
         Ok([read, written])
     }
 }
@@ -124,14 +161,13 @@ impl<'a> Call<'a> {
 fn assign(
     side: &str,
     names: Names,
-    held: [Option<&'static str>; 2],
+    held: &[&'static str],
     tensors: &mut [NamedTensor<'_>],
 ) -> Result<()> {
-    let held = Few::<_, 2>::from_iter(held.into_iter().flatten());
     let count = tensors.len().saturating_sub(held.len());
     if !names.fits(count) {
         let expected = match names {
-            Names::These(names) => [names, &held].concat().join(", "),
+            Names::These(names) => [names, held].concat().join(", "),
             Names::Numbered(kind) => {
                 return Err(Error::invalid(side, format!("at least one {kind}"), "none"));
             }

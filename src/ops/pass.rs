@@ -26,6 +26,8 @@ pub enum Pass {
     BackwardData,
     /// `backward_weights`.
     BackwardWeights,
+    /// `forward_training_in_place`.
+    ForwardTrainingInPlace,
 }
 
 impl Pass {
@@ -34,6 +36,7 @@ impl Pass {
             Self::Forward => Self::ForwardInPlace,
             Self::Backward => Self::BackwardInPlace,
             Self::BackwardFromOutput => Self::BackwardFromOutputInPlace,
+            Self::ForwardTraining => Self::ForwardTrainingInPlace,
             other => other,
         }
     }
@@ -41,12 +44,21 @@ impl Pass {
     pub(super) fn is_in_place(self) -> bool {
         matches!(
             self,
-            Self::ForwardInPlace | Self::BackwardInPlace | Self::BackwardFromOutputInPlace
+            Self::ForwardInPlace
+                | Self::BackwardInPlace
+                | Self::BackwardFromOutputInPlace
+                | Self::ForwardTrainingInPlace
         )
     }
 
     pub(super) fn is_backward(self) -> bool {
-        !matches!(self, Self::Forward | Self::ForwardInPlace | Self::ForwardTraining)
+        !matches!(
+            self,
+            Self::Forward
+                | Self::ForwardInPlace
+                | Self::ForwardTraining
+                | Self::ForwardTrainingInPlace
+        )
     }
 
     pub(super) fn is_from_output(self) -> bool {

@@ -8,7 +8,7 @@ use super::Pass;
 pub struct Signature {
     /// Not in place.
     pub pass: Pass,
-    /// A softmax's mask or lengths are left out.
+    /// Those that the operator holds, such as a mask, are left out.
     pub inputs: Names,
     /// The results.
     pub outputs: Names,

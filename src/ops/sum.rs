@@ -6,7 +6,7 @@ use super::Names::{Numbered, These};
 use super::call::with_outputs;
 use super::named::{NamedTensor, Sides, float_nest};
 use super::reorder::copy_to_each;
-use super::{Call, Operator, Pass, Signature, context_and_plan};
+use super::{Call, Operator, Pass, Signature, apply_to_list, context_and_plan};
 use crate::kernel::MAX_TERMS;
 use crate::plan::{Builder, Nest, Objection, Outputs, Place, Rules, Runner, Stage, TILE};
 use crate::primitive::{MemoryDesc, Operation};
@@ -65,6 +65,8 @@ impl<'a> Sum<'a> {
         Tensor::produce_like(first, first.dims(), |sum| self.forward(terms, sum))
     }
 
+    apply_to_list!(terms);
+
     /// Copies the gradient of the sum to that of each term, each with its own request.
     pub fn backward<'o>(
         &self,
@@ -121,11 +123,10 @@ fn add_terms(
     precision: DataType,
     is_in_place: bool,
 ) -> Result<()> {
-    let output_base = tile.places[0].base;
     let has_partial_sums = tile.places.len() > 2;
-    let stand_in = |place: &Place, _: &[usize]| {
+    let stand_in = |index, place: &Place, _: &[usize]| {
         let holds_partial_sums = place.data_type == precision && (is_in_place || !place.accumulate);
-        (place.base == output_base && has_partial_sums && !holds_partial_sums).then_some(precision)
+        (index == 0 && has_partial_sums && !holds_partial_sums).then_some(precision)
     };
     stage.staged(tile, Outputs::First, stand_in, |stage, mut tile| {
         let (mut total, terms) = (tile.places.remove(0), mem::take(&mut tile.places));

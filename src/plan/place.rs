@@ -12,7 +12,7 @@ use crate::tensor::{MAX_BLOCK_SIZE, Spec};
 /// allocations would be most of that time.
 pub(crate) type Few<T, const N: usize = 4> = smallvec::SmallVec<[T; N]>;
 
-pub(super) const SCALAR_COUNT: usize = 2;
+pub(super) const SCALAR_COUNT: usize = 3;
 
 /// The memory that a place lies in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

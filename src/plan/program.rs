@@ -86,11 +86,15 @@ pub(crate) struct Program {
 pub(crate) struct Scalars([u64; SCALAR_COUNT]);
 
 impl Scalars {
-    /// Sets one to the bits of an f64 or an f32. Targets are little-endian.
+    /// Sets one to the bits of a number. Targets are little-endian.
     #[inline]
     pub(crate) fn with(mut self, index: usize, bits: impl Into<u64>) -> Self {
         self.0[index] = bits.into();
         self
+    }
+
+    pub(crate) fn bits(&self, index: usize) -> u64 {
+        self.0[index]
     }
 }
 

@@ -1,18 +1,21 @@
-//! Owned bytes, aligned to a cache line, whose allocation may fail.
+//! Owned bytes: aligned to a cache line by an allocation that may fail, or those of a `Vec`.
 #![allow(unsafe_code)]
 
 use std::alloc::{self, Layout};
+use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 
-use crate::{Error, Result};
+use crate::{Element, Error, Result};
 
-/// The alignment of every buffer: a cache line, and the widest vector.
+/// The alignment of every buffer that is allocated here: a cache line, and the widest vector.
 pub(crate) const ALIGNMENT: usize = 64;
 
 #[derive(Debug)]
 pub(crate) struct Buffer {
     start: NonNull<u8>,
     len: usize,
+    /// With `len`, the layout of the allocation.
+    alignment: usize,
 }
 
 // SAFETY: a buffer owns its bytes alone, as a `Box<[u8]>` does.
@@ -21,8 +24,11 @@ unsafe impl Send for Buffer {}
 unsafe impl Sync for Buffer {}
 
 impl Buffer {
-    pub(crate) const EMPTY: Self =
-        Self { start: NonNull::new(ptr::without_provenance_mut(ALIGNMENT)).unwrap(), len: 0 };
+    pub(crate) const EMPTY: Self = Self {
+        start: NonNull::new(ptr::without_provenance_mut(ALIGNMENT)).unwrap(),
+        len: 0,
+        alignment: ALIGNMENT,
+    };
 
     pub(crate) fn uninit(len: usize) -> Result<Self> {
         if len == 0 {
@@ -32,7 +38,7 @@ impl Buffer {
             .ok()
             // SAFETY: the size is not zero, checked above.
             .and_then(|layout| NonNull::new(unsafe { alloc::alloc(layout) }))
-            .map(|start| Self { start, len })
+            .map(|start| Self { start, len, alignment: ALIGNMENT })
             .ok_or(Error::OutOfMemory { bytes: len })
     }
 
@@ -41,6 +47,30 @@ impl Buffer {
         // SAFETY: the buffer was just allocated with `len` bytes.
         unsafe { buffer.start.write_bytes(0, len) };
         Ok(buffer)
+    }
+
+    /// Takes over a vector's memory, spare capacity included.
+    pub(super) fn adopt<T: Element>(vector: Vec<T>) -> Self {
+        let mut vector = ManuallyDrop::new(vector);
+        let start = NonNull::new(vector.as_mut_ptr().cast()).expect("a vector is never null");
+        Self { start, len: vector.capacity() * size_of::<T>(), alignment: align_of::<T>() }
+    }
+
+    /// Gives an adopted vector back, and is empty afterwards.
+    ///
+    /// # Safety
+    ///
+    /// If the buffer was adopted, then from a `Vec<T>` of this length.
+    pub(super) unsafe fn release<T: Element>(&mut self, len: usize) -> Option<Vec<T>> {
+        self.is_adopted().then(|| {
+            let own = ManuallyDrop::new(std::mem::take(self));
+            // SAFETY: by the caller's promise these are that vector's parts, and `own` is not dropped.
+            unsafe { Vec::from_raw_parts(own.as_ptr().cast(), len, own.len / size_of::<T>()) }
+        })
+    }
+
+    pub(super) fn is_adopted(&self) -> bool {
+        self.alignment != ALIGNMENT
     }
 
     /// Makes room for `len` bytes. The old contents may be lost.
@@ -72,9 +102,9 @@ impl Default for Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         if self.len > 0 {
-            // SAFETY: `uninit` checked this same layout, and allocated `start` with it.
+            // SAFETY: `uninit`, or the adopted vector, allocated `start` with this same layout.
             unsafe {
-                let layout = Layout::from_size_align_unchecked(self.len, ALIGNMENT);
+                let layout = Layout::from_size_align_unchecked(self.len, self.alignment);
                 alloc::dealloc(self.as_ptr(), layout);
             }
         }

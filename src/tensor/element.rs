@@ -24,13 +24,15 @@ pub enum DataType {
     I32,
     /// [`bool`], for masks.
     Bool,
+    /// [`i64`], for copies, lengths and labels.
+    I64,
 }
 
 impl DataType {
     /// The size of one element, in bytes.
     pub const fn size(self) -> usize {
         match self {
-            Self::F64 => 8,
+            Self::F64 | Self::I64 => 8,
             Self::F32 | Self::I32 => 4,
             Self::Bf16 | Self::F16 => 2,
             Self::I8 | Self::U8 | Self::Bool => 1,
@@ -52,6 +54,7 @@ impl fmt::Display for DataType {
             Self::I8 => "i8",
             Self::U8 => "u8",
             Self::I32 => "i32",
+            Self::I64 => "i64",
             Self::Bool => "bool",
         })
     }
@@ -77,5 +80,6 @@ macro_rules! elements {
 }
 
 elements!(
-    f32 => F32, f64 => F64, bf16 => Bf16, f16 => F16, i8 => I8, u8 => U8, i32 => I32, bool => Bool
+    f32 => F32, f64 => F64, bf16 => Bf16, f16 => F16, i8 => I8, u8 => U8, i32 => I32, i64 => I64,
+    bool => Bool
 );

@@ -1,8 +1,10 @@
 //! Element types, layouts, borrowed views, the owned tensor, and destinations.
 
 pub(crate) mod buffer;
+mod display;
 mod element;
 mod format;
+mod input;
 mod layout;
 #[cfg(feature = "ndarray")]
 mod ndarray;
@@ -18,6 +20,7 @@ mod view_mut;
 
 pub use element::{DataType, Element};
 pub use format::Format;
+pub use input::Input;
 pub(crate) use layout::MAX_BLOCK_SIZE;
 pub use layout::{Block, Layout};
 pub use output::Output;

@@ -5,10 +5,12 @@
 
 use std::iter::zip;
 
-use ndarray::{Array, ArrayRef, ArrayView, ArrayViewMut, Dimension, ShapeBuilder, StrideShape};
+use ndarray::{
+    Array, ArrayBase, ArrayRef, ArrayView, ArrayViewMut, Data, Dimension, ShapeBuilder, StrideShape,
+};
 
 use super::raw::RawView;
-use super::{Element, Format, Layout, Spec, Tensor, TensorMut, TensorRef};
+use super::{Element, Format, Input, Layout, Spec, Tensor, TensorMut, TensorRef};
 use crate::{Error, Result};
 
 /// Borrows an array's elements, however it is sliced, transposed or broadcast. A reversed axis is
@@ -137,8 +139,8 @@ impl<'a, T: Element, D: Dimension> TryFrom<TensorMut<'a>> for ArrayViewMut<'a, T
     }
 }
 
-/// Copies a tensor of any layout into a row-major array, since an array cannot adopt memory that is
-/// aligned as a tensor's is. Another element type or rank is an error. Needs the feature `ndarray`.
+/// A row-major array of a tensor in any layout, which copies when [`Tensor::into_vec`] does. Another
+/// element type or rank is an error. Needs the feature `ndarray`.
 ///
 /// ```
 /// use ndarray::{Array2, array};
@@ -153,8 +155,22 @@ impl<T: Element, D: Dimension> TryFrom<Tensor> for Array<T, D> {
     type Error = Error;
 
     fn try_from(tensor: Tensor) -> Result<Self> {
-        let array = Self::from_shape_vec(dimension::<D>(tensor.dims())?, tensor.view().to_vec()?);
-        Ok(array.expect("a layout's dims fit an `isize`, and `to_vec` gave each element"))
+        let array = Self::from_shape_vec(dimension::<D>(tensor.dims())?, tensor.into_vec()?);
+        Ok(array.expect("a layout's dims fit an `isize`, and `into_vec` gave each element"))
+    }
+}
+
+/// Needs the feature `ndarray`.
+impl<S: Data<Elem: Element>, D: Dimension> Input for ArrayBase<S, D> {
+    fn tensor(&self) -> Result<TensorRef<'_>> {
+        self.view().try_into()
+    }
+}
+
+/// Needs the feature `ndarray`.
+impl<T: Element, D: Dimension> Input for ArrayRef<T, D> {
+    fn tensor(&self) -> Result<TensorRef<'_>> {
+        self.view().try_into()
     }
 }
 

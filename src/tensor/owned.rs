@@ -3,12 +3,13 @@
 
 use std::fmt;
 
+use super::buffer::Buffer;
 use super::raw::{RawView, accessors};
 use super::recycler::Recyclable;
 use super::{DataType, Element, Format, Layout, Output, Request, Spec, TensorMut, TensorRef};
-use crate::Result;
+use crate::{Error, Result};
 
-/// A tensor that owns its memory, aligned to 64 bytes.
+/// A tensor that owns its memory, which is aligned to 64 bytes unless it is a `Vec`'s.
 ///
 /// The padding of a blocked layout is zero, and no safe call can reach it. To fill a tensor from
 /// your own data, [`Reorder`](crate::Reorder) into it.
@@ -24,10 +25,10 @@ use crate::Result;
 /// ```
 pub struct Tensor {
     raw: RawView,
-    _memory: Recyclable,
+    memory: Recyclable,
 }
 
-// SAFETY: `raw` points into `_memory`, which the tensor owns as a `Vec` would.
+// SAFETY: `raw` points into `memory`, which the tensor owns as a `Vec` would.
 unsafe impl Send for Tensor {}
 // SAFETY: as for `Send`; nothing writes through a shared reference.
 unsafe impl Sync for Tensor {}
@@ -47,6 +48,39 @@ impl Tensor {
         let mut tensor = Self::zeros(Layout::new(dims, Format::Plain)?, T::DATA_TYPE)?;
         tensor.as_mut_slice()?.copy_from_slice(source.as_slice::<T>()?);
         Ok(tensor)
+    }
+
+    /// Takes over a vector, in row-major order and with no copy. Its length must be that of the dims.
+    ///
+    /// ```
+    /// use onednn::{Activation, Tensor};
+    ///
+    /// let mut x = Tensor::from_vec(vec![-1.0_f32, 2.0, -3.0, 4.0], &[2, 2])?;
+    /// Activation::Relu.forward_in_place(&mut x.view_mut())?;
+    /// assert_eq!(x.to_string(), "[[0, 2],\n [0, 4]]");
+    /// assert_eq!(x.into_vec::<f32>()?, [0.0, 2.0, 0.0, 4.0]);
+    /// # Ok::<(), onednn::Error>(())
+    /// ```
+    pub fn from_vec<T: Element>(data: Vec<T>, dims: &[usize]) -> Result<Self> {
+        let layout = Layout::new(dims, Format::Plain)?;
+        if data.len() != layout.len() {
+            let expected = format_args!("the {} elements of the dims {dims:?}", layout.len());
+            return Err(Error::invalid("vector", expected, data.len()));
+        }
+        let memory = Recyclable(Buffer::adopt(data));
+        let spec = Spec { layout, data_type: T::DATA_TYPE };
+        Ok(Self { raw: RawView { data: memory.0.as_ptr(), spec, padding_is_zero: true }, memory })
+    }
+
+    /// The elements in row-major order. A tensor made by [`from_vec`](Self::from_vec) gives that
+    /// vector back. Any other is copied, since a `Vec` cannot free memory that is aligned to 64 bytes.
+    pub fn into_vec<T: Element>(mut self) -> Result<Vec<T>> {
+        self.raw.typed::<T>()?;
+        // SAFETY: only `from_vec` adopts, with the layout's length and the type that was just checked.
+        match unsafe { self.memory.0.release(self.raw.spec.layout.len()) } {
+            Some(vector) => Ok(vector),
+            None => self.view().to_vec(),
+        }
     }
 
     /// A tensor that `operator` overwrites, which spares zeroing it first. No safe call reads a gap.
@@ -75,7 +109,7 @@ impl Tensor {
         let spec = Spec { layout, data_type };
         let memory = Recyclable::new(layout.span() * data_type.size())?;
         let raw = RawView { data: memory.0.as_ptr(), spec, padding_is_zero: true };
-        Ok(Self { raw, _memory: memory })
+        Ok(Self { raw, memory })
     }
 
     accessors!();
@@ -109,6 +143,25 @@ impl Tensor {
     pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
         // SAFETY: `plain` checked the type, and that the slice holds the elements alone.
         self.raw.plain().map(|slice| unsafe { &mut *slice })
+    }
+}
+
+/// A copy in the same layout. It panics if there is no memory; [`Reorder`](crate::Reorder) returns an error.
+impl Clone for Tensor {
+    fn clone(&self) -> Self {
+        let Spec { layout, data_type } = self.raw.spec;
+        let copy = Self::allocate(layout, data_type).unwrap_or_else(|error| panic!("{error}"));
+        // SAFETY: both tensors own that many bytes. An untyped copy may move uninitialised gaps.
+        unsafe {
+            copy.raw.data.copy_from_nonoverlapping(self.raw.data, layout.span() * data_type.size());
+        }
+        copy
+    }
+}
+
+impl<'a> From<&'a Tensor> for TensorRef<'a> {
+    fn from(tensor: &'a Tensor) -> Self {
+        tensor.view()
     }
 }
 

@@ -113,7 +113,8 @@ impl Recyclable {
 impl Drop for Recyclable {
     fn drop(&mut self) {
         in_run(self.0.len(), |spares| {
-            (spares.len() < MAX_SPARES).then(|| spares.push(mem::take(&mut self.0)))
+            let is_kept = spares.len() < MAX_SPARES && !self.0.is_adopted();
+            is_kept.then(|| spares.push(mem::take(&mut self.0)))
         });
     }
 }

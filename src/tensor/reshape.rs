@@ -1,7 +1,7 @@
 //! New layouts for the same memory. Each reaches only elements that the old one reached, and no
-//! element twice unless the old one did: the views' safety rests on that.
+//! element twice unless the old one did or it is a broadcast: the views' safety rests on that.
 
-use super::{Layout, MAX_RANK, resolve_axis};
+use super::{Block, Layout, MAX_RANK, resolve_axis};
 use crate::{Error, Result};
 
 impl Layout {
@@ -42,6 +42,27 @@ impl Layout {
         narrowed.dims[axis] = len;
         let offset = if narrowed.is_empty() { 0 } else { start / size * self.strides[axis] };
         Ok((narrowed, offset))
+    }
+
+    /// Repeats the elements along new leading dims, and along dims of 1.
+    pub(super) fn broadcast(&self, dims: &[usize]) -> Result<Self> {
+        let mut wider = Self::unplaced(dims)?;
+        let refusal = || {
+            let expected = format!("an ending like {:?}, with any length for a 1", self.dims());
+            Error::invalid("dims of a broadcast", expected, format_args!("{dims:?}"))
+        };
+        let added = dims.len().checked_sub(self.dims().len()).ok_or_else(refusal)?;
+        for (axis, &dim) in self.dims().iter().enumerate() {
+            if dim == dims[added + axis] {
+                wider.strides[added + axis] = self.strides[axis];
+                if let size @ 2.. = self.block_size(axis) {
+                    wider.block = Some(Block::new(added + axis, size));
+                }
+            } else if dim != 1 {
+                return Err(refusal());
+            }
+        }
+        Ok(wider)
     }
 
     /// The same elements, in the same logical order, under other dims.

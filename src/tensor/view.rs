@@ -107,6 +107,20 @@ impl<'a> TensorRef<'a> {
         self.raw.reshape(dims).map(Self::from_raw)
     }
 
+    /// Repeats the elements to fill `dims`, by NumPy's rule: the dims are matched from the last, and
+    /// those of 1 or that are missing repeat.
+    ///
+    /// ```
+    /// let row = onednn::TensorRef::new(&[1, 2], &[2])?;
+    /// assert_eq!(row.broadcast(&[3, 2])?.to_vec::<i32>()?, [1, 2, 1, 2, 1, 2]);
+    /// # Ok::<(), onednn::Error>(())
+    /// ```
+    pub fn broadcast(mut self, dims: &[usize]) -> Result<Self> {
+        self.raw.spec.layout = self.layout().broadcast(dims)?;
+        Spec::check(self.layout(), self.data_type())?;
+        Ok(Self::from_raw(self.raw))
+    }
+
     /// The elements of a view in the plain format.
     pub fn as_slice<T: Element>(&self) -> Result<&'a [T]> {
         // SAFETY: `plain` checked the type, and that the slice holds this view's elements alone.
@@ -120,12 +134,16 @@ impl<'a> TensorRef<'a> {
         let mut copy = Vec::new();
         copy.try_reserve_exact(len)
             .map_err(|_| Error::OutOfMemory { bytes: len * size_of::<T>() })?;
-        copy.extend(elements);
+        match self.layout().format() {
+            Some(Format::Plain) => copy.extend_from_slice(self.as_slice()?),
+            _ => copy.extend(elements),
+        }
+
         Ok(copy)
     }
 
     /// The same values, with each broadcast taken once.
-    pub(crate) fn without_repeats(mut self) -> Self {
+    fn without_repeats(mut self) -> Self {
         let layout = &mut self.raw.spec.layout;
         for axis in 0..layout.dims().len() {
             if layout.strides[axis] == 0 {
@@ -135,8 +153,37 @@ impl<'a> TensorRef<'a> {
         self
     }
 
+    /// The first element that passes a test. It is quickest when there is none.
+    #[inline]
+    pub(crate) fn find<T: Element>(&self, test: impl Fn(T) -> bool) -> Result<Option<T>> {
+        let distinct = self.without_repeats();
+        Ok(match distinct.count(&test)? {
+            0 => None,
+            _ => distinct.elements()?.find(|&element| test(element)),
+        })
+    }
+
+    /// How many elements pass a test.
+    #[inline]
+    pub(crate) fn count<T: Element>(&self, test: impl Fn(T) -> bool) -> Result<usize> {
+        // This runs before any thread starts, so the usual case must be vectorised.
+        Ok(match self.layout().format() {
+            Some(Format::Plain) => {
+                self.as_slice()?.iter().filter(|&&element| test(element)).count()
+            }
+            _ => self.elements()?.filter(|&element| test(element)).count(),
+        })
+    }
+
+    /// The element at `index`, if there is one and it is a `T`.
+    pub(super) fn element<T: Element>(&self, index: &[usize]) -> Option<T> {
+        let (origin, offset) = (self.raw.typed::<T>().ok()?, self.layout().offset(index)?);
+        // SAFETY: `typed` checked the type, and the offset is that of an element.
+        Some(unsafe { origin.add(offset).read() })
+    }
+
     /// The elements in row-major order.
-    pub(crate) fn elements<T: Element>(&self) -> Result<impl Iterator<Item = T>> {
+    fn elements<T: Element>(&self) -> Result<impl Iterator<Item = T>> {
         let origin = self.raw.typed::<T>()?;
         let dims = self.dims();
         let is_plain = self.layout().format() == Some(Format::Plain);
@@ -150,6 +197,12 @@ impl<'a> TensorRef<'a> {
             // SAFETY: `typed` checked the type, and the offset is that of an element.
             Some(unsafe { origin.add(offset).read() })
         }))
+    }
+}
+
+impl<'a> From<&TensorRef<'a>> for TensorRef<'a> {
+    fn from(view: &Self) -> Self {
+        *view
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::batch::{Outcome, Sweep, Sweeps};
 use super::slots::{DY, INPUT, OUTPUT};
-use super::step::{QuadStep, SUM, Specialisation};
+use super::step::{Logits, QuadStep, SUM, Specialisation};
 use crate::kernel::vector::math::exp;
 use crate::kernel::vector::{Addition, Fill, Floats, Quad, Vector};
 
@@ -44,7 +44,7 @@ impl<const IS_LOG: bool> Sweep for Gradient<IS_LOG> {
         step.prefetch(DY);
         let (y, dy, sum) = (step.load(INPUT), step.load(DY), step.statistic(SUM));
         let dx = if IS_LOG { exp(y).mul_add(sum * -1.0, dy) } else { y * (dy - sum) };
-        step.store(if step.is_unscaled() { dx } else { dx * step.settings.scale });
+        step.store(if step.logits() == Logits::Raw { dx } else { dx * step.scale() });
         unused
     }
 }

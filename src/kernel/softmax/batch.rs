@@ -6,7 +6,7 @@
 
 use super::pattern::Statistic;
 use super::slots::{Cursors, Offsets, advanced, each_slot, moved};
-use super::step::{QuadStep, Settings, Specialisation, Statistics};
+use super::step::{QuadStep, STATISTICS, Settings, Specialisation, Statistics};
 use super::walk::{Run, Walk};
 use crate::kernel::vector::{Fill, Fold, Maximum, Quad, Vector};
 
@@ -47,8 +47,7 @@ impl Outcome {
     }
 }
 
-/// A group's statistics are two quads.
-pub(super) const STATISTICS_VECTORS: usize = 2 * 4;
+pub(super) const STATISTICS_VECTORS: usize = STATISTICS * 4;
 
 #[derive(Clone, Copy)]
 pub(super) struct Batch<'a> {
@@ -64,6 +63,26 @@ pub(super) struct Batch<'a> {
 }
 
 impl Batch<'_> {
+    #[inline(always)]
+    pub(super) fn settings(&self) -> Settings {
+        Settings { scale: self.scale, ..self.walk.settings }
+    }
+
+    /// Where the value of a lane lies, given its row and column in a group, in a slot with one for each.
+    #[inline(always)]
+    pub(super) fn of_lane(&self, slot: usize, group: usize, [row, column]: [usize; 2]) -> *mut u8 {
+        let [row_stride, _, column_stride] = self.walk.operands[slot].strides;
+        let offset = group * self.group_stride[slot] + row * row_stride + column * column_stride;
+        self.origin[slot].wrapping_add(offset)
+    }
+
+    /// Whether an element of the quad belongs to a lane that the groups have.
+    #[inline(always)]
+    pub(super) fn has_element(&self, index: usize) -> bool {
+        let width = self.walk.width;
+        index & (width - 1) < self.runs[0].fill.count(index >> width.ilog2())
+    }
+
     #[inline(always)]
     pub(super) fn statistics_of(&self, group: usize) -> *mut f32 {
         self.statistics.wrapping_add(group * STATISTICS_VECTORS * self.walk.width)
@@ -144,15 +163,15 @@ unsafe fn visit_run<V: Vector, K: Specialisation, P: Sweep>(
     fill: impl Fill,
     is_first: bool,
 ) {
-    let (settings, count) = (&Settings { scale: batch.scale, ..batch.walk.settings }, run.count);
+    let (settings, count) = (&batch.settings(), run.count);
     let stride = batch.walk.step_stride;
     // From the end of the run in one group to its start in the next.
     let gap = each_slot!(|slot| batch.group_stride[slot].wrapping_sub(count * stride[slot]));
     let (mut at, mut statistics) =
         (moved(batch.origin, &run.start, 1), batch.statistics.cast::<Statistics<V>>());
     let end = statistics.wrapping_add(batch.groups);
-    // SAFETY: the runs of a group name its steps alone, and it has two quads of statistics, in the
-    // order of the outcomes.
+    // SAFETY: the runs of a group name its steps alone, and its first statistics are in the order
+    // of the outcomes.
     unsafe {
         while statistics != end {
             let (steps, initial) = ((&mut at, &stride, count), P::RESULT.initial());
@@ -176,8 +195,8 @@ pub(super) unsafe fn fold<V: Vector, S: Statistic, const WHICH: usize>(batch: &B
         || {
             let (pattern, statistics) = (batch.walk.pattern, batch.statistics.cast::<Quad<V>>());
             for group in 0..batch.groups {
-                // SAFETY: each group has two quads, and a reduction has written this one.
-                let quad = unsafe { &mut *statistics.add(2 * group + WHICH) };
+                // SAFETY: each group has its statistics, and a reduction has written this one.
+                let quad = unsafe { &mut *statistics.add(STATISTICS * group + WHICH) };
                 *quad = pattern.fold::<V, S>(*quad);
             }
         },

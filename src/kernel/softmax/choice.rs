@@ -37,6 +37,7 @@ fn choose(lanes: &Lanes, width: usize) -> Pattern {
     let piece = |operand: &Strided<3>| if operand.block == 1 { len } else { operand.block };
     let short = piece(&tensors[0]);
     let has_short_rows = short <= width / 2
+        && !lanes.has_limits
         && len.is_multiple_of(short)
         && tensors.iter().all(|operand| piece(operand) == short && steps_by(operand, 0, short));
     // Each group's folds count as a step.

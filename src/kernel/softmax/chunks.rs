@@ -11,8 +11,8 @@ type ChunkStatistics = [f32; 2];
 
 pub(crate) const STATISTICS_SIZE: usize = size_of::<ChunkStatistics>();
 
-/// Operands: `chunks × lanes` statistics, and the temperature as an f64. Each chunk's sum is replaced
-/// by what its last pass needs: a factor for softmax, what log_softmax subtracts, and the lane's sum if backward.
+/// Operands: `chunks × lanes` statistics, and as f64s the temperature and any that the lanes have. Each
+/// chunk's sum is replaced by what its last pass needs: a factor for softmax, what log_softmax subtracts, and the lane's sum if backward.
 pub(crate) struct Combine {
     pub(crate) function: Function,
     pub(crate) chunks: usize,
@@ -30,6 +30,14 @@ impl Kernel for Combine {
         let (table, temperature) =
             unsafe { (std::slice::from_raw_parts_mut(table, len), at[1].cast::<f64>().read()) };
         for lane in 0..self.lanes {
+            let temperature = match self.function {
+                Function { has_bias: true, .. } => 1.0,
+                Function { has_temperatures: true, .. } => {
+                    // SAFETY: the operand has an f64 for each lane.
+                    temperature * unsafe { at[2].cast::<f64>().add(lane).read() }
+                }
+                _ => temperature,
+            };
             let chunks =
                 || table[lane..].iter().step_by(self.lanes).map(|pair| pair.map(f64::from));
             let max = chunks().map(|[max, _]| max).fold(f64::NEG_INFINITY, f64::max);
@@ -53,13 +61,10 @@ impl Kernel for Combine {
 /// its lane if that exists.
 #[inline(always)]
 fn for_each_element(batch: &Batch<'_>, visit: impl Fn(*mut f32, Option<*mut ChunkStatistics>)) {
-    let (width, fill) = (batch.walk.width, batch.runs[0].fill);
-    let [row_stride, _, column_stride] = batch.walk.operands[TABLE].strides;
-    for (index, &[row, column]) in batch.walk.lanes_of_elements.iter().enumerate() {
-        let exists = index & (width - 1) < fill.count(index >> width.ilog2());
-        let first = batch.origin[TABLE].wrapping_add(row * row_stride + column * column_stride);
+    for (index, &lane) in batch.walk.lanes_of_elements.iter().enumerate() {
+        let exists = batch.has_element(index);
         for group in 0..batch.groups {
-            let pair = first.wrapping_add(group * batch.group_stride[TABLE]).cast();
+            let pair = batch.of_lane(TABLE, group, lane).cast();
             visit(batch.statistics_of(group).wrapping_add(index), exists.then_some(pair));
         }
     }
@@ -81,7 +86,7 @@ pub(super) unsafe fn to_table<const HAS_MAXIMUM: bool>(batch: &Batch<'_>) {
 /// A [`BatchLoop`](super::batch::BatchLoop) that copies each lane's statistics from the table.
 pub(super) unsafe fn from_table(batch: &Batch<'_>) {
     let quad = 4 * batch.walk.width;
-    // SAFETY: each group has two quads, and `Combine` left a pair for each lane.
+    // SAFETY: each group has its statistics, and `Combine` left a pair for each lane.
     for_each_element(batch, |own, pair| unsafe {
         let [maximum, sum] = pair.map_or([0.0; 2], |pair| pair.read());
         own.write(maximum);

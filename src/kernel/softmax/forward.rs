@@ -1,9 +1,9 @@
-//! y = exp((x − max)/T) / Σ, and its logarithm.
+//! y = exp((x − max)/T) / Σ, and its logarithm. With a bias, x/T + bias takes the place of x, and T is 1.
 
 use super::batch::{Outcome, Sweep, Sweeps};
 use super::pattern::Statistic;
-use super::slots::{INPUT, OUTPUT};
-use super::step::{MAXIMUM, QuadStep, SUM, Specialisation};
+use super::slots::{BIAS, INPUT, OUTPUT};
+use super::step::{Logits, MAXIMUM, QuadStep, SUM, Specialisation};
 use crate::kernel::vector::math::{exp_of_bounded, ln};
 use crate::kernel::vector::{Addition, Fill, Floats, Fold, Maximum, Quad, Vector};
 
@@ -35,7 +35,7 @@ impl Sweep for FindMaximum {
         step: &QuadStep<V, K, impl Fill>,
         so_far: Quad<V>,
     ) -> Quad<V> {
-        Maximum::combine(so_far, step.where_present(step.load(INPUT), f32::NEG_INFINITY))
+        Maximum::combine(so_far, step.where_present(logits(step), f32::NEG_INFINITY))
     }
 }
 
@@ -53,6 +53,9 @@ impl<const KEEPS: bool> Sweep for SumExponentials<KEEPS> {
         // The arithmetic leaves memory idle.
         step.prefetch(INPUT);
         step.prefetch(OUTPUT);
+        if step.logits() == Logits::Biased {
+            step.prefetch(BIAS);
+        }
         let exponentials = step.where_present(exp_of_bounded(shifted(step)), 0.0);
         if KEEPS {
             step.keep(exponentials);
@@ -120,13 +123,20 @@ impl Sweep for LogNormalise {
     }
 }
 
+/// What the maximum is taken of.
+#[inline(always)]
+fn logits<V: Vector, K: Specialisation>(step: &QuadStep<V, K, impl Fill>) -> Quad<V> {
+    let x = step.load(INPUT);
+    if step.logits() == Logits::Biased { x.mul_add(step.scale(), step.load(BIAS)) } else { x }
+}
+
 /// (x − max)/T.
 #[inline(always)]
 fn shifted<V: Vector, K: Specialisation>(step: &QuadStep<V, K, impl Fill>) -> Quad<V> {
-    let (x, max, scale) = (step.load(INPUT), step.statistic(MAXIMUM), step.settings.scale);
-    if step.is_unscaled() {
+    let (x, max) = (logits(step), step.statistic(MAXIMUM));
+    if step.logits() != Logits::Scaled {
         return x - max;
     }
     // In halves, since x − max may overflow where the quotient does not.
-    x.mul_add(0.5, max * -0.5) * (2.0 * scale)
+    x.mul_add(0.5, max * -0.5) * (step.scale() * 2.0)
 }

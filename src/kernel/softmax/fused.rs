@@ -25,10 +25,10 @@ pub(super) unsafe fn all_passes<V: Vector, K: Specialisation, P: Sweeps>(batch: 
             let (walk, mut origin, group_stride) = (batch.walk, batch.origin, *batch.group_stride);
             let prefetches = P::HAS_EXPONENTIALS && walk.settings.prefetches;
             let settings = Settings {
-                scale: batch.scale,
                 buffers_in_output: false,
+                has_temperatures: false,
                 prefetches,
-                ..walk.settings
+                ..batch.settings()
             };
             let (body, tail) = match batch.runs {
                 [body @ .., tail] if tail.fill != batch.runs[0].fill => (body, Some(*tail)),
@@ -99,7 +99,7 @@ impl Group<'_> {
         fill: impl Fill,
     ) {
         let (mut statistics, mut buffer) =
-            ([MaybeUninit::uninit(); 2], MaybeUninit::<Quad<V>>::uninit());
+            ([MaybeUninit::uninit(); _], MaybeUninit::<Quad<V>>::uninit());
         origin[BUFFER] = buffer.as_mut_ptr().cast();
         let (body, tail) =
             if P::HAS_MAXIMUM { (&[Run::FIRST_STEP][..], None) } else { (self.body, self.tail) };

@@ -8,7 +8,9 @@ use super::chunks::{from_table, to_table};
 use super::forward::{FindMaximum, LogNormalise, Normalise};
 use super::fused::{SHORT_ROW, all_passes, one_short_row};
 use super::pattern::Pattern;
+use super::prefix;
 use super::step::{MAXIMUM, Plain, SUM, Specialisation, Typed};
+use super::temperatures::find_scales;
 use super::walk::Walk;
 use super::{Chunking, Function, Kept, Lanes};
 use crate::kernel::uniform_type;
@@ -16,7 +18,7 @@ use crate::kernel::vector::{Addition, Maximum, Vector, specialises, with_storage
 
 pub(super) struct Loops {
     /// Those that find the statistics.
-    pub(super) measure: SmallVec<[BatchLoop; 5]>,
+    pub(super) measure: SmallVec<[BatchLoop; 6]>,
     pub(super) write: Option<BatchLoop>,
 }
 
@@ -67,12 +69,14 @@ impl Loops {
             && lanes.kept != Kept::InScratch
             && !walk.settings.buffers_in_output;
         let (first, rest): (&[BatchLoop], &[BatchLoop]) = match lanes.chunking {
+            _ if const { !K::IS_PLAIN } && lanes.has_limits => (&prefix::loops::<V, K>(), &[]),
             Chunking::Whole => (maximum, &[sum, fold::<V, P::Statistic, SUM>]),
             Chunking::Measure => (maximum, &[sum, fold::<V, Addition, SUM>, to_table]),
             Chunking::Finish if has_lost_buffer => (&[from_table], &[sum, from_table]),
             Chunking::Finish => (&[from_table], &[]),
         };
-        let measure = first.iter().chain(rest).copied().collect();
+        let scales = lanes.function.has_temperatures.then_some(find_scales::<V> as BatchLoop);
+        let measure = scales.iter().chain(first).chain(rest).copied().collect();
         let write: BatchLoop = each_step::<V, K, P::Write>;
         Self { measure, write: (lanes.chunking != Chunking::Measure).then_some(write) }
     }

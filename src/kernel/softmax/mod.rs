@@ -9,16 +9,18 @@ mod choice;
 mod chunks;
 mod forward;
 mod fused;
-mod lengths;
+mod limits;
 mod loops;
 mod pattern;
+mod prefix;
 mod run;
 mod slots;
 mod step;
+mod temperatures;
 mod walk;
 
 pub(crate) use chunks::{Combine, STATISTICS_SIZE};
-pub(crate) use lengths::LengthsToMask;
+pub(crate) use limits::{CausalLimits, LimitsToMask};
 pub(crate) use run::VectorSoftmax;
 use smallvec::SmallVec;
 
@@ -29,6 +31,10 @@ pub(crate) struct Function {
     pub(crate) is_log: bool,
     pub(crate) is_backward: bool,
     pub(crate) has_temperature: bool,
+    /// One for each lane, which multiplies T.
+    pub(crate) has_temperatures: bool,
+    /// Never if backward.
+    pub(crate) has_bias: bool,
     /// The caller's request, which holds even if the kernel writes to scratch.
     pub(crate) accumulates: bool,
 }
@@ -51,11 +57,16 @@ impl Function {
 
     /// Where a mask stands among the operands.
     pub(crate) fn mask_index(self) -> usize {
-        1 + self.input_count()
+        2 + usize::from(self.has_second_input())
     }
 
-    fn input_count(self) -> usize {
-        1 + usize::from(self.is_backward)
+    /// Whether there is a dy or a bias.
+    fn has_second_input(self) -> bool {
+        self.is_backward || self.has_bias
+    }
+
+    fn is_scaled(self) -> bool {
+        self.has_temperature || self.has_temperatures
     }
 }
 
@@ -64,14 +75,22 @@ pub(crate) struct Lanes {
     /// Outer, along the lane, and inner.
     pub(crate) dims: [usize; 3],
     pub(crate) function: Function,
-    /// The output; x, or y and dy; a mask if `is_masked`; and the table of chunks unless lanes are whole.
+    /// The output; x and any bias, or y and dy; a mask if `is_masked`; any temperatures; and the table
+    /// of chunks unless lanes are whole, or the limits if it `has_limits`.
     pub(crate) operands: SmallVec<[Strided<3>; 4]>,
     pub(crate) is_masked: bool,
+    /// Whether only so many of each lane's first places are kept, given as i32s. It takes a softmax
+    /// that overwrites, over whole rows without blocks.
+    pub(crate) has_limits: bool,
     pub(crate) chunking: Chunking,
     pub(crate) kept: Kept,
 }
 
 impl Lanes {
+    pub(super) fn temperatures_index(&self) -> Option<usize> {
+        self.function.has_temperatures.then_some(self.tensors().len())
+    }
+
     fn tensors(&self) -> &[Strided<3>] {
         &self.operands[..self.function.mask_index() + usize::from(self.is_masked)]
     }

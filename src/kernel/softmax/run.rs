@@ -11,7 +11,7 @@ use super::{Function, Kept, Lanes};
 use crate::kernel::vector::MAX_WIDTH;
 use crate::kernel::{Addresses, Kernel};
 
-/// Operands: those of [`Lanes`], scratch for the buffer, and with a temperature its reciprocal as an f32.
+/// Operands: those of [`Lanes`], scratch for the buffer, and with a temperature T its reciprocal as an f32.
 ///
 /// The tensors are contiguous along the inner dim or, if its length is 1, along the lane or its blocks.
 pub(crate) struct VectorSoftmax {

@@ -6,13 +6,18 @@ pub(super) const OUTPUT: usize = 0;
 /// x, or y if backward.
 pub(super) const INPUT: usize = 1;
 pub(super) const DY: usize = 2;
+/// A forward pass has no dy.
+pub(super) const BIAS: usize = DY;
 pub(super) const MASK: usize = 3;
 /// Where the exponentials wait for their sum.
 pub(super) const BUFFER: usize = 4;
 /// The table in which the chunks of a lane meet.
 pub(super) const TABLE: usize = 5;
+/// Lanes with limits are whole.
+pub(super) const LIMITS: usize = TABLE;
+pub(super) const TEMPERATURES: usize = 6;
 /// Added to the slot of the output, the input or dy: what a pass prefetches in its name.
-pub(super) const AHEAD: usize = 6;
+pub(super) const AHEAD: usize = 7;
 pub(super) const COUNT: usize = AHEAD + MASK;
 
 /// Bytes, for each slot.
@@ -22,7 +27,7 @@ pub(super) type Cursors = [*mut u8; COUNT];
 /// An array over the slots. It has no loop, so that the slots which a pass does not use cost it nothing.
 macro_rules! each_slot {
     (|$slot:ident| $body:expr) => {
-        $crate::kernel::vector::unrolled!(|$slot| $body, for 0 1 2 3 4 5 6 7 8)
+        $crate::kernel::vector::unrolled!(|$slot| $body, for 0 1 2 3 4 5 6 7 8 9)
     };
 }
 

@@ -7,11 +7,14 @@ use std::mem::MaybeUninit;
 use super::slots::{AHEAD, BUFFER, Cursors, MASK, OUTPUT};
 use crate::kernel::vector::{F32, Fill, Floats, Full, Port, Quad, Storage, Vector, prefetch_quad};
 
-/// A group's statistics between passes: its maxima, and what comes of its sums.
-pub(super) type Statistics<V> = [MaybeUninit<Quad<V>>; 2];
+/// A group's statistics between passes: its maxima, what comes of its sums, and with a temperature
+/// for each lane, the reciprocals of those.
+pub(super) type Statistics<V> = [MaybeUninit<Quad<V>>; STATISTICS];
 
+pub(super) const STATISTICS: usize = 3;
 pub(super) const MAXIMUM: usize = 0;
 pub(super) const SUM: usize = 1;
+pub(super) const SCALES: usize = 2;
 
 /// What the compiler knows of a kernel's tensors.
 pub(super) trait Specialisation: 'static {
@@ -20,7 +23,7 @@ pub(super) trait Specialisation: 'static {
     const IS_PLAIN: bool = false;
 }
 
-/// f32, overwritten in the cache, with no mask or temperature.
+/// f32, overwritten in the cache, with no mask, limit, temperature or bias.
 pub(super) struct Plain;
 
 impl Specialisation for Plain {
@@ -46,7 +49,19 @@ pub(super) struct Settings {
     pub(super) masked: f32,
     /// 1/T, which each call sets.
     pub(super) scale: f32,
+    pub(super) has_temperatures: bool,
+    pub(super) logits: Logits,
     pub(super) prefetches: bool,
+}
+
+/// What becomes of x before the maximum is subtracted.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Logits {
+    Raw,
+    /// Nothing yet: the difference is scaled, which loses no digit.
+    Scaled,
+    /// It is scaled, and the bias added.
+    Biased,
 }
 
 impl Settings {
@@ -54,7 +69,15 @@ impl Settings {
     #[inline(always)]
     pub(super) fn of_f32<V: Vector>() -> Self {
         let ports = [Port::of_f32::<V>(); _];
-        Self { ports, buffers_in_output: false, masked: 0.0, scale: 1.0, prefetches: false }
+        Self {
+            ports,
+            buffers_in_output: false,
+            masked: 0.0,
+            scale: 1.0,
+            has_temperatures: false,
+            logits: Logits::Raw,
+            prefetches: false,
+        }
     }
 }
 
@@ -123,10 +146,19 @@ impl<'a, V: Vector, K: Specialisation, F: Fill> QuadStep<'a, V, K, F> {
         unsafe { port.store::<V, K::Storage>(self.at[OUTPUT], self.fill, value) };
     }
 
-    /// Whether T is 1.
     #[inline(always)]
-    pub(super) fn is_unscaled(&self) -> bool {
-        K::IS_PLAIN || self.settings.scale.to_bits() == 1_f32.to_bits()
+    pub(super) fn logits(&self) -> Logits {
+        if K::IS_PLAIN { Logits::Raw } else { self.settings.logits }
+    }
+
+    /// 1/T.
+    #[inline(always)]
+    pub(super) fn scale(&self) -> Quad<V> {
+        if self.settings.has_temperatures {
+            self.statistic(SCALES)
+        } else {
+            self.settings.scale.into()
+        }
     }
 
     /// Fetches a quad of what a later pass will need of a tensor.

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::choice::{LONG_ROW_QUADS, MAX_STREAMS, widest_fit};
 use super::pattern::Pattern;
 use super::slots::{self, AHEAD, BUFFER, DY, INPUT, OUTPUT, Offsets, each_slot};
-use super::step::Settings;
+use super::step::{Logits, Settings};
 use super::{Chunking, Kept, Lanes};
 use crate::DataType;
 use crate::kernel::vector::{MAX_WIDTH, Partial, Port};
@@ -83,7 +83,7 @@ pub(super) struct Walk {
     /// For each slot, the index of its operand.
     pub(super) sources: [usize; slots::COUNT],
     pub(super) operands: [Strided<3>; slots::COUNT],
-    /// For chunks, the row and the column of each element of a quad.
+    /// For chunks and temperatures, the row and the column of each element of a quad.
     pub(super) lanes_of_elements: Vec<[usize; 2]>,
 }
 
@@ -102,7 +102,8 @@ impl Walk {
         // Only a long row fills whole cache lines one after another.
         let output =
             Strided { streams: lanes.operands[0].streams && is_of_long_rows, ..lanes.operands[0] };
-        let may_buffer = lanes.chunking == Chunking::Whole || lanes.kept == Kept::InOutput;
+        let may_buffer = (lanes.chunking == Chunking::Whole && !lanes.has_limits)
+            || lanes.kept == Kept::InOutput;
         let buffers_in_output = may_buffer && is_of_long_rows && output.can_buffer();
         // The next long lane of a gradient would push this one out of the cache.
         let goes_across = pattern == Pattern::Columns
@@ -116,6 +117,12 @@ impl Walk {
             index => lanes.operands.get(index).copied().unwrap_or(STILL),
         });
 
+        let logits = match function {
+            _ if function.has_bias => Logits::Biased,
+            _ if function.is_scaled() => Logits::Scaled,
+            _ => Logits::Raw,
+        };
+
         let mut walk = Self {
             set,
             width,
@@ -127,7 +134,8 @@ impl Walk {
             regions: SmallVec::new(),
             is_plain: uniform_type(lanes.tensors()) == Some(DataType::F32)
                 && output.can_buffer()
-                && !function.has_temperature,
+                && logits == Logits::Raw
+                && !lanes.has_limits,
             can_fuse: false,
             overlapping_tail: None,
             goes_across,
@@ -137,12 +145,14 @@ impl Walk {
                 buffers_in_output,
                 masked: function.masked_value(),
                 scale: 1.0,
+                has_temperatures: function.has_temperatures,
+                logits,
                 prefetches: rows * len * columns >= MIN_PREFETCHED,
             },
             sources,
             operands,
             lanes_of_elements: match lanes.chunking {
-                Chunking::Whole => Vec::new(),
+                Chunking::Whole if !function.has_temperatures => Vec::new(),
                 _ => (0..quad).map(|index| pattern.lane_of(index, width)).collect(),
             },
         };
@@ -158,8 +168,10 @@ impl Walk {
         let most_steps =
             if matches!(pattern, Pattern::Interleaved { .. }) { MAX_TERMS } else { MAX_STREAMS };
         let is_short = function.is_backward && steps <= most_steps;
-        walk.can_fuse =
-            lanes.chunking == Chunking::Whole && !output.streams && (steps == 1 || is_short);
+        walk.can_fuse = lanes.chunking == Chunking::Whole
+            && !output.streams
+            && !function.has_temperatures
+            && (steps == 1 || is_short);
         if function.is_backward && (walk.can_fuse || walk.goes_across) {
             // These loads are long runs, and only exponentials leave memory time to fetch more.
             walk.settings.prefetches &= function.is_log && lanes.operands[INPUT].is_far;
@@ -285,7 +297,7 @@ fn sources(
 ) -> [usize; slots::COUNT] {
     let scratch = lanes.operands.len();
     let or_scratch = |exists: bool, index| if exists { index } else { scratch };
-    let dy = or_scratch(lanes.function.is_backward, 2);
+    let dy = or_scratch(lanes.function.has_second_input(), 2);
     // A pass fetches for the other passes, or for itself. Fetching a streamed output would undo its gain.
     let ahead = if fetches_nearby {
         [DY, INPUT, OUTPUT]
@@ -298,7 +310,8 @@ fn sources(
         dy,
         or_scratch(lanes.is_masked, lanes.function.mask_index()),
         or_scratch(buffers_in_output, OUTPUT),
-        or_scratch(lanes.chunking != Chunking::Whole, scratch - 1),
+        or_scratch(lanes.chunking != Chunking::Whole || lanes.has_limits, scratch - 1),
+        lanes.temperatures_index().unwrap_or(scratch),
         ahead[0],
         ahead[1],
         ahead[2],

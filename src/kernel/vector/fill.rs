@@ -55,6 +55,12 @@ impl Partial {
         Self(four!(|i| count.saturating_sub(i * width).min(width) as u8))
     }
 
+    /// Up to so many elements of each vector.
+    #[inline(always)]
+    pub(in crate::kernel) fn each(counts: [usize; 4], width: usize) -> Self {
+        Self(four!(|i| counts[i].min(width) as u8))
+    }
+
     /// The elements that exist in both.
     #[inline(always)]
     pub(in crate::kernel) fn and(self, other: Self) -> Self {

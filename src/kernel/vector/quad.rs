@@ -34,6 +34,12 @@ impl<V: Vector> Quad<V> {
         // SAFETY: a vector is its elements, in order, and is aligned for them.
         unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), 4 * V::WIDTH) }
     }
+
+    #[inline(always)]
+    pub(in crate::kernel) fn as_mut_slice(&mut self) -> &mut [f32] {
+        // SAFETY: as for `as_slice`, and any bits are a vector.
+        unsafe { std::slice::from_raw_parts_mut(self.0.as_mut_ptr().cast(), 4 * V::WIDTH) }
+    }
 }
 
 impl<V: Vector> From<f32> for Quad<V> {

@@ -9,7 +9,7 @@ pub(super) use formulas::rectify;
 
 use super::Names::These;
 use super::named::{Sides, float_nest};
-use super::{Call, Operator, Pass, Signature, context_and_plan};
+use super::{Call, Operator, Pass, Signature, apply_to_inputs, context_and_plan};
 use crate::by_key::compared_by_key;
 use crate::plan::{Builder, Nest, Objection, Rules, Runner};
 use crate::{Context, Error, Output, Plan, Result, Tensor, TensorMut, TensorRef};
@@ -88,6 +88,8 @@ macro_rules! passes {
         pub fn apply(&self, x: &TensorRef<'_>) -> Result<Tensor> {
             Tensor::produce_like(x, x.dims(), |y| self.forward(x, y))
         }
+
+        apply_to_inputs!(x);
 
         /// Computes the gradient dx from the forward input x and the output's gradient dy.
         pub fn backward<'o>(

@@ -6,7 +6,7 @@ use std::slice;
 
 use super::call::with_outputs;
 use super::named::{NamedTensor, Sides};
-use super::{Call, Names, Operator, Pass, Signature, context_and_plan};
+use super::{Call, Names, Operator, Pass, Signature, apply_to_list, context_and_plan};
 use crate::plan::Builder;
 use crate::tensor::resolve_axis;
 use crate::{Context, Error, Format, Layout, MAX_RANK, Output, Result, Tensor, TensorRef};
@@ -70,6 +70,8 @@ impl<'a> Concat<'a> {
             _ => Tensor::produce_like(first, &dims, join),
         }
     }
+
+    apply_to_list!(parts);
 
     /// Splits the gradient of the joined tensor into those of the parts, each with its own request.
     pub fn backward<'o>(

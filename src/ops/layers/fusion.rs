@@ -104,14 +104,14 @@ impl Extras {
 macro_rules! fused_passes {
     () => {
         /// Adds a bias, which has one element for each channel of y.
-        pub fn bias(mut self, bias: &TensorRef<'a>) -> Self {
-            self.fusion.bias = Some(*bias);
+        pub fn bias(mut self, bias: impl Into<TensorRef<'a>>) -> Self {
+            self.fusion.bias = Some(bias.into());
             self
         }
 
         /// Adds a tensor with the dims of y, before the activation.
-        pub fn residual(mut self, residual: &TensorRef<'a>) -> Self {
-            self.fusion.residual = Some(*residual);
+        pub fn residual(mut self, residual: impl Into<TensorRef<'a>>) -> Self {
+            self.fusion.residual = Some(residual.into());
             self
         }
 

@@ -4,7 +4,7 @@ use super::fusion::{Extras, Fusion, FusionKey, fused_passes};
 use super::product::{multiply, multiply_and_sum};
 use super::reduce::reduce;
 use super::{Layer, LayerTensors};
-use crate::ops::{Call, Pass};
+use crate::ops::{Call, Pass, apply_to_inputs};
 use crate::plan::{Shaped, Whole};
 use crate::primitive::Reduction;
 use crate::{Context, Error, Format, Layout, Output, Result, Tensor, TensorRef};
@@ -51,6 +51,8 @@ impl<'a> Linear<'a> {
         let layout = Layout::new(&output_dims("x", x.dims(), w.dims())?, Format::Plain)?;
         Tensor::produce(layout, x.data_type(), |y| self.forward(x, w, y))
     }
+
+    apply_to_inputs!(x, w);
 
     fn call<R>(
         &self,

@@ -5,7 +5,7 @@ use super::packed::has_packed_weights;
 use super::product::{multiply, multiply_and_sum};
 use super::{Layer, LayerTensors};
 use crate::ops::Names::These;
-use crate::ops::{Call, Pass, Signature, context_and_plan};
+use crate::ops::{Call, Pass, Signature, apply_to_inputs, context_and_plan};
 use crate::plan::{Shaped, Whole};
 use crate::{Context, Error, Format, Layout, Output, Result, Tensor, TensorRef};
 
@@ -57,6 +57,8 @@ impl<'a> Matmul<'a> {
         let layout = Layout::new(&product_dims(a.dims(), b.dims())?, Format::Plain)?;
         Tensor::produce(layout, a.data_type(), |c| self.forward(a, b, c))
     }
+
+    apply_to_inputs!(a, b);
 
     /// Computes the gradients of both factors, each summed over the axes along which it broadcasts.
     /// Either may be skipped.

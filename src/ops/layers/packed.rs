@@ -52,9 +52,9 @@ impl<'a> From<&'a PackedWeights> for TensorRef<'a> {
     }
 }
 
-impl<'a> From<&TensorRef<'a>> for TensorRef<'a> {
-    fn from(view: &Self) -> Self {
-        *view
+impl crate::Input for PackedWeights {
+    fn tensor(&self) -> Result<TensorRef<'_>> {
+        Ok(self.view())
     }
 }
 

@@ -6,8 +6,8 @@ mod onednn;
 use super::Names::These;
 use super::activation::MISHANDLES_SPECIAL_VALUES;
 use super::named::{NamedTensor, Sides, float_nest};
-use super::{Call, Operator, Pass, Signature, context_and_plan};
-use crate::plan::{Builder, Few, Place, Rules, Runner};
+use super::{Call, Operator, Pass, Signature, apply_to_inputs, context_and_plan};
+use crate::plan::{Builder, Place, Rules, Runner};
 use crate::{Context, DataType, Output, Result, Tensor, TensorMut, TensorRef};
 
 pub(super) const SIGNATURES: &[Signature] = &[
@@ -70,6 +70,8 @@ impl<'a> Prelu<'a> {
     pub fn apply(&self, x: &TensorRef<'_>, slope: &TensorRef<'_>) -> Result<Tensor> {
         Tensor::produce_like(x, x.dims(), |y| self.forward(x, slope, y))
     }
+
+    apply_to_inputs!(x, slope);
 
     /// Computes the gradients of x and of the slope, which is Σ dy·x over x ≤ 0. Either may be skipped.
     pub fn backward<'o>(
@@ -143,7 +145,7 @@ pub(super) fn lower(
         .any(|place| place.data_type == DataType::F64);
     match builder.choose(&nest, &rules)? {
         Runner::OneDnn => onednn::lower(builder, tensors, pass.is_in_place()),
-        runner => native::lower(builder, &tensors, runner == Runner::Exact),
+        runner => native::lower(builder, &tensors, runner),
     }
 }
 
@@ -152,8 +154,8 @@ fn align(slope: &NamedTensor, dims: &[usize]) -> Result<(Vec<usize>, Place)> {
     slope.expect_float()?;
     let mut aligned = vec![1; dims.len()];
     let mut place = slope.place.clone();
-    if slope.dims().iter().all(|&dim| dim == 1) {
-        (place.strides, place.blocking) = (Few::from_elem(0, dims.len()), None);
+    if let Some(single) = slope.single(dims.len()) {
+        place = single;
     } else if slope.dims().len() == 1 && dims.len() > 1 {
         slope.expect_dims(&dims[1..2])?;
         aligned[1] = dims[1];

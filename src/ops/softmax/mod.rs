@@ -1,27 +1,34 @@
 //! Softmax and log_softmax.
 
+mod checks;
+mod limits;
 mod steps;
 
 use std::hint::black_box;
+use std::ops::RangeInclusive;
 use std::slice;
 
+pub(super) use checks::{check_values, lower};
+
 use super::Names::These;
-use super::named::{Sides, float_nest};
-use super::{Call, Operator, Pass, Signature, context_and_plan};
-use crate::kernel::softmax::{Function, Kept};
-use crate::plan::{Builder, Objection, Place, Rules, Runner, Scalars};
+use super::{Call, Operator, Pass, Signature, apply_to_inputs, context_and_plan};
+use crate::by_key::compared_by_key;
+use crate::plan::{Few, Scalars};
 use crate::runtime::float_mode;
-use crate::tensor::resolve_axis;
-use crate::{Context, DataType, Error, Format, Output, Result, Tensor, TensorMut, TensorRef};
+use crate::{Context, Error, Output, Result, Tensor, TensorMut, TensorRef};
 
 pub(super) const SIGNATURES: &[Signature] = &[
     Signature::new(Pass::Forward, These(&["x"]), These(&["y"])).replacing(0),
     Signature::new(Pass::BackwardFromOutput, These(&["y", "dy"]), These(&["dx"])).replacing(1),
 ];
 
-/// Among a call's scalars: T as an f64, and 1/T as an f32.
+/// Among a call's scalars: T as an f64, 1/T as an f32, and the causal offset as a u64.
 const TEMPERATURE: usize = 0;
 const SCALE: usize = 1;
+const OFFSET: usize = 2;
+
+/// Beyond these, a temperature's reciprocal is too near the ends of f32's range to compute with.
+const ORDINARY_TEMPERATURES: RangeInclusive<f64> = 1e-30..=1e30;
 
 /// Softmax or log_softmax along one axis: y = exp((x − max)/T) / Σ, or its logarithm.
 ///
@@ -37,20 +44,45 @@ const SCALE: usize = 1;
 /// assert_eq!(y, [0.5, 0.5, 0.0, 0.5, 0.5, 0.0]);
 /// # Ok::<(), onednn::Error>(())
 /// ```
+///
+/// [`causal`](Self::causal), [`bias`](Self::bias) and [`temperatures`](Self::temperatures) combine with
+/// each other, and with a mask or lengths. Those two replace each other.
+///
+/// ```
+/// use onednn::{Softmax, TensorRef};
+///
+/// let scores = TensorRef::new(&[0.0_f32; 9], &[3, 3])?;
+/// let unpadded = TensorRef::new(&[2], &[1])?;
+/// let weights = Softmax::new(-1).causal(0).lengths(&unpadded).apply(&scores)?;
+/// assert_eq!(weights.to_string(), "[[1, 0, 0],\n [0.5, 0.5, 0],\n [0.5, 0.5, 0]]");
+/// # Ok::<(), onednn::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Softmax<'a> {
     axis: isize,
     is_log: bool,
     temperature: f64,
+    temperatures: Option<&'a TensorRef<'a>>,
+    bias: Option<&'a TensorRef<'a>>,
     masking: Option<(Masking, &'a TensorRef<'a>)>,
+    causal_offset: Option<usize>,
     context: Option<&'a Context>,
 }
 
 impl<'a> Softmax<'a> {
     /// Softmax along an axis. A negative axis counts from the end.
     pub const fn new(axis: isize) -> Self {
-        Self { axis, is_log: false, temperature: 1.0, masking: None, context: None }
+        Self {
+            axis,
+            is_log: false,
+            temperature: 1.0,
+            temperatures: None,
+            bias: None,
+            masking: None,
+            causal_offset: None,
+            context: None,
+        }
     }
 
     /// log_softmax along an axis.
@@ -63,20 +95,44 @@ impl<'a> Softmax<'a> {
         Self { temperature, ..self }
     }
 
-    /// Keeps only the places where a tensor of bools is true. Each of its dims is that of x, or 1.
+    /// Multiplies T by a float for each lane. Their dims are those of x without the axis, and any may be 1.
+    ///
+    /// Each, and its product with T, must lie from 1e-30 to 1e30.
+    pub const fn temperatures(self, temperatures: &'a TensorRef<'a>) -> Self {
+        Self { temperatures: Some(temperatures), ..self }
+    }
+
+    /// Takes the softmax of x/T + bias. Each dim of the bias is that of x, or 1.
+    ///
+    /// A bias of -inf gives a probability of 0, but unlike a mask it hides no NaN, and a lane of
+    /// nothing else is NaN. The backward pass does not read it.
+    pub const fn bias(self, bias: &'a TensorRef<'a>) -> Self {
+        Self { bias: Some(bias), ..self }
+    }
+
+    /// Keeps only the places where a tensor of bool or u8 is true, or not 0. Each of its dims is that of x, or 1.
     ///
     /// The other places are ignored, even if NaN. They give 0 (-inf for log) and get no gradient.
-    /// This replaces any [`lengths`](Self::lengths).
+    /// **This replaces any earlier mask or [`lengths`](Self::lengths).**
     pub const fn mask(self, mask: &'a TensorRef<'a>) -> Self {
         Self { masking: Some((Masking::Mask, mask)), ..self }
     }
 
-    /// Keeps only the first places of each lane, as a [`mask`](Self::mask) would, which this replaces.
+    /// Keeps only the first places of each lane, as a mask would. **This replaces any earlier
+    /// [`mask`](Self::mask) or lengths.**
     ///
-    /// The lengths are i32, from 0 to the length of the axis. Their dims are those of x without
+    /// The lengths are i32 or i64, from 0 to the length of the axis. Their dims are those of x without
     /// the axis, and any may be 1.
     pub const fn lengths(self, lengths: &'a TensorRef<'a>) -> Self {
         Self { masking: Some((Masking::Lengths, lengths)), ..self }
+    }
+
+    /// Masks out the future: query i keeps the places up to i + `offset`. The queries lie along the
+    /// axis before the softmax's own.
+    ///
+    /// The offset is the number of cached keys that come before the first query's own. A new one needs no new plan.
+    pub const fn causal(self, offset: usize) -> Self {
+        Self { causal_offset: Some(offset), ..self }
     }
 
     context_and_plan!();
@@ -100,6 +156,8 @@ impl<'a> Softmax<'a> {
     pub fn apply(&self, x: &TensorRef<'_>) -> Result<Tensor> {
         Tensor::produce_like(x, x.dims(), |y| self.forward(x, y))
     }
+
+    apply_to_inputs!(x);
 
     /// Computes the gradient dx from the forward output y and its gradient dy.
     pub fn backward_from_output<'o>(
@@ -128,34 +186,42 @@ impl<'a> Softmax<'a> {
         outputs: &[Output<'_>],
         work: impl FnOnce(&Call<'_>) -> Result<R>,
     ) -> Result<R> {
+        let (masking, bias) = (self.masking.unzip(), self.bias.filter(|_| !pass.is_backward()));
         let operator = Operator::Softmax(SoftmaxKey {
             axis: self.axis,
             is_log: self.is_log,
             temperature: Temperature::classify(self.temperature)?,
-            masking: self.masking.map(|(masking, _)| masking),
+            masking: masking.0,
+            has_bias: bias.is_some(),
+            has_temperatures: self.temperatures.is_some(),
+            is_causal: self.causal_offset.is_some(),
         });
-        let mut with_masking;
-        let inputs = match self.masking {
-            Some(_) if inputs.len() > 2 => {
-                return Err(Error::invalid(
-                    "inputs",
-                    "x, or y and dy, without the mask",
-                    format_args!("{} tensors", inputs.len()),
-                ));
-            }
-            Some((_, masking)) => {
-                with_masking = [*masking; 3];
-                with_masking[..inputs.len()].copy_from_slice(inputs);
-                &with_masking[..=inputs.len()]
-            }
-            None => inputs,
+        let (held, mut all) = ([bias, masking.1, self.temperatures], Few::<_, 4>::new());
+        let inputs = match held {
+            [None, None, None] => inputs,
+            _ => with_held(&mut all, inputs, held)?,
         };
         let scale = if self.temperature == 1.0 { 1.0 } else { reciprocal(self.temperature) };
         let scalars = Scalars::default()
             .with(TEMPERATURE, self.temperature.to_bits())
-            .with(SCALE, scale.to_bits());
+            .with(SCALE, scale.to_bits())
+            .with(OFFSET, self.causal_offset.unwrap_or(0) as u64);
         work(&Call { scalars, ..Call::new(operator, pass, inputs, outputs) })
     }
+}
+
+fn with_held<'l, 't>(
+    all: &'l mut Few<TensorRef<'t>>,
+    inputs: &[TensorRef<'t>],
+    held: [Option<&TensorRef<'t>>; 3],
+) -> Result<&'l [TensorRef<'t>]> {
+    if inputs.len() > 2 {
+        let found = format_args!("{} tensors", inputs.len());
+        return Err(Error::invalid("inputs", "x, or y and dy, without the mask", found));
+    }
+    all.extend_from_slice(inputs);
+    held.into_iter().flatten().for_each(|tensor| all.push(*tensor));
+    Ok(all)
 }
 
 /// Left inline, the division would run at a temperature of 1 too, which a small call feels.
@@ -165,24 +231,43 @@ fn reciprocal(temperature: f64) -> f32 {
     float_mode::for_planning(|| black_box(black_box(temperature).recip() as f32))
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct SoftmaxKey {
     axis: isize,
     is_log: bool,
     temperature: Temperature,
     masking: Option<Masking>,
+    has_bias: bool,
+    has_temperatures: bool,
+    is_causal: bool,
 }
 
 impl SoftmaxKey {
-    pub(super) fn masking_name(self) -> Option<&'static str> {
-        self.masking.map(|masking| if masking == Masking::Mask { "mask" } else { "lengths" })
+    /// Two words, since a small call would feel a step of the hash for each field.
+    #[inline]
+    fn key(self) -> (isize, u64) {
+        let Self { axis, is_log, temperature, masking, has_bias, has_temperatures, is_causal } =
+            self;
+        let masking = masking.map_or(0, |masking| 1 + masking as u8);
+        let [a, b, c, d] = [is_log, has_bias, has_temperatures, is_causal].map(u8::from);
+        (axis, u64::from_le_bytes([a, b, c, d, temperature as u8, masking, 0, 0]))
+    }
+
+    pub(super) fn held_inputs(self) -> [Option<&'static str>; 3] {
+        [
+            self.has_bias.then_some("bias"),
+            self.masking.map(|masking| if masking == Masking::Mask { "mask" } else { "lengths" }),
+            self.has_temperatures.then_some("temperatures"),
+        ]
     }
 
     #[inline]
-    pub(super) fn has_lengths(self) -> bool {
-        self.masking == Some(Masking::Lengths)
+    pub(super) fn restricts_values(self) -> bool {
+        self.masking == Some(Masking::Lengths) || self.has_temperatures
     }
 }
+
+compared_by_key!(SoftmaxKey);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Masking {
@@ -195,7 +280,6 @@ enum Masking {
 enum Temperature {
     One,
     Ordinary,
-    /// Its reciprocal is too near the ends of f32's range to compute with.
     Extreme,
 }
 
@@ -204,95 +288,9 @@ impl Temperature {
     fn classify(temperature: f64) -> Result<Self> {
         match temperature {
             1.0 => Ok(Self::One),
-            1e-30..=1e30 => Ok(Self::Ordinary),
+            _ if ORDINARY_TEMPERATURES.contains(&temperature) => Ok(Self::Ordinary),
             _ if temperature > 0.0 && temperature.is_finite() => Ok(Self::Extreme),
             _ => Err(Error::invalid("temperature", "a finite number above 0", temperature)),
         }
-    }
-}
-
-pub(super) fn lower(
-    key: SoftmaxKey,
-    pass: Pass,
-    [inputs, outputs]: Sides<'_>,
-    builder: &mut Builder<'_>,
-) -> Result<()> {
-    let SoftmaxKey { axis, is_log, temperature, masking } = key;
-    let is_backward = pass.is_backward();
-    let count = 1 + usize::from(is_backward);
-    let mut nest = float_nest(&outputs[0], &inputs[..count])?;
-    let (dims, rank) = (inputs[0].dims(), inputs[0].dims().len());
-    let lane = resolve_axis(axis, rank.max(1)).map_err(|_| Error::Axis { axis, rank })?;
-
-    // A scalar is one lane of one element.
-    let with_lane = |place: Place| {
-        if rank == 0 { place.with_new_axis(0) } else { place }
-    };
-    if rank == 0 {
-        nest.places = nest.places.into_iter().map(with_lane).collect();
-    }
-    nest.dims.resize(rank.max(1), 1);
-    let mut nest = nest.along(lane);
-
-    let masking_places = match masking {
-        None => Vec::new(),
-        Some(Masking::Mask) => {
-            inputs[count].expect_type(|found| found == DataType::Bool, DataType::Bool)?;
-            vec![with_lane(inputs[count].broadcast_to(dims)?)]
-        }
-        Some(Masking::Lengths) => {
-            inputs[count].expect_type(|found| found == DataType::I32, DataType::I32)?;
-            let lanes = [&nest.dims[..lane], &nest.dims[lane + 1..]].concat();
-            vec![
-                inputs[count].broadcast_to(&lanes)?.with_new_axis(lane),
-                Place::counter(nest.dims.len(), lane),
-            ]
-        }
-    };
-    if outputs[0].is_skipped || nest.volume() == 0 {
-        return Ok(());
-    }
-
-    let has_temperature = temperature != Temperature::One;
-    let objection = match masking {
-        Some(_) => Objection::Lacks {
-            what: "a softmax with a mask or lengths",
-            reason: "oneDNN has no mask",
-        },
-        None => Objection::Wrong("oneDNN's sums drift, and it mishandles NaN and infinity"),
-    };
-    let mut rules = Rules::of_heavy(&nest.places, Some(objection));
-    rules.needs_f64 |= temperature == Temperature::Extreme;
-    let runner = builder.choose(&nest, &rules)?;
-    nest.places.extend(masking_places);
-    let function =
-        Function { is_log, is_backward, has_temperature, accumulates: outputs[0].place.accumulate };
-    let steps = steps::SoftmaxSteps { function, masking, kept: Kept::Nowhere };
-    nest.boxes().into_iter().try_for_each(|piece| match runner {
-        Runner::OneDnn => steps.on_onednn(builder, piece),
-        Runner::Vector => steps.on_vectors(builder, piece),
-        Runner::Exact => steps.in_f64(builder, piece),
-    })
-}
-
-/// Checks the values of the lengths, for a call that fits a plan.
-pub(super) fn check_lengths(key: SoftmaxKey, call: &Call<'_>) -> Result<()> {
-    let lengths = &call.inputs[call.inputs.len() - 1];
-    let dims = call.outputs[0].spec().layout.dims();
-    let lane_len = resolve_axis(key.axis, dims.len()).map_or(1, |lane| dims[lane]);
-    let (lengths, longest) = (lengths.without_repeats(), lane_len.min(i32::MAX as usize) as u32);
-    // As a u32, a negative length is too long.
-    let is_wrong = |length: i32| length as u32 > longest;
-    // This runs before any thread starts. With no early exit, it is vectorised.
-    if lengths.layout().format() == Some(Format::Plain)
-        && !lengths.as_slice()?.iter().fold(false, |any, &length| any | is_wrong(length))
-    {
-        return Ok(());
-    }
-    match lengths.elements()?.find(|&length| is_wrong(length)) {
-        Some(length) => {
-            Err(Error::invalid("lengths", format_args!("values from 0 to {lane_len}"), length))
-        }
-        None => Ok(()),
     }
 }

@@ -1,13 +1,15 @@
 //! The steps of a softmax on each runner.
 //!
-//! A nest's places are the output; x, or y and dy; and a mask, or lengths and a counter.
+//! A nest's places are the output; x and any bias, or y and dy; any mask; any temperatures; and those
+//! of [`Limiting`].
 
 use std::collections::VecDeque;
 
-use super::{Masking, SCALE, TEMPERATURE};
+use super::limits::{Limiting, Limits};
+use super::{SCALE, TEMPERATURE};
 use crate::kernel::exact::ExactSoftmax;
 use crate::kernel::softmax::{
-    Chunking, Combine, Function, Kept, Lanes, LengthsToMask, STATISTICS_SIZE, VectorSoftmax,
+    Chunking, Combine, Function, Kept, Lanes, STATISTICS_SIZE, VectorSoftmax,
 };
 use crate::plan::{Builder, Nest, Outputs, Place, Stage, TILE};
 use crate::primitive::{self, Binary, MemoryDesc, Operation};
@@ -27,7 +29,8 @@ const CHUNK_BUFFER_SIZE: usize = 64 << 10;
 #[derive(Clone, Copy)]
 pub(super) struct SoftmaxSteps {
     pub(super) function: Function,
-    pub(super) masking: Option<Masking>,
+    pub(super) has_mask: bool,
+    pub(super) limiting: Limiting,
     pub(super) kept: Kept,
 }
 
@@ -76,9 +79,11 @@ impl SoftmaxSteps {
     }
 
     pub(super) fn in_f64(self, builder: &mut Builder<'_>, piece: Nest) -> Result<()> {
-        builder.tiled(piece, TILE, |stage, tile| {
-            let mut tile = three_dims(self.lengths_as_mask(stage, tile));
-            let kernel = ExactSoftmax(self.lanes(&tile));
+        builder.tiled(piece, TILE, |stage, mut tile| {
+            let limits = self.limiting.take(stage, &mut tile);
+            let is_masked = self.mask_by(stage, &mut tile, limits)?;
+            let mut tile = tile.lanes();
+            let kernel = ExactSoftmax(self.lanes(&tile, is_masked));
             tile.places.push(Place::scalar(TEMPERATURE, DataType::F64, 3));
             stage.kernel(&tile, kernel);
             Ok(())
@@ -90,8 +95,7 @@ impl SoftmaxSteps {
         // A tile that changes format holds many lanes side by side, even if they are rows. Lanes that
         // do not interleave take as much room as many.
         let lane = piece.lane.expect("a softmax has a lane");
-        let tensors = self.function.mask_index() + usize::from(self.masking == Some(Masking::Mask));
-        let interleaves = piece.places[..tensors].iter().all(|place| place.strides[lane] == inner);
+        let interleaves = self.tensors(&piece).iter().all(|place| place.strides[lane] == inner);
         let is_spread = inner > 1 && !interleaves;
         let lanes = if is_spread || piece.mixes_formats() { usize::MAX } else { inner };
         let chunk = VectorSoftmax::lane_filling(CHUNK_BUFFER_SIZE, lanes);
@@ -103,7 +107,7 @@ impl SoftmaxSteps {
                 if is_spread { inner.next_multiple_of(VectorSoftmax::MAX_QUAD) } else { inner };
             let kept_size = columns.saturating_mul(outer * len).saturating_mul(size_of::<f32>());
             let kept = match self.function.has_buffer() {
-                true if is_of_rows(&piece) && piece.places[0].walked_by([]).can_buffer() => {
+                true if self.is_of_rows(&piece) && piece.places[0].walked_by([]).can_buffer() => {
                     Kept::InOutput
                 }
                 true if kept_size <= MAX_KEPT_SIZE => Kept::InScratch,
@@ -116,7 +120,9 @@ impl SoftmaxSteps {
 
     fn in_whole_lanes(self, builder: &mut Builder<'_>, piece: Nest) -> Result<()> {
         let [_, len, inner] = piece.around_lane();
-        let budget = if is_of_rows(&piece) && self.masking != Some(Masking::Lengths) {
+        let budget = if self.is_of_rows(&piece)
+            && (!self.limiting.is_any() || self.skips_the_rest(&piece))
+        {
             TILE.max(len * ROWS_PER_TILE)
         } else if self.function.is_backward {
             // A gradient waits on memory alone, and along a strided axis needs long runs to hide that.
@@ -161,11 +167,16 @@ impl SoftmaxSteps {
             })
         };
         add_phase(builder, Chunking::Measure)?;
+        let mut combining =
+            vec![table.clone(), Place::scalar(TEMPERATURE, DataType::F64, dims.len())];
+        if self.function.has_temperatures {
+            let dense = builder.shared(DataType::F64, &dims[1..])?;
+            let own = piece.places[self.tensors(piece).len()].clone();
+            builder.copy(piece.over([dense.clone(), own]).one_for_each_lane())?;
+            combining.push(dense.with_new_axis(0));
+        }
         builder.serial(
-            Nest::new(
-                &dims,
-                [table.clone(), Place::scalar(TEMPERATURE, DataType::F64, dims.len())],
-            ),
+            Nest::new(&dims, combining),
             Combine { function: self.function, chunks, lanes },
         )?;
         add_phase(builder, Chunking::Finish)
@@ -175,24 +186,29 @@ impl SoftmaxSteps {
     fn vector_tile(
         self,
         stage: &mut Stage<'_>,
-        tile: Nest,
+        mut tile: Nest,
         chunking: Chunking,
         buffers: &mut VecDeque<Place>,
     ) -> Result<()> {
-        let mut tile = self.lengths_as_mask(stage, tile);
-        let table = (chunking != Chunking::Whole).then(|| tile.places.pop()).flatten();
-        let stand_in = |place: &Place, dims: &[usize]| {
+        let table = tile.places.pop_if(|_| chunking != Chunking::Whole);
+        let has_limits = table.is_none() && self.skips_the_rest(&tile);
+        let mut limits = self.limiting.take(stage, &mut tile);
+        let last = table.or(limits.take_if(|_| has_limits).map(|limits| limits.place));
+        let is_masked = self.mask_by(stage, &mut tile, limits)?;
+        let stand_in = |index, place: &Place, dims: &[usize]| {
             let fastest = dims.len() - 1;
-            let fits = place.is_contiguous_along(fastest, dims)
+            let fits = index >= self.function.mask_index() + usize::from(is_masked)
+                || place.is_contiguous_along(fastest, dims)
                 || place.block_size(fastest) >= VectorSoftmax::MIN_BLOCK;
             (!fits).then_some(place.data_type)
         };
         let outputs =
             if chunking == Chunking::Measure { Outputs::Unwritten } else { Outputs::First };
         stage.staged(tile, outputs, stand_in, |stage, mut tile| {
-            tile.places.extend(table);
-            let mut tile = three_dims(tile);
-            let kernel = VectorSoftmax::new(&Lanes { chunking, ..self.lanes(&tile) });
+            tile.places.extend(last);
+            let mut tile = tile.lanes();
+            let kernel =
+                VectorSoftmax::new(&Lanes { chunking, has_limits, ..self.lanes(&tile, is_masked) });
             let buffer = match chunking {
                 _ if self.kept != Kept::InScratch => {
                     stage.workspace(DataType::F32, kernel.buffer_len(), 3)
@@ -213,42 +229,51 @@ impl SoftmaxSteps {
         })
     }
 
-    /// Replaces the lengths and the counter, if there are any, by a tile of mask.
-    fn lengths_as_mask(self, stage: &mut Stage<'_>, mut tile: Nest) -> Nest {
-        if self.masking == Some(Masking::Lengths) {
-            let (index, mask) =
-                (self.function.mask_index(), stage.local(DataType::Bool, &tile.dims));
-            let sources: Vec<_> = tile.places.splice(index..index + 2, [mask.clone()]).collect();
-            let step = three_dims(tile.over([mask].into_iter().chain(sources)));
-            let [mask, lengths] = [0, 1].map(|index| step.places[index].operand());
-            stage.kernel(&step, LengthsToMask { dims: step.shape(), mask, lengths });
-        }
-        tile
+    /// Whether the kernel is to take limits, and read nothing beyond them.
+    fn skips_the_rest(self, nest: &Nest) -> bool {
+        self.limiting.is_causal
+            && self.function.has_buffer()
+            && !self.function.accumulates
+            && nest.lane == Some(nest.dims.len() - 1)
+            && nest.places.iter().all(|place| place.blocking.is_none())
     }
 
-    fn lanes(self, tile: &Nest) -> Lanes {
+    /// Gives a tile the mask of its limits, and returns whether it has a mask now.
+    fn mask_by(
+        self,
+        stage: &mut Stage<'_>,
+        tile: &mut Nest,
+        limits: Option<Limits>,
+    ) -> Result<bool> {
+        let (Some(limits), index) = (limits, self.function.mask_index()) else {
+            return Ok(self.has_mask);
+        };
+        let given = self.has_mask.then(|| tile.places.remove(index));
+        let mask = limits.into_mask(stage, tile, given)?;
+        tile.places.insert(index, mask);
+        Ok(true)
+    }
+
+    fn lanes(self, tile: &Nest, is_masked: bool) -> Lanes {
         Lanes {
             dims: tile.shape(),
             function: self.function,
             operands: tile.operands(),
-            is_masked: self.masking.is_some(),
+            is_masked,
+            has_limits: false,
             chunking: Chunking::Whole,
             kept: self.kept,
         }
     }
-}
 
-fn is_of_rows(piece: &Nest) -> bool {
-    let is_contiguous =
-        |place: &Place| place.is_contiguous_along(piece.dims.len() - 1, &piece.dims);
-    piece.around_lane()[2] == 1 && piece.places.iter().all(is_contiguous)
-}
+    /// The places that have an element for each of x.
+    fn tensors(self, piece: &Nest) -> &[Place] {
+        &piece.places[..self.function.mask_index() + usize::from(self.has_mask)]
+    }
 
-/// Keeps the lane, the fastest dim if that is another, and the next one. The plan loops over the rest.
-fn three_dims(tile: Nest) -> Nest {
-    let (lane, rank) = (tile.lane, tile.dims.len());
-    let mut others = (0..rank).rev().filter(|&axis| Some(axis) != lane);
-    let inner = if lane == Some(rank - 1) { None } else { others.next() };
-    let outer = others.next();
-    tile.keep(&[outer, lane, inner])
+    fn is_of_rows(self, piece: &Nest) -> bool {
+        let is_contiguous =
+            |place: &Place| place.is_contiguous_along(piece.dims.len() - 1, &piece.dims);
+        piece.around_lane()[2] == 1 && self.tensors(piece).iter().all(is_contiguous)
+    }
 }

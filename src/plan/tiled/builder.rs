@@ -184,7 +184,7 @@ impl<'a> Builder<'a> {
             stage.staged(
                 tile,
                 Outputs::First,
-                |place, dims| (!place.suits_onednn(dims)).then_some(DataType::F32),
+                |_, place, dims| (!place.suits_onednn(dims)).then_some(DataType::F32),
                 &body,
             )
         })
@@ -235,7 +235,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Shared scratch with a share for each thread: each share, and the running thread's own.
-    pub(crate) fn shares(
+    pub(super) fn shares(
         &mut self,
         data_type: DataType,
         dims: &[usize],

@@ -22,19 +22,19 @@ pub(crate) enum Outputs {
 
 impl Stage<'_> {
     /// Runs `body` on the tile, with dense scratch in place of each operand for which `stand_in`,
-    /// given the dims, names an element type. An output is copied out afterwards, with its request, and an input
-    /// is copied in before.
+    /// given its index and the dims, names an element type. An output is copied out afterwards, with
+    /// its request, and an input is copied in before.
     pub(crate) fn staged(
         &mut self,
         mut tile: Nest,
         outputs: Outputs,
-        stand_in: impl Fn(&Place, &[usize]) -> Option<DataType>,
+        stand_in: impl Fn(usize, &Place, &[usize]) -> Option<DataType>,
         body: impl FnOnce(&mut Self, Nest) -> Result<()>,
     ) -> Result<()> {
         let mut copies_out = Vec::new();
         for index in 0..tile.places.len() {
             let place = &tile.places[index];
-            let Some(data_type) = stand_in(place, &tile.dims) else {
+            let Some(data_type) = stand_in(index, place, &tile.dims) else {
                 continue;
             };
             // A result must not be rounded before it is added.
@@ -100,6 +100,8 @@ impl Stage<'_> {
         let accumulate = nest.places[0].accumulate;
         if to == from && !accumulate && to != DataType::F32 {
             nest = nest.into_bytes();
+        } else if to == DataType::I64 || from == DataType::I64 {
+            return Err(not_on_onednn("converting or adding i64"));
         } else if to == DataType::I32 && accumulate {
             // A reorder does its arithmetic in f32.
             return Err(not_on_onednn("accumulating into i32"));

@@ -38,16 +38,18 @@ impl Builder<'_> {
         let body = |stage: &mut Stage<'_>, plane: Nest| {
             stage.kernel(&plane, kernel(plane.shape(), &plane.operands(), parameter));
         };
-        boxes.into_iter().try_for_each(|piece| self.on_rows(piece, Outputs::First, |_| false, body))
+        boxes
+            .into_iter()
+            .try_for_each(|piece| self.on_rows(piece, Outputs::First, |_, _| false, body))
     }
 
     /// Gives `body` the tiles of a box as planes with contiguous rows. A place that
-    /// `takes_any_rows` is left as it is.
+    /// `takes_any_rows`, given its index, is left as it is.
     pub(crate) fn on_rows(
         &mut self,
         piece: Nest,
         outputs: Outputs,
-        takes_any_rows: impl Fn(&Place) -> bool,
+        takes_any_rows: impl Fn(usize, &Place) -> bool,
         body: impl Fn(&mut Stage<'_>, Nest),
     ) -> Result<()> {
         // One run needs no scratch, so only the cost of starting a tile speaks to its size.
@@ -56,8 +58,9 @@ impl Builder<'_> {
         self.tiled(piece, if is_one_run { 16 * TILE } else { TILE }, |stage, tile| {
             // Even a single element gets a last dim.
             let tile = if tile.dims.is_empty() { tile.keep(&[None]) } else { tile };
-            let stand_in = |place: &Place, dims: &[usize]| {
-                let fits = place.is_contiguous_along(dims.len() - 1, dims) || takes_any_rows(place);
+            let stand_in = |index, place: &Place, dims: &[usize]| {
+                let fits =
+                    place.is_contiguous_along(dims.len() - 1, dims) || takes_any_rows(index, place);
                 (!fits).then_some(place.data_type)
             };
             stage.staged(tile, outputs, stand_in, |stage, tile| {

@@ -5,6 +5,7 @@ mod copy;
 mod elementwise;
 mod nest;
 mod stage;
+mod terms;
 mod tiles;
 
 pub(crate) use builder::{Builder, TILE};

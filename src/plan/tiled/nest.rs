@@ -42,6 +42,14 @@ impl Nest {
         }
     }
 
+    /// Leaves one position of the lane, for places that do not move along it.
+    pub(crate) fn one_for_each_lane(mut self) -> Self {
+        if let Some(lane) = self.lane.take() {
+            self.dims[lane] = 1;
+        }
+        self
+    }
+
     /// The same loops and dims over some of the places.
     pub(crate) fn select(&self, indices: &[usize]) -> Self {
         self.over(indices.iter().map(|&index| self.places[index].clone()))
@@ -126,7 +134,7 @@ impl Nest {
 
     /// Drops the dims of length 1, puts the rest in the first place's memory order, and merges
     /// neighbours that every place walks with one stride.
-    pub(super) fn simplified(mut self) -> Self {
+    pub(crate) fn simplified(mut self) -> Self {
         let mut order: Few<usize> = Few::new();
         for (axis, &dim) in self.dims.iter().enumerate() {
             if dim > 1 || self.lane == Some(axis) {
@@ -178,6 +186,15 @@ impl Nest {
     pub(crate) fn plane(self) -> Self {
         let rank = self.dims.len();
         self.keep(&[rank.checked_sub(2), rank.checked_sub(1)])
+    }
+
+    /// Keeps the lane, the fastest dim if that is another, and the next one, for a kernel over lanes.
+    pub(crate) fn lanes(self) -> Self {
+        let (lane, rank) = (self.lane, self.dims.len());
+        let mut others = (0..rank).rev().filter(|&axis| Some(axis) != lane);
+        let inner = if lane == Some(rank - 1) { None } else { others.next() };
+        let outer = others.next();
+        self.keep(&[outer, lane, inner])
     }
 
     fn rearrange(&mut self, axes: &[Option<usize>]) {

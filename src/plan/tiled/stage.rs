@@ -52,6 +52,16 @@ impl<'a> Stage<'a> {
         place
     }
 
+    /// Scratch of f32 with a nest's dims, anew for each iteration of its loops within the tile.
+    pub(super) fn local_for_each_repeat(&mut self, nest: &Nest) -> Place {
+        let repeats = &nest.loops[self.grid_rank..];
+        let mut place = self.local(DataType::F32, &[repeats, &nest.dims[..]].concat());
+        place.loop_strides.resize(self.grid_rank, 0);
+        let strides = place.strides.drain(..repeats.len());
+        place.loop_strides.extend(strides.map(|stride| stride * size_of::<f32>()));
+        place
+    }
+
     /// Adds steps whose scratch later ones may use again.
     pub(crate) fn reusing_scratch(
         &mut self,

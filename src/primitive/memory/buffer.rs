@@ -50,9 +50,11 @@ use crate::{Element, Error, Result};
 /// ```
 pub struct Memory<'a> {
     desc: MemoryDesc,
-    /// Aligned for the element type, and followed by `desc.size()` initialised bytes.
+    /// Aligned for the element type, and followed by `desc.size()` bytes. They are initialised and
+    /// this memory's to use, except for the gaps unless `has_its_gaps`.
     start: *mut u8,
     writable: bool,
+    has_its_gaps: bool,
     _owned: Buffer,
     _borrowed: PhantomData<&'a mut [u8]>,
 }
@@ -100,7 +102,32 @@ impl<'a> Memory<'a> {
     }
 
     fn assemble(desc: &MemoryDesc, start: *mut u8, writable: bool, owned: Buffer) -> Self {
-        Self { desc: desc.clone(), start, writable, _owned: owned, _borrowed: PhantomData }
+        Self {
+            desc: desc.clone(),
+            start,
+            writable,
+            has_its_gaps: true,
+            _owned: owned,
+            _borrowed: PhantomData,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The elements and the zeroed padding of `desc` lie at `start`, which is aligned and not null.
+    /// They are borrowed for `'a`, and exclusively if `writable`.
+    pub(super) unsafe fn over_view(desc: &MemoryDesc, start: *mut u8, writable: bool) -> Self {
+        Self { has_its_gaps: false, ..Self::assemble(desc, start, writable, Buffer::EMPTY) }
+    }
+
+    /// The layout, if a slice of `T` may span it.
+    fn sliceable<T: Element>(&self) -> Result<&MemoryLayout> {
+        let layout = typed_layout::<T>(&self.desc)?;
+        if !self.has_its_gaps && layout.skips_elements() {
+            let what = "a slice over the gaps of a view, which it does not borrow,";
+            return Err(Error::unsupported(what, "convert the memory back into a view"));
+        }
+        Ok(layout)
     }
 
     /// The dims, element type and layout.
@@ -112,9 +139,9 @@ impl<'a> Memory<'a> {
     ///
     /// # Errors
     ///
-    /// If `T` is not the element type.
+    /// If `T` is not the element type, or the memory came from a view with gaps.
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
-        let len = typed_layout::<T>(&self.desc)?.len;
+        let len = self.sliceable::<T>()?.len;
         // SAFETY: `T` is the element type, and the constructors checked the buffer's length.
         Ok(unsafe { slice::from_raw_parts(self.start.cast(), len) })
     }
@@ -123,9 +150,9 @@ impl<'a> Memory<'a> {
     ///
     /// # Errors
     ///
-    /// If `T` is not the element type, the memory is read-only, or its layout has padding.
+    /// As [`as_slice`](Self::as_slice), or if the memory is read-only or its layout has padding.
     pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
-        let layout = typed_layout::<T>(&self.desc)?;
+        let layout = self.sliceable::<T>()?;
         self.check_writable("memory")?;
         if layout.has_padding() {
             return Err(Error::unsupported(
@@ -156,12 +183,12 @@ impl<'a> Memory<'a> {
         if self.writable {
             return Ok(());
         }
-        let expected = "memory from `borrowed_mut` or `zeros`";
+        let expected = "memory from `borrowed_mut`, `zeros` or a `TensorMut`";
         Err(Error::invalid(name, expected, "read-only memory"))
     }
 }
 
-fn settled_layout(desc: &MemoryDesc) -> Result<&MemoryLayout> {
+pub(super) fn settled_layout(desc: &MemoryDesc) -> Result<&MemoryLayout> {
     let expected = "a layout, such as the one that `PrimitiveDesc::desc` reports";
     desc.layout().ok_or_else(|| Error::invalid("memory descriptor", expected, "FormatTag::ANY"))
 }
@@ -183,14 +210,25 @@ fn check_buffer<T: Element>(desc: &MemoryDesc, data: &[T]) -> Result<()> {
     if found < needed {
         return Err(Error::ShortBuffer { needed, found });
     }
+    // SAFETY: the layout fits `data`, just checked.
+    unsafe { check_padding(layout, data.as_ptr().cast(), size_of::<T>()) }
+}
+
+/// # Safety
+///
+/// The layout's padding is readable from `start`, in elements of `size` bytes.
+pub(super) unsafe fn check_padding(
+    layout: &MemoryLayout,
+    start: *const u8,
+    size: usize,
+) -> Result<()> {
     let mut dirty = None;
     layout.for_each_padding(|range| {
-        let padding = &data[range.clone()];
-        // SAFETY: `Element` is sealed to numbers, all of whose bytes are initialised.
-        let bytes: &[u8] =
-            unsafe { slice::from_raw_parts(padding.as_ptr().cast(), size_of_val(padding)) };
+        // SAFETY: the caller vouches for the range, and all the bytes of a number are initialised.
+        let bytes =
+            unsafe { slice::from_raw_parts(start.add(range.start * size), range.len() * size) };
         if let Some(byte) = bytes.iter().position(|&byte| byte != 0) {
-            dirty.get_or_insert(range.start + byte / size_of::<T>());
+            dirty.get_or_insert(range.start + byte / size);
         }
     });
     dirty.map_or(Ok(()), |index| {

@@ -54,7 +54,8 @@ impl MemoryDesc {
     ///
     /// # Errors
     ///
-    /// If the tag has another rank, the rank is above 12, the size overflows, or the type is `Bool`.
+    /// If the tag has another rank, the rank is above 12, the size overflows, or the type is
+    /// `Bool` or `I64`.
     pub fn new(dims: &[usize], data_type: DataType, tag: FormatTag) -> Result<Self> {
         let dims = checked_dims(dims)?;
         if tag == FormatTag::ANY {
@@ -241,8 +242,9 @@ fn raw_type(data_type: DataType) -> Result<dnnl_data_type_t> {
         DataType::I8 => dnnl_data_type_t::dnnl_s8,
         DataType::U8 => dnnl_data_type_t::dnnl_u8,
         DataType::I32 => dnnl_data_type_t::dnnl_s32,
-        DataType::Bool => {
-            return Err(Error::data_type("a memory descriptor", "a number type", data_type));
+        DataType::Bool | DataType::I64 => {
+            let expected = "a number type other than i64";
+            return Err(Error::data_type("a memory descriptor", expected, data_type));
         }
     })
 }

@@ -196,6 +196,13 @@ impl MemoryLayout {
         self.len > self.padded_dims.iter().product()
     }
 
+    /// As [`has_gaps`](Self::has_gaps), and a broadcast cannot hide one.
+    pub(super) fn skips_elements(&self) -> bool {
+        let cells =
+            (0..self.dims.len()).filter(|&axis| self.steps(axis)).map(|axis| self.cells(axis));
+        self.len > cells.product::<usize>() * self.cell_len()
+    }
+
     /// The axis whose neighbours lie side by side.
     pub(crate) fn contiguous_axis(&self) -> Option<usize> {
         let plain =

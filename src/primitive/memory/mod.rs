@@ -4,6 +4,7 @@ mod buffer;
 mod desc;
 mod format_tag;
 mod layout;
+mod views;
 
 pub use buffer::Memory;
 pub use desc::MemoryDesc;

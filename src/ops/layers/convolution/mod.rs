@@ -5,7 +5,7 @@ mod steps;
 
 use super::fusion::{Fusion, FusionKey, fused_passes};
 use super::{Layer, LayerTensors};
-use crate::ops::{Call, Pass};
+use crate::ops::{Call, Pass, apply_to_inputs};
 use crate::plan::{Shaped, Whole};
 use crate::primitive::{Window, WindowAxis};
 use crate::{Context, Error, Format, Layout, Output, Result, Tensor, TensorRef};
@@ -95,6 +95,8 @@ impl<'a> Convolution<'a> {
         };
         Tensor::produce(layout, x.data_type(), |y| self.forward(x, w, y))
     }
+
+    apply_to_inputs!(x, w);
 
     fn call<R>(
         &self,

@@ -2,7 +2,7 @@
 
 use super::{NormKind, NormSettings, norm_methods};
 use crate::ops::Names::These;
-use crate::ops::{Pass, Signature};
+use crate::ops::{Pass, Signature, apply_to_inputs};
 use crate::{Context, Output, Result, Tensor, TensorMut, TensorRef};
 
 pub(super) const SIGNATURES: &[Signature] = &[
@@ -88,4 +88,6 @@ impl<'a> BatchNorm<'a> {
     ) -> Result<Tensor> {
         Tensor::produce_like(x, x.dims(), |y| self.forward(x, mean, variance, y))
     }
+
+    apply_to_inputs!(x, mean, variance);
 }

@@ -2,7 +2,7 @@
 
 use super::{NormKind, NormSettings, norm_methods};
 use crate::ops::Names::These;
-use crate::ops::{Pass, Signature};
+use crate::ops::{Pass, Signature, apply_to_inputs};
 use crate::{Context, Output, Result, Tensor, TensorMut, TensorRef};
 
 pub(super) const SIGNATURES: &[Signature] = &[
@@ -84,6 +84,8 @@ macro_rules! over_last_axes {
         pub fn apply(&self, x: &TensorRef<'_>) -> Result<Tensor> {
             Tensor::produce_like(x, x.dims(), |y| self.forward(x, y))
         }
+
+        apply_to_inputs!(x);
     };
 }
 

@@ -80,8 +80,8 @@ impl NormKey {
 macro_rules! norm_methods {
     () => {
         /// Multiplies the normalised x by γ.
-        pub fn scale(mut self, scale: &TensorRef<'a>) -> Self {
-            self.settings.scale = Some(*scale);
+        pub fn scale(mut self, scale: impl Into<TensorRef<'a>>) -> Self {
+            self.settings.scale = Some(scale.into());
             self
         }
 
@@ -101,8 +101,8 @@ macro_rules! norm_methods {
         norm_methods!();
 
         /// Adds β last.
-        pub fn shift(mut self, shift: &TensorRef<'a>) -> Self {
-            self.settings.shift = Some(*shift);
+        pub fn shift(mut self, shift: impl Into<TensorRef<'a>>) -> Self {
+            self.settings.shift = Some(shift.into());
             self
         }
 

@@ -7,7 +7,7 @@ use std::{fmt, slice};
 
 use super::{Layer, LayerTensors};
 use crate::ops::Names::These;
-use crate::ops::{Call, Operator, Pass, Signature, context_and_plan};
+use crate::ops::{Call, Operator, Pass, Signature, apply_to_inputs, context_and_plan};
 use crate::plan::{Few, Whole};
 use crate::primitive::{PerAxis, PoolingAlgorithm, Window, WindowAxis};
 use crate::{Context, DataType, Error, Format, Layout, Output, Result, Tensor, TensorRef};
@@ -166,6 +166,8 @@ impl<'a> Pooling<'a> {
     pub fn apply(&self, x: &TensorRef<'_>) -> Result<Tensor> {
         Tensor::produce_like(x, &self.key.geometry(x.dims())?.dims, |y| self.forward(x, y))
     }
+
+    apply_to_inputs!(x);
 
     /// Computes y, and keeps what the backward pass needs.
     pub fn forward_training<'o>(

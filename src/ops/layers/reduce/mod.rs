@@ -8,7 +8,7 @@ pub(super) use steps::{reduce, spread_mean};
 
 use super::{Layer, LayerTensors};
 use crate::ops::Names::These;
-use crate::ops::{Call, Operator, Pass, Signature, context_and_plan};
+use crate::ops::{Call, Operator, Pass, Signature, apply_to_inputs, context_and_plan};
 use crate::plan::Whole;
 use crate::primitive::Reduction;
 use crate::tensor::resolve_axis;
@@ -96,6 +96,8 @@ impl<'a> Reduce<'a> {
         let dims = self.key.output_dims(x.dims(), &self.key.reduced_axes(x.dims().len())?);
         Tensor::produce(Layout::new(&dims, Format::Plain)?, x.data_type(), |y| self.forward(x, y))
     }
+
+    apply_to_inputs!(x);
 
     /// Computes the gradient dx from the output's gradient dy. A sum and a mean read only the dims of x.
     pub fn backward<'o>(

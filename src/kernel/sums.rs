@@ -1,4 +1,4 @@
-//! The gradient of prelu's slopes where elements share them.
+//! The gradient of a tensor that was broadcast: the sum of its terms.
 #![allow(unsafe_code)]
 
 use super::vector::{
@@ -6,16 +6,24 @@ use super::vector::{
 };
 use super::{Addresses, Kernel, MAX_TERMS, Strided};
 
-/// Adds Σ dy·x over x ≤ 0 to f64 totals, whose stride is 0 along the dims that are summed.
+/// Adds elements to f64 totals, whose stride is 0 along the dims that are summed.
 ///
-/// Operands: totals, x, dy. The rows of x and dy are contiguous.
-pub(crate) struct SlopeSums {
-    pub(crate) dims: [usize; 2],
-    pub(crate) operands: [Strided<2>; 3],
+/// Operands: totals, x, and for prelu's slopes dy: it then adds dy·x over x ≤ 0. Rows are contiguous.
+pub(crate) struct Sums {
+    dims: [usize; 2],
+    totals: Strided<2>,
+    x: Strided<2>,
+    dy: Option<Strided<2>>,
+}
+
+impl Sums {
+    pub(crate) fn new(dims: [usize; 2], operands: &[Strided<2>]) -> Self {
+        Self { dims, totals: operands[0], x: operands[1], dy: operands.get(2).copied() }
+    }
 }
 
 /// The methods are safe as [`Kernel::run`] is, for positions inside `dims`.
-impl SlopeSums {
+impl Sums {
     #[inline(always)]
     unsafe fn add_quad<V: Vector>(
         &self,
@@ -24,16 +32,14 @@ impl SlopeSums {
         fill: impl Fill,
         sum: Quad<V>,
     ) -> Quad<V> {
-        let [_, x, dy] = &self.operands;
         let port = |operand: &Strided<2>| Port::new(operand, V::WIDTH * operand.data_type.size());
         // SAFETY: `fill` ends with the row.
-        let (x, dy) = unsafe {
-            (
-                port(x).load::<V, Any>(x.element(at[1], row, column), fill),
-                port(dy).load::<V, Any>(dy.element(at[2], row, column), fill),
-            )
-        };
-        Quad::select(x.is_above(0.0), sum, x.mul_add(dy, sum))
+        unsafe {
+            let x = port(&self.x).load::<V, Any>(self.x.element(at[1], row, column), fill);
+            let Some(dy) = &self.dy else { return sum + x };
+            let dy = port(dy).load::<V, Any>(dy.element(at[2], row, column), fill);
+            Quad::select(x.is_above(0.0), sum, x.mul_add(dy, sum))
+        }
     }
 
     /// Adds the terms of the quad that starts at a position.
@@ -68,7 +74,7 @@ impl SlopeSums {
                 }
                 let sum = Addition::across(Addition::of_four(sum), 1..V::WIDTH).elements()[0];
                 // SAFETY: the totals are f64, and the row lies inside `dims`.
-                unsafe { *self.operands[0].element(at[0], row, 0).cast::<f64>() += f64::from(sum) };
+                unsafe { *self.totals.element(at[0], row, 0).cast::<f64>() += f64::from(sum) };
             }
         }
     }
@@ -76,7 +82,7 @@ impl SlopeSums {
     /// One total for each column, or for each element.
     #[inline(always)]
     unsafe fn sum_down_columns<V: Vector>(&self, at: &Addresses) {
-        let ([rows, columns], totals, quad) = (self.dims, self.operands[0], 4 * V::WIDTH);
+        let ([rows, columns], totals, quad) = (self.dims, self.totals, 4 * V::WIDTH);
         let rows_per_sum = if totals.strides[0] == 0 { MAX_TERMS } else { 1 };
         for first in (0..rows).step_by(rows_per_sum) {
             for column in (0..columns).step_by(quad) {
@@ -96,9 +102,9 @@ impl SlopeSums {
     }
 }
 
-impl Kernel for SlopeSums {
+impl Kernel for Sums {
     fn name(&self) -> &'static str {
-        "native:rectifier"
+        if self.dy.is_some() { "native:rectifier" } else { "native:arithmetic" }
     }
 
     unsafe fn run(&self, at: &Addresses) {
@@ -106,7 +112,7 @@ impl Kernel for SlopeSums {
             #[inline(always)]
             // SAFETY: the caller's promise carries over.
             || unsafe {
-                match self.operands[0].strides[1] {
+                match self.totals.strides[1] {
                     0 => self.sum_along_rows::<V>(at),
                     _ => self.sum_down_columns::<V>(at),
                 }

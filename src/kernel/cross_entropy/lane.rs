@@ -1,0 +1,165 @@
+//! A lane's label, its loss, and the numbers that its gradient is made from.
+#![allow(unsafe_code)]
+
+use crate::DataType;
+use crate::kernel::{Addresses, Strided};
+
+/// Among a call's scalars: an i64.
+pub(crate) const IGNORED_LABEL: usize = 0;
+/// An f64.
+pub(crate) const SMOOTHING: usize = 1;
+/// An f64: what each lane counts for in the loss.
+pub(crate) const SHARE: usize = 2;
+
+/// An operand, and its index among the kernel's.
+#[derive(Clone, Copy)]
+pub(super) struct LossOperand {
+    index: usize,
+    pub(super) strided: Strided<3>,
+}
+
+impl LossOperand {
+    #[inline(always)]
+    pub(super) fn at(&self, at: &Addresses, [outer, position, inner]: [usize; 3]) -> *mut u8 {
+        let strides = self.strided.strides;
+        at[self.index].wrapping_add(outer * strides[0] + position * strides[1] + inner * strides[2])
+    }
+}
+
+/// A tile of lanes, none of them blocked. Each label is ignored or names a position of its lane.
+pub(crate) struct LossLanes {
+    /// Outer, along the lane, and inner.
+    pub(super) dims: [usize; 3],
+    pub(super) gradient: Option<LossOperand>,
+    pub(super) logits: LossOperand,
+    labels: LossOperand,
+    losses: Option<LossOperand>,
+    d_losses: Option<LossOperand>,
+    scalars: usize,
+}
+
+/// What a sweep finds in a lane.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Moments {
+    pub(super) max: f64,
+    /// Σ exp(x − max).
+    pub(super) exponentials: f64,
+    /// Σ (x − max).
+    pub(super) logits: f64,
+}
+
+/// A lane's gradient is exp(x − max)·`factor` − `offset`, but for the element at its label.
+#[derive(Clone, Copy)]
+pub(super) struct LaneGradient {
+    pub(super) factor: f64,
+    pub(super) offset: f64,
+    at_label: *mut u8,
+    /// With the old value added, if the gradient accumulates.
+    for_label: f64,
+}
+
+/// The methods are safe as [`Kernel::run`](crate::kernel::Kernel::run) is, for lanes inside `dims`.
+impl LossLanes {
+    /// Operands: the gradient, the logits, the labels, the losses, their gradient, and the call's
+    /// scalars. `has` tells which of the three optional ones there are.
+    pub(crate) fn new(dims: [usize; 3], operands: &[Strided<3>], has: [bool; 3]) -> Self {
+        let mut operands = operands.iter().enumerate();
+        let mut next = || {
+            let (index, &strided) = operands.next().expect("`has` counts the operands");
+            LossOperand { index, strided }
+        };
+        Self {
+            dims,
+            gradient: has[0].then(&mut next),
+            logits: next(),
+            labels: next(),
+            losses: has[1].then(&mut next),
+            d_losses: has[2].then(&mut next),
+            scalars: next().index,
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn scalar<T>(&self, at: &Addresses, index: usize) -> T {
+        // SAFETY: the scalars have 8 bytes each, and every caller names the type of its own.
+        unsafe { at[self.scalars].cast::<u64>().add(index).cast::<T>().read() }
+    }
+
+    /// `None` if the lane is ignored.
+    #[inline(always)]
+    pub(super) unsafe fn label(&self, at: &Addresses, [outer, inner]: [usize; 2]) -> Option<usize> {
+        let from = self.labels.at(at, [outer, 0, inner]);
+        // SAFETY: each arm reads the labels' own type.
+        unsafe {
+            let label = match self.labels.strided.data_type {
+                DataType::I64 => from.cast::<i64>().read(),
+                DataType::I32 => from.cast::<i32>().read().into(),
+                _ => from.read().into(),
+            };
+            // The range was checked before the run. A slip there must not become a stray write.
+            let position = usize::try_from(label).ok().filter(|&position| position < self.dims[1]);
+            position.filter(|_| label != self.scalar(at, IGNORED_LABEL))
+        }
+    }
+
+    /// Writes a lane's loss, and returns its gradient unless that is 0 or not wanted. The moments of
+    /// an ignored lane may be anything.
+    #[inline(always)]
+    pub(super) unsafe fn settle(
+        &self,
+        at: &Addresses,
+        lane @ [outer, inner]: [usize; 2],
+        moments: Moments,
+    ) -> Option<LaneGradient> {
+        // SAFETY: `label` gives only positions of the lane.
+        unsafe {
+            let read = |operand: &LossOperand, position| {
+                operand.strided.read(operand.at(at, [outer, position, inner]))
+            };
+            let write_loss = |loss: &dyn Fn() -> f64| {
+                if let Some(losses) = &self.losses {
+                    losses.strided.write(losses.at(at, [outer, 0, inner]), loss());
+                }
+            };
+            let Some(label) = self.label(at, lane) else {
+                write_loss(&|| 0.0);
+                return None;
+            };
+            let smoothing: f64 = self.scalar(at, SMOOTHING);
+            let (own, spread) =
+                (read(&self.logits, label) - moments.max, smoothing / self.dims[1] as f64);
+            // With no smoothing, a logit of -inf elsewhere does not count.
+            let others = if smoothing > 0.0 { spread * moments.logits } else { 0.0 };
+            write_loss(&|| moments.exponentials.ln() - (1.0 - smoothing) * own - others);
+
+            let gradient = self.gradient.as_ref()?;
+            let d_loss = self.d_losses.as_ref().map_or(1.0, |d_losses| read(d_losses, 0));
+            let weight = d_loss * self.scalar::<f64>(at, SHARE);
+            let at_label = weight * (own.exp() / moments.exponentials - spread - (1.0 - smoothing));
+            Some(LaneGradient {
+                factor: weight / moments.exponentials,
+                offset: weight * spread,
+                at_label: gradient.at(at, [outer, label, inner]),
+                for_label: if gradient.strided.accumulate {
+                    read(gradient, label) + at_label
+                } else {
+                    at_label
+                },
+            })
+        }
+    }
+}
+
+impl LaneGradient {
+    /// Replaces what a sweep has written at the label, so that this element too is rounded once.
+    ///
+    /// # Safety
+    ///
+    /// It came from `settle` in this run, and `gradient` is that kernel's.
+    #[inline(always)]
+    pub(super) unsafe fn write_at_label(&self, gradient: &LossOperand) {
+        let overwriting = Strided { accumulate: false, ..gradient.strided };
+        // SAFETY: `settle` took the address of an element.
+        unsafe { overwriting.write(self.at_label, self.for_label) };
+    }
+}

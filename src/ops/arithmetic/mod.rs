@@ -1,0 +1,217 @@
+//! Arithmetic on two tensors, with NumPy's broadcasting.
+
+mod steps;
+
+use std::slice;
+
+use super::Names::These;
+use super::named::{NamedTensor, Sides};
+use super::{Call, Operator, Pass, Signature, apply_to_inputs, context_and_plan};
+use crate::kernel::arithmetic::Term;
+use crate::plan::{Builder, Few, Nest, Objection, Place, Rules, Runner};
+use crate::primitive::Binary;
+use crate::{
+    Context, DataType, Error, Format, Layout, Output, Result, Tensor, TensorMut, TensorRef,
+};
+
+pub(super) const SIGNATURES: &[Signature] = &[
+    Signature::new(Pass::Forward, These(&["a", "b"]), These(&["y"])).replacing(0),
+    Signature::new(Pass::Backward, These(&["a", "b", "dy"]), These(&["da", "db"])).replacing(2),
+];
+
+/// Adds, subtracts, multiplies or divides two tensors, or takes the smaller or the larger of each pair.
+///
+/// They broadcast as in NumPy: dims are matched from the last, and a 1 or a missing dim repeats.
+/// Each tensor may be f32, f64, bf16 or f16, in a layout of its own.
+///
+/// ```
+/// use onednn::{Arithmetic, Tensor};
+///
+/// let x = Tensor::from_vec(vec![1.0_f32, 2.0, 3.0, 4.0], &[2, 2])?;
+/// let biased = Arithmetic::add().of(&x, [10.0_f32, 20.0])?;
+/// assert_eq!(Arithmetic::min().of(biased, 23.0)?.as_slice::<f32>()?, [11.0, 22.0, 13.0, 23.0]);
+/// # Ok::<(), onednn::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Arithmetic<'a> {
+    function: Binary,
+    context: Option<&'a Context>,
+}
+
+impl<'a> Arithmetic<'a> {
+    const fn new(function: Binary) -> Self {
+        Self { function, context: None }
+    }
+
+    /// a + b.
+    pub const fn add() -> Self {
+        Self::new(Binary::Add)
+    }
+
+    /// a − b.
+    pub const fn subtract() -> Self {
+        Self::new(Binary::Sub)
+    }
+
+    /// a·b.
+    pub const fn multiply() -> Self {
+        Self::new(Binary::Mul)
+    }
+
+    /// a / b.
+    pub const fn divide() -> Self {
+        Self::new(Binary::Div)
+    }
+
+    /// The smaller, or NaN if either is. In a tie, each gets half of the gradient.
+    pub const fn min() -> Self {
+        Self::new(Binary::Min)
+    }
+
+    /// The larger, or NaN if either is. In a tie, each gets half of the gradient.
+    pub const fn max() -> Self {
+        Self::new(Binary::Max)
+    }
+
+    context_and_plan!(|this| Operator::Arithmetic(this.function));
+
+    /// Computes y, which has the dims that a and b broadcast to.
+    pub fn forward<'o>(
+        &self,
+        a: &TensorRef<'_>,
+        b: &TensorRef<'_>,
+        y: impl Into<Output<'o>>,
+    ) -> Result<()> {
+        self.run(Pass::Forward, &[*a, *b], &mut [y.into()])
+    }
+
+    /// Replaces a by y. Only b may broadcast.
+    pub fn forward_in_place(&self, a: &mut TensorMut<'_>, b: &TensorRef<'_>) -> Result<()> {
+        self.run(Pass::ForwardInPlace, slice::from_ref(b), &mut [a.overwrite()])
+    }
+
+    /// Returns y as a new tensor, in the type of a and the format of the first input that has y's dims.
+    pub fn apply(&self, a: &TensorRef<'_>, b: &TensorRef<'_>) -> Result<Tensor> {
+        let dims = joint_dims(a.dims(), b.dims())?;
+        let layout = match [a, b].into_iter().find(|input| *input.dims() == *dims) {
+            Some(model) => model.layout().compact(&dims),
+            None => Layout::new(&dims, Format::Plain),
+        };
+        Tensor::produce(layout?, a.data_type(), |y| self.forward(a, b, y))
+    }
+
+    apply_to_inputs!(a, b);
+
+    /// Computes the gradients of a and b, each summed over the axes along which it broadcasts.
+    /// Either may be skipped. A sum and a difference read only the dims of a and b.
+    pub fn backward<'o>(
+        &self,
+        a: &TensorRef<'_>,
+        b: &TensorRef<'_>,
+        dy: &TensorRef<'_>,
+        da: impl Into<Output<'o>>,
+        db: impl Into<Output<'o>>,
+    ) -> Result<()> {
+        self.run(Pass::Backward, &[*a, *b, *dy], &mut [da.into(), db.into()])
+    }
+
+    /// Replaces dy by da, and computes db. Only b may broadcast.
+    pub fn backward_in_place<'o>(
+        &self,
+        a: &TensorRef<'_>,
+        b: &TensorRef<'_>,
+        dy: &mut TensorMut<'_>,
+        db: impl Into<Output<'o>>,
+    ) -> Result<()> {
+        self.run(Pass::BackwardInPlace, &[*a, *b], &mut [dy.overwrite(), db.into()])
+    }
+}
+
+/// The dims after as many 1s as give them this rank.
+fn padded(dims: &[usize], rank: usize) -> Few<usize> {
+    let mut padded = Few::from_elem(1, rank - dims.len());
+    padded.extend_from_slice(dims);
+    padded
+}
+
+fn joint_dims(a: &[usize], b: &[usize]) -> Result<Few<usize>> {
+    let rank = a.len().max(b.len());
+    let mut joint = padded(a, rank);
+    for (dim, other) in joint.iter_mut().zip(padded(b, rank)) {
+        if *dim == 1 {
+            *dim = other;
+        } else if other != 1 && other != *dim {
+            return Err(Error::shape("b (dims are matched from the last, and any may be 1)", a, b));
+        }
+    }
+    Ok(joint)
+}
+
+/// The place of a tensor in the rank of y.
+fn aligned(tensor: &NamedTensor, rank: usize) -> Place {
+    let place = tensor.place.clone().broadcast(tensor.dims());
+    (tensor.dims().len()..rank).fold(place, |place, _| place.with_new_axis(0))
+}
+
+pub(super) fn lower(
+    function: Binary,
+    pass: Pass,
+    [inputs, outputs]: Sides<'_>,
+    builder: &mut Builder<'_>,
+) -> Result<()> {
+    inputs.iter().chain(&outputs).try_for_each(NamedTensor::expect_float)?;
+    let dims = joint_dims(inputs[0].dims(), inputs[1].dims())?;
+    if pass.is_in_place() && *dims != *inputs[0].dims() {
+        return Err(Error::shape("a (in place, only b may broadcast)", &dims, inputs[0].dims()));
+    }
+    // y, or dy.
+    let result = inputs.get(2).unwrap_or(&outputs[0]);
+    result.expect_dims(&dims)?;
+    if pass.is_backward() {
+        (0..2).try_for_each(|index| outputs[index].expect_dims(inputs[index].dims()))?;
+    }
+    if outputs.iter().all(|output| output.is_skipped) {
+        return Ok(());
+    }
+    let [a, b] = [0, 1].map(|index| aligned(&inputs[index], dims.len()));
+    let nest = Nest::new(&dims, [result.place.clone(), a, b]);
+    let wanted = || outputs.iter().enumerate().filter(|(_, output)| !output.is_skipped);
+    if nest.volume() == 0 {
+        // A gradient may be a sum of no terms.
+        return wanted()
+            .try_for_each(|(_, output)| builder.zero(output.place.clone(), output.dims()));
+    }
+
+    let mut rules = Rules::of_light(&nest.places, objection(function, pass, &nest));
+    rules.needs_f64 |= wanted().any(|(_, output)| output.data_type() == DataType::F64);
+    let runner = builder.choose(&nest, &rules)?;
+    if !pass.is_backward() {
+        return match runner {
+            Runner::OneDnn => steps::on_onednn(builder, nest, function),
+            _ => builder.term(nest, steps::forward_term(function), runner),
+        };
+    }
+    // db comes first, since da may take the place of dy.
+    for (input, gradient) in wanted().rev() {
+        let (term, sources) = steps::gradient_term(function, input);
+        if !(pass.is_in_place() && input == 0 && term == Term::First) {
+            let mut terms = nest.select(sources);
+            terms.places.insert(0, aligned(gradient, dims.len()));
+            builder.summed_term(terms, &padded(gradient.dims(), dims.len()), term, runner)?;
+            builder.barrier();
+        }
+    }
+    Ok(())
+}
+
+fn objection(function: Binary, pass: Pass, nest: &Nest) -> Option<Objection> {
+    match function {
+        _ if pass.is_backward() => Some(Objection::Lacks {
+            what: "the gradient of arithmetic",
+            reason: "oneDNN has no gradient of arithmetic",
+        }),
+        Binary::Min | Binary::Max => Some(Objection::Wrong("oneDNN's min and max lose NaN")),
+        _ => Objection::to_overhead(nest.volume(), nest.boxes_suit_onednn()),
+    }
+}

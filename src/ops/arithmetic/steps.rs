@@ -1,0 +1,61 @@
+//! The steps of arithmetic on each runner. A nest's places are y or dy, a, and b.
+
+use std::iter::zip;
+
+use crate::kernel::arithmetic::Term;
+use crate::plan::{Builder, Nest};
+use crate::primitive::{Binary, MemoryDesc, Operation};
+use crate::{DataType, MAX_RANK, Result};
+
+const DY: usize = 0;
+const A: usize = 1;
+const B: usize = 2;
+
+pub(super) fn forward_term(function: Binary) -> Term {
+    match function {
+        Binary::Add => Term::Sum,
+        Binary::Sub => Term::Difference,
+        Binary::Mul => Term::Product,
+        Binary::Div => Term::Quotient,
+        Binary::Min => Term::Minimum,
+        _ => Term::Maximum,
+    }
+}
+
+/// What each element gives the gradient of input 0 or 1, and the places that this is a term of.
+pub(super) fn gradient_term(function: Binary, input: usize) -> (Term, &'static [usize]) {
+    match (function, input) {
+        (Binary::Add, _) | (Binary::Sub, 0) => (Term::First, &[DY, DY]),
+        (Binary::Sub, _) => (Term::Negative, &[DY, DY]),
+        (Binary::Mul, 0) => (Term::Product, &[DY, B]),
+        (Binary::Mul, _) => (Term::Product, &[DY, A]),
+        (Binary::Div, 0) => (Term::Quotient, &[DY, B]),
+        (Binary::Div, _) => (Term::DivisorGradient, &[A, DY, B]),
+        (Binary::Min, 0) | (Binary::Max, 1) => (Term::ShareIfLess, &[A, DY, B]),
+        _ => (Term::ShareIfGreater, &[A, DY, B]),
+    }
+}
+
+pub(super) fn on_onednn(builder: &mut Builder<'_>, nest: Nest, function: Binary) -> Result<()> {
+    let binary = |dims: &[usize], b_dims: &[usize]| -> Result<_> {
+        let y = MemoryDesc::row_major(dims, DataType::F32)?;
+        Ok(Operation::binary(function, &y, &MemoryDesc::row_major(b_dims, DataType::F32)?, &y))
+    };
+    builder.element_boxes(nest).into_iter().try_for_each(|piece| {
+        let b = &piece.places[B];
+        let b_dims = Vec::from_iter(
+            zip(&piece.dims, &b.strides).map(|(&dim, &stride)| if stride == 0 { 1 } else { dim }),
+        );
+        let broadcasts_b = (1..=MAX_RANK).contains(&b_dims.len())
+            && piece.select(&[0, A]).suits_onednn()
+            && b.suits_onednn(&b_dims);
+        if broadcasts_b {
+            let operation = binary(&piece.dims, &b_dims)?;
+            return builder
+                .whole(piece.select(&[A, B, 0]), |stage, nest| stage.primitive(&nest, operation));
+        }
+        builder.on_dense(piece, |stage, tile| {
+            stage.primitive(&tile.select(&[A, B, 0]), binary(&[tile.volume()], &[tile.volume()])?)
+        })
+    })
+}

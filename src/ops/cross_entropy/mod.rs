@@ -1,0 +1,265 @@
+//! The loss of a classifier.
+
+mod steps;
+
+use std::hint::black_box;
+use std::slice;
+
+use super::Names::These;
+use super::named::{NamedTensor, Sides};
+use super::{Call, Operator, Pass, Signature, apply_to_inputs, context_and_plan};
+use crate::kernel::cross_entropy::{IGNORED_LABEL, SHARE, SMOOTHING};
+use crate::plan::{Builder, Few, Place, Scalars};
+use crate::runtime::float_mode;
+use crate::tensor::resolve_axis;
+use crate::{
+    Context, DataType, Element, Error, Format, Layout, Output, Result, Tensor, TensorMut, TensorRef,
+};
+
+pub(super) const SIGNATURES: &[Signature] = &[
+    Signature::new(Pass::Forward, These(&["logits", "labels"]), These(&["loss"])),
+    Signature::new(Pass::Backward, These(&["logits", "labels", "d_loss"]), These(&["d_logits"]))
+        .replacing(0),
+    Signature::new(
+        Pass::ForwardTraining,
+        These(&["logits", "labels"]),
+        These(&["d_logits", "loss"]),
+    )
+    .replacing(0),
+];
+
+/// The cross-entropy of logits with the numbers of the right classes, as PyTorch's `cross_entropy`.
+///
+/// The labels are i64, i32 or u8, and have the dims of the logits without the axis of the classes.
+/// One that is out of range is an error. The other tensors may be f32, f64, bf16 or f16. Unless it is
+/// [`per_lane`](Self::per_lane), the loss is one element, of any rank.
+///
+/// ```
+/// use onednn::{CrossEntropy, Input, Tensor, TensorMut};
+///
+/// let mut logits = Tensor::from_vec(vec![0.0_f32, 0.0, 5.0, 1.0], &[2, 2])?;
+/// let (labels, mut loss) = ([1, -100], [0.0_f32]);
+/// CrossEntropy::new(-1).forward_training_in_place(
+///     &mut logits.view_mut(),
+///     &labels.tensor()?,
+///     TensorMut::new(&mut loss, &[])?,
+/// )?;
+/// assert_eq!(loss, [2_f32.ln()]);
+/// assert_eq!(logits.as_slice::<f32>()?, [0.5, -0.5, 0.0, 0.0]); // now their gradient
+/// # Ok::<(), onednn::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct CrossEntropy<'a> {
+    key: LossKey,
+    ignored_label: i64,
+    smoothing: f64,
+    context: Option<&'a Context>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct LossKey {
+    axis: isize,
+    reduction: LossReduction,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum LossReduction {
+    Mean,
+    Sum,
+    None,
+}
+
+impl<'a> CrossEntropy<'a> {
+    /// The mean loss of the lanes that are not ignored, or NaN if there are none. The classes lie
+    /// along `axis`, and a negative one counts from the end.
+    pub const fn new(axis: isize) -> Self {
+        let key = LossKey { axis, reduction: LossReduction::Mean };
+        Self { key, ignored_label: -100, smoothing: 0.0, context: None }
+    }
+
+    /// Takes the sum of the losses, in place of their mean.
+    pub const fn sum(mut self) -> Self {
+        self.key.reduction = LossReduction::Sum;
+        self
+    }
+
+    /// Gives each lane's loss, in a tensor with the dims of the labels.
+    pub const fn per_lane(mut self) -> Self {
+        self.key.reduction = LossReduction::None;
+        self
+    }
+
+    /// Gives the lanes with this label a loss and a gradient of 0, whatever their logits. The default is -100.
+    pub const fn ignoring(self, label: i64) -> Self {
+        Self { ignored_label: label, ..self }
+    }
+
+    /// Spreads this share of each target, from 0 to 1, evenly over all the classes.
+    pub const fn smoothing(self, smoothing: f64) -> Self {
+        Self { smoothing, ..self }
+    }
+
+    context_and_plan!();
+
+    #[doc(hidden)]
+    pub fn signatures(&self) -> &'static [Signature] {
+        SIGNATURES
+    }
+
+    /// Computes the loss.
+    pub fn forward<'o>(
+        &self,
+        logits: &TensorRef<'_>,
+        labels: &TensorRef<'_>,
+        loss: impl Into<Output<'o>>,
+    ) -> Result<()> {
+        self.run(Pass::Forward, &[*logits, *labels], &mut [loss.into()])
+    }
+
+    /// Returns the loss as a new plain tensor, in the type of the logits.
+    pub fn apply(&self, logits: &TensorRef<'_>, labels: &TensorRef<'_>) -> Result<Tensor> {
+        let dims = if self.key.reduction == LossReduction::None { labels.dims() } else { &[] };
+        let layout = Layout::new(dims, Format::Plain)?;
+        Tensor::produce(layout, logits.data_type(), |loss| self.forward(logits, labels, loss))
+    }
+
+    apply_to_inputs!(logits, labels);
+
+    /// Computes the loss and its gradient together, which reads the logits from memory once.
+    /// Either may be skipped. Of losses for each lane, the gradient is that of their sum.
+    pub fn forward_training<'o>(
+        &self,
+        logits: &TensorRef<'_>,
+        labels: &TensorRef<'_>,
+        d_logits: impl Into<Output<'o>>,
+        loss: impl Into<Output<'o>>,
+    ) -> Result<()> {
+        self.run(Pass::ForwardTraining, &[*logits, *labels], &mut [d_logits.into(), loss.into()])
+    }
+
+    /// Replaces the logits by their gradient, and computes the loss.
+    pub fn forward_training_in_place<'o>(
+        &self,
+        logits: &mut TensorMut<'_>,
+        labels: &TensorRef<'_>,
+        loss: impl Into<Output<'o>>,
+    ) -> Result<()> {
+        let outputs = &mut [logits.overwrite(), loss.into()];
+        self.run(Pass::ForwardTrainingInPlace, slice::from_ref(labels), outputs)
+    }
+
+    /// Computes the gradient of the logits from `d_loss`, which has the dims of the loss.
+    pub fn backward<'o>(
+        &self,
+        logits: &TensorRef<'_>,
+        labels: &TensorRef<'_>,
+        d_loss: &TensorRef<'_>,
+        d_logits: impl Into<Output<'o>>,
+    ) -> Result<()> {
+        self.run(Pass::Backward, &[*logits, *labels, *d_loss], &mut [d_logits.into()])
+    }
+
+    /// Replaces the logits by their gradient.
+    pub fn backward_in_place(
+        &self,
+        logits: &mut TensorMut<'_>,
+        labels: &TensorRef<'_>,
+        d_loss: &TensorRef<'_>,
+    ) -> Result<()> {
+        self.run(Pass::BackwardInPlace, &[*labels, *d_loss], &mut [logits.overwrite()])
+    }
+
+    fn call<R>(
+        &self,
+        pass: Pass,
+        inputs: &[TensorRef<'_>],
+        outputs: &[Output<'_>],
+        work: impl FnOnce(&Call<'_>) -> Result<R>,
+    ) -> Result<R> {
+        if !(0.0..=1.0).contains(&self.smoothing) {
+            return Err(Error::invalid("smoothing", "a share from 0 to 1", self.smoothing));
+        }
+        let scalars = Scalars::default()
+            .with(IGNORED_LABEL, self.ignored_label.cast_unsigned())
+            .with(SMOOTHING, self.smoothing.to_bits());
+        work(&Call {
+            scalars,
+            ..Call::new(Operator::CrossEntropy(self.key), pass, inputs, outputs)
+        })
+    }
+}
+
+pub(super) fn lower(
+    LossKey { axis, reduction }: LossKey,
+    pass: Pass,
+    [inputs, outputs]: Sides<'_>,
+    builder: &mut Builder<'_>,
+) -> Result<()> {
+    let (logits, labels) = (&inputs[0], &inputs[1]);
+    let (gradient, loss) = match pass {
+        Pass::Forward => (None, outputs.first()),
+        _ => (outputs.first(), outputs.get(1)),
+    };
+    [logits]
+        .into_iter()
+        .chain(inputs.get(2))
+        .chain(&outputs)
+        .try_for_each(NamedTensor::expect_float)?;
+    let is_label_type = |found| matches!(found, DataType::I64 | DataType::I32 | DataType::U8);
+    labels.expect_type(is_label_type, "i64, i32 or u8")?;
+    let (dims, mut lanes) = (logits.dims(), Few::<_>::from_slice(logits.dims()));
+    let lane = resolve_axis(axis, dims.len())?;
+    lanes.remove(lane);
+    labels.expect_dims(&lanes)?;
+    gradient.map_or(Ok(()), |gradient| gradient.expect_dims(dims))?;
+
+    // The loss, or its gradient, in the rank of the logits.
+    let spread = |tensor: &NamedTensor| -> Result<Place> {
+        if reduction == LossReduction::None {
+            return tensor.expect_dims(&lanes).map(|()| tensor.place.clone().with_new_axis(lane));
+        }
+        tensor.single(dims.len()).ok_or_else(|| Error::shape(&tensor.name, &[], tensor.dims()))
+    };
+    let is_wanted = |output: Option<&NamedTensor>| output.is_some_and(|output| !output.is_skipped);
+    let places = steps::LossPlaces {
+        gradient: gradient.map(|gradient| gradient.place.clone()).filter(|_| is_wanted(gradient)),
+        logits: logits.place.clone(),
+        labels: labels.place.clone().with_new_axis(lane),
+        losses: loss.map(spread).transpose()?.filter(|_| is_wanted(loss)),
+        d_losses: inputs.get(2).map(spread).transpose()?,
+    };
+    places.lower(builder, dims, lane, reduction != LossReduction::None)
+}
+
+/// Checks the labels of a call that fits a plan, and adds what each lane counts for to its scalars.
+pub(super) fn count_labels(key: LossKey, call: &Call<'_>) -> Result<Scalars> {
+    fn count<T: Element + Into<i64>>(
+        labels: &TensorRef<'_>,
+        classes: usize,
+        ignored: i64,
+    ) -> Result<usize> {
+        // As a u64, a negative label is too large.
+        let is_wrong = |label: i64| label != ignored && label.cast_unsigned() >= classes as u64;
+        if let Some(label) = labels.find(|label: T| is_wrong(label.into()))? {
+            let expected =
+                format_args!("one of {classes} classes, counted from 0, or the ignored {ignored}");
+            return Err(Error::invalid("label", expected, label.into()));
+        }
+        labels.count(|label: T| label.into() != ignored)
+    }
+
+    let (logits, labels) = match call.pass.is_in_place() {
+        true => (call.outputs[0].spec(), &call.inputs[0]),
+        false => (call.inputs[0].spec(), &call.inputs[1]),
+    };
+    let (dims, ignored) = (logits.layout.dims(), call.scalars.bits(IGNORED_LABEL).cast_signed());
+    let count = match labels.data_type() {
+        DataType::I64 => count::<i64>,
+        DataType::I32 => count::<i32>,
+        _ => count::<u8>,
+    }(labels, dims[resolve_axis(key.axis, dims.len())?], ignored)?;
+    let divisor = if key.reduction == LossReduction::Mean { count } else { 1 };
+    let share = float_mode::for_planning(|| black_box((black_box(divisor) as f64).recip()));
+    Ok(call.scalars.with(SHARE, share.to_bits()))
+}

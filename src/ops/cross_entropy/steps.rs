@@ -1,0 +1,91 @@
+//! The steps of a cross-entropy.
+
+use crate::kernel::cross_entropy::{ExactLoss, LossLanes, SHARE, VectorLoss};
+use crate::plan::{Builder, Nest, Objection, Outputs, Place, Rules, Runner, TILE};
+use crate::{DataType, Result};
+
+/// The checked tensors of a pass, each in the rank of the logits. Skipped outputs are left out.
+pub(super) struct LossPlaces {
+    pub(super) gradient: Option<Place>,
+    pub(super) logits: Place,
+    pub(super) labels: Place,
+    pub(super) losses: Option<Place>,
+    pub(super) d_losses: Option<Place>,
+}
+
+impl LossPlaces {
+    pub(super) fn lower(
+        mut self,
+        builder: &mut Builder<'_>,
+        dims: &[usize],
+        lane: usize,
+        is_reduced: bool,
+    ) -> Result<()> {
+        if self.gradient.is_none() && self.losses.is_none() {
+            return Ok(());
+        }
+        let objection = Objection::Lacks { what: "cross-entropy", reason: "oneDNN has no loss" };
+        let nest = self.nest(dims, lane);
+        let mut rules = Rules::of_heavy(&nest.places[..self.full_tensors()], Some(objection));
+        rules.needs_f64 |=
+            self.losses.as_ref().is_some_and(|losses| losses.data_type == DataType::F64);
+        let runner = builder.choose(&nest, &rules)?;
+
+        let Some(loss) = self.losses.take_if(|_| is_reduced) else {
+            return self.sweep(builder, dims, lane, runner);
+        };
+        let ones = vec![1; dims.len()];
+        let total = builder.totals(&ones, |builder, own| {
+            Self { losses: Some(own), ..self }.sweep(builder, dims, lane, runner)
+        })?;
+        let share = Place::scalar(SHARE, DataType::F64, dims.len());
+        builder.formula(Nest::new(&ones, [loss, total, share]), |[total, share, _]| total * share)
+    }
+
+    /// How many of the first places have an element for each logit.
+    fn full_tensors(&self) -> usize {
+        1 + usize::from(self.gradient.is_some())
+    }
+
+    fn nest(&self, dims: &[usize], lane: usize) -> Nest {
+        let Self { gradient, logits, labels, losses, d_losses } = self;
+        let places = gradient.iter().chain([logits, labels]).chain(losses).chain(d_losses).cloned();
+        let scalars = Place::scalar(0, DataType::F64, dims.len());
+        Nest::new(dims, Vec::from_iter(places.chain([scalars]))).along(lane)
+    }
+
+    fn sweep(
+        &self,
+        builder: &mut Builder<'_>,
+        dims: &[usize],
+        lane: usize,
+        runner: Runner,
+    ) -> Result<()> {
+        if let Some(losses) =
+            self.losses.clone().filter(|losses| dims[lane] == 0 && !losses.accumulate)
+        {
+            // With no classes, every label is an ignored one.
+            return builder.zero(losses, &[&dims[..lane], &[1], &dims[lane + 1..]].concat());
+        }
+        let has = [&self.gradient, &self.losses, &self.d_losses].map(Option::is_some);
+        let outputs = if self.gradient.is_some() { Outputs::First } else { Outputs::None };
+        let stand_in = |index, place: &Place, dims: &[usize]| {
+            let fits =
+                index >= self.full_tensors() || place.is_contiguous_along(dims.len() - 1, dims);
+            (!fits).then_some(if runner == Runner::Exact { DataType::F64 } else { place.data_type })
+        };
+        self.nest(dims, lane).boxes().into_iter().try_for_each(|piece| {
+            builder.tiled(piece, TILE, |stage, tile| {
+                stage.staged(tile, outputs, stand_in, |stage, tile| {
+                    let tile = tile.lanes();
+                    let lanes = LossLanes::new(tile.shape(), &tile.operands(), has);
+                    match runner {
+                        Runner::Exact => stage.kernel(&tile, ExactLoss(lanes)),
+                        _ => stage.kernel(&tile, VectorLoss(lanes)),
+                    }
+                    Ok(())
+                })
+            })
+        })
+    }
+}

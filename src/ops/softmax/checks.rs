@@ -1,0 +1,175 @@
+//! Checks a softmax's tensors and their values, and chooses who runs it.
+
+use super::limits::Limiting;
+use super::steps::SoftmaxSteps;
+use super::{Masking, ORDINARY_TEMPERATURES, SoftmaxKey, TEMPERATURE, Temperature};
+use crate::kernel::softmax::{Function, Kept};
+use crate::ops::named::{NamedTensor, Sides, float_nest};
+use crate::ops::{Call, Pass};
+use crate::plan::{Builder, Objection, Place, Rules, Runner};
+use crate::tensor::resolve_axis;
+use crate::{DataType, Element, Error, Result, TensorRef, bf16, f16};
+
+/// The kernels hold a limit in an i32.
+const MAX_LIMIT: usize = i32::MAX as usize;
+
+pub(in crate::ops) fn lower(
+    key: SoftmaxKey,
+    pass: Pass,
+    [inputs, outputs]: Sides<'_>,
+    builder: &mut Builder<'_>,
+) -> Result<()> {
+    let SoftmaxKey { axis, is_log, temperature, masking, has_bias, has_temperatures, is_causal } =
+        key;
+    let is_backward = pass.is_backward();
+    let (own, held) = inputs.split_at(1 + usize::from(is_backward));
+    let held = |name| held.iter().find(|tensor| tensor.name == name);
+    let mut nest = float_nest(&outputs[0], own)?;
+    let (dims, rank) = (inputs[0].dims(), inputs[0].dims().len());
+    let lane = resolve_axis(axis, rank.max(1)).map_err(|_| Error::Axis { axis, rank })?;
+
+    if let Some(bias) = held("bias") {
+        bias.expect_float()?;
+        nest.places.push(bias.broadcast_to(dims)?);
+    }
+    if let Some(mask) = held("mask") {
+        let expected = match mask.data_type().is_float() {
+            true => "bool or u8; floats to add, such as 0 and -inf, go in `bias`",
+            false => "bool or u8",
+        };
+        mask.expect_type(|found| matches!(found, DataType::Bool | DataType::U8), expected)?;
+        nest.places.push(mask.broadcast_to(dims)?);
+    }
+    // A scalar is one lane of one element.
+    if rank == 0 {
+        nest.places = nest.places.into_iter().map(|place| place.with_new_axis(0)).collect();
+        nest.dims.push(1);
+    }
+    let of_lanes = |tensor: &NamedTensor| {
+        let lanes = [&dims[..lane], dims.get(lane + 1..).unwrap_or_default()].concat();
+        tensor.broadcast_to(&lanes).map(|place| place.with_new_axis(lane))
+    };
+    if let Some(temperatures) = held("temperatures") {
+        temperatures.expect_float()?;
+        nest.places.push(of_lanes(temperatures)?);
+    }
+    if let Some(lengths) = held("lengths") {
+        lengths
+            .expect_type(|found| matches!(found, DataType::I32 | DataType::I64), "i32 or i64")?;
+        nest.places.push(of_lanes(lengths)?);
+    }
+    if is_causal {
+        nest.places.push(Place::counter(rank, query_axis(dims, lane)?));
+    }
+    let limiting = Limiting { has_lengths: masking == Some(Masking::Lengths), is_causal };
+    if limiting.is_any() {
+        nest.places.push(Place::counter(nest.dims.len(), lane));
+    }
+    if outputs[0].is_skipped || nest.volume() == 0 {
+        return Ok(());
+    }
+
+    let mut nest = nest.along(lane);
+    let extras = nest.places.split_off(1 + own.len());
+    let mut rules = Rules::of_heavy(&nest.places, Some(objection(key)));
+    rules.needs_f64 |=
+        temperature == Temperature::Extreme || (has_bias && extras[0].data_type == DataType::F64);
+    let runner = builder.choose(&nest, &rules)?;
+    nest.places.extend(extras);
+    let function = Function {
+        is_log,
+        is_backward,
+        has_temperature: temperature != Temperature::One,
+        has_temperatures,
+        has_bias,
+        accumulates: outputs[0].place.accumulate,
+    };
+    let steps = SoftmaxSteps {
+        function,
+        has_mask: masking == Some(Masking::Mask),
+        limiting,
+        kept: Kept::Nowhere,
+    };
+    nest.boxes().into_iter().try_for_each(|piece| match runner {
+        Runner::OneDnn => steps.on_onednn(builder, piece),
+        Runner::Vector => steps.on_vectors(builder, piece),
+        Runner::Exact => steps.in_f64(builder, piece),
+    })
+}
+
+fn query_axis(dims: &[usize], lane: usize) -> Result<usize> {
+    let Some(queries) = lane.checked_sub(1) else {
+        let found = format_args!("axis 0 of {dims:?}");
+        return Err(Error::invalid(
+            "axis of a causal softmax",
+            "one with the queries before it",
+            found,
+        ));
+    };
+    if dims[lane] > MAX_LIMIT {
+        let what = format_args!("a causal softmax over more than {MAX_LIMIT} keys");
+        return Err(Error::unsupported(what, "pass a mask"));
+    }
+    Ok(queries)
+}
+
+fn objection(key: SoftmaxKey) -> Objection {
+    let (what, reason) = match key {
+        SoftmaxKey { masking: Some(_), .. } => {
+            ("a softmax with a mask or lengths", "oneDNN has no mask")
+        }
+        SoftmaxKey { is_causal: true, .. } => ("a causal softmax", "oneDNN has no mask"),
+        SoftmaxKey { has_bias: true, .. } => {
+            ("a softmax with a bias", "oneDNN's softmax has no bias")
+        }
+        SoftmaxKey { has_temperatures: true, .. } => {
+            ("a temperature for each lane", "oneDNN's softmax has no temperatures")
+        }
+        _ => return Objection::Wrong("oneDNN's sums drift, and it mishandles NaN and infinity"),
+    };
+    Objection::Lacks { what, reason }
+}
+
+/// Checks the lengths and the temperatures, for a call that fits a plan.
+pub(in crate::ops) fn check_values(key: SoftmaxKey, call: &Call<'_>) -> Result<()> {
+    let mut held = call.inputs.iter().rev();
+    if let Some(temperatures) = key.has_temperatures.then(|| held.next()).flatten() {
+        let check = match temperatures.data_type() {
+            DataType::F32 => check_temperatures::<f32>,
+            DataType::Bf16 => check_temperatures::<bf16>,
+            DataType::F16 => check_temperatures::<f16>,
+            _ => check_temperatures::<f64>,
+        };
+        check(temperatures, f64::from_bits(call.scalars.bits(TEMPERATURE)))?;
+    }
+    let Some(lengths) = held.next().filter(|_| key.masking == Some(Masking::Lengths)) else {
+        return Ok(());
+    };
+    let dims = call.outputs[0].spec().layout.dims();
+    let longest = resolve_axis(key.axis, dims.len()).map_or(1, |lane| dims[lane]).min(MAX_LIMIT);
+    // Without its sign, a negative length is too long.
+    let wrong = match lengths.data_type() {
+        DataType::I32 => lengths.find(|length: i32| length as u32 > longest as u32)?.map(i64::from),
+        _ => lengths.find(|length: i64| length as u64 > longest as u64)?,
+    };
+    wrong.map_or(Ok(()), |length| {
+        Err(Error::invalid("lengths", format_args!("values from 0 to {longest}"), length))
+    })
+}
+
+fn check_temperatures<T: Element + Into<f64>>(
+    temperatures: &TensorRef<'_>,
+    shared: f64,
+) -> Result<()> {
+    let is_ordinary = |temperature| ORDINARY_TEMPERATURES.contains(&temperature);
+    match temperatures
+        .find(|own: T| !(is_ordinary(own.into()) & is_ordinary(own.into() * shared)))?
+    {
+        Some(wrong) => {
+            let expected =
+                format_args!("values from 1e-30 to 1e30, also when multiplied by {shared:?}");
+            Err(Error::invalid("temperatures", expected, format_args!("{:?}", wrong.into())))
+        }
+        None => Ok(()),
+    }
+}
