@@ -91,6 +91,11 @@ impl Array {
         Self { dims: dims.to_vec(), values: self.values.clone() }
     }
 
+    /// Repeats along the dims that are 1.
+    pub fn stretched(&self, dims: &[usize]) -> Self {
+        Self::from_fn(dims, |index| self.at(index))
+    }
+
     /// Sums along the dims that are 1 in `dims`.
     pub fn sum_to(&self, dims: &[usize]) -> Self {
         let (mut sums, mut terms) = (Self::from_fn(dims, |_| 0.0), self.values.iter());

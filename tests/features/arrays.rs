@@ -1,6 +1,7 @@
 use ndarray::{Array, Array3, ArrayD, ArrayView2, ArrayViewD, ArrayViewMutD, array, s};
 use onednn::{
-    Activation, DataType, Error, Format, Layout, Reorder, Result, Tensor, TensorMut, TensorRef,
+    Activation, DataType, Error, Format, Input, Layout, Reorder, Result, Tensor, TensorMut,
+    TensorRef,
 };
 
 use crate::events::context;
@@ -82,5 +83,38 @@ fn a_blocked_tensor_becomes_an_array_but_no_view() -> Result<()> {
         Reorder::new().context(&context).apply(&cube.view().try_into()?, layout, DataType::F32)?;
     assert!(matches!(ArrayViewD::<f32>::try_from(blocked.view()), Err(Error::Unsupported { .. })));
     assert_eq!(Array3::<f32>::try_from(blocked)?, cube);
+    Ok(())
+}
+
+#[test]
+fn values_print_as_those_of_an_array() -> Result<()> {
+    let shapes: [&[usize]; 11] = [
+        &[],
+        &[0],
+        &[2, 0, 3],
+        &[4],
+        &[2, 3],
+        &[2, 1, 2, 2],
+        &[499],
+        &[500],
+        &[11, 50],
+        &[12, 50],
+        &[7, 6, 12],
+    ];
+    for dims in shapes {
+        let values = (0..dims.iter().product()).map(|index: usize| index as f32 / 8.0 - 1.0);
+        let array = ArrayD::from_shape_vec(dims, values.collect()).unwrap();
+        for array in [array.view(), array.t()] {
+            let tensor = array.tensor()?;
+            assert_eq!(format!("{tensor}"), format!("{array}"));
+            assert_eq!(format!("{tensor:#}"), format!("{array:#}"));
+            assert_eq!(format!("{tensor:+7.2}"), format!("{array:+7.2}"));
+        }
+    }
+    let cube = cube();
+    let layout = Layout::new(cube.shape(), Format::Blocked8)?;
+    let blocked =
+        Reorder::new().context(&context(1)).apply(&cube.tensor()?, layout, DataType::I64)?;
+    assert_eq!(blocked.to_string(), cube.to_string());
     Ok(())
 }

@@ -167,16 +167,16 @@ fn a_wrong_bias_residual_scale_or_statistic_is_named() {
         assert_refused(&format!("{name} has dims [4], expected {expected}"), &[2, 3], call);
     };
     let (batch, layer, rms) = (BatchNorm::new(0.1), LayerNorm::new(0.1), RmsNorm::new(0.1));
-    refused("bias", "[3]", &|y| Linear::new().bias(&wrong).forward(&x, w, y));
-    refused("residual", "[2, 3]", &|y| Linear::new().residual(&wrong).forward(&x, w, y));
+    refused("bias", "[3]", &|y| Linear::new().bias(wrong).forward(&x, w, y));
+    refused("residual", "[2, 3]", &|y| Linear::new().residual(wrong).forward(&x, w, y));
     let (convolution, kernels) = (Convolution::new(), ones(&[2, 2, 1]));
-    refused("bias", "[2]", &|y| convolution.bias(&wrong).forward(&x, kernels, y));
-    refused("residual", "[2, 3]", &|y| convolution.residual(&wrong).forward(&x, kernels, y));
+    refused("bias", "[2]", &|y| convolution.bias(wrong).forward(&x, kernels, y));
+    refused("residual", "[2, 3]", &|y| convolution.residual(wrong).forward(&x, kernels, y));
     refused("mean", "[3]", &|y| batch.forward(&x, &wrong, &fits, y));
     refused("variance", "[3]", &|y| batch.forward(&x, &fits, &wrong, y));
-    refused("scale", "[3]", &|y| batch.scale(&wrong).forward(&x, &fits, &fits, y));
-    refused("shift", "[3]", &|y| layer.shift(&wrong).forward(&x, y));
-    refused("scale", "[2, 3]", &|y| rms.last_axes(2).scale(&wrong).forward(&x, y));
+    refused("scale", "[3]", &|y| batch.scale(wrong).forward(&x, &fits, &fits, y));
+    refused("shift", "[3]", &|y| layer.shift(wrong).forward(&x, y));
+    refused("scale", "[2, 3]", &|y| rms.last_axes(2).scale(wrong).forward(&x, y));
     refused("mean_square", "[2]", &|dx| rms.backward(&x, &wrong, &x, dx, Output::skip(&[])));
 }
 
@@ -185,7 +185,7 @@ fn a_refused_pass_in_place_leaves_x_as_it_was() {
     let (mut data, wrong) = ([1.0_f32, 2.0, 4.0], ones(&[4]));
     let mut x = TensorMut::new(&mut data, &[1, 3]).unwrap();
     let cause = "has dims [4], expected [3]";
-    assert_refused(cause, &[], |_| LayerNorm::new(0.1).scale(&wrong).forward_in_place(&mut x));
+    assert_refused(cause, &[], |_| LayerNorm::new(0.1).scale(wrong).forward_in_place(&mut x));
     assert_refused(cause, &[], |_| BatchNorm::new(0.1).forward_in_place(&mut x, &wrong, &wrong));
     assert_eq!(data, [1.0, 2.0, 4.0]);
 }
@@ -316,11 +316,11 @@ fn a_type_that_no_layer_has_is_named_with_its_tensor() {
         let bad_row = bad.narrow(0, 0, 1).unwrap().reshape(&[3]).unwrap();
         refused("b", &|c| Matmul::new().forward(&x, bad, c));
         refused("w", &|y| Linear::new().forward(&x, &PackedWeights::new(&bad)?, y));
-        refused("bias", &|y| Linear::new().bias(&bad_row).forward(&x, x, y));
+        refused("bias", &|y| Linear::new().bias(bad_row).forward(&x, x, y));
         refused("x", &|y| Convolution::new().forward(&bad, ones(&[3, 3, 1]), y));
         refused("x", &|y| Pooling::max(&[1]).forward(&bad, y));
         refused("variance", &|y| BatchNorm::new(0.1).forward(&x, &row, &bad_row, y));
-        refused("scale", &|y| LayerNorm::new(0.1).scale(&bad_row).forward(&x, y));
+        refused("scale", &|y| LayerNorm::new(0.1).scale(bad_row).forward(&x, y));
         refused("x", &|y| RmsNorm::new(0.1).forward(&bad, y));
         refused("dy", &|dx| Reduce::sum(&[0]).backward(&x, &bad_row, dx));
     }
@@ -432,7 +432,7 @@ fn a_plan_names_the_passes_and_tensors_that_it_takes() {
         Matmul::new().plan(Pass::Forward, &[x], &[c]).map(drop)
     });
     let mut y = distinct(&[3, 3], 1);
-    let plan = Linear::new().bias(&bias).plan(Pass::Forward, &[x, x], &[y.overwrite()]).unwrap();
+    let plan = Linear::new().bias(bias).plan(Pass::Forward, &[x, x], &[y.overwrite()]).unwrap();
     assert_refused("expected 3 inputs", &[3, 3], |y| plan.run(&[x, x], &mut [y]));
     assert_refused("[2, 3]", &[3, 3], |y| plan.run(&[ones(&[2, 3]), x, bias], &mut [y]));
 }

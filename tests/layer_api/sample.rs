@@ -106,23 +106,23 @@ impl Sample {
         let (y, [mean, variance]) = (&mut self.y, &mut self.statistics);
         match self.layer {
             Layer::Matmul => Matmul::new().context(context).forward(&x, w, y),
-            Layer::Linear(layer) => layer.context(context).bias(&b).forward(&x, w, y),
-            Layer::Convolution(layer) => layer.context(context).bias(&b).forward(&x, w, y),
+            Layer::Linear(layer) => layer.context(context).bias(b).forward(&x, w, y),
+            Layer::Convolution(layer) => layer.context(context).bias(b).forward(&x, w, y),
             Layer::Pooling(pool) => {
                 pool.context(context).forward_training(&x, y, &mut self.indices)
             }
             Layer::BatchNorm(norm) => {
-                norm.context(context).scale(&w).shift(&b).forward_training(&x, y, mean, variance)
+                norm.context(context).scale(w).shift(b).forward_training(&x, y, mean, variance)
             }
             Layer::FrozenBatchNorm(norm) => {
-                let norm = norm.context(context).scale(&w).shift(&b);
+                let norm = norm.context(context).scale(w).shift(b);
                 norm.forward(&x, &mean.view(), &variance.view(), y)
             }
             Layer::LayerNorm(norm) => {
-                norm.context(context).scale(&w).shift(&b).forward_training(&x, y, mean, variance)
+                norm.context(context).scale(w).shift(b).forward_training(&x, y, mean, variance)
             }
             Layer::RmsNorm(norm) => {
-                norm.context(context).scale(&w).forward_training(&x, y, variance)
+                norm.context(context).scale(w).forward_training(&x, y, variance)
             }
             Layer::Reduce(reduce) => reduce.context(context).forward(&x, y),
         }
@@ -146,17 +146,17 @@ impl Sample {
             }
             Layer::Pooling(pool) => pool.context(context).backward(&self.indices, &dy, dx),
             Layer::BatchNorm(norm) => {
-                norm.context(context).scale(&w).backward(&x, &mean, &variance, &dy, dx, dw, db)
+                norm.context(context).scale(w).backward(&x, &mean, &variance, &dy, dx, dw, db)
             }
             Layer::FrozenBatchNorm(norm) => {
-                let norm = norm.frozen().context(context).scale(&w);
+                let norm = norm.frozen().context(context).scale(w);
                 norm.backward(&x, &mean, &variance, &dy, dx, dw, db)
             }
             Layer::LayerNorm(norm) => {
-                norm.context(context).scale(&w).backward(&x, &mean, &variance, &dy, dx, dw, db)
+                norm.context(context).scale(w).backward(&x, &mean, &variance, &dy, dx, dw, db)
             }
             Layer::RmsNorm(norm) => {
-                norm.context(context).scale(&w).backward(&x, &variance, &dy, dx, dw)
+                norm.context(context).scale(w).backward(&x, &variance, &dy, dx, dw)
             }
             Layer::Reduce(reduce) => reduce.context(context).backward(&x, &dy, dx),
         }
@@ -175,14 +175,14 @@ impl Sample {
         }
         match self.layer {
             Layer::Matmul => planned!(Matmul::new(), x, w),
-            Layer::Linear(layer) => planned!(layer.bias(&b), x, w; b),
-            Layer::Convolution(layer) => planned!(layer.bias(&b), x, w; b),
+            Layer::Linear(layer) => planned!(layer.bias(b), x, w; b),
+            Layer::Convolution(layer) => planned!(layer.bias(b), x, w; b),
             Layer::Pooling(pool) => planned!(pool, x),
             Layer::BatchNorm(norm) | Layer::FrozenBatchNorm(norm) => {
-                planned!(norm.scale(&w).shift(&b), x, mean, variance; w, b)
+                planned!(norm.scale(w).shift(b), x, mean, variance; w, b)
             }
-            Layer::LayerNorm(norm) => planned!(norm.scale(&w).shift(&b), x; w, b),
-            Layer::RmsNorm(norm) => planned!(norm.scale(&w), x; w),
+            Layer::LayerNorm(norm) => planned!(norm.scale(w).shift(b), x; w, b),
+            Layer::RmsNorm(norm) => planned!(norm.scale(w), x; w),
             Layer::Reduce(reduce) => planned!(reduce, x),
         }
     }

@@ -78,7 +78,7 @@ fn an_operator_takes_long_sums_in_parts() {
     assert_all_near(&Pooling::global_average().apply(&image).unwrap(), 0.1, 1e-5);
 
     let bias = constant(&[8.0], &[2]);
-    assert_all_near(&Linear::new().bias(&bias).apply(&ones, ones).unwrap(), (LONG + 8) as f64, 0.0);
+    assert_all_near(&Linear::new().bias(bias).apply(&ones, ones).unwrap(), (LONG + 8) as f64, 0.0);
     let (rows, mut dw, mut db) = (constant(&[1.0], &[LONG, 2]), zeros(&[2, 2]), zeros(&[2]));
     Linear::new().backward_weights(&rows, &rows, &mut dw, &mut db).unwrap();
     [dw, db].iter().for_each(|sum| assert_all_near(sum, LONG as f64, 0.0));

@@ -8,12 +8,13 @@ use onednn::Backend;
 use onednn_test_support::contexts::{BACKENDS, shared_context};
 use onednn_test_support::guarded::Edge;
 use onednn_test_support::operators::{
-    ACTIVATIONS, Arrangement, Case, FLOATS, Limit, NUMBERS, Op, Request,
+    ACTIVATIONS, ArithmeticOp, Arrangement, Case, FLOATS, Function, Limit, LossOp, NUMBERS, Op,
+    Reduction, Request, SoftmaxOp,
 };
 
 fn operators() -> Vec<Op> {
-    let softmax =
-        |axis, is_log, temperature, limit| Op::Softmax { axis, is_log, temperature, limit };
+    let softmax = Op::limited_softmax;
+    let causal = |axis, is_log| SoftmaxOp { causal: Some(0), ..SoftmaxOp::new(axis, is_log) };
     let mut operators = vec![
         Op::softmax(1, false),
         Op::softmax(3, true),
@@ -23,6 +24,20 @@ fn operators() -> Vec<Op> {
         softmax(3, true, 0.7, Limit::Mask(0b0010)),
         softmax(2, false, 1.0, Limit::Lengths(0)),
         softmax(1, true, 1.0, Limit::Lengths(0b0100)),
+        Op::Softmax(SoftmaxOp {
+            limit: Limit::Lengths(0b0110),
+            bias: Some(0b0001),
+            ..causal(3, false)
+        }),
+        Op::Softmax(SoftmaxOp { limit: Limit::Mask(0), temperatures: Some(0), ..causal(1, true) }),
+        Op::Arithmetic(ArithmeticOp::new(Function::Add, 0b1101)),
+        Op::Arithmetic(ArithmeticOp::new(Function::Divide, 0)),
+        Op::Arithmetic(ArithmeticOp {
+            ones: [0b1010, 0b0001],
+            ..ArithmeticOp::new(Function::Max, 0)
+        }),
+        Op::Loss(LossOp::new(1, Reduction::Mean)),
+        Op::Loss(LossOp { smoothing: 0.1, ..LossOp::new(3, Reduction::PerLane) }),
         Op::Prelu(0b1111),
         Op::Prelu(0b1101),
         Op::Prelu(0),
@@ -41,7 +56,8 @@ fn every_case(dims: &[usize]) -> Vec<Case> {
     let mut cases = Vec::new();
     for op in operators() {
         for &pass in op.passes() {
-            let has_requests = op.replaced(pass).is_none() || matches!(op, Op::Prelu(_));
+            let has_requests = op.replaced(pass).is_none()
+                || matches!(op, Op::Prelu(_) | Op::Arithmetic(_) | Op::Loss(_));
             for &data_type in if op.only_copies() { &NUMBERS[..] } else { &FLOATS } {
                 for &request in if has_requests { &Request::ALL[..] } else { &[Request::Overwrite] }
                 {

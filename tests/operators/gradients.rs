@@ -6,7 +6,10 @@ use fastrand::Rng;
 use onednn::{Backend, Context, DataType, Pass};
 use onednn_test_support::array::Array;
 use onednn_test_support::contexts::shared_context;
-use onednn_test_support::operators::{ACTIVATIONS, Arrangement, Fixture, Limit, Op, Request};
+use onednn_test_support::operators::{
+    ACTIVATIONS, ArithmeticOp, Arrangement, Fixture, Function, Limit, LossOp, Op, Reduction,
+    Request, SoftmaxOp,
+};
 
 const DIMS: [usize; 3] = [2, 5, 3];
 
@@ -17,13 +20,7 @@ fn compute(
     data_type: DataType,
     context: &Context,
 ) -> Vec<Array> {
-    let type_of = |index: usize| {
-        if op.limit() != Limit::None && index + 1 == inputs.len() {
-            DataType::Bool
-        } else {
-            data_type
-        }
-    };
+    let type_of = |index| *op.own_types(pass, index).first().unwrap_or(&data_type);
     let fixtures: Vec<_> = zip(inputs, 0..)
         .map(|(array, index)| Fixture::holding(array, type_of(index), &Arrangement::plain()))
         .collect();
@@ -47,8 +44,11 @@ fn check(op: &Op, context: &Context, data_type: DataType, step: f64, tolerance: 
     let y = compute(op, Pass::Forward, &inputs, data_type, context).remove(0);
     let dy = Array::from_fn(&y.dims, |_| rng.f64() - 0.5);
     let (pass, arguments) = match op {
-        Op::Softmax { .. } => (Pass::BackwardFromOutput, [&[y, dy.clone()], &inputs[1..]].concat()),
-        Op::Activation(_) | Op::Prelu(_) => {
+        Op::Softmax(softmax) => {
+            let held = &inputs[1 + usize::from(softmax.bias.is_some())..];
+            (Pass::BackwardFromOutput, [&[y, dy.clone()], held].concat())
+        }
+        Op::Activation(_) | Op::Prelu(_) | Op::Arithmetic(_) | Op::Loss(_) => {
             (Pass::Backward, [inputs.clone(), vec![dy.clone()]].concat())
         }
         _ => (Pass::Backward, vec![dy.clone()]),
@@ -83,8 +83,24 @@ fn gradients_match_finite_differences() {
         Op::Reorder,
     ];
     operators.extend(ACTIVATIONS.map(Op::Activation));
+    // At a tie, the two one-sided slopes have the mean that the gradient gives.
+    operators.extend(Function::ALL.map(|function| {
+        Op::Arithmetic(ArithmeticOp { function, ones: [0b100, 0b001], drops_ones: true })
+    }));
     for axis in 0..DIMS.len() {
-        let softmax = |is_log, temperature, limit| Op::Softmax { axis, is_log, temperature, limit };
+        let softmax =
+            |is_log, temperature, limit| Op::limited_softmax(axis, is_log, temperature, limit);
+        let (bias, temperatures, causal) = (Some(0b001), Some(0), (axis > 0).then_some(1));
+        operators.push(Op::Softmax(SoftmaxOp {
+            bias,
+            temperatures,
+            causal,
+            ..SoftmaxOp::new(axis, false)
+        }));
+        operators.push(Op::Loss(LossOp {
+            smoothing: 0.1 * axis as f64,
+            ..LossOp::new(axis, Reduction::ALL[axis])
+        }));
         operators.extend([
             softmax(false, 0.7, Limit::None),
             softmax(true, 2.0, Limit::None),
@@ -94,8 +110,11 @@ fn gradients_match_finite_differences() {
     }
     for op in &operators {
         check(op, shared_context(Backend::Auto), DataType::F64, 1e-5, 1e-8);
-        check(op, shared_context(Backend::Auto), DataType::F32, 1e-2, 2e-4);
-        if op.limit() == Limit::None {
+        // A quotient is too curved for the long step of f32, and a sum of losses too large.
+        let step =
+            if matches!(op, Op::Arithmetic(_) | Op::Loss(_)) { (4e-3, 1e-3) } else { (1e-2, 2e-4) };
+        check(op, shared_context(Backend::Auto), DataType::F32, step.0, step.1);
+        if op.passes().iter().all(|&pass| op.is_in_onednn(pass)) {
             check(op, shared_context(Backend::OneDnn), DataType::F32, 1e-2, 2e-4);
         }
     }

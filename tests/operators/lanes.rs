@@ -2,7 +2,9 @@
 
 use onednn::{Activation, Backend, DataType, Softmax, Tensor, TensorRef, bf16};
 use onednn_test_support::contexts::shared_context;
-use onednn_test_support::operators::{Arrangement, Case, Limit, Op, Request};
+use onednn_test_support::operators::{
+    Arrangement, Case, Limit, LossOp, Op, Reduction, Request, SoftmaxOp,
+};
 
 /// For each width of vector: one short row; rows that share a vector, lie side by side and go alone;
 /// interleaved lanes; and columns.
@@ -21,21 +23,41 @@ const SHAPES: [&[usize]; 12] = [
     &[2, 9, 150],
 ];
 
-fn check_every_variant(dims: &[usize], arrangement: &Arrangement) {
-    for limit in [Limit::None, Limit::Mask(0), Limit::Lengths(0)] {
-        for (is_log, temperature) in [(false, 1.0), (false, 0.7), (true, 1.0)] {
-            let op = Op::Softmax { axis: 1, is_log, temperature, limit };
-            for data_type in [DataType::F32, DataType::Bf16, DataType::F16] {
-                for &pass in op.passes() {
-                    for request in [Request::Overwrite, Request::Accumulate] {
-                        let case = Case::new(&op, pass, dims).typed(data_type).request(request);
-                        let case = case.arranged(arrangement, arrangement);
-                        assert!(case.check(shared_context(Backend::Native)).is_some());
-                    }
-                }
+fn check_every_type_and_request(op: &Op, dims: &[usize], arrangement: &Arrangement) {
+    for data_type in [DataType::F32, DataType::Bf16, DataType::F16] {
+        for &pass in op.passes() {
+            for request in [Request::Overwrite, Request::Accumulate] {
+                let case = Case::new(op, pass, dims).typed(data_type).request(request);
+                let case = case.arranged(arrangement, arrangement);
+                assert!(case.check(shared_context(Backend::Native)).is_some());
             }
         }
     }
+}
+
+fn check_every_variant(dims: &[usize], arrangement: &Arrangement) {
+    let check = |softmax| check_every_type_and_request(&Op::Softmax(softmax), dims, arrangement);
+    for limit in [Limit::None, Limit::Mask(0), Limit::Lengths(0)] {
+        let limited = |is_log| SoftmaxOp { limit, ..SoftmaxOp::new(1, is_log) };
+        check(limited(false));
+        check(limited(true));
+        check(SoftmaxOp { temperature: 0.7, ..limited(false) });
+        check(SoftmaxOp { causal: Some(dims[1] / 3), ..limited(false) });
+    }
+    for is_log in [false, true] {
+        let plain = SoftmaxOp::new(1, is_log);
+        check(SoftmaxOp { bias: Some(0), ..plain });
+        check(SoftmaxOp { temperatures: Some(0), ..plain });
+        check(SoftmaxOp {
+            causal: Some(0),
+            bias: Some(1),
+            temperatures: Some(0),
+            temperature: 0.7,
+            ..plain
+        });
+    }
+    let loss = LossOp { smoothing: 0.2, ..LossOp::new(1, Reduction::Sum) };
+    check_every_type_and_request(&Op::Loss(loss), dims, arrangement);
 }
 
 #[test]

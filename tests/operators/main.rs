@@ -1,12 +1,16 @@
 //! The one-call API against an independent f64 reference.
 
+mod arithmetic;
+mod attention;
 mod cache;
 mod cross;
 mod drift;
 mod faults;
 mod gradients;
 mod lanes;
+mod loss;
 mod misuse;
+mod owned;
 mod plans;
 mod random;
 mod refusals;

@@ -4,7 +4,7 @@ use onednn::{
     Activation, Backend, Concat, DataType, Format, Layout, Pass, Softmax, Tensor, TensorRef,
 };
 use onednn_test_support::contexts::{CONTEXTS, shared_context};
-use onednn_test_support::operators::{ACTIVATIONS, Arrangement, Case, Limit, Op, Request};
+use onednn_test_support::operators::{ACTIVATIONS, Arrangement, Case, Op, Request};
 
 fn operators(rank: usize) -> Vec<Op> {
     let mut operators =
@@ -203,7 +203,7 @@ fn small_work_wakes_no_thread_and_large_work_takes_them_all() {
 
 #[test]
 fn a_skipped_output_plans_no_work() {
-    let op = Op::Softmax { axis: 0, is_log: false, temperature: 1.0, limit: Limit::None };
+    let op = Op::softmax(0, false);
     for context in CONTEXTS.iter() {
         let plan =
             Case::new(&op, Pass::Forward, &[4, 4]).request(Request::Skip).check(context).unwrap();

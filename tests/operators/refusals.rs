@@ -4,8 +4,9 @@ use std::fmt::Debug;
 use std::mem::MaybeUninit;
 
 use onednn::{
-    Activation, Backend, Concat, Context, DataType, Error, Format, Layout, Output, Pass, Prelu,
-    Reorder, Result, Softmax, Split, Sum, Tensor, TensorMut, TensorRef,
+    Activation, Arithmetic, Backend, Concat, Context, CrossEntropy, DataType, Error, Format, Input,
+    Layout, Output, Pass, Prelu, Reorder, Result, Softmax, Split, Sum, Tensor, TensorMut,
+    TensorRef,
 };
 use onednn_test_support::contexts::{CONTEXTS, shared_context};
 
@@ -84,12 +85,71 @@ fn a_shape_mismatch_names_the_argument_and_both_shapes() {
             .context(context)
             .forward(&ones(&[2, 4]), [part.overwrite(), Output::skip(&[3, 1])])
     });
-    assert_refused(&message("mask (any dim may be 1)", "[3]", "[2, 3]"), |context, y| {
+    assert_refused(&message("mask (any dim may be 1)", "[3, 1]", "[2, 3]"), |context, y| {
         Softmax::new(0)
-            .mask(&TensorRef::new(&[true; 3], &[3])?)
+            .mask(&TensorRef::new(&[true; 3], &[3, 1])?)
             .context(context)
             .forward_in_place(y)
     });
+}
+
+#[test]
+fn a_mask_of_another_rank_is_shown_the_dims_that_would_fit() {
+    let refusal = |own: &[usize], dims: &[usize]| {
+        let mask = TensorRef::new(&[true; 24], own).unwrap();
+        Softmax::new(-1).mask(&mask).apply(&ones(dims)).unwrap_err().to_string()
+    };
+    assert_eq!(
+        refusal(&[2, 4], &[2, 3, 1, 4]),
+        "shape mismatch: mask (it has rank 2 and needs rank 4, where any dim may be 1: \
+         [2, 1, 1, 4] would fit) has dims [2, 4], expected [2, 3, 1, 4]"
+    );
+    assert!(refusal(&[2, 3], &[2, 2, 3]).contains(": [1, 2, 3] or [2, 1, 3] would fit"));
+    assert!(!refusal(&[5], &[2, 3]).contains("would fit"));
+}
+
+#[test]
+fn a_float_mask_points_to_the_bias() {
+    assert_refused(
+        "mask has element type f32, expected bool or u8; floats to add, such as 0 and -inf, go in `bias`",
+        |context, y| Softmax::new(0).mask(&ones(&[2, 3])).context(context).forward_in_place(y),
+    );
+}
+
+#[test]
+fn operands_that_do_not_broadcast_are_named() {
+    assert_refused(
+        "shape mismatch: b (dims are matched from the last, and any may be 1) has dims [2], expected [2, 3]",
+        |context, y| Arithmetic::add().context(context).forward(&ones(&[2, 3]), &ones(&[2]), y),
+    );
+    assert_refused(
+        "shape mismatch: a (in place, only b may broadcast) has dims [2, 3], expected [4, 2, 3]",
+        |context, a| Arithmetic::add().context(context).forward_in_place(a, &ones(&[4, 1, 1])),
+    );
+    assert_says(
+        ones(&[2, 3]).broadcast(&[4, 3]),
+        "invalid dims of a broadcast: expected an ending like [2, 3], with any length for a 1, got [4, 3]",
+    );
+}
+
+#[test]
+fn labels_are_checked_on_every_call() -> Result<()> {
+    let (mut logits, mut loss) = (Tensor::from_slice(&ONES, &[2, 3])?, [7.0_f32]);
+    for wrong in [3, -1, 1 << 32, i64::MIN] {
+        CrossEntropy::new(1).of(&logits, [0_i64, 2])?;
+        assert_says(
+            CrossEntropy::new(1).forward_training_in_place(
+                &mut logits.view_mut(),
+                &[0, wrong].tensor()?,
+                TensorMut::new(&mut loss, &[])?,
+            ),
+            &format!(
+                "invalid label: expected one of 3 classes, counted from 0, or the ignored -100, got {wrong}"
+            ),
+        );
+        assert_eq!((logits.as_slice::<f32>()?, loss), (&ONES[..6], [7.0]));
+    }
+    Ok(())
 }
 
 #[test]
@@ -214,7 +274,7 @@ fn a_wrong_element_type_is_named_with_those_that_work() {
     assert_refused("x has element type i32, expected f32, f64, bf16 or f16", |context, y| {
         Softmax::new(0).context(context).forward(&integers, y)
     });
-    assert_refused("mask has element type i32, expected bool", |context, y| {
+    assert_refused("mask has element type i32, expected bool or u8", |context, y| {
         Softmax::new(0).mask(&integers).context(context).forward_in_place(y)
     });
     assert_refused(

@@ -3,7 +3,9 @@
 use onednn::{Activation, Backend, DataType, Pass};
 use onednn_test_support::contexts::{BACKENDS, shared_context};
 use onednn_test_support::guarded::Edge;
-use onednn_test_support::operators::{Arrangement, Case, Limit, Op, Request};
+use onednn_test_support::operators::{
+    ArithmeticOp, Arrangement, Case, Function, Limit, LossOp, Op, Reduction, Request, SoftmaxOp,
+};
 
 fn check_every_pass(op: &Op, dims: &[usize], vary: impl Fn(Case) -> Case) {
     for &pass in op.passes() {
@@ -11,8 +13,14 @@ fn check_every_pass(op: &Op, dims: &[usize], vary: impl Fn(Case) -> Case) {
     }
 }
 
-fn operators_along(axis: usize) -> [Op; 3] {
-    [Op::softmax(axis, false), Op::softmax(axis, true), Op::Concat(axis, vec![1, 2])]
+fn operators_along(axis: usize) -> [Op; 5] {
+    [
+        Op::softmax(axis, false),
+        Op::softmax(axis, true),
+        Op::Concat(axis, vec![1, 2]),
+        Op::Loss(LossOp::new(axis, Reduction::Mean)),
+        Op::Arithmetic(ArithmeticOp::new(Function::Multiply, 1 << axis)),
+    ]
 }
 
 const RECTIFIERS: [Op; 2] =
@@ -47,6 +55,7 @@ fn every_rank_to_12_works_on_every_axis() {
             Op::softmax(0, false),
             Op::softmax(0, true),
             Op::Prelu(0b11),
+            Op::Arithmetic(ArithmeticOp::new(Function::Subtract, 0b101)),
             Op::Sum(2),
             Op::Reorder,
         ];
@@ -91,14 +100,19 @@ fn lanes_that_are_cut_into_chunks_match_the_reference() {
         (&[2, 32_769], 1),
     ];
     for (dims, axis) in shapes {
-        for (is_log, limit) in [
-            (false, Limit::None),
-            (true, Limit::None),
-            (false, Limit::Lengths(0)),
-            (true, Limit::Mask(0)),
+        let (plain, log) = (
+            SoftmaxOp { temperature: 0.7, ..SoftmaxOp::new(axis, false) },
+            SoftmaxOp::new(axis, true),
+        );
+        let (bias, temperatures, causal) = (Some(0), Some(0), (axis > 0).then_some(35_000));
+        for softmax in [
+            plain,
+            log,
+            SoftmaxOp { limit: Limit::Lengths(0), ..plain },
+            SoftmaxOp { limit: Limit::Mask(0), ..log },
+            SoftmaxOp { bias, temperatures, causal, ..plain },
         ] {
-            let op =
-                Op::Softmax { axis, is_log, temperature: if is_log { 1.0 } else { 0.7 }, limit };
+            let op = Op::Softmax(softmax);
             for &pass in op.passes() {
                 let plan = Case::new(&op, pass, dims).check(shared_context(Backend::Auto)).unwrap();
                 assert!(plan.threads() > 1, "{dims:?} leaves threads idle");
@@ -151,13 +165,43 @@ fn large_dense_tensors_match_the_reference_on_several_threads() {
 
 #[test]
 fn lanes_too_long_to_keep_their_exponentials_match_the_reference() {
-    let op = Op::Softmax { axis: 0, is_log: false, temperature: 0.7, limit: Limit::Lengths(0) };
+    let op = Op::limited_softmax(0, false, 0.7, Limit::Lengths(0));
     for dims in [&[1_100_003][..], &[17_001, 65]] {
         assert!(
             Case::new(&op, Pass::ForwardInPlace, dims)
                 .check(shared_context(Backend::Auto))
                 .is_some()
         );
+    }
+}
+
+#[test]
+fn causal_rows_of_every_length_to_70_and_beyond_match_the_reference() {
+    for keys in (1..=70).chain([128, 257, 600]) {
+        for (queries, offset) in [(keys.min(90), 0), (5, keys - 1), (7, keys / 2)] {
+            let op = Op::Softmax(SoftmaxOp { causal: Some(offset), ..SoftmaxOp::new(2, false) });
+            Case::new(&op, Pass::ForwardInPlace, &[2, queries, keys])
+                .check_between_guards(&[shared_context(Backend::Auto)], &[Edge::End]);
+        }
+    }
+}
+
+#[test]
+fn large_operands_broadcast_in_every_way() {
+    let mut functions = Function::ALL.into_iter().cycle();
+    for ones in [[0, 0], [0, 1], [0, 3], [0, 4], [0, 5], [0, 7], [1, 4], [6, 1], [7, 0]] {
+        for function in functions.by_ref().take(2) {
+            let op = Op::Arithmetic(ArithmeticOp { function, ones, drops_ones: true });
+            check_every_pass(&op, &[5, 37, 301], |case| case);
+        }
+    }
+}
+
+#[test]
+fn long_lanes_of_logits_match_the_reference() {
+    for (dims, axis) in [(&[3, 50_257][..], 1), (&[20_001, 3], 0)] {
+        let op = Op::Loss(LossOp { smoothing: 0.1, ..LossOp::new(axis, Reduction::Mean) });
+        check_every_pass(&op, dims, |case| case);
     }
 }
 

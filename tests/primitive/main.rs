@@ -9,6 +9,7 @@ mod operators;
 mod random;
 mod refusals;
 mod threads;
+mod views;
 
 use onednn_test_support::allocations::Counting;
 use onednn_test_support::guarded::GuardedScratch;

@@ -34,7 +34,10 @@ impl Builder<'_> {
         runner: Runner,
     ) -> Result<()> {
         if *own_dims == *nest.dims {
-            return self.term(nest, term, runner);
+            return match term {
+                Term::First => self.copy(nest.select(&[0, 1])),
+                _ => self.term(nest, term, runner),
+            };
         }
         let output = nest.places.remove(0);
         let totals = self.totals(own_dims, |builder, own| {

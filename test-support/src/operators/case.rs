@@ -6,7 +6,8 @@ use std::thread;
 use fastrand::Rng;
 use onednn::{Backend, Context, DataType, Error, Pass, Plan};
 
-use super::{Arrangement, Fixture, Limit, Op, Request};
+use super::operator::is_forward;
+use super::{Arrangement, Fixture, LossOp, Op, Reduction, Request};
 use crate::array::Array;
 use crate::contexts::CONTEXTS;
 use crate::guarded::Edge;
@@ -64,10 +65,10 @@ impl Case {
         let arrays = self.op.inputs(self.pass, &self.dims, &mut rng);
         let replaced = self.op.replaced(self.pass);
         let input = |(index, array)| {
-            let data_type = match self.op.limit() {
-                Limit::Mask(_) if index + 1 == arrays.len() => DataType::Bool,
-                Limit::Lengths(_) if index + 1 == arrays.len() => DataType::I32,
-                _ => *pick(&self.input_types, index),
+            let data_type = match self.op.own_types(self.pass, index) {
+                [] => *pick(&self.input_types, index),
+                // Each type gets its turn among the cases.
+                own => *pick(own, self.dims.iter().sum::<usize>() + self.input_types[0] as usize),
             };
             Fixture::holding(
                 array,
@@ -161,10 +162,11 @@ impl Case {
             }
             _ => false,
         };
-        let lacks_type = has(DataType::F64) || has(DataType::I32) || is_conversion_without_f32;
+        let lacks_type = [DataType::F64, DataType::I32, DataType::I64].into_iter().any(has)
+            || is_conversion_without_f32;
         let has_many_slope_runs = matches!(self.op, Op::Prelu(_)) && self.dims.len() > 4;
         context.backend() == Backend::OneDnn
-            && (self.op.limit() != Limit::None || (computes && lacks_type) || has_many_slope_runs)
+            && (!self.op.is_in_onednn(self.pass) || (computes && lacks_type) || has_many_slope_runs)
     }
 
     /// For a result and what is expected of the output: one rounding into the output's type, and
@@ -177,14 +179,15 @@ impl Case {
             _ => (2_f64.powi(-8), 0.0),
         };
         // Sums of terms that cancel err in proportion to the terms, not to the result.
+        let volume = self.dims.iter().product::<usize>() as f64;
         let magnitude = match self.op {
-            Op::Softmax { is_log: false, .. }
-                if matches!(self.pass, Pass::Forward | Pass::ForwardInPlace) =>
-            {
-                0.0
+            Op::Softmax(softmax) if is_forward(self.pass) && !softmax.is_log => 0.0,
+            Op::Softmax(softmax) => 3.0 / softmax.temperature.min(1.0),
+            Op::Prelu(_) => volume.sqrt(),
+            Op::Arithmetic(_) if !is_forward(self.pass) => 3.0 + volume.sqrt(),
+            Op::Loss(LossOp { reduction: Reduction::Mean, axis, .. }) => {
+                3.0 * self.dims[axis] as f64 / volume.max(1.0)
             }
-            Op::Prelu(_) => (self.dims.iter().product::<usize>() as f64).sqrt(),
-            Op::Softmax { temperature, .. } => 3.0 / temperature.min(1.0),
             _ => 3.0,
         };
         let (is_exact, error) = (self.op.is_exact(), if in_f64 { 1e-12 } else { 5e-6 });
@@ -239,7 +242,9 @@ impl<'a> Trial<'a> {
                 let old = if *request == Request::Accumulate { old.values[position] } else { 0.0 };
                 let expected = in_range(output.data_type, result + old);
                 assert!(
-                    found == expected || (found - expected).abs() <= tolerance(result, expected),
+                    found == expected
+                        || (found.is_nan() && expected.is_nan())
+                        || (found - expected).abs() <= tolerance(result, expected),
                     "element {position} is {found}, not {expected} {label}"
                 );
             }
@@ -258,5 +263,9 @@ impl<'a> Trial<'a> {
 }
 
 fn in_range(data_type: DataType, value: f64) -> f64 {
-    if data_type == DataType::U8 { value.max(0.0) } else { value }
+    match data_type {
+        DataType::U8 => value.max(0.0),
+        DataType::F16 if value.abs() >= 65_520.0 => value * f64::INFINITY,
+        _ => value,
+    }
 }

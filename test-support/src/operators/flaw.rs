@@ -1,8 +1,8 @@
 //! Spoils a valid call in one way.
 
-use onednn::{Activation, DataType, Error};
+use onednn::{Activation, DataType, Error, Pass};
 
-use super::{Arrangement, Case, Fixture, Limit, Op, Request};
+use super::{Arrangement, Case, Fixture, Limit, LossOp, Op, Request, SoftmaxOp};
 use crate::contexts::CONTEXTS;
 use crate::guarded::Edge;
 use crate::random::Random;
@@ -26,42 +26,79 @@ pub fn is_refused(mut case: Case, random: &mut Random) -> bool {
     let (mut dims, data_type) = (tensor.view().dims().to_vec(), tensor.data_type);
     let fits = |dims: &[usize], data_type| Fixture::new(dims, data_type, &guarded);
 
-    let is_expected: fn(&Error) -> bool = match (random.below(6), &mut case.op) {
-        (0, _) if !dims.is_empty() => {
+    // Neither 1, which would broadcast, nor what it was or what it broadcasts to.
+    let foreign = (2..).find(|dim| !dims.contains(dim) && !case.dims.contains(dim)).unwrap();
+    let spoil = |input: Option<&mut Fixture>, values: &[f64], random: &mut Random| {
+        let input = input.unwrap();
+        let mut array = input.read();
+        let index = random.below(array.values.len());
+        array.values[index] = random.pick(values);
+        *input = Fixture::holding(&array, input.data_type, &guarded);
+    };
+    let (has_elements, pass) = (!case.dims.contains(&0), case.pass);
+
+    let is_expected: fn(&Error) -> bool = match (random.below(7), &mut case.op) {
+        (0, op) if !dims.is_empty() => {
             let axis = random.below(dims.len());
-            // Neither 1, which would broadcast, nor what it was or what it broadcasts to.
-            dims[axis] = (2..).find(|dim| !dims.contains(dim) && !case.dims.contains(dim)).unwrap();
+            // Only the logits tell how many classes there are.
+            if matches!(op, Op::Loss(loss) if loss.axis == axis) && pass == Pass::Forward {
+                return false;
+            }
+            dims[axis] = foreign;
             *tensor = fits(&dims, data_type);
             |error| matches!(error, Error::Shape { .. })
         }
         (1, _) if dims.len() < 11 => {
-            dims.push(2);
+            dims.push(foreign);
             *tensor = fits(&dims, data_type);
             |error| matches!(error, Error::Shape { .. })
         }
-        (2, _) if !is_skipped => {
-            let wrong = if data_type == DataType::Bool { DataType::U8 } else { DataType::Bool };
+        (2, op) if !is_skipped => {
+            let wrong = if matches!(op, Op::Softmax(_)) { DataType::I8 } else { DataType::Bool };
             // No element may be read, but each must be a bool.
             *tensor = Fixture::holding(&tensor.read().map(|_| 0.0), wrong, &guarded);
             |error| matches!(error, Error::DataType { .. })
         }
         (
             3,
-            Op::Softmax { axis, .. } | Op::Concat(axis, _) | Op::Split(axis, _) | Op::Stack(axis),
+            Op::Softmax(SoftmaxOp { axis, .. })
+            | Op::Loss(LossOp { axis, .. })
+            | Op::Concat(axis, _)
+            | Op::Split(axis, _)
+            | Op::Stack(axis),
         ) => {
             let rank = case.dims.len() as isize;
             *axis = random.pick(&[rank, -rank - 1, isize::MAX, isize::MIN]) as usize;
             |error| matches!(error, Error::Axis { .. })
         }
-        (4, &mut Op::Softmax { limit: Limit::Lengths(_), axis, .. }) if !case.dims.contains(&0) => {
-            let lengths = inputs.last_mut().unwrap();
-            let mut array = lengths.read();
-            let index = random.below(array.values.len());
-            array.values[index] = random.pick(&[-1.0, case.dims[axis] as f64 + 1.0, 2e9]);
-            *lengths = Fixture::holding(&array, DataType::I32, &guarded);
+        (4, Op::Softmax(softmax @ SoftmaxOp { limit: Limit::Lengths(_), .. })) if has_elements => {
+            let too_long = case.dims[softmax.axis] as f64 + 1.0;
+            spoil(
+                inputs.iter_mut().nth_back(usize::from(softmax.temperatures.is_some())),
+                &[-1.0, too_long, 1e10],
+                random,
+            );
             |error| matches!(error, Error::Invalid { .. })
         }
-        (_, Op::Softmax { temperature, .. }) => {
+        (5, Op::Softmax(SoftmaxOp { temperatures: Some(_), .. })) if has_elements => {
+            spoil(inputs.last_mut(), &[0.0, -1.0, f64::INFINITY, f64::NAN], random);
+            |error| matches!(error, Error::Invalid { .. })
+        }
+        (4 | 5, Op::Loss(loss)) if has_elements && loss.labels != DataType::U8 => {
+            let from_end = usize::from(matches!(pass, Pass::Backward | Pass::BackwardInPlace));
+            spoil(
+                inputs.iter_mut().nth_back(from_end),
+                &[-1.0, case.dims[loss.axis] as f64, 2_f64.powi(32)],
+                random,
+            );
+            loss.ignored = -100;
+            |error| matches!(error, Error::Invalid { .. })
+        }
+        (_, Op::Loss(LossOp { smoothing, .. })) => {
+            *smoothing = random.pick(&[-0.1, 1.1, f64::NAN]);
+            |error| matches!(error, Error::Invalid { .. })
+        }
+        (_, Op::Softmax(SoftmaxOp { temperature, .. })) => {
             *temperature = random.pick(&[0.0, -1.0, f64::INFINITY, f64::NAN]);
             |error| matches!(error, Error::Invalid { .. })
         }

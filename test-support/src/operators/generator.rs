@@ -1,8 +1,11 @@
 //! Random calls, and what must hold for each. The fuzzer runs these too.
 
-use onednn::DataType::F32;
+use onednn::DataType::{F32, I32, I64, U8};
 
-use super::{ACTIVATIONS, Arrangement, Case, FLOATS, Limit, NUMBERS, Op, Request, flaw};
+use super::{
+    ACTIVATIONS, ArithmeticOp, Arrangement, Case, FLOATS, Function, Limit, LossOp, NUMBERS, Op,
+    Reduction, Request, SoftmaxOp, flaw,
+};
 use crate::contexts::CONTEXTS;
 use crate::guarded::Edge;
 use crate::random::Random;
@@ -13,8 +16,8 @@ pub fn call_is_right(random: &mut Random, tally: &mut Tally) {
     let (case, edge) = (case(random), random.pick(&[Edge::End, Edge::Start]));
     println!("{case:?}");
     let ran_on_all = case.check_between_guards(&CONTEXTS.each_ref(), &[edge]);
-    // Only `Backend::OneDnn` may refuse, and it takes no mask.
-    let is_accepted = ran_on_all || case.op.limit() != Limit::None;
+    // Only `Backend::OneDnn` may refuse, and it lacks some operators altogether.
+    let is_accepted = ran_on_all || !case.op.is_in_onednn(case.pass);
     tally.record(case.op.family(), is_accepted && !case.dims.contains(&0));
 }
 
@@ -90,17 +93,19 @@ fn operator(random: &mut Random, dims: &[usize]) -> Op {
     let shares = |random: &mut Random| {
         (0..=random.below(5)).map(|part| random.below(4).max(usize::from(part == 0))).collect()
     };
-    match random.below(14) {
-        0..=4 => Op::Softmax {
-            axis,
-            is_log: random.one_in(2),
-            temperature: random.pick(&[1.0, 0.7, 3.0]),
-            limit: match random.below(4) {
-                0 => Limit::Mask(bits(random) & bits(random)),
-                1 => Limit::Lengths(bits(random)),
-                _ => Limit::None,
-            },
-        },
+    match random.below(20) {
+        0..=4 | 14 | 15 => Op::Softmax(softmax(random, axis)),
+        16 | 17 => Op::Arithmetic(ArithmeticOp {
+            function: random.pick(&Function::ALL),
+            ones: [if random.one_in(2) { 0 } else { bits(random) }, bits(random)],
+            drops_ones: random.one_in(2),
+        }),
+        18 | 19 => {
+            let (labels, ignored) = random.pick(&[(I64, -100), (I32, -100), (I64, 0), (U8, 255)]);
+            let (reduction, smoothing) =
+                (random.pick(&Reduction::ALL), random.pick(&[0.0, 0.1, 1.0]));
+            Op::Loss(LossOp { axis, reduction, smoothing, ignored, labels })
+        }
         5 => Op::Activation(random.pick(&ACTIVATIONS[..3])),
         6 => Op::Activation(random.pick(&ACTIVATIONS)),
         7 => Op::Prelu(bits(random)),
@@ -109,6 +114,25 @@ fn operator(random: &mut Random, dims: &[usize]) -> Op {
         10 if (1..40).contains(&dims[axis]) => Op::Stack(axis),
         11 => Op::Sum(1 + random.below(18)),
         _ => Op::Reorder,
+    }
+}
+
+fn softmax(random: &mut Random, axis: usize) -> SoftmaxOp {
+    let has_forms = random.one_in(2);
+    let mut form = || (has_forms && random.one_in(2)).then(|| bits(random) & bits(random));
+    let (bias, temperatures, is_causal) = (form(), form(), form().is_some() && axis > 0);
+    SoftmaxOp {
+        axis,
+        is_log: random.one_in(3),
+        temperature: random.pick(&[1.0, 0.7, 3.0]),
+        limit: match random.below(4) {
+            0 => Limit::Mask(bits(random) & bits(random)),
+            1 => Limit::Lengths(bits(random)),
+            _ => Limit::None,
+        },
+        causal: is_causal.then(|| random.pick(&[0, 0, 1, 13, 200, usize::MAX])),
+        bias,
+        temperatures,
     }
 }
 

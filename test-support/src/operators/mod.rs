@@ -1,22 +1,31 @@
 //! Runs the one-call API on tensors of any type and layout, and compares it with a reference.
 
 mod activations;
+mod arithmetic;
+mod call;
 mod case;
+mod dims;
 mod fixture;
 mod flaw;
 pub mod generator;
+mod loss;
 mod operator;
+mod softmax;
 pub mod view_model;
 
 pub use activations::activate;
+pub use arithmetic::{ArithmeticOp, Function};
+pub use call::Request;
 pub use case::Case;
 pub use fixture::{Arrangement, Fixture};
+pub use loss::{LossOp, Reduction};
 use onednn::Activation;
-use onednn::DataType::{self, Bf16, F16, F32, F64, I8, I32, U8};
-pub use operator::{Limit, Op, Request};
+use onednn::DataType::{self, Bf16, F16, F32, F64, I8, I32, I64, U8};
+pub use operator::Op;
+pub use softmax::{Limit, SoftmaxOp};
 
 pub const FLOATS: [DataType; 4] = [F32, Bf16, F16, F64];
-pub const NUMBERS: [DataType; 7] = [F32, Bf16, F16, F64, I8, U8, I32];
+pub const NUMBERS: [DataType; 8] = [F32, Bf16, F16, F64, I8, U8, I32, I64];
 
 pub const ACTIVATIONS: [Activation; 14] = [
     Activation::Relu,

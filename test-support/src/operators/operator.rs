@@ -1,51 +1,19 @@
-//! Every operator behind one interface: its inputs, its right outputs, and how to call it.
+//! Every operator behind one interface: its inputs and its right outputs.
 
 use fastrand::Rng;
 use onednn::Pass::{self, *};
-use onednn::{
-    Activation, Concat, Context, Output, Plan, Prelu, Reorder, Result, Softmax, Split, Sum,
-    TensorMut, TensorRef,
-};
+use onednn::{Activation, DataType};
 
 use super::activations::{activate, derivative_from_output};
+use super::dims::{broadcast, without};
+use super::{ArithmeticOp, Limit, LossOp, SoftmaxOp};
 use crate::array::{Array, with_dim};
-use crate::softmax;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Request {
-    Overwrite,
-    Accumulate,
-    Skip,
-}
-
-impl Request {
-    pub const ALL: [Self; 3] = [Self::Overwrite, Self::Accumulate, Self::Skip];
-
-    pub fn of<'a>(self, tensor: &'a mut TensorMut<'_>) -> Output<'a> {
-        match self {
-            Self::Overwrite => tensor.overwrite(),
-            Self::Accumulate => tensor.accumulate(),
-            Self::Skip => Output::skip(tensor.dims()),
-        }
-    }
-}
-
-/// The bits name the dims that are 1.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Limit {
-    None,
-    Mask(u32),
-    Lengths(u32),
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Op {
-    Softmax {
-        axis: usize,
-        is_log: bool,
-        temperature: f64,
-        limit: Limit,
-    },
+    Softmax(SoftmaxOp),
+    Arithmetic(ArithmeticOp),
+    Loss(LossOp),
     Activation(Activation),
     /// The bits name the dims along which the slope is shared.
     Prelu(u32),
@@ -57,26 +25,25 @@ pub enum Op {
     Reorder,
 }
 
-fn broadcast(dims: &[usize], ones: u32) -> Vec<usize> {
-    dims.iter()
-        .enumerate()
-        .map(|(axis, &dim)| if ones >> axis & 1 == 1 { 1 } else { dim })
-        .collect()
-}
-
-fn without(dims: &[usize], axis: usize) -> Vec<usize> {
-    dims.iter().enumerate().filter(|&(other, _)| other != axis).map(|(_, &dim)| dim).collect()
+pub(super) fn is_forward(pass: Pass) -> bool {
+    matches!(pass, Forward | ForwardInPlace)
 }
 
 impl Op {
     pub fn softmax(axis: usize, is_log: bool) -> Self {
-        Self::Softmax { axis, is_log, temperature: 1.0, limit: Limit::None }
+        Self::Softmax(SoftmaxOp::new(axis, is_log))
+    }
+
+    pub fn limited_softmax(axis: usize, is_log: bool, temperature: f64, limit: Limit) -> Self {
+        Self::Softmax(SoftmaxOp { temperature, limit, ..SoftmaxOp::new(axis, is_log) })
     }
 
     pub fn family(&self) -> &'static str {
         match self {
-            Self::Softmax { limit: Limit::None, .. } => "softmax",
-            Self::Softmax { .. } => "masked softmax",
+            Self::Softmax(softmax) if softmax.is_plain() => "softmax",
+            Self::Softmax(_) => "masked softmax",
+            Self::Arithmetic(_) => "arithmetic",
+            Self::Loss(_) => "cross-entropy",
             Self::Activation(_) => "activation",
             Self::Prelu(_) => "prelu",
             Self::Concat(..) => "concat",
@@ -98,8 +65,12 @@ impl Op {
             BackwardFromOutputInPlace,
         ];
         match self {
-            Self::Softmax { .. } => {
+            Self::Softmax(_) => {
                 &[Forward, ForwardInPlace, BackwardFromOutput, BackwardFromOutputInPlace]
+            }
+            Self::Arithmetic(ArithmeticOp { ones: [0, _], .. }) => &ALL[..4],
+            Self::Loss(_) => {
+                &[Forward, ForwardTraining, ForwardTrainingInPlace, Backward, BackwardInPlace]
             }
             Self::Activation(Relu | Sigmoid | Tanh | LeakyRelu(0.0..) | Elu(0.0..)) => &ALL,
             Self::Activation(_) | Self::Prelu(_) => &ALL[..4],
@@ -117,20 +88,36 @@ impl Op {
         self.only_copies() || matches!(self, Self::Sum(_) | Self::Activation(Activation::Relu))
     }
 
-    pub fn limit(&self) -> Limit {
+    /// Whether `Backend::OneDnn` has primitives for the pass.
+    pub fn is_in_onednn(&self, pass: Pass) -> bool {
+        match *self {
+            Self::Softmax(softmax) if is_forward(pass) => softmax.is_plain(),
+            Self::Softmax(softmax) => SoftmaxOp { bias: None, ..softmax }.is_plain(),
+            Self::Arithmetic(_) => is_forward(pass),
+            Self::Loss(_) => false,
+            _ => true,
+        }
+    }
+
+    /// The types that an input may have, or none if they are those of the operator's other tensors.
+    pub fn own_types(&self, pass: Pass, input: usize) -> &[DataType] {
         match self {
-            Self::Softmax { limit, .. } => *limit,
-            _ => Limit::None,
+            Self::Softmax(softmax) => input
+                .checked_sub(if is_forward(pass) { 1 } else { 2 })
+                .map_or(&[], |held| softmax.held_types(is_forward(pass))[held]),
+            Self::Loss(loss) if input == 1 => std::slice::from_ref(&loss.labels),
+            _ => &[],
         }
     }
 
     /// The input that an in-place pass overwrites.
     pub fn replaced(&self, pass: Pass) -> Option<usize> {
-        match pass {
-            ForwardInPlace => Some(0),
-            BackwardInPlace | BackwardFromOutputInPlace => {
-                Some(if matches!(self, Self::Prelu(_)) { 2 } else { 1 })
+        match (pass, self) {
+            (ForwardInPlace | ForwardTrainingInPlace, _) | (BackwardInPlace, Self::Loss(_)) => {
+                Some(0)
             }
+            (BackwardInPlace, Self::Prelu(_) | Self::Arithmetic(_)) => Some(2),
+            (BackwardInPlace | BackwardFromOutputInPlace, _) => Some(1),
             _ => None,
         }
     }
@@ -156,63 +143,37 @@ impl Op {
         (pass == Backward) == matches!(self, Self::Split(..))
     }
 
-    /// Random inputs in the order of the method's arguments, then a softmax's mask or lengths.
+    /// Random inputs in the order of the method's arguments, then those that the operator holds.
     pub fn inputs(&self, pass: Pass, dims: &[usize], rng: &mut Rng) -> Vec<Array> {
-        let is_backward = !matches!(pass, Forward | ForwardInPlace);
-        let is_from_output = matches!(pass, BackwardFromOutput | BackwardFromOutputInPlace);
         let mut random = |dims: &[usize]| {
             Array::from_fn(dims, |_| {
                 if self.is_exact() { rng.i32(-8..=8).into() } else { 6.0 * rng.f64() - 3.0 }
             })
         };
         let mut inputs = match self {
-            Self::Softmax { .. } | Self::Activation(_) => vec![random(dims)],
+            Self::Softmax(softmax) => return softmax.inputs(is_forward(pass), dims, rng),
+            Self::Arithmetic(arithmetic) => return arithmetic.inputs(is_forward(pass), dims, rng),
+            Self::Loss(loss) => return loss.inputs(pass, dims, rng),
+            Self::Activation(_) => vec![random(dims)],
             Self::Prelu(ones) => vec![random(dims), random(&broadcast(dims, *ones))],
             _ if self.gathers(pass) => {
                 return self.part_dims(dims).iter().map(|dims| random(dims)).collect();
             }
             _ => return vec![random(dims)],
         };
-        let dy = is_backward.then(|| random(dims));
-        match *self {
-            Self::Softmax { limit: Limit::Mask(ones), .. } => {
-                inputs.push(Array::from_fn(&broadcast(dims, ones), |_| f64::from(rng.u8(0..4) > 0)))
-            }
-            Self::Softmax { limit: Limit::Lengths(ones), axis, .. } => {
-                let len = dims.get(axis).copied().unwrap_or(1);
-                inputs.push(Array::from_fn(&without(&broadcast(dims, ones), axis), |_| {
-                    rng.usize(..=len) as f64
-                }));
-            }
-            _ => {}
+        if matches!(pass, BackwardFromOutput | BackwardFromOutputInPlace) {
+            inputs = self.expected(Forward, dims, &inputs);
         }
-        if is_from_output {
-            inputs[0] = self.expected(Forward, dims, &inputs).remove(0);
-        }
-        if let Some(dy) = dy {
-            inputs.insert(self.replaced(BackwardInPlace).unwrap(), dy);
-        }
+        inputs.extend((!is_forward(pass)).then(|| random(dims)));
         inputs
     }
 
     pub fn expected(&self, pass: Pass, dims: &[usize], inputs: &[Array]) -> Vec<Array> {
-        let is_forward = matches!(pass, Forward | ForwardInPlace);
-        let x = &inputs[0];
+        let (is_forward, x) = (is_forward(pass), &inputs[0]);
         vec![match *self {
-            Self::Softmax { axis, is_log, temperature, limit } => {
-                let last = inputs.last().unwrap();
-                let keep = match limit {
-                    Limit::None => None,
-                    Limit::Mask(_) => Some(Array::from_fn(dims, |index| last.at(index))),
-                    Limit::Lengths(ones) => {
-                        let lengths = last.reshaped(&broadcast(dims, ones | 1 << axis));
-                        let position = |index: &[usize]| *index.get(axis).unwrap_or(&0) as f64;
-                        Some(Array::from_fn(dims, |at| f64::from(position(at) < lengths.at(at))))
-                    }
-                };
-                let softmax = softmax::Reference { axis, is_log, temperature, keep };
-                if is_forward { softmax.forward(x) } else { softmax.backward(x, &inputs[1]) }
-            }
+            Self::Softmax(softmax) => softmax.expected(is_forward, dims, inputs),
+            Self::Arithmetic(arithmetic) => return arithmetic.expected(dims, inputs),
+            Self::Loss(loss) => return loss.expected(pass, dims, inputs),
             Self::Activation(activation) => match pass {
                 Forward | ForwardInPlace => x.map(|x| activate(activation, x).0),
                 Backward | BackwardInPlace => {
@@ -260,137 +221,5 @@ impl Op {
                 inputs[1..].iter().fold(x.clone(), |sum, term| sum.zip(term, |a, b| a + b))
             }
         }]
-    }
-
-    /// Calls the method that the pass names.
-    pub fn call(
-        &self,
-        context: &Context,
-        pass: Pass,
-        inputs: &[TensorRef<'_>],
-        outputs: &mut [(TensorMut<'_>, Request)],
-    ) -> Result<()> {
-        let ((first, request), others) = outputs.split_first_mut().unwrap();
-        let mut others = others.iter_mut().map(|(tensor, request)| request.of(tensor));
-        macro_rules! all_outputs {
-            () => {
-                [request.of(first)].into_iter().chain(others)
-            };
-        }
-        match (self, pass) {
-            (Self::Softmax { .. }, _) => {
-                let softmax = self.as_softmax(inputs).context(context);
-                match pass {
-                    Forward => softmax.forward(&inputs[0], request.of(first)),
-                    ForwardInPlace => softmax.forward_in_place(first),
-                    BackwardFromOutput => {
-                        softmax.backward_from_output(&inputs[0], &inputs[1], request.of(first))
-                    }
-                    _ => softmax.backward_from_output_in_place(&inputs[0], first),
-                }
-            }
-            (Self::Activation(activation), _) => {
-                let activation = activation.context(context);
-                match pass {
-                    Forward => activation.forward(&inputs[0], request.of(first)),
-                    ForwardInPlace => activation.forward_in_place(first),
-                    Backward => activation.backward(&inputs[0], &inputs[1], request.of(first)),
-                    BackwardInPlace => activation.backward_in_place(&inputs[0], first),
-                    BackwardFromOutput => {
-                        activation.backward_from_output(&inputs[0], &inputs[1], request.of(first))
-                    }
-                    _ => activation.backward_from_output_in_place(&inputs[0], first),
-                }
-            }
-            (Self::Prelu(_), _) => {
-                let prelu = Prelu::new().context(context);
-                match pass {
-                    Forward => prelu.forward(&inputs[0], &inputs[1], request.of(first)),
-                    ForwardInPlace => prelu.forward_in_place(first, &inputs[0]),
-                    Backward => prelu.backward(
-                        &inputs[0],
-                        &inputs[1],
-                        &inputs[2],
-                        request.of(first),
-                        others.next().unwrap(),
-                    ),
-                    _ => prelu.backward_in_place(
-                        &inputs[0],
-                        &inputs[1],
-                        first,
-                        others.next().unwrap(),
-                    ),
-                }
-            }
-            (Self::Concat(..) | Self::Stack(_), Forward) => {
-                self.as_concat().context(context).forward(inputs, request.of(first))
-            }
-            (Self::Concat(..) | Self::Stack(_), _) => {
-                self.as_concat().context(context).backward(&inputs[0], all_outputs!())
-            }
-            (Self::Split(axis, _), Forward) => {
-                Split::new(*axis as isize).context(context).forward(&inputs[0], all_outputs!())
-            }
-            (Self::Split(axis, _), _) => {
-                Split::new(*axis as isize).context(context).backward(inputs, request.of(first))
-            }
-            (Self::Sum(_), Forward) => {
-                Sum::new().context(context).forward(inputs, request.of(first))
-            }
-            (Self::Sum(_), ForwardInPlace) => {
-                Sum::new().context(context).forward_in_place(first, inputs)
-            }
-            (Self::Sum(_), _) => Sum::new().context(context).backward(&inputs[0], all_outputs!()),
-            (Self::Reorder, Forward) => {
-                Reorder::new().context(context).forward(&inputs[0], request.of(first))
-            }
-            (Self::Reorder, _) => {
-                Reorder::new().context(context).backward(&inputs[0], request.of(first))
-            }
-        }
-    }
-
-    pub fn plan(
-        &self,
-        context: &Context,
-        pass: Pass,
-        inputs: &[TensorRef<'_>],
-        outputs: &[Output<'_>],
-    ) -> Result<Plan> {
-        match self {
-            Self::Softmax { limit, .. } => {
-                let arguments = &inputs[..inputs.len() - usize::from(*limit != Limit::None)];
-                self.as_softmax(inputs).context(context).plan(pass, arguments, outputs)
-            }
-            Self::Activation(activation) => activation.context(context).plan(pass, inputs, outputs),
-            Self::Prelu(_) => Prelu::new().context(context).plan(pass, inputs, outputs),
-            Self::Concat(..) | Self::Stack(_) => {
-                self.as_concat().context(context).plan(pass, inputs, outputs)
-            }
-            Self::Split(axis, _) => {
-                Split::new(*axis as isize).context(context).plan(pass, inputs, outputs)
-            }
-            Self::Sum(_) => Sum::new().context(context).plan(pass, inputs, outputs),
-            Self::Reorder => Reorder::new().context(context).plan(pass, inputs, outputs),
-        }
-    }
-
-    fn as_softmax<'a>(&self, inputs: &'a [TensorRef<'a>]) -> Softmax<'a> {
-        let Self::Softmax { axis, is_log, temperature, limit } = *self else { unreachable!() };
-        let softmax = if is_log { Softmax::log } else { Softmax::new }(axis as isize)
-            .temperature(temperature);
-        match limit {
-            Limit::None => softmax,
-            Limit::Mask(_) => softmax.mask(inputs.last().unwrap()),
-            Limit::Lengths(_) => softmax.lengths(inputs.last().unwrap()),
-        }
-    }
-
-    fn as_concat<'a>(&self) -> Concat<'a> {
-        match *self {
-            Self::Stack(axis) => Concat::stack(axis as isize),
-            Self::Concat(axis, _) => Concat::new(axis as isize),
-            _ => unreachable!(),
-        }
     }
 }

@@ -62,7 +62,7 @@ fn reductions_give_the_specified_results() {
 fn a_convolution_of_no_channels_gives_its_bias() {
     let [x, w] = [[1, 0, 3], [2, 0, 2]].map(|dims| TensorRef::new::<f32>(&[], &dims).unwrap());
     let bias = TensorRef::new(&[1.0_f32, 2.0], &[2]).unwrap();
-    let y = Convolution::new().bias(&bias).apply(&x, w).unwrap();
+    let y = Convolution::new().bias(bias).apply(&x, w).unwrap();
     assert_eq!(y.dims(), [1, 2, 2]);
     assert_eq!(y.view().to_vec::<f32>().unwrap(), [1.0, 1.0, 2.0, 2.0]);
 }

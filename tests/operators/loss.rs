@@ -1,0 +1,83 @@
+//! Cross-entropy on special and extreme logits.
+
+use onednn::{CrossEntropy, Input, Result, Tensor, TensorMut, TensorRef};
+
+const INF: f32 = f32::INFINITY;
+
+/// Each lane's loss and gradient, with the lanes as rows and as columns. A lane is padded with -inf.
+fn in_each_walk(
+    lanes: &[[f32; 2]],
+    labels: &[i64],
+    check: impl Fn(&[f32], &[[f32; 2]]),
+) -> Result<()> {
+    for classes in [2, 17, 3_000] {
+        for strides in [[classes, 1], [1, lanes.len()]] {
+            let at = |lane: usize, class: usize| lane * strides[0] + class * strides[1];
+            let (mut logits, mut losses) =
+                (vec![-INF; lanes.len() * classes], vec![7.0; lanes.len()]);
+            for (lane, &[first, second]) in lanes.iter().enumerate() {
+                (logits[at(lane, 0)], logits[at(lane, 1)]) = (first, second);
+            }
+            CrossEntropy::new(1).per_lane().forward_training_in_place(
+                &mut TensorMut::strided(&mut logits, &[lanes.len(), classes], &strides)?,
+                &labels.tensor()?,
+                TensorMut::new(&mut losses, &[lanes.len()])?,
+            )?;
+            let gradient = |lane| [logits[at(lane, 0)], logits[at(lane, 1)]];
+            check(&losses, &Vec::from_iter((0..lanes.len()).map(gradient)));
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn an_ignored_lane_is_zero_whatever_it_holds() -> Result<()> {
+    in_each_walk(&[[f32::NAN, INF], [1.0, 1.0]], &[-100, 1], |losses, gradients| {
+        assert_eq!((losses, gradients), (&[0.0, 2_f32.ln()][..], &[[0.0; 2], [0.5, -0.5]][..]));
+    })
+}
+
+#[test]
+fn a_bad_lane_is_nan_and_leaves_the_others_alone() -> Result<()> {
+    let lanes = [[0.0, 0.0], [f32::NAN, 0.0], [INF, 0.0], [-INF, -INF]];
+    in_each_walk(&lanes, &[1; 4], |losses, gradients| {
+        assert_eq!((losses[0], gradients[0]), (2_f32.ln(), [0.5, -0.5]));
+        assert!(losses[1..].iter().all(|loss| loss.is_nan()), "{losses:?}");
+        assert!(gradients[1..].as_flattened().iter().all(|dx| dx.is_nan()), "{gradients:?}");
+    })
+}
+
+#[test]
+fn huge_logits_overflow_nothing() -> Result<()> {
+    let lanes = [[1e30, -1e30], [1e30, -1e30], [0.0, -INF]];
+    in_each_walk(&lanes, &[0, 1, 1], |losses, gradients| {
+        assert_eq!(losses, [0.0, 2e30, INF]);
+        assert_eq!(gradients, [[0.0, 0.0], [1.0, -1.0], [1.0, -1.0]]);
+    })
+}
+
+#[test]
+fn the_mean_of_no_lanes_is_nan_and_their_sum_is_zero() -> Result<()> {
+    for labels in [&[][..], &[5, 5]] {
+        let logits = TensorRef::new(&[0.0_f32; 6], &[labels.len(), 3])?;
+        let loss = CrossEntropy::new(1).ignoring(5);
+        assert!(loss.of(logits, labels)?.as_slice::<f32>()?[0].is_nan());
+        assert_eq!(loss.sum().of(logits, labels)?.as_slice::<f32>()?, [0.0]);
+    }
+    Ok(())
+}
+
+#[test]
+fn long_sums_do_not_drift() -> Result<()> {
+    const MANY: usize = 1 << 21;
+    let mut logits = vec![-0.1_f32; MANY];
+    logits[0] = 0.0;
+    let expected = (1.0 + (MANY - 1) as f64 * f64::from(-0.1_f32).exp()).ln();
+    let loss = CrossEntropy::new(1).of(Tensor::from_vec(logits, &[1, MANY])?, [0])?;
+    approx::assert_relative_eq!(loss.as_slice::<f32>()?[0], expected as f32, max_relative = 2e-7);
+
+    let logits = TensorRef::new(&[0.0_f32; 3], &[3])?.broadcast(&[MANY / 8, 3])?;
+    let loss = CrossEntropy::new(1).of(logits, vec![2_u8; MANY / 8])?;
+    assert_eq!(loss.as_slice::<f32>()?, [3_f32.ln()]);
+    Ok(())
+}
