@@ -40,6 +40,11 @@ inline void require(bool condition, const char *message) {
     if (!condition) throw Error(ONEDNN_RS_INVALID_ARGUMENT, message);
 }
 
+template <class Struct, class = void>
+inline constexpr bool has_version = false;
+template <class Struct>
+inline constexpr bool has_version<Struct, std::void_t<decltype(Struct::version)>> = true;
+
 } // namespace detail
 
 // An argument that is one item, a list in braces or a vector. It borrows them for the call,
@@ -107,12 +112,18 @@ public:
         if (raw.dl.strides) *this = strided(DimsRef::of(raw.dl.strides, ndim));
     }
 
-    // Takes a `DLTensor` from any version of dlpack.h.
+    // Takes a `DLTensor` from any version of dlpack.h, or a `DLManagedTensorVersioned`.
     template <class DLTensor>
     static Tensor from_dlpack(const DLTensor &dl) {
-        static_assert(sizeof dl == sizeof(onednn_rs_dl_tensor) && sizeof dl.byte_offset == 8,
-                "pass a DLTensor, such as managed->dl_tensor");
-        return Tensor(onednn_rs_tensor_from_dlpack(&dl));
+        if constexpr (detail::has_version<DLTensor>) {
+            onednn_rs_tensor raw;
+            detail::check(onednn_rs_tensor_from_dlpack_versioned(&dl, &raw));
+            return Tensor(raw);
+        } else {
+            static_assert(sizeof dl == sizeof(onednn_rs_dl_tensor) && sizeof dl.byte_offset == 8,
+                    "pass a DLTensor, such as managed->dl_tensor");
+            return Tensor(onednn_rs_tensor_from_dlpack(&dl));
+        }
     }
 
     // The same memory with a stride for each dim, in elements.
@@ -259,6 +270,27 @@ public:
     Op lengths(const Tensor &lengths) const {
         return with([&](Op &op) { op.lengths_ = lengths; });
     }
+    Op bias(const Tensor &bias) const {
+        return with([&](Op &op) { op.bias_ = bias; });
+    }
+    Op temperatures(const Tensor &temperatures) const {
+        return with([&](Op &op) { op.temperatures_ = temperatures; });
+    }
+    Op causal(size_t offset = 0) const {
+        return with([&](Op &op) {
+            op.raw_.is_causal = 1;
+            op.raw_.causal_offset = offset;
+        });
+    }
+    Op reduction(onednn_rs_reduction reduction) const {
+        return with([&](Op &op) { op.raw_.reduction = reduction; });
+    }
+    Op smoothing(double smoothing) const {
+        return with([&](Op &op) { op.raw_.smoothing = smoothing; });
+    }
+    Op ignoring(int64_t label) const {
+        return with([&](Op &op) { op.ignored_label_ = label; });
+    }
     // The operator keeps the context alive.
     Op context(const Context &context) const {
         return with([&](Op &op) { op.context_ = context; });
@@ -266,6 +298,9 @@ public:
 
     void forward(ListRef<Tensor> inputs, ListRef<Output> outputs) const {
         run(ONEDNN_RS_FORWARD, inputs, outputs);
+    }
+    void forward_training(ListRef<Tensor> inputs, ListRef<Output> outputs) const {
+        run(ONEDNN_RS_FORWARD_TRAINING, inputs, outputs);
     }
     void backward(ListRef<Tensor> inputs, ListRef<Output> outputs) const {
         run(ONEDNN_RS_BACKWARD, inputs, outputs);
@@ -276,9 +311,12 @@ public:
 
     void run(onednn_rs_pass pass, ListRef<Tensor> inputs, ListRef<Output> outputs) const {
         onednn_rs_op op = raw_;
-        onednn_rs_tensor mask, lengths;
+        onednn_rs_tensor mask, lengths, bias, temperatures;
         if (mask_) op.mask = &(mask = mask_->raw());
         if (lengths_) op.lengths = &(lengths = lengths_->raw());
+        if (bias_) op.bias = &(bias = bias_->raw());
+        if (temperatures_) op.temperatures = &(temperatures = temperatures_->raw());
+        if (ignored_label_) op.ignored_label = &*ignored_label_;
         op.context = context_.raw();
         detail::RawList<Tensor> read(inputs);
         detail::RawList<Output> written(outputs);
@@ -295,7 +333,8 @@ private:
     }
 
     onednn_rs_op raw_;
-    std::optional<Tensor> mask_, lengths_;
+    std::optional<Tensor> mask_, lengths_, bias_, temperatures_;
+    std::optional<int64_t> ignored_label_;
     Context context_ = Context::global();
 };
 

@@ -62,8 +62,8 @@ pub unsafe extern "C" fn onednn_rs_context_new(
 ) -> onednn_rs_status {
     guard(|| {
         foreign::check("context", context)?;
-        // SAFETY: the caller vouches for the settings.
-        let settings = unsafe { foreign::growable("settings", settings)? };
+        // SAFETY: the caller vouches for the settings, which hold only integers.
+        let settings: onednn_rs_settings = unsafe { foreign::growable("settings", settings)? };
         let backend = match settings.backend {
             ONEDNN_RS_BACKEND_AUTO => Backend::Auto,
             ONEDNN_RS_BACKEND_ONEDNN => Backend::OneDnn,

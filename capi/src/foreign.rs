@@ -1,5 +1,6 @@
 //! Checked access to what a C caller points at.
 
+use std::mem::MaybeUninit;
 use std::slice;
 
 use crate::status::{Failure, Result};
@@ -47,10 +48,8 @@ pub(crate) unsafe fn array<'a, T>(name: &str, first: *const T, len: usize) -> Re
     Ok(unsafe { slice::from_raw_parts(first, len) })
 }
 
-/// The size that a growable struct states in its first field. It is at least that of `T`.
-///
-/// Each struct is still in its first version. When one gains a field, that field's default must be
-/// zero, and sizes down to the first version's must be accepted here.
+/// The size that a growable struct states in its first field. It is at least that of `T`, the
+/// struct's first version.
 ///
 /// # Safety
 ///
@@ -67,18 +66,28 @@ pub(crate) unsafe fn stated_size<T>(name: &str, pointer: *const T) -> Result<usi
     Ok(size)
 }
 
-/// A growable struct of parameters. One from a newer header will do if its new fields are zero.
+/// Reads a growable struct of parameters as `T`, its version in this library. The fields that an older
+/// header lacks are zero, so that must be their default. One from a newer header will do if its new
+/// fields are zero.
 ///
 /// # Safety
 ///
-/// As for [`optional`], with as many bytes as the struct's first field says.
+/// As for [`optional`], with as many bytes as the struct's first field says. Any bytes are a valid `T`.
 #[inline]
-pub(crate) unsafe fn growable<'a, T>(name: &str, pointer: *const T) -> Result<&'a T> {
-    // SAFETY: `stated_size` checks the pointer and that the size covers a `T`; the caller vouches
-    // for that many bytes.
+pub(crate) unsafe fn growable<First, T>(name: &str, pointer: *const First) -> Result<T> {
+    // SAFETY: `stated_size` checks the pointer; the caller vouches for that many bytes.
+    let (size, bytes) = (unsafe { stated_size(name, pointer)? }, pointer.cast::<u8>());
+    let Some(extra) = size.checked_sub(size_of::<T>()) else {
+        let mut older = MaybeUninit::<T>::zeroed();
+        // SAFETY: `size` was just found to be below that of `T`, for which any bytes are valid.
+        return Ok(unsafe {
+            older.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(bytes, size);
+            older.assume_init()
+        });
+    };
+    // SAFETY: `size` covers a `T` and the extra bytes.
     let (known, newer) = unsafe {
-        let extra = stated_size(name, pointer)? - size_of::<T>();
-        (&*pointer, slice::from_raw_parts(pointer.add(1).cast::<u8>(), extra))
+        (bytes.cast::<T>().read_unaligned(), slice::from_raw_parts(bytes.add(size_of::<T>()), extra))
     };
     if newer.iter().any(|&byte| byte != 0) {
         return Err(Failure::unsupported(

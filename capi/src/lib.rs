@@ -5,6 +5,7 @@
 #![allow(non_camel_case_types)]
 
 mod context;
+mod dlpack;
 mod foreign;
 mod op;
 mod operator;
@@ -17,6 +18,7 @@ mod view;
 use std::ffi::c_char;
 
 pub use context::*;
+pub use dlpack::*;
 pub use op::*;
 pub use run::*;
 pub use status::*;

@@ -2,7 +2,7 @@
 
 use onednn::internal::Signature;
 use onednn::{
-    Activation, ActivationIn, Concat, Context, Pass, Prelu, Reorder, Softmax, Split, Sum, TensorRef,
+    Activation, ActivationIn, Arithmetic, Concat, Context, CrossEntropy, Pass, Prelu, Reorder, Softmax, Split, Sum, TensorRef,
 };
 
 use crate::op::*;
@@ -13,6 +13,8 @@ pub(crate) enum Operator<'a> {
     Softmax(Softmax<'a>),
     Activation(ActivationIn<'a>),
     Prelu(Prelu<'a>),
+    Arithmetic(Arithmetic<'a>),
+    Loss(CrossEntropy<'a>),
     Concat(Concat<'a>),
     Split(Split<'a>),
     Sum(Sum<'a>),
@@ -20,17 +22,23 @@ pub(crate) enum Operator<'a> {
 }
 
 impl<'a> Operator<'a> {
-    /// Takes in everything but a mask or lengths.
+    /// Takes in everything but the tensors that a softmax holds.
     #[inline]
-    pub(crate) fn new(op: &onednn_rs_op, context: &'a Context) -> Result<Self> {
+    pub(crate) fn new(op: &onednn_rs_whole_op, ignored_label: Option<i64>, context: &'a Context) -> Result<Self> {
         let axis = op.axis as isize;
         let softmax = |softmax: Softmax<'a>| {
-            Self::Softmax(softmax.temperature(op.temperature).context(context))
+            let softmax = softmax.temperature(op.temperature).context(context);
+            match (op.is_causal, op.causal_offset) {
+                (0, 0) => Ok(Self::Softmax(softmax)),
+                (0, offset) => Err(Failure::invalid("causal_offset", "0, unless is_causal is set", offset)),
+                (_, offset) => Ok(Self::Softmax(softmax.causal(offset))),
+            }
         };
+        let arithmetic = |arithmetic: Arithmetic<'a>| Self::Arithmetic(arithmetic.context(context));
         let activation = |activation: Activation| Self::Activation(activation.context(context));
         Ok(match op.kind {
-            ONEDNN_RS_SOFTMAX => softmax(Softmax::new(axis)),
-            ONEDNN_RS_LOG_SOFTMAX => softmax(Softmax::log(axis)),
+            ONEDNN_RS_SOFTMAX => softmax(Softmax::new(axis))?,
+            ONEDNN_RS_LOG_SOFTMAX => softmax(Softmax::log(axis))?,
             ONEDNN_RS_PRELU => Self::Prelu(Prelu::new().context(context)),
             ONEDNN_RS_CONCAT => Self::Concat(Concat::new(axis).context(context)),
             ONEDNN_RS_STACK => Self::Concat(Concat::stack(axis).context(context)),
@@ -49,6 +57,22 @@ impl<'a> Operator<'a> {
             ONEDNN_RS_SOFTPLUS => activation(Activation::Softplus),
             ONEDNN_RS_MISH => activation(Activation::Mish),
             ONEDNN_RS_SILU => activation(Activation::Silu),
+            ONEDNN_RS_ADD => arithmetic(Arithmetic::add()),
+            ONEDNN_RS_SUBTRACT => arithmetic(Arithmetic::subtract()),
+            ONEDNN_RS_MULTIPLY => arithmetic(Arithmetic::multiply()),
+            ONEDNN_RS_DIVIDE => arithmetic(Arithmetic::divide()),
+            ONEDNN_RS_MIN => arithmetic(Arithmetic::min()),
+            ONEDNN_RS_MAX => arithmetic(Arithmetic::max()),
+            ONEDNN_RS_CROSS_ENTROPY => {
+                let mean = CrossEntropy::new(axis).smoothing(op.smoothing).context(context);
+                let mean = ignored_label.map_or(mean, |label| mean.ignoring(label));
+                Self::Loss(match op.reduction {
+                    ONEDNN_RS_REDUCE_MEAN => mean,
+                    ONEDNN_RS_REDUCE_SUM => mean.sum(),
+                    ONEDNN_RS_REDUCE_NONE => mean.per_lane(),
+                    other => return Err(Failure::invalid("reduction", "0 to 2", other)),
+                })
+            }
             other => return Err(Failure::invalid("kind", "one that onednn_rs.h names", other)),
         })
     }
@@ -60,6 +84,8 @@ impl<'a> Operator<'a> {
             Self::Softmax(op) => op.signatures(),
             Self::Activation(op) => op.signatures(),
             Self::Prelu(op) => op.signatures(),
+            Self::Arithmetic(op) => op.signatures(),
+            Self::Loss(op) => op.signatures(),
             Self::Concat(op) => op.signatures(),
             Self::Split(op) => op.signatures(),
             Self::Sum(op) => op.signatures(),
@@ -69,9 +95,14 @@ impl<'a> Operator<'a> {
             ONEDNN_RS_FORWARD => Pass::Forward,
             ONEDNN_RS_BACKWARD => Pass::Backward,
             ONEDNN_RS_BACKWARD_FROM_OUTPUT => Pass::BackwardFromOutput,
-            other => return Err(Failure::invalid("pass", "0 to 2", other)),
+            ONEDNN_RS_FORWARD_TRAINING => Pass::ForwardTraining,
+            other => return Err(Failure::invalid("pass", "0 to 3", other)),
         };
         signatures.iter().find(|signature| signature.pass == pass).ok_or_else(|| match pass {
+            Pass::ForwardTraining => Failure::unsupported(
+                "ONEDNN_RS_FORWARD_TRAINING of anything but a loss",
+                "use ONEDNN_RS_FORWARD",
+            ),
             Pass::Backward => Failure::unsupported(
                 "softmax's gradient from its input",
                 "use ONEDNN_RS_BACKWARD_FROM_OUTPUT",
@@ -100,6 +131,11 @@ impl<'a> Operator<'a> {
             (Activation(op), _, [y, dy], [dx]) => op.backward_from_output(y, dy, dx),
             (Prelu(op), ONEDNN_RS_FORWARD, [x, slope], [y]) => op.forward(x, slope, y),
             (Prelu(op), _, [x, slope, dy], [dx, d_slope]) => op.backward(x, slope, dy, dx, d_slope),
+            (Arithmetic(op), _, [a, b], [y]) => op.forward(a, b, y),
+            (Arithmetic(op), _, [a, b, dy], [da, db]) => op.backward(a, b, dy, da, db),
+            (Loss(op), _, [x, labels], [loss]) => op.forward(x, labels, loss),
+            (Loss(op), _, [x, labels], [dx, loss]) => op.forward_training(x, labels, dx, loss),
+            (Loss(op), _, [x, labels, d_loss], [dx]) => op.backward(x, labels, d_loss, dx),
             (Concat(op), ONEDNN_RS_FORWARD, parts, [joined]) => op.forward(parts, joined),
             (Concat(op), _, [d_joined], d_parts) => op.backward(d_joined, d_parts),
             (Split(op), ONEDNN_RS_FORWARD, [joined], parts) => op.forward(joined, parts),
@@ -133,6 +169,10 @@ impl<'a> Operator<'a> {
             (Prelu(op), _, [x, slope, _], [d_slope]) => {
                 op.backward_in_place(x, slope, both, d_slope)
             }
+            (Arithmetic(op), _, [_, b], []) => op.forward_in_place(both, b),
+            (Arithmetic(op), _, [a, b, _], [db]) => op.backward_in_place(a, b, both, db),
+            (Loss(op), _, [_, labels], [loss]) => op.forward_training_in_place(both, labels, loss),
+            (Loss(op), _, [_, labels, d_loss], []) => op.backward_in_place(both, labels, d_loss),
             (Sum(op), ONEDNN_RS_FORWARD, [_, terms @ ..], []) => op.forward_in_place(both, terms),
             _ => unreachable!("the tensors fit a signature that has an input to replace"),
         }

@@ -2,8 +2,9 @@
 
 use std::cell::RefCell;
 use std::fmt::Display;
+use std::iter::zip;
 
-use onednn::TensorRef;
+use onednn::{Softmax, TensorRef};
 use onednn::internal::{Names, Signature};
 
 use crate::operator::Operator;
@@ -12,7 +13,7 @@ use crate::status::{Failure, Result, guard};
 use crate::view::{self, Destination};
 use crate::{
     ONEDNN_RS_IN_PLACE, ONEDNN_RS_INVALID_ARGUMENT, ONEDNN_RS_OUT_OF_MEMORY, context, foreign,
-    onednn_rs_op, onednn_rs_output, onednn_rs_pass, onednn_rs_status, onednn_rs_tensor,
+    onednn_rs_op, onednn_rs_output, onednn_rs_pass, onednn_rs_status, onednn_rs_tensor, onednn_rs_whole_op,
 };
 
 /// The most tensors that a thread keeps room for between calls.
@@ -20,22 +21,27 @@ const KEPT_TENSORS: usize = 4096;
 
 /// Runs one pass of an operator. Any number of threads may call this at once.
 ///
-/// | kind          | pass                 | inputs          | outputs     | in place |
-/// | ------------- | -------------------- | --------------- | ----------- | -------- |
-/// | softmaxes     | FORWARD              | x               | y           | x        |
-/// |               | BACKWARD_FROM_OUTPUT | y, dy           | dx          | dy       |
-/// | activations   | FORWARD              | x               | y           | x        |
-/// |               | BACKWARD             | x, dy           | dx          | dy       |
-/// |               | BACKWARD_FROM_OUTPUT | y, dy           | dx          | dy       |
-/// | PRELU         | FORWARD              | x, slope        | y           | x        |
-/// |               | BACKWARD             | x, slope, dy    | dx, d_slope | dy       |
-/// | CONCAT, STACK | FORWARD              | parts...        | joined      |          |
-/// |               | BACKWARD             | d_joined        | d_parts...  |          |
-/// | SPLIT         | FORWARD              | joined          | parts...    |          |
-/// |               | BACKWARD             | d_parts...      | d_joined    |          |
-/// | SUM           | FORWARD              | terms...        | sum         | term 0   |
-/// |               | BACKWARD             | d_sum           | d_terms...  |          |
-/// | REORDER       | FORWARD; BACKWARD    | x; dy           | y; dx       |          |
+/// | kind          | pass                 | inputs                 | outputs        | in place |
+/// | ------------- | -------------------- | ---------------------- | -------------- | -------- |
+/// | softmaxes     | FORWARD              | x                      | y              | x        |
+/// |               | BACKWARD_FROM_OUTPUT | y, dy                  | dx             | dy       |
+/// | activations   | FORWARD              | x                      | y              | x        |
+/// |               | BACKWARD             | x, dy                  | dx             | dy       |
+/// |               | BACKWARD_FROM_OUTPUT | y, dy                  | dx             | dy       |
+/// | PRELU         | FORWARD              | x, slope               | y              | x        |
+/// |               | BACKWARD             | x, slope, dy           | dx, d_slope    | dy       |
+/// | ADD to MAX    | FORWARD              | a, b                   | y              | a        |
+/// |               | BACKWARD             | a, b, dy               | da, db         | dy       |
+/// | CROSS_ENTROPY | FORWARD              | logits, labels         | loss           |          |
+/// |               | FORWARD_TRAINING     | logits, labels         | d_logits, loss | logits   |
+/// |               | BACKWARD             | logits, labels, d_loss | d_logits       | logits   |
+/// | CONCAT, STACK | FORWARD              | parts...               | joined         |          |
+/// |               | BACKWARD             | d_joined               | d_parts...     |          |
+/// | SPLIT         | FORWARD              | joined                 | parts...       |          |
+/// |               | BACKWARD             | d_parts...             | d_joined       |          |
+/// | SUM           | FORWARD              | terms...               | sum            | term 0   |
+/// |               | BACKWARD             | d_sum                  | d_terms...     |          |
+/// | REORDER       | FORWARD; BACKWARD    | x; dy                  | y; dx          |          |
 ///
 /// The first output may be exactly the input in the last column. Otherwise an output must lie
 /// apart from every other tensor: in another range of bytes, or in a disjoint box of one array.
@@ -53,9 +59,10 @@ pub unsafe extern "C" fn onednn_rs_run(
     outputs: *const onednn_rs_output,
     output_count: usize,
 ) -> onednn_rs_status {
-    // SAFETY: the caller's promise covers each pointer, and those inside what they point at.
+    // SAFETY: the caller's promise covers each pointer, and those inside what they point at. An
+    // operator holds only numbers and raw pointers.
     guard(|| unsafe {
-        let op = foreign::growable("op", op)?;
+        let op = &foreign::growable("op", op)?;
         let inputs = foreign::array("inputs", inputs, input_count)?;
         let outputs = foreign::array("outputs", outputs, output_count)?;
         Views::with_spare(|views| run(op, pass, inputs, outputs, views))
@@ -66,14 +73,17 @@ pub unsafe extern "C" fn onednn_rs_run(
 ///
 /// That of [`onednn_rs_run`], for the pointers inside the arguments.
 unsafe fn run(
-    op: &onednn_rs_op,
+    op: &onednn_rs_whole_op,
     pass: onednn_rs_pass,
     inputs: &[onednn_rs_tensor],
     outputs: &[onednn_rs_output],
     views: &mut Views,
 ) -> Result<()> {
-    // SAFETY: the caller vouches for the context.
-    let mut operator = Operator::new(op, unsafe { context::or_global(op.context)? })?;
+    // SAFETY: the caller vouches for the label and the context.
+    let mut operator = unsafe {
+        let ignored_label = foreign::optional("ignored_label", op.ignored_label)?.copied();
+        Operator::new(op, ignored_label, context::or_global(op.context)?)?
+    };
     let signature = operator.signature(pass)?;
     check_count("number of inputs", signature.inputs, inputs.len())?;
     check_count("number of outputs", signature.outputs, outputs.len())?;
@@ -84,17 +94,15 @@ unsafe fn run(
     let replaced = views.replaced_input(signature, outputs)?;
     views.check_apart(signature, replaced)?;
 
-    let masking;
-    if !(op.mask.is_null() && op.lengths.is_null()) {
-        // SAFETY: as for the other tensors; `read_masking` checks this one for aliasing.
-        masking = unsafe { read_masking(op, signature, views)? };
-        operator = match operator {
-            Operator::Softmax(softmax) if op.mask.is_null() => {
-                Operator::Softmax(softmax.lengths(&masking))
-            }
-            Operator::Softmax(softmax) => Operator::Softmax(softmax.mask(&masking)),
-            _ => return Err(Failure::invalid("kind", "a softmax, for a mask or lengths", op.kind)),
+    let (pointers, held) = ([op.mask, op.lengths, op.bias, op.temperatures], &mut None);
+    if pointers.iter().any(|pointer| !pointer.is_null()) {
+        let Operator::Softmax(softmax) = operator else {
+            let expected = "a softmax, for a mask, lengths, a bias or temperatures";
+            return Err(Failure::invalid("kind", expected, op.kind));
         };
+        // SAFETY: as for the other tensors; `read_held` checks these for aliasing.
+        let held = held.insert(unsafe { read_held(pointers, signature, views)? });
+        operator = Operator::Softmax(holding(softmax, held));
     }
     Ok(match replaced {
         Some(_) => operator.run_in_place(pass, &views.inputs, &mut views.outputs),
@@ -112,31 +120,41 @@ fn check_count(what: &str, names: Names, count: usize) -> Result<()> {
     Err(Failure::invalid(what, expected, count))
 }
 
-/// The mask or the lengths, checked to lie apart from the outputs.
+/// A softmax's mask, lengths, bias and temperatures.
+type Held<T> = [T; 4];
+
+/// Checks that they lie apart from the outputs.
 ///
 /// # Safety
 ///
-/// That of [`onednn_rs_run`], for `mask` and `lengths`.
-unsafe fn read_masking<'a>(
-    op: &onednn_rs_op,
+/// That of [`onednn_rs_run`], for each pointer.
+unsafe fn read_held<'a>(
+    pointers: Held<*const onednn_rs_tensor>,
     signature: &Signature,
     views: &Views,
-) -> Result<TensorRef<'a>> {
-    // SAFETY: the caller vouches for both descriptions.
-    let given =
-        unsafe { (foreign::optional("mask", op.mask)?, foreign::optional("lengths", op.lengths)?) };
-    let (name, tensor) = match given {
-        (Some(mask), None) => ("mask", mask),
-        (None, Some(lengths)) => ("lengths", lengths),
-        _ => return Err(Failure::invalid("op", "a mask or lengths", "both")),
-    };
-    // SAFETY: the caller vouches for the memory.
-    let masking =
-        unsafe { view::input(tensor, |view| view) }.map_err(|failure| failure.about(name))?;
-    match views.output_over(&masking) {
-        Some(output) => Err(overlapping(signature.outputs.name(output), name)),
-        None => Ok(masking),
+) -> Result<Held<Option<TensorRef<'a>>>> {
+    if !pointers[0].is_null() && !pointers[1].is_null() {
+        return Err(Failure::invalid("op", "a mask or lengths", "both"));
     }
+    let mut held = [None; _];
+    for (index, name) in ["mask", "lengths", "bias", "temperatures"].into_iter().enumerate() {
+        // SAFETY: the caller vouches for the description.
+        let Some(tensor) = (unsafe { foreign::optional(name, pointers[index])? }) else { continue };
+        // SAFETY: the caller vouches for the memory.
+        let view = unsafe { view::input(tensor, |view| view) }.map_err(|failure| failure.about(name))?;
+        if let Some(output) = views.output_over(&view) {
+            return Err(overlapping(signature.outputs.name(output), name));
+        }
+        held[index] = Some(view);
+    }
+    Ok(held)
+}
+
+fn holding<'a>(softmax: Softmax<'a>, held: &'a Held<Option<TensorRef<'a>>>) -> Softmax<'a> {
+    let setters = [Softmax::mask, Softmax::lengths, Softmax::bias, Softmax::temperatures];
+    zip(setters, held).fold(softmax, |softmax, (set, tensor)| {
+        tensor.as_ref().map_or(softmax, |tensor| set(softmax, tensor))
+    })
 }
 
 /// A call's tensors. The lists are reused, but no view is used after the call that made it.

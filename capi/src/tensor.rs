@@ -2,10 +2,11 @@
 
 use std::ffi::c_void;
 
-/// DLPack's device type for ordinary memory, and the only one that is accepted.
+/// DLPack's device type for ordinary memory. Host memory that CUDA or ROCm has pinned, of the
+/// types 3 and 11, is accepted too.
 pub const ONEDNN_RS_DL_CPU: i32 = 1;
 
-/// DLPack's type code for signed integers: 8 or 32 bits.
+/// DLPack's type code for signed integers: 8, 32 or 64 bits.
 pub const ONEDNN_RS_DL_INT: u8 = 0;
 /// DLPack's type code for unsigned integers: 8 bits.
 pub const ONEDNN_RS_DL_UINT: u8 = 1;
@@ -20,7 +21,7 @@ pub const ONEDNN_RS_DL_BOOL: u8 = 6;
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct onednn_rs_dl_device {
-    /// `ONEDNN_RS_DL_CPU`.
+    /// `ONEDNN_RS_DL_CPU`, or pinned host memory.
     pub device_type: i32,
     /// Ignored.
     pub device_id: i32,
@@ -52,7 +53,8 @@ pub struct onednn_rs_dl_tensor {
     pub dtype: onednn_rs_dl_data_type,
     /// `ndim` dims.
     pub shape: *const i64,
-    /// `ndim` strides, in elements and not negative; or null, for row-major order with no gaps.
+    /// `ndim` strides, in elements; or null, for row-major order with no gaps. Only that of a dim
+    /// of 1 may be negative.
     pub strides: *const i64,
     /// Added to `data`, it gives the first element, which must be aligned to its own size.
     pub byte_offset: u64,
@@ -69,7 +71,8 @@ pub struct onednn_rs_tensor {
     pub block_axis: i32,
     /// 0 for no blocking, or a power of two up to 64. oneDNN's nChw8c is size 8 on axis 1.
     pub block_size: i32,
-    /// Null. It lets a later version describe more without changing the size of this struct.
+    /// Null, or what a function of this library has put here. It lets a tensor say more, such as
+    /// that it is read-only, without changing the size of this struct.
     pub reserved: *const c_void,
 }
 

@@ -4,9 +4,13 @@ use std::iter::zip;
 
 use onednn::{DataType, Format, Layout, MAX_RANK, Output, TensorMut, TensorRef};
 
+use crate::dlpack::read_only_mark;
 use crate::foreign;
 use crate::status::{Failure, Result};
 use crate::tensor::*;
+
+/// DLPack's device types for host memory that CUDA and ROCm have pinned.
+const PINNED_HOSTS: [i32; 2] = [3, 11];
 
 /// A checked output.
 pub(crate) enum Destination<'a> {
@@ -71,8 +75,11 @@ pub(crate) unsafe fn destination<'a>(
     unsafe {
         match output.request {
             ONEDNN_RS_SKIP => {
-                keep(Destination::Skip(Layout::new(sizes("shape", dl.shape, dl)?, Format::Plain)?));
+                keep(Destination::Skip(Layout::new(shape(dl)?, Format::Plain)?));
                 Ok(())
+            }
+            _ if output.tensor.reserved == read_only_mark() => {
+                Err(Failure::invalid("output", "a writable tensor", "one that DLPack marks read-only"))
             }
             ONEDNN_RS_OVERWRITE | ONEDNN_RS_IN_PLACE | ONEDNN_RS_ACCUMULATE => with_parts(
                 &output.tensor,
@@ -102,18 +109,20 @@ unsafe fn with_parts<R>(
     make_view: impl FnOnce(*mut u8, DataType, &Layout) -> onednn::Result<R>,
 ) -> Result<R> {
     let dl = &tensor.dl;
-    if dl.device.device_type != ONEDNN_RS_DL_CPU {
+    if dl.device.device_type != ONEDNN_RS_DL_CPU && !PINNED_HOSTS.contains(&dl.device.device_type) {
         let what = format_args!("device type {}", dl.device.device_type);
-        return Err(Failure::unsupported(what, "only the CPU's, 1, works"));
+        return Err(Failure::unsupported(what, "the CPU's, 1, and pinned host memory, 3 and 11, work"));
     }
-    if !tensor.reserved.is_null() {
+    if !tensor.reserved.is_null() && tensor.reserved != read_only_mark() {
         return Err(Failure::unsupported("a pointer in `reserved`", "set it to null"));
     }
     let data_type = data_type(dl.dtype)?;
     // SAFETY: the caller vouches for both arrays.
     let (dims, strides) = unsafe {
-        let strides = (!dl.strides.is_null()).then(|| sizes("strides", dl.strides, dl));
-        (sizes("shape", dl.shape, dl)?, strides.transpose()?)
+        let dims = shape(dl)?;
+        // The stride of a dim of 1 is never taken, and libraries leave anything there.
+        let strides = (!dl.strides.is_null()).then(|| sizes("strides", dl.strides, dl, |axis| dims[axis] != 1));
+        (dims, strides.transpose()?)
     };
     let layout = match (tensor.block_size, strides) {
         (0, None) => Layout::new(dims, Format::Plain),
@@ -140,18 +149,28 @@ fn data_type(dtype: onednn_rs_dl_data_type) -> Result<DataType> {
         (ONEDNN_RS_DL_BFLOAT, 16, 1) => DataType::Bf16,
         (ONEDNN_RS_DL_INT, 8, 1) => DataType::I8,
         (ONEDNN_RS_DL_INT, 32, 1) => DataType::I32,
+        (ONEDNN_RS_DL_INT, 64, 1) => DataType::I64,
         (ONEDNN_RS_DL_UINT, 8, 1) => DataType::U8,
         (ONEDNN_RS_DL_BOOL, 8, 1) => DataType::Bool,
         (code, bits, lanes) => {
             return Err(Failure::unsupported(
                 format_args!("the element type with code {code}, {bits} bits and {lanes} lanes"),
-                "f32, f64, bf16, f16, i8, u8, i32 and bool work",
+                "f32, f64, bf16, f16, i8, u8, i32, i64 and bool work",
             ));
         }
     })
 }
 
-/// A tensor's dims or strides, where the caller keeps them.
+/// # Safety
+///
+/// That of [`sizes`], for `shape`.
+#[inline(always)]
+unsafe fn shape(dl: &onednn_rs_dl_tensor) -> Result<&[usize]> {
+    // SAFETY: the caller's promise carries over.
+    unsafe { sizes("shape", dl.shape, dl, |_| true) }
+}
+
+/// A tensor's dims or strides, where the caller keeps them. None that `matters` is negative.
 ///
 /// # Safety
 ///
@@ -161,6 +180,7 @@ unsafe fn sizes<'a>(
     name: &str,
     values: *const i64,
     dl: &'a onednn_rs_dl_tensor,
+    matters: impl Fn(usize) -> bool,
 ) -> Result<&'a [usize]> {
     const { assert!(size_of::<usize>() == size_of::<i64>()) };
     if !(0..=MAX_RANK as i32).contains(&dl.ndim) {
@@ -168,8 +188,9 @@ unsafe fn sizes<'a>(
     }
     // SAFETY: the caller vouches for the length, and the two integer types have the same size.
     let sizes = unsafe { foreign::array(name, values.cast::<usize>(), dl.ndim as usize)? };
-    match sizes.iter().map(|size| size.cast_signed()).find(|&size| size < 0) {
-        Some(negative) => Err(Failure::invalid(name, "no negative value", negative)),
+    let mut signed = sizes.iter().map(|size| size.cast_signed()).enumerate();
+    match signed.find(|&(axis, size)| size < 0 && matters(axis)) {
+        Some((_, negative)) => Err(Failure::invalid(name, "no negative value", negative)),
         None => Ok(sizes),
     }
 }

@@ -11,7 +11,7 @@ use onednn_rs::*;
 use onednn_test_support::array::for_each_index;
 use onednn_test_support::contexts::shared_context;
 use onednn_test_support::guarded::{Edge, GuardedScratch};
-use onednn_test_support::operators::{Case, Fixture, Limit, Op, Request, generator};
+use onednn_test_support::operators::{Case, Fixture, Function, Limit, Op, Reduction, Request, generator};
 use onednn_test_support::random::Random;
 
 #[global_allocator]
@@ -67,7 +67,7 @@ fn refuses_a_spoilt_field(Trial { mut call, mut outputs, .. }: Trial, random: &m
     match random.below(19) {
         0 => call.op.kind = random.pick(&[0, 9, 112, extreme]),
         1 => call.op.struct_size = random.pick(&[0, 8, usize::MAX]),
-        2 => call.pass = random.pick(&[3, extreme]),
+        2 => call.pass = random.pick(&[4, extreme]),
         3 if tensor.request.is_some() => tensor.request = Some(random.pick(&[4, extreme])),
         4 if !tensor.shape.is_empty() => tensor.shape[axis] = random.pick(&[-1, i64::MIN]),
         5 if !tensor.shape.is_empty() => dl.shape = ptr::null(),
@@ -132,7 +132,7 @@ impl Tensor {
             .map(|values| Vec::from_iter(values.iter().map(|&value| value as i64)));
         let code = match view.data_type() {
             DataType::Bf16 => ONEDNN_RS_DL_BFLOAT,
-            DataType::I8 | DataType::I32 => ONEDNN_RS_DL_INT,
+            DataType::I8 | DataType::I32 | DataType::I64 => ONEDNN_RS_DL_INT,
             DataType::U8 => ONEDNN_RS_DL_UINT,
             DataType::Bool => ONEDNN_RS_DL_BOOL,
             _ => ONEDNN_RS_DL_FLOAT,
@@ -172,10 +172,10 @@ impl Tensor {
 }
 
 struct Call {
-    op: onednn_rs_op,
+    op: onednn_rs_whole_op,
     pass: onednn_rs_pass,
-    limit: Limit,
-    /// The inputs, then any mask or lengths, then the outputs.
+    operator: Op,
+    /// The inputs, then those that a softmax holds, then the outputs.
     tensors: Vec<Tensor>,
     output_count: usize,
 }
@@ -200,13 +200,14 @@ impl Call {
         }
         let pass = match case.pass {
             Pass::Forward | Pass::ForwardInPlace => ONEDNN_RS_FORWARD,
-            Pass::Backward | Pass::BackwardInPlace => ONEDNN_RS_BACKWARD,
+            Pass::ForwardTraining | Pass::ForwardTrainingInPlace => ONEDNN_RS_FORWARD_TRAINING,
+Pass::Backward | Pass::BackwardInPlace => ONEDNN_RS_BACKWARD,
             _ => ONEDNN_RS_BACKWARD_FROM_OUTPUT,
         };
         Self {
             op: op(&case.op),
             pass,
-            limit: case.op.limit(),
+            operator: case.op.clone(),
             tensors,
             output_count: outputs.len(),
         }
@@ -218,17 +219,26 @@ impl Call {
         let output =
             |each: &Tensor| onednn_rs_output { tensor: each.c, request: each.request.unwrap() };
         let outputs = Vec::from_iter(written.iter().map(output));
-        let count = inputs.len() - usize::from(self.limit != Limit::None);
-        match self.limit {
-            Limit::Mask(_) => op.mask = &inputs[count],
-            Limit::Lengths(_) => op.lengths = &inputs[count],
-            Limit::None => {}
+        let mut count = inputs.len();
+        let mut take_last = |is_held: bool| {
+            count -= usize::from(is_held);
+            if is_held { &raw const inputs[count] } else { ptr::null() }
+        };
+        match &self.operator {
+            Op::Softmax(softmax) => {
+                op.temperatures = take_last(softmax.temperatures.is_some());
+                op.lengths = take_last(matches!(softmax.limit, Limit::Lengths(_)));
+                op.mask = take_last(matches!(softmax.limit, Limit::Mask(_)));
+                op.bias = take_last(softmax.bias.is_some() && self.pass == ONEDNN_RS_FORWARD);
+            }
+            Op::Loss(loss) => op.ignored_label = &loss.ignored,
+            _ => {}
         }
         // SAFETY: each tensor lies in a live fixture, or is spoilt in a way that the ABI promises
         // to refuse. The message is a C string of this thread's.
         let (status, message) = unsafe {
             let status = onednn_rs_run(
-                &op,
+                (&raw const op).cast(),
                 self.pass,
                 inputs.as_ptr(),
                 count,
@@ -243,13 +253,15 @@ impl Call {
     }
 }
 
-fn op(op: &Op) -> onednn_rs_op {
+fn op(op: &Op) -> onednn_rs_whole_op {
     let (mut alpha, mut temperature) = (0.0, 1.0);
     let (kind, axis) = match *op {
-        Op::Softmax { axis, is_log, temperature: given, .. } => {
-            temperature = given;
-            (if is_log { ONEDNN_RS_LOG_SOFTMAX } else { ONEDNN_RS_SOFTMAX }, axis)
+        Op::Softmax(softmax) => {
+            temperature = softmax.temperature;
+            (if softmax.is_log { ONEDNN_RS_LOG_SOFTMAX } else { ONEDNN_RS_SOFTMAX }, softmax.axis)
         }
+        Op::Arithmetic(arithmetic) => (arithmetic_kind(arithmetic.function), 0),
+        Op::Loss(loss) => (ONEDNN_RS_CROSS_ENTROPY, loss.axis),
         Op::Activation(activation) => {
             if let Activation::LeakyRelu(given) | Activation::Elu(given) = activation {
                 alpha = given;
@@ -265,7 +277,34 @@ fn op(op: &Op) -> onednn_rs_op {
     };
     let (struct_size, axis) = (size_of::<onednn_rs_op>(), axis as i32);
     let (mask, lengths, context) = (ptr::null(), ptr::null(), ptr::null());
-    onednn_rs_op { struct_size, kind, axis, alpha, temperature, mask, lengths, context }
+    let first = onednn_rs_op { struct_size, kind, axis, alpha, temperature, mask, lengths, context };
+    let mut whole = onednn_rs_whole_op::from(first);
+    match *op {
+        Op::Softmax(softmax) => {
+            (whole.is_causal, whole.causal_offset) = softmax.causal.map_or((0, 0), |offset| (1, offset));
+        }
+        Op::Loss(loss) => {
+            whole.smoothing = loss.smoothing;
+            whole.reduction = match loss.reduction {
+                Reduction::Mean => ONEDNN_RS_REDUCE_MEAN,
+                Reduction::Sum => ONEDNN_RS_REDUCE_SUM,
+                Reduction::PerLane => ONEDNN_RS_REDUCE_NONE,
+            };
+        }
+        _ => {}
+    }
+    whole
+}
+
+fn arithmetic_kind(function: Function) -> onednn_rs_kind {
+    match function {
+        Function::Add => ONEDNN_RS_ADD,
+        Function::Subtract => ONEDNN_RS_SUBTRACT,
+        Function::Multiply => ONEDNN_RS_MULTIPLY,
+        Function::Divide => ONEDNN_RS_DIVIDE,
+        Function::Min => ONEDNN_RS_MIN,
+        Function::Max => ONEDNN_RS_MAX,
+    }
 }
 
 fn activation_kind(activation: Activation) -> onednn_rs_kind {

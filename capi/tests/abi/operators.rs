@@ -3,7 +3,7 @@
 use std::iter::zip;
 
 use onednn::{
-    Activation, Concat, DataType, Output, Pass, Plan, Prelu, Reorder, Softmax, Split, Sum,
+    Activation, Arithmetic, Concat, CrossEntropy, DataType, Output, Pass, Plan, Prelu, Reorder, Softmax, Split, Sum,
     TensorRef,
 };
 use onednn_rs::*;
@@ -11,7 +11,7 @@ use onednn_rs::*;
 use crate::support::*;
 
 const FLOATS: &[DataType] = &[DataType::F32, DataType::F64, DataType::Bf16, DataType::F16];
-const INTEGERS: &[DataType] = &[DataType::I8, DataType::U8, DataType::I32];
+const INTEGERS: &[DataType] = &[DataType::I8, DataType::U8, DataType::I32, DataType::I64];
 const X: &[usize] = &[3, 4];
 
 type Dims<'a> = &'a [&'a [usize]];
@@ -26,23 +26,27 @@ macro_rules! planner {
 /// One pass, from C and from Rust.
 #[derive(Clone, Copy)]
 struct Case<'a> {
-    op: onednn_rs_op,
+    op: onednn_rs_whole_op,
     planner: Planner<'a>,
-    /// The mask or the lengths, which a plan takes as its last input.
-    limit: Option<TensorRef<'a>>,
+    /// What a softmax holds, which a plan takes as its last inputs.
+    held: &'a [TensorRef<'a>],
     takes_integers: bool,
 }
 
 impl<'a> Case<'a> {
-    fn new(op: onednn_rs_op, planner: Planner<'a>) -> Self {
-        Self { op, planner, limit: None, takes_integers: false }
+    fn new(op: impl Into<onednn_rs_whole_op>, planner: Planner<'a>) -> Self {
+        Self { op: op.into(), planner, held: &[], takes_integers: false }
     }
 
     fn check(self, pass: Pass, inputs: Dims<'_>, outputs: Dims<'_>, replaced: Option<usize>) {
         let integers = if self.takes_integers { INTEGERS } else { &[] };
         for &data_type in FLOATS.iter().chain(integers) {
             let buffers = |dims: Dims<'_>, seed| -> Vec<_> {
-                zip(dims, seed..).map(|(dims, seed)| Buffer::new(dims, data_type, seed)).collect()
+                let buffer = |(dims, seed): (&&[usize], _)| match (self.op.kind, seed) {
+                    (ONEDNN_RS_CROSS_ENTROPY, 1) => Buffer::holding(&[3.0, 0.0, 1.0], dims, DataType::I64),
+                    _ => Buffer::new(dims, data_type, seed),
+                };
+                zip(dims, seed..).map(buffer).collect()
             };
             // Each output takes each request in turn.
             let requests = [ONEDNN_RS_OVERWRITE, ONEDNN_RS_ACCUMULATE, ONEDNN_RS_SKIP];
@@ -68,7 +72,8 @@ impl<'a> Case<'a> {
                 expected[0] = read.remove(replaced);
                 let in_place = match pass {
                     Pass::Forward => Pass::ForwardInPlace,
-                    Pass::Backward => Pass::BackwardInPlace,
+                    Pass::ForwardTraining => Pass::ForwardTrainingInPlace,
+Pass::Backward => Pass::BackwardInPlace,
                     _ => Pass::BackwardFromOutputInPlace,
                 };
                 self.run_from_rust(in_place, &read, &mut expected, requests);
@@ -80,7 +85,8 @@ impl<'a> Case<'a> {
     fn run_from_c(&self, pass: Pass, inputs: &[Buffer], outputs: &[&Buffer], requests: &[i32]) {
         let pass = match pass {
             Pass::Forward => ONEDNN_RS_FORWARD,
-            Pass::Backward => ONEDNN_RS_BACKWARD,
+            Pass::ForwardTraining => ONEDNN_RS_FORWARD_TRAINING,
+Pass::Backward => ONEDNN_RS_BACKWARD,
             _ => ONEDNN_RS_BACKWARD_FROM_OUTPUT,
         };
         let inputs: Vec<_> = inputs.iter().map(Buffer::tensor).collect();
@@ -107,7 +113,7 @@ impl<'a> Case<'a> {
             })
             .collect();
         let plan = (self.planner)(pass, &inputs, &outputs).unwrap();
-        inputs.extend(self.limit);
+        inputs.extend(self.held);
         plan.run(&inputs, &mut outputs).unwrap();
     }
 
@@ -136,10 +142,63 @@ fn softmaxes_match_with_every_option() {
             (onednn_rs_op { lengths: &c_lengths, ..op }, softmax.lengths(&lengths), Some(lengths)),
         ] {
             let planner: Planner<'_> = planner!(softmax);
-            let case = Case { limit, ..Case::new(op, planner) };
+            let case = Case { held: limit.as_slice(), ..Case::new(op, planner) };
             case.check(Pass::Forward, &[X], &[X], Some(0));
             case.check(Pass::BackwardFromOutput, &[X, X], &[X], Some(1));
         }
+    }
+}
+
+#[test]
+fn the_forms_of_attention_match() {
+    let lengths = Buffer::holding(&[4.0, 1.0, 4.0], &[3], DataType::I64);
+    let temperatures = Buffer::holding(&[0.5, 1.0, 3.0], &[3], DataType::F32);
+    let buffers = [Buffer::f32(&[1, 4], 5), lengths, temperatures];
+    let (c, held) = (buffers.each_ref().map(Buffer::tensor), buffers.each_ref().map(Buffer::view));
+    let op = whole_op(ONEDNN_RS_SOFTMAX, |op| {
+        [op.bias, op.lengths, op.temperatures] = c.each_ref().map(std::ptr::from_ref);
+        (op.is_causal, op.causal_offset) = (1, 1);
+    });
+    let softmax = Softmax::new(-1).causal(1).bias(&held[0]).lengths(&held[1]).temperatures(&held[2]);
+    let planner: Planner<'_> = planner!(softmax);
+    let case = Case { held: &held, ..Case::new(op, planner) };
+    case.check(Pass::Forward, &[X], &[X], Some(0));
+    Case { held: &held[1..], ..case }.check(Pass::BackwardFromOutput, &[X, X], &[X], Some(1));
+}
+
+#[test]
+fn arithmetic_matches() {
+    for (kind, arithmetic) in [
+        (ONEDNN_RS_ADD, Arithmetic::add()),
+        (ONEDNN_RS_SUBTRACT, Arithmetic::subtract()),
+        (ONEDNN_RS_MULTIPLY, Arithmetic::multiply()),
+        (ONEDNN_RS_DIVIDE, Arithmetic::divide()),
+        (ONEDNN_RS_MIN, Arithmetic::min()),
+        (ONEDNN_RS_MAX, Arithmetic::max()),
+    ] {
+        let planner: Planner<'_> = planner!(arithmetic);
+        let case = Case::new(op(kind), planner);
+        case.check(Pass::Forward, &[X, &[4]], &[X], Some(0));
+        case.check(Pass::Backward, &[X, &[4], X], &[X, &[4]], Some(2));
+    }
+}
+
+#[test]
+fn cross_entropy_matches_with_every_option() {
+    let (mean, ignored) = (CrossEntropy::new(-1), 0);
+    let with = |change: &dyn Fn(&mut onednn_rs_whole_op)| whole_op(ONEDNN_RS_CROSS_ENTROPY, change);
+    for (op, loss, dims) in [
+        (with(&|_| {}), mean, &[][..]),
+        (with(&|op| op.smoothing = 0.25), mean.smoothing(0.25), &[1]),
+        (with(&|op| op.ignored_label = &ignored), mean.ignoring(0), &[]),
+        (with(&|op| op.reduction = ONEDNN_RS_REDUCE_SUM), mean.sum(), &[]),
+        (with(&|op| op.reduction = ONEDNN_RS_REDUCE_NONE), mean.per_lane(), &[3]),
+    ] {
+        let planner: Planner<'_> = planner!(loss);
+        let case = Case::new(op, planner);
+        case.check(Pass::Forward, &[X, &[3]], &[dims], None);
+        case.check(Pass::ForwardTraining, &[X, &[3]], &[X, dims], Some(0));
+        case.check(Pass::Backward, &[X, &[3], dims], &[X], Some(0));
     }
 }
 

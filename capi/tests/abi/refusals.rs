@@ -9,7 +9,7 @@ use crate::support::*;
 
 /// A softmax of 2x3 that works, until a test spoils it.
 struct Call {
-    op: onednn_rs_op,
+    op: onednn_rs_whole_op,
     pass: onednn_rs_pass,
     inputs: Vec<onednn_rs_tensor>,
     outputs: Vec<onednn_rs_output>,
@@ -21,7 +21,7 @@ fn refuses(status: onednn_rs_status, words: &str, spoil: impl FnOnce(&mut Call))
     let before = buffers.each_ref().map(Buffer::bits);
     let [x, y] = buffers.each_ref().map(|buffer| buffer.window(0, &[2, 3], &[]));
     let mut call = Call {
-        op: op(ONEDNN_RS_SOFTMAX),
+        op: op(ONEDNN_RS_SOFTMAX).into(),
         pass: ONEDNN_RS_FORWARD,
         inputs: vec![x],
         outputs: vec![write(y)],
@@ -31,7 +31,7 @@ fn refuses(status: onednn_rs_status, words: &str, spoil: impl FnOnce(&mut Call))
     assert_eq!(buffers.each_ref().map(Buffer::bits), before);
 }
 
-/// Spoils the input, the output and a mask in turn. The message must say which.
+/// Spoils the input, the output and two held tensors in turn. The message must say which.
 #[track_caller]
 fn refuses_tensor(status: onednn_rs_status, words: &str, spoil: impl Fn(&mut onednn_rs_tensor)) {
     refuses(status, &format!("x: {words}"), |call| spoil(&mut call.inputs[0]));
@@ -40,6 +40,7 @@ fn refuses_tensor(status: onednn_rs_status, words: &str, spoil: impl Fn(&mut one
     let mut mask = buffer.tensor();
     spoil(&mut mask);
     refuses(status, &format!("mask: {words}"), |call| call.op.mask = &mask);
+    refuses(status, &format!("bias: {words}"), |call| call.op.bias = &mask);
 }
 
 #[test]
@@ -57,7 +58,7 @@ fn null_and_misaligned_tensors() {
 #[test]
 fn other_devices_and_types() {
     refuses_tensor(UNSUPPORTED, "device type 2", |t| t.dl.device.device_type = 2);
-    for (code, bits, lanes) in [(5, 64, 1), (0, 64, 1), (2, 32, 4), (2, 32, 0), (255, 32, 1)] {
+    for (code, bits, lanes) in [(5, 64, 1), (1, 64, 1), (2, 32, 4), (2, 32, 0), (255, 32, 1)] {
         let words = format!("the element type with code {code}, {bits} bits and {lanes} lanes");
         refuses_tensor(UNSUPPORTED, &words, |t| {
             t.dl.dtype = onednn_rs_dl_data_type { code, bits, lanes };
@@ -112,6 +113,7 @@ fn passes_and_counts_that_an_operator_lacks() {
     refuses(UNSUPPORTED, "use ONEDNN_RS_BACKWARD_FROM_OUTPUT", |call| {
         call.pass = ONEDNN_RS_BACKWARD;
     });
+    refuses(UNSUPPORTED, "anything but a loss", |call| call.pass = ONEDNN_RS_FORWARD_TRAINING);
     refuses(UNSUPPORTED, "gradient from its output", |call| {
         (call.op.kind, call.pass) = (ONEDNN_RS_SUM, ONEDNN_RS_BACKWARD_FROM_OUTPUT);
     });
@@ -145,6 +147,11 @@ fn bad_parameters() {
     refuses(INVALID, "expected a softmax", |call| {
         (call.op.kind, call.op.lengths) = (ONEDNN_RS_RELU, lengths);
     });
+    refuses(INVALID, "unless is_causal is set", |call| call.op.causal_offset = 2);
+    refuses(INVALID, "invalid reduction", |call| {
+        (call.op.kind, call.op.reduction) = (ONEDNN_RS_CROSS_ENTROPY, 3);
+    });
+    refuses(INVALID, "invalid ignored_label", |call| call.op.ignored_label = ptr::without_provenance(1));
     refuses(INVALID, "invalid context", |call| call.op.context = ptr::without_provenance(1));
 }
 
@@ -180,6 +187,7 @@ fn overlap_other_than_exactly_in_place() {
         mask.dl.dtype = onednn_rs_dl_data_type { code: ONEDNN_RS_DL_BOOL, bits: 8, lanes: 1 };
         call.op.mask = mask;
     });
+    refuses(INVALID, "y may overlap bias", |call| call.op.bias = mask.insert(call.outputs[0].tensor));
 }
 
 #[test]
@@ -217,22 +225,31 @@ fn null_and_oversized_arguments() {
 #[test]
 fn a_struct_from_a_newer_header_works_until_it_uses_a_new_field() {
     #[repr(C)]
-    struct Newer(onednn_rs_op, u64);
+    struct Newer(onednn_rs_whole_op, u64);
 
     for size in [0, size_of::<onednn_rs_op>() - 8, usize::MAX] {
         refuses(INVALID, "struct_size", |call| call.op.struct_size = size);
     }
     let x = Buffer::holding(&[-1.0], &[1], DataType::F32);
     let relu = |new_field| {
-        let op = onednn_rs_op { struct_size: size_of::<Newer>(), ..op(ONEDNN_RS_RELU) };
-        let (op, x) = (Newer(op, new_field), x.tensor());
-        // SAFETY: the struct is as large as it says, and the buffer is alive.
-        outcome(unsafe { onednn_rs_run((&raw const op).cast(), 0, &x, 1, &write(x), 1) })
+        let op = whole_op(ONEDNN_RS_RELU, |op| op.struct_size = size_of::<Newer>());
+        run(&Newer(op, new_field), ONEDNN_RS_FORWARD, &[x.tensor()], &[write(x.tensor())])
     };
-    assert_refused(relu(1 << 56), UNSUPPORTED, "a field of op beyond its first 56 bytes");
+    assert_refused(relu(1 << 56), UNSUPPORTED, "a field of op beyond its first 104 bytes");
     assert_eq!(x.values(), [-1.0]);
     relu(0).unwrap();
     assert_eq!(x.values(), [0.0]);
+}
+
+#[test]
+fn nothing_past_the_struct_of_an_older_header_is_read() {
+    #[repr(C)]
+    struct Followed(onednn_rs_op, [u64; 8]);
+
+    let x = Buffer::holding(&[3.0, 3.0], &[2], DataType::F32);
+    let op = Followed(op(ONEDNN_RS_SOFTMAX), [u64::MAX; _]);
+    run(&op, ONEDNN_RS_FORWARD, &[x.tensor()], &[write(x.tensor())]).unwrap();
+    assert_eq!(x.values(), [0.5, 0.5]);
 }
 
 #[test]
@@ -243,5 +260,5 @@ fn each_thread_has_its_own_message() {
         refuses(INVALID, "invalid kind", |call| call.op.kind = 0);
     });
     other.join().unwrap();
-    assert_eq!(last_error(), "invalid pass: expected 0 to 2, got 7");
+    assert_eq!(last_error(), "invalid pass: expected 0 to 3, got 7");
 }

@@ -61,7 +61,7 @@ impl Buffer {
 
     pub fn tensor(&self) -> onednn_rs_tensor {
         let code = match self.data_type {
-            DataType::I8 | DataType::I32 => 0,
+            DataType::I8 | DataType::I32 | DataType::I64 => 0,
             DataType::U8 => 1,
             DataType::Bf16 => 4,
             DataType::Bool => 6,
@@ -93,6 +93,7 @@ impl Buffer {
     }
 }
 
+/// As the first header has it.
 pub fn op(kind: onednn_rs_kind) -> onednn_rs_op {
     onednn_rs_op {
         struct_size: size_of::<onednn_rs_op>(),
@@ -106,16 +107,24 @@ pub fn op(kind: onednn_rs_kind) -> onednn_rs_op {
     }
 }
 
+pub fn whole_op(kind: onednn_rs_kind, change: impl FnOnce(&mut onednn_rs_whole_op)) -> onednn_rs_whole_op {
+    let mut op = op(kind).into();
+    change(&mut op);
+    op
+}
+
 pub fn write(tensor: onednn_rs_tensor) -> onednn_rs_output {
     onednn_rs_output { tensor, request: ONEDNN_RS_OVERWRITE }
 }
 
-pub fn run(
-    op: &onednn_rs_op,
+/// Takes any version of the operator's struct.
+pub fn run<Op>(
+    op: &Op,
     pass: onednn_rs_pass,
     inputs: &[onednn_rs_tensor],
     outputs: &[onednn_rs_output],
 ) -> Outcome {
+    let op = ptr::from_ref(op).cast();
     // SAFETY: a test describes live buffers of its own, or expects a refusal before they are used.
     outcome(unsafe {
         onednn_rs_run(op, pass, inputs.as_ptr(), inputs.len(), outputs.as_ptr(), outputs.len())

@@ -14,6 +14,24 @@
     EXPECT(offsetof(DLTensor, field) == offsetof(onednn_rs_dl_tensor, field)       \
             && sizeof theirs.field == sizeof ours.dl.field)
 
+static void versioned_tensors_may_be_read_only(DLTensor dl) {
+    DLManagedTensorVersioned managed = {{DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION}, 0, 0, 0, dl};
+    const onednn_rs_op relu = onednn_rs_op_init(ONEDNN_RS_RELU);
+    onednn_rs_output y;
+    y.request = ONEDNN_RS_IN_PLACE;
+
+    managed.flags = DLPACK_FLAG_BITMASK_READ_ONLY;
+    EXPECT(onednn_rs_tensor_from_dlpack_versioned(&managed, &y.tensor) == ONEDNN_RS_OK);
+    EXPECT(onednn_rs_run(&relu, ONEDNN_RS_FORWARD, &y.tensor, 1, &y, 1) != ONEDNN_RS_OK);
+    managed.flags = DLPACK_FLAG_BITMASK_IS_COPIED;
+    for (int is_rocm = 0; is_rocm < 2; ++is_rocm) {
+        managed.dl_tensor.device.device_type = is_rocm ? kDLROCMHost : kDLCUDAHost;
+        EXPECT(onednn_rs_tensor_from_dlpack_versioned(&managed, &y.tensor) == ONEDNN_RS_OK);
+        EXPECT(onednn_rs_run(&relu, ONEDNN_RS_FORWARD, &y.tensor, 1, &y, 1) == ONEDNN_RS_OK);
+    }
+    EXPECT(onednn_rs_tensor_from_dlpack_versioned(NULL, &y.tensor) == ONEDNN_RS_INVALID_ARGUMENT);
+}
+
 int main(void) {
     float values[] = {9, -1, 9, 2}, result[2];
     int64_t shape[] = {2}, strides[] = {2};
@@ -39,6 +57,9 @@ int main(void) {
 
     EXPECT(onednn_rs_run(&relu, ONEDNN_RS_FORWARD, &ours, 1, &output, 1) == ONEDNN_RS_OK);
     EXPECT(result[0] == 0 && result[1] == 2);
+
+    versioned_tensors_may_be_read_only(theirs);
+    EXPECT(values[1] == 0);
 
     theirs.device.device_type = kDLCUDA;
     ours = onednn_rs_tensor_from_dlpack(&theirs);

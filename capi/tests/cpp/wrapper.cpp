@@ -33,6 +33,27 @@ void parameters_and_requests_arrive() {
     EXPECT(y == Floats{-1, 0, 4});
 }
 
+void attention_and_the_loss_arrive() {
+    Floats y = {0, 8, 5, 0, 8, 2};
+    const Tensor scores(y.data(), {2, 3});
+    const float bias[] = {2, 0, -9000}, temperature = 4;
+    Op(ONEDNN_RS_SOFTMAX).causal(1).bias(Tensor(bias, {1, 3})).temperatures(Tensor(&temperature, {1}))
+            .forward(scores, scores.in_place());
+    EXPECT(y == Floats{0.5, 0.5, 0, 0.5, 0.5, 0});
+
+    const float one = 1;
+    Op(ONEDNN_RS_MAX).forward({scores, Tensor(&one, {})}, scores.in_place());
+    EXPECT(y == Floats(6, 1));
+
+    const int64_t labels[] = {1, 7, 0};
+    float losses[3];
+    const Tensor logits(y.data(), {3, 2});
+    Op(ONEDNN_RS_CROSS_ENTROPY).ignoring(7).smoothing(0.5).reduction(ONEDNN_RS_REDUCE_NONE)
+            .forward_training({logits, Tensor(labels, {3})},
+                    {logits.in_place(), Tensor(losses, {3}).overwrite()});
+    EXPECT(y == Floats{0.25, -0.25, 0, 0, -0.25, 0.25} && losses[0] > 0.69f && losses[1] == 0);
+}
+
 void layouts_and_types_arrive() {
     const Op reorder(ONEDNN_RS_REORDER);
     Floats y(4, 9);
@@ -57,6 +78,13 @@ void layouts_and_types_arrive() {
     shape[0] = strides[0] = -1;
     reorder.forward(third, Tensor(&scalar, {1}).overwrite());
     EXPECT(scalar == 3);
+
+    shape[0] = 1;
+    const DLManagedTensorVersioned managed{{1, 0}, {}, {}, DLPACK_FLAG_BITMASK_READ_ONLY, dl};
+    const Tensor fixed = Tensor::from_dlpack(managed);
+    reorder.forward(fixed, Tensor(&scalar, {1}).accumulate());
+    EXPECT(scalar == 6);
+    EXPECT(refuses(invalid, "read-only", [&] { reorder.forward(Tensor(&scalar, {1}), fixed.overwrite()); }));
 }
 
 void lists_may_be_long_and_parts_empty_or_skipped() {
@@ -110,6 +138,7 @@ void mistakes_throw() {
 
 int main() {
     parameters_and_requests_arrive();
+    attention_and_the_loss_arrive();
     layouts_and_types_arrive();
     lists_may_be_long_and_parts_empty_or_skipped();
     an_operator_keeps_its_context();
