@@ -10,11 +10,9 @@ fn main() -> Result<()> {
     let mut rng = fastrand::Rng::with_seed(1);
     let scores: Vec<_> =
         (0..HEADS * TOKENS * TOKENS).map(|_| bf16::from_f32(40.0 * rng.f32())).collect();
-    // A query sees the keys up to its own. The dim of 1 shares the mask between the heads.
-    let is_seen: Vec<_> = (0..TOKENS * TOKENS).map(|at| at % TOKENS <= at / TOKENS).collect();
-    let mask = TensorRef::new(&is_seen, &[1, TOKENS, TOKENS])?;
 
-    let softmax = Softmax::new(-1).temperature(HEAD_SIZE.sqrt()).mask(&mask);
+    // A query sees the keys up to its own, and none is cached from earlier calls.
+    let softmax = Softmax::new(-1).temperature(HEAD_SIZE.sqrt()).causal(0);
     let weights = softmax.apply(&TensorRef::new(&scores, &[HEADS, TOKENS, TOKENS])?)?;
 
     let exp = |score: &bf16| (score.to_f64() / HEAD_SIZE.sqrt()).exp();

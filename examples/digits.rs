@@ -3,21 +3,21 @@
 //!
 //! ```text
 //!                 ┌─ relu ───────┐
-//! pixels ─ linear ┤              ├─ concat ─ linear ─ log_softmax
+//! pixels ─ linear ┤              ├─ concat ─ linear ─ cross-entropy
 //!                 └─ leaky relu ─┘
 //! ```
 
 use fastrand::Rng;
 use ndarray::{Array1, Array2, Axis};
 use onednn::{
-    Activation, CacheStats, Concat, Context, Pass, Result, Softmax, TensorMut, TensorRef,
+    Activation, CacheStats, Concat, Context, CrossEntropy, Input, Pass, Result, TensorMut,
 };
 
 type Matrix = Array2<f32>;
 
 const BRANCHES: [Activation; 2] = [Activation::Relu, Activation::LeakyRelu(0.1)];
 const JOIN: Concat = Concat::new(1);
-const LOG_SOFTMAX: Softmax = Softmax::log(1);
+const LOSS: CrossEntropy = CrossEntropy::new(1);
 
 const PIXELS: usize = 64;
 const HIDDEN: usize = 64;
@@ -45,11 +45,11 @@ fn main() -> Result<()> {
         rng.shuffle(training);
         let (rate, mut loss) = (LEARNING_RATE * (EPOCHS + 1 - epoch) as f32 / EPOCHS as f32, 0.0);
         for batch in training.chunks(BATCH) {
-            let labels: Vec<_> = batch.iter().map(|&sample| label(sample)).collect();
+            let labels: Vec<_> = batch.iter().map(|&sample| label(sample) as u8).collect();
             // Noise keeps so small a set from being learnt by heart.
             let noisy =
                 images.select(Axis(0), batch).mapv(|pixel| pixel + NOISE * (2.0 * rng.f32() - 1.0));
-            loss += network.train(&noisy, &labels, rate)?;
+            loss += network.train(&noisy, &labels, rate)? * batch.len() as f32;
         }
         println!("epoch {epoch:2}/{EPOCHS}: loss {:.4}", loss / training.len() as f32);
     }
@@ -62,10 +62,6 @@ fn main() -> Result<()> {
     describe_operators()
 }
 
-fn read(matrix: &Matrix) -> Result<TensorRef<'_>> {
-    matrix.view().try_into()
-}
-
 fn write(matrix: &mut Matrix) -> Result<TensorMut<'_>> {
     matrix.view_mut().try_into()
 }
@@ -76,35 +72,32 @@ struct Network {
 }
 
 impl Network {
-    /// Returns the values where the branches fork and where they join, and the log-probabilities.
+    /// Returns the values where the branches fork and where they join, and the logits.
     fn forward(&self, images: &Matrix) -> Result<[Matrix; 3]> {
         let fork = self.trunk.forward(images);
-        let [left, right] = BRANCHES.map(|branch| branch.apply(&read(&fork)?));
-        let joined = JOIN.apply(&[left?.view(), right?.view()])?.try_into()?;
-        let scores = LOG_SOFTMAX.apply(&read(&self.head.forward(&joined))?)?.try_into()?;
-        Ok([fork, joined, scores])
+        let [left, right] = BRANCHES.map(|branch| branch.of(&fork));
+        let joined = JOIN.of(&[left?, right?])?.try_into()?;
+        let logits = self.head.forward(&joined);
+        Ok([fork, joined, logits])
     }
 
-    /// Takes one step of gradient descent, and returns the batch's total loss.
-    fn train(&mut self, images: &Matrix, labels: &[usize], rate: f32) -> Result<f32> {
-        let [fork, joined, scores] = self.forward(images)?;
-        let (mut d_scores, mut loss) = (Matrix::zeros(scores.dim()), 0.0);
-        for (row, &label) in labels.iter().enumerate() {
-            loss -= scores[[row, label]];
-            d_scores[[row, label]] = -1.0 / labels.len() as f32;
-        }
-        LOG_SOFTMAX.backward_from_output_in_place(&read(&scores)?, &mut write(&mut d_scores)?)?;
+    /// Takes one step of gradient descent, and returns the batch's mean loss.
+    fn train(&mut self, images: &Matrix, labels: &[u8], rate: f32) -> Result<f32> {
+        let ([fork, joined, logits], mut loss) = (self.forward(images)?, [0.0]);
+        let mut d_logits = Matrix::zeros(logits.dim());
+        let outputs = (write(&mut d_logits)?, TensorMut::new(&mut loss, &[])?);
+        LOSS.forward_training(&logits.tensor()?, &labels.tensor()?, outputs.0, outputs.1)?;
 
-        let d_joined = self.head.learn(&joined, &d_scores, rate);
+        let d_joined = self.head.learn(&joined, &d_logits, rate);
         let [mut d_left, mut d_right, mut d_fork] = [fork.dim(); 3].map(Matrix::zeros);
-        JOIN.backward(&read(&d_joined)?, [write(&mut d_left)?, write(&mut d_right)?])?;
+        JOIN.backward(&d_joined.tensor()?, [write(&mut d_left)?, write(&mut d_right)?])?;
 
         // Both branches read the fork, so their gradients accumulate there.
         for (branch, dy) in BRANCHES.iter().zip([d_left, d_right]) {
-            branch.backward(&read(&fork)?, &read(&dy)?, write(&mut d_fork)?.accumulate())?;
+            branch.backward(&fork.tensor()?, &dy.tensor()?, write(&mut d_fork)?.accumulate())?;
         }
         self.trunk.learn(images, &d_fork, rate);
-        Ok(loss)
+        Ok(loss[0])
     }
 }
 
@@ -138,11 +131,13 @@ fn describe_operators() -> Result<()> {
     let CacheStats { hits, misses, evictions, .. } = Context::global()?.stats();
     let zeros = |columns| Matrix::zeros((BATCH, columns));
     let [hidden, joined, scores] = [HIDDEN, 2 * HIDDEN, CLASSES].map(zeros);
-    let (h, j, s) = (read(&hidden)?, read(&joined)?, read(&scores)?);
+    let (h, j, s) = (hidden.tensor()?, joined.tensor()?, scores.tensor()?);
     let mut outputs = [HIDDEN, HIDDEN, HIDDEN, 2 * HIDDEN, CLASSES].map(zeros);
     let [left, right, fork, joined, scores] = outputs.each_mut().map(write);
     let (branches, mut fork) = ([left?.into(), right?.into()], fork?);
-    let (fork, joined, scores) = ([fork.accumulate()], [joined?.into()], [scores?.into()]);
+    let (fork, joined, labels, mut loss) =
+        ([fork.accumulate()], [joined?.into()], [0_u8; BATCH], [0.0_f32]);
+    let gradient_and_loss = [scores?.into(), TensorMut::new(&mut loss, &[])?.into()];
     for (name, plan) in [
         ("relu", BRANCHES[0].plan(Pass::Forward, &[h], &branches[..1])?),
         ("relu backward", BRANCHES[0].plan(Pass::Backward, &[h, h], &fork)?),
@@ -150,8 +145,10 @@ fn describe_operators() -> Result<()> {
         ("leaky relu backward", BRANCHES[1].plan(Pass::Backward, &[h, h], &fork)?),
         ("concat", JOIN.plan(Pass::Forward, &[h, h], &joined)?),
         ("concat backward", JOIN.plan(Pass::Backward, &[j], &branches)?),
-        ("log_softmax", LOG_SOFTMAX.plan(Pass::Forward, &[s], &scores)?),
-        ("log_softmax backward", LOG_SOFTMAX.plan(Pass::BackwardFromOutputInPlace, &[s], &scores)?),
+        (
+            "cross-entropy",
+            LOSS.plan(Pass::ForwardTraining, &[s, labels.tensor()?], &gradient_and_loss)?,
+        ),
     ] {
         println!("{name:21} {:18} {}", plan.implementation(), plan.reason());
     }

@@ -87,7 +87,10 @@ pub(crate) unsafe fn growable<First, T>(name: &str, pointer: *const First) -> Re
     };
     // SAFETY: `size` covers a `T` and the extra bytes.
     let (known, newer) = unsafe {
-        (bytes.cast::<T>().read_unaligned(), slice::from_raw_parts(bytes.add(size_of::<T>()), extra))
+        (
+            bytes.cast::<T>().read_unaligned(),
+            slice::from_raw_parts(bytes.add(size_of::<T>()), extra),
+        )
     };
     if newer.iter().any(|&byte| byte != 0) {
         return Err(Failure::unsupported(

@@ -2,7 +2,8 @@
 
 use onednn::internal::Signature;
 use onednn::{
-    Activation, ActivationIn, Arithmetic, Concat, Context, CrossEntropy, Pass, Prelu, Reorder, Softmax, Split, Sum, TensorRef,
+    Activation, ActivationIn, Arithmetic, Concat, Context, CrossEntropy, Pass, Prelu, Reorder,
+    Softmax, Split, Sum, TensorRef,
 };
 
 use crate::op::*;
@@ -24,13 +25,19 @@ pub(crate) enum Operator<'a> {
 impl<'a> Operator<'a> {
     /// Takes in everything but the tensors that a softmax holds.
     #[inline]
-    pub(crate) fn new(op: &onednn_rs_whole_op, ignored_label: Option<i64>, context: &'a Context) -> Result<Self> {
+    pub(crate) fn new(
+        op: &onednn_rs_whole_op,
+        ignored_label: Option<i64>,
+        context: &'a Context,
+    ) -> Result<Self> {
         let axis = op.axis as isize;
         let softmax = |softmax: Softmax<'a>| {
             let softmax = softmax.temperature(op.temperature).context(context);
             match (op.is_causal, op.causal_offset) {
                 (0, 0) => Ok(Self::Softmax(softmax)),
-                (0, offset) => Err(Failure::invalid("causal_offset", "0, unless is_causal is set", offset)),
+                (0, offset) => {
+                    Err(Failure::invalid("causal_offset", "0, unless is_causal is set", offset))
+                }
                 (_, offset) => Ok(Self::Softmax(softmax.causal(offset))),
             }
         };

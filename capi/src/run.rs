@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::fmt::Display;
 use std::iter::zip;
 
-use onednn::{Softmax, TensorRef};
 use onednn::internal::{Names, Signature};
+use onednn::{Softmax, TensorRef};
 
 use crate::operator::Operator;
 use crate::overlap::{self, Footprint, Shadow};
@@ -13,7 +13,8 @@ use crate::status::{Failure, Result, guard};
 use crate::view::{self, Destination};
 use crate::{
     ONEDNN_RS_IN_PLACE, ONEDNN_RS_INVALID_ARGUMENT, ONEDNN_RS_OUT_OF_MEMORY, context, foreign,
-    onednn_rs_op, onednn_rs_output, onednn_rs_pass, onednn_rs_status, onednn_rs_tensor, onednn_rs_whole_op,
+    onednn_rs_op, onednn_rs_output, onednn_rs_pass, onednn_rs_status, onednn_rs_tensor,
+    onednn_rs_whole_op,
 };
 
 /// The most tensors that a thread keeps room for between calls.
@@ -141,7 +142,8 @@ unsafe fn read_held<'a>(
         // SAFETY: the caller vouches for the description.
         let Some(tensor) = (unsafe { foreign::optional(name, pointers[index])? }) else { continue };
         // SAFETY: the caller vouches for the memory.
-        let view = unsafe { view::input(tensor, |view| view) }.map_err(|failure| failure.about(name))?;
+        let view =
+            unsafe { view::input(tensor, |view| view) }.map_err(|failure| failure.about(name))?;
         if let Some(output) = views.output_over(&view) {
             return Err(overlapping(signature.outputs.name(output), name));
         }

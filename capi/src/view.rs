@@ -78,9 +78,11 @@ pub(crate) unsafe fn destination<'a>(
                 keep(Destination::Skip(Layout::new(shape(dl)?, Format::Plain)?));
                 Ok(())
             }
-            _ if output.tensor.reserved == read_only_mark() => {
-                Err(Failure::invalid("output", "a writable tensor", "one that DLPack marks read-only"))
-            }
+            _ if output.tensor.reserved == read_only_mark() => Err(Failure::invalid(
+                "output",
+                "a writable tensor",
+                "one that DLPack marks read-only",
+            )),
             ONEDNN_RS_OVERWRITE | ONEDNN_RS_IN_PLACE | ONEDNN_RS_ACCUMULATE => with_parts(
                 &output.tensor,
                 #[inline(always)]
@@ -111,7 +113,10 @@ unsafe fn with_parts<R>(
     let dl = &tensor.dl;
     if dl.device.device_type != ONEDNN_RS_DL_CPU && !PINNED_HOSTS.contains(&dl.device.device_type) {
         let what = format_args!("device type {}", dl.device.device_type);
-        return Err(Failure::unsupported(what, "the CPU's, 1, and pinned host memory, 3 and 11, work"));
+        return Err(Failure::unsupported(
+            what,
+            "the CPU's, 1, and pinned host memory, 3 and 11, work",
+        ));
     }
     if !tensor.reserved.is_null() && tensor.reserved != read_only_mark() {
         return Err(Failure::unsupported("a pointer in `reserved`", "set it to null"));
@@ -121,7 +126,8 @@ unsafe fn with_parts<R>(
     let (dims, strides) = unsafe {
         let dims = shape(dl)?;
         // The stride of a dim of 1 is never taken, and libraries leave anything there.
-        let strides = (!dl.strides.is_null()).then(|| sizes("strides", dl.strides, dl, |axis| dims[axis] != 1));
+        let strides = (!dl.strides.is_null())
+            .then(|| sizes("strides", dl.strides, dl, |axis| dims[axis] != 1));
         (dims, strides.transpose()?)
     };
     let layout = match (tensor.block_size, strides) {

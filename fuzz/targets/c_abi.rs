@@ -11,7 +11,9 @@ use onednn_rs::*;
 use onednn_test_support::array::for_each_index;
 use onednn_test_support::contexts::shared_context;
 use onednn_test_support::guarded::{Edge, GuardedScratch};
-use onednn_test_support::operators::{Case, Fixture, Function, Limit, Op, Reduction, Request, generator};
+use onednn_test_support::operators::{
+    Case, Fixture, Function, Limit, Op, Reduction, Request, generator,
+};
 use onednn_test_support::random::Random;
 
 #[global_allocator]
@@ -201,7 +203,7 @@ impl Call {
         let pass = match case.pass {
             Pass::Forward | Pass::ForwardInPlace => ONEDNN_RS_FORWARD,
             Pass::ForwardTraining | Pass::ForwardTrainingInPlace => ONEDNN_RS_FORWARD_TRAINING,
-Pass::Backward | Pass::BackwardInPlace => ONEDNN_RS_BACKWARD,
+            Pass::Backward | Pass::BackwardInPlace => ONEDNN_RS_BACKWARD,
             _ => ONEDNN_RS_BACKWARD_FROM_OUTPUT,
         };
         Self {
@@ -277,11 +279,13 @@ fn op(op: &Op) -> onednn_rs_whole_op {
     };
     let (struct_size, axis) = (size_of::<onednn_rs_op>(), axis as i32);
     let (mask, lengths, context) = (ptr::null(), ptr::null(), ptr::null());
-    let first = onednn_rs_op { struct_size, kind, axis, alpha, temperature, mask, lengths, context };
+    let first =
+        onednn_rs_op { struct_size, kind, axis, alpha, temperature, mask, lengths, context };
     let mut whole = onednn_rs_whole_op::from(first);
     match *op {
         Op::Softmax(softmax) => {
-            (whole.is_causal, whole.causal_offset) = softmax.causal.map_or((0, 0), |offset| (1, offset));
+            (whole.is_causal, whole.causal_offset) =
+                softmax.causal.map_or((0, 0), |offset| (1, offset));
         }
         Op::Loss(loss) => {
             whole.smoothing = loss.smoothing;

@@ -34,6 +34,9 @@ def operators(job: Job) -> list[Operator]:
         "elu": ("Elu", {"alpha": job.elu_alpha}),
         "gelu_tanh": ("Gelu", {"approximate": "tanh"}),
         "silu": SILU,
+        "subtract": ("Sub", {}),
+        "multiply": ("Mul", {}),
+        "divide": ("Div", {}),
     }
     last = known.get(job.op, (job.op.capitalize(), {}))
     return [last] if job.temperature == 1 else [("Div", {}), last]
@@ -54,6 +57,8 @@ def constants(job: Job) -> list[Any]:
 def prepare(job: Job) -> Variants:
     if job.layer is not None:
         return onnx_layers.prepare(job, job.layer)
+    if job.op == "cross_entropy":
+        raise Skip("no kernel for cross_entropy")
 
     def tensors(prefix: str, slots: list[dict[str, Any]]) -> dict[str, Bound]:
         return {

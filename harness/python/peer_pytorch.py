@@ -15,7 +15,17 @@ DTYPES = {
     "f64": torch.float64,
     "bf16": torch.bfloat16,
     "f16": torch.float16,
+    "i64": torch.int64,
 }
+ARITHMETIC = {
+    "add": torch.add,
+    "subtract": torch.sub,
+    "multiply": torch.mul,
+    "divide": torch.div,
+    "min": torch.minimum,
+    "max": torch.maximum,
+}
+MEAN, IGNORED_LABEL = 1, -100
 SELU = (1.6732632423543772, 1.0507009873554805)
 
 aten = torch.ops.aten
@@ -54,6 +64,10 @@ def prepare(job: Job) -> Variants:
         return add(inputs, outputs[0])
     if job.op == "prelu":
         return prelu(job, inputs, outputs)
+    if job.op in ARITHMETIC:
+        return arithmetic(job, inputs, outputs)
+    if job.op == "cross_entropy":
+        return cross_entropy(job, inputs, outputs)
     if job.op.endswith("softmax"):
         # Its softmax writes plain tensors only, so it gets the dims in memory's order.
         order = job.memory_order(job.inputs[0])
@@ -106,6 +120,55 @@ def prelu(job: Job, inputs: list[Any], outputs: list[Any]) -> Variants:
         return dx, d_slopes.sum(shared_axes)
 
     return allocating(job, "_prelu_kernel_backward + sum", gradients, outputs)
+
+
+def arithmetic(job: Job, inputs: list[Any], outputs: list[Any]) -> Variants:
+    function = ARITHMETIC[job.op]
+    if not job.is_backward:
+        return named(partial(function, *inputs, out=outputs[0]))
+    if job.op in ("add", "subtract"):
+        raise Skip("its gradient is dy itself, with no copy")
+    leaves = [operand.detach().requires_grad_() for operand in inputs[:2]]
+    with torch.enable_grad():
+        y = function(*leaves)
+    gradients = partial(torch.autograd.grad, y, leaves, inputs[2], retain_graph=True)
+    return allocating(job, "autograd", gradients, outputs)
+
+
+def cross_entropy(job: Job, inputs: list[Any], outputs: list[Any]) -> Variants:
+    """The operators that `cross_entropy` and its gradient call, on buffers made beforehand."""
+    x, labels = inputs[:2]
+    if (x.dim(), job.axis) != (2, 1):
+        raise Skip("cross_entropy on rows of a matrix only")
+    logs, d_logs, count = torch.empty_like(x), torch.empty_like(x), x.new_empty(())
+    loss = x.new_empty(()) if job.is_backward else outputs[-1].view(())
+    settings = (logs, labels, None, MEAN, IGNORED_LABEL)
+    steps: list[partial[Any]] = [
+        partial(torch._log_softmax, x, 1, False, out=logs),
+        partial(
+            aten.nll_loss_forward.output, *settings, output=loss, total_weight=count
+        ),
+    ]
+    if job.is_backward or len(outputs) == 2:
+        d_loss = inputs[2].view(()) if job.is_backward else x.new_ones(())
+        steps += [
+            partial(
+                aten.nll_loss_backward.grad_input,
+                d_loss,
+                *settings,
+                count,
+                grad_input=d_logs,
+            ),
+            partial(
+                torch._log_softmax_backward_data,
+                d_logs,
+                logs,
+                1,
+                x.dtype,
+                out=outputs[0],
+            ),
+        ]
+    return chained(*steps)
 
 
 def concat(job: Job, inputs: list[Any], outputs: list[Any]) -> Variants:

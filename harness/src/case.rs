@@ -6,11 +6,12 @@ use std::num::NonZeroUsize;
 use anyhow::{Context as _, Result, ensure};
 use onednn::{Backend, Context, Layout};
 
+use crate::attention::Attention;
 use crate::choices::{
     Dims, Family, Format, Mask, Neighbour, Op, Pass, Request, Type, Values, Weights,
 };
 use crate::layer::{Fused, Layer, Window};
-use crate::shapes::Shapes;
+use crate::shapes::{Shapes, is_too_large};
 
 const MAX_CALLERS: usize = 256;
 const MAX_PAUSE: f64 = 1000.0;
@@ -32,6 +33,7 @@ pub struct Case {
     pub to_format: Option<Format>,
     pub request: Request,
     pub mask: Mask,
+    pub attention: Attention,
     pub temperature: f64,
     pub fused: Fused,
     pub weights: Weights,
@@ -62,9 +64,13 @@ impl Case {
             .checked_add_signed(axis)
             .filter(|&axis| axis < rank)
             .with_context(|| format!("axis {axis} is out of range for rank {rank}"))?;
-        let has_weights = op.layer().is_some_and(Layer::has_weights);
         ensure!(
-            matches!(op, Op::Concat | Op::Sum) || has_weights || parts.len() == 1,
+            !op.is_arithmetic() || shapes.broadcast().is_some_and(|dims| !is_too_large(&dims)),
+            "{op} takes two shapes that broadcast, as in 8x64:64, but found {shapes}"
+        );
+        let is_pair = op.is_arithmetic() || op.layer().is_some_and(Layer::has_weights);
+        ensure!(
+            matches!(op, Op::Concat | Op::Sum) || is_pair || parts.len() == 1,
             "{op} takes one shape, but {shapes} holds {}",
             parts.len()
         );
@@ -76,7 +82,7 @@ impl Case {
             dims.len() == rank && (0..rank).all(|i| i == axis || dims[i] == parts[0][i])
         };
         ensure!(
-            has_weights || parts.iter().all(fits),
+            is_pair || parts.iter().all(fits),
             "the parts of {shapes} may differ along axis {axis} only"
         );
         Ok(Self {
@@ -91,6 +97,7 @@ impl Case {
             to_format: None,
             request: Request::Overwrite,
             mask: Mask::None,
+            attention: Attention::default(),
             temperature: 1.0,
             fused: Fused::default(),
             weights: Weights::Plain,
@@ -108,6 +115,12 @@ impl Case {
     pub fn validate(&self) -> Result<()> {
         let Self { op, pass, temperature, .. } = *self;
         ensure!(self.mask == Mask::None || op.is_softmax(), "{op} takes no mask");
+        let is_plain = (self.mask, self.attention) == (Mask::None, Attention::default());
+        ensure!(is_plain || op.is_softmax(), "{op} takes no attention");
+        ensure!(
+            !self.attention.is_causal || self.axis > 0,
+            "a causal softmax needs an axis of queries before its own"
+        );
         ensure!(temperature == 1.0 || op.is_softmax(), "{op} takes no temperature");
         ensure!(
             temperature.is_finite() && temperature > 0.0,
@@ -127,8 +140,17 @@ impl Case {
         }
         if self.request == Request::InPlace {
             ensure!(
-                !matches!((op, pass), (Op::Concat | Op::Reorder, _) | (Op::Sum, Pass::Backward)),
+                !matches!(
+                    (op, pass),
+                    (Op::Concat | Op::Reorder, _)
+                        | (Op::Sum, Pass::Backward)
+                        | (Op::CrossEntropy, Pass::Forward)
+                ),
                 "{op} {pass} cannot run in place"
+            );
+            ensure!(
+                self.shapes.parts()[0] == self.dims(),
+                "in place, only the second operand of {op} may broadcast"
             );
             ensure!(self.callers.get() == 1, "several callers cannot be timed in place");
             ensure!(
@@ -148,8 +170,8 @@ impl Case {
                 "{op} takes no new dims: only the softmaxes and activations do"
             );
             ensure!(
-                (self.format, self.mask, self.callers.get()) == (Format::Plain, Mask::None, 1),
-                "new dims need the plain format, no mask and one caller"
+                is_plain && (self.format, self.callers.get()) == (Format::Plain, 1),
+                "new dims need the plain format, no attention, no mask and one caller"
             );
         }
         for format in [self.format].into_iter().chain(self.to_format) {
@@ -182,10 +204,19 @@ impl Case {
         self.threads.map_or_else(crate::threads::available, NonZeroUsize::get)
     }
 
-    /// The dims of the forward result.
+    /// The keys that come before the first query's own, so that the last query sees them all.
+    pub fn causal_offset(&self) -> Option<usize> {
+        let dims = &self.shapes.parts()[0];
+        self.attention.is_causal.then(|| dims[self.axis].saturating_sub(dims[self.axis - 1]))
+    }
+
+    /// The dims of the forward result, or of a loss's logits.
     pub fn dims(&self) -> Vec<usize> {
         if let Some(layer) = self.op.layer() {
             return self.y_dims(layer);
+        }
+        if self.op.is_arithmetic() {
+            return self.shapes.broadcast().expect("`Case::new` checked the shapes");
         }
         let parts = self.shapes.parts();
         let mut dims = parts[0].clone();
@@ -224,6 +255,8 @@ impl fmt::Display for Case {
             self.to_format.map(|format| format!("to-format={format}")),
             (self.request != Request::Overwrite).then(|| self.request.to_string()),
             (self.mask != Mask::None).then(|| format!("mask={}", self.mask)),
+            (self.attention != Attention::default())
+                .then(|| format!("attention={}", self.attention)),
             (self.temperature != 1.0).then(|| format!("temperature={}", self.temperature)),
             (self.fused != Fused::default()).then(|| format!("fused={}", self.fused)),
             (self.weights != Weights::Plain).then(|| format!("weights={}", self.weights)),

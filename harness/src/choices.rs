@@ -1,7 +1,7 @@
 //! The operators, and the values that the settings can take.
 
 use clap::ValueEnum;
-use onednn::{Activation, DataType};
+use onednn::{Activation, Arithmetic, DataType};
 use serde::Serialize;
 
 use crate::layer::Layer;
@@ -48,6 +48,13 @@ choices!(Op {
     Prelu = "prelu",
     Sum = "sum",
     Reorder = "reorder",
+    Add = "add",
+    Subtract = "subtract",
+    Multiply = "multiply",
+    Divide = "divide",
+    Min = "min",
+    Max = "max",
+    CrossEntropy = "cross_entropy",
     Matmul = "matmul",
     Linear = "linear",
     Convolution = "convolution",
@@ -66,7 +73,7 @@ choices!(Pass {
     Backward = "backward",
     /// An activation's gradient from y in place of x
     BackwardFromOutput = "backward-from-output",
-    /// A norm that finds its statistics, and writes them too
+    /// A loss with its gradient, or a norm that finds its statistics and writes them too
     ForwardTraining = "forward-training",
     /// The gradient of x, in a linear layer or a convolution
     BackwardData = "backward-data",
@@ -133,6 +140,8 @@ pub enum Family {
     Concat,
     Sum,
     Reorder,
+    Arithmetic(Arithmetic<'static>),
+    Loss,
     Layer(Layer),
 }
 
@@ -145,6 +154,13 @@ impl Op {
             Self::Prelu => return Family::Prelu,
             Self::Sum => return Family::Sum,
             Self::Reorder => return Family::Reorder,
+            Self::Add => return Family::Arithmetic(Arithmetic::add()),
+            Self::Subtract => return Family::Arithmetic(Arithmetic::subtract()),
+            Self::Multiply => return Family::Arithmetic(Arithmetic::multiply()),
+            Self::Divide => return Family::Arithmetic(Arithmetic::divide()),
+            Self::Min => return Family::Arithmetic(Arithmetic::min()),
+            Self::Max => return Family::Arithmetic(Arithmetic::max()),
+            Self::CrossEntropy => return Family::Loss,
             Self::Matmul => return Family::Layer(Layer::Matmul),
             Self::Linear => return Family::Layer(Layer::Linear),
             Self::Convolution => return Family::Layer(Layer::Convolution),
@@ -178,11 +194,17 @@ impl Op {
     }
 
     pub fn has_axis(self) -> bool {
-        self.is_softmax() || self == Self::Concat || self.layer() == Some(Layer::Reduce)
+        self.is_softmax()
+            || matches!(self, Self::Concat | Self::CrossEntropy)
+            || self.layer() == Some(Layer::Reduce)
     }
 
     pub fn is_softmax(self) -> bool {
         matches!(self.family(), Family::Softmax { .. })
+    }
+
+    pub fn is_arithmetic(self) -> bool {
+        matches!(self.family(), Family::Arithmetic(_))
     }
 
     pub fn is_smooth_activation(self) -> bool {

@@ -1,6 +1,7 @@
 //! The program `onednn-bench`, as a library so that a fuzzer can reach its reader of suites.
 #![doc(hidden)]
 
+mod attention;
 mod baseline;
 mod case;
 mod chart;

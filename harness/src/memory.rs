@@ -71,6 +71,7 @@ impl Slot {
                     bytes.as_chunks_mut().0[position] = f16::from_f64(value).to_ne_bytes()
                 }
                 DataType::I32 => bytes.as_chunks_mut().0[position] = (value as i32).to_ne_bytes(),
+                DataType::I64 => bytes.as_chunks_mut().0[position] = (value as i64).to_ne_bytes(),
                 _ => bytes[position] = u8::from(value != 0.0),
             }
         }
@@ -85,6 +86,7 @@ impl Slot {
             DataType::Bf16 => bf16::from_ne_bytes(bytes.as_chunks().0[position]).into(),
             DataType::F16 => f16::from_ne_bytes(bytes.as_chunks().0[position]).into(),
             DataType::I32 => i32::from_ne_bytes(bytes.as_chunks().0[position]).into(),
+            DataType::I64 => i64::from_ne_bytes(bytes.as_chunks().0[position]) as f64,
             _ => bytes[position].into(),
         })
     }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use onednn::Backend;
 
+use crate::attention::Attention;
 use crate::case::Case;
 use crate::choices::{Dims, Format, Mask, Neighbour, Pass, Request, Type, Values, Weights};
 use crate::layer::Fused;
@@ -37,6 +38,9 @@ pub struct Settings {
     /// Mask of a softmax [default: none]
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     pub mask: Vec<Mask>,
+    /// Any of causal, bias and temperatures for a softmax, joined by + [default: none]
+    #[arg(long, value_delimiter = ',')]
+    pub attention: Vec<Attention>,
     /// Temperature of a softmax [default: 1]
     #[arg(long, value_delimiter = ',', allow_negative_numbers = true)]
     pub temperature: Vec<f64>,
@@ -86,10 +90,10 @@ impl Settings {
         }
         multiply!(
             passes => pass, element => element, format => format, to_element => to_element,
-            to_format => to_format, request => request, mask => mask, temperature => temperature,
-            fused => fused, weights => weights, values => values, backend => backend,
-            threads => threads, callers => callers, pause => pause, neighbour => neighbour,
-            dims => dims_of_calls
+            to_format => to_format, request => request, mask => mask, attention => attention,
+            temperature => temperature, fused => fused, weights => weights, values => values,
+            backend => backend, threads => threads, callers => callers, pause => pause,
+            neighbour => neighbour, dims => dims_of_calls
         );
         cases.iter().try_for_each(Case::validate)?;
         Ok(cases)

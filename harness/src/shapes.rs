@@ -19,6 +19,11 @@ pub fn is_too_large(dims: &[usize]) -> bool {
     dims.iter().fold(1_usize, |product, &dim| product.saturating_mul(dim)) > MAX_PART_ELEMENTS
 }
 
+/// The dims after as many 1s as give them this rank.
+pub fn padded(dims: &[usize], rank: usize) -> Vec<usize> {
+    [&vec![1; rank - dims.len()], dims].concat()
+}
+
 /// The dims of one or more tensors, none of them empty. All the cases of a row share them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shapes(Arc<Vec<Vec<usize>>>);
@@ -26,6 +31,14 @@ pub struct Shapes(Arc<Vec<Vec<usize>>>);
 impl Shapes {
     pub fn parts(&self) -> &[Vec<usize>] {
         &self.0
+    }
+
+    /// The dims that two parts broadcast to, if there are just two and they do.
+    pub fn broadcast(&self) -> Option<Vec<usize>> {
+        let [a, b] = self.parts() else { return None };
+        let rank = a.len().max(b.len());
+        let joint = |(a, b): (usize, usize)| (a == b || a.min(b) == 1).then_some(a.max(b));
+        std::iter::zip(padded(a, rank), padded(b, rank)).map(joint).collect()
     }
 }
 

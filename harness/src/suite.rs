@@ -16,19 +16,20 @@ use crate::settings::Settings;
 /// Cases that are timed in alternating rounds, and compared with the first.
 pub type Group = Vec<Case>;
 
-const BUILT_IN: [(&str, &str); 8] = [
+const BUILT_IN: [(&str, &str); 9] = [
     ("standard", include_str!("../suites/standard.tsv")),
     ("relative", include_str!("../suites/relative.tsv")),
     ("awkward", include_str!("../suites/awkward.tsv")),
     ("smooth", include_str!("../suites/smooth.tsv")),
     ("extras", include_str!("../suites/extras.tsv")),
+    ("transformer", include_str!("../suites/transformer.tsv")),
     ("situations", include_str!("../suites/situations.tsv")),
     ("layers", include_str!("../suites/layers.tsv")),
     ("layers-plain", include_str!("../suites/layers-plain.tsv")),
 ];
 
 /// The columns whose cell may hold a list.
-const LIST_COLUMNS: [&str; 17] = [
+const LIST_COLUMNS: [&str; 18] = [
     "passes",
     "type",
     "format",
@@ -36,6 +37,7 @@ const LIST_COLUMNS: [&str; 17] = [
     "to-format",
     "request",
     "mask",
+    "attention",
     "temperature",
     "fused",
     "weights",
@@ -192,6 +194,7 @@ impl Row<'_> {
             to_format: self.list("to-format", choice)?,
             request: self.list("request", choice)?,
             mask: self.list("mask", choice)?,
+            attention: self.list("attention", str::parse)?,
             temperature: self.fractions("temperature")?,
             fused: self.list("fused", str::parse)?,
             weights: self.list("weights", choice)?,

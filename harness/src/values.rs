@@ -4,6 +4,8 @@ use fastrand::Rng;
 
 use crate::choices::{Type, Values};
 
+const SHARE_KEPT_BY_MASK: f64 = 0.8;
+
 /// What an input is filled with.
 #[derive(Clone, Copy)]
 pub enum Contents {
@@ -13,6 +15,12 @@ pub enum Contents {
     Gradient,
     /// Above 0, as slopes and variances are.
     Fractions,
+    /// From 0.5 to 2.
+    Temperatures,
+    /// Whole numbers from `least` to `most`.
+    Counts { least: usize, most: usize },
+    /// Mostly true.
+    Mask,
     /// So small that a sum of this many products is ordinary, and does not drown a bias.
     Weights { terms: usize },
 }
@@ -27,6 +35,9 @@ pub fn draw(contents: Contents, rng: &mut Rng) -> f64 {
         Contents::Data(Values::Wide, _) => 5.0 * ordinary(rng),
         Contents::Data(Values::Tiny, element) => tiny(element.smallest_normal(), rng),
         Contents::Fractions => 0.05 + 0.45 * rng.f64(),
+        Contents::Temperatures => 0.5 + 1.5 * rng.f64(),
+        Contents::Counts { least, most } => rng.usize(least..=most) as f64,
+        Contents::Mask => f64::from(rng.f64() < SHARE_KEPT_BY_MASK),
         Contents::Weights { terms } => ordinary(rng) / (4.0 * (terms as f64).sqrt()),
     }
 }

@@ -8,24 +8,23 @@ use onednn::{Format, Layout, TensorMut, TensorRef};
 use serde::Serialize;
 
 use crate::case::Case;
-use crate::choices::{Mask, Pass, Request};
+use crate::choices::{Op, Pass, Request};
 use crate::layer::{Layer, Role};
 use crate::memory::{ALIGNMENT, SharedMemory, Slot};
-use crate::operands::{Operand, Operands};
+use crate::operands::{Held, Operand, Operands};
 use crate::{machine, reference, values};
 
 const SEED: u64 = 1;
-const SHARE_KEPT_BY_MASK: f64 = 0.8;
 
 /// The tensors and their copies in f64 take less than this for each element.
 const FOOTPRINT_PER_ELEMENT: usize = 64;
 
-/// Inputs, mask and outputs lie in `memory` in that order, and do not overlap.
+/// Inputs, held tensors and outputs lie in `memory` in that order, and do not overlap.
 pub struct Workload {
     pub case: Case,
     pub memory: SharedMemory,
     pub inputs: Vec<Slot>,
-    pub mask: Option<Slot>,
+    pub held: Held<Slot>,
     pub outputs: Vec<Slot>,
     /// The bytes that a call must read and write.
     pub traffic: usize,
@@ -43,7 +42,7 @@ pub struct Refill {
 
 pub struct Views<'a> {
     pub inputs: Vec<TensorRef<'a>>,
-    pub mask: Option<TensorRef<'a>>,
+    pub held: Held<TensorRef<'a>>,
     pub outputs: Vec<TensorMut<'a>>,
 }
 
@@ -60,7 +59,7 @@ impl Workload {
         };
         let inputs: Vec<_> =
             operands.inputs.iter().map(|(input, _)| place(input)).collect::<Result<_>>()?;
-        let mask = operands.mask.as_ref().map(&mut place).transpose()?;
+        let held = try_each(&operands.held, |(operand, _)| place(operand))?;
         let outputs: Vec<_> = operands.outputs.iter().map(&mut place).collect::<Result<_>>()?;
 
         let span = |slots: &[Slot]| slots.iter().map(|slot| slot.layout.span()).sum::<usize>();
@@ -76,7 +75,10 @@ impl Workload {
             footprint / 1_000_000_000
         );
 
-        let read: usize = inputs.iter().chain(&mask).map(Slot::size).sum();
+        // Only the making of y takes the bias of a softmax's gradient.
+        let unread = held[1].as_ref().filter(|_| case.pass != Pass::Forward).map_or(0, Slot::size);
+        let read =
+            inputs.iter().chain(held.iter().flatten()).map(Slot::size).sum::<usize>() - unread;
         let written: usize = outputs.iter().map(Slot::size).sum();
         let read_back = if case.request == Request::Accumulate { written } else { 0 };
         let traffic = read + read_back + written;
@@ -84,22 +86,17 @@ impl Workload {
         let memory = SharedMemory::zeroed(end.max(copy_target + traffic / 2))?;
 
         let mut workload =
-            Self { case: case.clone(), memory, inputs, mask, outputs, traffic, copy_target };
+            Self { case: case.clone(), memory, inputs, held, outputs, traffic, copy_target };
         workload.fill(&operands);
         Ok(workload)
     }
 
     fn fill(&mut self, operands: &Operands) {
         let mut rng = Rng::with_seed(SEED);
-        if let Some(mask) = &self.mask {
-            let [_, lane_len, _] = self.case.extents();
-            let draw = || match self.case.mask {
-                Mask::Lengths => rng.usize(lane_len.div_ceil(2)..=lane_len) as f64,
-                _ => f64::from(rng.f64() < SHARE_KEPT_BY_MASK),
-            };
-            mask.write(&mut self.memory.bytes, iter::repeat_with(draw));
-        }
-        for (slot, (_, contents)) in self.inputs.iter().zip(&operands.inputs) {
+        let slots = self.held.iter().flatten().chain(&self.inputs);
+        for (slot, (_, contents)) in
+            slots.zip(operands.held.iter().flatten().chain(&operands.inputs))
+        {
             let draw = || values::draw(*contents, &mut rng);
             slot.write(&mut self.memory.bytes, iter::repeat_with(draw));
         }
@@ -123,9 +120,13 @@ impl Workload {
         self.inputs.iter().find(|slot| slot.role == Some(role))
     }
 
-    /// The input whose values a call in place finds in the first output: x, or dy.
+    /// The input whose values a call in place finds in the first output: x, the logits, or dy.
     pub fn replaced_input(&self) -> Option<usize> {
-        let index = if self.case.pass == Pass::Forward { 0 } else { self.inputs.len() - 1 };
+        let index = if self.case.pass == Pass::Forward || self.case.op == Op::CrossEntropy {
+            0
+        } else {
+            self.inputs.len() - 1
+        };
         (self.case.request == Request::InPlace).then_some(index)
     }
 
@@ -178,8 +179,17 @@ impl Workload {
         };
         Ok(Views {
             inputs: self.inputs.iter().map(shared).collect::<Result<_, _>>()?,
-            mask: self.mask.as_ref().map(shared).transpose()?,
+            held: try_each(&self.held, shared)?,
             outputs: self.outputs.iter().map(exclusive).collect::<Result<_, _>>()?,
         })
     }
+}
+
+fn try_each<T, U, E>(
+    held: &Held<T>,
+    mut make: impl FnMut(&T) -> Result<U, E>,
+) -> Result<Held<U>, E> {
+    let [mask, bias, temperatures] =
+        held.each_ref().map(|each| each.as_ref().map(&mut make).transpose());
+    Ok([mask?, bias?, temperatures?])
 }

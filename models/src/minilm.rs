@@ -1,11 +1,9 @@
 //! A BERT encoder that makes one vector of each sentence. Heads are views, so nothing is transposed.
 
-use std::iter::zip;
-
 use anyhow::{Context, Result, ensure};
 use onednn::{
-    Activation, Concat, LayerNorm, Linear, Matmul, PackedWeights, Recycler, RmsNorm, Softmax,
-    Tensor, TensorRef,
+    Activation, Arithmetic, Concat, LayerNorm, Linear, Matmul, PackedWeights, Recycler, RmsNorm,
+    Softmax, Tensor, TensorRef,
 };
 use serde::Deserialize;
 
@@ -76,8 +74,7 @@ impl MiniLm {
         // Several layers on one input become one.
         let dense = |names: &[String], dims: [usize; 2]| {
             let joined = |get: &dyn Fn(&String) -> Result<Tensor>| {
-                let parts = names.iter().map(get).collect::<Result<Vec<_>>>()?;
-                anyhow::Ok(Concat::new(0).apply(&Vec::from_iter(parts.iter().map(Tensor::view)))?)
+                anyhow::Ok(Concat::new(0).of(&names.iter().map(get).collect::<Result<Vec<_>>>()?)?)
             };
             let weights = PackedWeights::new(&joined(&|name| weight(name, &dims))?.view())?;
             anyhow::Ok(Dense(weights, joined(&|name| bias(name, dims[0]))?))
@@ -96,16 +93,12 @@ impl MiniLm {
             })
         };
         let table = |name, rows| weight(&format!("embeddings.{name}_embeddings"), &[rows, width]);
-        let (mut positions, types) = (
-            table("position", config.max_position_embeddings)?,
-            table("token_type", config.type_vocab_size)?,
-        );
-        let first_type = types.view().narrow(0, 0, 1)?.as_slice::<f32>()?.iter().cycle();
-        zip(positions.as_mut_slice::<f32>()?, first_type).for_each(|(sum, term)| *sum += term);
+        let positions = table("position", config.max_position_embeddings)?;
+        let types = table("token_type", config.type_vocab_size)?;
         Ok(Self {
             config,
             words: table("word", config.vocab_size)?,
-            positions,
+            positions: Arithmetic::add().of(positions, types.view().narrow(0, 0, 1)?)?,
             norm: norm("embeddings".into())?,
             layers: (0..config.num_hidden_layers).map(layer).collect::<Result<_>>()?,
             recycler: Recycler::new(),
@@ -122,47 +115,44 @@ impl MiniLm {
         let longest = sentences.iter().map(Vec::len).max().unwrap_or(0);
         let (mut x, mut is_token) =
             (vec![0.0; count * longest * width], vec![0.0_f32; count * longest]);
-        let (words, positions) = (self.words.as_slice::<f32>()?, self.positions.as_slice::<f32>()?);
+        let words = self.words.as_slice::<f32>()?.chunks(width);
         for (index, tokens) in sentences.iter().enumerate() {
-            for (place, &token) in tokens.iter().enumerate() {
-                let word = words.chunks(width).nth(token as usize);
+            for (row, &token) in (index * longest..).zip(tokens) {
+                let word = words.clone().nth(token as usize);
                 let word = word.with_context(|| format!("the model has no token {token}"))?;
-                let position =
-                    positions.chunks(width).nth(place).context("a sentence is too long")?;
-                let row = &mut x[(index * longest + place) * width..];
-                zip(row, zip(word, position))
-                    .for_each(|(x, (word, position))| *x = word + position);
-                is_token[index * longest + place] = 1.0;
+                x[row * width..][..width].copy_from_slice(word);
+                is_token[row] = 1.0;
             }
         }
-        let lengths = Vec::from_iter(sentences.iter().map(|tokens| tokens.len() as i32));
-        let lengths = TensorRef::new(&lengths, &[count, 1, 1])?;
-
-        let mut x = self.norm.operator().apply(&TensorRef::new(&x, &[count, longest, width])?)?;
+        let positions =
+            self.positions.view().narrow(0, 0, longest).context("a sentence is too long")?;
+        let x = Arithmetic::add().of(Tensor::from_vec(x, &[count, longest, width])?, positions)?;
+        let mut x = self.norm.operator().of(x)?;
         lap("embeddings");
+
+        let lengths = Vec::from_iter(sentences.iter().map(|tokens| tokens.len() as i64));
+        let lengths = TensorRef::new(&lengths, &[count, 1, 1])?;
         for layer in &self.layers {
-            x = layer.apply(&x.view(), &lengths, self.config.num_attention_heads)?;
+            x = layer.apply(&x, &lengths, self.config.num_attention_heads)?;
         }
         // The sum has the direction of the mean, and an RMS norm leaves a length of √width.
-        let sums =
-            Matmul::new().apply(&TensorRef::new(&is_token, &[count, 1, longest])?, x.view())?;
-        let scale = [(width as f32).sqrt().recip()];
-        let scale = TensorRef::strided(&scale, &[width], &[0])?;
-        Ok(RmsNorm::new(1e-24).scale(&scale).apply(&sums.view().reshape(&[count, width])?)?)
+        let sums = Matmul::new().of(Tensor::from_vec(is_token, &[count, 1, longest])?, x)?;
+        let normed = RmsNorm::new(1e-24).of(sums.view().reshape(&[count, width])?)?;
+        Ok(Arithmetic::divide().of(normed, (width as f32).sqrt())?)
     }
 }
 
 impl Layer {
-    fn apply(&self, x: &TensorRef, lengths: &TensorRef, heads: usize) -> onednn::Result<Tensor> {
+    fn apply(&self, x: &Tensor, lengths: &TensorRef, heads: usize) -> onednn::Result<Tensor> {
         let (count, len, width) = (x.dims()[0], x.dims()[1], x.dims()[2]);
         let (by_head, heads_first) = ([count, len, heads, width / heads], [0, 2, 1, 3]);
-        let joined = self.query_key_value.operator().apply(x, &self.query_key_value.0)?;
+        let joined = self.query_key_value.operator().of(x, &self.query_key_value.0)?;
         let part = |index| {
             joined.view().narrow(2, index * width, width)?.reshape(&by_head)?.permute(&heads_first)
         };
         lap("query, key, value");
 
-        let mut scores = Matmul::new().apply(&part(0)?, part(1)?.permute(&[0, 1, 3, 2])?)?;
+        let mut scores = Matmul::new().of(part(0)?, part(1)?.permute(&[0, 1, 3, 2])?)?;
         lap("attention scores");
         let softmax = Softmax::new(-1).temperature((by_head[3] as f64).sqrt());
         softmax.lengths(lengths).forward_in_place(&mut scores.view_mut())?;
@@ -172,24 +162,21 @@ impl Layer {
         Matmul::new().forward(&scores.view(), part(2)?, heads_of_mixed)?;
         lap("attention values");
 
-        let x = add_and_normalise(&self.mixing, &mixed.view(), x, "mixing, residual")?;
-        let wide = self
-            .widening
-            .operator()
-            .activation(Activation::Gelu)
-            .apply(&x.view(), &self.widening.0)?;
+        let x = add_and_normalise(&self.mixing, &mixed, x, "mixing, residual")?;
+        let wide =
+            self.widening.operator().activation(Activation::Gelu).of(&x, &self.widening.0)?;
         lap("widening, gelu");
-        add_and_normalise(&self.narrowing, &wide.view(), &x.view(), "narrowing, residual")
+        add_and_normalise(&self.narrowing, &wide, &x, "narrowing, residual")
     }
 }
 
 fn add_and_normalise(
     (dense, norm): &(Dense, Norm),
-    x: &TensorRef,
-    residual: &TensorRef,
+    x: &Tensor,
+    residual: &Tensor,
     name: &'static str,
 ) -> onednn::Result<Tensor> {
-    let mut y = dense.operator().residual(residual).apply(x, &dense.0)?;
+    let mut y = dense.operator().residual(residual).of(x, &dense.0)?;
     lap(name);
     norm.operator().forward_in_place(&mut y.view_mut())?;
     lap("layer norm");
@@ -198,12 +185,12 @@ fn add_and_normalise(
 
 impl Dense {
     fn operator(&self) -> Linear<'_> {
-        Linear::new().bias(&self.1.view())
+        Linear::new().bias(&self.1)
     }
 }
 
 impl Norm {
     fn operator(&self) -> LayerNorm<'_> {
-        LayerNorm::new(self.0).scale(&self.1.view()).shift(&self.2.view())
+        LayerNorm::new(self.0).scale(&self.1).shift(&self.2)
     }
 }

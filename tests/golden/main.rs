@@ -81,7 +81,10 @@ fn mismatches_on(backend: Backend, cases: &[Case]) -> Vec<Outcome<'_>> {
 fn onednn_lacks(case: &Case, data_type: DataType) -> bool {
     let only_copies = matches!(case.operator, "concat" | "stack" | "split");
     (data_type == DataType::F64 && !only_copies)
-        || ["mask", "lengths"].iter().any(|&name| case.inputs.contains_key(name))
+        || ["mask", "lengths", "bias", "temperatures", "labels"].iter().any(|&name| case.inputs.contains_key(name))
+        || case.parameters.contains_key("causal")
+        // Every case has gradients.
+        || run::arithmetic(case.operator).is_some()
 }
 
 #[track_caller]

@@ -1,6 +1,10 @@
 //! Runs a case's operator, forward and backward.
 
-use onednn::{Activation, Concat, Context, DataType, Prelu, Result, Softmax, Split, Sum, Tensor};
+use onednn::{
+    Activation, Arithmetic, Concat, Context, CrossEntropy, DataType, Prelu, Result, Softmax, Split,
+    Sum, Tensor,
+};
+use onednn_test_support::operators::Function;
 
 use crate::case::{Array, Arrays, Case};
 
@@ -38,9 +42,34 @@ pub fn run(case: &Case, data_type: DataType, context: &Context) -> Result<Arrays
             let [mask, lengths] = [&mask, &lengths].map(|limit| limit.as_ref().map(Tensor::view));
             let softmax = mask.iter().fold(softmax, Softmax::mask);
             let softmax = lengths.iter().fold(softmax, Softmax::lengths);
+            let floats = ["bias", "temperatures"]
+                .map(|name| case.inputs.contains_key(name).then(|| input(name)));
+            let [bias, temperatures] = floats.each_ref().map(|own| own.as_ref().map(Tensor::view));
+            let softmax = temperatures
+                .iter()
+                .fold(bias.iter().fold(softmax, Softmax::bias), Softmax::temperatures);
+            let softmax = case
+                .parameters
+                .get("causal")
+                .map_or(softmax, |&offset| softmax.causal(offset as usize));
             softmax.forward(x, &mut ys[0])?;
             softmax.forward(x, &mut wide_y)?;
             softmax.backward_from_output(&wide_y.view(), dy, &mut dxs[0])?;
+        }
+        "cross_entropy" => {
+            let setting = |name| case.parameters[name];
+            let mean = CrossEntropy::new(axis).context(context).smoothing(setting("smoothing"));
+            let loss = [mean.per_lane(), mean, mean.sum()][setting("reduction") as usize]
+                .ignoring(setting("ignored") as i64);
+            let labels = case.inputs["labels"].map_to_tensor(|label| label as i64);
+            loss.forward(x, &labels.view(), &mut ys[0])?;
+            loss.backward(x, &labels.view(), dy, &mut dxs[0])?;
+        }
+        name if arithmetic(name).is_some() => {
+            let (operator, [da, db]) =
+                (arithmetic(name).unwrap().context(context), dxs.first_chunk_mut().unwrap());
+            operator.forward(x, &xs[1], &mut ys[0])?;
+            operator.backward(x, &xs[1], dy, da, db)?;
         }
         "prelu" => {
             let (prelu, slope) = (Prelu::new().context(context), input("slope"));
@@ -76,6 +105,11 @@ pub fn run(case: &Case, data_type: DataType, context: &Context) -> Result<Arrays
     }
     let all = named("y", ys).chain(named("dx", dxs)).chain(others);
     Ok(all.map(|(name, tensor)| (name, Array::from_tensor(&tensor))).collect())
+}
+
+pub fn arithmetic<'a>(name: &str) -> Option<Arithmetic<'a>> {
+    let is_named = |function: &Function| format!("{function:?}").eq_ignore_ascii_case(name);
+    Function::ALL.into_iter().find(is_named).map(Function::operator)
 }
 
 pub fn activation(name: &str, case: &Case) -> Activation {

@@ -65,7 +65,8 @@ fn the_gradient_of_a_bias_does_not_drift_over_a_million_rows() -> Result<()> {
         let sums = d_bias.into_vec::<f32>()?;
         let expected = f64::from(0.1_f32) * (3 * ROWS / sums.len()) as f64;
         for sum in sums {
-            approx::assert_relative_eq!(f64::from(sum), expected, max_relative = 1e-6);
+            // The bound on 128 terms, the most that are added in f32.
+            approx::assert_relative_eq!(f64::from(sum), expected, max_relative = 2_f64.powi(-17));
         }
     }
     Ok(())

@@ -49,7 +49,7 @@ fn a_part_of_a_tensor_becomes_a_memory_of_just_that_part() -> Result<()> {
 
 #[test]
 fn padding_is_zeroed_for_writing_and_must_be_zero_for_reading() -> Result<()> {
-    let (layout, mut data) = (Layout::new(&[1, 3], Format::Blocked8)?, [1.0_f32; 8]);
+    let (layout, mut data) = (Layout::new(&[1, 3, 1], Format::Blocked8)?, [1.0_f32; 8]);
     let error = Memory::try_from(TensorRef::with_layout(&data, layout)?).unwrap_err();
     assert!(error.to_string().contains("padding"), "{error}");
     Memory::try_from(TensorMut::with_layout(&mut data, layout)?)?;
@@ -60,8 +60,10 @@ fn padding_is_zeroed_for_writing_and_must_be_zero_for_reading() -> Result<()> {
 #[test]
 fn what_the_other_side_cannot_describe_or_may_not_write_is_refused() -> Result<()> {
     let row = counting(&[4])?;
-    let repeated = Memory::try_from(row.view().broadcast(&[2, 4])?);
-    assert!(matches!(repeated, Err(Error::Unsupported { .. })), "{repeated:?}");
+    for layout in [Layout::strided(&[2, 3], &[1, 1])?, Layout::new(&[2, 3], Format::Blocked8)?] {
+        let memory = Memory::try_from(TensorRef::with_layout(&[0.0_f32; 16], layout)?);
+        assert!(matches!(memory, Err(Error::Unsupported { .. })), "{memory:?}");
+    }
     assert!(TensorMut::try_from(&mut Memory::try_from(row.view())?).is_err());
 
     let weights = Memory::zeros(&MemoryDesc::new(&[8, 8, 1, 1], F32, "ABcd8b8a".parse()?)?)?;

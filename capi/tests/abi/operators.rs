@@ -3,8 +3,8 @@
 use std::iter::zip;
 
 use onednn::{
-    Activation, Arithmetic, Concat, CrossEntropy, DataType, Output, Pass, Plan, Prelu, Reorder, Softmax, Split, Sum,
-    TensorRef,
+    Activation, Arithmetic, Concat, CrossEntropy, DataType, Output, Pass, Plan, Prelu, Reorder,
+    Softmax, Split, Sum, TensorRef,
 };
 use onednn_rs::*;
 
@@ -43,7 +43,9 @@ impl<'a> Case<'a> {
         for &data_type in FLOATS.iter().chain(integers) {
             let buffers = |dims: Dims<'_>, seed| -> Vec<_> {
                 let buffer = |(dims, seed): (&&[usize], _)| match (self.op.kind, seed) {
-                    (ONEDNN_RS_CROSS_ENTROPY, 1) => Buffer::holding(&[3.0, 0.0, 1.0], dims, DataType::I64),
+                    (ONEDNN_RS_CROSS_ENTROPY, 1) => {
+                        Buffer::holding(&[3.0, 0.0, 1.0], dims, DataType::I64)
+                    }
                     _ => Buffer::new(dims, data_type, seed),
                 };
                 zip(dims, seed..).map(buffer).collect()
@@ -73,7 +75,7 @@ impl<'a> Case<'a> {
                 let in_place = match pass {
                     Pass::Forward => Pass::ForwardInPlace,
                     Pass::ForwardTraining => Pass::ForwardTrainingInPlace,
-Pass::Backward => Pass::BackwardInPlace,
+                    Pass::Backward => Pass::BackwardInPlace,
                     _ => Pass::BackwardFromOutputInPlace,
                 };
                 self.run_from_rust(in_place, &read, &mut expected, requests);
@@ -86,7 +88,7 @@ Pass::Backward => Pass::BackwardInPlace,
         let pass = match pass {
             Pass::Forward => ONEDNN_RS_FORWARD,
             Pass::ForwardTraining => ONEDNN_RS_FORWARD_TRAINING,
-Pass::Backward => ONEDNN_RS_BACKWARD,
+            Pass::Backward => ONEDNN_RS_BACKWARD,
             _ => ONEDNN_RS_BACKWARD_FROM_OUTPUT,
         };
         let inputs: Vec<_> = inputs.iter().map(Buffer::tensor).collect();
@@ -159,7 +161,8 @@ fn the_forms_of_attention_match() {
         [op.bias, op.lengths, op.temperatures] = c.each_ref().map(std::ptr::from_ref);
         (op.is_causal, op.causal_offset) = (1, 1);
     });
-    let softmax = Softmax::new(-1).causal(1).bias(&held[0]).lengths(&held[1]).temperatures(&held[2]);
+    let softmax =
+        Softmax::new(-1).causal(1).bias(&held[0]).lengths(&held[1]).temperatures(&held[2]);
     let planner: Planner<'_> = planner!(softmax);
     let case = Case { held: &held, ..Case::new(op, planner) };
     case.check(Pass::Forward, &[X], &[X], Some(0));

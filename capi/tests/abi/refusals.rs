@@ -151,7 +151,9 @@ fn bad_parameters() {
     refuses(INVALID, "invalid reduction", |call| {
         (call.op.kind, call.op.reduction) = (ONEDNN_RS_CROSS_ENTROPY, 3);
     });
-    refuses(INVALID, "invalid ignored_label", |call| call.op.ignored_label = ptr::without_provenance(1));
+    refuses(INVALID, "invalid ignored_label", |call| {
+        call.op.ignored_label = ptr::without_provenance(1)
+    });
     refuses(INVALID, "invalid context", |call| call.op.context = ptr::without_provenance(1));
 }
 
@@ -187,7 +189,9 @@ fn overlap_other_than_exactly_in_place() {
         mask.dl.dtype = onednn_rs_dl_data_type { code: ONEDNN_RS_DL_BOOL, bits: 8, lanes: 1 };
         call.op.mask = mask;
     });
-    refuses(INVALID, "y may overlap bias", |call| call.op.bias = mask.insert(call.outputs[0].tensor));
+    refuses(INVALID, "y may overlap bias", |call| {
+        call.op.bias = mask.insert(call.outputs[0].tensor)
+    });
 }
 
 #[test]

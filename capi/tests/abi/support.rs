@@ -107,7 +107,10 @@ pub fn op(kind: onednn_rs_kind) -> onednn_rs_op {
     }
 }
 
-pub fn whole_op(kind: onednn_rs_kind, change: impl FnOnce(&mut onednn_rs_whole_op)) -> onednn_rs_whole_op {
+pub fn whole_op(
+    kind: onednn_rs_kind,
+    change: impl FnOnce(&mut onednn_rs_whole_op),
+) -> onednn_rs_whole_op {
     let mut op = op(kind).into();
     change(&mut op);
     op

@@ -82,7 +82,8 @@ fn a_dim_of_1_may_have_any_stride_and_memory_may_be_pinned() {
     let x = counting(6);
     for (stride, device_type) in [(-1, 1), (0, 3), (i64::MIN, 11), (i64::MAX, 1)] {
         for block_size in [0, 2] {
-            let (y, strides) = (Buffer::f32(&[6], 0), [stride, i64::from(block_size).max(1), stride]);
+            let (y, strides) =
+                (Buffer::f32(&[6], 0), [stride, i64::from(block_size).max(1), stride]);
             let [from, to] = [&x, &y].map(|buffer| {
                 let mut tensor = buffer.window(0, &[1, 6, 1], &strides);
                 tensor.dl.device.device_type = device_type;
@@ -103,7 +104,9 @@ fn a_versioned_tensor_is_an_output_unless_it_is_read_only() {
         let managed = Managed([major, 3], [0; 2], flags, buffer.tensor().dl);
         let mut tensor = counting(0).tensor();
         // SAFETY: both pointers lead to locals.
-        let status = unsafe { onednn_rs_tensor_from_dlpack_versioned((&raw const managed).cast(), &mut tensor) };
+        let status = unsafe {
+            onednn_rs_tensor_from_dlpack_versioned((&raw const managed).cast(), &mut tensor)
+        };
         outcome(status).map(|()| tensor)
     };
     let (x, y) = (Buffer::holding(&[-1.0, 2.0], &[2], DataType::F32), Buffer::f32(&[2], 0));
@@ -112,10 +115,23 @@ fn a_versioned_tensor_is_an_output_unless_it_is_read_only() {
     assert_eq!(y.values(), [0.0, 2.0]);
 
     let relu = |input, request| {
-        run(&op(ONEDNN_RS_RELU), ONEDNN_RS_FORWARD, &[input], &[onednn_rs_output { tensor: read_only, request }])
+        run(
+            &op(ONEDNN_RS_RELU),
+            ONEDNN_RS_FORWARD,
+            &[input],
+            &[onednn_rs_output { tensor: read_only, request }],
+        )
     };
-    for (input, request) in [(copied, ONEDNN_RS_OVERWRITE), (copied, ONEDNN_RS_ACCUMULATE), (read_only, ONEDNN_RS_IN_PLACE)] {
-        assert_refused(relu(input, request), ONEDNN_RS_INVALID_ARGUMENT, "y: invalid output: expected a writable");
+    for (input, request) in [
+        (copied, ONEDNN_RS_OVERWRITE),
+        (copied, ONEDNN_RS_ACCUMULATE),
+        (read_only, ONEDNN_RS_IN_PLACE),
+    ] {
+        assert_refused(
+            relu(input, request),
+            ONEDNN_RS_INVALID_ARGUMENT,
+            "y: invalid output: expected a writable",
+        );
     }
     relu(copied, ONEDNN_RS_SKIP).unwrap();
     assert_eq!(x.values(), [-1.0, 2.0]);

@@ -68,6 +68,15 @@ impl Candle {
                 )
             };
         }
+        let binary =
+            |name, function: fn(&Tensor, &Tensor) -> candle_core::Result<Tensor>| -> (_, Call) {
+                (
+                    name,
+                    Box::new(move |inputs, y| {
+                        function(&inputs[0], &inputs[1]).map(|result| y[0] = result)
+                    }),
+                )
+            };
         let (implementation, call): (_, Call) = match case.op {
             Op::Concat if case.pass == Pass::Forward => {
                 ("slice_set", Box::new(move |parts, joined| join(parts, &joined[0], axis)))
@@ -108,6 +117,12 @@ impl Candle {
                 }),
             ),
             Op::Sum => ("add", Box::new(|terms, sum| add(terms).map(|result| sum[0] = result))),
+            Op::Add => binary("broadcast_add", Tensor::broadcast_add),
+            Op::Subtract => binary("broadcast_sub", Tensor::broadcast_sub),
+            Op::Multiply => binary("broadcast_mul", Tensor::broadcast_mul),
+            Op::Divide => binary("broadcast_div", Tensor::broadcast_div),
+            Op::Min => binary("broadcast_minimum", Tensor::broadcast_minimum),
+            Op::Max => binary("broadcast_maximum", Tensor::broadcast_maximum),
             Op::Gelu => unary!("gelu_erf", x => x.gelu_erf()),
             Op::GeluTanh => unary!("gelu", x => x.gelu()),
             Op::Sigmoid => unary!("sigmoid", x => ops::sigmoid(x)),

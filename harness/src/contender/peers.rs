@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::python::Python;
 use super::raw::Raw;
 use super::{Contender, skip};
+use crate::attention::Attention;
 use crate::choices::{Mask, Request, choices};
 use crate::machine;
 use crate::workload::Workload;
@@ -102,9 +103,9 @@ impl Peer {
 
     pub fn prepare(&self, workload: &mut Workload) -> Result<Box<dyn Contender>> {
         let case = &workload.case;
-        if case.request == Request::Accumulate || case.mask != Mask::None || case.callers.get() > 1
-        {
-            return skip("peers run without accumulation, masks or several callers");
+        let is_plain = (case.mask, case.attention) == (Mask::None, Attention::default());
+        if case.request == Request::Accumulate || !is_plain || case.callers.get() > 1 {
+            return skip("peers run without accumulation, masks, attention or several callers");
         }
         if !case.runs_back_to_back() {
             return skip("peers run without pauses, neighbours or new dims");

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::Layer;
 use crate::case::Case;
 use crate::choices::{Format, Op, Pass};
-use crate::operands::{Operand, Operands};
+use crate::operands::{Held, Operand, Operands};
 use crate::values::Contents;
 
 /// A matmul's factors are `X` and `W`, and an RMS norm's mean square is its `Variance`.
@@ -70,7 +70,7 @@ impl Signature {
         let input = |&role: &Role| (role.operand(case), role.contents(case));
         Operands {
             inputs: self.inputs.iter().map(input).collect(),
-            mask: None,
+            held: Held::default(),
             outputs: self.outputs.iter().map(|role| role.operand(case)).collect(),
         }
     }

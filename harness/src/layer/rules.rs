@@ -31,9 +31,12 @@ impl Case {
             "{op} takes no packed weights: only matmul, linear and convolution do"
         );
         let Some(layer) = op.layer() else {
-            let is_usual =
-                matches!(self.pass, Pass::Forward | Pass::Backward | Pass::BackwardFromOutput);
-            ensure!(is_usual, "{op} has no {}: only layers do", self.pass);
+            let is_usual = matches!(
+                (op, self.pass),
+                (_, Pass::Forward | Pass::Backward | Pass::BackwardFromOutput)
+                    | (Op::CrossEntropy, Pass::ForwardTraining)
+            );
+            ensure!(is_usual, "{op} has no {}", self.pass);
             return Ok(());
         };
         self.validate_settings(layer)?;

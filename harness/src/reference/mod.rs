@@ -1,10 +1,13 @@
 //! The operators in f64, written to be plainly right.
 
 mod activation;
+mod arithmetic;
 pub mod layers;
 pub mod softmax;
 
 use crate::choices::{Family, Pass};
+use crate::memory::Slot;
+use crate::shapes::padded;
 use crate::workload::Workload;
 
 /// The right values of an output: all of them in row-major order, or those at the indices of a sample.
@@ -48,6 +51,13 @@ fn whole_results(workload: &Workload) -> Vec<Vec<f64>> {
             x.zip(input(1)).map(|(x, dy)| dy * activation::slope(op, x)).collect()
         }
         (Family::Prelu, _) => return prelu(workload),
+        (Family::Arithmetic(_), _) => return arithmetic::results(workload),
+        (Family::Loss, Pass::Backward) => {
+            softmax::cross_entropy(workload, input(2).sum())[0].clone()
+        }
+        (Family::Loss, _) => {
+            return softmax::cross_entropy(workload, 1.0)[2 - workload.outputs.len()..].to_vec();
+        }
         (Family::Concat, Pass::Forward) => join(workload),
         (Family::Concat, Pass::Backward) => return split(workload),
         (Family::Sum, Pass::Forward) => sum(workload),
@@ -65,6 +75,21 @@ pub fn output(workload: &Workload) -> Vec<f64> {
         Family::Softmax { is_log } => softmax::forward(workload, is_log),
         _ => workload.values(&workload.inputs[0]).map(|x| activation::value(op, x)).collect(),
     }
+}
+
+/// For each element of the case, the row-major index of the one in `slot` that broadcasts to it.
+fn sources(workload: &Workload, slot: &Slot) -> Vec<usize> {
+    let dims = workload.case.dims();
+    let axes = dims.iter().zip(padded(slot.layout.dims(), dims.len()));
+    axes.fold(vec![0], |starts, (&dim, own)| {
+        starts.iter().flat_map(|start| (0..dim).map(move |i| start * own + i % own)).collect()
+    })
+}
+
+/// The values of `slot`, broadcast to the dims of the case.
+fn stretched(workload: &Workload, slot: &Slot) -> Vec<f64> {
+    let values = Vec::from_iter(workload.values(slot));
+    sources(workload, slot).into_iter().map(|index| values[index]).collect()
 }
 
 fn prelu(workload: &Workload) -> Vec<Vec<f64>> {

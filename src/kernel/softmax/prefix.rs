@@ -81,8 +81,12 @@ unsafe fn reduce_prefixes<V: Vector, K: Specialisation, P: Sweep>(batch: &Batch<
                 let (prefix, own) = (Prefix::of::<V>(batch, group), batch.statistics_of(group));
                 let (statistics, initial) =
                     (&own.cast::<Statistics<V>>().read(), P::RESULT.initial());
-                let (mut at, mut total, mut left) =
-                    (moved(batch.origin, batch.group_stride, group), initial, prefix.whole);
+                // An empty row must sum to +0, for `settle` to know it by a factor of +inf.
+                let (mut at, mut total, mut left) = (
+                    moved(batch.origin, batch.group_stride, group),
+                    initial + Quad::from(0.0),
+                    prefix.whole,
+                );
                 while left > 0 {
                     let count = left.min(MAX_TERMS);
                     let part = visit_steps::<V, K, P>(

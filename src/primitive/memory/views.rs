@@ -103,7 +103,7 @@ fn describe(view: &TensorRef<'_>) -> Result<(MemoryDesc, *mut u8)> {
     let start = if layout.is_empty() { Buffer::EMPTY.as_ptr() } else { view.as_ptr().cast_mut() };
     let refusal = || {
         let what = format_args!("a oneDNN memory of {layout:?}");
-        Error::unsupported(what, "reorder it into a named format")
+        Error::unsupported(what, "oneDNN has no such format, so reorder it into the plain one")
     };
     if layout.blocks().is_empty() {
         return match MemoryDesc::strided(view.dims(), data_type, layout.strides()) {

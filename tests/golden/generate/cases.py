@@ -160,8 +160,85 @@ def copy_cases() -> Iterator[Case]:
         yield Case("sum", name, {"x0": x, "x1": x, "dy": x})
 
 
-def all_cases() -> list[Case]:
+def attention_cases() -> Iterator[Case]:
+    dims = [2, 3, 5]
+    forms = {
+        "bias": coarse([1, 3, 5], 4),
+        "temperatures": Array([2, 1], [0.5, 3]),
+        "lengths": Array([2, 1], [5, 2]),
+    }
+    hidden = Array([1, 1, 5], [0, -INF, 1, -INF, -INF])
+    table: list[tuple[str, dict[str, Array], dict[str, float]]] = [
+        ("causal", {}, {"causal": 0}),
+        ("bias", {"bias": forms["bias"]}, {}),
+        ("bias_of_minus_infinity", {"bias": hidden}, {}),
+        ("temperatures", {"temperatures": forms["temperatures"]}, {}),
+        ("all_forms", forms, {"causal": 2}),
+    ]
+    for operator in ("softmax", "log_softmax"):
+        for name, held, causal in table:
+            inputs = {"x": coarse(dims, 1), **held, "dy": coarse(dims, 3, 1)}
+            yield Case(operator, name, inputs, {"axis": -1, "temperature": 2, **causal})
+
+
+def arithmetic_cases() -> Iterator[Case]:
+    # Halves with no 0 among them, which often tie.
+    def operand(dims: list[int], seed: int) -> Array:
+        return Array(dims, [x + 0.5 for x in coarse(dims, seed, 2, 1).values])
+
+    special = [NAN, INF, -INF, 0.0, 2.0]
+    pairs = {
+        "x0": vector([x for x in special for _ in special]),
+        "x1": vector(special * len(special)),
+        "dy": vector([0.5] * len(special) ** 2),
+    }
+    for operator in ("add", "subtract", "multiply", "divide", "min", "max"):
+        for name, a, b in [
+            ("equal_dims", [2, 3, 4], [2, 3, 4]),
+            ("bias", [2, 3, 4], [4]),
+            ("both_broadcast", [3, 1], [2, 1, 4]),
+            ("scalar_first", [], [2, 3, 4]),
+        ]:
+            dy = coarse([2, 3, 4], 3, 1)
+            yield Case(
+                operator, name, {"x0": operand(a, 1), "x1": operand(b, 2), "dy": dy}
+            )
+        yield Case(operator, "non_finite", pairs)
+
+
+def loss_cases() -> Iterator[Case]:
+    """A reduction is 0 for none, 1 for the mean and 2 for the sum."""
+    labels = [2, -100, 0, 4, 1, 1]
+    for name, dims, ignored, smoothing in [
+        ("plain", [6, 5], -100, 0),
+        ("smoothed", [6, 19], -100, 0.1),
+        ("image", [2, 5, 3], 1, 0.25),
+    ]:
+        lanes = [dims[0], *dims[2:]]
+        given = Array(lanes, [ignored if x < 0 else x for x in labels])
+        for reduction in range(3):
+            dy = coarse([] if reduction else lanes, 3, 1)
+            parameters = {
+                "axis": 1,
+                "reduction": reduction,
+                "ignored": ignored,
+                "smoothing": smoothing,
+            }
+            yield Case(
+                "cross_entropy",
+                name,
+                {"x": coarse(dims, 1), "labels": given, "dy": dy},
+                parameters,
+            )
+
+
+def shared_cases() -> list[Case]:
+    """Those that MXNet may be able to express."""
     return [*softmax_cases(), *activation_cases(), *prelu_cases(), *copy_cases()]
+
+
+def pytorch_cases() -> list[Case]:
+    return [*shared_cases(), *attention_cases(), *arithmetic_cases(), *loss_cases()]
 
 
 def number(value: float) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mxnet
 import numpy
-from cases import SPECIAL_VALUES, Array, Case, all_cases, write
+from cases import SPECIAL_VALUES, Array, Case, shared_cases, write
 from mxnet import autograd, nd
 from mxnet.ndarray import NDArray
 
@@ -81,7 +81,7 @@ if __name__ == "__main__":
     versions = f"MXNet {mxnet.__version__} with NumPy {numpy.__version__}"
     chosen = [
         c
-        for c in all_cases()
+        for c in shared_cases()
         if is_expressible(c) and c.name.removesuffix("_dy") not in SPECIAL_VALUES
     ]
     write("mxnet.txt", versions, chosen, in_f64)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 import torch
-from cases import DATA, Array, Case, all_cases, number, uniform, write
+from cases import DATA, Array, Case, pytorch_cases, number, uniform, write
 from torch import Tensor
 from torch.nn import functional
 
@@ -27,6 +27,14 @@ ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
     "mish": functional.mish,
     "silu": functional.silu,
 }
+ARITHMETIC: dict[str, Callable[..., Tensor]] = {
+    "add": torch.add,
+    "subtract": torch.sub,
+    "multiply": torch.mul,
+    "divide": torch.div,
+    "min": torch.minimum,
+    "max": torch.maximum,
+}
 
 
 def softmax(case: Case, given: dict[str, Tensor]) -> Tensor:
@@ -35,6 +43,13 @@ def softmax(case: Case, given: dict[str, Tensor]) -> Tensor:
     function = torch.log_softmax if is_log else torch.softmax
     if "lengths" in given:
         keep = torch.ones_like(x).cumsum(axis) <= given["lengths"].unsqueeze(axis)
+    if "temperatures" in given:
+        x = x / given["temperatures"].unsqueeze(axis)
+    if "bias" in given:
+        x = x + given["bias"]
+    if "causal" in case.parameters:
+        past = torch.ones_like(x).tril(int(case.parameters["causal"]))
+        keep = past if keep is None else past * keep
     if keep is None:
         return function(x, axis)
     y = function(x.masked_fill(keep == 0, -math.inf), axis)
@@ -63,6 +78,17 @@ def forward(case: Case, given: dict[str, Tensor]) -> list[Tensor]:
             return list(torch.split(xs[0], lengths, axis))
         case "sum":
             return [sum(xs[1:], xs[0])]
+        case "cross_entropy":
+            loss = functional.cross_entropy(
+                xs[0],
+                given["labels"].long(),
+                reduction=("none", "mean", "sum")[int(case.parameters["reduction"])],
+                ignore_index=int(case.parameters["ignored"]),
+                label_smoothing=case.parameters["smoothing"],
+            )
+            return [loss]
+        case name if name in ARITHMETIC:
+            return [ARITHMETIC[name](*xs)]
         case name:
             return [ACTIVATIONS[name](xs[0], *case.parameters.values())]
 
@@ -142,5 +168,5 @@ def write_errors() -> None:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    write("pytorch.txt", VERSIONS, all_cases(), in_f64)
+    write("pytorch.txt", VERSIONS, pytorch_cases(), in_f64)
     write_errors()

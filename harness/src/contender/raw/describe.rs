@@ -142,6 +142,17 @@ pub fn sum(engine: &Engine, terms: usize, data: &MemoryDesc) -> Result<Primitive
     }
 }
 
+/// The result is described as `a` is.
+pub fn binary(engine: &Engine, op: Op, a: &MemoryDesc, b: &MemoryDesc) -> Result<PrimitiveDesc> {
+    let ((kind, _), engine, a, b) = (algorithm(op, false)?, engine.get(), a.get(), b.get());
+    // SAFETY: the handles are live, and attributes are optional.
+    unsafe {
+        Handle::new(dnnl_primitive_desc_destroy, |out| {
+            dnnl_rs_binary_primitive_desc_create(out, engine, kind, a, b, a, null())
+        })
+    }
+}
+
 /// A multiplication by `factor`.
 pub fn scaling(engine: &Engine, data: &MemoryDesc, factor: f64) -> Result<PrimitiveDesc> {
     let (engine, data, linear) = (engine.get(), data.get(), dnnl_alg_kind_t::dnnl_eltwise_linear);
@@ -303,6 +314,12 @@ pub fn algorithm(op: Op, from_y: bool) -> Result<(dnnl_alg_kind_t, f32)> {
         Op::Mish => (Kind::dnnl_eltwise_mish, 0.0),
         Op::Silu => (Kind::dnnl_eltwise_swish, 1.0),
         Op::Selu => (Kind::dnnl_eltwise_elu, SELU_ALPHA as f32),
+        Op::Add => (Kind::dnnl_binary_add, 0.0),
+        Op::Subtract => (Kind::dnnl_binary_sub, 0.0),
+        Op::Multiply => (Kind::dnnl_binary_mul, 0.0),
+        Op::Divide => (Kind::dnnl_binary_div, 0.0),
+        Op::Min => (Kind::dnnl_binary_min, 0.0),
+        Op::Max => (Kind::dnnl_binary_max, 0.0),
         _ => return skip(format!("no algorithm for {op}")),
     })
 }

@@ -5,13 +5,14 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use memmap2::MmapRaw;
-use onednn::Layout;
+use onednn::{Format, Layout};
 use onednn_sys::*;
 
 use super::describe::{self, Engine, MemoryDesc, PrimitiveDesc};
 use crate::choices::{Family, Op, Pass, Request, SELU_SCALE};
 use crate::contender::skip;
 use crate::memory::Slot;
+use crate::shapes::padded;
 use crate::workload::Workload;
 
 /// The reference prelu walks this many axes.
@@ -65,6 +66,9 @@ pub fn of(engine: &Engine, workload: &Workload) -> Result<Vec<Step>> {
         (Family::Softmax { .. } | Family::Activation(_), _) => unary(engine, workload),
         (Family::Layer(layer), _) => super::layers::steps(engine, workload, layer),
         (Family::Prelu, _) => Ok(vec![prelu(engine, workload)?]),
+        (Family::Arithmetic(_), Pass::Forward) => Ok(vec![binary(engine, workload)?]),
+        (Family::Arithmetic(_), _) => skip("no gradient of arithmetic"),
+        (Family::Loss, _) => skip("no loss"),
         (Family::Concat | Family::Sum, Pass::Forward) => {
             let roles = [DNNL_ARG_DST].into_iter().chain(DNNL_ARG_MULTIPLE_SRC..);
             let step = Step::new(roles, outputs.iter().chain(&inputs), |tensors| {
@@ -140,4 +144,19 @@ fn prelu(engine: &Engine, workload: &Workload) -> Result<Step> {
     Step::new(roles, &slots.collect::<Vec<_>>(), |tensors| {
         describe::prelu(engine, case.pass, &tensors[0].desc, &tensors[1].desc)
     })
+}
+
+fn binary(engine: &Engine, workload: &Workload) -> Result<Step> {
+    let (mut slots, dims) = (workload.aliased_inputs(), workload.case.dims());
+    if slots[0].layout.dims() != dims {
+        return skip("only the second operand broadcasts");
+    }
+    if slots[1].layout.dims() != dims {
+        slots[1].layout = Layout::new(&padded(slots[1].layout.dims(), dims.len()), Format::Plain)?;
+    }
+    Step::new(
+        [DNNL_ARG_SRC_0, DNNL_ARG_SRC_1, DNNL_ARG_DST],
+        slots.iter().chain(&workload.outputs),
+        |tensors| describe::binary(engine, workload.case.op, &tensors[0].desc, &tensors[1].desc),
+    )
 }
