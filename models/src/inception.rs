@@ -4,8 +4,8 @@ use std::iter::zip;
 
 use onednn::Activation::Relu;
 use onednn::{
-    BatchNorm, Concat, Convolution, Linear, Output, Pooling, PoolingIndices, Result, Softmax,
-    Tensor, TensorRef,
+    BatchNorm, Concat, Convolution, CrossEntropy, Input, Linear, Output, Pooling, PoolingIndices,
+    Result, Softmax, Tensor, TensorMut, TensorRef,
 };
 
 use crate::profile::lap;
@@ -115,20 +115,17 @@ impl Inception {
 
     /// The log-probabilities of channels-last images of dims `[N, 1, H, W]`, by the running statistics.
     pub fn predict(&mut self, images: &TensorRef) -> Result<Tensor> {
-        Ok(self.forward(images, false)?.1)
+        Softmax::log(1).of(self.forward(images, false)?.1)
     }
 
     /// Sets the gradient of each parameter, and returns the mean cross-entropy.
     pub fn learn(&mut self, images: &TensorRef, labels: &[u8]) -> Result<f32> {
-        let (pooled, log_probabilities) = self.forward(images, true)?;
-        let (mut d_logits, mut loss) = (zeros_like(&log_probabilities)?, 0.0);
-        for (image, &label) in labels.iter().enumerate() {
-            let at = image * CLASSES + usize::from(label);
-            loss -= log_probabilities.as_slice::<f32>()?[at] / labels.len() as f32;
-            d_logits.as_mut_slice()?[at] = -1.0 / labels.len() as f32;
-        }
-        Softmax::log(1)
-            .backward_from_output_in_place(&log_probabilities.view(), &mut d_logits.view_mut())?;
+        let ((pooled, mut d_logits), mut loss) = (self.forward(images, true)?, [0.0]);
+        CrossEntropy::new(1).forward_training_in_place(
+            &mut d_logits.view_mut(),
+            &labels.tensor()?,
+            TensorMut::new(&mut loss, &[])?,
+        )?;
         let ([weights, bias], rows, mut d_pooled) =
             (&mut self.classifier, &pooled.dims()[..2], zeros_like(&pooled)?);
         Linear::new().backward_weights(
@@ -152,10 +149,10 @@ impl Inception {
             blocks = earlier;
         }
         self.stem.backward(images, dy, Output::skip(images.dims()))?;
-        Ok(loss)
+        Ok(loss[0])
     }
 
-    /// The average of the last block's output, and the log-probabilities.
+    /// The average of the last block's output, and the logits.
     fn forward(&mut self, images: &TensorRef, is_training: bool) -> Result<(Tensor, Tensor)> {
         let mut x = self.stem.forward(images, is_training)?;
         for block in &mut self.blocks {
@@ -167,10 +164,10 @@ impl Inception {
             lap("concat");
         }
         let pooled = Pooling::global_average().apply(&x)?;
-        let [weights, bias] = self.classifier.each_ref().map(|parameter| parameter.value.view());
+        let [weights, bias] = self.classifier.each_ref().map(|parameter| &parameter.value);
         let logits =
-            Linear::new().bias(&bias).apply(&pooled.view().reshape(&x.dims()[..2])?, weights)?;
-        Ok((pooled, Softmax::log(1).apply(&logits.view())?))
+            Linear::new().bias(bias).of(pooled.view().reshape(&x.dims()[..2])?, weights)?;
+        Ok((pooled, logits))
     }
 }
 
