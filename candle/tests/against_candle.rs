@@ -173,7 +173,7 @@ fn bad_input_is_an_error_that_names_the_cause() -> Result<()> {
         (ours::conv2d(&image, &image, 0, 0, 1, 1), "stride"),
         (ours::conv2d(&image, &image, 0, 1, 1, 0), "group count"),
         (ours::conv2d(&image, &image, usize::MAX, 1, 1, 1), "padding"),
-        (ours::conv2d(&image, &zeros(&[1, 1, 4, 4]), 0, 1, 1, 1), "kernel"),
+        (ours::conv2d(&image, &zeros(&[1, 1, 4, 4]), 0, 1, 1, 1), "one that spans 4"),
     ] {
         let message = outcome.unwrap_err().to_string();
         assert!(message.lines().next().unwrap().contains(cause), "{cause}: {message}");

@@ -265,7 +265,7 @@ impl Unit {
         let convolved = self.convolved.insert(self.convolution.apply(x, weights)?);
         lap("convolution");
         let (norm, [[mean, variance], running]) =
-            (BatchNorm::new(EPSILON).scale(&scale).shift(&shift), &mut self.statistics);
+            (BatchNorm::new(EPSILON).scale(scale).shift(shift), &mut self.statistics);
         let mut y = zeros_like(convolved)?;
         if is_training {
             norm.forward_training(&convolved.view(), &mut y, &mut *mean, &mut *variance)?;
@@ -295,7 +295,7 @@ impl Unit {
         // y is not needed again, so its memory takes the next gradient.
         let (convolved, mut d_convolved) =
             (self.convolved.take().expect("the forward pass came first"), y);
-        BatchNorm::new(EPSILON).scale(&scale.value.view()).backward(
+        BatchNorm::new(EPSILON).scale(&scale.value).backward(
             &convolved.view(),
             &mean.view(),
             &variance.view(),

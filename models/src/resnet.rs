@@ -115,7 +115,7 @@ impl ResNet {
         let x = Pooling::global_average().apply(&x.view())?;
         let x = convert(&x.view().reshape(&x.dims()[..2])?, Format::Plain, DataType::F32)?;
         let (weights, bias) = &self.classifier;
-        Linear::new().bias(&bias.view()).apply(&x.view(), weights)
+        Linear::new().bias(bias).apply(&x.view(), weights)
     }
 }
 
@@ -130,7 +130,7 @@ impl Block {
         let shortcut = shortcut.transpose()?;
         lap("1x1 shortcut");
         let residual = shortcut.as_ref().map_or(*x, Tensor::view);
-        let last = widening.linear().residual(&residual).activation(Relu);
+        let last = widening.linear().residual(residual).activation(Relu);
         last.apply(&y.view(), &widening.weights).inspect(|_| lap("1x1 widening, residual"))
     }
 }
@@ -167,7 +167,7 @@ impl Unit {
     }
 
     fn linear(&self) -> Convolution<'_> {
-        self.convolution.bias(&self.bias.view())
+        self.convolution.bias(&self.bias)
     }
 }
 
