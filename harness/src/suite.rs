@@ -28,6 +28,9 @@ const BUILT_IN: [(&str, &str); 9] = [
     ("layers-plain", include_str!("../suites/layers-plain.tsv")),
 ];
 
+/// These many have always come before a file of their name.
+const FIRST_BUILT_INS: usize = 3;
+
 /// The columns whose cell may hold a list.
 const LIST_COLUMNS: [&str; 18] = [
     "passes",
@@ -55,7 +58,9 @@ const MAX_CASES_IN_ROW: usize = 1_000;
 
 /// Reads a built-in suite by its name, or else a file.
 pub fn load(source: &Path, overrides: &Settings) -> Result<Vec<Group>> {
-    let read = || match BUILT_IN.iter().find(|(name, _)| source.as_os_str() == *name) {
+    // A new built-in name must not hide a file that a user already has.
+    let built_in = if source.is_file() { &BUILT_IN[..FIRST_BUILT_INS] } else { &BUILT_IN };
+    let read = || match built_in.iter().find(|(name, _)| source.as_os_str() == *name) {
         Some((_, text)) => parse(text.as_bytes(), overrides),
         None => {
             let names = BUILT_IN.map(|(name, _)| name).join(", ");

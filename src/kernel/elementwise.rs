@@ -86,7 +86,10 @@ impl Elementwise {
         operands: &[Strided<2>],
         parameter: f32,
     ) -> Self {
-        let uniform_type = super::uniform_type(operands);
+        // A constant is read once for each row, in whatever type it has.
+        let is_constant = E::TAKES_SLOPES && operands[operands.len() - 1].strides[1] == 0;
+        let uniform_type =
+            super::uniform_type(&operands[..operands.len() - usize::from(is_constant)]);
         let run = with_vector!(V => if const { matches!(E::KIND, FormulaKind::Smooth) } {
             // SAFETY: the loop is a call of `enter`, and its floats are only stored.
             |kernel: &Self, at: &Addresses| unsafe { flushing_denormals(|| kernel.map::<V, Any, E>(at)) }

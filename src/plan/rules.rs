@@ -6,6 +6,7 @@ use std::fmt::Display;
 
 use super::backend::Backend;
 use super::place::Place;
+use crate::runtime::cpu::CacheHabits;
 use crate::{DataType, Error, Result};
 
 pub(super) const NOTHING_TO_DO: &str = "there is nothing to compute";
@@ -116,13 +117,18 @@ pub(super) struct Reach {
 
 impl Reach {
     /// For a call that touches so many bytes.
-    pub(super) fn of(size: usize, threads: usize, cpu_streams_slowly: bool) -> Self {
+    pub(super) fn of(size: usize, threads: usize, habits: CacheHabits) -> Self {
         const CORE_CACHE_SIZE: usize = 2 << 20;
         const SHARED_CACHE_SIZE: usize = 32 << 20;
         // So few cores cannot use up a server's memory bandwidth, which is what streaming saves.
         const FEW_THREADS: usize = 8;
-        let streams = size >= SHARED_CACHE_SIZE && !(cpu_streams_slowly && threads <= FEW_THREADS);
-        Self { is_far: streams || size / threads >= CORE_CACHE_SIZE, streams }
+        let streams =
+            size >= SHARED_CACHE_SIZE && !(habits.streams_slowly && threads <= FEW_THREADS);
+        let is_far = match habits.prefetches_ahead {
+            true => size >= SHARED_CACHE_SIZE,
+            false => streams || size / threads >= CORE_CACHE_SIZE,
+        };
+        Self { is_far, streams }
     }
 }
 
@@ -132,8 +138,10 @@ mod tests {
 
     #[test]
     fn a_cpu_that_streams_slowly_does_so_only_with_many_threads() {
-        let streams =
-            |size: usize, threads, is_slow| Reach::of(size << 20, threads, is_slow).streams;
+        let streams = |size: usize, threads, streams_slowly| {
+            Reach::of(size << 20, threads, CacheHabits { streams_slowly, ..Default::default() })
+                .streams
+        };
         assert!(streams(64, 2, false) && streams(64, 24, true));
         assert!(!streams(64, 2, true) && !streams(16, 2, false));
     }

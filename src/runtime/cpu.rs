@@ -54,11 +54,26 @@ impl InstructionSet {
     }
 }
 
-/// Whether one core writes past the cache more slowly than through it. Skylake's servers do, and they
-/// alone have AVX-512 without VBMI.
-pub(crate) fn streams_slowly() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    return is_x86_feature_detected!("avx512f") && !is_x86_feature_detected!("avx512vbmi");
-    #[cfg(not(target_arch = "x86_64"))]
-    false
+/// Where a CPU was measured to differ from the others.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct CacheHabits {
+    /// One core writes past the cache more slowly than through it. Skylake's servers do, and they
+    /// alone have AVX-512 without VBMI.
+    pub(crate) streams_slowly: bool,
+    /// It reads the shared cache so well that prefetching only slows it. Zen 4 does, and only it
+    /// and its successors have AVX-512 with SSE4a.
+    pub(crate) prefetches_ahead: bool,
+}
+
+impl CacheHabits {
+    pub(crate) fn current() -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx512f") {
+            return Self {
+                streams_slowly: !is_x86_feature_detected!("avx512vbmi"),
+                prefetches_ahead: is_x86_feature_detected!("sse4a"),
+            };
+        }
+        Self::default()
+    }
 }

@@ -8,7 +8,7 @@ use crate::Result;
 /// Anything that holds a tensor. Each operator's `of` is its `apply` for these.
 ///
 /// Tensors, views, packed weights and the arrays of `ndarray` are inputs, and your own type may be one.
-/// A slice, an array or a `Vec` has one dim, and an `f32` none.
+/// A slice, an array or a `Vec` has one dim, and an `f32` or an `f64` none.
 ///
 /// ```
 /// use onednn::{Activation, Arithmetic, Input, Softmax, Tensor};
@@ -50,12 +50,18 @@ impl Input for TensorMut<'_> {
     }
 }
 
-impl Input for f32 {
-    #[inline]
-    fn tensor(&self) -> Result<TensorRef<'_>> {
-        TensorRef::new(slice::from_ref(self), &[])
-    }
+macro_rules! scalar_inputs {
+    ($($float:ty),*) => {$(
+        impl Input for $float {
+            #[inline]
+            fn tensor(&self) -> Result<TensorRef<'_>> {
+                TensorRef::new(slice::from_ref(self), &[])
+            }
+        }
+    )*};
 }
+
+scalar_inputs!(f32, f64);
 
 impl<T: Element> Input for [T] {
     #[inline]

@@ -166,13 +166,17 @@ impl<'a> TensorRef<'a> {
     /// How many elements pass a test.
     #[inline]
     pub(crate) fn count<T: Element>(&self, test: impl Fn(T) -> bool) -> Result<usize> {
+        // A block that repeats may end early, so its elements need not count alike.
+        let distinct =
+            if self.layout().blocks().is_empty() { self.without_repeats() } else { *self };
         // This runs before any thread starts, so the usual case must be vectorised.
-        Ok(match self.layout().format() {
+        let passed = match distinct.layout().format() {
             Some(Format::Plain) => {
-                self.as_slice()?.iter().filter(|&&element| test(element)).count()
+                distinct.as_slice()?.iter().filter(|&&element| test(element)).count()
             }
-            _ => self.elements()?.filter(|&element| test(element)).count(),
-        })
+            _ => distinct.elements()?.filter(|&element| test(element)).count(),
+        };
+        Ok(passed * (self.layout().len() / distinct.layout().len().max(1)))
     }
 
     /// The element at `index`, if there is one and it is a `T`.

@@ -3,7 +3,10 @@
 use std::arch::asm;
 
 use onednn::primitive::{Eltwise, FormatTag, MemoryDesc, Operation};
-use onednn::{Activation, Context, DataType, Softmax, Sum, TensorMut, TensorRef};
+use onednn::{
+    Activation, Arithmetic, Backend, Context, CrossEntropy, DataType, Output, Softmax, Sum,
+    TensorMut, TensorRef,
+};
 use onednn_test_support::contexts::{BACKENDS, context};
 use onednn_test_support::notice::note_if_single_core;
 use onednn_test_support::primitive::execute;
@@ -47,6 +50,23 @@ fn views<'a>(x: &'a [f32], y: &'a mut [f32]) -> (TensorRef<'a>, TensorMut<'a>) {
 fn doubled_by_sum(context: &Context, x: &[f32], y: &mut [f32]) {
     let (x, y) = views(x, y);
     Sum::new().context(context).forward(&[x, x], y).unwrap();
+}
+
+/// Its checks and its scalars take arithmetic too. `Backend::OneDnn` has neither operator.
+fn attention_and_loss(context: &Context, x: &[f32], y: &mut [f32]) {
+    let (x, mut y) = views(x, y);
+    let [temperatures, wrong] =
+        [&[0.3_f32], &[f32::NAN]].map(|own| TensorRef::new(own, &[1]).unwrap());
+    let softmax = Softmax::new(1).temperature(0.3).context(context);
+    softmax.temperatures(&wrong).forward(&x, &mut y).unwrap_err();
+    softmax.temperatures(&temperatures).forward(&x, &mut y).unwrap();
+    let (loss, labels) = (
+        CrossEntropy::new(1).context(context),
+        TensorRef::strided(&[1], &DIMS[..1], &[0]).unwrap(),
+    );
+    loss.smoothing(f64::NAN).apply(&x, &labels).unwrap_err();
+    let scaled = Arithmetic::multiply().context(context).of(&y, 0.1).unwrap();
+    loss.smoothing(0.1).forward_training(&scaled.view(), &labels, y, Output::skip(&[])).unwrap();
 }
 
 fn doubled_by_activation(context: &Context, x: &[f32], y: &mut [f32]) {
@@ -104,7 +124,9 @@ fn rounding_modes_and_traps_change_no_bit_of_a_result_or_a_plan() {
         let mut x = Vec::from_iter((0..LEN).map(|index| sample(index) as f32 * 3.3));
         x[LEN - 2..].copy_from_slice(&[f32::MAX, f32::INFINITY]);
         for backend in BACKENDS {
-            for call in [softmax, elu, doubled_by_sum, doubled_by_primitive] {
+            let ours = (backend != Backend::OneDnn).then_some(attention_and_loss as Call);
+            for call in [softmax, elu, doubled_by_sum, doubled_by_primitive].into_iter().chain(ours)
+            {
                 for mode in ROUNDING.into_iter().chain([TRAPPING]) {
                     let planned_in_mode = context(backend, 2);
                     let first = bits_of(call, &planned_in_mode, mode, &x);

@@ -73,7 +73,28 @@ fn the_gradient_of_a_bias_does_not_drift_over_a_million_rows() -> Result<()> {
 }
 
 #[test]
-fn a_result_has_the_type_of_a_and_the_format_of_the_larger_operand() -> Result<()> {
+fn a_result_is_no_narrower_than_an_operand_but_for_a_scalar() -> Result<()> {
+    use DataType::{Bf16, F16, F32, F64};
+    for (a, b, wider) in [(F16, F32, F32), (Bf16, F16, F32), (F32, F64, F64), (Bf16, Bf16, Bf16)] {
+        for (ranks, expected) in [([1, 1], wider), ([0, 0], wider), ([1, 0], a), ([0, 1], b)] {
+            let zeros = |rank, data_type| {
+                Tensor::zeros(Layout::new(&[2][..rank], Format::Plain)?, data_type)
+            };
+            let (a, b) = (zeros(ranks[0], a)?, zeros(ranks[1], b)?);
+            assert_eq!(Arithmetic::add().of(&a, &b)?.data_type(), expected, "{a:?} and {b:?}");
+            assert_eq!(Arithmetic::add().of(&b, &a)?.data_type(), expected, "{b:?} and {a:?}");
+        }
+    }
+    assert_eq!(Arithmetic::subtract().of(0.1, [0.0, 1e300])?.as_slice::<f64>()?, [0.1, -1e300]);
+    for context in CONTEXTS.iter() {
+        let y = Arithmetic::multiply().context(context).of([3.0_f32], 0.1)?;
+        assert_eq!(y.as_slice::<f32>()?, [3.0 * 0.1]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_result_has_the_format_of_the_larger_operand() -> Result<()> {
     let layout = Layout::new(&[2, 3, 4, 5], Format::ChannelsLast)?;
     let image = Tensor::zeros(layout, DataType::Bf16)?;
     let bias = TensorRef::new(&[1.0_f32, 2.0, 3.0], &[3, 1, 1])?;

@@ -80,3 +80,18 @@ fn a_causal_softmax_needs_an_axis_of_queries() {
         "invalid axis of a causal softmax: expected one with the queries before it, got axis 0 of [2]"
     );
 }
+
+#[test]
+fn temperatures_may_reach_both_ends_of_their_range() -> Result<()> {
+    let (scores, ends) = (TensorRef::new(&[1.0_f32, 0.0, 1.0, 0.0], &[2, 2])?, [1e-30_f32, 1e30]);
+    let ends = ends.tensor()?;
+    assert_eq!(
+        Softmax::new(1).temperatures(&ends).of(scores)?.as_slice::<f32>()?,
+        [1.0, 0.0, 0.5, 0.5]
+    );
+    for shared in [0.5, 2.0, 1e-300, 1e300] {
+        let error = Softmax::new(1).temperature(shared).temperatures(&ends).of(scores).unwrap_err();
+        assert!(error.to_string().starts_with("invalid temperatures"), "{error}");
+    }
+    Ok(())
+}

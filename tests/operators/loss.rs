@@ -81,3 +81,26 @@ fn long_sums_do_not_drift() -> Result<()> {
     assert_eq!(loss.as_slice::<f32>()?, [3_f32.ln()]);
     Ok(())
 }
+
+#[test]
+fn smoothing_over_the_lowest_finite_logits_is_finite() -> Result<()> {
+    for classes in [3, 20_000] {
+        let mut logits = vec![f32::MIN; classes];
+        logits[0] = 0.0;
+        let loss = CrossEntropy::new(1)
+            .smoothing(0.5)
+            .of(Tensor::from_vec(logits, &[1, classes])?, [0])?;
+        let expected = f32::MAX * 0.5 * (1.0 - 1.0 / classes as f32);
+        approx::assert_relative_eq!(loss.as_slice::<f32>()?[0], expected, max_relative = 1e-5);
+    }
+    Ok(())
+}
+
+#[test]
+fn repeated_labels_are_counted_at_once() -> Result<()> {
+    const HUGE: usize = 1 << 50;
+    let (logits, labels) =
+        (TensorRef::new(&[0.0_f32; 0], &[HUGE, 0])?, TensorRef::strided(&[-100], &[HUGE], &[0])?);
+    assert_eq!(CrossEntropy::new(1).sum().of(logits, labels)?.as_slice::<f32>()?, [0.0]);
+    Ok(())
+}

@@ -187,6 +187,21 @@ fn causal_rows_of_every_length_to_70_and_beyond_match_the_reference() {
 }
 
 #[test]
+fn many_heads_share_a_causal_mask() {
+    for (dims, is_log) in
+        [([5, 9, 12], false), ([4, 1, 70], true), ([6, 150, 160], true), ([4, 3, 1], false)]
+    {
+        let softmax = SoftmaxOp {
+            causal: Some(3),
+            bias: Some(1),
+            temperatures: Some(0),
+            ..SoftmaxOp::new(2, is_log)
+        };
+        check_every_pass(&Op::Softmax(softmax), &dims, |case| case);
+    }
+}
+
+#[test]
 fn large_operands_broadcast_in_every_way() {
     let mut functions = Function::ALL.into_iter().cycle();
     for ones in [[0, 0], [0, 1], [0, 3], [0, 4], [0, 5], [0, 7], [1, 4], [6, 1], [7, 0]] {

@@ -1,8 +1,10 @@
 //! Memories and the operators' views convert both ways.
 
 use onednn::DataType::F32;
-use onednn::primitive::{FormatTag, Memory, MemoryDesc};
-use onednn::{Activation, Error, Format, Layout, Reorder, Result, Tensor, TensorMut, TensorRef};
+use onednn::primitive::{Argument, Engine, FormatTag, Memory, MemoryDesc, Operation, Role, Stream};
+use onednn::{
+    Activation, Context, Error, Format, Layout, Reorder, Result, Tensor, TensorMut, TensorRef,
+};
 
 fn counting(dims: &[usize]) -> Result<Tensor> {
     Tensor::from_vec((0..dims.iter().product()).map(|i: usize| i as f32 - 9.0).collect(), dims)
@@ -68,5 +70,19 @@ fn what_the_other_side_cannot_describe_or_may_not_write_is_refused() -> Result<(
 
     let weights = Memory::zeros(&MemoryDesc::new(&[8, 8, 1, 1], F32, "ABcd8b8a".parse()?)?)?;
     assert!(matches!(TensorRef::try_from(&weights), Err(Error::Unsupported { .. })));
+    Ok(())
+}
+
+#[test]
+fn a_memory_of_a_view_with_gaps_runs_primitives_but_lends_no_slice() -> Result<()> {
+    let (x, mut y) = (counting(&[3, 2])?, [7.0_f32; 6]);
+    let from = Memory::try_from(x.view().narrow(1, 1, 1)?)?;
+    let mut to = Memory::try_from(TensorMut::new(&mut y, &[3, 2])?.narrow(1, 0, 1)?)?;
+    assert!(from.as_slice::<f32>().is_err() && to.as_mut_slice::<f32>().is_err());
+    let reorder = Context::global()?.primitive(&Operation::reorder(from.desc(), to.desc()))?;
+    let arguments = [Argument::input(Role::Src(0), &from), Argument::output(Role::Dst, &mut to)];
+    reorder.execute(&mut Stream::new(Engine::cpu()?)?, arguments)?;
+    drop(to);
+    assert_eq!(y, [-8.0, 7.0, -6.0, 7.0, -4.0, 7.0]);
     Ok(())
 }

@@ -132,3 +132,12 @@ fn the_built_in_suites_load_and_the_standard_one_is_the_default() {
     let all = sandbox.run("--list --suite standard --suite relative --suite awkward").exits(0);
     assert!(all.starts_with(&standard) && all.len() > standard.len());
 }
+
+#[test]
+fn a_newer_built_in_name_hides_no_file() {
+    let sandbox = ["standard", "transformer"]
+        .iter()
+        .fold(Sandbox::new(), |sandbox, name| sandbox.with(name, "op,shape\nrelu,7"));
+    assert_eq!(sandbox.run("--list --suite transformer").exits(0).trim(), "relu 7 forward");
+    assert!(sandbox.run("--list --suite standard").exits(0).contains("softmax"));
+}

@@ -15,6 +15,9 @@ use crate::kernel::{Addresses, Kernel, MAX_TERMS, Strided};
 /// A shorter row would spend its time on the ends that cannot stream.
 const MIN_STREAMED: usize = 1024;
 
+/// Over this, a group of the lowest finite f32s, which often mask logits, has a finite sum.
+const HEADROOM: f32 = (2 * MAX_TERMS * 4 * MAX_WIDTH) as f32;
+
 /// The logits and the gradient are contiguous along the inner dim or, if its length is 1, along the lane.
 pub(crate) struct VectorLoss(pub(crate) LossLanes);
 
@@ -117,7 +120,7 @@ impl VectorLoss {
                     // SAFETY: as above.
                     let shifted = unsafe { port.load::<V, Any>(from, fill) } - max;
                     exponentials = exponentials + fill.pad(exp_of_bounded(shifted), 0.0);
-                    total = total + fill.pad(shifted, 0.0);
+                    total = fill.pad(shifted, 0.0).mul_add(1.0 / HEADROOM, total);
                 });
                 if is_row {
                     exponentials.0[0] =
@@ -126,7 +129,7 @@ impl VectorLoss {
                 }
                 for (index, lane) in moments.iter_mut().enumerate() {
                     lane.exponentials += f64::from(exponentials.as_slice()[index]);
-                    lane.logits += f64::from(total.as_slice()[index]);
+                    lane.logits += f64::from(total.as_slice()[index]) * f64::from(HEADROOM);
                 }
             }
         }

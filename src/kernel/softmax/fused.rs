@@ -10,7 +10,7 @@ use super::batch::{Batch, Sweep, Sweeps, visit_steps, with_fill};
 use super::forward::FindMaximum;
 use super::pattern::Pattern;
 use super::slots::{BUFFER, Cursors, DY, INPUT, OUTPUT, Offsets, advanced, moved};
-use super::step::{MAXIMUM, Plain, SUM, Settings, Specialisation};
+use super::step::{MAXIMUM, Plain, SCALES, SUM, Settings, Specialisation};
 use super::walk::Run;
 use crate::kernel::vector::{Fill, Maximum, Partial, Quad, Vector};
 
@@ -26,7 +26,7 @@ pub(super) unsafe fn all_passes<V: Vector, K: Specialisation, P: Sweeps>(batch: 
             let prefetches = P::HAS_EXPONENTIALS && walk.settings.prefetches;
             let settings = Settings {
                 buffers_in_output: false,
-                has_temperatures: false,
+                has_temperatures: !K::IS_PLAIN && walk.settings.has_temperatures,
                 prefetches,
                 ..batch.settings()
             };
@@ -44,9 +44,10 @@ pub(super) unsafe fn all_passes<V: Vector, K: Specialisation, P: Sweeps>(batch: 
                 tail,
                 overlap,
             };
-            with_fill!(V, batch.runs[0], |fill| for _ in 0..batch.groups {
-                // SAFETY: these are the walk's own runs, in a group of the batch.
-                unsafe { group.visit::<V, K, P>(origin, fill) };
+            with_fill!(V, batch.runs[0], |fill| for index in 0..batch.groups {
+                // SAFETY: these are the walk's own runs, in a group of the batch. With temperatures,
+                // the loop before this one has found the scales.
+                unsafe { group.visit::<V, K, P>(origin, fill, batch.statistics_of(index).cast()) };
                 origin = advanced(origin, &group_stride);
             });
         },
@@ -69,7 +70,7 @@ pub(super) unsafe fn one_short_row<V: Vector, P: Sweeps>(batch: &Batch<'_>) {
                 overlap: None,
             };
             // SAFETY: the row is one step of contiguous f32.
-            unsafe { group.visit::<V, Plain, P>(batch.origin, fill) };
+            unsafe { group.visit::<V, Plain, P>(batch.origin, fill, std::ptr::null()) };
         },
     );
 }
@@ -91,12 +92,13 @@ impl Group<'_> {
     /// # Safety
     ///
     /// The runs name the steps of a group at `origin`, and `fill` is that of the first. If the passes
-    /// have a buffer, there is one step.
+    /// have a buffer, there is one step. With temperatures, `found` leads to statistics that have the scales.
     #[inline(always)]
     unsafe fn visit<V: Vector, K: Specialisation, P: Sweeps>(
         &self,
         mut origin: Cursors,
         fill: impl Fill,
+        found: *const Quad<V>,
     ) {
         let (mut statistics, mut buffer) =
             ([MaybeUninit::uninit(); _], MaybeUninit::<Quad<V>>::uninit());
@@ -136,6 +138,9 @@ impl Group<'_> {
             }
             let sums = visit!(P::Sum, None);
             statistics[SUM].write(self.pattern.fold::<V, P::Statistic>(sums));
+            if settings.has_temperatures {
+                statistics[SCALES].write(found.add(SCALES).read());
+            }
             visit!(P::Write, self.overlap.filter(|_| !P::HAS_MAXIMUM));
         }
     }

@@ -42,6 +42,7 @@ impl Loops {
                 && lanes.dims[0] == 1
                 && walk.len <= SHORT_ROW
                 && lanes.chunking == Chunking::Whole
+                && !lanes.has_limits
             {
                 return Self::only(one_short_row::<V, P>);
             }
@@ -55,8 +56,12 @@ impl Loops {
     }
 
     fn specialised<V: Vector, K: Specialisation, P: Sweeps>(lanes: &Lanes, walk: &Walk) -> Self {
+        let scales = lanes.function.has_temperatures.then_some(find_scales::<V> as BatchLoop);
         if const { specialises::<V>() && (K::IS_PLAIN || !P::HAS_MAXIMUM) } && walk.can_fuse {
-            return Self::only(all_passes::<V, K, P>);
+            return Self {
+                measure: scales.into_iter().collect(),
+                ..Self::only(all_passes::<V, K, P>)
+            };
         }
         let sum: BatchLoop = each_step::<V, K, P::Sum>;
         let (maximum, to_table): (&[BatchLoop], BatchLoop) = match P::HAS_MAXIMUM {
@@ -69,13 +74,12 @@ impl Loops {
             && lanes.kept != Kept::InScratch
             && !walk.settings.buffers_in_output;
         let (first, rest): (&[BatchLoop], &[BatchLoop]) = match lanes.chunking {
-            _ if const { !K::IS_PLAIN } && lanes.has_limits => (&prefix::loops::<V, K>(), &[]),
+            _ if lanes.has_limits => (&prefix::loops::<V, K>(), &[]),
             Chunking::Whole => (maximum, &[sum, fold::<V, P::Statistic, SUM>]),
             Chunking::Measure => (maximum, &[sum, fold::<V, Addition, SUM>, to_table]),
             Chunking::Finish if has_lost_buffer => (&[from_table], &[sum, from_table]),
             Chunking::Finish => (&[from_table], &[]),
         };
-        let scales = lanes.function.has_temperatures.then_some(find_scales::<V> as BatchLoop);
         let measure = scales.iter().chain(first).chain(rest).copied().collect();
         let write: BatchLoop = each_step::<V, K, P::Write>;
         Self { measure, write: (lanes.chunking != Chunking::Measure).then_some(write) }

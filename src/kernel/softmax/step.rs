@@ -23,7 +23,7 @@ pub(super) trait Specialisation: 'static {
     const IS_PLAIN: bool = false;
 }
 
-/// f32, overwritten in the cache, with no mask, limit, temperature or bias.
+/// f32, overwritten in the cache, with no mask, temperature or bias.
 pub(super) struct Plain;
 
 impl Specialisation for Plain {

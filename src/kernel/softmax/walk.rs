@@ -134,8 +134,7 @@ impl Walk {
             regions: SmallVec::new(),
             is_plain: uniform_type(lanes.tensors()) == Some(DataType::F32)
                 && output.can_buffer()
-                && logits == Logits::Raw
-                && !lanes.has_limits,
+                && logits == Logits::Raw,
             can_fuse: false,
             overlapping_tail: None,
             goes_across,
@@ -169,8 +168,7 @@ impl Walk {
             if matches!(pattern, Pattern::Interleaved { .. }) { MAX_TERMS } else { MAX_STREAMS };
         let is_short = function.is_backward && steps <= most_steps;
         walk.can_fuse = lanes.chunking == Chunking::Whole
-            && !output.streams
-            && !function.has_temperatures
+            && !(output.streams || lanes.has_limits)
             && (steps == 1 || is_short);
         if function.is_backward && (walk.can_fuse || walk.goes_across) {
             // These loads are long runs, and only exponentials leave memory time to fetch more.

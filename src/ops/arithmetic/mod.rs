@@ -2,6 +2,7 @@
 
 mod steps;
 
+use std::hint::black_box;
 use std::slice;
 
 use super::Names::These;
@@ -10,8 +11,9 @@ use super::{Call, Operator, Pass, Signature, apply_to_inputs, context_and_plan};
 use crate::kernel::arithmetic::Term;
 use crate::plan::{Builder, Few, Nest, Objection, Place, Rules, Runner};
 use crate::primitive::Binary;
+use crate::runtime::float_mode;
 use crate::{
-    Context, DataType, Error, Format, Layout, Output, Result, Tensor, TensorMut, TensorRef,
+    Context, DataType, Error, Format, Input, Layout, Output, Result, Tensor, TensorMut, TensorRef,
 };
 
 pub(super) const SIGNATURES: &[Signature] = &[
@@ -91,14 +93,25 @@ impl<'a> Arithmetic<'a> {
         self.run(Pass::ForwardInPlace, slice::from_ref(b), &mut [a.overwrite()])
     }
 
-    /// Returns y as a new tensor, in the type of a and the format of the first input that has y's dims.
+    /// Returns y as a new tensor, in the format of the first input that has its dims.
+    ///
+    /// As in PyTorch, y has the narrowest type that holds both inputs, and a scalar beside a tensor of
+    /// a higher rank does not count. Such a scalar is rounded to f32, unless y is f64.
     pub fn apply(&self, a: &TensorRef<'_>, b: &TensorRef<'_>) -> Result<Tensor> {
+        let data_type = result_type(a, b);
+        let narrowed = [a, b].map(|input| {
+            let is_wider = input.data_type() == DataType::F64 && data_type != DataType::F64;
+            let wide = is_wider.then(|| input.as_slice::<f64>())?.ok()?;
+            Some(float_mode::for_planning(|| black_box(black_box(wide[0]) as f32)))
+        });
+        let a = &narrowed[0].as_ref().map_or(Ok(*a), Input::tensor)?;
+        let b = &narrowed[1].as_ref().map_or(Ok(*b), Input::tensor)?;
         let dims = joint_dims(a.dims(), b.dims())?;
         let layout = match [a, b].into_iter().find(|input| *input.dims() == *dims) {
             Some(model) => model.layout().compact(&dims),
             None => Layout::new(&dims, Format::Plain),
         };
-        Tensor::produce(layout?, a.data_type(), |y| self.forward(a, b, y))
+        Tensor::produce(layout?, data_type, |y| self.forward(a, b, y))
     }
 
     apply_to_inputs!(a, b);
@@ -125,6 +138,15 @@ impl<'a> Arithmetic<'a> {
         db: impl Into<Output<'o>>,
     ) -> Result<()> {
         self.run(Pass::BackwardInPlace, &[*a, *b], &mut [dy.overwrite(), db.into()])
+    }
+}
+
+fn result_type(a: &TensorRef<'_>, b: &TensorRef<'_>) -> DataType {
+    match [a, b].map(|input| (input.dims().is_empty(), input.data_type())) {
+        [(true, _), (false, other)] | [(false, other), (true, _)] => other,
+        [(_, a), (_, b)] if a == b => a,
+        [(_, DataType::F64), _] | [_, (_, DataType::F64)] => DataType::F64,
+        _ => DataType::F32,
     }
 }
 

@@ -177,7 +177,8 @@ impl<'a> CrossEntropy<'a> {
         outputs: &[Output<'_>],
         work: impl FnOnce(&Call<'_>) -> Result<R>,
     ) -> Result<R> {
-        if !(0.0..=1.0).contains(&self.smoothing) {
+        // By its bits, which no host's traps mind.
+        if self.smoothing.total_cmp(&-0.0).is_lt() || self.smoothing.total_cmp(&1.0).is_gt() {
             return Err(Error::invalid("smoothing", "a share from 0 to 1", self.smoothing));
         }
         let scalars = Scalars::default()

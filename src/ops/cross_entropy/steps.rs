@@ -4,6 +4,12 @@ use crate::kernel::cross_entropy::{ExactLoss, LossLanes, SHARE, VectorLoss};
 use crate::plan::{Builder, Nest, Objection, Outputs, Place, Rules, Runner, TILE};
 use crate::{DataType, Result};
 
+/// So many rows of up to this length are transposed. They then fill the vectors, and need no folds.
+const MANY_ROWS: usize = 16;
+const SHORT_ROW: usize = 48;
+/// A lane's logarithm and its label cost as much as many elements, so that these repay a thread.
+const LANES_PER_THREAD: usize = 128;
+
 /// The checked tensors of a pass, each in the rank of the logits. Skipped outputs are left out.
 pub(super) struct LossPlaces {
     pub(super) gradient: Option<Place>,
@@ -29,6 +35,8 @@ impl LossPlaces {
         let mut rules = Rules::of_heavy(&nest.places[..self.full_tensors()], Some(objection));
         rules.needs_f64 |=
             self.losses.as_ref().is_some_and(|losses| losses.data_type == DataType::F64);
+        rules.elements_per_thread =
+            dims[lane].saturating_mul(LANES_PER_THREAD).clamp(1, rules.elements_per_thread);
         let runner = builder.choose(&nest, &rules)?;
 
         let Some(loss) = self.losses.take_if(|_| is_reduced) else {
@@ -75,7 +83,12 @@ impl LossPlaces {
             (!fits).then_some(if runner == Runner::Exact { DataType::F64 } else { place.data_type })
         };
         self.nest(dims, lane).boxes().into_iter().try_for_each(|piece| {
-            builder.tiled(piece, TILE, |stage, tile| {
+            builder.tiled(piece, TILE, |stage, mut tile| {
+                if runner == Runner::Vector
+                    && matches!(tile.around_lane(), [rows, ..=SHORT_ROW, 1] if rows >= MANY_ROWS)
+                {
+                    tile = tile.lanes().keep(&[Some(1), Some(0)]);
+                }
                 stage.staged(tile, outputs, stand_in, |stage, tile| {
                     let tile = tile.lanes();
                     let lanes = LossLanes::new(tile.shape(), &tile.operands(), has);

@@ -7,6 +7,7 @@ use crate::kernel::softmax::{Function, Kept};
 use crate::ops::named::{NamedTensor, Sides, float_nest};
 use crate::ops::{Call, Pass};
 use crate::plan::{Builder, Objection, Place, Rules, Runner};
+use crate::runtime::float_mode;
 use crate::tensor::resolve_axis;
 use crate::{DataType, Element, Error, Result, TensorRef, bf16, f16};
 
@@ -84,12 +85,15 @@ pub(in crate::ops) fn lower(
         has_bias,
         accumulates: outputs[0].place.accumulate,
     };
-    let steps = SoftmaxSteps {
+    let mut steps = SoftmaxSteps {
         function,
         has_mask: masking == Some(Masking::Mask),
         limiting,
         kept: Kept::Nowhere,
     };
+    if runner == Runner::Vector {
+        steps.share_causal_mask(builder, &mut nest)?;
+    }
     nest.boxes().into_iter().try_for_each(|piece| match runner {
         Runner::OneDnn => steps.on_onednn(builder, piece),
         Runner::Vector => steps.on_vectors(builder, piece),
@@ -140,7 +144,8 @@ pub(in crate::ops) fn check_values(key: SoftmaxKey, call: &Call<'_>) -> Result<(
             DataType::F16 => check_temperatures::<f16>,
             _ => check_temperatures::<f64>,
         };
-        check(temperatures, f64::from_bits(call.scalars.bits(TEMPERATURE)))?;
+        let shared = f64::from_bits(call.scalars.bits(TEMPERATURE));
+        float_mode::for_planning(|| check(temperatures, shared))?;
     }
     let Some(lengths) = held.next().filter(|_| key.masking == Some(Masking::Lengths)) else {
         return Ok(());
@@ -157,14 +162,16 @@ pub(in crate::ops) fn check_values(key: SoftmaxKey, call: &Call<'_>) -> Result<(
     })
 }
 
+/// Inlined, its arithmetic could move out of the float mode that it is called in.
+#[inline(never)]
 fn check_temperatures<T: Element + Into<f64>>(
     temperatures: &TensorRef<'_>,
     shared: f64,
 ) -> Result<()> {
-    let is_ordinary = |temperature| ORDINARY_TEMPERATURES.contains(&temperature);
-    match temperatures
-        .find(|own: T| !(is_ordinary(own.into()) & is_ordinary(own.into() * shared)))?
-    {
+    // In f32, as the kernels take them.
+    let [least, most] = [ORDINARY_TEMPERATURES.start(), ORDINARY_TEMPERATURES.end()];
+    let range = least.max(least / shared) as f32..=most.min(most / shared) as f32;
+    match temperatures.find(|own: T| !range.contains(&(own.into() as f32)))? {
         Some(wrong) => {
             let expected =
                 format_args!("values from 1e-30 to 1e30, also when multiplied by {shared:?}");

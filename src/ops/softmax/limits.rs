@@ -2,7 +2,7 @@
 
 use super::OFFSET;
 use crate::kernel::softmax::{CausalLimits, LimitsToMask};
-use crate::plan::{Nest, Place, Stage};
+use crate::plan::{Builder, Nest, Place, Stage, TILE};
 use crate::{DataType, Result};
 
 /// A nest that has any ends in these places: the lengths, a counter of the queries, and one of the positions.
@@ -41,6 +41,15 @@ impl Limiting {
         stage.kernel(&plane, CausalLimits { dims: plane.shape(), limits, queries, lengths });
         Some(Limits { place, positions })
     }
+
+    /// Fills the first place of a nest that has no others but these.
+    pub(super) fn write_mask(self, builder: &mut Builder<'_>, nest: Nest) -> Result<()> {
+        builder.tiled(nest.simplified(), TILE, |stage, mut tile| {
+            let limits = self.take(stage, &mut tile).expect("there are limits");
+            limits.write(stage, &tile, tile.places[0].clone(), false);
+            Ok(())
+        })
+    }
 }
 
 impl Limits {
@@ -55,9 +64,13 @@ impl Limits {
             stage.local(given.as_ref().map_or(DataType::Bool, |given| given.data_type), &tile.dims);
         let narrows = given.is_some();
         given.map_or(Ok(()), |given| stage.copy(tile.over([mask.clone(), given])))?;
-        let step = tile.over([mask.clone(), self.place, self.positions]).lanes();
+        self.write(stage, tile, mask.clone(), narrows);
+        Ok(mask)
+    }
+
+    fn write(self, stage: &mut Stage<'_>, tile: &Nest, mask: Place, narrows: bool) {
+        let step = tile.over([mask, self.place, self.positions]).lanes();
         let [operand, limits] = [0, 1].map(|index| step.places[index].operand());
         stage.kernel(&step, LimitsToMask { dims: step.shape(), mask: operand, limits, narrows });
-        Ok(mask)
     }
 }

@@ -105,7 +105,9 @@ impl<'a> Softmax<'a> {
     /// Takes the softmax of x/T + bias. Each dim of the bias is that of x, or 1.
     ///
     /// A bias of -inf gives a probability of 0, but unlike a mask it hides no NaN, and a lane of
-    /// nothing else is NaN. The backward pass does not read it.
+    /// nothing else is NaN. The sum is rounded before the maximum is subtracted, so x/T must not overflow.
+    ///
+    /// The backward pass does not read it. Its own gradient is dx·T, summed over the axes that it repeats along.
     pub const fn bias(self, bias: &'a TensorRef<'a>) -> Self {
         Self { bias: Some(bias), ..self }
     }
@@ -130,7 +132,8 @@ impl<'a> Softmax<'a> {
     /// Masks out the future: query i keeps the places up to i + `offset`. The queries lie along the
     /// axis before the softmax's own.
     ///
-    /// The offset is the number of cached keys that come before the first query's own. A new one needs no new plan.
+    /// The offset is the number of cached keys that come before the first query's own. A new one reuses
+    /// the cached plan, but a [`Plan`](crate::Plan) keeps the one that it was made with.
     pub const fn causal(self, offset: usize) -> Self {
         Self { causal_offset: Some(offset), ..self }
     }

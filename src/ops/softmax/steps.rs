@@ -23,6 +23,10 @@ const MAX_KEPT_SIZE: usize = 4 << 20;
 const LONG_RUN: usize = 1024;
 /// The rows to aim for in a tile that needs no scratch. The kernel prefetches each during the one above.
 const ROWS_PER_TILE: usize = 32;
+/// A shorter row has too little to skip, and is faster with a mask.
+const MIN_SKIPPING_ROW: usize = 48;
+/// From so many heads or sentences on, a mask that they share repays its phase.
+const MIN_SHARERS: usize = 4;
 /// The buffer for a chunk of a lane.
 const CHUNK_BUFFER_SIZE: usize = 64 << 10;
 
@@ -229,12 +233,44 @@ impl SoftmaxSteps {
         })
     }
 
+    /// Where each tile would make the same causal mask again, makes it once and goes on as with a mask.
+    pub(super) fn share_causal_mask(
+        &mut self,
+        builder: &mut Builder<'_>,
+        nest: &mut Nest,
+    ) -> Result<()> {
+        let (Limiting { is_causal: true, has_lengths: false }, false, Some(lane)) =
+            (self.limiting, self.has_mask, nest.lane)
+        else {
+            return Ok(());
+        };
+        let mut dims = vec![1; nest.dims.len()];
+        dims[lane - 1..=lane].copy_from_slice(&nest.dims[lane - 1..=lane]);
+        let size: usize = dims.iter().product();
+        let is_of_rows = nest.places[0].is_contiguous_along(lane, &nest.dims);
+        if self.skips_the_rest(nest)
+            || !is_of_rows
+            || size > MAX_BUFFER_SIZE.min(nest.volume() / MIN_SHARERS)
+        {
+            return Ok(());
+        }
+        let mask = builder.shared(DataType::Bool, &dims)?;
+        let mut making = Nest::new(&dims, [mask.clone()]).along(lane);
+        making.places.extend(nest.places.split_off(nest.places.len() - 2));
+        self.limiting.write_mask(builder, making)?;
+        builder.barrier();
+        nest.places.insert(self.function.mask_index(), mask.broadcast(&dims));
+        (self.has_mask, self.limiting.is_causal) = (true, false);
+        Ok(())
+    }
+
     /// Whether the kernel is to take limits, and read nothing beyond them.
     fn skips_the_rest(self, nest: &Nest) -> bool {
         self.limiting.is_causal
             && self.function.has_buffer()
             && !self.function.accumulates
             && nest.lane == Some(nest.dims.len() - 1)
+            && nest.dims[nest.dims.len() - 1] >= MIN_SKIPPING_ROW
             && nest.places.iter().all(|place| place.blocking.is_none())
     }
 

@@ -55,7 +55,7 @@ impl<'a> Builder<'a> {
             .chain(written)
             .map(size)
             .fold(0, usize::saturating_add);
-        let reach = Reach::of(touched, threads, cpu::streams_slowly());
+        let reach = Reach::of(touched, threads, cpu::CacheHabits::current());
         let is_onednn = backend == Backend::OneDnn;
         for onednn_is_slow in [false, true] {
             let mut builder = Self {
