@@ -83,12 +83,8 @@ impl LossPlaces {
             (!fits).then_some(if runner == Runner::Exact { DataType::F64 } else { place.data_type })
         };
         self.nest(dims, lane).boxes().into_iter().try_for_each(|piece| {
-            builder.tiled(piece, TILE, |stage, mut tile| {
-                if runner == Runner::Vector
-                    && matches!(tile.around_lane(), [rows, ..=SHORT_ROW, 1] if rows >= MANY_ROWS)
-                {
-                    tile = tile.lanes().keep(&[Some(1), Some(0)]);
-                }
+            builder.tiled(piece, TILE, |stage, tile| {
+                let tile = if runner == Runner::Vector { transposed_if_short(tile) } else { tile };
                 stage.staged(tile, outputs, stand_in, |stage, tile| {
                     let tile = tile.lanes();
                     let lanes = LossLanes::new(tile.shape(), &tile.operands(), has);
@@ -101,4 +97,16 @@ impl LossPlaces {
             })
         })
     }
+}
+
+fn transposed_if_short(tile: Nest) -> Nest {
+    let rank = tile.dims.len();
+    if tile.lane != Some(rank - 1)
+        || !matches!(tile.dims[..], [.., rows, ..=SHORT_ROW] if rows >= MANY_ROWS)
+    {
+        return tile;
+    }
+    let mut axes = Vec::from_iter((0..rank).map(Some));
+    axes.swap(rank - 2, rank - 1);
+    tile.keep(&axes)
 }
