@@ -174,8 +174,8 @@ impl Walk {
             // These loads are long runs, and only exponentials leave memory time to fetch more.
             walk.settings.prefetches &= function.is_log && lanes.operands[INPUT].is_far;
         }
-        let batch_len =
-            if walk.is_plain && pattern != Pattern::ROW { BATCH_LEN / 2 } else { BATCH_LEN };
+        let is_halved = function.has_bias || (walk.is_plain && pattern != Pattern::ROW);
+        let batch_len = if is_halved { BATCH_LEN / 2 } else { BATCH_LEN };
         let wanted =
             if walk.goes_across { walk.regions[0].groups } else { batch_len / (quad * steps) };
         walk.groups_per_batch = wanted.clamp(1, walk.groups_per_batch);

@@ -228,12 +228,25 @@ pub(super) fn lower(
 }
 
 fn objection(function: Binary, pass: Pass, nest: &Nest) -> Option<Objection> {
+    const LONG_ROW: usize = 256;
+    const PAST_THE_CACHE: usize = 4 << 20;
+    let takes_whole = |piece: &Nest| {
+        matches!(piece.dims[..], [.., row] if row >= LONG_ROW)
+            && steps::dims_for_broadcast(piece).is_some()
+    };
     match function {
         _ if pass.is_backward() => Some(Objection::Lacks {
             what: "the gradient of arithmetic",
             reason: "oneDNN has no gradient of arithmetic",
         }),
         Binary::Min | Binary::Max => Some(Objection::Wrong("oneDNN's min and max lose NaN")),
-        _ => Objection::to_overhead(nest.volume(), nest.boxes_suit_onednn()),
+        _ if nest.volume() >= PAST_THE_CACHE => {
+            Some(Objection::Slower("ours writes a large result past the cache"))
+        }
+        _ => {
+            let suits = nest.boxes_suit_onednn()
+                || matches!(&nest.clone().boxes()[..], [piece] if takes_whole(piece));
+            Objection::to_overhead(nest.volume(), suits)
+        }
     }
 }

@@ -36,20 +36,25 @@ pub(super) fn gradient_term(function: Binary, input: usize) -> (Term, &'static [
     }
 }
 
+/// The dims of b, if one primitive takes a box as it is.
+pub(super) fn dims_for_broadcast(piece: &Nest) -> Option<Vec<usize>> {
+    let b = &piece.places[B];
+    let dims = Vec::from_iter(
+        zip(&piece.dims, &b.strides).map(|(&dim, &stride)| if stride == 0 { 1 } else { dim }),
+    );
+    let suits = (1..=MAX_RANK).contains(&dims.len())
+        && piece.select(&[0, A]).suits_onednn()
+        && b.suits_onednn(&dims);
+    suits.then_some(dims)
+}
+
 pub(super) fn on_onednn(builder: &mut Builder<'_>, nest: Nest, function: Binary) -> Result<()> {
     let binary = |dims: &[usize], b_dims: &[usize]| -> Result<_> {
         let y = MemoryDesc::row_major(dims, DataType::F32)?;
         Ok(Operation::binary(function, &y, &MemoryDesc::row_major(b_dims, DataType::F32)?, &y))
     };
     builder.element_boxes(nest).into_iter().try_for_each(|piece| {
-        let b = &piece.places[B];
-        let b_dims = Vec::from_iter(
-            zip(&piece.dims, &b.strides).map(|(&dim, &stride)| if stride == 0 { 1 } else { dim }),
-        );
-        let broadcasts_b = (1..=MAX_RANK).contains(&b_dims.len())
-            && piece.select(&[0, A]).suits_onednn()
-            && b.suits_onednn(&b_dims);
-        if broadcasts_b {
+        if let Some(b_dims) = dims_for_broadcast(&piece) {
             let operation = binary(&piece.dims, &b_dims)?;
             return builder
                 .whole(piece.select(&[A, B, 0]), |stage, nest| stage.primitive(&nest, operation));
