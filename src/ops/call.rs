@@ -48,15 +48,17 @@ impl<'a> Call<'a> {
         Ok(())
     }
 
-    /// Checks the values of inputs, where an operator restricts them, and returns the scalars to run with.
+    /// Checks the values of inputs, where an operator restricts them. Returns the scalars to run with,
+    /// if those values change them.
     #[inline]
-    pub(super) fn check_values(&self) -> Result<Scalars> {
+    pub(super) fn check_values(&self) -> Result<Option<Scalars>> {
         match self.operator {
-            Operator::Softmax(key) if key.restricts_values() => softmax::check_values(key, self)?,
-            Operator::CrossEntropy(key) => return cross_entropy::count_labels(key, self),
-            _ => {}
+            Operator::Softmax(key) if key.restricts_values() => {
+                softmax::check_values(key, self).map(|()| None)
+            }
+            Operator::CrossEntropy(key) => cross_entropy::count_labels(key, self).map(Some),
+            _ => Ok(None),
         }
-        Ok(self.scalars)
     }
 }
 
@@ -71,7 +73,8 @@ fn or_global(context: Option<&Context>) -> Result<&Context> {
 impl Hash for Call<'_> {
     #[inline(always)]
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.operator, self.pass).hash(state);
+        self.operator.hash(state);
+        self.pass.hash(state);
         for input in self.inputs {
             input.spec().hash(state);
         }

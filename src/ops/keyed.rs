@@ -77,11 +77,12 @@ impl KeyedProgram {
     /// The call's tensors are those of the key.
     #[inline(always)]
     unsafe fn run(&self, call: &Call<'_>) -> Result<()> {
-        let scalars = call.check_values()?;
+        let changed = call.check_values()?;
+        let scalars = changed.as_ref().unwrap_or(&call.scalars);
         // SAFETY: the caller compared the tensors, and a call that runs has its outputs to itself.
         self.pool.compute(
             #[inline(always)]
-            || unsafe { self.program.run(call.inputs, call.outputs, &scalars) },
+            || unsafe { self.program.run(call.inputs, call.outputs, scalars) },
         )
     }
 }

@@ -18,6 +18,9 @@ mod signature;
 mod softmax;
 mod sum;
 
+use std::hash::{Hash, Hasher};
+use std::mem::discriminant;
+
 pub use activation::{Activation, ActivationIn};
 pub use arithmetic::Arithmetic;
 use call::Call;
@@ -42,7 +45,7 @@ use crate::plan::{Builder, Few};
 use crate::primitive::Binary;
 
 /// An operator, with the parameters that its plans bake in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Eq)]
 enum Operator {
     Softmax(softmax::SoftmaxKey),
     Activation(activation::ActivationKey),
@@ -54,6 +57,40 @@ enum Operator {
     Reorder,
     #[cfg(feature = "layers")]
     Layer(layers::Layer),
+}
+
+/// Derived, this and the hash would stay calls, which a small call feels.
+impl PartialEq for Operator {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        match self {
+            Self::Softmax(own) => matches!(other, Self::Softmax(key) if key == own),
+            Self::Activation(own) => matches!(other, Self::Activation(key) if key == own),
+            Self::Arithmetic(own) => matches!(other, Self::Arithmetic(key) if key == own),
+            Self::CrossEntropy(own) => matches!(other, Self::CrossEntropy(key) if key == own),
+            Self::Concat(own) => matches!(other, Self::Concat(key) if key == own),
+            Self::Prelu | Self::Sum | Self::Reorder => discriminant(self) == discriminant(other),
+            #[cfg(feature = "layers")]
+            Self::Layer(own) => matches!(other, Self::Layer(key) if key == own),
+        }
+    }
+}
+
+impl Hash for Operator {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        discriminant(self).hash(state);
+        match self {
+            Self::Softmax(key) => key.hash(state),
+            Self::Activation(key) => key.hash(state),
+            Self::Arithmetic(key) => key.hash(state),
+            Self::CrossEntropy(key) => key.hash(state),
+            Self::Concat(key) => key.hash(state),
+            Self::Prelu | Self::Sum | Self::Reorder => {}
+            #[cfg(feature = "layers")]
+            Self::Layer(key) => key.hash(state),
+        }
+    }
 }
 
 impl Operator {
