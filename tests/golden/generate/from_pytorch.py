@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 import torch
-from cases import DATA, Array, Case, pytorch_cases, number, uniform, write
+from cases import DATA, Array, Case, number, pytorch_cases, uniform, write
 from torch import Tensor
 from torch.nn import functional
 
