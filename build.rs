@@ -28,7 +28,9 @@ fn main() {
         }
     }
     if let Ok(lib_dir) = env::var("DEP_ONEDNN_RS_LIB_DIR") {
-        println!("cargo::rustc-link-arg=-Wl,-rpath,{lib_dir}");
+        if env::var_os("CARGO_CFG_UNIX").is_some() {
+            println!("cargo::rustc-link-arg=-Wl,-rpath,{lib_dir}");
+        }
         // For the tests that hold only for the slim library.
         println!("cargo::rustc-cfg=onednn_installed");
     }

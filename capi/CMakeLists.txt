@@ -8,6 +8,11 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
 project(onednn_rs VERSION ${version} LANGUAGES C CXX
     DESCRIPTION "Softmax, activations and concat, forward and backward, on oneDNN")
 
+if(APPLE OR WIN32)
+    message(FATAL_ERROR "onednn_rs hides its symbols with GNU binutils, which needs an ELF system "
+        "such as Linux. The Rust crate has no such limit.")
+endif()
+
 include(GNUInstallDirs)
 include(cmake/choose_onednn.cmake)
 include(cmake/cargo.cmake)

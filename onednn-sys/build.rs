@@ -86,7 +86,9 @@ fn publish(library: &Library) -> Result<(), Box<dyn Error>> {
         Origin::Installed { lib_dir } => {
             println!("cargo::metadata=lib_dir={}", lib_dir.display());
             println!("cargo::rustc-cfg=onednn_installed");
-            println!("cargo::rustc-link-arg=-Wl,-rpath,{}", lib_dir.display());
+            if env::var_os("CARGO_CFG_UNIX").is_some() {
+                println!("cargo::rustc-link-arg=-Wl,-rpath,{}", lib_dir.display());
+            }
         }
     }
     Ok(())

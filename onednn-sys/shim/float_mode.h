@@ -4,8 +4,10 @@
 
 #include <cstdint>
 
-#ifdef __x86_64__
+#if defined(__x86_64__) || defined(_M_X64)
 #include <xmmintrin.h>
+#elif defined(_M_ARM64)
+#include <intrin.h>
 #endif
 
 namespace {
@@ -13,7 +15,7 @@ namespace {
 // The bits that control flushing, rounding and traps.
 using FloatMode = uint64_t;
 
-#if defined(__x86_64__)
+#if defined(__x86_64__) || defined(_M_X64)
 constexpr unsigned raised_flags = 0x3f;
 
 inline FloatMode float_mode() {
@@ -32,6 +34,17 @@ inline FloatMode float_mode() {
 
 inline void set_float_mode(FloatMode mode) {
     __asm__ volatile("msr fpcr, %0" : : "r"(mode));
+}
+#elif defined(_M_ARM64)
+// MSVC has no inline assembly, and knows FPCR by this number.
+constexpr int control_register = 0x5a20;
+
+inline FloatMode float_mode() {
+    return _ReadStatusReg(control_register);
+}
+
+inline void set_float_mode(FloatMode mode) {
+    _WriteStatusReg(control_register, mode);
 }
 #else
 inline FloatMode float_mode() {

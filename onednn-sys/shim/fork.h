@@ -17,7 +17,10 @@ namespace {
 // The shim defines it. It runs in the child, unless the parent never had a second thread.
 void on_threads_lost();
 
-#ifndef _WIN32
+#ifdef _WIN32
+// There is no fork.
+static_assert(sizeof(&on_threads_lost), "");
+#else
 thread_local bool forks_among_threads = true;
 
 void before_fork() {
