@@ -5,6 +5,9 @@ use std::num::NonZero;
 
 use once_cell::race::OnceNonZeroUsize;
 
+/// oneDNN has other kernels on Arm, with faults of their own.
+pub(crate) const IS_ARM: bool = cfg!(target_arch = "aarch64");
+
 /// In order of age. A CPU counts as the newest set that it includes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum InstructionSet {
@@ -76,4 +79,15 @@ impl CacheHabits {
         }
         Self::default()
     }
+}
+
+/// Whether this is an Arm CPU that has the instructions for f16 arithmetic, and those for bf16.
+pub(crate) fn arm_has_f16_and_bf16() -> [bool; 2] {
+    #[cfg(target_arch = "aarch64")]
+    {
+        use std::arch::is_aarch64_feature_detected as has;
+        [has!("fp16"), has!("bf16")]
+    }
+    #[cfg(not(target_arch = "aarch64"))]
+    [false; 2]
 }

@@ -1,11 +1,19 @@
 //! Cases that oneDNN, left to itself, accepts and then crashes on or gets wrong.
 
-use onednn::DataType::{Bf16, F16, I8, I32, U8};
-use onednn::primitive::{Binary, Eltwise, PostOp, Role, SoftmaxAlgorithm};
-use onednn_test_support::cpu::generates_code;
+use std::fmt::Debug;
+
+use onednn::DataType::{self, Bf16, F16, I8, I32, U8};
+use onednn::primitive::{
+    Argument, Binary, Eltwise, Memory, Operation, PostOp, Primitive, Role, SoftmaxAlgorithm,
+};
+use onednn::{Element, Error, bf16, f16};
+use onednn_test_support::cpu::{IS_ARM, generates_code};
+use onednn_test_support::notice::not_checked;
 use onednn_test_support::primitive::case::{Case, Op};
-use onednn_test_support::primitive::reference::INTEGER_ELTWISE;
-use onednn_test_support::primitive::{is_generated, row_major, strided, tagged, typed};
+use onednn_test_support::primitive::reference::{ELTWISE, INTEGER_ELTWISE, needs_positive_input};
+use onednn_test_support::primitive::{
+    describe, execute, is_generated, primitive, row_major, stream, strided, tagged, typed,
+};
 
 const SUB: Op = Op::Binary(Binary::Sub);
 
@@ -50,6 +58,60 @@ fn a_comparing_post_op_disturbs_neither_a_tail_nor_a_saturation() {
     let below = || PostOp::Binary(Binary::Lt, x.clone());
     SUB.on([bytes, bytes, bytes]).then(below()).check();
     Op::Softmax(SoftmaxAlgorithm::Log, 1).on([x, x]).then(below()).check();
+}
+
+#[test]
+fn an_eltwise_post_op_disturbs_no_tail() {
+    for x in [row_major(&[3, 7]), tagged(&[3, 2, 9, 34], "nhwc"), tagged(&[2, 7, 3], "aBc4b")] {
+        for function in ELTWISE.into_iter().filter(|&it| !needs_positive_input(it)) {
+            SUB.on([&x, &x, &x]).then(PostOp::Eltwise(function)).check();
+        }
+    }
+}
+
+#[test]
+fn softmax_fills_the_whole_range_of_u8() {
+    let (x, bytes) = (&row_major(&[9, 3]), &typed(&[9, 3], U8, "ab"));
+    let softmax = Op::Softmax(SoftmaxAlgorithm::Accurate, 1).on([x, bytes]);
+    softmax.scaled(Role::SrcScale(0)).check();
+}
+
+#[test]
+fn the_gradient_of_elu_takes_a_tiny_x_for_positive() {
+    let (x, elu) = (&row_major(&[1]), Eltwise::Elu { alpha: 2.0 });
+    let gradient = primitive(&Operation::eltwise_backward(elu, x, x, x));
+    let ([tiny, one], mut dx) = ([[1e-9_f32], [1.0]], [0.0_f32]);
+    let [tiny, one] = [&tiny, &one].map(|data| Memory::borrowed(data, x).unwrap());
+    let mut result = Memory::borrowed_mut(&mut dx, x).unwrap();
+    let arguments = [
+        Argument::input(Role::Src(0), &tiny),
+        Argument::input(Role::DiffDst, &one),
+        Argument::output(Role::DiffSrc, &mut result),
+    ];
+    gradient.execute(&mut stream(), arguments).unwrap();
+    drop(result);
+    assert_eq!(dx, [1.0]);
+}
+
+#[test]
+fn an_eltwise_of_sixteen_bits_is_refused_or_rounds_to_the_nearest() {
+    fn check<T: Element + PartialEq + Debug>(data_type: DataType, round: fn(f32) -> T, huge: f32) {
+        let desc = &typed(&[2], data_type, "a");
+        let linear = Eltwise::Linear { scale: 0.9999, shift: 0.0 };
+        for function in [Eltwise::Relu { slope: 0.0 }, linear] {
+            let (x, mut y) = ([huge, 1.5].map(round), [round(0.0); 2]);
+            match describe(&Operation::eltwise_forward(function, desc, desc)) {
+                Ok(found) => execute(&Primitive::new(&found).unwrap(), &x, &mut y).unwrap(),
+                Err(Error::Unsupported { .. }) => {
+                    return not_checked(&format!("{data_type}, which oneDNN lacks on this CPU"));
+                }
+                Err(error) => panic!("{error}"),
+            }
+            assert_eq!(y, x, "{function:?}");
+        }
+    }
+    check(Bf16, bf16::from_f32, 3e38);
+    check(F16, f16::from_f32, 6e4);
 }
 
 #[test]
@@ -136,17 +198,28 @@ fn the_usual_cases_keep_their_generated_code() {
     for tag in ["nchw", "nhwc"] {
         let (x, per_channel) = (&tagged(&dims, tag), &tagged(&[1, 32, 1, 1], tag));
         let scalar = || times(&[1; 4]);
-        for case in [
+        let contiguous_axis = if tag == "nchw" { 3 } else { 1 };
+        let softmax = |axis| Op::Softmax(SoftmaxAlgorithm::Accurate, axis).on([x, x]);
+        let everywhere = [
             SUB.on([x, x, x]).then(times(per_channel.dims())),
             SUB.on([x, per_channel, x]).then(scalar()),
-            Op::Eltwise(Eltwise::Relu { slope: 0.25 }).on([&typed(&dims, I8, tag); 2]),
+            Op::Eltwise(Eltwise::Tanh).on([x, x]),
             Op::Reorder.on([&typed(&dims, I32, tag); 2]),
             Op::Prelu.on([x, per_channel, x]),
+            softmax(contiguous_axis),
+        ];
+        let on_x86 = [
+            Op::Eltwise(Eltwise::Relu { slope: 0.25 }).on([&typed(&dims, I8, tag); 2]),
             Op::PreluBackward.on([x, per_channel, x, x, per_channel]),
-            Op::Softmax(SoftmaxAlgorithm::Accurate, 1).on([x, x]).then(scalar()),
-        ] {
+            softmax(1).then(scalar()),
+        ];
+        for case in everywhere {
             let desc = case.check();
             assert_eq!(is_generated(&desc), generates_code(), "{desc:?}");
+        }
+        for case in on_x86 {
+            let desc = case.check();
+            assert!(IS_ARM || is_generated(&desc) == generates_code(), "{desc:?}");
         }
     }
 }

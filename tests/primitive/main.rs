@@ -1,5 +1,4 @@
 //! The safe binding, against an independent reference in `f64`.
-#![cfg(unix)]
 
 mod arguments;
 mod descriptors;

@@ -186,7 +186,10 @@ fn reorder_spreads_a_broadcast_source_in_generated_and_in_reference_code() {
     for strides in [[0, 0, 0, 0], [0, 1, 0, 0], [15, 0, 5, 1], [57, 3, 1, 0]] {
         for (data_type, tag) in [F32, F16].into_iter().flat_map(|t| TAGS.map(|tag| (t, tag))) {
             let case = Op::Reorder.on([&strided(&DIMS, &strides), &typed(&DIMS, data_type, tag)]);
-            implementations.push(case.check().implementation().to_owned());
+            // No generated reorder scales the old value.
+            for case in [case.clone(), case.then(PostOp::sum(2.0))] {
+                implementations.push(case.check().implementation().to_owned());
+            }
         }
     }
     implementations.sort();

@@ -200,6 +200,20 @@ fn a_scatter_that_a_reorder_would_divide_by_zero_on_is_refused() {
 }
 
 #[test]
+fn tiles_of_any_side_are_refused_or_transposed_in_their_place() {
+    // With SVE of 128 bits, oneDNN takes tiles only from 16,384 elements on.
+    for (side, other) in [4, 8, 16, 32, 64].into_iter().flat_map(|side| [(side, 5), (5, side)]) {
+        let (count, step) = (8_192_usize.div_ceil(side * other), side * other + 3);
+        let tiles =
+            |[a, b]: [usize; 2]| strided(&[2, count, side, other], &[count * step + 7, step, a, b]);
+        let case = Op::Reorder.on(&[[other, 1], [1, side]].map(tiles));
+        if case.try_check().is_err() {
+            unsupported(case, "one outer axis");
+        }
+    }
+}
+
+#[test]
 fn a_transposition_of_tiles_that_lie_apart_in_two_ways_is_refused() {
     let tiles = |outer| [[8, 1], [1, 8]].map(|[a, b]| strided(&[2, 2, 8, 8], &[outer, 100, a, b]));
     for op in [Op::Reorder, Op::Concat(0)] {

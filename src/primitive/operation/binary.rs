@@ -7,8 +7,9 @@ use onednn_sys::{self as sys, dnnl_alg_kind_t, dnnl_status_t};
 
 use super::Role::{Dst, Src};
 use super::family::{INT_LIMIT, OVERFLOWS_INT, is_reference};
-use super::{Binary, Contract, Creation, Family, Kind, Operand, Operation, Precautions};
+use super::{Binary, Contract, Creation, Family, Kind, Operand, Operation, PostOp, Precautions};
 use crate::primitive::memory::{MemoryDesc, MemoryLayout};
+use crate::runtime::cpu::IS_ARM;
 use crate::{DataType, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -102,6 +103,7 @@ impl Family for BinaryFamily {
         let [x, y, dst] = [Src(0), Src(1), Dst].map(|role| operation.operand(role).layout());
         let reads_blocks = operation.has_types(DataType::is_float) && dst.shares_convention(dst);
         let is_right = (dst.blocks.is_empty() || reads_blocks)
+            && (!IS_ARM || post_ops_suit_arm(&operation.attributes.post_ops, dst))
             && x == dst
             && (y.len == 1 || y == dst || dst.shares_convention(y))
             && operation
@@ -114,6 +116,14 @@ impl Family for BinaryFamily {
     fn precautions(&self, _: &Operation, _: &str) -> Precautions {
         Precautions::USUAL
     }
+}
+
+/// With SVE an eltwise post-op overwrites the kernel's tail mask, and a block may be narrower than
+/// the vectors that post-ops work on.
+fn post_ops_suit_arm(post_ops: &[PostOp], output: &MemoryLayout) -> bool {
+    post_ops
+        .iter()
+        .all(|post_op| output.blocks.is_empty() && !matches!(post_op, PostOp::Eltwise(_)))
 }
 
 fn is_post_op_operand_of(output: &MemoryLayout, operand: &MemoryLayout) -> bool {

@@ -11,6 +11,7 @@ use super::{
     Role,
 };
 use crate::primitive::memory::MemoryDesc;
+use crate::runtime::cpu::{self, IS_ARM};
 use crate::{DataType, Error, Result};
 
 /// The reference code walks this many axes, and ignores the rest.
@@ -135,14 +136,33 @@ impl Family for EltwiseFamily {
 
     fn trusts(&self, operation: &Operation, implementation: &str) -> bool {
         let data_type = operation.operands[0].desc.data_type();
-        let is_right = self.gradient_from.is_some()
-            || data_type.is_float()
-            || saturates(self.function, data_type);
+        let is_right = match (self.gradient_from, data_type) {
+            // The kernel for SVE asks whether exp(x) is above 1, which it is not for a tiny x.
+            (Some(Role::Src(_)), _) => !IS_ARM || !matches!(self.function, Eltwise::Elu { .. }),
+            (Some(_), _) => true,
+            (None, DataType::F16 | DataType::Bf16) if IS_ARM => {
+                suits_arm(self.function, data_type, implementation)
+            }
+            (None, _) => data_type.is_float() || saturates(self.function, data_type),
+        };
         is_right || is_reference(implementation)
     }
 
     fn precautions(&self, _: &Operation, _: &str) -> Precautions {
         Precautions { padding: Padding::OneValue, ..Precautions::USUAL }
+    }
+}
+
+/// Arm's kernels use 16-bit instructions without asking whether the CPU has them. They also take
+/// bf16 for f16 in a relu, which loses large values, and with NEON cut bf16 off instead of rounding.
+fn suits_arm(function: Eltwise, data_type: DataType, implementation: &str) -> bool {
+    let [has_f16, has_bf16] = cpu::arm_has_f16_and_bf16();
+    let is_relu = matches!(function, Eltwise::Relu { slope: 0.0 });
+    match data_type {
+        // A table of the reference code's results.
+        _ if implementation == "lut" => true,
+        DataType::F16 => has_f16,
+        _ => has_bf16 && implementation.contains("sve") && !is_relu,
     }
 }
 

@@ -11,6 +11,7 @@ use super::{
     Contract, Creation, Family, Kind, Operand, Operation, Precautions, Role, SoftmaxAlgorithm,
 };
 use crate::primitive::memory::{MemoryDesc, MemoryLayout};
+use crate::runtime::cpu::IS_ARM;
 use crate::{DataType, Error, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -126,8 +127,13 @@ impl Family for SoftmaxFamily {
             self.is_backward || output.blocks.is_empty() || operation.has_types(DataType::is_float);
         // The kernels take the innermost block of their axis for its only one.
         let reads_axis = output.periods(self.axis).count() <= 1;
+        // The kernel for SVE ends u8 at 127.
+        let writes_type = !IS_ARM || operation.first_output().desc.data_type() != DataType::U8;
         is_reference(implementation)
-            || (reads_types && reads_axis && operation.attributes.operands().all(is_read))
+            || (reads_types
+                && reads_axis
+                && writes_type
+                && operation.attributes.operands().all(is_read))
     }
 
     fn precautions(&self, _: &Operation, _: &str) -> Precautions {

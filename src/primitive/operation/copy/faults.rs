@@ -5,6 +5,7 @@
 
 use crate::DataType;
 use crate::primitive::memory::MemoryLayout;
+use crate::runtime::cpu::IS_ARM;
 
 /// A reorder cuts a long loop into blocks of this many elements.
 const BLOCK: usize = 16;
@@ -17,6 +18,9 @@ const MAX_LOOPS: usize = 11;
 
 /// From this many elements on, AVX-512 has a reorder of its own for transposing.
 const LARGE_TRANSPOSITION: usize = 48 << 10;
+
+/// `jit:blk` transposes tiles that have one of these sides.
+const TILE_SIDES: &[usize] = if IS_ARM { &[4, 8, 16, 32, 64] } else { &[8, 16] };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum CopyFault {
@@ -127,7 +131,7 @@ impl Transfer<'_> {
             [columns, rows, ref outer @ ..] if moves_f32 => {
                 let is_tile = [columns.to, rows.from] == [1, 1]
                     && [columns.from, rows.to] == [rows.count, columns.count]
-                    && [columns, rows].iter().any(|side| matches!(side.count, 8 | 16));
+                    && [columns, rows].iter().any(|side| TILE_SIDES.contains(&side.count));
                 let is_dense = from.blocks.is_empty() && !from.has_gaps() && !from.broadcasts();
                 if is_tile && outer.len() > 1 && outer.iter().all(|each| each.from == each.to) {
                     Some(CopyFault::GappedTiles)
