@@ -9,6 +9,7 @@ use onednn::{
 use onednn_test_support::allocations::{self, Counting, Usage, live_bytes};
 use onednn_test_support::contexts::{BACKENDS, context, default_context};
 use onednn_test_support::notice::note_if_single_core;
+use onednn_test_support::pages;
 use onednn_test_support::process::{self, process_status};
 
 #[global_allocator]
@@ -128,6 +129,7 @@ fn a_dense_call_copies_nothing_in_place_or_not() -> Result<()> {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux's /proc")]
 fn memory_stays_flat_over_100_000_distinct_shapes() {
     isolated(|| check_flat_memory(1, 1));
 }
@@ -243,11 +245,7 @@ fn huge_plans_stay_within_the_budget_of_the_cache() {
 fn a_plan_for_2_to_the_40_elements_is_small() {
     isolated(|| {
         const SPAN: usize = 1 << 44;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        // SAFETY: a new mapping, at an address that the system picks.
-        let start =
-            unsafe { libc::mmap(std::ptr::null_mut(), SPAN, libc::PROT_NONE, flags, -1, 0) };
-        assert_ne!(start, libc::MAP_FAILED);
+        let start = pages::reserve(SPAN);
 
         let shapes = [[1, (1 << 40) + 1, 1], [1_021, 1_048_583, 1_031], [(1 << 36) + 1, 3, 5]];
         for (dims, format) in shapes.into_iter().flat_map(|dims| {
@@ -286,7 +284,7 @@ fn a_plan_for_2_to_the_40_elements_is_small() {
             }
         }
         // SAFETY: no view of the mapping is left.
-        assert_eq!(unsafe { libc::munmap(start, SPAN) }, 0);
+        unsafe { pages::release(start, SPAN) };
         Ok(())
     });
 }

@@ -24,7 +24,8 @@ unsafe extern "C-unwind" {
 }
 
 // SAFETY: C++ lets a program replace this function, and the stock `operator delete` calls `free`.
-#[unsafe(export_name = "_Znwm")]
+#[cfg_attr(not(windows), unsafe(export_name = "_Znwm"))]
+#[cfg_attr(windows, unsafe(export_name = "_Znwy"))]
 extern "C-unwind" fn operator_new(size: usize) -> *mut c_void {
     match NEXT_ALLOCATION_THROWS.take() {
         Some(throw) => throw(),

@@ -5,6 +5,8 @@ use onednn_sys::dnnl_cpu_isa_t as Isa;
 
 use crate::primitive::{describe, is_generated, tagged};
 
+pub const IS_ARM: bool = cfg!(target_arch = "aarch64");
+
 pub fn has_avx2() -> bool {
     has(Isa::dnnl_cpu_isa_avx2)
 }
@@ -18,15 +20,17 @@ pub fn has_avx512_bf16() -> bool {
 }
 
 fn has(set: Isa) -> bool {
-    // SAFETY: the call takes no argument, and only reads CPUID and the environment.
-    unsafe { onednn_sys::dnnl_get_effective_cpu_isa() }.0 & set.0 == set.0
+    // SAFETY: the call takes no argument, and only reads the CPU's features and the environment.
+    let found = unsafe { onednn_sys::dnnl_get_effective_cpu_isa() };
+    // On Arm the same bits name other sets.
+    !IS_ARM && found.0 & set.0 == set.0
 }
 
-/// False below AVX2, where the slim oneDNN has only reference code.
+/// False on x86 below AVX2, where the slim oneDNN has only reference code.
 pub fn generates_code() -> bool {
     let (rows, columns) = (tagged(&[8, 8], "ab"), tagged(&[8, 8], "ba"));
     let transpose = describe(&Operation::reorder(&rows, &columns)).unwrap();
     // Or a library that had lost its generated code would pass for an old CPU.
-    assert!(is_generated(&transpose) || !has_avx2(), "{transpose:?}");
+    assert!(is_generated(&transpose) || !(has_avx2() || IS_ARM), "{transpose:?}");
     is_generated(&transpose)
 }

@@ -6,6 +6,8 @@ use std::{ptr, slice};
 
 use onednn::Element;
 
+use crate::pages::{self, Access, page_size};
+
 /// The end of a buffer that touches a protected page.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Edge {
@@ -25,21 +27,12 @@ unsafe impl Send for Guarded {}
 // SAFETY: as above.
 unsafe impl Sync for Guarded {}
 
-fn page_size() -> usize {
-    // SAFETY: the call has no preconditions.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
-}
-
 impl Guarded {
     /// `len` bytes of zeros. Only the pages that are touched take memory.
     pub fn new(len: usize, edge: Edge) -> Self {
         let mut buffer = Self::unmapped(len, edge);
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        // SAFETY: an anonymous mapping at an address of the kernel's choice disturbs nothing.
-        let mapping = unsafe { libc::mmap(ptr::null_mut(), buffer.mapping_len, 0, flags, -1, 0) };
-        assert_ne!(mapping, libc::MAP_FAILED);
-        buffer.mapping = mapping.cast();
-        buffer.protect(libc::PROT_READ | libc::PROT_WRITE);
+        buffer.mapping = pages::reserve(buffer.mapping_len);
+        buffer.protect(Access::ReadAndWrite);
         ManuallyDrop::into_inner(buffer)
     }
 
@@ -55,14 +48,15 @@ impl Guarded {
 
     /// From here on, a write is a fault.
     pub fn freeze(&mut self) {
-        self.protect(libc::PROT_READ);
+        self.protect(Access::Read);
     }
 
-    fn protect(&mut self, access: libc::c_int) {
+    fn protect(&mut self, access: Access) {
         let (start, room) = (page_size(), self.mapping_len - 2 * page_size());
-        // SAFETY: the pages lie within the mapping, and `&mut self` rules out a live slice.
-        let status = unsafe { libc::mprotect(self.mapping.add(start).cast(), room, access) };
-        assert_eq!(status, 0);
+        if room > 0 {
+            // SAFETY: the pages lie within the mapping, and `&mut self` rules out a live slice.
+            unsafe { pages::protect(self.mapping.add(start), room, access) };
+        }
     }
 
     /// `T` is a number type whose size divides the buffer's.
@@ -82,7 +76,7 @@ impl Guarded {
 impl Drop for Guarded {
     fn drop(&mut self) {
         // SAFETY: this is the mapping that `new` made, and no slice of it is left.
-        unsafe { libc::munmap(self.mapping.cast(), self.mapping_len) };
+        unsafe { pages::release(self.mapping, self.mapping_len) };
     }
 }
 

@@ -14,6 +14,7 @@ pub mod layers;
 pub mod notice;
 #[cfg(feature = "safe-api")]
 pub mod operators;
+pub mod pages;
 #[cfg(feature = "safe-api")]
 pub mod primitive;
 pub mod process;

@@ -4,6 +4,7 @@ use std::iter::{successors, zip};
 
 use onednn::{Backend, DataType};
 use onednn_test_support::contexts::default_context;
+use onednn_test_support::cpu::IS_ARM;
 
 use crate::case::{self, Array, Case, numbers};
 use crate::run::{DX_FROM_Y, run};
@@ -31,9 +32,13 @@ fn onednn_keeps_its_stated_bounds_on_random_inputs() {
     assert_eq!(describe(&measurements), [""; 0]);
 }
 
-/// As in `docs/operators.md`.
+/// As in `docs/operators.md`, and for Arm in `docs/onednn-faults.md`.
 fn stated_bound(found: &Measurement) -> f64 {
     match (found.operator, &*found.result) {
+        // Arm's kernels keep one vector of sums, which may have only 4 elements.
+        ("softmax", _) if IS_ARM && found.lane_len > 1000 => 2e-4,
+        ("softmax", "y") if IS_ARM => 4e-6,
+        ("log_softmax", "y") if IS_ARM => 6e-6,
         // The rounding of a long sum builds up.
         ("softmax", _) if found.lane_len > 1000 => 3e-5,
         ("softmax", _) => 3e-6,

@@ -7,7 +7,7 @@ use onednn_test_support::contexts::default_context;
 use onednn_test_support::cpu;
 use onednn_test_support::notice::not_checked;
 
-use self::Code::{Avx2, Avx512, Avx512WithBf16, Reference};
+use self::Code::{Avx2, Avx512, Avx512WithBf16, Neon, Reference, Sve};
 use crate::compare::Outcome;
 
 pub struct Departure {
@@ -27,12 +27,15 @@ pub enum Code {
     Avx512,
     /// Shows all that `Avx512` does.
     Avx512WithBf16,
+    /// Its gradients are reference code.
+    Neon,
+    Sve,
 }
 
 pub const DEPARTURES: &[Departure] = &[
     Departure {
         what: "x/T overflows before the maximum is subtracted, which spoils the lane",
-        shown_by: &[Reference, Avx2, Avx512],
+        shown_by: &[Reference, Avx2, Avx512, Neon, Sve],
         operators: &["softmax", "log_softmax"],
         matches: |it| it.case.name == "huge_cold" && (it.got.is_nan() || it.got == 0.0),
     },
@@ -75,19 +78,19 @@ pub const DEPARTURES: &[Departure] = &[
     },
     Departure {
         what: "the negative branch multiplies a non-finite dy by 0",
-        shown_by: &[Reference, Avx2, Avx512],
+        shown_by: &[Reference, Avx2, Avx512, Neon, Sve],
         operators: &["relu"],
         matches: |it| it.input("x") < 0.0 && !it.input("dy").is_finite() && it.got.is_nan(),
     },
     Departure {
         what: "sigmoid(NaN) is 0, as are the gradients made from it",
-        shown_by: &[Reference],
+        shown_by: &[Reference, Neon],
         operators: &["sigmoid", "log_sigmoid", "softplus"],
         matches: |it| it.input("x").is_nan() && it.got == 0.0,
     },
     Departure {
         what: "the gradient overflows at a huge x",
-        shown_by: &[Reference, Avx2, Avx512],
+        shown_by: &[Reference, Avx2, Avx512, Neon, Sve],
         operators: &["gelu_tanh", "mish"],
         matches: |it| it.input("x").abs() > 1e38 && it.result == "dx" && !it.got.is_finite(),
     },
@@ -105,15 +108,76 @@ pub const DEPARTURES: &[Departure] = &[
     },
     Departure {
         what: "converting to bf16 flushes denormals",
-        shown_by: &[Reference, Avx2, Avx512WithBf16],
+        shown_by: &[Reference, Avx2, Avx512WithBf16, Neon],
         operators: &["relu", "leaky_relu", "prelu", "sum"],
         matches: |it| {
             it.data_type == DataType::Bf16 && (it.want as f32).is_subnormal() && it.got == 0.0
         },
     },
+    Departure {
+        what: "exp never falls below the least normal f32",
+        shown_by: &[Neon, Sve],
+        operators: &["softmax"],
+        matches: |it| it.want == 0.0 && it.got > 0.0 && it.got <= f32::MIN_POSITIVE.into(),
+    },
+    Departure {
+        what: "a lane of only -inf is uniform",
+        shown_by: &[Neon, Sve],
+        operators: &["softmax"],
+        matches: |it| {
+            let is_uniform = it.result != "y" || (3.0 * it.got - 1.0).abs() < 0.01;
+            it.case.name == "only_minus_infinity" && it.want.is_nan() && is_uniform
+        },
+    },
+    Departure {
+        what: "a lane where x/T is only -inf gives -inf, and so dx is dy",
+        shown_by: &[Neon, Sve],
+        operators: &["log_softmax"],
+        matches: |it| {
+            let is_wrong_value = match &*it.result {
+                "y" => it.got == f64::NEG_INFINITY,
+                _ => it.is(it.input("dy") / it.case.parameters["temperature"]),
+            };
+            matches!(it.case.name, "only_minus_infinity" | "huge_cold") && is_wrong_value
+        },
+    },
+    Departure {
+        what: "the result overflows at a huge x",
+        shown_by: &[Neon, Sve],
+        operators: &["gelu_tanh"],
+        matches: |it| it.result == "y" && it.input("x") > 1e38 && it.got == f64::INFINITY,
+    },
+    Departure {
+        what: "NaN is taken for the largest x that exp takes",
+        shown_by: &[Neon, Sve],
+        operators: &["log_sigmoid", "softplus"],
+        matches: |it| it.input("x").is_nan() && (88.0..89.0).contains(&it.got.abs()),
+    },
+    Departure {
+        what: "a vast negative x is multiplied by the least normal f32, not by 0",
+        shown_by: &[Neon, Sve],
+        operators: &["silu"],
+        matches: |it| {
+            let product = it.input("x") * f64::from(f32::MIN_POSITIVE);
+            let factor = if it.result == "y" { 1.0 } else { it.input("dy") };
+            let ratio = it.got / (product * factor);
+            it.input("x") < -1e38 && (it.got == product * factor || (ratio - 1.0).abs() < 0.01)
+        },
+    },
+    Departure {
+        what: "the gradient is wrong at a huge or infinite x",
+        shown_by: &[Sve],
+        operators: &["gelu"],
+        matches: |it| it.result == "dx" && it.input("x").abs() > 1e38 && it.got.abs() > 1.0,
+    },
 ];
 
 impl Departure {
+    /// One wrong value may fit departures of both architectures, so only this one's may explain it.
+    pub fn is_of_this_architecture(&self) -> bool {
+        self.shown_by.iter().any(|code| matches!(code, Neon | Sve) == cpu::IS_ARM)
+    }
+
     pub fn is_shown_by(&self, code: Code) -> bool {
         self.shown_by.contains(&code) || (code == Avx512WithBf16 && self.shown_by.contains(&Avx512))
     }
@@ -130,8 +194,14 @@ pub fn code() -> Option<Code> {
     let y = TensorMut::new(&mut y, &[64]).unwrap();
     let plan = Activation::Tanh.context(&context).plan(Pass::Forward, &[x], &[y.into()]);
     let wide = if cpu::has_avx512_bf16() { Avx512WithBf16 } else { Avx512 };
-    let prefixes =
-        [("ref", Reference), ("jit:avx2", Avx2), ("jit:avx512", wide), ("jit:avx10", wide)];
+    let prefixes = [
+        ("ref", Reference),
+        ("jit:avx2", Avx2),
+        ("jit:avx512", wide),
+        ("jit:avx10", wide),
+        ("jit:asimd", Neon),
+        ("jit:sve", Sve),
+    ];
     let plan = plan.unwrap();
     let is_running = |(prefix, _): &(&str, Code)| plan.implementation().starts_with(prefix);
     let code = prefixes.into_iter().find(is_running).map(|(_, code)| code);
@@ -151,8 +221,10 @@ fn only_onednn_saturates_i32_early_and_takes_nan_as_its_minimum() {
         y.unwrap().view().to_vec::<i32>().unwrap()
     };
     assert_eq!(convert(Backend::Auto), [0, i32::MAX]);
-    if code().is_some() {
-        assert_eq!(convert(Backend::OneDnn), [i32::MIN, i32::MAX - 127]);
+    match code() {
+        Some(Neon | Sve) => assert_eq!(convert(Backend::OneDnn), [0, i32::MAX - 127]),
+        Some(_) => assert_eq!(convert(Backend::OneDnn), [i32::MIN, i32::MAX - 127]),
+        None => {}
     }
 }
 
@@ -164,7 +236,7 @@ fn onednn_takes_nan_as_an_end_of_a_byte_in_generated_code() {
     let signed = convert(DataType::I8).as_slice::<i8>().unwrap()[0];
     let unsigned = convert(DataType::U8).as_slice::<u8>().unwrap()[0];
     match code() {
-        Some(Reference) => assert_eq!((signed, unsigned), (0, 0)),
+        Some(Reference | Neon | Sve) => assert_eq!((signed, unsigned), (0, 0)),
         Some(Avx2) => assert_eq!((signed, unsigned), (-128, 0)),
         // AVX10.2 has a conversion that gives 0.
         _ => assert!(matches!((signed, unsigned), (-128, 255) | (0, 0)), "{signed}, {unsigned}"),

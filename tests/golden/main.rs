@@ -35,13 +35,15 @@ fn native_gives_the_specified_results() {
 fn onednn_gives_the_specified_results_but_for_its_listed_departures() {
     let (cases, code) = (specified::cases(), departures::code());
     let mut found = mismatches_on(Backend::OneDnn, &cases);
-    for departure in DEPARTURES {
+    let mut misplaced = Vec::new();
+    for departure in DEPARTURES.iter().filter(|departure| departure.is_of_this_architecture()) {
         let is_shown = found.iter().any(|outcome| departure.explains(outcome));
-        if let Some(code) = code {
-            assert_eq!(is_shown, departure.is_shown_by(code), "{code:?}: {}", departure.what);
+        if code.is_some_and(|code| is_shown != departure.is_shown_by(code)) {
+            misplaced.push((departure.what, is_shown));
         }
         found.retain(|outcome| !departure.explains(outcome));
     }
+    assert_eq!(misplaced, [], "whether {code:?} shows these is not as listed");
     assert_none(&found);
 }
 

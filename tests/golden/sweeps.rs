@@ -4,7 +4,7 @@ use std::iter::zip;
 
 use onednn::{Backend, DataType};
 use onednn_test_support::contexts::default_context;
-use onednn_test_support::cpu::has_avx512;
+use onednn_test_support::cpu::{IS_ARM, has_avx512};
 
 use crate::accuracy::maximum;
 use crate::case::{Array, Arrays, Case};
@@ -33,6 +33,10 @@ const ONEDNN_TAIL_BOUND: f64 = 1e-5;
 /// For y of gelu on `Backend::OneDnn`, which has a coarser polynomial with AVX-512.
 const AVX512_GELU_BOUND: f64 = 1.2e-6;
 
+/// Those of `docs/onednn-faults.md`, where `Backend::OneDnn` has others on Arm.
+const ARM_BOUNDS: [(&str, f64, f64); 4] =
+    [("elu", 3e-7, 3e-7), ("selu", 4e-7, 3e-7), ("gelu_tanh", 4e-7, 3e-6), ("tanh", 2e-7, 4e-7)];
+
 #[test]
 fn smooth_activations_keep_their_stated_bounds_for_every_finite_x() {
     assert_eq!(broken_bounds(Backend::Auto, f32::MAX), [""; 0]);
@@ -57,7 +61,10 @@ fn softplus_and_log_sigmoid_keep_their_sign_and_size_in_the_tail() {
 
 fn broken_bounds(backend: Backend, limit: f32) -> Vec<String> {
     let mut broken = Vec::new();
-    for (operator, y_bound, dx_bound) in BOUNDS {
+    let on_arm = |usual: (&str, _, _)| {
+        ARM_BOUNDS.into_iter().find(|own| IS_ARM && backend == Backend::OneDnn && own.0 == usual.0)
+    };
+    for (operator, y_bound, dx_bound) in BOUNDS.map(|usual| on_arm(usual).unwrap_or(usual)) {
         let (got, want) = results(&sweep(operator, limit), backend);
         for (result, got) in got {
             let bound = match (operator, &*result) {

@@ -1,5 +1,4 @@
 //! The layers, as primitives and in the one-call API, against an independent f64 reference.
-#![cfg(unix)]
 
 mod contracts;
 mod faults;

@@ -1,7 +1,5 @@
 //! Callers that have changed the CPU's floating-point mode.
 
-use std::arch::asm;
-
 use onednn::primitive::{Eltwise, FormatTag, MemoryDesc, Operation};
 use onednn::{
     Activation, Arithmetic, Backend, Context, CrossEntropy, DataType, Output, Softmax, Sum,
@@ -12,27 +10,58 @@ use onednn_test_support::notice::note_if_single_core;
 use onednn_test_support::primitive::execute;
 use onednn_test_support::process::isolated;
 
+use self::cpu::{DEFAULT, FLUSHING, UNUSUAL};
 use crate::samples::sample;
 
-const DEFAULT: u32 = 0x1f80;
-const FLUSHING: u32 = DEFAULT | 0x8040;
-const ROUNDING: [u32; 3] = [DEFAULT | 0x2000, DEFAULT | 0x4000, DEFAULT | 0x6000];
-/// On invalid operations, division by zero and overflow.
-const TRAPPING: u32 = DEFAULT & !0x0680;
+#[cfg(target_arch = "x86_64")]
+mod cpu {
+    use std::arch::asm;
+
+    pub const DEFAULT: u32 = 0x1f80;
+    pub const FLUSHING: u32 = DEFAULT | 0x8040;
+    /// Three ways to round, and traps on invalid operations, division by zero and overflow.
+    pub const UNUSUAL: [u32; 4] =
+        [DEFAULT | 0x2000, DEFAULT | 0x4000, DEFAULT | 0x6000, DEFAULT & !0x0680];
+
+    /// Returns the previous mode.
+    pub unsafe fn swap(mode: u32) -> u32 {
+        let mut left = 0_u32;
+        // SAFETY: both addresses hold four bytes, and the caller vouches for the mode.
+        unsafe { asm!("stmxcsr [{}]", "ldmxcsr [{}]", in(reg) &raw mut left, in(reg) &mode) };
+        left & !0x3f
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+mod cpu {
+    use std::arch::asm;
+
+    pub const DEFAULT: u32 = 0;
+    pub const FLUSHING: u32 = 1 << 24;
+    /// Three ways to round, and one NaN for all with another format of f16. Few CPUs have traps.
+    pub const UNUSUAL: [u32; 4] = [1 << 22, 2 << 22, 3 << 22, 3 << 25];
+
+    /// Returns the previous mode.
+    pub unsafe fn swap(mode: u32) -> u32 {
+        let left: u64;
+        // SAFETY: the caller vouches for the mode.
+        unsafe { asm!("mrs {}, fpcr", "msr fpcr, {}", out(reg) left, in(reg) u64::from(mode)) };
+        left as u32
+    }
+}
 
 const DIMS: [usize; 2] = [256, 512];
 const LEN: usize = DIMS[0] * DIMS[1];
 
 /// Runs a call in a mode, and checks that it leaves that mode as it is.
 fn in_mode(mode: u32, call: &mut dyn FnMut()) {
-    let mut left = 0_u32;
     // SAFETY: only the call runs in the changed mode, as it would under a C host.
-    unsafe {
-        asm!("ldmxcsr [{}]", in(reg) &mode);
+    let left = unsafe {
+        cpu::swap(mode);
         call();
-        asm!("stmxcsr [{}]", "ldmxcsr [{}]", in(reg) &raw mut left, in(reg) &DEFAULT);
-    }
-    assert_eq!(left & !0x3f, mode);
+        cpu::swap(DEFAULT)
+    };
+    assert_eq!(left, mode);
 }
 
 type Call = fn(&Context, &[f32], &mut [f32]);
@@ -127,7 +156,7 @@ fn rounding_modes_and_traps_change_no_bit_of_a_result_or_a_plan() {
             let ours = (backend != Backend::OneDnn).then_some(attention_and_loss as Call);
             for call in [softmax, elu, doubled_by_sum, doubled_by_primitive].into_iter().chain(ours)
             {
-                for mode in ROUNDING.into_iter().chain([TRAPPING]) {
+                for mode in UNUSUAL {
                     let planned_in_mode = context(backend, 2);
                     let first = bits_of(call, &planned_in_mode, mode, &x);
                     let later = bits_of(call, &planned_in_mode, DEFAULT, &x);

@@ -19,6 +19,7 @@ fn plan_and_check_tanh(context: &Context, len: usize) {
 }
 
 #[test]
+#[cfg_attr(not(unix), ignore = "needs fork")]
 fn a_forked_child_runs_old_plans_and_new_ones_after_its_parent_used_threads() {
     isolated(|| {
         for backend in BACKENDS {
@@ -40,6 +41,7 @@ fn a_forked_child_runs_old_plans_and_new_ones_after_its_parent_used_threads() {
 }
 
 #[test]
+#[cfg_attr(not(unix), ignore = "needs fork")]
 fn a_child_can_plan_though_it_was_forked_while_others_planned_and_cleared() {
     isolated(|| {
         let context = Context::builder().backend(Backend::OneDnn).threads(1).cache_capacity(2);

@@ -89,6 +89,7 @@ fn an_absurd_default_thread_count_is_capped() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux's /proc")]
 fn threads_that_end_by_the_thousand_leave_no_team_and_no_memory() {
     isolated(|| {
         let (contexts, jobs) = (BACKENDS.map(|backend| context(backend, 2)), Job::each_kind(0));
@@ -167,6 +168,7 @@ fn a_stack_of_256_kib_is_enough() {
 
 #[test]
 #[cfg_attr(onednn_installed, ignore = "an installed oneDNN loads what it needs")]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux's /proc")]
 fn an_openmp_library_is_loaded_only_on_request() {
     Batch::new(&Context::builder().build().unwrap()).check();
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();

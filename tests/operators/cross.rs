@@ -69,14 +69,20 @@ fn every_case(dims: &[usize]) -> Vec<Case> {
     cases
 }
 
+/// `ONEDNN_RS_TEST_EVERY=n` runs one case in n, in place of `default`.
+fn sampling(default: usize) -> usize {
+    env::var("ONEDNN_RS_TEST_EVERY").map_or(default, |every| every.parse().unwrap())
+}
+
 #[test]
 fn every_combination_matches_the_reference_and_stays_inside_its_view() {
     // 19 channels are no multiple of either block.
     const DIMS: [usize; 4] = [2, 19, 2, 3];
     let (mut total, mut computed) = (0, 0);
+    let mut is_drawn = (0..sampling(1)).cycle().map(|ticket| ticket == 0);
     for case in every_case(&DIMS) {
         for input in &Arrangement::all() {
-            for output in &Arrangement::all() {
+            for output in Arrangement::all().iter().filter(|_| is_drawn.next() == Some(true)) {
                 total += BACKENDS.len();
                 computed += case.clone().arranged(input, output).check_on_every_backend();
             }
@@ -93,7 +99,7 @@ fn every_combination_matches_the_reference_and_stays_inside_its_view() {
 #[test]
 fn no_length_to_70_touches_a_protected_page() {
     // Each combination gets one length or two, and its neighbours get others.
-    let every = env::var("ONEDNN_RS_TEST_EVERY").map_or(67, |every| every.parse().unwrap());
+    let every = sampling(67);
     // `Backend::Auto` only chooses between these.
     let contexts = [Backend::OneDnn, Backend::Native].map(shared_context);
     let mut ticket = 0;

@@ -5,7 +5,7 @@ use onednn::{
     bf16, f16,
 };
 use onednn_test_support::contexts::{CONTEXTS, shared_context};
-use onednn_test_support::cpu::generates_code;
+use onednn_test_support::cpu::{IS_ARM, generates_code};
 
 const INF: f32 = f32::INFINITY;
 
@@ -20,21 +20,33 @@ fn a_bad_lane_yields_nan_and_leaves_the_other_lanes_alone() -> onednn::Result<()
                 x[0] = -INF;
                 let x = TensorRef::strided(&x, &[lanes, len], &strides)?;
                 for context in CONTEXTS.iter() {
-                    // A listed departure of oneDNN's reference code, for softmax alone.
-                    let gives_zeros =
-                        bad == -INF && context.backend() == Backend::OneDnn && !generates_code();
+                    // Listed departures. On Arm, oneDNN generates code for contiguous lanes only.
+                    let is_onednn = context.backend() == Backend::OneDnn;
+                    let is_reference = is_onednn && (!generates_code() || IS_ARM && is_strided);
+                    let is_arms = is_onednn && IS_ARM && !is_strided;
+                    let [in_place_of_nan, from_log_in_place_of_nan] = match bad == -INF {
+                        true if is_reference => [Some(0.0), None],
+                        true if is_arms => [Some(1.0 / len as f32), Some(0.0)],
+                        _ => [None; 2],
+                    };
+                    let least = if is_arms { f32::MIN_POSITIVE } else { 0.0 };
                     let logs =
                         Softmax::log(1).context(context).apply(&x)?.view().to_vec::<f32>()?;
                     let probabilities =
                         Softmax::new(1).context(context).apply(&x)?.view().to_vec::<f32>()?;
                     let from_logs = logs.into_iter().map(f32::exp).collect();
-                    for (y, gives_zeros) in [(probabilities, gives_zeros), (from_logs, false)] {
+                    for (y, in_place_of_nan) in
+                        [(probabilities, in_place_of_nan), (from_logs, from_log_in_place_of_nan)]
+                    {
                         let label = format_args!("{bad} in {x:?} on {}", context.backend());
-                        match gives_zeros {
-                            true => assert!(y[len..2 * len].iter().all(|&y| y == 0.0), "{label}"),
-                            false => assert!(y[len..2 * len].iter().any(|y| y.is_nan()), "{label}"),
+                        let mut spoilt = y[len..2 * len].iter();
+                        match in_place_of_nan {
+                            Some(all) => {
+                                assert!(spoilt.all(|y| (y - all).abs() <= 1e-4 * all), "{label}")
+                            }
+                            None => assert!(spoilt.any(|y| y.is_nan()), "{label}"),
                         }
-                        assert_eq!(y[0], 0.0, "{label}");
+                        assert!((0.0..=least).contains(&y[0]), "{label}");
                         let is_uniform = |y: &[f32], count: usize| {
                             y.iter().all(|y| (y * count as f32 - 1.0).abs() < 1e-5)
                         };

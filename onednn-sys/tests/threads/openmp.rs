@@ -12,8 +12,8 @@ fn each_member_has_a_thread_of_its_own() {
     assert_eq!(HashSet::<_>::from_iter(ids).len(), 3);
 }
 
-#[cfg(unix)]
 #[test]
+#[cfg_attr(not(unix), ignore = "needs fork")]
 fn a_fork_leaves_the_parent_its_team_and_the_child_its_settings() {
     unsafe extern "C" {
         safe fn omp_get_max_active_levels() -> c_int;

@@ -81,6 +81,10 @@ fn refuses_a_mismatch(case: &Case, mut generator: Generator) -> bool {
 
 const DATA_TYPES: [DataType; 6] = [F32, Bf16, F16, I8, U8, I32];
 
+/// For offsets that overflow an `int`, in few elements. Windows would want memory for all of a gap.
+const VAST_GAPS: [usize; 3] =
+    if cfg!(windows) { [1 << 16; 3] } else { [1 << 27, 1 << 29, 1 << 31] };
+
 #[rustfmt::skip]
 const COMMON_TAGS: [&[&str]; 7] = [
     &[],
@@ -197,8 +201,7 @@ impl<'r, 'a> Generator<'r, 'a> {
         match random.below(40) {
             0 | 1 => gaps[random.below(rank)] = None,
             2..8 => gaps.fill_with(|| Some(random.pick(&[0, 0, 0, 1, 3, 8]))),
-            // Offsets that overflow an `int`, in few elements.
-            8 => gaps[rank - 1] = Some(random.pick(&[1 << 27, 1 << 29, 1 << 31])),
+            8 => gaps[rank - 1] = Some(random.pick(&VAST_GAPS)),
             9..17 => tags = COMMON_TAGS.get(rank).copied().unwrap_or_default(),
             17..21 => tags = &RARE_TAGS[rank],
             _ => {}
