@@ -123,7 +123,7 @@ impl<'a> Memory<'a> {
     /// The layout, if a slice of `T` may span it.
     fn sliceable<T: Element>(&self) -> Result<&MemoryLayout> {
         let layout = typed_layout::<T>(&self.desc)?;
-        if !self.has_its_gaps && layout.skips_elements() {
+        if !self.has_its_gaps && layout.has_gaps() {
             let what = "a slice over the gaps of a view, which it does not borrow,";
             return Err(Error::unsupported(what, "convert the memory back into a view"));
         }

@@ -192,12 +192,8 @@ impl MemoryLayout {
         self.strides.contains(&0)
     }
 
+    /// Whether its span holds elements that no index reaches. A broadcast cannot hide those.
     pub(crate) fn has_gaps(&self) -> bool {
-        self.len > self.padded_dims.iter().product()
-    }
-
-    /// As [`has_gaps`](Self::has_gaps), and a broadcast cannot hide one.
-    pub(super) fn skips_elements(&self) -> bool {
         let cells =
             (0..self.dims.len()).filter(|&axis| self.steps(axis)).map(|axis| self.cells(axis));
         self.len > cells.product::<usize>() * self.cell_len()
