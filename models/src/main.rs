@@ -55,7 +55,10 @@ enum Command {
 fn main() -> ExitCode {
     let from =
         |folder: Option<PathBuf>, name| folder.map_or(Checkpoint::Hub(name), Checkpoint::Folder);
-    let outcome = match Command::parse() {
+    let command = Command::parse();
+    // A reader such as `head` may leave early. A benchmark would then have reached no verdict.
+    let may_be_cut_short = !matches!(command, Command::Bench(_));
+    let outcome = match command {
         Command::Classify { images, bf16, weights } => {
             let data_type = if bf16 { DataType::Bf16 } else { DataType::F32 };
             classify(&from(weights, resnet::HUB_NAME), &images, data_type)
@@ -67,7 +70,8 @@ fn main() -> ExitCode {
         Command::Bench(options) => bench::run(&options),
         Command::Serve { case } => bench::serve(case),
     };
-    let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    let is_closed_pipe =
+        |error: &io::Error| may_be_cut_short && error.kind() == io::ErrorKind::BrokenPipe;
     match outcome {
         Err(error) if !error.downcast_ref().is_some_and(is_closed_pipe) => {
             eprintln!("error: {error:#}");

@@ -52,8 +52,10 @@ pub fn run(options: &Options) -> Result<()> {
     }
     let mut slowdowns = Vec::new();
     for &case in &options.cases {
-        let (name, timing) = (case.name(), measure(case, options, results.threads)?);
-        writeln!(io::stdout(), "{name} on {} threads\n{timing}", results.threads)?;
+        let name = case.name();
+        writeln!(io::stdout(), "{name} on {} threads", results.threads)?;
+        let timing = measure(case, options, results.threads)?;
+        writeln!(io::stdout(), "{timing}")?;
         if let Some(old) = baseline.as_ref().map(|baseline| &baseline.cases[&name]) {
             let mut slower = timing.slowdowns_since(old);
             for _ in 1..ATTEMPTS {

@@ -203,3 +203,12 @@ fn a_baseline_that_could_never_fail_is_refused() {
         assert_fails(&["bench", "inception-64", "--baseline", text(&path)], &[cause]);
     }
 }
+
+#[test]
+fn a_benchmark_whose_reader_has_left_does_not_pass() {
+    let (_, writer) = std::io::pipe().unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_onednn-models"));
+    let output = command.args(["bench", "inception-64"]).stdout(writer).output().unwrap();
+    assert_eq!(output.status.code(), Some(1), "{output:?}");
+    assert!(String::from_utf8_lossy(&output.stderr).contains("pipe"), "{output:?}");
+}
