@@ -50,6 +50,8 @@ fn linear_matches_finite_differences() {
     let linear = Layer::Linear(Linear::new());
     check(linear, &[&[2, 3, 5], &[4, 5], &[4]], &[2, 3, 4]);
     check(linear, &[&[5], &[4, 5], &[4]], &[4]);
+    check(linear, &[&[3, 5], &[4, 5], &[]], &[3, 4]);
+    check(linear, &[&[2, 3, 5], &[5], &[]], &[2, 3]);
 }
 
 #[test]

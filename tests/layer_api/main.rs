@@ -1,6 +1,7 @@
 //! What the layers promise besides their values, as a user of the one-call API sees it.
 
 mod gradients;
+mod outputs;
 mod packed;
 mod refusals;
 mod repeated;
