@@ -19,11 +19,21 @@ pub fn has_avx512_bf16() -> bool {
     has(Isa::dnnl_cpu_isa_avx512_core_bf16)
 }
 
+/// With vectors of 512 bits, on x86 and on Arm, oneDNN's gelu is a table of polynomials.
+pub fn has_512_bit_vectors() -> bool {
+    // oneDNN's public header names no set of Arm's.
+    const SVE_512: Isa = Isa(0x27);
+    if IS_ARM { effective() == SVE_512 } else { has_avx512() }
+}
+
 fn has(set: Isa) -> bool {
-    // SAFETY: the call takes no argument, and only reads the CPU's features and the environment.
-    let found = unsafe { onednn_sys::dnnl_get_effective_cpu_isa() };
     // On Arm the same bits name other sets.
-    !IS_ARM && found.0 & set.0 == set.0
+    !IS_ARM && effective().0 & set.0 == set.0
+}
+
+fn effective() -> Isa {
+    // SAFETY: the call takes no argument, and only reads the CPU's features and the environment.
+    unsafe { onednn_sys::dnnl_get_effective_cpu_isa() }
 }
 
 /// False on x86 below AVX2, where the slim oneDNN has only reference code.

@@ -1,13 +1,14 @@
-//! Where `Backend::OneDnn` departs from the rules. `docs/operators.md` has the same table.
+//! Where `Backend::OneDnn` departs from the rules. `docs/onednn-faults.md` has the same tables.
 
 use onednn::{
-    Activation, Backend, DataType, Layout, Pass, Reorder, TensorMut, TensorRef, bf16, f16,
+    Activation, Arithmetic, Backend, DataType, Layout, Pass, Reorder, TensorMut, TensorRef, bf16,
+    f16,
 };
 use onednn_test_support::contexts::default_context;
 use onednn_test_support::cpu;
 use onednn_test_support::notice::not_checked;
 
-use self::Code::{Avx2, Avx512, Avx512WithBf16, Neon, Reference, Sve};
+use self::Code::{Avx2, Avx512, Avx512WithBf16, Neon, Reference, Sve, Sve512};
 use crate::compare::Outcome;
 
 pub struct Departure {
@@ -30,6 +31,8 @@ pub enum Code {
     /// Its gradients are reference code.
     Neon,
     Sve,
+    /// Shows all that `Sve` does.
+    Sve512,
 }
 
 pub const DEPARTURES: &[Departure] = &[
@@ -51,7 +54,7 @@ pub const DEPARTURES: &[Departure] = &[
     },
     Departure {
         what: "the result overflows from 2^127 on, and is NaN at +inf",
-        shown_by: &[Avx512],
+        shown_by: &[Avx512, Sve512],
         operators: &["gelu"],
         matches: |it| it.result == "y" && it.input("x") >= 2_f64.powi(127) && !it.got.is_finite(),
     },
@@ -170,16 +173,27 @@ pub const DEPARTURES: &[Departure] = &[
         operators: &["gelu"],
         matches: |it| it.result == "dx" && it.input("x").abs() > 1e38 && it.got.abs() > 1.0,
     },
+    Departure {
+        what: "NaN is taken for a huge x",
+        shown_by: &[Sve512],
+        operators: &["tanh"],
+        matches: |it| it.input("x").is_nan() && it.got == if it.result == "y" { 1.0 } else { 0.0 },
+    },
 ];
 
 impl Departure {
     /// One wrong value may fit departures of both architectures, so only this one's may explain it.
     pub fn is_of_this_architecture(&self) -> bool {
-        self.shown_by.iter().any(|code| matches!(code, Neon | Sve) == cpu::IS_ARM)
+        self.shown_by.iter().any(|code| matches!(code, Neon | Sve | Sve512) == cpu::IS_ARM)
     }
 
     pub fn is_shown_by(&self, code: Code) -> bool {
-        self.shown_by.contains(&code) || (code == Avx512WithBf16 && self.shown_by.contains(&Avx512))
+        let base = match code {
+            Avx512WithBf16 => Avx512,
+            Sve512 => Sve,
+            _ => code,
+        };
+        self.shown_by.contains(&code) || self.shown_by.contains(&base)
     }
 
     pub fn explains(&self, outcome: &Outcome<'_>) -> bool {
@@ -200,7 +214,7 @@ pub fn code() -> Option<Code> {
         ("jit:avx512", wide),
         ("jit:avx10", wide),
         ("jit:asimd", Neon),
-        ("jit:sve", Sve),
+        ("jit:sve", if cpu::has_512_bit_vectors() { Sve512 } else { Sve }),
     ];
     let plan = plan.unwrap();
     let is_running = |(prefix, _): &(&str, Code)| plan.implementation().starts_with(prefix);
@@ -209,6 +223,18 @@ pub fn code() -> Option<Code> {
         not_checked(&format!("the departures of {}, which are not listed", plan.implementation()));
     }
     code
+}
+
+/// Each golden case of arithmetic has gradients, which `Backend::OneDnn` refuses.
+#[test]
+fn on_x86_onednns_min_and_max_lose_a_nan_in_the_first_operand() {
+    let context = default_context(Backend::OneDnn);
+    for extreme in [Arithmetic::min(), Arithmetic::max()] {
+        let y = extreme.context(&context).of([f32::NAN, 2.0], [1.0, f32::NAN]).unwrap();
+        let y = y.as_slice::<f32>().unwrap();
+        assert!(if cpu::IS_ARM { y[0].is_nan() } else { y[0] == 1.0 }, "{y:?}");
+        assert!(y[1].is_nan(), "{y:?}");
+    }
 }
 
 /// No golden case converts to integers, where PyTorch has other rules.
@@ -222,7 +248,7 @@ fn only_onednn_saturates_i32_early_and_takes_nan_as_its_minimum() {
     };
     assert_eq!(convert(Backend::Auto), [0, i32::MAX]);
     match code() {
-        Some(Neon | Sve) => assert_eq!(convert(Backend::OneDnn), [0, i32::MAX - 127]),
+        Some(Neon | Sve | Sve512) => assert_eq!(convert(Backend::OneDnn), [0, i32::MAX - 127]),
         Some(_) => assert_eq!(convert(Backend::OneDnn), [i32::MIN, i32::MAX - 127]),
         None => {}
     }
@@ -236,7 +262,7 @@ fn onednn_takes_nan_as_an_end_of_a_byte_in_generated_code() {
     let signed = convert(DataType::I8).as_slice::<i8>().unwrap()[0];
     let unsigned = convert(DataType::U8).as_slice::<u8>().unwrap()[0];
     match code() {
-        Some(Reference | Neon | Sve) => assert_eq!((signed, unsigned), (0, 0)),
+        Some(Reference | Neon | Sve | Sve512) => assert_eq!((signed, unsigned), (0, 0)),
         Some(Avx2) => assert_eq!((signed, unsigned), (-128, 0)),
         // AVX10.2 has a conversion that gives 0.
         _ => assert!(matches!((signed, unsigned), (-128, 255) | (0, 0)), "{signed}, {unsigned}"),

@@ -4,7 +4,7 @@ use std::iter::zip;
 
 use onednn::{Backend, DataType};
 use onednn_test_support::contexts::default_context;
-use onednn_test_support::cpu::{IS_ARM, has_avx512};
+use onednn_test_support::cpu::{IS_ARM, has_512_bit_vectors};
 
 use crate::accuracy::maximum;
 use crate::case::{Array, Arrays, Case};
@@ -30,8 +30,8 @@ const OUR_BOUND: f64 = 3e-7;
 /// For y of softplus and log_sigmoid on `Backend::OneDnn`.
 const ONEDNN_TAIL_BOUND: f64 = 1e-5;
 
-/// For y of gelu on `Backend::OneDnn`, which has a coarser polynomial with AVX-512.
-const AVX512_GELU_BOUND: f64 = 1.2e-6;
+/// For y of gelu on `Backend::OneDnn`, which has a coarser polynomial for vectors of 512 bits.
+const WIDE_GELU_BOUND: f64 = 1.2e-6;
 
 /// Those of `docs/onednn-faults.md`, where `Backend::OneDnn` has others on Arm.
 const ARM_BOUNDS: [(&str, f64, f64); 4] =
@@ -71,7 +71,9 @@ fn broken_bounds(backend: Backend, limit: f32) -> Vec<String> {
                 ("softplus" | "log_sigmoid", "y") if backend == Backend::OneDnn => {
                     ONEDNN_TAIL_BOUND
                 }
-                ("gelu", "y") if backend == Backend::OneDnn && has_avx512() => AVX512_GELU_BOUND,
+                ("gelu", "y") if backend == Backend::OneDnn && has_512_bit_vectors() => {
+                    WIDE_GELU_BOUND
+                }
                 (_, "y") => y_bound,
                 _ => dx_bound,
             };

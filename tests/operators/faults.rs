@@ -94,9 +94,9 @@ fn gelu_of_infinity_is_infinity() {
     on_every_backend(|context| {
         for gelu in [Activation::Gelu, Activation::GeluTanh] {
             let y = values(&gelu.context(context).apply(&TensorRef::new(&[f32::INFINITY], &[1])?)?);
-            // A listed departure of oneDNN's AVX-512 code.
-            if gelu == Activation::Gelu && context.backend() == Backend::OneDnn && cpu::has_avx512()
-            {
+            let is_onednns_gelu = gelu == Activation::Gelu && context.backend() == Backend::OneDnn;
+            // A listed departure.
+            if is_onednns_gelu && cpu::has_512_bit_vectors() {
                 assert!(y[0].is_nan(), "{y:?}");
             } else {
                 assert_eq!(y, [f32::INFINITY]);
