@@ -314,6 +314,19 @@ fn a_recycler_serves_repeated_steps_from_bounded_memory_and_frees_it() {
 }
 
 #[test]
+fn a_recycler_does_not_keep_the_inputs_that_its_runs_consume() {
+    isolated(|| {
+        let (recycler, ones) = (Recycler::new(), vec![1.0_f32; 1 << 16]);
+        for _ in 0..5 {
+            let x = Tensor::from_slice(&ones, &[1 << 16])?;
+            recycler.run(|| Activation::Relu.of(x).map(drop))?;
+            assert_eq!(recycler.size(), 1 << 18);
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn recycled_zeros_are_zero_and_a_panic_ends_the_run() {
     isolated(|| {
         let (recycler, ones) = (Recycler::new(), vec![1.0_f32; 1 << 16]);

@@ -69,7 +69,7 @@ impl Buffer {
         })
     }
 
-    pub(super) fn is_adopted(&self) -> bool {
+    fn is_adopted(&self) -> bool {
         self.alignment != ALIGNMENT
     }
 

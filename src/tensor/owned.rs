@@ -67,9 +67,12 @@ impl Tensor {
             let expected = format_args!("the {} elements of the dims {dims:?}", layout.len());
             return Err(Error::invalid("vector", expected, data.len()));
         }
-        let memory = Recyclable(Buffer::adopt(data));
+        let memory = Recyclable::foreign(Buffer::adopt(data));
         let spec = Spec { layout, data_type: T::DATA_TYPE };
-        Ok(Self { raw: RawView { data: memory.0.as_ptr(), spec, padding_is_zero: true }, memory })
+        Ok(Self {
+            raw: RawView { data: memory.buffer.as_ptr(), spec, padding_is_zero: true },
+            memory,
+        })
     }
 
     /// The elements in row-major order. A tensor made by [`from_vec`](Self::from_vec) gives that
@@ -77,7 +80,7 @@ impl Tensor {
     pub fn into_vec<T: Element>(mut self) -> Result<Vec<T>> {
         self.raw.typed::<T>()?;
         // SAFETY: only `from_vec` adopts, with the layout's length and the type that was just checked.
-        match unsafe { self.memory.0.release(self.raw.spec.layout.len()) } {
+        match unsafe { self.memory.buffer.release(self.raw.spec.layout.len()) } {
             Some(vector) => Ok(vector),
             None => self.view().to_vec(),
         }
@@ -108,7 +111,7 @@ impl Tensor {
         Spec::check(&layout, data_type)?;
         let spec = Spec { layout, data_type };
         let memory = Recyclable::new(layout.span() * data_type.size())?;
-        let raw = RawView { data: memory.0.as_ptr(), spec, padding_is_zero: true };
+        let raw = RawView { data: memory.buffer.as_ptr(), spec, padding_is_zero: true };
         Ok(Self { raw, memory })
     }
 

@@ -9,7 +9,7 @@ use crate::Result;
 
 /// An allocator reuses smaller blocks itself.
 const MIN_SIZE: usize = 64 << 10;
-/// Tensors from elsewhere that are dropped in a run would otherwise pile up.
+/// Tensors from other recyclers' runs would otherwise pile up.
 const MAX_SPARES: usize = 256;
 
 thread_local! {
@@ -42,8 +42,8 @@ impl Recycler {
         Self(Mutex::new(Vec::new()))
     }
 
-    /// Runs `work`, during which this thread's tensors of 64 KiB or more come from the recycler and
-    /// go back to it. They may outlive it. Any number of threads may run at once.
+    /// Runs `work`, during which this thread's tensors of 64 KiB or more come from the recycler. Those
+    /// that are dropped in a run go back to it. They may outlive it. Any number of threads may run at once.
     pub fn run<R>(&self, work: impl FnOnce() -> R) -> R {
         let own = self.with_spares(mem::take);
         let _lending = Lending { recycler: self, outer: replace_spares(Some(own)) };
@@ -93,28 +93,37 @@ impl Drop for Lending<'_> {
 }
 
 /// A tensor's memory.
-pub(super) struct Recyclable(pub(super) Buffer);
+pub(super) struct Recyclable {
+    pub(super) buffer: Buffer,
+    /// Any other would add to the spares, by one for each input that a step consumes.
+    was_made_in_run: bool,
+}
 
 impl Recyclable {
+    /// Memory from elsewhere, which is never kept.
+    pub(super) fn foreign(buffer: Buffer) -> Self {
+        Self { buffer, was_made_in_run: false }
+    }
+
     /// At least `size` bytes, with any contents.
     pub(super) fn new(size: usize) -> Result<Self> {
         let spare = in_run(size, |spares| {
             // The smallest that fits, and of those the likeliest to be in the cache. Otherwise the
             // largest makes way, so that there are never more than were once in use together.
             let misfit = |spare: &Buffer| (spare.len() < size, spare.len().abs_diff(size));
-            let best = (0..spares.len()).rev().min_by_key(|&index| misfit(&spares[index]))?;
-            Some(spares.remove(best))
+            let best = (0..spares.len()).rev().min_by_key(|&index| misfit(&spares[index]));
+            Some(best.map_or(Buffer::EMPTY, |best| spares.remove(best)))
         });
-        let mut buffer = spare.unwrap_or_default();
-        buffer.reserve(size).map(|()| Self(buffer))
+        let (was_made_in_run, mut buffer) = (spare.is_some(), spare.unwrap_or_default());
+        buffer.reserve(size).map(|()| Self { buffer, was_made_in_run })
     }
 }
 
 impl Drop for Recyclable {
     fn drop(&mut self) {
-        in_run(self.0.len(), |spares| {
-            let is_kept = spares.len() < MAX_SPARES && !self.0.is_adopted();
-            is_kept.then(|| spares.push(mem::take(&mut self.0)))
+        in_run(self.buffer.len(), |spares| {
+            let is_kept = self.was_made_in_run && spares.len() < MAX_SPARES;
+            is_kept.then(|| spares.push(mem::take(&mut self.buffer)))
         });
     }
 }
