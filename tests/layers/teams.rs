@@ -55,10 +55,18 @@ fn a_limited_or_dynamic_team_neither_hangs_nor_skips_work() {
 }
 
 #[test]
-fn nor_does_a_nested_team_or_that_of_a_forked_child() {
+fn nor_does_a_nested_team() {
     isolated(|| {
         check_layers_that_share_their_work();
         in_region(&check_layers_that_share_their_work);
+    });
+}
+
+#[test]
+#[cfg_attr(not(unix), ignore = "needs fork")]
+fn nor_does_the_team_of_a_forked_child() {
+    isolated(|| {
+        check_layers_that_share_their_work();
         in_forked_child(check_layers_that_share_their_work);
     });
 }

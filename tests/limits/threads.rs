@@ -88,6 +88,11 @@ fn an_absurd_default_thread_count_is_capped() {
     });
 }
 
+fn llvms_openmp_is_loaded() -> bool {
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    maps.contains("/libomp.so") || maps.contains("/libiomp5.so")
+}
+
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "needs Linux's /proc")]
 fn threads_that_end_by_the_thousand_leave_no_team_and_no_memory() {
@@ -96,18 +101,20 @@ fn threads_that_end_by_the_thousand_leave_no_team_and_no_memory() {
         // A pool's threads stay, so it is started before the count.
         #[cfg(feature = "rayon")]
         rayon::current_num_threads();
-        let threads_before = process_status("Threads");
+        // LLVM's OpenMP keeps the second thread of each ended team, for the next one.
+        let kept = if llvms_openmp_is_loaded() { jobs.len() } else { 0 };
+        let most_threads = process_status("Threads") + kept;
         let resident_after = |rounds: usize| {
             for round in 0..rounds {
                 let context = &contexts[round % contexts.len()];
                 thread::scope(|scope| {
-                    for job in &jobs {
-                        scope.spawn(|| job.check(context));
-                    }
+                    // Unlike the scope's end, `join` waits until a thread has given up its team.
+                    let callers = jobs.each_ref().map(|job| scope.spawn(|| job.check(context)));
+                    callers.into_iter().for_each(|caller| caller.join().unwrap());
                 });
             }
             // A team ends a little after its caller. One that never does is the watchdog's.
-            while process_status("Threads") > threads_before {
+            while process_status("Threads") > most_threads {
                 thread::sleep(Duration::from_millis(1));
             }
             process_status("VmRSS")
