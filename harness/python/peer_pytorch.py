@@ -122,12 +122,25 @@ def prelu(job: Job, inputs: list[Any], outputs: list[Any]) -> Variants:
     return allocating(job, "_prelu_kernel_backward + sum", gradients, outputs)
 
 
+def gradients_of_sum(dy: Any, outputs: list[Any], is_difference: bool) -> Variants:
+    """Autograd would return dy itself, where every other contender writes a gradient."""
+    da, db = outputs
+
+    def gradients() -> None:
+        db.copy_(dy.sum_to_size(db.shape))
+        da.copy_(dy.sum_to_size(da.shape))
+        if is_difference:
+            db.neg_()
+
+    return {"sum_to_size + copy_": gradients}
+
+
 def arithmetic(job: Job, inputs: list[Any], outputs: list[Any]) -> Variants:
     function = ARITHMETIC[job.op]
     if not job.is_backward:
         return named(partial(function, *inputs, out=outputs[0]))
     if job.op in ("add", "subtract"):
-        raise Skip("its gradient is dy itself, with no copy")
+        return gradients_of_sum(inputs[-1], outputs, job.op == "subtract")
     leaves = [operand.detach().requires_grad_() for operand in inputs[:2]]
     with torch.enable_grad():
         y = function(*leaves)
