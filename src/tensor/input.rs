@@ -5,7 +5,7 @@ use std::slice;
 use super::{Element, Tensor, TensorMut, TensorRef};
 use crate::Result;
 
-/// Anything that holds a tensor. Each operator's `of` is its `apply` for these.
+/// Anything that holds a tensor. An operator's `of` is its `apply` for these.
 ///
 /// Tensors, views, packed weights and the arrays of `ndarray` are inputs, and your own type may be one.
 /// A slice, an array or a `Vec` has one dim, and an `f32` or an `f64` none.
@@ -22,6 +22,7 @@ use crate::Result;
 /// let mut sum = bias.clone();
 /// Activation::Relu.forward(&x.row(0).tensor()?, sum.accumulate())?;
 /// assert_eq!(sum.as_slice::<f32>()?, [1.0, -6.0]);
+/// assert_eq!(Activation::Relu.of(&mut sum)?.as_slice::<f32>()?, [1.0, 0.0]);
 /// # Ok::<(), onednn::Error>(())
 /// ```
 pub trait Input {
@@ -85,6 +86,13 @@ impl<T: Element> Input for Vec<T> {
 }
 
 impl<T: Input + ?Sized> Input for &T {
+    #[inline]
+    fn tensor(&self) -> Result<TensorRef<'_>> {
+        T::tensor(self)
+    }
+}
+
+impl<T: Input + ?Sized> Input for &mut T {
     #[inline]
     fn tensor(&self) -> Result<TensorRef<'_>> {
         T::tensor(self)

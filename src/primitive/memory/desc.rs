@@ -243,7 +243,7 @@ fn raw_type(data_type: DataType) -> Result<dnnl_data_type_t> {
         DataType::U8 => dnnl_data_type_t::dnnl_u8,
         DataType::I32 => dnnl_data_type_t::dnnl_s32,
         DataType::Bool | DataType::I64 => {
-            let expected = "a number type other than i64";
+            let expected = "a float, i8, u8 or i32";
             return Err(Error::data_type("a memory descriptor", expected, data_type));
         }
     })
