@@ -219,7 +219,7 @@ fn with_held<'l, 't>(
     held: [Option<&TensorRef<'t>>; 3],
 ) -> Result<&'l [TensorRef<'t>]> {
     if inputs.len() > 2 {
-        let found = format_args!("{} tensors", inputs.len());
+        let found = format!("{} tensors", inputs.len());
         return Err(Error::invalid("inputs", "x, or y and dy, without the mask", found));
     }
     all.extend_from_slice(inputs);

@@ -281,7 +281,7 @@ impl PoolingKey {
             return Err(Error::invalid("kernel", "one to three sizes", kernel.len()));
         }
         if !(kernel.len() + 1..=kernel.len() + 2).contains(&x.len()) {
-            let expected = format_args!(
+            let expected = format!(
                 "the dims [N, C, …] or [C, …], with the kernel's {} spatial axes",
                 kernel.len()
             );

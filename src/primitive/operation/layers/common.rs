@@ -78,7 +78,7 @@ impl Operation {
         let result = self.optional(Role::DiffDst).unwrap_or(self.first_output());
         if !contract.has_work && has_more && !result.desc.is_empty() {
             let what =
-                format_args!("{} of empty inputs, with a bias or post-ops,", self.family().name());
+                format!("{} of empty inputs, with a bias or post-ops,", self.family().name());
             return Err(Error::unsupported(what, "the one-call API computes it"));
         }
         Ok(())
