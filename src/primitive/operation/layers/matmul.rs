@@ -10,6 +10,7 @@ use crate::primitive::memory::MemoryDesc;
 use crate::primitive::operation::Role::{Bias, Dst, Src, Weights};
 use crate::primitive::operation::family::is_reference;
 use crate::primitive::operation::{Contract, Creation, Family, Operand, Operation, Precautions};
+use crate::runtime::cpu::IS_ARM;
 use crate::{MAX_RANK, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -80,10 +81,24 @@ impl Family for MatmulFamily {
 
     fn trusts(&self, operation: &Operation, implementation: &str) -> bool {
         let last_axis = operation.operand(Dst).dims().len() - 1;
-        is_reference(implementation) || operation.has_simple_post_ops(Some(last_axis))
+        is_reference(implementation)
+            || operation.has_simple_post_ops(Some(last_axis))
+                && (!IS_ARM || batches_suit_arm(operation))
     }
 
     fn precautions(&self, _: &Operation, _: &str) -> Precautions {
         Precautions::USUAL
     }
+}
+
+/// Arm's kernel steps through a batch by the stride of its last axis, which in a permuted layout may
+/// be anything if that dim is 1. For a permuted tensor that broadcasts, it takes yet another step.
+fn batches_suit_arm(operation: &Operation) -> bool {
+    let dims = operation.operand(Dst).dims();
+    let joint = &dims[..dims.len() - 2];
+    [Src(0), Weights, Dst].map(|role| operation.operand(role)).iter().all(|operand| {
+        let own = &operand.dims()[..joint.len()];
+        let is_one_matrix = own.iter().all(|&dim| dim == 1);
+        is_one_matrix || operand.is_row_major() || own == joint && own.last() != Some(&1)
+    })
 }
