@@ -8,6 +8,16 @@ fn a_random_layer_primitive_is_right_and_seldom_refused() {
     for_each_seed(2_000, primitive::layer_is_refused_or_right, Floor { families: 9, percent: 95 });
 }
 
+/// CONTRIBUTING.md says how long it must run before `trusts` may list a further class.
+#[test]
+fn a_random_product_is_right_and_seldom_refused() {
+    for_each_seed(
+        3_000,
+        primitive::product_is_refused_or_right,
+        Floor { families: 4, percent: 95 },
+    );
+}
+
 #[test]
 fn a_vast_layer_primitive_is_refused_or_created() {
     for_each_seed(

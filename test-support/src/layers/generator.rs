@@ -9,6 +9,8 @@ use crate::random::Random;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Scope {
     Primitive,
+    /// A matmul or a convolution, as a primitive. What these cases cover is what the crate trusts.
+    Product,
     /// A primitive that is only created, since no machine need hold its tensors.
     VastPrimitive,
     /// The one-call API, which takes more.
@@ -27,7 +29,8 @@ pub(super) fn problem(random: &mut Random, scope: Scope) -> Problem {
         _ if random.one_in(20) => 2e7,
         _ => 1e6,
     };
-    let (family, mut generator) = (random.below(16), Generator { random, scope });
+    let family = if scope == Scope::Product { 2 + random.below(7) } else { random.below(16) };
+    let mut generator = Generator { random, scope };
     let draw = || match family {
         0..3 => generator.product(),
         3..9 => generator.convolution(),
@@ -75,26 +78,55 @@ impl Generator<'_, '_> {
                 y: [&a[..], &[columns]].concat(),
             };
         }
-        let terms = if self.random.one_in(20) { terms * 40 } else { terms };
+        let mut sides = [rows, terms, columns];
+        if self.random.one_in(4) {
+            let side = self.random.pick(&[0, 1, 1, 2]);
+            sides[side] = self.random.pick(&[128, 256, 512, 1024, 2048]) + self.random.below(4);
+        }
+        let [rows, terms, columns] = sides;
         Problem::matmul(&[&a[..], &[rows, terms]].concat(), &[&b[..], &[terms, columns]].concat())
+    }
+
+    /// The length of a spatial axis, and a window that may or may not fit it.
+    fn axis(&mut self, is_pointwise: bool, is_wide: bool) -> (usize, Slide) {
+        let mut input = self.dim(&[1, 1, 2, 3, 4, 5, 7, 8, 9, 14], 70).max(1);
+        let kernel = self.dim(&[1, 2, 3, 3, 3, 5, 7], 20).max(1);
+        let mut slide = Slide::new(kernel, self.random.pick(&[1, 1, 1, 1, 2, 2, 3, 7]), 0);
+        slide.dilation = self.random.pick(&[1, 1, 1, 1, 1, 1, 2, 5]);
+        let mut up_to = |limits: &[usize]| {
+            let limit = self.random.pick(limits);
+            1 + self.random.below(limit)
+        };
+        if is_wide {
+            input = up_to(&[30, 30, 100, 100, 400, 400, 400, 4_000]);
+            slide.kernel = up_to(&[3, 13, 13, 13, 32, 128]);
+            slide.stride = up_to(&[1, 1, 3, 3, 8, 32]);
+            slide.dilation = up_to(&[1, 1, 1, 4, 24, 64]);
+        }
+        if is_pointwise {
+            slide.kernel = 1;
+        }
+        [slide.before, slide.after] = match self.random.below(if is_wide { 12 } else { 8 }) {
+            0..3 => [0; 2],
+            3..6 => [slide.span() / 2; 2],
+            6 => [(); 2].map(|()| self.random.below(slide.span())),
+            7 => [(); 2].map(|()| self.random.below(slide.span() + 9)),
+            8 => [slide.span() - 1, 0],
+            9 => [self.random.below(41); 2],
+            _ => [(); 2].map(|()| self.random.below(41)),
+        };
+        (input, slide)
     }
 
     /// The spatial dims, and windows that fit them. Unless it `may_miss`, each window meets the input.
     fn slides(&mut self, may_miss: bool) -> (Vec<usize>, Vec<Slide>) {
         let (rank, is_pointwise, is_square) =
-            (self.random.pick(&[1, 2, 2, 2, 3]), self.random.one_in(5), self.random.one_in(2));
+            (self.random.pick(&[1, 2, 2, 2, 3]), self.random.one_in(6), self.random.one_in(3));
+        // Most wide cases are too costly and are drawn again, so that about half remain.
+        let wide_axis = self.random.pick(&[rank - 1, rank - 1, rank - 1, 0, 1, rank]);
         let (mut inputs, mut slides) = (Vec::new(), Vec::<Slide>::new());
         while slides.len() < rank {
-            let input = self.dim(&[1, 2, 3, 4, 5, 7, 8, 9, 14], 70).max(1);
-            let kernel = if is_pointwise { 1 } else { self.dim(&[1, 2, 3, 3, 3, 5, 7], 20).max(1) };
-            let mut slide = Slide::new(kernel, self.random.pick(&[1, 1, 1, 1, 2, 2, 3, 7]), 0);
-            slide.dilation = self.random.pick(&[1, 1, 1, 1, 1, 1, 2, 5]);
-            [slide.before, slide.after] = match self.random.below(8) {
-                0..3 => [0; 2],
-                3..6 => [slide.span() / 2; 2],
-                6 => [(); 2].map(|()| self.random.below(slide.span())),
-                _ => [(); 2].map(|()| self.random.below(slide.span() + 9)),
-            };
+            let (input, mut slide) = self.axis(is_pointwise, slides.len() == wide_axis);
             if let Some(&first) = slides.first().filter(|_| is_square && !self.random.one_in(20)) {
                 slide = first;
             }
@@ -109,12 +141,17 @@ impl Generator<'_, '_> {
     }
 
     fn convolution(&mut self) -> Problem {
-        let (groups, inputs, outputs) = match self.random.below(8) {
+        let (groups, mut inputs, mut outputs) = match self.random.below(8) {
             0 | 1 => (self.channels().max(1), 1, self.random.pick(&[1, 1, 1, 2])),
             2 | 3 => (self.random.pick(&[2, 3, 4, 32]), self.channels(), self.channels()),
             _ => (1, self.channels(), self.channels()),
         };
-        let (spatial, slides) = self.slides(true);
+        let (mut spatial, slides) = self.slides(true);
+        // Networks have even sizes, and most generated code for 16 bits is trusted only with those.
+        if self.random.one_in(3) {
+            let channels = [&mut inputs, &mut outputs].into_iter().filter(|dim| **dim > 1);
+            channels.chain(&mut spatial).for_each(|dim| *dim = dim.next_multiple_of(2));
+        }
         Problem::convolution(
             &[&[self.batch(), groups * inputs], &spatial[..]].concat(),
             groups * outputs,

@@ -2,6 +2,7 @@
 
 pub mod call;
 mod generator;
+pub mod poison;
 pub mod primitive;
 pub mod problem;
 mod reference;

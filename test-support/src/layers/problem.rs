@@ -110,6 +110,10 @@ impl Problem {
         }
     }
 
+    pub fn is_product(&self) -> bool {
+        matches!(self.layer, Layer::Matmul(_) | Layer::Linear | Layer::Convolution { .. })
+    }
+
     /// Those of a vector have the rank of y, and 1 for each axis along which it broadcasts.
     pub fn dims(&self, role: Role) -> Vec<usize> {
         use Role::*;

@@ -48,22 +48,30 @@ impl Problem {
         let [x, w, y] =
             [Src(0), Weights, Dst].map(|role| Array { dims: self.dims(role), values: Vec::new() });
         let last = x.dims.len() - 1;
-        for_each_index(&y.dims, |index| {
-            let (at, mut origin) = (y.position(index), index.to_vec());
-            if let Layer::Convolution { slides, groups } = &self.layer {
-                let (channels, taps) = (w.dims[1], w.stride(1));
-                let plane = index[0] * x.dims[1] + index[1] / (y.dims[1] / groups) * channels;
-                for (tap, position) in self.taps(slides, index).0 {
+        if let Layer::Convolution { slides, groups } = &self.layer {
+            let (channels, [x_plane, w_plane, y_plane]) =
+                (w.dims[1], [&x, &w, &y].map(|array| array.stride(1)));
+            return for_each_index(&[&[1, 1], &y.dims[2..]].concat(), |index| {
+                let (taps, window) = (self.taps(slides, index).0, y.position(index));
+                for plane in 0..y.dims[0] * y.dims[1] {
+                    let (image, output) = (plane / y.dims[1], plane % y.dims[1]);
+                    let first = image * x.dims[1] + output / (y.dims[1] / groups) * channels;
                     for channel in 0..channels {
-                        visit([
-                            (plane + channel) * x.stride(1) + position,
-                            (index[1] * channels + channel) * taps + tap,
-                            at,
-                        ]);
+                        let starts =
+                            [(first + channel) * x_plane, (output * channels + channel) * w_plane];
+                        for (tap, position) in &taps {
+                            visit([
+                                starts[0] + position,
+                                starts[1] + tap,
+                                plane * y_plane + window,
+                            ]);
+                        }
                     }
                 }
-                return;
-            }
+            });
+        }
+        for_each_index(&y.dims, |index| {
+            let (at, mut origin) = (y.position(index), index.to_vec());
             origin[last] = 0;
             let row = x.position(&origin);
             let (column, step) = match self.layer {

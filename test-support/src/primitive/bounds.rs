@@ -56,6 +56,7 @@ impl Bounds {
                 DataType::U8 => saturated(0.0, u8::MAX.into()),
                 DataType::I32 => saturated(i32::MIN.into(), i32::MAX.into()),
                 DataType::Bf16 => (value, (1.0 + value.abs()) / 64.0),
+                DataType::F16 if value * direction > 65_000.0 => return direction * f64::INFINITY,
                 DataType::F16 => (value, (1.0 + value.abs()) / 512.0),
                 _ => (value, 0.0),
             };

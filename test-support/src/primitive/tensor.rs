@@ -6,7 +6,7 @@ use onednn::{DataType, bf16, f16};
 use crate::array;
 use crate::guarded::{Edge, Guarded};
 
-/// What the gaps of a layout hold.
+/// What the gaps between integers hold. Those between floats hold NaN, which a factor of 0 cannot hide.
 const GAP: f64 = 99.0;
 
 /// Evaluates `$body` with `$T` as the Rust type of `$data_type`.
@@ -87,7 +87,11 @@ impl Tensor {
 
     /// A plain layout may have gaps, and a blocked one padding.
     fn background(&self) -> f64 {
-        if self.desc.blocks().is_empty() { GAP } else { 0.0 }
+        match self.desc.data_type() {
+            _ if !self.desc.blocks().is_empty() => 0.0,
+            DataType::F32 | DataType::Bf16 | DataType::F16 => f64::NAN,
+            _ => GAP,
+        }
     }
 
     fn store(&mut self, offset: usize, value: f64) {

@@ -6,6 +6,7 @@ use std::ptr;
 use onednn_sys::{self as sys, dnnl_alg_kind_t, dnnl_prop_kind_t, dnnl_status_t};
 
 use super::LayerKind;
+use super::swept::ConvolutionClass;
 use super::window::{RawWindow, Window, WindowAxis, refuse_vast_padding};
 use crate::primitive::memory::MemoryDesc;
 use crate::primitive::operation::Role::{
@@ -199,17 +200,22 @@ impl Family for ConvolutionFamily {
     }
 
     fn trusts(&self, operation: &Operation, implementation: &str) -> bool {
-        let src = operation.operand(self.roles()[0]).layout();
-        let axes = self.axes(operation).expect("it is valid");
-        let is_strided = axes.iter().any(|axis| axis.stride > 1);
-        // It gathers the strided pixels in scratch that is sized by the channels, and filled by whole blocks.
-        let overruns_scratch = self.direction == Direction::BackwardWeights
-            && implementation.contains("1x1")
-            && is_strided
-            && src.blocks.is_empty()
-            && src.dims[1] < 16;
+        let [src, _, _, dst] = self.roles();
+        let (src, dst) = (operation.operand(src).layout(), operation.operand(dst).dims());
+        let weights = operation.operand(self.roles()[1]).dims();
+        let groups = if weights.len() > dst.len() { weights[0] } else { 1 };
+        let summed = if self.direction == Direction::BackwardData { dst[1] } else { src.dims[1] };
+        let class = ConvolutionClass {
+            is_backward_weights: self.direction == Direction::BackwardWeights,
+            data_type: operation.operands[0].desc.data_type(),
+            axes: &self.axes(operation).expect("it is valid"),
+            groups,
+            summed_channels: summed / groups,
+            src_channels: src.dims[1],
+            is_src_blocked: !src.blocks.is_empty(),
+        };
         is_reference(implementation)
-            || (!overruns_scratch && !is_vast(&axes) && operation.has_simple_post_ops(Some(1)))
+            || (class.is_swept(implementation) && operation.has_simple_post_ops(Some(1)))
     }
 
     fn precautions(&self, _: &Operation, _: &str) -> Precautions {

@@ -6,6 +6,7 @@ use std::iter::zip;
 use onednn_sys::{self as sys, dnnl_status_t};
 
 use super::LayerKind;
+use super::swept::MatmulClass;
 use crate::primitive::memory::MemoryDesc;
 use crate::primitive::operation::Role::{Bias, Dst, Src, Weights};
 use crate::primitive::operation::family::is_reference;
@@ -80,9 +81,16 @@ impl Family for MatmulFamily {
     }
 
     fn trusts(&self, operation: &Operation, implementation: &str) -> bool {
-        let last_axis = operation.operand(Dst).dims().len() - 1;
+        let src = operation.operand(Src(0));
+        let last_axis = src.dims().len() - 1;
+        let class = MatmulClass {
+            data_type: src.desc.data_type(),
+            terms: src.dims()[last_axis],
+            has_gaps_in_src: src.layout().has_gaps(),
+        };
         is_reference(implementation)
-            || operation.has_simple_post_ops(Some(last_axis))
+            || class.is_swept(implementation)
+                && operation.has_simple_post_ops(Some(last_axis))
                 && (!IS_ARM || batches_suit_arm(operation))
     }
 

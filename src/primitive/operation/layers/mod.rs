@@ -6,6 +6,7 @@ mod matmul;
 mod normalization;
 mod pooling;
 mod reduction;
+mod swept;
 mod window;
 
 pub use normalization::Normalization;

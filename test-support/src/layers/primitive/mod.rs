@@ -13,6 +13,7 @@ use onednn::primitive::{
 use onednn::{Context, Error, Result};
 
 use super::generator::Scope;
+use super::poison::{Poison, is_same};
 use super::problem::{Inputs, Layer, Over, Problem, Slide};
 use crate::array::{Array, for_each_index};
 use crate::guarded::Edge;
@@ -24,7 +25,24 @@ use crate::seeds::Tally;
 
 /// A type that the CPU lacks counts for neither, since only the one-call API goes by way of f32.
 pub fn layer_is_refused_or_right(random: &mut Random, tally: &mut Tally) {
-    let case = LayerCase::random(random, Scope::Primitive);
+    is_refused_or_right(&LayerCase::random(random, Scope::Primitive), tally);
+}
+
+/// The same for matmul and convolution alone. A case that runs reference code is drawn again, a few times.
+pub fn product_is_refused_or_right(random: &mut Random, tally: &mut Tally) {
+    let mut case = LayerCase::random(random, Scope::Product);
+    for _ in 0..8 {
+        println!("{case:?}");
+        let primitive = case.primitive(&case.operation());
+        if primitive.is_ok_and(|it| !it.desc().implementation().starts_with("ref")) {
+            break;
+        }
+        case = LayerCase::random(random, Scope::Product);
+    }
+    is_refused_or_right(&case, tally);
+}
+
+fn is_refused_or_right(case: &LayerCase, tally: &mut Tally) {
     println!("{case:?}");
     let outcome = case.try_check().inspect_err(|error| println!("refused: {error}"));
     if outcome.is_ok() || case.descs.values().all(|desc| desc.data_type() == F32) {
@@ -48,6 +66,7 @@ pub struct LayerCase {
     pub is_training: bool,
     pub post_ops: Vec<PostOp>,
     pub threads: usize,
+    pub poison: Option<Poison>,
 }
 
 impl LayerCase {
@@ -60,10 +79,11 @@ impl LayerCase {
             is_training: false,
             post_ops: Vec::new(),
             threads: 2,
+            poison: None,
         };
         case.set(Src(0), F32, tag);
         case.set(Dst, F32, tag);
-        if matches!(case.problem.layer, Layer::Matmul(_) | Layer::Convolution { .. }) {
+        if case.problem.is_product() {
             case.set(Weights, F32, "any");
         }
         case
@@ -196,6 +216,7 @@ impl LayerCase {
             };
             inputs.insert(role, self.problem.values(role, &dims, &mut random));
         }
+        self.poison.inspect(|poison| poison.put_into(&mut inputs));
         let old =
             |role| self.problem.values(role, &self.problem.dims(role), &mut Random::seeded(2));
         let expected = Vec::from_iter(
@@ -287,15 +308,22 @@ impl LayerCase {
         for ((role, old, result), (_, tensor)) in outputs.iter().zip(&written) {
             let (mut found, post_ops) =
                 (tensor.values().into_iter(), if *role == Dst { &self.post_ops[..] } else { &[] });
+            let is_exact =
+                self.problem.is_product() && post_ops.is_empty() && tensor.desc.data_type() == F32;
             for_each_index(&result.dims, |index| {
                 let operand = |step| inputs[&Role::PostOp(step)].at(index);
-                let expected =
-                    Bounds::exactly(result.at(index)).after(post_ops, old.at(index), operand);
-                let found = found.next().unwrap();
-                assert!(
-                    expected.admits(found, tensor.desc.data_type()),
-                    "{role} at {index:?} is {found}, not {expected:?}: {context}"
-                );
+                let (found, result) = (found.next().unwrap(), result.at(index));
+                let agrees = match self.poison {
+                    Some(poison) if poison.meets_padding(&self.problem, *role, index, found) => {
+                        true
+                    }
+                    Some(_) if !result.is_finite() => is_same(found, result),
+                    _ if is_exact => found == result,
+                    _ => Bounds::exactly(result)
+                        .after(post_ops, old.at(index), operand)
+                        .admits(found, tensor.desc.data_type()),
+                };
+                assert!(agrees, "{role} at {index:?} is {found}, from {result}: {context}");
             });
             assert_eq!(tensor.stray_write(), None, "stray write in {role}: {context}");
         }

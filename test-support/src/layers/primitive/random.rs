@@ -6,6 +6,7 @@ use onednn::primitive::{Binary, Eltwise, MemoryDesc, PostOp};
 
 use super::LayerCase;
 use crate::layers::generator::{Scope, problem};
+use crate::layers::poison::Poison;
 use crate::layers::problem::{Layer, Over};
 use crate::primitive::reference::{BINARY, ELTWISE};
 use crate::primitive::typed;
@@ -24,18 +25,15 @@ impl LayerCase {
         if let Layer::Norm { over: Over::Rms(_), is_frozen, .. } = &mut problem.layer {
             *is_frozen |= output != Dst;
         }
-        let (is_product, is_norm) = (
-            matches!(layer, Layer::Matmul(_) | Layer::Convolution { .. }),
-            matches!(layer, Layer::Norm { .. }),
-        );
-        let (data_type, threads) =
-            (random.pick(&[F32, F32, F32, F32, Bf16, F16]), random.pick(&[1, 1, 2, 2, 2, 3, 7]));
+        let (is_product, is_norm) = (problem.is_product(), matches!(layer, Layer::Norm { .. }));
+        let data_type = random.pick(&[F32, F32, F32, Bf16, Bf16, F16]);
+        let threads = if random.one_in(2) { 1 + random.below(16) } else { 1 + random.below(2) };
         let mut case =
             Self { is_training: random.one_in(2), threads, ..Self::new(problem, output, "any") };
 
         let shared = match layer {
             // Only these have generated code on every CPU.
-            Layer::Convolution { .. } if random.one_in(2) => {
+            Layer::Convolution { .. } if !random.one_in(3) => {
                 random.pick(&["any".into(), letters([0].into_iter().chain(2..rank).chain([1]))])
             }
             Layer::Matmul(_)
@@ -57,7 +55,7 @@ impl LayerCase {
         if is_product {
             let rank = case.dims(Weights).len();
             let is_open =
-                random.one_in(2) || matches!(layer, Layer::Convolution { .. }) && !random.one_in(4);
+                random.one_in(2) || matches!(layer, Layer::Convolution { .. }) && !random.one_in(8);
             case.set(
                 Weights,
                 wide(DiffWeights),
@@ -79,11 +77,20 @@ impl LayerCase {
             };
             case.set_desc(Bias, typed(&dims, bias.data_type(), &letters(0..dims.len())));
         }
-        if matches!(layer, Layer::Matmul(_)) && scope == Scope::Primitive && random.one_in(4) {
-            case.widen(random.pick(&[Src(0), Weights, Dst]), random.pick(&[1, 3, 16]));
+        if matches!(layer, Layer::Matmul(_)) && scope != Scope::VastPrimitive && random.one_in(3) {
+            case.widen(random.pick(&[Src(0), Src(0), Weights, Dst]), random.pick(&[1, 3, 16]));
         }
         while output == Dst && case.post_ops.len() < 3 && random.one_in(3) {
             case.add_post_op(random, &y);
+        }
+        if is_product && case.post_ops.is_empty() && !random.one_in(3) {
+            let factors = match output {
+                Dst if matches!(layer, Layer::Matmul(_)) => [Src(0), Weights],
+                Dst => [Src(0); 2],
+                DiffSrc => [DiffDst; 2],
+                _ => [Src(0), DiffDst],
+            };
+            case.poison = Poison::random(&case.problem, &factors, random);
         }
         case
     }

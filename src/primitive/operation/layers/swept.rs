@@ -1,0 +1,184 @@
+//! The classes of convolutions and products whose generated code the random tests have covered at length.
+//!
+//! Nothing else runs generated code, so a new generator or instruction set of oneDNN's is passed over
+//! until it has been swept and listed. docs/onednn-faults.md has the fault behind each condition.
+
+use super::window::WindowAxis;
+use crate::DataType;
+use crate::runtime::cpu::IS_ARM;
+
+/// How generated code multiplies 16-bit numbers.
+#[derive(Clone, Copy, PartialEq)]
+enum Multiplier {
+    /// One at a time, as f32.
+    Single,
+    /// Two neighbours along the sum at once. An odd one out is paired with whatever follows it, times 0.
+    Pairs,
+    /// AMX, which takes pairs too.
+    Tiles,
+}
+
+/// Splits a name such as `brg_conv_bwd:avx2+brg_conv_fwd:avx2` into the generator that does the work
+/// and its multiplier, if its instruction set was swept.
+fn parse(implementation: &str, data_type: DataType) -> Option<(&str, Multiplier)> {
+    let (generator, instruction_set) = implementation.rsplit('+').next()?.split_once(':')?;
+    let multiplier = match (instruction_set, data_type) {
+        ("sse41" | "avx" | "avx2" | "jit" | "jit:f32", DataType::F32) => Multiplier::Single,
+        ("avx512_core", _) | ("avx10_1_512" | "avx512_core_fp16", DataType::F16) => {
+            Multiplier::Single
+        }
+        ("avx512_core_bf16", DataType::Bf16) => Multiplier::Pairs,
+        ("avx10_1_512_amx" | "avx512_core_amx", DataType::Bf16) => Multiplier::Tiles,
+        _ => return None,
+    };
+    Some((generator, multiplier))
+}
+
+pub(super) struct MatmulClass {
+    pub(super) data_type: DataType,
+    pub(super) terms: usize,
+    pub(super) has_gaps_in_src: bool,
+}
+
+impl MatmulClass {
+    pub(super) fn is_swept(&self, implementation: &str) -> bool {
+        match parse(implementation, self.data_type) {
+            _ if IS_ARM => self.data_type == DataType::F32,
+            Some(("brg_matmul", Multiplier::Tiles)) => {
+                self.terms.is_multiple_of(2) || !self.has_gaps_in_src
+            }
+            Some(("brg_matmul" | "gemm", _)) => true,
+            _ => false,
+        }
+    }
+}
+
+pub(super) struct ConvolutionClass<'a> {
+    pub(super) is_backward_weights: bool,
+    /// That of the factors.
+    pub(super) data_type: DataType,
+    pub(super) axes: &'a [WindowAxis],
+    pub(super) groups: usize,
+    /// The channels of one group that a forward pass or dx sums over.
+    pub(super) summed_channels: usize,
+    pub(super) src_channels: usize,
+    pub(super) is_src_blocked: bool,
+}
+
+impl ConvolutionClass<'_> {
+    pub(super) fn is_swept(&self, implementation: &str) -> bool {
+        if IS_ARM {
+            return self.data_type == DataType::F32 && self.all_axes(is_usual);
+        }
+        let Some((generator, multiplier)) = parse(implementation, self.data_type) else {
+            return false;
+        };
+        self.all_axes(is_within_sweep)
+            && match self.is_backward_weights {
+                true => self.has_swept_backward_weights(generator, multiplier),
+                false => self.has_swept_sums_over_channels(generator, multiplier),
+            }
+    }
+
+    fn all_axes(&self, holds: impl Fn(&WindowAxis) -> bool) -> bool {
+        self.axes.iter().all(holds)
+    }
+
+    fn has_swept_sums_over_channels(&self, generator: &str, multiplier: Multiplier) -> bool {
+        match generator {
+            "jit" | "jit_1x1" | "gemm" => self.data_type == DataType::F32,
+            "jit_dw" => self.data_type != DataType::F16,
+            "brdgmm_dw" => true,
+            "brg_conv_fwd" | "brgconv_1x1" | "brgconv_strided" => {
+                let has_pairs = self.summed_channels.is_multiple_of(2);
+                let skips_depth =
+                    matches!(self.axes, [depth, _, _] if depth.input == 1 && depth.kernel > 1);
+                match multiplier {
+                    Multiplier::Single => true,
+                    Multiplier::Pairs => has_pairs && !skips_depth,
+                    Multiplier::Tiles => {
+                        has_pairs && !skips_depth && self.all_axes(|axis| !axis.may_miss_input())
+                    }
+                }
+            }
+            _ => false,
+        }
+    }
+
+    fn has_swept_backward_weights(&self, generator: &str, multiplier: Multiplier) -> bool {
+        let is_f32 = self.data_type == DataType::F32;
+        let width = self.axes[self.axes.len() - 1].output();
+        match (generator, multiplier) {
+            ("gemm", _) => is_f32,
+            ("jit", _) => {
+                let strides_in_depth = matches!(self.axes, [depth, _, _] if depth.stride > 1 && depth.before.max(depth.after) > 1);
+                is_f32
+                    && !strides_in_depth
+                    && self.all_axes(|axis| axis.stride == 1 || axis.before <= 8)
+            }
+            ("jit_1x1", _) => {
+                let is_dense = self.all_axes(|axis| axis.stride == 1);
+                is_f32 && (is_dense || self.is_src_blocked || self.src_channels >= 16)
+            }
+            ("jit_dw", _) => is_f32 || !self.is_src_blocked || self.groups.is_multiple_of(16),
+            ("jit_bf16", Multiplier::Pairs) => width.is_multiple_of(2) && self.all_axes(is_usual),
+            // It cuts a row into equal runs of up to 32 positions, and pads one that does not divide.
+            ("brgconv_bwd_w", Multiplier::Tiles) => {
+                width.is_multiple_of(2 * width.div_ceil(32))
+                    && self.axes.len() > 1
+                    && self.all_axes(is_usual)
+            }
+            _ => false,
+        }
+    }
+}
+
+fn is_within_sweep(axis: &WindowAxis) -> bool {
+    axis.kernel <= 128
+        && axis.stride <= 32
+        && axis.dilation <= 64
+        && axis.before.max(axis.after) <= (axis.span() + 8).max(40)
+}
+
+/// Whether it is a window as networks have them: short, within the input, and padded by half at most.
+fn is_usual(axis: &WindowAxis) -> bool {
+    axis.kernel <= 7 && axis.span() <= axis.input && axis.before.max(axis.after) <= axis.span() / 2
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use super::*;
+    use crate::primitive::Window;
+
+    /// Few machines have these instructions, so the rules are tested without them.
+    #[test]
+    fn pairs_are_trusted_only_where_each_has_two_terms() {
+        let matmul = |terms, has_gaps_in_src| {
+            MatmulClass { data_type: DataType::Bf16, terms, has_gaps_in_src }
+                .is_swept("brg_matmul:avx10_1_512_amx")
+        };
+        assert_eq!([matmul(512, true), matmul(513, false), matmul(513, true)], [true, true, false]);
+
+        let convolution = |implementation, summed_channels, depth| {
+            let axes =
+                Window::default().padding(&[1]).axes(&[depth, 4, 4], &[3; 3], false).unwrap();
+            let class = ConvolutionClass {
+                is_backward_weights: false,
+                data_type: DataType::Bf16,
+                axes: &axes,
+                groups: 2,
+                summed_channels,
+                src_channels: 2 * summed_channels,
+                is_src_blocked: false,
+            };
+            class.is_swept(implementation)
+        };
+        for name in ["brg_conv_fwd:avx512_core_bf16", "brg_conv_fwd:avx10_1_512_amx"] {
+            let found = [(4, 4), (3, 4), (4, 1)]
+                .map(|(channels, depth)| convolution(name, channels, depth));
+            assert_eq!(found, [true, false, false], "{name}");
+        }
+        assert!(!convolution("brg_conv_fwd:avx10_2_512", 4, 4));
+        assert!(!convolution("a_later_generator:avx512_core_bf16", 4, 4));
+    }
+}
