@@ -16,15 +16,6 @@ formulas! { Rectifier:
     PreluGradient(TAKES_DY, TAKES_SLOPES) = |x, dy, slope| F::select(x.is_above(0.0), dy, times(slope, dy));
 }
 
-#[cfg(feature = "layers")]
-formulas! { Rectifier:
-    /// Of x times a sign: 0 for -inf, 2 for NaN, and else 1.
-    Class = |x, _, sign| {
-        let unusual = F::select((x * sign).equals(f32::NEG_INFINITY), 0.0, 2.0);
-        F::select((x * sign).is_above(f32::NEG_INFINITY), 1.0, unusual)
-    };
-}
-
 /// A slope of 0 is relu, so it gives 0 even for an infinite value.
 #[inline(always)]
 fn times<F: Floats>(slope: F, value: F) -> F {

@@ -22,6 +22,8 @@ pub(super) enum Work {
     /// Its last operand is the scratchpad.
     Primitive(Primitive),
     Kernel(Box<dyn Kernel>),
+    #[cfg(feature = "layers")]
+    Tile(Box<crate::kernel::layers::TileWork>),
 }
 
 /// An argument of a step. Offsets and strides are in bytes.
@@ -238,6 +240,8 @@ impl Step {
                     kernel.run(&at);
                     Ok(())
                 }
+                #[cfg(feature = "layers")]
+                Work::Tile(work) => work.run(&|index| address(&self.operands[index])),
             }
         }
     }

@@ -1,4 +1,4 @@
-//! The operators that the feature `layers` adds. oneDNN computes them on every backend.
+//! The operators that the feature `layers` adds. oneDNN multiplies, and our kernels do what lies around that.
 
 mod convolution;
 mod fusion;
@@ -9,6 +9,7 @@ mod packed;
 mod pooling;
 mod product;
 mod reduce;
+mod spread;
 
 pub use convolution::Convolution;
 pub use linear::Linear;

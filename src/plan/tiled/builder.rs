@@ -25,7 +25,7 @@ pub(crate) struct Builder<'a> {
     pub(in crate::plan) draft: Draft,
     pub(in crate::plan) inputs: &'a [TensorRef<'a>],
     outputs: &'a [Output<'a>],
-    backend: Backend,
+    pub(in crate::plan) backend: Backend,
     reach: Reach,
     /// Set on the second attempt, after oneDNN turned out to have no tuned code.
     onednn_is_slow: bool,
@@ -127,12 +127,23 @@ impl<'a> Builder<'a> {
         &mut self,
         nest: Nest,
         budget: usize,
+        body: impl FnMut(&mut Stage<'_>, Nest) -> Result<()>,
+    ) -> Result<()> {
+        self.tiled_with(nest, budget, Nest::simplified, body)
+    }
+
+    /// The same, with a choice of what becomes of a tile's dims once they are cut.
+    pub(in crate::plan) fn tiled_with(
+        &mut self,
+        nest: Nest,
+        budget: usize,
+        finish: fn(Nest) -> Nest,
         mut body: impl FnMut(&mut Stage<'_>, Nest) -> Result<()>,
     ) -> Result<()> {
         // A whole number of tiles for each thread.
         let count = nest.volume().div_ceil(budget).next_multiple_of(self.threads);
         let budget = nest.volume().div_ceil(count).max(MIN_TILE.min(budget));
-        let mut tiles = nest.tiles(budget);
+        let mut tiles = nest.tiles(budget, finish);
         tiles.iter_mut().try_for_each(|tile| self.add_tiles(mem::take(tile), 1, &mut body))
     }
 
@@ -235,7 +246,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Shared scratch with a share for each thread: each share, and the running thread's own.
-    pub(super) fn shares(
+    pub(in crate::plan) fn shares(
         &mut self,
         data_type: DataType,
         dims: &[usize],

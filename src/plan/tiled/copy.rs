@@ -56,7 +56,12 @@ impl Stage<'_> {
     }
 
     /// Scratch that takes the place of a tensor's tile, which the report counts as a copy.
-    fn stand_in_for(&mut self, place: &Place, data_type: DataType, dims: &[usize]) -> Place {
+    pub(in crate::plan) fn stand_in_for(
+        &mut self,
+        place: &Place,
+        data_type: DataType,
+        dims: &[usize],
+    ) -> Place {
         let report = &mut self.draft.report;
         let size =
             (self.tiles.count * dims.iter().product::<usize>()).saturating_mul(data_type.size());

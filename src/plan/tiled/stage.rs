@@ -6,6 +6,8 @@ use smallvec::smallvec;
 
 use super::nest::Nest;
 use crate::kernel::Kernel;
+#[cfg(feature = "layers")]
+use crate::kernel::layers::{LayerKernel, SlabShape, TileWork};
 use crate::plan::draft::{Draft, aligned, shrink};
 use crate::plan::place::{Base, Few, Place};
 use crate::plan::program::{Step, StepOperand, Tiles, Work};
@@ -101,6 +103,22 @@ impl<'a> Stage<'a> {
             &nest.loops,
             nest.places.iter().map(|place| (place, place.span(&nest.dims))),
         );
+    }
+
+    /// Adds a layer's kernel, whose operands are the nest's places, each with dims of its own.
+    #[cfg(feature = "layers")]
+    pub(in crate::plan) fn tile_kernel(
+        &mut self,
+        nest: &Nest,
+        kernel: LayerKernel,
+        shapes: Box<[SlabShape]>,
+        outputs: usize,
+    ) {
+        self.draft.name(kernel.name.into());
+        self.draft.footprint += kernel.footprint + size_of_val(&*shapes);
+        let spans = Vec::from_iter(shapes.iter().map(SlabShape::span));
+        let work = Work::Tile(Box::new(TileWork::new(kernel, shapes, outputs)));
+        self.push(work, &nest.loops, zip(&nest.places, spans));
     }
 
     /// Adds a primitive, whose arguments are the nest's places in the order of the operation's own.

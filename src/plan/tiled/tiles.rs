@@ -15,8 +15,8 @@ const LONG_ROW: usize = 1024;
 
 impl Nest {
     /// Nests of about `budget` elements each, whose loops cover this simplified nest. There is
-    /// more than one where tiles do not divide a dim.
-    pub(super) fn tiles(self, budget: usize) -> Few<Self, 2> {
+    /// more than one where tiles do not divide a dim. Each that was cut passes through `finish`.
+    pub(super) fn tiles(self, budget: usize, finish: fn(Self) -> Self) -> Few<Self, 2> {
         if self.volume() <= budget {
             return smallvec![self];
         }
@@ -30,7 +30,7 @@ impl Nest {
                 }
             }
         }
-        tiles.iter_mut().for_each(|nest| *nest = mem::take(nest).keep(&tile_dims).simplified());
+        tiles.iter_mut().for_each(|nest| *nest = finish(mem::take(nest).keep(&tile_dims)));
         tiles
     }
 
@@ -88,7 +88,7 @@ mod tests {
     fn a_few_long_rows_are_cut_evenly_and_short_ones_in_fours() {
         let rows_of_halves = |dims: [usize; 2]| {
             let nest = Nest::new(&dims, [Place::dense(Base::Local, 0, F32, &dims)]).along(1);
-            let tiles = nest.tiles(dims[0] * dims[1] / 2);
+            let tiles = nest.tiles(dims[0] * dims[1] / 2, Nest::simplified);
             Vec::from_iter(tiles.iter().map(|tile| tile.dims[0]))
         };
         assert_eq!(rows_of_halves([10, 3000]), [5]);

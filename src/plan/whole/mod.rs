@@ -1,13 +1,19 @@
-//! Builds a program from layers, whose tensors differ in their dims: reorder in where needed, one
-//! primitive, reorder or add out. A `Job` describes one primitive, and `Whole` adds its steps.
+//! Builds a program from layers, whose tensors differ in their dims. `Whole` adds the steps.
+//!
+//! A `Job` describes one primitive: reorder in where needed, compute, reorder or add out. Our own
+//! kernels run on one `Tile` after another.
 
 mod attempt;
 mod job;
 mod run;
 mod shaped;
 mod steps;
+mod tile;
+mod tiling;
 
 pub(crate) use job::{Descs, Form, Job};
 pub(crate) use run::{MAX_CHUNKS, check_chunks};
 pub(crate) use shaped::Shaped;
 pub(crate) use steps::Whole;
+pub(crate) use tile::Tile;
+pub(crate) use tiling::Tiling;

@@ -94,6 +94,40 @@ impl Shaped {
         Self { place, dims: Few::from_slice(dims), ..*self }
     }
 
+    /// The first `count` pieces of `len` positions along an axis, which a new axis before it counts.
+    /// They start `step` positions apart, which is a whole number of blocks.
+    pub(crate) fn pieces(&self, axis: usize, count: usize, len: usize, step: usize) -> Self {
+        let mut pieces = self.narrow(axis, 0, len).with_new_axis(axis);
+        pieces.dims[axis] = count;
+        pieces.place.strides[axis] = if count > 1 { self.place.stride_over(axis, step) } else { 0 };
+        pieces
+    }
+
+    /// Where one of these axes continues another in memory, the inner one takes the positions of both.
+    pub(crate) fn merged(&self, axes: &[usize]) -> Self {
+        let (mut merged, mut order) = (self.clone(), self.order());
+        order.retain(|&axis| axes.contains(&axis) && self.dims[axis] > 1 && self.block(axis) == 1);
+        for (&outer, &inner) in zip(&order, order.iter().skip(1)) {
+            if self.stride(inner).checked_mul(self.dims[inner]) == Some(self.stride(outer)) {
+                merged.dims[inner] *= std::mem::replace(&mut merged.dims[outer], 1);
+            }
+        }
+        merged
+    }
+
+    /// The elements between neighbours along an axis, within a block if it has those.
+    pub(crate) fn stride(&self, axis: usize) -> usize {
+        if self.block(axis) > 1 { 1 } else { self.place.strides[axis] }
+    }
+
+    pub(crate) fn block(&self, axis: usize) -> usize {
+        self.place.block_size(axis)
+    }
+
+    pub(crate) fn data_type(&self) -> DataType {
+        self.place.data_type
+    }
+
     /// Replaces a plain axis by `count` positions that lie `step` apart.
     pub(crate) fn stepping(&self, axis: usize, count: usize, step: usize) -> Self {
         let mut stepping = self.narrow(axis, 0, count);
@@ -115,7 +149,7 @@ impl Shaped {
     }
 
     /// The same elements under other dims, unless that needs a copy.
-    pub(super) fn reshaped(&self, dims: &[usize]) -> Option<Self> {
+    pub(crate) fn reshaped(&self, dims: &[usize]) -> Option<Self> {
         if self.dims[..] == *dims {
             return Some(self.clone());
         }
@@ -140,16 +174,6 @@ impl Shaped {
 
     pub(crate) fn is_channels_last(&self) -> bool {
         self.moved(1, self.rank() - 1).is_row_major()
-    }
-
-    /// Whether an output can hold the steps on the way to its result.
-    pub(crate) fn is_own_scratch(&self) -> bool {
-        self.place.data_type == DataType::F32 && !self.place.accumulate && self.is_row_major()
-    }
-
-    /// Whether no axis after `[N, C]` is blocked.
-    pub(crate) fn has_plain_positions(&self) -> bool {
-        self.place.blocking.is_none_or(|blocking| blocking.axis < 2)
     }
 
     /// Whether it has no broadcast or block.

@@ -8,7 +8,7 @@ use crate::kernel::exact::Arguments;
 use crate::plan::place::Place;
 use crate::plan::tiled::{Builder, Nest};
 use crate::primitive::Operation;
-use crate::{DataType, Result};
+use crate::{Backend, DataType, Result};
 
 /// Waking a thread costs about as much as copying this many elements.
 const ELEMENTS_PER_THREAD: usize = 16 * 1024;
@@ -26,7 +26,10 @@ impl<'b, 'a> Whole<'b, 'a> {
         builder: &'b mut Builder<'a>,
         lower: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        builder.draft.report.reason = "it is a layer, whose arithmetic is oneDNN's";
+        builder.draft.report.reason = match builder.backend {
+            Backend::OneDnn => "the backend asks for oneDNN",
+            _ => "nothing was measured to be clearly faster than oneDNN",
+        };
         let mut whole =
             Self { max_threads: builder.threads, builder, pending: Vec::new(), peak_scratch: 0 };
         whole.scoped(lower)?;
@@ -46,14 +49,28 @@ impl<'b, 'a> Whole<'b, 'a> {
         Ok(result)
     }
 
+    pub(crate) fn backend(&self) -> Backend {
+        self.builder.backend
+    }
+
     /// The threads that so much work deserves, counted in elements copied.
-    pub(super) fn threads_for(&self, elements: usize) -> usize {
+    pub(crate) fn threads_for(&self, elements: usize) -> usize {
         (elements / ELEMENTS_PER_THREAD).clamp(1, self.max_threads)
     }
 
     /// Row-major f32 scratch.
     pub(crate) fn scratch(&mut self, dims: &[usize]) -> Result<Shaped> {
         self.typed_scratch(DataType::F32, dims)
+    }
+
+    /// Dense f32 scratch whose axes lie in the order of those of `model`.
+    pub(crate) fn scratch_like(&mut self, model: &Shaped, dims: &[usize]) -> Result<Shaped> {
+        let order = model.order();
+        let ordered = Vec::from_iter(order.iter().map(|&axis| dims[axis]));
+        let scratch = Shaped::new(self.builder.shared(DataType::F32, &ordered)?, &ordered);
+        let mut inverse = Vec::from_iter(0..order.len());
+        inverse.sort_by_key(|&position| order[position]);
+        Ok(scratch.permuted(&inverse))
     }
 
     pub(super) fn typed_scratch(&mut self, data_type: DataType, dims: &[usize]) -> Result<Shaped> {
@@ -79,6 +96,16 @@ impl<'b, 'a> Whole<'b, 'a> {
         self.count_copy(input, &stand_in);
         self.copy(&stand_in, input)?;
         Ok(stand_in.reshaped(dims).expect("it is dense"))
+    }
+
+    /// An input as row-major f32, by way of a copy if need be.
+    pub(crate) fn dense(&mut self, input: &Shaped) -> Result<Shaped> {
+        if input.is_skipped || input.place.suits_onednn(&input.dims) {
+            return Ok(input.clone());
+        }
+        let stand_in = self.scratch(&input.dims)?;
+        self.count_copy(input, &stand_in);
+        self.copy(&stand_in, input).map(|()| stand_in)
     }
 
     /// An output under other dims, by way of a copy at the end of the scope if need be.

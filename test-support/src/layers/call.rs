@@ -6,7 +6,7 @@ use onednn::DataType::{self, Bf16, F16, F32};
 use onednn::primitive::Role::{self, *};
 use onednn::primitive::{PoolingAlgorithm, Reduction};
 use onednn::{
-    Activation, Backend, BatchNorm, Context, Convolution, LayerNorm, Linear, Matmul, Output,
+    Activation, Backend, BatchNorm, Context, Convolution, Error, LayerNorm, Linear, Matmul, Output,
     PackedWeights, Pooling, PoolingIndices, Reduce, Result, RmsNorm, Tensor, TensorRef,
 };
 
@@ -22,7 +22,7 @@ use crate::seeds::Tally;
 
 const RESIDUAL: Role = PostOp(0);
 
-/// Runs between protected pages. No case may be refused.
+/// Runs between protected pages. Only what oneDNN lacks may be refused, on its backend.
 pub fn layer_call_is_right(random: &mut Random, tally: &mut Tally) {
     let call = LayerCall::random(random);
     println!("{call:?}");
@@ -131,13 +131,16 @@ impl LayerCall {
         let (data_type, mixes_types, mixes_layouts) =
             (random.pick(&[F32, F32, Bf16, F16]), random.one_in(4), random.one_in(2));
         let edge = random.pick(&[Edge::End, Edge::End, Edge::Start]);
+        let is_batch_norm = matches!(call.problem.layer, Layer::Norm { over: Over::Batch, .. });
         for operand in &mut call.operands {
             operand.data_type =
                 if mixes_types { random.pick(&[F32, Bf16, F16]) } else { data_type };
             let rank = call.problem.given_dims(operand.role).len();
             if mixes_layouts && rank > 0 && random.one_in(2) {
                 operand.arrangement = arrangement(random, rank);
-                if operand.request.is_none() && random.one_in(6) {
+                // Statistics that repeat are not those of x.
+                let may_repeat = !is_batch_norm || !matches!(operand.role, Mean | Variance);
+                if operand.request.is_none() && may_repeat && random.one_in(6) {
                     let bits = if random.one_in(3) {
                         &mut operand.arrangement.slides
                     } else {
@@ -178,11 +181,14 @@ impl LayerCall {
     pub fn check(&self) {
         let (mut random, mut read, mut written) = (Random::seeded(1), Vec::new(), Vec::new());
         for operand in &self.operands {
-            let values = self.problem.values(
-                operand.role,
-                &self.problem.given_dims(operand.role),
-                &mut random,
-            );
+            let dims = self.problem.given_dims(operand.role);
+            let mut values = self.problem.values(operand.role, &dims, &mut random);
+            if self.reads_statistics_of_x(operand) {
+                let (role, x): &(Role, Fixture) = &read[0];
+                let inputs = Inputs::from([(*role, x.read())]);
+                let own = self.problem.result(operand.role, &inputs).reshaped(&dims);
+                values = own.map(|statistic| if statistic.is_nan() { 1.0 } else { statistic });
+            }
             let mut fixture = Fixture::holding(&values, operand.data_type, &operand.arrangement);
             match operand.request {
                 Some(request) => written.push((operand.role, request, values, fixture)),
@@ -198,6 +204,9 @@ impl LayerCall {
         );
         let outputs = tensors.iter_mut().map(|(request, tensor)| request.of(tensor)).collect();
         let outcome = self.run(&context(self.backend, self.threads), &views, outputs);
+        if self.is_beyond_onednn() {
+            return assert!(matches!(outcome, Err(Error::Unsupported { .. })), "{self:?}");
+        }
         assert_eq!(outcome, Ok(()), "{self:?}");
 
         let inputs =
@@ -219,8 +228,9 @@ impl LayerCall {
                 };
                 let agrees = match result {
                     _ if result.is_nan() => found.is_nan(),
-                    // The maximum of a window that misses the input.
-                    ..-1e38 => found < -1e38,
+                    // The maximum of a window that misses the input is finite on oneDNN.
+                    f64::NEG_INFINITY if self.backend == Backend::OneDnn => found < -1e38,
+                    f64::NEG_INFINITY => found == result,
                     _ => Bounds::exactly(result + residual)
                         .map(finish)
                         .admits(found, fixture.data_type),
@@ -233,6 +243,20 @@ impl LayerCall {
             }
             assert!(fixture.surroundings_are_right(), "stray write in {role}: {self:?}");
         }
+    }
+
+    fn reads_statistics_of_x(&self, operand: &Operand) -> bool {
+        matches!(self.problem.layer, Layer::Norm { over: Over::Batch, is_frozen: false, .. })
+            && self.operands.iter().any(|other| other.role == DiffDst)
+            && matches!(operand.role, Mean | Variance)
+    }
+
+    fn is_beyond_onednn(&self) -> bool {
+        let writes_dx = |it: &Operand| it.role == DiffSrc && it.request != Some(Request::Skip);
+        self.backend == Backend::OneDnn
+            && matches!(self.problem.layer, Layer::Norm { over: Over::Rms(_), .. })
+            && self.operands.iter().any(writes_dx)
+            && !self.problem.x.contains(&0)
     }
 
     fn run(

@@ -125,7 +125,7 @@ impl Problem {
                 members.len()
             };
             if role == Dst && count == 0 {
-                result.values[at] = f32::MIN.into();
+                result.values[at] = f64::NEG_INFINITY;
             }
             for member in members {
                 match role {

@@ -12,8 +12,10 @@ pub(in crate::kernel) mod avx512;
 pub(in crate::kernel) mod baseline;
 mod portable;
 mod register;
+#[cfg(feature = "layers")]
+pub(super) mod wide;
 
-pub(super) use baseline::finish_streaming;
+pub(in crate::kernel) use baseline::{finish_streaming, prefetch};
 pub(in crate::kernel) use register::{MAX_WIDTH, Vector, opaque, prefetch_quad};
 
 /// Evaluates `$body` with `$V` as the vector of an instruction set, or of this CPU's if that is older.

@@ -107,8 +107,8 @@ impl Vector for Baseline {
 
 /// Left to the CPU, since nothing was measured on Arm.
 #[inline(always)]
-pub(super) fn prefetch(_: *const u8) {}
+pub(in crate::kernel) fn prefetch(_: *const u8) {}
 
 /// Nothing streams here.
 #[inline(always)]
-pub(in crate::kernel::vector) fn finish_streaming() {}
+pub(in crate::kernel) fn finish_streaming() {}

@@ -1,7 +1,7 @@
 //! What every instruction set provides.
 #![allow(unsafe_code)]
 
-use super::{baseline, portable};
+use super::{portable, prefetch};
 use crate::kernel::vector::{Floats, LINE, Storage, four};
 
 /// The most elements that a vector has.
@@ -110,7 +110,7 @@ pub(in crate::kernel) fn prefetch_quad<V: Vector, T: Storage>(address: *const u8
         * V::WIDTH
         * const { if let Some(known) = T::TYPE { known.size() } else { size_of::<f32>() } };
     four!(|line| if line * LINE < size {
-        baseline::prefetch(address.wrapping_add(line * LINE));
+        prefetch(address.wrapping_add(line * LINE));
     });
 }
 

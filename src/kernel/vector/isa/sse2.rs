@@ -112,14 +112,14 @@ impl Vector for Baseline {
 
 /// Asks for a cache line. Any address will do.
 #[inline(always)]
-pub(super) fn prefetch(address: *const u8) {
+pub(in crate::kernel) fn prefetch(address: *const u8) {
     // SAFETY: x86-64 includes SSE, and a prefetch never faults.
     unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) };
 }
 
 /// Orders streamed writes before all later ones.
 #[inline(always)]
-pub(in crate::kernel::vector) fn finish_streaming() {
+pub(in crate::kernel) fn finish_streaming() {
     // SAFETY: x86-64 includes SSE.
     unsafe { _mm_sfence() };
 }

@@ -51,6 +51,7 @@ impl<'a> BatchNorm<'a> {
     }
 
     /// Makes `backward` the gradient of `forward`, whose statistics are constants, in place of that of `forward_training`.
+    /// Without it, `backward` refuses statistics that are not those of x.
     pub const fn frozen(mut self) -> Self {
         self.settings.kind = NormKind::Batch { is_frozen: true };
         self

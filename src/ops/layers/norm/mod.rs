@@ -1,17 +1,19 @@
 //! Batch, layer and RMS normalisation.
 
 mod batch;
-mod composed;
+mod channels;
 mod layer;
-mod steps;
+mod onednn;
+mod rows;
+mod tensors;
 
 pub use batch::BatchNorm;
 pub use layer::{LayerNorm, RmsNorm};
 
+use self::tensors::NormTensors;
 use super::{Layer, LayerTensors};
 use crate::ops::{Call, Pass, Signature};
 use crate::plan::Whole;
-use crate::primitive::Normalization;
 use crate::{Error, Output, Result, TensorRef};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -152,27 +154,22 @@ pub(super) fn lower(
         let expected = "a finite number, 0 or more, that f32 holds";
         return Err(Error::invalid("epsilon", expected, format_args!("{epsilon:?}")));
     }
-    let (settings, (statistic, parameter)) = match key.kind {
+    let (statistic, parameter) = match key.kind {
         NormKind::Batch { .. } => {
             let channels = x.dims.get(1..2).ok_or_else(|| {
                 Error::invalid("x", "the dims [N, C, …]", format_args!("{:?}", x.dims))
             })?;
-            (Normalization::batch(epsilon as f32), (channels, channels))
+            (channels, channels)
         }
         NormKind::Layer(axes) | NormKind::Rms(axes) if !(1..=x.rank()).contains(&axes) => {
             let expected = format_args!("1 to the rank of x, whose dims are {:?}", x.dims);
             return Err(Error::invalid("number of normalised axes", expected, axes));
         }
-        NormKind::Layer(axes) => {
-            (Normalization::layer(epsilon as f32), x.dims.split_at(x.rank() - axes))
-        }
-        NormKind::Rms(axes) => {
-            (Normalization::rms(epsilon as f32), x.dims.split_at(x.rank() - axes))
-        }
+        NormKind::Layer(axes) | NormKind::Rms(axes) => x.dims.split_at(x.rank() - axes),
     };
     let is_batch = matches!(key.kind, NormKind::Batch { .. });
-    let tensors = steps::NormTensors {
-        settings,
+    let tensors = NormTensors {
+        epsilon,
         is_batch,
         is_rms: matches!(key.kind, NormKind::Rms(_)),
         is_backward: pass.is_backward(),
@@ -192,5 +189,5 @@ pub(super) fn lower(
         d_shift: tensors.gradient("d_shift", parameter)?,
         x: x.clone(),
     };
-    tensors.lower(whole, epsilon)
+    tensors.lower(whole)
 }

@@ -1,7 +1,9 @@
 //! Max and average pooling.
 
-mod dilated;
-mod steps;
+mod native;
+mod onednn;
+mod segments;
+mod tensors;
 
 use std::{fmt, slice};
 
@@ -10,7 +12,7 @@ use crate::ops::Names::These;
 use crate::ops::{Call, Operator, Pass, Signature, apply_to_inputs, context_and_plan};
 use crate::plan::{Few, Whole};
 use crate::primitive::{PerAxis, PoolingAlgorithm, Window, WindowAxis};
-use crate::{Context, DataType, Error, Format, Layout, Output, Result, Tensor, TensorRef};
+use crate::{Context, DataType, Error, Layout, Output, Result, Tensor, TensorRef};
 
 pub(super) const INDICES: &str = "the indices";
 
@@ -28,8 +30,8 @@ const OF_AVERAGE: &[Signature] = &[
 /// The maximum or the average of each window of x, which has the dims `[N, C, …]` with one to three
 /// spatial axes. As in PyTorch, N may be left out, and the stride is the kernel's size unless it is set.
 ///
-/// Each tensor may be f32, bf16 or f16, in a layout of its own. Channels-last tensors need no copy.
-/// A maximum is oneDNN's: it skips NaN, and gives the lowest finite number in place of -inf.
+/// Each tensor may be f32, bf16 or f16, in a layout of its own. A maximum keeps NaN and -inf, and
+/// the first of equal elements gets its gradient.
 ///
 /// ```
 /// use onednn::{Pooling, PoolingIndices, TensorMut, TensorRef};
@@ -186,7 +188,7 @@ impl<'a> Pooling<'a> {
         if let Some(filled) = indices.0.as_mut().filter(|filled| filled.made_by == made_by) {
             return fill(&mut filled.tensor);
         }
-        let mut tensor = self.key.geometry(x.dims())?.new_indices()?;
+        let mut tensor = self.key.geometry(x.dims())?.new_indices(x.layout())?;
         fill(&mut tensor)?;
         indices.0 = Some(FilledIndices { tensor, made_by });
         Ok(())
@@ -274,7 +276,7 @@ impl PoolingKey {
             return Ok(PoolingGeometry {
                 dims,
                 channel_axis: 1,
-                axes: self.window.axes(&column, &column, false)?,
+                axes: column.map(WindowAxis::global).into(),
             });
         };
         if !(1..=3).contains(&kernel.len()) {
@@ -314,14 +316,9 @@ impl PoolingGeometry {
         if self.taps() <= u8::MAX.into() { DataType::U8 } else { DataType::I32 }
     }
 
-    /// Channels-last, so that they need no copy.
-    fn new_indices(&self) -> Result<Tensor> {
-        let dims = [&[1][self.channel_axis..], &self.dims].concat();
-        let layout = Layout::new(&dims, Format::ChannelsLast)?;
-        Tensor::zeros(
-            Layout::strided(&self.dims, &layout.strides()[1 - self.channel_axis..])?,
-            self.index_type(),
-        )
+    /// They lie as x does, so that they need no copy.
+    fn new_indices(&self, x: &Layout) -> Result<Tensor> {
+        Tensor::zeros(x.compact(&self.dims)?, self.index_type())
     }
 }
 
@@ -338,9 +335,13 @@ pub(super) fn lower(
     let indices = tensors.optional(INDICES, &geometry.dims)?.filter(|indices| !indices.is_skipped);
     if let Some(indices) = tensors.find(INDICES) {
         indices.expect_type(|found| found == geometry.index_type(), geometry.index_type())?;
+        if geometry.taps() > i32::MAX as usize {
+            let what = format_args!("training a max pooling with {} taps", geometry.taps());
+            return Err(Error::unsupported(what, "keep a window below 2^31 taps"));
+        }
     }
     let (x, indices) = (x.with_rank(rank), indices.map(|indices| indices.with_rank(rank)));
-    let tensors = steps::PoolingTensors {
+    let tensors = tensors::PoolingTensors {
         algorithm: key.algorithm,
         is_backward: pass.is_backward(),
         axes: geometry.axes,

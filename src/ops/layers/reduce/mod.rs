@@ -4,7 +4,7 @@ mod steps;
 
 use std::slice;
 
-pub(super) use steps::{reduce, spread_mean};
+pub(super) use steps::{reduce, reduce_backward, side_by_side};
 
 use super::{Layer, LayerTensors};
 use crate::ops::Names::These;
@@ -148,13 +148,9 @@ pub(super) fn lower(
         let expected = format_args!("an element along axis {axis}, to find an extreme");
         return Err(Error::invalid("x", expected, format_args!("the dims {:?}", x.dims)));
     }
-    if !pass.is_backward() {
-        return reduce(whole, key.function, &x, &y);
-    }
-    let dx = tensors.checked(&["dx"], &x.dims)?;
-    match key.function {
-        Reduction::Sum => whole.copy(&dx, &y),
-        Reduction::Mean => spread_mean(whole, &y, &dx),
-        extreme => steps::spread_extreme(whole, extreme, [&x, &y, &dx]),
+    whole.prefers_kernels("oneDNN's reduction skips NaN, and lets a long sum drift");
+    match pass.is_backward() {
+        true => reduce_backward(whole, key.function, [&x, &y, &tensors.checked(&["dx"], &x.dims)?]),
+        false => reduce(whole, key.function, &x, &y),
     }
 }

@@ -1,19 +1,19 @@
 //! The steps of a reduction, for every layer that has one. y has the rank of x, and 1 for each reduced axis.
+//!
+//! It takes one axis at a time, and a long one in groups, which threads share and which keep a sum from drifting.
 
-use crate::Result;
-use crate::kernel::elementwise::Elementwise;
-use crate::kernel::rectifier::Class;
-use crate::ops::layers::fusion::Extras;
-use crate::ops::layers::product::multiply;
-use crate::plan::{Descs, Form, Job, Shaped, Whole};
+use crate::kernel::layers::Folding;
+use crate::kernel::layers::reduce::Reducing;
+use crate::kernel::layers::spread::{ExtremeGradient, MeanGradient, Quotient, Repeated};
+use crate::ops::layers::spread::spread;
+use crate::plan::{Descs, Form, Job, Shaped, TILE, Tiling, Whole};
 use crate::primitive::Role::{Dst, Src};
 use crate::primitive::{Eltwise, Operation, PostOp, Reduction};
+use crate::{Backend, Result};
 
-/// Longer rows are reduced in groups, and those in groups again, so that a sum does not drift.
-const GROUP: usize = 4096;
-/// So many fill a vector.
-const MIN_COLUMNS: usize = 16;
-const SHORT_ROW: usize = 128;
+/// The most rows whose columns are reduced in one go.
+const ROWS_IN_A_GROUP: usize = 256;
+const TERMS_FOR_ONEDNN: usize = 4096;
 
 pub(in crate::ops::layers) fn reduce(
     whole: &mut Whole<'_, '_>,
@@ -24,146 +24,121 @@ pub(in crate::ops::layers) fn reduce(
     if !y.is_wanted() || x.len() == 0 {
         return whole.fill(y, if function == Reduction::Sum { 0.0 } else { f64::NAN });
     }
-    if x.len() == y.len() {
-        return whole.copy(y, x);
-    }
-    // From the outermost axis in memory.
-    let mut order = x.order();
-    order.sort_by_key(|&axis| x.dims[axis] > 1);
-    let is_reduced = |axis: &usize| x.dims[*axis] != y.dims[*axis];
-    let runs = Vec::from_iter(order.chunk_by(|a, b| is_reduced(a) == is_reduced(b)));
-    let (innermost, is_one_run) =
-        (runs[runs.len() - 1], runs.iter().filter(|run| is_reduced(&run[0])).count() == 1);
-    if is_reduced(&innermost[0]) && !is_one_run {
-        // Those axes need no copy, and leave less to be copied.
-        let mut dims = x.dims.clone();
-        innermost.iter().for_each(|&axis| dims[axis] = 1);
-        let partial = whole.scratch(&dims)?;
-        reduce(whole, function, x, &partial)?;
-        return reduce(whole, function, &partial, y);
-    }
-
-    let (rows, len) = (y.len(), x.len() / y.len());
-    let columns: usize = innermost.iter().map(|&axis| y.dims[axis]).product();
-    let scale = (function == Reduction::Mean).then(|| 1.0 / len as f32);
-    let adds = matches!(function, Reduction::Sum | Reduction::Mean);
-    // oneDNN's reduction has tuned code for the last axis alone, and is slow on short rows.
-    let is_product = adds && is_one_run && len <= GROUP && columns >= MIN_COLUMNS;
-    let columns = if is_product { columns } else { 1 };
-    if !is_product {
-        order.sort_by_key(is_reduced);
-    }
-    whole.scoped(|whole| {
-        let x = whole.input(&x.permuted(&order), &[rows / columns, len, columns])?;
-        let y = whole.output(&y.permuted(&order), &[rows / columns, 1, columns])?;
-        if is_product || (adds && len <= SHORT_ROW && rows >= MIN_COLUMNS) {
-            return multiply_by_ones(whole, [&x, &y], scale);
-        }
-        let (x, y) = (whole.input(&x, &[rows, len])?, whole.output(&y, &[rows, 1])?);
-        match adds {
-            true => in_groups(whole, Reduction::Sum, [&x, &y], scale),
-            false => extremes(whole, function, &x, &y),
-        }
-    })
-}
-
-/// Sums the middle one of three axes, and reads x where it lies.
-fn multiply_by_ones(
-    whole: &mut Whole<'_, '_>,
-    [x, y]: [&Shaped; 2],
-    scale: Option<f32>,
-) -> Result<()> {
-    let ones = whole.scratch(&[1, 1, x.dims[1]])?;
-    whole.fill(&ones, 1.0)?;
-    let functions = Vec::from_iter(scale.map(|scale| Eltwise::Linear { scale, shift: 0.0 }));
-    let extras = &Extras { functions, ..Extras::default() };
-    match x.dims[2] {
-        1 => multiply(whole, [&x.transposed(), &ones.transposed(), y], extras),
-        _ => multiply(whole, [&ones, x, y], extras),
-    }
-}
-
-/// oneDNN starts from the last finite number, and may skip a NaN. So the greatest class of a row says
-/// whether to believe it.
-fn extremes(whole: &mut Whole<'_, '_>, function: Reduction, x: &Shaped, y: &Shaped) -> Result<()> {
-    let sign = if function == Reduction::Max { 1.0 } else { -1.0 };
-    let (found, class, classes) =
-        (whole.scratch(&y.dims)?, whole.scratch(&y.dims)?, whole.scratch(&x.dims)?);
-    in_groups(whole, function, [x, &found], None)?;
-    whole.map(&classes, x, Elementwise::new::<Class>, sign)?;
-    in_groups(whole, Reduction::Max, [&classes, &class], None)?;
-    whole.formula(y, &[&found, &class], move |[found, class, _]| match class {
-        0.0 => f64::from(sign) * f64::NEG_INFINITY,
-        1.0 => found,
-        _ => f64::NAN,
-    })
-}
-
-fn in_groups(
-    whole: &mut Whole<'_, '_>,
-    function: Reduction,
-    [x, y]: [&Shaped; 2],
-    scale: Option<f32>,
-) -> Result<()> {
-    let (rows, len) = (x.dims[0], x.dims[1]);
-    if len <= GROUP {
-        return along_last_axis(whole, function, [x, y], scale);
-    }
-    let (groups, rest) = (len / GROUP, len % GROUP);
-    let partial = whole.scratch(&[rows, len.div_ceil(GROUP)])?;
-    let grouped = whole.input(&x.narrow(1, 0, len - rest), &[rows, groups, GROUP])?;
-    along_last_axis(
-        whole,
-        function,
-        [&grouped, &partial.narrow(1, 0, groups).with_new_axis(2)],
-        None,
-    )?;
-    match rest {
-        0 => {}
-        1 => whole.copy(&partial.narrow(1, groups, 1), &x.narrow(1, len - 1, 1))?,
-        _ => along_last_axis(
-            whole,
-            function,
-            [&x.narrow(1, len - rest, rest), &partial.narrow(1, groups, 1)],
-            None,
-        )?,
-    }
-    in_groups(whole, function, [&partial, y], scale)
-}
-
-fn along_last_axis(
-    whole: &mut Whole<'_, '_>,
-    function: Reduction,
-    [x, y]: [&Shaped; 2],
-    scale: Option<f32>,
-) -> Result<()> {
-    let describe = |descs: &Descs| {
-        let scaling = scale.map(|scale| PostOp::Eltwise(Eltwise::Linear { scale, shift: 0.0 }));
-        Operation::reduction(function, &descs[Src(0)], &descs[Dst]).then(scaling)
+    let (folding, terms) = match function {
+        Reduction::Max => (Folding::Max, 1),
+        Reduction::Min => (Folding::Min, 1),
+        Reduction::Mean => (Folding::Sum, x.len() / y.len()),
+        _ => (Folding::Sum, 1),
     };
-    let cut = (0..x.rank() - 1).max_by_key(|&axis| x.dims[axis]);
-    whole.run(Job::new(&describe).read(Src(0), x, Form::RowMajor, cut).write(
-        Dst,
-        y,
-        Form::RowMajor,
-        cut,
-    ))
+    whole.scoped(|whole| {
+        FoldStep { folding, divisor: terms as f32, extremes: None }.all(whole, x, y)
+    })
 }
 
-pub(in crate::ops::layers) fn spread_mean(
-    whole: &mut Whole<'_, '_>,
-    dy: &Shaped,
-    dx: &Shaped,
-) -> Result<()> {
-    if !dx.is_wanted() {
-        return Ok(());
+/// How many narrow rows to lay side by side, so that they fill whole vectors. 1 if that does not pay.
+pub(in crate::ops::layers) fn side_by_side(rows: usize, len: usize) -> usize {
+    const VECTOR: usize = 16;
+    let copies = VECTOR * (VECTOR / len).max(1);
+    if len < 4 * VECTOR && rows >= VECTOR * copies { copies } else { 1 }
+}
+
+#[derive(Clone)]
+struct FoldStep {
+    folding: Folding,
+    divisor: f32,
+    /// With these, a sum counts the elements that equal them.
+    extremes: Option<Shaped>,
+}
+
+impl FoldStep {
+    fn all(&self, whole: &mut Whole<'_, '_>, x: &Shaped, y: &Shaped) -> Result<()> {
+        let reduced = Vec::from_iter((0..x.rank()).filter(|&axis| x.dims[axis] != y.dims[axis]));
+        let x = &x.merged(&reduced);
+        let Some(&axis) = reduced.iter().max_by_key(|&&axis| x.dims[axis]) else {
+            return match self.extremes {
+                Some(_) => {
+                    self.with_new_axis(0).along(whole, 0, &x.with_new_axis(0), &y.with_new_axis(0))
+                }
+                None => whole.copy(y, x),
+            };
+        };
+        let (len, is_onednn) = (x.dims[axis], whole.backend() == Backend::OneDnn);
+        let is_inner = |&other: &usize| (1..x.stride(axis)).contains(&x.stride(other));
+        let inner: usize = (0..x.rank()).filter(is_inner).map(|other| x.dims[other]).product();
+        let (group, copies) = match inner {
+            _ if is_onednn && self.extremes.is_none() => (TERMS_FOR_ONEDNN, 1),
+            1 => (TILE.next_multiple_of(x.block(axis)), 1),
+            _ if inner == x.stride(axis) => (ROWS_IN_A_GROUP, side_by_side(len, inner)),
+            _ => (ROWS_IN_A_GROUP, 1),
+        };
+        if len <= group && copies == 1 && x.len() / len == y.len() {
+            return self.along(whole, axis, x, y);
+        }
+
+        // Side by side, every so many positions make a group. Otherwise neighbours do.
+        let piece = if copies > 1 { copies } else { group.min(len) };
+        let (pieces, rest) = (len / piece, len % piece);
+        let (groups, of_rest) = if copies > 1 { (copies, rest) } else { (pieces, rest.min(1)) };
+        let mut dims = x.dims.clone();
+        dims[axis] = groups + of_rest;
+        let (partial, first) =
+            (whole.scratch_like(x, &dims)?, Self { divisor: 1.0, ..self.clone() });
+        let of_groups =
+            partial.narrow(axis, 0, groups).with_new_axis(axis + usize::from(copies == 1));
+        first.with_new_axis(axis).all(whole, &x.pieces(axis, pieces, piece, piece), &of_groups)?;
+        if rest > 0 {
+            first.all(
+                whole,
+                &x.narrow(axis, len - rest, rest),
+                &partial.narrow(axis, groups, of_rest),
+            )?;
+        }
+        Self { extremes: None, ..*self }.all(whole, &partial, y)
     }
-    let (share, terms) = (whole.scratch(&dy.dims)?, (dx.len() / dy.len()) as f64);
-    whole.formula(&share, &[dy], move |[dy, ..]| dy / terms)?;
-    whole.copy(dx, &share)
+
+    fn with_new_axis(&self, axis: usize) -> Self {
+        Self { extremes: self.extremes.as_ref().map(|all| all.with_new_axis(axis)), ..*self }
+    }
+
+    fn along(&self, whole: &mut Whole<'_, '_>, axis: usize, x: &Shaped, y: &Shaped) -> Result<()> {
+        let extremes = self.extremes.clone().unwrap_or(Shaped::skipped(&y.dims));
+        let [x, y, extremes] = &[x, y, &extremes].map(|tensor| tensor.moved(axis, x.rank() - 1));
+        if whole.backend() == Backend::OneDnn && self.extremes.is_none() {
+            return whole.scoped(|whole| self.on_onednn(whole, x, y));
+        }
+        let Self { folding, divisor, .. } = *self;
+        let tiling = Tiling { heads: 2, tail: 1, budget: None };
+        whole.in_parallel(x.len(), |whole| {
+            whole.tiles([x, y, extremes], tiling, |tile, [x, y, extremes]| {
+                let is_along_rows = !(1..x.stride(2)).contains(&x.stride(1));
+                let x = if is_along_rows { x } else { x.transposed() };
+                let kernel = Reducing { folding, is_along_rows, divisor };
+                tile.run(kernel, &[&y.transposed()], &[&x, &extremes.transposed()])
+            })
+        })
+    }
+
+    /// oneDNN's reduction has tuned code for the last axis alone.
+    fn on_onednn(&self, whole: &mut Whole<'_, '_>, x: &Shaped, y: &Shaped) -> Result<()> {
+        let (x, y) =
+            (whole.input(x, &[y.len(), x.len() / y.len()])?, whole.output(y, &[y.len(), 1])?);
+        let function = match self.folding {
+            Folding::Sum => Reduction::Sum,
+            Folding::Max => Reduction::Max,
+            Folding::Min => Reduction::Min,
+        };
+        let scaling = PostOp::Eltwise(Eltwise::Linear { scale: 1.0 / self.divisor, shift: 0.0 });
+        let describe = |descs: &Descs| {
+            let reduction = Operation::reduction(function, &descs[Src(0)], &descs[Dst]);
+            reduction.then((self.divisor != 1.0).then(|| scaling.clone()))
+        };
+        let job = Job::new(&describe).read(Src(0), &x, Form::RowMajor, Some(0));
+        whole.run(job.write(Dst, &y, Form::RowMajor, Some(0)))
+    }
 }
 
-pub(super) fn spread_extreme(
+/// The gradient of a reduction. Only that of an extreme reads x.
+pub(in crate::ops::layers) fn reduce_backward(
     whole: &mut Whole<'_, '_>,
     function: Reduction,
     [x, dy, dx]: [&Shaped; 3],
@@ -171,10 +146,27 @@ pub(super) fn spread_extreme(
     if !dx.is_wanted() {
         return Ok(());
     }
-    let (y, ties, is_extreme) =
-        (whole.scratch(&dy.dims)?, whole.scratch(&dy.dims)?, whole.scratch(&x.dims)?);
-    reduce(whole, function, x, &y)?;
-    whole.formula(&is_extreme, &[x, &y], |[x, y, _]| f64::from(x == y))?;
-    reduce(whole, Reduction::Sum, &is_extreme, &ties)?;
-    whole.formula(dx, &[&is_extreme, dy, &ties], |[is_extreme, dy, ties]| is_extreme * dy / ties)
+    if function == Reduction::Sum {
+        return repeat(whole, dy, dx);
+    }
+    let share = &whole.scratch_like(dx, &dy.dims)?;
+    if function == Reduction::Mean {
+        let formula = MeanGradient((dx.len() / dy.len()) as f32);
+        whole.in_parallel(dy.len(), |whole| spread(whole, formula, share, &[dy]))?;
+        return repeat(whole, share, dx);
+    }
+    let extremes = &whole.scratch_like(dx, &dy.dims)?;
+    reduce(whole, function, x, extremes)?;
+    let counting =
+        FoldStep { folding: Folding::Sum, divisor: 1.0, extremes: Some(extremes.clone()) };
+    whole.scoped(|whole| counting.all(whole, x, share))?;
+    whole.in_parallel(dy.len(), |whole| spread(whole, Quotient, share, &[dy, share]))?;
+    whole.in_parallel(dx.len(), |whole| spread(whole, ExtremeGradient, dx, &[x, extremes, share]))
+}
+
+fn repeat(whole: &mut Whole<'_, '_>, dy: &Shaped, dx: &Shaped) -> Result<()> {
+    match whole.backend() {
+        Backend::OneDnn => whole.copy(dx, dy),
+        _ => whole.in_parallel(dx.len(), |whole| spread(whole, Repeated, dx, &[dy])),
+    }
 }

@@ -88,7 +88,8 @@ impl ConvolutionClass<'_> {
         match generator {
             "jit" | "jit_1x1" | "gemm" => self.data_type == DataType::F32,
             "jit_dw" => self.data_type != DataType::F16,
-            "brdgmm_dw" => true,
+            "brdgmm_dw" => self.axes[self.axes.len() - 1].kernel <= 9,
+            "brgconv_strided" if !self.all_axes(|axis| axis.span() <= axis.input.max(7)) => false,
             "brg_conv_fwd" | "brgconv_1x1" | "brgconv_strided" => {
                 let has_pairs = self.summed_channels.is_multiple_of(2);
                 let skips_depth =
@@ -97,7 +98,13 @@ impl ConvolutionClass<'_> {
                     Multiplier::Single => true,
                     Multiplier::Pairs => has_pairs && !skips_depth,
                     Multiplier::Tiles => {
-                        has_pairs && !skips_depth && self.all_axes(|axis| !axis.may_miss_input())
+                        // With few channels it takes several taps in one row of a tile, and pads that.
+                        let fills_rows =
+                            self.summed_channels >= 16 || self.all_axes(|axis| axis.kernel == 1);
+                        has_pairs
+                            && fills_rows
+                            && !skips_depth
+                            && self.all_axes(|axis| !axis.may_miss_input())
                     }
                 }
             }
@@ -108,6 +115,8 @@ impl ConvolutionClass<'_> {
     fn has_swept_backward_weights(&self, generator: &str, multiplier: Multiplier) -> bool {
         let is_f32 = self.data_type == DataType::F32;
         let width = self.axes[self.axes.len() - 1].output();
+        let suits_pairs =
+            self.groups == 1 && self.all_axes(|axis| is_usual(axis) && axis.dilation == 1);
         match (generator, multiplier) {
             ("gemm", _) => is_f32,
             ("jit", _) => {
@@ -121,12 +130,10 @@ impl ConvolutionClass<'_> {
                 is_f32 && (is_dense || self.is_src_blocked || self.src_channels >= 16)
             }
             ("jit_dw", _) => is_f32 || !self.is_src_blocked || self.groups.is_multiple_of(16),
-            ("jit_bf16", Multiplier::Pairs) => width.is_multiple_of(2) && self.all_axes(is_usual),
+            ("jit_bf16", Multiplier::Pairs) => suits_pairs && width.is_multiple_of(2),
             // It cuts a row into equal runs of up to 32 positions, and pads one that does not divide.
             ("brgconv_bwd_w", Multiplier::Tiles) => {
-                width.is_multiple_of(2 * width.div_ceil(32))
-                    && self.axes.len() > 1
-                    && self.all_axes(is_usual)
+                suits_pairs && width.is_multiple_of(2 * width.div_ceil(32)) && self.axes.len() > 1
             }
             _ => false,
         }
@@ -174,7 +181,7 @@ mod tests {
             class.is_swept(implementation)
         };
         for name in ["brg_conv_fwd:avx512_core_bf16", "brg_conv_fwd:avx10_1_512_amx"] {
-            let found = [(4, 4), (3, 4), (4, 1)]
+            let found = [(16, 4), (17, 4), (16, 1)]
                 .map(|(channels, depth)| convolution(name, channels, depth));
             assert_eq!(found, [true, false, false], "{name}");
         }

@@ -131,6 +131,11 @@ pub(crate) struct WindowAxis {
 }
 
 impl WindowAxis {
+    /// One window over all of an axis.
+    pub(crate) fn global(input: usize) -> Self {
+        Self { input, kernel: input, stride: 1, dilation: 1, before: 0, after: 0, overhang: 0 }
+    }
+
     fn checked(mut self, axis: usize, rounds_up: bool) -> Result<Self> {
         if self.padded() >= INT_LIMIT {
             let what = format_args!("spatial axis {axis}, which is too long with its padding,");

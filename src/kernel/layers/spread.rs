@@ -1,0 +1,97 @@
+//! Formulas of whole tensors and of tables, which have one number for each row or each column.
+
+use super::reduce::ties;
+use super::work::{Sources, Targets, TileKernel};
+use crate::Result;
+use crate::kernel::vector::{Floats, WideVector, four, unrolled};
+
+pub(crate) trait TableFormula: Copy + Send + Sync + 'static {
+    const NAME: &'static str;
+    const TENSORS: usize;
+    const TABLES: usize;
+
+    /// The first so many of each array are its operands.
+    fn apply<V: Floats>(self, tensors: [V; 2], tables: [V; 4]) -> V;
+}
+
+macro_rules! table_formulas {
+    ($(
+        $(#[$doc:meta])* $name:ident $(($field:ident: $kind:ty))? in $kernel:literal =
+            |[$($tensor:ident),*], [$($table:ident),*]| $result:expr;
+    )*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy)]
+        pub(crate) struct $name $((pub(crate) $kind))?;
+
+        impl TableFormula for $name {
+            const NAME: &'static str = $kernel;
+            const TENSORS: usize = <[&str]>::len(&[$(stringify!($tensor)),*]);
+            const TABLES: usize = <[&str]>::len(&[$(stringify!($table)),*]);
+
+            #[inline(always)]
+            fn apply<V: Floats>(self, [$($tensor,)* ..]: [V; 2], [$($table,)* ..]: [V; 4]) -> V {
+                $(let $field = V::from(self.0);)?
+                $result
+            }
+        }
+    )*};
+}
+
+table_formulas! {
+    /// The mean goes first, so that a small deviation beside a large mean keeps its digits.
+    Normalised in "native:norm" = |[x], [mean, factor, shift]| (x - mean).mul_add(factor, shift);
+    FrozenGradient in "native:norm" = |[dy], [factor]| dy * factor;
+    TrainingGradient in "native:norm" = |[x, dy], [mean, factor, offset, slope]| {
+        (x - mean).mul_add(slope, dy - offset) * factor
+    };
+    MeanGradient(terms: f32) in "native:reduction" = |[], [dy]| dy / terms;
+    Repeated in "native:reduction" = |[], [dy]| dy;
+    Quotient in "native:reduction" = |[dy], [count]| dy / count;
+    /// A product, so that an extreme that is NaN and ties with nothing gives NaN, as in PyTorch.
+    ExtremeGradient in "native:reduction" = |[x], [extreme, share]| ties(x, extreme) * share;
+}
+
+/// Output: a tensor. Inputs: the formula's tensors, then its tables.
+///
+/// A tensor has the dims `[outer, rows, len]`. So have the tables, or else all of them `[outer, rows, 1]`.
+pub(crate) struct Spread<F>(pub(crate) F);
+
+impl<F: TableFormula> TileKernel for Spread<F> {
+    const NAME: &'static str = F::NAME;
+
+    #[inline(always)]
+    fn compute<V: WideVector>(&self, &[y, ..]: &Targets<'_>, inputs: &Sources<'_>) -> Result<()> {
+        let ([_, outers, rows, len], formula) = (y.dims(), self.0);
+        for outer in 0..outers {
+            // An input stands in for each operand that the formula lacks, and is not read.
+            let tensors =
+                unrolled!(|i| inputs[i].present().unwrap_or(inputs[0]).sheet(outer), for 0 1);
+            let tables = four!(|i| inputs[F::TENSORS + i % F::TABLES].sheet(outer));
+            let y = y.sheet(outer);
+            for row in 0..rows {
+                let tensors = unrolled!(|i| {
+                    (i < F::TENSORS).then(#[inline(always)] || tensors[i].row(row).narrow(0, len))
+                }, for 0 1);
+                macro_rules! fill_with {
+                    (|$part:ident| $tables:expr) => {
+                        y.row(row).fill::<V>(#[inline(always)] |$part| {
+                            let values = unrolled!(|i| match tensors[i] {
+                                Some(tensor) => tensor.fetch($part),
+                                None => V::from(0.0),
+                            }, for 0 1);
+                            formula.apply(values, $tables)
+                        })
+                    };
+                }
+                if tables[0].len() == 1 {
+                    let constants = four!(|i| V::from(tables[i].row(row).get(0)));
+                    fill_with!(|part| constants);
+                } else {
+                    let tables = four!(|i| tables[i].row(row).narrow(0, len));
+                    fill_with!(|part| four!(|i| tables[i].load(part)));
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,170 @@
+//! The sums behind a norm's statistics.
+//!
+//! They are sums in f64 of each element's distance from a pivot, which is one of the elements or their
+//! mean. So they need one pass, keep a small variance beside a large mean, and cannot overflow.
+
+use super::slab::{Row, Stretch};
+use super::work::{Sources, Targets, TileKernel};
+use crate::Result;
+use crate::kernel::vector::{Wide, WideVector};
+
+/// So many rows are read side by side, which a CPU's prefetcher can still follow.
+const ROWS_AT_ONCE: usize = 8;
+
+/// The sums of d and d², where d is x minus the pivot. For a gradient, those of dy and dy·d follow.
+pub(crate) const fn sum_count(has_dy: bool) -> usize {
+    if has_dy { 4 } else { 2 }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct MeanAndVariance {
+    pub(super) mean: f64,
+    pub(super) variance: f64,
+}
+
+impl MeanAndVariance {
+    #[inline(always)]
+    pub(super) fn new(pivot: f32, [sum, squares]: [f64; 2], count: f64) -> Self {
+        let distance = sum / count;
+        let variance = squares / count - distance * distance;
+        // The comparison lets a NaN pass.
+        let variance = if variance < 0.0 { 0.0 } else { variance };
+        Self { mean: f64::from(usable(pivot)) + distance, variance }
+    }
+
+    /// The mean as the nearest f32, and the rest of it.
+    #[inline(always)]
+    pub(super) fn split_mean(self) -> (f32, f64) {
+        let rounded = self.mean as f32;
+        (rounded, if rounded.is_finite() { self.mean - f64::from(rounded) } else { 0.0 })
+    }
+}
+
+/// An infinite pivot would make a mean NaN that is infinite.
+#[inline(always)]
+pub(super) fn usable(pivot: f32) -> f32 {
+    if pivot.is_finite() { pivot } else { 0.0 }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct RunningSums<V: WideVector, const N: usize> {
+    pivot: V,
+    wide_pivot: Wide<V>,
+    sums: [Wide<V>; N],
+}
+
+impl<V: WideVector, const N: usize> RunningSums<V, N> {
+    #[inline(always)]
+    pub(super) fn new(pivot: V) -> Self {
+        let pivot = V::select(pivot.abs().is_below(f32::INFINITY), pivot, 0.0);
+        Self { pivot, wide_pivot: pivot.widen(), sums: [Wide::splat(0.0); N] }
+    }
+
+    /// dy is read only for a gradient.
+    #[inline(always)]
+    fn add(&mut self, [x, dy]: [Row<'_>; 2], part: Stretch) {
+        let distance = part.or(x.fetch::<V>(part), self.pivot).widen().minus(self.wide_pivot);
+        let sums = &mut self.sums[..];
+        (sums[0], sums[1]) = (sums[0].plus(distance), distance.mul_add(distance, sums[1]));
+        if N == sum_count(true) {
+            let dy = dy.fetch::<V>(part).widen();
+            (sums[2], sums[3]) = (sums[2].plus(dy), dy.mul_add(distance, sums[3]));
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn add_row(&mut self, [x, dy]: [Row<'_>; 2]) {
+        let rows = [x, dy.narrow(0, x.len())];
+        Stretch::for_each::<V>(
+            x.len(),
+            #[inline(always)]
+            |part| self.add(rows, part),
+        );
+    }
+
+    #[inline(always)]
+    pub(super) fn total(&self, index: usize) -> f64 {
+        self.sums[index].total()
+    }
+}
+
+/// Outputs: a table of f64 for each sum, which it adds to. Inputs: x, dy if it has one, and the pivots.
+///
+/// The dims are those of [`Spread`](super::spread::Spread).
+pub(crate) struct ChannelSums;
+
+impl ChannelSums {
+    #[inline(always)]
+    fn add<V: WideVector, const N: usize>(&self, totals: &Targets<'_>, inputs: &Sources<'_>) {
+        let [x, dy, pivots, ..] = *inputs;
+        let (dy, [_, outers, rows, len]) = (dy.present().unwrap_or(x), x.dims());
+        let is_by_row = totals[0].dims()[3] == 1;
+        let shares_tables = totals[0].repeats_along(if is_by_row { 1 } else { 2 });
+        // Where rows are short, adding up a vector's elements would cost more than the row.
+        let together = if shares_tables && is_by_row { ROWS_AT_ONCE } else { 1 };
+        for first in (0..outers).step_by(together) {
+            let (outers, pivots) = (first..outers.min(first + together), pivots.sheet(first));
+            if is_by_row {
+                for row in 0..rows {
+                    let mut sums = RunningSums::<V, N>::new(pivots.row(row).get(0).into());
+                    for outer in outers.clone() {
+                        sums.add_row([x.sheet(outer).row(row), dy.sheet(outer).row(row)]);
+                    }
+                    for (index, totals) in totals.iter().enumerate().take(N) {
+                        let totals = totals.sheet_of::<f64>([0, first]).row(row);
+                        totals.set(0, totals.get(0) + sums.total(index));
+                    }
+                }
+                continue;
+            }
+            let (x, dy) = (x.sheet(first), dy.sheet(first));
+            let at_once = match len <= 4 * V::WIDTH {
+                _ if !shares_tables => 1,
+                true => 4 * ROWS_AT_ONCE,
+                false => ROWS_AT_ONCE,
+            };
+            for start in (0..rows).step_by(at_once) {
+                Stretch::for_each::<V>(
+                    len,
+                    #[inline(always)]
+                    |part| {
+                        let mut sums = RunningSums::<V, N>::new(pivots.row(start).load(part));
+                        for row in start..rows.min(start + at_once) {
+                            sums.add([x.row(row), dy.row(row)], part);
+                        }
+                        for (totals, sum) in totals.iter().zip(sums.sums) {
+                            totals.sheet_of::<f64>([0, first]).row(start).add(part, sum);
+                        }
+                    },
+                );
+            }
+        }
+    }
+}
+
+impl TileKernel for ChannelSums {
+    const NAME: &'static str = "native:norm";
+
+    #[inline(always)]
+    fn compute<V: WideVector>(&self, totals: &Targets<'_>, inputs: &Sources<'_>) -> Result<()> {
+        match inputs[1].present() {
+            Some(_) => self.add::<V, { sum_count(true) }>(totals, inputs),
+            None => self.add::<V, { sum_count(false) }>(totals, inputs),
+        }
+        Ok(())
+    }
+}
+
+/// Output: a row of f64, which it zeroes.
+pub(crate) struct ClearSums;
+
+impl TileKernel for ClearSums {
+    const NAME: &'static str = "native:norm";
+
+    #[inline(always)]
+    fn compute<V: WideVector>(&self, &[sums, ..]: &Targets<'_>, _: &Sources<'_>) -> Result<()> {
+        let sums = sums.sheet_of::<f64>([0, 0]);
+        (0..sums.rows()).for_each(|row| sums.row(row).clear());
+        Ok(())
+    }
+}

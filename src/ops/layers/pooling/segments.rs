@@ -1,0 +1,121 @@
+//! Cuts a pooling's spatial axes into segments, so that a tile stays in the cache however large the image.
+//!
+//! The segments divide what the pass writes. What they read overlaps.
+
+use std::ops::Range;
+
+use crate::kernel::layers::pooling::Taps;
+use crate::kernel::layers::scatter::TileAxis;
+use crate::primitive::WindowAxis;
+
+/// Segments that look alike. The ranges are those of the first.
+#[derive(Clone)]
+pub(super) struct Segments {
+    pub(super) axis: WindowAxis,
+    pub(super) count: usize,
+    /// The windows from one to the next.
+    pub(super) step: usize,
+    pub(super) x: Range<usize>,
+    pub(super) y: Range<usize>,
+}
+
+impl Segments {
+    /// Covers an axis with segments of `step` windows.
+    pub(super) fn of(axis: WindowAxis, step: usize, is_backward: bool) -> Vec<Self> {
+        let WindowAxis { input, stride, before, .. } = axis;
+        let (total, len) = if is_backward { (input, step * stride) } else { (axis.output(), step) };
+        let end_of = |windows: &Range<usize>| (windows.end - 1) * stride + axis.span();
+        let (mut all, mut start) = (Vec::new(), 0);
+        while start < total {
+            let written = start..total.min(start + len);
+            let reach = (start + before + 1).checked_sub(axis.span());
+            let (x, y) = match is_backward {
+                true => {
+                    let end = (written.end + before).div_ceil(stride);
+                    (written, reach.unwrap_or(0).div_ceil(stride)..end)
+                }
+                false => {
+                    let [first, end] =
+                        [start * stride, end_of(&written)].map(|at| at.saturating_sub(before));
+                    (first..end, written)
+                }
+            };
+            let is_inside = y.start * stride >= before && (reach.is_some() || !is_backward);
+            let room = (before + input).checked_sub(end_of(&y)).filter(|_| is_inside);
+            let count = room
+                .map_or(1, |room| (room / (step * stride) + 1).min((total - start) / len).max(1));
+            all.push(Self { axis, count, step, x: within(x, input), y: within(y, axis.output()) });
+            start += count * len;
+        }
+        all
+    }
+
+    /// The taps of a window that lie in some positions of the padded input.
+    fn taps_in(&self, window: usize, positions: Range<usize>) -> Range<usize> {
+        let WindowAxis { kernel, stride, dilation, .. } = self.axis;
+        let [first, end] = [positions.start, positions.end]
+            .map(|at| at.saturating_sub(window * stride).div_ceil(dilation).min(kernel));
+        first..end
+    }
+
+    /// Those of its taps that lie in the segment, with the position of each there.
+    fn taps(&self, window: usize) -> impl ExactSizeIterator<Item = (usize, usize)> {
+        let WindowAxis { stride, dilation, before, .. } = self.axis;
+        let origin = before + self.x.start;
+        self.taps_in(window, origin..before + self.x.end)
+            .map(move |tap| (tap, window * stride + tap * dilation - origin))
+    }
+
+    /// What each window's average divides by.
+    pub(super) fn divisors(&self, counts_padding: bool) -> Vec<f32> {
+        let WindowAxis { input, before, overhang, .. } = self.axis;
+        let counted =
+            if counts_padding { 0..self.axis.padded() - overhang } else { before..before + input };
+        self.y.clone().map(|window| self.taps_in(window, counted.clone()).len() as f32).collect()
+    }
+
+    /// The inputs of each window. The numbers of its taps lie `number_step` apart.
+    pub(super) fn windows(&self, number_step: usize) -> Vec<Taps> {
+        let of = |window| {
+            let (count, (tap, first)) =
+                (self.taps(window).len(), self.taps(window).next().unwrap_or((0, 0)));
+            Taps {
+                first: first as u32,
+                count: count as u32,
+                number: (tap * number_step) as u32,
+                divisor: 1.0,
+            }
+        };
+        self.y.clone().map(of).collect()
+    }
+
+    /// The windows of each input, and how far apart they lie.
+    pub(super) fn windows_of_inputs(&self) -> (Vec<Taps>, usize) {
+        let mut inputs = vec![Taps { first: 0, count: 0, number: 0, divisor: 1.0 }; self.x.len()];
+        let mut step = 1;
+        for (index, window) in self.y.clone().enumerate() {
+            for (_, position) in self.taps(window) {
+                let taps = &mut inputs[position];
+                match taps.count {
+                    0 => taps.first = index as u32,
+                    1 => step = index - taps.first as usize,
+                    _ => {}
+                }
+                taps.count += 1;
+            }
+        }
+        (inputs, step)
+    }
+
+    pub(super) fn tile_axis(&self) -> TileAxis {
+        let WindowAxis { kernel, stride, dilation, before, .. } = self.axis;
+        let origin = (self.y.start * stride) as isize - (before + self.x.start) as isize;
+        TileAxis { inputs: self.x.len(), outputs: self.y.len(), kernel, stride, dilation, origin }
+    }
+}
+
+/// Never empty, since no tile is. A position that is added so meets no tap.
+fn within(range: Range<usize>, len: usize) -> Range<usize> {
+    let start = range.start.min(len - 1);
+    start..range.end.clamp(start + 1, len)
+}

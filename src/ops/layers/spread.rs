@@ -1,0 +1,28 @@
+//! The step that writes a whole tensor from others and from tables, for the norms and the gradients of reductions.
+
+use crate::Result;
+use crate::kernel::layers::spread::{Spread, TableFormula};
+use crate::plan::{Shaped, Tiling, Whole};
+
+/// The tiles of tensors, and of tables that broadcast to them.
+pub(super) const WITH_TABLES: Tiling = Tiling { heads: 3, tail: 0, budget: None };
+
+/// Adds to the open phase. The inputs are the formula's tensors, and then its tables.
+pub(super) fn spread<F: TableFormula>(
+    whole: &mut Whole<'_, '_>,
+    formula: F,
+    output: &Shaped,
+    inputs: &[&Shaped],
+) -> Result<()> {
+    whole.tiles_of(&[&[output], inputs].concat(), WITH_TABLES, &|tile, mut parts| {
+        by_row_if_possible(&mut parts[1 + F::TENSORS..]);
+        tile.run(Spread(formula), &[&parts[0]], &Vec::from_iter(&parts[1..]))
+    })
+}
+
+/// Leaves one column of tables that are constant along their rows.
+pub(super) fn by_row_if_possible(tables: &mut [Shaped]) {
+    if tables.iter().all(|table| table.stride(2) == 0) {
+        tables.iter_mut().for_each(|table| *table = table.narrow(2, 0, 1));
+    }
+}
