@@ -180,7 +180,7 @@ typedef struct onednn_rs_op {
 // Our kernels wherever one exists; for tests and benchmarks.
 #define ONEDNN_RS_BACKEND_NATIVE 2
 
-// Softmax along `axis`. It takes `temperature`, `mask` or `lengths`, and the fields from `bias` to
+// Softmax along `axis`. It takes `temperature`, `mask`, `lengths`, and the fields from `bias` to
 // `is_causal`.
 #define ONEDNN_RS_SOFTMAX 1
 

@@ -5,7 +5,7 @@ use crate::{onednn_rs_context, onednn_rs_tensor};
 /// Which operator to run. `docs/operators.md` has the formulas.
 pub type onednn_rs_kind = i32;
 
-/// Softmax along `axis`. It takes `temperature`, `mask` or `lengths`, and the fields from `bias` to
+/// Softmax along `axis`. It takes `temperature`, `mask`, `lengths`, and the fields from `bias` to
 /// `is_causal`.
 pub const ONEDNN_RS_SOFTMAX: onednn_rs_kind = 1;
 /// The logarithm of softmax, with the same parameters.

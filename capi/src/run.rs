@@ -134,9 +134,6 @@ unsafe fn read_held<'a>(
     signature: &Signature,
     views: &Views,
 ) -> Result<Held<Option<TensorRef<'a>>>> {
-    if !pointers[0].is_null() && !pointers[1].is_null() {
-        return Err(Failure::invalid("op", "a mask or lengths", "both"));
-    }
     let mut held = [None; _];
     for (index, name) in ["mask", "lengths", "bias", "temperatures"].into_iter().enumerate() {
         // SAFETY: the caller vouches for the description.

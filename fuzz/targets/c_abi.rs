@@ -12,7 +12,7 @@ use onednn_test_support::array::for_each_index;
 use onednn_test_support::contexts::shared_context;
 use onednn_test_support::guarded::{Edge, GuardedScratch};
 use onednn_test_support::operators::{
-    Case, Fixture, Function, Limit, Op, Reduction, Request, generator,
+    Case, Fixture, Function, Op, Reduction, Request, generator,
 };
 use onednn_test_support::random::Random;
 
@@ -229,8 +229,8 @@ impl Call {
         match &self.operator {
             Op::Softmax(softmax) => {
                 op.temperatures = take_last(softmax.temperatures.is_some());
-                op.lengths = take_last(matches!(softmax.limit, Limit::Lengths(_)));
-                op.mask = take_last(matches!(softmax.limit, Limit::Mask(_)));
+                op.lengths = take_last(softmax.limit.lengths().is_some());
+                op.mask = take_last(softmax.limit.mask().is_some());
                 op.bias = take_last(softmax.bias.is_some() && self.pass == ONEDNN_RS_FORWARD);
             }
             Op::Loss(loss) => op.ignored_label = &loss.ignored,

@@ -232,5 +232,16 @@ def rms_norm(job: Job, layer: Layer, tensors: Tensors) -> Ways:
 
 def reduce(job: Job, _: Layer, tensors: Tensors) -> Ways:
     name = {"reduce_sum": "sum", "reduce_mean": "mean", "reduce_max": "amax"}[job.op]
-    x, y = tensors["x"], tensors["y"]
-    return {name: partial(getattr(torch, name), x, job.axis, True, out=y)}
+    if not job.is_backward:
+        x, y = tensors["x"], tensors["y"]
+        return {name: partial(getattr(torch, name), x, job.axis, True, out=y)}
+    dx, dy = tensors["dx"], tensors["dy"]
+    if name == "sum":
+        return {"copy_": partial(dx.copy_, dy)}
+    if name == "mean":
+        terms = dx.shape[job.axis]
+        return {"div": partial(torch.div, dy.expand_as(dx), terms, out=dx)}
+    x = tensors["x"].requires_grad_()
+    with torch.enable_grad():
+        y = torch.amax(x, job.axis, True)
+    return {"autograd": partial(torch.autograd.grad, y, x, dy, retain_graph=True)}

@@ -16,7 +16,7 @@ use crate::settings::Settings;
 /// Cases that are timed in alternating rounds, and compared with the first.
 pub type Group = Vec<Case>;
 
-const BUILT_IN: [(&str, &str); 9] = [
+const BUILT_IN: [(&str, &str); 11] = [
     ("standard", include_str!("../suites/standard.tsv")),
     ("relative", include_str!("../suites/relative.tsv")),
     ("awkward", include_str!("../suites/awkward.tsv")),
@@ -26,6 +26,8 @@ const BUILT_IN: [(&str, &str); 9] = [
     ("situations", include_str!("../suites/situations.tsv")),
     ("layers", include_str!("../suites/layers.tsv")),
     ("layers-plain", include_str!("../suites/layers-plain.tsv")),
+    ("layers-memory", include_str!("../suites/layers-memory.tsv")),
+    ("layers-awkward", include_str!("../suites/layers-awkward.tsv")),
 ];
 
 /// These many have always come before a file of their name.

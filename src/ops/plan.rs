@@ -33,8 +33,8 @@ pub struct Plan {
 
 impl Plan {
     /// Runs on tensors with the types, layouts and requests that the plan was made for.
-    /// The tensors that the operator holds come after the other inputs: a softmax's bias, its mask or
-    /// lengths, and then its temperatures; a layer's bias and then its residual; or a norm's scale and
+    /// The tensors that the operator holds come after the other inputs: a softmax's bias, mask,
+    /// lengths and temperatures; a layer's bias and then its residual; or a norm's scale and
     /// then its shift. A backward pass takes no bias, residual or shift.
     pub fn run(&self, inputs: &[TensorRef<'_>], outputs: &mut [Output<'_>]) -> Result<()> {
         let call = Call {

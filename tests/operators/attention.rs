@@ -32,13 +32,13 @@ fn nothing_in_the_future_or_the_padding_reaches_a_result() -> Result<()> {
 }
 
 #[test]
-fn a_mask_and_lengths_replace_each_other_and_nothing_else_does() -> Result<()> {
+fn a_mask_lengths_and_causality_all_hold() -> Result<()> {
     let scores = TensorRef::new(&[0.0_f32; 4], &[2, 2])?;
-    let (mask, lengths) = (TensorRef::new(&[0_u8, 1], &[1, 2])?, [2, 2]);
+    let (mask, lengths) = (TensorRef::new(&[0_u8, 1], &[1, 2])?, [1, 2]);
     let lengths = lengths.tensor()?;
     let run = |softmax: Softmax<'_>| softmax.apply(&scores)?.into_vec::<f32>();
-    assert_eq!(run(Softmax::new(1).mask(&mask).lengths(&lengths))?, [0.5; 4]);
-    assert_eq!(run(Softmax::new(1).lengths(&lengths).mask(&mask))?, [0.0, 1.0, 0.0, 1.0]);
+    assert_eq!(run(Softmax::new(1).mask(&mask).lengths(&lengths))?, [0.0, 0.0, 0.0, 1.0]);
+    assert_eq!(run(Softmax::new(1).lengths(&lengths).mask(&mask))?, [0.0, 0.0, 0.0, 1.0]);
     assert_eq!(run(Softmax::new(1).causal(0).mask(&mask))?, [0.0, 0.0, 0.0, 1.0]);
     assert_eq!(run(Softmax::new(1).lengths(&lengths).causal(0))?, [1.0, 0.0, 0.5, 0.5]);
     Ok(())

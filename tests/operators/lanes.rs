@@ -37,7 +37,9 @@ fn check_every_type_and_request(op: &Op, dims: &[usize], arrangement: &Arrangeme
 
 fn check_every_variant(dims: &[usize], arrangement: &Arrangement) {
     let check = |softmax| check_every_type_and_request(&Op::Softmax(softmax), dims, arrangement);
-    for limit in [Limit::None, Limit::Mask(0), Limit::Lengths(0)] {
+    for limit in
+        [Limit::None, Limit::Mask(0), Limit::Lengths(0), Limit::Both { mask: 0, lengths: 0 }]
+    {
         let limited = |is_log| SoftmaxOp { limit, ..SoftmaxOp::new(1, is_log) };
         check(limited(false));
         check(limited(true));

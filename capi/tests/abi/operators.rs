@@ -137,14 +137,19 @@ fn softmaxes_match_with_every_option() {
         [(ONEDNN_RS_SOFTMAX, Softmax::new(0)), (ONEDNN_RS_LOG_SOFTMAX, Softmax::log(0))]
     {
         let op = onednn_rs_op { axis: 0, ..op(kind) };
-        for (op, softmax, limit) in [
-            (op, softmax, None),
-            (onednn_rs_op { temperature: 0.5, ..op }, softmax.temperature(0.5), None),
-            (onednn_rs_op { mask: &c_mask, ..op }, softmax.mask(&mask), Some(mask)),
-            (onednn_rs_op { lengths: &c_lengths, ..op }, softmax.lengths(&lengths), Some(lengths)),
+        for (op, softmax, held) in [
+            (op, softmax, &[][..]),
+            (onednn_rs_op { temperature: 0.5, ..op }, softmax.temperature(0.5), &[]),
+            (onednn_rs_op { mask: &c_mask, ..op }, softmax.mask(&mask), &[mask]),
+            (onednn_rs_op { lengths: &c_lengths, ..op }, softmax.lengths(&lengths), &[lengths]),
+            (
+                onednn_rs_op { mask: &c_mask, lengths: &c_lengths, ..op },
+                softmax.mask(&mask).lengths(&lengths),
+                &[mask, lengths],
+            ),
         ] {
             let planner: Planner<'_> = planner!(softmax);
-            let case = Case { held: limit.as_slice(), ..Case::new(op, planner) };
+            let case = Case { held, ..Case::new(op, planner) };
             case.check(Pass::Forward, &[X], &[X], Some(0));
             case.check(Pass::BackwardFromOutput, &[X, X], &[X], Some(1));
         }

@@ -141,9 +141,6 @@ fn bad_parameters() {
     let buffer = Buffer::holding(&[1.0, 4.0], &[2], DataType::I32);
     let lengths = &buffer.tensor();
     refuses(INVALID, "values from 0 to 3, got 4", |call| call.op.lengths = lengths);
-    refuses(INVALID, "a mask or lengths, got both", |call| {
-        (call.op.mask, call.op.lengths) = (lengths, lengths);
-    });
     refuses(INVALID, "expected a softmax", |call| {
         (call.op.kind, call.op.lengths) = (ONEDNN_RS_RELU, lengths);
     });

@@ -48,7 +48,7 @@ impl Signature {
             (Layer::Norm, Pass::ForwardTraining) => (&[X, Scale, Shift], &[Y, Mean, Variance]),
             (Layer::Norm, _) => (&[X, Mean, Variance, Dy, Scale], &[Dx, DScale, DShift]),
             (Layer::Pooling | Layer::Reduce, Pass::Forward) => (&[X], &[Y]),
-            (Layer::Pooling, _) if case.op == Op::MaxPool => (&[X, Dy], &[Dx]),
+            _ if layer == Layer::Reduce || case.op == Op::MaxPool => (&[X, Dy], &[Dx]),
             (Layer::Pooling, _) => (&[Dy], &[Dx]),
             (_, Pass::Forward) => (&[X, W, Bias, Residual], &[Y]),
             (_, Pass::BackwardData) => (&[Dy, W], &[Dx]),

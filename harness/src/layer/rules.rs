@@ -49,12 +49,11 @@ impl Case {
     fn validate_settings(&self, layer: Layer) -> Result<()> {
         let Self { op, pass, fused, .. } = *self;
         let passes = match layer {
-            Layer::Matmul | Layer::Pooling => &[Pass::Forward, Pass::Backward][..],
+            Layer::Matmul | Layer::Pooling | Layer::Reduce => &[Pass::Forward, Pass::Backward][..],
             Layer::Linear | Layer::Convolution => {
                 &[Pass::Forward, Pass::BackwardData, Pass::BackwardWeights]
             }
             Layer::Norm => &[Pass::Forward, Pass::ForwardTraining, Pass::Backward],
-            Layer::Reduce => &[Pass::Forward],
         };
         ensure!(
             passes.contains(&pass),

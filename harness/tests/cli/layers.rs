@@ -119,3 +119,11 @@ fn a_bad_layer_is_refused_with_its_cause() {
         Sandbox::new().run(arguments).is_refused(message);
     }
 }
+
+#[test]
+fn the_reference_agrees_with_our_gradients_of_reductions() {
+    for op in ["reduce_sum", "reduce_mean", "reduce_max"] {
+        let flags = "--axis 1 --backward --type f32,bf16 --format plain,channels-last --check";
+        assert_all_correct(&Sandbox::new().run(&format!("{op} 3x500x7 {flags}")).exits(0));
+    }
+}

@@ -164,11 +164,15 @@ impl Activation {
         }
     }
 
-    /// 0 if it has none.
-    fn checked_parameter(self) -> Result<f64> {
-        Some(self.parameter().unwrap_or(0.0)).filter(|parameter| parameter.is_finite()).ok_or_else(
-            || Error::invalid("activation", "a finite slope or scale", format_args!("{self:?}")),
-        )
+    pub(super) fn checked(self) -> Result<Self> {
+        Some(self).filter(|_| self.parameter().is_none_or(f64::is_finite)).ok_or_else(|| {
+            Error::invalid("activation", "a finite slope or scale", format_args!("{self:?}"))
+        })
+    }
+
+    fn needs_f64(self) -> bool {
+        self.parameter()
+            .is_some_and(|parameter| parameter != 0.0 && !(parameter as f32).is_normal())
     }
 
     /// The slope of the negative branch, for the relu family.
@@ -210,7 +214,7 @@ pub(super) fn lower(
     [inputs, outputs]: Sides<'_>,
     builder: &mut Builder<'_>,
 ) -> Result<()> {
-    let parameter = activation.checked_parameter()?;
+    activation.checked()?;
     if pass.is_from_output() && !activation.output_gives_gradient() {
         return Err(Error::unsupported(
             format_args!("the gradient of {activation:?} from its output"),
@@ -223,7 +227,7 @@ pub(super) fn lower(
     }
 
     let mut rules = rules(activation, pass, &nest);
-    rules.needs_f64 |= parameter != 0.0 && !(parameter as f32).is_normal();
+    rules.needs_f64 |= activation.needs_f64();
     match builder.choose(&nest, &rules)? {
         Runner::OneDnn => steps::on_onednn(builder, nest, activation, pass),
         Runner::Vector => steps::on_vectors(builder, nest, activation, pass),

@@ -5,6 +5,8 @@ use crate::kernel::elementwise::{Constructor, Elementwise};
 use crate::kernel::smooth::{SELU_ALPHA, SELU_SCALE};
 use crate::kernel::{rectifier, smooth};
 use crate::plan::{Base, Builder, Nest, Place, Stage};
+#[cfg(feature = "layers")]
+use crate::plan::{Shaped, Whole};
 use crate::primitive::{Attributes, Binary, Eltwise, MemoryDesc, Operation, PostOp};
 use crate::{DataType, Pass, Result};
 
@@ -110,13 +112,24 @@ fn primitives(
 
 #[cfg(feature = "layers")]
 impl Activation {
-    /// The functions that compute it after a layer, in the same primitive.
-    pub(in crate::ops) fn post_ops(self) -> Result<Vec<Eltwise>> {
-        self.checked_parameter()?;
-        Ok([algorithm(self)]
-            .into_iter()
-            .chain((self == Self::Selu).then_some(SELU_SCALING))
-            .collect())
+    /// The functions that compute it in a layer's primitive.
+    pub(in crate::ops) fn post_ops(self) -> impl Iterator<Item = Eltwise> {
+        [algorithm(self)].into_iter().chain((self == Self::Selu).then_some(SELU_SCALING))
+    }
+
+    /// Computes it after a layer's primitive, as it is computed on its own.
+    pub(in crate::ops) fn after_layer(
+        self,
+        whole: &mut Whole<'_, '_>,
+        y: &Shaped,
+        x: &Shaped,
+    ) -> Result<()> {
+        match self.needs_f64() {
+            true => whole.formula(y, &[x], self.formula(Pass::Forward)),
+            false => {
+                whole.map(y, x, kernel(self, Pass::Forward), self.parameter().unwrap_or(0.0) as f32)
+            }
+        }
     }
 }
 

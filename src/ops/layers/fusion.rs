@@ -5,9 +5,9 @@ use super::packed::has_packed_weights;
 use crate::ops::Names::These;
 use crate::ops::activation::ActivationKey;
 use crate::ops::{Pass, Signature};
-use crate::plan::Shaped;
-use crate::primitive::{Attributes, Binary, Eltwise, MemoryDesc, PostOp, Role};
-use crate::{Activation, Error, Result, TensorRef};
+use crate::plan::{Shaped, Whole};
+use crate::primitive::{Attributes, Binary, MemoryDesc, PostOp, Role};
+use crate::{Activation, Backend, Error, Result, TensorRef};
 
 pub(super) const SIGNATURES: &[Signature] = &[
     Signature::new(Pass::Forward, These(&["x", "w"]), These(&["y"])),
@@ -38,7 +38,7 @@ pub(in crate::ops) struct FusionKey {
 pub(super) struct Extras {
     pub(super) bias: Option<Shaped>,
     pub(super) residual: Option<Shaped>,
-    pub(super) functions: Vec<Eltwise>,
+    pub(super) activation: Option<Activation>,
     pub(super) is_packed: bool,
 }
 
@@ -84,18 +84,35 @@ impl FusionKey {
         Ok(Extras {
             bias: tensors.optional("bias", bias_dims)?,
             residual: tensors.optional("residual", dims)?,
-            functions: self
-                .activation
-                .map_or(Ok(Vec::new()), |ActivationKey(activation)| activation.post_ops())?,
+            activation: self.activation.map(|ActivationKey(it)| it.checked()).transpose()?,
             is_packed: self.is_packed,
         })
     }
 }
 
 impl Extras {
+    /// Lets `product` write y, and takes the activation from its extras unless the backend asks for
+    /// oneDNN. A post-op would lose NaN, and the accuracy of the activation on its own.
+    pub(super) fn around(
+        mut self,
+        whole: &mut Whole<'_, '_>,
+        y: &Shaped,
+        product: impl FnOnce(&mut Whole<'_, '_>, Shaped, Self) -> Result<()>,
+    ) -> Result<()> {
+        let is_ours = whole.backend() != Backend::OneDnn && y.is_wanted();
+        let activation = self.activation.take_if(|_| is_ours);
+        let sums = match activation {
+            Some(_) if y.accumulates() => whole.scratch_like(y, &y.dims)?,
+            _ => y.clone(),
+        };
+        whole.scoped(|whole| product(whole, sums.clone(), self))?;
+        activation.map_or(Ok(()), |activation| activation.after_layer(whole, y, &sums))
+    }
+
     pub(super) fn attributes(&self, residual: Option<&MemoryDesc>) -> Attributes {
         let add = residual.map(|desc| PostOp::Binary(Binary::Add, desc.clone()));
-        let post_ops = add.into_iter().chain(self.functions.iter().copied().map(PostOp::Eltwise));
+        let functions = self.activation.into_iter().flat_map(Activation::post_ops);
+        let post_ops = add.into_iter().chain(functions.map(PostOp::Eltwise));
         post_ops.fold(Attributes::default(), Attributes::post_op)
     }
 }
@@ -115,8 +132,8 @@ macro_rules! fused_passes {
             self
         }
 
-        /// Applies an activation last, in the same primitive. Its special values are then oneDNN's:
-        /// relu may turn NaN into 0. The backward passes refuse a layer that has one.
+        /// Applies an activation last, with the same results as on its own. The backward passes
+        /// refuse a layer that has one.
         pub fn activation(mut self, activation: $crate::Activation) -> Self {
             self.fusion.activation = Some(activation);
             self

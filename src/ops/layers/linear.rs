@@ -100,7 +100,9 @@ pub(super) fn lower(
     let (y, extras) = (as_y(&y), Extras { residual: extras.residual.as_ref().map(as_y), ..extras });
     let [x, w, db] = [&x.shaped(), &w, &db].map(widened);
     match pass {
-        Pass::Forward => multiply(whole, [&x, &w.transposed(), &y], &extras),
+        Pass::Forward => extras.around(whole, &y, |whole, y, extras| {
+            multiply(whole, [&x, &w.transposed(), &y], &extras)
+        }),
         Pass::BackwardData => multiply(whole, [&y, &w, &x], &extras),
         _ => {
             multiply_and_sum(whole, [&y.transposed(), &x, &w])?;

@@ -2,7 +2,7 @@
 
 use super::limits::Limiting;
 use super::steps::SoftmaxSteps;
-use super::{Masking, ORDINARY_TEMPERATURES, SoftmaxKey, TEMPERATURE, Temperature};
+use super::{ORDINARY_TEMPERATURES, SoftmaxKey, TEMPERATURE, Temperature};
 use crate::kernel::softmax::{Function, Kept};
 use crate::ops::named::{NamedTensor, Sides, float_nest};
 use crate::ops::{Call, Pass};
@@ -20,8 +20,16 @@ pub(in crate::ops) fn lower(
     [inputs, outputs]: Sides<'_>,
     builder: &mut Builder<'_>,
 ) -> Result<()> {
-    let SoftmaxKey { axis, is_log, temperature, masking, has_bias, has_temperatures, is_causal } =
-        key;
+    let SoftmaxKey {
+        axis,
+        is_log,
+        temperature,
+        has_mask,
+        has_lengths,
+        has_bias,
+        has_temperatures,
+        is_causal,
+    } = key;
     let is_backward = pass.is_backward();
     let (own, held) = inputs.split_at(1 + usize::from(is_backward));
     let held = |name| held.iter().find(|tensor| tensor.name == name);
@@ -62,7 +70,7 @@ pub(in crate::ops) fn lower(
     if is_causal {
         nest.places.push(Place::counter(rank, query_axis(dims, lane)?));
     }
-    let limiting = Limiting { has_lengths: masking == Some(Masking::Lengths), is_causal };
+    let limiting = Limiting { has_lengths, is_causal };
     if limiting.is_any() {
         nest.places.push(Place::counter(nest.dims.len(), lane));
     }
@@ -85,12 +93,7 @@ pub(in crate::ops) fn lower(
         has_bias,
         accumulates: outputs[0].place.accumulate,
     };
-    let mut steps = SoftmaxSteps {
-        function,
-        has_mask: masking == Some(Masking::Mask),
-        limiting,
-        kept: Kept::Nowhere,
-    };
+    let mut steps = SoftmaxSteps { function, has_mask, limiting, kept: Kept::Nowhere };
     if runner == Runner::Vector {
         steps.share_causal_mask(builder, &mut nest)?;
     }
@@ -119,7 +122,7 @@ fn query_axis(dims: &[usize], lane: usize) -> Result<usize> {
 
 fn objection(key: SoftmaxKey) -> Objection {
     let (what, reason) = match key {
-        SoftmaxKey { masking: Some(_), .. } => {
+        SoftmaxKey { has_mask: true, .. } | SoftmaxKey { has_lengths: true, .. } => {
             ("a softmax with a mask or lengths", "oneDNN has no mask")
         }
         SoftmaxKey { is_causal: true, .. } => ("a causal softmax", "oneDNN has no mask"),
@@ -147,7 +150,7 @@ pub(in crate::ops) fn check_values(key: SoftmaxKey, call: &Call<'_>) -> Result<(
         let shared = f64::from_bits(call.scalars.bits(TEMPERATURE));
         float_mode::for_planning(|| check(temperatures, shared))?;
     }
-    let Some(lengths) = held.next().filter(|_| key.masking == Some(Masking::Lengths)) else {
+    let Some(lengths) = held.next().filter(|_| key.has_lengths) else {
         return Ok(());
     };
     let dims = call.outputs[0].spec().layout.dims();

@@ -45,8 +45,7 @@ const ORDINARY_TEMPERATURES: RangeInclusive<f64> = 1e-30..=1e30;
 /// # Ok::<(), onednn::Error>(())
 /// ```
 ///
-/// [`causal`](Self::causal), [`bias`](Self::bias) and [`temperatures`](Self::temperatures) combine with
-/// each other, and with a mask or lengths. Those two replace each other.
+/// All settings combine. A place is kept only if the mask, the lengths and [`causal`](Self::causal) all keep it.
 ///
 /// ```
 /// use onednn::{Softmax, TensorRef};
@@ -65,7 +64,8 @@ pub struct Softmax<'a> {
     temperature: f64,
     temperatures: Option<&'a TensorRef<'a>>,
     bias: Option<&'a TensorRef<'a>>,
-    masking: Option<(Masking, &'a TensorRef<'a>)>,
+    mask: Option<&'a TensorRef<'a>>,
+    lengths: Option<&'a TensorRef<'a>>,
     causal_offset: Option<usize>,
     context: Option<&'a Context>,
 }
@@ -79,7 +79,8 @@ impl<'a> Softmax<'a> {
             temperature: 1.0,
             temperatures: None,
             bias: None,
-            masking: None,
+            mask: None,
+            lengths: None,
             causal_offset: None,
             context: None,
         }
@@ -115,18 +116,16 @@ impl<'a> Softmax<'a> {
     /// Keeps only the places where a tensor of bool or u8 is true, or not 0. Each of its dims is that of x, or 1.
     ///
     /// The other places are ignored, even if NaN. They give 0 (-inf for log) and get no gradient.
-    /// **This replaces any earlier mask or [`lengths`](Self::lengths).**
     pub const fn mask(self, mask: &'a TensorRef<'a>) -> Self {
-        Self { masking: Some((Masking::Mask, mask)), ..self }
+        Self { mask: Some(mask), ..self }
     }
 
-    /// Keeps only the first places of each lane, as a mask would. **This replaces any earlier
-    /// [`mask`](Self::mask) or lengths.**
+    /// Keeps only the first places of each lane, as a mask would.
     ///
     /// The lengths are i32 or i64, from 0 to the length of the axis. Their dims are those of x without
     /// the axis, and any may be 1.
     pub const fn lengths(self, lengths: &'a TensorRef<'a>) -> Self {
-        Self { masking: Some((Masking::Lengths, lengths)), ..self }
+        Self { lengths: Some(lengths), ..self }
     }
 
     /// Masks out the future: query i keeps the places up to i + `offset`. The queries lie along the
@@ -189,19 +188,20 @@ impl<'a> Softmax<'a> {
         outputs: &[Output<'_>],
         work: impl FnOnce(&Call<'_>) -> Result<R>,
     ) -> Result<R> {
-        let (masking, bias) = (self.masking.unzip(), self.bias.filter(|_| !pass.is_backward()));
+        let bias = self.bias.filter(|_| !pass.is_backward());
         let operator = Operator::Softmax(SoftmaxKey {
             axis: self.axis,
             is_log: self.is_log,
             temperature: Temperature::classify(self.temperature)?,
-            masking: masking.0,
+            has_mask: self.mask.is_some(),
+            has_lengths: self.lengths.is_some(),
             has_bias: bias.is_some(),
             has_temperatures: self.temperatures.is_some(),
             is_causal: self.causal_offset.is_some(),
         });
-        let (held, mut all) = ([bias, masking.1, self.temperatures], Few::<_, 4>::new());
+        let (held, mut all) = ([bias, self.mask, self.lengths, self.temperatures], Few::new());
         let inputs = match held {
-            [None, None, None] => inputs,
+            [None, None, None, None] => inputs,
             _ => with_held(&mut all, inputs, held)?,
         };
         let scale = if self.temperature == 1.0 { 1.0 } else { reciprocal(self.temperature) };
@@ -214,9 +214,9 @@ impl<'a> Softmax<'a> {
 }
 
 fn with_held<'l, 't>(
-    all: &'l mut Few<TensorRef<'t>>,
+    all: &'l mut Few<TensorRef<'t>, 5>,
     inputs: &[TensorRef<'t>],
-    held: [Option<&TensorRef<'t>>; 3],
+    held: [Option<&TensorRef<'t>>; 4],
 ) -> Result<&'l [TensorRef<'t>]> {
     if inputs.len() > 2 {
         let found = format!("{} tensors", inputs.len());
@@ -239,7 +239,8 @@ pub(super) struct SoftmaxKey {
     axis: isize,
     is_log: bool,
     temperature: Temperature,
-    masking: Option<Masking>,
+    has_mask: bool,
+    has_lengths: bool,
     has_bias: bool,
     has_temperatures: bool,
     is_causal: bool,
@@ -249,34 +250,29 @@ impl SoftmaxKey {
     /// Two words, since a small call would feel a step of the hash for each field.
     #[inline]
     fn key(self) -> (isize, u64) {
-        let Self { axis, is_log, temperature, masking, has_bias, has_temperatures, is_causal } =
+        let Self { is_log, has_mask, has_lengths, has_bias, has_temperatures, is_causal, .. } =
             self;
-        let masking = masking.map_or(0, |masking| 1 + masking as u8);
-        let [a, b, c, d] = [is_log, has_bias, has_temperatures, is_causal].map(u8::from);
-        (axis, u64::from_le_bytes([a, b, c, d, temperature as u8, masking, 0, 0]))
+        let [a, b, c, d, e, f] =
+            [is_log, has_mask, has_lengths, has_bias, has_temperatures, is_causal].map(u8::from);
+        (self.axis, u64::from_le_bytes([a, b, c, d, e, f, self.temperature as u8, 0]))
     }
 
-    pub(super) fn held_inputs(self) -> [Option<&'static str>; 3] {
+    pub(super) fn held_inputs(self) -> [Option<&'static str>; 4] {
         [
             self.has_bias.then_some("bias"),
-            self.masking.map(|masking| if masking == Masking::Mask { "mask" } else { "lengths" }),
+            self.has_mask.then_some("mask"),
+            self.has_lengths.then_some("lengths"),
             self.has_temperatures.then_some("temperatures"),
         ]
     }
 
     #[inline]
     pub(super) fn restricts_values(self) -> bool {
-        self.masking == Some(Masking::Lengths) || self.has_temperatures
+        self.has_lengths || self.has_temperatures
     }
 }
 
 compared_by_key!(SoftmaxKey);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Masking {
-    Mask,
-    Lengths,
-}
 
 /// As much of the temperature as a plan depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -22,6 +22,7 @@ pub(super) struct Attempt {
     pub(super) operation: Operation,
     pub(super) primitive: Primitive,
     pub(super) threads: usize,
+    pub(super) work_type: DataType,
     pub(super) routes: Vec<Route>,
 }
 
@@ -85,20 +86,27 @@ impl JobTensor {
         })
     }
 
-    /// Whether dense f32 work would copy it.
-    pub(super) fn is_copied(&self, takes_sum: bool) -> bool {
-        self.stand_in(DataType::F32, Adaptation::Least, takes_sum).is_some()
+    pub(super) fn is_copied(&self, work_type: DataType, takes_sum: bool) -> bool {
+        self.stand_in(work_type, Adaptation::Least, takes_sum).is_some()
+    }
+}
+
+impl Job<'_> {
+    /// That of the inputs if they share one, or else f32.
+    pub(super) fn preferred_type(&self) -> DataType {
+        let inputs = self.tensors.iter().filter(|tensor| !tensor.is_output && tensor.sets_type());
+        let types = inputs.map(|tensor| tensor.shaped.data_type());
+        types
+            .reduce(|all, next| if all == next { all } else { DataType::F32 })
+            .unwrap_or(DataType::F32)
     }
 }
 
 impl Whole<'_, '_> {
-    /// Tries the type of the inputs if they share one, and then f32.
+    /// Tries the preferred type, and then f32.
     pub(super) fn best_attempt(&mut self, job: &Job<'_>) -> Result<Attempt> {
-        let inputs = job.tensors.iter().filter(|tensor| !tensor.is_output && tensor.sets_type());
-        let mut types = Vec::from_iter(inputs.map(|tensor| tensor.shaped.place.data_type));
-        types.dedup();
-        types.truncate(usize::from(types.len() == 1 && types[0] != DataType::F32));
-        for work_type in types.into_iter().chain([DataType::F32]) {
+        let narrow = Some(job.preferred_type()).filter(|&preferred| preferred != DataType::F32);
+        for work_type in narrow.into_iter().chain([DataType::F32]) {
             for adaptation in [Adaptation::Least, Adaptation::Dense] {
                 if let Some(tuned) =
                     self.attempt(job, work_type, adaptation).ok().filter(Attempt::is_tuned)
@@ -151,6 +159,6 @@ impl Whole<'_, '_> {
                 route.reorder = Some((reorder, threads));
             }
         }
-        Ok(Attempt { operation, primitive, threads, routes })
+        Ok(Attempt { operation, primitive, threads, work_type, routes })
     }
 }

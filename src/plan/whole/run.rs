@@ -28,7 +28,7 @@ pub(crate) fn check_chunks(chunks: usize, layer: &str, instead: &'static str) ->
 }
 
 impl Job<'_> {
-    fn chunk_len(&self) -> Result<usize> {
+    fn chunk_len(&self, work_type: DataType) -> Result<usize> {
         let positions = self.positions();
         let (mut allowed, mut copied, mut shared) =
             (MAX_SUMMED_TERMS.checked_div(self.terms).unwrap_or(positions), 0, 0);
@@ -40,7 +40,7 @@ impl Job<'_> {
             }
             // With room for oneDNN's padding, and a window's.
             allowed = allowed.min(INT_LIMIT / 2 / (len / positions));
-            copied = (usize::from(tensor.is_copied(self.takes_sum)) * len / positions)
+            copied = (usize::from(tensor.is_copied(work_type, self.takes_sum)) * len / positions)
                 .saturating_add(copied);
         }
         // Each chunk goes through all that has no cut, so it must outweigh that.
@@ -56,15 +56,24 @@ impl Job<'_> {
 type Prepared = Vec<(Role, MemoryDesc, Place)>;
 
 impl Whole<'_, '_> {
+    /// The length of the job's chunks. More is copied if oneDNN lacks code for the preferred type.
+    fn chunk_len(&mut self, job: &Job<'_>) -> Result<usize> {
+        let [narrow, wide] = [job.preferred_type(), DataType::F32].map(|it| job.chunk_len(it));
+        let (narrow, wide) = (narrow?, wide?);
+        let is_wide =
+            narrow == wide || self.best_attempt(&job.chunk(0, narrow))?.work_type == DataType::F32;
+        Ok(if is_wide { wide } else { narrow })
+    }
+
     /// Whether oneDNN has more than reference code for the job.
     pub(crate) fn is_tuned(&mut self, job: &Job<'_>) -> bool {
-        let attempt = job.chunk_len().and_then(|len| self.best_attempt(&job.chunk(0, len)));
+        let attempt = self.chunk_len(job).and_then(|len| self.best_attempt(&job.chunk(0, len)));
         attempt.is_ok_and(|attempt| attempt.is_tuned())
     }
 
     /// No tensor of the job is empty.
     pub(crate) fn run(&mut self, mut job: Job<'_>) -> Result<()> {
-        let (positions, len) = (job.positions(), job.chunk_len()?);
+        let (positions, len) = (job.positions(), self.chunk_len(&job)?);
         self.scoped(|whole| {
             let is_total =
                 |tensor: &JobTensor| tensor.is_output && tensor.cut.is_none() && len < positions;
@@ -94,7 +103,7 @@ impl Whole<'_, '_> {
         if !attempt.is_tuned() {
             self.builder.draft.report.reason = "oneDNN has only reference code for it on this CPU";
         }
-        let Attempt { operation, primitive, threads, routes } = attempt;
+        let Attempt { operation, primitive, threads, routes, .. } = attempt;
         // A workspace's descriptor is oneDNN's, with the layout that the job gives it.
         let desc_of =
             |tensor: &JobTensor| primitive.desc().desc(tensor.role).expect("it has that role");
@@ -199,8 +208,13 @@ impl Whole<'_, '_> {
     ) -> Result<Place> {
         assert!(source.desc()?.size() <= source.place.limit, "a packing leaves its tensor");
         let (inputs, draft) = (self.builder.inputs.len(), &mut self.builder.draft);
-        let primitive = draft.primitive(reorder.clone(), threads)?;
-        draft.packings.push(Packing { input, reorder: reorder.clone(), primitive, size });
-        Ok(Place::dense(Base::Input(inputs + draft.packings.len() - 1), 0, DataType::U8, &[size]))
+        let known =
+            draft.packings.iter().position(|it| (it.input, &it.reorder) == (input, reorder));
+        let index = known.unwrap_or(draft.packings.len());
+        if known.is_none() {
+            let primitive = draft.primitive(reorder.clone(), threads)?;
+            draft.packings.push(Packing { input, reorder: reorder.clone(), primitive, size });
+        }
+        Ok(Place::dense(Base::Input(inputs + index), 0, DataType::U8, &[size]))
     }
 }

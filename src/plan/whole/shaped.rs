@@ -41,6 +41,10 @@ impl Shaped {
         !self.is_skipped && self.len() > 0
     }
 
+    pub(crate) fn accumulates(&self) -> bool {
+        self.place.accumulate
+    }
+
     pub(crate) fn accumulating(&self, accumulate: bool) -> Self {
         Self { place: self.place.clone().accumulating(accumulate), ..self.clone() }
     }

@@ -119,6 +119,20 @@ impl<'b, 'a> Whole<'b, 'a> {
         Ok(stand_in.reshaped(dims).expect("it is dense"))
     }
 
+    /// What several steps add to, in f32, and what is the output once the scope ends.
+    pub(crate) fn total(&mut self, output: &Shaped) -> Result<Shaped> {
+        let mut total = output.clone();
+        if output.is_16_bit() {
+            total = self.scratch_like(output, &output.dims)?;
+            self.count_copy(output, &total);
+            self.pending.push([output.clone(), total.clone()]);
+        }
+        if !total.accumulates() {
+            self.fill(&total, 0.0)?;
+        }
+        Ok(total.accumulating(true))
+    }
+
     /// Each dim of `from` is that of `to`, or 1.
     pub(crate) fn copy(&mut self, to: &Shaped, from: &Shaped) -> Result<()> {
         let types = [to, from].map(|shaped| shaped.place.data_type);
@@ -151,7 +165,11 @@ impl<'b, 'a> Whole<'b, 'a> {
         kernel: Constructor,
         parameter: f32,
     ) -> Result<()> {
-        self.phase(to, &[from], |builder, nest| builder.map(nest.boxes(), kernel, parameter))
+        self.phase(to, &[from], |builder, mut nest| {
+            // Streaming would spare nothing in place, where each line has just been read.
+            nest.places[0].streams &= to.place.base != from.place.base;
+            builder.map(nest.boxes(), kernel, parameter)
+        })
     }
 
     pub(crate) fn fill(&mut self, to: &Shaped, value: f64) -> Result<()> {

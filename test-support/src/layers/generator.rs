@@ -101,7 +101,7 @@ impl Generator<'_, '_> {
             input = up_to(&[30, 30, 100, 100, 400, 400, 400, 4_000]);
             slide.kernel = up_to(&[3, 13, 13, 13, 32, 128]);
             slide.stride = up_to(&[1, 1, 3, 3, 8, 32]);
-            slide.dilation = up_to(&[1, 1, 1, 4, 24, 64]);
+            slide.dilation = up_to(&[1, 1, 1, 1, 4, 24, 64, 512]);
         }
         if is_pointwise {
             slide.kernel = 1;

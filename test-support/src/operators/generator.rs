@@ -125,7 +125,8 @@ fn softmax(random: &mut Random, axis: usize) -> SoftmaxOp {
         axis,
         is_log: random.one_in(3),
         temperature: random.pick(&[1.0, 0.7, 3.0]),
-        limit: match random.below(4) {
+        limit: match random.below(6) {
+            2 => Limit::Both { mask: bits(random) & bits(random), lengths: bits(random) },
             0 => Limit::Mask(bits(random) & bits(random)),
             1 => Limit::Lengths(bits(random)),
             _ => Limit::None,

@@ -13,6 +13,23 @@ pub enum Limit {
     None,
     Mask(u32),
     Lengths(u32),
+    Both { mask: u32, lengths: u32 },
+}
+
+impl Limit {
+    pub fn mask(self) -> Option<u32> {
+        match self {
+            Self::Mask(mask) | Self::Both { mask, .. } => Some(mask),
+            _ => None,
+        }
+    }
+
+    pub fn lengths(self) -> Option<u32> {
+        match self {
+            Self::Lengths(lengths) | Self::Both { lengths, .. } => Some(lengths),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,13 +66,13 @@ impl SoftmaxOp {
 
     /// In the order in which they follow the method's arguments.
     fn held(&self, is_forward: bool) -> Vec<Held> {
-        let limit = match self.limit {
-            Limit::None => None,
-            Limit::Mask(ones) => Some(Held::Mask(ones)),
-            Limit::Lengths(ones) => Some(Held::Lengths(ones)),
-        };
+        let (mask, lengths) =
+            (self.limit.mask().map(Held::Mask), self.limit.lengths().map(Held::Lengths));
         let bias = self.bias.filter(|_| is_forward).map(Held::Bias);
-        [bias, limit, self.temperatures.map(Held::Temperatures)].into_iter().flatten().collect()
+        [bias, mask, lengths, self.temperatures.map(Held::Temperatures)]
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
     /// The types that each held tensor may have, or none if it is of floats.

@@ -133,7 +133,10 @@ impl ReadyLayer {
                     Pass::ForwardTraining => op.forward_training(input(0), next(), next()),
                     _ => op.backward(input(0), input(1), input(2), next(), next()),
                 },
-                Reduce => op.forward(input(0), next()),
+                Reduce => match pass {
+                    Pass::Forward => op.forward(input(0), next()),
+                    _ => op.backward(input(0), input(1), next()),
+                },
             })
         })
     }

@@ -19,7 +19,8 @@ pub fn results(workload: &Workload, layer: Layer) -> Vec<Known> {
         (Layer::Convolution, _) => finish(workload, product::convolution(workload, role)),
         (Layer::Pooling, _) => window::pooling(workload, role).into(),
         (Layer::Norm, _) => norm::output(workload, role).into(),
-        (Layer::Reduce, _) => reduce(workload).into(),
+        (Layer::Reduce, Role::Y) => reduce(workload).into(),
+        (Layer::Reduce, _) => reduce_backward(workload).into(),
     };
     workload.outputs.iter().filter_map(|slot| slot.role).map(output).collect()
 }
@@ -68,4 +69,19 @@ fn reduce(workload: &Workload) -> Vec<f64> {
         }
     };
     (0..outer * inner).map(element).collect()
+}
+
+/// Elements that tie for the maximum share its gradient.
+fn reduce_backward(workload: &Workload) -> Vec<f64> {
+    let (case, x, dy) = (&workload.case, input(workload, Role::X), input(workload, Role::Dy));
+    let [outer, len, inner] = extents(case.x_dims(), case.axis);
+    let lane = |index: usize| index / inner / len * inner + index % inner;
+    let maxima = if case.op == Op::ReduceMax { reduce(workload) } else { Vec::new() };
+    let counts = |index: usize| f64::from(maxima.is_empty() || x[index] == maxima[lane(index)]);
+    let (elements, mut sharers) = (0..outer * len * inner, vec![0.0; dy.len()]);
+    elements.clone().for_each(|index| sharers[lane(index)] += counts(index));
+    if case.op == Op::ReduceSum {
+        sharers.fill(1.0);
+    }
+    elements.map(|index| counts(index) * dy[lane(index)] / sharers[lane(index)]).collect()
 }

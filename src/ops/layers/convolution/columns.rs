@@ -1,60 +1,57 @@
-//! A convolution as products of matrices, for the windows for which oneDNN has only reference code.
+//! A convolution as products of matrices, where oneDNN has no tuned code that is trusted.
 //!
 //! The columns of some images are a matrix for each group, with a row for each window.
 
 use std::iter::zip;
 
 use super::ConvolutionTensors;
-use crate::Result;
+use super::parts::USUAL_PARTS;
 use crate::ops::layers::fusion::Extras;
 use crate::ops::layers::product::multiply;
-use crate::plan::{Job, MAX_CHUNKS, Shaped, Whole};
+use crate::plan::{Shaped, Whole};
 use crate::primitive::WindowAxis;
-use crate::runtime::cpu::InstructionSet;
 use crate::tensor::advance;
+use crate::{Pass, Result};
 
-/// The columns of one chunk of images should stay in the cache, and those of one image must fit in memory.
+/// The columns of one part should stay in the cache.
 const CACHED_ELEMENTS: usize = 1 << 20;
-const MAX_ELEMENTS: usize = 1 << 27;
+/// The gaps of a dilated window are copied too, and must fit in memory.
+const MAX_REACH: usize = 1 << 27;
 
 impl ConvolutionTensors {
-    pub(super) fn wants_columns(&self, whole: &mut Whole<'_, '_>, job: &Job<'_>) -> bool {
-        let phases = self.x.dims[0].div_ceil(self.images_per_chunk()).saturating_mul(self.taps());
-        let padded = WindowAxis::padded_image_len(self.x.dims[1], &self.axes);
-        let is_modest =
-            self.elements_per_image().max(padded) <= MAX_ELEMENTS && phases <= 16 * MAX_CHUNKS;
-        // An older CPU has no tuned matmul either.
-        is_modest && InstructionSet::current() >= InstructionSet::Avx2 && !whole.is_tuned(job)
+    pub(super) fn takes_columns(&self) -> bool {
+        self.reach() <= MAX_REACH.max(self.w.len() / self.w.dims[0] * self.groups)
     }
 
-    fn taps(&self) -> usize {
-        self.axes.iter().map(|axis| axis.kernel).product()
+    /// The elements of x that one window spans.
+    fn reach(&self) -> usize {
+        self.axes.iter().map(WindowAxis::span).fold(self.x.dims[1], usize::saturating_mul)
     }
 
-    fn elements_per_image(&self) -> usize {
-        self.y.dims[2..]
-            .iter()
-            .fold(self.taps().saturating_mul(self.x.dims[1]), |all, &dim| all.saturating_mul(dim))
-    }
-
-    fn images_per_chunk(&self) -> usize {
-        (CACHED_ELEMENTS / self.elements_per_image()).max(self.x.dims[0].div_ceil(256))
+    pub(super) fn by_columns(self, whole: &mut Whole<'_, '_>) -> Result<()> {
+        let per_window =
+            (self.w.len() / self.w.dims[0] * self.groups).max(self.inputs_per_window());
+        // Each part goes through the weights and through the reach of a window, so it must outweigh both.
+        let elements = CACHED_ELEMENTS.max(self.reach()).max(self.w.len());
+        let most = (elements / per_window).max(self.window_count().div_ceil(USUAL_PARTS));
+        let w = self.w.moved(1, self.w.rank() - 1);
+        let dims = [self.groups, w.dims[0] / self.groups, w.len() / w.dims[0]];
+        if self.pass == Pass::BackwardWeights {
+            let dw = whole.output(&w, &dims).and_then(|dw| whole.total(&dw))?;
+            return self.in_parts(whole, most, |whole, part| {
+                let (columns, dy) = (part.columns(whole)?, part.input_rows(whole, &part.y)?);
+                multiply(whole, [&dy.transposed(), &columns, &dw], &Extras::default())
+            });
+        }
+        let w = &whole.input(&w, &dims)?;
+        self.in_parts(whole, most, |whole, part| match part.pass {
+            Pass::Forward => part.forward_by_columns(whole, w),
+            _ => part.backward_data_by_columns(whole, w),
+        })
     }
 
     fn margins(&self) -> Vec<[usize; 2]> {
         self.axes.iter().map(|axis| [axis.before, axis.after]).collect()
-    }
-
-    /// Calls `steps` with the first image of each chunk, and their number.
-    fn in_chunks(
-        &self,
-        whole: &mut Whole<'_, '_>,
-        steps: impl Fn(&mut Whole<'_, '_>, &dyn Fn(&Shaped) -> Shaped) -> Result<()>,
-    ) -> Result<()> {
-        let (images, len) = (self.x.dims[0], self.images_per_chunk());
-        (0..images).step_by(len).try_for_each(|start| {
-            whole.scoped(|whole| steps(whole, &|all| all.narrow(0, start, len.min(images - start))))
-        })
     }
 
     /// The windows of padded images, with the dims `[groups, N, positions…, taps…, channels of a group]`.
@@ -76,8 +73,8 @@ impl ConvolutionTensors {
         [&[images.dims[0], self.groups, images.dims[1] / self.groups], &images.dims[2..]].concat()
     }
 
-    fn columns(&self, whole: &mut Whole<'_, '_>, x: &Shaped) -> Result<Shaped> {
-        let padded = whole.padded(x, &self.margins(), 0.0)?;
+    fn columns(&self, whole: &mut Whole<'_, '_>) -> Result<Shaped> {
+        let padded = whole.padded(&self.x, &self.margins(), 0.0)?;
         let windows = self.windows(whole, &padded)?;
         let columns = whole.scratch(&windows.dims)?;
         whole.copy(&columns, &windows)?;
@@ -90,96 +87,62 @@ impl ConvolutionTensors {
         (y.moved(1, y.rank() - 1), [y.len() / y.dims[1], self.groups, y.dims[1] / self.groups])
     }
 
-    /// The weights with the channels last, and the dims that they then have as matrices.
-    fn weight_rows(&self) -> (Shaped, [usize; 3]) {
-        let w = &self.w;
-        (w.moved(1, w.rank() - 1), [self.groups, w.dims[0] / self.groups, w.len() / w.dims[0]])
-    }
-
     fn input_rows(&self, whole: &mut Whole<'_, '_>, y: &Shaped) -> Result<Shaped> {
         let (y, dims) = self.rows_of(y);
         Ok(whole.input(&y, &dims)?.moved(1, 0))
     }
 
-    pub(super) fn forward_by_columns(
-        &self,
-        whole: &mut Whole<'_, '_>,
-        extras: &Extras,
-    ) -> Result<()> {
-        let (w, dims) = self.weight_rows();
-        let w = whole.input(&w, &dims)?.transposed();
-        let bias = extras
-            .bias
-            .as_ref()
-            .map(|bias| whole.input(bias, &[dims[0], 1, dims[1]]))
-            .transpose()?;
-        self.in_chunks(whole, |whole, chunk| {
-            let columns = self.columns(whole, &chunk(&self.x))?;
-            let residual = extras
-                .residual
-                .as_ref()
-                .map(|all| self.input_rows(whole, &chunk(all)))
-                .transpose()?;
-            let (y, dims) = self.rows_of(&chunk(&self.y));
-            let y = whole.output(&y, &dims)?.moved(1, 0);
-            let (bias, residual) = match &bias {
-                // oneDNN has tuned code only for a bias that the groups share.
-                Some(bias) if self.groups > 1 => {
-                    let both = whole.scratch(&y.dims)?;
-                    whole.copy(&both, bias)?;
-                    residual.iter().try_for_each(|it| whole.copy(&both.accumulating(true), it))?;
-                    (None, Some(both))
-                }
-                _ => (bias.clone(), residual),
-            };
-            multiply(
-                whole,
-                [&columns, &w, &y],
-                &Extras { bias, residual, is_packed: false, ..extras.clone() },
-            )
-        })
-    }
-
-    pub(super) fn backward_data_by_columns(&self, whole: &mut Whole<'_, '_>) -> Result<()> {
-        let (w, dims) = self.weight_rows();
-        let w = whole.input(&w, &dims)?;
-        self.in_chunks(whole, |whole, chunk| {
-            let (dy, dx) = (self.input_rows(whole, &chunk(&self.y))?, chunk(&self.x));
-            let [padded, within] = whole.with_margins(&dx.dims, &self.margins())?;
-            let windows = self.windows(whole, &padded)?;
-            let columns = whole.scratch(&windows.dims)?;
-            let matrices = whole.output(&columns, &[dims[0], dy.dims[1], dims[2]])?;
-            multiply(whole, [&dy, &w, &matrices], &Extras::default())?;
-            whole.fill(&padded, 0.0)?;
-            // Windows overlap, but not within one tap.
-            let (kernel, mut tap) = (&self.w.dims[2..], vec![0; self.axes.len()]);
-            loop {
-                let at_tap = |all: &Shaped| {
-                    zip(2 + tap.len().., &tap)
-                        .fold(all.clone(), |part, (axis, &at)| part.narrow(axis, at, 1))
-                };
-                whole.copy(&at_tap(&windows).accumulating(true), &at_tap(&columns))?;
-                if !advance(&mut tap, kernel) {
-                    return whole.copy(&dx, &within);
-                }
+    /// `w` has the dims `[groups, outputs of a group, terms]`.
+    fn forward_by_columns(&self, whole: &mut Whole<'_, '_>, w: &Shaped) -> Result<()> {
+        let Extras { bias, residual, .. } = &self.extras;
+        let columns = self.columns(whole)?;
+        let bias =
+            bias.as_ref().map(|bias| whole.input(bias, &[w.dims[0], 1, w.dims[1]])).transpose()?;
+        let residual = residual.as_ref().map(|all| self.input_rows(whole, all)).transpose()?;
+        let (y, dims) = self.rows_of(&self.y);
+        let y = whole.output(&y, &dims)?.moved(1, 0);
+        let (bias, residual) = match bias {
+            // oneDNN has tuned code only for a bias that the groups share.
+            Some(bias) if self.groups > 1 => {
+                let both = whole.scratch(&y.dims)?;
+                whole.copy(&both, &bias)?;
+                residual.iter().try_for_each(|it| whole.copy(&both.accumulating(true), it))?;
+                (None, Some(both))
             }
-        })
+            _ => (bias, residual),
+        };
+        let extras = Extras { bias, residual, is_packed: false, ..self.extras };
+        multiply(whole, [&columns, &w.transposed(), &y], &extras)
     }
 
-    pub(super) fn backward_weights_by_columns(&self, whole: &mut Whole<'_, '_>) -> Result<()> {
-        let (dw, dims) = self.weight_rows();
-        let total = whole.scratch(&dims)?;
-        whole.fill(&total, 0.0)?;
-        self.in_chunks(whole, |whole, chunk| {
-            let (columns, dy) =
-                (self.columns(whole, &chunk(&self.x))?, self.input_rows(whole, &chunk(&self.y))?);
-            multiply(
-                whole,
-                [&dy.transposed(), &columns, &total.accumulating(true)],
-                &Extras::default(),
-            )
-        })?;
-        let total = whole.input(&total, &dw.dims)?;
-        whole.copy(&dw, &total)
+    fn backward_data_by_columns(&self, whole: &mut Whole<'_, '_>, w: &Shaped) -> Result<()> {
+        let dy = self.input_rows(whole, &self.y)?;
+        let [padded, within] = whole.with_margins(&self.x.dims, &self.margins())?;
+        let windows = self.windows(whole, &padded)?;
+        let columns = whole.scratch(&windows.dims)?;
+        let matrices = whole.output(&columns, &[w.dims[0], dy.dims[1], w.dims[2]])?;
+        multiply(whole, [&dy, w, &matrices], &Extras::default())?;
+        whole.fill(&padded, 0.0)?;
+        // Along an axis, no position comes twice in one window or in one tap. The fewer of those go in turn.
+        let rank = self.axes.len();
+        let fewer = |index| {
+            if windows.dims[2 + index] < windows.dims[2 + rank + index] {
+                2 + index
+            } else {
+                2 + rank + index
+            }
+        };
+        let axes = Vec::from_iter((0..rank).map(fewer));
+        let (counts, mut at) =
+            (Vec::from_iter(axes.iter().map(|&axis| windows.dims[axis])), vec![0; rank]);
+        loop {
+            let one = |all: &Shaped| {
+                zip(&axes, &at).fold(all.clone(), |part, (&axis, &at)| part.narrow(axis, at, 1))
+            };
+            whole.copy(&one(&windows).accumulating(true), &one(&columns))?;
+            if !advance(&mut at, &counts) {
+                return whole.copy(&self.x, &within);
+            }
+        }
     }
 }

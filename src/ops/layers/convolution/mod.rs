@@ -1,13 +1,15 @@
 //! Convolution in one to three dimensions.
 
 mod columns;
+mod parts;
 mod steps;
 
-use super::fusion::{Fusion, FusionKey, fused_passes};
+use super::fusion::{Extras, Fusion, FusionKey, fused_passes};
+use super::reduce::reduce;
 use super::{Layer, LayerTensors};
 use crate::ops::{Call, Pass, apply_to_inputs};
 use crate::plan::{Shaped, Whole};
-use crate::primitive::{Window, WindowAxis};
+use crate::primitive::{Reduction, Window, WindowAxis};
 use crate::{Context, Error, Format, Layout, Output, Result, Tensor, TensorRef};
 
 /// The convolution of x, of dims `[N, C, …]` with one to three spatial axes, by weights of dims
@@ -154,6 +156,8 @@ fn geometry(
 /// The checked tensors of a pass, each of which may be a gradient. x and y have a batch axis.
 #[derive(Clone)]
 struct ConvolutionTensors {
+    pass: Pass,
+    extras: Extras,
     axes: Vec<WindowAxis>,
     groups: usize,
     x: Shaped,
@@ -174,11 +178,9 @@ pub(super) fn lower(
     extras.residual = extras.residual.map(|residual| residual.with_rank(w.rank()));
     let db = tensors.gradient("db", &w.dims[..1])?;
 
-    let tensors =
-        ConvolutionTensors { axes, groups: key.groups, x: x.shaped().with_rank(w.rank()), w, y };
-    match pass {
-        Pass::Forward => tensors.forward(whole, &extras),
-        Pass::BackwardData => tensors.backward_data(whole, &extras),
-        _ => tensors.backward_weights(whole, &db),
-    }
+    let x = x.shaped().with_rank(w.rank());
+    extras.around(whole, &y, |whole, y, extras| {
+        ConvolutionTensors { pass, extras, axes, groups: key.groups, x, w, y }.lower(whole)
+    })?;
+    reduce(whole, Reduction::Sum, &y.moved(1, y.rank() - 1), &db.with_rank(y.rank()))
 }

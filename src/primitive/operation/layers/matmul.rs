@@ -83,11 +83,7 @@ impl Family for MatmulFamily {
     fn trusts(&self, operation: &Operation, implementation: &str) -> bool {
         let src = operation.operand(Src(0));
         let last_axis = src.dims().len() - 1;
-        let class = MatmulClass {
-            data_type: src.desc.data_type(),
-            terms: src.dims()[last_axis],
-            has_gaps_in_src: src.layout().has_gaps(),
-        };
+        let class = MatmulClass { data_type: src.desc.data_type(), terms: src.dims()[last_axis] };
         is_reference(implementation)
             || class.is_swept(implementation)
                 && operation.has_simple_post_ops(Some(last_axis))

@@ -37,16 +37,13 @@ fn parse(implementation: &str, data_type: DataType) -> Option<(&str, Multiplier)
 pub(super) struct MatmulClass {
     pub(super) data_type: DataType,
     pub(super) terms: usize,
-    pub(super) has_gaps_in_src: bool,
 }
 
 impl MatmulClass {
     pub(super) fn is_swept(&self, implementation: &str) -> bool {
         match parse(implementation, self.data_type) {
             _ if IS_ARM => self.data_type == DataType::F32,
-            Some(("brg_matmul", Multiplier::Tiles)) => {
-                self.terms.is_multiple_of(2) || !self.has_gaps_in_src
-            }
+            Some(("brg_matmul", Multiplier::Tiles)) => self.terms.is_multiple_of(2),
             Some(("brg_matmul" | "gemm", _)) => true,
             _ => false,
         }
@@ -85,11 +82,13 @@ impl ConvolutionClass<'_> {
     }
 
     fn has_swept_sums_over_channels(&self, generator: &str, multiplier: Multiplier) -> bool {
+        let width = &self.axes[self.axes.len() - 1];
         match generator {
             "jit" | "jit_1x1" | "gemm" => self.data_type == DataType::F32,
             "jit_dw" => self.data_type != DataType::F16,
-            "brdgmm_dw" => self.axes[self.axes.len() - 1].kernel <= 9,
-            "brgconv_strided" if !self.all_axes(|axis| axis.span() <= axis.input.max(7)) => false,
+            "brdgmm_dw" => width.kernel <= 9,
+            "brgconv_strided" if !self.all_axes(is_within_input) => false,
+            "brg_conv_fwd" if hides_its_padding(width) => false,
             "brg_conv_fwd" | "brgconv_1x1" | "brgconv_strided" => {
                 let has_pairs = self.summed_channels.is_multiple_of(2);
                 let skips_depth =
@@ -119,6 +118,7 @@ impl ConvolutionClass<'_> {
             self.groups == 1 && self.all_axes(|axis| is_usual(axis) && axis.dilation == 1);
         match (generator, multiplier) {
             ("gemm", _) => is_f32,
+            _ if !self.all_axes(is_within_input) => false,
             ("jit", _) => {
                 let strides_in_depth = matches!(self.axes, [depth, _, _] if depth.stride > 1 && depth.before.max(depth.after) > 1);
                 is_f32
@@ -133,7 +133,8 @@ impl ConvolutionClass<'_> {
             ("jit_bf16", Multiplier::Pairs) => suits_pairs && width.is_multiple_of(2),
             // It cuts a row into equal runs of up to 32 positions, and pads one that does not divide.
             ("brgconv_bwd_w", Multiplier::Tiles) => {
-                suits_pairs && width.is_multiple_of(2 * width.div_ceil(32)) && self.axes.len() > 1
+                let is_even = width.is_multiple_of(2 * width.div_ceil(32));
+                suits_pairs && is_even && self.axes.len() > 1 && self.src_channels >= 32
             }
             _ => false,
         }
@@ -143,8 +144,18 @@ impl ConvolutionClass<'_> {
 fn is_within_sweep(axis: &WindowAxis) -> bool {
     axis.kernel <= 128
         && axis.stride <= 32
-        && axis.dilation <= 64
+        && axis.dilation <= 512
         && axis.before.max(axis.after) <= (axis.span() + 8).max(40)
+}
+
+/// Whether the windows leave as much of the input's end unread as they have padding before it.
+fn hides_its_padding(axis: &WindowAxis) -> bool {
+    axis.before > 0 && (axis.output() - 1) * axis.stride + axis.span() == axis.input
+}
+
+/// Short windows count too, since small images are common.
+fn is_within_input(axis: &WindowAxis) -> bool {
+    axis.span() <= axis.input.max(7)
 }
 
 /// Whether it is a window as networks have them: short, within the input, and padded by half at most.
@@ -160,11 +171,10 @@ mod tests {
     /// Few machines have these instructions, so the rules are tested without them.
     #[test]
     fn pairs_are_trusted_only_where_each_has_two_terms() {
-        let matmul = |terms, has_gaps_in_src| {
-            MatmulClass { data_type: DataType::Bf16, terms, has_gaps_in_src }
-                .is_swept("brg_matmul:avx10_1_512_amx")
+        let matmul = |terms| {
+            MatmulClass { data_type: DataType::Bf16, terms }.is_swept("brg_matmul:avx10_1_512_amx")
         };
-        assert_eq!([matmul(512, true), matmul(513, false), matmul(513, true)], [true, true, false]);
+        assert_eq!([512, 513].map(matmul), [true, false]);
 
         let convolution = |implementation, summed_channels, depth| {
             let axes =

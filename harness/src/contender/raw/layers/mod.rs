@@ -34,6 +34,7 @@ pub fn steps(engine: &Engine, workload: &Workload, layer: Layer) -> Result<Vec<S
         Layer::Norm => {
             bind(engine, arguments(workload), |descs| describe::norm(engine, case, descs))
         }
+        Layer::Reduce if case.pass == Pass::Backward => skip("it has no gradient of a reduction"),
         Layer::Reduce => reduce(engine, case.op, &workload.inputs[0], &workload.outputs[0]),
     }
 }

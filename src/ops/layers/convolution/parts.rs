@@ -1,0 +1,82 @@
+//! Cuts a convolution into smaller ones, by images and then by rows of windows.
+
+use super::ConvolutionTensors;
+use crate::plan::{Whole, check_chunks};
+use crate::primitive::{INT_LIMIT, MAX_SUMMED_TERMS, WindowAxis};
+use crate::{Pass, Result};
+
+/// The elements of a part that is copied. With what its neighbours share, they fit the scratch that a thread keeps.
+const COPIED_ELEMENTS: usize = 3 << 20;
+/// Parts grow before there are more, since each has phases of its own in the plan.
+pub(super) const USUAL_PARTS: usize = 1024;
+
+impl ConvolutionTensors {
+    /// Those of all images.
+    pub(super) fn window_count(&self) -> usize {
+        self.y.len() / self.y.dims[1]
+    }
+
+    /// The elements of x that a further window adds to a part.
+    pub(super) fn inputs_per_window(&self) -> usize {
+        self.axes.iter().map(|axis| axis.stride).fold(self.x.dims[1], usize::saturating_mul)
+    }
+
+    /// The most windows in a part, if an image is too large for one primitive or for the scratch that is kept.
+    pub(super) fn windows_per_part(&self) -> Option<usize> {
+        let of_image = self.window_count() / self.y.dims[0];
+        let elements = WindowAxis::padded_image_len(self.x.dims[1], &self.axes)
+            .saturating_add(self.y.len() / self.y.dims[0]);
+        let is_copied = !(self.x.is_channels_last() && self.y.is_channels_last());
+        let terms = if self.pass == Pass::BackwardWeights { MAX_SUMMED_TERMS } else { usize::MAX };
+        let per_window = self.inputs_per_window().saturating_add(self.y.dims[1]);
+        // Each part goes through the weights, so it must outweigh them.
+        let cached = COPIED_ELEMENTS.max(self.w.len().saturating_mul(4)) / per_window;
+        let most = cached.max(self.window_count() / USUAL_PARTS).min(INT_LIMIT / 4 / per_window);
+        let is_large =
+            elements > INT_LIMIT / 2 || of_image > terms || (is_copied && of_image > most);
+        is_large.then_some(most.clamp(1, terms))
+    }
+
+    /// Gives `steps` parts of up to `most` windows. Where those share elements of dx, they add to them.
+    pub(super) fn in_parts(
+        mut self,
+        whole: &mut Whole<'_, '_>,
+        most: usize,
+        steps: impl Fn(&mut Whole<'_, '_>, Self) -> Result<()>,
+    ) -> Result<()> {
+        check_chunks(self.window_count() / most, "a convolution", "take its batch in parts")?;
+        if self.pass == Pass::BackwardData && most < self.window_count() / self.y.dims[0] {
+            self.x = whole.total(&self.x)?;
+        }
+        self.parts(most).into_iter().try_for_each(|part| whole.scoped(|whole| steps(whole, part)))
+    }
+
+    fn parts(self, most: usize) -> Vec<Self> {
+        let windows = self.window_count();
+        let outermost = (0..self.y.rank()).find(|&axis| axis != 1 && self.y.dims[axis] > 1);
+        let Some(axis) = outermost.filter(|_| windows > most) else { return vec![self] };
+        let total = self.y.dims[axis];
+        let len = total.div_ceil(total.div_ceil((most / (windows / total)).max(1)));
+        let narrowed = |first| self.narrowed(axis, first, len.min(total - first));
+        (0..total).step_by(len).map(narrowed).flat_map(|part| part.parts(most)).collect()
+    }
+
+    /// With `count` positions along an axis of y.
+    fn narrowed(&self, axis: usize, first: usize, count: usize) -> Self {
+        let mut part = self.clone();
+        for output in [&mut part.y].into_iter().chain(&mut part.extras.residual) {
+            *output = output.narrow(axis, first, count);
+        }
+        let Some(window) = axis.checked_sub(2).map(|index| &mut part.axes[index]) else {
+            return Self { x: self.x.narrow(0, first, count), ..part };
+        };
+        // These are in the padded input.
+        let (start, len) = (first * window.stride, (count - 1) * window.stride + window.span());
+        let [from, to] =
+            [start, start + len].map(|at| at.saturating_sub(window.before).min(window.input));
+        let before = window.before.saturating_sub(start).min(len);
+        *window =
+            WindowAxis { input: to - from, before, after: len - before - (to - from), ..*window };
+        Self { x: self.x.narrow(axis, from, to - from), ..part }
+    }
+}
