@@ -1,9 +1,10 @@
 //! Bad input gets an error that names the cause, and writes nothing.
 
 use onednn::{
-    Activation, BatchNorm, Convolution, LayerNorm, Linear, Matmul, Output, PackedWeights, Pass,
-    Pooling, PoolingIndices, Reduce, Result, RmsNorm, Tensor, TensorMut, TensorRef,
+    Activation, Backend, BatchNorm, Convolution, LayerNorm, Linear, Matmul, Output, PackedWeights,
+    Pass, Pooling, PoolingIndices, Reduce, Result, RmsNorm, Tensor, TensorMut, TensorRef,
 };
+use onednn_test_support::contexts::shared_context;
 
 use crate::sample::{distinct, values};
 
@@ -280,8 +281,10 @@ fn vast_settings_overflow_nothing() {
 #[test]
 fn a_vast_kernel_in_ceil_mode_overflows_nothing() {
     for new in [Pooling::max, Pooling::average] {
-        let pool = new(&[usize::MAX]).ceil_mode();
-        assert_refused("keep it below 2^29", &[1, 2, 1], |y| pool.forward(&ones(&[1, 2, 3]), y));
+        let (pool, x) = (new(&[usize::MAX]).ceil_mode(), ones(&[1, 2, 3]));
+        assert_eq!(values(&pool.apply(&x).unwrap()), [1.0; 2]);
+        let on_onednn = pool.context(shared_context(Backend::OneDnn));
+        assert_refused("keep it below 2^29", &[1, 2, 1], |y| on_onednn.forward(&x, y));
     }
 }
 

@@ -121,9 +121,9 @@ fn a_plan_gives_what_the_call_gives() {
 #[test]
 fn a_repeated_call_gives_the_same_bits_on_every_backend() {
     for mut sample in well_laid_out().into_iter().chain([three_by_three()]) {
-        let bits = BACKENDS.map(|backend| bits_of_training(&mut sample, shared_context(backend)));
-        let again = bits_of_training(&mut sample, shared_context(Backend::Auto));
-        assert!(bits.iter().all(|first| *first == again), "{sample:?}");
+        let mut bits =
+            || BACKENDS.map(|backend| bits_of_training(&mut sample, shared_context(backend)));
+        assert!(bits() == bits(), "{sample:?}");
     }
 }
 

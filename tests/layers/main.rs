@@ -3,10 +3,12 @@
 mod contracts;
 mod faults;
 mod in_place;
+mod products;
 mod random;
 mod sizes;
 mod teams;
 mod tuned;
+mod values;
 
 use onednn_test_support::guarded::GuardedScratch;
 

@@ -1,11 +1,12 @@
 //! Long sums, chunks, and tensors past the reach of 32 bits.
 
-use onednn::primitive::PoolingAlgorithm::Max;
+use onednn::primitive::PoolingAlgorithm::{AverageWithoutPadding, Max};
 use onednn::primitive::{Normalization, Operation, Reduction, Window};
 use onednn::{
-    BatchNorm, Convolution, DataType, Format, LayerNorm, Layout, Linear, Matmul, Output, Pass,
-    Pooling, Reduce, Tensor, TensorMut, TensorRef,
+    Backend, BatchNorm, Convolution, DataType, Format, LayerNorm, Layout, Linear, Matmul, Output,
+    Pass, Pooling, Reduce, Tensor, TensorMut, TensorRef,
 };
+use onednn_test_support::contexts::shared_context;
 use onednn_test_support::layers::call::LayerCall;
 use onednn_test_support::layers::problem::{Problem, Slide};
 use onednn_test_support::operators::Arrangement;
@@ -117,7 +118,7 @@ fn a_product_is_split_along_any_of_its_batch_axes() {
 }
 
 #[test]
-fn a_long_batch_norm_joins_the_statistics_of_its_chunks() {
+fn a_long_batch_norm_joins_the_sums_of_its_threads() {
     // The halves have the means 1 and 3, and no spread of their own.
     let dims = [1 << 21, 1];
     let x =
@@ -150,30 +151,64 @@ fn a_batch_that_is_copied_in_chunks_is_right() {
 }
 
 #[test]
-fn what_cannot_be_split_is_refused_at_once() {
-    let (image, w) = (constant(&[1.0], &[1, 1, 1 << 15, 1 << 15]), constant(&[1.0], &[1; 4]));
-    let (row, mut y) = (constant(&[1.0], &[1 << 40]), [7.0_f32]);
-    let mut errors = Vec::new();
-    errors.push(Convolution::new().stride(&[1 << 20]).forward(
-        &image,
-        w,
-        TensorMut::new(&mut y, &[1; 4]).unwrap(),
-    ));
-    errors.push(Pooling::global_max().forward(&image, TensorMut::new(&mut y, &[1; 4]).unwrap()));
-    errors.push(Matmul::new().forward(&row, row, TensorMut::new(&mut y, &[]).unwrap()));
-    let (long, mean) = (constant(&[1.0], &[LONG]), TensorMut::new(&mut y, &[]).unwrap());
-    errors.push(LayerNorm::new(0.0).forward_training(
-        &long,
-        Output::skip(&[LONG]),
-        mean,
-        Output::skip(&[]),
-    ));
-    for (error, cause) in
-        errors.into_iter().zip(["2^29", "2^29", "over 4096 primitives", "up to 2^20"])
-    {
-        let message = error.expect_err(cause).to_string();
-        assert!(message.contains(cause), "{message:?} does not say {cause:?}");
+fn an_image_that_is_cut_into_parts_is_right() {
+    let (tall, wide) = (Slide::new(3, 2, 1), Slide { dilation: 2, ..Slide::new(2, 1, 1) });
+    for arrangement in [Arrangement::plain(), Arrangement::channels_last()] {
+        for problem in [
+            Problem::convolution(&[1, 2, 1_100, 1_500], 1, 1, &[tall, wide]),
+            Problem::convolution(&[2, 1, 9_000], 2, 1, &[Slide::new(200, 1, 150)]),
+            Problem::convolution(&[1, 2, 10], 2, 1, &[Slide::new(200, 1, 9_000)]),
+            Problem::pooling(Max, &[1, 3, 70, 2_500], &[tall, wide]),
+            Problem::pooling(AverageWithoutPadding, &[1, 20, 70, 300], &[wide, tall]),
+        ] {
+            LayerCall::check_each_pass(&problem, &arrangement);
+        }
     }
+}
+
+#[test]
+fn an_image_past_32_bits_is_split() {
+    let x = constant(&[1.0], &[1, 48, 3_000, 4_000]);
+    let y =
+        Convolution::new().stride(&[100]).padding(&[1]).apply(&x, constant(&[1.0], &[1, 48, 3, 3]));
+    let taps = |window: usize| if window == 0 { 2.0 } else { 3.0 };
+    let expected = Vec::from_iter((0..30 * 40).map(|at| 48.0 * taps(at / 40) * taps(at % 40)));
+    assert_eq!(y.unwrap().view().to_vec::<f32>().unwrap(), expected);
+    assert_all_near(&Pooling::max(&[2, 2]).stride(&[100]).apply(&x).unwrap(), 1.0, 0.0);
+    assert_all_near(&Pooling::global_max().apply(&x).unwrap(), 1.0, 0.0);
+}
+
+#[test]
+fn a_convolution_takes_a_long_sum_in_parts() {
+    let (x, mut dx) = (constant(&[1.0], &[1, LONG, 1]), zeros(&[1, 1, 1]));
+    assert_all_near(&Convolution::new().apply(&x, x).unwrap(), LONG as f64, 0.0);
+    Convolution::new().backward_data(&x, constant(&[1.0], &[LONG, 1, 1]), &mut dx).unwrap();
+    assert_all_near(&dx, LONG as f64, 0.0);
+}
+
+#[test]
+fn what_cannot_be_split_is_refused_at_once() {
+    let (row, mut y) = (constant(&[1.0], &[1 << 40]), [7.0_f32]);
+    let (image, point) = (constant(&[1.0], &[1, 1, 1 << 16, 1 << 16]), constant(&[1.0], &[1; 4]));
+    let (long, on_onednn) = (constant(&[1.0], &[LONG]), shared_context(Backend::OneDnn));
+    let mut refuses =
+        |cause, dims: &[usize], call: &dyn Fn(TensorMut<'_>) -> onednn::Result<()>| {
+            let message = call(TensorMut::new(&mut y, dims).unwrap()).expect_err(cause).to_string();
+            assert!(message.contains(cause), "{message:?} does not say {cause:?}");
+        };
+    refuses("over 4096 primitives", &[], &|y| Matmul::new().forward(&row, row, y));
+    refuses("2^29", &[1; 4], &|y| {
+        let window = Convolution::new().dilation(&[1 << 15]).padding(&[1 << 14]);
+        window.forward(&point, constant(&[1.0], &[1, 1, 2, 2]), y)
+    });
+    refuses("2^29", &[1; 3], &|y| {
+        Pooling::max(&[1 << 40]).forward(&row.reshape(&[1, 1, 1 << 40])?, y)
+    });
+    refuses("2^29", &[1; 4], &|y| Pooling::global_max().context(on_onednn).forward(&image, y));
+    refuses("more than 2^20", &[], &|mean| {
+        let norm = LayerNorm::new(0.0).context(on_onednn);
+        norm.forward_training(&long, Output::skip(&[LONG]), mean, Output::skip(&[]))
+    });
     assert_eq!(y, [7.0]);
 }
 

@@ -2,7 +2,8 @@
 
 use onednn::primitive::PoolingAlgorithm::{AverageWithPadding, AverageWithoutPadding, Max};
 use onednn::primitive::Reduction;
-use onednn::{Pass, Pooling, TensorMut, TensorRef};
+use onednn::{Backend, Pass, Pooling, TensorMut, TensorRef};
+use onednn_test_support::contexts::shared_context;
 use onednn_test_support::cpu::has_avx2;
 use onednn_test_support::layers::call::LayerCall;
 use onednn_test_support::layers::problem::{Layer, Over, Problem, Slide};
@@ -83,7 +84,8 @@ fn a_plan_says_if_any_of_it_is_reference_code() {
     let reason = |kernel, result: &mut [f32]| {
         let x = TensorRef::new(&data[..kernel + 1], &[1, 1, kernel + 1]).unwrap();
         let y = [TensorMut::new(result, &[1, 1, 2]).unwrap().into()];
-        let plan = Pooling::max(&[kernel]).stride(&[1]).plan(Pass::Forward, &[x], &y).unwrap();
+        let pooling = Pooling::max(&[kernel]).stride(&[1]).context(shared_context(Backend::OneDnn));
+        let plan = pooling.plan(Pass::Forward, &[x], &y).unwrap();
         plan.reason().contains("only reference code")
     };
     assert!(reason(4_999, &mut result));

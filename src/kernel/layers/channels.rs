@@ -3,46 +3,46 @@
 //! The sums have the dims `[threads, sums, copies, C]`, the tables `[tables, copies, C]`, and the rest
 //! `[C]`. Copies side by side let a few channels fill a vector.
 
-use super::slab::{Row, Slab};
+use super::slab::{Row, Slab, Stretch};
 use super::totals::MeanAndVariance;
 use super::work::{Sources, Targets, TileKernel};
-use crate::kernel::vector::WideVector;
+use crate::kernel::vector::{MAX_WIDTH, Wide, WideVector};
 use crate::{Error, Result};
 
 /// The share of the deviation by which given statistics may differ from those of x, beside their rounding.
 const TOLERANCE: f64 = 1e-3;
 
-/// Adds up the threads' shares in a fixed order, so that a repeated call gives the same bits.
+/// A number for each channel of a vector. The compiler vectorises the loops over these.
+type PerChannel<T = f32> = [T; MAX_WIDTH];
+
+/// Adds up the threads' shares of a sum in a fixed order, so that a repeated call gives the same bits.
 #[inline(always)]
-fn sums_of(shares: Slab<'_>, first: usize, channel: usize) -> [f64; 2] {
-    let mut sums = [0.0; 2];
-    let [threads, _, copies, _] = shares.dims();
+fn total<V: WideVector>(shares: Slab<'_>, sum: usize, part: Stretch) -> PerChannel<f64> {
+    let ([threads, _, copies, _], mut total) = (shares.dims(), Wide::<V>::splat(0.0));
     for thread in 0..threads {
-        for (index, sum) in sums.iter_mut().enumerate() {
-            let share = shares.sheet_of::<f64>([thread, first + index]);
-            *sum += (0..copies).map(|copy| share.row(copy).get(channel)).sum::<f64>();
+        for copy in 0..copies {
+            total = total.plus(shares.sheet_of::<f64>([thread, sum]).row(copy).load_wide(part));
         }
     }
-    sums
+    total.elements()
 }
 
 #[inline(always)]
-fn set_tables<const N: usize>(tables: Slab<'_, true>, channel: usize, values: [f32; N]) {
-    for (table, value) in values.into_iter().enumerate() {
-        let copies = tables.sheet(table);
-        (0..copies.rows()).for_each(|copy| copies.row(copy).set(channel, value));
+fn read<V: WideVector>(vector: Slab<'_>, part: Stretch, default: f32) -> PerChannel {
+    match vector.vector() {
+        Some(vector) => vector.load::<V>(part).elements(),
+        None => [default; MAX_WIDTH],
     }
 }
 
+/// Writes one table with all its copies, or a vector, unless it is absent.
 #[inline(always)]
-pub(super) fn get_or(vector: Option<Row<'_>>, index: usize, default: f64) -> f64 {
-    vector.map_or(default, |vector| vector.get(index).into())
-}
-
-#[inline(always)]
-pub(super) fn set_if_wanted(vector: Option<Row<'_, true>>, index: usize, value: f64) {
-    if let Some(vector) = vector {
-        vector.set(index, value as f32);
+fn write<V: WideVector>(output: Slab<'_, true>, table: usize, part: Stretch, values: &PerChannel) {
+    for copy in 0..output.dims()[2] {
+        output
+            .sheet(table)
+            .row(copy)
+            .store(part, Row::of(values).load::<V>(Stretch::whole::<V>(0)));
     }
 }
 
@@ -50,8 +50,8 @@ pub(super) fn set_if_wanted(vector: Option<Row<'_, true>>, index: usize, value: 
 /// Inputs: in training the sums and their pivots, or else nothing, the mean and the variance; then γ and β.
 pub(crate) struct ForwardTables {
     pub(crate) epsilon: f64,
-    /// The elements of a channel.
-    pub(crate) count: f64,
+    /// One over the elements of a channel.
+    pub(crate) share: f64,
 }
 
 impl TileKernel for ForwardTables {
@@ -59,26 +59,38 @@ impl TileKernel for ForwardTables {
 
     #[inline(always)]
     fn compute<V: WideVector>(&self, outputs: &Targets<'_>, inputs: &Sources<'_>) -> Result<()> {
-        let (tables, [_, means, variances, _]) = (outputs[0], outputs.map(Slab::vector));
-        let (shares, centres) = (inputs[0].present(), inputs[1].sheet(0).row(0));
-        let [variance, scale, shift] = [inputs[2], inputs[3], inputs[4]].map(Slab::vector);
-        for channel in 0..tables.dims()[3] {
-            let centre = centres.get(channel);
-            let moments = match shares {
-                Some(shares) => {
-                    MeanAndVariance::new(centre, sums_of(shares, 0, channel), self.count)
-                }
-                None => MeanAndVariance {
-                    mean: centre.into(),
-                    variance: get_or(variance, channel, 1.0),
-                },
-            };
-            let factor = get_or(scale, channel, 1.0) / (moments.variance + self.epsilon).sqrt();
-            let ((mean, rest), shift) = (moments.split_mean(), get_or(shift, channel, 0.0));
-            let shift = if rest == 0.0 { shift } else { shift - rest * factor };
-            set_tables(tables, channel, [mean, factor as f32, shift as f32]);
-            set_if_wanted(means, channel, moments.mean);
-            set_if_wanted(variances, channel, moments.variance);
+        let ([tables, means, variances, _], [shares, centres, variance, scale, shift, _]) =
+            (*outputs, *inputs);
+        let (channels, is_training) = (tables.dims()[3], shares.present().is_some());
+        for start in (0..channels).step_by(V::WIDTH) {
+            let part = Stretch::within::<V>(start, channels);
+            let (sums, squares) = (total::<V>(shares, 0, part), total::<V>(shares, 1, part));
+            let (mut mean, mut variance) =
+                (read::<V>(centres, part, 0.0), read::<V>(variance, part, 0.0));
+            let (mut factor, mut shift) =
+                (read::<V>(scale, part, 1.0), read::<V>(shift, part, 0.0));
+            for i in 0..V::WIDTH {
+                let own = MeanAndVariance::new(mean[i], [sums[i], squares[i]], self.share);
+                let given = MeanAndVariance { mean: mean[i].into(), variance: variance[i].into() };
+                let used = if is_training { own } else { given };
+                let (exact, (rounded, rest)) = (
+                    f64::from(factor[i]) / (used.variance + self.epsilon).sqrt(),
+                    used.split_mean(),
+                );
+                shift[i] =
+                    (f64::from(shift[i]) - if rest == 0.0 { 0.0 } else { rest * exact }) as f32;
+                (mean[i], variance[i], factor[i]) = (rounded, used.variance as f32, exact as f32);
+            }
+            let results = [
+                (tables, 0, &mean),
+                (tables, 1, &factor),
+                (tables, 2, &shift),
+                (means, 0, &mean),
+                (variances, 0, &variance),
+            ];
+            for (output, table, values) in results {
+                write::<V>(output, table, part, values);
+            }
         }
         Ok(())
     }
@@ -88,26 +100,51 @@ impl TileKernel for ForwardTables {
 /// the variance and γ. A frozen norm's dx needs no sums, and only the table of factors.
 pub(crate) struct BackwardTables {
     pub(crate) epsilon: f64,
-    pub(crate) count: f64,
+    pub(crate) share: f64,
     /// If the statistics must be those of x: the relative error of rounding to the type of x.
     pub(crate) rounding_of_x: Option<f64>,
 }
 
 impl BackwardTables {
+    #[inline(always)]
+    fn check_all<V: WideVector>(
+        &self,
+        &[shares, means, variances, ..]: &Sources<'_>,
+        rounding_of_x: f64,
+    ) -> Result<()> {
+        for start in (0..shares.dims()[3]).step_by(V::WIDTH) {
+            let part = Stretch::within::<V>(start, shares.dims()[3]);
+            let (sums, squares) = (total::<V>(shares, 0, part), total::<V>(shares, 1, part));
+            let (mean, variance) = (read::<V>(means, part, 0.0), read::<V>(variances, part, 0.0));
+            for i in 0..part.count {
+                let own = MeanAndVariance::new(mean[i], [sums[i], squares[i]], self.share);
+                let slack = TOLERANCE * (own.variance + self.epsilon);
+                let [off_mean, off_variance] =
+                    [f64::from(mean[i]) - own.mean, f64::from(variance[i]) - own.variance];
+                if off_mean * off_mean > TOLERANCE * slack || off_variance.abs() > slack {
+                    self.check(start + i, [mean[i], variance[i]], own, rounding_of_x)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether rounding explains a difference.
+    #[cold]
     fn check(
         &self,
         channel: usize,
         [mean, variance]: [f32; 2],
         own: MeanAndVariance,
+        rounding_of_x: f64,
     ) -> Result<()> {
-        let Some(rounding_of_x) = self.rounding_of_x else { return Ok(()) };
-        let spread = own.variance + self.epsilon;
-        let slack = (TOLERANCE + rounding_of_x) * spread.sqrt() + rounding_of_x * own.mean.abs();
+        let deviation = (own.variance + self.epsilon).sqrt();
+        let slack = (TOLERANCE + rounding_of_x) * deviation + rounding_of_x * own.mean.abs();
         let differs = |given: f32, own: f64, slack: f64| {
             given.is_finite() && (f64::from(given) - own).abs() > slack + rounding_of(given)
         };
         if differs(mean, own.mean, slack)
-            || differs(variance, own.variance, slack * (slack + 2.0 * spread.sqrt()))
+            || differs(variance, own.variance, slack * (slack + 2.0 * deviation))
         {
             let expected = format_args!(
                 "those of x, which in channel {channel} are {} and {}, or else `.frozen()` for the gradient of `forward`",
@@ -134,30 +171,34 @@ impl TileKernel for BackwardTables {
 
     #[inline(always)]
     fn compute<V: WideVector>(&self, outputs: &Targets<'_>, inputs: &Sources<'_>) -> Result<()> {
-        let (tables, [_, d_scale, d_shift, _]) = (outputs[0], outputs.map(Slab::vector));
-        let [means, variances] = [inputs[1], inputs[2]].map(|input| input.sheet(0).row(0));
-        let (shares, scale) = (inputs[0].present(), inputs[3].vector());
-        if let Some(shares) = shares {
-            for channel in 0..tables.dims()[3] {
-                let given = [means.get(channel), variances.get(channel)];
-                let own = MeanAndVariance::new(given[0], sums_of(shares, 0, channel), self.count);
-                self.check(channel, given, own)?;
-            }
+        if let Some(rounding_of_x) = self.rounding_of_x {
+            self.check_all::<V>(inputs, rounding_of_x)?;
         }
-        for channel in 0..tables.dims()[3] {
-            let [dy, mut products] = shares.map_or([0.0; 2], |shares| sums_of(shares, 2, channel));
-            let mean = means.get(channel);
-            if !mean.is_finite() {
-                // The sums are around 0 then.
-                products -= f64::from(mean) * dy;
+        let ([tables, d_scale, d_shift, _], [shares, means, variances, scale, ..]) =
+            (*outputs, *inputs);
+        for start in (0..tables.dims()[3]).step_by(V::WIDTH) {
+            let part = Stretch::within::<V>(start, tables.dims()[3]);
+            let (dy, products) = (total::<V>(shares, 2, part), total::<V>(shares, 3, part));
+            let (mean, variance) = (read::<V>(means, part, 0.0), read::<V>(variances, part, 1.0));
+            let mut factor = read::<V>(scale, part, 1.0);
+            let [mut offset, mut slope, mut of_scale, mut of_shift] = [[0.0; MAX_WIDTH]; 4];
+            for i in 0..V::WIDTH {
+                // The sums are around 0 where the mean is not finite.
+                let products = products[i]
+                    - if mean[i].is_finite() { 0.0 } else { f64::from(mean[i]) * dy[i] };
+                let inverse = 1.0 / (f64::from(variance[i]) + self.epsilon).sqrt();
+                factor[i] = (f64::from(factor[i]) * inverse) as f32;
+                (offset[i], slope[i]) = (
+                    (dy[i] * self.share) as f32,
+                    (-products * inverse * inverse * self.share) as f32,
+                );
+                (of_scale[i], of_shift[i]) = ((products * inverse) as f32, dy[i] as f32);
             }
-            let inverse = 1.0 / (f64::from(variances.get(channel)) + self.epsilon).sqrt();
-            let slope = -products * inverse * inverse / self.count;
-            let values =
-                [mean.into(), get_or(scale, channel, 1.0) * inverse, dy / self.count, slope];
-            set_tables(tables, channel, values.map(|value| value as f32));
-            set_if_wanted(d_scale, channel, products * inverse);
-            set_if_wanted(d_shift, channel, dy);
+            for (table, values) in [&mean, &factor, &offset, &slope].into_iter().enumerate() {
+                write::<V>(tables, table, part, values);
+            }
+            write::<V>(d_scale, 0, part, &of_scale);
+            write::<V>(d_shift, 0, part, &of_shift);
         }
         Ok(())
     }

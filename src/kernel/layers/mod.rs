@@ -1,10 +1,13 @@
-//! The kernels that the feature `layers` adds: norms, reductions and pooling.
+//! The kernels that the feature `layers` adds: norms, reductions, pooling, and the products that
+//! oneDNN is slow at.
 //!
 //! They are safe code, since `slab` checks each access. They take f32 whose last axis is contiguous,
 //! and the plan copies any other tile.
 
 pub(crate) mod channels;
+pub(crate) mod depthwise;
 mod folds;
+pub(crate) mod matrices;
 pub(crate) mod normalise;
 pub(crate) mod pooling;
 pub(crate) mod reduce;

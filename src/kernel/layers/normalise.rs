@@ -2,13 +2,24 @@
 //!
 //! x and its like have the dims `[outer, rows, len]`, a statistic `[outer, 1, rows]`, and γ and β `[len]`.
 
-use super::channels::{get_or, set_if_wanted};
 use super::folds::fold_terms;
 use super::slab::{Row, Slab, Stretch};
 use super::totals::{MeanAndVariance, RunningSums};
 use super::work::{Sources, Targets, TileKernel};
 use crate::Result;
 use crate::kernel::vector::{Addition, Fold, WideVector};
+
+#[inline(always)]
+fn get_or(vector: Option<Row<'_>>, index: usize, default: f64) -> f64 {
+    vector.map_or(default, |vector| vector.get(index).into())
+}
+
+#[inline(always)]
+fn set_if_wanted(vector: Option<Row<'_, true>>, index: usize, value: f64) {
+    if let Some(vector) = vector {
+        vector.set(index, value as f32);
+    }
+}
 
 #[inline(always)]
 fn of_outer<const WRITES: bool>(
@@ -48,7 +59,7 @@ impl TileKernel for RowNorm {
                 let mut sums = RunningSums::<V, 2>::new(pivot.into());
                 sums.add_row([x, x]);
                 let sum = if self.is_rms { 0.0 } else { sums.total(0) };
-                let moments = MeanAndVariance::new(pivot, [sum, sums.total(1)], len as f64);
+                let moments = MeanAndVariance::new(pivot, [sum, sums.total(1)], 1.0 / len as f64);
                 set_if_wanted(means, row, moments.mean);
                 set_if_wanted(variances, row, moments.variance);
 

@@ -1,11 +1,15 @@
 //! A pooling along one axis. Those along several take them in turn, and an average's gradient is
 //! such a pooling too, whose windows are the other way round.
 
+use std::iter::repeat;
+
 use super::folds::{Greatest, Reducer, fold_along, fold_down, fold_each, fold_terms};
-use super::slab::{Row, Sheet, Stretch};
+use super::slab::{Row, Sheet, Slab, Stretch};
 use super::work::{Sources, Targets, TileKernel};
 use crate::Result;
-use crate::kernel::vector::{Addition, Fold, Indices, MAX_WIDTH, Vector, WideVector, with_vector};
+use crate::kernel::vector::{
+    Addition, Fold, Indices, MAX_WIDTH, Vector, WideVector, four, with_vector,
+};
 
 /// The positions that one result is made of.
 #[derive(Clone, Copy)]
@@ -95,36 +99,77 @@ impl Sliding {
         if self.divides { sum / divisor } else { sum }
     }
 
+    /// Folds all the sheets of one outer position.
     #[inline(always)]
-    fn fold<V: WideVector, R: Reducer>(&self, y: Sheet<'_, true>, x: Sheet<'_>) {
-        let step = self.settings.step;
+    fn fold<V: WideVector, R: Reducer>(&self, y: Slab<'_, true>, x: Slab<'_>, outer: usize) {
+        let (step, [_, sheets, _, inner]) = (self.settings.step, x.dims());
+        // Where there is little work in each, four share its overhead. The last is repeated if need be.
+        let fours = (0..sheets).step_by(4).map(
+            #[inline(always)]
+            |first| four!(|i| (first + i).min(sheets - 1)),
+        );
         match &self.across {
+            Across::Inner if inner < 4 * V::WIDTH && sheets > 2 => {
+                for four in fours {
+                    let x = four!(|i| x.sheet_of::<f32>([outer, four[i]]));
+                    let y = four!(|i| y.sheet_of::<f32>([outer, four[i]]));
+                    for (position, taps) in self.windows.iter().enumerate() {
+                        for start in (0..inner).step_by(V::WIDTH) {
+                            let part = Stretch::within::<V>(start, inner);
+                            let folded = fold_terms::<V, R, 4>(
+                                taps.count as usize,
+                                #[inline(always)]
+                                |tap| {
+                                    four!(|i| x[i]
+                                        .row(taps.first as usize + tap * step)
+                                        .fetch(part))
+                                },
+                            );
+                            four!(|i| y[i]
+                                .row(position)
+                                .store(part, self.divided(folded[i], taps.divisor.into())));
+                        }
+                    }
+                }
+            }
             Across::Inner => {
-                for (position, taps) in self.windows.iter().enumerate() {
-                    let y = y.row(position);
-                    fold_down::<V, R>(
-                        x.every(taps.first as usize, taps.count as usize, step),
-                        #[inline(always)]
-                        |x, _| x,
-                        #[inline(always)]
-                        |folded, part| y.store(part, self.divided(folded, taps.divisor.into())),
-                    );
+                for sheet in 0..sheets {
+                    let (y, x) = (y.sheet_of([outer, sheet]), x.sheet_of([outer, sheet]));
+                    for (position, taps) in self.windows.iter().enumerate() {
+                        let y = y.row(position);
+                        fold_down::<V, R>(
+                            x.every(taps.first as usize, taps.count as usize, step),
+                            #[inline(always)]
+                            |x, _| x,
+                            #[inline(always)]
+                            |folded, part| y.store(part, self.divided(folded, taps.divisor.into())),
+                        );
+                    }
                 }
             }
             Across::Results(bundles) => {
-                let (step, x, y) = (step * x.len(), x.flat(), y.flat());
-                for bundle in bundles {
-                    let [folded] = fold_terms::<V, R, 1>(
-                        bundle.most_taps,
-                        #[inline(always)]
-                        |tap| [bundle.tap(x, tap, step, R::IDLE)],
-                    );
-                    y.store(bundle.written, self.divided(folded, vector(&bundle.divisors)));
+                let (x, y) = (x.flat_sheets(outer), y.flat_sheets(outer));
+                for four in fours {
+                    let (x, y) = (four!(|i| x.row(four[i])), four!(|i| y.row(four[i])));
+                    for bundle in bundles {
+                        let folded = fold_terms::<V, R, 4>(
+                            bundle.most_taps,
+                            #[inline(always)]
+                            |tap| bundle.tap(x, tap, step * inner, R::IDLE),
+                        );
+                        four!(|i| y[i].store(
+                            bundle.written,
+                            self.divided(folded[i], vector(&bundle.divisors))
+                        ));
+                    }
                 }
             }
             Across::Taps => {
-                let (x, y) = (x.flat(), y.flat());
-                for (index, windows) in self.windows.chunks(V::WIDTH).enumerate() {
+                let chunks = self.windows.chunks(V::WIDTH).enumerate();
+                for (sheet, (index, windows)) in
+                    (0..sheets).flat_map(|sheet| repeat(sheet).zip(chunks.clone()))
+                {
+                    let (x, y) = (x.flat_sheets(outer).row(sheet), y.flat_sheets(outer).row(sheet));
                     let folded = fold_each::<V, R>(
                         windows.len(),
                         #[inline(always)]
@@ -191,9 +236,9 @@ impl Sliding {
                         (bundle.most_taps, vector(&bundle.numbers), number_step),
                         #[inline(always)]
                         |tap| {
-                            let x = bundle.tap(x, tap, step, Greatest::IDLE);
+                            let [x] = bundle.tap([x], tap, step, Greatest::IDLE);
                             match earlier {
-                                Some(earlier) => [x, bundle.tap(earlier, tap, step, 0.0)],
+                                Some(earlier) => [x, bundle.tap([earlier], tap, step, 0.0)[0]],
                                 None => [x, V::from(0.0)],
                             }
                         },
@@ -274,22 +319,35 @@ fn greatest_of_row<V: WideVector>(row: Row<'_>) -> (f32, usize) {
 }
 
 impl Bundle {
-    /// A tap of each result, or `idle` for those that have fewer.
+    /// A tap of each result in rows of one length, or `idle` for the results that have fewer.
     #[inline(always)]
-    fn tap<V: WideVector>(&self, row: Row<'_>, tap: usize, step: usize, idle: f32) -> V {
-        let start = self.start + tap * step;
-        let pair = match start + 2 * V::WIDTH <= row.len() {
-            true => [
-                row.fetch(Stretch::whole::<V>(start)),
-                row.load(Stretch::whole::<V>(start + V::WIDTH)),
-            ],
-            false => [
-                row.fetch(Stretch::within::<V>(start, row.len())),
-                row.load(Stretch::within::<V>(start + V::WIDTH, row.len())),
-            ],
-        };
+    fn tap<V: WideVector, const N: usize>(
+        &self,
+        rows: [Row<'_>; N],
+        tap: usize,
+        step: usize,
+        idle: f32,
+    ) -> [V; N] {
+        let (start, len, mut taps) = (self.start + tap * step, rows[0].len(), [V::from(idle); N]);
         let has_it = vector::<V>(&self.counts).is_above(tap as i32 as f32);
-        V::select(has_it, V::permute_pair(pair, &self.sources), idle)
+        macro_rules! gather {
+            (|$row:ident| $vector:expr) => {
+                for (tap, $row) in taps.iter_mut().zip(rows) {
+                    *tap = V::select(has_it, $vector, idle);
+                }
+            };
+        }
+        let [low, high] = [start, start + V::WIDTH];
+        if high + V::WIDTH <= len {
+            let [low, high] = [Stretch::whole::<V>(low), Stretch::whole::<V>(high)];
+            gather!(|row| V::permute_pair([row.fetch(low), row.load(high)], &self.sources));
+        } else if high < len {
+            let [low, high] = [Stretch::whole::<V>(low), Stretch::within::<V>(high, len)];
+            gather!(|row| V::permute_pair([row.fetch(low), row.load(high)], &self.sources));
+        } else {
+            gather!(|row| row.fetch::<V>(Stretch::within::<V>(low, len)).permute(&self.sources));
+        }
+        taps
     }
 }
 
@@ -329,35 +387,30 @@ impl TileKernel for Sliding {
     #[inline(always)]
     fn compute<V: WideVector>(&self, outputs: &Targets<'_>, inputs: &Sources<'_>) -> Result<()> {
         let ([y, found, ..], [x, earlier, ..]) = (*outputs, *inputs);
-        macro_rules! for_each_sheet {
-            (|$at:ident| $body:expr) => {
-                V::enter(
+        for outer in 0..y.dims()[0] {
+            match (self.settings.is_max, found.present()) {
+                (false, _) => V::enter(
                     #[inline(always)]
-                    || {
-                        for a in 0..y.dims()[0] {
-                            for b in 0..y.dims()[1] {
-                                let $at = [a, b];
-                                $body;
-                            }
-                        }
-                    },
-                )
-            };
-        }
-        match (self.settings.is_max, found.present()) {
-            (false, _) => {
-                for_each_sheet!(|at| self.fold::<V, Addition>(y.sheet_of(at), x.sheet_of(at)))
-            }
-            (_, None) => {
-                for_each_sheet!(|at| self.fold::<V, Greatest>(y.sheet_of(at), x.sheet_of(at)))
-            }
-            (_, Some(found)) => for_each_sheet!(|at| {
-                let earlier = earlier.present().map(
+                    || self.fold::<V, Addition>(y, x, outer),
+                ),
+                (_, None) => V::enter(
                     #[inline(always)]
-                    |earlier| earlier.sheet_of(at),
-                );
-                self.search::<V>([y.sheet_of(at), found.sheet_of(at)], x.sheet_of(at), earlier)
-            }),
+                    || self.fold::<V, Greatest>(y, x, outer),
+                ),
+                (_, Some(found)) => {
+                    for at in (0..y.dims()[1]).map(|sheet| [outer, sheet]) {
+                        let earlier = earlier.present().map(
+                            #[inline(always)]
+                            |earlier| earlier.sheet_of(at),
+                        );
+                        self.search::<V>(
+                            [y.sheet_of(at), found.sheet_of(at)],
+                            x.sheet_of(at),
+                            earlier,
+                        );
+                    }
+                }
+            }
         }
         Ok(())
     }

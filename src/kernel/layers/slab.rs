@@ -6,7 +6,7 @@
 use std::marker::PhantomData;
 
 use crate::kernel::vector::isa::prefetch;
-use crate::kernel::vector::{LINE, Vector, Wide, WideVector};
+use crate::kernel::vector::{LINE, MAX_WIDTH, Vector, Wide, WideVector};
 
 /// How many bytes ahead to prefetch. A CPU's own prefetcher stops at each page.
 const PREFETCH_DISTANCE: usize = 2048;
@@ -147,6 +147,13 @@ impl<'a, const WRITES: bool> Slab<'a, WRITES> {
             memory: PhantomData,
         };
         Sheet { first, rows: dims[2], stride: strides[2] }
+    }
+
+    /// The sheets of one outer position, each as one row. Their rows lie end to end.
+    #[inline(always)]
+    pub(super) fn flat_sheets(self, outer: usize) -> Sheet<'a, WRITES> {
+        let first = self.sheet_of([outer, 0]).flat();
+        Sheet { first, rows: self.shape.dims[1], stride: self.shape.strides[1] }
     }
 
     /// For a tile of three dims or fewer.
@@ -311,6 +318,20 @@ impl Row<'_, true> {
                 return;
             }
         }
+    }
+}
+
+impl<const WRITES: bool> Row<'_, WRITES, f64> {
+    /// The elements past the part are 0.
+    #[inline(always)]
+    pub(super) fn load_wide<V: WideVector>(self, Stretch { start, count }: Stretch) -> Wide<V> {
+        let (mut elements, mut from) = ([0.0; MAX_WIDTH], self.address(start, count).cast_const());
+        if count < V::WIDTH {
+            (0..count).for_each(|index| elements[index] = self.get(start + index));
+            from = elements.as_ptr();
+        }
+        // SAFETY: `address` checks a whole vector's elements, and no vector is wider than the array.
+        unsafe { from.cast::<Wide<V>>().read_unaligned() }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Formulas of whole tensors and of tables, which have one number for each row or each column.
 
 use super::reduce::ties;
+use super::slab::Stretch;
 use super::work::{Sources, Targets, TileKernel};
 use crate::Result;
 use crate::kernel::vector::{Floats, WideVector, four, unrolled};
@@ -62,12 +63,33 @@ impl<F: TableFormula> TileKernel for Spread<F> {
     #[inline(always)]
     fn compute<V: WideVector>(&self, &[y, ..]: &Targets<'_>, inputs: &Sources<'_>) -> Result<()> {
         let ([_, outers, rows, len], formula) = (y.dims(), self.0);
+        let repeats_rows =
+            inputs[F::TENSORS..][..F::TABLES].iter().all(|table| table.repeats_along(2));
         for outer in 0..outers {
             // An input stands in for each operand that the formula lacks, and is not read.
             let tensors =
                 unrolled!(|i| inputs[i].present().unwrap_or(inputs[0]).sheet(outer), for 0 1);
             let tables = four!(|i| inputs[F::TENSORS + i % F::TABLES].sheet(outer));
             let y = y.sheet(outer);
+            let is_narrow = 2 * len <= V::WIDTH && tables[0].len() == len && y.is_flat();
+            if is_narrow && repeats_rows && tensors[..F::TENSORS].iter().all(|it| it.is_flat()) {
+                // Several rows share a vector.
+                let columns = std::array::from_fn(|index| (index % len) as u32);
+                let constants = four!(|i| tables[i]
+                    .row(0)
+                    .load::<V>(Stretch { start: 0, count: len })
+                    .permute(&columns));
+                let step = V::WIDTH / len * len;
+                for start in (0..rows * len).step_by(step) {
+                    let part = Stretch { start, count: step.min(rows * len - start) };
+                    let values = unrolled!(|i| match i < F::TENSORS {
+                        true => tensors[i].flat().fetch(part),
+                        false => V::from(0.0),
+                    }, for 0 1);
+                    y.flat().store(part, formula.apply(values, constants));
+                }
+                continue;
+            }
             for row in 0..rows {
                 let tensors = unrolled!(|i| {
                     (i < F::TENSORS).then(#[inline(always)] || tensors[i].row(row).narrow(0, len))
@@ -90,6 +112,24 @@ impl<F: TableFormula> TileKernel for Spread<F> {
                     let tables = four!(|i| tables[i].row(row).narrow(0, len));
                     fill_with!(|part| four!(|i| tables[i].load(part)));
                 }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Output: rows of f32 or f64, which it zeroes.
+pub(crate) struct Clearing;
+
+impl TileKernel for Clearing {
+    const NAME: &'static str = "native:copy";
+
+    #[inline(always)]
+    fn compute<V: WideVector>(&self, &[zeros, ..]: &Targets<'_>, _: &Sources<'_>) -> Result<()> {
+        for row in 0..zeros.dims()[2] {
+            match zeros.holds::<f64>() {
+                true => zeros.sheet_of::<f64>([0, 0]).row(row).clear(),
+                false => zeros.sheet(0).row(row).clear(),
             }
         }
         Ok(())

@@ -23,10 +23,11 @@ pub(super) struct MeanAndVariance {
 }
 
 impl MeanAndVariance {
+    /// `share` is one over the number of elements.
     #[inline(always)]
-    pub(super) fn new(pivot: f32, [sum, squares]: [f64; 2], count: f64) -> Self {
-        let distance = sum / count;
-        let variance = squares / count - distance * distance;
+    pub(super) fn new(pivot: f32, [sum, squares]: [f64; 2], share: f64) -> Self {
+        let distance = sum * share;
+        let variance = squares * share - distance * distance;
         // The comparison lets a NaN pass.
         let variance = if variance < 0.0 { 0.0 } else { variance };
         Self { mean: f64::from(usable(pivot)) + distance, variance }
@@ -151,20 +152,6 @@ impl TileKernel for ChannelSums {
             Some(_) => self.add::<V, { sum_count(true) }>(totals, inputs),
             None => self.add::<V, { sum_count(false) }>(totals, inputs),
         }
-        Ok(())
-    }
-}
-
-/// Output: a row of f64, which it zeroes.
-pub(crate) struct ClearSums;
-
-impl TileKernel for ClearSums {
-    const NAME: &'static str = "native:norm";
-
-    #[inline(always)]
-    fn compute<V: WideVector>(&self, &[sums, ..]: &Targets<'_>, _: &Sources<'_>) -> Result<()> {
-        let sums = sums.sheet_of::<f64>([0, 0]);
-        (0..sums.rows()).for_each(|row| sums.row(row).clear());
         Ok(())
     }
 }

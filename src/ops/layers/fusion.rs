@@ -109,6 +109,10 @@ impl Extras {
         activation.map_or(Ok(()), |activation| activation.after_layer(whole, y, &sums))
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.bias.is_none() && self.residual.is_none() && self.activation.is_none()
+    }
+
     pub(super) fn attributes(&self, residual: Option<&MemoryDesc>) -> Attributes {
         let add = residual.map(|desc| PostOp::Binary(Binary::Add, desc.clone()));
         let functions = self.activation.into_iter().flat_map(Activation::post_ops);

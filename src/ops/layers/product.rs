@@ -2,10 +2,11 @@
 
 use super::fusion::{Extras, RESIDUAL};
 use super::reduce::reduce;
-use crate::plan::{Descs, Form, Job, MAX_CHUNKS, Shaped, Whole, check_chunks};
+use crate::kernel::layers::matrices::TinyProducts;
+use crate::plan::{Descs, Form, Job, MAX_CHUNKS, Shaped, TILE, Tiling, Whole, check_chunks};
 use crate::primitive::Role::{Bias, Dst, Src, Weights};
 use crate::primitive::{INT_LIMIT, MAX_SUMMED_TERMS, Operation, Reduction};
-use crate::{Error, Result};
+use crate::{Backend, Error, Result};
 
 /// c = a·b. All have one rank, and the batch dims of a and b broadcast to those of c.
 pub(super) fn multiply(
@@ -24,8 +25,15 @@ pub(super) fn multiply(
             [[rows, 1], [1, columns]].map(|matrix| Shaped::zeros(&[batch, &matrix].concat()));
         return multiply(whole, [&a, &b, c], extras);
     }
-    // One b makes all rows one matrix. Otherwise only the batch axes of length 1 go.
     let has_one_b = b.len() == terms * columns;
+    if !has_one_b
+        && whole.backend() != Backend::OneDnn
+        && extras.is_empty()
+        && is_tiny([rows, terms, columns])
+    {
+        return on_kernels(whole, [a, b, c]);
+    }
+    // One b makes all rows one matrix. Otherwise only the batch axes of length 1 go.
     let simplified = |shaped: &Shaped| {
         let (own, &[rows, columns]) = shaped.dims.split_last_chunk().expect("it is a matrix");
         let kept = (0..batch.len()).filter(|&axis| batch[axis] > 1).map(|axis| own[axis]);
@@ -47,6 +55,36 @@ pub(super) fn multiply(
             true => one_by_one(whole, [&a, &b, &c], &extras),
             false => in_slices(whole, [&a, &b, &c], extras),
         }
+    })
+}
+
+/// oneDNN spends about as long on starting each matrix of a batch as so many multiplications of vectors take.
+fn is_tiny([rows, terms, columns]: [usize; 3]) -> bool {
+    const STEPS: usize = 256;
+    const VECTOR: usize = 16;
+    let steps = match columns {
+        1 => [rows, terms.div_ceil(VECTOR) + 4, 1],
+        _ => [rows.next_multiple_of(4), terms, columns.div_ceil(VECTOR)],
+    };
+    steps.into_iter().fold(1, usize::saturating_mul) <= STEPS
+}
+
+fn on_kernels(whole: &mut Whole<'_, '_>, [a, b, c]: [&Shaped; 3]) -> Result<()> {
+    whole.prefers_kernels("oneDNN's cost for each matrix would dominate");
+    whole.in_parallel(c.len().saturating_mul(a.dims[a.rank() - 1]), |whole| {
+        whole.tiles(
+            [c, a, b],
+            Tiling { heads: 2, tail: 2, budget: Some(TILE) },
+            |tile, [c, a, b]| {
+                if c.dims[3] == 1 {
+                    tile.run(TinyProducts::Column, &[&c.transposed()], &[&a, &b.transposed()])
+                } else if a.stride(2) == 1 {
+                    tile.run(TinyProducts::TransposedLeft, &[&c], &[&a.transposed(), &b])
+                } else {
+                    tile.run(TinyProducts::Plain, &[&c], &[&a, &b])
+                }
+            },
+        )
     })
 }
 

@@ -3,6 +3,7 @@
 use std::iter::zip;
 
 use super::shaped::Shaped;
+use crate::kernel::layers::spread::Clearing;
 use crate::kernel::layers::{LayerKernel, SlabShape};
 use crate::plan::place::Place;
 use crate::plan::tiled::{Nest, Stage};
@@ -32,6 +33,13 @@ impl<'s, 'd> Tile<'s, 'd> {
     /// Row-major scratch.
     pub(crate) fn local(&mut self, data_type: DataType, dims: &[usize]) -> Shaped {
         Shaped::new(self.stage.local(data_type, dims), dims)
+    }
+
+    /// Row-major f32 scratch that starts as 0.
+    pub(crate) fn zeros(&mut self, dims: &[usize]) -> Result<Shaped> {
+        let flat = self.local(DataType::F32, &[dims.iter().product()]);
+        self.run(Clearing, &[&flat], &[])?;
+        Ok(flat.reshaped(dims).expect("it is dense"))
     }
 
     pub(crate) fn copy(&mut self, to: &Shaped, from: &Shaped) -> Result<()> {

@@ -46,6 +46,8 @@ pub struct LayerCall {
     pub operands: Vec<Operand>,
     pub activation: Option<Activation>,
     pub is_packed: bool,
+    /// One in so many elements of x is NaN or infinite.
+    pub special_share: Option<usize>,
     pub backend: Backend,
     pub threads: usize,
 }
@@ -74,6 +76,7 @@ impl LayerCall {
             operands,
             activation: None,
             is_packed: false,
+            special_share: None,
             backend: Backend::Auto,
             threads: 2,
         }
@@ -155,9 +158,15 @@ impl LayerCall {
         }
         let takes_activation = inputs.contains(&RESIDUAL) && random.one_in(2);
         call.activation = takes_activation.then(|| random.pick(&ACTIVATIONS));
+        let backend = random.pick(&BACKENDS);
+        let takes_special_values = backend != Backend::OneDnn
+            && matches!(call.problem.layer, Layer::Pooling { .. } | Layer::Reduce(_));
         Self {
             is_packed: random.one_in(3),
-            backend: random.pick(&BACKENDS),
+            special_share: random
+                .pick(&[None, None, Some(1), Some(30)])
+                .filter(|_| takes_special_values),
+            backend,
             threads: random.pick(&[1, 2, 3, 7]),
             ..call
         }
@@ -183,6 +192,13 @@ impl LayerCall {
         for operand in &self.operands {
             let dims = self.problem.given_dims(operand.role);
             let mut values = self.problem.values(operand.role, &dims, &mut random);
+            if let Some(share) = self.special_share.filter(|_| operand.role == Src(0)) {
+                for value in &mut values.values {
+                    let special =
+                        random.pick(&[f64::NAN, f64::INFINITY, -f64::INFINITY, -f64::INFINITY]);
+                    *value = if random.one_in(share) { special } else { *value };
+                }
+            }
             if self.reads_statistics_of_x(operand) {
                 let (role, x): &(Role, Fixture) = &read[0];
                 let inputs = Inputs::from([(*role, x.read())]);
@@ -230,7 +246,7 @@ impl LayerCall {
                     _ if result.is_nan() => found.is_nan(),
                     // The maximum of a window that misses the input is finite on oneDNN.
                     f64::NEG_INFINITY if self.backend == Backend::OneDnn => found < -1e38,
-                    f64::NEG_INFINITY => found == result,
+                    _ if result.is_infinite() => found == result,
                     _ => Bounds::exactly(result + residual)
                         .map(finish)
                         .admits(found, fixture.data_type),

@@ -115,7 +115,10 @@ impl Problem {
             let ((taps, padded), plane) =
                 (self.taps(slides, index), (index[0] * self.x[1] + index[1]) * x.stride(1));
             let mut members = Vec::from_iter(taps.iter().map(|(_, position)| plane + position));
-            let first_greatest = |a: usize, b: usize| if x.values[b] > x.values[a] { b } else { a };
+            // As in PyTorch, the last NaN counts.
+            let first_greatest = |a: usize, b: usize| {
+                if x.values[b] > x.values[a] || x.values[b].is_nan() { b } else { a }
+            };
             if algorithm == PoolingAlgorithm::Max {
                 members = Vec::from_iter(members.into_iter().reduce(first_greatest));
             }
@@ -196,7 +199,8 @@ impl Problem {
         let (x, mut y) = (&inputs[&Src(0)], self.zeros(Dst).map(|_| start));
         for_each_index(&self.x, |index| {
             let at = y.position(index);
-            y.values[at] = join(y.values[at], x.at(index));
+            let (old, new) = (y.values[at], x.at(index));
+            y.values[at] = if old.is_nan() || new.is_nan() { f64::NAN } else { join(old, new) };
         });
         let is_extreme = start.is_infinite();
         let counts =

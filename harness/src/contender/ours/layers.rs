@@ -212,5 +212,5 @@ fn blank_indices(case: &Case) -> onednn::Result<Option<Tensor>> {
     }
     let taps: usize = per_axis(case, |axis| axis.kernel).iter().product();
     let data_type = if taps <= u8::MAX.into() { DataType::U8 } else { DataType::I32 };
-    Tensor::zeros(Layout::new(&case.dims(), onednn::Format::ChannelsLast)?, data_type).map(Some)
+    Tensor::zeros(Layout::new(&case.dims(), case.format.into())?, data_type).map(Some)
 }

@@ -11,7 +11,7 @@ use crate::ops::layers::product::multiply;
 use crate::plan::{Shaped, Whole};
 use crate::primitive::WindowAxis;
 use crate::tensor::advance;
-use crate::{Pass, Result};
+use crate::{Backend, Pass, Result};
 
 /// The columns of one part should stay in the cache.
 const CACHED_ELEMENTS: usize = 1 << 20;
@@ -21,6 +21,16 @@ const MAX_REACH: usize = 1 << 27;
 impl ConvolutionTensors {
     pub(super) fn takes_columns(&self) -> bool {
         self.reach() <= MAX_REACH.max(self.w.len() / self.w.dims[0] * self.groups)
+    }
+
+    /// A plain dy need not be transposed then, which costs more than columns that are much smaller.
+    pub(super) fn prefers_columns(&self, backend: Backend) -> bool {
+        let has_few_terms =
+            self.groups == 1 && 4 * (self.w.len() / self.w.dims[0]) <= self.w.dims[0];
+        backend != Backend::OneDnn
+            && self.pass == Pass::BackwardWeights
+            && has_few_terms
+            && !self.y.is_channels_last()
     }
 
     /// The elements of x that one window spans.

@@ -1,6 +1,7 @@
 //! Convolution in one to three dimensions.
 
 mod columns;
+mod depthwise;
 mod parts;
 mod steps;
 

@@ -5,7 +5,7 @@ use crate::ops::layers::fusion::{Extras, RESIDUAL};
 use crate::plan::{Descs, Form, Job, Shaped, Whole};
 use crate::primitive::Role::{Bias, DiffDst, DiffSrc, DiffWeights, Dst, Src, Weights};
 use crate::primitive::{Operation, Window, WindowAxis};
-use crate::{Pass, Result};
+use crate::{Backend, Pass, Result};
 
 const BY_IMAGE: Option<usize> = Some(0);
 
@@ -21,15 +21,6 @@ impl ConvolutionTensors {
     pub(super) fn lower(mut self, whole: &mut Whole<'_, '_>) -> Result<()> {
         if !self.result().is_wanted() || self.y.len() == 0 {
             return whole.fill(self.result(), 0.0);
-        }
-        if self.axes.len() == 1 && self.groups > 1 && self.w.dims[1] == 1 {
-            // oneDNN's depthwise code takes only images.
-            self.axes.insert(0, WindowAxis::global(1));
-            for tensor in
-                [&mut self.x, &mut self.w, &mut self.y].into_iter().chain(&mut self.extras.residual)
-            {
-                *tensor = tensor.with_new_axis(2);
-            }
         }
         let Some(most) = self.windows_per_part() else { return self.in_one(whole) };
         if self.pass == Pass::BackwardWeights {
@@ -49,6 +40,21 @@ impl ConvolutionTensors {
             self.w.dims[1..].fill(1);
             self.axes = Window::default().axes(&self.y.dims[2..], &self.w.dims[2..], false)?;
             (self.x, self.w) = (Shaped::zeros(&self.x.dims), Shaped::zeros(&self.w.dims));
+        }
+        let has_kernel = self.suits_depthwise_kernels(whole.backend());
+        if has_kernel
+            && (whole.backend() == Backend::Native || self.x.stride(self.x.rank() - 1) == 1)
+        {
+            return self.on_depthwise_kernels(whole);
+        }
+        if self.axes.len() == 1 && self.groups > 1 && self.w.dims[1] == 1 {
+            // oneDNN's depthwise code takes only images.
+            self.axes.insert(0, WindowAxis::global(1));
+            for tensor in
+                [&mut self.x, &mut self.w, &mut self.y].into_iter().chain(&mut self.extras.residual)
+            {
+                *tensor = tensor.with_new_axis(2);
+            }
         }
         // oneDNN gives groups an axis.
         let (groups, dims) = (self.groups, &self.w.dims.clone());
@@ -86,7 +92,11 @@ impl ConvolutionTensors {
                 .summing(y.dims[2..].iter().product()),
         };
         let job = job.multiplying(&[y.len(), w.len() / dims[0]]);
-        if self.takes_columns() && !whole.is_tuned(&job) {
+        if !self.prefers_columns(whole.backend()) && whole.is_tuned(&job) {
+            whole.run(job)
+        } else if has_kernel {
+            self.on_depthwise_kernels(whole)
+        } else if self.takes_columns() {
             self.clone().by_columns(whole)
         } else {
             whole.run(job)

@@ -2,8 +2,10 @@
 
 use super::NormTensors;
 use crate::kernel::layers::channels::{BackwardTables, ForwardTables};
-use crate::kernel::layers::spread::{FrozenGradient, Normalised, TableFormula, TrainingGradient};
-use crate::kernel::layers::totals::{ChannelSums, ClearSums, sum_count};
+use crate::kernel::layers::spread::{
+    Clearing, FrozenGradient, Normalised, TableFormula, TrainingGradient,
+};
+use crate::kernel::layers::totals::{ChannelSums, sum_count};
 use crate::ops::layers::reduce::side_by_side;
 use crate::ops::layers::spread::{WITH_TABLES, by_row_if_possible, spread};
 use crate::plan::{Shaped, Whole};
@@ -28,13 +30,13 @@ impl ChannelRows {
 impl NormTensors {
     pub(super) fn by_channels(&self, whole: &mut Whole<'_, '_>) -> Result<()> {
         let (parts, channels) = (self.channel_rows(), self.x.dims[1]);
-        let (epsilon, count) = (self.epsilon, (self.x.len() / channels) as f64);
+        let (epsilon, share) = (self.epsilon, 1.0 / (self.x.len() / channels) as f64);
         let tables = &whole.scratch(&[4, parts[0].copies, channels])?;
         let absent = &Shaped::skipped(&[1]);
         let [mean, variance, scale, shift] = [&self.mean, &self.variance, &self.scale, &self.shift]
             .map(|it| it.as_ref().unwrap_or(absent));
         if !self.is_backward {
-            let kernel = ForwardTables { epsilon, count };
+            let kernel = ForwardTables { epsilon, share };
             if self.has_given_statistics {
                 whole.serially(|tile| {
                     tile.run(kernel, &[tables], &[absent, mean, variance, scale, shift])
@@ -66,7 +68,7 @@ impl NormTensors {
             _ => f32::EPSILON.into(),
         });
         let (kernel, outputs) = (
-            BackwardTables { epsilon, count, rounding_of_x },
+            BackwardTables { epsilon, share, rounding_of_x },
             [tables, &self.d_scale, &self.d_shift],
         );
         whole.serially(|tile| tile.run(kernel, &outputs, &[sums, mean, variance, scale]))?;
@@ -116,7 +118,7 @@ impl NormTensors {
             let table = table.with_rank(rank);
             tile.copy(&table, &pivots.with_rank(rank).broadcast(&table.dims))?;
             let rows = shares.reshaped(&[shares.dims[0], own.len()]).expect("each share is dense");
-            tile.run(ClearSums, &[&rows], &[])
+            tile.run(Clearing, &[&rows], &[])
         })?;
         whole.in_parallel(self.x.len(), |whole| {
             parts.iter().try_for_each(|part| {

@@ -9,6 +9,7 @@ use crate::kernel::layers::pooling::{Narrowing, SlideSettings, Sliding, Taps};
 use crate::kernel::layers::scatter::{Scattering, TileAxis};
 use crate::plan::{Shaped, TILE, Tile, Tiling, Whole};
 use crate::primitive::PoolingAlgorithm::{AverageWithPadding, Max};
+use crate::primitive::WindowAxis;
 use crate::{DataType, Result};
 
 /// The elements of x in a tile.
@@ -77,7 +78,13 @@ impl PoolingTensors {
                 .into_iter()
                 .chain(&self.indices)
                 .any(|it| it.block(2 + index) > 1);
-            let room = if is_blocked {
+            // A maximum's gradient is quickest where only the outermost axis is cut.
+            let scatters_within = self.algorithm == Max
+                && self.is_backward
+                && self.x.dims[2..2 + index].iter().any(|&dim| dim > 1);
+            let stays_whole =
+                is_blocked || (scatters_within && others * lens[index] <= 32 * BUDGET);
+            let room = if stays_whole {
                 windows
             } else {
                 (BUDGET / others / axis.stride).min(most).max(least)
@@ -186,10 +193,21 @@ impl PoolingTensors {
         let inputs =
             [&dy, &indices].map(|input| tile.read_as(input, &flat_dims(input)).map(with_inner));
         let [dy, indices] = inputs;
+        let (dy, indices) = (dy?, indices?);
         let is_long = self.most_windows_on_a_position() > MAX_TERMS;
         let totals = if is_long { tile.local(DataType::F64, &dx.dims) } else { dx.clone() };
         let flat = with_inner(tile.write_as(&totals, &flat_dims(&dx))?);
-        tile.run(Scattering::new(axes), &[&flat], &[&dy?, &indices?])?;
+        let is_dense =
+            [&flat, &dy, &indices].iter().all(|it| it.dims[2] == 1 || it.stride(2) == it.dims[3]);
+        let mut inner_axes = kind.iter().skip_while(|segments| segments.axis.input == 1).skip(1);
+        let leaves_at_the_ends = is_dense
+            && inner_axes.all(|segments| segments.x.len() == segments.axis.input)
+            && !self.axes.iter().any(WindowAxis::may_miss_input);
+        tile.run(
+            Scattering::new(axes, flat.dims[3], leaves_at_the_ends),
+            &[&flat],
+            &[&dy, &indices],
+        )?;
         if is_long { tile.copy(&dx, &totals) } else { Ok(()) }
     }
 }

@@ -111,14 +111,14 @@ impl Operation {
     }
 
     /// Whether generated code finds the elements of each post-op's tensor: it is f32, and is a
-    /// scalar, or beside an output with no gaps has its layout or is a plain vector along `axis`.
+    /// scalar, has the output's layout, or is a plain vector along `axis`.
     pub(super) fn has_simple_post_ops(&self, axis: Option<usize>) -> bool {
         let output = self.first_output().layout();
         self.attributes.operands().all(|operand| {
             let layout = operand.layout();
             let is_vector = axis.is_some_and(|axis| layout.dims[axis] == layout.len);
             operand.desc.data_type() == DataType::F32
-                && (layout.len == 1 || (layout == output || is_vector) && !output.has_gaps())
+                && (layout.len == 1 || layout == output || is_vector)
         })
     }
 }

@@ -84,8 +84,12 @@ impl Family for MatmulFamily {
         let src = operation.operand(Src(0));
         let last_axis = src.dims().len() - 1;
         let class = MatmulClass { data_type: src.desc.data_type(), terms: src.dims()[last_axis] };
+        // Generated code finds a post-op's element from the address in a row-major result.
+        let finds_post_ops = operation.operand(Dst).is_row_major()
+            || operation.attributes.operands().all(|operand| operand.layout().len == 1);
         is_reference(implementation)
             || class.is_swept(implementation)
+                && finds_post_ops
                 && operation.has_simple_post_ops(Some(last_axis))
                 && (!IS_ARM || batches_suit_arm(operation))
     }
