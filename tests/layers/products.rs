@@ -140,7 +140,8 @@ fn a_sum_is_added_once_where_the_padding_equals_what_no_window_reads() {
 #[test]
 fn a_post_op_is_found_beside_a_result_that_is_permuted_or_has_gaps() {
     for strides in [[2055, 1027, 513, 1], [512, 2048, 4096, 1]] {
-        let mut case = LayerCase::new(Problem::matmul(&[1, 1, 2, 17], &[4, 2, 17, 512]), Dst, "abcd");
+        let mut case =
+            LayerCase::new(Problem::matmul(&[1, 1, 2, 17], &[4, 2, 17, 512]), Dst, "abcd");
         case.descs.insert(Dst, MemoryDesc::strided(&[4, 2, 2, 512], F32, &strides).unwrap());
         case.post_ops.push(PostOp::Binary(Binary::Add, row_major(&[1, 1, 1, 512])));
         LayerCase { threads: 8, ..case }.check();

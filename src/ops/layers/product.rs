@@ -33,6 +33,11 @@ pub(super) fn multiply(
     {
         return on_kernels(whole, [a, b, c]);
     }
+    let last = c.rank() - 1;
+    if c.stride(last - 1) == 1 && c.stride(last) > 1 && extras.is_empty() && !extras.is_packed {
+        // oneDNN writes only rows, so it gets the transposed product.
+        return multiply(whole, [&b.transposed(), &a.transposed(), &c.transposed()], extras);
+    }
     // One b makes all rows one matrix. Otherwise only the batch axes of length 1 go.
     let simplified = |shaped: &Shaped| {
         let (own, &[rows, columns]) = shaped.dims.split_last_chunk().expect("it is a matrix");

@@ -23,14 +23,18 @@ impl ConvolutionTensors {
         self.reach() <= MAX_REACH.max(self.w.len() / self.w.dims[0] * self.groups)
     }
 
-    /// A plain dy need not be transposed then, which costs more than columns that are much smaller.
+    /// Whether columns beat oneDNN's own code. In dw they spare transposing a plain dy that is much
+    /// larger, and in dx they fill the vectors that a few channels leave almost empty.
     pub(super) fn prefers_columns(&self, backend: Backend) -> bool {
-        let has_few_terms =
-            self.groups == 1 && 4 * (self.w.len() / self.w.dims[0]) <= self.w.dims[0];
-        backend != Backend::OneDnn
-            && self.pass == Pass::BackwardWeights
-            && has_few_terms
-            && !self.y.is_channels_last()
+        let (outputs, channels) = (self.w.dims[0], self.x.dims[1]);
+        let is_quicker = match self.pass {
+            Pass::BackwardWeights => {
+                4 * (self.w.len() / outputs) <= outputs && !self.y.is_channels_last()
+            }
+            Pass::BackwardData => channels <= 4 && outputs >= 32,
+            _ => false,
+        };
+        is_quicker && self.groups == 1 && backend != Backend::OneDnn && self.takes_columns()
     }
 
     /// The elements of x that one window spans.

@@ -25,6 +25,12 @@ impl ConvolutionTensors {
             && self.axes.iter().all(is_modest)
     }
 
+    /// Whether the kernels beat oneDNN with its transposes. On small images its vectors of channels win.
+    pub(super) fn has_long_planes(&self) -> bool {
+        let positions: usize = self.x.dims[2..].iter().product();
+        self.x.stride(self.x.rank() - 1) == 1 && (positions >= 128 || self.groups < 16)
+    }
+
     pub(super) fn on_depthwise_kernels(&self, whole: &mut Whole<'_, '_>) -> Result<()> {
         whole.prefers_kernels("oneDNN's depthwise convolution is slower on such tensors");
         let (rank, taps) = (self.axes.len(), self.w.len() / self.groups);

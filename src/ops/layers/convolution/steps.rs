@@ -42,9 +42,7 @@ impl ConvolutionTensors {
             (self.x, self.w) = (Shaped::zeros(&self.x.dims), Shaped::zeros(&self.w.dims));
         }
         let has_kernel = self.suits_depthwise_kernels(whole.backend());
-        if has_kernel
-            && (whole.backend() == Backend::Native || self.x.stride(self.x.rank() - 1) == 1)
-        {
+        if has_kernel && (whole.backend() == Backend::Native || self.has_long_planes()) {
             return self.on_depthwise_kernels(whole);
         }
         if self.axes.len() == 1 && self.groups > 1 && self.w.dims[1] == 1 {

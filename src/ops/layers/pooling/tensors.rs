@@ -85,9 +85,11 @@ impl PoolingTensors {
     }
 
     /// Given our indices, its gradient of a maximum is right, and takes a vector of channels at once.
+    /// Where windows overlap, it goes through dx too often.
     fn is_quicker_on_onednn(&self) -> bool {
-        let is_usual =
-            |axis: &WindowAxis| axis.kernel <= 5 && axis.dilation == 1 && !axis.may_miss_input();
+        let is_usual = |axis: &WindowAxis| {
+            axis.kernel <= axis.stride.min(5) && axis.dilation == 1 && !axis.may_miss_input()
+        };
         let is_modest = WindowAxis::padded_image_len(self.x.dims[1], &self.axes) < 1 << 28;
         (self.algorithm == Max && self.is_backward && is_modest && self.x.dims[1] >= 8)
             && self.axes.iter().all(is_usual)
