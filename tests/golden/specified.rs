@@ -51,52 +51,13 @@ const EXCEPTIONS: [Exception; 4] = [
 ];
 
 #[cfg(feature = "layers")]
-const LAYER_EXCEPTIONS: [Exception; 2] = [
-    Exception {
-        rule: "max pooling skips NaN, here for a 1; PyTorch gives NaN",
-        operators: &["max_pool"],
-        cases: &["nan"],
-        result: "y",
-        applies: |_, y| y.is_nan(),
-        ours: 1.0,
-    },
-    Exception {
-        rule: "max pooling gives no less than the lowest finite number; PyTorch gives -inf",
-        operators: &["max_pool"],
-        cases: &["only_minus_infinity", "window_misses_input"],
-        result: "y",
-        applies: |_, y| y == f64::NEG_INFINITY,
-        ours: f32::MIN as f64,
-    },
-];
-
-/// oneDNN's reference code agrees with PyTorch here.
-#[cfg(feature = "layers")]
-const OF_GENERATED_CODE: Exception = Exception {
-    rule: "a fused relu turns NaN into 0; PyTorch keeps it",
-    operators: &["linear+relu"],
-    cases: &["nan"],
-    result: "y",
-    applies: |_, y| y.is_nan(),
-    ours: 0.0,
-};
+pub fn layer_cases() -> Vec<Case> {
+    case::read(include_str!("data/pytorch-layers.txt"))
+}
 
 pub fn cases() -> Vec<Case> {
-    amended(include_str!("data/pytorch.txt"), EXCEPTIONS)
-}
-
-#[cfg(feature = "layers")]
-pub fn layer_cases() -> Vec<Case> {
-    let of_this_cpu = onednn_test_support::cpu::generates_code().then_some(OF_GENERATED_CODE);
-    amended(
-        include_str!("data/pytorch-layers.txt"),
-        LAYER_EXCEPTIONS.into_iter().chain(of_this_cpu),
-    )
-}
-
-fn amended(file: &'static str, exceptions: impl IntoIterator<Item = Exception>) -> Vec<Case> {
-    let mut cases = case::read(file);
-    for exception in exceptions {
+    let mut cases = case::read(include_str!("data/pytorch.txt"));
+    for exception in EXCEPTIONS {
         let is_named = |case: &&mut Case| {
             exception.operators.contains(&case.operator) && exception.cases.contains(&case.name)
         };

@@ -121,9 +121,10 @@ fn a_plan_gives_what_the_call_gives() {
 #[test]
 fn a_repeated_call_gives_the_same_bits_on_every_backend() {
     for mut sample in well_laid_out().into_iter().chain([three_by_three()]) {
-        let mut bits =
-            || BACKENDS.map(|backend| bits_of_training(&mut sample, shared_context(backend)));
-        assert!(bits() == bits(), "{sample:?}");
+        for backend in BACKENDS {
+            let mut bits = || bits_of_training(&mut sample, shared_context(backend));
+            assert!(bits() == bits(), "{sample:?} on {backend}");
+        }
     }
 }
 

@@ -156,6 +156,7 @@ fn an_image_that_is_cut_into_parts_is_right() {
     for arrangement in [Arrangement::plain(), Arrangement::channels_last()] {
         for problem in [
             Problem::convolution(&[1, 2, 1_100, 1_500], 1, 1, &[tall, wide]),
+            Problem::convolution(&[1, 2, 700, 1_200], 2, 2, &[wide; 2]),
             Problem::convolution(&[2, 1, 9_000], 2, 1, &[Slide::new(200, 1, 150)]),
             Problem::convolution(&[1, 2, 10], 2, 1, &[Slide::new(200, 1, 9_000)]),
             Problem::pooling(Max, &[1, 3, 70, 2_500], &[tall, wide]),

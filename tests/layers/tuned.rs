@@ -66,8 +66,17 @@ fn no_pass_of_a_dense_f32_layer_runs_reference_code() {
     }
     if is_child() {
         for problem in problems() {
-            LayerCall::check_each_pass(&problem, &Arrangement::plain());
-            LayerCall::check_each_pass(&problem, &Arrangement::channels_last());
+            // oneDNN has no other code for a dilated pooling.
+            let is_dilated =
+                matches!(&problem.layer, Layer::Pooling { slides, .. } if slides[0].dilation > 1);
+            for arrangement in [Arrangement::plain(), Arrangement::channels_last()] {
+                for call in LayerCall::of_each_pass(&problem, &arrangement) {
+                    call.check();
+                    if !is_dilated {
+                        LayerCall { backend: Backend::OneDnn, ..call }.check();
+                    }
+                }
+            }
         }
         return;
     }

@@ -3,7 +3,7 @@
 //! The sums have the dims `[threads, sums, copies, C]`, the tables `[tables, copies, C]`, and the rest
 //! `[C]`. Copies side by side let a few channels fill a vector.
 
-use super::slab::{Row, Slab, Stretch};
+use super::slab::{Piece, Row, Slab};
 use super::totals::MeanAndVariance;
 use super::work::{Sources, Targets, TileKernel};
 use crate::kernel::vector::{MAX_WIDTH, Wide, WideVector};
@@ -17,32 +17,29 @@ type PerChannel<T = f32> = [T; MAX_WIDTH];
 
 /// Adds up the threads' shares of a sum in a fixed order, so that a repeated call gives the same bits.
 #[inline(always)]
-fn total<V: WideVector>(shares: Slab<'_>, sum: usize, part: Stretch) -> PerChannel<f64> {
+fn total<V: WideVector>(shares: Slab<'_>, sum: usize, piece: Piece) -> PerChannel<f64> {
     let ([threads, _, copies, _], mut total) = (shares.dims(), Wide::<V>::splat(0.0));
     for thread in 0..threads {
         for copy in 0..copies {
-            total = total.plus(shares.sheet_of::<f64>([thread, sum]).row(copy).load_wide(part));
+            total = total.plus(shares.sheet_of::<f64>([thread, sum]).row(copy).load_wide(piece));
         }
     }
     total.elements()
 }
 
 #[inline(always)]
-fn read<V: WideVector>(vector: Slab<'_>, part: Stretch, default: f32) -> PerChannel {
+fn read<V: WideVector>(vector: Slab<'_>, piece: Piece, default: f32) -> PerChannel {
     match vector.vector() {
-        Some(vector) => vector.load::<V>(part).elements(),
+        Some(vector) => vector.load::<V>(piece).elements(),
         None => [default; MAX_WIDTH],
     }
 }
 
 /// Writes one table with all its copies, or a vector, unless it is absent.
 #[inline(always)]
-fn write<V: WideVector>(output: Slab<'_, true>, table: usize, part: Stretch, values: &PerChannel) {
+fn write<V: WideVector>(output: Slab<'_, true>, table: usize, piece: Piece, values: &PerChannel) {
     for copy in 0..output.dims()[2] {
-        output
-            .sheet(table)
-            .row(copy)
-            .store(part, Row::of(values).load::<V>(Stretch::whole::<V>(0)));
+        output.sheet(table).row(copy).store(piece, Row::of(values).load::<V>(Piece::whole::<V>(0)));
     }
 }
 
@@ -63,12 +60,12 @@ impl TileKernel for ForwardTables {
             (*outputs, *inputs);
         let (channels, is_training) = (tables.dims()[3], shares.present().is_some());
         for start in (0..channels).step_by(V::WIDTH) {
-            let part = Stretch::within::<V>(start, channels);
-            let (sums, squares) = (total::<V>(shares, 0, part), total::<V>(shares, 1, part));
+            let piece = Piece::within::<V>(start, channels);
+            let (sums, squares) = (total::<V>(shares, 0, piece), total::<V>(shares, 1, piece));
             let (mut mean, mut variance) =
-                (read::<V>(centres, part, 0.0), read::<V>(variance, part, 0.0));
+                (read::<V>(centres, piece, 0.0), read::<V>(variance, piece, 0.0));
             let (mut factor, mut shift) =
-                (read::<V>(scale, part, 1.0), read::<V>(shift, part, 0.0));
+                (read::<V>(scale, piece, 1.0), read::<V>(shift, piece, 0.0));
             for i in 0..V::WIDTH {
                 let own = MeanAndVariance::new(mean[i], [sums[i], squares[i]], self.share);
                 let given = MeanAndVariance { mean: mean[i].into(), variance: variance[i].into() };
@@ -89,7 +86,7 @@ impl TileKernel for ForwardTables {
                 (variances, 0, &variance),
             ];
             for (output, table, values) in results {
-                write::<V>(output, table, part, values);
+                write::<V>(output, table, piece, values);
             }
         }
         Ok(())
@@ -113,10 +110,10 @@ impl BackwardTables {
         rounding_of_x: f64,
     ) -> Result<()> {
         for start in (0..shares.dims()[3]).step_by(V::WIDTH) {
-            let part = Stretch::within::<V>(start, shares.dims()[3]);
-            let (sums, squares) = (total::<V>(shares, 0, part), total::<V>(shares, 1, part));
-            let (mean, variance) = (read::<V>(means, part, 0.0), read::<V>(variances, part, 0.0));
-            for i in 0..part.count {
+            let piece = Piece::within::<V>(start, shares.dims()[3]);
+            let (sums, squares) = (total::<V>(shares, 0, piece), total::<V>(shares, 1, piece));
+            let (mean, variance) = (read::<V>(means, piece, 0.0), read::<V>(variances, piece, 0.0));
+            for i in 0..piece.count {
                 let own = MeanAndVariance::new(mean[i], [sums[i], squares[i]], self.share);
                 let slack = TOLERANCE * (own.variance + self.epsilon);
                 let [off_mean, off_variance] =
@@ -177,10 +174,10 @@ impl TileKernel for BackwardTables {
         let ([tables, d_scale, d_shift, _], [shares, means, variances, scale, ..]) =
             (*outputs, *inputs);
         for start in (0..tables.dims()[3]).step_by(V::WIDTH) {
-            let part = Stretch::within::<V>(start, tables.dims()[3]);
-            let (dy, products) = (total::<V>(shares, 2, part), total::<V>(shares, 3, part));
-            let (mean, variance) = (read::<V>(means, part, 0.0), read::<V>(variances, part, 1.0));
-            let mut factor = read::<V>(scale, part, 1.0);
+            let piece = Piece::within::<V>(start, tables.dims()[3]);
+            let (dy, products) = (total::<V>(shares, 2, piece), total::<V>(shares, 3, piece));
+            let (mean, variance) = (read::<V>(means, piece, 0.0), read::<V>(variances, piece, 1.0));
+            let mut factor = read::<V>(scale, piece, 1.0);
             let [mut offset, mut slope, mut of_scale, mut of_shift] = [[0.0; MAX_WIDTH]; 4];
             for i in 0..V::WIDTH {
                 // The sums are around 0 where the mean is not finite.
@@ -195,10 +192,10 @@ impl TileKernel for BackwardTables {
                 (of_scale[i], of_shift[i]) = ((products * inverse) as f32, dy[i] as f32);
             }
             for (table, values) in [&mean, &factor, &offset, &slope].into_iter().enumerate() {
-                write::<V>(tables, table, part, values);
+                write::<V>(tables, table, piece, values);
             }
-            write::<V>(d_scale, 0, part, &of_scale);
-            write::<V>(d_shift, 0, part, &of_shift);
+            write::<V>(d_scale, 0, piece, &of_scale);
+            write::<V>(d_shift, 0, piece, &of_shift);
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 //!
 //! A channel of x is one row, with its padding. Each tap lies a fixed distance from its window's start.
 
-use super::slab::Stretch;
+use super::slab::Piece;
 use super::work::{Sources, Targets, TileKernel};
 use crate::Result;
 use crate::kernel::vector::{Addition, Fold, WideVector, four};
@@ -32,11 +32,10 @@ impl TileKernel for Correlating {
                 let mut sums = [V::from(bias); 4];
                 for (tap, offset) in self.offsets.iter().enumerate() {
                     let (x, w) = (x.narrow(start + offset, 4 * V::WIDTH), w.get(tap));
-                    sums = four!(|i| x
-                        .load::<V>(Stretch::whole::<V>(i * V::WIDTH))
-                        .mul_add(w, sums[i]));
+                    sums =
+                        four!(|i| x.load::<V>(Piece::whole::<V>(i * V::WIDTH)).mul_add(w, sums[i]));
                 }
-                four!(|i| y.store(Stretch::within::<V>(start + i * V::WIDTH, len), sums[i]));
+                four!(|i| y.store(Piece::within::<V>(start + i * V::WIDTH, len), sums[i]));
             }
         }
         Ok(())
@@ -76,12 +75,12 @@ impl TileKernel for TapSums {
                 for (row, start) in self.starts.iter().enumerate() {
                     let (x, dy) =
                         (four!(|i| x.narrow(start + self.offsets[taps[i]], len)), dy.row(row));
-                    Stretch::for_each::<V>(
+                    Piece::for_each::<V>(
                         len,
                         #[inline(always)]
-                        |part| {
-                            let dy = dy.load::<V>(part);
-                            sums = four!(|i| dy.mul_add(x[i].load::<V>(part), sums[i]));
+                        |piece| {
+                            let dy = dy.load::<V>(piece);
+                            sums = four!(|i| dy.mul_add(x[i].load::<V>(piece), sums[i]));
                         },
                     );
                 }

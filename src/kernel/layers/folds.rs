@@ -1,6 +1,6 @@
 //! Sums that do not drift and extremes that keep NaN, along rows and down them.
 
-use super::slab::{Row, Sheet, Stretch};
+use super::slab::{Piece, Row, Sheet};
 use crate::kernel::MAX_TERMS;
 use crate::kernel::vector::{
     Addition, Floats, Fold, MAX_WIDTH, Quad, Vector, Wide, WideVector, flipping, four,
@@ -89,15 +89,15 @@ pub(super) fn fold_along<V: WideVector, R: Reducer>(row: Row<'_>, term: impl Fn(
             #[inline(always)]
             |quad| {
                 let quad = row.narrow(quad * 4 * V::WIDTH, 4 * V::WIDTH);
-                four!(|i| term(quad.fetch(Stretch::whole::<V>(i * V::WIDTH))))
+                four!(|i| term(quad.fetch(Piece::whole::<V>(i * V::WIDTH))))
             },
         )));
     }
     let rest = row.narrow(quads * 4 * V::WIDTH, row.len() % (4 * V::WIDTH));
-    Stretch::for_each::<V>(
+    Piece::for_each::<V>(
         rest.len(),
         #[inline(always)]
-        |part| folded = R::combine(folded, part.or(term(rest.fetch(part)), R::IDLE)),
+        |piece| folded = R::combine(folded, piece.or(term(rest.fetch(piece)), R::IDLE)),
     );
     folded
 }
@@ -127,31 +127,31 @@ pub(super) fn fold_each<V: Vector, R: Reducer>(count: usize, vector: impl Fn(usi
 #[inline(always)]
 pub(super) fn fold_down<V: WideVector, R: Reducer>(
     rows: Sheet<'_>,
-    term: impl Fn(V, Stretch) -> V,
-    finish: impl Fn(V, Stretch),
+    term: impl Fn(V, Piece) -> V,
+    finish: impl Fn(V, Piece),
 ) {
     let mut start = 0;
     while rows.len() - start >= 4 * V::WIDTH {
-        let parts = four!(|i| Stretch::whole::<V>(start + i * V::WIDTH));
+        let pieces = four!(|i| Piece::whole::<V>(start + i * V::WIDTH));
         let folded = fold_terms::<V, R, 4>(
             rows.rows(),
             #[inline(always)]
             |index| {
                 let quad = rows.row(index).narrow(start, 4 * V::WIDTH);
-                four!(|i| term(quad.fetch(Stretch::whole::<V>(i * V::WIDTH)), parts[i]))
+                four!(|i| term(quad.fetch(Piece::whole::<V>(i * V::WIDTH)), pieces[i]))
             },
         );
-        four!(|i| finish(folded[i], parts[i]));
+        four!(|i| finish(folded[i], pieces[i]));
         start += 4 * V::WIDTH;
     }
     while start < rows.len() {
-        let part = Stretch::within::<V>(start, rows.len());
+        let piece = Piece::within::<V>(start, rows.len());
         let [folded] = fold_terms::<V, R, 1>(
             rows.rows(),
             #[inline(always)]
-            |index| [term(rows.row(index).fetch(part), part)],
+            |index| [term(rows.row(index).fetch(piece), piece)],
         );
-        finish(folded, part);
+        finish(folded, piece);
         start += V::WIDTH;
     }
 }

@@ -1,6 +1,6 @@
 //! Products of tiny matrices, for which oneDNN's cost for each would exceed the arithmetic.
 
-use super::slab::{Sheet, Stretch};
+use super::slab::{Piece, Sheet};
 use super::work::{Sources, Targets, TileKernel};
 use crate::Result;
 use crate::kernel::vector::{Addition, Fold, WideVector, four};
@@ -21,12 +21,12 @@ fn by_rows<V: WideVector>(c: Sheet<'_, true>, b: Sheet<'_>, a: impl Fn(usize, us
     for first in (0..c.rows()).step_by(4) {
         let rows = four!(|i| (first + i).min(c.rows() - 1));
         for start in (0..c.len()).step_by(V::WIDTH) {
-            let (part, mut sums) = (Stretch::within::<V>(start, c.len()), [V::from(0.0); 4]);
+            let (piece, mut sums) = (Piece::within::<V>(start, c.len()), [V::from(0.0); 4]);
             for term in 0..b.rows() {
-                let b = b.row(term).load::<V>(part);
+                let b = b.row(term).load::<V>(piece);
                 sums = four!(|i| b.mul_add(a(rows[i], term), sums[i]));
             }
-            four!(|i| c.row(rows[i]).store(part, sums[i]));
+            four!(|i| c.row(rows[i]).store(piece, sums[i]));
         }
     }
 }
@@ -61,10 +61,10 @@ impl TileKernel for TinyProducts {
                     Self::Column => {
                         for row in 0..a.rows() {
                             let (a, b, mut sum) = (a.row(row), b.row(0), V::from(0.0));
-                            Stretch::for_each::<V>(
+                            Piece::for_each::<V>(
                                 a.len(),
                                 #[inline(always)]
-                                |part| sum = a.load::<V>(part).mul_add(b.load::<V>(part), sum),
+                                |piece| sum = a.load::<V>(piece).mul_add(b.load::<V>(piece), sum),
                             );
                             c.row(0).set(row, Addition::across(sum, 1..V::WIDTH).elements()[0]);
                         }

@@ -3,7 +3,7 @@
 //! x and its like have the dims `[outer, rows, len]`, a statistic `[outer, 1, rows]`, and γ and β `[len]`.
 
 use super::folds::fold_terms;
-use super::slab::{Row, Slab, Stretch};
+use super::slab::{Piece, Row, Slab};
 use super::totals::{MeanAndVariance, RunningSums};
 use super::work::{Sources, Targets, TileKernel};
 use crate::Result;
@@ -30,9 +30,9 @@ fn of_outer<const WRITES: bool>(
 }
 
 #[inline(always)]
-fn scaled<V: WideVector>(value: V, scale: Option<Row<'_>>, part: Stretch) -> V {
+fn scaled<V: WideVector>(value: V, scale: Option<Row<'_>>, piece: Piece) -> V {
     match scale {
-        Some(scale) => value * scale.load::<V>(part),
+        Some(scale) => value * scale.load::<V>(piece),
         None => value,
     }
 }
@@ -69,12 +69,12 @@ impl TileKernel for RowNorm {
                 let offset = if rest == 0.0 { 0.0 } else { -rest * inverse };
                 y.sheet(outer).row(row).fill::<V>(
                     #[inline(always)]
-                    |part| {
+                    |piece| {
                         let normal =
-                            (x.load::<V>(part) - mean).mul_add(inverse as f32, offset as f32);
+                            (x.load::<V>(piece) - mean).mul_add(inverse as f32, offset as f32);
                         match shift {
-                            Some(shift) => scaled(normal, scale, part) + shift.load::<V>(part),
-                            None => scaled(normal, scale, part),
+                            Some(shift) => scaled(normal, scale, piece) + shift.load::<V>(piece),
+                            None => scaled(normal, scale, piece),
                         }
                     },
                 );
@@ -86,8 +86,11 @@ impl TileKernel for RowNorm {
 
 /// Outputs: dx, and the sums for dγ and dβ over the rows of each outer position, `[outer, 1, len]`.
 /// Inputs: x, dy, the mean unless it is an RMS norm, the variance, and γ.
+#[derive(Clone, Copy)]
 pub(crate) struct RowNormGradient {
     pub(crate) epsilon: f64,
+    /// Whether dy has been divided by the deviation already.
+    pub(crate) is_divided: bool,
 }
 
 impl TileKernel for RowNormGradient {
@@ -110,16 +113,16 @@ impl TileKernel for RowNormGradient {
                     len.div_ceil(V::WIDTH),
                     #[inline(always)]
                     |index| {
-                        let part = Stretch::within::<V>(index * V::WIDTH, len);
-                        let normal = part.or((x.fetch::<V>(part) - mean) * inverse, 0.0);
-                        let dy = dy.fetch::<V>(part);
+                        let piece = Piece::within::<V>(index * V::WIDTH, len);
+                        let normal = piece.or((x.fetch::<V>(piece) - mean) * inverse, 0.0);
+                        let dy = dy.fetch::<V>(piece);
                         if let Some(sums) = d_scale {
-                            sums.store(part, dy.mul_add(normal, sums.load::<V>(part)));
+                            sums.store(piece, dy.mul_add(normal, sums.load::<V>(piece)));
                         }
                         if let Some(sums) = d_shift {
-                            sums.store(part, dy + sums.load::<V>(part));
+                            sums.store(piece, dy + sums.load::<V>(piece));
                         }
-                        let gradient = scaled(dy, scale, part);
+                        let gradient = scaled(dy, scale, piece);
                         [gradient, gradient * normal]
                     },
                 );
@@ -130,11 +133,12 @@ impl TileKernel for RowNormGradient {
                     None => V::from(0.0),
                 };
                 let slope = Addition::across(products, 1..V::WIDTH) * (-share * inverse);
+                let factor = if self.is_divided { 1.0 } else { inverse };
                 dx.sheet(outer).row(row).fill::<V>(
                     #[inline(always)]
-                    |part| {
-                        let gradient = scaled(dy.load::<V>(part), scale, part) - offset;
-                        (x.load::<V>(part) - mean).mul_add(slope, gradient) * inverse
+                    |piece| {
+                        let gradient = scaled(dy.load::<V>(piece), scale, piece) - offset;
+                        (x.load::<V>(piece) - mean).mul_add(slope, gradient) * factor
                     },
                 );
             }

@@ -4,7 +4,7 @@
 use std::iter::repeat;
 
 use super::folds::{Greatest, Reducer, fold_along, fold_down, fold_each, fold_terms};
-use super::slab::{Row, Sheet, Slab, Stretch};
+use super::slab::{Piece, Row, Sheet, Slab};
 use super::work::{Sources, Targets, TileKernel};
 use crate::Result;
 use crate::kernel::vector::{
@@ -32,7 +32,7 @@ pub(crate) struct SlideSettings {
 
 /// Neighbouring results that share a vector, since two vectors hold a tap of each.
 struct Bundle {
-    written: Stretch,
+    written: Piece,
     /// Where those two start, for the first tap.
     start: usize,
     most_taps: usize,
@@ -115,19 +115,19 @@ impl Sliding {
                     let y = four!(|i| y.sheet_of::<f32>([outer, four[i]]));
                     for (position, taps) in self.windows.iter().enumerate() {
                         for start in (0..inner).step_by(V::WIDTH) {
-                            let part = Stretch::within::<V>(start, inner);
+                            let piece = Piece::within::<V>(start, inner);
                             let folded = fold_terms::<V, R, 4>(
                                 taps.count as usize,
                                 #[inline(always)]
                                 |tap| {
                                     four!(|i| x[i]
                                         .row(taps.first as usize + tap * step)
-                                        .fetch(part))
+                                        .fetch(piece))
                                 },
                             );
                             four!(|i| y[i]
                                 .row(position)
-                                .store(part, self.divided(folded[i], taps.divisor.into())));
+                                .store(piece, self.divided(folded[i], taps.divisor.into())));
                         }
                     }
                 }
@@ -142,7 +142,9 @@ impl Sliding {
                             #[inline(always)]
                             |x, _| x,
                             #[inline(always)]
-                            |folded, part| y.store(part, self.divided(folded, taps.divisor.into())),
+                            |folded, piece| {
+                                y.store(piece, self.divided(folded, taps.divisor.into()))
+                            },
                         );
                     }
                 }
@@ -184,8 +186,8 @@ impl Sliding {
                     let divisors = std::array::from_fn(|index| {
                         windows.get(index).map_or(1.0, |it| it.divisor)
                     });
-                    let part = Stretch { start: index * V::WIDTH, count: windows.len() };
-                    y.store(part, self.divided(folded, vector(&divisors)));
+                    let piece = Piece { start: index * V::WIDTH, count: windows.len() };
+                    y.store(piece, self.divided(folded, vector(&divisors)));
                 }
             }
         }
@@ -208,22 +210,22 @@ impl Sliding {
                         #[inline(always)]
                         |all| all.every(first, count, step),
                     );
-                    Stretch::for_each::<V>(
+                    Piece::for_each::<V>(
                         x.len(),
                         #[inline(always)]
-                        |part| {
+                        |piece| {
                             let [greatest, number] = greatest_tap::<V>(
                                 (count, f32::from_bits(taps.number).into(), number_step),
                                 #[inline(always)]
                                 |tap| match earlier {
                                     Some(earlier) => {
-                                        [x.row(tap).fetch(part), earlier.row(tap).load(part)]
+                                        [x.row(tap).fetch(piece), earlier.row(tap).load(piece)]
                                     }
-                                    None => [x.row(tap).fetch(part), V::from(0.0)],
+                                    None => [x.row(tap).fetch(piece), V::from(0.0)],
                                 },
                             );
-                            y.row(position).store(part, greatest);
-                            found.row(position).store(part, number);
+                            y.row(position).store(piece, greatest);
+                            found.row(position).store(piece, number);
                         },
                     );
                 }
@@ -270,7 +272,7 @@ impl Taps {
 
 #[inline(always)]
 fn vector<V: Vector>(elements: &[f32; MAX_WIDTH]) -> V {
-    Row::of(elements).load(Stretch::whole::<V>(0))
+    Row::of(elements).load(Piece::whole::<V>(0))
 }
 
 /// The greatest of `count` taps, and its number. `tap` gives one, and what to add to its number.
@@ -311,7 +313,7 @@ fn greatest_of_row<V: WideVector>(row: Row<'_>) -> (f32, usize) {
     }
     let mut start = 0;
     while start + V::WIDTH < row.len()
-        && V::all(row.load::<V>(Stretch::whole::<V>(start)).is_below(all))
+        && V::all(row.load::<V>(Piece::whole::<V>(start)).is_below(all))
     {
         start += V::WIDTH;
     }
@@ -339,13 +341,13 @@ impl Bundle {
         }
         let [low, high] = [start, start + V::WIDTH];
         if high + V::WIDTH <= len {
-            let [low, high] = [Stretch::whole::<V>(low), Stretch::whole::<V>(high)];
+            let [low, high] = [Piece::whole::<V>(low), Piece::whole::<V>(high)];
             gather!(|row| V::permute_pair([row.fetch(low), row.load(high)], &self.sources));
         } else if high < len {
-            let [low, high] = [Stretch::whole::<V>(low), Stretch::within::<V>(high, len)];
+            let [low, high] = [Piece::whole::<V>(low), Piece::within::<V>(high, len)];
             gather!(|row| V::permute_pair([row.fetch(low), row.load(high)], &self.sources));
         } else {
-            gather!(|row| row.fetch::<V>(Stretch::within::<V>(low, len)).permute(&self.sources));
+            gather!(|row| row.fetch::<V>(Piece::within::<V>(low, len)).permute(&self.sources));
         }
         taps
     }
@@ -368,7 +370,7 @@ fn bundles(windows: &[Taps], inner: usize, width: usize) -> Vec<Bundle> {
             (of_element(index).first as usize * inner + index % inner).saturating_sub(start)
         };
         bundles.push(Bundle {
-            written: Stretch { start: position * inner, count: members.len() * inner },
+            written: Piece { start: position * inner, count: members.len() * inner },
             start,
             most_taps: members.iter().map(|taps| taps.count as usize).fold(0, usize::max),
             sources: std::array::from_fn(|index| (source(index) % (2 * width)) as u32),

@@ -1,7 +1,7 @@
 //! A reduction along one axis.
 
 use super::folds::{Folding, Greatest, Least, Reducer, fold_along, fold_down, fold_each};
-use super::slab::Stretch;
+use super::slab::Piece;
 use super::work::{Sources, Targets, TileKernel};
 use crate::Result;
 use crate::kernel::vector::{Addition, Floats, WideVector};
@@ -33,9 +33,9 @@ impl Reducing {
                     let extremes = if COUNTS { extremes.sheet(outer).row(0) } else { x.row(0) };
                     if self.is_along_rows {
                         for start in (0..x.rows()).step_by(V::WIDTH) {
-                            let part = Stretch::within::<V>(start, x.rows());
+                            let piece = Piece::within::<V>(start, x.rows());
                             let folded = fold_each::<V, R>(
-                                part.count,
+                                piece.count,
                                 #[inline(always)]
                                 |index| {
                                     let row = start + index;
@@ -47,7 +47,7 @@ impl Reducing {
                                     )
                                 },
                             );
-                            y.store(part, self.divided(folded));
+                            y.store(piece, self.divided(folded));
                         }
                         continue;
                     }
@@ -59,14 +59,14 @@ impl Reducing {
                         fold_down::<V, R>(
                             x.every(first, count, 1),
                             #[inline(always)]
-                            |x, part| if COUNTS { ties(x, extremes.load(part)) } else { x },
+                            |x, piece| if COUNTS { ties(x, extremes.load(piece)) } else { x },
                             #[inline(always)]
-                            |mut folded, part| {
+                            |mut folded, piece| {
                                 if first > 0 {
-                                    folded = R::combine(y.load(part), folded);
+                                    folded = R::combine(y.load(piece), folded);
                                 }
                                 let is_last = first + count == x.rows();
-                                y.store(part, if is_last { self.divided(folded) } else { folded });
+                                y.store(piece, if is_last { self.divided(folded) } else { folded });
                             },
                         );
                     }

@@ -66,12 +66,12 @@ pub(in crate::kernel) struct Row<'a, const WRITES: bool = false, T = f32> {
 
 /// The elements of a row that one vector takes.
 #[derive(Clone, Copy)]
-pub(in crate::kernel) struct Stretch {
+pub(in crate::kernel) struct Piece {
     pub(super) start: usize,
     pub(super) count: usize,
 }
 
-impl Stretch {
+impl Piece {
     #[inline(always)]
     pub(super) fn whole<V: Vector>(start: usize) -> Self {
         Self { start, count: V::WIDTH }
@@ -97,7 +97,7 @@ impl Stretch {
         }
     }
 
-    /// Replaces the elements past the part by those of `idle`.
+    /// Replaces the elements past the piece by those of `idle`.
     #[inline(always)]
     pub(super) fn or<V: Vector>(self, value: V, idle: impl Into<V>) -> V {
         if self.count >= V::WIDTH { value } else { V::select(V::first(self.count), value, idle) }
@@ -255,9 +255,9 @@ impl<T: Number> Row<'_, true, T> {
 }
 
 impl<const WRITES: bool> Row<'_, WRITES> {
-    /// The elements past the part are 0.
+    /// The elements past the piece are 0.
     #[inline(always)]
-    pub(super) fn load<V: Vector>(self, Stretch { start, count }: Stretch) -> V {
+    pub(super) fn load<V: Vector>(self, Piece { start, count }: Piece) -> V {
         // SAFETY: `address` checks the elements that each arm reads.
         unsafe {
             match count >= V::WIDTH {
@@ -269,15 +269,15 @@ impl<const WRITES: bool> Row<'_, WRITES> {
 
     /// The same, for a pass that walks along a tensor for the first time.
     #[inline(always)]
-    pub(super) fn fetch<V: Vector>(self, part: Stretch) -> V {
-        prefetch(self.start.wrapping_add(part.start).wrapping_byte_add(self.ahead).cast());
-        self.load(part)
+    pub(super) fn fetch<V: Vector>(self, piece: Piece) -> V {
+        prefetch(self.start.wrapping_add(piece.start).wrapping_byte_add(self.ahead).cast());
+        self.load(piece)
     }
 }
 
 impl Row<'_, true> {
     #[inline(always)]
-    pub(super) fn store<V: Vector>(self, Stretch { start, count }: Stretch, value: V) {
+    pub(super) fn store<V: Vector>(self, Piece { start, count }: Piece, value: V) {
         // SAFETY: `address` checks the elements that each arm writes, and the row is writable.
         unsafe {
             match count >= V::WIDTH {
@@ -289,7 +289,7 @@ impl Row<'_, true> {
 
     /// Writes all of a row that the kernel does not read again, and so may write past the cache.
     #[inline(always)]
-    pub(super) fn fill<V: Vector>(self, mut value: impl FnMut(Stretch) -> V) {
+    pub(super) fn fill<V: Vector>(self, mut value: impl FnMut(Piece) -> V) {
         let to_line = self.start.addr().wrapping_neg() % LINE / size_of::<f32>();
         let is_long = self.len >= ALIGNED_ROW;
         let is_lines = to_line == 0 && self.len.is_multiple_of(LINE / size_of::<f32>());
@@ -298,18 +298,18 @@ impl Row<'_, true> {
         // The partial vectors at both ends share their code.
         loop {
             if count > 0 {
-                let part = Stretch { start, count: count % V::WIDTH };
-                self.store(part, value(part));
+                let piece = Piece { start, count: count % V::WIDTH };
+                self.store(piece, value(piece));
                 start += count;
             }
             while self.len - start >= V::WIDTH {
-                let part = Stretch::whole::<V>(start);
-                let (vector, address) = (value(part), self.address(start, V::WIDTH));
+                let piece = Piece::whole::<V>(start);
+                let (vector, address) = (value(piece), self.address(start, V::WIDTH));
                 match streams {
-                    // SAFETY: `address` checks the elements, and the first part has aligned them.
+                    // SAFETY: `address` checks the elements, and the first piece has aligned them.
                     // `TileWork::run` ends the streaming.
                     true => unsafe { vector.stream(address.cast()) },
-                    false => self.store(part, vector),
+                    false => self.store(piece, vector),
                 }
                 start += V::WIDTH;
             }
@@ -322,9 +322,9 @@ impl Row<'_, true> {
 }
 
 impl<const WRITES: bool> Row<'_, WRITES, f64> {
-    /// The elements past the part are 0.
+    /// The elements past the piece are 0.
     #[inline(always)]
-    pub(super) fn load_wide<V: WideVector>(self, Stretch { start, count }: Stretch) -> Wide<V> {
+    pub(super) fn load_wide<V: WideVector>(self, Piece { start, count }: Piece) -> Wide<V> {
         let (mut elements, mut from) = ([0.0; MAX_WIDTH], self.address(start, count).cast_const());
         if count < V::WIDTH {
             (0..count).for_each(|index| elements[index] = self.get(start + index));
@@ -337,7 +337,7 @@ impl<const WRITES: bool> Row<'_, WRITES, f64> {
 
 impl Row<'_, true, f64> {
     #[inline(always)]
-    pub(super) fn add<V: WideVector>(self, Stretch { start, count }: Stretch, value: Wide<V>) {
+    pub(super) fn add<V: WideVector>(self, Piece { start, count }: Piece, value: Wide<V>) {
         if count >= V::WIDTH {
             let address = self.address(start, V::WIDTH).cast::<Wide<V>>();
             // SAFETY: `address` checks the elements, and the row is writable.

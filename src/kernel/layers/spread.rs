@@ -1,7 +1,7 @@
 //! Formulas of whole tensors and of tables, which have one number for each row or each column.
 
 use super::reduce::ties;
-use super::slab::Stretch;
+use super::slab::Piece;
 use super::work::{Sources, Targets, TileKernel};
 use crate::Result;
 use crate::kernel::vector::{Floats, WideVector, four, unrolled};
@@ -77,16 +77,16 @@ impl<F: TableFormula> TileKernel for Spread<F> {
                 let columns = std::array::from_fn(|index| (index % len) as u32);
                 let constants = four!(|i| tables[i]
                     .row(0)
-                    .load::<V>(Stretch { start: 0, count: len })
+                    .load::<V>(Piece { start: 0, count: len })
                     .permute(&columns));
                 let step = V::WIDTH / len * len;
                 for start in (0..rows * len).step_by(step) {
-                    let part = Stretch { start, count: step.min(rows * len - start) };
+                    let piece = Piece { start, count: step.min(rows * len - start) };
                     let values = unrolled!(|i| match i < F::TENSORS {
-                        true => tensors[i].flat().fetch(part),
+                        true => tensors[i].flat().fetch(piece),
                         false => V::from(0.0),
                     }, for 0 1);
-                    y.flat().store(part, formula.apply(values, constants));
+                    y.flat().store(piece, formula.apply(values, constants));
                 }
                 continue;
             }
@@ -95,10 +95,10 @@ impl<F: TableFormula> TileKernel for Spread<F> {
                     (i < F::TENSORS).then(#[inline(always)] || tensors[i].row(row).narrow(0, len))
                 }, for 0 1);
                 macro_rules! fill_with {
-                    (|$part:ident| $tables:expr) => {
-                        y.row(row).fill::<V>(#[inline(always)] |$part| {
+                    (|$piece:ident| $tables:expr) => {
+                        y.row(row).fill::<V>(#[inline(always)] |$piece| {
                             let values = unrolled!(|i| match tensors[i] {
-                                Some(tensor) => tensor.fetch($part),
+                                Some(tensor) => tensor.fetch($piece),
                                 None => V::from(0.0),
                             }, for 0 1);
                             formula.apply(values, $tables)
@@ -107,10 +107,10 @@ impl<F: TableFormula> TileKernel for Spread<F> {
                 }
                 if tables[0].len() == 1 {
                     let constants = four!(|i| V::from(tables[i].row(row).get(0)));
-                    fill_with!(|part| constants);
+                    fill_with!(|piece| constants);
                 } else {
                     let tables = four!(|i| tables[i].row(row).narrow(0, len));
-                    fill_with!(|part| four!(|i| tables[i].load(part)));
+                    fill_with!(|piece| four!(|i| tables[i].load(piece)));
                 }
             }
         }

@@ -3,7 +3,7 @@
 //! They are sums in f64 of each element's distance from a pivot, which is one of the elements or their
 //! mean. So they need one pass, keep a small variance beside a large mean, and cannot overflow.
 
-use super::slab::{Row, Stretch};
+use super::slab::{Piece, Row};
 use super::work::{Sources, Targets, TileKernel};
 use crate::Result;
 use crate::kernel::vector::{Wide, WideVector};
@@ -63,12 +63,12 @@ impl<V: WideVector, const N: usize> RunningSums<V, N> {
 
     /// dy is read only for a gradient.
     #[inline(always)]
-    fn add(&mut self, [x, dy]: [Row<'_>; 2], part: Stretch) {
-        let distance = part.or(x.fetch::<V>(part), self.pivot).widen().minus(self.wide_pivot);
+    fn add(&mut self, [x, dy]: [Row<'_>; 2], piece: Piece) {
+        let distance = piece.or(x.fetch::<V>(piece), self.pivot).widen().minus(self.wide_pivot);
         let sums = &mut self.sums[..];
         (sums[0], sums[1]) = (sums[0].plus(distance), distance.mul_add(distance, sums[1]));
         if N == sum_count(true) {
-            let dy = dy.fetch::<V>(part).widen();
+            let dy = dy.fetch::<V>(piece).widen();
             (sums[2], sums[3]) = (sums[2].plus(dy), dy.mul_add(distance, sums[3]));
         }
     }
@@ -76,10 +76,10 @@ impl<V: WideVector, const N: usize> RunningSums<V, N> {
     #[inline(always)]
     pub(super) fn add_row(&mut self, [x, dy]: [Row<'_>; 2]) {
         let rows = [x, dy.narrow(0, x.len())];
-        Stretch::for_each::<V>(
+        Piece::for_each::<V>(
             x.len(),
             #[inline(always)]
-            |part| self.add(rows, part),
+            |piece| self.add(rows, piece),
         );
     }
 
@@ -125,16 +125,16 @@ impl ChannelSums {
                 false => ROWS_AT_ONCE,
             };
             for start in (0..rows).step_by(at_once) {
-                Stretch::for_each::<V>(
+                Piece::for_each::<V>(
                     len,
                     #[inline(always)]
-                    |part| {
-                        let mut sums = RunningSums::<V, N>::new(pivots.row(start).load(part));
+                    |piece| {
+                        let mut sums = RunningSums::<V, N>::new(pivots.row(start).load(piece));
                         for row in start..rows.min(start + at_once) {
-                            sums.add([x.row(row), dy.row(row)], part);
+                            sums.add([x.row(row), dy.row(row)], piece);
                         }
                         for (totals, sum) in totals.iter().zip(sums.sums) {
-                            totals.sheet_of::<f64>([0, first]).row(start).add(part, sum);
+                            totals.sheet_of::<f64>([0, first]).row(start).add(piece, sum);
                         }
                     },
                 );

@@ -6,7 +6,7 @@ use onednn::DataType::{self, Bf16, F16, F32};
 use onednn::primitive::Role::{self, *};
 use onednn::primitive::{PoolingAlgorithm, Reduction};
 use onednn::{
-    Activation, Backend, BatchNorm, Context, Convolution, Error, LayerNorm, Linear, Matmul, Output,
+    Activation, Backend, BatchNorm, Context, Convolution, LayerNorm, Linear, Matmul, Output,
     PackedWeights, Pooling, PoolingIndices, Reduce, Result, RmsNorm, Tensor, TensorRef,
 };
 
@@ -22,7 +22,7 @@ use crate::seeds::Tally;
 
 const RESIDUAL: Role = PostOp(0);
 
-/// Runs between protected pages. Only what oneDNN lacks may be refused, on its backend.
+/// Runs between protected pages. No case may be refused.
 pub fn layer_call_is_right(random: &mut Random, tally: &mut Tally) {
     let call = LayerCall::random(random);
     println!("{call:?}");
@@ -82,11 +82,16 @@ impl LayerCall {
         }
     }
 
+    pub fn of_each_pass(problem: &Problem, arrangement: &Arrangement) -> Vec<Self> {
+        let passes = Self::passes(&problem.layer).iter();
+        passes
+            .map(|[inputs, outputs]| Self::new(problem.clone(), inputs, outputs, arrangement))
+            .collect()
+    }
+
     #[track_caller]
     pub fn check_each_pass(problem: &Problem, arrangement: &Arrangement) {
-        for [inputs, outputs] in Self::passes(&problem.layer) {
-            Self::new(problem.clone(), inputs, outputs, arrangement).check();
-        }
+        Self::of_each_pass(problem, arrangement).iter().for_each(Self::check);
     }
 
     /// Each pass of a layer, as its inputs and its outputs.
@@ -220,9 +225,6 @@ impl LayerCall {
         );
         let outputs = tensors.iter_mut().map(|(request, tensor)| request.of(tensor)).collect();
         let outcome = self.run(&context(self.backend, self.threads), &views, outputs);
-        if self.is_beyond_onednn() {
-            return assert!(matches!(outcome, Err(Error::Unsupported { .. })), "{self:?}");
-        }
         assert_eq!(outcome, Ok(()), "{self:?}");
 
         let inputs =
@@ -265,14 +267,6 @@ impl LayerCall {
         matches!(self.problem.layer, Layer::Norm { over: Over::Batch, is_frozen: false, .. })
             && self.operands.iter().any(|other| other.role == DiffDst)
             && matches!(operand.role, Mean | Variance)
-    }
-
-    fn is_beyond_onednn(&self) -> bool {
-        let writes_dx = |it: &Operand| it.role == DiffSrc && it.request != Some(Request::Skip);
-        self.backend == Backend::OneDnn
-            && matches!(self.problem.layer, Layer::Norm { over: Over::Rms(_), .. })
-            && self.operands.iter().any(writes_dx)
-            && !self.problem.x.contains(&0)
     }
 
     fn run(

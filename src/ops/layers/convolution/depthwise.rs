@@ -31,8 +31,12 @@ impl ConvolutionTensors {
         self.x.stride(self.x.rank() - 1) == 1 && (positions >= 128 || self.groups < 16)
     }
 
-    pub(super) fn on_depthwise_kernels(&self, whole: &mut Whole<'_, '_>) -> Result<()> {
+    pub(super) fn on_depthwise_kernels(self, whole: &mut Whole<'_, '_>) -> Result<()> {
         whole.prefers_kernels("oneDNN's depthwise convolution is slower on such tensors");
+        self.in_modest_parts(whole, true, |whole, part| part.by_planes(whole))
+    }
+
+    fn by_planes(&self, whole: &mut Whole<'_, '_>) -> Result<()> {
         let (rank, taps) = (self.axes.len(), self.w.len() / self.groups);
         let tiling = Tiling { heads: 2, tail: rank, budget: Some(TILE / 2) };
         let work = self.y.len().saturating_mul(taps.div_ceil(TAPS_PER_COPY));

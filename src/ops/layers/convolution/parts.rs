@@ -21,20 +21,29 @@ impl ConvolutionTensors {
         self.axes.iter().map(|axis| axis.stride).fold(self.x.dims[1], usize::saturating_mul)
     }
 
-    /// The most windows in a part, if an image is too large for one primitive or for the scratch that is kept.
-    pub(super) fn windows_per_part(&self) -> Option<usize> {
+    /// Gives `steps` the whole, or parts of an image that is too large for one primitive or, if it
+    /// `is_copied`, for the scratch that is kept.
+    pub(super) fn in_modest_parts(
+        mut self,
+        whole: &mut Whole<'_, '_>,
+        is_copied: bool,
+        steps: impl Fn(&mut Whole<'_, '_>, Self) -> Result<()>,
+    ) -> Result<()> {
         let of_image = self.window_count() / self.y.dims[0];
         let elements = WindowAxis::padded_image_len(self.x.dims[1], &self.axes)
             .saturating_add(self.y.len() / self.y.dims[0]);
-        let is_copied = !(self.x.is_channels_last() && self.y.is_channels_last());
         let terms = if self.pass == Pass::BackwardWeights { MAX_SUMMED_TERMS } else { usize::MAX };
         let per_window = self.inputs_per_window().saturating_add(self.y.dims[1]);
         // Each part goes through the weights, so it must outweigh them.
         let cached = COPIED_ELEMENTS.max(self.w.len().saturating_mul(4)) / per_window;
         let most = cached.max(self.window_count() / USUAL_PARTS).min(INT_LIMIT / 4 / per_window);
-        let is_large =
-            elements > INT_LIMIT / 2 || of_image > terms || (is_copied && of_image > most);
-        is_large.then_some(most.clamp(1, terms))
+        if elements <= INT_LIMIT / 2 && of_image <= terms && (!is_copied || of_image <= most) {
+            return steps(whole, self);
+        }
+        if self.pass == Pass::BackwardWeights {
+            self.w = whole.total(&self.w)?;
+        }
+        self.in_parts(whole, most.clamp(1, terms), steps)
     }
 
     /// Gives `steps` parts of up to `most` windows. Where those share elements of dx, they add to them.

@@ -18,15 +18,12 @@ impl ConvolutionTensors {
         }
     }
 
-    pub(super) fn lower(mut self, whole: &mut Whole<'_, '_>) -> Result<()> {
+    pub(super) fn lower(self, whole: &mut Whole<'_, '_>) -> Result<()> {
         if !self.result().is_wanted() || self.y.len() == 0 {
             return whole.fill(self.result(), 0.0);
         }
-        let Some(most) = self.windows_per_part() else { return self.in_one(whole) };
-        if self.pass == Pass::BackwardWeights {
-            self.w = whole.total(&self.w)?;
-        }
-        self.in_parts(whole, most, |whole, part| part.in_one(whole))
+        let is_copied = !(self.x.is_channels_last() && self.y.is_channels_last());
+        self.in_modest_parts(whole, is_copied, |whole, part| part.in_one(whole))
     }
 
     fn in_one(mut self, whole: &mut Whole<'_, '_>) -> Result<()> {
@@ -93,7 +90,7 @@ impl ConvolutionTensors {
         if !self.prefers_columns(whole.backend()) && whole.is_tuned(&job) {
             whole.run(job)
         } else if has_kernel {
-            self.on_depthwise_kernels(whole)
+            self.clone().on_depthwise_kernels(whole)
         } else if self.takes_columns() {
             self.clone().by_columns(whole)
         } else {

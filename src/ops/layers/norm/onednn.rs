@@ -2,7 +2,7 @@
 
 use super::NormTensors;
 use crate::Result;
-use crate::plan::{Descs, Form, Job, Whole, not_on_onednn};
+use crate::plan::{Descs, Form, Job, Shaped, Whole, not_on_onednn};
 use crate::primitive::Role::{
     DiffDst, DiffScale, DiffShift, DiffSrc, Dst, Mean, Scale, Shift, Src, Variance,
 };
@@ -10,12 +10,6 @@ use crate::primitive::{MAX_SUMMED_TERMS, Normalization, Operation};
 
 impl NormTensors {
     pub(super) fn on_onednn(mut self, whole: &mut Whole<'_, '_>) -> Result<()> {
-        if self.is_rms && self.is_backward {
-            if self.result.is_wanted() {
-                return Err(not_on_onednn("dx of an RMS norm, from which oneDNN takes a mean,"));
-            }
-            self.has_given_statistics = true;
-        }
         let (len, features) = (self.x.len(), self.d_scale.len());
         let terms = if self.is_batch { len / features } else { features };
         if terms > MAX_SUMMED_TERMS && !self.has_given_statistics {
@@ -40,7 +34,21 @@ impl NormTensors {
         move_channels(&mut self, true);
         self.reshape(whole, &dims)?;
         move_channels(&mut self, false);
+        if self.is_rms && self.is_backward {
+            return self.rms_backward(whole);
+        }
         self.one_primitive(whole)
+    }
+
+    /// oneDNN takes a mean from this gradient, as if x had been centred. With constant statistics
+    /// it is right, and our kernel adds their part.
+    fn rms_backward(self, whole: &mut Whole<'_, '_>) -> Result<()> {
+        let direct = whole.scratch(&self.x.dims)?;
+        Self { has_given_statistics: true, result: direct.clone(), ..self.clone() }
+            .one_primitive(whole)?;
+        let d_scale = Shaped::skipped(&self.d_scale.dims);
+        let rest = Self { dy: Some(direct), scale: None, d_scale, ..self };
+        if rest.result.is_wanted() { rest.by_rows(whole, true) } else { Ok(()) }
     }
 
     fn one_primitive(mut self, whole: &mut Whole<'_, '_>) -> Result<()> {

@@ -12,7 +12,8 @@ use crate::primitive::Reduction;
 const MIN_GROUP: usize = 16;
 
 impl NormTensors {
-    pub(super) fn by_rows(mut self, whole: &mut Whole<'_, '_>) -> Result<()> {
+    /// If dy `is_divided`, it has been divided by the deviation already.
+    pub(super) fn by_rows(mut self, whole: &mut Whole<'_, '_>, is_divided: bool) -> Result<()> {
         let len = self.d_scale.len();
         let rows = self.x.len() / len;
         self.reshape(whole, &[rows, len])?;
@@ -23,7 +24,11 @@ impl NormTensors {
         let [scale, shift] = [&self.scale, &self.shift].map(|it| whole.dense(&or_skipped(it, len)));
         let (scale, shift, epsilon, is_rms) = (&scale?, &shift?, self.epsilon, self.is_rms);
         if self.is_backward {
-            return self.backward_by_rows(whole, [&mean, &variance], scale);
+            return self.backward_by_rows(
+                whole,
+                RowNormGradient { epsilon, is_divided },
+                [&mean, &variance, scale],
+            );
         }
         let (tensors, tiling) =
             ([&self.x, &self.result, &mean, &variance], Tiling { heads: 1, tail: 1, budget: None });
@@ -39,12 +44,12 @@ impl NormTensors {
     fn backward_by_rows(
         &self,
         whole: &mut Whole<'_, '_>,
-        [mean, variance]: [&Shaped; 2],
-        scale: &Shaped,
+        kernel: RowNormGradient,
+        [mean, variance, scale]: [&Shaped; 3],
     ) -> Result<()> {
         let (dy, rows, len) =
             (self.dy.as_ref().expect("the pass reads it"), self.x.dims[0], self.x.dims[1]);
-        let (work, epsilon) = (2 * self.x.len(), self.epsilon);
+        let work = 2 * self.x.len();
         let (threads, most) =
             (whole.threads_for(work), (16 * TILE / len).clamp(MIN_GROUP, MAX_TERMS));
         let group = rows.div_ceil(rows.div_ceil(most).next_multiple_of(threads));
@@ -73,7 +78,7 @@ impl NormTensors {
                     tiling,
                     |tile, [x, dy, dx, mean, variance, d_scale, d_shift]| {
                         let inputs = [&x, &dy, &mean.transposed(), &variance.transposed(), scale];
-                        tile.run(RowNormGradient { epsilon }, &[&dx, &d_scale, &d_shift], &inputs)
+                        tile.run(kernel, &[&dx, &d_scale, &d_shift], &inputs)
                     },
                 )
             })

@@ -4,6 +4,7 @@ use crate::Result;
 use crate::plan::{Shaped, Whole};
 
 /// The checked tensors of a pass.
+#[derive(Clone)]
 pub(super) struct NormTensors {
     pub(super) epsilon: f64,
     pub(super) is_batch: bool,
@@ -40,7 +41,7 @@ impl NormTensors {
         }
         match whole.prefers_kernels("oneDNN's norms lose digits beside a large mean") {
             true if self.is_batch => self.by_channels(whole),
-            true => self.by_rows(whole),
+            true => self.by_rows(whole, false),
             false => self.on_onednn(whole),
         }
     }

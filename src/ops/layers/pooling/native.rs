@@ -194,7 +194,7 @@ impl PoolingTensors {
             [&dy, &indices].map(|input| tile.read_as(input, &flat_dims(input)).map(with_inner));
         let [dy, indices] = inputs;
         let (dy, indices) = (dy?, indices?);
-        let is_long = self.most_windows_on_a_position() > MAX_TERMS;
+        let is_long = WindowAxis::overlap(&self.axes) > MAX_TERMS;
         let totals = if is_long { tile.local(DataType::F64, &dx.dims) } else { dx.clone() };
         let flat = with_inner(tile.write_as(&totals, &flat_dims(&dx))?);
         let is_dense =

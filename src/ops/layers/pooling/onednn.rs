@@ -70,8 +70,7 @@ impl PoolingTensors {
             }
         };
         // oneDNN would round a gradient after each window that adds to it.
-        let adds = self.is_backward
-            && self.axes.iter().any(|axis| axis.span() > axis.stride && axis.output() > 1);
+        let adds = self.is_backward && WindowAxis::overlap(&self.axes) > 1;
         let form = if adds { Form::PreciseChannelsLast } else { Form::ChannelsLast };
         let job = Job::new(&describe);
         whole.run(match self.is_backward {

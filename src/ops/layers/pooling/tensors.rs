@@ -29,13 +29,6 @@ impl PoolingTensors {
         }
     }
 
-    pub(super) fn most_windows_on_a_position(&self) -> usize {
-        let along = |axis: &WindowAxis| {
-            axis.span().div_ceil(axis.stride).min(axis.kernel).min(axis.output())
-        };
-        self.axes.iter().map(along).fold(1, usize::saturating_mul)
-    }
-
     pub(super) fn global(mut self, whole: &mut Whole<'_, '_>) -> Result<()> {
         if !self.has_work() {
             return Ok(());

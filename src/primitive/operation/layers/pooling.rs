@@ -9,7 +9,7 @@ use crate::primitive::memory::MemoryDesc;
 use crate::primitive::operation::Role::{self, DiffDst, DiffSrc, Dst, Src, Workspace};
 use crate::primitive::operation::family::is_reference;
 use crate::primitive::operation::{Contract, Creation, Family, Operand, Operation, Precautions};
-use crate::{Error, Result};
+use crate::{DataType, Error, Result};
 
 /// What a pooling makes of a window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -182,10 +182,15 @@ impl Family for PoolingFamily {
         let misplaces = operation.operands[0].is_row_major()
             && operation.attributes.operands().any(|operand| operand.layout().len > 1);
         // It unrolls the last axis of a window, and again for each window that reaches into the padding.
-        let last = *self.axes(operation).expect("it is valid").last().expect("it has one");
+        let axes = self.axes(operation).expect("it is valid");
+        let last = axes[axes.len() - 1];
         let is_vast = last.kernel * (16 + (last.before + last.after) / last.stride) > 1 << 16;
+        // It rounds a 16-bit gradient after each window that adds to it.
+        let drifts = self.is_backward
+            && operation.operands[0].desc.data_type() != DataType::F32
+            && WindowAxis::overlap(&axes) > 9;
         is_reference(implementation)
-            || (!is_vast && !misplaces && operation.has_simple_post_ops(Some(1)))
+            || (!is_vast && !drifts && !misplaces && operation.has_simple_post_ops(Some(1)))
     }
 
     fn precautions(&self, _: &Operation, _: &str) -> Precautions {

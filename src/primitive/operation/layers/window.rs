@@ -175,6 +175,13 @@ impl WindowAxis {
         axes.iter().map(Self::padded).fold(channels, usize::saturating_mul)
     }
 
+    /// At most so many windows share a position.
+    pub(crate) fn overlap(axes: &[Self]) -> usize {
+        let along =
+            |axis: &Self| axis.span().div_ceil(axis.stride).min(axis.kernel).min(axis.output());
+        axes.iter().map(along).fold(1, usize::saturating_mul)
+    }
+
     pub(crate) fn span(&self) -> usize {
         (self.kernel - 1).saturating_mul(self.dilation).saturating_add(1)
     }
