@@ -78,6 +78,14 @@ fn a_pooling_of_a_row_major_tensor_finds_the_elements_of_its_post_op() {
 }
 
 #[test]
+fn the_indices_of_a_blocked_tensor_keep_their_type_on_the_way() {
+    for len in [5, 300] {
+        let problem = Problem::pooling(Max, &[2, 19, len], &[Slide::new(len, 1, 0)]);
+        LayerCall::check_each_pass(&problem, &Arrangement::blocked(8));
+    }
+}
+
+#[test]
 fn overlapping_windows_round_their_gradient_once() {
     let (ones, pool) = (vec![bf16::ONE; 1023], Pooling::average(&[512]).stride(&[1]));
     let mut dx = Tensor::from_slice(&[bf16::ZERO; 1534], &[1, 1, 1534]).unwrap();

@@ -132,6 +132,15 @@ impl Shaped {
         self.place.data_type
     }
 
+    pub(super) fn is_16_bit(&self) -> bool {
+        matches!(self.data_type(), DataType::Bf16 | DataType::F16)
+    }
+
+    /// The type of scratch that stands in for it. Indices keep theirs.
+    pub(super) fn wide_type(&self) -> DataType {
+        if self.is_16_bit() { DataType::F32 } else { self.data_type() }
+    }
+
     /// Replaces a plain axis by `count` positions that lie `step` apart.
     pub(crate) fn stepping(&self, axis: usize, count: usize, step: usize) -> Self {
         let mut stepping = self.narrow(axis, 0, count);

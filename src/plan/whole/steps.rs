@@ -113,7 +113,7 @@ impl<'b, 'a> Whole<'b, 'a> {
         if let Some(view) = output.reshaped(dims) {
             return Ok(view);
         }
-        let stand_in = self.scratch(&output.dims)?;
+        let stand_in = self.typed_scratch(output.wide_type(), &output.dims)?;
         self.count_copy(output, &stand_in);
         self.pending.push([output.clone(), stand_in.clone()]);
         Ok(stand_in.reshaped(dims).expect("it is dense"))

@@ -86,8 +86,10 @@ impl<'s, 'd> Tile<'s, 'd> {
     }
 
     fn stand_in_for(&mut self, shaped: &Shaped) -> Shaped {
-        let data_type = if shaped.is_16_bit() { DataType::F32 } else { shaped.data_type() };
-        Shaped::new(self.stage.stand_in_for(&shaped.place, data_type, &shaped.dims), &shaped.dims)
+        Shaped::new(
+            self.stage.stand_in_for(&shaped.place, shaped.wide_type(), &shaped.dims),
+            &shaped.dims,
+        )
     }
 
     /// Runs a kernel on tensors of up to four dims. It finds a skipped one absent.
@@ -148,10 +150,6 @@ impl<'s, 'd> Tile<'s, 'd> {
 }
 
 impl Shaped {
-    pub(crate) fn is_16_bit(&self) -> bool {
-        matches!(self.data_type(), DataType::Bf16 | DataType::F16)
-    }
-
     fn suits_kernels(&self) -> bool {
         let is_contiguous = self.place.is_contiguous_along(self.rank() - 1, &self.dims);
         self.is_skipped || (is_contiguous && !self.is_16_bit() && !self.place.accumulate)
