@@ -120,7 +120,9 @@ impl ConvolutionClass<'_> {
             ("gemm", _) => is_f32,
             _ if !self.all_axes(is_within_input) => false,
             ("jit", _) => {
-                let strides_in_depth = matches!(self.axes, [depth, _, _] if depth.stride > 1 && depth.before.max(depth.after) > 1);
+                let is_padded = |axis: &WindowAxis| axis.before.max(axis.after) > 1;
+                let strides_in_depth =
+                    matches!(self.axes, [depth, _, _] if depth.stride > 1 && is_padded(depth));
                 is_f32
                     && !strides_in_depth
                     && self.all_axes(|axis| axis.stride == 1 || axis.before <= 8)
