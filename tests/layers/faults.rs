@@ -180,3 +180,11 @@ fn no_variable_lowers_the_precision_of_f32() {
         assert_eq!(mode, sys::dnnl_fpmath_mode_t::dnnl_fpmath_mode_strict);
     });
 }
+
+#[test]
+fn the_groups_of_a_norms_gradient_start_with_a_block_of_rows() {
+    let blocked_rows = Arrangement { block: Some((0, 8)), ..Arrangement::plain() };
+    for over in [Over::Layer(1), Over::Rms(1)] {
+        LayerCall::check_each_pass(&Problem::norm(over, &[200, 8]), &blocked_rows);
+    }
+}

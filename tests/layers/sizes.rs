@@ -6,7 +6,7 @@ use onednn::{
     Backend, BatchNorm, Convolution, DataType, Format, LayerNorm, Layout, Linear, Matmul, Output,
     Pass, Pooling, Reduce, Tensor, TensorMut, TensorRef,
 };
-use onednn_test_support::contexts::shared_context;
+use onednn_test_support::contexts::{CONTEXTS, context, shared_context};
 use onednn_test_support::layers::call::LayerCall;
 use onednn_test_support::layers::problem::{Problem, Slide};
 use onednn_test_support::operators::Arrangement;
@@ -177,6 +177,40 @@ fn an_image_past_32_bits_is_split() {
     assert_eq!(y.unwrap().view().to_vec::<f32>().unwrap(), expected);
     assert_all_near(&Pooling::max(&[2, 2]).stride(&[100]).apply(&x).unwrap(), 1.0, 0.0);
     assert_all_near(&Pooling::global_max().apply(&x).unwrap(), 1.0, 0.0);
+}
+
+#[test]
+fn scratch_stays_in_proportion_to_the_job() {
+    let one = constant(&[1.0], &[1; 4]);
+    let convolution = Convolution::new().padding(&[1 << 15]).stride(&[1 << 17]);
+    let plan = convolution.plan(Pass::Forward, &[one, one], &[zeros(&[1; 4]).overwrite()]);
+    assert!(plan.unwrap().scratch_size() < 1 << 20);
+
+    let (x, mut y) = (constant(&[1.0], &[1, 1, 1, 10_000]), zeros(&[1, 1, 20_001, 1]));
+    let plan = Pooling::max(&[1, 10_000]).padding(&[10_000, 0]).plan(
+        Pass::Forward,
+        &[x],
+        &[y.overwrite()],
+    );
+    assert!(plan.unwrap().scratch_size() < 1 << 20);
+
+    let (x, many) = (constant(&[1.0], &[2, 1 << 20]), context(Backend::Auto, 64));
+    let outputs = [&[2, 1 << 20][..], &[1 << 20], &[1 << 20]].map(Output::skip);
+    let ([y, _, variance], mut mean) = (outputs, zeros(&[1 << 20]));
+    let plan = BatchNorm::new(0.0).context(&many).plan(
+        Pass::ForwardTraining,
+        &[x],
+        &[y, mean.overwrite(), variance],
+    );
+    assert!(plan.unwrap().scratch_size() < 1 << 26);
+}
+
+#[test]
+fn a_reduction_of_the_highest_rank_takes_groups() {
+    let x = constant(&[1.0], &[5_000, 2, 3, 1, 1, 1, 1, 1, 1, 1, 1, 1]);
+    for context in &*CONTEXTS {
+        assert_all_near(&Reduce::sum(&[0, 2]).context(context).apply(&x).unwrap(), 15_000.0, 0.0);
+    }
 }
 
 #[test]

@@ -101,6 +101,10 @@ impl Shaped {
     /// The first `count` pieces of `len` positions along an axis, which a new axis before it counts.
     /// They start `step` positions apart, which is a whole number of blocks.
     pub(crate) fn pieces(&self, axis: usize, count: usize, len: usize, step: usize) -> Self {
+        assert!(
+            count == 1 || step.is_multiple_of(self.block(axis)),
+            "a piece starts within a block"
+        );
         let mut pieces = self.narrow(axis, 0, len).with_new_axis(axis);
         pieces.dims[axis] = count;
         pieces.place.strides[axis] = if count > 1 { self.place.stride_over(axis, step) } else { 0 };
@@ -165,6 +169,15 @@ impl Shaped {
     pub(crate) fn reshaped(&self, dims: &[usize]) -> Option<Self> {
         if self.dims[..] == *dims {
             return Some(self.clone());
+        }
+        if self.is_row_major() {
+            // A view on the way to a result may have more axes than a `Layout`.
+            let strides = Place::dense(Base::Zero, 0, self.data_type(), dims).strides;
+            return Some(Self {
+                place: Place { strides, ..self.place.clone() },
+                dims: dims.into(),
+                ..*self
+            });
         }
         let layout = Layout::strided(&self.dims, &self.place.strides).ok();
         let layout = layout.filter(|_| self.place.blocking.is_none())?.reshape(dims).ok()?;

@@ -8,7 +8,8 @@ use crate::kernel::exact::Arguments;
 use crate::plan::place::Place;
 use crate::plan::tiled::{Builder, Nest};
 use crate::primitive::Operation;
-use crate::{Backend, DataType, Result};
+use crate::tensor::advance;
+use crate::{Backend, DataType, Error, Result};
 
 /// Waking a thread costs about as much as copying this many elements.
 const ELEMENTS_PER_THREAD: usize = 16 * 1024;
@@ -74,8 +75,9 @@ impl<'b, 'a> Whole<'b, 'a> {
     }
 
     pub(super) fn typed_scratch(&mut self, data_type: DataType, dims: &[usize]) -> Result<Shaped> {
-        let layout = crate::Layout::new(dims, crate::Format::Plain)?;
-        Ok(Shaped::new(self.builder.shared(data_type, layout.dims())?, dims))
+        let len = dims.iter().try_fold(1, |len: usize, &dim| len.checked_mul(dim.max(1)));
+        len.ok_or(Error::OutOfMemory { bytes: usize::MAX })?;
+        Ok(Shaped::new(self.builder.shared(data_type, dims)?, dims))
     }
 
     /// Scratch that takes the place of a tensor, which the report counts as a copy.
@@ -145,6 +147,36 @@ impl<'b, 'a> Whole<'b, 'a> {
             });
         }
         self.phase(to, &[from], Builder::copy)
+    }
+
+    /// Adds to a view whose elements differ only at each position of these axes, which go in turn.
+    pub(crate) fn add_in_turns(
+        &mut self,
+        to: &Shaped,
+        from: &Shaped,
+        axes: &[usize],
+    ) -> Result<()> {
+        /// Each turn that threads share is a phase of the plan. More are one loop, on one thread.
+        const MAX_SHARED_TURNS: usize = 64;
+        let (to, counts) =
+            (&to.accumulating(true), Vec::from_iter(axes.iter().map(|&axis| to.dims[axis])));
+        if counts.iter().product::<usize>() > MAX_SHARED_TURNS {
+            let others =
+                Vec::from_iter((0..to.rank()).filter(|axis| !axes.contains(axis)).map(Some));
+            let nest = Nest::new(&to.dims, [to.place.clone(), from.place.clone()]).keep(&others);
+            self.builder.threads = 1;
+            return self.builder.alone(nest, 1, |stage, nest| stage.copy(nest));
+        }
+        let mut at = vec![0; axes.len()];
+        loop {
+            let one = |all: &Shaped| {
+                zip(axes, &at).fold(all.clone(), |part, (&axis, &at)| part.narrow(axis, at, 1))
+            };
+            self.copy(&one(to), &one(from))?;
+            if !advance(&mut at, &counts) {
+                return Ok(());
+            }
+        }
     }
 
     /// Evaluates an f64 formula of up to three inputs, which broadcast.

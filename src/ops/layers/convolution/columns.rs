@@ -10,7 +10,6 @@ use crate::ops::layers::fusion::Extras;
 use crate::ops::layers::product::multiply;
 use crate::plan::{Shaped, Whole};
 use crate::primitive::WindowAxis;
-use crate::tensor::advance;
 use crate::{Backend, Pass, Result};
 
 /// The columns of one part should stay in the cache.
@@ -42,7 +41,17 @@ impl ConvolutionTensors {
         self.axes.iter().map(WindowAxis::span).fold(self.x.dims[1], usize::saturating_mul)
     }
 
-    pub(super) fn by_columns(self, whole: &mut Whole<'_, '_>) -> Result<()> {
+    pub(super) fn by_columns(mut self, whole: &mut Whole<'_, '_>) -> Result<()> {
+        // No cut would trim an axis with one window, however much padding lies beside that.
+        for index in 0..self.axes.len() {
+            if self.axes[index].output() == 1 && self.axes[index].stride > 1 {
+                if self.pass == Pass::BackwardData {
+                    self.x = whole.total(&self.x)?;
+                }
+                self = self.narrowed(2 + index, 0, 1);
+                self.axes[index].stride = 1;
+            }
+        }
         let per_window =
             (self.w.len() / self.w.dims[0] * self.groups).max(self.inputs_per_window());
         // Each part goes through the weights and through the reach of a window, so it must outweigh both.
@@ -146,17 +155,7 @@ impl ConvolutionTensors {
                 2 + rank + index
             }
         };
-        let axes = Vec::from_iter((0..rank).map(fewer));
-        let (counts, mut at) =
-            (Vec::from_iter(axes.iter().map(|&axis| windows.dims[axis])), vec![0; rank]);
-        loop {
-            let one = |all: &Shaped| {
-                zip(&axes, &at).fold(all.clone(), |part, (&axis, &at)| part.narrow(axis, at, 1))
-            };
-            whole.copy(&one(&windows).accumulating(true), &one(&columns))?;
-            if !advance(&mut at, &counts) {
-                return whole.copy(&self.x, &within);
-            }
-        }
+        whole.add_in_turns(&windows, &columns, &Vec::from_iter((0..rank).map(fewer)))?;
+        whole.copy(&self.x, &within)
     }
 }

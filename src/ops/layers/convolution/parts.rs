@@ -71,7 +71,7 @@ impl ConvolutionTensors {
     }
 
     /// With `count` positions along an axis of y.
-    fn narrowed(&self, axis: usize, first: usize, count: usize) -> Self {
+    pub(super) fn narrowed(&self, axis: usize, first: usize, count: usize) -> Self {
         let mut part = self.clone();
         for output in [&mut part.y].into_iter().chain(&mut part.extras.residual) {
             *output = output.narrow(axis, first, count);

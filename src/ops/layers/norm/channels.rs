@@ -8,8 +8,10 @@ use crate::kernel::layers::spread::{
 use crate::kernel::layers::totals::{ChannelSums, sum_count};
 use crate::ops::layers::reduce::side_by_side;
 use crate::ops::layers::spread::{WITH_TABLES, by_row_if_possible, spread};
-use crate::plan::{Shaped, Whole};
+use crate::plan::{Shaped, TILE, Whole};
 use crate::{DataType, Result};
+
+const MIN_TERMS_PER_THREAD: usize = 16;
 
 /// x, dy and the result with their channels last, or a part of them.
 struct ChannelRows {
@@ -111,7 +113,10 @@ impl NormTensors {
     ) -> Result<[Shaped; 2]> {
         let (count, copies, channels) =
             (sum_count(self.is_backward), parts[0].copies, self.x.dims[1]);
-        let [shares, own] = whole.shares(self.x.len(), &[count, copies, channels])?;
+        // A thread's sums must be small beside its part of x.
+        let work =
+            self.x.len().min((self.x.len() / channels).saturating_mul(TILE / MIN_TERMS_PER_THREAD));
+        let [shares, own] = whole.shares(work, &[count, copies, channels])?;
         let table = whole.scratch(&[1, copies, channels])?;
         let rank = pivots.rank().max(3);
         whole.serially(|tile| {
@@ -120,7 +125,7 @@ impl NormTensors {
             let rows = shares.reshaped(&[shares.dims[0], own.len()]).expect("each share is dense");
             tile.run(Clearing, &[&rows], &[])
         })?;
-        whole.in_parallel(self.x.len(), |whole| {
+        whole.in_parallel(work, |whole| {
             parts.iter().try_for_each(|part| {
                 let mut tensors = vec![part.x.clone(), part.dy.clone(), part.table(&table, 0)];
                 tensors.extend((0..count).map(|index| part.table(&own, index)));

@@ -52,7 +52,14 @@ impl NormTensors {
         let work = 2 * self.x.len();
         let (threads, most) =
             (whole.threads_for(work), (16 * TILE / len).clamp(MIN_GROUP, MAX_TERMS));
-        let group = rows.div_ceil(rows.div_ceil(most).next_multiple_of(threads));
+        let block = [&self.x, dy, &self.result, mean, variance]
+            .map(|all| all.block(0))
+            .into_iter()
+            .fold(1, usize::max);
+        let group = rows
+            .div_ceil(rows.div_ceil(most).next_multiple_of(threads))
+            .next_multiple_of(block)
+            .min(rows);
         let dims = [rows.div_ceil(group), len];
         let [d_scale, d_shift] =
             [&self.d_scale, &self.d_shift].map(|sums| match sums.is_wanted() {

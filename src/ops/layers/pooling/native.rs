@@ -132,8 +132,8 @@ impl PoolingTensors {
         Ok(())
     }
 
-    /// Whole rows are the cheapest to combine, so the outer axes go where the tile is largest. Only
-    /// the first of equal maxima needs the other order.
+    /// Whole rows are the cheapest to combine, so the outer axes go where the tile is largest, unless
+    /// padding makes them grow. Only the first of equal maxima needs the other order.
     fn passes(&self, kind: &[Segments]) -> Vec<AxisPass> {
         let (is_max, mut number_step) = (self.algorithm == Max, 1);
         let (mut passes, mut common_divisor) = (Vec::new(), 1.0);
@@ -172,6 +172,7 @@ impl PoolingTensors {
         passes[0].windows.iter_mut().for_each(|taps| taps.divisor *= common_divisor);
         if is_inference {
             passes.reverse();
+            passes.sort_by_key(|pass| pass.windows.len() > 2 * kind[pass.axis].x.len());
         }
         passes
     }

@@ -4,6 +4,8 @@
 
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
+
 use crate::kernel::layers::pooling::Taps;
 use crate::kernel::layers::scatter::TileAxis;
 use crate::primitive::WindowAxis;
@@ -91,20 +93,23 @@ impl Segments {
 
     /// The windows of each input, and how far apart they lie.
     pub(super) fn windows_of_inputs(&self) -> (Vec<Taps>, usize) {
-        let mut inputs = vec![Taps { first: 0, count: 0, number: 0, divisor: 1.0 }; self.x.len()];
-        let mut step = 1;
-        for (index, window) in self.y.clone().enumerate() {
-            for (_, position) in self.taps(window) {
-                let taps = &mut inputs[position];
-                match taps.count {
-                    0 => taps.first = index as u32,
-                    1 => step = index - taps.first as usize,
-                    _ => {}
-                }
-                taps.count += 1;
-            }
-        }
-        (inputs, step)
+        let WindowAxis { stride, dilation, before, .. } = self.axis;
+        // A window meets only positions with the remainder of its start, and the remainders recur.
+        let mut firsts = FxHashMap::default();
+        let is_new =
+            |&window: &usize| *firsts.entry(window * stride % dilation).or_insert(window) == window;
+        let step = self.y.clone().take_while(is_new).count();
+        let of = |at: usize| {
+            let low = (at + 1).saturating_sub(self.axis.span()).div_ceil(stride);
+            let end = self.y.end.min(at / stride + 1);
+            let after_low =
+                |&first: &usize| first + low.saturating_sub(first).next_multiple_of(step);
+            let first = firsts.get(&(at % dilation)).map_or(end, after_low);
+            let count = end.saturating_sub(first).div_ceil(step) as u32;
+            let first = if count > 0 { first - self.y.start } else { 0 } as u32;
+            Taps { first, count, number: 0, divisor: 1.0 }
+        };
+        (self.x.clone().map(|position| of(before + position)).collect(), step)
     }
 
     pub(super) fn tile_axis(&self) -> TileAxis {

@@ -65,7 +65,8 @@ pub(super) struct ConvolutionClass<'a> {
 impl ConvolutionClass<'_> {
     pub(super) fn is_swept(&self, implementation: &str) -> bool {
         if IS_ARM {
-            return self.data_type == DataType::F32 && self.all_axes(is_usual);
+            return self.data_type == DataType::F32
+                && self.all_axes(|axis| is_usual(axis) && is_within_sweep(axis));
         }
         let Some((generator, multiplier)) = parse(implementation, self.data_type) else {
             return false;
