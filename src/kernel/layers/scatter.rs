@@ -1,5 +1,6 @@
 //! The gradient of a max pooling: each element of dy goes to the tap that won.
 
+use std::hint::select_unpredictable;
 use std::ops::Add;
 
 use super::slab::{Number, Sheet};
@@ -85,9 +86,10 @@ impl Scattering {
         dx.clear();
         for (index, start) in tables.starts.iter().enumerate() {
             let at = start.wrapping_add(tables.taps[usize::from(numbers.get(index))]) as usize;
-            if at < dx.len() {
-                dx.set(at, dx.get(at) + dy.get(index));
-            }
+            // A branch would be mispredicted in the windows that reach into the next tile.
+            let (at, bits) =
+                select_unpredictable(at < dx.len(), (at, dy.get(index).to_bits()), (0, 0));
+            dx.set(at, dx.get(at) + f32::from_bits(bits));
         }
     }
 

@@ -38,7 +38,18 @@ pub(super) fn problem(random: &mut Random, scope: Scope) -> Problem {
         12..15 => generator.norm(),
         _ => generator.reduction(),
     };
-    std::iter::repeat_with(draw).find(|problem| problem.cost() <= budget).unwrap()
+    let fits = |problem: &Problem| scope != Scope::Call || padded_image(problem) < 1e8;
+    std::iter::repeat_with(draw).find(|problem| problem.cost() <= budget && fits(problem)).unwrap()
+}
+
+/// No call may be refused, so none is drawn past the limit on this.
+fn padded_image(problem: &Problem) -> f64 {
+    let (Layer::Convolution { slides, .. } | Layer::Pooling { slides, .. }) = &problem.layer else {
+        return 0.0;
+    };
+    let padded =
+        slides.iter().zip(&problem.x[2..]).map(|(slide, input)| slide.before + input + slide.after);
+    padded.chain([problem.x[1]]).map(|dim| dim as f64).product()
 }
 
 impl Generator<'_, '_> {

@@ -63,6 +63,7 @@ impl PoolingTensors {
     /// The windows in a segment of each axis, and the elements of x in one of them all.
     fn segment_steps(&self) -> (Vec<usize>, usize) {
         let inner = if has_inner(&self.x, 1) { self.x.dims[1].min(MAX_WRITTEN) } else { 1 };
+        let scatters = self.algorithm == Max && self.is_backward;
         let (mut steps, mut lens) = (Vec::new(), self.x.dims[2..].to_vec());
         for (index, axis) in self.axes.iter().enumerate() {
             let others = lens.iter().product::<usize>() / lens[index] * inner;
@@ -71,17 +72,15 @@ impl PoolingTensors {
                 false => (axis.output(), MAX_WRITTEN),
             };
             // A segment must outweigh what it shares with the next, and few may touch the padding.
-            let overlap =
-                2 * axis.span().saturating_sub(axis.stride) + (axis.before + axis.after) / 4;
+            let overlap = if scatters { 8 } else { 2 } * axis.span().saturating_sub(axis.stride)
+                + (axis.before + axis.after) / 4;
             let least = overlap.div_ceil(axis.stride).max(1);
             let is_blocked = [&self.x, &self.y]
                 .into_iter()
                 .chain(&self.indices)
                 .any(|it| it.block(2 + index) > 1);
             // A maximum's gradient is quickest where only the outermost axis is cut.
-            let scatters_within = self.algorithm == Max
-                && self.is_backward
-                && self.x.dims[2..2 + index].iter().any(|&dim| dim > 1);
+            let scatters_within = scatters && self.x.dims[2..2 + index].iter().any(|&dim| dim > 1);
             let stays_whole =
                 is_blocked || (scatters_within && others * lens[index] <= 32 * BUDGET);
             let room = if stays_whole {
