@@ -84,7 +84,8 @@ fn a_small_variance_survives_a_large_mean() {
 
 #[test]
 fn squares_past_the_range_of_f32_are_normalised() {
-    let x = plain(&[1e25, -1e25], &[2, 40]);
+    let x = Array::from_fn(&[2, 400], |at| [1e25, 1e-25][at[0]] * [1.0, -1.0][at[1] % 2]);
+    let x = Fixture::holding(&x, F32, &Arrangement::plain());
     for y in [LayerNorm::new(0.0).apply(&x.view()), RmsNorm::new(0.0).apply(&x.view())] {
         assert_near(&Vec::from_iter(values(&y.unwrap()).iter().map(|y| y.abs())), 1.0, 1e-6);
     }

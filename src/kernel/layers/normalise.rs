@@ -43,23 +43,74 @@ pub(crate) struct RowNorm {
     pub(crate) is_rms: bool,
 }
 
+impl RowNorm {
+    #[inline(always)]
+    fn in_f64<V: WideVector>(&self, x: Row<'_>) -> MeanAndVariance {
+        let pivot = if self.is_rms { 0.0 } else { x.get(0) };
+        let mut sums = RunningSums::<V, 2>::new(pivot.into());
+        sums.add_row([x, x]);
+        self.moments(pivot, [sums.total(0), sums.total(1)], x)
+    }
+
+    /// It takes half the time, and gives nothing if its result shows that f32 was not enough.
+    #[inline(always)]
+    fn in_f32<V: WideVector>(&self, x: Row<'_>) -> Option<MeanAndVariance> {
+        const MIN_LEN: usize = 128;
+        /// Within these, no square has overflowed, and those that have underflowed do not count.
+        const VARIANCES: std::ops::Range<f64> = 1e-30..1e30;
+        if x.len() < MIN_LEN {
+            return None;
+        }
+        let first = Addition::across(x.load::<V>(Piece::whole::<V>(0)), 1..V::WIDTH).elements()[0];
+        let pivot = if self.is_rms { 0.0 } else { first / V::WIDTH as f32 };
+        let pairs = x.len() / (2 * V::WIDTH);
+        let [a, b, a_squares, b_squares] = fold_terms::<V, Addition, 4>(
+            pairs,
+            #[inline(always)]
+            |index| {
+                let pair = x.narrow(2 * V::WIDTH * index, 2 * V::WIDTH);
+                let a = pair.fetch::<V>(Piece::whole::<V>(0)) - pivot;
+                let b = pair.fetch::<V>(Piece::whole::<V>(V::WIDTH)) - pivot;
+                [a, b, a * a, b * b]
+            },
+        );
+        let (mut sum, mut squares) = (a + b, a_squares + b_squares);
+        for start in (2 * V::WIDTH * pairs..x.len()).step_by(V::WIDTH) {
+            let piece = Piece::within::<V>(start, x.len());
+            let distance = piece.or(x.load::<V>(piece) - pivot, 0.0);
+            (sum, squares) = (sum + distance, distance.mul_add(distance, squares));
+        }
+        let moments = self.moments(pivot, [sum.widen().total(), squares.widen().total()], x);
+        let is_centred = (moments.mean - f64::from(pivot)).powi(2) <= moments.variance;
+        (is_centred && VARIANCES.contains(&moments.variance)).then_some(moments)
+    }
+
+    #[inline(always)]
+    fn moments(&self, pivot: f32, [sum, squares]: [f64; 2], x: Row<'_>) -> MeanAndVariance {
+        MeanAndVariance::new(
+            pivot,
+            [if self.is_rms { 0.0 } else { sum }, squares],
+            1.0 / x.len() as f64,
+        )
+    }
+}
+
 impl TileKernel for RowNorm {
     const NAME: &'static str = "native:norm";
 
     #[inline(always)]
     fn compute<V: WideVector>(&self, outputs: &Targets<'_>, inputs: &Sources<'_>) -> Result<()> {
         let ([y, means, variances, _], [x, scale, shift, ..]) = (*outputs, *inputs);
-        let ([_, outers, rows, len], scale, shift) = (x.dims(), scale.vector(), shift.vector());
+        let ([_, outers, rows, _], scale, shift) = (x.dims(), scale.vector(), shift.vector());
         for outer in 0..outers {
             let (x, means, variances) =
                 (x.sheet(outer), of_outer(means, outer), of_outer(variances, outer));
             for row in 0..rows {
-                let x = x.row(row);
-                let pivot = if self.is_rms { 0.0 } else { x.get(0) };
-                let mut sums = RunningSums::<V, 2>::new(pivot.into());
-                sums.add_row([x, x]);
-                let sum = if self.is_rms { 0.0 } else { sums.total(0) };
-                let moments = MeanAndVariance::new(pivot, [sum, sums.total(1)], 1.0 / len as f64);
+                let (x, next) = (x.row(row), x.row((row + 1).min(rows - 1)));
+                let moments = match self.in_f32::<V>(x) {
+                    Some(moments) => moments,
+                    None => self.in_f64::<V>(x),
+                };
                 set_if_wanted(means, row, moments.mean);
                 set_if_wanted(variances, row, moments.variance);
 
@@ -70,6 +121,8 @@ impl TileKernel for RowNorm {
                 y.sheet(outer).row(row).fill::<V>(
                     #[inline(always)]
                     |piece| {
+                        // Otherwise the memory would wait while a row is written.
+                        next.prefetch(piece);
                         let normal =
                             (x.load::<V>(piece) - mean).mul_add(inverse as f32, offset as f32);
                         match shift {

@@ -270,8 +270,13 @@ impl<const WRITES: bool> Row<'_, WRITES> {
     /// The same, for a pass that walks along a tensor for the first time.
     #[inline(always)]
     pub(super) fn fetch<V: Vector>(self, piece: Piece) -> V {
-        prefetch(self.start.wrapping_add(piece.start).wrapping_byte_add(self.ahead).cast());
+        self.prefetch(piece);
         self.load(piece)
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch(self, piece: Piece) {
+        prefetch(self.start.wrapping_add(piece.start).wrapping_byte_add(self.ahead).cast());
     }
 }
 
@@ -290,8 +295,18 @@ impl Row<'_, true> {
     /// Writes all of a row that the kernel does not read again, and so may write past the cache.
     #[inline(always)]
     pub(super) fn fill<V: Vector>(self, mut value: impl FnMut(Piece) -> V) {
-        let to_line = self.start.addr().wrapping_neg() % LINE / size_of::<f32>();
         let is_long = self.len >= ALIGNED_ROW;
+        if !is_long && !self.streams {
+            return Piece::for_each::<V>(
+                self.len,
+                #[inline(always)]
+                |piece| {
+                    self.prefetch(piece);
+                    self.store(piece, value(piece));
+                },
+            );
+        }
+        let to_line = self.start.addr().wrapping_neg() % LINE / size_of::<f32>();
         let is_lines = to_line == 0 && self.len.is_multiple_of(LINE / size_of::<f32>());
         let streams = self.streams && (is_long || is_lines);
         let (mut start, mut count) = (0, if is_long { to_line % V::WIDTH } else { 0 });
@@ -309,7 +324,10 @@ impl Row<'_, true> {
                     // SAFETY: `address` checks the elements, and the first piece has aligned them.
                     // `TileWork::run` ends the streaming.
                     true => unsafe { vector.stream(address.cast()) },
-                    false => self.store(piece, vector),
+                    false => {
+                        self.prefetch(piece);
+                        self.store(piece, vector);
+                    }
                 }
                 start += V::WIDTH;
             }

@@ -90,6 +90,15 @@ impl<F: TableFormula> TileKernel for Spread<F> {
                 }
                 continue;
             }
+            if F::TENSORS == 0 && tables[0].len() == 1 && len < V::WIDTH && y.is_flat() {
+                // A whole vector is quicker to store, and the next rows overwrite what is too much.
+                for row in 0..rows {
+                    let constants = four!(|i| V::from(tables[i].row(row).get(0)));
+                    let piece = Piece::within::<V>(row * len, rows * len);
+                    y.flat().store(piece, formula.apply([V::from(0.0); 2], constants));
+                }
+                continue;
+            }
             for row in 0..rows {
                 let tensors = unrolled!(|i| {
                     (i < F::TENSORS).then(#[inline(always)] || tensors[i].row(row).narrow(0, len))

@@ -22,11 +22,12 @@ impl ConvolutionTensors {
         self.reach() <= MAX_REACH.max(self.w.len() / self.w.dims[0] * self.groups)
     }
 
-    /// Whether columns beat oneDNN's own code. In dw they spare transposing a plain dy that is much
-    /// larger, and in dx they fill the vectors that a few channels leave almost empty.
+    /// Whether columns beat oneDNN's own code. For dw that is slow on one axis, and must transpose
+    /// a plain dy. For dx it leaves its vectors almost empty if the channels are few.
     pub(super) fn prefers_columns(&self, backend: Backend) -> bool {
         let (outputs, channels) = (self.w.dims[0], self.x.dims[1]);
         let is_quicker = match self.pass {
+            Pass::BackwardWeights if self.axes.len() == 1 => outputs >= 64,
             Pass::BackwardWeights => {
                 4 * (self.w.len() / outputs) <= outputs && !self.y.is_channels_last()
             }
