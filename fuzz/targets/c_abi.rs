@@ -11,9 +11,7 @@ use onednn_rs::*;
 use onednn_test_support::array::for_each_index;
 use onednn_test_support::contexts::shared_context;
 use onednn_test_support::guarded::{Edge, GuardedScratch};
-use onednn_test_support::operators::{
-    Case, Fixture, Function, Op, Reduction, Request, generator,
-};
+use onednn_test_support::operators::{Case, Fixture, Function, Op, Reduction, Request, generator};
 use onednn_test_support::random::Random;
 
 #[global_allocator]

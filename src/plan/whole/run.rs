@@ -65,10 +65,10 @@ impl Whole<'_, '_> {
         Ok(if is_wide { wide } else { narrow })
     }
 
-    /// Whether oneDNN has more than reference code for the job.
-    pub(crate) fn is_tuned(&mut self, job: &Job<'_>) -> bool {
+    /// Whether oneDNN has more than reference code for the job. `None` if it has not even that.
+    pub(crate) fn is_tuned(&mut self, job: &Job<'_>) -> Option<bool> {
         let attempt = self.chunk_len(job).and_then(|len| self.best_attempt(&job.chunk(0, len)));
-        attempt.is_ok_and(|attempt| attempt.is_tuned())
+        attempt.ok().map(|attempt| attempt.is_tuned())
     }
 
     /// No tensor of the job is empty.
