@@ -84,6 +84,7 @@ fn an_infinity_stays_out_of_the_windows_beside_it() {
         check(&problem, Dst, Bf16, 1);
         check(&problem, DiffSrc, Bf16, 1);
     }
+    check(&Problem::convolution(&[1, 34, 26, 4], 4, 1, &[Slide::new(1, 1, 0); 2]), Dst, Bf16, 5);
     let slides = [Slide::new(5, 1, 0), Slide::new(3, 1, 1)];
     check(&Problem::convolution(&[1, 4, 10, 64], 10, 1, &slides), Dst, Bf16, 46);
     for (x, outputs) in [([1, 16, 5, 28], 73), ([1, 32, 5, 7], 32)] {

@@ -252,13 +252,13 @@ fn what_cannot_be_split_is_refused_at_once() {
 fn a_batch_past_32_bits_is_split() {
     let dims = [(1 << 13) + 3, 16, 128, 128];
     let layout = Layout::new(&dims, Format::ChannelsLast).unwrap();
-    let mut x = Tensor::zeros(layout, DataType::F32).unwrap();
+    let mut x = vec![0.0_f32; layout.len()];
     let of_image = |image: usize| (image % 251) as f32;
-    for (image, data) in x.as_mut_slice::<f32>().unwrap().chunks_mut(1 << 18).enumerate() {
+    for (image, data) in x.chunks_mut(1 << 18).enumerate() {
         data.fill(of_image(image));
     }
-    let (x, rows) =
-        (x.view(), TensorRef::new(x.as_slice::<f32>().unwrap(), &[dims[0], 1 << 18]).unwrap());
+    let rows = TensorRef::new(&x, &[dims[0], 1 << 18]).unwrap();
+    let x = TensorRef::with_layout(&x, layout).unwrap();
     for y in [
         Convolution::new().stride(&[64]).apply(&x, constant(&[0.0625], &[2, 16, 1, 1])),
         Pooling::max(&[64, 64]).apply(&x),

@@ -28,10 +28,17 @@ fn parse(implementation: &str, data_type: DataType) -> Option<(&str, Multiplier)
             Multiplier::Single
         }
         ("avx512_core_bf16", DataType::Bf16) => Multiplier::Pairs,
-        ("avx10_1_512_amx" | "avx512_core_amx", DataType::Bf16) => Multiplier::Tiles,
+        ("avx10_1_512_amx" | "avx512_core_amx", DataType::Bf16) if has_swept_tiles() => {
+            Multiplier::Tiles
+        }
         _ => return None,
     };
     Some((generator, multiplier))
+}
+
+/// An older oneDNN fills a short row of a tile from the next position, and so spreads its NaN.
+fn has_swept_tiles() -> bool {
+    onednn_sys::Build::loaded().version() >= [3, 14, 0]
 }
 
 pub(super) struct MatmulClass {
@@ -177,7 +184,7 @@ mod tests {
         let matmul = |terms| {
             MatmulClass { data_type: DataType::Bf16, terms }.is_swept("brg_matmul:avx10_1_512_amx")
         };
-        assert_eq!([512, 513].map(matmul), [true, false]);
+        assert_eq!([512, 513].map(matmul), [has_swept_tiles(), false]);
 
         let convolution = |implementation, summed_channels, depth| {
             let axes =
@@ -193,10 +200,13 @@ mod tests {
             };
             class.is_swept(implementation)
         };
-        for name in ["brg_conv_fwd:avx512_core_bf16", "brg_conv_fwd:avx10_1_512_amx"] {
+        for (name, is_swept) in [
+            ("brg_conv_fwd:avx512_core_bf16", true),
+            ("brg_conv_fwd:avx10_1_512_amx", has_swept_tiles()),
+        ] {
             let found = [(16, 4), (17, 4), (16, 1)]
                 .map(|(channels, depth)| convolution(name, channels, depth));
-            assert_eq!(found, [true, false, false], "{name}");
+            assert_eq!(found, [is_swept, false, false], "{name}");
         }
         assert!(!convolution("brg_conv_fwd:avx10_2_512", 4, 4));
         assert!(!convolution("a_later_generator:avx512_core_bf16", 4, 4));
