@@ -10,6 +10,9 @@ use crate::runtime::cpu::CacheHabits;
 use crate::{DataType, Error, Result};
 
 pub(super) const NOTHING_TO_DO: &str = "there is nothing to compute";
+pub(super) const ASKED_FOR_ONEDNN: &str = "the backend asks for oneDNN";
+pub(super) const ASKED_FOR_KERNELS: &str = "the backend asks for our kernels";
+pub(super) const NOTHING_IS_FASTER: &str = "nothing was measured to be clearly faster than oneDNN";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Runner {
@@ -90,13 +93,13 @@ impl Rules {
                 return Err(not_on_onednn("f64, or a parameter outside the range of f32,"));
             }
             (Backend::OneDnn, Some(Lacks { what, .. })) => return Err(not_on_onednn(what)),
-            (Backend::OneDnn, _) => (Runner::OneDnn, "the backend asks for oneDNN"),
+            (Backend::OneDnn, _) => (Runner::OneDnn, ASKED_FOR_ONEDNN),
             _ if self.needs_f64 => (Runner::Exact, "oneDNN has no f64 arithmetic"),
-            (Backend::Native, _) => (Runner::Vector, "the backend asks for our kernels"),
+            (Backend::Native, _) => (Runner::Vector, ASKED_FOR_KERNELS),
             (_, Some(Lacks { reason, .. } | Wrong(reason))) => (Runner::Vector, reason),
             _ if onednn_is_slow => (Runner::Vector, "oneDNN has no tuned code for it on this CPU"),
             (_, Some(Slower(reason))) => (Runner::Vector, reason),
-            (_, None) => (Runner::OneDnn, "nothing was measured to be clearly faster than oneDNN"),
+            (_, None) => (Runner::OneDnn, NOTHING_IS_FASTER),
         })
     }
 }

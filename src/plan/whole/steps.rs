@@ -6,6 +6,7 @@ use super::shaped::Shaped;
 use crate::kernel::elementwise::Constructor;
 use crate::kernel::exact::Arguments;
 use crate::plan::place::Place;
+use crate::plan::rules::{ASKED_FOR_ONEDNN, NOTHING_IS_FASTER};
 use crate::plan::tiled::{Builder, Nest};
 use crate::primitive::Operation;
 use crate::tensor::advance;
@@ -28,8 +29,8 @@ impl<'b, 'a> Whole<'b, 'a> {
         lower: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         builder.draft.report.reason = match builder.backend {
-            Backend::OneDnn => "the backend asks for oneDNN",
-            _ => "nothing was measured to be clearly faster than oneDNN",
+            Backend::OneDnn => ASKED_FOR_ONEDNN,
+            _ => NOTHING_IS_FASTER,
         };
         let mut whole =
             Self { max_threads: builder.threads, builder, pending: Vec::new(), peak_scratch: 0 };
@@ -94,10 +95,7 @@ impl<'b, 'a> Whole<'b, 'a> {
         if let Some(view) = input.reshaped(dims) {
             return Ok(view);
         }
-        let stand_in = self.typed_scratch(input.place.data_type, &input.dims)?;
-        self.count_copy(input, &stand_in);
-        self.copy(&stand_in, input)?;
-        Ok(stand_in.reshaped(dims).expect("it is dense"))
+        Ok(self.copied(input, input.data_type())?.reshaped(dims).expect("it is dense"))
     }
 
     /// An input as row-major f32, by way of a copy if need be.
@@ -105,7 +103,11 @@ impl<'b, 'a> Whole<'b, 'a> {
         if input.is_skipped || input.place.suits_onednn(&input.dims) {
             return Ok(input.clone());
         }
-        let stand_in = self.scratch(&input.dims)?;
+        self.copied(input, DataType::F32)
+    }
+
+    fn copied(&mut self, input: &Shaped, data_type: DataType) -> Result<Shaped> {
+        let stand_in = self.typed_scratch(data_type, &input.dims)?;
         self.count_copy(input, &stand_in);
         self.copy(&stand_in, input).map(|()| stand_in)
     }

@@ -6,6 +6,7 @@ use super::shaped::Shaped;
 use super::steps::Whole;
 use super::tile::Tile;
 use crate::plan::place::{Blocking, Place};
+use crate::plan::rules::ASKED_FOR_KERNELS;
 use crate::plan::tiled::{Nest, TILE};
 use crate::{Backend, DataType, Result};
 
@@ -38,9 +39,7 @@ impl Whole<'_, '_> {
     pub(crate) fn prefers_kernels(&mut self, reason: &'static str) -> bool {
         match self.backend() {
             Backend::OneDnn => return false,
-            Backend::Native => {
-                self.builder.draft.report.reason = "the backend asks for our kernels"
-            }
+            Backend::Native => self.builder.draft.report.reason = ASKED_FOR_KERNELS,
             Backend::Auto => self.builder.draft.report.reason = reason,
         }
         true
