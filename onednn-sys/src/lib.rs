@@ -51,6 +51,7 @@ extern crate std;
 #[allow(non_upper_case_globals)]
 mod bindings;
 mod call;
+mod footprint;
 mod macros;
 #[cfg(any(feature = "rayon", feature = "_workers"))]
 mod pool;
@@ -65,6 +66,7 @@ pub use version::Build;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::call::*;
+    pub use crate::footprint::*;
     #[cfg(feature = "rayon")]
     pub use crate::pool::with_pool;
     pub use crate::threads::*;

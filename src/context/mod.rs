@@ -15,7 +15,7 @@ use rustc_hash::FxHasher;
 pub use settings::ContextBuilder;
 
 use crate::primitive::{Operation, Primitive};
-use crate::runtime::{Pool, threads};
+use crate::runtime::{Pool, heap, threads};
 use crate::{Backend, Error, Result};
 
 /// Like every lazy value in this crate, it is set with no lock, which a fork could catch held.
@@ -100,9 +100,10 @@ impl Context {
         self.cache.stats()
     }
 
-    /// Empties the cache, and keeps its counts. Plans in use stay valid.
+    /// Empties the cache, and gives its memory back to the system. The counts stay, and plans in use stay valid.
     pub fn clear(&self) {
         self.cache.clear();
+        heap::release_freed_memory();
     }
 
     /// The primitive for an operation, from this context's cache and for its thread count.

@@ -7,7 +7,8 @@ use std::fmt;
 use once_cell::race::OnceBox;
 use onednn_sys::{self as sys, Build, dnnl_engine, dnnl_engine_kind_t};
 
-use super::ffi::Handle;
+use super::ffi::{Handle, check};
+use crate::runtime::fork::without_fork;
 use crate::{Error, Result};
 
 /// The CPU, as oneDNN sees it.
@@ -24,6 +25,7 @@ impl Engine {
 
         CPU.get_or_try_init(|| {
             check_loaded_onednn()?;
+            turn_off_own_cache()?;
             // SAFETY: the constructor takes no pointer but that for its result.
             unsafe {
                 Handle::create("create the CPU engine", |engine| {
@@ -52,6 +54,17 @@ fn check_loaded_onednn() -> Result<()> {
         return Ok(());
     }
     Err(Error::WrongLibrary { linked: linked.to_string(), loaded: loaded.to_string() })
+}
+
+/// oneDNN's cache would keep the code that a context has evicted, and is bounded only in entries. That
+/// of an installed library stays as it is, since its host may count on it.
+fn turn_off_own_cache() -> Result<()> {
+    if sys::internal::IS_SHARED {
+        return Ok(());
+    }
+    // SAFETY: the call takes only a number, and oneDNN locks its cache.
+    let status = without_fork(|| unsafe { sys::dnnl_set_primitive_cache_capacity(0) });
+    check("turn off oneDNN's cache", status)
 }
 
 impl fmt::Debug for Engine {

@@ -10,6 +10,7 @@ use onednn_sys::{self as sys, dnnl_primitive};
 use super::argument::bind;
 use super::bound_call::BoundCall;
 use super::ffi::Handle;
+use super::footprint::Meter;
 use super::operation::Padding;
 use super::{Argument, Engine, MemoryDesc, Operation, PrimitiveDesc, Stream};
 use crate::Result;
@@ -35,10 +36,11 @@ struct Generated {
     raw: Option<Handle<dnnl_primitive>>,
     /// That of the descriptor's `unscaled`.
     unscaled: Option<Handle<dnnl_primitive>>,
+    footprint: usize,
 }
 
 impl Primitive {
-    /// Generates the code, or finds it in oneDNN's own cache.
+    /// Generates the code. [`Context::primitive`](crate::Context::primitive) keeps it for the next time.
     pub fn new(desc: &PrimitiveDesc) -> Result<Self> {
         Self::on_pool(desc, Pool::default())
     }
@@ -63,12 +65,16 @@ impl Primitive {
             let is_kept = operand.is_output && !desc.0.operation.attributes.leaves_padding;
             is_kept && is_padded && desc.0.precautions.padding != Padding::Zeros
         };
+        let meter = Meter::start();
+        let raw = desc.0.raw.as_ref().map(create).transpose()?;
+        let unscaled = desc.0.unscaled.as_ref().map(create).transpose()?;
         Ok(Self(Arc::new(Generated {
+            footprint: meter.footprint_of(desc),
             dirtied_outputs: (0..desc.0.operands.len()).filter(is_dirtied).collect(),
             desc: desc.clone(),
             pool,
-            raw: desc.0.raw.as_ref().map(create).transpose()?,
-            unscaled: desc.0.unscaled.as_ref().map(create).transpose()?,
+            raw,
+            unscaled,
             calls: PerThread::default(),
         })))
     }
@@ -96,9 +102,14 @@ impl Primitive {
         self.desc().0.operands.iter().map(|operand| operand.role)
     }
 
-    /// About how many bytes it keeps alive. oneDNN does not tell, and may generate code for each source.
+    /// About how many bytes it keeps alive.
     pub(crate) fn footprint(&self) -> usize {
-        self.desc().0.operands.len() * (16 << 10)
+        self.0.footprint
+    }
+
+    /// Whether it has a clone.
+    pub(crate) fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
     }
 
     /// Computes the outputs, on the number of threads that the descriptor was made for.

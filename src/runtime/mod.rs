@@ -3,6 +3,7 @@
 pub(crate) mod cpu;
 pub(crate) mod float_mode;
 pub(crate) mod fork;
+pub(crate) mod heap;
 pub(crate) mod per_thread;
 mod pool;
 pub(crate) mod scratch;
