@@ -30,17 +30,23 @@ impl InstructionSet {
         Self::ALL[rank.get() - 1]
     }
 
-    /// Asks oneDNN too, so that `ONEDNN_MAX_CPU_ISA` caps our kernels as it does oneDNN's.
+    /// Follows `ONEDNN_MAX_CPU_ISA`, so that it caps our kernels as it does oneDNN's.
     #[cfg(target_arch = "x86_64")]
     fn detect() -> Self {
         use std::arch::is_x86_feature_detected as has;
 
         use onednn_sys::dnnl_cpu_isa_t as Isa;
 
-        // SAFETY: the call takes no argument, and only reads CPUID and the environment.
-        let isa = super::fork::without_fork(|| unsafe { onednn_sys::dnnl_get_effective_cpu_isa() });
+        // To answer, oneDNN asks Linux for AMX, which only a product should do. So it is asked only about a cap.
+        let is_capped = ["ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA"]
+            .iter()
+            .any(|name| std::env::var_os(name).is_some());
+        let cap = is_capped.then(|| {
+            // SAFETY: the call takes no argument, and only reads CPUID and the environment.
+            super::fork::without_fork(|| unsafe { onednn_sys::dnnl_get_effective_cpu_isa() })
+        });
         // Each value has the bits of the sets that it includes.
-        let allows = |set: Isa| isa.0 & set.0 == set.0;
+        let allows = |set: Isa| cap.is_none_or(|cap| cap.0 & set.0 == set.0);
         let has_avx2 = has!("avx2") && has!("fma") && has!("f16c");
         let has_avx512 =
             has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl");

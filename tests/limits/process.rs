@@ -108,3 +108,41 @@ fn threads_work_on_while_the_process_exits() {
         process::exit(0);
     });
 }
+
+/// Once it has AMX, a process may no longer have small signal stacks.
+#[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+fn only_a_product_asks_linux_for_amx() {
+    fn has_tiles() -> bool {
+        const ARCH_GET_XCOMP_PERM: libc::c_long = 0x1022;
+        const TILE_DATA: u64 = 1 << 18;
+        let mut granted = 0_u64;
+        // SAFETY: the call writes one u64, or fails on a kernel that does not know it.
+        unsafe { libc::syscall(libc::SYS_arch_prctl, ARCH_GET_XCOMP_PERM, &raw mut granted) };
+        granted & TILE_DATA != 0
+    }
+    isolated(|| {
+        // The generators of any other library than the slim one ask by themselves.
+        let is_slim = onednn_sys::internal::generated_code().is_some();
+        let x = Tensor::from_slice(&[1.0_f32; 64], &[8, 8]).unwrap();
+        for backend in BACKENDS.into_iter().filter(|&it| is_slim || it == Backend::Native) {
+            let context = context(backend, 2);
+            onednn::Softmax::new(-1).context(&context).apply(&x.view()).unwrap();
+            Job::each_kind(0).iter().for_each(|job| job.check(&context));
+            assert!(!has_tiles(), "{backend} asked");
+        }
+        #[cfg(feature = "layers")]
+        {
+            let x = Tensor::from_slice(&[onednn::bf16::ONE; 64 * 64], &[64, 64]).unwrap();
+            let mut y = x.clone();
+            let (inputs, outputs) = ([x.view(); 2], [y.overwrite()]);
+            let plan =
+                onednn::Matmul::new().plan(onednn::Pass::Forward, &inputs, &outputs).unwrap();
+            assert!(has_tiles() || !plan.implementation().contains("amx"));
+            let has_amx = std::fs::read_to_string("/proc/cpuinfo").unwrap().contains("amx_bf16");
+            if has_amx && is_slim && std::env::var_os("ONEDNN_MAX_CPU_ISA").is_none() {
+                assert!(plan.implementation().contains("amx"), "{plan:?}");
+            }
+        }
+    });
+}
