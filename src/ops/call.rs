@@ -37,7 +37,7 @@ impl<'a> Call<'a> {
 
     pub(super) fn plan(&self, context: Option<&Context>) -> Result<Plan> {
         self.check_outputs()?;
-        Ok(Plan { keyed: or_global(context)?.program_for(self)?, scalars: self.scalars })
+        or_global(context)?.plan(self)
     }
 
     #[inline(always)]

@@ -5,7 +5,7 @@ use std::any::Any;
 use std::iter::zip;
 use std::sync::Arc;
 
-use super::{Call, Operator, Pass, bounds};
+use super::{Call, Operator, Pass, Plan, bounds};
 use crate::context::Cached;
 use crate::plan::{Builder, Program};
 use crate::runtime::threads::{assured_threads, check_team};
@@ -146,10 +146,16 @@ impl Context {
         self.with_program(call, |program, _| unsafe { program.run(call) })
     }
 
-    pub(super) fn program_for(&self, call: &Call<'_>) -> Result<Arc<KeyedProgram>> {
+    pub(super) fn plan(&self, call: &Call<'_>) -> Result<Plan> {
         let owner: Arc<dyn Any + Send + Sync> =
             self.with_program(call, |_, owner| Ok(owner.clone()))?;
-        Ok(owner.downcast().expect("it owns a program"))
+        let keyed: Arc<KeyedProgram> = owner.downcast().expect("it owns a program");
+        #[cfg(feature = "layers")]
+        // SAFETY: the program's key matches the call, or it was built for it.
+        let repacked_size = self.pool.enter(|| unsafe { keyed.program.pack_ahead(call.inputs) })?;
+        #[cfg(not(feature = "layers"))]
+        let repacked_size = 0;
+        Ok(Plan { keyed, scalars: call.scalars, repacked_size })
     }
 
     #[inline]

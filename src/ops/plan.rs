@@ -29,6 +29,8 @@ use crate::{Output, Result, TensorRef};
 pub struct Plan {
     pub(super) keyed: Arc<KeyedProgram>,
     pub(super) scalars: Scalars,
+    /// The bytes of packed weights that had another layout when the plan was made.
+    pub(super) repacked_size: usize,
 }
 
 impl Plan {
@@ -58,13 +60,13 @@ impl Plan {
 
     /// Whether elements move from one memory format into another.
     pub fn reorders(&self) -> bool {
-        self.keyed.program.report.reorders
+        self.keyed.program.report.reorders || self.repacked_size > 0
     }
 
     /// The bytes of tensors that a run copies through scratch, for the sake of their type, layout
-    /// or request.
+    /// or request. Packed weights count if they had another layout when the plan was made.
     pub fn copied_size(&self) -> usize {
-        self.keyed.program.report.staged_size
+        self.keyed.program.report.staged_size.saturating_add(self.repacked_size)
     }
 
     /// The bytes of scratch that a run needs.

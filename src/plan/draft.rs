@@ -61,7 +61,6 @@ impl Draft {
             return Err(Error::unsupported(what, "take its tensors in groups"));
         }
         let primitive = Primitive::for_threads(&key.0, threads, Pool::default())?;
-        self.footprint += primitive.footprint();
         self.primitives.insert(key, primitive.clone());
         Ok(primitive)
     }
@@ -91,6 +90,18 @@ impl Draft {
         }
     }
 
+    /// Packed weights store one layout. A program that reads them in several makes those in each run.
+    #[cfg(feature = "layers")]
+    fn settle_packings(&mut self) {
+        let is_only = self.packings.len() == 1;
+        for packing in &mut self.packings {
+            packing.is_stored = is_only && !self.phases.iter().any(|it| it.reads(packing.input));
+            if !packing.is_stored {
+                self.report.count_reorder(packing.relayout.packed_size());
+            }
+        }
+    }
+
     pub(super) fn finish(mut self, optional_phases: usize) -> Program {
         let local_sizes =
             self.phases.iter().map(|phase| phase.local_size.saturating_mul(phase.parts.len()));
@@ -102,6 +113,11 @@ impl Draft {
             several => several.join(" + ").into(),
         };
         self.phases.shrink_to_fit();
+        // A primitive that was only tried has no other owner, and ends with the draft.
+        let kept = self.primitives.values().filter(|primitive| primitive.is_shared());
+        self.footprint += kept.map(Primitive::footprint).sum::<usize>();
+        #[cfg(feature = "layers")]
+        self.settle_packings();
         Program {
             phases: self.phases,
             optional_phases,

@@ -15,6 +15,8 @@ mod tiled;
 mod whole;
 
 pub use backend::Backend;
+#[cfg(feature = "layers")]
+pub(crate) use packing::WeightStore;
 pub(crate) use place::{Base, Few, Place};
 pub(crate) use program::{Program, Scalars};
 pub(crate) use rules::{Objection, Rules, Runner, not_on_onednn};

@@ -70,6 +70,13 @@ pub(crate) struct Report {
     pub(crate) threads: usize,
 }
 
+impl Report {
+    #[cfg(feature = "layers")]
+    pub(super) fn count_reorder(&mut self, size: usize) {
+        (self.reorders, self.staged_size) = (true, self.staged_size.saturating_add(size));
+    }
+}
+
 pub(crate) struct Program {
     pub(super) phases: Few<Phase, 1>,
     /// The last phases, which only zero padding that no step wrote. Owned tensors do without them.
@@ -117,7 +124,7 @@ impl RunMemory<'_> {
     fn origin(&self, base: Base, part: usize, local: usize) -> *mut u8 {
         static ZEROS: [u64; MAX_BLOCK_SIZE] = [0; _];
         match base {
-            Base::Input(index) => self.inputs[index].as_ptr().cast_mut(),
+            Base::Input(index) => self.inputs[index].address().cast_mut(),
             Base::Output(index) => self.outputs[index].address(),
             Base::Shared { part_stride } => self.scratch.wrapping_add(part * part_stride),
             Base::Local => self.scratch.wrapping_add(local),
@@ -141,37 +148,43 @@ impl Program {
         scalars: &Scalars,
     ) -> Result<()> {
         #[cfg(feature = "layers")]
-        if !self.packings.is_empty() {
+        if !self.packings.is_empty() || inputs.iter().any(|input| input.deferred().is_some()) {
+            let needs = (self.report.threads, self.report.scratch_size);
             // SAFETY: the caller vouches for the inputs, and the program was built to read the packed ones after them.
             return unsafe {
-                super::packing::with_packed(&self.packings, inputs, |inputs| {
-                    self.run_on(inputs, outputs, scalars)
+                super::packing::with_packed(&self.packings, inputs, needs, |inputs, scratch| {
+                    self.run_on(&RunMemory { inputs, outputs, scratch, scalars })
                 })
             };
         }
+        with_scratch(self.report.scratch_size, |scratch| {
+            // SAFETY: the caller's promise is the same.
+            unsafe { self.run_on(&RunMemory { inputs, outputs, scratch, scalars }) }
+        })
+    }
+
+    /// Lays out packed weights that are still plain. Returns the bytes that the next run would convert.
+    ///
+    /// # Safety
+    ///
+    /// The inputs have the types and layouts that the program was built for.
+    #[cfg(feature = "layers")]
+    pub(crate) unsafe fn pack_ahead(&self, inputs: &[TensorRef<'_>]) -> Result<usize> {
         // SAFETY: the caller's promise is the same.
-        unsafe { self.run_on(inputs, outputs, scalars) }
+        unsafe { super::packing::pack_ahead(&self.packings, inputs, self.report.threads) }
     }
 
     /// # Safety
     ///
-    /// As `run`, with the result of each packing after the inputs.
+    /// As `run`, with the result of each packing after the inputs, an address for each input that is read, and the scratch.
     #[inline(always)]
-    unsafe fn run_on(
-        &self,
-        inputs: &[TensorRef<'_>],
-        outputs: &[Output<'_>],
-        scalars: &Scalars,
-    ) -> Result<()> {
-        with_scratch(self.report.scratch_size, |scratch| {
-            let memory = RunMemory { inputs, outputs, scratch, scalars };
-            match self.only_step() {
-                Some(step) => step.run(|operand| {
-                    memory.origin(operand.base, 0, self.shared_size).wrapping_add(operand.offset)
-                }),
-                None => self.run_phases(&memory),
-            }
-        })
+    unsafe fn run_on(&self, memory: &RunMemory<'_>) -> Result<()> {
+        match self.only_step() {
+            Some(step) => step.run(|operand| {
+                memory.origin(operand.base, 0, self.shared_size).wrapping_add(operand.offset)
+            }),
+            None => self.run_phases(memory),
+        }
     }
 
     /// The step of a program that runs just one, once. Small calls are such, and feel the loops.
@@ -220,6 +233,14 @@ impl Program {
             }
         }
         Ok(())
+    }
+}
+
+impl Phase {
+    #[cfg(feature = "layers")]
+    pub(super) fn reads(&self, input: usize) -> bool {
+        let steps = self.tiles.iter().flat_map(|tiles| &tiles.steps);
+        steps.flat_map(|step| &step.operands).any(|operand| operand.base == Base::Input(input))
     }
 }
 

@@ -48,6 +48,7 @@ mod create;
 mod engine;
 mod execute;
 mod ffi;
+mod footprint;
 mod memory;
 mod operation;
 mod primitive_desc;
@@ -56,6 +57,8 @@ mod stream;
 pub use argument::Argument;
 pub use engine::Engine;
 pub use execute::Primitive;
+#[cfg(feature = "layers")]
+pub(crate) use memory::MemoryLayout;
 pub use memory::{FormatTag, Memory, MemoryDesc};
 pub(crate) use operation::CopyFault;
 pub use operation::{Attributes, Binary, Eltwise, Operation, PostOp, Role, SoftmaxAlgorithm};

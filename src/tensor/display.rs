@@ -20,6 +20,7 @@ impl Display for TensorRef<'_> {
             let rank = self.dims().len();
             return write!(f, "{}{}", "[".repeat(rank), "]".repeat(rank));
         }
+        self.try_as_ptr().map_err(|_| fmt::Error)?;
         let write_element = match self.data_type() {
             DataType::F32 => write_element::<f32>,
             DataType::F64 => write_element::<f64>,

@@ -1,6 +1,8 @@
 //! Element types, layouts, borrowed views, the owned tensor, and destinations.
 
 pub(crate) mod buffer;
+#[cfg(feature = "layers")]
+mod deferred;
 mod display;
 mod element;
 mod format;
@@ -10,14 +12,14 @@ mod layout;
 mod ndarray;
 mod output;
 mod owned;
-#[cfg(feature = "layers")]
-mod packs;
 mod raw;
 mod recycler;
 mod reshape;
 mod view;
 mod view_mut;
 
+#[cfg(feature = "layers")]
+pub(crate) use deferred::Deferred;
 pub use element::{DataType, Element};
 pub use format::Format;
 pub use input::Input;
@@ -26,8 +28,6 @@ pub use layout::{Block, Layout};
 pub use output::Output;
 pub(crate) use output::Request;
 pub use owned::Tensor;
-#[cfg(feature = "layers")]
-pub(crate) use packs::Packs;
 pub(crate) use raw::Spec;
 pub use recycler::Recycler;
 pub use view::TensorRef;

@@ -100,7 +100,7 @@ impl<'a, T: Element, D: Dimension> TryFrom<TensorRef<'a>> for ArrayView<'a, T, D
     type Error = Error;
 
     fn try_from(tensor: TensorRef<'a>) -> Result<Self> {
-        let (shape, origin) = array_parts(tensor.as_ptr().cast_mut(), tensor.spec())?;
+        let (shape, origin) = array_parts(tensor.try_as_ptr()?.cast_mut(), tensor.spec())?;
         // SAFETY: `array_parts` checked the type, and reaches the tensor's elements alone, which
         // are initialised and which nobody writes for `'a`.
         Ok(unsafe { Self::from_shape_ptr(shape, origin) })

@@ -106,6 +106,19 @@ impl Tensor {
         Self::produce(model.layout().compact(dims)?, model.data_type(), operator)
     }
 
+    /// The memory of a tensor that has no gaps, without the room that a recycled buffer may have to spare.
+    #[cfg(feature = "layers")]
+    pub(crate) fn into_buffer(mut self) -> Result<Buffer> {
+        let size = self.layout().span() * self.data_type().size();
+        if self.memory.buffer.len() == size {
+            return Ok(std::mem::take(&mut self.memory.buffer));
+        }
+        let exact = Buffer::uninit(size)?;
+        // SAFETY: both buffers have `size` bytes, and the new one is distinct.
+        unsafe { exact.as_ptr().copy_from_nonoverlapping(self.raw.data, size) };
+        Ok(exact)
+    }
+
     fn allocate(layout: Layout, data_type: DataType) -> Result<Self> {
         layout.check_disjoint()?;
         Spec::check(&layout, data_type)?;
@@ -116,6 +129,12 @@ impl Tensor {
     }
 
     accessors!();
+
+    /// The address of the first element.
+    #[inline]
+    pub fn as_ptr(&self) -> *const u8 {
+        self.raw.data
+    }
 
     /// A read-only view.
     pub fn view(&self) -> TensorRef<'_> {

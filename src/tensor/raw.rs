@@ -127,12 +127,6 @@ macro_rules! accessors {
         pub fn data_type(&self) -> $crate::DataType {
             self.raw.spec.data_type
         }
-
-        /// The address of the first element.
-        #[inline]
-        pub fn as_ptr(&self) -> *const u8 {
-            self.raw.data
-        }
     };
 }
 

@@ -31,9 +31,9 @@ use crate::{Error, Result};
 pub struct TensorRef<'a> {
     // Invariant: the elements and padding are initialised, and nobody writes them for `'a`.
     raw: RawView,
-    /// Set only while the view is the whole of some packed weights.
+    /// Set for the whole of some packed weights. `raw` then has no address, and `resolved` gives it one.
     #[cfg(feature = "layers")]
-    pub(crate) packs: Option<&'a super::Packs>,
+    deferred: Option<&'a dyn super::Deferred>,
     borrow: PhantomData<&'a [u8]>,
 }
 
@@ -80,12 +80,58 @@ impl<'a> TensorRef<'a> {
         Self {
             raw,
             #[cfg(feature = "layers")]
-            packs: None,
+            deferred: None,
             borrow: PhantomData,
         }
     }
 
+    /// # Safety
+    ///
+    /// The elements that `owner` gives must be those of `spec`.
+    #[cfg(feature = "layers")]
+    pub(crate) unsafe fn deferring_to(owner: &'a dyn super::Deferred, spec: Spec) -> Self {
+        let raw = RawView { data: std::ptr::null_mut(), spec, padding_is_zero: true };
+        Self { deferred: Some(owner), ..Self::from_raw(raw) }
+    }
+
+    #[cfg(feature = "layers")]
+    #[inline]
+    pub(crate) fn deferred(&self) -> Option<&'a dyn super::Deferred> {
+        self.deferred
+    }
+
+    /// The view with its address, which whatever reads the elements or moves the origin needs.
+    #[inline]
+    fn resolved(&self) -> Result<RawView> {
+        #[cfg(feature = "layers")]
+        if let Some(owner) = self.deferred {
+            return Ok(RawView { data: owner.elements()?.cast_mut(), ..self.raw });
+        }
+        Ok(self.raw)
+    }
+
     accessors!();
+
+    /// The address of the first element.
+    ///
+    /// # Panics
+    ///
+    /// For packed weights, if there is no memory for their plain copy.
+    #[inline]
+    pub fn as_ptr(&self) -> *const u8 {
+        self.try_as_ptr().unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    #[inline]
+    pub(crate) fn try_as_ptr(&self) -> Result<*const u8> {
+        Ok(self.resolved()?.data)
+    }
+
+    /// The same, but null for packed weights.
+    #[inline(always)]
+    pub(crate) fn address(&self) -> *const u8 {
+        self.raw.data
+    }
 
     #[inline]
     pub(crate) fn spec(&self) -> &Spec {
@@ -94,17 +140,17 @@ impl<'a> TensorRef<'a> {
 
     /// Keeps `len` positions from `start` along an axis. A blocked axis is cut between blocks only.
     pub fn narrow(self, axis: isize, start: usize, len: usize) -> Result<Self> {
-        self.raw.narrow(axis, start, len).map(Self::from_raw)
+        self.resolved()?.narrow(axis, start, len).map(Self::from_raw)
     }
 
     /// Reorders the dims: dim `i` of the result is dim `axes[i]` of this view.
     pub fn permute(self, axes: &[usize]) -> Result<Self> {
-        self.raw.permute(axes).map(Self::from_raw)
+        self.resolved()?.permute(axes).map(Self::from_raw)
     }
 
     /// Gives the elements other dims. It is an error if that would need a copy.
     pub fn reshape(self, dims: &[usize]) -> Result<Self> {
-        self.raw.reshape(dims).map(Self::from_raw)
+        self.resolved()?.reshape(dims).map(Self::from_raw)
     }
 
     /// Repeats the elements to fill `dims`, by NumPy's rule: the dims are matched from the last, and
@@ -115,16 +161,16 @@ impl<'a> TensorRef<'a> {
     /// assert_eq!(row.broadcast(&[3, 2])?.to_vec::<i32>()?, [1, 2, 1, 2, 1, 2]);
     /// # Ok::<(), onednn::Error>(())
     /// ```
-    pub fn broadcast(mut self, dims: &[usize]) -> Result<Self> {
-        self.raw.spec.layout = self.layout().broadcast(dims)?;
-        Spec::check(self.layout(), self.data_type())?;
-        Ok(Self::from_raw(self.raw))
+    pub fn broadcast(self, dims: &[usize]) -> Result<Self> {
+        let spec = Spec { layout: self.layout().broadcast(dims)?, ..self.raw.spec };
+        Spec::check(&spec.layout, spec.data_type)?;
+        Ok(Self::from_raw(RawView { spec, ..self.resolved()? }))
     }
 
     /// The elements of a view in the plain format.
     pub fn as_slice<T: Element>(&self) -> Result<&'a [T]> {
         // SAFETY: `plain` checked the type, and that the slice holds this view's elements alone.
-        self.raw.plain().map(|slice| unsafe { &*slice })
+        self.resolved()?.plain().map(|slice| unsafe { &*slice })
     }
 
     /// Copies the elements out in row-major order, whatever the layout.
@@ -181,14 +227,15 @@ impl<'a> TensorRef<'a> {
 
     /// The element at `index`, if there is one and it is a `T`.
     pub(super) fn element<T: Element>(&self, index: &[usize]) -> Option<T> {
-        let (origin, offset) = (self.raw.typed::<T>().ok()?, self.layout().offset(index)?);
+        let (origin, offset) =
+            (self.resolved().ok()?.typed::<T>().ok()?, self.layout().offset(index)?);
         // SAFETY: `typed` checked the type, and the offset is that of an element.
         Some(unsafe { origin.add(offset).read() })
     }
 
     /// The elements in row-major order.
     fn elements<T: Element>(&self) -> Result<impl Iterator<Item = T>> {
-        let origin = self.raw.typed::<T>()?;
+        let origin = self.resolved()?.typed::<T>()?;
         let dims = self.dims();
         let is_plain = self.layout().format() == Some(Format::Plain);
         let mut index = [0; MAX_RANK];

@@ -76,6 +76,12 @@ impl<'a> TensorMut<'a> {
 
     accessors!();
 
+    /// The address of the first element.
+    #[inline]
+    pub fn as_ptr(&self) -> *const u8 {
+        self.raw.data
+    }
+
     /// The address of the first element, for writing.
     pub fn as_mut_ptr(&mut self) -> *mut u8 {
         self.raw.data

@@ -6,15 +6,15 @@ use std::thread;
 use fastrand::Rng;
 use onednn::{
     Backend, Context, Convolution, DataType, Format, Layout, Linear, Matmul, Output, PackedWeights,
-    Pass, Plan, Reorder, Tensor, TensorRef,
+    Pass, Plan, Reorder, Tensor, TensorRef, bf16,
 };
 use onednn_test_support::contexts::{context, shared_context};
-use onednn_test_support::cpu::generates_code;
+use onednn_test_support::cpu::has_avx2;
 
 use crate::sample::{in_format, values};
 
 const CHANNELS: usize = 32;
-const MAX_LAYOUTS: usize = 4;
+const FLOATS: [DataType; 3] = [DataType::F32, DataType::Bf16, DataType::F16];
 
 /// Each pass that reads weights. Its result has the dims of its input.
 #[derive(Clone, Copy, Debug)]
@@ -96,60 +96,142 @@ impl Product {
     }
 }
 
-/// Given their size at first and after each call. Layouts are padded, so their bytes do not tell.
-fn layouts_kept(mut sizes: Vec<usize>) -> usize {
-    sizes.dedup();
-    assert!(sizes.is_sorted(), "{sizes:?}");
-    sizes.len() - 1
+#[track_caller]
+fn assert_one_copy(packed: &PackedWeights) {
+    let view = packed.view();
+    let plain = view.layout().len() * view.data_type().size();
+    assert!((plain..=plain * 115 / 100).contains(&packed.size()), "{packed:?}: {}", packed.size());
+}
+
+fn in_type(tensor: &Tensor, data_type: DataType) -> Tensor {
+    Reorder::new().apply(&tensor.view(), *tensor.layout(), data_type).unwrap()
 }
 
 #[test]
-fn they_serve_many_shapes_and_teams_with_a_few_layouts() {
+fn one_copy_serves_many_shapes_teams_and_passes() {
     for (plain, products) in families() {
         let packed = pack(&plain);
-        let mut sizes = vec![packed.size()];
-        assert_eq!(sizes, [plain.layout().len() * size_of::<f32>()]);
         for context in [1, 2, 5].map(|threads| context(Backend::Auto, threads)) {
             for len in [1, 2, 7, 65] {
-                for product in products {
+                // A layout is converted for one call, and kept from the second on.
+                for product in products.iter().chain(products.iter().flat_map(|it| [it; 3])) {
                     product.assert_agrees(len, [packed.view(), plain.view()], &context);
-                    sizes.push(packed.size());
+                    assert_one_copy(&packed);
                 }
             }
         }
-        // Reference code reads the plain copy.
-        let (least, kept) = (usize::from(generates_code()), layouts_kept(sizes));
-        assert!((least..=MAX_LAYOUTS).contains(&kept), "{packed:?} keep {kept}");
     }
 }
 
-/// Each group count wants a layout of its own.
+/// Each group count wants a layout of its own, and some of those are mostly padding.
 #[test]
-fn layouts_beyond_the_kept_ones_take_no_room_and_give_the_same_results() {
+fn one_copy_serves_any_groups() {
     let plain = integers(&[64, 16, 3, 3], 1);
     let packed = pack(&plain);
-    let mut sizes = vec![packed.size()];
-    for groups in [1, 2, 4, 8, 16, 32].repeat(2) {
+    for groups in [1, 2, 2, 4, 8, 8, 8, 16, 32, 1] {
         let x = integers(&[1, 16 * groups, 3, 4], 2);
         let [found, expected] = [packed.view(), plain.view()]
             .map(|w| values(&same_size().groups(groups).apply(&x.view(), w).unwrap()));
         assert!(found == expected, "{groups} groups");
-        sizes.push(packed.size());
+        assert_one_copy(&packed);
     }
-    assert_eq!(layouts_kept(sizes), if generates_code() { MAX_LAYOUTS } else { 0 });
 }
 
 #[test]
-fn a_repeated_call_and_a_clone_add_no_layout() {
-    let context = shared_context(Backend::Auto);
-    for (plain, products) in families() {
-        let (packed, x) = (pack(&plain), products[0].input(8));
-        let clone = packed.clone();
-        products[0].run(&x, packed.view(), context);
-        let size = packed.size();
-        assert_eq!(clone.size(), size);
-        products[0].run(&x, clone.view(), context);
-        assert_eq!(packed.size(), size);
+fn they_keep_their_own_type_whatever_that_of_x() {
+    for dims in [&[200, 250][..], &[10, 96], &[1, 64], &[1_001, 33], &[60, 30, 3, 3]] {
+        let w = integers(dims, 1);
+        let run = |x: &Tensor, w: TensorRef<'_>| {
+            let dims = [x.dims()[0], w.dims()[0], 3, 5];
+            let layout = Layout::new(&dims[..x.dims().len()], Format::Plain).unwrap();
+            let mut y = Tensor::zeros(layout, DataType::F32).unwrap();
+            match w.dims().len() {
+                2 => Linear::new().forward(&x.view(), w, &mut y),
+                _ => same_size().forward(&x.view(), w, &mut y),
+            }
+            .unwrap();
+            values(&y)
+        };
+        for packed in FLOATS.map(|data_type| pack(&in_type(&w, data_type))) {
+            for (x_type, rows) in FLOATS.into_iter().flat_map(|it| [(it, 1), (it, 70)]) {
+                let x = integers(&[rows, dims[1], 3, 5][..dims.len()], 2);
+                let found = run(&in_type(&x, x_type), packed.view());
+                assert!(found == run(&x, w.view()), "{packed:?} by {rows} of {x_type}");
+                assert_one_copy(&packed);
+            }
+        }
+    }
+}
+
+fn plan_of_linear(pass: Pass, x: &Tensor, w: TensorRef<'_>, context: &Context) -> Plan {
+    let mut y = Tensor::zeros(*x.layout(), x.data_type()).unwrap();
+    Linear::new().context(context).plan(pass, &[x.view(), w], &[y.overwrite()]).unwrap()
+}
+
+#[test]
+fn a_packed_matrix_is_not_converted_for_other_rows_or_threads() {
+    for weights_type in FLOATS {
+        let w = in_type(&integers(&[192, 192], 1), weights_type);
+        let packed = Linear::new().pack(&integers(&[1, 192], 2).view(), &w.view()).unwrap();
+        for (rows, threads) in [(1, 1), (1, 2), (5, 2), (512, 7)] {
+            let x = integers(&[rows, 192], 2);
+            let context = context(Backend::Auto, threads);
+            let plan = plan_of_linear(Pass::Forward, &x, packed.view(), &context);
+            let is_widened = weights_type != DataType::F32 && !widens_weights_itself();
+            let expected = if is_widened { w.layout().len() * size_of::<f32>() } else { 0 };
+            assert_eq!(plan.copied_size(), expected, "{rows} rows by {weights_type}: {plan:?}");
+        }
+    }
+}
+
+fn widens_weights_itself() -> bool {
+    has_avx2() && onednn_sys::Build::loaded().version() >= [3, 14, 0]
+}
+
+#[test]
+fn a_plan_reports_weights_that_have_another_layout() {
+    let (plain, context) = (integers(&[CHANNELS, CHANNELS], 1), shared_context(Backend::Auto));
+    let (packed, x) = (pack(&plain), Product::Linear.input(8));
+    let copied = || {
+        [Pass::Forward, Pass::BackwardData]
+            .map(|pass| plan_of_linear(pass, &x, packed.view(), context).copied_size())
+    };
+    // Reference code reads the plain layout.
+    let size = if has_avx2() { packed.size() } else { 0 };
+    assert_eq!(copied(), [0, size]);
+    for product in [Product::LinearBackward, Product::Linear].repeat(2) {
+        product.run(&x, packed.view(), context);
+    }
+    assert_eq!(copied(), [0, size]);
+    for product in [Product::LinearBackward; 2] {
+        product.run(&x, packed.view(), context);
+    }
+    assert_eq!(copied(), [size, 0]);
+}
+
+#[test]
+fn their_elements_can_be_read_bit_for_bit_after_packing() {
+    let bits = Vec::from_iter((0..250 * 264).map(|index: u32| (index % 65_536) as u16));
+    let elements = Vec::from_iter(bits.iter().map(|&bits| bf16::from_bits(bits)));
+    let w = TensorRef::new(&elements, &[264, 250]).unwrap();
+    for x_type in [DataType::F32, DataType::Bf16] {
+        let x = in_type(&integers(&[4, 250], 2), x_type);
+        let packed = || Linear::new().pack(&x.view(), &w).unwrap();
+        let to_bits = |found: &[bf16]| Vec::from_iter(found.iter().map(|it| it.to_bits()));
+        assert!(to_bits(packed().view().as_slice().unwrap()) == bits);
+        assert!(
+            to_bits(&packed().view().narrow(0, 1, 1).unwrap().to_vec().unwrap()) == bits[250..500]
+        );
+        assert_eq!(packed().view().to_string(), w.to_string());
+        let array = |view| ndarray::ArrayView2::<bf16>::try_from(view).unwrap()[[7, 9]].to_bits();
+        let kept = packed();
+        assert_eq!(array(kept.view()), array(w));
+
+        // Another operator reads them with no copy that stays.
+        let other = packed();
+        let copy = Reorder::new().apply(&other.view(), *w.layout(), DataType::Bf16).unwrap();
+        assert!(to_bits(copy.as_slice().unwrap()) == bits);
+        assert_one_copy(&other);
     }
 }
 

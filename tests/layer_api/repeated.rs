@@ -8,6 +8,7 @@ use onednn::{
 };
 use onednn_test_support::allocations::usage_of;
 use onednn_test_support::contexts::{BACKENDS, context, shared_context};
+use onednn_test_support::cpu::has_avx2;
 use onednn_test_support::notice::note_if_single_core;
 use onednn_test_support::process::isolated;
 
@@ -21,7 +22,7 @@ fn convolution(layer: Convolution<'static>, w: &[usize], y: &[usize]) -> Sample 
 }
 
 fn three_by_three() -> Sample {
-    convolution(Convolution::new().padding(&[1]), &[8, 32, 3, 3], &[2, 8, 14, 14])
+    convolution(Convolution::new().padding(&[1]), &[16, 32, 3, 3], &[2, 16, 14, 14])
 }
 
 /// Each layer as a network has it, with packed weights and channels-last images.
@@ -103,6 +104,13 @@ fn the_plan_of_a_plain_convolution_says_that_it_reorders_both_images() {
     let elements = sample.inputs[0].layout().len() + sample.y.layout().len();
     assert!(plan.reorders(), "{plan:?}");
     assert_eq!(plan.copied_size(), elements * size_of::<f32>());
+}
+
+#[test]
+fn packed_weights_that_would_be_mostly_padding_stay_plain_and_the_plan_says_so() {
+    let few = convolution(Convolution::new().padding(&[1]), &[5, 32, 3, 3], &[2, 5, 14, 14]);
+    let plan = few.channels_last().packed().run_plan(shared_context(Backend::Auto)).unwrap();
+    assert_eq!(plan.reorders() && plan.copied_size() > 0, has_avx2(), "{plan:?}");
 }
 
 #[test]

@@ -155,6 +155,11 @@ macro_rules! fused_passes {
             self.run(Pass::Forward, &[*x, w.into()], &mut [y.into()])
         }
 
+        /// Packs the weights for inputs like x, and runs the layer once, so that no later call is slow.
+        pub fn pack(&self, x: &TensorRef<'_>, w: &TensorRef<'_>) -> Result<$crate::PackedWeights> {
+            $crate::PackedWeights::used_by(w, |w| self.apply(x, w))
+        }
+
         /// Computes the gradient dx from the output's gradient dy.
         pub fn backward_data<'w, 'o>(
             &self,

@@ -7,7 +7,7 @@ use super::{Layer, LayerTensors};
 use crate::ops::Names::These;
 use crate::ops::{Call, Pass, Signature, apply_to_inputs, context_and_plan};
 use crate::plan::{Shaped, Whole};
-use crate::{Context, Error, Format, Layout, Output, Result, Tensor, TensorRef};
+use crate::{Context, Error, Format, Layout, Output, PackedWeights, Result, Tensor, TensorRef};
 
 pub(super) const SIGNATURES: &[Signature] = &[
     Signature::new(Pass::Forward, These(&["a", "b"]), These(&["c"])),
@@ -41,7 +41,7 @@ impl<'a> Matmul<'a> {
 
     context_and_plan!();
 
-    /// Computes c. b is a view, or [`PackedWeights`](crate::PackedWeights).
+    /// Computes c. b is a view, or [`PackedWeights`].
     pub fn forward<'b, 'o>(
         &self,
         a: &TensorRef<'_>,
@@ -59,6 +59,11 @@ impl<'a> Matmul<'a> {
     }
 
     apply_to_inputs!(a, b);
+
+    /// Packs b for factors like a, and runs the product once, so that no later call is slow.
+    pub fn pack(&self, a: &TensorRef<'_>, b: &TensorRef<'_>) -> Result<PackedWeights> {
+        PackedWeights::used_by(b, |b| self.apply(a, b))
+    }
 
     /// Computes the gradients of both factors, each summed over the axes along which it broadcasts.
     /// Either may be skipped.

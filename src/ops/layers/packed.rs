@@ -1,18 +1,21 @@
 //! Weights that are laid out for the CPU once.
+#![allow(unsafe_code)]
 
 use std::fmt;
 use std::sync::Arc;
 
-use crate::tensor::Packs;
-use crate::{Format, Layout, Reorder, Result, Tensor, TensorRef};
+use crate::plan::WeightStore;
+use crate::tensor::Spec;
+use crate::{Format, Layout, Reorder, Result, TensorRef};
 
 /// Weights for a [`Linear`](crate::Linear), a [`Convolution`](crate::Convolution) or the second
-/// factor of a [`Matmul`](crate::Matmul), which keep the layouts that oneDNN wants for them.
+/// factor of a [`Matmul`](crate::Matmul), in the layout that oneDNN wants for them.
 ///
 /// They stand where a view of the weights stands. Cloning is cheap, and any number of threads may use them at once.
 ///
-/// The best layout depends on the CPU, the threads and the input's dims. The first call that wants a
-/// layout makes it. Up to four are kept, beside one plain copy, and any further one is made for each call.
+/// They are one copy in their own type, at most 1.15 times as large as the plain weights. The first call or
+/// plan lays it out, and a layer's `pack` does so at once. A call that wants another layout converts them,
+/// and its [`Plan`](crate::Plan) reports that. After two such calls in a row they keep the new layout.
 ///
 /// ```
 /// use onednn::{Linear, PackedWeights, TensorRef};
@@ -23,26 +26,37 @@ use crate::{Format, Layout, Reorder, Result, Tensor, TensorRef};
 /// # Ok::<(), onednn::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct PackedWeights(Arc<(Tensor, Packs)>);
+pub struct PackedWeights(Arc<(Spec, WeightStore)>);
 
 impl PackedWeights {
     /// Copies the weights, so that later changes to them have no effect.
     pub fn new(weights: &TensorRef<'_>) -> Result<Self> {
         let layout = Layout::new(weights.dims(), Format::Plain)?;
         let plain = Reorder::new().apply(weights, layout, weights.data_type())?;
-        Ok(Self(Arc::new((plain, Packs::default()))))
+        Ok(Self(Arc::new((*plain.view().spec(), WeightStore::new(plain.into_buffer()?)))))
     }
 
-    /// The weights, as a [`Plan`](crate::Plan) takes them. A narrowed, permuted or reshaped view is an ordinary one.
+    /// Copies the weights, and lets a layer use them once.
+    pub(super) fn used_by<R>(
+        weights: &TensorRef<'_>,
+        layer: impl FnOnce(&Self) -> Result<R>,
+    ) -> Result<Self> {
+        let packed = Self::new(weights)?;
+        layer(&packed).map(|_| packed)
+    }
+
+    /// The weights, as a [`Plan`](crate::Plan) takes them.
+    ///
+    /// To read its elements, or to narrow, permute or reshape it, gives an ordinary view of a plain
+    /// copy. That copy then stays beside the packed one.
     pub fn view(&self) -> TensorRef<'_> {
-        let mut view = self.0.0.view();
-        view.packs = Some(&self.0.1);
-        view
+        // SAFETY: the store was made from a plain tensor of this spec.
+        unsafe { TensorRef::deferring_to(&self.0.1, self.0.0) }
     }
 
-    /// The bytes that they take now, in all their layouts.
+    /// The bytes that they take now.
     pub fn size(&self) -> usize {
-        self.0.0.layout().len() * self.0.0.data_type().size() + self.0.1.size()
+        self.0.1.size()
     }
 }
 
@@ -66,5 +80,5 @@ impl fmt::Debug for PackedWeights {
 
 /// Whether the second input, which holds the weights of a product, is packed.
 pub(super) fn has_packed_weights(inputs: &[TensorRef<'_>]) -> bool {
-    inputs.get(1).is_some_and(|weights| weights.packs.is_some())
+    inputs.get(1).is_some_and(|weights| weights.deferred().is_some())
 }

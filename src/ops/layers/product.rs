@@ -143,21 +143,24 @@ fn one_primitive(
     extras: &Extras,
 ) -> Result<()> {
     let cut = |shaped: &Shaped| (shaped.dims[0] == c.dims[0]).then_some(0);
-    let (b_form, b_cut) = match extras.is_packed && b.rank() == 2 {
-        true => (Form::Packed, None),
-        false => (Form::Strided, cut(b).filter(|_| b.rank() > 2)),
-    };
     let describe = |descs: &Descs| {
         Operation::matmul(&descs[Src(0)], &descs[Weights], descs.get(Bias), &descs[Dst])
             .attributes(extras.attributes(descs.get(RESIDUAL)))
     };
-    let job = Job::new(&describe)
-        .write(Dst, c, Form::Strided, Some(0))
-        .read(Src(0), a, Form::Strided, cut(a))
-        .read(Weights, b, b_form, b_cut)
-        .read(Bias, &extras.bias, Form::Precise, extras.bias.as_ref().and_then(cut))
-        .read(RESIDUAL, &extras.residual, Form::Precise, Some(0));
-    whole.run(job.multiplying(&[c.len(), a.dims[a.rank() - 1]]).taking_sum())
+    let job = |b_form| {
+        Job::new(&describe)
+            .write(Dst, c, Form::Strided, Some(0))
+            .read(Src(0), a, Form::Strided, cut(a))
+            .read(Weights, b, b_form, cut(b).filter(|_| b.rank() > 2))
+            .read(Bias, &extras.bias, Form::Precise, extras.bias.as_ref().and_then(cut))
+            .read(RESIDUAL, &extras.residual, Form::Precise, Some(0))
+            .multiplying(&[c.len(), a.dims[a.rank() - 1]])
+            .taking_sum()
+            .taking_narrow_weights()
+    };
+    let takes_panels =
+        extras.is_packed && b.rank() == 2 && whole.is_tuned(&job(Form::Panels)) == Some(true);
+    whole.run(job(if takes_panels { Form::Panels } else { Form::Strided }))
 }
 
 /// c = a·b, summed over the batch axes on which c has length 1.

@@ -1,10 +1,11 @@
 //! Finds the way to give a job's tensors to oneDNN that has tuned code, and copies least.
 
 use super::job::{Descs, Form, Job, JobTensor};
+use super::packed::panel_tag;
 use super::shaped::Shaped;
 use super::steps::Whole;
 use crate::plan::place::{Base, Place};
-use crate::primitive::{Attributes, FormatTag, MemoryDesc, Operation, PostOp, Primitive};
+use crate::primitive::{Attributes, FormatTag, MemoryDesc, Operation, PostOp, Primitive, Role};
 use crate::{DataType, Result};
 
 /// From the cheapest to the one that oneDNN always takes.
@@ -17,12 +18,25 @@ enum Adaptation {
     Plain,
 }
 
+/// The types in which a primitive sees a job's tensors.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Precision {
+    /// All that set the type have this one.
+    Uniform(DataType),
+    /// The weights keep their 16 bits, and the rest is f32.
+    NarrowWeights,
+}
+
+impl Precision {
+    pub(super) const WIDE: Self = Self::Uniform(DataType::F32);
+}
+
 /// A primitive for a job, and the way to it for each of the job's tensors.
 pub(super) struct Attempt {
     pub(super) operation: Operation,
     pub(super) primitive: Primitive,
     pub(super) threads: usize,
-    pub(super) work_type: DataType,
+    pub(super) precision: Precision,
     pub(super) routes: Vec<Route>,
 }
 
@@ -31,6 +45,8 @@ pub(super) struct Route {
     pub(super) stand_in: Option<Shaped>,
     /// Between that and the layout that oneDNN chose, with its threads.
     pub(super) reorder: Option<(Operation, usize)>,
+    /// Whether the tensor comes in that layout already, in place of a reorder.
+    pub(super) is_packed: bool,
 }
 
 impl Attempt {
@@ -41,7 +57,8 @@ impl Attempt {
 
 impl JobTensor {
     fn is_chosen(&self, adaptation: Adaptation) -> bool {
-        matches!(self.form, Form::Chosen | Form::Packed) && adaptation < Adaptation::Plain
+        matches!(self.form, Form::Chosen | Form::Packed | Form::Panels)
+            && adaptation < Adaptation::Plain
     }
 
     fn sets_type(&self) -> bool {
@@ -50,8 +67,13 @@ impl JobTensor {
     }
 
     /// The type in which the primitive sees it. A result must not be rounded before it is added.
-    fn seen_type(&self, work_type: DataType) -> DataType {
+    fn seen_type(&self, precision: Precision) -> DataType {
         let Place { data_type, accumulate, .. } = self.shaped.place;
+        let work_type = match precision {
+            Precision::Uniform(work_type) => work_type,
+            Precision::NarrowWeights if self.role == Role::Weights => data_type,
+            Precision::NarrowWeights => DataType::F32,
+        };
         match self.sets_type() && (!self.is_output || (data_type == work_type && !accumulate)) {
             _ if !data_type.is_float() => data_type,
             true => work_type,
@@ -61,11 +83,11 @@ impl JobTensor {
 
     fn stand_in(
         &self,
-        work_type: DataType,
+        precision: Precision,
         adaptation: Adaptation,
         takes_sum: bool,
     ) -> Option<Shaped> {
-        let (shaped, data_type) = (&self.shaped, self.seen_type(work_type));
+        let (shaped, data_type) = (&self.shaped, self.seen_type(precision));
         let is_channels_last = matches!(self.form, Form::ChannelsLast | Form::PreciseChannelsLast);
         let (is_chosen, is_least) = (self.is_chosen(adaptation), adaptation == Adaptation::Least);
         let has_layout = match self.form {
@@ -86,56 +108,59 @@ impl JobTensor {
         })
     }
 
-    pub(super) fn is_copied(&self, work_type: DataType, takes_sum: bool) -> bool {
-        self.stand_in(work_type, Adaptation::Least, takes_sum).is_some()
+    pub(super) fn is_copied(&self, precision: Precision, takes_sum: bool) -> bool {
+        self.stand_in(precision, Adaptation::Least, takes_sum).is_some()
     }
 }
 
 impl Job<'_> {
-    /// That of the inputs if they share one, or else f32.
-    pub(super) fn preferred_type(&self) -> DataType {
+    /// From the one that converts least, to f32 throughout.
+    pub(super) fn precisions(&self) -> Vec<Precision> {
         let inputs = self.tensors.iter().filter(|tensor| !tensor.is_output && tensor.sets_type());
-        let types = inputs.map(|tensor| tensor.shaped.data_type());
-        types
+        let shared = (inputs.clone().map(|tensor| tensor.shaped.data_type()))
             .reduce(|all, next| if all == next { all } else { DataType::F32 })
-            .unwrap_or(DataType::F32)
+            .filter(|&shared| shared != DataType::F32);
+        let has_narrow_weights = self.takes_narrow_weights
+            && inputs.clone().any(|it| it.role == Role::Weights && it.shaped.is_16_bit());
+        let mixed = has_narrow_weights.then_some(Precision::NarrowWeights);
+        shared.map(Precision::Uniform).into_iter().chain(mixed).chain([Precision::WIDE]).collect()
     }
 }
 
 impl Whole<'_, '_> {
-    /// Tries the preferred type, and then f32.
     pub(super) fn best_attempt(&mut self, job: &Job<'_>) -> Result<Attempt> {
-        let narrow = Some(job.preferred_type()).filter(|&preferred| preferred != DataType::F32);
-        for work_type in narrow.into_iter().chain([DataType::F32]) {
+        for precision in job.precisions() {
             for adaptation in [Adaptation::Least, Adaptation::Dense] {
                 if let Some(tuned) =
-                    self.attempt(job, work_type, adaptation).ok().filter(Attempt::is_tuned)
+                    self.attempt(job, precision, adaptation).ok().filter(Attempt::is_tuned)
                 {
                     return Ok(tuned);
                 }
             }
         }
-        let least = self.attempt(job, DataType::F32, Adaptation::Least);
-        least.or_else(|_| self.attempt(job, DataType::F32, Adaptation::Plain))
+        let least = self.attempt(job, Precision::WIDE, Adaptation::Least);
+        least.or_else(|_| self.attempt(job, Precision::WIDE, Adaptation::Plain))
     }
 
     fn attempt(
         &mut self,
         job: &Job<'_>,
-        work_type: DataType,
+        precision: Precision,
         adaptation: Adaptation,
     ) -> Result<Attempt> {
         let (mut descs, mut routes, mut adds) = (Descs(Vec::new()), Vec::new(), false);
         for tensor in &job.tensors {
-            let stand_in = tensor.stand_in(work_type, adaptation, job.takes_sum);
+            let stand_in = tensor.stand_in(precision, adaptation, job.takes_sum);
             let near = stand_in.as_ref().unwrap_or(&tensor.shaped);
-            let desc = match tensor.is_chosen(adaptation) {
-                true => MemoryDesc::new(&near.dims, tensor.seen_type(work_type), FormatTag::ANY),
-                false => near.desc(),
+            let laid_out = |tag| MemoryDesc::new(&near.dims, tensor.seen_type(precision), tag);
+            let desc = match tensor.form {
+                _ if !tensor.is_chosen(adaptation) => near.desc(),
+                Form::Panels => laid_out(panel_tag(&near.dims, precision)?),
+                _ => laid_out(FormatTag::ANY),
             };
             adds |= near.place.accumulate && !tensor.is_chosen(adaptation);
             descs.0.push((tensor.role, desc?));
-            routes.push(Route { stand_in, reorder: None });
+            routes.push(Route { stand_in, reorder: None, is_packed: false });
         }
         let operation =
             (job.describe)(&descs).leaving_padding().then(adds.then(|| PostOp::sum(1.0)));
@@ -148,7 +173,9 @@ impl Whole<'_, '_> {
             let near = route.stand_in.as_ref().unwrap_or(&tensor.shaped);
             let (plain, chosen) =
                 (near.desc()?, primitive.desc().desc(tensor.role).expect("it has that role"));
-            if plain != *chosen || near.place.accumulate {
+            if tensor.is_packed_as(near, chosen) {
+                route.is_packed = true;
+            } else if plain != *chosen || near.place.accumulate {
                 let [from, to] = if tensor.is_output { [chosen, &plain] } else { [&plain, chosen] };
                 let reorder = Operation::reorder(from, to).attributes(Attributes::inexact());
                 let (reorder, threads) = (
@@ -159,6 +186,6 @@ impl Whole<'_, '_> {
                 route.reorder = Some((reorder, threads));
             }
         }
-        Ok(Attempt { operation, primitive, threads, work_type, routes })
+        Ok(Attempt { operation, primitive, threads, precision, routes })
     }
 }

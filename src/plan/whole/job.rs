@@ -20,6 +20,9 @@ pub(crate) enum Form {
     Chosen,
     /// The same, for an input that may have been packed before.
     Packed,
+    /// A matrix that may have been packed before, in panels of columns. Its layout depends on its own
+    /// dims and on the types alone, so that it serves any number of rows and threads.
+    Panels,
 }
 
 #[derive(Clone)]
@@ -43,6 +46,8 @@ pub(crate) struct Job<'d> {
     pub(super) terms: usize,
     /// Whether the primitive can add to its output by a post-op.
     pub(super) takes_sum: bool,
+    /// Whether the primitive can multiply f32 by weights of 16 bits.
+    pub(super) takes_narrow_weights: bool,
 }
 
 /// The descriptors that a job's tensors get, by role.
@@ -64,7 +69,14 @@ impl Index<Role> for Descs {
 
 impl<'d> Job<'d> {
     pub(crate) fn new(describe: &'d dyn Fn(&Descs) -> Operation) -> Self {
-        Self { tensors: Vec::new(), describe, cost: 0, terms: 0, takes_sum: false }
+        Self {
+            tensors: Vec::new(),
+            describe,
+            cost: 0,
+            terms: 0,
+            takes_sum: false,
+            takes_narrow_weights: false,
+        }
     }
 
     /// Adds an input, if there is one.
@@ -120,6 +132,10 @@ impl<'d> Job<'d> {
 
     pub(crate) fn taking_sum(self) -> Self {
         Self { takes_sum: true, ..self }
+    }
+
+    pub(crate) fn taking_narrow_weights(self) -> Self {
+        Self { takes_narrow_weights: true, ..self }
     }
 
     /// The length of the cut.

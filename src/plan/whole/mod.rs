@@ -5,6 +5,7 @@
 
 mod attempt;
 mod job;
+mod packed;
 mod run;
 mod shaped;
 mod steps;

@@ -2,13 +2,12 @@
 
 use std::iter::zip;
 
-use super::attempt::{Attempt, Route};
-use super::job::{Form, Job, JobTensor};
+use super::attempt::{Attempt, Precision, Route};
+use super::job::{Job, JobTensor};
 use super::shaped::Shaped;
 use super::steps::Whole;
-use crate::plan::packing::Packing;
-use crate::plan::place::{Base, Place};
-use crate::primitive::{INT_LIMIT, MAX_SUMMED_TERMS, MemoryDesc, Operation, Role};
+use crate::plan::place::Place;
+use crate::primitive::{INT_LIMIT, MAX_SUMMED_TERMS, MemoryDesc, Role};
 use crate::{DataType, Error, Result};
 
 /// Each has phases of its own in the program.
@@ -28,7 +27,7 @@ pub(crate) fn check_chunks(chunks: usize, layer: &str, instead: &'static str) ->
 }
 
 impl Job<'_> {
-    fn chunk_len(&self, work_type: DataType) -> Result<usize> {
+    fn chunk_len(&self, precision: Precision) -> Result<usize> {
         let positions = self.positions();
         let (mut allowed, mut copied, mut shared) =
             (MAX_SUMMED_TERMS.checked_div(self.terms).unwrap_or(positions), 0, 0);
@@ -40,7 +39,7 @@ impl Job<'_> {
             }
             // With room for oneDNN's padding, and a window's.
             allowed = allowed.min(INT_LIMIT / 2 / (len / positions));
-            copied = (usize::from(tensor.is_copied(work_type, self.takes_sum)) * len / positions)
+            copied = (usize::from(tensor.is_copied(precision, self.takes_sum)) * len / positions)
                 .saturating_add(copied);
         }
         // Each chunk goes through all that has no cut, so it must outweigh that.
@@ -58,11 +57,12 @@ type Prepared = Vec<(Role, MemoryDesc, Place)>;
 impl Whole<'_, '_> {
     /// The length of the job's chunks. More is copied if oneDNN lacks code for the preferred type.
     fn chunk_len(&mut self, job: &Job<'_>) -> Result<usize> {
-        let [narrow, wide] = [job.preferred_type(), DataType::F32].map(|it| job.chunk_len(it));
-        let (narrow, wide) = (narrow?, wide?);
-        let is_wide =
-            narrow == wide || self.best_attempt(&job.chunk(0, narrow))?.work_type == DataType::F32;
-        Ok(if is_wide { wide } else { narrow })
+        let [narrow, wide] = [job.precisions()[0], Precision::WIDE].map(|it| job.chunk_len(it));
+        let narrow = narrow?;
+        match narrow == wide? {
+            true => Ok(narrow),
+            false => job.chunk_len(self.best_attempt(&job.chunk(0, narrow))?.precision),
+        }
     }
 
     /// Whether oneDNN has more than reference code for the job. `None` if it has not even that.
@@ -175,9 +175,7 @@ impl Whole<'_, '_> {
         if route.reorder.is_none() {
             return Ok(near.place.clone());
         }
-        let report = &mut self.builder.draft.report;
-        (report.reorders, report.staged_size) =
-            (true, report.staged_size.saturating_add(desc.size()));
+        self.builder.draft.report.count_reorder(desc.size());
         Ok(self.typed_scratch(DataType::U8, &[desc.size()])?.place)
     }
 
@@ -186,35 +184,12 @@ impl Whole<'_, '_> {
         if route.stand_in.is_some() {
             self.copy(&near, &tensor.shaped)?;
         }
-        let Some((reorder, threads)) = &route.reorder else { return Ok(near.place) };
-        if let (Form::Packed, None, Place { base: Base::Input(input), offset: 0, .. }) =
-            (tensor.form, tensor.cut, &near.place)
-        {
-            return self.packed(*input, &near, reorder, *threads, desc.size());
+        if route.is_packed {
+            return self.packed(&near, desc);
         }
+        let Some((reorder, threads)) = &route.reorder else { return Ok(near.place) };
         let far = self.far(&near, route, desc)?;
         self.primitive(reorder, *threads, vec![near.place, far.clone()])?;
         Ok(far)
-    }
-
-    /// The place of a further input, which holds the result of `reorder` on the start of `input`.
-    fn packed(
-        &mut self,
-        input: usize,
-        source: &Shaped,
-        reorder: &Operation,
-        threads: usize,
-        size: usize,
-    ) -> Result<Place> {
-        assert!(source.desc()?.size() <= source.place.limit, "a packing leaves its tensor");
-        let (inputs, draft) = (self.builder.inputs.len(), &mut self.builder.draft);
-        let known =
-            draft.packings.iter().position(|it| (it.input, &it.reorder) == (input, reorder));
-        let index = known.unwrap_or(draft.packings.len());
-        if known.is_none() {
-            let primitive = draft.primitive(reorder.clone(), threads)?;
-            draft.packings.push(Packing { input, reorder: reorder.clone(), primitive, size });
-        }
-        Ok(Place::dense(Base::Input(inputs + index), 0, DataType::U8, &[size]))
     }
 }

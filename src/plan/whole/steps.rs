@@ -106,7 +106,7 @@ impl<'b, 'a> Whole<'b, 'a> {
         self.copied(input, DataType::F32)
     }
 
-    fn copied(&mut self, input: &Shaped, data_type: DataType) -> Result<Shaped> {
+    pub(super) fn copied(&mut self, input: &Shaped, data_type: DataType) -> Result<Shaped> {
         let stand_in = self.typed_scratch(data_type, &input.dims)?;
         self.count_copy(input, &stand_in);
         self.copy(&stand_in, input).map(|()| stand_in)

@@ -9,4 +9,4 @@ mod views;
 pub use buffer::Memory;
 pub use desc::MemoryDesc;
 pub use format_tag::FormatTag;
-pub(super) use layout::MemoryLayout;
+pub(crate) use layout::MemoryLayout;

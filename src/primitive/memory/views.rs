@@ -100,7 +100,8 @@ impl Input for Memory<'_> {
 /// The descriptor that puts each element where the view has it, and an origin that is not null.
 fn describe(view: &TensorRef<'_>) -> Result<(MemoryDesc, *mut u8)> {
     let (layout, data_type) = (view.layout(), view.data_type());
-    let start = if layout.is_empty() { Buffer::EMPTY.as_ptr() } else { view.as_ptr().cast_mut() };
+    let start =
+        if layout.is_empty() { Buffer::EMPTY.as_ptr() } else { view.try_as_ptr()?.cast_mut() };
     let refusal = || {
         let what = format_args!("a oneDNN memory of {layout:?}");
         Error::unsupported(what, "oneDNN has no such format, so reorder it into the plain one")

@@ -12,7 +12,7 @@ use crate::primitive::operation::Role::{Bias, Dst, Src, Weights};
 use crate::primitive::operation::family::is_reference;
 use crate::primitive::operation::{Contract, Creation, Family, Operand, Operation, Precautions};
 use crate::runtime::cpu::IS_ARM;
-use crate::{MAX_RANK, Result};
+use crate::{DataType, MAX_RANK, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct MatmulFamily;
@@ -21,7 +21,8 @@ impl Operation {
     /// `src` of dims `[…, M, K]` times `weights` of dims `[…, K, N]`, plus `bias`.
     ///
     /// All have one rank. A leading dim of `src` or `weights` may be 1 to broadcast, and so may any
-    /// dim of `bias`. `src` and `weights` share a type, and their layouts may be `ANY`.
+    /// dim of `bias`. `src` and `weights` share a type, or `src` is f32 and `weights` bf16 or f16.
+    /// Their layouts may be `ANY`.
     pub fn matmul(
         src: &MemoryDesc,
         weights: &MemoryDesc,
@@ -58,7 +59,13 @@ impl Family for MatmulFamily {
         operation.optional(Bias).map_or(Ok(()), |bias| bias.expect_broadcast_to(dst.dims()))?;
 
         let contract = Contract::of_layer(operation)?;
-        operation.expect_types_of_product([Src(0), Weights])?;
+        let widens_weights = src.desc.data_type() == DataType::F32
+            && matches!(weights.desc.data_type(), DataType::Bf16 | DataType::F16);
+        match widens_weights {
+            true => (operation.operands.iter().filter(|operand| operand.role != Weights))
+                .try_for_each(|operand| operand.expect_type(DataType::F32))?,
+            false => operation.expect_types_of_product([Src(0), Weights])?,
+        }
         operation.refuse_more_than_zeros(&contract)?;
         let takes_post_ops = (operation.attributes.sums() <= 1, "it takes one sum, and any others");
         Ok(Contract { takes_post_ops, ..contract })
@@ -83,7 +90,9 @@ impl Family for MatmulFamily {
     fn trusts(&self, operation: &Operation, implementation: &str) -> bool {
         let src = operation.operand(Src(0));
         let last_axis = src.dims().len() - 1;
-        let class = MatmulClass { data_type: src.desc.data_type(), terms: src.dims()[last_axis] };
+        let data_type = src.desc.data_type();
+        let has_narrow_weights = operation.operand(Weights).desc.data_type() != data_type;
+        let class = MatmulClass { data_type, has_narrow_weights, terms: src.dims()[last_axis] };
         // Generated code finds a post-op's element from the address in a row-major result.
         let finds_post_ops = operation.operand(Dst).is_row_major()
             || operation.attributes.operands().all(|operand| operand.layout().len == 1);

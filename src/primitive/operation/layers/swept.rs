@@ -28,7 +28,7 @@ fn parse(implementation: &str, data_type: DataType) -> Option<(&str, Multiplier)
             Multiplier::Single
         }
         ("avx512_core_bf16", DataType::Bf16) => Multiplier::Pairs,
-        ("avx10_1_512_amx" | "avx512_core_amx", DataType::Bf16) if has_swept_tiles() => {
+        ("avx10_1_512_amx" | "avx512_core_amx", DataType::Bf16) if is_swept_version() => {
             Multiplier::Tiles
         }
         _ => return None,
@@ -36,19 +36,24 @@ fn parse(implementation: &str, data_type: DataType) -> Option<(&str, Multiplier)
     Some((generator, multiplier))
 }
 
-/// An older oneDNN fills a short row of a tile from the next position, and so spreads its NaN.
-fn has_swept_tiles() -> bool {
+/// An older oneDNN fills a short row of a tile from the next position, and so spreads its NaN. Its
+/// products of mixed types were not swept.
+fn is_swept_version() -> bool {
     onednn_sys::Build::loaded().version() >= [3, 14, 0]
 }
 
 pub(super) struct MatmulClass {
+    /// That of the first factor.
     pub(super) data_type: DataType,
+    /// Whether it multiplies f32 by weights of 16 bits.
+    pub(super) has_narrow_weights: bool,
     pub(super) terms: usize,
 }
 
 impl MatmulClass {
     pub(super) fn is_swept(&self, implementation: &str) -> bool {
         match parse(implementation, self.data_type) {
+            _ if self.has_narrow_weights && (IS_ARM || !is_swept_version()) => false,
             _ if IS_ARM => self.data_type == DataType::F32,
             Some(("brg_matmul", Multiplier::Tiles)) => self.terms.is_multiple_of(2),
             Some(("brg_matmul" | "gemm", _)) => true,
@@ -182,9 +187,10 @@ mod tests {
     #[test]
     fn pairs_are_trusted_only_where_each_has_two_terms() {
         let matmul = |terms| {
-            MatmulClass { data_type: DataType::Bf16, terms }.is_swept("brg_matmul:avx10_1_512_amx")
+            MatmulClass { data_type: DataType::Bf16, has_narrow_weights: false, terms }
+                .is_swept("brg_matmul:avx10_1_512_amx")
         };
-        assert_eq!([512, 513].map(matmul), [has_swept_tiles(), false]);
+        assert_eq!([512, 513].map(matmul), [is_swept_version(), false]);
 
         let convolution = |implementation, summed_channels, depth| {
             let axes =
@@ -202,7 +208,7 @@ mod tests {
         };
         for (name, is_swept) in [
             ("brg_conv_fwd:avx512_core_bf16", true),
-            ("brg_conv_fwd:avx10_1_512_amx", has_swept_tiles()),
+            ("brg_conv_fwd:avx10_1_512_amx", is_swept_version()),
         ] {
             let found = [(16, 4), (17, 4), (16, 1)]
                 .map(|(channels, depth)| convolution(name, channels, depth));

@@ -56,11 +56,18 @@ impl LayerCase {
             let rank = case.dims(Weights).len();
             let is_open =
                 random.one_in(2) || matches!(layer, Layer::Convolution { .. }) && !random.one_in(8);
-            case.set(
-                Weights,
-                wide(DiffWeights),
-                &if is_open { "any".into() } else { tag(random, rank, false) },
-            );
+            let (mut data_type, mut tag) =
+                (wide(DiffWeights), if is_open { "any".into() } else { tag(random, rank, false) });
+            if matches!(layer, Layer::Matmul(_)) {
+                if rank == 2 && random.one_in(2) {
+                    let pairs = if data_type == Bf16 { "2a" } else { "" };
+                    tag = format!("BA16a{}b{pairs}", random.pick(&[16, 32, 48, 64]));
+                }
+                if data_type == F32 {
+                    data_type = random.pick(&[F32, F32, Bf16, F16]);
+                }
+            }
+            case.set(Weights, data_type, &tag);
         }
         for role in [Bias, Scale, Shift] {
             if random.one_in(2)

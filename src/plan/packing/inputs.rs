@@ -1,0 +1,116 @@
+//! Gives a program its inputs in the layouts that it wants.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use super::store::Arrangement;
+use super::{Relayout, WeightStore};
+use crate::plan::place::Few;
+use crate::runtime::scratch::with_scratch;
+use crate::tensor::buffer::ALIGNMENT;
+use crate::{DataType, Format, Layout, Result, TensorRef};
+
+/// A layout of one input. The program reads the result as a further input.
+pub(in crate::plan) struct Packing {
+    pub(in crate::plan) input: usize,
+    pub(in crate::plan) relayout: Arc<Relayout>,
+    /// Whether the program reads the input in this layout alone. Otherwise each run makes it from the plain one.
+    pub(in crate::plan) is_stored: bool,
+}
+
+/// The layout in which a program wants an input's own copy.
+fn wanted(packings: &[Packing], input: usize) -> Arrangement {
+    let stored = packings.iter().find(|packing| packing.input == input && packing.is_stored);
+    stored.map(|packing| Arc::clone(&packing.relayout))
+}
+
+/// Lays out the packed weights among the inputs that are still plain. Returns the bytes of those
+/// that have another layout, which the next run would convert.
+///
+/// # Safety
+///
+/// The inputs are those that the packings were made for.
+pub(in crate::plan) unsafe fn pack_ahead(
+    packings: &[Packing],
+    inputs: &[TensorRef<'_>],
+    threads: usize,
+) -> Result<usize> {
+    let mut converted = 0;
+    for (index, input) in inputs.iter().enumerate() {
+        let (Some(store), wanted) = (WeightStore::of(input), wanted(packings, index)) else {
+            continue;
+        };
+        if store.is_free_for(&wanted) {
+            // SAFETY: the caller vouches for the input.
+            unsafe { store.for_call(&wanted, threads) }?;
+        } else {
+            converted += input.layout().len() * input.data_type().size();
+        }
+    }
+    Ok(converted)
+}
+
+/// Lends `run` the inputs, followed by the bytes of each packing, and `scratch_size` bytes. Each input
+/// that the program reads has its address. What no store has is made in further scratch.
+///
+/// # Safety
+///
+/// The inputs are those that the packings were made for.
+#[inline(never)]
+pub(in crate::plan) unsafe fn with_packed(
+    packings: &[Packing],
+    inputs: &[TensorRef<'_>],
+    (threads, scratch_size): (usize, usize),
+    run: impl FnOnce(&[TensorRef<'_>], *mut u8) -> Result<()>,
+) -> Result<()> {
+    let mut end = scratch_size;
+    let mut reserve = |size: usize| {
+        let start = end.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX);
+        end = start.saturating_add(size);
+        start
+    };
+    // Each store's weights, and the place in scratch of their plain copy if they have another layout.
+    let mut stored = Few::<_, 2>::new();
+    for (index, input) in inputs.iter().enumerate() {
+        let Some(store) = WeightStore::of(input) else { continue };
+        let wanted = wanted(packings, index);
+        // SAFETY: the caller vouches for the input.
+        let weights = unsafe { store.for_call(&wanted, threads) }?;
+        let other = weights.arrangement.as_ref().filter(|_| weights.arrangement != wanted);
+        let unpacked = other.map(|relayout| reserve(relayout.plain_size()));
+        stored.push((index, weights, unpacked));
+    }
+    let ready = |packing: &Packing| {
+        let (_, weights, unpacked) = stored.iter().find(|(index, ..)| *index == packing.input)?;
+        (weights.arrangement.is_some() && unpacked.is_none()).then(|| weights.buffer.as_ptr())
+    };
+    let sources = Few::<_, 2>::from_iter(
+        packings.iter().map(|it| ready(it).ok_or_else(|| reserve(it.relayout.packed_size()))),
+    );
+    // SAFETY: each copy has room of its own in the scratch, and `stored` keeps the weights until `run`
+    // returns. `Whole::packed` checked that a relayout covers exactly its input, which is plain unless `ready`.
+    with_scratch(end, |scratch| unsafe {
+        let mut all = Few::<_, 6>::from_slice(inputs);
+        for (index, weights, unpacked) in &stored {
+            let plain = match (&weights.arrangement, unpacked) {
+                (None, _) => weights.buffer.as_ptr(),
+                (Some(relayout), &Some(offset)) => {
+                    relayout.unpack(weights.buffer.as_ptr(), scratch.add(offset), threads);
+                    scratch.add(offset)
+                }
+                (Some(_), None) => continue,
+            };
+            let input = &inputs[*index];
+            all[*index] = TensorRef::from_raw_parts(plain, *input.layout(), input.data_type())?;
+        }
+        for (Packing { input, relayout, .. }, source) in packings.iter().zip(&sources) {
+            let start = source.unwrap_or_else(|offset| {
+                relayout.pack(all[*input].address(), scratch.add(offset), threads);
+                scratch.add(offset)
+            });
+            let bytes = Layout::new(&[relayout.packed_size()], Format::Plain)?;
+            all.push(TensorRef::from_raw_parts(start, bytes, DataType::U8)?);
+        }
+        run(&all, scratch)
+    })
+}

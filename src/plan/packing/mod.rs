@@ -1,0 +1,9 @@
+//! Weights in the layout that a primitive chose, which outlive a run.
+
+mod inputs;
+mod relayout;
+mod store;
+
+pub(super) use inputs::{Packing, pack_ahead, with_packed};
+pub(super) use relayout::Relayout;
+pub(crate) use store::WeightStore;

@@ -1,0 +1,69 @@
+//! Which layouts packed weights take, and how a program reads them.
+
+use std::sync::Arc;
+
+use super::attempt::Precision;
+use super::job::{Form, JobTensor};
+use super::shaped::Shaped;
+use super::steps::Whole;
+use crate::plan::packing::{Packing, Relayout};
+use crate::plan::place::{Base, Place};
+use crate::primitive::{FormatTag, MemoryDesc};
+use crate::{DataType, Error, Result};
+
+/// Weights that their padding would make larger than this stay plain.
+const MAX_GROWTH: f64 = 1.15;
+
+fn is_modest(padded_len: usize, len: usize) -> bool {
+    padded_len as f64 <= MAX_GROWTH * len as f64
+}
+
+/// The widest of oneDNN's panels that pads a matrix little. The CPU multiplies bf16 in pairs of rows.
+pub(super) fn panel_tag(dims: &[usize], precision: Precision) -> Result<FormatTag> {
+    let &[rows, columns] = dims else { unreachable!("only a matrix has panels") };
+    let has_pairs = precision == Precision::Uniform(DataType::Bf16);
+    let (height, pairs) = if has_pairs { (32, "2a") } else { (16, "") };
+    let padded_len = |width| rows.next_multiple_of(height) * columns.next_multiple_of(width);
+    match [64, 48, 32, 16].into_iter().find(|&width| is_modest(padded_len(width), rows * columns)) {
+        Some(width) => format!("BA16a{width}b{pairs}").parse(),
+        None => Err(Error::unsupported("a matrix that is mostly padding", "leave it plain")),
+    }
+}
+
+impl JobTensor {
+    /// Whether `near` is the whole of some packed weights, which can keep the layout of `chosen`.
+    pub(super) fn is_packed_as(&self, near: &Shaped, chosen: &MemoryDesc) -> bool {
+        let Place { base, offset, limit, data_type, .. } = near.place;
+        let is_whole =
+            matches!((base, offset), (Base::Input(_), 0)) && near.len() * data_type.size() == limit;
+        let layout = chosen.layout().filter(|_| !chosen.is_opaque());
+        matches!(self.form, Form::Packed | Form::Panels)
+            && is_whole
+            && layout.is_some_and(|layout| is_modest(layout.len, near.len()))
+    }
+}
+
+impl Whole<'_, '_> {
+    /// The place of weights for which `is_packed_as` holds, as `desc` has them.
+    pub(super) fn packed(&mut self, weights: &Shaped, desc: &MemoryDesc) -> Result<Place> {
+        let Place { base: Base::Input(input), data_type, .. } = weights.place else {
+            unreachable!("packed weights are an input")
+        };
+        let layout = desc.layout().expect("oneDNN has chosen one");
+        let relayout = Relayout::new(&weights.desc()?, layout);
+        assert_eq!(relayout.plain_size(), weights.place.limit, "a packing leaves its tensor");
+        let packings = &mut self.builder.draft.packings;
+        let known = packings.iter().position(|it| it.input == input && *it.relayout == relayout);
+        let index = known.unwrap_or(packings.len());
+        if known.is_none() {
+            packings.push(Packing { input, relayout: Arc::new(relayout), is_stored: false });
+        }
+        let (base, dims) = (Base::Input(self.builder.inputs.len() + index), [layout.len]);
+        let packed = Shaped::new(Place::dense(base, 0, data_type, &dims), &dims);
+        match desc.data_type() == data_type {
+            true => Ok(packed.place),
+            // They keep their own type, so each run widens them.
+            false => Ok(self.copied(&packed, desc.data_type())?.place),
+        }
+    }
+}
