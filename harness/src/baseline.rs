@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use crate::results::{Machine, Results, Row, Spread};
+use crate::results::{Results, Row, Spread};
 
 pub struct Baseline {
     results: Results,
@@ -35,8 +35,11 @@ impl Baseline {
         })
     }
 
-    pub fn verdict(&self, rows: &[Row], machine: &Machine) -> String {
-        let mut lines = Vec::new();
+    pub fn verdict(&self, results: &Results) -> String {
+        let (Results { rows, machine, default_buffers, .. }, mut lines) = (results, Vec::new());
+        if self.results.default_buffers.is_none() && default_buffers.is_some() {
+            lines.push("note: the baseline had aligned buffers, as --buffers aligned has".into());
+        }
         if self.results.machine != *machine {
             lines.push(format!("warning: the baseline is from {}", self.results.setting()[0]));
         }
@@ -64,6 +67,10 @@ impl Baseline {
     }
 
     fn ratio(&self, name: &str, threads: usize) -> Option<Spread> {
+        let name = match self.results.default_buffers {
+            None => name.trim_end_matches(" buffers=aligned"),
+            Some(_) => name,
+        };
         let mut rows = self.results.rows.iter();
         rows.find(|row| row.name == name && row.threads == threads)?.copy_ratio
     }

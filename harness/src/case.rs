@@ -8,7 +8,7 @@ use onednn::{Backend, Context, Layout};
 
 use crate::attention::Attention;
 use crate::choices::{
-    Dims, Family, Format, Mask, Neighbour, Op, Pass, Request, Type, Values, Weights,
+    Buffers, Dims, Family, Format, Mask, Neighbour, Op, Pass, Request, Type, Values, Weights,
 };
 use crate::layer::{Fused, Layer, Window};
 use crate::shapes::{Shapes, is_too_large};
@@ -46,6 +46,7 @@ pub struct Case {
     pub pause: f64,
     pub neighbour: Neighbour,
     pub dims_of_calls: Dims,
+    pub buffers: Buffers,
 }
 
 impl Case {
@@ -107,6 +108,7 @@ impl Case {
             callers: NonZeroUsize::MIN,
             pause: 0.0,
             neighbour: Neighbour::None,
+            buffers: Buffers::Malloc,
             dims_of_calls: Dims::Fixed,
         })
     }
@@ -267,6 +269,7 @@ impl fmt::Display for Case {
             (self.pause > 0.0).then(|| format!("pause={}", self.pause)),
             (self.neighbour != Neighbour::None).then(|| format!("neighbour={}", self.neighbour)),
             (self.dims_of_calls != Dims::Fixed).then(|| format!("dims={}", self.dims_of_calls)),
+            (self.buffers != Buffers::Malloc).then(|| format!("buffers={}", self.buffers)),
         ];
         settings.iter().flatten().try_for_each(|setting| write!(f, " {setting}"))
     }

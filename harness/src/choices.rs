@@ -130,6 +130,14 @@ choices!(Dims {
     /// The last dim grows from 1 with each call, as in decoding
     New = "new",
 });
+choices!(Buffers {
+    /// 16 bytes past a cache line, and a large one past a page, as malloc and a Vec have them
+    Malloc = "malloc",
+    /// On a cache line
+    Aligned = "aligned",
+    /// One element past a cache line, as a slice of a buffer may be
+    Offset = "offset",
+});
 
 /// The operators that take the same arguments.
 #[derive(Clone, Copy)]

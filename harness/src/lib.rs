@@ -91,7 +91,7 @@ fn run(cli: &Cli) -> Result<ExitCode> {
     if let Some(baseline) = baseline {
         let timed = results.rows.iter().filter(|row| row.copy_ratio.is_some());
         baseline.expect_any_of(timed.map(|row| (row.name.clone(), row.threads)))?;
-        print(&baseline.verdict(&results.rows, &results.machine))?;
+        print(&baseline.verdict(&results))?;
         has_failed |= results.rows.iter().any(|row| baseline.is_slower(row));
     }
     Ok(ExitCode::from(u8::from(has_failed)))
@@ -116,6 +116,7 @@ fn benchmark(cli: &Cli, baseline: Option<&Baseline>) -> Result<Results> {
             ("raw oneDNN".to_owned(), machine::onednn_version()),
         ]),
         skipped_peers: BTreeMap::new(),
+        default_buffers: Some(choices::Buffers::Malloc.to_string()),
         rows: Vec::new(),
     };
     let peers = start_peers(cli, &mut results);

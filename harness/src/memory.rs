@@ -9,11 +9,27 @@ use anyhow::{Context as _, Result};
 use memmap2::MmapMut;
 use onednn::{DataType, Layout, bf16, f16};
 
-use crate::choices::Format;
+use crate::choices::{Buffers, Format};
 use crate::layer::Role;
 
 /// A pair of cache lines, which prefetchers fetch together.
 pub const ALIGNMENT: usize = 128;
+
+impl Buffers {
+    /// The offset of a tensor of `size` bytes that follows another, which ends at `end`.
+    pub fn place(self, end: usize, size: usize, data_type: DataType) -> usize {
+        // glibc gives a block from this size on pages of its own, and puts a header before each block.
+        const MAPPED_SIZE: usize = 128 << 10;
+        const PAGE: usize = 4096;
+        const HEADER: usize = 16;
+        let start = end.next_multiple_of(if size >= MAPPED_SIZE { PAGE } else { ALIGNMENT });
+        match self {
+            Self::Malloc => start + HEADER,
+            Self::Aligned => start,
+            Self::Offset => start + data_type.size(),
+        }
+    }
+}
 
 pub struct SharedMemory {
     file: File,

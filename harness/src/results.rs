@@ -17,6 +17,9 @@ pub struct Results {
     pub versions: BTreeMap<String, String>,
     /// The peers that were asked for and could not start, with the reason.
     pub skipped_peers: BTreeMap<String, String>,
+    /// The buffers of each case whose name has none. In a file without this field they were aligned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default_buffers: Option<String>,
     pub rows: Vec<Row>,
 }
 

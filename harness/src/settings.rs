@@ -8,7 +8,9 @@ use onednn::Backend;
 
 use crate::attention::Attention;
 use crate::case::Case;
-use crate::choices::{Dims, Format, Mask, Neighbour, Pass, Request, Type, Values, Weights};
+use crate::choices::{
+    Buffers, Dims, Format, Mask, Neighbour, Pass, Request, Type, Values, Weights,
+};
 use crate::layer::Fused;
 
 /// An empty list leaves the default.
@@ -71,6 +73,9 @@ pub struct Settings {
     /// Whether the calls repeat one shape [default: fixed]
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     pub dims: Vec<Dims>,
+    /// Where each tensor starts, for every contender [default: malloc]
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    pub buffers: Vec<Buffers>,
 }
 
 impl Settings {
@@ -93,7 +98,7 @@ impl Settings {
             to_format => to_format, request => request, mask => mask, attention => attention,
             temperature => temperature, fused => fused, weights => weights, values => values,
             backend => backend, threads => threads, callers => callers, pause => pause,
-            neighbour => neighbour, dims => dims_of_calls
+            neighbour => neighbour, dims => dims_of_calls, buffers => buffers
         );
         cases.iter().try_for_each(Case::validate)?;
         Ok(cases)

@@ -34,7 +34,7 @@ const BUILT_IN: [(&str, &str); 11] = [
 const FIRST_BUILT_INS: usize = 3;
 
 /// The columns whose cell may hold a list.
-const LIST_COLUMNS: [&str; 18] = [
+const LIST_COLUMNS: [&str; 19] = [
     "passes",
     "type",
     "format",
@@ -53,6 +53,7 @@ const LIST_COLUMNS: [&str; 18] = [
     "pause",
     "neighbour",
     "dims",
+    "buffers",
 ];
 
 /// Lists multiply, so a short row could ask for more cases than memory holds.
@@ -212,6 +213,7 @@ impl Row<'_> {
             pause: self.fractions("pause")?,
             neighbour: self.list("neighbour", choice)?,
             dims: self.list("dims", choice)?,
+            buffers: self.list("buffers", choice)?,
         };
         let [kernel, stride, padding, dilation] = Window::COLUMNS.map(|column| {
             let cell = Some(self.cell(column)).filter(|cell| !cell.is_empty());

@@ -53,9 +53,10 @@ impl Workload {
         let mut place = |operand: &Operand| -> Result<Slot> {
             let Operand { data_type, format, role, .. } = *operand;
             let layout = Layout::new(&operand.dims, format.into())?;
-            let slot = Slot { offset: end, layout, data_type, format, role };
-            end = (end + slot.size()).next_multiple_of(ALIGNMENT);
-            Ok(slot)
+            let size = layout.span() * data_type.size();
+            let offset = case.buffers.place(end, size, data_type);
+            end = offset + size;
+            Ok(Slot { offset, layout, data_type, format, role })
         };
         let inputs: Vec<_> =
             operands.inputs.iter().map(|(input, _)| place(input)).collect::<Result<_>>()?;
@@ -82,7 +83,7 @@ impl Workload {
         let written: usize = outputs.iter().map(Slot::size).sum();
         let read_back = if case.request == Request::Accumulate { written } else { 0 };
         let traffic = read + read_back + written;
-        let copy_target = outputs[0].offset.max((traffic / 2).next_multiple_of(ALIGNMENT));
+        let copy_target = outputs[0].offset.max(traffic / 2).next_multiple_of(ALIGNMENT);
         let memory = SharedMemory::zeroed(end.max(copy_target + traffic / 2))?;
 
         let mut workload =
@@ -192,4 +193,25 @@ fn try_each<T, U, E>(
     let [mask, bias, temperatures] =
         held.each_ref().map(|each| each.as_ref().map(&mut make).transpose());
     Ok([mask?, bias?, temperatures?])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::choices::Buffers;
+
+    #[test]
+    fn each_tensor_starts_where_the_setting_says() {
+        let starts = |shape: &str, buffers, period| {
+            let case = Case::new(Op::Add, shape.parse().unwrap(), -1).unwrap();
+            let mut workload = Workload::new(&Case { buffers, ..case }).unwrap();
+            let Views { inputs, outputs, .. } = workload.views().unwrap();
+            [inputs[0].as_ptr(), inputs[1].as_ptr(), outputs[0].as_ptr()]
+                .map(|it| it.addr() % period)
+        };
+        assert_eq!(starts("3x7:7", Buffers::Malloc, 64), [16; 3]);
+        assert_eq!(starts("40001:40001", Buffers::Malloc, 4096), [16; 3]);
+        assert_eq!(starts("3x7:7", Buffers::Aligned, 64), [0; 3]);
+        assert_eq!(starts("3x7:7", Buffers::Offset, 64), [4; 3]);
+    }
 }

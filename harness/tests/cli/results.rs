@@ -28,6 +28,19 @@ fn version_1_reads_and_writes_without_loss() {
 }
 
 #[test]
+fn a_baseline_from_before_the_setting_serves_aligned_buffers_and_says_so() {
+    let sandbox = old_and_new(|new| {
+        new["default_buffers"] = json!("malloc");
+        let name = format!("{} buffers=aligned", new["rows"][0]["name"].as_str().unwrap());
+        new["rows"][0]["name"] = json!(name);
+        new["rows"][0]["copy_ratio"] = json!({ "low": 90.0, "median": 91.0, "high": 92.0 });
+    });
+    let output = sandbox.run("--from new.json --baseline old.json").exits(1);
+    assert!(output.contains("the baseline had aligned buffers"), "{output}");
+    assert!(output.contains("buffers=aligned went from"), "{output}");
+}
+
+#[test]
 fn the_summary_is_against_the_fastest_peer_of_each_row() {
     let table = old_and_new(|_| {}).run("--from old.json").exits(0);
     let summary =
