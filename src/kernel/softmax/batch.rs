@@ -8,7 +8,7 @@ use super::pattern::Statistic;
 use super::slots::{Cursors, Offsets, advanced, each_slot, moved};
 use super::step::{QuadStep, STATISTICS, Settings, Specialisation, Statistics};
 use super::walk::{Run, Walk};
-use crate::kernel::vector::{Fill, Fold, Maximum, Quad, Vector};
+use crate::kernel::vector::{Fill, Fold, Maximum, Partial, Quad, Vector};
 
 /// What a pass does at each step.
 pub(super) trait Sweep {
@@ -55,6 +55,8 @@ pub(super) struct Batch<'a> {
     /// 1/T.
     pub(super) scale: f32,
     pub(super) runs: &'a [Run],
+    /// The elements that the groups have, of those that a run names.
+    pub(super) present: Partial,
     pub(super) origin: Cursors,
     pub(super) group_stride: &'a Offsets,
     pub(super) groups: usize,
@@ -66,6 +68,11 @@ impl Batch<'_> {
     #[inline(always)]
     pub(super) fn settings(&self) -> Settings {
         Settings { scale: self.scale, ..self.walk.settings }
+    }
+
+    #[inline(always)]
+    pub(super) fn fill_of(&self, run: &Run) -> Partial {
+        run.fill.and(self.present)
     }
 
     /// Where the value of a lane lies, given its row and column in a group, in a slot with one for each.
@@ -80,7 +87,7 @@ impl Batch<'_> {
     #[inline(always)]
     pub(super) fn has_element(&self, index: usize) -> bool {
         let width = self.walk.width;
-        index & (width - 1) < self.runs[0].fill.count(index >> width.ilog2())
+        index & (width - 1) < self.fill_of(&self.runs[0]).count(index >> width.ilog2())
     }
 
     #[inline(always)]
@@ -97,15 +104,15 @@ impl Batch<'_> {
 /// loop was chosen for its walk, and those before it in the kernel's list have run.
 pub(super) type BatchLoop = unsafe fn(&Batch<'_>);
 
-/// Evaluates `$body` with the type of fill that suits a run.
+/// Evaluates `$body` with the type of fill that suits some elements.
 macro_rules! with_fill {
-    ($V:ty, $run:expr, |$fill:ident| $body:expr) => {
-        if $run.fill == $crate::kernel::vector::Partial::full(<$V>::WIDTH) {
-            let $fill = $crate::kernel::vector::Full;
-            $body
-        } else {
-            let $fill = $run.fill;
-            $body
+    ($V:ty, $elements:expr, |$fill:ident| $body:expr) => {
+        match $elements {
+            all if all == $crate::kernel::vector::Partial::full(<$V>::WIDTH) => {
+                let $fill = $crate::kernel::vector::Full;
+                $body
+            }
+            $fill => $body,
         }
     };
 }
@@ -143,7 +150,7 @@ pub(super) unsafe fn each_step<V: Vector, K: Specialisation, P: Sweep>(batch: &B
         || {
             for (index, run) in batch.runs.iter().enumerate() {
                 // SAFETY: the run is one of the batch's own.
-                with_fill!(V, run, |fill| unsafe {
+                with_fill!(V, batch.fill_of(run), |fill| unsafe {
                     visit_run::<V, K, P>(batch, run, fill, index == 0)
                 });
             }

@@ -35,16 +35,20 @@ pub(super) unsafe fn all_passes<V: Vector, K: Specialisation, P: Sweeps>(batch: 
                 body => (body, None),
             };
             let is_in_place = origin[OUTPUT] == origin[INPUT] || origin[OUTPUT] == origin[DY];
-            let overlap = walk.overlapping_tail.as_ref().filter(|_| !is_in_place);
+            let overlap =
+                walk.overlapping_tail.as_ref().filter(|_| !is_in_place && !P::HAS_MAXIMUM);
+            let aligned =
+                overlap.and_then(|_| walk.overlapping_runs(&origin, group_stride[OUTPUT]));
             let group = Group {
                 settings,
                 pattern: walk.pattern,
                 stride: walk.step_stride,
                 body,
                 tail,
-                overlap,
+                written: aligned.as_ref().map_or(body, |runs| runs),
+                overlap: overlap.filter(|_| tail.is_some() || aligned.is_some()),
             };
-            with_fill!(V, batch.runs[0], |fill| for index in 0..batch.groups {
+            with_fill!(V, batch.fill_of(&batch.runs[0]), |fill| for index in 0..batch.groups {
                 // SAFETY: these are the walk's own runs, in a group of the batch. With temperatures,
                 // the loop before this one has found the scales.
                 unsafe { group.visit::<V, K, P>(origin, fill, batch.statistics_of(index).cast()) };
@@ -67,6 +71,7 @@ pub(super) unsafe fn one_short_row<V: Vector, P: Sweeps>(batch: &Batch<'_>) {
                 stride: [0; _],
                 body: &[Run::FIRST_STEP],
                 tail: None,
+                written: &[Run::FIRST_STEP],
                 overlap: None,
             };
             // SAFETY: the row is one step of contiguous f32.
@@ -84,6 +89,8 @@ struct Group<'a> {
     body: &'a [Run],
     /// One step.
     tail: Option<Run>,
+    /// What the last pass takes in the place of the body.
+    written: &'a [Run],
     /// The start of a whole step that may be written in the tail's place.
     overlap: Option<&'a Offsets>,
 }
@@ -103,14 +110,16 @@ impl Group<'_> {
         let (mut statistics, mut buffer) =
             ([MaybeUninit::uninit(); _], MaybeUninit::<Quad<V>>::uninit());
         origin[BUFFER] = buffer.as_mut_ptr().cast();
-        let (body, tail) =
-            if P::HAS_MAXIMUM { (&[Run::FIRST_STEP][..], None) } else { (self.body, self.tail) };
+        let (body, written, tail) = match P::HAS_MAXIMUM {
+            true => (&[Run::FIRST_STEP][..], &[Run::FIRST_STEP][..], None),
+            false => (self.body, self.written, self.tail),
+        };
         let Self { settings, stride, .. } = self;
         macro_rules! visit {
-            ($pass:ty, $overlap:expr) => {{
+            ($pass:ty, $body:expr, $overlap:expr) => {{
                 let (mut so_far, mut tail, mut overlap) =
                     (<$pass>::RESULT.initial(), tail, $overlap);
-                let (mut at, mut count, mut later) = (origin, body[0].count, body[1..].iter());
+                let (mut at, mut count, mut later) = (origin, $body[0].count, $body[1..].iter());
                 loop {
                     let steps = (&mut at, stride, count);
                     so_far = visit_steps::<V, K, $pass>(settings, steps, fill, &statistics, so_far);
@@ -133,15 +142,15 @@ impl Group<'_> {
         // SAFETY: the caller vouches for the steps, and each pass follows those that it needs.
         unsafe {
             if const { P::HAS_MAXIMUM } {
-                let maxima = visit!(FindMaximum, None);
+                let maxima = visit!(FindMaximum, body, None);
                 statistics[MAXIMUM].write(self.pattern.fold::<V, Maximum>(maxima));
             }
-            let sums = visit!(P::Sum, None);
+            let sums = visit!(P::Sum, body, None);
             statistics[SUM].write(self.pattern.fold::<V, P::Statistic>(sums));
             if settings.has_temperatures {
                 statistics[SCALES].write(found.add(SCALES).read());
             }
-            visit!(P::Write, self.overlap.filter(|_| !P::HAS_MAXIMUM));
+            visit!(P::Write, written, self.overlap.filter(|_| !P::HAS_MAXIMUM));
         }
     }
 }

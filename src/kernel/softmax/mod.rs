@@ -3,6 +3,7 @@
 //! `choice` and `walk` lay the lanes out in quads, `batch` and `fused` loop over them, and `forward` and
 //! `backward` hold the arithmetic, which knows nothing of shapes.
 
+mod alignment;
 mod backward;
 mod batch;
 mod choice;

@@ -3,12 +3,13 @@
 
 use std::mem::MaybeUninit;
 
+use super::alignment::Strips;
 use super::batch::{Batch, STATISTICS_VECTORS};
 use super::loops::Loops;
 use super::slots::{AHEAD, BUFFER, OUTPUT, each_slot, moved};
 use super::walk::{MAX_GROUPS, Region, Walk};
 use super::{Function, Kept, Lanes};
-use crate::kernel::vector::MAX_WIDTH;
+use crate::kernel::vector::{MAX_WIDTH, Partial};
 use crate::kernel::{Addresses, Kernel};
 
 /// Operands: those of [`Lanes`], scratch for the buffer, and with a temperature T its reciprocal as an f32.
@@ -70,15 +71,20 @@ impl VectorSoftmax {
         // SAFETY: the loops were chosen for this walk, and run in order. Aligned runs cover the
         // same row as the batch's own.
         unsafe {
+            let output = self.walk.settings.ports[OUTPUT];
+            for group in 0..if output.streams() { batch.groups } else { 0 } {
+                let row = batch.origin[OUTPUT].wrapping_add(group * batch.group_stride[OUTPUT]);
+                output.prefetch_ends(row, self.walk.len);
+            }
             self.loops.measure.iter().for_each(|measure| measure(batch));
             let Some(write) = self.loops.write else { return };
-            if !self.walk.settings.ports[OUTPUT].streams() {
+            if !self.walk.aligns_rows(&batch.origin) {
                 return write(batch);
             }
             for group in 0..batch.groups {
                 let origin = moved(batch.origin, batch.group_stride, group);
                 let statistics = batch.statistics_of(group);
-                let runs = self.walk.aligned_runs(origin[OUTPUT]);
+                let runs = self.walk.aligned_runs(&origin);
                 let runs =
                     &runs[usize::from(runs[0].count == 0)..3 - usize::from(runs[2].count == 0)];
                 write(&Batch { runs, origin, groups: 1, statistics, ..*batch });
@@ -102,9 +108,10 @@ impl Kernel for VectorSoftmax {
         for (at, &lead) in at[AHEAD..].iter_mut().zip(&walk.leads) {
             *at = at.wrapping_add(lead);
         }
-        let run_groups = |region: &Region, origin, groups| {
+        let run_groups = |region: &Region, origin, groups, present| {
             let (runs, group_stride) = (&region.runs[..], &region.group_stride);
-            let batch = Batch { walk, scale, runs, origin, group_stride, groups, statistics };
+            let batch =
+                Batch { walk, scale, runs, present, origin, group_stride, groups, statistics };
             // SAFETY: the caller vouches for the addresses. Each call below names groups of the
             // region, and no more than have room for their statistics.
             unsafe { self.run_batch(&batch) };
@@ -112,28 +119,38 @@ impl Kernel for VectorSoftmax {
         // A fused loop keeps no statistics.
         let most_groups =
             if self.loops.measure.is_empty() { usize::MAX } else { walk.groups_per_batch };
+        let all = Partial::full(walk.width);
         if let [region @ Region { lines: 1, groups: 1, .. }] = &walk.regions[..] {
             // A small call would feel the loops.
-            run_groups(region, at, 1);
+            run_groups(region, at, 1, all);
             return walk.settings.ports[OUTPUT].finish();
         }
         let mut scratch = at[BUFFER];
-        for region in &walk.regions {
+        let mut run_region = |region: &Region, Strips { start, count, present }| {
             for line in 0..region.lines {
-                let mut origin = moved(moved(at, &region.start, 1), &region.line_stride, line);
-                let mut left = region.groups;
+                let mut origin = moved(moved(at, &start, 1), &region.line_stride, line);
+                let mut left = count;
                 while left > 0 {
                     let groups = most_groups.min(left);
                     if !walk.settings.buffers_in_output {
                         origin[BUFFER] = scratch;
                     }
-                    run_groups(region, origin, groups);
+                    run_groups(region, origin, groups, present);
                     (origin, left) = (moved(origin, &region.group_stride, groups), left - groups);
                     if self.kept == Kept::InScratch {
                         scratch = origin[BUFFER];
                     }
                 }
             }
+        };
+        match walk.aligned_strips(&at) {
+            Some(strips) => strips.into_iter().for_each(|each| run_region(&walk.regions[0], each)),
+            None => walk.regions.iter().for_each(|region| {
+                run_region(
+                    region,
+                    Strips { start: region.start, count: region.groups, present: all },
+                )
+            }),
         }
         walk.settings.ports[OUTPUT].finish();
     }

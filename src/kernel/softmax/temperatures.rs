@@ -13,7 +13,7 @@ pub(super) unsafe fn find_scales<V: Vector>(batch: &Batch<'_>) {
     V::enter(
         #[inline(always)]
         || {
-            let (walk, fill) = (batch.walk, batch.runs[0].fill);
+            let (walk, fill) = (batch.walk, batch.fill_of(&batch.runs[0]));
             let operand = walk.operands[TEMPERATURES];
             let are_floats = operand.data_type == DataType::F32;
             let scale = V::from(batch.scale);

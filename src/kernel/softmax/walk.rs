@@ -4,6 +4,7 @@
 
 use smallvec::SmallVec;
 
+use super::alignment::alignable_columns;
 use super::choice::{LONG_ROW_QUADS, MAX_STREAMS, widest_fit};
 use super::pattern::Pattern;
 use super::slots::{self, AHEAD, BUFFER, DY, INPUT, OUTPUT, Offsets, each_slot};
@@ -73,8 +74,10 @@ pub(super) struct Walk {
     pub(super) is_plain: bool,
     /// Whether each group can go through all passes before the next: it is one step, or a short lane of a gradient.
     pub(super) can_fuse: bool,
-    /// The start of the whole step that ends with the lane, if that has a tail and places may be written twice.
+    /// The start of the whole step that ends with the lane, if places may be written twice.
     pub(super) overlapping_tail: Option<Offsets>,
+    /// The tile's columns, if it can start its strips of them on a cache line.
+    pub(super) alignable_columns: Option<usize>,
     /// Whether to take a few steps in all groups before the next few.
     goes_across: bool,
     /// How many bytes ahead of a step each of the three prefetching slots stands.
@@ -137,6 +140,7 @@ impl Walk {
                 && logits == Logits::Raw,
             can_fuse: false,
             overlapping_tail: None,
+            alignable_columns: alignable_columns(lanes, pattern, quad),
             goes_across,
             leads: [0; _],
             settings: Settings {
@@ -160,7 +164,7 @@ impl Walk {
 
         let (positions, is_blocked) =
             (pattern.positions_per_step(width), operands.iter().any(|operand| operand.block > 1));
-        if len > positions && !len.is_multiple_of(positions) && !is_blocked && !output.accumulate {
+        if len > positions && !is_blocked && !output.accumulate {
             walk.overlapping_tail =
                 Some(each_slot!(|slot| operands[slot].offset_in_lane(len - positions)));
         }
@@ -245,25 +249,6 @@ impl Walk {
         }
         runs.extend((rest > 0).then(|| run_from(whole, 1, rest)));
         self.regions.push(Region { lines, groups, start, line_stride, group_stride, runs });
-    }
-
-    /// The runs of a long row whose whole steps start on the output's cache lines. A sum may not take
-    /// them, since it must not depend on an address.
-    #[inline]
-    pub(super) fn aligned_runs(&self, output: *const u8) -> [Run; 3] {
-        let (quad, lead_in) =
-            (4 * self.width, self.settings.ports[OUTPUT].lead_in(output) % (4 * self.width));
-        let (whole, rest) = ((self.len - lead_in) / quad, (self.len - lead_in) % quad);
-        let run_from = |position: usize, count: usize, len: usize| Run {
-            count,
-            fill: Partial::packed(len, self.width),
-            start: self.step_stride.map(|stride| (stride >> quad.ilog2()) * position),
-        };
-        [
-            run_from(0, lead_in.min(1), lead_in),
-            run_from(lead_in, whole, quad),
-            run_from(self.len - rest, rest.min(1), rest),
-        ]
     }
 
     /// A block of several steps breaks their even spacing, so that many runs take them in turn.

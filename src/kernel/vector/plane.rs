@@ -56,9 +56,15 @@ impl Plane {
             if self.across_rows { (4_usize, V::WIDTH) } else { (1, 4 * V::WIDTH) };
         let writer = self.port::<V>(output);
         let aligns = writer.streams() || self.columns >= ALIGNED_ROW_QUADS * 4 * V::WIDTH;
+        // A row that streams has a quad or more, so this looks about 1,000 elements ahead.
+        let rows_ahead = (1024 >> (self.columns | 1).ilog2()).max(1);
         let mut row = 0;
         while row < self.rows {
             let rows = (self.rows - row).min(height);
+            if writer.streams() {
+                let later = output.element(origin, row + rows_ahead, 0);
+                writer.prefetch_ends(later, self.columns);
+            }
             let mut lead_in =
                 if aligns { writer.lead_in(output.element(origin, row, 0)) } else { 0 };
             // Rows that are not aligned one by one are all cut alike.

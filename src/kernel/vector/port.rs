@@ -1,8 +1,8 @@
 //! The one way in which vector kernels touch tensors.
 #![allow(unsafe_code)]
 
-use super::isa::finish_streaming;
-use super::{Fill, LINE, Quad, Storage, Vector, four, opaque};
+use super::isa::{finish_streaming, prefetch};
+use super::{Fill, LINE, Partial, Quad, Storage, Vector, four, opaque};
 use crate::DataType;
 use crate::kernel::Strided;
 
@@ -78,6 +78,18 @@ impl Port {
         if self.data_type == DataType::F32 { bytes / 4 } else { bytes / 2 }
     }
 
+    /// Fetches the lines at both ends of a streamed row, which are written through the cache. A store
+    /// that waits for such a line would hold up all the streamed ones behind it.
+    #[inline(always)]
+    pub(in crate::kernel) fn prefetch_ends(self, row: *const u8, len: usize) {
+        let element_size = if self.data_type == DataType::F32 { 4 } else { 2 };
+        for end in [row, row.wrapping_add(len * element_size)] {
+            if !end.addr().is_multiple_of(LINE) {
+                prefetch(end);
+            }
+        }
+    }
+
     /// Must follow a kernel's last `store`.
     #[inline(always)]
     pub(in crate::kernel) fn finish(self) {
@@ -95,6 +107,21 @@ impl Port {
     #[inline(always)]
     pub(super) fn streams_at(self, at: *mut u8) -> bool {
         self.streams && opaque(at).addr().is_multiple_of(LINE)
+    }
+
+    /// How many of a partial quad's vectors, of `size` bytes each, fill whole lines that may be streamed.
+    #[inline(always)]
+    pub(super) fn streamed_vectors<V: Vector>(
+        self,
+        at: *mut u8,
+        fill: Partial,
+        size: usize,
+    ) -> usize {
+        if !self.streams_at(at) {
+            return 0;
+        }
+        let [a, b, c, d] = four!(|i| fill.count(i));
+        (a + b + c + d) / V::WIDTH * size / LINE * LINE / size
     }
 
     /// Elements that do not exist read as 0.

@@ -77,7 +77,12 @@ impl Storage for F32 {
         // checks the alignment.
         unsafe {
             if const { !F::IS_FULL } {
-                four!(|i| value.0[i].write_first(at[i], fill.counts::<V>().count(i)));
+                let fill = fill.counts::<V>();
+                let streamed = port.streamed_vectors::<V>(at[0], fill, size_of::<V>());
+                four!(|i| match i < streamed {
+                    true => value.0[i].stream(at[i]),
+                    false => value.0[i].write_first(at[i], fill.count(i)),
+                });
             } else if port.streams_at(at[0]) {
                 four!(|i| value.0[i].stream(at[i]));
             } else {
@@ -288,7 +293,12 @@ unsafe fn write_halves<V: Vector, F: Fill>(
     // the alignment.
     unsafe {
         if const { !F::IS_FULL } {
-            four!(|i| V::write_first_halves(halves[i], at[i], fill.counts::<V>().count(i)));
+            let fill = fill.counts::<V>();
+            let streamed = port.streamed_vectors::<V>(at[0], fill, size_of::<V::Halves>());
+            four!(|i| match i < streamed {
+                true => V::stream_halves(halves[i], at[i]),
+                false => V::write_first_halves(halves[i], at[i], fill.count(i)),
+            });
         } else if port.streams_at(at[0]) {
             four!(|i| V::stream_halves(halves[i], at[i]));
         } else {
