@@ -11,7 +11,7 @@ use candle_core::{
 use onednn::{bf16, f16};
 
 use crate::operation::Operation;
-use crate::storage::{Stored, produce, views};
+use crate::storage::{Stored, produce, read_together, views};
 
 /// Evaluates `$body` with `$T` as the element type of the first tensor.
 macro_rules! with_float {
@@ -50,21 +50,14 @@ impl Operation {
         y: &Tensor,
         dy: &Tensor,
     ) -> Result<[Option<Tensor>; N]> {
-        let locked =
-            Vec::from_iter(inputs.into_iter().chain([y, dy]).map(Tensor::storage_and_layout));
-        let stored = locked.iter().map(|(storage, layout)| match &**storage {
-            Storage::Cpu(storage) => Ok((storage, *layout)),
-            _ => Err(Error::msg(format_args!("{} runs on the CPU only", self.name()))),
-        });
-        let (stored, wanted) = (
-            stored.collect::<Result<Vec<_>>>()?,
-            inputs.map(|input| (input.dims(), input.track_op())),
-        );
-        let results = with_float!(self, stored, T => {
-            let views = views::<T>(&stored)?;
-            let (inputs, y_and_dy) = views.split_last_chunk().expect("both were added above");
-            // SAFETY: `backward` gives each output to an operator, and stops at the first failure.
-            unsafe { produce::<T>(&wanted, |gradients| self.backward(inputs, y_and_dy, gradients)) }
+        let wanted = inputs.map(|input| (input.dims(), input.track_op()));
+        let results = read_together(&[&inputs[..], &[y, dy]].concat(), self.name(), |stored| {
+            with_float!(self, stored, T => {
+                let views = views::<T>(stored)?;
+                let (inputs, y_and_dy) = views.split_last_chunk().expect("both were added above");
+                // SAFETY: `backward` gives each output to an operator, and stops at the first failure.
+                unsafe { produce::<T>(&wanted, |outputs| self.backward(inputs, y_and_dy, outputs)) }
+            })
         })?;
         let mut gradients = zip(results, wanted).map(|(storage, (dims, is_wanted))| {
             is_wanted.then(|| {

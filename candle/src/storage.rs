@@ -1,8 +1,10 @@
 //! Views of candle's memory, and new memory for results.
 
+use std::collections::BTreeMap;
 use std::iter::zip;
+use std::ptr;
 
-use candle_core::{CpuStorage, Error, Result, WithDType};
+use candle_core::{CpuStorage, Error, Result, Storage, Tensor, WithDType};
 use onednn::{Element, Format, Layout, Output, TensorRef};
 
 /// A tensor as candle lends it.
@@ -11,6 +13,27 @@ pub(crate) type Stored<'a> = (&'a CpuStorage, &'a candle_core::Layout);
 pub(crate) trait Float: Element + WithDType {}
 
 impl<T: Element + WithDType> Float for T {}
+
+/// Lends the tensors to `work`, while no other thread can set them.
+///
+/// A writer that waits for one of candle's locks keeps new readers out. So a storage that several
+/// tensors share is locked only once, and all threads lock in the order of the addresses.
+pub(crate) fn read_together<R>(
+    tensors: &[&Tensor],
+    operator: &str,
+    work: impl FnOnce(&[Stored<'_>]) -> Result<R>,
+) -> Result<R> {
+    let address = |tensor: &&Tensor| ptr::from_ref::<Storage>(&tensor.storage_and_layout().0);
+    let addresses = Vec::from_iter(tensors.iter().map(address));
+    let distinct = BTreeMap::from_iter(zip(&addresses, tensors));
+    let locked = distinct.into_iter().map(|(at, tensor)| (at, tensor.storage_and_layout().0));
+    let locked = BTreeMap::from_iter(locked);
+    let stored = zip(&addresses, tensors).map(|(at, tensor)| match &*locked[at] {
+        Storage::Cpu(storage) => Ok((storage, tensor.layout())),
+        _ => Err(Error::msg(format_args!("{operator} runs on the CPU only"))),
+    });
+    work(&stored.collect::<Result<Vec<_>>>()?)
+}
 
 /// It is an error if a tensor has another type.
 pub(crate) fn views<'a, T: Float>(tensors: &[Stored<'a>]) -> Result<Vec<TensorRef<'a>>> {
