@@ -1,8 +1,12 @@
 //! The threads behind `shim/threadpool.cpp`: rayon's, or else workers of our own.
 
+#[cfg(all(target_os = "linux", not(feature = "rayon")))]
+mod affinity;
 #[cfg_attr(feature = "rayon", path = "rayon.rs")]
 #[cfg_attr(not(feature = "rayon"), path = "workers.rs")]
 mod helpers;
+#[cfg(all(target_os = "linux", not(feature = "rayon")))]
+mod places;
 #[cfg(not(feature = "rayon"))]
 mod size;
 mod team;

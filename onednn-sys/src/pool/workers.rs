@@ -159,17 +159,22 @@ impl Pool {
     /// Returns how many workers there are. It waits for them, since a thread allocates as it starts.
     #[cold]
     fn grow_to(&'static self, workers: usize) -> usize {
+        let lacks_workers = self.lock().workers < workers;
+        if lacks_workers {
+            size::on_all_cores(|| self.start_up_to(workers));
+        }
+        let roster = self.lock();
+        let waited = self.started.wait_timeout_while(roster, START_TIMEOUT, |now| now.starting > 0);
+        waited.unwrap_or_else(PoisonError::into_inner).0.workers
+    }
+
+    fn start_up_to(&'static self, workers: usize) {
         let mut roster = self.lock();
-        let start = || {
-            let thread = thread::Builder::new().name("onednn-worker".into()).stack_size(STACK_SIZE);
-            size::on_all_cores(|| thread.spawn(|| self.work()))
-        };
-        while roster.workers < workers && start().is_ok() {
+        let thread = || thread::Builder::new().name("onednn-worker".into()).stack_size(STACK_SIZE);
+        while roster.workers < workers && thread().spawn(|| self.work()).is_ok() {
             roster.workers += 1;
             roster.starting += 1;
         }
-        let waited = self.started.wait_timeout_while(roster, START_TIMEOUT, |now| now.starting > 0);
-        waited.unwrap_or_else(PoisonError::into_inner).0.workers
     }
 
     fn invite(&self, team: &Arc<Team>, count: usize) {

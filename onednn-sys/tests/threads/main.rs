@@ -2,6 +2,8 @@
 
 #![cfg(not(onednn_runtime = "sequential"))]
 
+#[cfg(all(target_os = "linux", any(onednn_runtime = "workers", clippy)))]
+mod bound_by_openmp;
 #[cfg(any(onednn_runtime = "openmp", clippy))]
 mod openmp;
 #[cfg(any(onednn_runtime = "rayon", all(clippy, feature = "rayon")))]
