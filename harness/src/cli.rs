@@ -42,8 +42,8 @@ pub struct Cli {
     #[arg(long, conflicts_with = "passes")]
     backward: bool,
     /// A suite file, or standard, relative, awkward, smooth, extras, situations, layers,
-    /// layers-plain, layers-memory or layers-awkward; may be repeated
-    #[arg(long, conflicts_with_all = ["op", "Window"], default_value = "standard")]
+    /// layers-plain, layers-memory or layers-awkward; may be repeated [default: standard]
+    #[arg(long, conflicts_with_all = ["op", "Window"])]
     suite: Vec<PathBuf>,
     /// Keep the cases whose name holds this text; if repeated, every one of them
     #[arg(long, value_name = "TEXT")]
@@ -101,6 +101,7 @@ impl Cli {
                 let cases = Settings::default().expand(&settings, case)?;
                 suite::group(cases.into_iter().map(|case| ((), case)))
             }
+            _ if self.suite.is_empty() => suite::standard(&settings)?,
             _ => {
                 let suites = self.suite.iter().map(|source| suite::load(source, &settings));
                 suites.collect::<Result<Vec<_>>>()?.concat()

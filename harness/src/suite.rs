@@ -16,8 +16,10 @@ use crate::settings::Settings;
 /// Cases that are timed in alternating rounds, and compared with the first.
 pub type Group = Vec<Case>;
 
+const STANDARD: &str = include_str!("../suites/standard.tsv");
+
 const BUILT_IN: [(&str, &str); 11] = [
-    ("standard", include_str!("../suites/standard.tsv")),
+    ("standard", STANDARD),
     ("relative", include_str!("../suites/relative.tsv")),
     ("awkward", include_str!("../suites/awkward.tsv")),
     ("smooth", include_str!("../suites/smooth.tsv")),
@@ -29,9 +31,6 @@ const BUILT_IN: [(&str, &str); 11] = [
     ("layers-memory", include_str!("../suites/layers-memory.tsv")),
     ("layers-awkward", include_str!("../suites/layers-awkward.tsv")),
 ];
-
-/// These many have always come before a file of their name.
-const FIRST_BUILT_INS: usize = 3;
 
 /// The columns whose cell may hold a list.
 const LIST_COLUMNS: [&str; 19] = [
@@ -59,11 +58,15 @@ const LIST_COLUMNS: [&str; 19] = [
 /// Lists multiply, so a short row could ask for more cases than memory holds.
 const MAX_CASES_IN_ROW: usize = 1_000;
 
-/// Reads a built-in suite by its name, or else a file.
+/// The suite that runs when none is named, whatever files there are.
+pub fn standard(overrides: &Settings) -> Result<Vec<Group>> {
+    parse(STANDARD.as_bytes(), overrides).context("suite standard")
+}
+
+/// Reads a file, or else the built-in suite of that name, so that no new name hides a user's file.
 pub fn load(source: &Path, overrides: &Settings) -> Result<Vec<Group>> {
-    // A new built-in name must not hide a file that a user already has.
-    let built_in = if source.is_file() { &BUILT_IN[..FIRST_BUILT_INS] } else { &BUILT_IN };
-    let read = || match built_in.iter().find(|(name, _)| source.as_os_str() == *name) {
+    let built_in = BUILT_IN.iter().find(|(name, _)| source.as_os_str() == *name);
+    let read = || match built_in.filter(|_| !source.is_file()) {
         Some((_, text)) => parse(text.as_bytes(), overrides),
         None => {
             let names = BUILT_IN.map(|(name, _)| name).join(", ");

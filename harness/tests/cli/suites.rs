@@ -134,10 +134,10 @@ fn the_built_in_suites_load_and_the_standard_one_is_the_default() {
 }
 
 #[test]
-fn a_newer_built_in_name_hides_no_file() {
-    let sandbox = ["standard", "transformer"]
-        .iter()
-        .fold(Sandbox::new(), |sandbox, name| sandbox.with(name, "op,shape\nrelu,7"));
-    assert_eq!(sandbox.run("--list --suite transformer").exits(0).trim(), "relu 7 forward");
-    assert!(sandbox.run("--list --suite standard").exits(0).contains("softmax"));
+fn no_built_in_name_hides_a_file() {
+    for name in ["standard", "transformer"] {
+        let sandbox = Sandbox::new().with(name, "op,shape\nrelu,7");
+        assert_eq!(sandbox.run(&format!("--list --suite {name}")).exits(0), "relu 7 forward\n");
+        assert!(sandbox.run("--list").exits(0).contains("softmax"), "the default is no file");
+    }
 }
