@@ -96,6 +96,13 @@ fn time_c(run: Run, x: &[f32], y: &mut [f32], strides: *const i64) -> f64 {
         mask: ptr::null(),
         lengths: ptr::null(),
         context: ptr::null(),
+        bias: ptr::null(),
+        temperatures: ptr::null(),
+        causal_offset: 0,
+        is_causal: 0,
+        reduction: ONEDNN_RS_REDUCE_MEAN,
+        smoothing: 0.0,
+        ignored_label: ptr::null(),
     };
     // SAFETY: both buffers hold `LEN` floats, and the descriptions outlive the calls.
     time(|| assert_eq!(unsafe { run(&op, ONEDNN_RS_FORWARD, &input, 1, &output, 1) }, ONEDNN_RS_OK))

@@ -115,20 +115,6 @@ typedef struct onednn_rs_tensor {
     const void *reserved;
 } onednn_rs_tensor;
 
-// Which way to run an operator.
-typedef int32_t onednn_rs_pass;
-
-// What to do with a result. The numbers are those of MXNet's `OpReqType`.
-typedef int32_t onednn_rs_request;
-
-// Where a result goes, and how.
-typedef struct onednn_rs_output {
-    // The destination. Writing a blocked one sets its padding to zero.
-    struct onednn_rs_tensor tensor;
-    // What to do with it.
-    onednn_rs_request request;
-} onednn_rs_output;
-
 // Which operator to run. `docs/operators.md` has the formulas.
 typedef int32_t onednn_rs_kind;
 
@@ -170,6 +156,20 @@ typedef struct onednn_rs_op {
     // The label whose lanes a loss ignores, or null for -100.
     const int64_t *ignored_label;
 } onednn_rs_op;
+
+// Which way to run an operator.
+typedef int32_t onednn_rs_pass;
+
+// What to do with a result. The numbers are those of MXNet's `OpReqType`.
+typedef int32_t onednn_rs_request;
+
+// Where a result goes, and how.
+typedef struct onednn_rs_output {
+    // The destination. Writing a blocked one sets its padding to zero.
+    struct onednn_rs_tensor tensor;
+    // What to do with it.
+    onednn_rs_request request;
+} onednn_rs_output;
 
 // oneDNN, except where a kernel of ours is more exact or clearly faster.
 #define ONEDNN_RS_BACKEND_AUTO 0
@@ -390,7 +390,7 @@ onednn_rs_status onednn_rs_tensor_from_dlpack_versioned(const void *managed,
 //
 // Each pointer that is not null leads to as much memory as the arguments describe. During the
 // call, no other thread writes that memory, or reads the outputs.
-onednn_rs_status onednn_rs_run(const onednn_rs_op *op,
+onednn_rs_status onednn_rs_run(const struct onednn_rs_op *op,
                                onednn_rs_pass pass,
                                const struct onednn_rs_tensor *inputs,
                                size_t input_count,

@@ -63,7 +63,8 @@ pub unsafe extern "C" fn onednn_rs_context_new(
     guard(|| {
         foreign::check("context", context)?;
         // SAFETY: the caller vouches for the settings, which hold only integers.
-        let settings: onednn_rs_settings = unsafe { foreign::growable("settings", settings)? };
+        let settings =
+            unsafe { foreign::growable("settings", settings, size_of::<onednn_rs_settings>())? };
         let backend = match settings.backend {
             ONEDNN_RS_BACKEND_AUTO => Backend::Auto,
             ONEDNN_RS_BACKEND_ONEDNN => Backend::OneDnn,
@@ -110,10 +111,10 @@ pub unsafe extern "C" fn onednn_rs_context_stats(
 ) -> onednn_rs_status {
     // SAFETY: the caller vouches for both pointers, and `stated_size` checks that there is room.
     guard(|| unsafe {
-        foreign::stated_size("stats", stats)?;
+        let struct_size = size_of::<onednn_rs_stats>();
+        foreign::stated_size("stats", stats, struct_size)?;
         let onednn::CacheStats { hits, misses, evictions, len, capacity, .. } =
             or_global(context)?.stats();
-        let struct_size = size_of::<onednn_rs_stats>();
         stats.write(onednn_rs_stats { struct_size, hits, misses, evictions, len, capacity });
         Ok(())
     })

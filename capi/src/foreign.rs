@@ -48,19 +48,23 @@ pub(crate) unsafe fn array<'a, T>(name: &str, first: *const T, len: usize) -> Re
     Ok(unsafe { slice::from_raw_parts(first, len) })
 }
 
-/// The size that a growable struct states in its first field. It is at least that of `T`, the
-/// struct's first version.
+/// The size that a growable struct states in its first field. It is at least `first_size`, that of
+/// the struct's first version.
 ///
 /// # Safety
 ///
 /// If `pointer` is aligned and not null, it points at a `usize`.
 #[inline]
-pub(crate) unsafe fn stated_size<T>(name: &str, pointer: *const T) -> Result<usize> {
+pub(crate) unsafe fn stated_size<T>(
+    name: &str,
+    pointer: *const T,
+    first_size: usize,
+) -> Result<usize> {
     check(name, pointer)?;
     // SAFETY: the pointer was just checked, and the caller vouches for the first field.
     let size = unsafe { pointer.cast::<usize>().read() };
-    if !(size_of::<T>()..=MAX_STRUCT_SIZE).contains(&size) {
-        let expected = format!("a struct_size from {} to {MAX_STRUCT_SIZE}", size_of::<T>());
+    if !(first_size..=MAX_STRUCT_SIZE).contains(&size) {
+        let expected = format!("a struct_size from {first_size} to {MAX_STRUCT_SIZE}");
         return Err(Failure::invalid(name, expected, size));
     }
     Ok(size)
@@ -74,9 +78,9 @@ pub(crate) unsafe fn stated_size<T>(name: &str, pointer: *const T) -> Result<usi
 ///
 /// As for [`optional`], with as many bytes as the struct's first field says. Any bytes are a valid `T`.
 #[inline]
-pub(crate) unsafe fn growable<First, T>(name: &str, pointer: *const First) -> Result<T> {
+pub(crate) unsafe fn growable<T>(name: &str, pointer: *const T, first_size: usize) -> Result<T> {
     // SAFETY: `stated_size` checks the pointer; the caller vouches for that many bytes.
-    let (size, bytes) = (unsafe { stated_size(name, pointer)? }, pointer.cast::<u8>());
+    let (size, bytes) = (unsafe { stated_size(name, pointer, first_size)? }, pointer.cast::<u8>());
     let Some(extra) = size.checked_sub(size_of::<T>()) else {
         let mut older = MaybeUninit::<T>::zeroed();
         // SAFETY: `size` was just found to be below that of `T`, for which any bytes are valid.

@@ -1,5 +1,7 @@
 //! Operators as C describes them.
 
+use std::mem::offset_of;
+
 use crate::{onednn_rs_context, onednn_rs_tensor};
 
 /// Which operator to run. `docs/operators.md` has the formulas.
@@ -87,8 +89,7 @@ pub const ONEDNN_RS_REDUCE_NONE: onednn_rs_reduction = 2;
 /// that it has no use for.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct onednn_rs_whole_op {
+pub struct onednn_rs_op {
     /// The size of this struct in the caller's header, which lets later versions add fields.
     pub struct_size: usize,
     /// The operator.
@@ -122,33 +123,7 @@ pub struct onednn_rs_whole_op {
     pub ignored_label: *const i64,
 }
 
-/// The first version of [`onednn_rs_whole_op`], which C knows under this name.
-///
-/// A Rust literal names every field, so this struct cannot grow. For the later fields, pass a
-/// pointer to the whole one.
-#[repr(C)]
-#[derive(Clone, Copy, Debug)]
-#[allow(missing_docs, reason = "the whole struct describes them")]
-pub struct onednn_rs_op {
-    pub struct_size: usize,
-    pub kind: onednn_rs_kind,
-    pub axis: i32,
-    pub alpha: f64,
-    pub temperature: f64,
-    pub mask: *const onednn_rs_tensor,
-    pub lengths: *const onednn_rs_tensor,
-    pub context: *const onednn_rs_context,
-}
-
-/// Leaves the later fields at their defaults.
-impl From<onednn_rs_op> for onednn_rs_whole_op {
-    fn from(first: onednn_rs_op) -> Self {
-        let first = onednn_rs_op { struct_size: size_of::<Self>(), ..first };
-        // SAFETY: this struct starts with the fields of the first, and zero is valid for any other.
-        unsafe {
-            let mut whole: Self = std::mem::zeroed();
-            (&raw mut whole).cast::<onednn_rs_op>().write(first);
-            whole
-        }
-    }
+impl onednn_rs_op {
+    /// A program that was built with the first header passes only the fields before `bias`.
+    pub(crate) const FIRST_SIZE: usize = offset_of!(Self, bias);
 }

@@ -26,7 +26,7 @@ impl<'a> Operator<'a> {
     /// Takes in everything but the tensors that a softmax holds.
     #[inline]
     pub(crate) fn new(
-        op: &onednn_rs_whole_op,
+        op: &onednn_rs_op,
         ignored_label: Option<i64>,
         context: &'a Context,
     ) -> Result<Self> {

@@ -14,7 +14,6 @@ use crate::view::{self, Destination};
 use crate::{
     ONEDNN_RS_IN_PLACE, ONEDNN_RS_INVALID_ARGUMENT, ONEDNN_RS_OUT_OF_MEMORY, context, foreign,
     onednn_rs_op, onednn_rs_output, onednn_rs_pass, onednn_rs_status, onednn_rs_tensor,
-    onednn_rs_whole_op,
 };
 
 /// The most tensors that a thread keeps room for between calls.
@@ -63,7 +62,7 @@ pub unsafe extern "C" fn onednn_rs_run(
     // SAFETY: the caller's promise covers each pointer, and those inside what they point at. An
     // operator holds only numbers and raw pointers.
     guard(|| unsafe {
-        let op = &foreign::growable("op", op)?;
+        let op = &foreign::growable("op", op, onednn_rs_op::FIRST_SIZE)?;
         let inputs = foreign::array("inputs", inputs, input_count)?;
         let outputs = foreign::array("outputs", outputs, output_count)?;
         Views::with_spare(|views| run(op, pass, inputs, outputs, views))
@@ -74,7 +73,7 @@ pub unsafe extern "C" fn onednn_rs_run(
 ///
 /// That of [`onednn_rs_run`], for the pointers inside the arguments.
 unsafe fn run(
-    op: &onednn_rs_whole_op,
+    op: &onednn_rs_op,
     pass: onednn_rs_pass,
     inputs: &[onednn_rs_tensor],
     outputs: &[onednn_rs_output],

@@ -172,7 +172,7 @@ impl Tensor {
 }
 
 struct Call {
-    op: onednn_rs_whole_op,
+    op: onednn_rs_op,
     pass: onednn_rs_pass,
     operator: Op,
     /// The inputs, then those that a softmax holds, then the outputs.
@@ -253,7 +253,7 @@ impl Call {
     }
 }
 
-fn op(op: &Op) -> onednn_rs_whole_op {
+fn op(op: &Op) -> onednn_rs_op {
     let (mut alpha, mut temperature) = (0.0, 1.0);
     let (kind, axis) = match *op {
         Op::Softmax(softmax) => {
@@ -275,19 +275,18 @@ fn op(op: &Op) -> onednn_rs_whole_op {
         Op::Sum(_) => (ONEDNN_RS_SUM, 0),
         Op::Reorder => (ONEDNN_RS_REORDER, 0),
     };
+    // SAFETY: the struct holds only numbers and raw pointers, for which zero is valid.
+    let zeros: onednn_rs_op = unsafe { std::mem::zeroed() };
     let (struct_size, axis) = (size_of::<onednn_rs_op>(), axis as i32);
-    let (mask, lengths, context) = (ptr::null(), ptr::null(), ptr::null());
-    let first =
-        onednn_rs_op { struct_size, kind, axis, alpha, temperature, mask, lengths, context };
-    let mut whole = onednn_rs_whole_op::from(first);
+    let mut described = onednn_rs_op { struct_size, kind, axis, alpha, temperature, ..zeros };
     match *op {
         Op::Softmax(softmax) => {
-            (whole.is_causal, whole.causal_offset) =
+            (described.is_causal, described.causal_offset) =
                 softmax.causal.map_or((0, 0), |offset| (1, offset));
         }
         Op::Loss(loss) => {
-            whole.smoothing = loss.smoothing;
-            whole.reduction = match loss.reduction {
+            described.smoothing = loss.smoothing;
+            described.reduction = match loss.reduction {
                 Reduction::Mean => ONEDNN_RS_REDUCE_MEAN,
                 Reduction::Sum => ONEDNN_RS_REDUCE_SUM,
                 Reduction::PerLane => ONEDNN_RS_REDUCE_NONE,
@@ -295,7 +294,7 @@ fn op(op: &Op) -> onednn_rs_whole_op {
         }
         _ => {}
     }
-    whole
+    described
 }
 
 fn arithmetic_kind(function: Function) -> onednn_rs_kind {

@@ -26,7 +26,7 @@ macro_rules! planner {
 /// One pass, from C and from Rust.
 #[derive(Clone, Copy)]
 struct Case<'a> {
-    op: onednn_rs_whole_op,
+    op: onednn_rs_op,
     planner: Planner<'a>,
     /// What a softmax holds, which a plan takes as its last inputs.
     held: &'a [TensorRef<'a>],
@@ -34,8 +34,8 @@ struct Case<'a> {
 }
 
 impl<'a> Case<'a> {
-    fn new(op: impl Into<onednn_rs_whole_op>, planner: Planner<'a>) -> Self {
-        Self { op: op.into(), planner, held: &[], takes_integers: false }
+    fn new(op: onednn_rs_op, planner: Planner<'a>) -> Self {
+        Self { op, planner, held: &[], takes_integers: false }
     }
 
     fn check(self, pass: Pass, inputs: Dims<'_>, outputs: Dims<'_>, replaced: Option<usize>) {
@@ -162,10 +162,8 @@ fn the_forms_of_attention_match() {
     let temperatures = Buffer::holding(&[0.5, 1.0, 3.0], &[3], DataType::F32);
     let buffers = [Buffer::f32(&[1, 4], 5), lengths, temperatures];
     let (c, held) = (buffers.each_ref().map(Buffer::tensor), buffers.each_ref().map(Buffer::view));
-    let op = whole_op(ONEDNN_RS_SOFTMAX, |op| {
-        [op.bias, op.lengths, op.temperatures] = c.each_ref().map(std::ptr::from_ref);
-        (op.is_causal, op.causal_offset) = (1, 1);
-    });
+    let mut op = onednn_rs_op { is_causal: 1, causal_offset: 1, ..op(ONEDNN_RS_SOFTMAX) };
+    [op.bias, op.lengths, op.temperatures] = c.each_ref().map(std::ptr::from_ref);
     let softmax =
         Softmax::new(-1).causal(1).bias(&held[0]).lengths(&held[1]).temperatures(&held[2]);
     let planner: Planner<'_> = planner!(softmax);
@@ -194,13 +192,13 @@ fn arithmetic_matches() {
 #[test]
 fn cross_entropy_matches_with_every_option() {
     let (mean, ignored) = (CrossEntropy::new(-1), 0);
-    let with = |change: &dyn Fn(&mut onednn_rs_whole_op)| whole_op(ONEDNN_RS_CROSS_ENTROPY, change);
+    let usual = op(ONEDNN_RS_CROSS_ENTROPY);
     for (op, loss, dims) in [
-        (with(&|_| {}), mean, &[][..]),
-        (with(&|op| op.smoothing = 0.25), mean.smoothing(0.25), &[1]),
-        (with(&|op| op.ignored_label = &ignored), mean.ignoring(0), &[]),
-        (with(&|op| op.reduction = ONEDNN_RS_REDUCE_SUM), mean.sum(), &[]),
-        (with(&|op| op.reduction = ONEDNN_RS_REDUCE_NONE), mean.per_lane(), &[3]),
+        (usual, mean, &[][..]),
+        (onednn_rs_op { smoothing: 0.25, ..usual }, mean.smoothing(0.25), &[1]),
+        (onednn_rs_op { ignored_label: &ignored, ..usual }, mean.ignoring(0), &[]),
+        (onednn_rs_op { reduction: ONEDNN_RS_REDUCE_SUM, ..usual }, mean.sum(), &[]),
+        (onednn_rs_op { reduction: ONEDNN_RS_REDUCE_NONE, ..usual }, mean.per_lane(), &[3]),
     ] {
         let planner: Planner<'_> = planner!(loss);
         let case = Case::new(op, planner);

@@ -7,9 +7,12 @@ use onednn_rs::{ONEDNN_RS_INVALID_ARGUMENT as INVALID, ONEDNN_RS_UNSUPPORTED as 
 
 use crate::support::*;
 
+/// The size of `onednn_rs_op` in the first header.
+const FIRST_OP_SIZE: usize = 56;
+
 /// A softmax of 2x3 that works, until a test spoils it.
 struct Call {
-    op: onednn_rs_whole_op,
+    op: onednn_rs_op,
     pass: onednn_rs_pass,
     inputs: Vec<onednn_rs_tensor>,
     outputs: Vec<onednn_rs_output>,
@@ -21,7 +24,7 @@ fn refuses(status: onednn_rs_status, words: &str, spoil: impl FnOnce(&mut Call))
     let before = buffers.each_ref().map(Buffer::bits);
     let [x, y] = buffers.each_ref().map(|buffer| buffer.window(0, &[2, 3], &[]));
     let mut call = Call {
-        op: op(ONEDNN_RS_SOFTMAX).into(),
+        op: op(ONEDNN_RS_SOFTMAX),
         pass: ONEDNN_RS_FORWARD,
         inputs: vec![x],
         outputs: vec![write(y)],
@@ -226,14 +229,14 @@ fn null_and_oversized_arguments() {
 #[test]
 fn a_struct_from_a_newer_header_works_until_it_uses_a_new_field() {
     #[repr(C)]
-    struct Newer(onednn_rs_whole_op, u64);
+    struct Newer(onednn_rs_op, u64);
 
-    for size in [0, size_of::<onednn_rs_op>() - 8, usize::MAX] {
+    for size in [0, FIRST_OP_SIZE - 8, usize::MAX] {
         refuses(INVALID, "struct_size", |call| call.op.struct_size = size);
     }
     let x = Buffer::holding(&[-1.0], &[1], DataType::F32);
     let relu = |new_field| {
-        let op = whole_op(ONEDNN_RS_RELU, |op| op.struct_size = size_of::<Newer>());
+        let op = onednn_rs_op { struct_size: size_of::<Newer>(), ..op(ONEDNN_RS_RELU) };
         run(&Newer(op, new_field), ONEDNN_RS_FORWARD, &[x.tensor()], &[write(x.tensor())])
     };
     assert_refused(relu(1 << 56), UNSUPPORTED, "a field of op beyond its first 104 bytes");
@@ -244,11 +247,10 @@ fn a_struct_from_a_newer_header_works_until_it_uses_a_new_field() {
 
 #[test]
 fn nothing_past_the_struct_of_an_older_header_is_read() {
-    #[repr(C)]
-    struct Followed(onednn_rs_op, [u64; 8]);
-
     let x = Buffer::holding(&[3.0, 3.0], &[2], DataType::F32);
-    let op = Followed(op(ONEDNN_RS_SOFTMAX), [u64::MAX; _]);
+    let older = onednn_rs_op { struct_size: FIRST_OP_SIZE, ..op(ONEDNN_RS_SOFTMAX) };
+    // The call would refuse either of these fields, if it read them.
+    let op = onednn_rs_op { bias: ptr::without_provenance(1), causal_offset: 1, ..older };
     run(&op, ONEDNN_RS_FORWARD, &[x.tensor()], &[write(x.tensor())]).unwrap();
     assert_eq!(x.values(), [0.5, 0.5]);
 }

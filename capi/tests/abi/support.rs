@@ -93,7 +93,6 @@ impl Buffer {
     }
 }
 
-/// As the first header has it.
 pub fn op(kind: onednn_rs_kind) -> onednn_rs_op {
     onednn_rs_op {
         struct_size: size_of::<onednn_rs_op>(),
@@ -104,16 +103,14 @@ pub fn op(kind: onednn_rs_kind) -> onednn_rs_op {
         mask: ptr::null(),
         lengths: ptr::null(),
         context: ptr::null(),
+        bias: ptr::null(),
+        temperatures: ptr::null(),
+        causal_offset: 0,
+        is_causal: 0,
+        reduction: ONEDNN_RS_REDUCE_MEAN,
+        smoothing: 0.0,
+        ignored_label: ptr::null(),
     }
-}
-
-pub fn whole_op(
-    kind: onednn_rs_kind,
-    change: impl FnOnce(&mut onednn_rs_whole_op),
-) -> onednn_rs_whole_op {
-    let mut op = op(kind).into();
-    change(&mut op);
-    op
 }
 
 pub fn write(tensor: onednn_rs_tensor) -> onednn_rs_output {
