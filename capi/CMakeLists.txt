@@ -15,7 +15,10 @@ endif()
 
 include(GNUInstallDirs)
 include(cmake/choose_onednn.cmake)
+include(cmake/choose_threads.cmake)
 include(cmake/cargo.cmake)
+
+set(system_libraries -lstdc++ -lm -ldl -lpthread)
 
 foreach(kind IN ITEMS shared static)
     set(target onednn_rs_${kind})
@@ -28,13 +31,22 @@ foreach(kind IN ITEMS shared static)
     target_include_directories(${target} INTERFACE
         "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>"
         "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
-    target_link_libraries(${target} PUBLIC ${onednn_flags} PRIVATE ${runtime_flags})
+    target_link_libraries(${target} PUBLIC ${onednn_flags} PRIVATE ${system_libraries})
 endforeach()
+
+target_link_libraries(onednn_rs_static PRIVATE ${static_openmp})
+if(shared_takes_host_openmp)
+    # The library leaves OpenMP's symbols undefined, so that it loads no runtime beside the host's.
+    target_link_libraries(onednn_rs_shared INTERFACE ${shared_openmp})
+else()
+    target_link_libraries(onednn_rs_shared PRIVATE ${shared_openmp})
+    target_link_options(onednn_rs_shared PRIVATE "LINKER:--no-undefined")
+endif()
 
 # The ABI only grows, so the soname does not follow the version.
 set_target_properties(onednn_rs_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 # Unloading would pull the code out from under the idle threads.
-target_link_options(onednn_rs_shared PRIVATE "LINKER:-z,nodelete" "LINKER:--no-undefined")
+target_link_options(onednn_rs_shared PRIVATE "LINKER:-z,nodelete")
 
 option(ONEDNN_RS_INSTALL "Install the libraries, headers and packages" ${PROJECT_IS_TOP_LEVEL})
 if(ONEDNN_RS_INSTALL)
