@@ -93,16 +93,7 @@ fn time_c(run: Run, x: &[f32], y: &mut [f32], strides: *const i64) -> f64 {
         axis: -1,
         alpha: 0.0,
         temperature: 1.0,
-        mask: ptr::null(),
-        lengths: ptr::null(),
-        context: ptr::null(),
-        bias: ptr::null(),
-        temperatures: ptr::null(),
-        causal_offset: 0,
-        is_causal: 0,
-        reduction: ONEDNN_RS_REDUCE_MEAN,
-        smoothing: 0.0,
-        ignored_label: ptr::null(),
+        ..Default::default()
     };
     // SAFETY: both buffers hold `LEN` floats, and the descriptions outlive the calls.
     time(|| assert_eq!(unsafe { run(&op, ONEDNN_RS_FORWARD, &input, 1, &output, 1) }, ONEDNN_RS_OK))

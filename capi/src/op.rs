@@ -88,7 +88,7 @@ pub const ONEDNN_RS_REDUCE_NONE: onednn_rs_reduction = 2;
 /// An operator and its parameters. Start from `onednn_rs_op_init`. An operator ignores the numbers
 /// that it has no use for.
 #[repr(C)]
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct onednn_rs_op {
     /// The size of this struct in the caller's header, which lets later versions add fields.
     pub struct_size: usize,

@@ -275,10 +275,9 @@ fn op(op: &Op) -> onednn_rs_op {
         Op::Sum(_) => (ONEDNN_RS_SUM, 0),
         Op::Reorder => (ONEDNN_RS_REORDER, 0),
     };
-    // SAFETY: the struct holds only numbers and raw pointers, for which zero is valid.
-    let zeros: onednn_rs_op = unsafe { std::mem::zeroed() };
     let (struct_size, axis) = (size_of::<onednn_rs_op>(), axis as i32);
-    let mut described = onednn_rs_op { struct_size, kind, axis, alpha, temperature, ..zeros };
+    let mut described =
+        onednn_rs_op { struct_size, kind, axis, alpha, temperature, ..Default::default() };
     match *op {
         Op::Softmax(softmax) => {
             (described.is_causal, described.causal_offset) =

@@ -100,16 +100,7 @@ pub fn op(kind: onednn_rs_kind) -> onednn_rs_op {
         axis: -1,
         alpha: 0.25,
         temperature: 1.0,
-        mask: ptr::null(),
-        lengths: ptr::null(),
-        context: ptr::null(),
-        bias: ptr::null(),
-        temperatures: ptr::null(),
-        causal_offset: 0,
-        is_causal: 0,
-        reduction: ONEDNN_RS_REDUCE_MEAN,
-        smoothing: 0.0,
-        ignored_label: ptr::null(),
+        ..Default::default()
     }
 }
 
