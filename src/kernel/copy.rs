@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::elementwise::{Elementwise, formulas};
-use super::vector::{Vector, four, with_vector};
+use super::vector::{LINE, Vector, four, prefetch, with_vector};
 use super::{Addresses, Kernel, Strided, is_vector_type};
 use crate::DataType;
 
@@ -134,9 +134,10 @@ impl StridedCopy {
         let len = columns * to.data_type.size();
         // Each way of copying has a loop of its own, since choosing would cost more than a thin row.
         macro_rules! for_each_row {
-            (|$copy:ident| $body:expr) => {
+            (|$copy:ident $(, $row:ident)?| $body:expr) => {
                 for row in 0..rows {
                     let (to, from) = (to.element(at[0], row, 0), from.element(at[1], row, 0));
+                    $(let $row = to;)?
                     // SAFETY: every piece below lies within the `len` bytes of the row.
                     let $copy = |start: usize, size: usize| unsafe {
                         to.add(start).copy_from_nonoverlapping(from.add(start), size)
@@ -160,7 +161,12 @@ impl StridedCopy {
             4..8 => both_ends!(4),
             8..16 => both_ends!(8),
             16..32 => both_ends!(16),
-            32..=64 => both_ends!(32),
+            // A store that straddles two lines waits for each in turn, unless an earlier part has asked for them.
+            32..=64 => for_each_row!(|copy, row| {
+                prefetch(row.wrapping_add(2 * LINE));
+                copy(0, 32);
+                copy(len - 32, 32);
+            }),
             65..LONG_ROW_BYTES => for_each_row!(|copy| for piece in 0..len.div_ceil(64) {
                 copy((piece * 64).min(len - 64), 64);
             }),

@@ -130,7 +130,8 @@ pub(super) fn fold_down<V: WideVector, R: Reducer>(
     term: impl Fn(V, Piece) -> V,
     finish: impl Fn(V, Piece),
 ) {
-    let mut start = 0;
+    let lead_in = rows.lead_in::<V>();
+    let mut start = lead_in;
     while rows.len() - start >= 4 * V::WIDTH {
         let pieces = four!(|i| Piece::whole::<V>(start + i * V::WIDTH));
         let folded = fold_terms::<V, R, 4>(
@@ -144,14 +145,15 @@ pub(super) fn fold_down<V: WideVector, R: Reducer>(
         four!(|i| finish(folded[i], pieces[i]));
         start += 4 * V::WIDTH;
     }
-    while start < rows.len() {
-        let piece = Piece::within::<V>(start, rows.len());
+    // The columns before the first aligned vector come last, and so share the code of the others that are left.
+    let rest =
+        (start..rows.len()).step_by(V::WIDTH).map(|start| Piece::within::<V>(start, rows.len()));
+    for piece in rest.chain((lead_in > 0).then(|| Piece::within::<V>(0, lead_in))) {
         let [folded] = fold_terms::<V, R, 1>(
             rows.rows(),
             #[inline(always)]
             |index| [term(rows.row(index).fetch(piece), piece)],
         );
         finish(folded, piece);
-        start += V::WIDTH;
     }
 }

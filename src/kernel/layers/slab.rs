@@ -186,6 +186,13 @@ impl<'a, const WRITES: bool, T: Number> Sheet<'a, WRITES, T> {
         Row { start: self.first.start.wrapping_add(index * self.stride), ..self.first }
     }
 
+    /// The elements before the first aligned vector of each row, if the rows are long and agree on that.
+    #[inline(always)]
+    pub(super) fn lead_in<V: Vector>(self) -> usize {
+        let gains = self.first.len >= ALIGNED_ROW && self.stride.is_multiple_of(V::WIDTH);
+        if gains { self.first.start.addr().wrapping_neg() / size_of::<T>() % V::WIDTH } else { 0 }
+    }
+
     /// Whether its rows lie end to end.
     #[inline(always)]
     pub(super) fn is_flat(self) -> bool {
@@ -309,6 +316,10 @@ impl Row<'_, true> {
         let to_line = self.start.addr().wrapping_neg() % LINE / size_of::<f32>();
         let is_lines = to_line == 0 && self.len.is_multiple_of(LINE / size_of::<f32>());
         let streams = self.streams && (is_long || is_lines);
+        if streams && !is_lines {
+            // The line at the end of the next row is written through the cache, and would hold up the streams.
+            prefetch(self.start.wrapping_add(2 * self.len).cast());
+        }
         let (mut start, mut count) = (0, if is_long { to_line % V::WIDTH } else { 0 });
         // The partial vectors at both ends share their code.
         loop {

@@ -10,9 +10,9 @@ use super::{Chunking, Lanes};
 use crate::kernel::vector::{LINE, Partial};
 
 /// From this many quads on, the columns of a tile repay a partial strip.
-const MIN_STRIPS: usize = 4;
-/// The same for the steps of a row, whose pieces take a call each.
-const MIN_STEPS: usize = 16;
+const MIN_STRIPS: usize = 12;
+/// The same for the steps of a row, whose pieces are runs of their own, and for a fused loop.
+const MIN_STEPS: usize = 8;
 const MIN_OVERLAPPED_STEPS: usize = 4;
 
 /// Strips of columns that have the same elements.

@@ -9,7 +9,7 @@ use super::loops::Loops;
 use super::slots::{AHEAD, BUFFER, OUTPUT, each_slot, moved};
 use super::walk::{MAX_GROUPS, Region, Walk};
 use super::{Function, Kept, Lanes};
-use crate::kernel::vector::{MAX_WIDTH, Partial};
+use crate::kernel::vector::{LINE, MAX_WIDTH, Partial};
 use crate::kernel::{Addresses, Kernel};
 
 /// Operands: those of [`Lanes`], scratch for the buffer, and with a temperature T its reciprocal as an f32.
@@ -72,22 +72,28 @@ impl VectorSoftmax {
         // same row as the batch's own.
         unsafe {
             let output = self.walk.settings.ports[OUTPUT];
-            for group in 0..if output.streams() { batch.groups } else { 0 } {
-                let row = batch.origin[OUTPUT].wrapping_add(group * batch.group_stride[OUTPUT]);
-                output.prefetch_ends(row, self.walk.len);
+            if output.streams() {
+                for group in 0..batch.groups {
+                    let row = batch.origin[OUTPUT].wrapping_add(group * batch.group_stride[OUTPUT]);
+                    output.prefetch_ends(row, self.walk.len);
+                }
             }
             self.loops.measure.iter().for_each(|measure| measure(batch));
             let Some(write) = self.loops.write else { return };
             if !self.walk.aligns_rows(&batch.origin) {
                 return write(batch);
             }
-            for group in 0..batch.groups {
+            let groups_alike = match batch.group_stride[OUTPUT].is_multiple_of(LINE) {
+                true => batch.groups,
+                false => 1,
+            };
+            for group in (0..batch.groups).step_by(groups_alike) {
                 let origin = moved(batch.origin, batch.group_stride, group);
                 let statistics = batch.statistics_of(group);
                 let runs = self.walk.aligned_runs(&origin);
                 let runs =
                     &runs[usize::from(runs[0].count == 0)..3 - usize::from(runs[2].count == 0)];
-                write(&Batch { runs, origin, groups: 1, statistics, ..*batch });
+                write(&Batch { runs, origin, groups: groups_alike, statistics, ..*batch });
             }
         }
     }

@@ -45,6 +45,11 @@ impl Shaped {
         self.place.accumulate
     }
 
+    /// Whether it is written past the cache.
+    pub(crate) fn streams(&self) -> bool {
+        self.place.streams
+    }
+
     pub(crate) fn accumulating(&self, accumulate: bool) -> Self {
         Self { place: self.place.clone().accumulating(accumulate), ..self.clone() }
     }

@@ -12,6 +12,7 @@ use crate::plan::{Shaped, TILE, Whole};
 use crate::{DataType, Result};
 
 const MIN_TERMS_PER_THREAD: usize = 16;
+const STREAMED_ROW: usize = 1024;
 
 /// x, dy and the result with their channels last, or a part of them.
 struct ChannelRows {
@@ -86,7 +87,11 @@ impl NormTensors {
         let tensors = [&self.x, &dy, &self.result].map(|all| all.moved(1, all.rank() - 1));
         let part = |[x, dy, result]: [Shaped; 3], copies| ChannelRows { x, dy, result, copies };
         let rows = self.x.len() / channels;
-        let copies = side_by_side(rows, channels);
+        // Only a long row streams in a buffer that starts within a cache line.
+        let copies = match self.result.streams() && channels < STREAMED_ROW / 2 {
+            true => (STREAMED_ROW / channels).min(rows),
+            false => side_by_side(rows, channels),
+        };
         let is_dense = tensors.iter().all(|all| all.is_row_major() || all.is_skipped);
         if copies == 1 || channels == 1 || !is_dense {
             return vec![part(tensors.map(|all| all.with_rank(all.rank().max(3))), 1)];
