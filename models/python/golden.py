@@ -1,6 +1,6 @@
-"""Saves PyTorch's results for tests/golden.rs: golden.py tiny|real FOLDER."""
+"""Saves PyTorch's results for the tests: golden.py tiny|real FOLDER."""
 
-import json
+import random
 import shutil
 import sys
 from pathlib import Path
@@ -8,6 +8,7 @@ from typing import Any
 
 import huggingface_hub
 import networks
+import pipelines
 import tokenizers
 import torch
 import transformers
@@ -16,11 +17,19 @@ from safetensors.torch import save_file
 from sklearn.datasets import load_sample_image
 from torch import Tensor
 
-SENTENCES = [
-    "A cat sat.",
-    "",
-    "The café's dogs sat on a mat, and the cat sat on the dogs 猫",
-]
+BERT_FILES = ["tokenizer.json", "tokenizer_config.json"]
+POOLED_FILES = [*BERT_FILES, "modules.json", pipelines.POOLING, pipelines.ENCODER]
+# For each folder, its model and the files that it has beside the config and the weights.
+REAL_MODELS = {
+    "resnet": (networks.RESNET, [pipelines.PROCESSOR]),
+    "minilm": (networks.MINILM, [*POOLED_FILES, pipelines.MODEL]),
+    "minilm-l12": (
+        "sentence-transformers/all-MiniLM-L12-v2",
+        [*POOLED_FILES, pipelines.MODEL, "special_tokens_map.json"],
+    ),
+    "e5": ("intfloat/e5-small-v2", POOLED_FILES),
+    "bert": ("google-bert/bert-base-uncased", BERT_FILES),
+}
 TINY_WORDS = "[PAD] [UNK] [CLS] [SEP] a the cat dog ##s sat on mat and cafe . ,"
 
 
@@ -70,53 +79,45 @@ def make_tiny(folder: Path) -> None:
     tokenizer.enable_truncation(8)
     tokenizer.enable_padding(length=8)
     tokenizer.save(str(folder / "minilm" / "tokenizer.json"))
+    pipelines.change(folder / "minilm", pipelines.TINY_BERT)
+    pipelines.change(folder / "resnet", pipelines.TINY_RESNET)
 
 
 def copy_real(folder: Path) -> None:
-    files = ["config.json", "model.safetensors"]
-    for name, model, names in [
-        (networks.RESNET, "resnet", files),
-        (networks.MINILM, "minilm", [*files, "tokenizer.json"]),
-    ]:
-        (folder / model).mkdir(parents=True, exist_ok=True)
-        for file in names:
-            shutil.copyfile(
-                huggingface_hub.hf_hub_download(name, file), folder / model / file
-            )
+    for model, (name, files) in REAL_MODELS.items():
+        for file in ["config.json", "model.safetensors", *files]:
+            path = folder / model / file
+            path.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(huggingface_hub.hf_hub_download(name, file), path)
 
 
 def classify(folder: Path, is_real: bool) -> None:
     resnet = transformers.ResNetForImageClassification.from_pretrained(folder)
     images = torch.randn(2, 3, 19, 23)
     if is_real:
-        photos = [
-            Image.fromarray(load_sample_image(f"{it}.jpg"))
-            for it in ["china", "flower"]
-        ]
-        for index, photo in enumerate(photos):
-            photo.save(folder / f"{index}.png")
-        processor = transformers.ConvNextImageProcessorPil.from_pretrained(
-            networks.RESNET
-        )
+        wide, tall = load_sample_image("china.jpg"), load_sample_image("flower.jpg")
+        photos = [Image.fromarray(wide), Image.fromarray(tall[:, 150:451])]
+        processor = transformers.ConvNextImageProcessorPil.from_pretrained(folder)
         images = processor(photos, return_tensors="pt").pixel_values
+    else:
+        noise = random.Random(0).randbytes(23 * 38 * 3)
+        photos = [Image.frombytes("RGB", size, noise) for size in [(38, 23), (23, 38)]]
     logits = resnet(images).logits
     save(folder / "expected.safetensors", {"images": images, "logits": logits})
     if is_real:
         (folder / "0.txt").write_text(resnet.config.id2label[logits[0].argmax().item()])
+    names = [f"{index}.png" for index in range(len(photos))]
+    for name, photo in zip(names, photos, strict=True):
+        photo.save(folder / name)
+    variants = pipelines.RESNET_CHANGES[: 2 if is_real else None]
+    pipelines.save_cases(folder, pipelines.labels, names, variants)
 
 
-def embed(folder: Path) -> None:
-    tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-    tokenizer.no_truncation()
-    tokenizer.enable_padding()
-    batch = tokenizer.encode_batch(SENTENCES)
-    vectors = networks.sentence_vectors(
-        transformers.BertModel.from_pretrained(folder, add_pooling_layer=False),
-        torch.tensor([it.ids for it in batch]),
-        torch.tensor([it.attention_mask for it in batch]),
-    )
-    save(folder / "expected.safetensors", {"vectors": vectors})
-    (folder / "sentences.json").write_text(json.dumps(SENTENCES) + "\n")
+def embed(folder: Path, is_real: bool) -> None:
+    sentences = pipelines.SENTENCES + (pipelines.LONG_SENTENCES if is_real else [])
+    variants = [] if is_real else pipelines.BERT_CHANGES
+    for tokenizer in sorted(folder.glob("*/tokenizer.json")):
+        pipelines.save_cases(tokenizer.parent, pipelines.vectors, sentences, variants)
 
 
 def pixels_off_the_kinks(network: torch.nn.Module) -> Tensor:
@@ -168,8 +169,8 @@ def main() -> None:
     torch.set_grad_enabled(False)
     (copy_real if is_real else make_tiny)(folder)
     classify(folder / "resnet", is_real)
-    embed(folder / "minilm")
     learn(folder / "inception", 16 if is_real else 2)
+    embed(folder, is_real)
 
 
 if __name__ == "__main__":

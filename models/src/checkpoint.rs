@@ -1,128 +1,75 @@
 //! A model's files, from the Hugging Face hub or from a folder.
 
-use std::fs::{self, File};
-use std::io::{BufReader, Read};
-use std::os::unix::fs::FileExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
-use onednn::{DataType, Format, Layout, Tensor, bf16, f16};
-use safetensors::Dtype;
-use safetensors::tensor::Metadata;
+use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use crate::hub;
+use crate::settings::Settings;
+use crate::weights::Weights;
 
 pub enum Checkpoint {
-    Hub(&'static str),
+    Hub(Published),
     Folder(PathBuf),
 }
 
+/// A model on the hub.
+pub struct Published {
+    pub name: &'static str,
+    /// The files that it has among those that a model may lack. The hub is not asked which these
+    /// are, because a file that a mirror or a cache has lost would then change the results.
+    pub optional_files: &'static [&'static str],
+}
+
 impl Checkpoint {
-    /// Downloads the file if it is the hub's, and not yet in its cache.
-    pub fn path(&self, file: &str) -> Result<PathBuf> {
+    pub fn has(&self, optional_file: &str) -> bool {
         match self {
-            Self::Folder(folder) => Ok(folder.join(file)),
-            Self::Hub(name) => hub::fetch(name, file).with_context(|| {
-                format!("cannot download {file} of {name} (`--weights` takes a folder instead)")
-            }),
+            // A broken link counts, so that reading it gives an error.
+            Self::Folder(folder) => folder.join(optional_file).symlink_metadata().is_ok(),
+            Self::Hub(model) => model.optional_files.contains(&optional_file),
         }
     }
 
-    /// `assumed` has the settings that the model's code does not vary. The file may leave them out.
-    pub fn config<C: DeserializeOwned>(&self, assumed: &[(&str, &str)]) -> Result<C> {
-        let path = self.path("config.json")?;
-        let parse = |bytes: Vec<u8>| {
-            let config: Value = serde_json::from_slice(&bytes)?;
-            for &(name, value) in assumed {
-                let found = config.get(name).map_or(value.to_owned(), Value::to_string);
-                ensure!(found.trim_matches('"') == value, "its {name} is {found}, not {value}");
-            }
-            Ok(C::deserialize(config)?)
-        };
-        parse(read(&path)?)
-            .with_context(|| format!("{} does not describe this model", path.display()))
+    /// Parses a JSON file, and gives it to `interpret`, whose errors get the file's name.
+    pub fn json<J: DeserializeOwned, T>(
+        &self,
+        file: &str,
+        interpret: impl Fn(J) -> Result<T>,
+    ) -> Result<T> {
+        self.open(file, |path| {
+            let parsed = serde_json::from_slice(&fs::read(path)?);
+            interpret(parsed.context("it is cut short, or is not the JSON that is expected")?)
+        })
+    }
+
+    /// As `json`, but a file that the model lacks counts as one with no settings.
+    pub fn optional_settings<T>(
+        &self,
+        file: &str,
+        interpret: impl Fn(Settings) -> Result<T>,
+    ) -> Result<T> {
+        if self.has(file) { self.json(file, interpret) } else { interpret(Settings::default()) }
     }
 
     pub fn weights(&self) -> Result<Weights> {
-        Weights::open(&self.path("model.safetensors")?)
+        self.open("model.safetensors", Weights::open)
+    }
+
+    fn open<T>(&self, file: &str, open: impl Fn(&Path) -> Result<T>) -> Result<T> {
+        match self {
+            Self::Folder(folder) => {
+                let path = folder.join(file);
+                open(&path).with_context(|| format!("cannot use {}", path.display()))
+            }
+            Self::Hub(Published { name, .. }) => hub::fetch(name, file, open).with_context(|| {
+                format!("cannot download {file} of {name} (`--weights` takes a folder instead)")
+            }),
+        }
     }
 }
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).with_context(|| format!("cannot read {}", path.display()))
-}
-
-/// The tensors of a safetensors file. Each is read when it is asked for, which keeps the peak memory low.
-pub struct Weights {
-    path: PathBuf,
-    file: File,
-    index: Metadata,
-    data_start: u64,
-}
-
-impl Weights {
-    pub fn open(path: &Path) -> Result<Self> {
-        let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let (index, data_start) = read_index(&file).with_context(|| {
-            format!("{} is cut short, or is not a safetensors file", path.display())
-        })?;
-        Ok(Self { path: path.to_owned(), file, index, data_start })
-    }
-
-    pub fn dims(&self, name: &str) -> Option<&[usize]> {
-        self.index.info(name).map(|info| &info.shape[..])
-    }
-
-    /// The tensor in f32, if it has these dims.
-    pub fn get(&self, name: &str, dims: &[usize]) -> Result<Tensor> {
-        let path = self.path.display();
-        let info = self.index.info(name).with_context(|| format!("{path} has no tensor {name}"))?;
-        ensure!(
-            info.shape == dims,
-            "{name} in {path} has the shape {:?}, not {dims:?}",
-            info.shape
-        );
-        let mut tensor = Tensor::zeros(Layout::new(dims, Format::Plain)?, DataType::F32)?;
-        let (values, start) =
-            (tensor.as_mut_slice()?, self.data_start + info.data_offsets.0 as u64);
-        match info.dtype {
-            Dtype::F32 => self.decode(start, values, f32::from_le_bytes),
-            Dtype::BF16 => self.decode(start, values, |bytes| bf16::from_le_bytes(bytes).to_f32()),
-            Dtype::F16 => self.decode(start, values, |bytes| f16::from_le_bytes(bytes).to_f32()),
-            other => bail!("{name} in {path} is {other:?}, not F32, BF16 or F16"),
-        }
-        .with_context(|| format!("cannot read {path}"))?;
-        ensure!(values.iter().all(|value| value.is_finite()), "{name} in {path} is not finite");
-        Ok(tensor)
-    }
-
-    fn decode<const N: usize>(
-        &self,
-        start: u64,
-        values: &mut [f32],
-        value: impl Fn([u8; N]) -> f32,
-    ) -> Result<()> {
-        let mut bytes = [[0; N]; 1 << 14];
-        for (start, values) in
-            (start..).step_by(size_of_val(&bytes)).zip(values.chunks_mut(bytes.len()))
-        {
-            self.file.read_exact_at(bytes[..values.len()].as_flattened_mut(), start)?;
-            values.iter_mut().zip(&bytes).for_each(|(to, &from)| *to = value(from));
-        }
-        Ok(())
-    }
-}
-
-/// Also gives the position of the data.
-fn read_index(mut file: &File) -> Result<(Metadata, u64)> {
-    let mut len = [0; 8];
-    file.read_exact(&mut len)?;
-    let len = u64::from_le_bytes(len);
-    let index: Metadata = serde_json::from_reader(BufReader::new(file.take(len)))?;
-    let (size, found) =
-        (len.saturating_add(8).saturating_add(index.data_len() as u64), file.metadata()?.len());
-    ensure!(size == found, "it has {found} bytes, not {size}");
-    Ok((index, 8 + len))
 }

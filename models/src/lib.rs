@@ -2,12 +2,15 @@
 
 pub mod bench;
 pub mod checkpoint;
+pub mod classify;
+pub mod embed;
 pub mod fashion;
 mod hub;
 pub mod inception;
 pub mod minilm;
-pub mod photo;
 pub mod profile;
+pub mod progress;
 pub mod resnet;
-pub mod sentences;
+mod settings;
 pub mod training;
+pub mod weights;

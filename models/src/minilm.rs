@@ -1,42 +1,63 @@
-//! A BERT encoder that makes one vector of each sentence. Heads are views, so nothing is transposed.
+//! A BERT encoder that gives a vector for each token. Heads are views, so nothing is transposed.
+
+use std::iter::zip;
 
 use anyhow::{Context, Result, ensure};
 use onednn::{
-    Activation, Arithmetic, Concat, LayerNorm, Linear, Matmul, PackedWeights, Recycler, RmsNorm,
-    Softmax, Tensor, TensorRef,
+    Activation, Arithmetic, Concat, LayerNorm, Linear, Matmul, PackedWeights, Recycler, Softmax,
+    Tensor, TensorRef,
 };
 use serde::Deserialize;
 
-use crate::checkpoint::{Checkpoint, Weights};
+use crate::checkpoint::{Checkpoint, Published};
 use crate::profile::lap;
+use crate::settings::Settings;
+use crate::weights::Weights;
 
-pub const HUB_NAME: &str = "sentence-transformers/all-MiniLM-L6-v2";
+pub const PUBLISHED: Published = Published {
+    name: "sentence-transformers/all-MiniLM-L6-v2",
+    optional_files: &[
+        "modules.json",
+        "config_sentence_transformers.json",
+        "sentence_bert_config.json",
+        "tokenizer_config.json",
+    ],
+};
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Deserialize)]
 pub struct Config {
     pub vocab_size: usize,
     pub max_position_embeddings: usize,
     type_vocab_size: usize,
-    hidden_size: usize,
+    pub hidden_size: usize,
     intermediate_size: usize,
     num_attention_heads: usize,
     num_hidden_layers: usize,
     layer_norm_eps: f64,
+    pub tokenizer_class: Option<String>,
 }
 
 impl Config {
     pub fn read(checkpoint: &Checkpoint) -> Result<Self> {
-        checkpoint.config(&[
-            ("model_type", "bert"),
-            ("hidden_act", "gelu"),
-            ("position_embedding_type", "absolute"),
-            ("is_decoder", "false"),
-        ])
+        checkpoint.json("config.json", |mut settings: Settings| {
+            settings.require("model_type", "bert")?;
+            settings.require("hidden_act", "gelu")?;
+            settings.require("position_embedding_type", "absolute")?;
+            settings.require_off(&[
+                "add_cross_attention",
+                "auto_map",
+                "is_causal",
+                "is_decoder",
+                "pruned_heads",
+                "quantization_config",
+            ])?;
+            settings.into_struct()
+        })
     }
 }
 
 pub struct MiniLm {
-    config: Config,
+    heads: usize,
     words: Tensor,
     /// With the embedding of the first token type added.
     positions: Tensor,
@@ -57,16 +78,24 @@ struct Dense(PackedWeights, Tensor);
 struct Norm(f64, Tensor, Tensor);
 
 impl MiniLm {
-    pub fn load(config: Config, weights: &Weights) -> Result<Self> {
+    pub fn load(config: &Config, weights: &Weights) -> Result<Self> {
         let Config {
             hidden_size: width, intermediate_size: wide, num_attention_heads: heads, ..
-        } = config;
+        } = *config;
         ensure!(
             width > 0 && width.is_multiple_of(heads),
             "{heads} heads cannot share {width} features"
         );
-        let weight = |name: &str, dims: &[usize]| weights.get(&format!("{name}.weight"), dims);
-        let bias = |name: &str, len| weights.get(&format!("{name}.bias"), &[len]);
+        // A checkpoint that was saved with a head, such as BERT's own, has the encoder under `bert`.
+        let has_head = weights.dims("bert.embeddings.word_embeddings.weight").is_some();
+        let prefix = if has_head { "bert." } else { "" };
+        // Checkpoints that came from TensorFlow call a norm's weight gamma, and its bias beta.
+        let tensor = |name: &str, parts: [&str; 2], dims: &[usize]| {
+            let [new, old] = parts.map(|part| format!("{prefix}{name}.{part}"));
+            weights.get(if weights.dims(&old).is_some() { &old } else { &new }, dims)
+        };
+        let weight = |name: &str, dims: &[usize]| tensor(name, ["weight", "gamma"], dims);
+        let bias = |name: &str, len| tensor(name, ["bias", "beta"], &[len]);
         let norm = |name: String| {
             let name = name + ".LayerNorm";
             anyhow::Ok(Norm(config.layer_norm_eps, weight(&name, &[width])?, bias(&name, width)?))
@@ -96,7 +125,7 @@ impl MiniLm {
         let positions = table("position", config.max_position_embeddings)?;
         let types = table("token_type", config.type_vocab_size)?;
         Ok(Self {
-            config,
+            heads,
             words: table("word", config.vocab_size)?,
             positions: Arithmetic::add().of(positions, types.view().narrow(0, 0, 1)?)?,
             norm: norm("embeddings".into())?,
@@ -105,40 +134,46 @@ impl MiniLm {
         })
     }
 
-    /// A row of length 1 for each list of tokens. They run as one batch, padded to the longest.
-    pub fn embed(&self, sentences: &[Vec<u32>]) -> Result<Tensor> {
-        self.recycler.run(|| self.forward(sentences))
+    /// Runs the sentences as one batch, padded to `len` tokens. `pool` gets the vectors of each
+    /// sentence's own tokens, one after another, and makes its result from them.
+    pub fn encode<T>(
+        &self,
+        sentences: &[Vec<u32>],
+        len: usize,
+        pool: impl Fn(&[f32]) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let width = self.words.dims()[1];
+        ensure!(sentences.iter().all(|tokens| tokens.len() <= len), "a sentence is too long");
+        self.recycler.run(|| {
+            let states = self.forward(sentences, len)?;
+            let padded = zip(sentences, states.as_slice::<f32>()?.chunks(len * width));
+            padded.map(|(tokens, states)| pool(&states[..tokens.len() * width])).collect()
+        })
     }
 
-    fn forward(&self, sentences: &[Vec<u32>]) -> Result<Tensor> {
-        let (count, width) = (sentences.len(), self.config.hidden_size);
-        let longest = sentences.iter().map(Vec::len).max().unwrap_or(0);
-        let (mut x, mut is_token) =
-            (vec![0.0; count * longest * width], vec![0.0_f32; count * longest]);
+    fn forward(&self, sentences: &[Vec<u32>], len: usize) -> Result<Tensor> {
+        let (count, width) = (sentences.len(), self.words.dims()[1]);
+        let mut x = vec![0.0; count * len * width];
         let words = self.words.as_slice::<f32>()?.chunks(width);
         for (index, tokens) in sentences.iter().enumerate() {
-            for (row, &token) in (index * longest..).zip(tokens) {
+            for (row, &token) in (index * len..).zip(tokens) {
                 let word = words.clone().nth(token as usize);
                 let word = word.with_context(|| format!("the model has no token {token}"))?;
                 x[row * width..][..width].copy_from_slice(word);
-                is_token[row] = 1.0;
             }
         }
         let positions =
-            self.positions.view().narrow(0, 0, longest).context("a sentence is too long")?;
-        let x = Arithmetic::add().of(Tensor::from_vec(x, &[count, longest, width])?, positions)?;
+            self.positions.view().narrow(0, 0, len).context("a sentence is too long")?;
+        let x = Arithmetic::add().of(Tensor::from_vec(x, &[count, len, width])?, positions)?;
         let mut x = self.norm.operator().of(x)?;
         lap("embeddings");
 
         let lengths = Vec::from_iter(sentences.iter().map(|tokens| tokens.len() as i64));
         let lengths = TensorRef::new(&lengths, &[count, 1, 1])?;
         for layer in &self.layers {
-            x = layer.apply(&x, &lengths, self.config.num_attention_heads)?;
+            x = layer.apply(&x, &lengths, self.heads)?;
         }
-        // The sum has the direction of the mean, and an RMS norm leaves a length of √width.
-        let sums = Matmul::new().of(Tensor::from_vec(is_token, &[count, 1, longest])?, x)?;
-        let normed = RmsNorm::new(1e-24).of(sums.view().reshape(&[count, width])?)?;
-        Ok(Arithmetic::divide().of(normed, (width as f32).sqrt())?)
+        Ok(x)
     }
 }
 

@@ -12,10 +12,13 @@ use onednn::{
 };
 use serde::Deserialize;
 
-use crate::checkpoint::{Checkpoint, Weights};
+use crate::checkpoint::{Checkpoint, Published};
 use crate::profile::lap;
+use crate::settings::Settings;
+use crate::weights::Weights;
 
-pub const HUB_NAME: &str = "microsoft/resnet-50";
+pub const PUBLISHED: Published =
+    Published { name: "microsoft/resnet-50", optional_files: &["preprocessor_config.json"] };
 
 /// More images at once would take more memory, and no less time for each.
 const GROUP: usize = 4;
@@ -26,16 +29,37 @@ pub struct Config {
     hidden_sizes: Vec<usize>,
     depths: Vec<usize>,
     pub id2label: HashMap<usize, String>,
+    pub problem_type: Option<Problem>,
+}
+
+#[derive(Deserialize, PartialEq)]
+pub enum Problem {
+    #[serde(rename = "single_label_classification")]
+    SingleLabel,
+    #[serde(rename = "multi_label_classification")]
+    MultiLabel,
 }
 
 impl Config {
     pub fn read(checkpoint: &Checkpoint) -> Result<Self> {
-        checkpoint.config(&[
-            ("layer_type", "bottleneck"),
-            ("hidden_act", "relu"),
-            ("downsample_in_first_stage", "false"),
-            ("downsample_in_bottleneck", "false"),
-        ])
+        checkpoint.json("config.json", |mut settings: Settings| {
+            settings.require("model_type", "resnet")?;
+            settings.require("layer_type", "bottleneck")?;
+            settings.require("hidden_act", "relu")?;
+            settings.require("num_channels", 3)?;
+            settings.require_off(&[
+                "auto_map",
+                "downsample_in_bottleneck",
+                "downsample_in_first_stage",
+                "quantization_config",
+            ])?;
+            let problem_type = settings.take_or("problem_type", None)?;
+            let config = Self { problem_type, ..settings.into_struct()? };
+            for class in 0..config.id2label.len() {
+                ensure!(config.id2label.contains_key(&class), "its id2label has no label {class}");
+            }
+            Ok(config)
+        })
     }
 }
 

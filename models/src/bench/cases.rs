@@ -8,6 +8,7 @@ use clap::ValueEnum;
 use onednn::{DataType, Matmul, TensorMut, TensorRef};
 
 use crate::checkpoint::Checkpoint;
+use crate::embed::pipeline::Pipeline;
 use crate::fashion::SIDE;
 use crate::inception::{CLASSES, Inception};
 use crate::minilm::{self, MiniLm};
@@ -77,17 +78,20 @@ impl Case {
 }
 
 fn classifying(batch: usize, data_type: DataType) -> Result<Step> {
-    let hub = Checkpoint::Hub(resnet::HUB_NAME);
+    let hub = Checkpoint::Hub(resnet::PUBLISHED);
     let model = ResNet::load(&resnet::Config::read(&hub)?, &hub.weights()?, data_type)?;
     let (dims, pixels) = ([batch, 3, 224, 224], noise(batch * 3 * 224 * 224));
     Ok(Box::new(move || Ok(model.logits(&TensorRef::new(&pixels, &dims)?).map(drop)?)))
 }
 
 fn embedding(batch: usize, len: u32) -> Result<Step> {
-    let hub = Checkpoint::Hub(minilm::HUB_NAME);
-    let model = MiniLm::load(minilm::Config::read(&hub)?, &hub.weights()?)?;
+    let hub = Checkpoint::Hub(minilm::PUBLISHED);
+    let config = minilm::Config::read(&hub)?;
+    let pooling = Pipeline::read(&hub, config.hidden_size)?.pooling;
+    let model = MiniLm::load(&config, &hub.weights()?)?;
     let tokens = vec![Vec::from_iter(1000..1000 + len); batch];
-    Ok(Box::new(move || model.embed(&tokens).map(drop)))
+    let pool = move |states: &[f32]| pooling.apply(states, 0);
+    Ok(Box::new(move || model.encode(&tokens, len as usize, &pool).map(drop)))
 }
 
 fn noise(len: usize) -> Vec<f32> {

@@ -2,50 +2,13 @@
 
 use std::fs;
 use std::io::Write;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::path::Path;
 
 use flate2::write::GzEncoder;
 use image::{Rgb, RgbImage};
 use tempfile::{TempDir, tempdir};
 
-pub fn tiny(model: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden").join(model)
-}
-
-fn run(arguments: &[&str]) -> Output {
-    Command::new(env!("CARGO_BIN_EXE_onednn-models")).args(arguments).output().unwrap()
-}
-
-#[track_caller]
-pub fn output_of(arguments: &[&str]) -> String {
-    let output = run(arguments);
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap()
-}
-
-#[track_caller]
-fn assert_fails(arguments: &[&str], causes: &[&str]) {
-    let output = run(arguments);
-    let message = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.code() == Some(1) && output.stdout.is_empty(), "{output:?}");
-    assert!(
-        causes.iter().all(|cause| message.contains(cause)),
-        "{message:?} lacks one of {causes:?}"
-    );
-}
-
-fn text(path: &Path) -> &str {
-    path.to_str().unwrap()
-}
-
-fn copy_of(model: &str) -> TempDir {
-    let folder = tempdir().unwrap();
-    for file in fs::read_dir(tiny(model)).unwrap().map(Result::unwrap) {
-        fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
-    }
-    folder
-}
+use crate::support::*;
 
 fn cut(path: &Path) {
     let bytes = fs::read(path).unwrap();
@@ -59,7 +22,7 @@ fn save_photo(path: &Path) {
 
 #[test]
 fn classify_prints_five_labels_from_the_likeliest() {
-    let folder = copy_of("resnet");
+    let folder = copy_of(&tiny("resnet"));
     let photo = folder.path().join("a photo.jpg");
     save_photo(&photo);
     let output =
@@ -69,6 +32,25 @@ fn classify_prints_five_labels_from_the_likeliest() {
     let percent =
         |line: &&str| line.trim().split_once("%  class ").unwrap().0.parse::<f32>().unwrap();
     assert!(lines[1..6].iter().map(percent).rev().is_sorted(), "{output}");
+}
+
+#[test]
+fn classify_takes_the_images_of_a_folder_by_name_or_none_if_one_is_bad() {
+    let (folder, weights) = (tempdir().unwrap(), tiny("resnet"));
+    let command = ["classify", "--weights", text(&weights), text(folder.path())];
+    write(&folder.path().join("b/notes.txt"), "no image");
+    write(&folder.path().join("._a.jpg"), "no image");
+    assert_fails(&command, &["has no JPEG"]);
+
+    let names = (10..27).map(|number| format!("a{number}.png")).chain(["b/c.JPG".into()]);
+    let paths = Vec::from_iter(names.map(|name| folder.path().join(name)));
+    paths.iter().for_each(|path| save_photo(path));
+    let (output, notes) = streams(run(&command));
+    assert_eq!(output, streams(program(&command[..3]).args(&paths).output().unwrap()).0);
+    assert!(notes.contains("skipped: 1, such as") && notes.contains("notes.txt"), "{notes}");
+
+    cut(&paths[17]);
+    assert_fails(&command, &["c.JPG", "cut short"]);
 }
 
 #[test]
@@ -95,8 +77,9 @@ fn a_missing_or_cut_file_of_a_model_is_named() {
         ("model.safetensors", "cut short"),
         ("tokenizer.json", "cut short"),
         ("config.json", "EOF"),
+        ("1_Pooling/config.json", "EOF"),
     ] {
-        let folder = copy_of("minilm");
+        let folder = copy_of(&tiny("minilm"));
         let (path, command) =
             (folder.path().join(file), ["embed", "--weights", text(folder.path()), "a cat"]);
         cut(&path);
@@ -116,27 +99,15 @@ fn weights_that_do_not_fit_their_configuration_are_named() {
         ),
         ("\"num_hidden_layers\": 2", "\"num_hidden_layers\": 3", "has no tensor encoder.layer.2"),
         ("\"num_attention_heads\": 3", "\"num_attention_heads\": 0", "0 heads cannot share 12"),
-        ("gelu", "relu", "its hidden_act is \"relu\", not gelu"),
     ] {
-        let folder = copy_of("minilm");
+        let folder = copy_of(&tiny("minilm"));
         let path = folder.path().join("config.json");
         fs::write(&path, fs::read_to_string(&path).unwrap().replace(from, to)).unwrap();
         assert_fails(&["embed", "--weights", text(folder.path()), "a cat"], &[cause]);
     }
     assert_fails(
         &["embed", "--weights", text(&tiny("resnet")), "a cat"],
-        &["does not describe this model"],
-    );
-}
-
-#[test]
-fn a_sentence_may_fill_the_positions_and_no_more() {
-    let (folder, [longest, too_long]) =
-        (tiny("minilm"), [22, 23].map(|words| "cat ".repeat(words)));
-    assert_eq!(output_of(&["embed", "--weights", text(&folder), &longest]).split(' ').count(), 12);
-    assert_fails(
-        &["embed", "--weights", text(&folder), "a", &too_long],
-        &["sentence 2 is too long", "25 tokens", "takes 24"],
+        &["its model_type is \"resnet\""],
     );
 }
 
@@ -207,8 +178,7 @@ fn a_baseline_that_could_never_fail_is_refused() {
 #[test]
 fn a_benchmark_whose_reader_has_left_does_not_pass() {
     let (_, writer) = std::io::pipe().unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_onednn-models"));
-    let output = command.args(["bench", "inception-64"]).stdout(writer).output().unwrap();
+    let output = program(&["bench", "inception-64"]).stdout(writer).output().unwrap();
     assert_eq!(output.status.code(), Some(1), "{output:?}");
     assert!(String::from_utf8_lossy(&output.stderr).contains("pipe"), "{output:?}");
 }

@@ -4,3 +4,6 @@ mod commands;
 mod download;
 mod golden;
 mod photos;
+mod pipelines;
+mod sentences;
+mod support;

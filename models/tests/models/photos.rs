@@ -2,7 +2,11 @@
 
 use image::codecs::png::PngEncoder;
 use image::{DynamicImage, GrayImage, ImageEncoder, Luma, Rgb, RgbImage, Rgba, RgbaImage};
-use onednn_models::photo;
+use onednn_models::checkpoint::Checkpoint;
+use onednn_models::classify::photo;
+use onednn_models::classify::preprocessor::Preprocessor;
+
+use crate::support::tiny;
 
 /// Always a PNG, under a name that says otherwise.
 fn prepared(image: impl Into<DynamicImage>, exif: &[u8]) -> Vec<f32> {
@@ -10,7 +14,8 @@ fn prepared(image: impl Into<DynamicImage>, exif: &[u8]) -> Vec<f32> {
     let mut encoder = PngEncoder::new(&file);
     encoder.set_exif_metadata(exif.to_vec()).unwrap();
     image.into().write_with_encoder(encoder).unwrap();
-    photo::read(file.path()).unwrap()
+    let preprocessor = Preprocessor::read(&Checkpoint::Folder(tiny("resnet"))).unwrap();
+    preprocessor.apply(&photo::read(file.path()).unwrap())
 }
 
 fn grey() -> DynamicImage {
@@ -42,6 +47,6 @@ fn a_camera_s_orientation_is_applied() {
 fn a_single_pixel_and_a_long_strip_fill_the_square() {
     let [pixel, strip] =
         [1, 60_000].map(|width| prepared(GrayImage::from_pixel(width, 1, Luma([255])), &[]));
-    assert!(pixel == strip && pixel.len() == 3 * 224 * 224);
-    assert_eq!(pixel[0], (1.0 - 0.485) / 0.229);
+    assert!(pixel == strip && pixel.len() == 3 * 14 * 14);
+    assert_eq!(pixel[0], (1.0 - 0.2) / 0.3);
 }

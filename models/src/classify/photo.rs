@@ -1,36 +1,17 @@
-//! Prepares a photo as ResNet's training did.
+//! Decodes an image file.
 
 use std::fs;
 use std::io::Cursor;
-use std::iter::zip;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use image::imageops::{self, FilterType};
 use image::{DynamicImage, ImageDecoder, ImageReader, Rgb, RgbImage};
 
-pub const SIDE: u32 = 224;
-const SCALED_SIDE: u32 = 256;
-
-/// Those of ImageNet, for red, green and blue.
-const MEANS_AND_DEVIATIONS: [(f32, f32); 3] = [(0.485, 0.229), (0.456, 0.224), (0.406, 0.225)];
-
-/// The normalised middle of the photo, with its channels last.
-pub fn read(path: &Path) -> Result<Vec<f32>> {
-    let photo =
-        decode(path).with_context(|| format!("cannot read the image {}", path.display()))?;
-    // Scaled whole, a thin strip would fill the memory.
-    let short = photo.width().min(photo.height());
-    let photo = middle(&photo, [photo.width(), photo.height()].map(|side| side.min(4 * short)));
-    let [width, height] = [photo.width(), photo.height()].map(|side| side * SCALED_SIDE / short);
-    let photo = middle(&imageops::resize(&photo, width, height, FilterType::CatmullRom), [SIDE; 2]);
-    let values = zip(photo.into_raw(), MEANS_AND_DEVIATIONS.iter().cycle());
-    Ok(values
-        .map(|(value, (mean, deviation))| (f32::from(value) / 255.0 - mean) / deviation)
-        .collect())
+/// The photo, upright, and on white where it is transparent.
+pub fn read(path: &Path) -> Result<RgbImage> {
+    decode(path).with_context(|| format!("cannot read the image {}", path.display()))
 }
 
-/// Upright, and on white where it is transparent.
 fn decode(path: &Path) -> Result<RgbImage> {
     let bytes = fs::read(path)?;
     ensure!(!is_cut_jpeg(&bytes), "it is cut short");
@@ -57,9 +38,4 @@ fn is_cut_jpeg(bytes: &[u8]) -> bool {
         rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
     }
     !rest.windows(2).any(|marker| marker == b"\xff\xd9")
-}
-
-fn middle(photo: &RgbImage, [width, height]: [u32; 2]) -> RgbImage {
-    let (left, top) = ((photo.width() - width) / 2, (photo.height() - height) / 2);
-    imageops::crop_imm(photo, left, top, width, height).to_image()
 }

@@ -1,0 +1,114 @@
+//! Runs the program, and makes changed copies of a model's folder.
+
+use std::fs;
+use std::iter::zip;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use serde_json::Value;
+use tempfile::{TempDir, tempdir};
+use walkdir::WalkDir;
+
+pub fn tiny(model: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden").join(model)
+}
+
+/// The real model if `MODELS_GOLDEN` names a folder of them, and otherwise the tiny one.
+pub fn golden(model: &str) -> PathBuf {
+    std::env::var_os("MODELS_GOLDEN").map_or(tiny(model), |real| PathBuf::from(real).join(model))
+}
+
+pub fn program(arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_onednn-models"));
+    command.args(arguments);
+    command
+}
+
+pub fn run(arguments: &[&str]) -> Output {
+    program(arguments).output().unwrap()
+}
+
+/// The standard output and the standard error of a run that succeeded.
+#[track_caller]
+pub fn streams(output: Output) -> (String, String) {
+    assert!(output.status.success(), "{output:?}");
+    (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
+}
+
+#[track_caller]
+pub fn output_of(arguments: &[&str]) -> String {
+    streams(run(arguments)).0
+}
+
+#[track_caller]
+pub fn assert_failed(output: Output, causes: &[&str]) {
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(1) && output.stdout.is_empty(), "{causes:?}: {output:?}");
+    assert!(
+        causes.iter().all(|cause| message.contains(cause)),
+        "{message:?} lacks one of {causes:?}"
+    );
+}
+
+#[track_caller]
+pub fn assert_fails(arguments: &[&str], causes: &[&str]) {
+    assert_failed(run(arguments), causes);
+}
+
+/// The tolerance is a part of the largest value.
+#[track_caller]
+pub fn assert_near(name: &str, found: &[f32], expected: &[f32], tolerance: f32) {
+    let largest = expected.iter().fold(0.0, |largest, value| value.abs().max(largest));
+    let error =
+        zip(found, expected).map(|(a, b)| (a - b).abs() / largest).max_by(f32::total_cmp).unwrap();
+    println!("{name} is off by {error:.1e}");
+    assert!(found.len() == expected.len() && error <= tolerance, "{name} is off by {error:e}");
+}
+
+pub fn numbers(output: &str) -> Vec<f32> {
+    output.split_whitespace().map(|number| number.parse().unwrap()).collect()
+}
+
+pub fn text(path: &Path) -> &str {
+    path.to_str().unwrap()
+}
+
+pub fn files_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = WalkDir::new(folder).into_iter().map(Result::unwrap);
+    entries.filter(|entry| entry.file_type().is_file()).map(|entry| entry.into_path())
+}
+
+pub fn write(path: &Path, bytes: impl AsRef<[u8]>) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, bytes).unwrap();
+}
+
+pub fn copy_files(from: &Path, to: &Path) {
+    for path in files_in(from) {
+        write(&to.join(path.strip_prefix(from).unwrap()), fs::read(&path).unwrap());
+    }
+}
+
+pub fn copy_of(folder: &Path) -> TempDir {
+    let copy = tempdir().unwrap();
+    copy_files(folder, copy.path());
+    copy
+}
+
+/// `changes` has, for each file, settings to merge into it, a list to replace it, or null to delete it.
+pub fn changed(folder: &Path, changes: &Value) -> TempDir {
+    let copy = copy_of(folder);
+    for (file, new) in changes.as_object().unwrap() {
+        let path = copy.path().join(file);
+        match (new, fs::read(&path)) {
+            (Value::Null, _) => fs::remove_file(&path).unwrap(),
+            (Value::Object(new), Ok(old)) => {
+                let mut merged: Value = serde_json::from_slice(&old).unwrap();
+                merged.as_object_mut().unwrap().extend(new.clone());
+                write(&path, merged.to_string());
+            }
+            _ => write(&path, new.to_string()),
+        }
+    }
+    copy
+}
