@@ -2,6 +2,7 @@
 
 pub mod photo;
 pub mod preprocessor;
+mod resample;
 
 use std::io::{self, Write};
 use std::iter::zip;

@@ -18,8 +18,9 @@ fn decode(path: &Path) -> Result<RgbImage> {
     let mut decoder = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?.into_decoder()?;
     let orientation = decoder.orientation()?;
     let (width, height) = decoder.dimensions();
+    // Scaling holds a row of the model's square for each of the photo's, so the height has a limit too.
     ensure!(
-        (1..=1 << 28).contains(&(u64::from(width) * u64::from(height))),
+        (1..=1 << 28).contains(&(u64::from(width) * u64::from(height))) && height <= 1 << 18,
         "it has {width}x{height} pixels"
     );
     let mut photo = DynamicImage::from_decoder(decoder)?;

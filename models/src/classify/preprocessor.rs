@@ -4,10 +4,10 @@ use std::iter::zip;
 
 use anyhow::{Result, bail, ensure};
 use image::RgbImage;
-use image::imageops::{self, FilterType};
 use serde::Deserialize;
 use serde_json::json;
 
+use super::resample::Filter;
 use crate::checkpoint::Checkpoint;
 use crate::settings::Settings;
 
@@ -19,15 +19,12 @@ const SQUEEZING_SIDE: u32 = 384;
 /// This bounds the memory that a damaged file can ask for.
 const LARGEST_SIDE: u32 = 4096;
 
-/// A strip loses its ends beyond this ratio before it is scaled, since it would fill the memory.
-const LARGEST_ASPECT: u32 = 32;
-
 pub struct Preprocessor {
     /// The side of the square that the model gets.
     pub side: u32,
     /// The photo's short side before its middle is cropped, or none if the photo is squeezed.
     scaled_side: Option<u32>,
-    filter: FilterType,
+    filter: Filter,
     rescale_factor: f64,
     means: [f32; 3],
     deviations: [f32; 3],
@@ -79,13 +76,13 @@ impl Preprocessor {
         let crop_pct: f64 = settings.take_or("crop_pct", None)?.unwrap_or(0.875);
         let scaled_side = (side < SQUEEZING_SIDE).then(|| (f64::from(side) / crop_pct) as u32);
         ensure!(
-            scaled_side.is_none() || (0.25..=1.0).contains(&crop_pct),
-            "its crop_pct is {crop_pct}, not 0.25 to 1"
+            scaled_side.is_none() || (crop_pct > 0.0 && crop_pct <= 1.0),
+            "its crop_pct is {crop_pct}, not above 0 and at most 1"
         );
         let filter = match settings.take_or("resample", 3)? {
-            1 => FilterType::Lanczos3,
-            2 => FilterType::Triangle,
-            3 => FilterType::CatmullRom,
+            1 => Filter::Lanczos,
+            2 => Filter::Bilinear,
+            3 => Filter::Bicubic,
             other => bail!("its resample is {other}, not 1 (Lanczos), 2 (bilinear) or 3 (bicubic)"),
         };
 
@@ -115,26 +112,15 @@ impl Preprocessor {
 
     /// The normalised square, with its channels last.
     pub fn apply(&self, photo: &RgbImage) -> Vec<f32> {
-        let mut sides = [photo.width(), photo.height()];
-        let scaled = self.scaled_side.map_or([self.side; 2], |scaled_side| {
-            let short = photo.width().min(photo.height());
-            sides = sides.map(|side| side.min(LARGEST_ASPECT * short));
-            sides.map(|side| (u64::from(side) * u64::from(scaled_side) / u64::from(short)) as u32)
+        let sides = [photo.width(), photo.height()].map(u64::from);
+        let scaled = self.scaled_side.map_or([self.side.into(); 2], |scaled_side| {
+            sides.map(|side| side * u64::from(scaled_side) / sides[0].min(sides[1]))
         });
-        // Pillow scales the width first and rounds to bytes, so each direction is a step of its own.
-        let turned = imageops::rotate90(&middle(photo, sides));
-        let narrowed = imageops::rotate270(&self.scale_height(&turned, scaled[0]));
-        let square = self.scale_height(&narrowed, scaled[1]);
+        let square = self.filter.scale_and_crop(photo, scaled, self.side);
         let channels = zip(self.means, self.deviations).cycle();
         Vec::from_iter(zip(square.into_raw(), channels).map(|(value, (mean, deviation))| {
             ((f64::from(value) * self.rescale_factor) as f32 - mean) / deviation
         }))
-    }
-
-    /// Scales the photo to `height`, and keeps the rows of the square.
-    fn scale_height(&self, photo: &RgbImage, height: u32) -> RgbImage {
-        let scaled = imageops::resize(photo, photo.width(), height, self.filter);
-        middle(&scaled, [photo.width(), self.side])
     }
 }
 
@@ -143,9 +129,4 @@ fn per_channel(settings: &mut Settings, name: &str) -> Result<[f32; 3]> {
         PerChannel::Same(value) => [value; 3],
         PerChannel::Each(values) => values,
     })
-}
-
-fn middle(photo: &RgbImage, [width, height]: [u32; 2]) -> RgbImage {
-    let (left, top) = ((photo.width() - width) / 2, (photo.height() - height) / 2);
-    imageops::crop_imm(photo, left, top, width, height).to_image()
 }

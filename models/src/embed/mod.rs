@@ -5,7 +5,7 @@ pub mod pooling;
 pub mod source;
 mod tokens;
 
-use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Write};
 use std::iter::zip;
 
@@ -24,39 +24,29 @@ const CHUNK_TOKENS: usize = 1024;
 /// Further sentences that were cut are only counted, so that their notes do not fill the screen.
 const NAMED_CUTS: usize = 10;
 
-/// Its tokens are not kept but made again for its chunk, so that memory does not grow with them.
-struct Sentence<'a> {
-    text: &'a str,
-    tokens: u32,
-    /// Its place in the output.
-    row: u32,
-}
-
 pub fn run(checkpoint: &Checkpoint, sources: &[Source]) -> Result<()> {
     let config = Config::read(checkpoint)?;
     let Pipeline { text, pooling } = Pipeline::read(checkpoint, config.hidden_size)?;
     let tokenizer = Tokenizer::load(checkpoint, &config, text)?;
     let model = MiniLm::load(&config, &checkpoint.weights()?)?;
-    let mut sentences = measure(sources, &tokenizer)?;
-    sentences.sort_unstable_by_key(|sentence| (Reverse(sentence.tokens), sentence.row));
-
+    let lengths = padded_lengths(sources, &tokenizer)?;
     let (prompt_len, size) = (tokenizer.prompt_len()?, pooling.vector_len());
-    let mut vectors = vec![0.0; sentences.len() * size];
+    let mut vectors = vec![0.0; lengths.len() * size];
+
     // The bar counts tokens, since the long sentences come first and take most of the time.
-    let tokens_in = |all: &[Sentence]| all.iter().map(|sentence| u64::from(sentence.tokens)).sum();
-    let bar = progress::bar(tokens_in(&sentences), "{pos}/{len} tokens");
-    let mut rest = &sentences[..];
-    while let Some(longest) = rest.first() {
-        let len = padded_len(longest.tokens as usize).min(tokenizer.limit);
-        let chunk;
-        (chunk, rest) = rest.split_at((CHUNK_TOKENS / len).clamp(1, rest.len()));
-        let ids = chunk.iter().map(|sentence| Ok(tokenizer.encode(sentence.text)?.ids));
+    let bar = progress::bar(lengths.iter().copied().map(u64::from).sum(), "{percent}%");
+    let mut queue = longest_first(sources, &lengths).peekable();
+    while let Some(&(longest, _)) = queue.peek() {
+        let len = lengths[longest] as usize;
+        let chunk = Vec::from_iter(queue.by_ref().take((CHUNK_TOKENS / len).max(1)));
+        // The tokens are made a second time, because keeping them all would take memory.
+        let ids = chunk.iter().map(|(_, sentence)| Ok(tokenizer.encode(sentence)?.ids));
         let ids = ids.collect::<Result<Vec<_>>>()?;
         let pooled = model.encode(&ids, len, |states| pooling.apply(states, prompt_len))?;
-        for (sentence, vector) in zip(chunk, pooled) {
-            vectors[sentence.row as usize * size..][..size].copy_from_slice(&vector);
+        for ((row, _), vector) in zip(chunk, pooled) {
+            vectors[row * size..][..size].copy_from_slice(&vector);
+            bar.inc(lengths[row].into());
         }
-        bar.inc(tokens_in(chunk));
     }
     bar.finish_and_clear();
 
@@ -67,9 +57,23 @@ pub fn run(checkpoint: &Checkpoint, sources: &[Source]) -> Result<()> {
     Ok(out.flush()?)
 }
 
-/// Counts each sentence's tokens, and says which sentences are cut.
-fn measure<'a>(sources: &'a [Source], tokenizer: &Tokenizer) -> Result<Vec<Sentence<'a>>> {
-    let (mut sentences, mut cuts, limit) = (Vec::new(), 0, tokenizer.limit);
+/// Each sentence after its row in the output. Sorting by a pass over the text for each of the few
+/// lengths needs no list of the sentences.
+fn longest_first<'a>(
+    sources: &'a [Source],
+    lengths: &'a [u32],
+) -> impl Iterator<Item = (usize, &'a str)> {
+    let mut distinct = BTreeSet::<u32>::new();
+    distinct.extend(lengths);
+    distinct.into_iter().rev().flat_map(move |len| {
+        let sentences = sources.iter().flat_map(Source::sentences).map(|(_, sentence)| sentence);
+        sentences.enumerate().filter(move |&(row, _)| lengths[row] == len)
+    })
+}
+
+/// The tokens that each sentence runs with. Notes say which sentences are cut.
+fn padded_lengths(sources: &[Source], tokenizer: &Tokenizer) -> Result<Vec<u32>> {
+    let (mut lengths, mut cuts, limit) = (Vec::new(), 0, tokenizer.limit);
     for source in sources {
         for (number, text) in source.sentences() {
             let place = || source.place(number);
@@ -82,17 +86,13 @@ fn measure<'a>(sources: &'a [Source], tokenizer: &Tokenizer) -> Result<Vec<Sente
                     eprintln!("note: {} was cut from {whole} tokens to {limit}", place());
                 }
             }
-            let row = sentences.len().try_into().context("there are too many sentences")?;
-            sentences.push(Sentence { text, tokens: tokens.ids.len() as u32, row });
+            lengths.push(padded_len(tokens.ids.len()).min(limit).try_into()?);
         }
     }
     if cuts > NAMED_CUTS {
-        eprintln!(
-            "note: in all, {cuts} of {} sentences were cut to {limit} tokens",
-            sentences.len()
-        );
+        eprintln!("note: in all, {cuts} of {} sentences were cut to {limit} tokens", lengths.len());
     }
-    Ok(sentences)
+    Ok(lengths)
 }
 
 /// Rounds up to one of four lengths in each doubling. The library keeps plans for every shape that

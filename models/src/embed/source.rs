@@ -5,7 +5,7 @@ use std::fs;
 use std::io::{self, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 /// A single word with one of these endings is taken for a file even if there is none, so that a
 /// mistyped name is an error and not a sentence.
@@ -80,10 +80,14 @@ fn looks_like_a_text_file(path: &Path) -> bool {
 /// The text is UTF-8, unless a byte-order mark says that it is UTF-16.
 fn decode(bytes: &[u8]) -> Result<String> {
     let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    // No text has a NUL, but UTF-16 without its mark and binary files decode to some.
-    let is_bad = |letter| letter == '\0' || (is_malformed && letter == char::REPLACEMENT_CHARACTER);
-    if let Some((number, _)) = numbered_lines(&text).find(|(_, line)| line.contains(is_bad)) {
-        bail!("line {number} is not {} text; save the file as UTF-8", encoding.name());
+    for (number, line) in numbered_lines(&text) {
+        // UTF-16 without its mark and binary files can be valid UTF-8, but they have NULs.
+        ensure!(!line.contains('\0'), "line {number} has a NUL byte; save the file as UTF-8 text");
+        ensure!(
+            !(is_malformed && line.contains(char::REPLACEMENT_CHARACTER)),
+            "line {number} is not {}; save the file as UTF-8 text",
+            encoding.name()
+        );
     }
     Ok(text.into_owned())
 }

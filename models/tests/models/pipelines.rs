@@ -75,8 +75,7 @@ fn classify_gives_the_pixels_and_the_labels_of_transformers() {
             let path = folder.path().join(input);
             let pixels = preprocessor.apply(&photo::read(&path).unwrap());
             let sample = Vec::from_iter(pixels.into_iter().step_by(expected.step));
-            // Pillow's filter has fixed-point weights, so a few bytes round the other way.
-            assert_near(&format!("pixels {changes}"), &sample, &expected.pixels, 0.015);
+            assert_near(&format!("pixels {changes}"), &sample, &expected.pixels, 1e-6);
 
             let output = output_of(&["classify", "--weights", text(folder.path()), text(&path)]);
             let lines = output.lines().skip(1).map(|line| line.trim().split_once("%  ").unwrap());
@@ -84,7 +83,7 @@ fn classify_gives_the_pixels_and_the_labels_of_transformers() {
             for ((percent, label), (expected_label, score)) in zip(lines, &expected.labels) {
                 let error = (percent.parse::<f32>().unwrap() - 100.0 * score).abs();
                 println!("{label} is off by {error:.3} points");
-                assert!(label == expected_label && error < 0.1, "{changes}: {output}");
+                assert!(label == expected_label && error < 0.01, "{changes}: {output}");
             }
         }
     }

@@ -52,7 +52,7 @@ fn a_file_gives_the_vectors_of_its_lines_however_it_was_saved() {
 fn a_file_that_is_missing_empty_or_not_text_is_named() {
     for (bytes, cause) in [
         (b"a cat\ncaf\xe9\n".to_vec(), "line 2 is not UTF-8"),
-        (utf16("a cat", u16::to_le_bytes), "line 1 is not UTF-8"),
+        (utf16("a cat", u16::to_le_bytes), "line 1 has a NUL"),
         (b" \n".to_vec(), "has no sentences"),
     ] {
         assert_failed(embed(&["sentences.txt"], bytes), &["sentences.txt", cause]);
@@ -114,6 +114,6 @@ fn working_memory(count: usize) -> usize {
 fn memory_grows_only_by_the_text_and_the_vectors() {
     let [few, many] = [1_000, 100_000].map(working_memory);
     println!("1,000 sentences work in {} KiB, and 100,000 in {} KiB", few >> 10, many >> 10);
-    // Each sentence has an entry of 24 bytes in the list that is sorted.
-    assert!(many < few + (4 << 20));
+    // The margin covers the 4 bytes of each sentence's length, and the allocator's slack.
+    assert!(many < few + (2 << 20));
 }
