@@ -101,7 +101,7 @@ def classify(folder: Path, is_real: bool) -> None:
         images = processor(photos, return_tensors="pt").pixel_values
     else:
         noise = random.Random(0).randbytes(23 * 38 * 3)
-        photos = [Image.frombytes("RGB", size, noise) for size in [(38, 23), (23, 38)]]
+        photos = [Image.frombytes("RGB", size, noise) for size in [(38, 23), (19, 46)]]
     logits = resnet(images).logits
     save(folder / "expected.safetensors", {"images": images, "logits": logits})
     if is_real:

@@ -1,4 +1,4 @@
-//! Scales a photo to the very bytes that Pillow gives. The crate `image` rounds some of them the
+//! Scales a photo to the very bytes that Pillow 13 gives. The crate `image` rounds some of them the
 //! other way, and that moves a label's probability by tenths of a percent.
 
 use std::f64::consts::PI;
@@ -24,7 +24,17 @@ impl Filter {
         [width, height]: [u64; 2],
         side: u32,
     ) -> RgbImage {
-        self.rows_to_columns(&self.rows_to_columns(photo, width, side), height, side)
+        let scale = |photo: &RgbImage, [first, second]: [u64; 2]| {
+            self.rows_to_columns(&self.rows_to_columns(photo, first, side), second, side)
+        };
+        // Each pass rounds to bytes, so their order matters. Pillow starts with the width, unless
+        // the photo loses more than twice as many rows as columns.
+        let lost_columns = u64::from(photo.width()).saturating_sub(width);
+        if u64::from(photo.height()).saturating_sub(height) > 2 * lost_columns {
+            transpose(&scale(&transpose(photo), [height, width]))
+        } else {
+            scale(photo, [width, height])
+        }
     }
 
     /// Scales each row to `scaled` pixels, and makes its middle `kept` a column of the result.
@@ -77,4 +87,8 @@ impl Filter {
             Self::Lanczos => sinc(distance) * sinc(distance / self.radius()),
         }
     }
+}
+
+fn transpose(photo: &RgbImage) -> RgbImage {
+    RgbImage::from_fn(photo.height(), photo.width(), |x, y| photo[(y, x)])
 }

@@ -95,8 +95,8 @@ fn padded_lengths(sources: &[Source], tokenizer: &Tokenizer) -> Result<Vec<u32>>
     Ok(lengths)
 }
 
-/// Rounds up to one of four lengths in each doubling. The library keeps plans for every shape that
-/// it has run, so chunks of any length would take more memory the more sentences there are.
+/// Rounds up to a multiple of 4, and to at most four lengths in each doubling. The library keeps plans
+/// for every shape that it has run, so chunks of any length would take more memory for more sentences.
 fn padded_len(tokens: usize) -> usize {
-    tokens.max(1).next_multiple_of((tokens.next_power_of_two() / 8).max(1))
+    tokens.max(1).next_multiple_of((tokens.next_power_of_two() / 8).max(4))
 }
