@@ -162,11 +162,12 @@ impl StridedCopy {
             8..16 => both_ends!(8),
             16..32 => both_ends!(16),
             // A store that straddles two lines waits for each in turn, unless an earlier part has asked for them.
-            32..=64 => for_each_row!(|copy, row| {
+            32..=64 if to.is_far => for_each_row!(|copy, row| {
                 prefetch(row.wrapping_add(2 * LINE));
                 copy(0, 32);
                 copy(len - 32, 32);
             }),
+            32..=64 => both_ends!(32),
             65..LONG_ROW_BYTES => for_each_row!(|copy| for piece in 0..len.div_ceil(64) {
                 copy((piece * 64).min(len - 64), 64);
             }),

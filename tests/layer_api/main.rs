@@ -1,5 +1,6 @@
 //! What the layers promise besides their values, as a user of the one-call API sees it.
 
+mod alignment;
 mod footprint;
 mod gradients;
 mod outputs;

@@ -1,5 +1,6 @@
 //! The one-call API against an independent f64 reference.
 
+mod alignment;
 mod arithmetic;
 mod attention;
 mod cache;

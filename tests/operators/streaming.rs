@@ -5,13 +5,15 @@ use onednn_test_support::contexts::context;
 use onednn_test_support::operators::{Op, Request};
 
 /// Compares one call on the whole tensor with calls on pieces of it that stay in the cache.
-fn check<T: Element + PartialEq>(from_f32: impl Fn(f32) -> T) -> onednn::Result<()> {
-    const COLUMNS: usize = 1_001;
+fn check<T: Element + PartialEq>(
+    from_f32: impl Fn(f32) -> T,
+    columns: usize,
+) -> onednn::Result<()> {
     const PIECE: usize = 100;
-    let rows = ((17 << 20) / size_of::<T>() / COLUMNS).next_multiple_of(PIECE);
+    let rows = ((17 << 20) / size_of::<T>() / columns).next_multiple_of(PIECE);
     let values: Vec<_> =
-        (0..rows * COLUMNS).map(|i| from_f32((i % 977) as f32 / -300.0 + 1.0)).collect();
-    let x = TensorRef::new(&values, &[rows, COLUMNS])?;
+        (0..rows * columns).map(|i| from_f32((i % 977) as f32 / -300.0 + 1.0)).collect();
+    let x = TensorRef::new(&values, &[rows, columns])?;
     // Some CPUs stream only with many threads.
     let context = context(Backend::Native, 9);
     let relu = Op::Activation(Activation::LeakyRelu(0.25));
@@ -45,6 +47,9 @@ fn check<T: Element + PartialEq>(from_f32: impl Fn(f32) -> T) -> onednn::Result<
 
 #[test]
 fn streamed_outputs_have_the_same_bits_at_any_alignment() -> onednn::Result<()> {
-    check(|value| value)?;
-    check(bf16::from_f32)
+    // The first rows all start elsewhere in a line, and the others at the same place.
+    [1_001, 544].into_iter().try_for_each(|columns| {
+        check(|value| value, columns)?;
+        check(bf16::from_f32, columns)
+    })
 }

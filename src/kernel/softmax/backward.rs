@@ -10,7 +10,6 @@ pub(super) struct Gradient<const IS_LOG: bool>;
 
 impl<const IS_LOG: bool> Sweeps for Gradient<IS_LOG> {
     const HAS_MAXIMUM: bool = false;
-    const HAS_EXPONENTIALS: bool = IS_LOG;
     type Sum = SumGradients<IS_LOG>;
     type Statistic = Addition;
     type Write = Self;

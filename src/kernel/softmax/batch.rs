@@ -24,8 +24,6 @@ pub(super) trait Sweep {
 /// The passes of a function, after the maximum if it has one.
 pub(super) trait Sweeps {
     const HAS_MAXIMUM: bool;
-    /// Whether the arithmetic leaves memory time to prefetch.
-    const HAS_EXPONENTIALS: bool = true;
     type Sum: Sweep;
     type Statistic: Statistic;
     type Write: Sweep;

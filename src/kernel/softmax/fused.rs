@@ -23,11 +23,9 @@ pub(super) unsafe fn all_passes<V: Vector, K: Specialisation, P: Sweeps>(batch: 
         #[inline(always)]
         || {
             let (walk, mut origin, group_stride) = (batch.walk, batch.origin, *batch.group_stride);
-            let prefetches = P::HAS_EXPONENTIALS && walk.settings.prefetches;
             let settings = Settings {
                 buffers_in_output: false,
                 has_temperatures: !K::IS_PLAIN && walk.settings.has_temperatures,
-                prefetches,
                 ..batch.settings()
             };
             let (body, tail) = match batch.runs {

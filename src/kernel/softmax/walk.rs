@@ -23,6 +23,8 @@ const STEPS_ACROSS: usize = 4;
 const MIN_PREFETCHED: usize = 8192;
 /// How far ahead to prefetch within a lane.
 const NEARBY_STEPS: usize = 8;
+/// How many bytes ahead a gradient prefetches, if it takes each group through both passes at once.
+const STREAM_LEAD: usize = 2048;
 /// The most groups in a batch, of the widest vectors.
 pub(super) const MAX_GROUPS: usize = 16;
 
@@ -174,9 +176,10 @@ impl Walk {
         walk.can_fuse = lanes.chunking == Chunking::Whole
             && !(output.streams || lanes.has_limits)
             && (steps == 1 || is_short);
-        if function.is_backward && (walk.can_fuse || walk.goes_across) {
-            // These loads are long runs, and only exponentials leave memory time to fetch more.
-            walk.settings.prefetches &= function.is_log && lanes.operands[INPUT].is_far;
+        let is_one_stream = function.is_backward && (walk.can_fuse || walk.goes_across);
+        if is_one_stream {
+            // These loads are long runs, which a CPU follows by itself while they are near.
+            walk.settings.prefetches &= lanes.operands[INPUT].is_far;
         }
         let is_halved = function.has_bias || (walk.is_plain && pattern != Pattern::ROW);
         let batch_len = if is_halved { BATCH_LEN / 2 } else { BATCH_LEN };
@@ -185,7 +188,10 @@ impl Walk {
         walk.groups_per_batch = wanted.clamp(1, walk.groups_per_batch);
         walk.leads = std::array::from_fn(|slot| match slot {
             _ if fetches_nearby => NEARBY_STEPS * walk.step_stride[AHEAD + slot],
-            OUTPUT => 0,
+            OUTPUT => usize::from(is_one_stream) * STREAM_LEAD / 2,
+            _ if is_one_stream && pattern != Pattern::Columns => {
+                STREAM_LEAD.max(walk.regions[0].group_stride[AHEAD + slot])
+            }
             _ => walk.groups_per_batch * walk.regions[0].group_stride[AHEAD + slot],
         });
         walk
