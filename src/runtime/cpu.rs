@@ -4,6 +4,8 @@
 use std::num::NonZero;
 
 use once_cell::race::OnceNonZeroUsize;
+#[cfg(any(target_arch = "x86_64", feature = "layers"))]
+use onednn_sys::dnnl_cpu_isa_t as Isa;
 
 /// oneDNN has other kernels on Arm, with faults of their own.
 pub(crate) const IS_ARM: bool = cfg!(target_arch = "aarch64");
@@ -35,18 +37,11 @@ impl InstructionSet {
     fn detect() -> Self {
         use std::arch::is_x86_feature_detected as has;
 
-        use onednn_sys::dnnl_cpu_isa_t as Isa;
-
         // To answer, oneDNN asks Linux for AMX, which only a product should do. So it is asked only about a cap.
         let is_capped = ["ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA"]
             .iter()
             .any(|name| std::env::var_os(name).is_some());
-        let cap = is_capped.then(|| {
-            // SAFETY: the call takes no argument, and only reads CPUID and the environment.
-            super::fork::without_fork(|| unsafe { onednn_sys::dnnl_get_effective_cpu_isa() })
-        });
-        // Each value has the bits of the sets that it includes.
-        let allows = |set: Isa| cap.is_none_or(|cap| cap.0 & set.0 == set.0);
+        let allows = |set| !is_capped || onednn_may_use(set);
         let has_avx2 = has!("avx2") && has!("fma") && has!("f16c");
         let has_avx512 =
             has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl");
@@ -61,6 +56,20 @@ impl InstructionSet {
     fn detect() -> Self {
         Self::Baseline
     }
+}
+
+#[cfg(any(target_arch = "x86_64", feature = "layers"))]
+fn onednn_may_use(set: Isa) -> bool {
+    // SAFETY: the call takes no argument, and only reads CPUID and the environment.
+    let isa = super::fork::without_fork(|| unsafe { onednn_sys::dnnl_get_effective_cpu_isa() });
+    // Each value has the bits of the sets that it includes.
+    !IS_ARM && isa.0 & set.0 == set.0
+}
+
+/// Whether products of bf16 run on AMX. This asks Linux for it.
+#[cfg(feature = "layers")]
+pub(crate) fn has_amx() -> bool {
+    onednn_may_use(Isa::dnnl_cpu_isa_avx512_core_amx)
 }
 
 /// Where a CPU was measured to differ from the others.

@@ -9,6 +9,7 @@ use super::steps::Whole;
 use crate::plan::packing::{Packing, Relayout};
 use crate::plan::place::{Base, Place};
 use crate::primitive::{FormatTag, MemoryDesc};
+use crate::runtime::cpu::has_amx;
 use crate::{DataType, Error, Result};
 
 /// Weights that their padding would make larger than this stay plain.
@@ -24,7 +25,9 @@ pub(super) fn panel_tag(dims: &[usize], precision: Precision) -> Result<FormatTa
     let has_pairs = precision == Precision::Uniform(DataType::Bf16);
     let (height, pairs) = if has_pairs { (32, "2a") } else { (16, "") };
     let padded_len = |width| rows.next_multiple_of(height) * columns.next_multiple_of(width);
-    match [64, 48, 32, 16].into_iter().find(|&width| is_modest(padded_len(width), rows * columns)) {
+    // oneDNN's best blocking for AMX takes only panels of 32, and is up to twice as fast.
+    let widths = if has_pairs && has_amx() { [32, 64, 48, 16] } else { [64, 48, 32, 16] };
+    match widths.into_iter().find(|&width| is_modest(padded_len(width), rows * columns)) {
         Some(width) => format!("BA16a{width}b{pairs}").parse(),
         None => Err(Error::unsupported("a matrix that is mostly padding", "leave it plain")),
     }
