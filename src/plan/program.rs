@@ -10,6 +10,8 @@ use std::ops::Range;
 use std::ptr;
 use std::sync::OnceLock;
 
+#[cfg(feature = "layers")]
+use super::packing::{Packing, Wants, pack_ahead, with_packed};
 use super::place::{Base, Few, SCALAR_COUNT};
 use crate::kernel::{Kernel, MAX_OPERANDS};
 use crate::primitive::Primitive;
@@ -84,7 +86,7 @@ pub(crate) struct Program {
     /// The scratch that comes before the parts' own.
     pub(super) shared_size: usize,
     #[cfg(feature = "layers")]
-    pub(super) packings: Box<[super::packing::Packing]>,
+    pub(super) packings: Box<[Packing]>,
     pub(crate) report: Report,
     /// About how many bytes it keeps alive.
     pub(crate) footprint: usize,
@@ -149,13 +151,12 @@ impl Program {
     ) -> Result<()> {
         #[cfg(feature = "layers")]
         if !self.packings.is_empty() || inputs.iter().any(|input| input.deferred().is_some()) {
-            let needs = (self.report.threads, self.report.scratch_size);
             // SAFETY: the caller vouches for the inputs, and the program was built to read the packed ones after them.
-            return unsafe {
-                super::packing::with_packed(&self.packings, inputs, needs, |inputs, scratch| {
+            return self.with_wants(|wants| unsafe {
+                with_packed(wants, inputs, self.report.scratch_size, |inputs, scratch| {
                     self.run_on(&RunMemory { inputs, outputs, scratch, scalars })
                 })
-            };
+            });
         }
         with_scratch(self.report.scratch_size, |scratch| {
             // SAFETY: the caller's promise is the same.
@@ -171,7 +172,13 @@ impl Program {
     #[cfg(feature = "layers")]
     pub(crate) unsafe fn pack_ahead(&self, inputs: &[TensorRef<'_>]) -> Result<usize> {
         // SAFETY: the caller's promise is the same.
-        unsafe { super::packing::pack_ahead(&self.packings, inputs, self.report.threads) }
+        self.with_wants(|wants| unsafe { pack_ahead(wants, inputs) })
+    }
+
+    #[cfg(feature = "layers")]
+    fn with_wants<R>(&self, work: impl FnOnce(&Wants<'_>) -> R) -> R {
+        let reads = &|input| self.phases.iter().any(|phase| phase.reads(input));
+        work(&Wants { packings: &self.packings, reads, threads: self.report.threads })
     }
 
     /// # Safety

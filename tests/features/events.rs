@@ -86,11 +86,11 @@ fn a_primitive_is_told_of_as_a_plan_is() -> Result<()> {
 
 #[test]
 fn entries_that_are_too_large_together_are_evicted_for_memory() -> Result<()> {
-    let context = context(64);
-    // Each counts as 4 MiB of the cache's 128, for its 1,024 sources; but being empty, it has no code.
-    for len in 1..=40 {
+    let context = context(256);
+    // Each counts as 2 MiB of the cache's 128, for its 512 sources; but being empty, it has no code.
+    for len in 1..=80 {
         let empty = MemoryDesc::new(&[0, len], DataType::F32, FormatTag::AB)?;
-        context.primitive(&Operation::sum(&vec![empty.clone(); 1_024], &[1.0; 1_024], &empty))?;
+        context.primitive(&Operation::sum(&vec![empty.clone(); 512], &[1.0; 512], &empty))?;
     }
     let told = LINES.take().iter().filter(|line| line.contains(r#"cause="memory""#)).count();
     assert_ne!(told, 0);

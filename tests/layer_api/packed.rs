@@ -184,6 +184,35 @@ fn a_packed_matrix_is_not_converted_for_other_rows_or_threads() {
     }
 }
 
+#[test]
+fn a_matrix_that_panels_would_pad_much_runs_as_the_plain_one() {
+    let context = shared_context(Backend::Auto);
+    for (dims, data_type) in
+        [([10, 512], DataType::F32), ([100, 100], DataType::F32), ([512, 80], DataType::Bf16)]
+    {
+        let [w, x] = [dims, [64, dims[1]]].map(|dims| in_type(&integers(&dims, 1), data_type));
+        let mut y = in_type(&integers(&[64, dims[0]], 2), data_type);
+        let [found, plain] = [pack(&w).view(), w.view()].map(|w| {
+            let linear = Linear::new().context(context);
+            linear.plan(Pass::Forward, &[x.view(), w], &[y.overwrite()]).unwrap().copied_size()
+        });
+        assert!(found <= plain, "{dims:?} of {data_type}: {found} bytes, and {plain} if plain");
+    }
+}
+
+#[test]
+fn a_call_on_no_rows_leaves_their_layout_alone() {
+    let (w, x) = (integers(&[62, 64], 1), integers(&[1, 64], 2));
+    let packed = Linear::new().pack(&x.view(), &w.view()).unwrap();
+    // The padding tells the layouts apart.
+    let size = packed.size();
+    assert_eq!(size > 62 * 64 * 4, has_avx2());
+    for _ in 0..3 {
+        Linear::new().apply(&integers(&[0, 64], 2).view(), &packed).unwrap();
+        assert_eq!(packed.size(), size);
+    }
+}
+
 fn widens_weights_itself() -> bool {
     has_avx2() && onednn_sys::Build::loaded().version() >= [3, 14, 0]
 }

@@ -158,9 +158,9 @@ fn one_primitive(
             .taking_sum()
             .taking_narrow_weights()
     };
-    let takes_panels =
-        extras.is_packed && b.rank() == 2 && whole.is_tuned(&job(Form::Panels)) == Some(true);
-    whole.run(job(if takes_panels { Form::Panels } else { Form::Strided }))
+    let [panels, plain] = [Form::Panels, Form::Strided].map(job);
+    let is_packed = extras.is_packed && b.rank() == 2 && whole.gains_from_packing(&panels, &plain);
+    whole.run(if is_packed { panels } else { plain })
 }
 
 /// c = a·b, summed over the batch axes on which c has length 1.

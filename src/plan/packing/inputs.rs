@@ -18,10 +18,30 @@ pub(in crate::plan) struct Packing {
     pub(in crate::plan) is_stored: bool,
 }
 
-/// The layout in which a program wants an input's own copy.
-fn wanted(packings: &[Packing], input: usize) -> Arrangement {
-    let stored = packings.iter().find(|packing| packing.input == input && packing.is_stored);
-    stored.map(|packing| Arc::clone(&packing.relayout))
+/// What a program wants of its inputs.
+pub(in crate::plan) struct Wants<'a> {
+    pub(in crate::plan) packings: &'a [Packing],
+    /// Whether a step reads an input itself.
+    pub(in crate::plan) reads: &'a dyn Fn(usize) -> bool,
+    pub(in crate::plan) threads: usize,
+}
+
+impl Wants<'_> {
+    /// The packed weights that the program needs, each with its index and the layout that it should have.
+    fn of<'t>(
+        &self,
+        inputs: &[TensorRef<'t>],
+    ) -> impl Iterator<Item = (usize, &'t WeightStore, Arrangement)> {
+        inputs.iter().enumerate().filter_map(|(index, input)| {
+            let store = WeightStore::of(input)?;
+            match self.packings.iter().find(|packing| packing.input == index) {
+                Some(Packing { relayout, is_stored, .. }) => {
+                    Some((index, store, is_stored.then(|| Arc::clone(relayout))))
+                }
+                None => (self.reads)(index).then_some((index, store, None)),
+            }
+        })
+    }
 }
 
 /// Lays out the packed weights among the inputs that are still plain. Returns the bytes of those
@@ -29,22 +49,18 @@ fn wanted(packings: &[Packing], input: usize) -> Arrangement {
 ///
 /// # Safety
 ///
-/// The inputs are those that the packings were made for.
+/// The inputs are those that the program was built for.
 pub(in crate::plan) unsafe fn pack_ahead(
-    packings: &[Packing],
+    wants: &Wants<'_>,
     inputs: &[TensorRef<'_>],
-    threads: usize,
 ) -> Result<usize> {
     let mut converted = 0;
-    for (index, input) in inputs.iter().enumerate() {
-        let (Some(store), wanted) = (WeightStore::of(input), wanted(packings, index)) else {
-            continue;
-        };
+    for (index, store, wanted) in wants.of(inputs) {
         if store.is_free_for(&wanted) {
             // SAFETY: the caller vouches for the input.
-            unsafe { store.for_call(&wanted, threads) }?;
+            unsafe { store.for_call(&wanted, wants.threads) }?;
         } else {
-            converted += input.layout().len() * input.data_type().size();
+            converted += inputs[index].layout().len() * inputs[index].data_type().size();
         }
     }
     Ok(converted)
@@ -55,15 +71,15 @@ pub(in crate::plan) unsafe fn pack_ahead(
 ///
 /// # Safety
 ///
-/// The inputs are those that the packings were made for.
+/// The inputs are those that the program was built for.
 #[inline(never)]
 pub(in crate::plan) unsafe fn with_packed(
-    packings: &[Packing],
+    wants: &Wants<'_>,
     inputs: &[TensorRef<'_>],
-    (threads, scratch_size): (usize, usize),
+    scratch_size: usize,
     run: impl FnOnce(&[TensorRef<'_>], *mut u8) -> Result<()>,
 ) -> Result<()> {
-    let mut end = scratch_size;
+    let (&Wants { packings, threads, .. }, mut end) = (wants, scratch_size);
     let mut reserve = |size: usize| {
         let start = end.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX);
         end = start.saturating_add(size);
@@ -71,9 +87,7 @@ pub(in crate::plan) unsafe fn with_packed(
     };
     // Each store's weights, and the place in scratch of their plain copy if they have another layout.
     let mut stored = Few::<_, 2>::new();
-    for (index, input) in inputs.iter().enumerate() {
-        let Some(store) = WeightStore::of(input) else { continue };
-        let wanted = wanted(packings, index);
+    for (index, store, wanted) in wants.of(inputs) {
         // SAFETY: the caller vouches for the input.
         let weights = unsafe { store.for_call(&wanted, threads) }?;
         let other = weights.arrangement.as_ref().filter(|_| weights.arrangement != wanted);

@@ -4,6 +4,6 @@ mod inputs;
 mod relayout;
 mod store;
 
-pub(super) use inputs::{Packing, pack_ahead, with_packed};
+pub(super) use inputs::{Packing, Wants, pack_ahead, with_packed};
 pub(super) use relayout::Relayout;
 pub(crate) use store::WeightStore;

@@ -21,14 +21,14 @@ pub(super) struct Arranged {
     pub(super) buffer: Buffer,
 }
 
-struct State {
+struct Holding {
     current: Arc<Arranged>,
     /// What the latest call wanted, if that was another layout.
     missed: Option<Arrangement>,
 }
 
 pub(crate) struct WeightStore {
-    state: Mutex<State>,
+    state: Mutex<Holding>,
     /// A plain copy whose address has been given out, and which must therefore stay.
     lent: OnceBox<Arc<Arranged>>,
 }
@@ -39,7 +39,7 @@ impl std::panic::RefUnwindSafe for WeightStore {}
 impl WeightStore {
     pub(crate) fn new(plain: Buffer) -> Self {
         let current = Arc::new(Arranged { arrangement: None, buffer: plain });
-        Self { state: Mutex::new(State { current, missed: None }), lent: OnceBox::new() }
+        Self { state: Mutex::new(Holding { current, missed: None }), lent: OnceBox::new() }
     }
 
     /// The store behind a view of whole packed weights.
@@ -83,7 +83,7 @@ impl WeightStore {
         }
         // SAFETY: the caller vouches for the relayout.
         let made = unsafe { current.rearranged(wanted, threads) }?;
-        let fresh = State { current: Arc::clone(&made), missed: None };
+        let fresh = Holding { current: Arc::clone(&made), missed: None };
         // The old copy is freed after the lock.
         drop(self.with_state(|state| std::mem::replace(state, fresh)));
         Ok(made)
@@ -93,7 +93,7 @@ impl WeightStore {
         self.with_state(|state| Arc::clone(&state.current))
     }
 
-    fn with_state<R>(&self, work: impl FnOnce(&mut State) -> R) -> R {
+    fn with_state<R>(&self, work: impl FnOnce(&mut Holding) -> R) -> R {
         without_fork(|| work(&mut self.state.lock().unwrap_or_else(PoisonError::into_inner)))
     }
 }

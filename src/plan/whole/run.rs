@@ -67,8 +67,22 @@ impl Whole<'_, '_> {
 
     /// Whether oneDNN has more than reference code for the job. `None` if it has not even that.
     pub(crate) fn is_tuned(&mut self, job: &Job<'_>) -> Option<bool> {
-        let attempt = self.chunk_len(job).and_then(|len| self.best_attempt(&job.chunk(0, len)));
-        attempt.ok().map(|attempt| attempt.is_tuned())
+        self.first_attempt(job).map(|attempt| attempt.is_tuned())
+    }
+
+    /// Whether tuned code takes a job's packed weights, in the types that it would take `plain` in.
+    pub(crate) fn gains_from_packing(&mut self, packed: &Job<'_>, plain: &Job<'_>) -> bool {
+        self.first_attempt(packed).is_some_and(|attempt| {
+            let Attempt { precision, ref routes, .. } = attempt;
+            attempt.is_tuned()
+                && routes.iter().any(|route| route.is_packed)
+                && (precision == packed.precisions()[0]
+                    || self.first_attempt(plain).is_some_and(|other| other.precision == precision))
+        })
+    }
+
+    fn first_attempt(&mut self, job: &Job<'_>) -> Option<Attempt> {
+        self.chunk_len(job).and_then(|len| self.best_attempt(&job.chunk(0, len))).ok()
     }
 
     /// No tensor of the job is empty.
