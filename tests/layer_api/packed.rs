@@ -163,6 +163,33 @@ fn they_keep_their_own_type_whatever_that_of_x() {
     }
 }
 
+#[test]
+fn one_or_two_rows_run_on_our_kernel_with_every_panel_and_extra() {
+    let context = shared_context(Backend::Auto);
+    for dims in [[256, 256], [96, 701], [160, 439], [80, 890], [1_001, 95]] {
+        let (w, bias) = (integers(&dims, 1), integers(&dims[..1], 3));
+        for (w_type, x_type) in FLOATS.into_iter().flat_map(|w| FLOATS.map(|x| (w, x))) {
+            let packed = pack(&in_type(&w, w_type));
+            for rows in [1, 2] {
+                let (x, residual) = (integers(&[rows, dims[1]], 2), integers(&[rows, dims[0]], 4));
+                let (narrow, mut y) = (in_type(&x, x_type), [residual.clone(), residual.clone()]);
+                let linear = Linear::new().bias(&bias).residual(&residual).context(context);
+                linear.forward(&x.view(), &w, y[0].accumulate()).unwrap();
+                linear.forward(&narrow.view(), &packed, y[1].accumulate()).unwrap();
+                assert!(values(&y[0]) == values(&y[1]), "{packed:?} by {rows} of {x_type}");
+
+                let plan = linear.plan(
+                    Pass::Forward,
+                    &[narrow.view(), packed.view()],
+                    &[y[1].accumulate()],
+                );
+                let is_ours = plan.unwrap().implementation().contains("native:matmul");
+                assert_eq!(is_ours, has_avx2(), "{packed:?} by {rows} of {x_type}");
+            }
+        }
+    }
+}
+
 fn plan_of_linear(pass: Pass, x: &Tensor, w: TensorRef<'_>, context: &Context) -> Plan {
     let mut y = Tensor::zeros(*x.layout(), x.data_type()).unwrap();
     Linear::new().context(context).plan(pass, &[x.view(), w], &[y.overwrite()]).unwrap()

@@ -9,6 +9,7 @@ pub(crate) mod depthwise;
 mod folds;
 pub(crate) mod matrices;
 pub(crate) mod normalise;
+pub(crate) mod panels;
 pub(crate) mod pooling;
 pub(crate) mod reduce;
 pub(crate) mod scatter;

@@ -220,6 +220,13 @@ impl<'a> Row<'a> {
         let (start, len) = (elements.as_ptr().cast_mut(), elements.len());
         Self { start, len, ahead: 0, streams: false, memory: PhantomData }
     }
+
+    /// Takes it as `rows` rows of `pitch` elements, and keeps `len` of each from `start` on.
+    #[inline(always)]
+    pub(super) fn columns(self, rows: usize, pitch: usize, start: usize, len: usize) -> Sheet<'a> {
+        assert!(rows.checked_mul(pitch) == Some(self.len));
+        Sheet { first: self.narrow(0, pitch).narrow(start, len), rows, stride: pitch }
+    }
 }
 
 impl<const WRITES: bool, T: Number> Row<'_, WRITES, T> {
@@ -274,7 +281,15 @@ impl<const WRITES: bool> Row<'_, WRITES> {
         }
     }
 
-    /// The same, for a pass that walks along a tensor for the first time.
+    /// A vector's worth of 16-bit numbers, from the bytes of half as many elements.
+    #[inline(always)]
+    pub(super) fn load_halves<V: Vector>(self, start: usize) -> V::Halves {
+        const { assert!(size_of::<V::Halves>() == size_of::<V>() / 2) };
+        // SAFETY: `address` checks those elements, and any bits are valid halves.
+        unsafe { self.address(start, V::WIDTH / 2).cast::<V::Halves>().read_unaligned() }
+    }
+
+    /// As `load`, for a pass that walks along a tensor for the first time.
     #[inline(always)]
     pub(super) fn fetch<V: Vector>(self, piece: Piece) -> V {
         self.prefetch(piece);

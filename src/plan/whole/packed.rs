@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::attempt::Precision;
-use super::job::{Form, JobTensor};
+use super::attempt::{Attempt, Precision};
+use super::job::{Form, Job, JobTensor};
 use super::shaped::Shaped;
 use super::steps::Whole;
 use crate::plan::packing::{Packing, Relayout};
 use crate::plan::place::{Base, Place};
-use crate::primitive::{FormatTag, MemoryDesc};
+use crate::primitive::{FormatTag, MemoryDesc, Role};
 use crate::runtime::cpu::has_amx;
 use crate::{DataType, Error, Result};
 
@@ -39,7 +39,7 @@ impl JobTensor {
         let Place { base, offset, limit, data_type, .. } = near.place;
         let is_whole =
             matches!((base, offset), (Base::Input(_), 0)) && near.len() * data_type.size() == limit;
-        let layout = chosen.layout().filter(|_| !chosen.is_opaque());
+        let layout = chosen.layout().filter(|it| !chosen.is_opaque() && !it.has_gaps());
         matches!(self.form, Form::Packed | Form::Panels)
             && is_whole
             && layout.is_some_and(|layout| is_modest(layout.len, near.len()))
@@ -47,23 +47,45 @@ impl JobTensor {
 }
 
 impl Whole<'_, '_> {
-    /// The place of weights for which `is_packed_as` holds, as `desc` has them.
-    pub(super) fn packed(&mut self, weights: &Shaped, desc: &MemoryDesc) -> Result<Place> {
-        let Place { base: Base::Input(input), data_type, .. } = weights.place else {
+    /// The layout in which tuned code takes a job's packed weights, if that is in the types that it would take `plain` in.
+    pub(crate) fn packed_desc(&mut self, packed: &Job<'_>, plain: &Job<'_>) -> Option<MemoryDesc> {
+        let attempt = self.first_attempt(packed).filter(Attempt::is_tuned)?;
+        let gains = attempt.routes.iter().any(|route| route.is_packed)
+            && (attempt.precision == packed.precisions()[0]
+                || self.first_attempt(plain)?.precision == attempt.precision);
+        attempt.primitive.desc().desc(Role::Weights).filter(|_| gains).cloned()
+    }
+
+    /// The bytes of weights for which `is_packed_as` holds, in the layout of `desc`, as a tensor of any type and dims.
+    pub(crate) fn packed_as(
+        &mut self,
+        weights: &Shaped,
+        desc: &MemoryDesc,
+        data_type: DataType,
+        dims: &[usize],
+    ) -> Result<Shaped> {
+        let Base::Input(input) = weights.place.base else {
             unreachable!("packed weights are an input")
         };
-        let layout = desc.layout().expect("oneDNN has chosen one");
-        let relayout = Relayout::new(&weights.desc()?, layout);
-        assert_eq!(relayout.plain_size(), weights.place.limit, "a packing leaves its tensor");
+        let relayout = Relayout::new(&weights.desc()?, desc.layout().expect("it has been chosen"));
+        let sizes = [relayout.plain_size(), relayout.packed_size()];
         let packings = &mut self.builder.draft.packings;
         let known = packings.iter().position(|it| it.input == input && *it.relayout == relayout);
         let index = known.unwrap_or(packings.len());
         if known.is_none() {
             packings.push(Packing { input, relayout: Arc::new(relayout), is_stored: false });
         }
-        let (base, dims) = (Base::Input(self.builder.inputs.len() + index), [layout.len]);
-        let packed = Shaped::new(Place::dense(base, 0, data_type, &dims), &dims);
-        match desc.data_type() == data_type {
+        let place =
+            Place::dense(Base::Input(self.builder.inputs.len() + index), 0, data_type, dims);
+        assert_eq!(sizes, [weights.place.limit, place.limit], "a packing leaves its tensors");
+        Ok(Shaped::new(place, dims))
+    }
+
+    /// The place of such weights, as a primitive that takes `desc` reads them.
+    pub(super) fn packed(&mut self, weights: &Shaped, desc: &MemoryDesc) -> Result<Place> {
+        let len = desc.padded_dims().iter().product();
+        let packed = self.packed_as(weights, desc, weights.data_type(), &[len])?;
+        match desc.data_type() == weights.data_type() {
             true => Ok(packed.place),
             // They keep their own type, so each run widens them.
             false => Ok(self.copied(&packed, desc.data_type())?.place),

@@ -70,18 +70,7 @@ impl Whole<'_, '_> {
         self.first_attempt(job).map(|attempt| attempt.is_tuned())
     }
 
-    /// Whether tuned code takes a job's packed weights, in the types that it would take `plain` in.
-    pub(crate) fn gains_from_packing(&mut self, packed: &Job<'_>, plain: &Job<'_>) -> bool {
-        self.first_attempt(packed).is_some_and(|attempt| {
-            let Attempt { precision, ref routes, .. } = attempt;
-            attempt.is_tuned()
-                && routes.iter().any(|route| route.is_packed)
-                && (precision == packed.precisions()[0]
-                    || self.first_attempt(plain).is_some_and(|other| other.precision == precision))
-        })
-    }
-
-    fn first_attempt(&mut self, job: &Job<'_>) -> Option<Attempt> {
+    pub(super) fn first_attempt(&mut self, job: &Job<'_>) -> Option<Attempt> {
         self.chunk_len(job).and_then(|len| self.best_attempt(&job.chunk(0, len))).ok()
     }
 
