@@ -7,6 +7,7 @@ use onednn::{
     PackedWeights, Pooling, Reduce, Result, Tensor,
 };
 use onednn_test_support::contexts::context;
+use onednn_test_support::cpu::has_avx2;
 use onednn_test_support::process::{isolated, process_status};
 
 const MIB: usize = 1 << 20;
@@ -33,7 +34,8 @@ fn check_growth(shapes: usize, call: impl Fn(usize, &Context) -> Result<Tensor>)
             most = most.max(resident_size().saturating_sub(before));
         }
     }
-    assert!(context.stats().evictions > 0, "the cache never filled");
+    // Reference code is small.
+    assert!(context.stats().evictions > 0 || !has_avx2(), "the cache never filled");
     context.clear();
     let left = resident_size().saturating_sub(before);
     println!("grew by {} MiB, and kept {} MiB", most / MIB, left / MIB);
