@@ -10,7 +10,8 @@
 use fastrand::Rng;
 use ndarray::{Array1, Array2, Axis};
 use onednn::{
-    Activation, CacheStats, Concat, Context, CrossEntropy, Input, Pass, Result, TensorMut,
+    Activation, CacheStats, Concat, Context, CrossEntropy, Input, Operator, Output, Pass, Result,
+    Tensor, TensorRef,
 };
 
 type Matrix = Array2<f32>;
@@ -54,7 +55,7 @@ fn main() -> Result<()> {
         println!("epoch {epoch:2}/{EPOCHS}: loss {:.4}", loss / training.len() as f32);
     }
 
-    let [.., scores] = network.forward(&images.select(Axis(0), test))?;
+    let scores = network.forward(&images.select(Axis(0), test))?.logits;
     let is_right =
         |row: usize| scores.row(row).iter().all(|&score| score <= scores[[row, label(test[row])]]);
     let right = (0..test.len()).filter(|&row| is_right(row)).count();
@@ -62,42 +63,43 @@ fn main() -> Result<()> {
     describe_operators()
 }
 
-fn write(matrix: &mut Matrix) -> Result<TensorMut<'_>> {
-    matrix.view_mut().try_into()
-}
-
 struct Network {
     trunk: Linear,
     head: Linear,
 }
 
+/// What a forward pass leaves for the backward pass.
+struct Activations {
+    fork: Matrix,
+    joined: Matrix,
+    logits: Matrix,
+}
+
 impl Network {
-    /// Returns the values where the branches fork and where they join, and the logits.
-    fn forward(&self, images: &Matrix) -> Result<[Matrix; 3]> {
+    fn forward(&self, images: &Matrix) -> Result<Activations> {
         let fork = self.trunk.forward(images);
-        let [left, right] = BRANCHES.map(|branch| branch.of(&fork));
-        let joined = JOIN.of(&[left?, right?])?.try_into()?;
+        let [left, right] = BRANCHES.map(|branch| branch.apply(&fork));
+        let joined = JOIN.apply(&[left?, right?])?.try_into()?;
         let logits = self.head.forward(&joined);
-        Ok([fork, joined, logits])
+        Ok(Activations { fork, joined, logits })
     }
 
     /// Takes one step of gradient descent, and returns the batch's mean loss.
     fn train(&mut self, images: &Matrix, labels: &[u8], rate: f32) -> Result<f32> {
-        let ([fork, joined, logits], mut loss) = (self.forward(images)?, [0.0]);
-        let mut d_logits = Matrix::zeros(logits.dim());
-        let outputs = (write(&mut d_logits)?, TensorMut::new(&mut loss, &[])?);
-        LOSS.forward_training(&logits.tensor()?, &labels.tensor()?, outputs.0, outputs.1)?;
+        let Activations { fork, joined, logits } = self.forward(images)?;
+        let (mut d_logits, mut loss) = (Matrix::zeros(logits.dim()), 0.0_f32);
+        LOSS.forward_training(&logits, labels, &mut d_logits, &mut loss)?;
 
         let d_joined = self.head.learn(&joined, &d_logits, rate);
         let [mut d_left, mut d_right, mut d_fork] = [fork.dim(); 3].map(Matrix::zeros);
-        JOIN.backward(&d_joined.tensor()?, [write(&mut d_left)?, write(&mut d_right)?])?;
+        JOIN.backward(&d_joined, [&mut d_left, &mut d_right])?;
 
         // Both branches read the fork, so their gradients accumulate there.
         for (branch, dy) in BRANCHES.iter().zip([d_left, d_right]) {
-            branch.backward(&fork.tensor()?, &dy.tensor()?, write(&mut d_fork)?.accumulate())?;
+            branch.backward(&fork, dy, Output::accumulate(&mut d_fork))?;
         }
         self.trunk.learn(images, &d_fork, rate);
-        Ok(loss[0])
+        Ok(loss)
     }
 }
 
@@ -129,29 +131,23 @@ impl Linear {
 /// Prints the cache's counts, and what ran each operator on a full batch.
 fn describe_operators() -> Result<()> {
     let CacheStats { hits, misses, evictions, .. } = Context::global()?.stats();
-    let zeros = |columns| Matrix::zeros((BATCH, columns));
-    let [hidden, joined, scores] = [HIDDEN, 2 * HIDDEN, CLASSES].map(zeros);
-    let (h, j, s) = (hidden.tensor()?, joined.tensor()?, scores.tensor()?);
-    let mut outputs = [HIDDEN, HIDDEN, HIDDEN, 2 * HIDDEN, CLASSES].map(zeros);
-    let [left, right, fork, joined, scores] = outputs.each_mut().map(write);
-    let (branches, mut fork) = ([left?.into(), right?.into()], fork?);
-    let (fork, joined, labels, mut loss) =
-        ([fork.accumulate()], [joined?.into()], [0_u8; BATCH], [0.0_f32]);
-    let gradient_and_loss = [scores?.into(), TensorMut::new(&mut loss, &[])?.into()];
-    for (name, plan) in [
-        ("relu", BRANCHES[0].plan(Pass::Forward, &[h], &branches[..1])?),
-        ("relu backward", BRANCHES[0].plan(Pass::Backward, &[h, h], &fork)?),
-        ("leaky relu", BRANCHES[1].plan(Pass::Forward, &[h], &branches[1..])?),
-        ("leaky relu backward", BRANCHES[1].plan(Pass::Backward, &[h, h], &fork)?),
-        ("concat", JOIN.plan(Pass::Forward, &[h, h], &joined)?),
-        ("concat backward", JOIN.plan(Pass::Backward, &[j], &branches)?),
-        (
-            "cross-entropy",
-            LOSS.plan(Pass::ForwardTraining, &[s, labels.tensor()?], &gradient_and_loss)?,
-        ),
-    ] {
-        println!("{name:21} {:18} {}", plan.implementation(), plan.reason());
-    }
+    let [hidden, logits] = [HIDDEN, CLASSES].map(|columns| Matrix::zeros((BATCH, columns)));
+    let (hidden, labels) = (hidden.tensor()?, [0_u8; BATCH]);
+    describe("relu", &BRANCHES[0], Pass::Forward, &[hidden])?;
+    describe("leaky relu", &BRANCHES[1], Pass::Forward, &[hidden])?;
+    describe("concat", &JOIN, Pass::Forward, &[hidden, hidden])?;
+    describe("cross-entropy", &LOSS, Pass::ForwardTraining, &[logits.tensor()?, labels.tensor()?])?;
     println!("\ncache: {hits} hits, {misses} misses, {evictions} evictions");
+    Ok(())
+}
+
+fn describe(name: &str, operator: &dyn Operator, pass: Pass, inputs: &[TensorRef]) -> Result<()> {
+    let mut results = Vec::new();
+    for (layout, data_type) in operator.output_layouts(pass, inputs)? {
+        results.push(Tensor::zeros(layout, data_type)?);
+    }
+    let outputs = Vec::from_iter(results.iter_mut().map(Tensor::overwrite));
+    let plan = operator.plan(pass, inputs, &outputs)?;
+    println!("{name:14} {:20} {}", plan.implementation(), plan.reason());
     Ok(())
 }

@@ -3,9 +3,7 @@
 
 use std::iter::zip;
 
-use onednn::{
-    Activation, Concat, DataType, Format, Layout, Pass, Reorder, Result, Tensor, TensorRef,
-};
+use onednn::{Activation, Concat, DataType, Format, Layout, Pass, Result, Tensor, TensorRef};
 
 /// Cuts fall between blocks, so only the last branch may have channels that 8 does not divide.
 const CHANNELS: [usize; 4] = [64, 128, 32, 20];
@@ -19,7 +17,7 @@ fn main() -> Result<()> {
         let layout = blocked(channels)?;
         let values: Vec<_> = (0..layout.len()).map(|_| rng.f32() - 0.5).collect();
         let plain = TensorRef::new(&values, layout.dims())?;
-        branches.push(Reorder::new().apply(&plain, layout, DataType::F32)?);
+        branches.push(plain.to_format(Format::Blocked8)?);
     }
 
     let mut joined = Tensor::zeros(blocked(CHANNELS.iter().sum())?, DataType::F32)?;
@@ -29,10 +27,9 @@ fn main() -> Result<()> {
         plan.run(&[branch.view()], &mut [part.overwrite()])?;
     }
 
-    let views: Vec<_> = branches.iter().map(Tensor::view).collect();
-    let mut expected = Concat::new(1).apply(&views)?.view().to_vec::<f32>()?;
+    let mut expected = Concat::new(1).apply(&branches)?.to_vec::<f32>()?;
     expected.iter_mut().for_each(|x| *x = x.max(0.0));
-    assert_eq!(joined.view().to_vec::<f32>()?, expected);
+    assert_eq!(joined.to_vec::<f32>()?, expected);
     println!("{joined:?} equals the relu of a concat");
     Ok(())
 }

@@ -13,11 +13,13 @@
 //!
 //! | to | see |
 //! | --- | --- |
-//! | describe data | [`TensorRef`], [`TensorMut`], [`Tensor`], [`Input`], [`Layout`], [`Recycler`] |
+//! | describe data | [`TensorRef`], [`TensorMut`], [`Tensor`], [`Layout`], [`Recycler`] |
+//! | pass it to an operator | [`Input`], [`InputMut`], [`Setting`] |
 //! | compute | [`Softmax`], [`Activation`], [`Prelu`], [`Arithmetic`], [`CrossEntropy`], [`Concat`], [`Split`], [`Sum`], [`Reorder`] |
 //! | run a network's other layers | [the feature `layers`](#the-feature-layers) |
 //! | overwrite, accumulate or skip a result | [`Output`] |
 //! | choose the backend, the threads and the cache | [`Context`] |
+//! | choose an operator at run time | [`Operator`] |
 //! | prepare a call, or ask what it runs | [`Plan`] |
 //! | use oneDNN's primitives directly | [`primitive`] |
 //!
@@ -86,12 +88,6 @@ pub mod primitive;
 mod runtime;
 mod tensor;
 
-/// A part of the C ABI's crate, with no stable API.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::ops::{Names, Signature};
-}
-
 /// Runs the snippets of the manual as doctests.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
@@ -106,17 +102,17 @@ struct Manual;
 pub use context::{CacheStats, Context, ContextBuilder};
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
-pub use ops::{
-    Activation, ActivationIn, Arithmetic, Concat, CrossEntropy, Pass, Plan, Prelu, Reorder,
-    Softmax, Split, Sum,
-};
 #[cfg(feature = "layers")]
-pub use ops::{
+pub use ops::layers::{
     BatchNorm, Convolution, LayerNorm, Linear, Matmul, PackedWeights, Pooling, PoolingIndices,
     Reduce, RmsNorm,
 };
+pub use ops::{
+    Activation, ActivationIn, Arithmetic, Concat, CrossEntropy, Names, Operator, Pass, Plan, Prelu,
+    Reorder, Signature, Softmax, Split, Sum,
+};
 pub use plan::Backend;
 pub use tensor::{
-    Block, DataType, Element, Format, Input, Layout, MAX_RANK, Output, Recycler, Tensor, TensorMut,
-    TensorRef,
+    Block, DataType, Element, Format, Input, InputMut, IntoLayout, Layout, MAX_RANK, Output,
+    Position, Recycler, Setting, Tensor, TensorMut, TensorRef,
 };

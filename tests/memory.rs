@@ -319,7 +319,7 @@ fn a_recycler_does_not_keep_the_inputs_that_its_runs_consume() {
         let (recycler, ones) = (Recycler::new(), vec![1.0_f32; 1 << 16]);
         for _ in 0..5 {
             let x = Tensor::from_slice(&ones, &[1 << 16])?;
-            recycler.run(|| Activation::Relu.of(x).map(drop))?;
+            recycler.run(|| Activation::Relu.apply(x).map(drop))?;
             assert_eq!(recycler.size(), 1 << 18);
         }
         Ok(())

@@ -21,7 +21,7 @@ macro_rules! with_float {
             DType::F64 => with_float!($T = f64, $body),
             DType::BF16 => with_float!($T = bf16, $body),
             DType::F16 => with_float!($T = f16, $body),
-            other => Err(Error::UnsupportedDTypeForOp(other, $operation.name()).bt()),
+            other => Err(Error::UnsupportedDTypeForOp(other, $operation.name).bt()),
         }
     };
     ($T:ident = $float:ty, $body:expr) => {{
@@ -34,10 +34,10 @@ impl Operation {
     fn result(&self, inputs: &[Stored<'_>]) -> Result<(CpuStorage, Shape)> {
         with_float!(self, inputs, T => {
             let inputs = views::<T>(inputs)?;
-            let dims = self.result_dims(&inputs)?;
+            let dims = self.result_dims(&inputs).map_err(Error::wrap)?;
             // SAFETY: `forward` gives the one output to an operator, and returns its outcome.
             let mut results = unsafe {
-                produce::<T>(&[(&dims, true)], |mut y| self.forward(&inputs, y.remove(0)))
+                produce::<T>(&[(&dims, true)], |mut y| self.forward(&inputs, &mut y))
             }?;
             Ok((results.remove(0), dims.into()))
         })
@@ -51,7 +51,7 @@ impl Operation {
         dy: &Tensor,
     ) -> Result<[Option<Tensor>; N]> {
         let wanted = inputs.map(|input| (input.dims(), input.track_op()));
-        let results = read_together(&[&inputs[..], &[y, dy]].concat(), self.name(), |stored| {
+        let results = read_together(&[&inputs[..], &[y, dy]].concat(), self.name, |stored| {
             with_float!(self, stored, T => {
                 let views = views::<T>(stored)?;
                 let (inputs, y_and_dy) = views.split_last_chunk().expect("both were added above");
@@ -70,7 +70,7 @@ impl Operation {
 
 impl CustomOp1 for Operation {
     fn name(&self) -> &'static str {
-        self.name()
+        self.name
     }
 
     fn cpu_fwd(&self, x: &CpuStorage, layout: &Layout) -> Result<(CpuStorage, Shape)> {
@@ -84,7 +84,7 @@ impl CustomOp1 for Operation {
 
 impl CustomOp2 for Operation {
     fn name(&self) -> &'static str {
-        self.name()
+        self.name
     }
 
     fn cpu_fwd(
@@ -110,7 +110,7 @@ impl CustomOp2 for Operation {
 
 impl CustomOp3 for Operation {
     fn name(&self) -> &'static str {
-        self.name()
+        self.name
     }
 
     fn cpu_fwd(

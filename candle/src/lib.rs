@@ -23,41 +23,44 @@ mod operation;
 mod storage;
 
 use candle_core::shape::Dim;
-use candle_core::{Result, Tensor};
-use onednn::{Activation, Softmax};
+use candle_core::{Result, Tensor, bail};
+use onednn::{Activation, Convolution, LayerNorm, Softmax};
 
-use operation::{Operation, Window};
+use operation::Operation;
 
 /// As `candle_nn::ops::softmax`.
 pub fn softmax(x: &Tensor, dim: impl Dim) -> Result<Tensor> {
     let axis = dim.to_index(x.shape(), "softmax")?;
-    x.apply_op1(Operation::Softmax(Softmax::new(axis as isize)))
+    x.apply_op1(Operation::softmax(Softmax::new(axis as isize)))
 }
 
 /// As `candle_nn::ops::log_softmax`.
 pub fn log_softmax(x: &Tensor, dim: impl Dim) -> Result<Tensor> {
     let axis = dim.to_index(x.shape(), "log-softmax")?;
-    x.apply_op1(Operation::Softmax(Softmax::log(axis as isize)))
+    x.apply_op1(Operation::softmax(Softmax::log(axis as isize)))
 }
 
 /// As [`Tensor::gelu`], which is the approximation by tanh.
 pub fn gelu(x: &Tensor) -> Result<Tensor> {
-    x.apply_op1(Operation::Gelu(Activation::GeluTanh))
+    x.apply_op1(Operation::gelu(Activation::GeluTanh))
 }
 
 /// As [`Tensor::gelu_erf`], which is exact.
 pub fn gelu_erf(x: &Tensor) -> Result<Tensor> {
-    x.apply_op1(Operation::Gelu(Activation::Gelu))
+    x.apply_op1(Operation::gelu(Activation::Gelu))
 }
 
 /// As `candle_nn::ops::layer_norm`, over the last dim, but with gradients.
 pub fn layer_norm(x: &Tensor, scale: &Tensor, shift: &Tensor, epsilon: f32) -> Result<Tensor> {
-    x.apply_op3(scale, shift, Operation::LayerNorm(epsilon.into()))
+    x.apply_op3(scale, shift, Operation::layer_norm(LayerNorm::new(epsilon.into())))
 }
 
 /// As [`Tensor::matmul`] and [`Tensor::broadcast_matmul`]: the dims before the last two broadcast.
 pub fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    a.apply_op2(b, Operation::Matmul)
+    if a.rank() < 2 || b.rank() < 2 {
+        bail!("expected two factors of rank 2 or more, got {:?} and {:?}", a.dims(), b.dims());
+    }
+    a.apply_op2(b, Operation::matmul())
 }
 
 /// As [`Tensor::conv2d`].
@@ -69,5 +72,9 @@ pub fn conv2d(
     dilation: usize,
     groups: usize,
 ) -> Result<Tensor> {
-    x.apply_op2(kernel, Operation::Conv2d(Window { padding, stride, dilation, groups }))
+    if (x.rank(), kernel.rank()) != (4, 4) {
+        bail!("expected x and a kernel of rank 4, got {:?} and {:?}", x.dims(), kernel.dims());
+    }
+    let window = Convolution::new().padding(&[padding]).stride(&[stride]).dilation(&[dilation]);
+    x.apply_op2(kernel, Operation::conv2d(window.groups(groups)))
 }

@@ -1,138 +1,97 @@
 //! The operators and their gradients, on views.
 
-use std::iter::zip;
-
 use onednn::{
-    Activation, Convolution, DataType, Format, LayerNorm, Layout, Matmul, Output, Result, Softmax,
-    Tensor, TensorRef,
+    Activation, Convolution, LayerNorm, Matmul, Operator, Output, Pass, Result, Softmax, Tensor, TensorRef,
 };
 
-pub(crate) enum Operation {
-    Softmax(Softmax<'static>),
-    Gelu(Activation),
-    /// With its ε.
-    LayerNorm(f64),
-    Matmul,
-    Conv2d(Window),
+/// An operator of `onednn`, under the name that candle's errors show.
+pub(crate) struct Operation {
+    pub(crate) name: &'static str,
+    kind: Kind,
 }
 
-pub(crate) struct Window {
-    pub(crate) padding: usize,
-    pub(crate) stride: usize,
-    pub(crate) dilation: usize,
-    pub(crate) groups: usize,
+/// Operators differ here only in what their gradients need.
+enum Kind {
+    /// One backward pass gives all gradients, from the inputs or from the result.
+    Simple(Box<dyn Operator>),
+    /// The second and third inputs are its scale and shift.
+    LayerNorm(Box<LayerNorm<'static>>),
+    /// Each input has a backward pass of its own.
+    Convolution(Box<Convolution<'static>>),
 }
 
 impl Operation {
-    pub(crate) fn name(&self) -> &'static str {
-        match self {
-            Self::Softmax(_) => "onednn-softmax",
-            Self::Gelu(_) => "onednn-gelu",
-            Self::LayerNorm(_) => "onednn-layer-norm",
-            Self::Matmul => "onednn-matmul",
-            Self::Conv2d(_) => "onednn-conv2d",
+    pub(crate) fn softmax(softmax: Softmax<'static>) -> Self {
+        Self { name: "onednn-softmax", kind: Kind::Simple(Box::new(softmax)) }
+    }
+
+    pub(crate) fn gelu(gelu: Activation) -> Self {
+        Self { name: "onednn-gelu", kind: Kind::Simple(Box::new(gelu)) }
+    }
+
+    pub(crate) fn matmul() -> Self {
+        Self { name: "onednn-matmul", kind: Kind::Simple(Box::new(Matmul::new())) }
+    }
+
+    pub(crate) fn layer_norm(norm: LayerNorm<'static>) -> Self {
+        Self { name: "onednn-layer-norm", kind: Kind::LayerNorm(norm.into()) }
+    }
+
+    pub(crate) fn conv2d(convolution: Convolution<'static>) -> Self {
+        Self { name: "onednn-conv2d", kind: Kind::Convolution(convolution.into()) }
+    }
+
+    /// Lends the operator, and the inputs that it does not hold.
+    fn with_operator<R>(
+        &self,
+        inputs: &[TensorRef<'_>],
+        work: impl FnOnce(&dyn Operator, &[TensorRef<'_>]) -> R,
+    ) -> R {
+        match &self.kind {
+            Kind::Simple(operator) => work(&**operator, inputs),
+            Kind::LayerNorm(norm) => work(&norm.scale(inputs[1]).shift(inputs[2]), &inputs[..1]),
+            Kind::Convolution(convolution) => work(&**convolution, inputs),
         }
     }
 
-    /// The dims of the result. Inputs that do not fit each other get some dims, and `forward` then names the cause.
-    pub(crate) fn result_dims(&self, inputs: &[TensorRef<'_>]) -> candle_core::Result<Vec<usize>> {
-        let (first, last) = (inputs[0].dims(), inputs[inputs.len() - 1].dims());
-        Ok(match (self, first, last) {
-            (Self::Matmul, [a @ .., rows, _], [b @ .., _, columns]) => {
-                let mut dims = if a.len() > b.len() { a } else { b }.to_vec();
-                for (dim, (&a, &b)) in
-                    zip(dims.iter_mut().rev(), zip(a.iter().rev(), b.iter().rev()))
-                {
-                    *dim = if a == 1 { b } else { a };
-                }
-                [dims, vec![*rows, *columns]].concat()
-            }
-            (Self::Matmul, ..) => candle_core::bail!(
-                "expected two factors of rank 2 or more, got {first:?} and {last:?}"
-            ),
-            (Self::Conv2d(window), &[batch, _, height, width], &[channels, _, rows, columns]) => {
-                vec![
-                    batch,
-                    channels,
-                    window.positions(height, rows),
-                    window.positions(width, columns),
-                ]
-            }
-            (Self::Conv2d(_), ..) => {
-                candle_core::bail!("expected x and a kernel of rank 4, got {first:?} and {last:?}")
-            }
-            _ => first.to_vec(),
+    pub(crate) fn result_dims(&self, inputs: &[TensorRef<'_>]) -> Result<Vec<usize>> {
+        self.with_operator(inputs, |operator, inputs| {
+            Ok(operator.output_layouts(Pass::Forward, inputs)?[0].0.dims().to_vec())
         })
     }
 
-    pub(crate) fn forward(&self, inputs: &[TensorRef<'_>], y: Output<'_>) -> Result<()> {
-        let x = &inputs[0];
-        match self {
-            Self::Softmax(softmax) => softmax.forward(x, y),
-            Self::Gelu(gelu) => gelu.forward(x, y),
-            Self::LayerNorm(epsilon) => {
-                LayerNorm::new(*epsilon).scale(inputs[1]).shift(inputs[2]).forward(x, y)
-            }
-            Self::Matmul => Matmul::new().forward(x, inputs[1], y),
-            Self::Conv2d(window) => window.convolution().forward(x, inputs[1], y),
-        }
+    pub(crate) fn forward(&self, inputs: &[TensorRef<'_>], y: &mut [Output<'_>]) -> Result<()> {
+        self.with_operator(inputs, |operator, inputs| operator.run(Pass::Forward, inputs, y))
     }
 
     /// Writes each of the gradients, of which there is one for each input.
     pub(crate) fn backward(
         &self,
         inputs: &[TensorRef<'_>],
-        [y, dy]: &[TensorRef<'_>; 2],
-        gradients: Vec<Output<'_>>,
+        &[y, dy]: &[TensorRef<'_>; 2],
+        mut gradients: Vec<Output<'_>>,
     ) -> Result<()> {
-        let (x, mut gradients) = (&inputs[0], gradients.into_iter());
-        let mut next = || gradients.next().expect("each input has a gradient");
-        match self {
-            Self::Softmax(softmax) => softmax.backward_from_output(y, dy, next()),
-            Self::Gelu(gelu) => gelu.backward(x, dy, next()),
-            Self::LayerNorm(epsilon) => {
-                // candle keeps nothing of a forward pass but its result.
-                let lanes = Layout::new(&x.dims()[..x.dims().len() - 1], Format::Plain)?;
-                let (mut mean, norm) =
-                    (Tensor::zeros(lanes, DataType::F32)?, LayerNorm::new(*epsilon));
-                let mut variance = Tensor::zeros(lanes, DataType::F32)?;
-                norm.forward_training(x, Output::skip(x.dims()), &mut mean, &mut variance)?;
-                norm.scale(inputs[1]).backward(
-                    x,
-                    &mean.view(),
-                    &variance.view(),
-                    dy,
-                    next(),
-                    next(),
-                    next(),
-                )
+        let x = inputs[0];
+        self.with_operator(inputs, |operator, inputs| match self.kind {
+            Kind::Simple(_) if operator.signature(Pass::Backward).is_ok() => {
+                operator.run(Pass::Backward, &[inputs, &[dy]].concat(), &mut gradients)
             }
-            Self::Matmul => Matmul::new().backward(x, inputs[1], dy, next(), next()),
-            Self::Conv2d(window) => {
-                window.convolution().backward_data(dy, inputs[1], next())?;
-                window.convolution().backward_weights(x, dy, next(), Output::skip(&[]))
+            Kind::Simple(_) => operator.run(Pass::BackwardFromOutput, &[y, dy], &mut gradients),
+            Kind::LayerNorm(_) => {
+                // candle keeps nothing of a forward pass but its result, so the statistics are found again.
+                let (layout, data_type) = operator.output_layouts(Pass::ForwardTraining, inputs)?[1];
+                let mut mean = Tensor::zeros(layout, data_type)?;
+                let mut variance = Tensor::zeros_like(&mean)?;
+                let outputs = &mut [Output::skip(x.dims()), mean.overwrite(), variance.overwrite()];
+                operator.run(Pass::ForwardTraining, inputs, outputs)?;
+                operator.run(Pass::Backward, &[x, mean.view(), variance.view(), dy], &mut gradients)
             }
-        }
-    }
-}
-
-impl Window {
-    fn convolution(&self) -> Convolution<'static> {
-        let Self { padding, stride, dilation, groups } = *self;
-        Convolution::new()
-            .padding(&[padding])
-            .stride(&[stride])
-            .dilation(&[dilation])
-            .groups(groups)
-    }
-
-    /// How often a kernel fits along an axis, or 0 if the settings make no sense.
-    fn positions(&self, len: usize, taps: usize) -> usize {
-        let count = || {
-            let padded = self.padding.checked_mul(2)?.checked_add(len)?.checked_sub(1)?;
-            let room = padded.checked_sub(taps.checked_sub(1)?.checked_mul(self.dilation)?)?;
-            Some(room.checked_div(self.stride)? + 1)
-        };
-        count().unwrap_or(0)
+            Kind::Convolution(_) => {
+                gradients.push(Output::skip(&[]));
+                let (dx, dw_and_db) = gradients.split_at_mut(1);
+                operator.run(Pass::BackwardData, &[dy, inputs[1]], dx)?;
+                operator.run(Pass::BackwardWeights, &[x, dy], dw_and_db)
+            }
+        })
     }
 }

@@ -15,7 +15,7 @@
 // DLPack's type code for signed integers: 8, 32 or 64 bits.
 #define ONEDNN_RS_DL_INT 0
 
-// DLPack's type code for unsigned integers: 8 bits.
+// DLPack's type code for unsigned integers: 8 or 32 bits.
 #define ONEDNN_RS_DL_UINT 1
 
 // DLPack's type code for IEEE floats: 16, 32 or 64 bits.
@@ -136,7 +136,7 @@ typedef struct onednn_rs_op {
     double temperature;
     // Null, or bools or u8s that say which places a softmax keeps. Each dim is that of x, or 1.
     const struct onednn_rs_tensor *mask;
-    // Null, or an i32 or i64 for each lane of a softmax: how many of its first places to keep.
+    // Null, or an i32, u32 or i64 for each lane of a softmax: how many of its first places to keep.
     const struct onednn_rs_tensor *lengths;
     // The context to run on, or null for the global one.
     const struct onednn_rs_context *context;

@@ -102,7 +102,7 @@ pub struct onednn_rs_op {
     pub temperature: f64,
     /// Null, or bools or u8s that say which places a softmax keeps. Each dim is that of x, or 1.
     pub mask: *const onednn_rs_tensor,
-    /// Null, or an i32 or i64 for each lane of a softmax: how many of its first places to keep.
+    /// Null, or an i32, u32 or i64 for each lane of a softmax: how many of its first places to keep.
     pub lengths: *const onednn_rs_tensor,
     /// The context to run on, or null for the global one.
     pub context: *const onednn_rs_context,

@@ -2,12 +2,10 @@
 
 use std::cell::RefCell;
 use std::fmt::Display;
-use std::iter::zip;
 
-use onednn::internal::{Names, Signature};
-use onednn::{Softmax, TensorRef};
+use onednn::{Names, Operator, Output, Signature, TensorRef};
 
-use crate::operator::Operator;
+use crate::operator::{self, HELD_NAMES, Held};
 use crate::overlap::{self, Footprint, Shadow};
 use crate::status::{Failure, Result, guard};
 use crate::view::{self, Destination};
@@ -79,35 +77,27 @@ unsafe fn run(
     outputs: &[onednn_rs_output],
     views: &mut Views,
 ) -> Result<()> {
-    // SAFETY: the caller vouches for the label and the context.
-    let mut operator = unsafe {
+    let (pointers, mut held) = ([op.mask, op.lengths, op.bias, op.temperatures], None);
+    // SAFETY: the caller vouches for the settings. No held tensor is read before `check_apart`.
+    let (ignored_label, context) = unsafe {
+        if pointers.iter().any(|pointer| !pointer.is_null()) {
+            held = Some(read_held(pointers)?);
+        }
         let ignored_label = foreign::optional("ignored_label", op.ignored_label)?.copied();
-        Operator::new(op, ignored_label, context::or_global(op.context)?)?
+        (ignored_label, context::or_global(op.context)?)
     };
-    let signature = operator.signature(pass)?;
-    check_count("number of inputs", signature.inputs, inputs.len())?;
-    check_count("number of outputs", signature.outputs, outputs.len())?;
+    op.with_operator(held.as_ref(), ignored_label, context, |operator| {
+        let signature = operator::signature(operator, pass)?;
+        check_count("number of inputs", signature.inputs, inputs.len())?;
+        check_count("number of outputs", signature.outputs, outputs.len())?;
 
-    // SAFETY: the caller vouches for the memory, and for other threads. That the tensors do not
-    // alias each other is checked below, before any view is read or written.
-    unsafe { views.fill(signature, inputs, outputs)? };
-    let replaced = views.replaced_input(signature, outputs)?;
-    views.check_apart(signature, replaced)?;
-
-    let (pointers, held) = ([op.mask, op.lengths, op.bias, op.temperatures], &mut None);
-    if pointers.iter().any(|pointer| !pointer.is_null()) {
-        let Operator::Softmax(softmax) = operator else {
-            let expected = "a softmax, for a mask, lengths, a bias or temperatures";
-            return Err(Failure::invalid("kind", expected, op.kind));
-        };
-        // SAFETY: as for the other tensors; `read_held` checks these for aliasing.
-        let held = held.insert(unsafe { read_held(pointers, signature, views)? });
-        operator = Operator::Softmax(holding(softmax, held));
-    }
-    Ok(match replaced {
-        Some(_) => operator.run_in_place(pass, &views.inputs, &mut views.outputs),
-        None => operator.run(pass, &views.inputs, &mut views.outputs),
-    }?)
+        // SAFETY: the caller vouches for the memory, and for other threads. That the tensors do not
+        // alias each other is checked below, before any view is read or written.
+        unsafe { views.fill(signature, inputs, outputs)? };
+        let replaced = views.replaced_input(signature, outputs)?;
+        views.check_apart(signature, replaced, held.as_ref())?;
+        views.run(operator, signature, replaced)
+    })
 }
 
 #[inline]
@@ -120,39 +110,21 @@ fn check_count(what: &str, names: Names, count: usize) -> Result<()> {
     Err(Failure::invalid(what, expected, count))
 }
 
-/// A softmax's mask, lengths, bias and temperatures.
-type Held<T> = [T; 4];
-
-/// Checks that they lie apart from the outputs.
-///
 /// # Safety
 ///
 /// That of [`onednn_rs_run`], for each pointer.
 unsafe fn read_held<'a>(
     pointers: Held<*const onednn_rs_tensor>,
-    signature: &Signature,
-    views: &Views,
 ) -> Result<Held<Option<TensorRef<'a>>>> {
     let mut held = [None; _];
-    for (index, name) in ["mask", "lengths", "bias", "temperatures"].into_iter().enumerate() {
+    for (index, name) in HELD_NAMES.into_iter().enumerate() {
         // SAFETY: the caller vouches for the description.
         let Some(tensor) = (unsafe { foreign::optional(name, pointers[index])? }) else { continue };
         // SAFETY: the caller vouches for the memory.
-        let view =
-            unsafe { view::input(tensor, |view| view) }.map_err(|failure| failure.about(name))?;
-        if let Some(output) = views.output_over(&view) {
-            return Err(overlapping(signature.outputs.name(output), name));
-        }
-        held[index] = Some(view);
+        unsafe { view::input(tensor, |view| held[index] = Some(view)) }
+            .map_err(|failure| failure.about(name))?;
     }
     Ok(held)
-}
-
-fn holding<'a>(softmax: Softmax<'a>, held: &'a Held<Option<TensorRef<'a>>>) -> Softmax<'a> {
-    let setters = [Softmax::mask, Softmax::lengths, Softmax::bias, Softmax::temperatures];
-    zip(setters, held).fold(softmax, |softmax, (set, tensor)| {
-        tensor.as_ref().map_or(softmax, |tensor| set(softmax, tensor))
-    })
 }
 
 /// A call's tensors. The lists are reused, but no view is used after the call that made it.
@@ -160,6 +132,8 @@ fn holding<'a>(softmax: Softmax<'a>, held: &'a Held<Option<TensorRef<'a>>>) -> S
 struct Views {
     inputs: Vec<TensorRef<'static>>,
     outputs: Vec<Destination<'static>>,
+    /// The outputs, as the crate takes them.
+    requests: Vec<Output<'static>>,
     shadows: Vec<Shadow>,
 }
 
@@ -236,8 +210,18 @@ impl Views {
 
     /// No signature has both many inputs and many outputs, so the first loop is linear.
     #[inline]
-    fn check_apart(&mut self, signature: &Signature, replaced: Option<usize>) -> Result<()> {
+    fn check_apart(
+        &mut self,
+        signature: &Signature,
+        replaced: Option<usize>,
+        held: Option<&Held<Option<TensorRef<'_>>>>,
+    ) -> Result<()> {
         let Signature { inputs, outputs, .. } = signature;
+        for (index, tensor) in held.into_iter().flatten().enumerate() {
+            if let Some(output) = tensor.as_ref().and_then(|tensor| self.output_over(tensor)) {
+                return Err(overlapping(outputs.name(output), HELD_NAMES[index]));
+            }
+        }
         for (index, input) in self.inputs.iter().enumerate() {
             if Some(index) != replaced
                 && let Some(output) = self.output_over(input)
@@ -256,6 +240,24 @@ impl Views {
             Some((first, second)) => Err(overlapping(outputs.name(first), outputs.name(second))),
             None => Ok(()),
         }
+    }
+
+    /// Runs the pass, once the tensors have been checked.
+    #[inline]
+    fn run(
+        &mut self,
+        operator: &dyn Operator,
+        signature: &Signature,
+        replaced: Option<usize>,
+    ) -> Result<()> {
+        let mut pass = signature.pass;
+        if let Some(input) = replaced {
+            self.inputs.remove(input);
+            pass = pass.in_place();
+        }
+        make_room(&mut self.requests, self.outputs.len())?;
+        self.requests.extend(self.outputs.drain(..).map(Output::from));
+        Ok(operator.run(pass, &self.inputs, &mut self.requests)?)
     }
 
     /// An output that may overlap the input.

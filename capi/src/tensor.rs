@@ -8,7 +8,7 @@ pub const ONEDNN_RS_DL_CPU: i32 = 1;
 
 /// DLPack's type code for signed integers: 8, 32 or 64 bits.
 pub const ONEDNN_RS_DL_INT: u8 = 0;
-/// DLPack's type code for unsigned integers: 8 bits.
+/// DLPack's type code for unsigned integers: 8 or 32 bits.
 pub const ONEDNN_RS_DL_UINT: u8 = 1;
 /// DLPack's type code for IEEE floats: 16, 32 or 64 bits.
 pub const ONEDNN_RS_DL_FLOAT: u8 = 2;

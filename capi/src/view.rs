@@ -30,13 +30,13 @@ impl<'a> Destination<'a> {
     }
 }
 
-impl<'a> From<&'a mut Destination<'_>> for Output<'a> {
+impl<'a> From<Destination<'a>> for Output<'a> {
     #[inline]
-    fn from(destination: &'a mut Destination<'_>) -> Self {
+    fn from(destination: Destination<'a>) -> Self {
         match destination {
             Destination::Skip(layout) => Output::skip(layout.dims()),
-            Destination::Overwrite(tensor) => tensor.overwrite(),
-            Destination::Accumulate(tensor) => tensor.accumulate(),
+            Destination::Overwrite(tensor) => tensor.into(),
+            Destination::Accumulate(tensor) => Output::accumulate(tensor),
         }
     }
 }
@@ -157,11 +157,12 @@ fn data_type(dtype: onednn_rs_dl_data_type) -> Result<DataType> {
         (ONEDNN_RS_DL_INT, 32, 1) => DataType::I32,
         (ONEDNN_RS_DL_INT, 64, 1) => DataType::I64,
         (ONEDNN_RS_DL_UINT, 8, 1) => DataType::U8,
+        (ONEDNN_RS_DL_UINT, 32, 1) => DataType::U32,
         (ONEDNN_RS_DL_BOOL, 8, 1) => DataType::Bool,
         (code, bits, lanes) => {
             return Err(Failure::unsupported(
                 format_args!("the element type with code {code}, {bits} bits and {lanes} lanes"),
-                "f32, f64, bf16, f16, i8, u8, i32, i64 and bool work",
+                "f32, f64, bf16, f16, i8, u8, i32, u32, i64 and bool work",
             ));
         }
     })

@@ -115,7 +115,7 @@ impl Inception {
 
     /// The log-probabilities of channels-last images of dims `[N, 1, H, W]`, by the running statistics.
     pub fn predict(&mut self, images: &TensorRef) -> Result<Tensor> {
-        Softmax::log(1).of(self.forward(images, false)?.1)
+        Softmax::log(1).apply(self.forward(images, false)?.1)
     }
 
     /// Sets the gradient of each parameter, and returns the mean cross-entropy.
@@ -166,7 +166,7 @@ impl Inception {
         let pooled = Pooling::global_average().apply(&x)?;
         let [weights, bias] = self.classifier.each_ref().map(|parameter| &parameter.value);
         let logits =
-            Linear::new().bias(bias).of(pooled.view().reshape(&x.dims()[..2])?, weights)?;
+            Linear::new().bias(bias).apply(pooled.view().reshape(&x.dims()[..2])?, weights)?;
         Ok((pooled, logits))
     }
 }

@@ -103,7 +103,7 @@ impl MiniLm {
         // Several layers on one input become one.
         let dense = |names: &[String], dims: [usize; 2]| {
             let joined = |get: &dyn Fn(&String) -> Result<Tensor>| {
-                anyhow::Ok(Concat::new(0).of(&names.iter().map(get).collect::<Result<Vec<_>>>()?)?)
+                anyhow::Ok(Concat::new(0).apply(&names.iter().map(get).collect::<Result<Vec<_>>>()?)?)
             };
             let weights = PackedWeights::new(&joined(&|name| weight(name, &dims))?.view())?;
             anyhow::Ok(Dense(weights, joined(&|name| bias(name, dims[0]))?))
@@ -127,7 +127,7 @@ impl MiniLm {
         Ok(Self {
             heads,
             words: table("word", config.vocab_size)?,
-            positions: Arithmetic::add().of(positions, types.view().narrow(0, 0, 1)?)?,
+            positions: Arithmetic::add().apply(positions, types.view().narrow(0, 0, 1)?)?,
             norm: norm("embeddings".into())?,
             layers: (0..config.num_hidden_layers).map(layer).collect::<Result<_>>()?,
             recycler: Recycler::new(),
@@ -164,8 +164,8 @@ impl MiniLm {
         }
         let positions =
             self.positions.view().narrow(0, 0, len).context("a sentence is too long")?;
-        let x = Arithmetic::add().of(Tensor::from_vec(x, &[count, len, width])?, positions)?;
-        let mut x = self.norm.operator().of(x)?;
+        let x = Arithmetic::add().apply(Tensor::from_vec(x, &[count, len, width])?, positions)?;
+        let mut x = self.norm.operator().apply(x)?;
         lap("embeddings");
 
         let lengths = Vec::from_iter(sentences.iter().map(|tokens| tokens.len() as i64));
@@ -181,13 +181,13 @@ impl Layer {
     fn apply(&self, x: &Tensor, lengths: &TensorRef, heads: usize) -> onednn::Result<Tensor> {
         let (count, len, width) = (x.dims()[0], x.dims()[1], x.dims()[2]);
         let (by_head, heads_first) = ([count, len, heads, width / heads], [0, 2, 1, 3]);
-        let joined = self.query_key_value.operator().of(x, &self.query_key_value.0)?;
+        let joined = self.query_key_value.operator().apply(x, &self.query_key_value.0)?;
         let part = |index| {
             joined.view().narrow(2, index * width, width)?.reshape(&by_head)?.permute(&heads_first)
         };
         lap("query, key, value");
 
-        let mut scores = Matmul::new().of(part(0)?, part(1)?.permute(&[0, 1, 3, 2])?)?;
+        let mut scores = Matmul::new().apply(part(0)?, part(1)?.permute(&[0, 1, 3, 2])?)?;
         lap("attention scores");
         let softmax = Softmax::new(-1).temperature((by_head[3] as f64).sqrt());
         softmax.lengths(lengths).forward_in_place(&mut scores.view_mut())?;
@@ -199,7 +199,7 @@ impl Layer {
 
         let x = add_and_normalise(&self.mixing, &mixed, x, "mixing, residual")?;
         let wide =
-            self.widening.operator().activation(Activation::Gelu).of(&x, &self.widening.0)?;
+            self.widening.operator().activation(Activation::Gelu).apply(&x, &self.widening.0)?;
         lap("widening, gelu");
         add_and_normalise(&self.narrowing, &wide, &x, "narrowing, residual")
     }
@@ -211,7 +211,7 @@ fn add_and_normalise(
     residual: &Tensor,
     name: &'static str,
 ) -> onednn::Result<Tensor> {
-    let mut y = dense.operator().residual(residual).of(x, &dense.0)?;
+    let mut y = dense.operator().residual(residual).apply(x, &dense.0)?;
     lap(name);
     norm.operator().forward_in_place(&mut y.view_mut())?;
     lap("layer norm");

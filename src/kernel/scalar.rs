@@ -22,6 +22,7 @@ impl<const N: usize> Strided<N> {
                 DataType::I8 => at.cast::<i8>().read().into(),
                 DataType::U8 | DataType::Bool => at.read().into(),
                 DataType::I32 => at.cast::<i32>().read().into(),
+                DataType::U32 => at.cast::<u32>().read().into(),
                 DataType::I64 => at.cast::<i64>().read() as f64,
             }
         }
@@ -48,6 +49,7 @@ impl<const N: usize> Strided<N> {
                 DataType::I8 => at.cast::<i8>().write(value.round_ties_even() as i8),
                 DataType::U8 => at.write(value.round_ties_even() as u8),
                 DataType::I32 => at.cast::<i32>().write(value.round_ties_even() as i32),
+                DataType::U32 => at.cast::<u32>().write(value.round_ties_even() as u32),
                 DataType::Bool => at.write((value != 0.0).into()),
             }
         }

@@ -1,72 +1,121 @@
 //! One use of an operator.
 
-use std::cell::Cell;
 use std::hash::{Hash, Hasher};
+use std::hint::black_box;
+use std::iter::zip;
+use std::slice;
 
-use super::{Operator, Pass, Plan, bounds, cross_entropy, softmax};
-use crate::plan::Scalars;
-use crate::{Context, Error, Output, Result, TensorRef};
+use super::{OperatorKey, Pass, Plan};
+use crate::plan::{Few, Scalars};
+use crate::runtime::float_mode;
+use crate::tensor::Request;
+use crate::{Context, DataType, Output, Result, TensorRef};
 
+/// The most tensors that an operator can hold among its settings.
+pub(super) const MAX_HELD: usize = 4;
+
+#[derive(Clone, Copy)]
 pub(super) struct Call<'a> {
-    pub(super) operator: Operator,
+    pub(super) operator: OperatorKey,
     pub(super) pass: Pass,
+    pub(super) held: HeldSlots,
+    /// The method's arguments, followed by the held tensors.
     pub(super) inputs: &'a [TensorRef<'a>],
-    /// Borrowed exclusively by whoever runs the call.
+    /// Whoever runs the call borrows these exclusively.
     pub(super) outputs: &'a [Output<'a>],
-    /// They are no part of the key.
+    /// The scalars are no part of the key, so that new values need no new plan.
     pub(super) scalars: Scalars,
 }
 
-impl<'a> Call<'a> {
+/// Which of the tensors that an operator can hold are among a call's inputs, as a bit for each.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct HeldSlots(u8);
+
+impl HeldSlots {
     #[inline]
+    pub(super) fn insert(&mut self, slot: usize) {
+        self.0 |= 1 << slot;
+    }
+
+    #[inline]
+    pub(super) fn contains(self, slot: usize) -> bool {
+        self.0 >> slot & 1 == 1
+    }
+
+    /// How many are set from this slot on.
+    #[inline]
+    pub(super) fn count_from(self, slot: usize) -> usize {
+        (self.0 >> slot).count_ones() as usize
+    }
+}
+
+impl<'a> Call<'a> {
+    #[inline(always)]
     pub(super) fn new(
-        operator: Operator,
+        operator: OperatorKey,
         pass: Pass,
         inputs: &'a [TensorRef<'a>],
         outputs: &'a [Output<'a>],
+        scalars: Scalars,
     ) -> Self {
-        Self { operator, pass, inputs, outputs, scalars: Scalars::default() }
+        Self { operator, pass, held: HeldSlots::default(), inputs, outputs, scalars }
     }
 
     /// Arguments are validated when a plan is built, so a call that finds one needs no more checks
     /// than those of what the key leaves out.
-    pub(super) fn run(&self, context: Option<&Context>) -> Result<()> {
-        self.check_outputs()?;
-        or_global(context)?.run(self)
+    pub(super) fn run(&self, context: &Context) -> Result<()> {
+        self.prepared(|call| context.run(call))
     }
 
-    pub(super) fn plan(&self, context: Option<&Context>) -> Result<Plan> {
-        self.check_outputs()?;
-        or_global(context)?.plan(self)
+    pub(super) fn plan(&self, context: &Context) -> Result<Plan> {
+        self.prepared(|call| context.plan(call))
     }
 
+    /// Checks the outputs, and lends the call with its bare numbers rounded.
     #[inline(always)]
-    pub(super) fn check_outputs(&self) -> Result<()> {
+    pub(super) fn prepared<R>(&self, work: impl FnOnce(&Call<'_>) -> Result<R>) -> Result<R> {
         for (index, output) in self.outputs.iter().enumerate() {
             output.check(index == 0 && self.pass.is_in_place())?;
         }
-        Ok(())
-    }
-
-    /// Checks the values of inputs, where an operator restricts them. Returns the scalars to run with,
-    /// if those values change them.
-    #[inline]
-    pub(super) fn check_values(&self) -> Result<Option<Scalars>> {
-        match self.operator {
-            Operator::Softmax(key) if key.restricts_values() => {
-                softmax::check_values(key, self).map(|()| None)
-            }
-            Operator::CrossEntropy(key) => cross_entropy::count_labels(key, self).map(Some),
-            _ => Ok(None),
+        if self.inputs.iter().any(TensorRef::is_bare_number) && self.is_narrower_than_f64() {
+            return self.with_rounded_numbers(work);
         }
+        work(self)
     }
-}
 
-#[inline]
-fn or_global(context: Option<&Context>) -> Result<&Context> {
-    match context {
-        Some(context) => Ok(context),
-        None => Context::global(),
+    /// Whether the call reads floats beside its bare numbers, and has no tensor of f64.
+    #[cold]
+    fn is_narrower_than_f64(&self) -> bool {
+        let tensors = self.inputs.iter().filter(|input| !input.is_bare_number());
+        let replaced = self.outputs.first().filter(|_| self.pass.is_in_place());
+        let mut read =
+            tensors.map(TensorRef::data_type).chain(replaced.map(|both| both.spec().data_type));
+        let written = self.outputs.iter().filter(|output| output.request() != Request::Skip);
+        let mut all = read.clone().chain(written.map(|output| output.spec().data_type));
+        read.any(DataType::is_float) && all.all(|data_type| data_type != DataType::F64)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn with_rounded_numbers<R>(&self, work: impl FnOnce(&Call<'_>) -> Result<R>) -> Result<R> {
+        // `black_box` keeps the conversion inside the float mode, where it cannot trap.
+        let round = |number: f64| float_mode::for_planning(|| black_box(black_box(number) as f32));
+        let numbers: Few<_, 6> =
+            self.inputs.iter().map(|input| input.bare_number().map(round)).collect();
+        let mut inputs = Few::<_, 6>::from_slice(self.inputs);
+        for (input, number) in zip(&mut inputs, &numbers) {
+            if let Some(number) = number {
+                *input = TensorRef::with_layout(slice::from_ref(number), *input.layout())?;
+            }
+        }
+        work(&Call { inputs: &inputs, ..*self })
+    }
+
+    /// The held tensor of a slot, in a call that fits a plan.
+    #[inline]
+    pub(super) fn held_tensor(&self, slot: usize) -> Option<&TensorRef<'a>> {
+        let position = || self.inputs.len() - self.held.count_from(slot);
+        self.held.contains(slot).then(|| &self.inputs[position()])
     }
 }
 
@@ -74,7 +123,7 @@ impl Hash for Call<'_> {
     #[inline(always)]
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.operator.hash(state);
-        self.pass.hash(state);
+        state.write_u16(u16::from_le_bytes([self.pass as u8, self.held.0]));
         for input in self.inputs {
             input.spec().hash(state);
         }
@@ -83,37 +132,4 @@ impl Hash for Call<'_> {
             output.request().hash(state);
         }
     }
-}
-
-/// Lends any number of outputs as a slice, in a list that the thread reuses.
-pub(super) fn with_outputs<'a>(
-    outputs: impl IntoIterator<Item = impl Into<Output<'a>>>,
-    work: impl FnOnce(&mut [Output<'a>]) -> Result<()>,
-) -> Result<()> {
-    const KEPT_OUTPUTS: usize = 4096;
-    thread_local! {
-        static SPARE: Cell<Vec<Output<'static>>> = const { Cell::new(Vec::new()) };
-    }
-
-    let mut list: Vec<Output<'a>> = SPARE.try_with(Cell::take).unwrap_or_default();
-    for output in outputs {
-        if list.len() == list.capacity() {
-            grow(&mut list)?;
-        }
-        list.push(output.into());
-    }
-    let result = work(&mut list);
-    if list.capacity() <= KEPT_OUTPUTS {
-        // Collecting in place keeps the allocation, and sheds the lifetime with the elements.
-        let emptied = list.into_iter().map_while(|_| None).collect();
-        let _ = SPARE.try_with(|spare| spare.set(emptied));
-    }
-    result
-}
-
-/// The outputs come from an iterator, which may never end.
-#[cold]
-fn grow(list: &mut Vec<Output<'_>>) -> Result<()> {
-    bounds::check_pieces(list.len() + 1)?;
-    list.try_reserve(1).map_err(|_| Error::OutOfMemory { bytes: 2 * size_of_val(&list[..]) })
 }

@@ -5,7 +5,8 @@ use std::any::Any;
 use std::iter::zip;
 use std::sync::Arc;
 
-use super::{Call, Operator, Pass, Plan, bounds};
+use super::call::HeldSlots;
+use super::{Call, OperatorKey, Pass, Plan, bounds};
 use crate::context::Cached;
 use crate::plan::{Builder, Program};
 use crate::runtime::threads::{assured_threads, check_team};
@@ -15,8 +16,9 @@ use crate::{Context, Error, Result};
 
 #[derive(Debug)]
 pub(super) struct Key {
-    pub(super) operator: Operator,
+    pub(super) operator: OperatorKey,
     pub(super) pass: Pass,
+    pub(super) held: HeldSlots,
     inputs: Box<[Spec]>,
     outputs: Box<[(Request, Spec)]>,
     threads: usize,
@@ -43,7 +45,7 @@ impl KeyedProgram {
     #[cold]
     fn build(call: &Call<'_>, context: &Context, threads: usize) -> Result<Self> {
         bounds::check(call)?;
-        let Call { operator, pass, inputs, outputs, .. } = *call;
+        let Call { operator, pass, held, inputs, outputs, .. } = *call;
         let program = float_mode::for_planning(|| {
             Builder::build(context.backend(), threads, inputs, outputs, |builder| {
                 operator.lower(call, builder)
@@ -52,7 +54,7 @@ impl KeyedProgram {
         let inputs = inputs.iter().map(|input| *input.spec()).collect();
         let outputs = outputs.iter().map(|output| (output.request(), *output.spec())).collect();
         Ok(Self {
-            key: Key { operator, pass, inputs, outputs, threads },
+            key: Key { operator, pass, held, inputs, outputs, threads },
             program,
             pool: context.pool.clone(),
         })
@@ -77,7 +79,7 @@ impl KeyedProgram {
     /// The call's tensors are those of the key.
     #[inline(always)]
     unsafe fn run(&self, call: &Call<'_>) -> Result<()> {
-        let changed = call.check_values()?;
+        let changed = call.operator.check_values(call)?;
         let scalars = changed.as_ref().unwrap_or(&call.scalars);
         // SAFETY: the caller compared the tensors, and a call that runs has its outputs to itself.
         self.pool.compute(
@@ -172,7 +174,7 @@ impl Context {
             (call, threads),
             #[inline(always)]
             |KeyedProgram { key, .. }| {
-                (key.threads, key.pass) == (threads, call.pass)
+                (key.threads, key.pass, key.held) == (threads, call.pass, call.held)
                     && key.operator == call.operator
                     && key.difference(call).is_none()
             },

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::iter::zip;
 
+use super::call::MAX_HELD;
 use super::{Call, Names, Signature};
 use crate::plan::{Builder, Few, Nest, Place};
 use crate::tensor::{Request, Spec};
@@ -70,7 +71,7 @@ impl NamedTensor<'_> {
     pub(super) fn expect_number(&self) -> Result<()> {
         self.expect_type(
             |data_type| data_type != DataType::Bool,
-            "f32, f64, bf16, f16, i8, u8, i32 or i64",
+            "f32, f64, bf16, f16, i8, u8, i32, u32 or i64",
         )
     }
 }
@@ -117,65 +118,64 @@ pub(super) fn float_nest<'a>(output: &'a NamedTensor, inputs: &'a [NamedTensor])
     Ok(nest)
 }
 
-/// The inputs and the outputs. In place, the first output is also the input that it replaces.
-pub(super) type Sides<'a> = [Vec<NamedTensor<'a>>; 2];
+/// In place, the first output is also among the inputs, as the one that it replaces.
+pub(super) struct NamedTensors<'a> {
+    pub(super) inputs: Vec<NamedTensor<'a>>,
+    /// These are in the order of [`Signature::holding`].
+    pub(super) held: [Option<NamedTensor<'a>>; MAX_HELD],
+    pub(super) outputs: Vec<NamedTensor<'a>>,
+}
+
+impl<'a> NamedTensors<'a> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &NamedTensor<'a>> {
+        self.inputs.iter().chain(self.held.iter().flatten()).chain(&self.outputs)
+    }
+}
 
 impl<'a> Call<'a> {
     /// Matches the tensors with the operator's signature for the pass.
-    pub(super) fn named_tensors(&self, builder: &Builder<'_>) -> Result<Sides<'a>> {
-        let signatures = self.operator.signatures();
-        let is_called = |signature: &&Signature| signature.passes().any(|pass| pass == self.pass);
-        let signature = signatures.iter().find(is_called).ok_or_else(|| {
-            let passes = Vec::from_iter(signatures.iter().flat_map(Signature::passes));
-            Error::unsupported(
-                format_args!("the pass {:?}", self.pass),
-                format_args!("this operator has {passes:?}"),
-            )
-        })?;
-        let unnamed =
-            |spec, place, is_skipped| NamedTensor { name: "".into(), spec, place, is_skipped };
-        let output = |index: usize| {
-            let output = &self.outputs[index];
-            unnamed(output.spec(), builder.output(index), output.request() == Request::Skip)
+    pub(super) fn named_tensors(&self, builder: &Builder<'_>) -> Result<NamedTensors<'a>> {
+        let signature = Signature::find(self.operator.signatures(), self.pass)?;
+        let input = |index: usize| NamedTensor {
+            name: "".into(),
+            spec: self.inputs[index].spec(),
+            place: builder.input(index),
+            is_skipped: false,
         };
-        let mut written: Vec<_> = (0..self.outputs.len()).map(output).collect();
-        assign("outputs", signature.outputs, &[], &mut written)?;
+        let output = |index: usize| NamedTensor {
+            name: "".into(),
+            spec: self.outputs[index].spec(),
+            place: builder.output(index),
+            is_skipped: self.outputs[index].request() == Request::Skip,
+        };
+        let mut outputs = Vec::from_iter((0..self.outputs.len()).map(output));
+        assign("outputs", signature.outputs, &mut outputs)?;
 
-        let mut read: Vec<_> = zip(self.inputs, 0..)
-            .map(|(input, index)| unnamed(input.spec(), builder.input(index), false))
-            .collect();
+        let first_held = |slot| self.inputs.len() - self.held.count_from(slot);
+        let mut inputs = Vec::from_iter((0..first_held(0)).map(input));
         if let Some(replaced) = signature.replaced.filter(|_| self.pass.is_in_place()) {
             if let other @ (Request::Accumulate | Request::Skip) = self.outputs[0].request() {
                 let found = format_args!("{other:?}");
                 return Err(Error::invalid("request for an in-place tensor", "Overwrite", found));
             }
-            // Its lines were just read, so there is no read to spare.
-            written[0].place.streams = false;
-            read.insert(replaced.min(read.len()), output(0));
+            // A streaming store spares reading a cache line, and in place that line was just read.
+            outputs[0].place.streams = false;
+            inputs.insert(replaced.min(inputs.len()), output(0));
         }
-        assign("inputs", signature.inputs, &self.operator.held_inputs(), &mut read)?;
-        Ok([read, written])
+        assign("inputs", signature.inputs, &mut inputs)?;
+
+        let held = std::array::from_fn(|slot| {
+            let name = signature.held.get(slot).filter(|_| self.held.contains(slot))?;
+            Some(NamedTensor { name: (*name).into(), ..input(first_held(slot)) })
+        });
+        Ok(NamedTensors { inputs, held, outputs })
     }
 }
 
-fn assign(
-    side: &str,
-    names: Names,
-    held: &[&'static str],
-    tensors: &mut [NamedTensor<'_>],
-) -> Result<()> {
-    let count = tensors.len().saturating_sub(held.len());
-    if !names.fits(count) {
-        let expected = match names {
-            Names::These(names) => [names, held].concat().join(", "),
-            Names::Numbered(kind) => {
-                return Err(Error::invalid(side, format!("at least one {kind}"), "none"));
-            }
-        };
-        return Err(Error::invalid(side, expected, format_args!("{} tensors", tensors.len())));
-    }
+fn assign(side: &str, names: Names, tensors: &mut [NamedTensor<'_>]) -> Result<()> {
+    names.check_count(side, tensors.len())?;
     for (index, tensor) in tensors.iter_mut().enumerate() {
-        tensor.name = if index < count { names.name(index) } else { held[index - count].into() };
+        tensor.name = names.name(index);
     }
     Ok(())
 }

@@ -1,10 +1,15 @@
 //! The passes of an operator.
 
-/// Which of an operator's methods a [`Plan`](super::Plan) stands for.
+/// One of an operator's methods, as [`Operator`](crate::Operator) and a [`Plan`](crate::Plan) name it.
 ///
-/// The plan's inputs and outputs are that method's arguments, in order. The tensor of an in-place
-/// pass is an output to overwrite, and is left out of the inputs. The tensors that an operator holds are
-/// left out of the inputs of `plan`, but come last in those of [`Plan::run`](super::Plan::run).
+/// The inputs of a pass are the tensors that its method reads, and the outputs those that it writes,
+/// each in the order of the method's arguments. [`Operator::signature`](crate::Operator::signature) names them.
+///
+/// - The tensor of an in-place pass is the first output, which is overwritten, and is left out of the inputs.
+/// - The tensors that an operator holds, such as a mask, are left out too. Only
+///   [`Plan::run`](crate::Plan::run) takes them, after the other inputs.
+/// - A max pooling's indices are a tensor, whose layout and type
+///   [`Operator::output_layouts`](crate::Operator::output_layouts) gives. An average pooling has none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Pass {
@@ -31,7 +36,9 @@ pub enum Pass {
 }
 
 impl Pass {
-    pub(super) fn in_place(self) -> Self {
+    /// The form of this pass that runs in place, or this pass if it has no other.
+    #[inline]
+    pub fn in_place(self) -> Self {
         match self {
             Self::Forward => Self::ForwardInPlace,
             Self::Backward => Self::BackwardInPlace,
@@ -41,7 +48,9 @@ impl Pass {
         }
     }
 
-    pub(super) fn is_in_place(self) -> bool {
+    /// Whether the first output replaces an input.
+    #[inline]
+    pub fn is_in_place(self) -> bool {
         matches!(
             self,
             Self::ForwardInPlace
@@ -51,7 +60,9 @@ impl Pass {
         )
     }
 
-    pub(super) fn is_backward(self) -> bool {
+    /// Whether the pass takes the gradient of a result.
+    #[inline]
+    pub fn is_backward(self) -> bool {
         !matches!(
             self,
             Self::Forward

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::keyed::Key;
 use super::{Call, KeyedProgram};
 use crate::plan::Scalars;
 use crate::{Output, Result, TensorRef};
@@ -39,12 +40,9 @@ impl Plan {
     /// lengths and temperatures; a layer's bias and then its residual; or a norm's scale and
     /// then its shift. A backward pass takes no bias, residual or shift.
     pub fn run(&self, inputs: &[TensorRef<'_>], outputs: &mut [Output<'_>]) -> Result<()> {
-        let call = Call {
-            scalars: self.scalars,
-            ..Call::new(self.keyed.key.operator, self.keyed.key.pass, inputs, outputs)
-        };
-        call.check_outputs()?;
-        self.keyed.run_checked(&call)
+        let Key { operator, pass, held, .. } = self.keyed.key;
+        let call = Call { operator, pass, held, inputs, outputs, scalars: self.scalars };
+        call.prepared(|call| self.keyed.run_checked(call))
     }
 
     /// The code that runs, in order and joined by ` + `: oneDNN's names, such as `jit:avx2`, and

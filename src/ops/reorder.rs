@@ -1,19 +1,22 @@
 //! A change of layout or element type.
 
-use std::slice;
-
 use super::Names::These;
-use super::named::{NamedTensor, Sides};
-use super::{Call, Operator, Pass, Signature, context_and_plan};
+use super::arguments::one;
+use super::named::{NamedTensor, NamedTensors};
+use super::{Definition, Operator, OperatorKey, Pass, Signature, impl_operator};
 use crate::plan::{Builder, Nest, Objection, Rules};
-use crate::{Context, DataType, Layout, Output, Result, Tensor, TensorRef};
+use crate::tensor::Spec;
+use crate::{
+    Context, DataType, Format, Input, IntoLayout, Layout, Output, Result, Tensor, TensorRef,
+};
 
 pub(super) const SIGNATURES: &[Signature] = &[
     Signature::new(Pass::Forward, These(&["x"]), These(&["y"])),
     Signature::new(Pass::Backward, These(&["dy"]), These(&["dx"])),
 ];
 
-/// Copies a tensor into another layout, another element type, or both.
+/// Copies a tensor into another layout, another element type, or both. [`Tensor::to_type`] and
+/// [`Tensor::to_format`] are short for it.
 ///
 /// Floats round to the nearest, ties to even. Integers do too, saturate, and take NaN as 0;
 /// `docs/operators.md` lists where [`Backend::OneDnn`](crate::Backend::OneDnn) departs from that.
@@ -23,7 +26,7 @@ pub(super) const SIGNATURES: &[Signature] = &[
 ///
 /// let x = TensorRef::new(&[1.0_f32, 2.0, 3.0, 4.0], &[1, 2, 2])?;
 /// let y = Reorder::new().apply(&x, Layout::new(x.dims(), Format::ChannelsLast)?, DataType::Bf16)?;
-/// assert_eq!(y.view().to_vec::<bf16>()?, [1.0, 2.0, 3.0, 4.0].map(bf16::from_f32));
+/// assert_eq!(y.to_vec::<bf16>()?, [1.0, 2.0, 3.0, 4.0].map(bf16::from_f32));
 /// # Ok::<(), onednn::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, Default)]
@@ -38,26 +41,66 @@ impl<'a> Reorder<'a> {
         Self { context: None }
     }
 
-    context_and_plan!(Operator::Reorder);
-
     /// Copies x into y.
-    pub fn forward<'o>(&self, x: &TensorRef<'_>, y: impl Into<Output<'o>>) -> Result<()> {
-        self.run(Pass::Forward, slice::from_ref(x), &mut [y.into()])
+    pub fn forward<'o>(&self, x: impl Input, y: impl Into<Output<'o>>) -> Result<()> {
+        self.run(Pass::Forward, &one(&x)?, &mut [y.into()])
     }
 
     /// Returns a copy of x in the given layout and type.
-    pub fn apply(&self, x: &TensorRef<'_>, layout: Layout, data_type: DataType) -> Result<Tensor> {
-        Tensor::produce(layout, data_type, |y| self.forward(x, y))
+    pub fn apply(
+        &self,
+        x: impl Input,
+        layout: impl IntoLayout,
+        data_type: DataType,
+    ) -> Result<Tensor> {
+        let spec = Spec { layout: layout.into_layout()?, data_type };
+        Tensor::produce(spec, |y| self.forward(x, y))
     }
 
     /// Copies the gradient dy back into dx.
-    pub fn backward<'o>(&self, dy: &TensorRef<'_>, dx: impl Into<Output<'o>>) -> Result<()> {
-        self.run(Pass::Backward, slice::from_ref(dy), &mut [dx.into()])
+    pub fn backward<'o>(&self, dy: impl Input, dx: impl Into<Output<'o>>) -> Result<()> {
+        self.run(Pass::Backward, &one(&dy)?, &mut [dx.into()])
+    }
+}
+
+impl Definition for Reorder<'_> {
+    #[inline]
+    fn key(&self, _: &[TensorRef<'_>]) -> OperatorKey {
+        OperatorKey::Reorder
+    }
+}
+
+impl_operator!(Reorder);
+
+impl TensorRef<'_> {
+    /// A copy in another type, and in this view's format. It rounds as [`Reorder`] does.
+    pub fn to_type(&self, data_type: DataType) -> Result<Tensor> {
+        Reorder::new().apply(self, self.layout().compact(self.dims())?, data_type)
+    }
+
+    /// A copy in another format.
+    pub fn to_format(&self, format: Format) -> Result<Tensor> {
+        Reorder::new().apply(self, Layout::new(self.dims(), format)?, self.data_type())
+    }
+}
+
+impl Tensor {
+    /// A copy in another type, and in this tensor's format. It rounds as [`Reorder`] does.
+    pub fn to_type(&self, data_type: DataType) -> Result<Self> {
+        self.view().to_type(data_type)
+    }
+
+    /// A copy in another format.
+    pub fn to_format(&self, format: Format) -> Result<Self> {
+        self.view().to_format(format)
     }
 }
 
 /// Copies the one input to every output that is not skipped.
-pub(super) fn copy_to_each([inputs, outputs]: Sides<'_>, builder: &mut Builder<'_>) -> Result<()> {
+pub(super) fn copy_to_each(
+    NamedTensors { inputs, outputs, .. }: NamedTensors<'_>,
+    builder: &mut Builder<'_>,
+) -> Result<()> {
     inputs.iter().chain(&outputs).try_for_each(NamedTensor::expect_number)?;
     let source = &inputs[0];
     outputs.iter().try_for_each(|output| output.expect_dims(source.dims()))?;

@@ -1,16 +1,16 @@
 //! The element-wise sum of any number of tensors.
 
-use std::{mem, slice};
+use std::mem;
 
 use super::Names::{Numbered, These};
-use super::call::with_outputs;
-use super::named::{NamedTensor, Sides, float_nest};
+use super::arguments::{one, with_outputs, with_views};
+use super::named::{NamedTensor, NamedTensors, float_nest};
 use super::reorder::copy_to_each;
-use super::{Call, Operator, Pass, Signature, apply_to_list, context_and_plan};
+use super::{Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
 use crate::kernel::MAX_TERMS;
 use crate::plan::{Builder, Nest, Objection, Outputs, Place, Rules, Runner, Stage, TILE};
 use crate::primitive::{MemoryDesc, Operation};
-use crate::{Context, DataType, Error, Output, Result, Tensor, TensorMut, TensorRef};
+use crate::{Context, DataType, Input, InputMut, Output, Result, Tensor, TensorRef};
 
 /// oneDNN's tuned sum takes no more.
 const MAX_ONEDNN_TERMS: usize = 16;
@@ -26,7 +26,7 @@ pub(super) const SIGNATURES: &[Signature] = &[
 /// use onednn::{Sum, TensorRef};
 ///
 /// let a = TensorRef::new(&[1.0_f32, 2.0, 3.0, 4.0], &[2, 2])?;
-/// let sum = Sum::new().apply(&[a, a.permute(&[1, 0])?])?;
+/// let sum = Sum::new().apply(&[a, a.transpose(0, 1)?])?;
 /// assert_eq!(sum.as_slice::<f32>()?, [2.0, 5.0, 5.0, 8.0]);
 /// # Ok::<(), onednn::Error>(())
 /// ```
@@ -42,47 +42,54 @@ impl<'a> Sum<'a> {
         Self { context: None }
     }
 
-    context_and_plan!(Operator::Sum);
-
     /// Adds one or more terms.
-    pub fn forward<'o>(&self, terms: &[TensorRef<'_>], sum: impl Into<Output<'o>>) -> Result<()> {
-        self.run(Pass::Forward, terms, &mut [sum.into()])
+    pub fn forward<'o>(&self, terms: &[impl Input], sum: impl Into<Output<'o>>) -> Result<()> {
+        with_views(terms, |terms| self.run(Pass::Forward, terms, &mut [sum.into()]))
     }
 
     /// Replaces the first term by its sum with the others.
     pub fn forward_in_place(
         &self,
-        first: &mut TensorMut<'_>,
-        others: &[TensorRef<'_>],
+        first: &mut (impl InputMut + ?Sized),
+        others: &[impl Input],
     ) -> Result<()> {
-        self.run(Pass::ForwardInPlace, others, &mut [first.overwrite()])
+        with_views(others, |others| self.run(Pass::ForwardInPlace, others, &mut [first.into()]))
     }
 
     /// Returns the sum as a new tensor, in the type and format of the first term.
-    pub fn apply(&self, terms: &[TensorRef<'_>]) -> Result<Tensor> {
-        let first =
-            terms.first().ok_or_else(|| Error::invalid("inputs", "at least one term", "none"))?;
-        Tensor::produce_like(first, first.dims(), |sum| self.forward(terms, sum))
+    pub fn apply(&self, terms: &[impl Input]) -> Result<Tensor> {
+        with_views(terms, |terms| apply(self, terms))
     }
-
-    apply_to_list!(terms);
 
     /// Copies the gradient of the sum to that of each term, each with its own request.
     pub fn backward<'o>(
         &self,
-        d_sum: &TensorRef<'_>,
+        d_sum: impl Input,
         d_terms: impl IntoIterator<Item = impl Into<Output<'o>>>,
     ) -> Result<()> {
-        with_outputs(d_terms, |d_terms| self.run(Pass::Backward, slice::from_ref(d_sum), d_terms))
+        with_outputs(d_terms, |d_terms| self.run(Pass::Backward, &one(&d_sum)?, d_terms))
     }
 }
 
-pub(super) fn lower(pass: Pass, tensors: Sides<'_>, builder: &mut Builder<'_>) -> Result<()> {
+impl Definition for Sum<'_> {
+    #[inline]
+    fn key(&self, _: &[TensorRef<'_>]) -> OperatorKey {
+        OperatorKey::Sum
+    }
+}
+
+impl_operator!(Sum);
+
+pub(super) fn lower(
+    pass: Pass,
+    tensors: NamedTensors<'_>,
+    builder: &mut Builder<'_>,
+) -> Result<()> {
     if pass.is_backward() {
-        tensors.iter().flatten().try_for_each(NamedTensor::expect_float)?;
+        tensors.iter().try_for_each(NamedTensor::expect_float)?;
         return copy_to_each(tensors, builder);
     }
-    let [inputs, outputs] = tensors;
+    let NamedTensors { inputs, outputs, .. } = tensors;
     let mut nest = float_nest(&outputs[0], &inputs)?;
     if outputs[0].is_skipped || nest.volume() == 0 {
         return Ok(());

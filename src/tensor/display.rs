@@ -30,6 +30,7 @@ impl Display for TensorRef<'_> {
             DataType::U8 => write_element::<u8>,
             DataType::I32 => write_element::<i32>,
             DataType::I64 => write_element::<i64>,
+            DataType::U32 => write_element::<u32>,
             DataType::Bool => write_element::<bool>,
         };
         let abridges = self.layout().len() >= MANY && !f.alternate();

@@ -26,6 +26,8 @@ pub enum DataType {
     Bool,
     /// [`i64`], for copies, lengths and labels.
     I64,
+    /// [`u32`], for copies, lengths and labels.
+    U32,
 }
 
 impl DataType {
@@ -33,7 +35,7 @@ impl DataType {
     pub const fn size(self) -> usize {
         match self {
             Self::F64 | Self::I64 => 8,
-            Self::F32 | Self::I32 => 4,
+            Self::F32 | Self::I32 | Self::U32 => 4,
             Self::Bf16 | Self::F16 => 2,
             Self::I8 | Self::U8 | Self::Bool => 1,
         }
@@ -55,6 +57,7 @@ impl fmt::Display for DataType {
             Self::U8 => "u8",
             Self::I32 => "i32",
             Self::I64 => "i64",
+            Self::U32 => "u32",
             Self::Bool => "bool",
         })
     }
@@ -81,5 +84,5 @@ macro_rules! elements {
 
 elements!(
     f32 => F32, f64 => F64, bf16 => Bf16, f16 => F16, i8 => I8, u8 => U8, i32 => I32, i64 => I64,
-    bool => Bool
+    u32 => U32, bool => Bool
 );

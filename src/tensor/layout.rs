@@ -60,7 +60,8 @@ pub struct Layout {
 }
 
 impl Layout {
-    const SCALAR: Self = Self { dims: [0; MAX_RANK], strides: [0; MAX_RANK], rank: 0, block: None };
+    pub(super) const SCALAR: Self =
+        Self { dims: [0; MAX_RANK], strides: [0; MAX_RANK], rank: 0, block: None };
 
     /// A layout in a named format.
     #[inline(always)]
@@ -207,16 +208,8 @@ impl Layout {
         self.check_size(len)
     }
 
-    /// Holds dims that may break the invariant, for [`refusal`](Self::refusal) to report.
-    #[inline]
-    pub(super) fn unchecked(dims: &[usize]) -> Self {
-        let mut layout = Self { rank: dims.len().min(MAX_RANK) as u8, ..Self::SCALAR };
-        zip(&mut layout.dims, dims).for_each(|(slot, &dim)| *slot = dim);
-        layout
-    }
-
     #[cold]
-    pub(super) fn refusal(&self, rank: usize) -> Error {
+    fn refusal(&self, rank: usize) -> Error {
         if rank > MAX_RANK {
             Error::Rank { rank, limit: MAX_RANK }
         } else {
@@ -334,6 +327,30 @@ impl Layout {
                 fields.field("block", block);
             }
         }
+    }
+}
+
+/// A [`Layout`], or dims that stand for one in the plain format.
+pub trait IntoLayout {
+    /// The layout. Dims may be too many or too large for one.
+    fn into_layout(self) -> Result<Layout>;
+}
+
+impl IntoLayout for Layout {
+    fn into_layout(self) -> Result<Layout> {
+        Ok(self)
+    }
+}
+
+impl IntoLayout for &Layout {
+    fn into_layout(self) -> Result<Layout> {
+        Ok(*self)
+    }
+}
+
+impl<Dims: AsRef<[usize]> + ?Sized> IntoLayout for &Dims {
+    fn into_layout(self) -> Result<Layout> {
+        Layout::new(self.as_ref(), Format::Plain)
     }
 }
 

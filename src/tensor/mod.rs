@@ -15,6 +15,7 @@ mod owned;
 mod raw;
 mod recycler;
 mod reshape;
+mod setting;
 mod view;
 mod view_mut;
 
@@ -22,14 +23,19 @@ mod view_mut;
 pub(crate) use deferred::Deferred;
 pub use element::{DataType, Element};
 pub use format::Format;
-pub use input::Input;
+pub use input::{Input, InputMut};
 pub(crate) use layout::MAX_BLOCK_SIZE;
-pub use layout::{Block, Layout};
+pub use layout::{Block, IntoLayout, Layout};
 pub use output::Output;
 pub(crate) use output::Request;
 pub use owned::Tensor;
 pub(crate) use raw::Spec;
 pub use recycler::Recycler;
+pub use reshape::Position;
+pub(crate) use setting::Held;
+pub use setting::Setting;
+#[cfg(any(feature = "layers", feature = "ndarray"))]
+pub(crate) use setting::borrowed_setting;
 pub use view::TensorRef;
 pub use view_mut::TensorMut;
 

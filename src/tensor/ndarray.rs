@@ -6,11 +6,15 @@
 use std::iter::zip;
 
 use ndarray::{
-    Array, ArrayBase, ArrayRef, ArrayView, ArrayViewMut, Data, Dimension, ShapeBuilder, StrideShape,
+    Array, ArrayBase, ArrayRef, ArrayView, ArrayViewMut, Data, DataMut, Dimension, ShapeBuilder,
+    StrideShape,
 };
 
 use super::raw::RawView;
-use super::{Element, Format, Input, Layout, Spec, Tensor, TensorMut, TensorRef};
+use super::{
+    Element, Format, Input, InputMut, Layout, Output, Setting, Spec, Tensor, TensorMut, TensorRef,
+    borrowed_setting,
+};
 use crate::{Error, Result};
 
 /// Borrows an array's elements, however it is sliced, transposed or broadcast. A reversed axis is
@@ -50,10 +54,10 @@ impl<'a, T: Element, D: Dimension> TryFrom<ArrayView<'a, T, D>> for TensorRef<'a
 ///
 /// ```
 /// use ndarray::array;
-/// use onednn::Activation;
+/// use onednn::{Activation, TensorMut};
 ///
 /// let mut matrix = array![[-1.0_f32, -2.0], [3.0, -4.0]];
-/// Activation::Relu.forward_in_place(&mut matrix.column_mut(0).try_into()?)?;
+/// Activation::Relu.forward_in_place(&mut TensorMut::try_from(matrix.column_mut(0))?)?;
 /// assert_eq!(matrix, array![[0.0, -2.0], [3.0, -4.0]]);
 /// # Ok::<(), onednn::Error>(())
 /// ```
@@ -147,7 +151,7 @@ impl<'a, T: Element, D: Dimension> TryFrom<TensorMut<'a>> for ArrayViewMut<'a, T
 /// use onednn::Softmax;
 ///
 /// let logits = array![[1.0_f32, 1.0], [0.0, f32::NEG_INFINITY]];
-/// let probabilities: Array2<f32> = Softmax::new(1).apply(&logits.view().try_into()?)?.try_into()?;
+/// let probabilities: Array2<f32> = Softmax::new(1).apply(&logits)?.try_into()?;
 /// assert_eq!(probabilities, array![[0.5, 0.5], [1.0, 0.0]]);
 /// # Ok::<(), onednn::Error>(())
 /// ```
@@ -173,6 +177,37 @@ impl<T: Element, D: Dimension> Input for ArrayRef<T, D> {
         self.view().try_into()
     }
 }
+
+/// Needs the feature `ndarray`.
+impl<S: DataMut<Elem: Element>, D: Dimension> InputMut for ArrayBase<S, D> {
+    fn tensor_mut(&mut self) -> Result<TensorMut<'_>> {
+        self.view_mut().try_into()
+    }
+}
+
+/// Needs the feature `ndarray`.
+impl<T: Element, D: Dimension> InputMut for ArrayRef<T, D> {
+    fn tensor_mut(&mut self) -> Result<TensorMut<'_>> {
+        self.view_mut().try_into()
+    }
+}
+
+/// Needs the feature `ndarray`.
+impl<'a, T: Element, D: Dimension> From<ArrayViewMut<'a, T, D>> for Output<'a> {
+    fn from(array: ArrayViewMut<'a, T, D>) -> Self {
+        TensorMut::try_from(array).map_or_else(Self::refused, Self::from)
+    }
+}
+
+/// Needs the feature `ndarray`.
+impl<'a, T: Element, D: Dimension> Setting<'a> for ArrayView<'a, T, D> {
+    fn into_view(self) -> Result<TensorRef<'a>> {
+        self.try_into()
+    }
+}
+
+borrowed_setting!([S: Data<Elem: Element>, D: Dimension] ArrayBase<S, D>);
+borrowed_setting!([T: Element, D: Dimension] ArrayRef<T, D>);
 
 /// The layout that puts each element where the array has it.
 fn layout_of<T, D: Dimension>(array: &ArrayRef<T, D>) -> Result<Layout> {

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
 use super::raw::RawView;
-use super::{DataType, Element, Layout, Spec};
+use super::{DataType, Element, InputMut, Layout, Spec};
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -19,8 +19,8 @@ pub(crate) enum Request {
 ///
 /// | request | written as |
 /// | --- | --- |
-/// | overwrite | `&mut tensor`, `tensor.overwrite()`, or [`Output::uninit`] |
-/// | accumulate | `tensor.accumulate()` |
+/// | overwrite | `&mut` of any [`InputMut`], `tensor.overwrite()`, or [`Output::uninit`] |
+/// | accumulate | `tensor.accumulate()`, or [`Output::accumulate`] |
 /// | skip | [`Output::skip`] |
 /// | in place | the operator's `_in_place` methods |
 pub struct Output<'a> {
@@ -31,27 +31,41 @@ pub struct Output<'a> {
     borrow: PhantomData<&'a mut [u8]>,
 }
 
-#[derive(Clone, Copy)]
 enum State {
     Ready,
     Uninitialised,
-    /// `skip` cannot fail, so the operator reports the dims that it could not take.
-    Refused {
-        rank: usize,
-    },
+    /// Making an output cannot fail, so the operator that gets it returns the error.
+    Refused(Box<Error>),
 }
 
 impl<'a> Output<'a> {
     /// A result that nobody needs: nothing is computed for it. The dims are still checked, and
     /// tell a split how far to step.
     pub fn skip(dims: &[usize]) -> Self {
-        let (layout, state) = match Layout::unplaced(dims) {
-            Ok(layout) => (layout, State::Ready),
-            Err(_) => (Layout::unchecked(dims), State::Refused { rank: dims.len() }),
-        };
+        Layout::unplaced(dims).map_or_else(Self::refused, Self::without_memory)
+    }
+
+    #[inline]
+    fn without_memory(layout: Layout) -> Self {
         let spec = Spec { layout, data_type: DataType::F32 };
         let raw = RawView { data: std::ptr::null_mut(), spec, padding_is_zero: false };
-        Self { state, ..Self::from_raw(raw, Request::Skip) }
+        Self::from_raw(raw, Request::Skip)
+    }
+
+    #[cold]
+    pub(super) fn refused(error: Error) -> Self {
+        Self { state: State::Refused(error.into()), ..Self::without_memory(Layout::SCALAR) }
+    }
+
+    /// Adds the result to any writable tensor, such as `&mut vector` or a [`TensorMut`](crate::TensorMut).
+    #[inline]
+    pub fn accumulate(tensor: impl Into<Self>) -> Self {
+        let output = tensor.into();
+        match (&output.state, output.request) {
+            (State::Ready, Request::Overwrite) => Self { request: Request::Accumulate, ..output },
+            (State::Uninitialised, _) => Self::refused(uninitialised("tensor to add to")),
+            _ => output,
+        }
     }
 
     /// Overwrites memory that holds no values yet. Once the operator returns `Ok`, all the
@@ -71,14 +85,12 @@ impl<'a> Output<'a> {
         Self { raw, request, state: State::Ready, borrow: PhantomData }
     }
 
-    /// Refuses dims that `skip` could not take, and uninitialised memory that would be read.
+    /// Refuses an output that could not be made, and uninitialised memory that would be read.
     #[inline]
     pub(crate) fn check(&self, is_also_input: bool) -> Result<()> {
-        match self.state {
-            State::Uninitialised if is_also_input => {
-                Err(Error::invalid("in-place tensor", "initialised memory", "`Output::uninit`"))
-            }
-            State::Refused { rank } => Err(self.raw.spec.layout.refusal(rank)),
+        match &self.state {
+            State::Uninitialised if is_also_input => Err(uninitialised("in-place tensor")),
+            State::Refused(error) => Err(Error::clone(error)),
             _ => Ok(()),
         }
     }
@@ -102,6 +114,21 @@ impl<'a> Output<'a> {
     #[inline]
     pub(crate) fn has_dirty_padding(&self) -> bool {
         !self.raw.padding_is_zero && self.raw.spec.layout.padding() > 0
+    }
+}
+
+#[cold]
+fn uninitialised(argument: &str) -> Error {
+    Error::invalid(argument, "initialised memory", "`Output::uninit`")
+}
+
+impl<'a, T: InputMut + ?Sized> From<&'a mut T> for Output<'a> {
+    #[inline(always)]
+    fn from(holder: &'a mut T) -> Self {
+        match holder.tensor_mut() {
+            Ok(tensor) => tensor.into(),
+            Err(error) => Self::refused(error),
+        }
     }
 }
 

@@ -6,21 +6,24 @@ use std::fmt;
 use super::buffer::Buffer;
 use super::raw::{RawView, accessors};
 use super::recycler::Recyclable;
-use super::{DataType, Element, Format, Layout, Output, Request, Spec, TensorMut, TensorRef};
+use super::{
+    DataType, Element, Format, Input, IntoLayout, Layout, Output, Position, Request, Spec,
+    TensorMut, TensorRef,
+};
 use crate::{Error, Result};
 
 /// A tensor that owns its memory, which is aligned to 64 bytes unless it is a `Vec`'s.
 ///
-/// The padding of a blocked layout is zero, and no safe call can reach it. To fill a tensor from
-/// your own data, [`Reorder`](crate::Reorder) into it.
+/// The padding of a blocked layout is zero, and no safe call can reach it.
 ///
 /// ```
-/// use onednn::{DataType, Format, Layout, Reorder, Tensor, TensorRef};
+/// use onednn::{DataType, Format, Tensor};
 ///
-/// let pixels = [0.25_f32; 3 * 4 * 4];
-/// let mut image = Tensor::zeros(Layout::new(&[1, 3, 4, 4], Format::Blocked8)?, DataType::F32)?;
-/// Reorder::new().forward(&TensorRef::new(&pixels, &[1, 3, 4, 4])?, &mut image)?;
-/// assert_eq!(image.view().to_vec::<f32>()?, pixels);
+/// let pixels = vec![0.25_f32; 3 * 4 * 4];
+/// let image = Tensor::from_slice(&pixels, &[1, 3, 4, 4])?.to_format(Format::Blocked8)?;
+/// assert_eq!(image.to_vec::<f32>()?, pixels);
+/// assert_eq!(Tensor::zeros_like(&image)?.layout(), image.layout());
+/// assert_eq!(Tensor::zeros(&[2, 3], DataType::Bf16)?.transpose(0, 1)?.dims(), [3, 2]);
 /// # Ok::<(), onednn::Error>(())
 /// ```
 pub struct Tensor {
@@ -34,18 +37,55 @@ unsafe impl Send for Tensor {}
 unsafe impl Sync for Tensor {}
 
 impl Tensor {
-    /// A tensor of zeros.
-    pub fn zeros(layout: Layout, data_type: DataType) -> Result<Self> {
-        let tensor = Self::allocate(layout, data_type)?;
+    /// A tensor of zeros, given a [`Layout`], or only dims for the plain format.
+    pub fn zeros(layout: impl IntoLayout, data_type: DataType) -> Result<Self> {
+        let layout = layout.into_layout()?;
+        let tensor = Self::allocate(Spec { layout, data_type })?;
         // SAFETY: `allocate` got that many bytes, which nothing else refers to.
         unsafe { tensor.raw.data.write_bytes(0, layout.span() * data_type.size()) };
+        Ok(tensor)
+    }
+
+    /// A tensor of zeros, with the dims, type and format of `model`, and without its gaps.
+    pub fn zeros_like(model: impl Input) -> Result<Self> {
+        let Spec { layout, data_type } = model.tensor()?.spec().compact()?;
+        Self::zeros(layout, data_type)
+    }
+
+    /// A copy of little-endian elements in row-major order, as files of weights hold them. The bytes
+    /// need no alignment, and must be just as many as the elements take.
+    ///
+    /// ```
+    /// use onednn::{DataType, Tensor};
+    ///
+    /// let halves = Tensor::from_le_bytes(&[0x80, 0x3f, 0x00, 0xc0], &[2], DataType::Bf16)?;
+    /// assert_eq!(halves.to_type(DataType::F32)?.as_slice::<f32>()?, [1.0, -2.0]);
+    /// # Ok::<(), onednn::Error>(())
+    /// ```
+    pub fn from_le_bytes(bytes: &[u8], dims: &[usize], data_type: DataType) -> Result<Self> {
+        const { assert!(cfg!(target_endian = "little")) };
+        let spec = Spec::plain(dims, data_type)?;
+        Spec::check(&spec.layout, data_type)?;
+        let size = spec.layout.len() * data_type.size();
+        if bytes.len() != size {
+            let expected = format_args!("the {size} bytes of {data_type} with the dims {dims:?}");
+            return Err(Error::invalid("bytes", expected, bytes.len()));
+        }
+        if data_type == DataType::Bool
+            && let Some(byte) = bytes.iter().find(|&&byte| byte > 1)
+        {
+            return Err(Error::invalid("byte of a bool", "0 or 1", byte));
+        }
+        let tensor = Self::allocate(spec)?;
+        // SAFETY: the new tensor has `size` bytes. Only a bool has invalid values, checked above.
+        unsafe { tensor.raw.data.copy_from_nonoverlapping(bytes.as_ptr(), size) };
         Ok(tensor)
     }
 
     /// A copy of the start of `data`, in the plain format.
     pub fn from_slice<T: Element>(data: &[T], dims: &[usize]) -> Result<Self> {
         let source = TensorRef::new(data, dims)?;
-        let mut tensor = Self::zeros(Layout::new(dims, Format::Plain)?, T::DATA_TYPE)?;
+        let mut tensor = Self::zeros(dims, T::DATA_TYPE)?;
         tensor.as_mut_slice()?.copy_from_slice(source.as_slice::<T>()?);
         Ok(tensor)
     }
@@ -56,7 +96,7 @@ impl Tensor {
     /// use onednn::{Activation, Tensor};
     ///
     /// let mut x = Tensor::from_vec(vec![-1.0_f32, 2.0, -3.0, 4.0], &[2, 2])?;
-    /// Activation::Relu.forward_in_place(&mut x.view_mut())?;
+    /// Activation::Relu.forward_in_place(&mut x)?;
     /// assert_eq!(x.to_string(), "[[0, 2],\n [0, 4]]");
     /// assert_eq!(x.into_vec::<f32>()?, [0.0, 2.0, 0.0, 4.0]);
     /// # Ok::<(), onednn::Error>(())
@@ -82,28 +122,18 @@ impl Tensor {
         // SAFETY: only `from_vec` adopts, with the layout's length and the type that was just checked.
         match unsafe { self.memory.buffer.release(self.raw.spec.layout.len()) } {
             Some(vector) => Ok(vector),
-            None => self.view().to_vec(),
+            None => self.to_vec(),
         }
     }
 
     /// A tensor that `operator` overwrites, which spares zeroing it first. No safe call reads a gap.
     pub(crate) fn produce(
-        layout: Layout,
-        data_type: DataType,
+        spec: Spec,
         operator: impl FnOnce(Output<'_>) -> Result<()>,
     ) -> Result<Self> {
-        let tensor = Self::allocate(layout, data_type)?;
+        let tensor = Self::allocate(spec)?;
         operator(Output::over_uninit(RawView { padding_is_zero: false, ..tensor.raw }))?;
         Ok(tensor)
-    }
-
-    /// As [`produce`](Self::produce), in the type and format of `model`.
-    pub(crate) fn produce_like(
-        model: &TensorRef<'_>,
-        dims: &[usize],
-        operator: impl FnOnce(Output<'_>) -> Result<()>,
-    ) -> Result<Self> {
-        Self::produce(model.layout().compact(dims)?, model.data_type(), operator)
     }
 
     /// The memory of a tensor that has no gaps, without the room that a recycled buffer may have to spare.
@@ -119,10 +149,10 @@ impl Tensor {
         Ok(exact)
     }
 
-    fn allocate(layout: Layout, data_type: DataType) -> Result<Self> {
+    fn allocate(spec: Spec) -> Result<Self> {
+        let Spec { layout, data_type } = spec;
         layout.check_disjoint()?;
         Spec::check(&layout, data_type)?;
-        let spec = Spec { layout, data_type };
         let memory = Recyclable::new(layout.span() * data_type.size())?;
         let raw = RawView { data: memory.buffer.as_ptr(), spec, padding_is_zero: true };
         Ok(Self { raw, memory })
@@ -137,11 +167,13 @@ impl Tensor {
     }
 
     /// A read-only view.
+    #[inline]
     pub fn view(&self) -> TensorRef<'_> {
         TensorRef::from_raw(self.raw)
     }
 
     /// A writable view.
+    #[inline]
     pub fn view_mut(&mut self) -> TensorMut<'_> {
         TensorMut::from_raw(self.raw)
     }
@@ -154,6 +186,41 @@ impl Tensor {
     /// A destination that adds the result to the elements.
     pub fn accumulate(&mut self) -> Output<'_> {
         Output::from_raw(self.raw, Request::Accumulate)
+    }
+
+    /// A view of a part: see [`TensorRef::narrow`].
+    pub fn narrow(&self, axis: isize, start: usize, len: usize) -> Result<TensorRef<'_>> {
+        self.view().narrow(axis, start, len)
+    }
+
+    /// A view of one position of an axis: see [`TensorRef::select`].
+    pub fn select(&self, axis: isize, index: impl Position) -> Result<TensorRef<'_>> {
+        self.view().select(axis, index)
+    }
+
+    /// A view with the axes in another order: see [`TensorRef::permute`].
+    pub fn permute(&self, axes: &[impl Position]) -> Result<TensorRef<'_>> {
+        self.view().permute(axes)
+    }
+
+    /// A view with two axes swapped.
+    pub fn transpose(&self, first: isize, second: isize) -> Result<TensorRef<'_>> {
+        self.view().transpose(first, second)
+    }
+
+    /// A view with other dims: see [`TensorRef::reshape`].
+    pub fn reshape(&self, dims: &[usize]) -> Result<TensorRef<'_>> {
+        self.view().reshape(dims)
+    }
+
+    /// A view that repeats the elements: see [`TensorRef::broadcast`].
+    pub fn broadcast(&self, dims: &[usize]) -> Result<TensorRef<'_>> {
+        self.view().broadcast(dims)
+    }
+
+    /// Copies the elements out in row-major order, whatever the layout.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        self.view().to_vec()
     }
 
     /// The elements of a tensor in the plain format.
@@ -172,7 +239,7 @@ impl Tensor {
 impl Clone for Tensor {
     fn clone(&self) -> Self {
         let Spec { layout, data_type } = self.raw.spec;
-        let copy = Self::allocate(layout, data_type).unwrap_or_else(|error| panic!("{error}"));
+        let copy = Self::allocate(self.raw.spec).unwrap_or_else(|error| panic!("{error}"));
         // SAFETY: both tensors own that many bytes. An untyped copy may move uninitialised gaps.
         unsafe {
             copy.raw.data.copy_from_nonoverlapping(self.raw.data, layout.span() * data_type.size());
@@ -184,12 +251,6 @@ impl Clone for Tensor {
 impl<'a> From<&'a Tensor> for TensorRef<'a> {
     fn from(tensor: &'a Tensor) -> Self {
         tensor.view()
-    }
-}
-
-impl<'a> From<&'a mut Tensor> for Output<'a> {
-    fn from(tensor: &'a mut Tensor) -> Self {
-        tensor.overwrite()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{DataType, Element, Layout};
+use super::{DataType, Element, Format, Layout, Position};
 use crate::{Error, Result};
 
 /// Everything about a tensor but its address: what a plan is made for.
@@ -13,6 +13,20 @@ pub(crate) struct Spec {
 }
 
 impl Spec {
+    pub(crate) fn plain(dims: &[usize], data_type: DataType) -> Result<Self> {
+        Ok(Self { layout: Layout::new(dims, Format::Plain)?, data_type })
+    }
+
+    /// A tensor without gaps, in this one's type and format.
+    pub(crate) fn resized(&self, dims: &[usize]) -> Result<Self> {
+        Ok(Self { layout: self.layout.compact(dims)?, data_type: self.data_type })
+    }
+
+    /// The same, with this one's dims.
+    pub(crate) fn compact(&self) -> Result<Self> {
+        self.resized(self.layout.dims())
+    }
+
     /// Checks that the size in bytes fits the address space, for a broadcast's dense twin too.
     #[inline]
     pub(super) fn check(layout: &Layout, data_type: DataType) -> Result<()> {
@@ -66,21 +80,33 @@ impl RawView {
         Self { data, spec: Spec { layout, data_type }, padding_is_zero: false }
     }
 
-    pub(super) fn narrow(mut self, axis: isize, start: usize, len: usize) -> Result<Self> {
+    pub(super) fn narrow(self, axis: isize, start: usize, len: usize) -> Result<Self> {
         let (layout, offset) = self.spec.layout.narrow(axis, start, len)?;
+        Ok(self.relaid(layout, offset))
+    }
+
+    pub(super) fn select(self, axis: isize, index: impl Position) -> Result<Self> {
+        let (layout, offset) = self.spec.layout.select(axis, index)?;
+        Ok(self.relaid(layout, offset))
+    }
+
+    pub(super) fn permute(self, axes: &[impl Position]) -> Result<Self> {
+        Ok(self.relaid(self.spec.layout.permute(axes)?, 0))
+    }
+
+    pub(super) fn transpose(self, first: isize, second: isize) -> Result<Self> {
+        Ok(self.relaid(self.spec.layout.transpose(first, second)?, 0))
+    }
+
+    pub(super) fn reshape(self, dims: &[usize]) -> Result<Self> {
+        Ok(self.relaid(self.spec.layout.reshape(dims)?, 0))
+    }
+
+    /// Takes a layout from `reshape.rs`, whose origin lies `offset` elements on.
+    fn relaid(mut self, layout: Layout, offset: usize) -> Self {
         self.spec.layout = layout;
         self.data = self.data.wrapping_add(offset * self.spec.data_type.size());
-        Ok(self)
-    }
-
-    pub(super) fn permute(mut self, axes: &[usize]) -> Result<Self> {
-        self.spec.layout = self.spec.layout.permute(axes)?;
-        Ok(self)
-    }
-
-    pub(super) fn reshape(mut self, dims: &[usize]) -> Result<Self> {
-        self.spec.layout = self.spec.layout.reshape(dims)?;
-        Ok(self)
+        self
     }
 
     /// The origin, if the elements are `T`s.
@@ -97,7 +123,7 @@ impl RawView {
     /// The elements as one slice, if they are `T`s in row-major order with nothing between them.
     pub(super) fn plain<T: Element>(&self) -> Result<*mut [T]> {
         let layout = &self.spec.layout;
-        if layout.format() != Some(super::Format::Plain) {
+        if layout.format() != Some(Format::Plain) {
             return Err(Error::unsupported(
                 format_args!("a slice of {layout:?}"),
                 "use `to_vec`, or reorder it into the plain format",

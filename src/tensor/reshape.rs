@@ -1,26 +1,81 @@
 //! New layouts for the same memory. Each reaches only elements that the old one reached, and no
 //! element twice unless the old one did or it is a broadcast: the views' safety rests on that.
 
+use std::fmt;
+
 use super::{Block, Layout, MAX_RANK, resolve_axis};
 use crate::{Error, Result};
 
+/// An axis, or an index along one, as a `usize`, an `isize` or an `i32`. A negative one counts from
+/// the end. The trait is sealed.
+pub trait Position: sealed::Signed + Copy + fmt::Debug {}
+
+mod sealed {
+    pub trait Signed {
+        /// Saturates, since no tensor has a position that far out.
+        fn signed(self) -> isize;
+    }
+}
+
+macro_rules! positions {
+    ($($integer:ty),*) => {$(
+        impl Position for $integer {}
+        impl sealed::Signed for $integer {
+            fn signed(self) -> isize {
+                self.try_into().unwrap_or(isize::MAX)
+            }
+        }
+    )*};
+}
+
+positions!(usize, isize, i32);
+
 impl Layout {
     /// Reorders the dims, and moves no element: dim `i` of the result is dim `axes[i]` of this.
-    pub fn permute(&self, axes: &[usize]) -> Result<Self> {
+    /// A negative axis counts from the end.
+    pub fn permute(&self, axes: &[impl Position]) -> Result<Self> {
         let rank = self.dims().len();
-        if axes.len() != rank || !(0..rank).all(|axis| axes.contains(&axis)) {
+        let resolved = || axes.iter().filter_map(|axis| resolve_axis(axis.signed(), rank).ok());
+        if axes.len() != rank || !(0..rank).all(|axis| resolved().any(|named| named == axis)) {
             let expected = format!("a permutation of 0..{rank}");
             return Err(Error::invalid("axes", expected, format_args!("{axes:?}")));
         }
-        let mut permuted = *self;
-        for (new, &old) in axes.iter().enumerate() {
-            permuted.dims[new] = self.dims[old];
-            permuted.strides[new] = self.strides[old];
-            if let Some(block) = permuted.block.as_mut().filter(|_| self.block_size(old) > 1) {
-                block.axis = new as u8;
+        Ok(self.with_axes(resolved()))
+    }
+
+    pub(super) fn transpose(&self, first: isize, second: isize) -> Result<Self> {
+        let rank = self.dims().len();
+        let mut axes: [usize; MAX_RANK] = std::array::from_fn(|axis| axis);
+        axes.swap(resolve_axis(first, rank)?, resolve_axis(second, rank)?);
+        Ok(self.with_axes(axes.into_iter().take(rank)))
+    }
+
+    /// The layout of one position of an axis, without that axis, and the offset of its origin.
+    pub(super) fn select(&self, axis: isize, index: impl Position) -> Result<(Self, usize)> {
+        let axis = resolve_axis(axis, self.dims().len())?;
+        let dim = self.dims[axis];
+        let index = resolve_axis(index.signed(), dim).map_err(|_| {
+            let expected = format_args!("one of the {dim} positions of axis {axis}");
+            Error::invalid("index", expected, format_args!("{index:?}"))
+        })?;
+        let selected = self.with_axes((0..self.dims().len()).filter(|&other| other != axis));
+        let size = self.block_size(axis);
+        let offset =
+            if self.is_empty() { 0 } else { index / size * self.strides[axis] + index % size };
+        Ok((selected, offset))
+    }
+
+    /// Keeps these distinct axes, in this order.
+    fn with_axes(&self, axes: impl Iterator<Item = usize>) -> Self {
+        let mut kept = Self::SCALAR;
+        for (new, old) in axes.enumerate() {
+            (kept.dims[new], kept.strides[new]) = (self.dims[old], self.strides[old]);
+            kept.rank += 1;
+            if let size @ 2.. = self.block_size(old) {
+                kept.block = Some(Block::new(new, size));
             }
         }
-        Ok(permuted)
+        kept
     }
 
     /// The layout of `len` positions from `start` along an axis, and the offset of its origin.

@@ -5,7 +5,7 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use super::raw::{RawView, accessors};
-use super::{DataType, Element, Format, Layout, MAX_RANK, Spec, advance};
+use super::{DataType, Element, Format, Layout, MAX_RANK, Position, Spec, advance};
 use crate::{Error, Result};
 
 /// A borrowed, read-only tensor. Making or reshaping one copies no element.
@@ -14,7 +14,7 @@ use crate::{Error, Result};
 /// use onednn::TensorRef;
 ///
 /// let data = [1.0_f32, 2.0, 3.0, 4.0, 5.0, 6.0];
-/// let transposed = TensorRef::new(&data, &[2, 3])?.permute(&[1, 0])?;
+/// let transposed = TensorRef::new(&data, &[2, 3])?.transpose(0, 1)?;
 /// assert_eq!(transposed.narrow(0, 1, 2)?.to_vec::<f32>()?, [2.0, 5.0, 3.0, 6.0]);
 /// # Ok::<(), onednn::Error>(())
 /// ```
@@ -34,6 +34,8 @@ pub struct TensorRef<'a> {
     /// Set for the whole of some packed weights. `raw` then has no address, and `resolved` gives it one.
     #[cfg(feature = "layers")]
     deferred: Option<&'a dyn super::Deferred>,
+    /// Set for a view of one f64 that a call may round to f32, such as that of a bare `0.5`.
+    is_bare_number: bool,
     borrow: PhantomData<&'a [u8]>,
 }
 
@@ -81,8 +83,26 @@ impl<'a> TensorRef<'a> {
             raw,
             #[cfg(feature = "layers")]
             deferred: None,
+            is_bare_number: false,
             borrow: PhantomData,
         }
+    }
+
+    /// Lets a call round this view to f32, if it is an f64 without dims.
+    #[inline]
+    pub(crate) fn into_bare_number(self) -> Self {
+        Self { is_bare_number: self.data_type() == DataType::F64 && self.dims().is_empty(), ..self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_bare_number(&self) -> bool {
+        self.is_bare_number
+    }
+
+    /// The value of a bare number. A broadcast may have left it no element, and then any value will do.
+    pub(crate) fn bare_number(&self) -> Option<f64> {
+        let origin = &[0; MAX_RANK][..self.dims().len()];
+        self.is_bare_number.then(|| self.element(origin).unwrap_or_default())
     }
 
     /// # Safety
@@ -143,9 +163,26 @@ impl<'a> TensorRef<'a> {
         self.resolved()?.narrow(axis, start, len).map(Self::from_raw)
     }
 
-    /// Reorders the dims: dim `i` of the result is dim `axes[i]` of this view.
-    pub fn permute(self, axes: &[usize]) -> Result<Self> {
+    /// Keeps one position of an axis, and drops that axis. A negative index counts from the end.
+    ///
+    /// ```
+    /// let rows = onednn::TensorRef::new(&[1, 2, 3, 4, 5, 6], &[3, 2])?;
+    /// assert_eq!(rows.select(0, -1)?.as_slice::<i32>()?, [5, 6]);
+    /// assert_eq!(rows.select(1, 0)?.to_vec::<i32>()?, [1, 3, 5]);
+    /// # Ok::<(), onednn::Error>(())
+    /// ```
+    pub fn select(self, axis: isize, index: impl Position) -> Result<Self> {
+        self.resolved()?.select(axis, index).map(Self::from_raw)
+    }
+
+    /// Reorders the dims: dim `i` of the result is dim `axes[i]` of this view. A negative axis counts from the end.
+    pub fn permute(self, axes: &[impl Position]) -> Result<Self> {
         self.resolved()?.permute(axes).map(Self::from_raw)
+    }
+
+    /// Swaps two axes.
+    pub fn transpose(self, first: isize, second: isize) -> Result<Self> {
+        self.resolved()?.transpose(first, second).map(Self::from_raw)
     }
 
     /// Gives the elements other dims. It is an error if that would need a copy.
@@ -164,7 +201,8 @@ impl<'a> TensorRef<'a> {
     pub fn broadcast(self, dims: &[usize]) -> Result<Self> {
         let spec = Spec { layout: self.layout().broadcast(dims)?, ..self.raw.spec };
         Spec::check(&spec.layout, spec.data_type)?;
-        Ok(Self::from_raw(RawView { spec, ..self.resolved()? }))
+        let repeated = Self::from_raw(RawView { spec, ..self.resolved()? });
+        Ok(Self { is_bare_number: self.is_bare_number, ..repeated })
     }
 
     /// The elements of a view in the plain format.
@@ -248,12 +286,6 @@ impl<'a> TensorRef<'a> {
             // SAFETY: `typed` checked the type, and the offset is that of an element.
             Some(unsafe { origin.add(offset).read() })
         }))
-    }
-}
-
-impl<'a> From<&TensorRef<'a>> for TensorRef<'a> {
-    fn from(view: &Self) -> Self {
-        *view
     }
 }
 

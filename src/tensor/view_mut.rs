@@ -5,7 +5,9 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use super::raw::{RawView, accessors};
-use super::{DataType, Element, Format, Layout, Output, Request, TensorRef, resolve_axis};
+use super::{
+    DataType, Element, Format, Layout, Output, Position, Request, TensorRef, resolve_axis,
+};
 use crate::{Error, Result};
 
 /// A borrowed, writable tensor, no two of whose elements overlap.
@@ -16,7 +18,7 @@ use crate::{Error, Result};
 /// ```compile_fail,E0502
 /// let mut data = [0.0_f32; 4];
 /// let mut t = onednn::TensorMut::new(&mut data, &[4]).unwrap();
-/// onednn::Activation::Relu.forward(&t.view(), &mut t);
+/// onednn::Activation::Relu.forward(&t, &mut t);
 /// ```
 pub struct TensorMut<'a> {
     // Invariant: the elements and padding are initialised, distinct, and ours alone for `'a`.
@@ -115,9 +117,19 @@ impl<'a> TensorMut<'a> {
         self.raw.narrow(axis, start, len).map(Self::from_raw)
     }
 
-    /// Reorders the dims: dim `i` of the result is dim `axes[i]` of this view.
-    pub fn permute(self, axes: &[usize]) -> Result<Self> {
+    /// Keeps one position of an axis, and drops that axis. A negative index counts from the end.
+    pub fn select(self, axis: isize, index: impl Position) -> Result<Self> {
+        self.raw.select(axis, index).map(Self::from_raw)
+    }
+
+    /// Reorders the dims: dim `i` of the result is dim `axes[i]` of this view. A negative axis counts from the end.
+    pub fn permute(self, axes: &[impl Position]) -> Result<Self> {
         self.raw.permute(axes).map(Self::from_raw)
+    }
+
+    /// Swaps two axes.
+    pub fn transpose(self, first: isize, second: isize) -> Result<Self> {
+        self.raw.transpose(first, second).map(Self::from_raw)
     }
 
     /// Gives the elements other dims. It is an error if that would need a copy.
@@ -164,13 +176,6 @@ impl<'a> From<TensorMut<'a>> for Output<'a> {
     #[inline]
     fn from(tensor: TensorMut<'a>) -> Self {
         Self::from_raw(tensor.raw, Request::Overwrite)
-    }
-}
-
-impl<'a> From<&'a mut TensorMut<'_>> for Output<'a> {
-    #[inline]
-    fn from(tensor: &'a mut TensorMut<'_>) -> Self {
-        tensor.overwrite()
     }
 }
 

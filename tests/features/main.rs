@@ -1,4 +1,5 @@
 //! The features `ndarray` and `tracing`.
 
+mod arguments;
 mod arrays;
 mod events;

@@ -230,7 +230,7 @@ pub fn code() -> Option<Code> {
 fn on_x86_onednns_min_and_max_lose_a_nan_in_the_first_operand() {
     let context = default_context(Backend::OneDnn);
     for extreme in [Arithmetic::min(), Arithmetic::max()] {
-        let y = extreme.context(&context).of([f32::NAN, 2.0], [1.0, f32::NAN]).unwrap();
+        let y = extreme.context(&context).apply([f32::NAN, 2.0], [1.0, f32::NAN]).unwrap();
         let y = y.as_slice::<f32>().unwrap();
         assert!(if cpu::IS_ARM { y[0].is_nan() } else { y[0] == 1.0 }, "{y:?}");
         assert!(y[1].is_nan(), "{y:?}");

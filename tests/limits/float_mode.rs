@@ -94,7 +94,7 @@ fn attention_and_loss(context: &Context, x: &[f32], y: &mut [f32]) {
         TensorRef::strided(&[1], &DIMS[..1], &[0]).unwrap(),
     );
     loss.smoothing(f64::NAN).apply(&x, &labels).unwrap_err();
-    let scaled = Arithmetic::multiply().context(context).of(&y, 0.1).unwrap();
+    let scaled = Arithmetic::multiply().context(context).apply(&y, 0.1).unwrap();
     loss.smoothing(0.1).forward_training(&scaled.view(), &labels, y, Output::skip(&[])).unwrap();
 }
 

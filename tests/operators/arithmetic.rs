@@ -81,13 +81,13 @@ fn a_result_is_no_narrower_than_an_operand_but_for_a_scalar() -> Result<()> {
                 Tensor::zeros(Layout::new(&[2][..rank], Format::Plain)?, data_type)
             };
             let (a, b) = (zeros(ranks[0], a)?, zeros(ranks[1], b)?);
-            assert_eq!(Arithmetic::add().of(&a, &b)?.data_type(), expected, "{a:?} and {b:?}");
-            assert_eq!(Arithmetic::add().of(&b, &a)?.data_type(), expected, "{b:?} and {a:?}");
+            assert_eq!(Arithmetic::add().apply(&a, &b)?.data_type(), expected, "{a:?} and {b:?}");
+            assert_eq!(Arithmetic::add().apply(&b, &a)?.data_type(), expected, "{b:?} and {a:?}");
         }
     }
-    assert_eq!(Arithmetic::subtract().of(0.1, [0.0, 1e300])?.as_slice::<f64>()?, [0.1, -1e300]);
+    assert_eq!(Arithmetic::subtract().apply(0.1, [0.0, 1e300])?.as_slice::<f64>()?, [0.1, -1e300]);
     for context in CONTEXTS.iter() {
-        let y = Arithmetic::multiply().context(context).of([3.0_f32], 0.1)?;
+        let y = Arithmetic::multiply().context(context).apply([3.0_f32], 0.1)?;
         assert_eq!(y.as_slice::<f32>()?, [3.0 * 0.1]);
     }
     Ok(())
@@ -99,7 +99,7 @@ fn a_result_has_the_format_of_the_larger_operand() -> Result<()> {
     let image = Tensor::zeros(layout, DataType::Bf16)?;
     let bias = TensorRef::new(&[1.0_f32, 2.0, 3.0], &[3, 1, 1])?;
     for context in CONTEXTS.iter() {
-        let y = Arithmetic::subtract().context(context).of(bias, &image)?;
+        let y = Arithmetic::subtract().context(context).apply(bias, &image)?;
         assert_eq!((*y.layout(), y.data_type()), (layout, DataType::F32));
         let expected = (0..).map(|index| (index / 20 % 3 + 1) as f32);
         assert!(zip(y.into_vec::<f32>()?, expected).all(|(found, expected)| found == expected));

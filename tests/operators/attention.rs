@@ -19,7 +19,7 @@ fn nothing_in_the_future_or_the_padding_reaches_a_result() -> Result<()> {
         };
         let scores = Tensor::from_vec(places().map(score).collect(), &dims)?;
         let unpadded = TensorRef::new(&lengths, &[3, 1])?;
-        let weights = Softmax::new(-1).causal(offset).lengths(&unpadded).of(scores)?;
+        let weights = Softmax::new(-1).causal(offset).lengths(&unpadded).apply(scores)?;
         for (place @ (batch, query, key), &weight) in places().zip(weights.as_slice::<f32>()?) {
             match query {
                 _ if key >= kept(batch, query) => assert_eq!(weight.to_bits(), 0, "{place:?}"),
@@ -52,7 +52,7 @@ fn a_bias_applies_after_the_temperature_and_minus_infinity_masks() -> Result<()>
         let (mut scores, bias) = (vec![0.0_f32; 2 * len], TensorRef::new(&bias, &[2, len])?);
         scores[1] = 8.0;
         let softmax = Softmax::new(1).temperature(4.0).bias(&bias);
-        let y = softmax.of(Tensor::from_vec(scores, &[2, len])?)?.into_vec::<f32>()?;
+        let y = softmax.apply(Tensor::from_vec(scores, &[2, len])?)?.into_vec::<f32>()?;
         approx::assert_relative_eq!(y[..2], [0.75, 0.25][..], max_relative = 1e-6);
         assert!(y[2..len].iter().all(|&y| y == 0.0) && y[len..].iter().all(|y| y.is_nan()));
     }
@@ -76,7 +76,7 @@ fn a_new_offset_or_temperature_needs_no_new_plan() -> Result<()> {
 fn a_causal_softmax_needs_an_axis_of_queries() {
     let softmax = Softmax::new(0).causal(0).context(shared_context(Backend::Auto));
     assert_eq!(
-        softmax.of([1.0_f32, 2.0]).unwrap_err().to_string(),
+        softmax.apply([1.0_f32, 2.0]).unwrap_err().to_string(),
         "invalid axis of a causal softmax: expected one with the queries before it, got axis 0 of [2]"
     );
 }
@@ -86,11 +86,12 @@ fn temperatures_may_reach_both_ends_of_their_range() -> Result<()> {
     let (scores, ends) = (TensorRef::new(&[1.0_f32, 0.0, 1.0, 0.0], &[2, 2])?, [1e-30_f32, 1e30]);
     let ends = ends.tensor()?;
     assert_eq!(
-        Softmax::new(1).temperatures(&ends).of(scores)?.as_slice::<f32>()?,
+        Softmax::new(1).temperatures(&ends).apply(scores)?.as_slice::<f32>()?,
         [1.0, 0.0, 0.5, 0.5]
     );
     for shared in [0.5, 2.0, 1e-300, 1e300] {
-        let error = Softmax::new(1).temperature(shared).temperatures(&ends).of(scores).unwrap_err();
+        let error =
+            Softmax::new(1).temperature(shared).temperatures(&ends).apply(scores).unwrap_err();
         assert!(error.to_string().starts_with("invalid temperatures"), "{error}");
     }
     Ok(())

@@ -61,8 +61,8 @@ fn the_mean_of_no_lanes_is_nan_and_their_sum_is_zero() -> Result<()> {
     for labels in [&[][..], &[5, 5]] {
         let logits = TensorRef::new(&[0.0_f32; 6], &[labels.len(), 3])?;
         let loss = CrossEntropy::new(1).ignoring(5);
-        assert!(loss.of(logits, labels)?.as_slice::<f32>()?[0].is_nan());
-        assert_eq!(loss.sum().of(logits, labels)?.as_slice::<f32>()?, [0.0]);
+        assert!(loss.apply(logits, labels)?.as_slice::<f32>()?[0].is_nan());
+        assert_eq!(loss.sum().apply(logits, labels)?.as_slice::<f32>()?, [0.0]);
     }
     Ok(())
 }
@@ -73,11 +73,11 @@ fn long_sums_do_not_drift() -> Result<()> {
     let mut logits = vec![-0.1_f32; MANY];
     logits[0] = 0.0;
     let expected = (1.0 + (MANY - 1) as f64 * f64::from(-0.1_f32).exp()).ln();
-    let loss = CrossEntropy::new(1).of(Tensor::from_vec(logits, &[1, MANY])?, [0])?;
+    let loss = CrossEntropy::new(1).apply(Tensor::from_vec(logits, &[1, MANY])?, [0])?;
     approx::assert_relative_eq!(loss.as_slice::<f32>()?[0], expected as f32, max_relative = 2e-7);
 
     let logits = TensorRef::new(&[0.0_f32; 3], &[3])?.broadcast(&[MANY / 8, 3])?;
-    let loss = CrossEntropy::new(1).of(logits, vec![2_u8; MANY / 8])?;
+    let loss = CrossEntropy::new(1).apply(logits, vec![2_u8; MANY / 8])?;
     assert_eq!(loss.as_slice::<f32>()?, [3_f32.ln()]);
     Ok(())
 }
@@ -89,7 +89,7 @@ fn smoothing_over_the_lowest_finite_logits_is_finite() -> Result<()> {
         logits[0] = 0.0;
         let loss = CrossEntropy::new(1)
             .smoothing(0.5)
-            .of(Tensor::from_vec(logits, &[1, classes])?, [0])?;
+            .apply(Tensor::from_vec(logits, &[1, classes])?, [0])?;
         let expected = f32::MAX * 0.5 * (1.0 - 1.0 / classes as f32);
         approx::assert_relative_eq!(loss.as_slice::<f32>()?[0], expected, max_relative = 1e-5);
     }
@@ -101,6 +101,6 @@ fn repeated_labels_are_counted_at_once() -> Result<()> {
     const HUGE: usize = 1 << 50;
     let (logits, labels) =
         (TensorRef::new(&[0.0_f32; 0], &[HUGE, 0])?, TensorRef::strided(&[-100], &[HUGE], &[0])?);
-    assert_eq!(CrossEntropy::new(1).sum().of(logits, labels)?.as_slice::<f32>()?, [0.0]);
+    assert_eq!(CrossEntropy::new(1).sum().apply(logits, labels)?.as_slice::<f32>()?, [0.0]);
     Ok(())
 }

@@ -136,7 +136,7 @@ fn operands_that_do_not_broadcast_are_named() {
 fn labels_are_checked_on_every_call() -> Result<()> {
     let (mut logits, mut loss) = (Tensor::from_slice(&ONES, &[2, 3])?, [7.0_f32]);
     for wrong in [3, -1, 1 << 32, i64::MIN] {
-        CrossEntropy::new(1).of(&logits, [0_i64, 2])?;
+        CrossEntropy::new(1).apply(&logits, [0_i64, 2])?;
         assert_says(
             CrossEntropy::new(1).forward_training_in_place(
                 &mut logits.view_mut(),
@@ -245,7 +245,7 @@ fn a_bad_parameter_is_named_with_its_value() {
         |context, y| Activation::LeakyRelu(f64::NAN).context(context).forward_in_place(y),
     );
     assert_refused("invalid inputs: expected at least one part, got none", |context, y| {
-        Concat::new(0).context(context).forward(&[], y)
+        Concat::new(0).context(context).forward(&[] as &[TensorRef], y)
     });
     assert_says(
         Context::builder().threads(0).build(),

@@ -30,7 +30,10 @@ fn every_format_crosses_both_ways_with_no_copy() -> Result<()> {
 
             Activation::Relu.forward_in_place(&mut TensorMut::try_from(&mut memory)?)?;
             drop(memory);
-            assert_eq!(tensor.into_vec::<f32>()?, Activation::Relu.of(&plain)?.as_slice::<f32>()?);
+            assert_eq!(
+                tensor.into_vec::<f32>()?,
+                Activation::Relu.apply(&plain)?.as_slice::<f32>()?
+            );
         }
     }
     Ok(())

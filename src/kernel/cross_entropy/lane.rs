@@ -94,6 +94,7 @@ impl LossLanes {
             let label = match self.labels.strided.data_type {
                 DataType::I64 => from.cast::<i64>().read(),
                 DataType::I32 => from.cast::<i32>().read().into(),
+                DataType::U32 => from.cast::<u32>().read().into(),
                 _ => from.read().into(),
             };
             // The range was checked before the run. A slip there must not become a stray write.

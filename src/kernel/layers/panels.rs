@@ -67,9 +67,9 @@ impl PanelProduct {
             for vector in 0..STRIP / V::WIDTH {
                 for half in 0..2 {
                     let columns = self.load::<V>(strip.row(rows[half]), vector, half);
-                    for row in 0..ROWS {
-                        let sum = &mut sums[row][vector][half];
-                        *sum = columns.mul_add(factors[row][2 * pair + half], *sum);
+                    for (sums, factors) in sums.iter_mut().zip(factors) {
+                        let sum = &mut sums[vector][half];
+                        *sum = columns.mul_add(factors[2 * pair + half], *sum);
                     }
                 }
             }

@@ -3,16 +3,20 @@
 mod formulas;
 mod steps;
 
-use std::{mem, slice};
+use std::mem;
 
 pub(super) use formulas::rectify;
 
 use super::Names::These;
-use super::named::{Sides, float_nest};
-use super::{Call, Operator, Pass, Signature, apply_to_inputs, context_and_plan};
+use super::arguments::one;
+use super::named::{NamedTensors, float_nest};
+use super::operator::sealed::Sealed;
+use super::{Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
 use crate::by_key::compared_by_key;
 use crate::plan::{Builder, Nest, Objection, Rules, Runner};
-use crate::{Context, Error, Output, Plan, Result, Tensor, TensorMut, TensorRef};
+use crate::{
+    Context, DataType, Error, Input, InputMut, Layout, Output, Plan, Result, Tensor, TensorRef,
+};
 
 pub(super) const SIGNATURES: &[Signature] = &[
     Signature::new(Pass::Forward, These(&["x"]), These(&["y"])).replacing(0),
@@ -71,39 +75,41 @@ pub struct ActivationIn<'a> {
     context: Option<&'a Context>,
 }
 
-/// The passes, for a type with the method `run`.
+/// An activation has these methods with a context of its own and without.
 macro_rules! passes {
     () => {
         /// Computes y from x.
-        pub fn forward<'o>(&self, x: &TensorRef<'_>, y: impl Into<Output<'o>>) -> Result<()> {
-            self.run(Pass::Forward, slice::from_ref(x), &mut [y.into()])
+        pub fn forward<'o>(&self, x: impl Input, y: impl Into<Output<'o>>) -> Result<()> {
+            self.run(Pass::Forward, &one(&x)?, &mut [y.into()])
         }
 
         /// Replaces x by y.
-        pub fn forward_in_place(&self, x: &mut TensorMut<'_>) -> Result<()> {
-            self.run(Pass::ForwardInPlace, &[], &mut [x.overwrite()])
+        pub fn forward_in_place(&self, x: &mut (impl InputMut + ?Sized)) -> Result<()> {
+            self.run(Pass::ForwardInPlace, &[], &mut [x.into()])
         }
 
         /// Returns y as a new tensor, in the type and format of x.
-        pub fn apply(&self, x: &TensorRef<'_>) -> Result<Tensor> {
-            Tensor::produce_like(x, x.dims(), |y| self.forward(x, y))
+        pub fn apply(&self, x: impl Input) -> Result<Tensor> {
+            apply(&ActivationIn::from(*self), &one(&x)?)
         }
-
-        apply_to_inputs!(x);
 
         /// Computes the gradient dx from the forward input x and the output's gradient dy.
         pub fn backward<'o>(
             &self,
-            x: &TensorRef<'_>,
-            dy: &TensorRef<'_>,
+            x: impl Input,
+            dy: impl Input,
             dx: impl Into<Output<'o>>,
         ) -> Result<()> {
-            self.run(Pass::Backward, &[*x, *dy], &mut [dx.into()])
+            self.run(Pass::Backward, &[x.tensor()?, dy.tensor()?], &mut [dx.into()])
         }
 
         /// Replaces dy by dx, given the forward input x.
-        pub fn backward_in_place(&self, x: &TensorRef<'_>, dy: &mut TensorMut<'_>) -> Result<()> {
-            self.run(Pass::BackwardInPlace, slice::from_ref(x), &mut [dy.overwrite()])
+        pub fn backward_in_place(
+            &self,
+            x: impl Input,
+            dy: &mut (impl InputMut + ?Sized),
+        ) -> Result<()> {
+            self.run(Pass::BackwardInPlace, &one(&x)?, &mut [dy.into()])
         }
 
         /// Computes dx from the forward output y, which is all that an in-place forward leaves.
@@ -112,20 +118,20 @@ macro_rules! passes {
         /// others it is an error.
         pub fn backward_from_output<'o>(
             &self,
-            y: &TensorRef<'_>,
-            dy: &TensorRef<'_>,
+            y: impl Input,
+            dy: impl Input,
             dx: impl Into<Output<'o>>,
         ) -> Result<()> {
-            self.run(Pass::BackwardFromOutput, &[*y, *dy], &mut [dx.into()])
+            self.run(Pass::BackwardFromOutput, &[y.tensor()?, dy.tensor()?], &mut [dx.into()])
         }
 
         /// Replaces dy by dx, given the forward output y.
         pub fn backward_from_output_in_place(
             &self,
-            y: &TensorRef<'_>,
-            dy: &mut TensorMut<'_>,
+            y: impl Input,
+            dy: &mut (impl InputMut + ?Sized),
         ) -> Result<()> {
-            self.run(Pass::BackwardFromOutputInPlace, slice::from_ref(y), &mut [dy.overwrite()])
+            self.run(Pass::BackwardFromOutputInPlace, &one(&y)?, &mut [dy.into()])
         }
     };
 }
@@ -133,7 +139,7 @@ macro_rules! passes {
 impl Activation {
     /// Runs on this context rather than the global one.
     pub fn context(self, context: &Context) -> ActivationIn<'_> {
-        self.on_global().context(context)
+        ActivationIn::from(self).context(context)
     }
 
     /// A reusable [`Plan`] of one pass, for tensors laid out like these.
@@ -143,19 +149,10 @@ impl Activation {
         inputs: &[TensorRef<'_>],
         outputs: &[Output<'_>],
     ) -> Result<Plan> {
-        self.on_global().plan(pass, inputs, outputs)
+        ActivationIn::from(*self).plan(pass, inputs, outputs)
     }
 
     passes!();
-
-    #[inline]
-    fn run(&self, pass: Pass, inputs: &[TensorRef<'_>], outputs: &mut [Output<'_>]) -> Result<()> {
-        self.on_global().run(pass, inputs, outputs)
-    }
-
-    fn on_global<'a>(self) -> ActivationIn<'a> {
-        ActivationIn { activation: self, context: None }
-    }
 
     fn parameter(self) -> Option<f64> {
         match self {
@@ -190,9 +187,50 @@ impl Activation {
     }
 }
 
-impl<'a> ActivationIn<'a> {
-    context_and_plan!(|this| Operator::Activation(ActivationKey(this.activation)));
+impl ActivationIn<'_> {
     passes!();
+}
+
+/// The activation, on the global context.
+impl From<Activation> for ActivationIn<'_> {
+    #[inline]
+    fn from(activation: Activation) -> Self {
+        Self { activation, context: None }
+    }
+}
+
+impl Definition for ActivationIn<'_> {
+    #[inline]
+    fn key(&self, _: &[TensorRef<'_>]) -> OperatorKey {
+        OperatorKey::Activation(ActivationKey(self.activation))
+    }
+}
+
+impl_operator!(ActivationIn);
+
+impl Sealed for Activation {}
+
+impl Operator for Activation {
+    fn signatures(&self) -> &'static [Signature] {
+        SIGNATURES
+    }
+
+    fn output_layouts(
+        &self,
+        pass: Pass,
+        forward_inputs: &[TensorRef<'_>],
+    ) -> Result<Vec<(Layout, DataType)>> {
+        ActivationIn::from(*self).output_layouts(pass, forward_inputs)
+    }
+
+    #[inline]
+    fn run(&self, pass: Pass, inputs: &[TensorRef<'_>], outputs: &mut [Output<'_>]) -> Result<()> {
+        ActivationIn::from(*self).run(pass, inputs, outputs)
+    }
+
+    fn plan(&self, pass: Pass, inputs: &[TensorRef<'_>], outputs: &[Output<'_>]) -> Result<Plan> {
+        Self::plan(self, pass, inputs, outputs)
+    }
 }
 
 /// An activation that compares by the bits of its parameter.
@@ -211,7 +249,7 @@ compared_by_key!(ActivationKey);
 pub(super) fn lower(
     ActivationKey(activation): ActivationKey,
     pass: Pass,
-    [inputs, outputs]: Sides<'_>,
+    NamedTensors { inputs, outputs, .. }: NamedTensors<'_>,
     builder: &mut Builder<'_>,
 ) -> Result<()> {
     activation.checked()?;

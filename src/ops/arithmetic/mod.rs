@@ -2,19 +2,15 @@
 
 mod steps;
 
-use std::hint::black_box;
-use std::slice;
-
 use super::Names::These;
-use super::named::{NamedTensor, Sides};
-use super::{Call, Operator, Pass, Signature, apply_to_inputs, context_and_plan};
+use super::arguments::one;
+use super::named::{NamedTensor, NamedTensors};
+use super::{Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
 use crate::kernel::arithmetic::Term;
 use crate::plan::{Builder, Few, Nest, Objection, Place, Rules, Runner};
 use crate::primitive::Binary;
-use crate::runtime::float_mode;
-use crate::{
-    Context, DataType, Error, Format, Input, Layout, Output, Result, Tensor, TensorMut, TensorRef,
-};
+use crate::tensor::Spec;
+use crate::{Context, DataType, Error, Input, InputMut, Output, Result, Tensor, TensorRef};
 
 pub(super) const SIGNATURES: &[Signature] = &[
     Signature::new(Pass::Forward, These(&["a", "b"]), These(&["y"])).replacing(0),
@@ -30,8 +26,8 @@ pub(super) const SIGNATURES: &[Signature] = &[
 /// use onednn::{Arithmetic, Tensor};
 ///
 /// let x = Tensor::from_vec(vec![1.0_f32, 2.0, 3.0, 4.0], &[2, 2])?;
-/// let biased = Arithmetic::add().of(&x, [10.0_f32, 20.0])?;
-/// assert_eq!(Arithmetic::min().of(biased, 23.0)?.as_slice::<f32>()?, [11.0, 22.0, 13.0, 23.0]);
+/// let biased = Arithmetic::add().apply(&x, [10.0_f32, 20.0])?;
+/// assert_eq!(Arithmetic::min().apply(biased, 23.0)?.as_slice::<f32>()?, [11.0, 22.0, 13.0, 23.0]);
 /// # Ok::<(), onednn::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug)]
@@ -76,70 +72,75 @@ impl<'a> Arithmetic<'a> {
         Self::new(Binary::Max)
     }
 
-    context_and_plan!(|this| Operator::Arithmetic(this.function));
-
     /// Computes y, which has the dims that a and b broadcast to.
     pub fn forward<'o>(
         &self,
-        a: &TensorRef<'_>,
-        b: &TensorRef<'_>,
+        a: impl Input,
+        b: impl Input,
         y: impl Into<Output<'o>>,
     ) -> Result<()> {
-        self.run(Pass::Forward, &[*a, *b], &mut [y.into()])
+        self.run(Pass::Forward, &[a.tensor()?, b.tensor()?], &mut [y.into()])
     }
 
     /// Replaces a by y. Only b may broadcast.
-    pub fn forward_in_place(&self, a: &mut TensorMut<'_>, b: &TensorRef<'_>) -> Result<()> {
-        self.run(Pass::ForwardInPlace, slice::from_ref(b), &mut [a.overwrite()])
+    pub fn forward_in_place(&self, a: &mut (impl InputMut + ?Sized), b: impl Input) -> Result<()> {
+        self.run(Pass::ForwardInPlace, &one(&b)?, &mut [a.into()])
     }
 
     /// Returns y as a new tensor, in the format of the first input that has its dims.
     ///
     /// As in PyTorch, y has the narrowest type that holds both inputs, and a scalar beside a tensor of
     /// a higher rank does not count. Such a scalar is rounded to f32, unless y is f64.
-    pub fn apply(&self, a: &TensorRef<'_>, b: &TensorRef<'_>) -> Result<Tensor> {
-        let data_type = result_type(a, b);
-        let narrowed = [a, b].map(|input| {
-            let is_wider = input.data_type() == DataType::F64 && data_type != DataType::F64;
-            let wide = is_wider.then(|| input.as_slice::<f64>())?.ok()?;
-            Some(float_mode::for_planning(|| black_box(black_box(wide[0]) as f32)))
-        });
-        let a = &narrowed[0].as_ref().map_or(Ok(*a), Input::tensor)?;
-        let b = &narrowed[1].as_ref().map_or(Ok(*b), Input::tensor)?;
-        let dims = joint_dims(a.dims(), b.dims())?;
-        let layout = match [a, b].into_iter().find(|input| *input.dims() == *dims) {
-            Some(model) => model.layout().compact(&dims),
-            None => Layout::new(&dims, Format::Plain),
-        };
-        Tensor::produce(layout?, data_type, |y| self.forward(a, b, y))
+    pub fn apply(&self, a: impl Input, b: impl Input) -> Result<Tensor> {
+        apply(self, &[a.tensor()?.into_bare_number(), b.tensor()?.into_bare_number()])
     }
-
-    apply_to_inputs!(a, b);
 
     /// Computes the gradients of a and b, each summed over the axes along which it broadcasts.
     /// Either may be skipped. A sum and a difference read only the dims of a and b.
     pub fn backward<'o>(
         &self,
-        a: &TensorRef<'_>,
-        b: &TensorRef<'_>,
-        dy: &TensorRef<'_>,
+        a: impl Input,
+        b: impl Input,
+        dy: impl Input,
         da: impl Into<Output<'o>>,
         db: impl Into<Output<'o>>,
     ) -> Result<()> {
-        self.run(Pass::Backward, &[*a, *b, *dy], &mut [da.into(), db.into()])
+        self.run(
+            Pass::Backward,
+            &[a.tensor()?, b.tensor()?, dy.tensor()?],
+            &mut [da.into(), db.into()],
+        )
     }
 
     /// Replaces dy by da, and computes db. Only b may broadcast.
     pub fn backward_in_place<'o>(
         &self,
-        a: &TensorRef<'_>,
-        b: &TensorRef<'_>,
-        dy: &mut TensorMut<'_>,
+        a: impl Input,
+        b: impl Input,
+        dy: &mut (impl InputMut + ?Sized),
         db: impl Into<Output<'o>>,
     ) -> Result<()> {
-        self.run(Pass::BackwardInPlace, &[*a, *b], &mut [dy.overwrite(), db.into()])
+        self.run(Pass::BackwardInPlace, &[a.tensor()?, b.tensor()?], &mut [dy.into(), db.into()])
     }
 }
+
+impl Definition for Arithmetic<'_> {
+    #[inline]
+    fn key(&self, _: &[TensorRef<'_>]) -> OperatorKey {
+        OperatorKey::Arithmetic(self.function)
+    }
+
+    fn result(&self, inputs: &[TensorRef<'_>]) -> Result<Spec> {
+        let (a, b) = (&inputs[0], &inputs[1]);
+        let (dims, data_type) = (joint_dims(a.dims(), b.dims())?, result_type(a, b));
+        match inputs.iter().find(|input| *input.dims() == *dims) {
+            Some(model) => Ok(Spec { data_type, ..model.spec().compact()? }),
+            None => Spec::plain(&dims, data_type),
+        }
+    }
+}
+
+impl_operator!(Arithmetic);
 
 fn result_type(a: &TensorRef<'_>, b: &TensorRef<'_>) -> DataType {
     match [a, b].map(|input| (input.dims().is_empty(), input.data_type())) {
@@ -179,7 +180,7 @@ fn aligned(tensor: &NamedTensor, rank: usize) -> Place {
 pub(super) fn lower(
     function: Binary,
     pass: Pass,
-    [inputs, outputs]: Sides<'_>,
+    NamedTensors { inputs, outputs, .. }: NamedTensors<'_>,
     builder: &mut Builder<'_>,
 ) -> Result<()> {
     inputs.iter().chain(&outputs).try_for_each(NamedTensor::expect_float)?;

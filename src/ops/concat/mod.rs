@@ -2,14 +2,12 @@
 
 mod steps;
 
-use std::slice;
-
-use super::call::with_outputs;
-use super::named::{NamedTensor, Sides};
-use super::{Call, Names, Operator, Pass, Signature, apply_to_list, context_and_plan};
+use super::arguments::{one, with_outputs, with_views};
+use super::named::{NamedTensor, NamedTensors};
+use super::{Definition, Names, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
 use crate::plan::Builder;
-use crate::tensor::resolve_axis;
-use crate::{Context, Error, Format, Layout, MAX_RANK, Output, Result, Tensor, TensorRef};
+use crate::tensor::{Spec, resolve_axis};
+use crate::{Context, Error, Input, MAX_RANK, Output, Result, Tensor, TensorRef};
 
 /// Joins tensors along an axis, or along a new one.
 ///
@@ -24,7 +22,7 @@ use crate::{Context, Error, Format, Layout, MAX_RANK, Output, Result, Tensor, Te
 /// assert_eq!(joined.as_slice::<i32>()?, [1, 3, 4, 2, 5, 6]);
 ///
 /// let mut db = [10; 4];
-/// Concat::new(1).backward(&joined.view(), [Output::skip(&[2, 1]), TensorMut::new(&mut db, &[2, 2])?.accumulate()])?;
+/// Concat::new(1).backward(&joined, [Output::skip(&[2, 1]), TensorMut::new(&mut db, &[2, 2])?.accumulate()])?;
 /// assert_eq!(db, [13, 14, 15, 16]);
 /// # Ok::<(), onednn::Error>(())
 /// ```
@@ -46,44 +44,42 @@ impl<'a> Concat<'a> {
         Self { key: ConcatKey { axis, joining: Joining::Stack }, context: None }
     }
 
-    context_and_plan!(|concat| Operator::Concat(concat.key));
-
     /// Joins the parts.
-    pub fn forward<'o>(
-        &self,
-        parts: &[TensorRef<'_>],
-        joined: impl Into<Output<'o>>,
-    ) -> Result<()> {
-        self.run(Pass::Forward, parts, &mut [joined.into()])
+    pub fn forward<'o>(&self, parts: &[impl Input], joined: impl Into<Output<'o>>) -> Result<()> {
+        with_views(parts, |parts| self.run(Pass::Forward, parts, &mut [joined.into()]))
     }
 
     /// Returns the joined parts as a new tensor: in the format of the first, or plain for a stack.
-    pub fn apply(&self, parts: &[TensorRef<'_>]) -> Result<Tensor> {
-        let first =
-            parts.first().ok_or_else(|| Error::invalid("inputs", "at least one part", "none"))?;
-        let (dims, _) = self.key.joined_dims(parts.iter().map(TensorRef::dims))?;
-        let join = |joined: Output<'_>| self.forward(parts, joined);
-        match self.key.joining {
-            Joining::Stack => {
-                Tensor::produce(Layout::new(&dims, Format::Plain)?, first.data_type(), join)
-            }
-            _ => Tensor::produce_like(first, &dims, join),
-        }
+    pub fn apply(&self, parts: &[impl Input]) -> Result<Tensor> {
+        with_views(parts, |parts| apply(self, parts))
     }
-
-    apply_to_list!(parts);
 
     /// Splits the gradient of the joined tensor into those of the parts, each with its own request.
     pub fn backward<'o>(
         &self,
-        d_joined: &TensorRef<'_>,
+        d_joined: impl Input,
         d_parts: impl IntoIterator<Item = impl Into<Output<'o>>>,
     ) -> Result<()> {
-        with_outputs(d_parts, |d_parts| {
-            self.run(Pass::Backward, slice::from_ref(d_joined), d_parts)
-        })
+        with_outputs(d_parts, |d_parts| self.run(Pass::Backward, &one(&d_joined)?, d_parts))
     }
 }
+
+impl Definition for Concat<'_> {
+    #[inline]
+    fn key(&self, _: &[TensorRef<'_>]) -> OperatorKey {
+        OperatorKey::Concat(self.key)
+    }
+
+    fn result(&self, parts: &[TensorRef<'_>]) -> Result<Spec> {
+        let (dims, _) = self.key.joined_dims(parts.iter().map(TensorRef::dims))?;
+        match self.key.joining {
+            Joining::Stack => Spec::plain(&dims, parts[0].data_type()),
+            _ => parts[0].spec().resized(&dims),
+        }
+    }
+}
+
+impl_operator!(Concat);
 
 /// Copies a tensor into parts along an axis: the reverse of a [`Concat`].
 ///
@@ -111,26 +107,40 @@ impl<'a> Split<'a> {
         Self { key: ConcatKey { axis, joining: Joining::Split }, context: None }
     }
 
-    context_and_plan!(|split| Operator::Concat(split.key));
-
     /// Copies into the parts, each with its own request.
     pub fn forward<'o>(
         &self,
-        joined: &TensorRef<'_>,
+        joined: impl Input,
         parts: impl IntoIterator<Item = impl Into<Output<'o>>>,
     ) -> Result<()> {
-        with_outputs(parts, |parts| self.run(Pass::Forward, slice::from_ref(joined), parts))
+        with_outputs(parts, |parts| self.run(Pass::Forward, &one(&joined)?, parts))
     }
 
     /// Joins the gradients of the parts.
     pub fn backward<'o>(
         &self,
-        d_parts: &[TensorRef<'_>],
+        d_parts: &[impl Input],
         d_joined: impl Into<Output<'o>>,
     ) -> Result<()> {
-        self.run(Pass::Backward, d_parts, &mut [d_joined.into()])
+        with_views(d_parts, |d_parts| self.run(Pass::Backward, d_parts, &mut [d_joined.into()]))
     }
 }
+
+impl Definition for Split<'_> {
+    #[inline]
+    fn key(&self, _: &[TensorRef<'_>]) -> OperatorKey {
+        OperatorKey::Concat(self.key)
+    }
+
+    fn result(&self, _: &[TensorRef<'_>]) -> Result<Spec> {
+        Err(Error::unsupported(
+            "finding the parts of a split",
+            "their dims say where to cut, so choose them yourself",
+        ))
+    }
+}
+
+impl_operator!(Split);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct ConcatKey {
@@ -190,7 +200,7 @@ impl ConcatKey {
 pub(super) fn lower(
     key: ConcatKey,
     pass: Pass,
-    [inputs, outputs]: Sides<'_>,
+    NamedTensors { inputs, outputs, .. }: NamedTensors<'_>,
     builder: &mut Builder<'_>,
 ) -> Result<()> {
     let joins = pass.is_backward() == (key.joining == Joining::Split);

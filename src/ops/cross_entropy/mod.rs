@@ -3,17 +3,17 @@
 mod steps;
 
 use std::hint::black_box;
-use std::slice;
 
 use super::Names::These;
-use super::named::{NamedTensor, Sides};
-use super::{Call, Operator, Pass, Signature, apply_to_inputs, context_and_plan};
+use super::arguments::one;
+use super::named::{NamedTensor, NamedTensors};
+use super::{Call, Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
 use crate::kernel::cross_entropy::{IGNORED_LABEL, SHARE, SMOOTHING};
 use crate::plan::{Builder, Few, Place, Scalars};
 use crate::runtime::float_mode;
-use crate::tensor::resolve_axis;
+use crate::tensor::{Spec, resolve_axis};
 use crate::{
-    Context, DataType, Element, Error, Format, Layout, Output, Result, Tensor, TensorMut, TensorRef,
+    Context, DataType, Element, Error, Input, InputMut, Output, Result, Tensor, TensorRef,
 };
 
 pub(super) const SIGNATURES: &[Signature] = &[
@@ -30,21 +30,17 @@ pub(super) const SIGNATURES: &[Signature] = &[
 
 /// The cross-entropy of logits with the numbers of the right classes, as PyTorch's `cross_entropy`.
 ///
-/// The labels are i64, i32 or u8, and have the dims of the logits without the axis of the classes.
+/// The labels are i64, i32, u32 or u8, and have the dims of the logits without the axis of the classes.
 /// One that is out of range is an error. The other tensors may be f32, f64, bf16 or f16. Unless it is
 /// [`per_lane`](Self::per_lane), the loss is one element, of any rank.
 ///
 /// ```
-/// use onednn::{CrossEntropy, Input, Tensor, TensorMut};
+/// use onednn::{CrossEntropy, Tensor};
 ///
 /// let mut logits = Tensor::from_vec(vec![0.0_f32, 0.0, 5.0, 1.0], &[2, 2])?;
-/// let (labels, mut loss) = ([1, -100], [0.0_f32]);
-/// CrossEntropy::new(-1).forward_training_in_place(
-///     &mut logits.view_mut(),
-///     &labels.tensor()?,
-///     TensorMut::new(&mut loss, &[])?,
-/// )?;
-/// assert_eq!(loss, [2_f32.ln()]);
+/// let (labels, mut loss) = ([1, -100], 0.0_f32);
+/// CrossEntropy::new(-1).forward_training_in_place(&mut logits, labels, &mut loss)?;
+/// assert_eq!(loss, 2_f32.ln());
 /// assert_eq!(logits.as_slice::<f32>()?, [0.5, -0.5, 0.0, 0.0]); // now their gradient
 /// # Ok::<(), onednn::Error>(())
 /// ```
@@ -100,101 +96,111 @@ impl<'a> CrossEntropy<'a> {
         Self { smoothing, ..self }
     }
 
-    context_and_plan!();
-
-    #[doc(hidden)]
-    pub fn signatures(&self) -> &'static [Signature] {
-        SIGNATURES
-    }
-
     /// Computes the loss.
     pub fn forward<'o>(
         &self,
-        logits: &TensorRef<'_>,
-        labels: &TensorRef<'_>,
+        logits: impl Input,
+        labels: impl Input,
         loss: impl Into<Output<'o>>,
     ) -> Result<()> {
-        self.run(Pass::Forward, &[*logits, *labels], &mut [loss.into()])
+        self.run(Pass::Forward, &[logits.tensor()?, labels.tensor()?], &mut [loss.into()])
     }
 
     /// Returns the loss as a new plain tensor, in the type of the logits.
-    pub fn apply(&self, logits: &TensorRef<'_>, labels: &TensorRef<'_>) -> Result<Tensor> {
-        let dims = if self.key.reduction == LossReduction::None { labels.dims() } else { &[] };
-        let layout = Layout::new(dims, Format::Plain)?;
-        Tensor::produce(layout, logits.data_type(), |loss| self.forward(logits, labels, loss))
+    pub fn apply(&self, logits: impl Input, labels: impl Input) -> Result<Tensor> {
+        apply(self, &[logits.tensor()?, labels.tensor()?])
     }
-
-    apply_to_inputs!(logits, labels);
 
     /// Computes the loss and its gradient together, which reads the logits from memory once.
     /// Either may be skipped. Of losses for each lane, the gradient is that of their sum.
     pub fn forward_training<'o>(
         &self,
-        logits: &TensorRef<'_>,
-        labels: &TensorRef<'_>,
+        logits: impl Input,
+        labels: impl Input,
         d_logits: impl Into<Output<'o>>,
         loss: impl Into<Output<'o>>,
     ) -> Result<()> {
-        self.run(Pass::ForwardTraining, &[*logits, *labels], &mut [d_logits.into(), loss.into()])
+        self.run(
+            Pass::ForwardTraining,
+            &[logits.tensor()?, labels.tensor()?],
+            &mut [d_logits.into(), loss.into()],
+        )
     }
 
     /// Replaces the logits by their gradient, and computes the loss.
     pub fn forward_training_in_place<'o>(
         &self,
-        logits: &mut TensorMut<'_>,
-        labels: &TensorRef<'_>,
+        logits: &mut (impl InputMut + ?Sized),
+        labels: impl Input,
         loss: impl Into<Output<'o>>,
     ) -> Result<()> {
-        let outputs = &mut [logits.overwrite(), loss.into()];
-        self.run(Pass::ForwardTrainingInPlace, slice::from_ref(labels), outputs)
+        let outputs = &mut [logits.into(), loss.into()];
+        self.run(Pass::ForwardTrainingInPlace, &one(&labels)?, outputs)
     }
 
     /// Computes the gradient of the logits from `d_loss`, which has the dims of the loss.
     pub fn backward<'o>(
         &self,
-        logits: &TensorRef<'_>,
-        labels: &TensorRef<'_>,
-        d_loss: &TensorRef<'_>,
+        logits: impl Input,
+        labels: impl Input,
+        d_loss: impl Input,
         d_logits: impl Into<Output<'o>>,
     ) -> Result<()> {
-        self.run(Pass::Backward, &[*logits, *labels, *d_loss], &mut [d_logits.into()])
+        self.run(
+            Pass::Backward,
+            &[logits.tensor()?, labels.tensor()?, d_loss.tensor()?],
+            &mut [d_logits.into()],
+        )
     }
 
     /// Replaces the logits by their gradient.
     pub fn backward_in_place(
         &self,
-        logits: &mut TensorMut<'_>,
-        labels: &TensorRef<'_>,
-        d_loss: &TensorRef<'_>,
+        logits: &mut (impl InputMut + ?Sized),
+        labels: impl Input,
+        d_loss: impl Input,
     ) -> Result<()> {
-        self.run(Pass::BackwardInPlace, &[*labels, *d_loss], &mut [logits.overwrite()])
+        self.run(Pass::BackwardInPlace, &[labels.tensor()?, d_loss.tensor()?], &mut [logits.into()])
+    }
+}
+
+impl Definition for CrossEntropy<'_> {
+    #[inline]
+    fn key(&self, _: &[TensorRef<'_>]) -> OperatorKey {
+        OperatorKey::CrossEntropy(self.key)
     }
 
-    fn call<R>(
-        &self,
-        pass: Pass,
-        inputs: &[TensorRef<'_>],
-        outputs: &[Output<'_>],
-        work: impl FnOnce(&Call<'_>) -> Result<R>,
-    ) -> Result<R> {
-        // By its bits, which no host's traps mind.
+    fn scalars(&self) -> Result<Scalars> {
+        // `total_cmp` compares bits, so a NaN cannot set off a trap that the host has enabled.
         if self.smoothing.total_cmp(&-0.0).is_lt() || self.smoothing.total_cmp(&1.0).is_gt() {
             return Err(Error::invalid("smoothing", "a share from 0 to 1", self.smoothing));
         }
-        let scalars = Scalars::default()
+        Ok(Scalars::default()
             .with(IGNORED_LABEL, self.ignored_label.cast_unsigned())
-            .with(SMOOTHING, self.smoothing.to_bits());
-        work(&Call {
-            scalars,
-            ..Call::new(Operator::CrossEntropy(self.key), pass, inputs, outputs)
+            .with(SMOOTHING, self.smoothing.to_bits()))
+    }
+
+    fn result(&self, inputs: &[TensorRef<'_>]) -> Result<Spec> {
+        let (logits, labels) = (&inputs[0], &inputs[1]);
+        let dims = if self.key.reduction == LossReduction::None { labels.dims() } else { &[] };
+        Spec::plain(dims, logits.data_type())
+    }
+
+    fn other_results(&self, signature: &Signature, inputs: &[TensorRef<'_>]) -> Result<Vec<Spec>> {
+        let d_logits = inputs[0].spec().compact()?;
+        Ok(match signature.pass {
+            Pass::ForwardTraining => vec![d_logits, self.result(inputs)?],
+            _ => vec![d_logits],
         })
     }
 }
 
+impl_operator!(CrossEntropy);
+
 pub(super) fn lower(
     LossKey { axis, reduction }: LossKey,
     pass: Pass,
-    [inputs, outputs]: Sides<'_>,
+    NamedTensors { inputs, outputs, .. }: NamedTensors<'_>,
     builder: &mut Builder<'_>,
 ) -> Result<()> {
     let (logits, labels) = (&inputs[0], &inputs[1]);
@@ -207,8 +213,9 @@ pub(super) fn lower(
         .chain(inputs.get(2))
         .chain(&outputs)
         .try_for_each(NamedTensor::expect_float)?;
-    let is_label_type = |found| matches!(found, DataType::I64 | DataType::I32 | DataType::U8);
-    labels.expect_type(is_label_type, "i64, i32 or u8")?;
+    let is_label_type =
+        |found| matches!(found, DataType::I64 | DataType::I32 | DataType::U32 | DataType::U8);
+    labels.expect_type(is_label_type, "i64, i32, u32 or u8")?;
     let (dims, mut lanes) = (logits.dims(), Few::<_>::from_slice(logits.dims()));
     let lane = resolve_axis(axis, dims.len())?;
     lanes.remove(lane);
@@ -258,6 +265,7 @@ pub(super) fn count_labels(key: LossKey, call: &Call<'_>) -> Result<Scalars> {
     let count = match labels.data_type() {
         DataType::I64 => count::<i64>,
         DataType::I32 => count::<i32>,
+        DataType::U32 => count::<u32>,
         _ => count::<u8>,
     }(labels, dims[resolve_axis(key.axis, dims.len())?], ignored)?;
     let divisor = if key.reduction == LossReduction::Mean { count } else { 1 };

@@ -1,16 +1,18 @@
-//! What `Linear` and `Convolution` share: their passes, and a bias, a residual and an activation.
+//! What `Linear` and `Convolution` share: their signatures, and a bias, a residual and an activation.
 
-use super::LayerTensors;
+use super::checked_if_any;
 use super::packed::has_packed_weights;
 use crate::ops::Names::These;
 use crate::ops::activation::ActivationKey;
+use crate::ops::named::{NamedTensor, NamedTensors};
 use crate::ops::{Pass, Signature};
 use crate::plan::{Shaped, Whole};
 use crate::primitive::{Attributes, Binary, MemoryDesc, PostOp, Role};
+use crate::tensor::{Held, Spec};
 use crate::{Activation, Backend, Error, Result, TensorRef};
 
 pub(super) const SIGNATURES: &[Signature] = &[
-    Signature::new(Pass::Forward, These(&["x", "w"]), These(&["y"])),
+    Signature::new(Pass::Forward, These(&["x", "w"]), These(&["y"])).holding(&["bias", "residual"]),
     Signature::new(Pass::BackwardData, These(&["dy", "w"]), These(&["dx"])),
     Signature::new(Pass::BackwardWeights, These(&["x", "dy"]), These(&["dw", "db"])),
 ];
@@ -20,15 +22,13 @@ pub(super) const RESIDUAL: Role = Role::PostOp(0);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Fusion<'a> {
-    pub(super) bias: Option<TensorRef<'a>>,
-    pub(super) residual: Option<TensorRef<'a>>,
+    pub(super) bias: Held<'a>,
+    pub(super) residual: Held<'a>,
     pub(super) activation: Option<Activation>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::ops) struct FusionKey {
-    has_bias: bool,
-    has_residual: bool,
     activation: Option<ActivationKey>,
     is_packed: bool,
 }
@@ -42,36 +42,61 @@ pub(super) struct Extras {
     pub(super) is_packed: bool,
 }
 
-impl<'a> Fusion<'a> {
-    pub(super) const NONE: Self = Self { bias: None, residual: None, activation: None };
+/// The tensors of a pass, each of which may be a gradient.
+pub(super) struct Factors<'t> {
+    pub(super) x: &'t NamedTensor<'t>,
+    pub(super) w: &'t NamedTensor<'t>,
+    pub(super) y: &'t NamedTensor<'t>,
+    pub(super) bias: Option<&'t NamedTensor<'t>>,
+    pub(super) residual: Option<&'t NamedTensor<'t>>,
+    pub(super) d_bias: Option<&'t NamedTensor<'t>>,
+}
 
-    /// Also gives the tensors that the pass reads. No gradient depends on the bias or the residual.
-    pub(super) fn key(
-        &self,
-        pass: Pass,
-        inputs: &[TensorRef<'_>],
-    ) -> (FusionKey, [Option<TensorRef<'a>>; 2]) {
-        let held = if pass.is_backward() { [None; 2] } else { [self.bias, self.residual] };
-        let key = FusionKey {
-            has_bias: held[0].is_some(),
-            has_residual: held[1].is_some(),
-            activation: self.activation.map(ActivationKey),
-            is_packed: pass != Pass::BackwardWeights && has_packed_weights(inputs),
+impl<'t> Factors<'t> {
+    pub(super) fn of(pass: Pass, tensors: &'t NamedTensors<'t>) -> Self {
+        let (x, w, y) = match (pass, &tensors.inputs[..], &tensors.outputs[..]) {
+            (Pass::Forward, [x, w], [y]) => (x, w, y),
+            (Pass::BackwardData, [dy, w], [dx]) => (dx, w, dy),
+            (Pass::BackwardWeights, [x, dy], [dw, _]) => (x, dw, dy),
+            _ => unreachable!("the tensors fit the signature"),
         };
-        (key, held)
+        let [bias, residual, ..] = tensors.held.each_ref().map(Option::as_ref);
+        Self { x, w, y, bias, residual, d_bias: tensors.outputs.get(1) }
+    }
+}
+
+/// The outputs of a backward pass, given the forward inputs and the dims of the bias.
+pub(super) fn gradients(pass: Pass, inputs: &[TensorRef<'_>], bias: &[usize]) -> Result<Vec<Spec>> {
+    let (x, w) = (inputs[0].spec(), inputs[1].spec());
+    Ok(match pass {
+        Pass::BackwardData => vec![x.compact()?],
+        _ => vec![w.compact()?, Spec::plain(bias, w.data_type)?],
+    })
+}
+
+impl<'a> Fusion<'a> {
+    pub(super) const NONE: Self =
+        Self { bias: Held::Unset, residual: Held::Unset, activation: None };
+
+    pub(super) fn key(&self, inputs: &[TensorRef<'_>]) -> FusionKey {
+        FusionKey {
+            activation: self.activation.map(ActivationKey),
+            is_packed: has_packed_weights(inputs),
+        }
+    }
+
+    /// No gradient depends on the bias or the residual.
+    pub(super) fn held(&self, pass: Pass) -> [&Held<'a>; 2] {
+        if pass.is_backward() { [&Held::Unset; 2] } else { [&self.bias, &self.residual] }
     }
 }
 
 impl FusionKey {
-    pub(super) fn held_inputs(self) -> [Option<&'static str>; 2] {
-        [self.has_bias.then_some("bias"), self.has_residual.then_some("residual")]
-    }
-
-    /// Checks them against the dims of y, and those of its bias.
+    /// Checks the residual against the dims of y, and the bias against its own.
     pub(super) fn extras(
         self,
         pass: Pass,
-        tensors: &LayerTensors<'_>,
+        factors: &Factors<'_>,
         dims: &[usize],
         bias_dims: &[usize],
     ) -> Result<Extras> {
@@ -82,10 +107,11 @@ impl FusionKey {
             ));
         }
         Ok(Extras {
-            bias: tensors.optional("bias", bias_dims)?,
-            residual: tensors.optional("residual", dims)?,
+            bias: checked_if_any(factors.bias, bias_dims)?,
+            residual: checked_if_any(factors.residual, dims)?,
             activation: self.activation.map(|ActivationKey(it)| it.checked()).transpose()?,
-            is_packed: self.is_packed,
+            // In the gradient of the weights, the second input is dy.
+            is_packed: self.is_packed && pass != Pass::BackwardWeights,
         })
     }
 }
@@ -120,67 +146,3 @@ impl Extras {
         post_ops.fold(Attributes::default(), Attributes::post_op)
     }
 }
-
-/// The settings and the passes of a type with the fields `fusion` and `context`, and the method `call`.
-macro_rules! fused_passes {
-    () => {
-        /// Adds a bias, which has one element for each channel of y.
-        pub fn bias(mut self, bias: impl Into<TensorRef<'a>>) -> Self {
-            self.fusion.bias = Some(bias.into());
-            self
-        }
-
-        /// Adds a tensor with the dims of y, before the activation.
-        pub fn residual(mut self, residual: impl Into<TensorRef<'a>>) -> Self {
-            self.fusion.residual = Some(residual.into());
-            self
-        }
-
-        /// Applies an activation last, with the same results as on its own. The backward passes
-        /// refuse a layer that has one.
-        pub fn activation(mut self, activation: $crate::Activation) -> Self {
-            self.fusion.activation = Some(activation);
-            self
-        }
-
-        $crate::ops::context_and_plan!();
-
-        /// Computes y from x. The weights are a view, or [`PackedWeights`](crate::PackedWeights).
-        pub fn forward<'w, 'o>(
-            &self,
-            x: &TensorRef<'_>,
-            w: impl Into<TensorRef<'w>>,
-            y: impl Into<Output<'o>>,
-        ) -> Result<()> {
-            self.run(Pass::Forward, &[*x, w.into()], &mut [y.into()])
-        }
-
-        /// Packs the weights for inputs like x, and runs the layer once, so that no later call is slow.
-        pub fn pack(&self, x: &TensorRef<'_>, w: &TensorRef<'_>) -> Result<$crate::PackedWeights> {
-            $crate::PackedWeights::used_by(w, |w| self.apply(x, w))
-        }
-
-        /// Computes the gradient dx from the output's gradient dy.
-        pub fn backward_data<'w, 'o>(
-            &self,
-            dy: &TensorRef<'_>,
-            w: impl Into<TensorRef<'w>>,
-            dx: impl Into<Output<'o>>,
-        ) -> Result<()> {
-            self.run(Pass::BackwardData, &[*dy, w.into()], &mut [dx.into()])
-        }
-
-        /// Computes the gradients of the weights and of the bias. Either may be skipped, db with any dims.
-        pub fn backward_weights<'o>(
-            &self,
-            x: &TensorRef<'_>,
-            dy: &TensorRef<'_>,
-            dw: impl Into<Output<'o>>,
-            db: impl Into<Output<'o>>,
-        ) -> Result<()> {
-            self.run(Pass::BackwardWeights, &[*x, *dy], &mut [dw.into(), db.into()])
-        }
-    };
-}
-
-pub(super) use fused_passes;

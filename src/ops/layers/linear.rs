@@ -1,13 +1,17 @@
 //! The fully connected layer.
 
-use super::fusion::{Extras, Fusion, FusionKey, fused_passes};
+use super::fusion::{Extras, Factors, Fusion, FusionKey, gradients};
 use super::product::{multiply, multiply_and_sum};
 use super::reduce::reduce;
-use super::{Layer, LayerTensors};
-use crate::ops::{Call, Pass, apply_to_inputs};
+use super::{LayerKey, checked_gradient};
+use crate::ops::named::NamedTensors;
+use crate::ops::{Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
 use crate::plan::{Shaped, Whole};
 use crate::primitive::Reduction;
-use crate::{Context, Error, Format, Layout, Output, Result, Tensor, TensorRef};
+use crate::tensor::{Held, Spec};
+use crate::{
+    Activation, Context, Error, Input, Output, PackedWeights, Result, Setting, Tensor, TensorRef,
+};
 
 /// y = x·wᵀ, where w has the dims `[out, in]`, and x has `in` last, after any others.
 ///
@@ -43,28 +47,91 @@ impl<'a> Linear<'a> {
         Self { fusion: Fusion::NONE, context: None }
     }
 
-    fused_passes!();
+    /// Adds a bias, which has one element for each channel of y.
+    pub fn bias(mut self, bias: impl Setting<'a>) -> Self {
+        self.fusion.bias = Held::new(bias);
+        self
+    }
+
+    /// Adds a tensor with the dims of y, before the activation.
+    pub fn residual(mut self, residual: impl Setting<'a>) -> Self {
+        self.fusion.residual = Held::new(residual);
+        self
+    }
+
+    /// Applies an activation last, with the same results as on its own. The backward passes
+    /// refuse a layer that has one.
+    pub fn activation(mut self, activation: Activation) -> Self {
+        self.fusion.activation = Some(activation);
+        self
+    }
+
+    /// Computes y from x. The weights are a tensor, or [`PackedWeights`].
+    pub fn forward<'o>(
+        &self,
+        x: impl Input,
+        w: impl Input,
+        y: impl Into<Output<'o>>,
+    ) -> Result<()> {
+        self.run(Pass::Forward, &[x.tensor()?, w.tensor()?], &mut [y.into()])
+    }
 
     /// Returns y as a new plain tensor, in the type of x.
-    pub fn apply<'w>(&self, x: &TensorRef<'_>, w: impl Into<TensorRef<'w>>) -> Result<Tensor> {
-        let w = w.into();
-        let layout = Layout::new(&output_dims("x", x.dims(), w.dims())?, Format::Plain)?;
-        Tensor::produce(layout, x.data_type(), |y| self.forward(x, w, y))
+    pub fn apply(&self, x: impl Input, w: impl Input) -> Result<Tensor> {
+        apply(self, &[x.tensor()?, w.tensor()?])
     }
 
-    apply_to_inputs!(x, w);
+    /// Packs the weights for inputs like x, and runs the layer once, so that no later call is slow.
+    pub fn pack(&self, x: impl Input, w: impl Input) -> Result<PackedWeights> {
+        PackedWeights::used_by(w, |w| self.apply(x, w))
+    }
 
-    fn call<R>(
+    /// Computes the gradient dx from the output's gradient dy.
+    pub fn backward_data<'o>(
         &self,
-        pass: Pass,
-        inputs: &[TensorRef<'_>],
-        outputs: &[Output<'_>],
-        work: impl FnOnce(&Call<'_>) -> Result<R>,
-    ) -> Result<R> {
-        let (key, held) = self.fusion.key(pass, inputs);
-        Layer::Linear(key).call(pass, inputs, held, outputs, work)
+        dy: impl Input,
+        w: impl Input,
+        dx: impl Into<Output<'o>>,
+    ) -> Result<()> {
+        self.run(Pass::BackwardData, &[dy.tensor()?, w.tensor()?], &mut [dx.into()])
+    }
+
+    /// Computes the gradients of the weights and of the bias. Either may be skipped, db with any dims.
+    pub fn backward_weights<'o>(
+        &self,
+        x: impl Input,
+        dy: impl Input,
+        dw: impl Into<Output<'o>>,
+        db: impl Into<Output<'o>>,
+    ) -> Result<()> {
+        self.run(Pass::BackwardWeights, &[x.tensor()?, dy.tensor()?], &mut [dw.into(), db.into()])
     }
 }
+
+impl Definition for Linear<'_> {
+    #[inline]
+    fn key(&self, inputs: &[TensorRef<'_>]) -> OperatorKey {
+        OperatorKey::Layer(LayerKey::Linear(self.fusion.key(inputs)))
+    }
+
+    #[inline]
+    fn held(&self, pass: Pass) -> impl AsRef<[&Held<'_>]> {
+        self.fusion.held(pass)
+    }
+
+    fn result(&self, inputs: &[TensorRef<'_>]) -> Result<Spec> {
+        let (x, w) = (&inputs[0], &inputs[1]);
+        Spec::plain(&output_dims("x", x.dims(), w.dims())?, x.data_type())
+    }
+
+    fn other_results(&self, signature: &Signature, inputs: &[TensorRef<'_>]) -> Result<Vec<Spec>> {
+        let outputs = if let [outputs, _] = *inputs[1].dims() { outputs } else { 1 };
+        let bias = self.fusion.bias.view()?.map(TensorRef::dims);
+        gradients(signature.pass, inputs, bias.unwrap_or(&[outputs]))
+    }
+}
+
+impl_operator!(Linear);
 
 /// Checks that x, or its gradient, fits the weights.
 fn output_dims(name: &str, x: &[usize], w: &[usize]) -> Result<Vec<usize>> {
@@ -73,7 +140,13 @@ fn output_dims(name: &str, x: &[usize], w: &[usize]) -> Result<Vec<usize>> {
     };
     let leading = &x[..x.len().saturating_sub(1)];
     if x.last() != Some(&inputs) {
-        let name = format_args!("{name} (for weights of dims {w:?})");
+        let is_transposed = !outputs.is_empty() && x.last() == outputs.first();
+        let advice = if is_transposed {
+            ", which look transposed: a linear layer takes [out, in]"
+        } else {
+            ""
+        };
+        let name = format_args!("{name} (for weights of dims {w:?}{advice})");
         return Err(Error::shape(name, &[leading, &[inputs]].concat(), x));
     }
     Ok([leading, outputs].concat())
@@ -82,17 +155,19 @@ fn output_dims(name: &str, x: &[usize], w: &[usize]) -> Result<Vec<usize>> {
 pub(super) fn lower(
     key: FusionKey,
     pass: Pass,
-    tensors: &LayerTensors<'_>,
+    tensors: &NamedTensors<'_>,
     whole: &mut Whole<'_, '_>,
 ) -> Result<()> {
-    let (x, w) = (tensors.first(&["x", "dx"]), tensors.first(&["w", "dw"]).shaped());
+    let factors = Factors::of(pass, tensors);
+    let (x, w) = (factors.x, factors.w.shaped());
     let dims = output_dims(&x.name, x.dims(), &w.dims)?;
-    let is_scalar = |name| tensors.find(name).is_some_and(|bias| bias.dims().is_empty());
+    let has_scalar_bias =
+        factors.bias.or(factors.d_bias).is_some_and(|bias| bias.dims().is_empty());
     let outputs = [w.with_rank(2).dims[0]];
-    let bias_dims = if is_scalar("bias") || is_scalar("db") { &[][..] } else { &outputs };
-    let y = tensors.checked(&["y", "dy"], &dims)?;
-    let (extras, db) =
-        (key.extras(pass, tensors, &dims, bias_dims)?, tensors.gradient("db", bias_dims)?);
+    let bias_dims = if has_scalar_bias { &[][..] } else { &outputs };
+    let y = factors.y.checked(&dims)?;
+    let extras = key.extras(pass, &factors, &dims, bias_dims)?;
+    let db = checked_gradient(factors.d_bias, bias_dims)?;
 
     let widened = |shaped: &Shaped| shaped.with_rank(x.dims().len().max(2));
     let as_y =

@@ -1,13 +1,15 @@
 //! Products of matrices, in batches.
 
+use super::LayerKey;
 use super::fusion::Extras;
 use super::packed::has_packed_weights;
 use super::product::{multiply, multiply_and_sum};
-use super::{Layer, LayerTensors};
 use crate::ops::Names::These;
-use crate::ops::{Call, Pass, Signature, apply_to_inputs, context_and_plan};
+use crate::ops::named::NamedTensors;
+use crate::ops::{Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
 use crate::plan::{Shaped, Whole};
-use crate::{Context, Error, Format, Layout, Output, PackedWeights, Result, Tensor, TensorRef};
+use crate::tensor::Spec;
+use crate::{Context, Error, Input, Output, PackedWeights, Result, Tensor, TensorRef};
 
 pub(super) const SIGNATURES: &[Signature] = &[
     Signature::new(Pass::Forward, These(&["a", "b"]), These(&["c"])),
@@ -17,13 +19,13 @@ pub(super) const SIGNATURES: &[Signature] = &[
 /// c = a·b, as `torch.matmul` has it. Each tensor may be f32, bf16 or f16, in a layout of its own.
 ///
 /// a has the dims `[…, M, K]` and b `[…, K, N]`. Their leading dims broadcast, counted from the end.
-/// A vector a is one row and a vector b one column, and c then lacks that axis. To transpose a factor, permute its view.
+/// A vector a is one row and a vector b one column, and c then lacks that axis. A transposed view of a factor needs no copy.
 ///
 /// ```
 /// use onednn::{Matmul, TensorRef};
 ///
 /// let a = TensorRef::new(&[1.0_f32, 2.0, 3.0, 4.0], &[2, 2])?;
-/// let c = Matmul::new().apply(&a, &a.permute(&[1, 0])?)?;
+/// let c = Matmul::new().apply(&a, a.transpose(0, 1)?)?;
 /// assert_eq!(c.as_slice::<f32>()?, [5.0, 11.0, 11.0, 25.0]);
 /// # Ok::<(), onednn::Error>(())
 /// ```
@@ -39,56 +41,57 @@ impl<'a> Matmul<'a> {
         Self { context: None }
     }
 
-    context_and_plan!();
-
-    /// Computes c. b is a view, or [`PackedWeights`].
-    pub fn forward<'b, 'o>(
+    /// Computes c. b is a tensor, or [`PackedWeights`].
+    pub fn forward<'o>(
         &self,
-        a: &TensorRef<'_>,
-        b: impl Into<TensorRef<'b>>,
+        a: impl Input,
+        b: impl Input,
         c: impl Into<Output<'o>>,
     ) -> Result<()> {
-        self.run(Pass::Forward, &[*a, b.into()], &mut [c.into()])
+        self.run(Pass::Forward, &[a.tensor()?, b.tensor()?], &mut [c.into()])
     }
 
     /// Returns c as a new plain tensor, in the type of a.
-    pub fn apply<'b>(&self, a: &TensorRef<'_>, b: impl Into<TensorRef<'b>>) -> Result<Tensor> {
-        let b = b.into();
-        let layout = Layout::new(&product_dims(a.dims(), b.dims())?, Format::Plain)?;
-        Tensor::produce(layout, a.data_type(), |c| self.forward(a, b, c))
+    pub fn apply(&self, a: impl Input, b: impl Input) -> Result<Tensor> {
+        apply(self, &[a.tensor()?, b.tensor()?])
     }
 
-    apply_to_inputs!(a, b);
-
     /// Packs b for factors like a, and runs the product once, so that no later call is slow.
-    pub fn pack(&self, a: &TensorRef<'_>, b: &TensorRef<'_>) -> Result<PackedWeights> {
+    pub fn pack(&self, a: impl Input, b: impl Input) -> Result<PackedWeights> {
         PackedWeights::used_by(b, |b| self.apply(a, b))
     }
 
     /// Computes the gradients of both factors, each summed over the axes along which it broadcasts.
     /// Either may be skipped.
-    pub fn backward<'b, 'o>(
+    pub fn backward<'o>(
         &self,
-        a: &TensorRef<'_>,
-        b: impl Into<TensorRef<'b>>,
-        dc: &TensorRef<'_>,
+        a: impl Input,
+        b: impl Input,
+        dc: impl Input,
         da: impl Into<Output<'o>>,
         db: impl Into<Output<'o>>,
     ) -> Result<()> {
-        self.run(Pass::Backward, &[*a, b.into(), *dc], &mut [da.into(), db.into()])
-    }
-
-    fn call<R>(
-        &self,
-        pass: Pass,
-        inputs: &[TensorRef<'_>],
-        outputs: &[Output<'_>],
-        work: impl FnOnce(&Call<'_>) -> Result<R>,
-    ) -> Result<R> {
-        Layer::Matmul { is_packed: has_packed_weights(inputs) }
-            .call(pass, inputs, [None; 2], outputs, work)
+        self.run(
+            Pass::Backward,
+            &[a.tensor()?, b.tensor()?, dc.tensor()?],
+            &mut [da.into(), db.into()],
+        )
     }
 }
+
+impl Definition for Matmul<'_> {
+    #[inline]
+    fn key(&self, inputs: &[TensorRef<'_>]) -> OperatorKey {
+        OperatorKey::Layer(LayerKey::Matmul { is_packed: has_packed_weights(inputs) })
+    }
+
+    fn result(&self, inputs: &[TensorRef<'_>]) -> Result<Spec> {
+        let (a, b) = (&inputs[0], &inputs[1]);
+        Spec::plain(&product_dims(a.dims(), b.dims())?, a.data_type())
+    }
+}
+
+impl_operator!(Matmul);
 
 /// Checks that the factors fit.
 fn product_dims(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
@@ -111,7 +114,10 @@ fn product_dims(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
         *theirs = if *theirs == 1 { 1 } else { *joint };
     }
     if fitting != b {
-        return Err(Error::shape(format_args!("b (for an a of dims {a:?})"), &fitting, b));
+        let is_transposed = b[b_batch.len()] != terms && columns == terms;
+        let advice =
+            if is_transposed { "; b looks transposed, so try `b.transpose(-1, -2)`" } else { "" };
+        return Err(Error::shape(format_args!("b (for an a of dims {a:?}{advice})"), &fitting, b));
     }
     dims.extend(rows.iter().copied().chain((b.len() > 1).then_some(columns)));
     Ok(dims)
@@ -119,12 +125,12 @@ fn product_dims(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
 
 pub(super) fn lower(
     is_packed: bool,
-    pass: Pass,
-    tensors: &LayerTensors<'_>,
+    NamedTensors { inputs, outputs, .. }: &NamedTensors<'_>,
     whole: &mut Whole<'_, '_>,
 ) -> Result<()> {
-    let [a, b] = ["a", "b"].map(|name| tensors.first(&[name]).shaped());
-    let mut c = tensors.checked(&["c", "dc"], &product_dims(&a.dims, &b.dims)?)?;
+    let (a, b) = (inputs[0].shaped(), inputs[1].shaped());
+    // The backward pass has dc in the place of c.
+    let mut c = inputs.get(2).unwrap_or(&outputs[0]).checked(&product_dims(&a.dims, &b.dims)?)?;
     if b.rank() == 1 {
         c = c.with_new_axis(c.rank());
     }
@@ -135,14 +141,11 @@ pub(super) fn lower(
     let as_b = |shaped: &Shaped| {
         if shaped.rank() == 1 { as_a(&shaped.with_new_axis(1)) } else { as_a(shaped) }
     };
-    if !pass.is_backward() {
-        return multiply(
-            whole,
-            [&as_a(&a), &as_b(&b), &c],
-            &Extras { is_packed, ..Extras::default() },
-        );
-    }
-    let (da, db) = (tensors.checked(&["da"], &a.dims)?, tensors.checked(&["db"], &b.dims)?);
+    let [da, db] = &outputs[..] else {
+        let extras = Extras { is_packed, ..Extras::default() };
+        return multiply(whole, [&as_a(&a), &as_b(&b), &c], &extras);
+    };
+    let (da, db) = (da.checked(&a.dims)?, db.checked(&b.dims)?);
     multiply_and_sum(whole, [&c, &as_b(&b).transposed(), &as_a(&da)])?;
     multiply_and_sum(whole, [&as_a(&a).transposed(), &c, &as_b(&db)])
 }

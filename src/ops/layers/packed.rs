@@ -5,8 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::plan::WeightStore;
-use crate::tensor::Spec;
-use crate::{Format, Layout, Reorder, Result, TensorRef};
+use crate::tensor::{Spec, borrowed_setting};
+use crate::{Format, Input, Result, TensorRef};
 
 /// Weights for a [`Linear`](crate::Linear), a [`Convolution`](crate::Convolution) or the second
 /// factor of a [`Matmul`](crate::Matmul), in the layout that oneDNN wants for them.
@@ -30,15 +30,14 @@ pub struct PackedWeights(Arc<(Spec, WeightStore)>);
 
 impl PackedWeights {
     /// Copies the weights, so that later changes to them have no effect.
-    pub fn new(weights: &TensorRef<'_>) -> Result<Self> {
-        let layout = Layout::new(weights.dims(), Format::Plain)?;
-        let plain = Reorder::new().apply(weights, layout, weights.data_type())?;
+    pub fn new(weights: impl Input) -> Result<Self> {
+        let plain = weights.tensor()?.to_format(Format::Plain)?;
         Ok(Self(Arc::new((*plain.view().spec(), WeightStore::new(plain.into_buffer()?)))))
     }
 
     /// Copies the weights, and lets a layer use them once.
     pub(super) fn used_by<R>(
-        weights: &TensorRef<'_>,
+        weights: impl Input,
         layer: impl FnOnce(&Self) -> Result<R>,
     ) -> Result<Self> {
         let packed = Self::new(weights)?;
@@ -66,11 +65,13 @@ impl<'a> From<&'a PackedWeights> for TensorRef<'a> {
     }
 }
 
-impl crate::Input for PackedWeights {
+impl Input for PackedWeights {
     fn tensor(&self) -> Result<TensorRef<'_>> {
         Ok(self.view())
     }
 }
+
+borrowed_setting!([] PackedWeights);
 
 impl fmt::Debug for PackedWeights {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

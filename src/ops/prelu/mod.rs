@@ -5,10 +5,11 @@ mod onednn;
 
 use super::Names::These;
 use super::activation::MISHANDLES_SPECIAL_VALUES;
-use super::named::{NamedTensor, Sides, float_nest};
-use super::{Call, Operator, Pass, Signature, apply_to_inputs, context_and_plan};
+use super::arguments::one;
+use super::named::{NamedTensor, NamedTensors, float_nest};
+use super::{Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
 use crate::plan::{Builder, Place, Rules, Runner};
-use crate::{Context, DataType, Output, Result, Tensor, TensorMut, TensorRef};
+use crate::{Context, DataType, Input, InputMut, Output, Result, Tensor, TensorRef};
 
 pub(super) const SIGNATURES: &[Signature] = &[
     Signature::new(Pass::Forward, These(&["x", "slope"]), These(&["y"])).replacing(0),
@@ -49,53 +50,70 @@ impl<'a> Prelu<'a> {
         Self { context: None }
     }
 
-    context_and_plan!(Operator::Prelu);
-
     /// Computes y from x.
     pub fn forward<'o>(
         &self,
-        x: &TensorRef<'_>,
-        slope: &TensorRef<'_>,
+        x: impl Input,
+        slope: impl Input,
         y: impl Into<Output<'o>>,
     ) -> Result<()> {
-        self.run(Pass::Forward, &[*x, *slope], &mut [y.into()])
+        self.run(Pass::Forward, &[x.tensor()?, slope.tensor()?], &mut [y.into()])
     }
 
     /// Replaces x by y.
-    pub fn forward_in_place(&self, x: &mut TensorMut<'_>, slope: &TensorRef<'_>) -> Result<()> {
-        self.run(Pass::ForwardInPlace, &[*slope], &mut [x.overwrite()])
+    pub fn forward_in_place(
+        &self,
+        x: &mut (impl InputMut + ?Sized),
+        slope: impl Input,
+    ) -> Result<()> {
+        self.run(Pass::ForwardInPlace, &one(&slope)?, &mut [x.into()])
     }
 
     /// Returns y as a new tensor, in the type and format of x.
-    pub fn apply(&self, x: &TensorRef<'_>, slope: &TensorRef<'_>) -> Result<Tensor> {
-        Tensor::produce_like(x, x.dims(), |y| self.forward(x, slope, y))
+    pub fn apply(&self, x: impl Input, slope: impl Input) -> Result<Tensor> {
+        apply(self, &[x.tensor()?, slope.tensor()?])
     }
-
-    apply_to_inputs!(x, slope);
 
     /// Computes the gradients of x and of the slope, which is Σ dy·x over x ≤ 0. Either may be skipped.
     pub fn backward<'o>(
         &self,
-        x: &TensorRef<'_>,
-        slope: &TensorRef<'_>,
-        dy: &TensorRef<'_>,
+        x: impl Input,
+        slope: impl Input,
+        dy: impl Input,
         dx: impl Into<Output<'o>>,
         d_slope: impl Into<Output<'o>>,
     ) -> Result<()> {
-        self.run(Pass::Backward, &[*x, *slope, *dy], &mut [dx.into(), d_slope.into()])
+        self.run(
+            Pass::Backward,
+            &[x.tensor()?, slope.tensor()?, dy.tensor()?],
+            &mut [dx.into(), d_slope.into()],
+        )
     }
 
     /// Replaces dy by dx, and computes the gradient of the slope.
     pub fn backward_in_place<'o>(
         &self,
-        x: &TensorRef<'_>,
-        slope: &TensorRef<'_>,
-        dy: &mut TensorMut<'_>,
+        x: impl Input,
+        slope: impl Input,
+        dy: &mut (impl InputMut + ?Sized),
         d_slope: impl Into<Output<'o>>,
     ) -> Result<()> {
-        self.run(Pass::BackwardInPlace, &[*x, *slope], &mut [dy.overwrite(), d_slope.into()])
+        self.run(
+            Pass::BackwardInPlace,
+            &[x.tensor()?, slope.tensor()?],
+            &mut [dy.into(), d_slope.into()],
+        )
     }
 }
+
+impl Definition for Prelu<'_> {
+    #[inline]
+    fn key(&self, _: &[TensorRef<'_>]) -> OperatorKey {
+        OperatorKey::Prelu
+    }
+}
+
+impl_operator!(Prelu);
 
 /// The checked tensors of a pass. The slope and its gradient have the rank of x.
 struct PreluPlaces {
@@ -111,7 +129,7 @@ struct PreluPlaces {
 
 pub(super) fn lower(
     pass: Pass,
-    [mut inputs, outputs]: Sides<'_>,
+    NamedTensors { mut inputs, outputs, .. }: NamedTensors<'_>,
     builder: &mut Builder<'_>,
 ) -> Result<()> {
     let slope = inputs.remove(1);

@@ -2,9 +2,11 @@
 
 use super::limits::Limiting;
 use super::steps::SoftmaxSteps;
-use super::{ORDINARY_TEMPERATURES, SoftmaxKey, TEMPERATURE, Temperature};
+use super::{
+    LENGTHS_SLOT, ORDINARY_TEMPERATURES, SoftmaxKey, TEMPERATURE, TEMPERATURES_SLOT, Temperature,
+};
 use crate::kernel::softmax::{Function, Kept};
-use crate::ops::named::{NamedTensor, Sides, float_nest};
+use crate::ops::named::{NamedTensor, NamedTensors, float_nest};
 use crate::ops::{Call, Pass};
 use crate::plan::{Builder, Objection, Place, Rules, Runner};
 use crate::runtime::float_mode;
@@ -15,33 +17,22 @@ use crate::{DataType, Element, Error, Result, TensorRef, bf16, f16};
 const MAX_LIMIT: usize = i32::MAX as usize;
 
 pub(in crate::ops) fn lower(
-    key: SoftmaxKey,
+    SoftmaxKey { axis, is_log, temperature, is_causal }: SoftmaxKey,
     pass: Pass,
-    [inputs, outputs]: Sides<'_>,
+    NamedTensors { inputs, held, outputs }: NamedTensors<'_>,
     builder: &mut Builder<'_>,
 ) -> Result<()> {
-    let SoftmaxKey {
-        axis,
-        is_log,
-        temperature,
-        has_mask,
-        has_lengths,
-        has_bias,
-        has_temperatures,
-        is_causal,
-    } = key;
-    let is_backward = pass.is_backward();
-    let (own, held) = inputs.split_at(1 + usize::from(is_backward));
-    let held = |name| held.iter().find(|tensor| tensor.name == name);
-    let mut nest = float_nest(&outputs[0], own)?;
+    let [has_bias, has_mask, has_lengths, has_temperatures] = held.each_ref().map(Option::is_some);
+    let [bias, mask, lengths, temperatures] = &held;
+    let mut nest = float_nest(&outputs[0], &inputs)?;
     let (dims, rank) = (inputs[0].dims(), inputs[0].dims().len());
     let lane = resolve_axis(axis, rank.max(1)).map_err(|_| Error::Axis { axis, rank })?;
 
-    if let Some(bias) = held("bias") {
+    if let Some(bias) = bias {
         bias.expect_float()?;
         nest.places.push(bias.broadcast_to(dims)?);
     }
-    if let Some(mask) = held("mask") {
+    if let Some(mask) = mask {
         let expected = match mask.data_type().is_float() {
             true => "bool or u8; floats to add, such as 0 and -inf, go in `bias`",
             false => "bool or u8",
@@ -58,13 +49,13 @@ pub(in crate::ops) fn lower(
         let lanes = [&dims[..lane], dims.get(lane + 1..).unwrap_or_default()].concat();
         tensor.broadcast_to(&lanes).map(|place| place.with_new_axis(lane))
     };
-    if let Some(temperatures) = held("temperatures") {
+    if let Some(temperatures) = temperatures {
         temperatures.expect_float()?;
         nest.places.push(of_lanes(temperatures)?);
     }
-    if let Some(lengths) = held("lengths") {
-        lengths
-            .expect_type(|found| matches!(found, DataType::I32 | DataType::I64), "i32 or i64")?;
+    if let Some(lengths) = lengths {
+        let is_length = |found| matches!(found, DataType::I32 | DataType::U32 | DataType::I64);
+        lengths.expect_type(is_length, "i32, u32 or i64")?;
         nest.places.push(of_lanes(lengths)?);
     }
     if is_causal {
@@ -79,15 +70,15 @@ pub(in crate::ops) fn lower(
     }
 
     let mut nest = nest.along(lane);
-    let extras = nest.places.split_off(1 + own.len());
-    let mut rules = Rules::of_heavy(&nest.places, Some(objection(key)));
+    let extras = nest.places.split_off(1 + inputs.len());
+    let mut rules = Rules::of_heavy(&nest.places, Some(objection(&held, is_causal)));
     rules.needs_f64 |=
         temperature == Temperature::Extreme || (has_bias && extras[0].data_type == DataType::F64);
     let runner = builder.choose(&nest, &rules)?;
     nest.places.extend(extras);
     let function = Function {
         is_log,
-        is_backward,
+        is_backward: pass.is_backward(),
         has_temperature: temperature != Temperature::One,
         has_temperatures,
         has_bias,
@@ -120,27 +111,25 @@ fn query_axis(dims: &[usize], lane: usize) -> Result<usize> {
     Ok(queries)
 }
 
-fn objection(key: SoftmaxKey) -> Objection {
-    let (what, reason) = match key {
-        SoftmaxKey { has_mask: true, .. } | SoftmaxKey { has_lengths: true, .. } => {
-            ("a softmax with a mask or lengths", "oneDNN has no mask")
-        }
-        SoftmaxKey { is_causal: true, .. } => ("a causal softmax", "oneDNN has no mask"),
-        SoftmaxKey { has_bias: true, .. } => {
-            ("a softmax with a bias", "oneDNN's softmax has no bias")
-        }
-        SoftmaxKey { has_temperatures: true, .. } => {
-            ("a temperature for each lane", "oneDNN's softmax has no temperatures")
-        }
-        _ => return Objection::Wrong("oneDNN's sums drift, and it mishandles NaN and infinity"),
+fn objection(held: &[Option<NamedTensor>; 4], is_causal: bool) -> Objection {
+    let [bias, mask, lengths, temperatures] = held;
+    let (what, reason) = if mask.is_some() || lengths.is_some() {
+        ("a softmax with a mask or lengths", "oneDNN has no mask")
+    } else if is_causal {
+        ("a causal softmax", "oneDNN has no mask")
+    } else if bias.is_some() {
+        ("a softmax with a bias", "oneDNN's softmax has no bias")
+    } else if temperatures.is_some() {
+        ("a temperature for each lane", "oneDNN's softmax has no temperatures")
+    } else {
+        return Objection::Wrong("oneDNN's sums drift, and it mishandles NaN and infinity");
     };
     Objection::Lacks { what, reason }
 }
 
 /// Checks the lengths and the temperatures, for a call that fits a plan.
 pub(in crate::ops) fn check_values(key: SoftmaxKey, call: &Call<'_>) -> Result<()> {
-    let mut held = call.inputs.iter().rev();
-    if let Some(temperatures) = key.has_temperatures.then(|| held.next()).flatten() {
+    if let Some(temperatures) = call.held_tensor(TEMPERATURES_SLOT) {
         let check = match temperatures.data_type() {
             DataType::F32 => check_temperatures::<f32>,
             DataType::Bf16 => check_temperatures::<bf16>,
@@ -150,7 +139,7 @@ pub(in crate::ops) fn check_values(key: SoftmaxKey, call: &Call<'_>) -> Result<(
         let shared = f64::from_bits(call.scalars.bits(TEMPERATURE));
         float_mode::for_planning(|| check(temperatures, shared))?;
     }
-    let Some(lengths) = held.next().filter(|_| key.has_lengths) else {
+    let Some(lengths) = call.held_tensor(LENGTHS_SLOT) else {
         return Ok(());
     };
     let dims = call.outputs[0].spec().layout.dims();
@@ -158,6 +147,7 @@ pub(in crate::ops) fn check_values(key: SoftmaxKey, call: &Call<'_>) -> Result<(
     // Without its sign, a negative length is too long.
     let wrong = match lengths.data_type() {
         DataType::I32 => lengths.find(|length: i32| length as u32 > longest as u32)?.map(i64::from),
+        DataType::U32 => lengths.find(|length: u32| length > longest as u32)?.map(i64::from),
         _ => lengths.find(|length: i64| length as u64 > longest as u64)?,
     };
     wrong.map_or(Ok(()), |length| {

@@ -103,10 +103,12 @@ impl Stage<'_> {
     fn reorder(&mut self, mut nest: Nest) -> Result<()> {
         let (to, from) = (nest.places[0].data_type, nest.places[1].data_type);
         let accumulate = nest.places[0].accumulate;
+        let is_unknown_to_onednn =
+            |found: &DataType| matches!(found, DataType::I64 | DataType::U32);
         if to == from && !accumulate && to != DataType::F32 {
             nest = nest.into_bytes();
-        } else if to == DataType::I64 || from == DataType::I64 {
-            return Err(not_on_onednn("converting or adding i64"));
+        } else if let Some(lacking) = [to, from].into_iter().find(is_unknown_to_onednn) {
+            return Err(not_on_onednn(format_args!("converting or adding {lacking}")));
         } else if to == DataType::I32 && accumulate {
             // A reorder does its arithmetic in f32.
             return Err(not_on_onednn("accumulating into i32"));

@@ -55,7 +55,7 @@ impl MemoryDesc {
     /// # Errors
     ///
     /// If the tag has another rank, the rank is above 12, the size overflows, or the type is
-    /// `Bool` or `I64`.
+    /// `Bool`, `I64` or `U32`.
     pub fn new(dims: &[usize], data_type: DataType, tag: FormatTag) -> Result<Self> {
         let dims = checked_dims(dims)?;
         if tag == FormatTag::ANY {
@@ -242,7 +242,7 @@ fn raw_type(data_type: DataType) -> Result<dnnl_data_type_t> {
         DataType::I8 => dnnl_data_type_t::dnnl_s8,
         DataType::U8 => dnnl_data_type_t::dnnl_u8,
         DataType::I32 => dnnl_data_type_t::dnnl_s32,
-        DataType::Bool | DataType::I64 => {
+        DataType::Bool | DataType::I64 | DataType::U32 => {
             let expected = "a float, i8, u8 or i32";
             return Err(Error::data_type("a memory descriptor", expected, data_type));
         }

@@ -75,7 +75,7 @@ impl ReadyLayer {
         }
         let (indices, mut inputs) = (blank_indices(call.case)?, self.arguments(call));
         if let Some(indices) = &indices {
-            inputs = vec![inputs[1], indices.view()];
+            inputs = vec![indices.view(), inputs[1]];
         }
         match_operator!(self.operator(call), op {
             Matmul | Linear | Convolution | Pooling | BatchNorm | LayerNorm | RmsNorm | Reduce => {

@@ -5,13 +5,18 @@ mod depthwise;
 mod parts;
 mod steps;
 
-use super::fusion::{Extras, Fusion, FusionKey, fused_passes};
+use super::fusion::{Extras, Factors, Fusion, FusionKey, gradients};
 use super::reduce::reduce;
-use super::{Layer, LayerTensors};
-use crate::ops::{Call, Pass, apply_to_inputs};
+use super::{LayerKey, checked_gradient};
+use crate::ops::named::NamedTensors;
+use crate::ops::{Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
 use crate::plan::{Shaped, Whole};
 use crate::primitive::{Reduction, Window, WindowAxis};
-use crate::{Context, Error, Format, Layout, Output, Result, Tensor, TensorRef};
+use crate::tensor::{Held, Spec};
+use crate::{
+    Activation, Context, Error, Format, Input, Layout, Output, PackedWeights, Result, Setting,
+    Tensor, TensorRef,
+};
 
 /// The convolution of x, of dims `[N, C, …]` with one to three spatial axes, by weights of dims
 /// `[out, C / groups, …]`. As in PyTorch, the kernel is not flipped, and N may be left out.
@@ -25,7 +30,7 @@ use crate::{Context, Error, Format, Layout, Output, Result, Tensor, TensorRef};
 /// let x = TensorRef::new(&[1.0_f32, 2.0, 3.0, 4.0], &[1, 1, 4])?;
 /// let w = TensorRef::new(&[1.0_f32, 1.0, 1.0], &[1, 1, 3])?;
 /// let y = Convolution::new().stride(&[2]).padding(&[1]).apply(&x, &w)?;
-/// assert_eq!(y.view().to_vec::<f32>()?, [3.0, 9.0]);
+/// assert_eq!(y.to_vec::<f32>()?, [3.0, 9.0]);
 /// # Ok::<(), onednn::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug)]
@@ -41,7 +46,7 @@ pub struct Convolution<'a> {
 pub(in crate::ops) struct ConvolutionKey {
     window: Window,
     groups: usize,
-    pub(super) fusion: FusionKey,
+    fusion: FusionKey,
 }
 
 impl Default for Convolution<'_> {
@@ -81,12 +86,86 @@ impl<'a> Convolution<'a> {
         Self { groups, ..self }
     }
 
-    fused_passes!();
+    /// Adds a bias, which has one element for each channel of y.
+    pub fn bias(mut self, bias: impl Setting<'a>) -> Self {
+        self.fusion.bias = Held::new(bias);
+        self
+    }
+
+    /// Adds a tensor with the dims of y, before the activation.
+    pub fn residual(mut self, residual: impl Setting<'a>) -> Self {
+        self.fusion.residual = Held::new(residual);
+        self
+    }
+
+    /// Applies an activation last, with the same results as on its own. The backward passes
+    /// refuse a layer that has one.
+    pub fn activation(mut self, activation: Activation) -> Self {
+        self.fusion.activation = Some(activation);
+        self
+    }
+
+    /// Computes y from x. The weights are a tensor, or [`PackedWeights`].
+    pub fn forward<'o>(
+        &self,
+        x: impl Input,
+        w: impl Input,
+        y: impl Into<Output<'o>>,
+    ) -> Result<()> {
+        self.run(Pass::Forward, &[x.tensor()?, w.tensor()?], &mut [y.into()])
+    }
 
     /// Returns y as a new tensor, in the type and format of x. As in PyTorch, an x of one channel
     /// counts as channels-last if that axis has the stride 1.
-    pub fn apply<'w>(&self, x: &TensorRef<'_>, w: impl Into<TensorRef<'w>>) -> Result<Tensor> {
-        let w = w.into();
+    pub fn apply(&self, x: impl Input, w: impl Input) -> Result<Tensor> {
+        apply(self, &[x.tensor()?, w.tensor()?])
+    }
+
+    /// Packs the weights for inputs like x, and runs the layer once, so that no later call is slow.
+    pub fn pack(&self, x: impl Input, w: impl Input) -> Result<PackedWeights> {
+        PackedWeights::used_by(w, |w| self.apply(x, w))
+    }
+
+    /// Computes the gradient dx from the output's gradient dy.
+    pub fn backward_data<'o>(
+        &self,
+        dy: impl Input,
+        w: impl Input,
+        dx: impl Into<Output<'o>>,
+    ) -> Result<()> {
+        self.run(Pass::BackwardData, &[dy.tensor()?, w.tensor()?], &mut [dx.into()])
+    }
+
+    /// Computes the gradients of the weights and of the bias. Either may be skipped, db with any dims.
+    pub fn backward_weights<'o>(
+        &self,
+        x: impl Input,
+        dy: impl Input,
+        dw: impl Into<Output<'o>>,
+        db: impl Into<Output<'o>>,
+    ) -> Result<()> {
+        self.run(Pass::BackwardWeights, &[x.tensor()?, dy.tensor()?], &mut [dw.into(), db.into()])
+    }
+}
+
+impl Definition for Convolution<'_> {
+    #[inline]
+    fn key(&self, inputs: &[TensorRef<'_>]) -> OperatorKey {
+        let key = ConvolutionKey {
+            window: self.window,
+            groups: self.groups,
+            fusion: self.fusion.key(inputs),
+        };
+        OperatorKey::Layer(LayerKey::Convolution(key))
+    }
+
+    #[inline]
+    fn held(&self, pass: Pass) -> impl AsRef<[&Held<'_>]> {
+        self.fusion.held(pass)
+    }
+
+    fn result(&self, inputs: &[TensorRef<'_>]) -> Result<Spec> {
+        let (x, w) = (&inputs[0], &inputs[1]);
         let (_, dims) = geometry(self.window, self.groups, "x", x.dims(), w.dims())?;
         let is = |format| {
             Layout::new(x.dims(), format).is_ok_and(|it| it.strides() == x.layout().strides())
@@ -96,23 +175,17 @@ impl<'a> Convolution<'a> {
             true => Layout::new(&dims, Format::ChannelsLast)?,
             false => x.layout().compact(&dims)?,
         };
-        Tensor::produce(layout, x.data_type(), |y| self.forward(x, w, y))
+        Ok(Spec { layout, data_type: x.data_type() })
     }
 
-    apply_to_inputs!(x, w);
-
-    fn call<R>(
-        &self,
-        pass: Pass,
-        inputs: &[TensorRef<'_>],
-        outputs: &[Output<'_>],
-        work: impl FnOnce(&Call<'_>) -> Result<R>,
-    ) -> Result<R> {
-        let (fusion, held) = self.fusion.key(pass, inputs);
-        let key = ConvolutionKey { window: self.window, groups: self.groups, fusion };
-        Layer::Convolution(key).call(pass, inputs, held, outputs, work)
+    fn other_results(&self, signature: &Signature, inputs: &[TensorRef<'_>]) -> Result<Vec<Spec>> {
+        let (x, w) = (inputs[0].dims(), inputs[1].dims());
+        geometry(self.window, self.groups, "x", x, w)?;
+        gradients(signature.pass, inputs, &w[..1])
     }
 }
+
+impl_operator!(Convolution);
 
 /// Checks that x, or its gradient, fits the weights, and gives the window and the dims of y.
 fn geometry(
@@ -169,15 +242,16 @@ struct ConvolutionTensors {
 pub(super) fn lower(
     key: ConvolutionKey,
     pass: Pass,
-    tensors: &LayerTensors<'_>,
+    tensors: &NamedTensors<'_>,
     whole: &mut Whole<'_, '_>,
 ) -> Result<()> {
-    let (x, w) = (tensors.first(&["x", "dx"]), tensors.first(&["w", "dw"]).shaped());
+    let factors = Factors::of(pass, tensors);
+    let (x, w) = (factors.x, factors.w.shaped());
     let (axes, dims) = geometry(key.window, key.groups, &x.name, x.dims(), &w.dims)?;
-    let y = tensors.checked(&["y", "dy"], &dims)?.with_rank(w.rank());
-    let mut extras = key.fusion.extras(pass, tensors, &dims, &w.dims[..1])?;
+    let y = factors.y.checked(&dims)?.with_rank(w.rank());
+    let mut extras = key.fusion.extras(pass, &factors, &dims, &w.dims[..1])?;
     extras.residual = extras.residual.map(|residual| residual.with_rank(w.rank()));
-    let db = tensors.gradient("db", &w.dims[..1])?;
+    let db = checked_gradient(factors.d_bias, &w.dims[..1])?;
 
     let x = x.shaped().with_rank(w.rank());
     extras.around(whole, &y, |whole, y, extras| {

@@ -1,24 +1,22 @@
-//! Normalisation over the last axes.
+//! Normalisation over the last axes, around their mean.
 
-use super::{NormKind, NormSettings, norm_methods};
+use super::{HELD, NormKind, NormSettings};
 use crate::ops::Names::These;
-use crate::ops::{Pass, Signature, apply_to_inputs};
-use crate::{Context, Output, Result, Tensor, TensorMut, TensorRef};
+use crate::ops::arguments::one;
+use crate::ops::{Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
+use crate::tensor::{Held, Spec};
+use crate::{Context, Input, InputMut, Output, Result, Setting, Tensor, TensorRef};
 
 pub(super) const SIGNATURES: &[Signature] = &[
-    Signature::new(Pass::Forward, These(&["x"]), These(&["y"])).replacing(0),
-    Signature::new(Pass::ForwardTraining, These(&["x"]), These(&["y", "mean", "variance"])),
+    Signature::new(Pass::Forward, These(&["x"]), These(&["y"])).replacing(0).holding(HELD),
+    Signature::new(Pass::ForwardTraining, These(&["x"]), These(&["y", "mean", "variance"]))
+        .holding(HELD),
     Signature::new(
         Pass::Backward,
         These(&["x", "mean", "variance", "dy"]),
         These(&["dx", "d_scale", "d_shift"]),
-    ),
-];
-
-pub(super) const RMS_SIGNATURES: &[Signature] = &[
-    Signature::new(Pass::Forward, These(&["x"]), These(&["y"])).replacing(0),
-    Signature::new(Pass::ForwardTraining, These(&["x"]), These(&["y", "mean_square"])),
-    Signature::new(Pass::Backward, These(&["x", "mean_square", "dy"]), These(&["dx", "d_scale"])),
+    )
+    .holding(HELD),
 ];
 
 /// y = (x − mean) / √(variance + ε) · γ + β, over the last axis of x.
@@ -41,82 +39,89 @@ pub struct LayerNorm<'a> {
     context: Option<&'a Context>,
 }
 
-/// y = x / √(mean(x²) + ε) · γ, over the last axis of x. Its tensors are like those of a [`LayerNorm`].
-///
-/// ```
-/// use onednn::{RmsNorm, TensorRef};
-///
-/// let x = TensorRef::new(&[2.0_f32, -2.0], &[2])?;
-/// assert_eq!(RmsNorm::new(0.0).apply(&x)?.as_slice::<f32>()?, [1.0, -1.0]);
-/// # Ok::<(), onednn::Error>(())
-/// ```
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct RmsNorm<'a> {
-    settings: NormSettings<'a>,
-    context: Option<&'a Context>,
-}
-
-macro_rules! over_last_axes {
-    ($kind:ident) => {
-        /// A norm with no scale, on the global context.
-        pub const fn new(epsilon: f64) -> Self {
-            Self { settings: NormSettings::new(NormKind::$kind(1), epsilon), context: None }
-        }
-
-        /// Normalises over so many last axes together.
-        pub const fn last_axes(mut self, count: usize) -> Self {
-            self.settings.kind = NormKind::$kind(count);
-            self
-        }
-
-        /// Computes y from x.
-        pub fn forward<'o>(&self, x: &TensorRef<'_>, y: impl Into<Output<'o>>) -> Result<()> {
-            self.run(Pass::Forward, &[*x], &mut [y.into()])
-        }
-
-        /// Replaces x by y.
-        pub fn forward_in_place(&self, x: &mut TensorMut<'_>) -> Result<()> {
-            self.run(Pass::ForwardInPlace, &[], &mut [x.overwrite()])
-        }
-
-        /// Returns y as a new tensor, in the type and format of x.
-        pub fn apply(&self, x: &TensorRef<'_>) -> Result<Tensor> {
-            Tensor::produce_like(x, x.dims(), |y| self.forward(x, y))
-        }
-
-        apply_to_inputs!(x);
-    };
-}
-
 impl<'a> LayerNorm<'a> {
-    over_last_axes!(Layer);
-    norm_methods!(with_shift);
-}
+    /// A norm with no scale, on the global context.
+    pub const fn new(epsilon: f64) -> Self {
+        Self { settings: NormSettings::new(NormKind::Centred { axes: 1 }, epsilon), context: None }
+    }
 
-impl<'a> RmsNorm<'a> {
-    over_last_axes!(Rms);
-    norm_methods!();
+    /// Normalises over so many last axes together.
+    pub const fn last_axes(mut self, count: usize) -> Self {
+        self.settings.kind = NormKind::Centred { axes: count };
+        self
+    }
 
-    /// Computes y, and the mean of the squares that it was normalised by. Either may be skipped.
+    /// Multiplies the normalised x by γ.
+    pub fn scale(mut self, scale: impl Setting<'a>) -> Self {
+        self.settings.scale = Held::new(scale);
+        self
+    }
+
+    /// Adds β last.
+    pub fn shift(mut self, shift: impl Setting<'a>) -> Self {
+        self.settings.shift = Held::new(shift);
+        self
+    }
+
+    /// Computes y from x.
+    pub fn forward<'o>(&self, x: impl Input, y: impl Into<Output<'o>>) -> Result<()> {
+        self.run(Pass::Forward, &one(&x)?, &mut [y.into()])
+    }
+
+    /// Replaces x by y.
+    pub fn forward_in_place(&self, x: &mut (impl InputMut + ?Sized)) -> Result<()> {
+        self.run(Pass::ForwardInPlace, &[], &mut [x.into()])
+    }
+
+    /// Returns y as a new tensor, in the type and format of x.
+    pub fn apply(&self, x: impl Input) -> Result<Tensor> {
+        apply(self, &one(&x)?)
+    }
+
+    /// Computes y, and the mean and the variance that it was normalised by. Any may be skipped.
     pub fn forward_training<'o>(
         &self,
-        x: &TensorRef<'_>,
+        x: impl Input,
         y: impl Into<Output<'o>>,
-        mean_square: impl Into<Output<'o>>,
+        mean: impl Into<Output<'o>>,
+        variance: impl Into<Output<'o>>,
     ) -> Result<()> {
-        self.run(Pass::ForwardTraining, &[*x], &mut [y.into(), mean_square.into()])
+        self.run(Pass::ForwardTraining, &one(&x)?, &mut [y.into(), mean.into(), variance.into()])
     }
 
-    /// Computes the gradients of x and of the scale. Either may be skipped, the second with any dims.
+    /// Computes the gradients of x, the scale and the shift, given the statistics of the forward pass.
+    /// Any may be skipped, the last two with any dims.
+    #[allow(clippy::too_many_arguments, reason = "these are the tensors of the pass")]
     pub fn backward<'o>(
         &self,
-        x: &TensorRef<'_>,
-        mean_square: &TensorRef<'_>,
-        dy: &TensorRef<'_>,
+        x: impl Input,
+        mean: impl Input,
+        variance: impl Input,
+        dy: impl Input,
         dx: impl Into<Output<'o>>,
         d_scale: impl Into<Output<'o>>,
+        d_shift: impl Into<Output<'o>>,
     ) -> Result<()> {
-        self.run(Pass::Backward, &[*x, *mean_square, *dy], &mut [dx.into(), d_scale.into()])
+        self.run(
+            Pass::Backward,
+            &[x.tensor()?, mean.tensor()?, variance.tensor()?, dy.tensor()?],
+            &mut [dx.into(), d_scale.into(), d_shift.into()],
+        )
     }
 }
+
+impl Definition for LayerNorm<'_> {
+    fn key(&self, _: &[TensorRef<'_>]) -> OperatorKey {
+        self.settings.key()
+    }
+
+    fn held(&self, pass: Pass) -> impl AsRef<[&Held<'_>]> {
+        self.settings.held(pass)
+    }
+
+    fn other_results(&self, signature: &Signature, inputs: &[TensorRef<'_>]) -> Result<Vec<Spec>> {
+        self.settings.results(signature, &inputs[0])
+    }
+}
+
+impl_operator!(LayerNorm);

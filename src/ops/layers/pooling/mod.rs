@@ -1,29 +1,35 @@
 //! Max and average pooling.
 
+mod geometry;
 mod native;
 mod onednn;
 mod segments;
 mod tensors;
 
-use std::{fmt, slice};
+use std::fmt;
 
-use super::{Layer, LayerTensors};
+use super::{LayerKey, checked_if_any};
 use crate::ops::Names::These;
-use crate::ops::{Call, Operator, Pass, Signature, apply_to_inputs, context_and_plan};
+use crate::ops::arguments::one;
+use crate::ops::named::NamedTensors;
+use crate::ops::operator::gradients;
+use crate::ops::{Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
 use crate::plan::{Few, Whole};
-use crate::primitive::{PerAxis, PoolingAlgorithm, Window, WindowAxis};
-use crate::{Context, DataType, Error, Layout, Output, Result, Tensor, TensorRef};
+use crate::primitive::{PerAxis, PoolingAlgorithm, Window};
+use crate::tensor::Spec;
+use crate::{Context, Error, Input, Output, Result, Tensor, TensorRef};
 
 pub(super) const INDICES: &str = "the indices";
 
 const OF_MAX: &[Signature] = &[
     Signature::new(Pass::Forward, These(&["x"]), These(&["y"])),
     Signature::new(Pass::ForwardTraining, These(&["x"]), These(&["y", INDICES])),
-    Signature::new(Pass::Backward, These(&["dy", INDICES]), These(&["dx"])),
+    Signature::new(Pass::Backward, These(&[INDICES, "dy"]), These(&["dx"])),
 ];
 
 const OF_AVERAGE: &[Signature] = &[
     Signature::new(Pass::Forward, These(&["x"]), These(&["y"])),
+    Signature::new(Pass::ForwardTraining, These(&["x"]), These(&["y"])),
     Signature::new(Pass::Backward, These(&["dy"]), These(&["dx"])),
 ];
 
@@ -157,51 +163,45 @@ impl<'a> Pooling<'a> {
         self
     }
 
-    context_and_plan!(|this| Operator::Layer(Layer::Pooling(this.key)));
-
     /// Computes y from x.
-    pub fn forward<'o>(&self, x: &TensorRef<'_>, y: impl Into<Output<'o>>) -> Result<()> {
-        self.run(Pass::Forward, slice::from_ref(x), &mut [y.into()])
+    pub fn forward<'o>(&self, x: impl Input, y: impl Into<Output<'o>>) -> Result<()> {
+        self.run(Pass::Forward, &one(&x)?, &mut [y.into()])
     }
 
     /// Returns y as a new tensor, in the type and format of x.
-    pub fn apply(&self, x: &TensorRef<'_>) -> Result<Tensor> {
-        Tensor::produce_like(x, &self.key.geometry(x.dims())?.dims, |y| self.forward(x, y))
+    pub fn apply(&self, x: impl Input) -> Result<Tensor> {
+        apply(self, &one(&x)?)
     }
-
-    apply_to_inputs!(x);
 
     /// Computes y, and keeps what the backward pass needs.
     pub fn forward_training<'o>(
         &self,
-        x: &TensorRef<'_>,
+        x: impl Input,
         y: impl Into<Output<'o>>,
         indices: &mut PoolingIndices,
     ) -> Result<()> {
         if !self.key.is_max() {
             return self.forward(x, y);
         }
+        let x = x.tensor()?;
         let fill = |tensor: &mut Tensor| {
-            self.run(Pass::ForwardTraining, slice::from_ref(x), &mut [y.into(), tensor.overwrite()])
+            self.run(Pass::ForwardTraining, &one(&x)?, &mut [y.into(), tensor.overwrite()])
         };
         let made_by = (self.key, Few::from_slice(x.dims()));
         if let Some(filled) = indices.0.as_mut().filter(|filled| filled.made_by == made_by) {
             return fill(&mut filled.tensor);
         }
-        let mut tensor = self.key.geometry(x.dims())?.new_indices(x.layout())?;
+        let Spec { layout, data_type } = self.key.geometry(x.dims())?.indices(x.spec())?;
+        let mut tensor = Tensor::zeros(layout, data_type)?;
         fill(&mut tensor)?;
         indices.0 = Some(FilledIndices { tensor, made_by });
         Ok(())
     }
 
     /// Returns y as a new tensor, and keeps what the backward pass needs.
-    pub fn apply_training(
-        &self,
-        x: &TensorRef<'_>,
-        indices: &mut PoolingIndices,
-    ) -> Result<Tensor> {
-        let dims = self.key.geometry(x.dims())?.dims;
-        Tensor::produce_like(x, &dims, |y| self.forward_training(x, y, indices))
+    pub fn apply_training(&self, x: impl Input, indices: &mut PoolingIndices) -> Result<Tensor> {
+        let x = x.tensor()?;
+        Tensor::produce(self.result(&[x])?, |y| self.forward_training(x, y, indices))
     }
 
     /// Computes the gradient dx from the output's gradient dy. A maximum needs the indices that the
@@ -209,12 +209,13 @@ impl<'a> Pooling<'a> {
     pub fn backward<'o>(
         &self,
         indices: &PoolingIndices,
-        dy: &TensorRef<'_>,
+        dy: impl Input,
         dx: impl Into<Output<'o>>,
     ) -> Result<()> {
         let dx = dx.into();
+        dx.check(false)?;
         if !self.key.is_max() {
-            return self.run(Pass::Backward, slice::from_ref(dy), &mut [dx]);
+            return self.run(Pass::Backward, &one(&dy)?, &mut [dx]);
         }
         let found = match &indices.0 {
             Some(FilledIndices { tensor, made_by: (key, dims) }) if *key == self.key => {
@@ -225,7 +226,7 @@ impl<'a> Pooling<'a> {
                         dx.spec().layout.dims(),
                     ));
                 }
-                return self.run(Pass::Backward, &[*dy, tensor.view()], &mut [dx]);
+                return self.run(Pass::Backward, &[tensor.view(), dy.tensor()?], &mut [dx]);
             }
             Some(_) => "those of a pooling with other settings",
             None => "empty ones",
@@ -234,14 +235,29 @@ impl<'a> Pooling<'a> {
     }
 }
 
-/// A pooling, checked against the dims of x.
-struct PoolingGeometry {
-    /// Those of y.
-    dims: Vec<usize>,
-    channel_axis: usize,
-    /// A global pooling sees its positions as one column, along which oneDNN loops rather than unrolls.
-    axes: Vec<WindowAxis>,
+impl Definition for Pooling<'_> {
+    #[inline]
+    fn key(&self, _: &[TensorRef<'_>]) -> OperatorKey {
+        OperatorKey::Layer(LayerKey::Pooling(self.key))
+    }
+
+    fn result(&self, inputs: &[TensorRef<'_>]) -> Result<Spec> {
+        inputs[0].spec().resized(&self.key.geometry(inputs[0].dims())?.dims)
+    }
+
+    fn other_results(&self, signature: &Signature, inputs: &[TensorRef<'_>]) -> Result<Vec<Spec>> {
+        if signature.pass == Pass::Backward {
+            return gradients(signature, inputs);
+        }
+        let mut results = vec![self.result(inputs)?];
+        if self.key.is_max() {
+            results.push(self.key.geometry(inputs[0].dims())?.indices(inputs[0].spec())?);
+        }
+        Ok(results)
+    }
 }
+
+impl_operator!(Pooling);
 
 impl PoolingKey {
     fn is_max(self) -> bool {
@@ -251,89 +267,25 @@ impl PoolingKey {
     pub(super) fn signatures(self) -> &'static [Signature] {
         if self.is_max() { OF_MAX } else { OF_AVERAGE }
     }
-
-    fn geometry(self, x: &[usize]) -> Result<PoolingGeometry> {
-        let Some(kernel) = self.kernel else {
-            if x.len() < 3 {
-                return Err(Error::invalid(
-                    "x",
-                    "the dims [N, C, …], with a spatial axis",
-                    format_args!("{x:?}"),
-                ));
-            }
-            if self.window != Window::default() {
-                return Err(Error::invalid(
-                    "global pooling",
-                    "no stride, padding or dilation",
-                    "one of them",
-                ));
-            }
-            if self.is_max() {
-                check_positions(&x[2..])?;
-            }
-            let column = [x[2..].iter().product::<usize>().max(1), 1];
-            let dims = x[..2].iter().copied().chain(x[2..].iter().map(|_| 1)).collect();
-            return Ok(PoolingGeometry {
-                dims,
-                channel_axis: 1,
-                axes: column.map(WindowAxis::global).into(),
-            });
-        };
-        if !(1..=3).contains(&kernel.len()) {
-            return Err(Error::invalid("kernel", "one to three sizes", kernel.len()));
-        }
-        if !(kernel.len() + 1..=kernel.len() + 2).contains(&x.len()) {
-            let expected = format!(
-                "the dims [N, C, …] or [C, …], with the kernel's {} spatial axes",
-                kernel.len()
-            );
-            return Err(Error::invalid("x", expected, format_args!("{x:?}")));
-        }
-        let ((leading, input), mut window) = (x.split_at(x.len() - kernel.len()), self.window);
-        check_positions(input)?;
-        window.stride = window.stride.or(kernel);
-        let axes = window.axes(input, &kernel.spread("kernel", input.len())?, self.rounds_up)?;
-        let dims = leading.iter().copied().chain(axes.iter().map(WindowAxis::output)).collect();
-        Ok(PoolingGeometry { dims, channel_axis: leading.len() - 1, axes })
-    }
-}
-
-fn check_positions(input: &[usize]) -> Result<()> {
-    if input.contains(&0) {
-        let found = format_args!("{input:?}");
-        return Err(Error::invalid("spatial dims", "1 or more on each axis", found));
-    }
-    Ok(())
-}
-
-impl PoolingGeometry {
-    fn taps(&self) -> usize {
-        self.axes.iter().map(|axis| axis.kernel).fold(1, usize::saturating_mul)
-    }
-
-    /// oneDNN's type for them.
-    fn index_type(&self) -> DataType {
-        if self.taps() <= u8::MAX.into() { DataType::U8 } else { DataType::I32 }
-    }
-
-    /// They lie as x does, so that they need no copy.
-    fn new_indices(&self, x: &Layout) -> Result<Tensor> {
-        Tensor::zeros(x.compact(&self.dims)?, self.index_type())
-    }
 }
 
 pub(super) fn lower(
     key: PoolingKey,
     pass: Pass,
-    tensors: &LayerTensors<'_>,
+    tensors: &NamedTensors<'_>,
     whole: &mut Whole<'_, '_>,
 ) -> Result<()> {
-    let x = tensors.first(&["x", "dx"]).shaped();
+    let (x, y, named_indices) = match (&tensors.inputs[..], &tensors.outputs[..]) {
+        ([indices @ .., dy], [dx]) if pass.is_backward() => (dx.shaped(), dy, indices.first()),
+        ([x], [y, indices @ ..]) => (x.shaped(), y, indices.first()),
+        _ => unreachable!("the tensors fit the signature"),
+    };
     let geometry = key.geometry(&x.dims)?;
     let rank = x.rank() + 1 - geometry.channel_axis;
-    let y = tensors.checked(&["y", "dy"], &geometry.dims)?.with_rank(rank);
-    let indices = tensors.optional(INDICES, &geometry.dims)?.filter(|indices| !indices.is_skipped);
-    if let Some(indices) = tensors.find(INDICES) {
+    let y = y.checked(&geometry.dims)?.with_rank(rank);
+    let indices =
+        checked_if_any(named_indices, &geometry.dims)?.filter(|indices| !indices.is_skipped);
+    if let Some(indices) = named_indices {
         indices.expect_type(|found| found == geometry.index_type(), geometry.index_type())?;
         if geometry.taps() > i32::MAX as usize {
             let what = format_args!("training a max pooling with {} taps", geometry.taps());

@@ -2,17 +2,17 @@
 
 mod steps;
 
-use std::slice;
-
 pub(super) use steps::{reduce, reduce_backward, side_by_side};
 
-use super::{Layer, LayerTensors};
+use super::LayerKey;
 use crate::ops::Names::These;
-use crate::ops::{Call, Operator, Pass, Signature, apply_to_inputs, context_and_plan};
+use crate::ops::arguments::one;
+use crate::ops::named::NamedTensors;
+use crate::ops::{Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
 use crate::plan::Whole;
 use crate::primitive::Reduction;
-use crate::tensor::resolve_axis;
-use crate::{Context, Error, Format, Layout, MAX_RANK, Output, Result, Tensor, TensorRef};
+use crate::tensor::{Spec, resolve_axis};
+use crate::{Context, Error, Input, MAX_RANK, Output, Result, Tensor, TensorRef};
 
 pub(super) const SIGNATURES: &[Signature] = &[
     Signature::new(Pass::Forward, These(&["x"]), These(&["y"])),
@@ -84,31 +84,41 @@ impl<'a> Reduce<'a> {
         self
     }
 
-    context_and_plan!(|this| Operator::Layer(Layer::Reduce(this.key)));
-
     /// Computes y from x.
-    pub fn forward<'o>(&self, x: &TensorRef<'_>, y: impl Into<Output<'o>>) -> Result<()> {
-        self.run(Pass::Forward, slice::from_ref(x), &mut [y.into()])
+    pub fn forward<'o>(&self, x: impl Input, y: impl Into<Output<'o>>) -> Result<()> {
+        self.run(Pass::Forward, &one(&x)?, &mut [y.into()])
     }
 
     /// Returns y as a new plain tensor, in the type of x.
-    pub fn apply(&self, x: &TensorRef<'_>) -> Result<Tensor> {
-        let dims = self.key.output_dims(x.dims(), &self.key.reduced_axes(x.dims().len())?);
-        Tensor::produce(Layout::new(&dims, Format::Plain)?, x.data_type(), |y| self.forward(x, y))
+    pub fn apply(&self, x: impl Input) -> Result<Tensor> {
+        apply(self, &one(&x)?)
     }
-
-    apply_to_inputs!(x);
 
     /// Computes the gradient dx from the output's gradient dy. A sum and a mean read only the dims of x.
     pub fn backward<'o>(
         &self,
-        x: &TensorRef<'_>,
-        dy: &TensorRef<'_>,
+        x: impl Input,
+        dy: impl Input,
         dx: impl Into<Output<'o>>,
     ) -> Result<()> {
-        self.run(Pass::Backward, &[*x, *dy], &mut [dx.into()])
+        self.run(Pass::Backward, &[x.tensor()?, dy.tensor()?], &mut [dx.into()])
     }
 }
+
+impl Definition for Reduce<'_> {
+    #[inline]
+    fn key(&self, _: &[TensorRef<'_>]) -> OperatorKey {
+        OperatorKey::Layer(LayerKey::Reduce(self.key))
+    }
+
+    fn result(&self, inputs: &[TensorRef<'_>]) -> Result<Spec> {
+        let x = &inputs[0];
+        let reduced = self.key.reduced_axes(x.dims().len())?;
+        Spec::plain(&self.key.output_dims(x.dims(), &reduced), x.data_type())
+    }
+}
+
+impl_operator!(Reduce);
 
 impl ReduceKey {
     /// In rising order. As in PyTorch, a scalar takes the axes 0 and -1.
@@ -134,12 +144,13 @@ impl ReduceKey {
 pub(super) fn lower(
     key: ReduceKey,
     pass: Pass,
-    tensors: &LayerTensors<'_>,
+    NamedTensors { inputs, outputs, .. }: &NamedTensors<'_>,
     whole: &mut Whole<'_, '_>,
 ) -> Result<()> {
-    let x = tensors.first(&["x"]).shaped();
+    let x = inputs[0].shaped();
     let axes = key.reduced_axes(x.rank())?;
-    let mut y = tensors.checked(&["y", "dy"], &key.output_dims(&x.dims, &axes))?;
+    // The backward pass has dy in the place of y.
+    let mut y = inputs.get(1).unwrap_or(&outputs[0]).checked(&key.output_dims(&x.dims, &axes))?;
     if !key.keeps_dims {
         y = axes.iter().fold(y, |y, &axis| y.with_new_axis(axis));
     }
@@ -150,7 +161,7 @@ pub(super) fn lower(
     }
     whole.prefers_kernels("oneDNN's reduction skips NaN, and lets a long sum drift");
     match pass.is_backward() {
-        true => reduce_backward(whole, key.function, [&x, &y, &tensors.checked(&["dx"], &x.dims)?]),
+        true => reduce_backward(whole, key.function, [&x, &y, &outputs[0].checked(&x.dims)?]),
         false => reduce(whole, key.function, &x, &y),
     }
 }
