@@ -131,11 +131,11 @@ fn add_terms(
     is_in_place: bool,
 ) -> Result<()> {
     let has_partial_sums = tile.places.len() > 2;
-    let stand_in = |index, place: &Place, _: &[usize]| {
+    let staging = |index, place: &Place, _: &[usize]| {
         let holds_partial_sums = place.data_type == precision && (is_in_place || !place.accumulate);
         (index == 0 && has_partial_sums && !holds_partial_sums).then_some(precision)
     };
-    stage.staged(tile, Outputs::First, stand_in, |stage, mut tile| {
+    stage.staged(tile, Outputs::First, staging, |stage, mut tile| {
         let (mut total, terms) = (tile.places.remove(0), mem::take(&mut tile.places));
         total.streams &= !has_partial_sums;
         add_in_groups(stage, &tile, total, &terms, precision)

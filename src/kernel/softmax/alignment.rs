@@ -3,10 +3,11 @@
 //! A vector that straddles two lines takes up to twice as long to load or store. No result may depend on
 //! an address, so the order of a lane's sum stays: only whole lanes move, and the pass that writes a row.
 
+use super::Lanes;
 use super::pattern::Pattern;
 use super::slots::{Cursors, INPUT, OUTPUT, Offsets, each_slot};
+use super::strategy::Schedule;
 use super::walk::{Run, Walk};
-use super::{Chunking, Lanes};
 use crate::kernel::vector::{LINE, Partial};
 
 /// From this many quads on, the columns of a tile repay a partial strip.
@@ -25,9 +26,8 @@ pub(super) struct Strips {
 pub(super) fn alignable_columns(lanes: &Lanes, pattern: Pattern, quad: usize) -> Option<usize> {
     let columns = lanes.dims[2];
     let keeps_offset = lanes.operands[OUTPUT].strides[1].is_multiple_of(LINE);
-    let is_alone = lanes.chunking == Chunking::Whole && !lanes.has_limits;
-    (pattern == Pattern::Columns && columns >= MIN_STRIPS * quad && keeps_offset && is_alone)
-        .then_some(columns)
+    let is_wide = pattern == Pattern::Columns && columns >= MIN_STRIPS * quad;
+    (is_wide && keeps_offset && lanes.are_read_whole()).then_some(columns)
 }
 
 impl Walk {
@@ -67,7 +67,9 @@ impl Walk {
     /// Whether the rows at these addresses are better written by `aligned_runs`.
     #[inline]
     pub(super) fn aligns_rows(&self, at: &Cursors) -> bool {
-        let is_long = self.pattern == Pattern::ROW && self.steps >= MIN_STEPS && !self.can_fuse;
+        let is_long = self.pattern == Pattern::ROW
+            && self.steps >= MIN_STEPS
+            && self.schedule != Schedule::Fusable;
         self.settings.ports[OUTPUT].streams() || is_long && self.gains_from_shift(at)
     }
 

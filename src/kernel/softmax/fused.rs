@@ -17,7 +17,7 @@ use crate::kernel::vector::{Fill, Maximum, Partial, Quad, Vector};
 /// The longest row of [`one_short_row`].
 pub(super) const SHORT_ROW: usize = 16;
 
-/// A [`BatchLoop`](super::batch::BatchLoop) for a walk that [`can_fuse`](super::walk::Walk::can_fuse).
+/// A [`BatchLoop`](super::batch::BatchLoop) for a walk that is [`Fusable`](super::strategy::Schedule::Fusable).
 pub(super) unsafe fn all_passes<V: Vector, K: Specialisation, P: Sweeps>(batch: &Batch<'_>) {
     V::enter(
         #[inline(always)]

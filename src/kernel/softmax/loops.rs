@@ -10,6 +10,7 @@ use super::fused::{SHORT_ROW, all_passes, one_short_row};
 use super::pattern::Pattern;
 use super::prefix;
 use super::step::{MAXIMUM, Plain, SUM, Specialisation, Typed};
+use super::strategy::Schedule;
 use super::temperatures::find_scales;
 use super::walk::Walk;
 use super::{Chunking, Function, Kept, Lanes};
@@ -38,12 +39,8 @@ impl Loops {
 
     fn of_function<V: Vector, P: Sweeps>(lanes: &Lanes, walk: &Walk) -> Self {
         if const { specialises::<V>() } && walk.is_plain {
-            if walk.pattern == Pattern::ROW
-                && lanes.dims[0] == 1
-                && walk.len <= SHORT_ROW
-                && lanes.chunking == Chunking::Whole
-                && !lanes.has_limits
-            {
+            let is_one_row = walk.pattern == Pattern::ROW && lanes.dims[0] == 1;
+            if is_one_row && walk.len <= SHORT_ROW && lanes.are_read_whole() {
                 return Self::only(one_short_row::<V, P>);
             }
             return Self::specialised::<V, Plain, P>(lanes, walk);
@@ -57,7 +54,8 @@ impl Loops {
 
     fn specialised<V: Vector, K: Specialisation, P: Sweeps>(lanes: &Lanes, walk: &Walk) -> Self {
         let scales = lanes.function.has_temperatures.then_some(find_scales::<V> as BatchLoop);
-        if const { specialises::<V>() && (K::IS_PLAIN || !P::HAS_MAXIMUM) } && walk.can_fuse {
+        let is_fusable = walk.schedule == Schedule::Fusable;
+        if const { specialises::<V>() && (K::IS_PLAIN || !P::HAS_MAXIMUM) } && is_fusable {
             return Self {
                 measure: scales.into_iter().collect(),
                 ..Self::only(all_passes::<V, K, P>)

@@ -1,7 +1,7 @@
 //! Softmax and log_softmax, forward and backward, on any axis.
 //!
-//! `choice` and `walk` lay the lanes out in quads, `batch` and `fused` loop over them, and `forward` and
-//! `backward` hold the arithmetic, which knows nothing of shapes.
+//! `choice`, `strategy` and `walk` lay the lanes out in quads, `batch` and `fused` loop over them, and
+//! `forward` and `backward` hold the arithmetic, which knows nothing of shapes.
 
 mod alignment;
 mod backward;
@@ -17,6 +17,7 @@ mod prefix;
 mod run;
 mod slots;
 mod step;
+mod strategy;
 mod temperatures;
 mod walk;
 
@@ -90,6 +91,11 @@ pub(crate) struct Lanes {
 impl Lanes {
     pub(super) fn temperatures_index(&self) -> Option<usize> {
         self.function.has_temperatures.then_some(self.tensors().len())
+    }
+
+    /// Whether the kernel reads each lane from end to end, and not a chunk or a prefix of it.
+    fn are_read_whole(&self) -> bool {
+        self.chunking == Chunking::Whole && !self.has_limits
     }
 
     fn tensors(&self) -> &[Strided<3>] {

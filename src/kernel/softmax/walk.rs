@@ -1,35 +1,33 @@
 //! How a tile's lanes map onto quads, so that vectors stay full whatever the shape.
 //!
-//! The lanes that share quads are a group, and a group's quads are its steps.
+//! The lanes that share quads are a group, and a group's quads are its steps. `strategy` makes the
+//! decisions, and this file turns them into the offsets and counts that the loops read.
 
 use smallvec::SmallVec;
 
 use super::alignment::alignable_columns;
-use super::choice::{LONG_ROW_QUADS, MAX_STREAMS, widest_fit};
+use super::choice::widest_fit;
 use super::pattern::Pattern;
-use super::slots::{self, AHEAD, BUFFER, DY, INPUT, OUTPUT, Offsets, each_slot};
-use super::step::{Logits, Settings};
-use super::{Chunking, Kept, Lanes};
+use super::slots::{self, AHEAD, BUFFER, OUTPUT, Offsets, each_slot};
+use super::step::Settings;
+use super::strategy::{Lookahead, Schedule, Strategy};
+use super::{Chunking, Lanes};
 use crate::DataType;
-use crate::kernel::vector::{MAX_WIDTH, Partial, Port};
-use crate::kernel::{MAX_TERMS, Strided, uniform_type};
+use crate::kernel::vector::{MAX_WIDTH, Partial};
+use crate::kernel::{MAX_TERMS, Strided};
 use crate::runtime::cpu::InstructionSet;
 
-/// The elements in a batch of groups, which stay in the first-level cache from one pass to the next.
-const BATCH_LEN: usize = 2048;
-/// Wide columns are walked so many positions at a time, each a long run of memory.
+/// The steps that [`Schedule::Across`] takes in each group at a time.
 const STEPS_ACROSS: usize = 4;
-/// A smaller tile is likely all of a tensor that is in the cache, and prefetching past its end is slow.
-const MIN_PREFETCHED: usize = 8192;
-/// How far ahead to prefetch within a lane.
-const NEARBY_STEPS: usize = 8;
-/// How many bytes ahead a gradient prefetches, if it takes each group through both passes at once.
+/// How many steps ahead [`Lookahead::WithinLane`] prefetches.
+const LANE_LEAD: usize = 8;
+/// How many bytes ahead [`Lookahead::Stream`] prefetches.
 const STREAM_LEAD: usize = 2048;
-/// The most groups in a batch, of the widest vectors.
+/// The most groups in a batch of the widest vectors.
 pub(super) const MAX_GROUPS: usize = 16;
 
-/// The operand of a slot that has none.
-const STILL: Strided<3> = Strided {
+/// The operand of a slot that has none. It never moves.
+const UNUSED: Strided<3> = Strided {
     data_type: DataType::F32,
     accumulate: false,
     is_far: false,
@@ -38,7 +36,7 @@ const STILL: Strided<3> = Strided {
     block: 1,
 };
 
-/// Steps that have the same elements, each the walk's `step_stride` after the last.
+/// Steps that fill the same elements of their quads. Each lies the walk's `step_stride` after the last.
 #[derive(Clone, Copy)]
 pub(super) struct Run {
     pub(super) count: usize,
@@ -51,14 +49,14 @@ impl Run {
     pub(super) const FIRST_STEP: Self = Self { count: 1, fill: Partial::full(0), start: [0; _] };
 }
 
-/// Groups that have the same elements: `lines` of `groups` each.
+/// A grid of groups that fill the same elements of their quads: `lines` lines of `groups` groups.
 pub(super) struct Region {
     pub(super) lines: usize,
     pub(super) groups: usize,
     pub(super) start: Offsets,
     pub(super) line_stride: Offsets,
     pub(super) group_stride: Offsets,
-    /// Together, they cover a group. The first has all the group's lanes.
+    /// The runs that cover one group. The first has all of the group's lanes.
     pub(super) runs: Vec<Run>,
 }
 
@@ -67,6 +65,7 @@ pub(super) struct Walk {
     pub(super) set: InstructionSet,
     pub(super) width: usize,
     pub(super) pattern: Pattern,
+    pub(super) schedule: Schedule,
     pub(super) len: usize,
     pub(super) steps: usize,
     pub(super) step_stride: Offsets,
@@ -74,127 +73,93 @@ pub(super) struct Walk {
     pub(super) regions: SmallVec<[Region; 1]>,
     /// Whether the tensors are of the kind [`Plain`](super::step::Plain).
     pub(super) is_plain: bool,
-    /// Whether each group can go through all passes before the next: it is one step, or a short lane of a gradient.
-    pub(super) can_fuse: bool,
-    /// The start of the whole step that ends with the lane, if places may be written twice.
+    /// The start of the whole step that ends with the lane, if an element may be written twice.
     pub(super) overlapping_tail: Option<Offsets>,
-    /// The tile's columns, if it can start its strips of them on a cache line.
+    /// The number of the tile's columns, if their strips can be moved onto cache lines.
     pub(super) alignable_columns: Option<usize>,
-    /// Whether to take a few steps in all groups before the next few.
-    goes_across: bool,
     /// How many bytes ahead of a step each of the three prefetching slots stands.
     pub(super) leads: [usize; 3],
     pub(super) settings: Settings,
-    /// For each slot, the index of its operand.
+    /// The index of each slot's operand.
     pub(super) sources: [usize; slots::COUNT],
     pub(super) operands: [Strided<3>; slots::COUNT],
-    /// For chunks and temperatures, the row and the column of each element of a quad.
+    /// The row and the column of each element of a quad. Only chunks and temperatures need them.
     pub(super) lanes_of_elements: Vec<[usize; 2]>,
 }
 
 impl Walk {
     pub(super) fn new(lanes: &Lanes) -> Self {
         let (set, width, pattern) = widest_fit(lanes);
-        let (&Lanes { dims: [rows, len, columns], function, .. }, quad) = (lanes, 4 * width);
+        let [rows, len, columns] = lanes.dims;
         let steps = len.div_ceil(pattern.positions_per_step(width));
-        let is_of_long_rows = pattern == Pattern::ROW && steps >= LONG_ROW_QUADS;
-
-        let pitch = |operand: &Strided<3>| match pattern.rows_per_group(width) {
-            1 => width * operand.data_type.size(),
-            rows => rows / 4 * operand.strides[0],
-        };
-        let port = |operand: &Strided<3>| Port::new(operand, pitch(operand));
-        // Only a long row fills whole cache lines one after another.
-        let output =
-            Strided { streams: lanes.operands[0].streams && is_of_long_rows, ..lanes.operands[0] };
-        let may_buffer = (lanes.chunking == Chunking::Whole && !lanes.has_limits)
-            || lanes.kept == Kept::InOutput;
-        let buffers_in_output = may_buffer && is_of_long_rows && output.can_buffer();
-        // The next long lane of a gradient would push this one out of the cache.
-        let goes_across = pattern == Pattern::Columns
-            && columns >= 2 * quad
-            && (MAX_STREAMS + 1..=MAX_TERMS).contains(&len);
-        let fetches_nearby =
-            function.is_backward && !goes_across && steps * quad > BATCH_LEN && !output.streams;
-        let sources = sources(lanes, buffers_in_output, output.streams, fetches_nearby);
+        let strategy = Strategy { lanes, width, pattern, steps };
+        let sources = strategy.sources();
         let operands = each_slot!(|slot| match sources[slot] {
-            0 => output,
-            index => lanes.operands.get(index).copied().unwrap_or(STILL),
+            OUTPUT => strategy.output(),
+            index => lanes.operands.get(index).copied().unwrap_or(UNUSED),
         });
-
-        let logits = match function {
-            _ if function.has_bias => Logits::Biased,
-            _ if function.is_scaled() => Logits::Scaled,
-            _ => Logits::Raw,
-        };
-
         let mut walk = Self {
             set,
             width,
             pattern,
+            schedule: strategy.schedule(),
             len,
             steps,
-            step_stride: [0; _],
-            groups_per_batch: MAX_GROUPS * MAX_WIDTH / width,
-            regions: SmallVec::new(),
-            is_plain: uniform_type(lanes.tensors()) == Some(DataType::F32)
-                && output.can_buffer()
-                && logits == Logits::Raw,
-            can_fuse: false,
-            overlapping_tail: None,
-            alignable_columns: alignable_columns(lanes, pattern, quad),
-            goes_across,
-            leads: [0; _],
-            settings: Settings {
-                ports: std::array::from_fn(|slot| port(&operands[slot])),
-                buffers_in_output,
-                masked: function.masked_value(),
-                scale: 1.0,
-                has_temperatures: function.has_temperatures,
-                logits,
-                prefetches: rows * len * columns >= MIN_PREFETCHED,
-            },
+            is_plain: strategy.is_plain(),
+            alignable_columns: alignable_columns(lanes, pattern, 4 * width),
+            settings: strategy.settings(&operands),
             sources,
             operands,
             lanes_of_elements: match lanes.chunking {
-                Chunking::Whole if !function.has_temperatures => Vec::new(),
-                _ => (0..quad).map(|index| pattern.lane_of(index, width)).collect(),
+                Chunking::Whole if !lanes.function.has_temperatures => Vec::new(),
+                _ => (0..4 * width).map(|index| pattern.lane_of(index, width)).collect(),
             },
+            // The remaining fields follow from those above.
+            step_stride: [0; _],
+            overlapping_tail: None,
+            regions: SmallVec::new(),
+            groups_per_batch: 0,
+            leads: [0; _],
         };
         walk.step_stride = walk.offsets_of_step(walk.period());
+        walk.overlapping_tail = walk.last_whole_step();
         walk.add_regions(rows, columns);
-
-        let (positions, is_blocked) =
-            (pattern.positions_per_step(width), operands.iter().any(|operand| operand.block > 1));
-        if len > positions && !is_blocked && !output.accumulate {
-            walk.overlapping_tail =
-                Some(each_slot!(|slot| operands[slot].offset_in_lane(len - positions)));
-        }
-        let most_steps =
-            if matches!(pattern, Pattern::Interleaved { .. }) { MAX_TERMS } else { MAX_STREAMS };
-        let is_short = function.is_backward && steps <= most_steps;
-        walk.can_fuse = lanes.chunking == Chunking::Whole
-            && !(output.streams || lanes.has_limits)
-            && (steps == 1 || is_short);
-        let is_one_stream = function.is_backward && (walk.can_fuse || walk.goes_across);
-        if is_one_stream {
-            // These loads are long runs, which a CPU follows by itself while they are near.
-            walk.settings.prefetches &= lanes.operands[INPUT].is_far;
-        }
-        let is_halved = function.has_bias || (walk.is_plain && pattern != Pattern::ROW);
-        let batch_len = if is_halved { BATCH_LEN / 2 } else { BATCH_LEN };
-        let wanted =
-            if walk.goes_across { walk.regions[0].groups } else { batch_len / (quad * steps) };
-        walk.groups_per_batch = wanted.clamp(1, walk.groups_per_batch);
-        walk.leads = std::array::from_fn(|slot| match slot {
-            _ if fetches_nearby => NEARBY_STEPS * walk.step_stride[AHEAD + slot],
-            OUTPUT => usize::from(is_one_stream) * STREAM_LEAD / 2,
-            _ if is_one_stream && pattern != Pattern::Columns => {
-                STREAM_LEAD.max(walk.regions[0].group_stride[AHEAD + slot])
-            }
-            _ => walk.groups_per_batch * walk.regions[0].group_stride[AHEAD + slot],
-        });
+        walk.groups_per_batch = walk.groups_in(strategy.batch_len());
+        let lookahead = strategy.lookahead();
+        walk.leads = std::array::from_fn(|slot| walk.lead(lookahead, slot));
         walk
+    }
+
+    /// Such a step overlaps the one before it, so it must overwrite, and it cannot straddle blocks.
+    fn last_whole_step(&self) -> Option<Offsets> {
+        let positions = self.pattern.positions_per_step(self.width);
+        let is_blocked = self.operands.iter().any(|operand| operand.block > 1);
+        (self.len > positions && !is_blocked && !self.operands[OUTPUT].accumulate)
+            .then(|| each_slot!(|slot| self.operands[slot].offset_in_lane(self.len - positions)))
+    }
+
+    /// The groups in a batch of about `batch_len` elements, as far as their statistics have room.
+    fn groups_in(&self, batch_len: usize) -> usize {
+        let wanted = match self.schedule {
+            Schedule::Across => self.regions[0].groups,
+            _ => batch_len / (4 * self.width * self.steps),
+        };
+        wanted.clamp(1, MAX_GROUPS * MAX_WIDTH / self.width)
+    }
+
+    /// How many bytes ahead a pass prefetches in the name of the output, the input or dy.
+    fn lead(&self, lookahead: Lookahead, slot: usize) -> usize {
+        let group_stride = self.regions[0].group_stride[AHEAD + slot];
+        match (lookahead, slot) {
+            (Lookahead::WithinLane, _) => LANE_LEAD * self.step_stride[AHEAD + slot],
+            (Lookahead::Stream, OUTPUT) => STREAM_LEAD / 2,
+            // The same batch's last pass is yet to write the output.
+            (Lookahead::NextBatch, OUTPUT) => 0,
+            (Lookahead::Stream, _) if self.pattern != Pattern::Columns => {
+                STREAM_LEAD.max(group_stride)
+            }
+            _ => self.groups_per_batch * group_stride,
+        }
     }
 
     /// Covers the tile with a region of full groups, and one for the lanes that are left.
@@ -205,6 +170,7 @@ impl Walk {
         let down = |count: usize| each_slot!(|slot| count * row_stride[slot]);
         let across = |count: usize| each_slot!(|slot| count * column_stride[slot]);
         if pattern == Pattern::Columns {
+            // A group is a strip of columns, one quad wide.
             let (quad, full) = (4 * width, Partial::full(width));
             let (strips, rest) = (columns / quad, columns % quad);
             match strips {
@@ -214,6 +180,7 @@ impl Walk {
             let (start, fill) = (across(strips * quad), Partial::packed(rest, width));
             self.add_region([rest.min(1), rows], start, [down(0), down(1)], fill);
         } else {
+            // A group is `height` rows.
             let height = pattern.rows_per_group(width);
             let (groups, rest, strides) = (rows / height, rows % height, [down(0), down(height)]);
             let fill = |rows| pattern.fill_of_rows(rows, width);
@@ -235,6 +202,12 @@ impl Walk {
         if !self.settings.buffers_in_output {
             group_stride[BUFFER] = self.offsets_of_step(self.steps)[BUFFER];
         }
+        let runs = self.runs(present);
+        self.regions.push(Region { lines, groups, start, line_stride, group_stride, runs });
+    }
+
+    /// The runs of a group whose lanes fill the `present` elements: its whole steps, and then any partial one.
+    fn runs(&self, present: Partial) -> Vec<Run> {
         let (positions, period) = (self.pattern.positions_per_step(self.width), self.period());
         let (whole, rest) = (self.len / positions, self.len % positions);
         let run_from = |first: usize, count: usize, positions: usize| Run {
@@ -242,22 +215,19 @@ impl Walk {
             fill: self.pattern.fill_of_positions(positions, self.width).and(present),
             start: self.offsets_of_step(first),
         };
-        let longest = if self.goes_across { STEPS_ACROSS } else { MAX_TERMS };
+        let longest = if self.schedule == Schedule::Across { STEPS_ACROSS } else { MAX_TERMS };
         let mut runs = Vec::with_capacity(period + 1);
         for phase in 0..period {
             for first in (phase..whole).step_by(period * longest) {
-                runs.push(run_from(
-                    first,
-                    (whole - first).div_ceil(period).min(longest),
-                    positions,
-                ));
+                let count = (whole - first).div_ceil(period).min(longest);
+                runs.push(run_from(first, count, positions));
             }
         }
         runs.extend((rest > 0).then(|| run_from(whole, 1, rest)));
-        self.regions.push(Region { lines, groups, start, line_stride, group_stride, runs });
+        runs
     }
 
-    /// A block of several steps breaks their even spacing, so that many runs take them in turn.
+    /// The steps in the largest block. Only steps that far apart are evenly spaced, and can form a run.
     fn period(&self) -> usize {
         let positions = self.pattern.positions_per_step(self.width);
         self.operands.iter().map(|operand| operand.block).fold(1, usize::max).div_ceil(positions)
@@ -275,34 +245,4 @@ impl Walk {
         }
         offsets
     }
-}
-
-/// The operand of each slot. The scratch, which comes after the others, stands in for missing ones.
-fn sources(
-    lanes: &Lanes,
-    buffers_in_output: bool,
-    streams: bool,
-    fetches_nearby: bool,
-) -> [usize; slots::COUNT] {
-    let scratch = lanes.operands.len();
-    let or_scratch = |exists: bool, index| if exists { index } else { scratch };
-    let dy = or_scratch(lanes.function.has_second_input(), 2);
-    // A pass fetches for the other passes, or for itself. Fetching a streamed output would undo its gain.
-    let ahead = if fetches_nearby {
-        [DY, INPUT, OUTPUT]
-    } else {
-        [or_scratch(!streams, OUTPUT), INPUT, dy]
-    };
-    [
-        OUTPUT,
-        INPUT,
-        dy,
-        or_scratch(lanes.is_masked, lanes.function.mask_index()),
-        or_scratch(buffers_in_output, OUTPUT),
-        or_scratch(lanes.chunking != Chunking::Whole || lanes.has_limits, scratch - 1),
-        lanes.temperatures_index().unwrap_or(scratch),
-        ahead[0],
-        ahead[1],
-        ahead[2],
-    ]
 }

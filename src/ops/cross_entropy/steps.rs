@@ -77,7 +77,7 @@ impl LossPlaces {
         }
         let has = [&self.gradient, &self.losses, &self.d_losses].map(Option::is_some);
         let outputs = if self.gradient.is_some() { Outputs::First } else { Outputs::None };
-        let stand_in = |index, place: &Place, dims: &[usize]| {
+        let staging = |index, place: &Place, dims: &[usize]| {
             let fits =
                 index >= self.full_tensors() || place.is_contiguous_along(dims.len() - 1, dims);
             (!fits).then_some(if runner == Runner::Exact { DataType::F64 } else { place.data_type })
@@ -85,7 +85,7 @@ impl LossPlaces {
         self.nest(dims, lane).boxes().into_iter().try_for_each(|piece| {
             builder.tiled(piece, TILE, |stage, tile| {
                 let tile = if runner == Runner::Vector { transposed_if_short(tile) } else { tile };
-                stage.staged(tile, outputs, stand_in, |stage, tile| {
+                stage.staged(tile, outputs, staging, |stage, tile| {
                     let tile = tile.lanes();
                     let lanes = LossLanes::new(tile.shape(), &tile.operands(), has);
                     match runner {

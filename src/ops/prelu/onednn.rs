@@ -23,7 +23,7 @@ pub(super) fn lower(
     {
         let mut plain = place.clone();
         if !place.suits_onednn(dims) {
-            plain = builder.stand_in_for(&place, dims)?;
+            plain = builder.staging_for(&place, dims)?;
             builder.copy(Nest::new(dims, [plain.clone(), place]))?;
         }
         arguments.push(plain);
@@ -37,7 +37,7 @@ pub(super) fn lower(
         arguments.push(match place {
             Some(place) if place.suits_onednn(dims) && !is_aliased => place,
             Some(place) => {
-                let plain = builder.stand_in_for(&place, dims)?;
+                let plain = builder.staging_for(&place, dims)?;
                 copies_out.push(Nest::new(dims, [place, plain.clone()]));
                 plain
             }

@@ -199,7 +199,7 @@ impl SoftmaxSteps {
         let mut limits = self.limiting.take(stage, &mut tile);
         let last = table.or(limits.take_if(|_| has_limits).map(|limits| limits.place));
         let is_masked = self.mask_by(stage, &mut tile, limits)?;
-        let stand_in = |index, place: &Place, dims: &[usize]| {
+        let staging = |index, place: &Place, dims: &[usize]| {
             let fastest = dims.len() - 1;
             let fits = index >= self.function.mask_index() + usize::from(is_masked)
                 || place.is_contiguous_along(fastest, dims)
@@ -208,7 +208,7 @@ impl SoftmaxSteps {
         };
         let outputs =
             if chunking == Chunking::Measure { Outputs::Unwritten } else { Outputs::First };
-        stage.staged(tile, outputs, stand_in, |stage, mut tile| {
+        stage.staged(tile, outputs, staging, |stage, mut tile| {
             tile.places.extend(last);
             let mut tile = tile.lanes();
             let kernel =

@@ -237,12 +237,12 @@ impl<'a> Builder<'a> {
     }
 
     /// Shared scratch that takes the place of a whole tensor, which the report counts as a copy.
-    pub(crate) fn stand_in_for(&mut self, place: &Place, dims: &[usize]) -> Result<Place> {
-        let stand_in = self.shared(DataType::F32, dims)?;
+    pub(crate) fn staging_for(&mut self, place: &Place, dims: &[usize]) -> Result<Place> {
+        let staging = self.shared(DataType::F32, dims)?;
         self.draft.report.staged_size =
-            self.draft.report.staged_size.saturating_add(stand_in.limit - stand_in.offset);
+            self.draft.report.staged_size.saturating_add(staging.limit - staging.offset);
         self.draft.report.reorders |= !place.is_dense(dims);
-        Ok(stand_in)
+        Ok(staging)
     }
 
     /// Shared scratch with a share for each thread: each share, and the running thread's own.

@@ -21,20 +21,20 @@ pub(crate) enum Outputs {
 }
 
 impl Stage<'_> {
-    /// Runs `body` on the tile, with dense scratch in place of each operand for which `stand_in`,
+    /// Runs `body` on the tile, with dense scratch in place of each operand for which `staging`,
     /// given its index and the dims, names an element type. An output is copied out afterwards, with
     /// its request, and an input is copied in before.
     pub(crate) fn staged(
         &mut self,
         mut tile: Nest,
         outputs: Outputs,
-        stand_in: impl Fn(usize, &Place, &[usize]) -> Option<DataType>,
+        staging: impl Fn(usize, &Place, &[usize]) -> Option<DataType>,
         body: impl FnOnce(&mut Self, Nest) -> Result<()>,
     ) -> Result<()> {
         let mut copies_out = Vec::new();
         for index in 0..tile.places.len() {
             let place = &tile.places[index];
-            let Some(data_type) = stand_in(index, place, &tile.dims) else {
+            let Some(data_type) = staging(index, place, &tile.dims) else {
                 continue;
             };
             // A result must not be rounded before it is added.
@@ -43,7 +43,7 @@ impl Stage<'_> {
             } else {
                 data_type
             };
-            let scratch = self.stand_in_for(place, data_type, &tile.dims);
+            let scratch = self.staging_for(place, data_type, &tile.dims);
             let original = std::mem::replace(&mut tile.places[index], scratch.clone());
             match outputs {
                 Outputs::First if index == 0 => copies_out.push(tile.over([original, scratch])),
@@ -56,7 +56,7 @@ impl Stage<'_> {
     }
 
     /// Scratch that takes the place of a tensor's tile, which the report counts as a copy.
-    pub(in crate::plan) fn stand_in_for(
+    pub(in crate::plan) fn staging_for(
         &mut self,
         place: &Place,
         data_type: DataType,
@@ -90,8 +90,7 @@ impl Stage<'_> {
         }
         if kernel.wants_rows() {
             return self.reusing_scratch(|stage| {
-                let rows =
-                    stage.stand_in_for(&nest.places[1], nest.places[1].data_type, &nest.dims);
+                let rows = stage.staging_for(&nest.places[1], nest.places[1].data_type, &nest.dims);
                 stage.copy_by_kernel(nest.over([rows.clone(), nest.places[1].clone()]))?;
                 stage.copy_by_kernel(nest.over([nest.places[0].clone(), rows]))
             });

@@ -58,12 +58,12 @@ impl Builder<'_> {
         self.tiled(piece, if is_one_run { 16 * TILE } else { TILE }, |stage, tile| {
             // Even a single element gets a last dim.
             let tile = if tile.dims.is_empty() { tile.keep(&[None]) } else { tile };
-            let stand_in = |index, place: &Place, dims: &[usize]| {
+            let staging = |index, place: &Place, dims: &[usize]| {
                 let fits =
                     place.is_contiguous_along(dims.len() - 1, dims) || takes_any_rows(index, place);
                 (!fits).then_some(place.data_type)
             };
-            stage.staged(tile, outputs, stand_in, |stage, tile| {
+            stage.staged(tile, outputs, staging, |stage, tile| {
                 body(stage, tile.plane());
                 Ok(())
             })

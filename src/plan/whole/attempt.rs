@@ -2,6 +2,7 @@
 
 use super::job::{Descs, Form, Job, JobTensor};
 use super::packed::panel_tag;
+use super::route::{Conversion, Route};
 use super::shaped::Shaped;
 use super::steps::Whole;
 use crate::plan::place::{Base, Place};
@@ -40,15 +41,6 @@ pub(super) struct Attempt {
     pub(super) routes: Vec<Route>,
 }
 
-pub(super) struct Route {
-    /// The dense tensor to copy through, not yet placed. `None` if the tensor will do as it is.
-    pub(super) stand_in: Option<Shaped>,
-    /// Between that and the layout that oneDNN chose, with its threads.
-    pub(super) reorder: Option<(Operation, usize)>,
-    /// Whether the tensor comes in that layout already, in place of a reorder.
-    pub(super) is_packed: bool,
-}
-
 impl Attempt {
     pub(super) fn is_tuned(&self) -> bool {
         !self.primitive.desc().implementation().starts_with("ref")
@@ -81,7 +73,8 @@ impl JobTensor {
         }
     }
 
-    fn stand_in(
+    /// The dense buffer that the tensor must pass through, unless the primitive can take it as it is.
+    fn staging(
         &self,
         precision: Precision,
         adaptation: Adaptation,
@@ -109,7 +102,7 @@ impl JobTensor {
     }
 
     pub(super) fn is_copied(&self, precision: Precision, takes_sum: bool) -> bool {
-        self.stand_in(precision, Adaptation::Least, takes_sum).is_some()
+        self.staging(precision, Adaptation::Least, takes_sum).is_some()
     }
 }
 
@@ -150,42 +143,53 @@ impl Whole<'_, '_> {
     ) -> Result<Attempt> {
         let (mut descs, mut routes, mut adds) = (Descs(Vec::new()), Vec::new(), false);
         for tensor in &job.tensors {
-            let stand_in = tensor.stand_in(precision, adaptation, job.takes_sum);
-            let near = stand_in.as_ref().unwrap_or(&tensor.shaped);
-            let laid_out = |tag| MemoryDesc::new(&near.dims, tensor.seen_type(precision), tag);
+            let staging = tensor.staging(precision, adaptation, job.takes_sum);
+            let plain = staging.as_ref().unwrap_or(&tensor.shaped);
+            let laid_out = |tag| MemoryDesc::new(&plain.dims, tensor.seen_type(precision), tag);
             let desc = match tensor.form {
-                _ if !tensor.is_chosen(adaptation) => near.desc(),
-                Form::Panels => laid_out(panel_tag(&near.dims, precision)?),
+                _ if !tensor.is_chosen(adaptation) => plain.desc(),
+                Form::Panels => laid_out(panel_tag(&plain.dims, precision)?),
                 _ => laid_out(FormatTag::ANY),
             };
-            adds |= near.place.accumulate && !tensor.is_chosen(adaptation);
+            adds |= plain.place.accumulate && !tensor.is_chosen(adaptation);
             descs.0.push((tensor.role, desc?));
-            routes.push(Route { stand_in, reorder: None, is_packed: false });
+            routes.push(Route { staging, conversion: Conversion::None });
         }
         let operation =
             (job.describe)(&descs).leaving_padding().then(adds.then(|| PostOp::sum(1.0)));
         let threads = self.threads_for(job.work());
         let primitive = self.builder.draft.primitive(operation.clone(), threads)?;
 
-        for (tensor, route) in
-            job.tensors.iter().zip(&mut routes).filter(|(tensor, _)| tensor.is_chosen(adaptation))
-        {
-            let near = route.stand_in.as_ref().unwrap_or(&tensor.shaped);
-            let (plain, chosen) =
-                (near.desc()?, primitive.desc().desc(tensor.role).expect("it has that role"));
-            if tensor.is_packed_as(near, chosen) {
-                route.is_packed = true;
-            } else if plain != *chosen || near.place.accumulate {
-                let [from, to] = if tensor.is_output { [chosen, &plain] } else { [&plain, chosen] };
-                let reorder = Operation::reorder(from, to).attributes(Attributes::inexact());
-                let (reorder, threads) = (
-                    reorder.then(near.place.accumulate.then(|| PostOp::sum(1.0))),
-                    self.threads_for(near.len()),
-                );
-                self.builder.draft.primitive(reorder.clone(), threads)?;
-                route.reorder = Some((reorder, threads));
+        for (tensor, route) in job.tensors.iter().zip(&mut routes) {
+            if tensor.is_chosen(adaptation) {
+                let plain = route.staging.as_ref().unwrap_or(&tensor.shaped);
+                let chosen = primitive.desc().desc(tensor.role).expect("it has that role");
+                route.conversion = self.conversion(tensor, plain, chosen)?;
             }
         }
         Ok(Attempt { operation, primitive, threads, precision, routes })
+    }
+
+    /// What leads between `plain`, which is the tensor or its staging buffer, and the layout that oneDNN chose.
+    fn conversion(
+        &mut self,
+        tensor: &JobTensor,
+        plain: &Shaped,
+        chosen: &MemoryDesc,
+    ) -> Result<Conversion> {
+        let desc = &plain.desc()?;
+        if tensor.is_packed_as(plain, chosen) {
+            return Ok(Conversion::Packed);
+        }
+        if desc == chosen && !plain.accumulates() {
+            return Ok(Conversion::None);
+        }
+        let (from, to) = if tensor.is_output { (chosen, desc) } else { (desc, chosen) };
+        let reorder = Operation::reorder(from, to).attributes(Attributes::inexact());
+        let operation = reorder.then(plain.accumulates().then(|| PostOp::sum(1.0)));
+        let threads = self.threads_for(plain.len());
+        // The attempt must fail now if oneDNN lacks this reorder.
+        self.builder.draft.primitive(operation.clone(), threads)?;
+        Ok(Conversion::Reorder { operation, threads })
     }
 }

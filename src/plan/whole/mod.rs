@@ -6,6 +6,7 @@
 mod attempt;
 mod job;
 mod packed;
+mod route;
 mod run;
 mod shaped;
 mod steps;

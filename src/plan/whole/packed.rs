@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::attempt::{Attempt, Precision};
 use super::job::{Form, Job, JobTensor};
+use super::route::Conversion;
 use super::shaped::Shaped;
 use super::steps::Whole;
 use crate::plan::packing::{Packing, Relayout};
@@ -34,15 +35,15 @@ pub(super) fn panel_tag(dims: &[usize], precision: Precision) -> Result<FormatTa
 }
 
 impl JobTensor {
-    /// Whether `near` is the whole of some packed weights, which can keep the layout of `chosen`.
-    pub(super) fn is_packed_as(&self, near: &Shaped, chosen: &MemoryDesc) -> bool {
-        let Place { base, offset, limit, data_type, .. } = near.place;
-        let is_whole =
-            matches!((base, offset), (Base::Input(_), 0)) && near.len() * data_type.size() == limit;
+    /// Whether `plain` is the whole of some packed weights, which can keep the layout of `chosen`.
+    pub(super) fn is_packed_as(&self, plain: &Shaped, chosen: &MemoryDesc) -> bool {
+        let Place { base, offset, limit, data_type, .. } = plain.place;
+        let is_whole = matches!((base, offset), (Base::Input(_), 0))
+            && plain.len() * data_type.size() == limit;
         let layout = chosen.layout().filter(|it| !chosen.is_opaque() && !it.has_gaps());
         matches!(self.form, Form::Packed | Form::Panels)
             && is_whole
-            && layout.is_some_and(|layout| is_modest(layout.len, near.len()))
+            && layout.is_some_and(|layout| is_modest(layout.len, plain.len()))
     }
 }
 
@@ -50,9 +51,10 @@ impl Whole<'_, '_> {
     /// The layout in which tuned code takes a job's packed weights, if that is in the types that it would take `plain` in.
     pub(crate) fn packed_desc(&mut self, packed: &Job<'_>, plain: &Job<'_>) -> Option<MemoryDesc> {
         let attempt = self.first_attempt(packed).filter(Attempt::is_tuned)?;
-        let gains = attempt.routes.iter().any(|route| route.is_packed)
-            && (attempt.precision == packed.precisions()[0]
-                || self.first_attempt(plain)?.precision == attempt.precision);
+        let gains =
+            attempt.routes.iter().any(|route| matches!(route.conversion, Conversion::Packed))
+                && (attempt.precision == packed.precisions()[0]
+                    || self.first_attempt(plain)?.precision == attempt.precision);
         attempt.primitive.desc().desc(Role::Weights).filter(|_| gains).cloned()
     }
 

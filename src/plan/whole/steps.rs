@@ -15,11 +15,17 @@ use crate::{Backend, DataType, Error, Result};
 /// Waking a thread costs about as much as copying this many elements.
 const ELEMENTS_PER_THREAD: usize = 16 * 1024;
 
+/// An output, and the scratch that steps write in its place until it is copied out.
+pub(super) struct WriteBack {
+    pub(super) output: Shaped,
+    pub(super) staging: Shaped,
+}
+
 pub(crate) struct Whole<'b, 'a> {
     pub(super) builder: &'b mut Builder<'a>,
     max_threads: usize,
-    /// Outputs, each with the scratch that stands in for it until the scope ends.
-    pending: Vec<[Shaped; 2]>,
+    /// The copies that the open scopes end with.
+    pending: Vec<WriteBack>,
     peak_scratch: usize,
 }
 
@@ -43,12 +49,17 @@ impl<'b, 'a> Whole<'b, 'a> {
     pub(crate) fn scoped<R>(&mut self, steps: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
         let (in_use, earlier) = (self.builder.draft.shared_size, self.pending.len());
         let result = steps(self)?;
-        for [output, stand_in] in self.pending.split_off(earlier).iter().rev() {
-            self.copy(output, stand_in)?;
+        for WriteBack { output, staging } in self.pending.split_off(earlier).iter().rev() {
+            self.copy(output, staging)?;
         }
         self.peak_scratch = self.peak_scratch.max(self.builder.draft.shared_size);
         self.builder.draft.shared_size = in_use;
         Ok(result)
+    }
+
+    /// Copies `staging` to the output when the current scope ends.
+    pub(super) fn write_back_later(&mut self, output: &Shaped, staging: &Shaped) {
+        self.pending.push(WriteBack { output: output.clone(), staging: staging.clone() });
     }
 
     pub(crate) fn backend(&self) -> Backend {
@@ -82,12 +93,12 @@ impl<'b, 'a> Whole<'b, 'a> {
     }
 
     /// Scratch that takes the place of a tensor, which the report counts as a copy.
-    pub(super) fn count_copy(&mut self, original: &Shaped, stand_in: &Shaped) {
+    pub(super) fn count_copy(&mut self, original: &Shaped, staging: &Shaped) {
         let report = &mut self.builder.draft.report;
-        let size = stand_in.len().saturating_mul(stand_in.place.data_type.size());
+        let size = staging.len().saturating_mul(staging.place.data_type.size());
         report.staged_size = report.staged_size.saturating_add(size);
         report.reorders |= original.place.blocking.is_some()
-            || !original.permuted(&stand_in.order()).is_row_major();
+            || !original.permuted(&staging.order()).is_row_major();
     }
 
     /// An input under other dims, by way of a copy if need be.
@@ -107,9 +118,9 @@ impl<'b, 'a> Whole<'b, 'a> {
     }
 
     pub(super) fn copied(&mut self, input: &Shaped, data_type: DataType) -> Result<Shaped> {
-        let stand_in = self.typed_scratch(data_type, &input.dims)?;
-        self.count_copy(input, &stand_in);
-        self.copy(&stand_in, input).map(|()| stand_in)
+        let staging = self.typed_scratch(data_type, &input.dims)?;
+        self.count_copy(input, &staging);
+        self.copy(&staging, input).map(|()| staging)
     }
 
     /// An output under other dims, by way of a copy at the end of the scope if need be.
@@ -117,10 +128,10 @@ impl<'b, 'a> Whole<'b, 'a> {
         if let Some(view) = output.reshaped(dims) {
             return Ok(view);
         }
-        let stand_in = self.typed_scratch(output.wide_type(), &output.dims)?;
-        self.count_copy(output, &stand_in);
-        self.pending.push([output.clone(), stand_in.clone()]);
-        Ok(stand_in.reshaped(dims).expect("it is dense"))
+        let staging = self.typed_scratch(output.wide_type(), &output.dims)?;
+        self.count_copy(output, &staging);
+        self.write_back_later(output, &staging);
+        Ok(staging.reshaped(dims).expect("it is dense"))
     }
 
     /// What several steps add to, in f32, and what is the output once the scope ends.
@@ -129,7 +140,7 @@ impl<'b, 'a> Whole<'b, 'a> {
         if output.is_16_bit() {
             total = self.scratch_like(output, &output.dims)?;
             self.count_copy(output, &total);
-            self.pending.push([output.clone(), total.clone()]);
+            self.write_back_later(output, &total);
         }
         if !total.accumulates() {
             self.fill(&total, 0.0)?;

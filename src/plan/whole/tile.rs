@@ -3,6 +3,7 @@
 use std::iter::zip;
 
 use super::shaped::Shaped;
+use super::steps::WriteBack;
 use crate::kernel::layers::spread::Clearing;
 use crate::kernel::layers::{LayerKernel, SlabShape};
 use crate::plan::place::Place;
@@ -13,8 +14,8 @@ pub(crate) struct Tile<'s, 'd> {
     stage: &'s mut Stage<'d>,
     /// It has the loops over the tiles.
     nest: Nest,
-    /// Outputs, each with the scratch that stands in for it until the tile ends.
-    pending: Vec<[Shaped; 2]>,
+    /// The copies that the tile ends with.
+    pending: Vec<WriteBack>,
 }
 
 impl<'s, 'd> Tile<'s, 'd> {
@@ -27,7 +28,10 @@ impl<'s, 'd> Tile<'s, 'd> {
         let mut tile = Self { stage, nest, pending: Vec::new() };
         body(&mut tile)?;
         let pending = std::mem::take(&mut tile.pending);
-        pending.iter().rev().try_for_each(|[output, stand_in]| tile.copy(output, stand_in))
+        pending
+            .iter()
+            .rev()
+            .try_for_each(|WriteBack { output, staging }| tile.copy(output, staging))
     }
 
     /// Row-major scratch.
@@ -57,9 +61,9 @@ impl<'s, 'd> Tile<'s, 'd> {
         if let Some(view) = input.reshaped(dims).filter(Shaped::suits_kernels) {
             return Ok(view);
         }
-        let stand_in = self.stand_in_for(input);
-        self.copy(&stand_in, input)?;
-        Ok(stand_in.reshaped(dims).expect("it is dense"))
+        let staging = self.staging_for(input);
+        self.copy(&staging, input)?;
+        Ok(staging.reshaped(dims).expect("it is dense"))
     }
 
     /// An output under other dims, likewise. Kernels add to one of f64, so its stand-in starts as a copy.
@@ -67,12 +71,12 @@ impl<'s, 'd> Tile<'s, 'd> {
         if let Some(view) = output.reshaped(dims).filter(Shaped::suits_kernels) {
             return Ok(view);
         }
-        let stand_in = self.stand_in_for(output);
+        let staging = self.staging_for(output);
         if output.data_type() == DataType::F64 {
-            self.copy(&stand_in, output)?;
+            self.copy(&staging, output)?;
         }
-        self.pending.push([output.clone(), stand_in.clone()]);
-        Ok(stand_in.reshaped(dims).expect("it is dense"))
+        self.pending.push(WriteBack { output: output.clone(), staging: staging.clone() });
+        Ok(staging.reshaped(dims).expect("it is dense"))
     }
 
     pub(crate) fn read(&mut self, input: &Shaped) -> Result<Shaped> {
@@ -85,11 +89,9 @@ impl<'s, 'd> Tile<'s, 'd> {
         Ok(self.write_as(&once, &once.dims)?.broadcast(&output.dims))
     }
 
-    fn stand_in_for(&mut self, shaped: &Shaped) -> Shaped {
-        Shaped::new(
-            self.stage.stand_in_for(&shaped.place, shaped.wide_type(), &shaped.dims),
-            &shaped.dims,
-        )
+    fn staging_for(&mut self, shaped: &Shaped) -> Shaped {
+        let place = self.stage.staging_for(&shaped.place, shaped.wide_type(), &shaped.dims);
+        Shaped::new(place, &shaped.dims)
     }
 
     /// Runs a kernel on tensors of up to four dims. It finds a skipped one absent.
