@@ -13,14 +13,15 @@ use crate::runtime::Pool;
 use crate::tensor::buffer::ALIGNMENT;
 use crate::{DataType, Error, Result};
 
-/// Below this, a tile's overhead outweighs a better balance between threads.
+/// Below this many elements, a tile's overhead outweighs a better balance between threads.
 pub(super) const MIN_TILE: usize = 2 * 1024;
 
-/// Between the scratch of two threads. A CPU prefetches past the end of what it reads, and would
-/// keep taking the next thread's first cache lines away from it.
+/// The bytes left free between the scratch of two threads. A CPU prefetches past the end of what it reads, and
+/// would keep taking the next thread's first cache lines away from it.
 const SCRATCH_GAP: usize = 4096;
 
-/// Each primitive may hold mappings for its code, of which a process gets only so many.
+/// A plan's primitives are limited because each may map memory for its code, and a process gets only so many
+/// mappings.
 const MAX_PRIMITIVES: usize = 4096;
 
 #[derive(Default)]
@@ -65,7 +66,7 @@ impl Draft {
         Ok(primitive)
     }
 
-    /// Scratch that all phases see.
+    /// Reserves scratch that all phases see.
     pub(super) fn shared(&mut self, data_type: DataType, dims: &[usize]) -> Result<Place> {
         let place =
             Place::dense(Base::Shared { part_stride: 0 }, self.shared_size, data_type, dims);
@@ -76,7 +77,7 @@ impl Draft {
         }
     }
 
-    /// Closes the open phase: what follows sees all that it wrote.
+    /// Closes the open phase, so that later steps see all that it wrote.
     pub(super) fn close_phase(&mut self, threads: usize) {
         if !self.open_tiles.is_empty() {
             let mut tiles = mem::take(&mut self.open_tiles);
@@ -90,7 +91,8 @@ impl Draft {
         }
     }
 
-    /// Packed weights store one layout. A program that reads them in several makes those in each run.
+    /// Packed weights store only one layout, so a program that reads them in several must make those in each
+    /// run.
     #[cfg(feature = "layers")]
     fn settle_packings(&mut self) {
         let is_only = self.packings.len() == 1;

@@ -1,7 +1,7 @@
-//! From an operator's tensors to a program of primitives and kernels.
+//! Turns an operator's tensors into a program of primitives and kernels.
 //!
-//! An operator states its `rules`, and describes its work to a builder, which fills a `draft` of the
-//! `program`. Layouts, element types, write requests, scratch and threads are settled here, once for all.
+//! An operator states its `rules`, and describes its work to a builder, which fills a `draft` of the `program`.
+//! Layouts, element types, write requests, scratch and threads are settled here, for all operators alike.
 
 mod backend;
 mod draft;

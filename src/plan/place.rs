@@ -8,8 +8,8 @@ use crate::DataType;
 use crate::kernel::Strided;
 use crate::tensor::{MAX_BLOCK_SIZE, Spec};
 
-/// A list that is usually short, and then allocates nothing. Decoding plans on every call, and
-/// allocations would be most of that time.
+/// A list that is usually short, and then allocates nothing. A model that decodes meets a new shape, and so
+/// plans, on every call, and allocations would take most of that time.
 pub(crate) type Few<T, const N: usize = 4> = smallvec::SmallVec<[T; N]>;
 
 pub(super) const SCALAR_COUNT: usize = 3;
@@ -44,24 +44,24 @@ pub(crate) struct Blocking {
 #[derive(Debug)]
 pub(crate) struct Place {
     pub(crate) base: Base,
-    /// In bytes.
+    /// The bytes from the start of the base to the first element.
     pub(super) offset: usize,
-    /// The byte at which the tensor that this is a part of ends.
+    /// The offset at which the whole tensor ends. No step may reach past it.
     pub(super) limit: usize,
     pub(crate) data_type: DataType,
     pub(crate) accumulate: bool,
-    /// Set for the tensors of a call that is too large for the caches of its cores.
+    /// Whether the call is too large for the caches of its cores, so that prefetching pays.
     pub(crate) is_far: bool,
-    /// Set for an output that is written once, and would not stay in the cache.
+    /// Whether stores bypass the cache, as they do for a large output that is written once.
     pub(crate) streams: bool,
-    /// In elements, one for each dim of the nest.
+    /// The stride of each dim of the nest, in elements.
     pub(crate) strides: Few<usize>,
     pub(crate) blocking: Option<Blocking>,
-    /// In bytes, one for each loop of the nest.
+    /// The stride of each loop of the nest, in bytes.
     pub(super) loop_strides: Few<usize>,
 }
 
-/// A derived one would copy the strides one at a time.
+/// Written by hand, because the derived `clone` copies the strides one at a time, and that slows planning.
 impl Clone for Place {
     #[inline]
     fn clone(&self) -> Self {
@@ -75,7 +75,8 @@ impl Place {
     pub(super) fn of_tensor(base: Base, spec: &Spec) -> Self {
         let layout = &spec.layout;
         let (span, mut strides) = (layout.span(), Few::from_slice(layout.strides()));
-        // A stride that is never taken may be anything, and must not be multiplied or compared.
+        // An axis that takes no step may have any stride, so that becomes 0 before it is multiplied or
+        // compared.
         for (axis, stride) in strides.iter_mut().enumerate() {
             *stride *= usize::from(layout.steps(axis) > 1 && span > 0);
         }
@@ -155,7 +156,8 @@ impl Place {
         self
     }
 
-    /// Repeats the place along its dims of length 1. Their strides are 0 already, but a block's is not.
+    /// Repeats the place along its dims of length 1. Their strides are 0 already, so only a block along one of
+    /// them must go.
     pub(crate) fn broadcast(mut self, own_dims: &[usize]) -> Self {
         self.blocking.take_if(|blocking| own_dims[blocking.axis] == 1);
         self
@@ -179,7 +181,7 @@ impl Place {
         self.blocking.filter(|blocking| blocking.axis == axis).map_or(1, |blocking| blocking.size)
     }
 
-    /// The elements between positions that are `period` apart, which is a whole number of blocks.
+    /// The stride between positions that are `period` apart. The period must be a whole number of blocks.
     pub(super) fn stride_over(&self, axis: usize, period: usize) -> usize {
         period / self.block_size(axis) * self.strides[axis]
     }

@@ -21,7 +21,7 @@ use crate::tensor::MAX_BLOCK_SIZE;
 use crate::{Output, Result, TensorRef};
 
 pub(super) enum Work {
-    /// Its last operand is the scratchpad.
+    /// The last operand of such a step is the primitive's scratchpad.
     Primitive(Primitive),
     Kernel(Box<dyn Kernel>),
     #[cfg(feature = "layers")]
@@ -37,7 +37,7 @@ pub(super) struct StepOperand {
 
 pub(super) struct Step {
     pub(super) work: Work,
-    /// The loops over the tiles, then those within a tile.
+    /// The counts of the loops over the tiles, and then of those within a tile.
     pub(super) loops: Few<usize, 2>,
     pub(super) repeats_per_tile: usize,
     pub(super) operands: Box<[StepOperand]>,
@@ -57,7 +57,7 @@ pub(super) type Share = Few<(usize, Range<usize>), 1>;
 pub(super) struct Phase {
     pub(super) tiles: Few<Tiles, 1>,
     pub(super) parts: Few<Share, 2>,
-    /// The scratch of each part.
+    /// The bytes of scratch that each part has to itself.
     pub(super) local_size: usize,
 }
 
@@ -81,14 +81,15 @@ impl Report {
 
 pub(crate) struct Program {
     pub(super) phases: Few<Phase, 1>,
-    /// The last phases, which only zero padding that no step wrote. Owned tensors do without them.
+    /// How many of the last phases only zero padding that no step wrote. An owned tensor's padding is zero
+    /// already, so they are skipped for it.
     pub(super) optional_phases: usize,
-    /// The scratch that comes before the parts' own.
+    /// The bytes of shared scratch, which lie before the parts' own.
     pub(super) shared_size: usize,
     #[cfg(feature = "layers")]
     pub(super) packings: Box<[Packing]>,
     pub(crate) report: Report,
-    /// About how many bytes it keeps alive.
+    /// About how many bytes the program keeps alive.
     pub(crate) footprint: usize,
 }
 
@@ -97,7 +98,8 @@ pub(crate) struct Program {
 pub(crate) struct Scalars([u64; SCALAR_COUNT]);
 
 impl Scalars {
-    /// Sets one to the bits of a number. Targets are little-endian.
+    /// Sets a scalar to the bits of a number. A step can read a narrower number at the same address, because
+    /// all targets are little-endian.
     #[inline]
     pub(crate) fn with(mut self, index: usize, bits: impl Into<u64>) -> Self {
         self.0[index] = bits.into();
@@ -159,7 +161,8 @@ impl Program {
             });
         }
         with_scratch(self.report.scratch_size, |scratch| {
-            // SAFETY: the caller's promise is the same.
+            // SAFETY: the caller vouches for the tensors, and the scratch has the size that the program asked
+            // for.
             unsafe { self.run_on(&RunMemory { inputs, outputs, scratch, scalars }) }
         })
     }
@@ -171,7 +174,7 @@ impl Program {
     /// The inputs have the types and layouts that the program was built for.
     #[cfg(feature = "layers")]
     pub(crate) unsafe fn pack_ahead(&self, inputs: &[TensorRef<'_>]) -> Result<usize> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller vouches that the inputs are those of the program.
         self.with_wants(|wants| unsafe { pack_ahead(wants, inputs) })
     }
 
@@ -183,7 +186,8 @@ impl Program {
 
     /// # Safety
     ///
-    /// As `run`, with the result of each packing after the inputs, an address for each input that is read, and the scratch.
+    /// The conditions of `run` hold. Besides, the result of each packing follows the inputs, each input that a
+    /// step reads has an address, and the scratch has the reported size.
     #[inline(always)]
     unsafe fn run_on(&self, memory: &RunMemory<'_>) -> Result<()> {
         match self.only_step() {
@@ -194,7 +198,8 @@ impl Program {
         }
     }
 
-    /// The step of a program that runs just one, once. Small calls are such, and feel the loops.
+    /// The step of a program that runs only one step, once. Most small calls are such programs, and the loops
+    /// over phases and tiles would slow them.
     #[inline(always)]
     fn only_step(&self) -> Option<&Step> {
         let [Phase { tiles, .. }] = &self.phases[..] else { return None };

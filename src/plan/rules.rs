@@ -1,4 +1,5 @@
-//! Who runs a call. Each operator states its rules, and the choice is a function of the plan's key and the CPU: nothing is timed.
+//! Chooses whose code runs a call. Each operator states its rules, and the choice is a function of the plan's
+//! key and the CPU: nothing is timed.
 //!
 //! `docs/performance.md` gives the measurements behind the rules that claim speed.
 
@@ -27,19 +28,20 @@ pub(crate) enum Runner {
 /// Why `Backend::Auto` keeps a call from oneDNN. The text is the plan's reason.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Objection {
-    /// It cannot do `what` at all.
+    /// oneDNN cannot do `what` at all.
     Lacks { what: &'static str, reason: &'static str },
-    /// It would break a promise of the manual on some CPU. This may not depend on the instruction set
-    /// or the size, so that those change a result by rounding only.
+    /// oneDNN would break a promise of the manual on some CPU. This objection may not depend on the instruction
+    /// set or the size, so that those change a result by rounding only.
     Wrong(&'static str),
-    /// Ours was measured to be over 15% faster. A CPU below AVX2 takes the rules of AVX2.
+    /// Our kernel was measured to be over 15% faster. A CPU below AVX2 takes the rules of AVX2.
     Slower(&'static str),
 }
 
 impl Objection {
-    /// What holds for every operator. `suits_onednn` means dense f32 in one format, overwritten.
+    /// The objections that hold for every operator. `suits_onednn` means that the tensors are dense f32 in one
+    /// format, and that the output is overwritten.
     pub(crate) fn to_overhead(elements: usize, suits_onednn: bool) -> Option<Self> {
-        /// Below this, oneDNN's cost per call is over 15% of the whole.
+        /// Below this many elements, oneDNN's cost per call is over 15% of the whole.
         const SMALL: usize = 32 * 1024;
         if !suits_onednn {
             return Some(Self::Slower("oneDNN would need a copy for this type, layout or request"));
@@ -51,16 +53,16 @@ impl Objection {
 /// What an operator says about one call.
 pub(crate) struct Rules {
     pub(crate) objection: Option<Objection>,
-    /// An operand is f64, or a parameter lies outside the range of f32.
+    /// Whether an operand is f64, or a parameter lies outside the range of f32.
     pub(crate) needs_f64: bool,
     /// Waking a thread costs about as much as this many elements.
     pub(crate) elements_per_thread: usize,
-    /// Whether its copies are reorder primitives, if oneDNN runs it.
+    /// Whether the operator's copies become reorder primitives when oneDNN is chosen.
     pub(crate) is_made_of_copies: bool,
 }
 
 impl Rules {
-    /// For an operator that only moves elements, of any type.
+    /// The rules of an operator that only moves elements, of any type.
     pub(crate) fn of_copy(objection: Option<Objection>) -> Self {
         Self {
             objection,
@@ -70,18 +72,18 @@ impl Rules {
         }
     }
 
-    /// For one that takes a few instructions for each element.
+    /// The rules of an operator that takes a few instructions for each element.
     pub(crate) fn of_light(places: &[Place], objection: Option<Objection>) -> Self {
         let needs_f64 = places.iter().any(|place| place.data_type == DataType::F64);
         Self { needs_f64, is_made_of_copies: false, ..Self::of_copy(objection) }
     }
 
-    /// For one that takes an exponential.
+    /// The rules of an operator that takes an exponential of each element.
     pub(crate) fn of_heavy(places: &[Place], objection: Option<Objection>) -> Self {
         Self { elements_per_thread: 8 * 1024, ..Self::of_light(places, objection) }
     }
 
-    /// The runner, and the reason for it.
+    /// Returns the runner, and the reason for choosing it.
     pub(super) fn choose(
         &self,
         backend: Backend,
@@ -112,14 +114,14 @@ pub(crate) fn not_on_onednn(what: impl Display) -> Error {
 /// How far from the cores a call's tensors lie, and what our kernels do about it.
 #[derive(Clone, Copy)]
 pub(super) struct Reach {
-    /// They prefetch.
+    /// Whether the tensors exceed the caches of the cores, so that the kernels prefetch.
     pub(super) is_far: bool,
-    /// They write past the cache.
+    /// Whether the kernels write with non-temporal stores, which bypass the cache.
     pub(super) streams: bool,
 }
 
 impl Reach {
-    /// For a call that touches so many bytes.
+    /// The reach of a call that touches `size` bytes.
     pub(super) fn of(size: usize, threads: usize, habits: CacheHabits) -> Self {
         const CORE_CACHE_SIZE: usize = 2 << 20;
         const SHARED_CACHE_SIZE: usize = 32 << 20;

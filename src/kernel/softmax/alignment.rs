@@ -12,11 +12,11 @@ use crate::kernel::vector::{LINE, Partial};
 
 /// From this many quads on, the columns of a tile repay a partial strip.
 const MIN_STRIPS: usize = 12;
-/// The same for the steps of a row, whose pieces are runs of their own, and for a fused loop.
+/// From this many steps on, a row repays the two extra runs of its partial steps. A fused loop needs fewer.
 const MIN_STEPS: usize = 8;
 const MIN_OVERLAPPED_STEPS: usize = 4;
 
-/// Strips of columns that have the same elements.
+/// Strips of columns that fill the same elements of their quads.
 pub(super) struct Strips {
     pub(super) start: Offsets,
     pub(super) count: usize,
@@ -73,8 +73,8 @@ impl Walk {
         self.settings.ports[OUTPUT].streams() || is_long && self.gains_from_shift(at)
     }
 
-    /// For a fused loop that may write a place twice: a row's first step, and the whole ones that start on
-    /// the output's lines. A step that ends with the row must follow.
+    /// The runs of a fused loop that may write a place twice: a row's first step, and the whole ones that start
+    /// on the output's cache lines. A step that ends with the row must follow.
     #[inline]
     pub(super) fn overlapping_runs(&self, at: &Cursors, row_stride: usize) -> Option<[Run; 2]> {
         let is_long = self.pattern == Pattern::ROW && self.steps >= MIN_OVERLAPPED_STEPS;

@@ -1,6 +1,6 @@
 //! A loop that takes each group through all its passes before the next, with its statistics in registers.
 //!
-//! It serves groups of one step, whose passes would be mostly set-up, and gradients. Those wait on
+//! The loop serves groups of one step, whose passes would be mostly set-up, and gradients. Gradients wait on
 //! memory, and whole passes over a batch would start and stop their streams.
 #![allow(unsafe_code)]
 
@@ -85,7 +85,7 @@ struct Group<'a> {
     stride: Offsets,
     /// The runs of whole steps. Blocks can make them more than one.
     body: &'a [Run],
-    /// One step.
+    /// The partial step that ends the lane.
     tail: Option<Run>,
     /// What the last pass takes in the place of the body.
     written: &'a [Run],

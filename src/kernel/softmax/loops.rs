@@ -18,7 +18,7 @@ use crate::kernel::uniform_type;
 use crate::kernel::vector::{Addition, Maximum, Vector, specialises, with_storage, with_vector};
 
 pub(super) struct Loops {
-    /// Those that find the statistics.
+    /// The loops that find the statistics.
     pub(super) measure: SmallVec<[BatchLoop; 6]>,
     pub(super) write: Option<BatchLoop>,
 }

@@ -33,11 +33,11 @@ pub(crate) struct Function {
     pub(crate) is_log: bool,
     pub(crate) is_backward: bool,
     pub(crate) has_temperature: bool,
-    /// One for each lane, which multiplies T.
+    /// Whether each lane has a temperature of its own, which multiplies T.
     pub(crate) has_temperatures: bool,
-    /// Never if backward.
+    /// Whether a bias is added to the logits. A backward pass has none.
     pub(crate) has_bias: bool,
-    /// The caller's request, which holds even if the kernel writes to scratch.
+    /// Whether the caller asked to accumulate. That holds even if the kernel writes to scratch.
     pub(crate) accumulates: bool,
 }
 
@@ -46,7 +46,7 @@ impl Function {
     pub(super) fn masked_value(self) -> f32 {
         match self {
             Self { is_log: true, is_backward: false, .. } => f32::NEG_INFINITY,
-            // The one addend that changes no value, not even the sign of a zero.
+            // -0 is the only addend that changes no value, not even the sign of a zero.
             Self { accumulates: true, .. } => -0.0,
             _ => 0.0,
         }
@@ -74,14 +74,14 @@ impl Function {
 
 /// A tile of lanes.
 pub(crate) struct Lanes {
-    /// Outer, along the lane, and inner.
+    /// The outer dim, the length of a lane, and the inner dim.
     pub(crate) dims: [usize; 3],
     pub(crate) function: Function,
     /// The output; x and any bias, or y and dy; a mask if `is_masked`; any temperatures; and the table
     /// of chunks unless lanes are whole, or the limits if it `has_limits`.
     pub(crate) operands: SmallVec<[Strided<3>; 4]>,
     pub(crate) is_masked: bool,
-    /// Whether only so many of each lane's first places are kept, given as i32s. It takes a softmax
+    /// Whether an operand of i32s tells how many of each lane's first places are kept. Limits need a softmax
     /// that overwrites, over whole rows without blocks.
     pub(crate) has_limits: bool,
     pub(crate) chunking: Chunking,

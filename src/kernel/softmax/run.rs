@@ -127,7 +127,7 @@ impl Kernel for VectorSoftmax {
             if self.loops.measure.is_empty() { usize::MAX } else { walk.groups_per_batch };
         let all = Partial::full(walk.width);
         if let [region @ Region { lines: 1, groups: 1, .. }] = &walk.regions[..] {
-            // A small call would feel the loops.
+            // The loops below would slow a small call.
             run_groups(region, at, 1, all);
             return walk.settings.ports[OUTPUT].finish();
         }

@@ -6,21 +6,21 @@ pub(super) const OUTPUT: usize = 0;
 /// x, or y if backward.
 pub(super) const INPUT: usize = 1;
 pub(super) const DY: usize = 2;
-/// A forward pass has no dy.
+/// The bias shares its slot with dy, which a forward pass does not have.
 pub(super) const BIAS: usize = DY;
 pub(super) const MASK: usize = 3;
 /// Where the exponentials wait for their sum.
 pub(super) const BUFFER: usize = 4;
 /// The table in which the chunks of a lane meet.
 pub(super) const TABLE: usize = 5;
-/// Lanes with limits are whole.
+/// The limits share their slot with the table, since lanes that have limits are never cut into chunks.
 pub(super) const LIMITS: usize = TABLE;
 pub(super) const TEMPERATURES: usize = 6;
 /// Added to the slot of the output, the input or dy: what a pass prefetches in its name.
 pub(super) const AHEAD: usize = 7;
 pub(super) const COUNT: usize = AHEAD + MASK;
 
-/// Bytes, for each slot.
+/// An offset in bytes for each slot.
 pub(super) type Offsets = [usize; COUNT];
 pub(super) type Cursors = [*mut u8; COUNT];
 

@@ -10,7 +10,7 @@ use crate::runtime::scratch::with_scratch;
 use crate::tensor::buffer::ALIGNMENT;
 use crate::{DataType, Format, Layout, Result, TensorRef};
 
-/// A layout of one input. The program reads the result as a further input.
+/// A packed layout in which a program reads one of its inputs. The packed bytes reach it as a further input.
 pub(in crate::plan) struct Packing {
     pub(in crate::plan) input: usize,
     pub(in crate::plan) relayout: Arc<Relayout>,
@@ -21,7 +21,7 @@ pub(in crate::plan) struct Packing {
 /// What a program wants of its inputs.
 pub(in crate::plan) struct Wants<'a> {
     pub(in crate::plan) packings: &'a [Packing],
-    /// Whether a step reads an input itself.
+    /// Tells whether any step reads the input of this index in its plain layout.
     pub(in crate::plan) reads: &'a dyn Fn(usize) -> bool,
     pub(in crate::plan) threads: usize,
 }
@@ -66,8 +66,8 @@ pub(in crate::plan) unsafe fn pack_ahead(
     Ok(converted)
 }
 
-/// Lends `run` the inputs, followed by the bytes of each packing, and `scratch_size` bytes. Each input
-/// that the program reads has its address. What no store has is made in further scratch.
+/// Lends `run` the inputs, followed by the bytes of each packing, and `scratch_size` bytes of scratch. Each
+/// input that the program reads has an address. A layout that no store holds is made in further scratch.
 ///
 /// # Safety
 ///
@@ -85,7 +85,8 @@ pub(in crate::plan) unsafe fn with_packed(
         end = start.saturating_add(size);
         start
     };
-    // Each store's weights, and the place in scratch of their plain copy if they have another layout.
+    // Each entry has an input's index, its stored weights and, if their layout is not the wanted one, the
+    // offset in scratch of their plain copy.
     let mut stored = Few::<_, 2>::new();
     for (index, store, wanted) in wants.of(inputs) {
         // SAFETY: the caller vouches for the input.
@@ -101,8 +102,8 @@ pub(in crate::plan) unsafe fn with_packed(
     let sources = Few::<_, 2>::from_iter(
         packings.iter().map(|it| ready(it).ok_or_else(|| reserve(it.relayout.packed_size()))),
     );
-    // SAFETY: each copy has room of its own in the scratch, and `stored` keeps the weights until `run`
-    // returns. `Whole::packed` checked that a relayout covers exactly its input, which is plain unless `ready`.
+    // SAFETY: each copy has room of its own in the scratch, and `stored` keeps the weights until `run` returns.
+    // `Whole::packed_as` checked that a relayout covers exactly its input, which is plain unless `ready`.
     with_scratch(end, |scratch| unsafe {
         let mut all = Few::<_, 6>::from_slice(inputs);
         for (index, weights, unpacked) in &stored {

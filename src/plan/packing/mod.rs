@@ -1,4 +1,4 @@
-//! Weights in the layout that a primitive chose, which outlive a run.
+//! Keeps weights, from one run to the next, in the layout that a primitive chose.
 
 mod inputs;
 mod relayout;

@@ -1,6 +1,7 @@
 //! Moves weights between their plain layout and a blocked one.
 //!
-//! oneDNN's reorders would round 16-bit denormals and NaN on the way, and take seconds over f16.
+//! This is our own code because oneDNN's reorders would change 16-bit denormals and NaN, and take seconds over
+//! f16.
 #![allow(unsafe_code)]
 
 use std::cmp::Reverse;
@@ -10,16 +11,18 @@ use crate::primitive::{MemoryDesc, MemoryLayout};
 use crate::runtime::threads::parallel_for;
 use crate::{DataType, MAX_RANK};
 
-/// Fewer elements do not repay a thread.
+/// A share of fewer elements does not repay waking a thread.
 const MIN_SHARE: usize = 1 << 15;
 /// A shorter block is not worth the innermost loop.
 const MIN_INNER_COUNT: usize = 8;
 
-/// A blocked layout of some weights. Equal ones make equal bytes of the same weights.
+/// The mapping from some weights' plain layout to a blocked one. Equal relayouts make equal bytes of the same
+/// weights.
 #[derive(Debug, PartialEq, Eq)]
 pub(in crate::plan) struct Relayout {
     dims: Vec<usize>,
-    /// One for the cells along each axis, and then one for each block.
+    /// A cell is one block of every axis. The first loops go over the cells, and the rest over the blocks
+    /// within one.
     loops: Vec<Level>,
     data_type: DataType,
     packed_len: usize,
@@ -31,7 +34,7 @@ struct Level {
     axis: usize,
     /// The positions along the axis that one step covers.
     period: usize,
-    /// In the plain layout, and in the blocked one.
+    /// The stride in the plain layout, and that in the blocked one.
     strides: [usize; 2],
 }
 
@@ -88,7 +91,7 @@ impl Relayout {
     ///
     /// The buffers must be distinct and aligned for the type, with `plain_size` and `packed_size` bytes.
     pub(super) unsafe fn pack(&self, plain: *const u8, packed: *mut u8, threads: usize) {
-        // SAFETY: the caller vouches for both.
+        // SAFETY: the caller vouches for both buffers.
         unsafe {
             if self.packed_size() > self.plain_size() {
                 packed.write_bytes(0, self.packed_size());
@@ -99,9 +102,9 @@ impl Relayout {
 
     /// # Safety
     ///
-    /// As for `pack`.
+    /// The buffers must meet the conditions of `pack`.
     pub(super) unsafe fn unpack(&self, packed: *const u8, plain: *mut u8, threads: usize) {
-        // SAFETY: the caller vouches for both.
+        // SAFETY: the caller vouches for both buffers.
         unsafe { self.move_bits(Ends { from: (packed, 1), to: (plain, 0) }, threads) };
     }
 

@@ -12,10 +12,11 @@ use crate::tensor::Deferred;
 use crate::tensor::buffer::Buffer;
 use crate::{Result, TensorRef};
 
-/// `None` is the plain layout.
+/// The layout of some weights. `None` is the plain one.
 pub(super) type Arrangement = Option<Arc<Relayout>>;
 
-/// The weights in one layout. A call keeps its own share, so another thread may replace them meanwhile.
+/// The weights in one layout. A running call holds an `Arc` of them, so another thread may replace them in the
+/// store meanwhile.
 pub(super) struct Arranged {
     pub(super) arrangement: Arrangement,
     pub(super) buffer: Buffer,
@@ -23,7 +24,7 @@ pub(super) struct Arranged {
 
 struct Holding {
     current: Arc<Arranged>,
-    /// What the latest call wanted, if that was another layout.
+    /// The layout that the latest call wanted, if that was not the current one.
     missed: Option<Arrangement>,
 }
 
@@ -33,7 +34,8 @@ pub(crate) struct WeightStore {
     lent: OnceBox<Arc<Arranged>>,
 }
 
-// A copy is stored only once it is whole, and the feature must take no trait from a view.
+// A copy is stored only once it is complete, so a panic leaves the store sound. Views refer to stores, and must
+// not lose this trait when the feature `layers` is on.
 impl std::panic::RefUnwindSafe for WeightStore {}
 
 impl WeightStore {
@@ -53,14 +55,16 @@ impl WeightStore {
         current.buffer.len() + lent.map_or(0, |lent| lent.buffer.len())
     }
 
-    /// Whether a call that wants this layout would find it, or make it for good.
+    /// Whether a call that wants this layout would find it, or would convert the weights once and keep the
+    /// result.
     pub(super) fn is_free_for(&self, wanted: &Arrangement) -> bool {
         let current = &self.current().arrangement;
         current == wanted || current.is_none() || wanted.is_none() && self.lent.get().is_some()
     }
 
-    /// The weights for a call that wants a layout. They take it if they are plain, or if the last call
-    /// wanted it too. Otherwise they stay as they are, so that passes which take turns convert only every other time.
+    /// Returns the weights for a call that wants a layout. The store converts them if they are plain, or if the
+    /// last call wanted that layout too. Otherwise it leaves them, so that of two passes that take turns only
+    /// one converts.
     ///
     /// # Safety
     ///
@@ -84,7 +88,7 @@ impl WeightStore {
         // SAFETY: the caller vouches for the relayout.
         let made = unsafe { current.rearranged(wanted, threads) }?;
         let fresh = Holding { current: Arc::clone(&made), missed: None };
-        // The old copy is freed after the lock.
+        // The old copy is freed only after the lock has been released.
         drop(self.with_state(|state| std::mem::replace(state, fresh)));
         Ok(made)
     }

@@ -15,7 +15,7 @@ use crate::runtime::cpu;
 use crate::tensor::{Request, Spec};
 use crate::{DataType, Error, Output, Result, TensorRef};
 
-/// The elements in a tile: with a few operands, its scratch stays in the second-level cache.
+/// The usual number of elements in a tile. With a few operands, its scratch stays in the second-level cache.
 pub(crate) const TILE: usize = 16 * 1024;
 
 /// A dense run of this many elements repays a call of its own, and is then not copied.
@@ -27,9 +27,9 @@ pub(crate) struct Builder<'a> {
     outputs: &'a [Output<'a>],
     pub(in crate::plan) backend: Backend,
     reach: Reach,
-    /// Set on the second attempt, after oneDNN turned out to have no tuned code.
+    /// Whether this is the second attempt, made because oneDNN turned out to have no tuned code.
     onednn_is_slow: bool,
-    /// The context's threads at first, and those that the work deserves once `choose` has run.
+    /// The thread count. It starts as the context's, and `choose` lowers it to what the work deserves.
     pub(in crate::plan) threads: usize,
     /// Whether copies are reorder primitives.
     copies_on_onednn: bool,
@@ -132,7 +132,7 @@ impl<'a> Builder<'a> {
         self.tiled_with(nest, budget, Nest::simplified, body)
     }
 
-    /// The same, with a choice of what becomes of a tile's dims once they are cut.
+    /// Adds tiles as [`tiled`](Self::tiled) does. `finish` arranges a tile's dims once they are cut.
     pub(in crate::plan) fn tiled_with(
         &mut self,
         nest: Nest,
@@ -140,7 +140,7 @@ impl<'a> Builder<'a> {
         finish: fn(Nest) -> Nest,
         mut body: impl FnMut(&mut Stage<'_>, Nest) -> Result<()>,
     ) -> Result<()> {
-        // A whole number of tiles for each thread.
+        // Every thread gets the same number of tiles.
         let count = nest.volume().div_ceil(budget).next_multiple_of(self.threads);
         let budget = nest.volume().div_ceil(count).max(MIN_TILE.min(budget));
         let mut tiles = nest.tiles(budget, finish);
@@ -157,7 +157,7 @@ impl<'a> Builder<'a> {
         self.alone(nest, threads, body)
     }
 
-    /// The same, on a given number of threads.
+    /// Adds a phase of one tile, whose primitives use the given number of threads.
     pub(in crate::plan) fn alone(
         &mut self,
         nest: Nest,
@@ -231,12 +231,12 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// Scratch that all phases see.
+    /// Reserves scratch that all phases see.
     pub(crate) fn shared(&mut self, data_type: DataType, dims: &[usize]) -> Result<Place> {
         self.draft.shared(data_type, dims)
     }
 
-    /// Shared scratch that takes the place of a whole tensor, which the report counts as a copy.
+    /// Reserves shared scratch that stages a whole tensor, and counts it as a copy in the report.
     pub(crate) fn staging_for(&mut self, place: &Place, dims: &[usize]) -> Result<Place> {
         let staging = self.shared(DataType::F32, dims)?;
         self.draft.report.staged_size =
@@ -245,7 +245,8 @@ impl<'a> Builder<'a> {
         Ok(staging)
     }
 
-    /// Shared scratch with a share for each thread: each share, and the running thread's own.
+    /// Reserves a share of scratch for each thread. Returns all the shares, and a place that stands for the
+    /// running thread's own.
     pub(in crate::plan) fn shares(
         &mut self,
         data_type: DataType,
@@ -259,7 +260,7 @@ impl<'a> Builder<'a> {
         Ok((shares, own))
     }
 
-    /// What follows sees all that was written before.
+    /// Ends the open phase, so that later steps see all that has been written.
     pub(crate) fn barrier(&mut self) {
         self.draft.close_phase(self.threads);
     }

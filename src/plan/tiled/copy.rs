@@ -16,14 +16,14 @@ use crate::{DataType, Result};
 pub(crate) enum Outputs {
     None,
     First,
-    /// The first is an output that only a later phase writes.
+    /// The first place is an output, but only a later phase writes it.
     Unwritten,
 }
 
 impl Stage<'_> {
-    /// Runs `body` on the tile, with dense scratch in place of each operand for which `staging`,
-    /// given its index and the dims, names an element type. An output is copied out afterwards, with
-    /// its request, and an input is copied in before.
+    /// Runs `body` on the tile, with dense scratch in place of each operand for which `staging`, given its
+    /// index and the dims, names an element type. An input is copied in before, and an output is copied out
+    /// afterwards, with its write request.
     pub(crate) fn staged(
         &mut self,
         mut tile: Nest,
@@ -55,7 +55,7 @@ impl Stage<'_> {
         copies_out.into_iter().try_for_each(|copy| self.copy(copy))
     }
 
-    /// Scratch that takes the place of a tensor's tile, which the report counts as a copy.
+    /// Reserves scratch that stages a tensor's tile, and counts it as a copy in the report.
     pub(in crate::plan) fn staging_for(
         &mut self,
         place: &Place,
@@ -70,7 +70,7 @@ impl Stage<'_> {
         self.local(data_type, dims)
     }
 
-    /// Copies a tile.
+    /// Copies a tile, with oneDNN's reorders or with our kernel.
     pub(crate) fn copy(&mut self, nest: Nest) -> Result<()> {
         Nest { lane: None, ..nest }.boxes().into_iter().try_for_each(|piece| {
             if self.copies_on_onednn { self.reorder(piece) } else { self.copy_by_kernel(piece) }
@@ -115,7 +115,7 @@ impl Stage<'_> {
         let kept = nest.onednn_dims();
         let nest = nest.keep(if kept.is_empty() { &[None] } else { &kept });
         if let Some(CopyFault::RaggedScatter { whole }) = nest.copy_fault()? {
-            // The dims were simplified, so the one loop is the one dim.
+            // This fault needs a copy with a single loop, which in a simplified nest is its only dim.
             self.reorder(nest.narrow(0, 0, whole))?;
             return self.reorder(nest.narrow(0, whole, nest.dims[0] - whole));
         }
@@ -150,7 +150,7 @@ impl Nest {
         CopyFault::of_strided(&self.dims, [&from.strides, &to.strides], types, to.accumulate)
     }
 
-    /// The same copy as one of bytes, which oneDNN moves exactly, for any type, on every CPU.
+    /// Restates the copy as one of bytes, which oneDNN moves exactly, for any type, on every CPU.
     fn into_bytes(mut self) -> Self {
         let size = self.places[0].data_type.size();
         self.dims.push(size);

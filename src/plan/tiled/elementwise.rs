@@ -43,8 +43,8 @@ impl Builder<'_> {
             .try_for_each(|piece| self.on_rows(piece, Outputs::First, |_, _| false, body))
     }
 
-    /// Gives `body` the tiles of a box as planes with contiguous rows. A place that
-    /// `takes_any_rows`, given its index, is left as it is.
+    /// Gives `body` the tiles of a box as planes with contiguous rows. A place with other rows is staged,
+    /// unless `takes_any_rows` accepts it and its index.
     pub(crate) fn on_rows(
         &mut self,
         piece: Nest,
@@ -52,11 +52,11 @@ impl Builder<'_> {
         takes_any_rows: impl Fn(usize, &Place) -> bool,
         body: impl Fn(&mut Stage<'_>, Nest),
     ) -> Result<()> {
-        // One run needs no scratch, so only the cost of starting a tile speaks to its size.
+        // One contiguous run needs no scratch, so its tiles can be larger, and fewer must be started.
         let is_one_run = piece.dims.len() == 1
             && piece.places.iter().all(|place| place.is_contiguous_along(0, &piece.dims));
         self.tiled(piece, if is_one_run { 16 * TILE } else { TILE }, |stage, tile| {
-            // Even a single element gets a last dim.
+            // The kernels need a last dim, even for a single element.
             let tile = if tile.dims.is_empty() { tile.keep(&[None]) } else { tile };
             let staging = |index, place: &Place, dims: &[usize]| {
                 let fits =

@@ -20,7 +20,7 @@ pub(crate) struct Nest {
     pub(crate) dims: Few<usize>,
     /// The dim that the operator works along. It is never merged, unblocked or tiled.
     pub(crate) lane: Option<usize>,
-    /// The first place sets the order of the dims. It is usually the output.
+    /// The tensors. The first, which is usually the output, sets the order of the dims.
     pub(crate) places: Vec<Place>,
 }
 
@@ -42,7 +42,7 @@ impl Nest {
         }
     }
 
-    /// Leaves one position of the lane, for places that do not move along it.
+    /// Shortens the lane to one position, for places that have one element for each lane.
     pub(crate) fn one_for_each_lane(mut self) -> Self {
         if let Some(lane) = self.lane.take() {
             self.dims[lane] = 1;
@@ -59,7 +59,8 @@ impl Nest {
         self.dims.iter().product()
     }
 
-    /// The dims before the lane, the lane, and the dims after it. No lane counts as one of length 1.
+    /// The product of the dims before the lane, the lane's length, and the product of the dims after it. A nest
+    /// without a lane counts as having one of length 1.
     pub(crate) fn around_lane(&self) -> [usize; 3] {
         let Some(lane) = self.lane else {
             return [1, 1, self.volume()];
@@ -89,7 +90,8 @@ impl Nest {
         self
     }
 
-    /// Covers the nest with simplified ones that are blocked along the lane at most. Padding is left out.
+    /// Covers the nest with boxes: simplified nests in which no axis but the lane is blocked. Padding is left
+    /// out.
     pub(crate) fn boxes(self) -> Few<Self, 1> {
         let mut blocked = self.places.iter().filter_map(|place| place.blocking);
         match blocked.find(|blocking| Some(blocking.axis) != self.lane) {
@@ -182,13 +184,14 @@ impl Nest {
         self
     }
 
-    /// Keeps rows and columns for an element-wise kernel: the last two dims.
+    /// Keeps the last two dims, which are the rows and columns of an element-wise kernel.
     pub(crate) fn plane(self) -> Self {
         let rank = self.dims.len();
         self.keep(&[rank.checked_sub(2), rank.checked_sub(1)])
     }
 
-    /// Keeps the lane, the fastest dim if that is another, and the next one, for a kernel over lanes.
+    /// Keeps the three dims of a kernel over lanes: an outer one, the lane, and the fastest dim unless that is
+    /// the lane.
     pub(crate) fn lanes(self) -> Self {
         let (lane, rank) = (self.lane, self.dims.len());
         let mut others = (0..rank).rev().filter(|&axis| Some(axis) != lane);
@@ -232,7 +235,8 @@ impl Nest {
             .or(moving.min_by_key(|&axis| place.strides[axis]))
     }
 
-    /// Lets the nest run over the padding too, if every place has the same. That leaves one box.
+    /// Extends the nest over the padding if all places have the same blocking, which leaves one box. Returns
+    /// whether any padding is now covered.
     pub(crate) fn cover_padding(&mut self) -> bool {
         let shared = self.places[0]
             .blocking

@@ -46,7 +46,7 @@ impl<'a> Stage<'a> {
         self.draft.open_tiles.push(self.tiles);
     }
 
-    /// Row-major scratch that lasts for this tile.
+    /// Reserves row-major scratch that lasts for this tile.
     pub(crate) fn local(&mut self, data_type: DataType, dims: &[usize]) -> Place {
         let place = Place::dense(Base::Local, self.local_size, data_type, dims);
         self.local_size = aligned(place.limit);
@@ -54,7 +54,8 @@ impl<'a> Stage<'a> {
         place
     }
 
-    /// Scratch of f32 with a nest's dims, anew for each iteration of its loops within the tile.
+    /// Reserves f32 scratch with a nest's dims, a separate piece for each iteration of its loops within the
+    /// tile.
     pub(super) fn local_for_each_repeat(&mut self, nest: &Nest) -> Place {
         let repeats = &nest.loops[self.grid_rank..];
         let mut place = self.local(DataType::F32, &[repeats, &nest.dims[..]].concat());
@@ -75,16 +76,17 @@ impl<'a> Stage<'a> {
         Ok(())
     }
 
-    /// Scratch of `len` elements for a step's own use, which stays put as the step walks `rank` dims.
+    /// Reserves `len` elements for a step's own use. Their address stays the same as the step walks its `rank`
+    /// dims.
     pub(crate) fn workspace(&mut self, data_type: DataType, len: usize, rank: usize) -> Place {
         match len {
-            // An address that is never followed, which spares a small call its scratch.
+            // The step never follows this address, and a small call is spared its scratch.
             0 => Place::single(Base::Zero, data_type, rank),
             _ => Place { strides: smallvec![0; rank], ..self.local(data_type, &[len]) },
         }
     }
 
-    /// `len` f32s for each iteration of the nest's loops, which last into later phases.
+    /// Reserves `len` f32s for each iteration of the nest's loops. They last into later phases.
     pub(crate) fn lasting_workspace(&mut self, nest: &Nest, len: usize) -> Result<Place> {
         let mut place = self.draft.shared(DataType::F32, &[&nest.loops[..], &[len]].concat())?;
         place.loop_strides = place.strides[..nest.loops.len()]

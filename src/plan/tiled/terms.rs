@@ -25,7 +25,7 @@ impl Builder<'_> {
         })
     }
 
-    /// As [`term`](Self::term), for a first place of `own_dims`, which gets the sum of the terms along its 1s.
+    /// Evaluates a term, and sums it into a first place of `own_dims` along the axes where that has length 1.
     pub(crate) fn summed_term(
         &mut self,
         mut nest: Nest,
@@ -52,7 +52,7 @@ impl Builder<'_> {
         self.copy(Nest::new(own_dims, [output, totals]))
     }
 
-    /// The places are the term's inputs, and then the totals.
+    /// Adds the terms of one box to the totals. Its places are the term's inputs, and then the totals.
     fn add_terms(&mut self, mut piece: Nest, term: Term) -> Result<()> {
         if term == Term::First {
             piece.places.remove(1);
@@ -105,7 +105,8 @@ fn is_constant_in_rows(place: &Place) -> bool {
     place.strides.last() == Some(&0)
 }
 
-/// A kernel repeats only its last input along a row, and another would have to be copied.
+/// Moves an input that is constant along the rows to the end, if the term can be reversed. A kernel broadcasts
+/// only its last input along a row, and any other would have to be copied.
 fn put_constant_last(piece: &mut Nest, term: Term) -> Term {
     let Some(reversed) = term.reversed().filter(|_| is_constant_in_rows(&piece.places[1])) else {
         return term;

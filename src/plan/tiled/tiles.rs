@@ -7,15 +7,16 @@ use smallvec::smallvec;
 use super::nest::Nest;
 use crate::plan::place::Few;
 
-/// A tile spans this much of each place's fastest dim, so that it uses whole cache lines.
+/// A tile spans at least this many positions of each place's fastest dim, so that it uses whole cache lines.
 const MIN_RUN: usize = 64;
-/// Kernels take short rows four at a time. Rounding a few long ones would only unbalance the threads.
+/// Kernels take short rows four at a time, so a tile holds a multiple of four. Long rows are not rounded so,
+/// since that would only unbalance the threads.
 const ROW_GROUP: usize = 4;
 const LONG_ROW: usize = 1024;
 
 impl Nest {
-    /// Nests of about `budget` elements each, whose loops cover this simplified nest. There is
-    /// more than one where tiles do not divide a dim. Each that was cut passes through `finish`.
+    /// Cuts this simplified nest into nests of about `budget` elements, whose loops cover it. There is more
+    /// than one where the tiles do not divide a dim. If anything was cut, each passes through `finish`.
     pub(super) fn tiles(self, budget: usize, finish: fn(Self) -> Self) -> Few<Self, 2> {
         if self.volume() <= budget {
             return smallvec![self];
@@ -34,8 +35,7 @@ impl Nest {
         tiles
     }
 
-    /// Becomes pieces of `extent` positions along an axis, counted by a new last dim, and returns
-    /// any remainder.
+    /// Cuts an axis into pieces of `extent` positions, which a new last dim counts, and returns any remainder.
     pub(crate) fn cut(&mut self, axis: usize, extent: usize) -> Option<Self> {
         let dim = self.dims[axis];
         if extent >= dim {

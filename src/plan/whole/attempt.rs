@@ -1,4 +1,4 @@
-//! Finds the way to give a job's tensors to oneDNN that has tuned code, and copies least.
+//! Finds how to give a job's tensors to oneDNN so that it has tuned code for them, with the fewest copies.
 
 use super::job::{Descs, Form, Job, JobTensor};
 use super::packed::panel_tag;
@@ -9,20 +9,20 @@ use crate::plan::place::{Base, Place};
 use crate::primitive::{Attributes, FormatTag, MemoryDesc, Operation, PostOp, Primitive, Role};
 use crate::{DataType, Result};
 
-/// From the cheapest to the one that oneDNN always takes.
+/// How far the tensors are adapted to oneDNN, from the cheapest way to the one that it always takes.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Adaptation {
-    /// Strides stay, and an output that accumulates does so in the primitive.
+    /// The tensors keep their strides, and the primitive itself adds to an output that accumulates.
     Least,
     Dense,
-    /// oneDNN chooses no layout.
+    /// The tensors are dense, and oneDNN chooses none of the layouts.
     Plain,
 }
 
 /// The types in which a primitive sees a job's tensors.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Precision {
-    /// All that set the type have this one.
+    /// The tensors have this type, but for those whose form asks for f32.
     Uniform(DataType),
     /// The weights keep their 16 bits, and the rest is f32.
     NarrowWeights,
@@ -32,7 +32,7 @@ impl Precision {
     pub(super) const WIDE: Self = Self::Uniform(DataType::F32);
 }
 
-/// A primitive for a job, and the way to it for each of the job's tensors.
+/// A primitive for a job, and the route to it of each of the job's tensors.
 pub(super) struct Attempt {
     pub(super) operation: Operation,
     pub(super) primitive: Primitive,
@@ -58,7 +58,8 @@ impl JobTensor {
             && self.shaped.place.data_type.is_float()
     }
 
-    /// The type in which the primitive sees it. A result must not be rounded before it is added.
+    /// The type in which the primitive sees the tensor. A result that accumulates is f32, since it must not be
+    /// rounded before it is added.
     fn seen_type(&self, precision: Precision) -> DataType {
         let Place { data_type, accumulate, .. } = self.shaped.place;
         let work_type = match precision {
@@ -89,7 +90,7 @@ impl JobTensor {
             Form::Strided if is_least => shaped.is_strided(),
             _ => shaped.is_row_major(),
         };
-        // A reorder converts what it reads.
+        // An input that is reordered anyway changes its type in that reorder.
         let has_type = shaped.place.data_type == data_type || (is_chosen && !self.is_output);
         let has_request = !shaped.place.accumulate || is_chosen || (is_least && takes_sum);
         let last = shaped.rank().saturating_sub(1);
@@ -107,7 +108,7 @@ impl JobTensor {
 }
 
 impl Job<'_> {
-    /// From the one that converts least, to f32 throughout.
+    /// The precisions to try, from the one that converts least to f32 throughout.
     pub(super) fn precisions(&self) -> Vec<Precision> {
         let inputs = self.tensors.iter().filter(|tensor| !tensor.is_output && tensor.sets_type());
         let shared = (inputs.clone().map(|tensor| tensor.shaped.data_type()))

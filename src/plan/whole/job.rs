@@ -1,4 +1,4 @@
-//! One primitive of a layer, on tensors as they come.
+//! Describes one primitive of a layer, on tensors of any type and layout.
 
 use std::ops::Index;
 
@@ -10,18 +10,18 @@ use crate::primitive::{MemoryDesc, Operation, Role};
 pub(crate) enum Form {
     RowMajor,
     ChannelsLast,
-    /// Row-major f32, whatever the type of the work.
+    /// Row-major f32, whatever the type of the other tensors.
     Precise,
-    /// Channels-last f32, likewise.
+    /// Channels-last f32, whatever the type of the other tensors.
     PreciseChannelsLast,
     /// With its own strides if tuned code takes those, or else row-major.
     Strided,
     /// In the layout that oneDNN chooses.
     Chosen,
-    /// The same, for an input that may have been packed before.
+    /// In the layout that oneDNN chooses, for an input that may be packed weights.
     Packed,
-    /// A matrix that may have been packed before, in panels of columns. Its layout depends on its own
-    /// dims and on the types alone, so that it serves any number of rows and threads.
+    /// In panels of columns, for a matrix that may be packed weights. The layout depends only on the matrix's
+    /// dims and on the types, so that it serves any number of rows and threads.
     Panels,
 }
 
@@ -40,7 +40,7 @@ pub(super) struct JobTensor {
 pub(crate) struct Job<'d> {
     pub(super) tensors: Vec<JobTensor>,
     pub(super) describe: &'d dyn Fn(&Descs) -> Operation,
-    /// The time for one position of the cut, counted in elements copied.
+    /// The time that one position of the cut takes, as a number of elements that could be copied in it.
     pub(super) cost: usize,
     /// The terms that one position of the cut adds to each sum of an output that has no cut.
     pub(super) terms: usize,
@@ -79,7 +79,7 @@ impl<'d> Job<'d> {
         }
     }
 
-    /// Adds an input, if there is one.
+    /// Adds an input, unless `shaped` is `None`.
     pub(crate) fn read<'s>(
         self,
         role: Role,
@@ -96,7 +96,7 @@ impl<'d> Job<'d> {
         }))
     }
 
-    /// Adds an output, if there is one.
+    /// Adds an output, unless `shaped` is `None`.
     pub(crate) fn write<'s>(
         self,
         role: Role,
@@ -118,7 +118,8 @@ impl<'d> Job<'d> {
         self
     }
 
-    /// Sets the multiply-adds of the whole job, once it has its tensors.
+    /// Sets the cost from the job's multiply-adds, which are the product of `factors`. The tensors must have
+    /// been added.
     pub(crate) fn multiplying(self, factors: &[usize]) -> Self {
         const PER_ELEMENT_COPIED: usize = 8;
         let products =
@@ -138,7 +139,7 @@ impl<'d> Job<'d> {
         Self { takes_narrow_weights: true, ..self }
     }
 
-    /// The length of the cut.
+    /// The length of the axis along which the job can be cut.
     pub(super) fn positions(&self) -> usize {
         self.tensors.iter().find_map(|tensor| Some(tensor.shaped.dims[tensor.cut?])).unwrap_or(1)
     }
@@ -153,7 +154,7 @@ impl<'d> Job<'d> {
         chunk
     }
 
-    /// In elements copied.
+    /// The time that the job takes, as a number of elements that could be copied in it.
     pub(super) fn work(&self) -> usize {
         let largest = self.tensors.iter().map(|tensor| tensor.shaped.len()).max().unwrap_or(0);
         largest.max(self.cost.saturating_mul(self.positions()))

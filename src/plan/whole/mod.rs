@@ -1,7 +1,7 @@
 //! Builds a program from layers, whose tensors differ in their dims. `Whole` adds the steps.
 //!
-//! A `Job` describes one primitive: reorder in where needed, compute, reorder or add out. Our own
-//! kernels run on one `Tile` after another.
+//! A `Job` describes one primitive. `attempt` finds a `route` to it for each tensor, and `run` adds the steps.
+//! Our own kernels run on one `Tile` after another.
 
 mod attempt;
 mod job;

@@ -13,14 +13,15 @@ use crate::primitive::{FormatTag, MemoryDesc, Role};
 use crate::runtime::cpu::has_amx;
 use crate::{DataType, Error, Result};
 
-/// Weights that their padding would make larger than this stay plain.
+/// Weights stay plain if padding would make them grow by more than this factor.
 const MAX_GROWTH: f64 = 1.15;
 
 fn is_modest(padded_len: usize, len: usize) -> bool {
     padded_len as f64 <= MAX_GROWTH * len as f64
 }
 
-/// The widest of oneDNN's panels that pads a matrix little. The CPU multiplies bf16 in pairs of rows.
+/// The format of the widest of oneDNN's panels that pads a matrix little. Those of bf16 interleave pairs of
+/// rows, which the CPU multiplies at once.
 pub(super) fn panel_tag(dims: &[usize], precision: Precision) -> Result<FormatTag> {
     let &[rows, columns] = dims else { unreachable!("only a matrix has panels") };
     let has_pairs = precision == Precision::Uniform(DataType::Bf16);
@@ -48,7 +49,8 @@ impl JobTensor {
 }
 
 impl Whole<'_, '_> {
-    /// The layout in which tuned code takes a job's packed weights, if that is in the types that it would take `plain` in.
+    /// The layout in which tuned code takes the weights of the job `packed`. `None` if they cannot be kept in
+    /// it, or if that code needs wider types than the job `plain`, which leaves them unpacked.
     pub(crate) fn packed_desc(&mut self, packed: &Job<'_>, plain: &Job<'_>) -> Option<MemoryDesc> {
         let attempt = self.first_attempt(packed).filter(Attempt::is_tuned)?;
         let gains =
@@ -58,7 +60,8 @@ impl Whole<'_, '_> {
         attempt.primitive.desc().desc(Role::Weights).filter(|_| gains).cloned()
     }
 
-    /// The bytes of weights for which `is_packed_as` holds, in the layout of `desc`, as a tensor of any type and dims.
+    /// Makes the program read some weights in the layout of `desc`, and views those bytes as a tensor of any
+    /// type and dims. `is_packed_as` must hold for the weights.
     pub(crate) fn packed_as(
         &mut self,
         weights: &Shaped,
@@ -83,13 +86,13 @@ impl Whole<'_, '_> {
         Ok(Shaped::new(place, dims))
     }
 
-    /// The place of such weights, as a primitive that takes `desc` reads them.
+    /// The place from which a primitive that takes `desc` reads packed weights.
     pub(super) fn packed(&mut self, weights: &Shaped, desc: &MemoryDesc) -> Result<Place> {
         let len = desc.padded_dims().iter().product();
         let packed = self.packed_as(weights, desc, weights.data_type(), &[len])?;
         match desc.data_type() == weights.data_type() {
             true => Ok(packed.place),
-            // They keep their own type, so each run widens them.
+            // Packed weights keep their own type, so each run must widen them.
             false => Ok(self.copied(&packed, desc.data_type())?.place),
         }
     }

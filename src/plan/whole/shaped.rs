@@ -11,7 +11,7 @@ use crate::{DataType, Layout, Result};
 pub(crate) struct Shaped {
     pub(super) place: Place,
     pub(crate) dims: Few<usize>,
-    /// For an output that nobody needs.
+    /// Whether this is an output that nobody needs, or an operand that is absent.
     pub(crate) is_skipped: bool,
 }
 
@@ -45,7 +45,7 @@ impl Shaped {
         self.place.accumulate
     }
 
-    /// Whether it is written past the cache.
+    /// Whether stores to the tensor bypass the cache.
     pub(crate) fn streams(&self) -> bool {
         self.place.streams
     }
@@ -65,7 +65,7 @@ impl Shaped {
         permuted
     }
 
-    /// With an axis moved to another position.
+    /// Moves an axis to another position.
     pub(crate) fn moved(&self, from: usize, to: usize) -> Self {
         let mut axes = Vec::from_iter((0..self.rank()).filter(|&axis| axis != from));
         axes.insert(to, from);
@@ -88,12 +88,12 @@ impl Shaped {
         wider
     }
 
-    /// With leading axes of length 1 added.
+    /// Adds leading axes of length 1.
     pub(crate) fn with_rank(&self, rank: usize) -> Self {
         (self.rank()..rank).fold(self.clone(), |shaped, _| shaped.with_new_axis(0))
     }
 
-    /// Repeated along its axes of length 1.
+    /// Repeats the tensor along its axes of length 1.
     pub(crate) fn broadcast(&self, dims: &[usize]) -> Self {
         let mut place = self.place.clone();
         for axis in (0..self.rank()).filter(|&axis| self.dims[axis] == 1) {
@@ -103,8 +103,8 @@ impl Shaped {
         Self { place, dims: Few::from_slice(dims), ..*self }
     }
 
-    /// The first `count` pieces of `len` positions along an axis, which a new axis before it counts.
-    /// They start `step` positions apart, which is a whole number of blocks.
+    /// Views an axis as `count` pieces of `len` positions, which a new axis before it counts. The pieces start
+    /// `step` positions apart, and that must be a whole number of blocks.
     pub(crate) fn pieces(&self, axis: usize, count: usize, len: usize, step: usize) -> Self {
         assert!(
             count == 1 || step.is_multiple_of(self.block(axis)),
@@ -128,7 +128,7 @@ impl Shaped {
         merged
     }
 
-    /// The elements between neighbours along an axis, within a block if it has those.
+    /// The stride between neighbours along an axis. For a blocked axis it is that within a block.
     pub(crate) fn stride(&self, axis: usize) -> usize {
         if self.block(axis) > 1 { 1 } else { self.place.strides[axis] }
     }
@@ -145,7 +145,7 @@ impl Shaped {
         matches!(self.data_type(), DataType::Bf16 | DataType::F16)
     }
 
-    /// The type of scratch that stands in for it. Indices keep theirs.
+    /// The type of the scratch that stages the tensor: f32 for 16-bit floats, and otherwise its own.
     pub(super) fn wide_type(&self) -> DataType {
         if self.is_16_bit() { DataType::F32 } else { self.data_type() }
     }
@@ -157,7 +157,7 @@ impl Shaped {
         stepping
     }
 
-    /// Adds a last axis of `count` positions that lie `step` apart along a plain axis.
+    /// Adds a last axis of `count` positions that lie `step` apart along a plain axis of `model`.
     pub(crate) fn with_taps(
         mut self,
         count: usize,
@@ -192,7 +192,7 @@ impl Shaped {
         Some(Self { place, dims: Few::from_slice(dims), ..*self })
     }
 
-    /// The axes, from the outermost.
+    /// The axes in memory order, from the outermost.
     pub(crate) fn order(&self) -> Vec<usize> {
         let mut order = Vec::from_iter(0..self.rank());
         order.sort_by_key(|&axis| Reverse(self.place.strides[axis]));
@@ -207,19 +207,19 @@ impl Shaped {
         self.moved(1, self.rank() - 1).is_row_major()
     }
 
-    /// Whether it has no broadcast or block.
+    /// Whether the tensor has no broadcast or block.
     pub(super) fn is_strided(&self) -> bool {
         let is_broadcast =
             zip(&self.dims, &self.place.strides).any(|(&dim, &stride)| dim > 1 && stride == 0);
         !self.is_skipped && !is_broadcast && self.place.blocking.is_none()
     }
 
-    /// Whether it has no gap, repeat or block, in whatever order.
+    /// Whether the tensor has no gap, repeat or block, whatever the order of its axes.
     pub(super) fn is_compact(&self) -> bool {
         self.permuted(&self.order()).is_row_major()
     }
 
-    /// For a place that is not blocked.
+    /// oneDNN's descriptor of the tensor, which must not be blocked.
     pub(super) fn desc(&self) -> Result<MemoryDesc> {
         MemoryDesc::strided(&self.dims, self.place.data_type, &self.place.strides)
     }

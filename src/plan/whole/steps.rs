@@ -1,4 +1,5 @@
-//! Scratch, copies and formulas: the steps around a layer's primitive. Each sees all that came before.
+//! Scratch, copies and formulas: the steps around a layer's primitive. Each step sees all that earlier ones
+//! wrote.
 
 use std::iter::zip;
 
@@ -45,7 +46,8 @@ impl<'b, 'a> Whole<'b, 'a> {
         Ok(())
     }
 
-    /// Adds steps whose scratch later ones may use again.
+    /// Adds steps in a scope. At its end the staged outputs are written back, and later steps may use its
+    /// scratch again.
     pub(crate) fn scoped<R>(&mut self, steps: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
         let (in_use, earlier) = (self.builder.draft.shared_size, self.pending.len());
         let result = steps(self)?;
@@ -66,17 +68,17 @@ impl<'b, 'a> Whole<'b, 'a> {
         self.builder.backend
     }
 
-    /// The threads that so much work deserves, counted in elements copied.
+    /// The threads that some work deserves, given as a number of elements that could be copied in its time.
     pub(crate) fn threads_for(&self, elements: usize) -> usize {
         (elements / ELEMENTS_PER_THREAD).clamp(1, self.max_threads)
     }
 
-    /// Row-major f32 scratch.
+    /// Reserves row-major f32 scratch.
     pub(crate) fn scratch(&mut self, dims: &[usize]) -> Result<Shaped> {
         self.typed_scratch(DataType::F32, dims)
     }
 
-    /// Dense f32 scratch whose axes lie in the order of those of `model`.
+    /// Reserves dense f32 scratch whose axes lie in the order of those of `model`.
     pub(crate) fn scratch_like(&mut self, model: &Shaped, dims: &[usize]) -> Result<Shaped> {
         let order = model.order();
         let ordered = Vec::from_iter(order.iter().map(|&axis| dims[axis]));
@@ -92,7 +94,7 @@ impl<'b, 'a> Whole<'b, 'a> {
         Ok(Shaped::new(self.builder.shared(data_type, dims)?, dims))
     }
 
-    /// Scratch that takes the place of a tensor, which the report counts as a copy.
+    /// Counts a staging buffer in the report, as a copy of the original.
     pub(super) fn count_copy(&mut self, original: &Shaped, staging: &Shaped) {
         let report = &mut self.builder.draft.report;
         let size = staging.len().saturating_mul(staging.place.data_type.size());
@@ -101,7 +103,7 @@ impl<'b, 'a> Whole<'b, 'a> {
             || !original.permuted(&staging.order()).is_row_major();
     }
 
-    /// An input under other dims, by way of a copy if need be.
+    /// Views an input under other dims, and copies it first if its layout has no such view.
     pub(crate) fn input(&mut self, input: &Shaped, dims: &[usize]) -> Result<Shaped> {
         if let Some(view) = input.reshaped(dims) {
             return Ok(view);
@@ -109,7 +111,7 @@ impl<'b, 'a> Whole<'b, 'a> {
         Ok(self.copied(input, input.data_type())?.reshaped(dims).expect("it is dense"))
     }
 
-    /// An input as row-major f32, by way of a copy if need be.
+    /// Returns an input as row-major f32, and copies it if it is not that already.
     pub(crate) fn dense(&mut self, input: &Shaped) -> Result<Shaped> {
         if input.is_skipped || input.place.suits_onednn(&input.dims) {
             return Ok(input.clone());
@@ -123,7 +125,7 @@ impl<'b, 'a> Whole<'b, 'a> {
         self.copy(&staging, input).map(|()| staging)
     }
 
-    /// An output under other dims, by way of a copy at the end of the scope if need be.
+    /// Views an output under other dims. If its layout has no such view, it is staged until the scope ends.
     pub(crate) fn output(&mut self, output: &Shaped, dims: &[usize]) -> Result<Shaped> {
         if let Some(view) = output.reshaped(dims) {
             return Ok(view);
@@ -134,7 +136,7 @@ impl<'b, 'a> Whole<'b, 'a> {
         Ok(staging.reshaped(dims).expect("it is dense"))
     }
 
-    /// What several steps add to, in f32, and what is the output once the scope ends.
+    /// Returns an f32 tensor that several steps can add to, and whose sum is in the output once the scope ends.
     pub(crate) fn total(&mut self, output: &Shaped) -> Result<Shaped> {
         let mut total = output.clone();
         if output.is_16_bit() {
@@ -148,11 +150,11 @@ impl<'b, 'a> Whole<'b, 'a> {
         Ok(total.accumulating(true))
     }
 
-    /// Each dim of `from` is that of `to`, or 1.
+    /// Copies a tensor, or adds it if `to` accumulates. Each dim of `from` is that of `to`, or 1.
     pub(crate) fn copy(&mut self, to: &Shaped, from: &Shaped) -> Result<()> {
         let types = [to, from].map(|shaped| shaped.place.data_type);
         if to.is_wanted() && types.contains(&DataType::Bf16) && types.contains(&DataType::F16) {
-            // oneDNN has no reorder between these.
+            // oneDNN has no reorder between bf16 and f16.
             return self.scoped(|whole| {
                 let wide = whole.scratch(&from.dims)?;
                 whole.copy(&wide, from)?;
@@ -162,14 +164,16 @@ impl<'b, 'a> Whole<'b, 'a> {
         self.phase(to, &[from], Builder::copy)
     }
 
-    /// Adds to a view whose elements differ only at each position of these axes, which go in turn.
+    /// Adds to a view that overlaps itself. Its elements are distinct for each position along `axes`, so those
+    /// positions take turns.
     pub(crate) fn add_in_turns(
         &mut self,
         to: &Shaped,
         from: &Shaped,
         axes: &[usize],
     ) -> Result<()> {
-        /// Each turn that threads share is a phase of the plan. More are one loop, on one thread.
+        /// Each turn that threads share is a phase of the plan, so more turns than this become one loop on one
+        /// thread.
         const MAX_SHARED_TURNS: usize = 64;
         let (to, counts) =
             (&to.accumulating(true), Vec::from_iter(axes.iter().map(|&axis| to.dims[axis])));
@@ -224,7 +228,8 @@ impl<'b, 'a> Whole<'b, 'a> {
         }
     }
 
-    /// Channels-last scratch for images of dims `[N, C, …]` with margins, and the part of it that is within them.
+    /// Reserves channels-last scratch for images of dims `[N, C, …]` with margins. Returns all of it, and the
+    /// part within the margins.
     pub(crate) fn with_margins(
         &mut self,
         dims: &[usize],
@@ -270,7 +275,7 @@ impl<'b, 'a> Whole<'b, 'a> {
         Ok(())
     }
 
-    /// The places are in the order of the operation's own.
+    /// Adds a phase that runs a primitive. The places are in the order of its arguments.
     pub(super) fn primitive(
         &mut self,
         operation: &Operation,

@@ -12,7 +12,7 @@ use crate::{DataType, Result};
 
 pub(crate) struct Tile<'s, 'd> {
     stage: &'s mut Stage<'d>,
-    /// It has the loops over the tiles.
+    /// The nest whose loops go over the tiles.
     nest: Nest,
     /// The copies that the tile ends with.
     pending: Vec<WriteBack>,
@@ -34,12 +34,12 @@ impl<'s, 'd> Tile<'s, 'd> {
             .try_for_each(|WriteBack { output, staging }| tile.copy(output, staging))
     }
 
-    /// Row-major scratch.
+    /// Reserves row-major scratch that lasts for this tile.
     pub(crate) fn local(&mut self, data_type: DataType, dims: &[usize]) -> Shaped {
         Shaped::new(self.stage.local(data_type, dims), dims)
     }
 
-    /// Row-major f32 scratch that starts as 0.
+    /// Reserves row-major f32 scratch, and clears it.
     pub(crate) fn zeros(&mut self, dims: &[usize]) -> Result<Shaped> {
         let flat = self.local(DataType::F32, &[dims.iter().product()]);
         self.run(Clearing, &[&flat], &[])?;
@@ -56,7 +56,7 @@ impl<'s, 'd> Tile<'s, 'd> {
         nest
     }
 
-    /// An input under other dims, as a kernel takes it.
+    /// Views an input under other dims, and stages it if a kernel could not take that view.
     pub(crate) fn read_as(&mut self, input: &Shaped, dims: &[usize]) -> Result<Shaped> {
         if let Some(view) = input.reshaped(dims).filter(Shaped::suits_kernels) {
             return Ok(view);
@@ -66,7 +66,8 @@ impl<'s, 'd> Tile<'s, 'd> {
         Ok(staging.reshaped(dims).expect("it is dense"))
     }
 
-    /// An output under other dims, likewise. Kernels add to one of f64, so its stand-in starts as a copy.
+    /// Views an output under other dims, and stages it if a kernel could not take that view. Kernels add to an
+    /// f64 output, so its staging buffer starts as a copy.
     pub(crate) fn write_as(&mut self, output: &Shaped, dims: &[usize]) -> Result<Shaped> {
         if let Some(view) = output.reshaped(dims).filter(Shaped::suits_kernels) {
             return Ok(view);
@@ -94,7 +95,7 @@ impl<'s, 'd> Tile<'s, 'd> {
         Shaped::new(place, &shaped.dims)
     }
 
-    /// Runs a kernel on tensors of up to four dims. It finds a skipped one absent.
+    /// Runs a kernel on tensors of up to four dims. To the kernel, a skipped tensor is absent.
     pub(crate) fn run(
         &mut self,
         kernel: impl Into<LayerKernel>,
@@ -119,8 +120,9 @@ impl<'s, 'd> Tile<'s, 'd> {
         Ok((self.nest_of(&[], &Vec::from_iter(&all)), all.iter().map(Shaped::slab_shape).collect()))
     }
 
-    /// Runs a kernel on tensors that have been through `read` or `write`, and differ only along `axis`.
-    /// It sees them as `[a, b, axis, inner]`, and is made for `inner` and whether those rows lie end to end.
+    /// Runs a kernel on tensors that have been through `read` or `write`, and whose dims differ only along
+    /// `axis`. It sees them as `[a, b, axis, inner]`. `kernel` makes it, given `inner` and whether those rows
+    /// lie end to end.
     pub(crate) fn run_along(
         &mut self,
         axis: usize,
@@ -157,7 +159,7 @@ impl Shaped {
         self.is_skipped || (is_contiguous && !self.is_16_bit() && !self.place.accumulate)
     }
 
-    /// One position of each axis along which it broadcasts, but for the last.
+    /// Keeps one position of each broadcast axis but the last, so that staging copies each element once.
     fn without_repeats(&self) -> Self {
         let repeated = (0..self.rank() - 1).filter(|&axis| self.stride(axis) == 0);
         repeated.fold(self.clone(), |once, axis| once.narrow(axis, 0, 1))

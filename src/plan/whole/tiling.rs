@@ -23,7 +23,7 @@ pub(crate) struct Tiling {
 }
 
 impl Whole<'_, '_> {
-    /// Adds a phase of [`tiles`](Self::tiles), on the threads that so many elements deserve.
+    /// Adds a phase of [`tiles`](Self::tiles), on the threads that this many elements deserve.
     pub(crate) fn in_parallel(
         &mut self,
         elements: usize,
@@ -35,7 +35,8 @@ impl Whole<'_, '_> {
         Ok(())
     }
 
-    /// Tells the report why the whole layer runs on our kernels, if it does.
+    /// Returns whether the backend allows our kernels, and if so gives the report the reason for running the
+    /// layer on them.
     pub(crate) fn prefers_kernels(&mut self, reason: &'static str) -> bool {
         match self.backend() {
             Backend::OneDnn => return false,
@@ -45,8 +46,8 @@ impl Whole<'_, '_> {
         true
     }
 
-    /// f64 scratch for each of the threads that so many elements deserve: all of it along a new
-    /// first axis, and the running thread's own.
+    /// Reserves a share of f64 scratch for each of the threads that this many elements deserve. Returns all
+    /// shares along a new first axis, and the running thread's own.
     pub(crate) fn shares(&mut self, elements: usize, dims: &[usize]) -> Result<[Shaped; 2]> {
         self.builder.threads = self.threads_for(elements);
         let (shares, own) = self.builder.shares(DataType::F64, dims)?;
@@ -68,7 +69,8 @@ impl Whole<'_, '_> {
         self.builder.alone(Nest::default(), 1, |stage, nest| Tile::build(stage, nest, body))
     }
 
-    /// Gives `body` each kind of tile, with the tensors' parts in it. They have one rank, and none is empty.
+    /// Gives `body` each shape of tile, with the tensors' parts in it. The tensors must have one rank, and none
+    /// may be empty.
     pub(crate) fn tiles<const N: usize>(
         &mut self,
         tensors: [&Shaped; N],
@@ -80,14 +82,14 @@ impl Whole<'_, '_> {
         })
     }
 
-    /// The same for any number of tensors.
+    /// Does what [`tiles`](Self::tiles) does, for a number of tensors that is known only at run time.
     pub(crate) fn tiles_of(
         &mut self,
         tensors: &[&Shaped],
         Tiling { heads, tail, budget }: Tiling,
         body: &dyn Fn(&mut Tile<'_, '_>, Vec<Shaped>) -> Result<()>,
     ) -> Result<()> {
-        // To the nest, the tail is one lane.
+        // The nest sees all the axes of the tail as one lane, which it never cuts.
         let lane = tensors[0].rank() - tail;
         let longest = tensors.iter().map(|tensor| tensor.dims[lane..].iter().product()).max();
         let dims = [&tensors[0].dims[..lane], &[longest.unwrap_or(1)]].concat();
@@ -121,7 +123,8 @@ impl Whole<'_, '_> {
 }
 
 impl Shaped {
-    /// Broadcast to the `leading` dims, and then one axis with the shortest step of the others.
+    /// The tensor's place in a nest: it is broadcast to the `leading` dims, and its other axes become one lane
+    /// with the shortest of their strides.
     fn with_tail_as_lane(&self, leading: &[usize]) -> Place {
         let lane = leading.len();
         let mut place = self.broadcast(&[leading, &self.dims[lane..]].concat()).place;
@@ -132,7 +135,8 @@ impl Shaped {
         place
     }
 
-    /// Its axes from `lane` on, after the `heads` of a tile's place.
+    /// The tensor's part of a tile: the `heads` of the tile's place, followed by the tensor's own axes from
+    /// `lane` on.
     fn tail_after(&self, lane: usize, place: &Place, heads: &[usize]) -> Self {
         let whole = self.broadcast(&self.dims).place;
         let mut place = place.clone();

@@ -4,15 +4,15 @@ use super::{Taps, vector};
 use crate::kernel::layers::slab::{Piece, Row};
 use crate::kernel::vector::{Indices, MAX_WIDTH, WideVector};
 
-/// Neighbouring results that share a vector, since two vectors hold a tap of each.
+/// Neighbouring results that share a vector. Two vectors of the input hold one tap of each.
 pub(super) struct Bundle {
     pub(super) written: Piece,
-    /// Where those two start, for the first tap.
+    /// Where those two vectors start, for the first tap.
     start: usize,
     pub(super) most_taps: usize,
     sources: Indices,
     counts: [f32; MAX_WIDTH],
-    /// The bits of the numbers.
+    /// The number of each result's first tap, as the bits of an f32.
     pub(super) numbers: [f32; MAX_WIDTH],
     pub(super) divisors: [f32; MAX_WIDTH],
 }

@@ -79,7 +79,8 @@ impl Sliding {
     }
 }
 
-/// The greatest of `count` taps, and its number. `tap` gives one, and what to add to its number.
+/// Returns the greatest of `count` taps, and its number. `tap` gives a tap's value, and what to add to its
+/// number.
 #[inline(always)]
 fn greatest_tap<V: Vector>(
     (count, first_number, number_step): (usize, V, u32),
@@ -124,7 +125,7 @@ fn greatest_of_row<V: WideVector>(row: Row<'_>) -> (f32, usize) {
     (greatest, (start..row.len()).find(|&index| row.get(index) == greatest).unwrap_or(0))
 }
 
-/// Output: the numbers of taps as bytes. Input: the same in 32 bits.
+/// Narrows indices to bytes. Its output is the numbers of taps as u8, and its input the same in 32 bits.
 pub(crate) struct Narrowing;
 
 impl TileKernel for Narrowing {

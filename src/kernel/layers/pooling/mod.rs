@@ -1,5 +1,5 @@
-//! A pooling along one axis. Those along several take them in turn, and an average's gradient is
-//! such a pooling too, whose windows are the other way round.
+//! A pooling along one axis. A pooling along several axes takes them in turn. An average's gradient is such a
+//! pooling too, in which each input gathers from the windows that hold it.
 
 mod bundle;
 mod indices;
@@ -14,12 +14,12 @@ use super::work::{Sources, Targets, TileKernel};
 use crate::Result;
 use crate::kernel::vector::{Addition, MAX_WIDTH, Vector, WideVector, with_vector};
 
-/// The positions that one result is made of.
+/// The taps of one window: the positions that its result is made of.
 #[derive(Clone, Copy)]
 pub(crate) struct Taps {
     pub(crate) first: u32,
     pub(crate) count: u32,
-    /// The number of the first, among all taps of its window.
+    /// The number of the first tap, among all taps of the window, including those in the padding.
     pub(crate) number: u32,
     pub(crate) divisor: f32,
 }
@@ -29,13 +29,13 @@ pub(crate) struct SlideSettings {
     pub(crate) is_max: bool,
     /// The positions from one tap to the next.
     pub(crate) step: usize,
-    /// By how much their numbers differ.
+    /// The difference between the numbers of neighbouring taps.
     pub(crate) number_step: u32,
 }
 
 /// What the elements of a vector are.
 enum Across {
-    /// Those of the inner axis.
+    /// Neighbours along the inner axis.
     Inner,
     /// Neighbouring results, where the inner axis is too short.
     Results(Vec<Bundle>),
@@ -61,7 +61,7 @@ impl Sliding {
         inner: usize,
         is_flat: bool,
     ) -> Self {
-        /// A bundle takes 13 bytes for each result.
+        /// Bundles take 13 bytes for each result, so a longer axis does without them.
         const MAX_BUNDLED: usize = 1 << 16;
         /// Finding the result among a vector's elements costs about as much as this many taps.
         const TAPS_PER_FOLD: usize = 3;
@@ -69,7 +69,7 @@ impl Sliding {
         let mut across = Across::Inner;
         let mut steps = windows.iter().map(|taps| taps.count as usize).sum::<usize>();
         let along_taps = steps / width + TAPS_PER_FOLD * windows.len();
-        // A count must be exact in f32.
+        // A bundle keeps its counts in f32, which must hold them exactly.
         let is_modest = windows.len() <= MAX_BUNDLED && steps < 1 << 24;
         if is_flat && 2 * inner <= width && is_modest {
             let bundles = bundles(&windows, inner, width);

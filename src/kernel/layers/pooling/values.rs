@@ -22,7 +22,7 @@ impl Sliding {
         outer: usize,
     ) {
         let (step, [_, sheets, _, inner]) = (self.settings.step, x.dims());
-        // Where there is little work in each, four share its overhead. The last is repeated if need be.
+        // Where each sheet has little work, four share the overhead. The last sheet is repeated to fill a four.
         let fours = (0..sheets).step_by(4).map(
             #[inline(always)]
             |first| four!(|i| (first + i).min(sheets - 1)),
