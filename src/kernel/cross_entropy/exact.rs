@@ -1,4 +1,4 @@
-//! Cross-entropy in f64, for any types and strides.
+//! The loss and its gradient in f64, for any types and strides.
 #![allow(unsafe_code)]
 
 use super::lane::{LossLanes, Moments};

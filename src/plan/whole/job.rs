@@ -87,13 +87,8 @@ impl<'d> Job<'d> {
         form: Form,
         cut: Option<usize>,
     ) -> Self {
-        self.with(shaped.into().map(|shaped| JobTensor {
-            role,
-            shaped: shaped.clone(),
-            form,
-            is_output: false,
-            cut,
-        }))
+        let input = |shaped| JobTensor { role, shaped, form, is_output: false, cut };
+        self.with(shaped.into().cloned().map(input))
     }
 
     /// Adds an output, unless `shaped` is `None`.
@@ -104,13 +99,8 @@ impl<'d> Job<'d> {
         form: Form,
         cut: Option<usize>,
     ) -> Self {
-        self.with(shaped.into().map(|shaped| JobTensor {
-            role,
-            shaped: shaped.clone(),
-            form,
-            is_output: true,
-            cut,
-        }))
+        let output = |shaped| JobTensor { role, shaped, form, is_output: true, cut };
+        self.with(shaped.into().cloned().map(output))
     }
 
     fn with(mut self, tensor: Option<JobTensor>) -> Self {
