@@ -1,4 +1,4 @@
-//! Layer and RMS norms. A row is read from memory once, and again from the cache.
+//! The norms over the last axes. A row is read from memory once, and again from the cache.
 //!
 //! x and its like have the dims `[outer, rows, len]`, a statistic `[outer, 1, rows]`, and γ and β `[len]`.
 
@@ -38,31 +38,33 @@ fn scaled<V: WideVector>(value: V, scale: Option<Row<'_>>, piece: Piece) -> V {
 }
 
 /// Outputs: y, the mean and the variance. Inputs: x, γ and β. Only x must be present.
+#[derive(Clone, Copy)]
 pub(crate) struct RowNorm {
     pub(crate) epsilon: f64,
-    pub(crate) is_rms: bool,
+    /// Whether a mean is subtracted. If not, the variance is the mean of the squares.
+    pub(crate) is_centred: bool,
 }
 
 impl RowNorm {
     #[inline(always)]
     fn in_f64<V: WideVector>(&self, x: Row<'_>) -> MeanAndVariance {
-        let pivot = if self.is_rms { 0.0 } else { x.get(0) };
+        let pivot = if self.is_centred { x.get(0) } else { 0.0 };
         let mut sums = RunningSums::<V, 2>::new(pivot.into());
         sums.add_row([x, x]);
         self.moments(pivot, [sums.total(0), sums.total(1)], x)
     }
 
-    /// It takes half the time, and gives nothing if its result shows that f32 was not enough.
+    /// Sums in f32, which takes half the time. Returns `None` if the result shows that f32 was not enough.
     #[inline(always)]
     fn in_f32<V: WideVector>(&self, x: Row<'_>) -> Option<MeanAndVariance> {
         const MIN_LEN: usize = 128;
-        /// Within these, no square has overflowed, and those that have underflowed do not count.
+        /// For a variance in this range, no square has overflowed, and those that have underflowed do not count.
         const VARIANCES: std::ops::Range<f64> = 1e-30..1e30;
         if x.len() < MIN_LEN {
             return None;
         }
         let first = Addition::across(x.load::<V>(Piece::whole::<V>(0)), 1..V::WIDTH).elements()[0];
-        let pivot = if self.is_rms { 0.0 } else { first / V::WIDTH as f32 };
+        let pivot = if self.is_centred { first / V::WIDTH as f32 } else { 0.0 };
         let pairs = x.len() / (2 * V::WIDTH);
         let [a, b, a_squares, b_squares] = fold_terms::<V, Addition, 4>(
             pairs,
@@ -81,17 +83,14 @@ impl RowNorm {
             (sum, squares) = (sum + distance, distance.mul_add(distance, squares));
         }
         let moments = self.moments(pivot, [sum.widen().total(), squares.widen().total()], x);
-        let is_centred = (moments.mean - f64::from(pivot)).powi(2) <= moments.variance;
-        (is_centred && VARIANCES.contains(&moments.variance)).then_some(moments)
+        let has_close_pivot = (moments.mean - f64::from(pivot)).powi(2) <= moments.variance;
+        (has_close_pivot && VARIANCES.contains(&moments.variance)).then_some(moments)
     }
 
     #[inline(always)]
     fn moments(&self, pivot: f32, [sum, squares]: [f64; 2], x: Row<'_>) -> MeanAndVariance {
-        MeanAndVariance::new(
-            pivot,
-            [if self.is_rms { 0.0 } else { sum }, squares],
-            1.0 / x.len() as f64,
-        )
+        let sum = if self.is_centred { sum } else { 0.0 };
+        MeanAndVariance::new(pivot, [sum, squares], 1.0 / x.len() as f64)
     }
 }
 
@@ -121,7 +120,7 @@ impl TileKernel for RowNorm {
                 y.sheet(outer).row(row).fill::<V>(
                     #[inline(always)]
                     |piece| {
-                        // Otherwise the memory would wait while a row is written.
+                        // Without this prefetch, the memory would be idle while a row is written.
                         next.prefetch(piece);
                         let normal =
                             (x.load::<V>(piece) - mean).mul_add(inverse as f32, offset as f32);
@@ -138,7 +137,7 @@ impl TileKernel for RowNorm {
 }
 
 /// Outputs: dx, and the sums for dγ and dβ over the rows of each outer position, `[outer, 1, len]`.
-/// Inputs: x, dy, the mean unless it is an RMS norm, the variance, and γ.
+/// Inputs: x, dy, the mean if the norm is centred, the variance, and γ.
 #[derive(Clone, Copy)]
 pub(crate) struct RowNormGradient {
     pub(crate) epsilon: f64,

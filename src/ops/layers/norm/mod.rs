@@ -12,7 +12,7 @@ pub use batch::BatchNorm;
 pub use layer::LayerNorm;
 pub use rms::RmsNorm;
 
-use self::tensors::NormTensors;
+use self::tensors::{Grouping, NormTensors};
 use super::{LayerKey, checked_gradient, checked_if_any};
 use crate::ops::named::NamedTensors;
 use crate::ops::{OperatorKey, Pass, Signature};
@@ -138,9 +138,8 @@ pub(super) fn lower(
     let is_batch = matches!(kind, NormKind::Batch { .. });
     let tensors = NormTensors {
         epsilon,
-        is_batch,
-        is_rms: matches!(kind, NormKind::Uncentred { .. }),
-        is_backward: pass.is_backward(),
+        grouping: if is_batch { Grouping::Channels } else { Grouping::Rows },
+        is_centred: !matches!(kind, NormKind::Uncentred { .. }),
         has_given_statistics: match pass {
             Pass::Backward => kind == NormKind::Batch { is_frozen: true },
             _ => is_batch && pass != Pass::ForwardTraining,

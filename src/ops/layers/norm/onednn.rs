@@ -1,7 +1,9 @@
 //! A norm as one of oneDNN's primitives.
 
-use super::NormTensors;
+use super::rows::RowTensors;
+use super::tensors::{Grouping, NormTensors};
 use crate::Result;
+use crate::kernel::layers::normalise::RowNormGradient;
 use crate::plan::{Descs, Form, Job, Shaped, Whole, not_on_onednn};
 use crate::primitive::Role::{
     DiffDst, DiffScale, DiffShift, DiffSrc, Dst, Mean, Scale, Shift, Src, Variance,
@@ -10,102 +12,115 @@ use crate::primitive::{MAX_SUMMED_TERMS, Normalization, Operation};
 
 impl NormTensors {
     pub(super) fn on_onednn(mut self, whole: &mut Whole<'_, '_>) -> Result<()> {
-        let (len, features) = (self.x.len(), self.d_scale.len());
-        let terms = if self.is_batch { len / features } else { features };
+        let (rows, features) = (self.x.len() / self.features(), self.features());
+        let terms = if self.grouping == Grouping::Channels { rows } else { features };
         if terms > MAX_SUMMED_TERMS && !self.has_given_statistics {
             return Err(not_on_onednn("a norm over more than 2^20 elements"));
         }
-        let images = self.x.dims[0];
-        let positions = if self.is_batch { terms / images } else { 1 };
-        // oneDNN sums along the positions, and is slow if there is only one.
-        let dims = match (2..=MAX_SUMMED_TERMS).contains(&positions) {
-            true => vec![images, positions, features],
-            false => vec![len / features, features],
-        };
-        let is_batch = self.is_batch;
-        let move_channels = |this: &mut Self, to_last: bool| {
-            for tensor in
-                [&mut this.x, &mut this.result].into_iter().chain(&mut this.dy).filter(|_| is_batch)
-            {
-                let last = tensor.rank() - 1;
-                *tensor = if to_last { tensor.moved(1, last) } else { tensor.moved(last, 1) };
-            }
-        };
-        move_channels(&mut self, true);
-        self.reshape(whole, &dims)?;
-        move_channels(&mut self, false);
-        if self.is_rms && self.is_backward {
-            return self.rms_backward(whole);
+        match self.grouping {
+            Grouping::Channels => self.merge_spatial_axes(whole)?,
+            Grouping::Rows => self.reshape(whole, &[rows, features])?,
+        }
+        if self.is_backward() && !self.is_centred {
+            return self.uncentred_backward(whole);
         }
         self.one_primitive(whole)
     }
 
-    /// oneDNN takes a mean from this gradient, as if x had been centred. With constant statistics
-    /// it is right, and our kernel adds their part.
-    fn rms_backward(self, whole: &mut Whole<'_, '_>) -> Result<()> {
+    /// Gives x, dy and the result the dims `[N, C, positions]`. oneDNN sums along the positions, so
+    /// where there is only one, or where that sum would drift, each position becomes an image.
+    fn merge_spatial_axes(&mut self, whole: &mut Whole<'_, '_>) -> Result<()> {
+        let (images, channels) = (self.x.dims[0], self.features());
+        let positions = self.x.len() / channels / images;
+        self.map_images(|tensor| tensor.moved(1, tensor.rank() - 1));
+        match positions {
+            2..=MAX_SUMMED_TERMS => self.reshape(whole, &[images, positions, channels])?,
+            _ => self.reshape(whole, &[images * positions, channels])?,
+        }
+        self.map_images(|tensor| tensor.moved(tensor.rank() - 1, 1));
+        Ok(())
+    }
+
+    fn map_images(&mut self, view: impl Fn(&Shaped) -> Shaped) {
+        for tensor in [&mut self.x, &mut self.result].into_iter().chain(&mut self.dy) {
+            *tensor = view(tensor);
+        }
+    }
+
+    /// oneDNN subtracts a mean from this gradient, as if x had been centred. It is right for constant
+    /// statistics, so it runs with those, and our kernel adds the part that comes through the statistics.
+    fn uncentred_backward(self, whole: &mut Whole<'_, '_>) -> Result<()> {
         let direct = whole.scratch(&self.x.dims)?;
         Self { has_given_statistics: true, result: direct.clone(), ..self.clone() }
             .one_primitive(whole)?;
+        if !self.result.is_wanted() {
+            return Ok(());
+        }
+        // The primitive has written dγ, and has applied γ and the deviation to dy.
+        let kernel = RowNormGradient { epsilon: self.epsilon, is_divided: true };
         let d_scale = Shaped::skipped(&self.d_scale.dims);
         let rest = Self { dy: Some(direct), scale: None, d_scale, ..self };
-        if rest.result.is_wanted() { rest.by_rows(whole, true) } else { Ok(()) }
+        RowTensors::new(whole, rest)?.backward(whole, kernel)
     }
 
     fn one_primitive(mut self, whole: &mut Whole<'_, '_>) -> Result<()> {
         if self.d_scale.is_wanted() && self.scale.is_none() {
+            // oneDNN computes dγ only if there is a γ.
             let ones = self.scale.insert(whole.scratch(&self.d_scale.dims)?);
             whole.fill(ones, 1.0)?;
         }
-        let mut settings = match (self.is_batch, self.is_rms) {
-            (true, _) => Normalization::batch(self.epsilon as f32),
-            (_, true) => Normalization::rms(self.epsilon as f32),
-            _ => Normalization::layer(self.epsilon as f32),
+        let describe = |descs: &Descs| self.operation(descs);
+        // A batch norm's own statistics are sums over all images, so it can be cut only if they are given.
+        let (cut, cut_of_statistics) = match self.grouping {
+            Grouping::Channels => (self.has_given_statistics.then_some(0), None),
+            Grouping::Rows => (Some(0), Some(0)),
         };
-        let has_shift = self.shift.is_some() || self.d_shift.is_wanted();
-        settings = if self.scale.is_some() { settings.scale() } else { settings };
-        settings = if has_shift { settings.shift() } else { settings };
-        settings = match self.variance {
-            _ if self.has_given_statistics => settings.given_statistics(),
-            Some(_) => settings.training(),
-            None => settings,
-        };
-        let describe = |descs: &Descs| match self.is_backward {
-            true => Operation::normalization_backward(
-                settings,
-                &descs[Src(0)],
-                &descs[DiffDst],
-                &descs[DiffSrc],
-            ),
-            false => Operation::normalization_forward(settings, &descs[Src(0)], &descs[Dst]),
-        };
-
-        let form = Form::ChannelsLast;
-        let cut = (!self.is_batch || self.has_given_statistics).then_some(0);
-        let (statistics, cut_of_statistics) =
-            ([(Mean, &self.mean), (Variance, &self.variance)], (!self.is_batch).then_some(0));
         let mut job = Job::new(&describe)
-            .read(Src(0), &self.x, form, cut)
+            .read(Src(0), &self.x, Form::ChannelsLast, cut)
             .read(Scale, &self.scale, Form::Precise, None)
             .read(Shift, &self.shift, Form::Precise, None);
-        for (role, statistic) in statistics {
+        for (role, statistic) in [(Mean, &self.mean), (Variance, &self.variance)] {
             job = match self.writes_statistics() {
                 true => job.write(role, statistic, Form::Precise, cut_of_statistics),
                 false => job.read(role, statistic, Form::Precise, cut_of_statistics),
             };
         }
-        whole.run(match self.is_backward {
-            false => job.write(Dst, &self.result, form, cut),
-            true => job
-                .read(DiffDst, &self.dy, form, cut)
-                .write(DiffSrc, &self.result, form, cut)
-                .write(DiffScale, self.scale.as_ref().map(|_| &self.d_scale), Form::Precise, None)
-                .write(
-                    DiffShift,
-                    self.d_shift.is_wanted().then_some(&self.d_shift),
-                    Form::Precise,
-                    None,
-                )
+        let d_scale = self.scale.is_some().then_some(&self.d_scale);
+        let d_shift = self.d_shift.is_wanted().then_some(&self.d_shift);
+        whole.run(match &self.dy {
+            None => job.write(Dst, &self.result, Form::ChannelsLast, cut),
+            Some(dy) => job
+                .read(DiffDst, dy, Form::ChannelsLast, cut)
+                .write(DiffSrc, &self.result, Form::ChannelsLast, cut)
+                .write(DiffScale, d_scale, Form::Precise, None)
+                .write(DiffShift, d_shift, Form::Precise, None)
                 .summing(self.x.dims[2..].iter().product()),
         })
+    }
+
+    fn operation(&self, descs: &Descs) -> Operation {
+        let mut settings = match self.grouping {
+            Grouping::Channels => Normalization::batch(self.epsilon as f32),
+            Grouping::Rows if self.is_centred => Normalization::layer(self.epsilon as f32),
+            Grouping::Rows => Normalization::rms(self.epsilon as f32),
+        };
+        if self.scale.is_some() {
+            settings = settings.scale();
+        }
+        if self.shift.is_some() || self.d_shift.is_wanted() {
+            settings = settings.shift();
+        }
+        if self.has_given_statistics {
+            settings = settings.given_statistics();
+        } else if self.variance.is_some() {
+            settings = settings.training();
+        }
+        let x = &descs[Src(0)];
+        match self.is_backward() {
+            true => {
+                Operation::normalization_backward(settings, x, &descs[DiffDst], &descs[DiffSrc])
+            }
+            false => Operation::normalization_forward(settings, x, &descs[Dst]),
+        }
     }
 }
