@@ -17,7 +17,8 @@ use crate::runtime::per_thread::PerThread;
 
 /// The handles that a thread keeps. They may hold as many evicted entries alive.
 const RECENT: usize = 64;
-/// So a larger entry gets no handle. It runs long enough not to feel the shared map.
+/// A larger entry gets no handle, which bounds that memory. Its calls take so long that the shared map does not
+/// slow them.
 const MAX_RECENT_FOOTPRINT: usize = 256 << 10;
 
 /// The bytes that the entries may take together: this much for each, and at least the minimum.
@@ -26,10 +27,10 @@ const MIN_BUDGET: usize = 128 << 20;
 
 /// What a cache holds, with its key.
 pub(crate) trait Cached: Any + Send + Sync {
-    /// About how many bytes it keeps alive.
+    /// About how many bytes the value keeps alive.
     fn footprint(&self) -> usize;
 
-    /// Its key, the code that it runs, and why.
+    /// The value's key, the code that it runs, and the reason for that.
     #[cfg(feature = "tracing")]
     fn describe(&self) -> (&dyn std::fmt::Debug, &str, &str);
 }
@@ -64,7 +65,8 @@ impl Entry {
         <dyn Any>::downcast_ref(&*self.value)
     }
 
-    /// With no lock or claim held, since a subscriber may use the cache. The crate's root documents the names.
+    /// Emits the event that the crate's root documents. No lock or claim may be held, since a subscriber may
+    /// use the cache.
     #[cfg(feature = "tracing")]
     fn report(&self, cause: Option<&str>) {
         let (key, implementation, reason) = self.value.describe();
@@ -74,7 +76,7 @@ impl Entry {
 
     #[inline]
     fn mark_used(&self) {
-        // Read first: a write would take the cache line from every other thread.
+        // The flag is read first, because a write would take the cache line from every other thread.
         if !self.was_used.load(Relaxed) {
             self.was_used.store(true, Relaxed);
         }
@@ -86,9 +88,10 @@ type Evictions = SmallVec<[(Arc<Entry>, &'static str); 1]>;
 
 #[derive(Default)]
 struct Shared {
-    /// Oldest first, by the hash of the key. The key itself is in the value, and is compared in full.
+    /// The entries, oldest first, by the hash of their keys. The key itself is in the value, and is compared in
+    /// full.
     entries: LinkedHashMap<u64, Arc<Entry>>,
-    /// That of all the entries.
+    /// The footprint of all the entries together.
     footprint: usize,
 }
 
@@ -104,7 +107,7 @@ pub(super) struct Cache {
     capacity: usize,
     budget: usize,
     shared: RwLock<Shared>,
-    /// It also tallies the hits.
+    /// Each thread's handles. Their slots also tally the hits.
     recent: PerThread<Recent>,
     /// The hits of threads that found all of `recent` claimed.
     unclaimed_hits: AtomicU64,
@@ -125,7 +128,7 @@ impl Cache {
         }
     }
 
-    /// Lends `work` the value that `matches`, which `build` makes if there is none, and its owner.
+    /// Lends `work` the value that `matches`, and the `Arc` that owns it. If there is none, `build` makes it.
     #[inline]
     pub(super) fn with_entry<T: Cached, R>(
         &self,
@@ -159,7 +162,7 @@ impl Cache {
         work(if is_light { recent.0[index].insert(entry) } else { &entry })
     }
 
-    /// Also tells whether the entry was found.
+    /// Returns the entry, and whether it was found rather than built.
     #[inline(never)]
     fn find_or_build<T: Cached>(
         &self,
@@ -172,7 +175,8 @@ impl Cache {
             entry.mark_used();
             return Ok((entry, true));
         }
-        // Built with no lock held. Two threads may both build a key, and the later one stays.
+        // The value is built with no lock held. held. Two threads may both build a key, and the later one
+        // stays.
         let value: Arc<dyn Cached> = Arc::new(build()?);
         let footprint = value.footprint();
         let is_kept = self.capacity > 0 && footprint <= self.budget;
@@ -202,7 +206,7 @@ impl Cache {
             evicted.push((replaced, "replaced"));
         }
         *footprint += entry.footprint;
-        // Counted, since hits on other threads could renew every chance for ever.
+        // The second chances are counted, since hits on other threads could renew them for ever.
         let mut chances = entries.len();
         while (entries.len() >= self.capacity || *footprint > self.budget)
             && let Some((hash, oldest)) = entries.pop_front()

@@ -44,7 +44,7 @@ pub struct Context {
 }
 
 struct KeyedPrimitive {
-    /// With the threads.
+    /// The operation, and the thread count.
     key: (Operation, usize),
     primitive: Primitive,
 }
@@ -119,7 +119,8 @@ impl Context {
         })
     }
 
-    /// Lends `work` the value that `matches` a key, which `build` makes if there is none, and its owner.
+    /// Lends `work` the value that `matches` a key, and the `Arc` that owns it. If there is none, `build` makes
+    /// it.
     #[inline(always)]
     pub(crate) fn with_cached<T: Cached, R>(
         &self,

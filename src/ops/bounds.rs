@@ -7,13 +7,13 @@ use super::Call;
 use crate::tensor::buffer::Buffer;
 use crate::{Error, Layout, Result, TensorRef};
 
-/// A tensor is one piece, unless blocks cut it into more.
+/// The most pieces that a call may have. A tensor is one piece, unless blocks cut it into more.
 const MAX_PIECES: usize = 1 << 20;
 
-/// Planning needs no more than this for a piece, primitives aside.
+/// Planning needs no more than this many bytes for a piece, primitives aside.
 const PIECE_SIZE: usize = 4 << 10;
 
-/// So few pieces need no more memory than any Rust code takes for granted.
+/// Up to this many pieces need so little memory that planning does not check for it.
 const FEW_PIECES: usize = 256;
 
 /// Refuses a call that would take too much to plan.
@@ -27,7 +27,8 @@ pub(super) fn check(call: &Call<'_>) -> Result<()> {
         .fold(call.inputs.len() + call.outputs.len(), usize::saturating_mul);
     check_pieces(pieces)?;
     if pieces > FEW_PIECES {
-        // The planner's collections would abort where this fails cleanly. No page is touched.
+        // The planner's collections abort if memory runs out, so this trial allocation fails cleanly first. It
+        // touches no page.
         black_box(Buffer::uninit(pieces * PIECE_SIZE)?);
     }
     Ok(())

@@ -10,14 +10,14 @@ use onednn_sys::dnnl_cpu_isa_t as Isa;
 /// oneDNN has other kernels on Arm, with faults of their own.
 pub(crate) const IS_ARM: bool = cfg!(target_arch = "aarch64");
 
-/// In order of age. A CPU counts as the newest set that it includes.
+/// The instruction sets, from the oldest. A CPU counts as the newest set that it includes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum InstructionSet {
     /// SSE2 on x86, and NEON on Arm.
     Baseline,
-    /// With FMA and F16C.
+    /// AVX2 together with FMA and F16C.
     Avx2,
-    /// F, BW, DQ and VL.
+    /// The subsets F, BW, DQ and VL.
     Avx512,
 }
 
@@ -37,7 +37,8 @@ impl InstructionSet {
     fn detect() -> Self {
         use std::arch::is_x86_feature_detected as has;
 
-        // To answer, oneDNN asks Linux for AMX, which only a product should do. So it is asked only about a cap.
+        // Before oneDNN names its instruction set, it asks Linux for AMX, which only a product should do. So
+        // oneDNN is consulted only if a cap is set.
         let is_capped = ["ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA"]
             .iter()
             .any(|name| std::env::var_os(name).is_some());
@@ -66,7 +67,7 @@ fn onednn_may_use(set: Isa) -> bool {
     !IS_ARM && isa.0 & set.0 == set.0
 }
 
-/// Whether products of bf16 run on AMX. This asks Linux for it.
+/// Whether products of bf16 run on AMX. Calling this makes oneDNN ask Linux for AMX.
 #[cfg(feature = "layers")]
 pub(crate) fn has_amx() -> bool {
     onednn_may_use(Isa::dnnl_cpu_isa_avx512_core_amx)
@@ -75,10 +76,10 @@ pub(crate) fn has_amx() -> bool {
 /// Where a CPU was measured to differ from the others.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct CacheHabits {
-    /// One core writes past the cache more slowly than through it. Skylake's servers do, and they
-    /// alone have AVX-512 without VBMI.
+    /// Whether one core writes past the cache more slowly than through it. the cache more slowly than through
+    /// it. Skylake's servers do, and they alone have AVX-512 without VBMI.
     pub(crate) streams_slowly: bool,
-    /// It reads the shared cache so well that prefetching only slows it. Zen 4 does, and only it
+    /// Whether the CPU reads the shared cache so well that prefetching only slows it. Zen 4 does, and only it
     /// and its successors have AVX-512 with SSE4a.
     pub(crate) prefetches_ahead: bool,
 }

@@ -30,7 +30,7 @@ pub(crate) unsafe fn flushing_denormals(kernel: impl FnOnce()) {
     in_mode(|mode| if cfg!(target_arch = "x86_64") { mode | cpu::FLUSH } else { mode }, kernel);
 }
 
-/// Setting a mode is slow, and reading it is not.
+/// Runs `work` in a changed mode. The mode is set only if it differs, since that is slow and reading it is not.
 #[inline(always)]
 fn in_mode<R>(change: impl FnOnce(u32) -> u32, work: impl FnOnce() -> R) -> R {
     let found = cpu::get();
@@ -49,7 +49,7 @@ mod cpu {
     use std::arch::asm;
 
     pub(super) const DEFAULT: u32 = 0x1f80;
-    /// Of results, and of operands.
+    /// The bits that flush denormal results and denormal operands.
     pub(super) const FLUSH: u32 = 0x8040;
     pub(super) const RAISED_FLAGS: u32 = 0x3f;
 
@@ -73,9 +73,9 @@ mod cpu {
     use std::arch::asm;
 
     pub(super) const DEFAULT: u32 = 0;
-    /// In f32 and f64, and in f16.
+    /// The bits that flush denormals in f32 and f64, and in f16.
     pub(super) const FLUSH: u32 = 1 << 24 | 1 << 19;
-    /// They have a register of their own.
+    /// Arm keeps the raised flags in another register.
     pub(super) const RAISED_FLAGS: u32 = 0;
 
     #[inline(always)]

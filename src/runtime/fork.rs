@@ -1,7 +1,7 @@
 //! Keeps `fork` from copying a lock that another thread holds, which the child could never take.
 //!
-//! Whoever may take a lock, ours or oneDNN's, first claims a slot of a gate. A forking thread
-//! claims them all. The shim sees to the threads that a child lacks.
+//! Whoever may take a lock, ours or oneDNN's, first claims a slot of a gate. A forking thread claims them all.
+//! The C++ shim deals with the worker threads that a child lacks.
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
@@ -56,11 +56,13 @@ mod handlers {
     }
 
     thread_local! {
-        /// With no destructor, so that a thread may still fork while it ends.
+        /// The claims of a forking thread. They have no destructor, so that a thread may still fork while it
+        /// ends.
         static SLOTS: Cell<Option<ManuallyDrop<Vec<Claim<'static, ()>>>>> = const { Cell::new(None) };
     }
 
-    /// Waiting for another thread to do this would be a lock again, so the handlers may run twice.
+    /// Registers the handlers. Two threads may both do so, since waiting for the other would be a lock again,
+    /// and the handlers then run twice.
     pub(super) fn register() {
         static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
         // SAFETY: the handlers are plain functions that do not unwind.

@@ -25,7 +25,7 @@ fn slot_count() -> usize {
 static NEXT_FIRST_SLOT: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
-    /// The slot that this thread tries first; none, to begin with.
+    /// The slot that this thread tries first. It starts out of range, which means that the thread has none.
     static FIRST_SLOT: Cell<usize> = const { Cell::new(usize::MAX) };
 }
 
@@ -57,7 +57,7 @@ impl FirstSlot {
 /// A lock that nobody sleeps on, so that releasing it is a plain store. A `Mutex` needs a second
 /// atomic exchange for that, which shows in the time of a small call.
 ///
-/// It fills two cache lines, since CPUs fetch them in pairs.
+/// A slot fills two cache lines, since CPUs fetch them in pairs.
 #[derive(Default)]
 #[repr(align(128))]
 struct Slot<T> {
@@ -69,7 +69,7 @@ struct Slot<T> {
 // SAFETY: only a `Claim` reaches the value, and `try_claim` lets one exist at a time.
 unsafe impl<T: Send> Sync for Slot<T> {}
 
-// As for a `Mutex`. Public types hold slots, and get these traits from here.
+// A slot is unwind safe as a `Mutex` is. Public types hold slots, and get these traits from here.
 impl<T> UnwindSafe for Slot<T> {}
 impl<T> RefUnwindSafe for Slot<T> {}
 
@@ -131,7 +131,8 @@ impl<T> PerThread<T> {
         self.slots.get(FIRST_SLOT.get()).and_then(Slot::try_claim).or_else(|| self.move_on())
     }
 
-    /// Threads that collide part for good, so that they stop sharing a cache line.
+    /// Finds another slot, and makes it this thread's first. Threads that collide thus stop sharing a cache
+    /// line.
     #[cold]
     fn move_on(&self) -> Option<Claim<'_, T>> {
         let first = NEXT_FIRST_SLOT.fetch_add(1, Relaxed) % self.slots.len();

@@ -1,4 +1,4 @@
-//! The rayon pool that a context was given, if any. Without the feature `rayon` it is nothing.
+//! The rayon pool that a context was given, if any. Without the feature `rayon` the type is empty.
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
@@ -11,7 +11,8 @@ pub(crate) struct Pool {
     pub(crate) chosen: Option<std::sync::Arc<rayon_core::ThreadPool>>,
 }
 
-// A pool outlives its tasks' panics, and the feature must take no trait from a public type.
+// A pool outlives its tasks' panics. Public types hold pools, and must not lose these traits when the feature
+// `rayon` is on.
 impl UnwindSafe for Pool {}
 impl RefUnwindSafe for Pool {}
 
@@ -26,7 +27,7 @@ impl Pool {
         work()
     }
 
-    /// The same, in the floating-point mode of a call.
+    /// Runs `work` as [`enter`](Self::enter) does, in the floating-point mode of a call.
     #[inline(always)]
     pub(crate) fn compute<R>(&self, work: impl FnOnce() -> R) -> R {
         float_mode::for_computing(

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use crate::Result;
 use crate::tensor::buffer::Buffer;
 
-/// The most that a thread keeps between calls.
+/// The most bytes that a thread keeps between calls.
 const KEPT_SIZE: usize = 16 << 20;
 
 thread_local! {
@@ -18,7 +18,8 @@ pub(crate) fn with_scratch(size: usize, run: impl FnOnce(*mut u8) -> Result<()>)
     if size == 0 {
         return run(Buffer::EMPTY.as_ptr());
     }
-    // Taken out rather than borrowed, so that a nested call, or one while the thread ends, gets its own.
+    // The buffer is taken out rather than borrowed, so that a nested call, or one made while the thread ends,
+    // gets its own.
     let mut buffer = KEPT.try_with(Cell::take).unwrap_or_default();
     buffer.reserve(size)?;
     let result = run(buffer.as_ptr());

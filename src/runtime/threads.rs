@@ -65,7 +65,7 @@ pub(crate) fn executing_on<R>(threads: usize, computes: bool, execute: impl FnOn
             computes && threads > 1 && unsafe { dnnl_rs_lend_float_mode(team_size(threads)) };
         let result = execute();
         if is_lent {
-            // SAFETY: the count is the same.
+            // SAFETY: the count is the one for which the mode was lent.
             unsafe { dnnl_rs_reclaim_float_mode(team_size(threads)) };
         }
         result

@@ -101,7 +101,7 @@ fn primitives(
         )?;
     }
     if activation == Activation::Selu {
-        // A second primitive, since a post-op would drop to the reference code.
+        // The scaling is a second primitive, since a post-op would drop to the reference code.
         stage.primitive(
             &tile.select(&[0, 0]),
             Operation::eltwise_forward(SELU_SCALING, &flat, &flat),
@@ -112,12 +112,12 @@ fn primitives(
 
 #[cfg(feature = "layers")]
 impl Activation {
-    /// The functions that compute it in a layer's primitive.
+    /// The post-ops that compute the activation within a layer's primitive.
     pub(in crate::ops) fn post_ops(self) -> impl Iterator<Item = Eltwise> {
         [algorithm(self)].into_iter().chain((self == Self::Selu).then_some(SELU_SCALING))
     }
 
-    /// Computes it after a layer's primitive, as it is computed on its own.
+    /// Computes the activation after a layer's primitive, with the same code as when it runs alone.
     pub(in crate::ops) fn after_layer(
         self,
         whole: &mut Whole<'_, '_>,

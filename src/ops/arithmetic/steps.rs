@@ -22,7 +22,7 @@ pub(super) fn forward_term(function: Binary) -> Term {
     }
 }
 
-/// What each element gives the gradient of input 0 or 1, and the places that this is a term of.
+/// The term that each element adds to the gradient of input 0 or 1, and the places that the term reads.
 pub(super) fn gradient_term(function: Binary, input: usize) -> (Term, &'static [usize]) {
     match (function, input) {
         (Binary::Add, _) | (Binary::Sub, 0) => (Term::First, &[DY, DY]),
@@ -36,7 +36,7 @@ pub(super) fn gradient_term(function: Binary, input: usize) -> (Term, &'static [
     }
 }
 
-/// The dims of b, if one primitive takes a box as it is.
+/// The dims that b has for oneDNN's own broadcast. `None` if one primitive cannot take the box as it is.
 pub(super) fn dims_for_broadcast(piece: &Nest) -> Option<Vec<usize>> {
     let b = &piece.places[B];
     let dims = Vec::from_iter(

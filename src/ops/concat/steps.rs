@@ -8,7 +8,7 @@ use crate::primitive::{MemoryDesc, Operation};
 use crate::runtime::cpu::InstructionSet;
 use crate::{DataType, Result};
 
-/// oneDNN's concat fails beyond this.
+/// oneDNN's concat fails on more parts than this.
 const MAX_ONEDNN_PARTS: usize = 512;
 
 /// Up to this length, the joined tensor's rows are gathered a tile at a time, so that thin parts
@@ -21,7 +21,8 @@ pub(super) struct Part {
     pub(super) len: usize,
 }
 
-/// The places of every nest here are the joined tensor, then the parts, each with a lane of its own length.
+/// Adds the steps that join the parts, or split them off. The places of every nest here are the joined tensor
+/// and then the parts, each with a lane of its own length.
 pub(super) fn lower(
     builder: &mut Builder<'_>,
     dims: &[usize],
@@ -81,7 +82,8 @@ pub(super) fn lower(
     })
 }
 
-/// Each part is `rows` contiguous runs, the shortest of `run` elements. The bounds are measured.
+/// Why our copy should join parts that are each `rows` contiguous runs, the shortest of `run` elements. The
+/// bounds were measured.
 fn objection_to_concat(
     rows: usize,
     run: usize,
@@ -120,7 +122,7 @@ fn dims_of(nest: &Nest, part: &Part) -> Few<usize> {
     dims
 }
 
-/// The copy of each part, destination first.
+/// The nest of each part's copy, with the destination first.
 fn copies(nest: &Nest, parts: &[Part], joins: bool) -> impl Iterator<Item = Nest> {
     zip(&nest.places[1..], parts).map(move |(place, part)| {
         let slot = nest.places[0].clone().starting_at(lane(nest), part.start);

@@ -4,10 +4,12 @@ use crate::kernel::cross_entropy::{ExactLoss, LossLanes, SHARE, VectorLoss};
 use crate::plan::{Builder, Nest, Objection, Outputs, Place, Rules, Runner, TILE};
 use crate::{DataType, Result};
 
-/// So many rows of up to this length are transposed. They then fill the vectors, and need no folds.
+/// A tile of at least `MANY_ROWS` rows of up to `SHORT_ROW` is transposed. The rows then fill the vectors, and
+/// need no horizontal sums.
 const MANY_ROWS: usize = 16;
 const SHORT_ROW: usize = 48;
-/// A lane's logarithm and its label cost as much as many elements, so that these repay a thread.
+/// A lane's logarithm and its label cost as much as many elements, so this many lanes repay a thread, however
+/// short they are.
 const LANES_PER_THREAD: usize = 128;
 
 /// The checked tensors of a pass, each in the rank of the logits. Skipped outputs are left out.

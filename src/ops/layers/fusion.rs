@@ -117,8 +117,8 @@ impl FusionKey {
 }
 
 impl Extras {
-    /// Lets `product` write y, and takes the activation from its extras unless the backend asks for
-    /// oneDNN. A post-op would lose NaN, and the accuracy of the activation on its own.
+    /// Lets `product` write y, and then applies the activation on our kernels, since a post-op would lose NaN
+    /// and be less accurate. On `Backend::OneDnn` the activation stays in the extras.
     pub(super) fn around(
         mut self,
         whole: &mut Whole<'_, '_>,

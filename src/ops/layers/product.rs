@@ -9,7 +9,7 @@ use crate::primitive::Role::{Bias, Dst, Src, Weights};
 use crate::primitive::{INT_LIMIT, MAX_SUMMED_TERMS, MemoryDesc, Operation, Reduction};
 use crate::{Backend, DataType, Error, Result};
 
-/// c = a·b. All have one rank, and the batch dims of a and b broadcast to those of c.
+/// Computes c = a·b. All three have one rank, and the batch dims of a and b broadcast to those of c.
 pub(super) fn multiply(
     whole: &mut Whole<'_, '_>,
     [a, b, c]: [&Shaped; 3],
@@ -21,7 +21,8 @@ pub(super) fn multiply(
     let (batch, &[rows, columns]) = c.dims.split_last_chunk().expect("it is a matrix");
     let terms = a.dims[a.rank() - 1];
     if terms == 0 {
-        // oneDNN would write nothing. One term of 0 leaves the rest of the work as it is.
+        // oneDNN would write nothing for an empty sum. A single term of 0 takes its place, so that the extras
+        // still apply.
         let [a, b] =
             [[rows, 1], [1, columns]].map(|matrix| Shaped::zeros(&[batch, &matrix].concat()));
         return multiply(whole, [&a, &b, c], extras);
@@ -39,7 +40,8 @@ pub(super) fn multiply(
         // oneDNN writes only rows, so it gets the transposed product.
         return multiply(whole, [&b.transposed(), &a.transposed(), &c.transposed()], extras);
     }
-    // One b makes all rows one matrix. Otherwise only the batch axes of length 1 go.
+    // If all matrices share one b, their rows form a single matrix. Otherwise only the batch axes of length 1
+    // are dropped.
     let simplified = |shaped: &Shaped| {
         let (own, &[rows, columns]) = shaped.dims.split_last_chunk().expect("it is a matrix");
         let kept = (0..batch.len()).filter(|&axis| batch[axis] > 1).map(|axis| own[axis]);
@@ -64,7 +66,8 @@ pub(super) fn multiply(
     })
 }
 
-/// oneDNN spends about as long on starting each matrix of a batch as so many multiplications of vectors take.
+/// Whether a product takes fewer vector multiplications than oneDNN needs, in time, just to start each matrix
+/// of a batch.
 fn is_tiny([rows, terms, columns]: [usize; 3]) -> bool {
     const STEPS: usize = 256;
     const VECTOR: usize = 16;
@@ -110,7 +113,8 @@ fn one_by_one(whole: &mut Whole<'_, '_>, [a, b, c]: [&Shaped; 3], extras: &Extra
     })
 }
 
-/// Cuts a sum that would drift, or a b that is too large. The last slice adds the others as its residual.
+/// Cuts the product along its terms if their sum would drift, or if b is too large. The last slice adds the sum
+/// of the others as its residual.
 fn in_slices(whole: &mut Whole<'_, '_>, [a, b, c]: [&Shaped; 3], extras: Extras) -> Result<()> {
     let (last, terms) = (a.rank() - 1, a.dims[a.rank() - 1]);
     let per_term = if b.rank() > 2 { b.len() / b.dims[0] } else { b.len() } / terms;
@@ -177,7 +181,7 @@ fn has_few_rows(backend: Backend, [a, b]: [&Shaped; 2]) -> bool {
     backend != Backend::OneDnn && a.dims[0] <= PanelProduct::MAX_ROWS && is_large
 }
 
-/// The product on our kernel, with b packed in the panels of `desc`.
+/// Computes the product on our kernel, with b packed in the panels of `desc`.
 fn on_panels(
     whole: &mut Whole<'_, '_>,
     [a, b, c]: [&Shaped; 3],
@@ -212,7 +216,7 @@ fn on_panels(
     whole.copy(c, &sums)
 }
 
-/// c = a·b, summed over the batch axes on which c has length 1.
+/// Computes c = a·b, summed over the batch axes on which c has length 1.
 pub(super) fn multiply_and_sum(whole: &mut Whole<'_, '_>, [a, b, c]: [&Shaped; 3]) -> Result<()> {
     let (own, matrix) = c.dims.split_at(c.rank() - 2);
     let joint = |axis: usize| if a.dims[axis] == 1 { b.dims[axis] } else { a.dims[axis] };
@@ -225,7 +229,7 @@ pub(super) fn multiply_and_sum(whole: &mut Whole<'_, '_>, [a, b, c]: [&Shaped; 3
     }
     whole.scoped(|whole| {
         if own.iter().all(|&dim| dim == 1) && a.dims[..own.len()] == b.dims[..own.len()] {
-            // The batch only makes the sums longer.
+            // The whole batch is summed, so it can be one product with longer sums.
             let terms = b.len() / matrix[1];
             let a = whole.input(&a.transposed(), &[terms, matrix[0]])?.transposed();
             let (b, c) = (whole.input(b, &[terms, matrix[1]])?, whole.output(c, matrix)?);

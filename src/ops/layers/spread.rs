@@ -4,10 +4,10 @@ use crate::Result;
 use crate::kernel::layers::spread::{Spread, TableFormula};
 use crate::plan::{Shaped, Tiling, Whole};
 
-/// The tiles of tensors, and of tables that broadcast to them.
+/// The tiling for tensors together with tables that broadcast to them.
 pub(super) const WITH_TABLES: Tiling = Tiling { heads: 3, tail: 0, budget: None };
 
-/// Adds to the open phase. The inputs are the formula's tensors, and then its tables.
+/// Adds a formula to the open phase. The inputs are the formula's tensors, and then its tables.
 pub(super) fn spread<F: TableFormula>(
     whole: &mut Whole<'_, '_>,
     formula: F,
@@ -20,7 +20,7 @@ pub(super) fn spread<F: TableFormula>(
     })
 }
 
-/// Leaves one column of tables that are constant along their rows.
+/// Narrows the tables to one column, if all of them are constant along their rows.
 pub(super) fn by_row_if_possible(tables: &mut [Shaped]) {
     if tables.iter().all(|table| table.stride(2) == 0) {
         tables.iter_mut().for_each(|table| *table = table.narrow(2, 0, 1));

@@ -13,7 +13,7 @@ pub(super) fn lower(
     tensors: &PreluPlaces,
     runner: Runner,
 ) -> Result<()> {
-    // First, since dx may take the place of dy.
+    // The slopes' gradient comes first, since dx may overwrite dy.
     if let (Some(d_slope), Some(dy)) = (&tensors.d_slope, &tensors.dy) {
         let nest = Nest::new(&tensors.dims, [d_slope, &tensors.x, dy].map(Place::clone));
         builder.summed_term(nest, &tensors.slope_dims, Term::SlopeGradient, runner)?;

@@ -64,8 +64,8 @@ pub(super) fn lower(
     copies_out.into_iter().try_for_each(|copy| builder.copy(copy))
 }
 
-/// Merges neighbouring dims that both have slopes of their own, or both share one. That lowers
-/// the rank, and leaves the channels in dim 1, where its tuned code wants them.
+/// Merges neighbouring dims that both have slopes of their own, or both share one. That lowers the rank, and
+/// leaves the channels in dim 1, where oneDNN's tuned code wants them.
 fn merged_dims(dims: &[usize], slope_dims: &[usize]) -> (Vec<usize>, Vec<usize>) {
     let mut runs = vec![(1, 1)];
     for (&dim, &slopes) in zip(dims, slope_dims).filter(|(dim, _)| **dim > 1) {

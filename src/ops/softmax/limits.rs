@@ -5,7 +5,8 @@ use crate::kernel::softmax::{CausalLimits, LimitsToMask};
 use crate::plan::{Builder, Nest, Place, Stage, TILE};
 use crate::{DataType, Result};
 
-/// A nest that has any ends in these places: the lengths, a counter of the queries, and one of the positions.
+/// Which limits a call has. With any, its nest ends in these places: the lengths if it has them, a counter of
+/// the queries if it is causal, and a counter of the positions.
 #[derive(Clone, Copy)]
 pub(super) struct Limiting {
     pub(super) has_lengths: bool,
@@ -23,7 +24,7 @@ impl Limiting {
         self.has_lengths || self.is_causal
     }
 
-    /// Takes its places from a tile.
+    /// Removes those places from a tile, and adds the step, if any, that finds each lane's limit.
     pub(super) fn take(self, stage: &mut Stage<'_>, tile: &mut Nest) -> Option<Limits> {
         let mut pop_if = |exists| tile.places.pop_if(|_| exists);
         let (positions, queries) = (pop_if(self.is_any())?, pop_if(self.is_causal));
@@ -42,7 +43,7 @@ impl Limiting {
         Some(Limits { place, positions })
     }
 
-    /// Fills the first place of a nest that has no others but these.
+    /// Writes the mask to a nest's first place. Its other places must be those of the limits.
     pub(super) fn write_mask(self, builder: &mut Builder<'_>, nest: Nest) -> Result<()> {
         builder.tiled(nest.simplified(), TILE, |stage, mut tile| {
             let limits = self.take(stage, &mut tile).expect("there are limits");
@@ -53,7 +54,7 @@ impl Limiting {
 }
 
 impl Limits {
-    /// A tile of mask that keeps what both the limits and any mask of the caller's keep.
+    /// Makes a tile of mask that keeps a place only if both the limits and any mask of the caller's keep it.
     pub(super) fn into_mask(
         self,
         stage: &mut Stage<'_>,

@@ -15,19 +15,20 @@ use crate::plan::{Builder, Nest, Outputs, Place, Stage, TILE};
 use crate::primitive::{self, Binary, MemoryDesc, Operation};
 use crate::{DataType, Result};
 
-/// The largest buffer for whole lanes. Past it, reading a lane twice costs less than keeping it.
+/// The most bytes that whole lanes may buffer. Beyond that, reading a lane twice costs less than keeping it.
 const MAX_BUFFER_SIZE: usize = 2 << 20;
-/// Up to this size in all, chunks keep their exponentials between the phases.
+/// If their exponentials take no more bytes than this in all, chunks keep them between the phases.
 const MAX_KEPT_SIZE: usize = 4 << 20;
-/// The elements of a page.
+/// A run of this many elements fills a page of memory.
 const LONG_RUN: usize = 1024;
-/// The rows to aim for in a tile that needs no scratch. The kernel prefetches each during the one above.
+/// The rows to aim for in a tile that needs no scratch. The kernel prefetches each row while it works on the
+/// one before.
 const ROWS_PER_TILE: usize = 32;
 /// A shorter row has too little to skip, and is faster with a mask.
 const MIN_SKIPPING_ROW: usize = 48;
-/// From so many heads or sentences on, a mask that they share repays its phase.
+/// A causal mask repays a phase of its own if at least this many heads or sentences share it.
 const MIN_SHARERS: usize = 4;
-/// The buffer for a chunk of a lane.
+/// The bytes that one chunk of a lane buffers.
 const CHUNK_BUFFER_SIZE: usize = 64 << 10;
 
 #[derive(Clone, Copy)]
@@ -186,7 +187,8 @@ impl SoftmaxSteps {
         add_phase(builder, Chunking::Finish)
     }
 
-    /// Where exponentials are kept in scratch, measuring adds to `buffers` and finishing takes from them.
+    /// Adds the steps of one tile. If the exponentials are kept in scratch, the measuring phase adds their
+    /// buffer to `buffers`, and the finishing phase takes it from there.
     fn vector_tile(
         self,
         stage: &mut Stage<'_>,
@@ -233,7 +235,7 @@ impl SoftmaxSteps {
         })
     }
 
-    /// Where each tile would make the same causal mask again, makes it once and goes on as with a mask.
+    /// If every tile would make the same causal mask, makes it once, and turns the call into one with a mask.
     pub(super) fn share_causal_mask(
         &mut self,
         builder: &mut Builder<'_>,
@@ -264,7 +266,7 @@ impl SoftmaxSteps {
         Ok(())
     }
 
-    /// Whether the kernel is to take limits, and read nothing beyond them.
+    /// Whether the kernel takes each lane's limit, and reads nothing beyond it.
     fn skips_the_rest(self, nest: &Nest) -> bool {
         self.limiting.is_causal
             && self.function.has_buffer()
@@ -302,7 +304,7 @@ impl SoftmaxSteps {
         }
     }
 
-    /// The places that have an element for each of x.
+    /// The places that have one element for each element of x.
     fn tensors(self, piece: &Nest) -> &[Place] {
         &piece.places[..self.function.mask_index() + usize::from(self.has_mask)]
     }

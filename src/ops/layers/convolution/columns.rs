@@ -1,4 +1,4 @@
-//! A convolution as products of matrices, where oneDNN has no tuned code that is trusted.
+//! A convolution as products of matrices (im2col), where oneDNN has no tuned code that is trusted.
 //!
 //! The columns of some images are a matrix for each group, with a row for each window.
 
@@ -12,9 +12,10 @@ use crate::plan::{Shaped, Whole};
 use crate::primitive::WindowAxis;
 use crate::{Backend, Pass, Result};
 
-/// The columns of one part should stay in the cache.
+/// The columns of one part have about this many elements, so that they stay in the cache.
 const CACHED_ELEMENTS: usize = 1 << 20;
-/// The gaps of a dilated window are copied too, and must fit in memory.
+/// The most elements that a window may span. The gaps of a dilated window are copied too, and must fit in
+/// memory.
 const MAX_REACH: usize = 1 << 27;
 
 impl ConvolutionTensors {
@@ -22,8 +23,8 @@ impl ConvolutionTensors {
         self.reach() <= MAX_REACH.max(self.w.len() / self.w.dims[0] * self.groups)
     }
 
-    /// Whether columns beat oneDNN's own code. For dw that is slow on one axis, and must transpose
-    /// a plain dy. For dx it leaves its vectors almost empty if the channels are few.
+    /// Whether columns beat oneDNN's convolution. For dw, oneDNN is slow on one spatial axis, and must
+    /// transpose a plain dy. For dx, it leaves its vectors almost empty if the channels are few.
     pub(super) fn prefers_columns(&self, backend: Backend) -> bool {
         let (outputs, channels) = (self.w.dims[0], self.x.dims[1]);
         let is_quicker = match self.pass {
@@ -43,7 +44,8 @@ impl ConvolutionTensors {
     }
 
     pub(super) fn by_columns(mut self, whole: &mut Whole<'_, '_>) -> Result<()> {
-        // No cut would trim an axis with one window, however much padding lies beside that.
+        // An axis with one window is never cut into parts, so the input and padding beyond that window are
+        // trimmed here.
         for index in 0..self.axes.len() {
             if self.axes[index].output() == 1 && self.axes[index].stride > 1 {
                 if self.pass == Pass::BackwardData {
@@ -55,7 +57,7 @@ impl ConvolutionTensors {
         }
         let per_window =
             (self.w.len() / self.w.dims[0] * self.groups).max(self.inputs_per_window());
-        // Each part goes through the weights and through the reach of a window, so it must outweigh both.
+        // Every part reads all the weights and the whole reach of a window, so its own work must outweigh both.
         let elements = CACHED_ELEMENTS.max(self.reach()).max(self.w.len());
         let most = (elements / per_window).max(self.window_count().div_ceil(USUAL_PARTS));
         let w = self.w.moved(1, self.w.rank() - 1);
@@ -106,7 +108,8 @@ impl ConvolutionTensors {
         whole.input(&columns, &[self.groups, columns.len() / self.groups / terms, terms])
     }
 
-    /// The dims of y, or of its like, with the channels last, and then with a row for each window.
+    /// Returns y, or a tensor of its dims, with the channels last, and the dims that give it a row for each
+    /// window.
     fn rows_of(&self, y: &Shaped) -> (Shaped, [usize; 3]) {
         (y.moved(1, y.rank() - 1), [y.len() / y.dims[1], self.groups, y.dims[1] / self.groups])
     }
@@ -147,7 +150,8 @@ impl ConvolutionTensors {
         let matrices = whole.output(&columns, &[w.dims[0], dy.dims[1], w.dims[2]])?;
         multiply(whole, [&dy, w, &matrices], &Extras::default())?;
         whole.fill(&padded, 0.0)?;
-        // Along an axis, no position comes twice in one window or in one tap. The fewer of those go in turn.
+        // Along an axis, neither one window nor one tap meets a position twice. So either the windows or the
+        // taps can take turns, and the fewer do.
         let rank = self.axes.len();
         let fewer = |index| {
             if windows.dims[2 + index] < windows.dims[2 + rank + index] {

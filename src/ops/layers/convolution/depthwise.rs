@@ -9,11 +9,12 @@ use crate::plan::{Shaped, TILE, Tile, Tiling, Whole};
 use crate::primitive::{Reduction, WindowAxis};
 use crate::{Backend, DataType, Pass, Result};
 
-/// A tap costs about this share of copying an element.
+/// This many taps cost about as much as copying one element.
 const TAPS_PER_COPY: usize = 8;
 
 impl ConvolutionTensors {
-    /// The kernels also compute windows that start in the margins, so those must be modest.
+    /// Whether our kernels can run the convolution. They also compute the windows that start in the margins, so
+    /// the margins must be small.
     pub(super) fn suits_depthwise_kernels(&self, backend: Backend) -> bool {
         let is_modest = |axis: &WindowAxis| {
             axis.stride == 1
@@ -25,7 +26,8 @@ impl ConvolutionTensors {
             && self.axes.iter().all(is_modest)
     }
 
-    /// Whether the kernels beat oneDNN with its transposes. On small images its vectors of channels win.
+    /// Whether our kernels beat oneDNN and the transposes that it needs. On small images oneDNN wins, since it
+    /// fills its vectors with channels.
     pub(super) fn has_long_planes(&self) -> bool {
         let positions: usize = self.x.dims[2..].iter().product();
         self.x.stride(self.x.rank() - 1) == 1 && (positions >= 128 || self.groups < 16)
@@ -40,7 +42,7 @@ impl ConvolutionTensors {
         let (rank, taps) = (self.axes.len(), self.w.len() / self.groups);
         let tiling = Tiling { heads: 2, tail: rank, budget: Some(TILE / 2) };
         let work = self.y.len().saturating_mul(taps.div_ceil(TAPS_PER_COPY));
-        // The weights get the axes of the images.
+        // The weights get the axis order of the images, with the channels second.
         let w = &self.w.moved(1, 0);
         if self.pass == Pass::BackwardWeights {
             let each = &whole.scratch(&[&self.y.dims[..2], &w.dims[2..]].concat())?;
@@ -109,7 +111,8 @@ impl ConvolutionTensors {
         })
     }
 
-    /// Each channel of some images as one row, with zeros in its margins, and the pitch of each axis in it.
+    /// Copies each channel of some images into one row, with zeros in its margins. Returns the rows, and the
+    /// pitch of each spatial axis within one.
     fn padded_rows(
         &self,
         tile: &mut Tile<'_, '_>,
@@ -133,14 +136,14 @@ impl ConvolutionTensors {
     }
 }
 
-/// Those of a grid in row-major order, given the count and the step along each axis.
+/// The offsets of a grid's points in row-major order, given the count and the step along each axis.
 fn offsets(axes: impl Iterator<Item = (usize, usize)>) -> Vec<usize> {
     axes.fold(vec![0], |outer, (count, step)| {
         outer.iter().flat_map(|start| (0..count).map(move |index| start + index * step)).collect()
     })
 }
 
-/// Spatial axes in place of the last axis of some rows.
+/// Views the last axis of some rows as spatial axes with these dims and pitches.
 fn as_images(rows: &Shaped, dims: &[usize], pitches: &[usize]) -> Shaped {
     let outer = zip(2.., zip(dims, pitches)).take(dims.len() - 1);
     let images = outer

@@ -5,13 +5,14 @@ use crate::plan::{Whole, check_chunks};
 use crate::primitive::{INT_LIMIT, MAX_SUMMED_TERMS, WindowAxis};
 use crate::{Pass, Result};
 
-/// The elements of a part that is copied. With what its neighbours share, they fit the scratch that a thread keeps.
+/// The most elements in a part that is copied. Together with those that it shares with its neighbours, they fit
+/// the scratch that a thread keeps.
 const COPIED_ELEMENTS: usize = 3 << 20;
-/// Parts grow before there are more, since each has phases of its own in the plan.
+/// Beyond this many parts, they grow rather than multiply, since each has phases of its own in the plan.
 pub(super) const USUAL_PARTS: usize = 1024;
 
 impl ConvolutionTensors {
-    /// Those of all images.
+    /// The number of windows in all images together.
     pub(super) fn window_count(&self) -> usize {
         self.y.len() / self.y.dims[1]
     }
@@ -21,8 +22,8 @@ impl ConvolutionTensors {
         self.axes.iter().map(|axis| axis.stride).fold(self.x.dims[1], usize::saturating_mul)
     }
 
-    /// Gives `steps` the whole, or parts of an image that is too large for one primitive or, if it
-    /// `is_copied`, for the scratch that is kept.
+    /// Gives `steps` the whole convolution, or parts of it if one image is too large for a primitive. An image
+    /// that `is_copied` must also fit the scratch that a thread keeps.
     pub(super) fn in_modest_parts(
         mut self,
         whole: &mut Whole<'_, '_>,
@@ -34,7 +35,7 @@ impl ConvolutionTensors {
             .saturating_add(self.y.len() / self.y.dims[0]);
         let terms = if self.pass == Pass::BackwardWeights { MAX_SUMMED_TERMS } else { usize::MAX };
         let per_window = self.inputs_per_window().saturating_add(self.y.dims[1]);
-        // Each part goes through the weights, so it must outweigh them.
+        // Every part reads all the weights, so its own work must outweigh that.
         let cached = COPIED_ELEMENTS.max(self.w.len().saturating_mul(4)) / per_window;
         let most = cached.max(self.window_count() / USUAL_PARTS).min(INT_LIMIT / 4 / per_window);
         if elements <= INT_LIMIT / 2 && of_image <= terms && (!is_copied || of_image <= most) {
@@ -70,7 +71,7 @@ impl ConvolutionTensors {
         (0..total).step_by(len).map(narrowed).flat_map(|part| part.parts(most)).collect()
     }
 
-    /// With `count` positions along an axis of y.
+    /// The part of the convolution that has `count` positions from `first` along an axis of y.
     pub(super) fn narrowed(&self, axis: usize, first: usize, count: usize) -> Self {
         let mut part = self.clone();
         for output in [&mut part.y].into_iter().chain(&mut part.extras.residual) {
@@ -79,7 +80,7 @@ impl ConvolutionTensors {
         let Some(window) = axis.checked_sub(2).map(|index| &mut part.axes[index]) else {
             return Self { x: self.x.narrow(0, first, count), ..part };
         };
-        // These are in the padded input.
+        // `start` and `len` count positions of the padded input.
         let (start, len) = (first * window.stride, (count - 1) * window.stride + window.span());
         let [from, to] =
             [start, start + len].map(|at| at.saturating_sub(window.before).min(window.input));

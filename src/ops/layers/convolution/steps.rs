@@ -1,4 +1,4 @@
-//! The passes of a convolution, on oneDNN's own where that has tuned code that is trusted.
+//! The passes of a convolution. They run on oneDNN's convolution where that has tuned code that is trusted.
 
 use super::ConvolutionTensors;
 use crate::ops::layers::fusion::{Extras, RESIDUAL};
@@ -32,7 +32,8 @@ impl ConvolutionTensors {
             return whole.fill(self.result(), 0.0);
         }
         if self.x.len() == 0 {
-            // oneDNN would write nothing. One term of 0 leaves the rest of the work as it is.
+            // oneDNN would write nothing for an empty x. A single term of 0 takes its place, so that the bias
+            // and the activation still apply.
             (self.x.dims, self.groups) = (self.y.dims.clone(), 1);
             self.x.dims[1] = 1;
             self.w.dims[1..].fill(1);
@@ -44,7 +45,7 @@ impl ConvolutionTensors {
             return self.on_depthwise_kernels(whole);
         }
         if self.axes.len() == 1 && self.groups > 1 && self.w.dims[1] == 1 {
-            // oneDNN's depthwise code takes only images.
+            // oneDNN's depthwise code takes only two spatial axes.
             self.axes.insert(0, WindowAxis::global(1));
             for tensor in
                 [&mut self.x, &mut self.w, &mut self.y].into_iter().chain(&mut self.extras.residual)
@@ -52,7 +53,7 @@ impl ConvolutionTensors {
                 *tensor = tensor.with_new_axis(2);
             }
         }
-        // oneDNN gives groups an axis.
+        // oneDNN wants the weights with a leading axis for the groups.
         let (groups, dims) = (self.groups, &self.w.dims.clone());
         let grouped = match groups {
             1 => dims.to_vec(),
@@ -88,7 +89,7 @@ impl ConvolutionTensors {
                 .summing(y.dims[2..].iter().product()),
         };
         let job = job.multiplying(&[y.len(), w.len() / dims[0]]);
-        // An older CPU has no tuned matmul either.
+        // Below AVX2, oneDNN has no tuned matmul either, so columns would gain nothing.
         let has_matmul = InstructionSet::current() >= InstructionSet::Avx2;
         if has_matmul && self.prefers_columns(whole.backend()) {
             return self.clone().by_columns(whole);

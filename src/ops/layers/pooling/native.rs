@@ -12,9 +12,9 @@ use crate::primitive::PoolingAlgorithm::{AverageWithPadding, Max};
 use crate::primitive::WindowAxis;
 use crate::{DataType, Result};
 
-/// The elements of x in a tile.
+/// The elements of x to aim for in a tile.
 const BUDGET: usize = 2 * TILE;
-/// The positions of a segment, so that its tables stay small.
+/// The most positions that a segment writes, so that its tables of windows stay small.
 const MAX_WRITTEN: usize = 1024;
 
 /// One kernel's work along one axis of a tile.
@@ -60,7 +60,8 @@ impl PoolingTensors {
         })
     }
 
-    /// The windows in a segment of each axis, and the elements of x in one of them all.
+    /// Returns the windows in a segment of each axis, and the elements of x that one segment of all axes
+    /// covers.
     fn segment_steps(&self) -> (Vec<usize>, usize) {
         let inner = if has_inner(&self.x, 1) { self.x.dims[1].min(MAX_WRITTEN) } else { 1 };
         let scatters = self.algorithm == Max && self.is_backward;
@@ -71,7 +72,8 @@ impl PoolingTensors {
                 true => (axis.input.div_ceil(axis.stride), MAX_WRITTEN / axis.stride),
                 false => (axis.output(), MAX_WRITTEN),
             };
-            // A segment must outweigh what it shares with the next, and few may touch the padding.
+            // A segment must be longer than what it shares with the next, and only a few segments may touch the
+            // padding, since each of those has steps of its own.
             let overlap = if scatters { 8 } else { 2 } * axis.span().saturating_sub(axis.stride)
                 + (axis.before + axis.after) / 4;
             let least = overlap.div_ceil(axis.stride).max(1);
@@ -94,7 +96,8 @@ impl PoolingTensors {
         (steps, lens.iter().product::<usize>() * inner)
     }
 
-    /// The tile's tensors have two leading axes, the spatial ones, and perhaps an inner one.
+    /// Pools a tile along one axis after another. Its tensors have two leading axes, the spatial ones, and
+    /// perhaps an inner one.
     fn slide(
         &self,
         tile: &mut Tile<'_, '_>,
@@ -131,8 +134,9 @@ impl PoolingTensors {
         Ok(())
     }
 
-    /// Whole rows are the cheapest to combine, so the outer axes go where the tile is largest, unless
-    /// padding makes them grow. Only the first of equal maxima needs the other order.
+    /// The passes over a tile, in order. Whole rows are the cheapest to combine, so the outer axes go while the
+    /// tile is largest, unless padding makes them grow. Indices need the other order, to find the first of
+    /// equal maxima.
     fn passes(&self, kind: &[Segments]) -> Vec<AxisPass> {
         let (is_max, mut number_step) = (self.algorithm == Max, 1);
         let (mut passes, mut common_divisor) = (Vec::new(), 1.0);
@@ -167,7 +171,7 @@ impl PoolingTensors {
             }
         }
         let is_inference = !self.is_backward && self.indices.is_none();
-        // The division comes where the tile is smallest.
+        // The common divisor goes to the pass where the tile is smallest.
         passes[0].windows.iter_mut().for_each(|taps| taps.divisor *= common_divisor);
         if is_inference {
             passes.reverse();
@@ -212,7 +216,7 @@ impl PoolingTensors {
     }
 }
 
-/// Whether an axis lies closer together than all that follow it.
+/// Whether an axis has a shorter stride than all that follow it.
 fn has_inner(tensor: &Shaped, axis: usize) -> bool {
     let mut later = (axis + 1..tensor.rank()).filter(|&other| tensor.dims[other] > 1);
     tensor.dims[axis] > 1
@@ -220,7 +224,8 @@ fn has_inner(tensor: &Shaped, axis: usize) -> bool {
         && later.all(|other| tensor.stride(axis) < tensor.stride(other))
 }
 
-/// One kind of segments of `[N, C, …]`. Axes after those two count them.
+/// Views a tensor of dims `[N, C, …]` as its segments of one kind. New axes after the first two count the
+/// segments.
 fn in_segments(tensor: &Shaped, kind: &[Segments], is_x: bool) -> Shaped {
     kind.iter().enumerate().fold(tensor.clone(), |tensor, (index, segments)| {
         let (range, step) = match is_x {

@@ -10,8 +10,8 @@ use crate::primitive::{Operation, Window, WindowAxis};
 const BY_IMAGE: Option<usize> = Some(0);
 
 impl PoolingTensors {
-    /// oneDNN would count what lies past the padding, and takes no window that misses the input.
-    /// For those, the padding becomes part of the input.
+    /// oneDNN's average would count the taps past the padding, and oneDNN takes no window that misses the
+    /// input. In those cases the input is copied with its padding.
     pub(super) fn on_onednn(mut self, whole: &mut Whole<'_, '_>) -> Result<()> {
         let overhangs = self.axes.iter().any(|axis| axis.overhang > 0);
         let may_miss = self.axes.iter().any(WindowAxis::may_miss_input);

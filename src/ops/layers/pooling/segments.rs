@@ -1,6 +1,6 @@
 //! Cuts a pooling's spatial axes into segments, so that a tile stays in the cache however large the image.
 //!
-//! The segments divide what the pass writes. What they read overlaps.
+//! The segments divide what the pass writes among them, while what they read overlaps.
 
 use std::ops::Range;
 
@@ -10,12 +10,13 @@ use crate::kernel::layers::pooling::Taps;
 use crate::kernel::layers::scatter::TileAxis;
 use crate::primitive::WindowAxis;
 
-/// Segments that look alike. The ranges are those of the first.
+/// Consecutive segments whose windows lie alike, so that they share their steps. The ranges are those of the
+/// first segment.
 #[derive(Clone)]
 pub(super) struct Segments {
     pub(super) axis: WindowAxis,
     pub(super) count: usize,
-    /// The windows from one to the next.
+    /// The windows from the start of one segment to that of the next.
     pub(super) step: usize,
     pub(super) x: Range<usize>,
     pub(super) y: Range<usize>,
@@ -60,7 +61,7 @@ impl Segments {
         first..end
     }
 
-    /// Those of its taps that lie in the segment, with the position of each there.
+    /// The taps of a window that lie in the segment, with the position of each there.
     fn taps(&self, window: usize) -> impl ExactSizeIterator<Item = (usize, usize)> {
         let WindowAxis { stride, dilation, before, .. } = self.axis;
         let origin = before + self.x.start;
@@ -76,7 +77,7 @@ impl Segments {
         self.y.clone().map(|window| self.taps_in(window, counted.clone()).len() as f32).collect()
     }
 
-    /// The inputs of each window. The numbers of its taps lie `number_step` apart.
+    /// The taps of each window. Their numbers lie `number_step` apart.
     pub(super) fn windows(&self, number_step: usize) -> Vec<Taps> {
         let of = |window| {
             let (count, (tap, first)) =
@@ -91,10 +92,11 @@ impl Segments {
         self.y.clone().map(of).collect()
     }
 
-    /// The windows of each input, and how far apart they lie.
+    /// For a gradient: the windows that hold each position of the input, and how far apart those lie.
     pub(super) fn windows_of_inputs(&self) -> (Vec<Taps>, usize) {
         let WindowAxis { stride, dilation, before, .. } = self.axis;
-        // A window meets only positions with the remainder of its start, and the remainders recur.
+        // A window meets only positions that leave the same remainder by the dilation as its start, and those
+        // remainders recur every `step` windows.
         let mut firsts = FxHashMap::default();
         let is_new =
             |&window: &usize| *firsts.entry(window * stride % dilation).or_insert(window) == window;
@@ -119,7 +121,8 @@ impl Segments {
     }
 }
 
-/// Never empty, since no tile is. A position that is added so meets no tap.
+/// Clamps a range to `0..len`, but keeps one position, since no tile may be empty. A position that is added so
+/// meets no tap.
 fn within(range: Range<usize>, len: usize) -> Range<usize> {
     let start = range.start.min(len - 1);
     start..range.end.clamp(start + 1, len)

@@ -1,4 +1,4 @@
-//! What the passes of all poolings share, and who runs them.
+//! The tensors of any pass of any pooling, and the choice of whose code runs it.
 
 use crate::ops::layers::reduce::{reduce, reduce_backward};
 use crate::plan::{Shaped, Whole};
@@ -8,7 +8,7 @@ use crate::{Backend, Error, Result};
 
 const REASON: &str = "oneDNN's pooling skips NaN, and lets a long sum drift";
 
-/// On `Backend::OneDnn`, a global average of more is a reduction, which sums in groups.
+/// On `Backend::OneDnn`, a global average over more taps runs as a reduction, which sums in groups.
 const MAX_GLOBAL_TAPS: usize = 4096;
 
 /// The checked tensors of a pass, with a batch axis. x and y may be gradients.
@@ -77,7 +77,7 @@ impl PoolingTensors {
         if whole.prefers_kernels(REASON) { self.on_kernels(whole) } else { self.on_onednn(whole) }
     }
 
-    /// Given our indices, its gradient of a maximum is right, and takes a vector of channels at once.
+    /// Given our indices, oneDNN's gradient of a maximum is right, and takes a vector of channels at once.
     /// Where windows overlap, it goes through dx too often.
     fn is_quicker_on_onednn(&self) -> bool {
         let is_usual = |axis: &WindowAxis| {

@@ -1,6 +1,7 @@
 //! The steps of a reduction, for every layer that has one. y has the rank of x, and 1 for each reduced axis.
 //!
-//! It takes one axis at a time, and a long one in groups, which threads share and which keep a sum from drifting.
+//! A reduction takes one axis at a time. It takes a long axis in groups, which threads share and which keep a
+//! sum from drifting.
 
 use crate::kernel::layers::Folding;
 use crate::kernel::layers::reduce::Reducing;
@@ -35,7 +36,7 @@ pub(in crate::ops::layers) fn reduce(
     })
 }
 
-/// How many narrow rows to lay side by side, so that they fill whole vectors. 1 if that does not pay.
+/// How many narrow rows to lay side by side, so that they fill whole vectors. It is 1 if that does not pay.
 pub(in crate::ops::layers) fn side_by_side(rows: usize, len: usize) -> usize {
     const VECTOR: usize = 16;
     let copies = VECTOR * (VECTOR / len).max(1);
@@ -46,7 +47,8 @@ pub(in crate::ops::layers) fn side_by_side(rows: usize, len: usize) -> usize {
 struct FoldStep {
     folding: Folding,
     divisor: f32,
-    /// With these, a sum counts the elements that equal them.
+    /// If these are given, a sum counts the elements that equal them, which are the ties of a maximum or
+    /// minimum.
     extremes: Option<Shaped>,
 }
 
@@ -75,7 +77,8 @@ impl FoldStep {
             return self.along(whole, axis, x, y);
         }
 
-        // Side by side, every so many positions make a group. Otherwise neighbours do.
+        // With rows side by side, a group is every `copies`-th position. Otherwise it is neighbouring
+        // positions.
         let piece = if copies > 1 { copies } else { group.min(len) };
         let (pieces, rest) = (len / piece, len % piece);
         let (groups, of_rest) = if copies > 1 { (copies, rest) } else { (pieces, rest.min(1)) };
@@ -137,7 +140,7 @@ impl FoldStep {
     }
 }
 
-/// The gradient of a reduction. Only that of an extreme reads x.
+/// Computes the gradient of a reduction. Only that of a maximum or minimum reads x.
 pub(in crate::ops::layers) fn reduce_backward(
     whole: &mut Whole<'_, '_>,
     function: Reduction,
