@@ -42,7 +42,7 @@ impl HeldSlots {
         self.0 >> slot & 1 == 1
     }
 
-    /// How many are set from this slot on.
+    /// How many slots are set from this one on.
     #[inline]
     pub(super) fn count_from(self, slot: usize) -> usize {
         (self.0 >> slot).count_ones() as usize

@@ -95,7 +95,7 @@ impl Key {
         if (self.inputs.len(), self.outputs.len()) != (call.inputs.len(), call.outputs.len()) {
             return Some(Difference::Count);
         }
-        // Plain loops, since iterator adapters would stay calls on every cache hit.
+        // These are plain loops because iterator adapters would not be inlined, and that slows every cache hit.
         for (index, (known, input)) in zip(&self.inputs, call.inputs).enumerate() {
             if known != input.spec() {
                 return Some(Difference::Input(index));

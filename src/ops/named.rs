@@ -46,7 +46,7 @@ impl NamedTensor<'_> {
         Ok(self.place.clone().broadcast(self.dims()))
     }
 
-    /// Its place over so many dims, if it is one element.
+    /// The tensor's place, broadcast over `rank` dims, if the tensor is a single element.
     pub(super) fn single(&self, rank: usize) -> Option<Place> {
         let mut place = self.place.clone();
         (place.strides, place.blocking) = (Few::from_elem(0, rank), None);
@@ -76,7 +76,8 @@ impl NamedTensor<'_> {
     }
 }
 
-/// Which axis a dim of another rank stands for would be a guess, so the caller is shown the choices.
+/// Advises on a tensor that does not broadcast. If its rank is wrong, matching its dims to axes would be a
+/// guess, so the advice lists the choices.
 fn advice_on_broadcast(own: &[usize], expected: &[usize]) -> String {
     const MOST_CHOICES: usize = 3;
     if own.len() == expected.len() {
@@ -105,23 +106,23 @@ fn advice_on_broadcast(own: &[usize], expected: &[usize]) -> String {
     if choices.is_empty() { ranks } else { format!("{ranks}: {} would fit", choices.join(" or ")) }
 }
 
-/// Checks that all are floats with the dims of the first input, and nests them, the output first.
+/// Checks that all the tensors are floats with the dims of the first input, and nests them, the output first.
 pub(super) fn float_nest<'a>(output: &'a NamedTensor, inputs: &'a [NamedTensor]) -> Result<Nest> {
     for tensor in inputs.iter().chain([output]) {
         tensor.expect_float()?;
         tensor.expect_dims(inputs[0].dims())?;
     }
-    // With room for a mask and a workspace.
+    // The list has room for a mask and a workspace, so that adding those allocates nothing.
     let mut nest = Nest::new(output.dims(), Vec::with_capacity(inputs.len() + 3));
     nest.places.push(output.place.clone());
     nest.places.extend(inputs.iter().map(|input| input.place.clone()));
     Ok(nest)
 }
 
-/// In place, the first output is also among the inputs, as the one that it replaces.
+/// The tensors of a call. In place, the first output is also among the inputs, as the one that it replaces.
 pub(super) struct NamedTensors<'a> {
     pub(super) inputs: Vec<NamedTensor<'a>>,
-    /// These are in the order of [`Signature::holding`].
+    /// The held tensors, in the order of [`Signature::holding`].
     pub(super) held: [Option<NamedTensor<'a>>; MAX_HELD],
     pub(super) outputs: Vec<NamedTensor<'a>>,
 }

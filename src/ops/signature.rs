@@ -22,9 +22,9 @@ pub struct Signature {
 /// The tensors on one side of a pass, by the names that errors use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Names {
-    /// One of each.
+    /// One tensor for each of these names.
     These(&'static [&'static str]),
-    /// One or more of a kind.
+    /// One or more tensors of a kind, which errors tell apart by their numbers.
     Numbered(&'static str),
 }
 
@@ -73,7 +73,7 @@ impl Names {
         if let Self::These(names) = self { Some(names.len()) } else { None }
     }
 
-    /// Whether so many tensors are right.
+    /// Whether `count` is a valid number of tensors.
     #[inline]
     pub fn fits(self, count: usize) -> bool {
         self.count().map_or(count > 0, |fixed| fixed == count)
@@ -83,7 +83,7 @@ impl Names {
     ///
     /// # Panics
     ///
-    /// If there are not that many.
+    /// If the names are fixed, and `index` lies beyond them.
     pub fn name(self, index: usize) -> Cow<'static, str> {
         match self {
             Self::These(names) => names[index].into(),

@@ -12,7 +12,7 @@ use crate::plan::{Builder, Nest, Objection, Outputs, Place, Rules, Runner, Stage
 use crate::primitive::{MemoryDesc, Operation};
 use crate::{Context, DataType, Input, InputMut, Output, Result, Tensor, TensorRef};
 
-/// oneDNN's tuned sum takes no more.
+/// oneDNN's tuned sum takes no more terms than this.
 const MAX_ONEDNN_TERMS: usize = 16;
 
 pub(super) const SIGNATURES: &[Signature] = &[

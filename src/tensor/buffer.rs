@@ -14,7 +14,7 @@ pub(crate) const ALIGNMENT: usize = 64;
 pub(crate) struct Buffer {
     start: NonNull<u8>,
     len: usize,
-    /// With `len`, the layout of the allocation.
+    /// Together with `len`, this is the layout of the allocation.
     alignment: usize,
 }
 
@@ -60,7 +60,7 @@ impl Buffer {
     ///
     /// # Safety
     ///
-    /// If the buffer was adopted, then from a `Vec<T>` of this length.
+    /// If the buffer was adopted, it must have been from a `Vec<T>` of this length.
     pub(super) unsafe fn release<T: Element>(&mut self, len: usize) -> Option<Vec<T>> {
         self.is_adopted().then(|| {
             let own = ManuallyDrop::new(std::mem::take(self));
@@ -77,7 +77,7 @@ impl Buffer {
     #[inline]
     pub(crate) fn reserve(&mut self, len: usize) -> Result<()> {
         if self.len < len {
-            // Freed first, so that the old and the new buffer never count together.
+            // The old buffer is freed first, so that it and the new one never take memory together.
             *self = Self::EMPTY;
             *self = Self::uninit(len)?;
         }

@@ -38,14 +38,14 @@ impl Display for TensorRef<'_> {
     }
 }
 
-/// As for [`TensorRef`].
+/// Prints the values as a [`TensorRef`] does.
 impl Display for TensorMut<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.view().fmt(f)
     }
 }
 
-/// As for [`TensorRef`].
+/// Prints the values as a [`TensorRef`] does.
 impl Display for Tensor {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.view().fmt(f)
@@ -68,7 +68,7 @@ struct Printer<'a> {
 }
 
 impl Printer<'_> {
-    /// Writes what lies at the index so far.
+    /// Writes the part of the tensor that the index selects along the axes before this one.
     fn write_axis(&mut self, axis: usize, f: &mut Formatter<'_>) -> fmt::Result {
         let dims = self.view.dims();
         let Some(&len) = dims.get(axis) else {

@@ -278,7 +278,7 @@ impl Layout {
         })
     }
 
-    /// The usual way of being disjoint, which one pass shows: the last axis is the fastest.
+    /// A quick test for the usual disjoint layout, in which each axis steps past all that the later ones reach.
     #[inline]
     fn nests_in_order(&self) -> bool {
         let mut span = self.block.map_or(1, Block::size);
@@ -355,7 +355,8 @@ impl<Dims: AsRef<[usize]> + ?Sized> IntoLayout for &Dims {
 }
 
 impl PartialEq for Layout {
-    // Spelled out, since a call of `memcmp` costs more than these few words on every cache hit.
+    // The comparison is spelled out, since a call of `memcmp` costs more than these few words on every cache
+    // hit.
     #[inline(always)]
     fn eq(&self, other: &Self) -> bool {
         const COMMON_RANK: usize = 4;

@@ -211,7 +211,8 @@ borrowed_setting!([T: Element, D: Dimension] ArrayRef<T, D>);
 
 /// The layout that puts each element where the array has it.
 fn layout_of<T, D: Dimension>(array: &ArrayRef<T, D>) -> Result<Layout> {
-    // Strides that are never taken may be anything. These get the key that `TensorRef::new` gives.
+    // Strides that are never taken may be anything, so such arrays get the layout that `TensorRef::new` gives,
+    // and share its plans.
     if array.is_empty() || array.is_standard_layout() {
         return Layout::new(array.shape(), Format::Plain);
     }

@@ -22,12 +22,13 @@ impl Spec {
         Ok(Self { layout: self.layout.compact(dims)?, data_type: self.data_type })
     }
 
-    /// The same, with this one's dims.
+    /// A tensor without gaps, in this one's dims, type and format.
     pub(crate) fn compact(&self) -> Result<Self> {
         self.resized(self.layout.dims())
     }
 
-    /// Checks that the size in bytes fits the address space, for a broadcast's dense twin too.
+    /// Checks that the size in bytes fits the address space. For a broadcast, that of a dense copy must fit
+    /// too.
     #[inline]
     pub(super) fn check(layout: &Layout, data_type: DataType) -> Result<()> {
         layout.check_size(layout.span().max(layout.len()).saturating_mul(data_type.size()))
@@ -50,7 +51,7 @@ impl fmt::Debug for Spec {
 pub(super) struct RawView {
     pub(super) data: *mut u8,
     pub(super) spec: Spec,
-    /// Set for views of an owned tensor, whose padding need not be zeroed again by each operator.
+    /// Whether this views an owned tensor, whose padding need not be zeroed again by each operator.
     pub(super) padding_is_zero: bool,
 }
 

@@ -7,13 +7,13 @@ use std::{fmt, mem};
 use super::buffer::Buffer;
 use crate::Result;
 
-/// An allocator reuses smaller blocks itself.
+/// Smaller tensors are not recycled, since an allocator reuses their blocks itself.
 const MIN_SIZE: usize = 64 << 10;
-/// Tensors from other recyclers' runs would otherwise pile up.
+/// The spares are limited, since tensors from other recyclers' runs would otherwise pile up.
 const MAX_SPARES: usize = 256;
 
 thread_local! {
-    /// Those of the run that this thread is in, with the last dropped at the end.
+    /// The spare buffers of the run that this thread is in. The last one dropped is at the end.
     static SPARES: RefCell<Option<Vec<Buffer>>> = const { RefCell::new(None) };
 }
 
@@ -37,7 +37,7 @@ thread_local! {
 pub struct Recycler(Mutex<Vec<Buffer>>);
 
 impl Recycler {
-    /// One that holds nothing yet.
+    /// A recycler that holds nothing yet.
     pub const fn new() -> Self {
         Self(Mutex::new(Vec::new()))
     }
@@ -50,7 +50,7 @@ impl Recycler {
         work()
     }
 
-    /// The bytes that it holds between runs. Dropping it frees them.
+    /// The bytes that the recycler holds between runs. Dropping it frees them.
     pub fn size(&self) -> usize {
         self.with_spares(|spares| spares.iter().map(Buffer::len).sum())
     }
@@ -66,7 +66,7 @@ impl fmt::Debug for Recycler {
     }
 }
 
-/// A thread that is ending has none.
+/// Swaps this thread's spares. A thread that is ending has none.
 fn replace_spares(new: Option<Vec<Buffer>>) -> Option<Vec<Buffer>> {
     SPARES.try_with(|spares| spares.replace(new)).ok().flatten()
 }
@@ -95,7 +95,8 @@ impl Drop for Lending<'_> {
 /// A tensor's memory.
 pub(super) struct Recyclable {
     pub(super) buffer: Buffer,
-    /// Any other would add to the spares, by one for each input that a step consumes.
+    /// Only memory that was made in a run is kept. Any other would add a spare for each input that a step
+    /// consumes.
     was_made_in_run: bool,
 }
 
@@ -108,8 +109,8 @@ impl Recyclable {
     /// At least `size` bytes, with any contents.
     pub(super) fn new(size: usize) -> Result<Self> {
         let spare = in_run(size, |spares| {
-            // The smallest that fits, and of those the likeliest to be in the cache. Otherwise the
-            // largest makes way, so that there are never more than were once in use together.
+            // The best spare is the smallest that fits, and of those the likeliest to be in the cache. If none
+            // fits, the largest is freed, so that there are never more spares than were once in use together.
             let misfit = |spare: &Buffer| (spare.len() < size, spare.len().abs_diff(size));
             let best = (0..spares.len()).rev().min_by_key(|&index| misfit(&spares[index]));
             Some(best.map_or(Buffer::EMPTY, |best| spares.remove(best)))

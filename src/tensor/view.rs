@@ -147,7 +147,7 @@ impl<'a> TensorRef<'a> {
         Ok(self.resolved()?.data)
     }
 
-    /// The same, but null for packed weights.
+    /// The address of the first element, or null for packed weights.
     #[inline(always)]
     pub(crate) fn address(&self) -> *const u8 {
         self.raw.data

@@ -62,12 +62,12 @@ impl<'a> Arithmetic<'a> {
         Self::new(Binary::Div)
     }
 
-    /// The smaller, or NaN if either is. In a tie, each gets half of the gradient.
+    /// The smaller of a and b, or NaN if either is NaN. In a tie, each gets half of the gradient.
     pub const fn min() -> Self {
         Self::new(Binary::Min)
     }
 
-    /// The larger, or NaN if either is. In a tie, each gets half of the gradient.
+    /// The larger of a and b, or NaN if either is NaN. In a tie, each gets half of the gradient.
     pub const fn max() -> Self {
         Self::new(Binary::Max)
     }
@@ -151,7 +151,7 @@ fn result_type(a: &TensorRef<'_>, b: &TensorRef<'_>) -> DataType {
     }
 }
 
-/// The dims after as many 1s as give them this rank.
+/// The dims, with leading 1s added up to this rank.
 fn padded(dims: &[usize], rank: usize) -> Few<usize> {
     let mut padded = Few::from_elem(1, rank - dims.len());
     padded.extend_from_slice(dims);
@@ -188,7 +188,7 @@ pub(super) fn lower(
     if pass.is_in_place() && *dims != *inputs[0].dims() {
         return Err(Error::shape("a (in place, only b may broadcast)", &dims, inputs[0].dims()));
     }
-    // y, or dy.
+    // The backward pass has dy in the place of y.
     let result = inputs.get(2).unwrap_or(&outputs[0]);
     result.expect_dims(&dims)?;
     if pass.is_backward() {

@@ -30,8 +30,8 @@ pub(super) const SIGNATURES: &[Signature] = &[
 
 /// The cross-entropy of logits with the numbers of the right classes, as PyTorch's `cross_entropy`.
 ///
-/// The labels are i64, i32, u32 or u8, and have the dims of the logits without the axis of the classes.
-/// One that is out of range is an error. The other tensors may be f32, f64, bf16 or f16. Unless it is
+/// The labels are i64, i32, u32 or u8, and have the dims of the logits without the axis of the classes. A label
+/// that is out of range is an error. The other tensors may be f32, f64, bf16 or f16. Unless it is
 /// [`per_lane`](Self::per_lane), the loss is one element, of any rank.
 ///
 /// ```
@@ -111,8 +111,8 @@ impl<'a> CrossEntropy<'a> {
         apply(self, &[logits.tensor()?, labels.tensor()?])
     }
 
-    /// Computes the loss and its gradient together, which reads the logits from memory once.
-    /// Either may be skipped. Of losses for each lane, the gradient is that of their sum.
+    /// Computes the loss and its gradient together, which reads the logits from memory once. Either may be
+    /// skipped. With [`per_lane`](Self::per_lane), the gradient is that of the sum of the losses.
     pub fn forward_training<'o>(
         &self,
         logits: impl Input,
@@ -222,7 +222,7 @@ pub(super) fn lower(
     labels.expect_dims(&lanes)?;
     gradient.map_or(Ok(()), |gradient| gradient.expect_dims(dims))?;
 
-    // The loss, or its gradient, in the rank of the logits.
+    // This gives the loss, or its gradient, a place in the rank of the logits.
     let spread = |tensor: &NamedTensor| -> Result<Place> {
         if reduction == LossReduction::None {
             return tensor.expect_dims(&lanes).map(|()| tensor.place.clone().with_new_axis(lane));
@@ -240,7 +240,8 @@ pub(super) fn lower(
     places.lower(builder, dims, lane, reduction != LossReduction::None)
 }
 
-/// Checks the labels of a call that fits a plan, and adds what each lane counts for to its scalars.
+/// Checks the labels of a call that fits a plan. Returns the call's scalars, with the weight that each lane has
+/// in the loss.
 pub(super) fn count_labels(key: LossKey, call: &Call<'_>) -> Result<Scalars> {
     fn count<T: Element + Into<i64>>(
         labels: &TensorRef<'_>,

@@ -85,7 +85,7 @@ impl<'a> Fusion<'a> {
         }
     }
 
-    /// No gradient depends on the bias or the residual.
+    /// The tensors that a pass reads. No gradient depends on the bias or the residual.
     pub(super) fn held(&self, pass: Pass) -> [&Held<'a>; 2] {
         if pass.is_backward() { [&Held::Unset; 2] } else { [&self.bias, &self.residual] }
     }

@@ -133,7 +133,7 @@ impl Definition for Linear<'_> {
 
 impl_operator!(Linear);
 
-/// Checks that x, or its gradient, fits the weights.
+/// Checks that x, or its gradient, fits the weights, and returns the dims of y.
 fn output_dims(name: &str, x: &[usize], w: &[usize]) -> Result<Vec<usize>> {
     let Some((&inputs, outputs)) = w.split_last().filter(|_| w.len() <= 2) else {
         return Err(Error::invalid("weights", "the dims [out, in]", format_args!("{w:?}")));

@@ -93,7 +93,7 @@ impl Definition for Matmul<'_> {
 
 impl_operator!(Matmul);
 
-/// Checks that the factors fit.
+/// Checks that the factors fit, and returns the dims of their product.
 fn product_dims(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
     let (Some((&terms, a_leading)), Some((&columns, b_leading))) = (a.split_last(), b.split_last())
     else {

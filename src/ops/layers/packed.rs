@@ -11,11 +11,13 @@ use crate::{Format, Input, Result, TensorRef};
 /// Weights for a [`Linear`](crate::Linear), a [`Convolution`](crate::Convolution) or the second
 /// factor of a [`Matmul`](crate::Matmul), in the layout that oneDNN wants for them.
 ///
-/// They stand where a view of the weights stands. Cloning is cheap, and any number of threads may use them at once.
+/// Packed weights can be passed wherever the plain ones can. Cloning them is cheap, and any number of threads
+/// may use them at once.
 ///
-/// They are one copy in their own type, at most 1.15 times as large as the plain weights. The first call or
-/// plan lays it out, and a layer's `pack` does so at once. A call that wants another layout converts them,
-/// and its [`Plan`](crate::Plan) reports that. After two such calls in a row they keep the new layout.
+/// They hold one copy of the weights, in their own type and at most 1.15 times as large as the plain ones. The
+/// first call or plan lays that copy out, and a layer's `pack` does so at once. A call that wants another
+/// layout converts it, and its [`Plan`](crate::Plan) reports that. After two such calls in a row, the new
+/// layout stays.
 ///
 /// ```
 /// use onednn::{Linear, PackedWeights, TensorRef};
@@ -46,14 +48,14 @@ impl PackedWeights {
 
     /// The weights, as a [`Plan`](crate::Plan) takes them.
     ///
-    /// To read its elements, or to narrow, permute or reshape it, gives an ordinary view of a plain
-    /// copy. That copy then stays beside the packed one.
+    /// Reading the view's elements, or narrowing, permuting or reshaping it, makes a plain copy and views that.
+    /// The plain copy then stays beside the packed one.
     pub fn view(&self) -> TensorRef<'_> {
         // SAFETY: the store was made from a plain tensor of this spec.
         unsafe { TensorRef::deferring_to(&self.0.1, self.0.0) }
     }
 
-    /// The bytes that they take now.
+    /// The bytes that the weights take now.
     pub fn size(&self) -> usize {
         self.0.1.size()
     }

@@ -150,7 +150,7 @@ pub(super) fn lower(
         d_slope,
     };
     if nest.volume() == 0 || (tensors.output.is_none() && tensors.d_slope.is_none()) {
-        // A sum of no terms.
+        // The slope's gradient, if it is wanted, is a sum of no terms.
         return tensors
             .d_slope
             .map_or(Ok(()), |d_slope| builder.zero(d_slope, &tensors.slope_dims));

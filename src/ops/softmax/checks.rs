@@ -144,7 +144,7 @@ pub(in crate::ops) fn check_values(key: SoftmaxKey, call: &Call<'_>) -> Result<(
     };
     let dims = call.outputs[0].spec().layout.dims();
     let longest = resolve_axis(key.axis, dims.len()).map_or(1, |lane| dims[lane]).min(MAX_LIMIT);
-    // Without its sign, a negative length is too long.
+    // Cast to an unsigned type, a negative length is too long, so one comparison checks both ends.
     let wrong = match lengths.data_type() {
         DataType::I32 => lengths.find(|length: i32| length as u32 > longest as u32)?.map(i64::from),
         DataType::U32 => lengths.find(|length: u32| length > longest as u32)?.map(i64::from),
@@ -155,13 +155,13 @@ pub(in crate::ops) fn check_values(key: SoftmaxKey, call: &Call<'_>) -> Result<(
     })
 }
 
-/// Inlined, its arithmetic could move out of the float mode that it is called in.
+/// This is never inlined, or its arithmetic could move out of the float mode that it is called in.
 #[inline(never)]
 fn check_temperatures<T: Element + Into<f64>>(
     temperatures: &TensorRef<'_>,
     shared: f64,
 ) -> Result<()> {
-    // In f32, as the kernels take them.
+    // The temperatures are compared in f32, as the kernels take them.
     let [least, most] = [ORDINARY_TEMPERATURES.start(), ORDINARY_TEMPERATURES.end()];
     let range = least.max(least / shared) as f32..=most.min(most / shared) as f32;
     match temperatures.find(|own: T| !range.contains(&(own.into() as f32)))? {

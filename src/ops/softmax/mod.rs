@@ -29,12 +29,12 @@ const HELD: &[&str] = &["bias", "mask", "lengths", "temperatures"];
 const LENGTHS_SLOT: usize = 2;
 const TEMPERATURES_SLOT: usize = 3;
 
-/// Among a call's scalars: T as an f64, 1/T as an f32, and the causal offset as a u64.
+/// The indices among a call's scalars of T as an f64, of 1/T as an f32, and of the causal offset as a u64.
 const TEMPERATURE: usize = 0;
 const SCALE: usize = 1;
 const OFFSET: usize = 2;
 
-/// Beyond these, a temperature's reciprocal is too near the ends of f32's range to compute with.
+/// Outside this range, a temperature's reciprocal is too near the ends of f32's range to compute with.
 const ORDINARY_TEMPERATURES: RangeInclusive<f64> = 1e-30..=1e30;
 
 /// Softmax or log_softmax along one axis: y = exp((x − max)/T) / Σ, or its logarithm.
@@ -107,7 +107,7 @@ impl<'a> Softmax<'a> {
 
     /// Multiplies T by a float for each lane. Their dims are those of x without the axis, and any may be 1.
     ///
-    /// Each, and its product with T, must lie from 1e-30 to 1e30.
+    /// Each of them, and its product with T, must lie from 1e-30 to 1e30.
     #[inline]
     pub fn temperatures(mut self, temperatures: impl Setting<'a>) -> Self {
         self.temperatures = Held::new(temperatures);
@@ -119,7 +119,8 @@ impl<'a> Softmax<'a> {
     /// A bias of -inf gives a probability of 0, but unlike a mask it hides no NaN, and a lane of
     /// nothing else is NaN. The sum is rounded before the maximum is subtracted, so x/T must not overflow.
     ///
-    /// The backward pass does not read it. Its own gradient is dx·T, summed over the axes that it repeats along.
+    /// The backward pass does not read the bias. The gradient of the bias is dx·T, summed over the axes that it
+    /// repeats along.
     #[inline]
     pub fn bias(mut self, bias: impl Setting<'a>) -> Self {
         self.bias = Held::new(bias);
@@ -148,8 +149,8 @@ impl<'a> Softmax<'a> {
     /// Masks out the future: query i keeps the places up to i + `offset`. The queries lie along the
     /// axis before the softmax's own.
     ///
-    /// The offset is the number of cached keys that come before the first query's own. A new one reuses
-    /// the cached plan, but a [`Plan`](crate::Plan) keeps the one that it was made with.
+    /// The offset is the number of cached keys that come before the first query's own. A new offset reuses the
+    /// cached plan, but a [`Plan`](crate::Plan) keeps the offset that it was made with.
     #[inline]
     pub const fn causal(self, offset: usize) -> Self {
         Self { causal_offset: Some(offset), ..self }

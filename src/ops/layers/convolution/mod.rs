@@ -81,7 +81,8 @@ impl<'a> Convolution<'a> {
         Self { window: self.window.dilation(dilation), ..self }
     }
 
-    /// Cuts the channels of x and of y into groups that do not mix. As many as x has channels make it depthwise.
+    /// Cuts the channels of x and of y into groups that do not mix. With one group for each channel of x, the
+    /// convolution is depthwise.
     pub fn groups(self, groups: usize) -> Self {
         Self { groups, ..self }
     }

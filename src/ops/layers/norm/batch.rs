@@ -21,10 +21,11 @@ pub(super) const SIGNATURES: &[Signature] = &[
     .holding(HELD),
 ];
 
-/// y = (x − mean) / √(variance + ε) · γ + β, for x of dims `[N, C, …]`. The others have the dims `[C]`.
+/// y = (x − mean) / √(variance + ε) · γ + β, for x of dims `[N, C, …]`. The statistics, γ and β have the dims
+/// `[C]`.
 ///
-/// `forward` takes the statistics, and `forward_training` finds those of x. Its variance is the
-/// biased one. Each tensor may be f32, bf16 or f16, in a layout of its own.
+/// `forward` takes the statistics, and `forward_training` finds those of x, with the biased variance. Each
+/// tensor may be f32, bf16 or f16, in a layout of its own.
 ///
 /// ```
 /// use onednn::{BatchNorm, Tensor};

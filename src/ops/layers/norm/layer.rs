@@ -45,7 +45,7 @@ impl<'a> LayerNorm<'a> {
         Self { settings: NormSettings::new(NormKind::Centred { axes: 1 }, epsilon), context: None }
     }
 
-    /// Normalises over so many last axes together.
+    /// Normalises over the last `count` axes together.
     pub const fn last_axes(mut self, count: usize) -> Self {
         self.settings.kind = NormKind::Centred { axes: count };
         self

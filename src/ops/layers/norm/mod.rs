@@ -24,9 +24,10 @@ const HELD: &[&str] = &["scale", "shift"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum NormKind {
-    /// Each channel has its statistics. Frozen ones are constants to the gradient.
+    /// A batch norm, in which each channel has its own statistics. The gradient takes frozen ones for
+    /// constants.
     Batch { is_frozen: bool },
-    /// A layer norm over so many last axes.
+    /// A layer norm over this many last axes.
     Centred { axes: usize },
     /// An RMS norm, which is the same with no mean.
     Uncentred { axes: usize },
@@ -76,7 +77,7 @@ impl<'a> NormSettings<'a> {
         OperatorKey::Layer(LayerKey::Norm(key))
     }
 
-    /// No gradient depends on the shift.
+    /// The tensors that a pass reads. No gradient depends on the shift.
     fn held(&self, pass: Pass) -> [&Held<'a>; 2] {
         [&self.scale, if pass.is_backward() { &Held::Unset } else { &self.shift }]
     }

@@ -40,7 +40,7 @@ impl<'a> RmsNorm<'a> {
         }
     }
 
-    /// Normalises over so many last axes together.
+    /// Normalises over the last `count` axes together.
     pub const fn last_axes(mut self, count: usize) -> Self {
         self.settings.kind = NormKind::Uncentred { axes: count };
         self

@@ -63,13 +63,14 @@ pub struct Pooling<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::ops) struct PoolingKey {
     algorithm: PoolingAlgorithm,
-    /// `None` for a global one.
+    /// The size of a window, or `None` for a global pooling.
     kernel: Option<PerAxis>,
     window: Window,
     rounds_up: bool,
 }
 
-/// Where a max [`Pooling`] found each maximum, which its backward pass needs. An average needs none, and leaves them as they are.
+/// Where a max [`Pooling`] found each maximum, which its backward pass needs. An average pooling needs no
+/// indices, and leaves them as they are.
 ///
 /// A training pass fills them, and allocates only when its dims or settings change.
 #[derive(Default)]
@@ -77,7 +78,7 @@ pub struct PoolingIndices(Option<FilledIndices>);
 
 struct FilledIndices {
     tensor: Tensor,
-    /// With the dims of x.
+    /// The pooling that filled the indices, and the dims of its x.
     made_by: (PoolingKey, Few<usize, 5>),
 }
 
@@ -112,7 +113,7 @@ impl<'a> Pooling<'a> {
         Self::new(PoolingAlgorithm::Max, None)
     }
 
-    /// The average, likewise.
+    /// The average over all axes after `[N, C]`, which y keeps with length 1. It takes no other setting.
     pub fn global_average() -> Self {
         Self::new(PoolingAlgorithm::AverageWithPadding, None)
     }

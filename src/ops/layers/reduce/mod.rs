@@ -42,30 +42,30 @@ pub struct Reduce<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::ops) struct ReduceKey {
     function: Reduction,
-    /// Bit `MAX_RANK + axis` for each axis.
+    /// Bit `MAX_RANK + axis` is set for each axis, which may be negative.
     axes: u32,
-    /// One that no tensor has.
+    /// An axis that no tensor can have, which is kept so that the call can report it.
     stray_axis: Option<isize>,
     keeps_dims: bool,
 }
 
 impl<'a> Reduce<'a> {
-    /// The sum. That of no elements is 0.
+    /// The sum. The sum of no elements is 0.
     pub fn sum(axes: &[isize]) -> Self {
         Self::new(Reduction::Sum, axes)
     }
 
-    /// The mean. That of no elements is NaN.
+    /// The mean. The mean of no elements is NaN.
     pub fn mean(axes: &[isize]) -> Self {
         Self::new(Reduction::Mean, axes)
     }
 
-    /// The greatest element. That of none is an error. Elements that tie share the gradient evenly.
+    /// The greatest element. An empty axis is an error. Elements that tie share the gradient evenly.
     pub fn max(axes: &[isize]) -> Self {
         Self::new(Reduction::Max, axes)
     }
 
-    /// The least element, likewise.
+    /// The least element. An empty axis is an error. Elements that tie share the gradient evenly.
     pub fn min(axes: &[isize]) -> Self {
         Self::new(Reduction::Min, axes)
     }
@@ -121,7 +121,7 @@ impl Definition for Reduce<'_> {
 impl_operator!(Reduce);
 
 impl ReduceKey {
-    /// In rising order. As in PyTorch, a scalar takes the axes 0 and -1.
+    /// The reduced axes, in rising order. . As in PyTorch, a scalar takes the axes 0 and -1.
     fn reduced_axes(self, rank: usize) -> Result<Vec<usize>> {
         let given = (0..2 * MAX_RANK)
             .filter(|bit| self.axes >> bit & 1 == 1)
