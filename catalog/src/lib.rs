@@ -1,0 +1,175 @@
+//! One description of each operator, which the tests, the fuzzers and the harness share.
+//!
+//! An [`Op`] is an operator with its settings, and a [`Problem`] is one with its dims. Its tensors
+//! go by the [names](name) that the golden files use.
+//!
+//! | to | call |
+//! | --- | --- |
+//! | describe an operator by its name and settings | [`Problem::named`] |
+//! | draw one at random | [`Problem::random_operator`], [`Problem::random_layer`] |
+//! | list a pass's tensors | [`Problem::inputs`], [`Problem::outputs`] |
+//! | run or plan a pass | [`Problem::call`] |
+//! | compute the right result in f64 | [`Problem::reference`], [`Problem::elements`] |
+//!
+//! To add an operator, implement [`Description`] in a file of its own, and list it below.
+#![allow(missing_docs, reason = "the crate is not published, and most names say enough")]
+
+mod activation;
+mod arithmetic;
+pub mod array;
+mod call;
+mod concat;
+mod convolution;
+mod cross_entropy;
+mod description;
+mod linear;
+mod matmul;
+pub mod name;
+mod norm;
+mod operand;
+mod pooling;
+mod prelu;
+mod problem;
+mod product;
+mod random;
+mod reduce;
+mod reorder;
+mod settings;
+mod sizes;
+mod softmax;
+mod sum;
+mod window;
+
+use std::iter::repeat_with;
+use std::ops::Deref;
+
+use onednn::Activation;
+
+pub use activation::ACTIVATIONS;
+pub use arithmetic::{ArithmeticOp, Function};
+pub use array::Array;
+pub use call::{Call, NoOperator};
+pub use concat::{ConcatOp, Joining};
+pub use convolution::ConvolutionOp;
+pub use cross_entropy::{LossOp, Reduction};
+pub use description::{Arrays, Class, Description, Signature, Views};
+use description::{Made, With};
+pub use linear::LinearOp;
+pub use matmul::MatmulOp;
+pub use name::Name;
+pub use norm::{NormOp, Over};
+pub use operand::{Contents, Operand, Source};
+pub use pooling::{Pool, PoolingOp};
+pub use prelu::PreluOp;
+pub use problem::Problem;
+pub use product::{Elements, Fused};
+pub use random::Random;
+pub use reduce::{Fold, ReduceOp};
+pub use reorder::ReorderOp;
+pub use settings::Settings;
+pub use sizes::Scope;
+use sizes::Sizes;
+pub use softmax::SoftmaxOp;
+pub use sum::SumOp;
+pub use window::{Slide, Window};
+
+/// An operator with its settings. It has the methods of its [`Description`].
+#[derive(Clone, Debug, PartialEq)]
+pub enum Op {
+    Softmax(SoftmaxOp),
+    Activation(Activation),
+    Prelu(PreluOp),
+    Arithmetic(ArithmeticOp),
+    Loss(LossOp),
+    Concat(ConcatOp),
+    Sum(SumOp),
+    Reorder,
+    Matmul(MatmulOp),
+    Linear(LinearOp),
+    Convolution(ConvolutionOp),
+    Pooling(PoolingOp),
+    Norm(NormOp),
+    Reduce(ReduceOp),
+}
+
+impl Deref for Op {
+    type Target = dyn Description;
+
+    fn deref(&self) -> &Self::Target {
+        match self {
+            Self::Softmax(op) => op,
+            Self::Activation(op) => op,
+            Self::Prelu(op) => op,
+            Self::Arithmetic(op) => op,
+            Self::Loss(op) => op,
+            Self::Concat(op) => op,
+            Self::Sum(op) => op,
+            Self::Reorder => &ReorderOp,
+            Self::Matmul(op) => op,
+            Self::Linear(op) => op,
+            Self::Convolution(op) => op,
+            Self::Pooling(op) => op,
+            Self::Norm(op) => op,
+            Self::Reduce(op) => op,
+        }
+    }
+}
+
+impl Problem {
+    /// The operator that a golden file calls `name`, such as `log_softmax` or `linear+relu`.
+    /// Returns `None` if there is none, or if the settings lack something that it needs.
+    pub fn named(name: &str, settings: &Settings) -> Option<Self> {
+        let readers = [
+            softmax::named,
+            activation::named,
+            prelu::named,
+            arithmetic::named,
+            cross_entropy::named,
+            concat::named,
+            sum::named,
+            reorder::named,
+            matmul::named,
+            linear::named,
+            convolution::named,
+            pooling::named,
+            norm::named,
+            reduce::named,
+        ];
+        readers.into_iter().find_map(|read| read(name, settings))
+    }
+
+    /// Any operator but a layer.
+    pub fn random_operator(random: &mut Random) -> Self {
+        let dims = sizes::any_dims(random);
+        let axis = random.below(dims.len());
+        let op = match random.below(20) {
+            0..7 => softmax::random(random, axis),
+            7 | 8 => arithmetic::random(random),
+            9 | 10 => cross_entropy::random(random, axis),
+            11 | 12 => activation::random(random),
+            13 => Op::prelu(random.bits()),
+            14 => concat::random(random, Joining::Concat, axis),
+            15 => concat::random(random, Joining::Split, axis),
+            16 if (1..40).contains(&dims[axis]) => Op::stack(axis),
+            17 => Op::sum(1 + random.below(18)),
+            _ => Op::Reorder,
+        };
+        Self { op, dims }
+    }
+
+    /// A layer that makes sense, and whose reference is cheap enough for the scope.
+    pub fn random_layer(random: &mut Random, scope: Scope) -> Self {
+        let budget = scope.budget(random);
+        let family = if scope == Scope::Product { 2 + random.below(7) } else { random.below(16) };
+        let sizes = &mut Sizes { random, scope };
+        let draw = || match family {
+            0..3 if scope == Scope::Call && sizes.random.one_in(2) => linear::random(sizes),
+            0..3 => matmul::random(sizes),
+            3..9 => convolution::random(sizes),
+            9..12 => pooling::random(sizes),
+            12..15 => norm::random(sizes),
+            _ => reduce::random(sizes),
+        };
+        repeat_with(draw).find(|problem| scope.admits(problem, budget)).expect("it draws on")
+    }
+}

@@ -1,0 +1,206 @@
+//! Max and average pooling, over as many last axes of x as the kernel has.
+
+use std::iter::zip;
+
+use onednn::Pass::{Backward, Forward, ForwardTraining};
+
+use crate::array::{for_each_index, offsets, stride, volume};
+use crate::name::*;
+use crate::{
+    Arrays, Class, Contents, Description, Op, Operand, Problem, Settings, Signature, Sizes, Slide,
+    Window,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pool {
+    Max,
+    AverageWithPadding,
+    AverageWithoutPadding,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PoolingOp {
+    pub pool: Pool,
+    pub kernel: Vec<usize>,
+    pub window: Window,
+    pub ceil_mode: bool,
+    /// Whether the operator is the global one, which needs the kernel to cover x.
+    pub is_global: bool,
+}
+
+/// `max_pool` and `average_pool` take the flags `ceil_mode` and `exclude_padding`, the settings of a
+/// [`Window`], and `kernel`, without which they are global.
+pub(crate) fn named(name: &str, settings: &Settings) -> Option<Problem> {
+    let pool = match name {
+        "max_pool" => Pool::Max,
+        "average_pool" if settings.has("exclude_padding") => Pool::AverageWithoutPadding,
+        "average_pool" => Pool::AverageWithPadding,
+        _ => return None,
+    };
+    let x = settings.dims_of(X)?;
+    let pooling = PoolingOp {
+        pool,
+        kernel: settings.counts("kernel").unwrap_or_else(|| x[2..].to_vec()),
+        window: Window::read(settings),
+        ceil_mode: settings.has("ceil_mode"),
+        is_global: !settings.has("kernel"),
+    };
+    Some(Problem::new(Op::Pooling(pooling), x))
+}
+
+pub(crate) fn random(sizes: &mut Sizes) -> Problem {
+    use Pool::*;
+    let pool = sizes.random.pick(&[Max, Max, AverageWithPadding, AverageWithoutPadding]);
+    let (spatial, mut slides) = sizes.slides(sizes.is_for_call() && pool != AverageWithoutPadding);
+    if sizes.random.one_in(8) {
+        slides = spatial.iter().map(|&input| Slide::new(input, 1, 0)).collect();
+    }
+    let dims = [&[sizes.batch(), sizes.channels()], &spatial[..]].concat();
+    let ceil_mode = sizes.is_for_call() && sizes.random.one_in(3);
+    Problem {
+        op: Op::Pooling(PoolingOp { ceil_mode, ..PoolingOp::new(pool, &dims, &slides) }),
+        dims,
+    }
+}
+
+impl Problem {
+    pub fn pooling(pool: Pool, x: &[usize], slides: &[Slide]) -> Self {
+        Self::new(Op::Pooling(PoolingOp::new(pool, x, slides)), x)
+    }
+}
+
+impl PoolingOp {
+    /// It is global if its one window is all of x.
+    pub fn new(pool: Pool, x: &[usize], slides: &[Slide]) -> Self {
+        let kernel = Vec::from_iter(slides.iter().map(|slide| slide.kernel));
+        let is_global = kernel == x[2..] && slides.iter().all(|slide| slide.padded(0) == 0);
+        Self { pool, kernel, window: Window::of(slides), ceil_mode: false, is_global }
+    }
+
+    /// The dims of y.
+    fn pooled(&self, x: &[usize]) -> Vec<usize> {
+        let (planes, spatial) = x.split_at(x.len() - self.kernel.len());
+        let windows = zip(self.slides(), spatial).map(|(slide, &input)| {
+            let whole = slide.output(input);
+            let is_ragged =
+                slide.reach(whole, 0) + slide.span() < slide.padded(input) + slide.stride;
+            let starts_in_time = slide.reach(whole, 0) < slide.before + input;
+            whole + usize::from(self.ceil_mode && is_ragged && starts_in_time)
+        });
+        planes.iter().copied().chain(windows).collect()
+    }
+
+    /// Visits the position of each element of y, with the positions in x that make it, and the
+    /// number that their sum is divided by.
+    fn for_each_window(
+        &self,
+        dims: &[usize],
+        inputs: &Arrays,
+        mut visit: impl FnMut(usize, &[usize], usize),
+    ) {
+        let (first, slides) = (dims.len() - self.kernel.len(), self.slides());
+        let (spatial, windows) = (&dims[first..], &self.pooled(dims)[first..]);
+        let x = inputs.get(&X).map_or(&[][..], |x| &x.values);
+        // As in PyTorch, the first of equal maxima counts, but the last NaN.
+        let greater = |a: usize, b: usize| if x[b] > x[a] || x[b].is_nan() { b } else { a };
+        let (mut window, mut members) = (0, Vec::new());
+        for_each_index(windows, |index| {
+            let (mut axes, mut padded_taps) = (Vec::new(), 1);
+            for (axis, slide) in slides.iter().enumerate() {
+                let (taps, at, input) = (0..slide.kernel, index[axis], spatial[axis]);
+                let inside = taps.clone().filter_map(|tap| slide.position(at, tap, input));
+                axes.push(inside.map(|position| position * stride(spatial, axis)).collect());
+                padded_taps *=
+                    taps.filter(|&tap| slide.reach(at, tap) < slide.padded(input)).count();
+            }
+            let positions = offsets(&axes);
+            for plane in 0..volume(&dims[..first]) {
+                let start = plane * volume(spatial);
+                let all = positions.iter().map(|position| start + position);
+                members.clear();
+                match self.pool {
+                    Pool::Max => members.extend(all.reduce(greater)),
+                    _ => members.extend(all),
+                }
+                let counts_padding = self.pool == Pool::AverageWithPadding;
+                let count = if counts_padding { padded_taps } else { members.len() };
+                visit(plane * volume(windows) + window, &members, count);
+            }
+            window += 1;
+        });
+    }
+}
+
+const FORWARD: Signature = Signature::new(Forward, &[X], &[Y]);
+const OF_AVERAGE: &[Signature] = &[FORWARD, Signature::new(Backward, &[DY], &[DX])];
+/// In the gradient, x stands for the indices that [`Problem::call`] finds from it.
+const OF_MAX: &[Signature] = &[
+    FORWARD,
+    Signature::new(ForwardTraining, &[X], &[Y, INDICES]),
+    Signature::new(Backward, &[X, DY], &[DX]),
+];
+
+impl Description for PoolingOp {
+    fn family(&self) -> &'static str {
+        "pooling"
+    }
+
+    fn class(&self) -> Class {
+        Class::Layer
+    }
+
+    fn signatures(&self) -> &'static [Signature] {
+        if self.pool == Pool::Max { OF_MAX } else { OF_AVERAGE }
+    }
+
+    fn tensors(&self, x: &[usize]) -> Vec<Operand> {
+        let (y, taps) = (self.pooled(x), volume(&self.kernel));
+        let indices = Operand::new(INDICES, &y, Contents::Indices { taps }).saved();
+        let data = [Operand::data(X, x), Operand::data(Y, &y)];
+        data.into_iter().chain((self.pool == Pool::Max).then_some(indices)).collect()
+    }
+
+    #[cfg(feature = "layers")]
+    fn operator<'a>(&self, _: &crate::Views<'a>, context: &'a onednn::Context) -> crate::Made<'a> {
+        use crate::With;
+        use onednn::Pooling;
+
+        let pooling = match self.pool {
+            Pool::Max if self.is_global => Pooling::global_max(),
+            _ if self.is_global => Pooling::global_average(),
+            Pool::Max => Pooling::max(&self.kernel),
+            Pool::AverageWithPadding => Pooling::average(&self.kernel),
+            Pool::AverageWithoutPadding => Pooling::average(&self.kernel).exclude_padding(),
+        };
+        let window = if self.is_global { &Window::default() } else { &self.window };
+        let pooling = if self.ceil_mode { pooling.ceil_mode() } else { pooling }
+            .with(window.stride.as_deref(), Pooling::stride)
+            .with(window.padding.as_deref(), Pooling::padding)
+            .with(window.end_padding.as_deref(), Pooling::end_padding)
+            .with(window.dilation.as_deref(), Pooling::dilation);
+        Some(Box::new(pooling.context(context)))
+    }
+
+    fn reference(&self, dims: &[usize], output: Name, inputs: &Arrays) -> Vec<f64> {
+        assert_ne!(output, INDICES, "only the gradient tells whether indices are right");
+        if output == DX {
+            let (dy, mut dx) = (&inputs[&DY].values, vec![0.0; volume(dims)]);
+            self.for_each_window(dims, inputs, |at, members, count| {
+                members.iter().for_each(|&member| dx[member] += dy[at] / count as f64);
+            });
+            return dx;
+        }
+        let (x, mut y) = (&inputs[&X].values, vec![0.0; volume(&self.pooled(dims))]);
+        self.for_each_window(dims, inputs, |at, members, count| {
+            y[at] = match (self.pool, members) {
+                (Pool::Max, []) => f64::NEG_INFINITY,
+                _ => members.iter().map(|&member| x[member]).sum::<f64>() / count as f64,
+            };
+        });
+        y
+    }
+
+    fn slides(&self) -> Vec<Slide> {
+        self.window.slides(&self.kernel, |kernel| kernel.max(1))
+    }
+}
