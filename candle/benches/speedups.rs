@@ -1,14 +1,15 @@
-//! Prints candle's time over ours, as the median over neighbouring turns. Both allocate their results.
+//! Prints our speed-up over candle, as the median over neighbouring turns. Both allocate their results.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use candle_core::{Device, Result, Tensor, Var};
 use candle_nn::ops;
 use onednn_candle as ours;
+use onednn_timing::rounds::{Rounds, Stopwatch};
 
-const ROUNDS: usize = 15;
+const ROUNDS: Rounds = Rounds::exactly(15);
 const TURN: Duration = Duration::from_millis(20);
-/// Long enough for the other side's threads to fall asleep.
+/// The pause before a turn is long enough for the other side's threads to fall asleep.
 const PAUSE: Duration = Duration::from_millis(3);
 
 type Function<'a> = &'a dyn Fn(&[Tensor]) -> Result<Tensor>;
@@ -20,7 +21,7 @@ fn main() -> Result<()> {
     );
     for dims in [&[128, 1000][..], &[8, 12, 128, 128]] {
         let last = dims.len() - 1;
-        // Its fused softmax and layer norm have no gradients.
+        // Candle's fused softmax and layer norm have no gradients.
         let (fused, slow): (Function, Function) =
             (&|x| ops::softmax_last_dim(&x[0]), &|x| ops::softmax(&x[0], last));
         compare("softmax", &[dims], &|x| ours::softmax(&x[0], last), [fused, slow])?;
@@ -76,38 +77,23 @@ fn compare(name: &str, shapes: &[&[usize]], ours: Function, theirs: [Function; 2
         shapes.iter().map(|&dims| Ok(Var::randn(0_f32, 1.0, dims, &Device::Cpu)?.into_inner()));
     let variables = variables.collect::<Result<Vec<_>>>()?;
     let constants = Vec::from_iter(variables.iter().map(Tensor::detach));
-    let forward = in_turns([theirs[0], ours], |function| function(&constants).map(drop))?;
-    let training =
+    let [candle, us] = in_turns([theirs[0], ours], |function| function(&constants).map(drop))?;
+    let [candle_training, us_training] =
         in_turns([theirs[1], ours], |function| function(&variables)?.backward().map(drop))?;
-    let ([theirs, ours, speedup], case) = (forward, format!("{name} {shapes:?}"));
     println!(
-        "{case:52} {:9.0} {:9.0} {speedup:9.2} {:17.2}",
-        1e6 * theirs,
-        1e6 * ours,
-        training[2]
+        "{:52} {:9.0} {:9.0} {:9.2} {:17.2}",
+        format!("{name} {shapes:?}"),
+        1e6 * candle.seconds(),
+        1e6 * us.seconds(),
+        candle.over(&us),
+        candle_training.over(&us_training)
     );
     Ok(())
 }
 
-/// The medians of both times, in seconds, and of their ratio.
-fn in_turns(functions: [Function; 2], call: impl Fn(Function) -> Result<()>) -> Result<[f64; 3]> {
-    let time = |function| {
+fn in_turns(sides: [Function; 2], call: impl Fn(Function) -> Result<()>) -> Result<[Stopwatch; 2]> {
+    ROUNDS.time(TURN, |side, turn| {
         std::thread::sleep(PAUSE);
-        call(function)?;
-        let (start, mut calls) = (Instant::now(), 0.0);
-        while start.elapsed() < TURN {
-            call(function)?;
-            calls += 1.0;
-        }
-        Result::Ok(start.elapsed().as_secs_f64() / calls)
-    };
-    let mut rounds = Vec::new();
-    for _ in 0..ROUNDS {
-        let (theirs, ours) = (time(functions[0])?, time(functions[1])?);
-        rounds.push([theirs, ours, theirs / ours]);
-    }
-    Ok([0, 1, 2].map(|column| {
-        rounds.sort_by(|a, b| a[column].total_cmp(&b[column]));
-        rounds[ROUNDS / 2][column]
-    }))
+        turn.time(|| call(sides[side]))
+    })
 }

@@ -2,19 +2,22 @@
 //!
 //! `cargo bench -p onednn-capi [-- /path/to/libonednn_rs.so]`
 //!
-//! The contenders take short turns, and each figure is the median ratio within a turn.
+//! The contenders take short turns, and each figure is the median ratio within a round.
 
 use std::ffi::{CString, c_void};
 use std::hint::black_box;
-use std::time::Instant;
+use std::time::Duration;
 use std::{env, mem, ptr};
 
-use onednn::{Softmax, TensorMut, TensorRef};
+use onednn::{Result, Softmax, TensorMut, TensorRef};
 use onednn_rs::*;
+use onednn_timing::rounds::{Rounds, Turn};
 
 const LEN: usize = 1000;
-const TURNS: usize = 2001;
-const CALLS_PER_TURN: u32 = 500;
+const ROUNDS: Rounds = Rounds::exactly(2001);
+const TURN: Duration = Duration::from_micros(300);
+const CALLERS: [&str; 4] =
+    ["Rust, making views", "Rust, views kept", "C, null strides", "C, with strides"];
 
 type Run = unsafe extern "C" fn(
     *const onednn_rs_op,
@@ -25,7 +28,7 @@ type Run = unsafe extern "C" fn(
     usize,
 ) -> onednn_rs_status;
 
-fn main() -> onednn::Result<()> {
+fn main() -> Result<()> {
     let run: Run = match env::args().skip(1).find(|argument| !argument.starts_with('-')) {
         Some(library) => load(&library),
         None => black_box(onednn_rs_run),
@@ -33,43 +36,28 @@ fn main() -> onednn::Result<()> {
     let x: Vec<f32> = (0..LEN).map(|index| (index as f32).sin()).collect();
     let mut y = vec![0.0_f32; LEN];
 
-    let mut turns = Vec::new();
-    for _ in 0..TURNS {
-        let with_views = time(|| {
+    let callers: [_; CALLERS.len()] = ROUNDS.time(TURN, |caller, turn| match caller {
+        0 => turn.time(|| {
             let dims = black_box(&[1, LEN][..]);
-            let (x, y) = (TensorRef::new(&x, dims).unwrap(), TensorMut::new(&mut y, dims).unwrap());
-            Softmax::new(-1).forward(&x, y).unwrap();
-        });
-        let (input, mut output) =
-            (TensorRef::new(&x, &[1, LEN])?, TensorMut::new(&mut y, &[1, LEN])?);
-        let on_kept_views = time(|| Softmax::new(-1).forward(&input, &mut output).unwrap());
-        let from_c =
-            [ptr::null(), [LEN as i64, 1].as_ptr()].map(|strides| time_c(run, &x, &mut y, strides));
-        turns.push([with_views, on_kept_views, from_c[0], from_c[1]]);
-    }
+            Softmax::new(-1).forward(&TensorRef::new(&x, dims)?, TensorMut::new(&mut y, dims)?)
+        }),
+        1 => {
+            let (x, mut y) = (TensorRef::new(&x, &[1, LEN])?, TensorMut::new(&mut y, &[1, LEN])?);
+            turn.time(|| Softmax::new(-1).forward(&x, &mut y))
+        }
+        2 => time_c(turn, run, &x, &mut y, ptr::null()),
+        _ => time_c(turn, run, &x, &mut y, [LEN as i64, 1].as_ptr()),
+    })?;
 
-    let median = |figure: &dyn Fn(&[f64; 4]) -> f64| {
-        let mut figures: Vec<_> = turns.iter().map(figure).collect();
-        figures.sort_by(f64::total_cmp);
-        figures[TURNS / 2]
-    };
-    let names = ["Rust, making views", "Rust, views kept", "C, null strides", "C, with strides"];
-    println!("{:20} {:>6} {:>20} {:>20}", "caller", "ns", names[0], names[1]);
-    for (row, name) in names.iter().enumerate() {
-        let [first, second] = [0, 1].map(|base| median(&|turn| turn[row] / turn[base]));
-        println!("{name:20} {:6.0} {first:19.3}x {second:19.3}x", median(&|turn| turn[row]));
+    println!("{:20} {:>6} {:>20} {:>20}", "caller", "ns", CALLERS[0], CALLERS[1]);
+    for (name, caller) in CALLERS.iter().zip(&callers) {
+        let [first, second] = [0, 1].map(|base| caller.over(&callers[base]));
+        println!("{name:20} {:6.0} {first:19.3}x {second:19.3}x", caller.seconds() * 1e9);
     }
     Ok(())
 }
 
-/// Nanoseconds for each call.
-fn time(mut call: impl FnMut()) -> f64 {
-    let start = Instant::now();
-    (0..CALLS_PER_TURN).for_each(|_| call());
-    start.elapsed().as_secs_f64() * 1e9 / f64::from(CALLS_PER_TURN)
-}
-
-fn time_c(run: Run, x: &[f32], y: &mut [f32], strides: *const i64) -> f64 {
+fn time_c(turn: Turn, run: Run, x: &[f32], y: &mut [f32], strides: *const i64) -> Result<Duration> {
     let shape = [1, LEN as i64];
     let tensor = |data: *mut f32| onednn_rs_tensor {
         dl: onednn_rs_dl_tensor {
@@ -95,8 +83,11 @@ fn time_c(run: Run, x: &[f32], y: &mut [f32], strides: *const i64) -> f64 {
         temperature: 1.0,
         ..Default::default()
     };
-    // SAFETY: both buffers hold `LEN` floats, and the descriptions outlive the calls.
-    time(|| assert_eq!(unsafe { run(&op, ONEDNN_RS_FORWARD, &input, 1, &output, 1) }, ONEDNN_RS_OK))
+    turn.time(|| {
+        // SAFETY: both buffers hold `LEN` floats, and the descriptions outlive the call.
+        assert_eq!(unsafe { run(&op, ONEDNN_RS_FORWARD, &input, 1, &output, 1) }, ONEDNN_RS_OK);
+        Ok(())
+    })
 }
 
 fn load(library: &str) -> Run {

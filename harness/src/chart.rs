@@ -1,8 +1,8 @@
 //! The comparison with the peers as an SVG chart: a bar for each case, on a logarithmic axis.
 
 use anyhow::{Context as _, Result};
+use onednn_timing::results::{Contest, Results};
 
-use crate::results::{Contest, Results};
 use crate::table::figure;
 
 const MARGIN: f64 = 20.0;
@@ -11,7 +11,7 @@ const PLOT_TOP: f64 = 100.0;
 const PLOT_WIDTH: f64 = 380.0;
 const RESULT_WIDTH: f64 = 160.0;
 
-/// Generous for a 12-pixel sans-serif, since the viewer chooses the font.
+/// This width is generous for a 12-pixel sans-serif, since the viewer chooses the font.
 const CHARACTER_WIDTH: f64 = 6.9;
 
 /// The chart has a background of its own, because a page's theme need not be the system's. Blue and
@@ -92,7 +92,7 @@ fn row(contest: &Contest<'_>, axis: &Axis, top: f64) -> [String; 5] {
     ]
 }
 
-/// Runs between two powers of 2.
+/// The axis runs between two powers of 2.
 struct Axis {
     left: f64,
     min_exponent: f64,

@@ -2,21 +2,18 @@
 #![doc(hidden)]
 
 mod attention;
-mod baseline;
 mod case;
 mod chart;
 mod check;
 pub mod choices;
 mod cli;
 mod contender;
-mod destination;
 mod layer;
 mod machine;
 mod measure;
 mod memory;
 mod operands;
 mod reference;
-mod results;
 mod rounds;
 pub mod settings;
 pub mod shapes;
@@ -27,22 +24,18 @@ mod values;
 mod watch;
 mod workload;
 
-use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
+use onednn_timing::baseline::Baseline;
+use onednn_timing::destination::Destination;
+use onednn_timing::results::{Results, Row};
 
-use baseline::Baseline;
 use cli::Cli;
 use contender::Peer;
-use destination::Destination;
 use measure::measure;
-use results::{FORMAT_VERSION, Results, Row};
-
-/// How often a group is measured before a slowdown is believed.
-const ATTEMPTS: usize = 3;
 
 /// # Safety
 ///
@@ -80,7 +73,7 @@ fn run(cli: &Cli) -> Result<ExitCode> {
     // Neither may be lost because the other fails.
     let printed = print(&table::render(&results));
     if let Some(json) = json {
-        json.write(&(serde_json::to_string_pretty(&results)? + "\n"))?;
+        results.write(&json)?;
     }
     printed?;
     if let Some(chart) = chart {
@@ -89,10 +82,10 @@ fn run(cli: &Cli) -> Result<ExitCode> {
 
     let mut has_failed = results.rows.iter().any(Row::has_failed);
     if let Some(baseline) = baseline {
-        let timed = results.rows.iter().filter(|row| row.copy_ratio.is_some());
+        let timed = results.rows.iter().filter(|row| row.has_yardstick());
         baseline.expect_any_of(timed.map(|row| (row.name.clone(), row.threads)))?;
         print(&baseline.verdict(&results))?;
-        has_failed |= results.rows.iter().any(|row| baseline.is_slower(row));
+        has_failed |= !baseline.slowdowns(&results.rows).is_empty();
     }
     Ok(ExitCode::from(u8::from(has_failed)))
 }
@@ -108,42 +101,31 @@ fn benchmark(cli: &Cli, baseline: Option<&Baseline>) -> Result<Results> {
     if cfg!(debug_assertions) && cli.time().is_some() {
         tell("warning: this is a debug build, whose times mean little: use --release");
     }
-    let mut results = Results {
-        format_version: FORMAT_VERSION,
-        machine: machine::describe(cli.threads()),
-        versions: BTreeMap::from([
-            ("onednn".to_owned(), env!("CARGO_PKG_VERSION").to_owned()),
-            ("raw oneDNN".to_owned(), machine::onednn_version()),
-        ]),
-        skipped_peers: BTreeMap::new(),
-        default_buffers: Some(choices::Buffers::Malloc.to_string()),
-        rows: Vec::new(),
-    };
+    let mut results = Results::new(machine::describe(cli.threads()));
+    results.versions.insert("onednn".to_owned(), env!("CARGO_PKG_VERSION").to_owned());
+    results.versions.insert("raw oneDNN".to_owned(), machine::onednn_version());
+    results.default_buffers = Some(choices::Buffers::Malloc.to_string());
     let peers = start_peers(cli, &mut results);
     ensure!(
         cli.chart.is_none() || !peers.is_empty(),
         "a chart needs a peer that starts: run with --peers"
     );
 
-    let deserves_retry = |rows: &[Row]| {
-        !rows.iter().any(Row::has_failed)
-            && baseline.is_some_and(|baseline| rows.iter().any(|row| baseline.is_slower(row)))
-    };
     for (index, group) in groups.iter().enumerate() {
         tell(&format!("[{}/{}] {}", index + 1, groups.len(), group[0]));
         let mut rows = measure(group, &peers, cli.time())?;
-        for _ in 1..ATTEMPTS {
-            if deserves_retry(&rows) {
+        if let Some(baseline) = baseline {
+            baseline.confirm(&mut rows, || {
                 tell("  seems slower than the baseline: measuring again");
-                rows = measure(group, &peers, cli.time())?;
-            }
+                measure(group, &peers, cli.time())
+            })?;
         }
         results.rows.extend(rows);
     }
     Ok(results)
 }
 
-/// Starts those that can be started, and notes the version or the absence of each.
+/// Starts the peers that can be started, and notes the version or the absence of each.
 fn start_peers(cli: &Cli, results: &mut Results) -> Vec<Peer> {
     let mut peers = Vec::new();
     for name in cli.peers() {

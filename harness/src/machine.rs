@@ -2,23 +2,14 @@
 
 use std::ffi::{CStr, c_char};
 use std::time::Duration;
-use std::{env, fs};
 
 use onednn_sys as sys;
-
-use crate::results::Machine;
+use onednn_timing::results::Machine;
 
 pub fn describe(threads: usize) -> Machine {
-    let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let model = cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
-    Machine {
-        cpu: model.map_or(env::consts::ARCH, |(_, name)| name.trim()).to_owned(),
-        // SAFETY: the library answers every value with a string literal.
-        instruction_set: unsafe { text(sys::dnnl_cpu_isa2str(sys::dnnl_get_effective_cpu_isa())) }
-            .trim_start_matches("cpu_isa_")
-            .to_owned(),
-        threads,
-    }
+    // SAFETY: the library answers every value with a string literal.
+    let name = unsafe { text(sys::dnnl_cpu_isa2str(sys::dnnl_get_effective_cpu_isa())) };
+    Machine::this_one(name.trim_start_matches("cpu_isa_"), threads)
 }
 
 pub fn onednn_version() -> String {

@@ -4,13 +4,14 @@ use std::iter::zip;
 use std::time::Duration;
 
 use anyhow::{Context as _, Error, Result};
+use onednn_timing::results::{Outcome, PeerResult, Relative, Row};
+use onednn_timing::spread::{Spread, ratios};
 
 use crate::case::Case;
 use crate::check::{Expected, PEER_LENIENCE};
 use crate::choices::Request;
 use crate::contender::{Contender, Ours, Peer, PeerName, Skip, Yardstick};
-use crate::results::{Outcome, PeerResult, Relative, Row, Spread};
-use crate::rounds::{self, Entrant, ratio};
+use crate::rounds::{self, Entrant};
 use crate::watch::watch;
 use crate::workload::Workload;
 
@@ -39,7 +40,8 @@ pub fn measure(group: &[Case], peers: &[Peer], time: Option<Duration>) -> Result
         times(&fields[index].ours).iter().map(|time| time / elements).collect()
     };
     let row = |index: usize| {
-        let relative = ratio(&per_element(index), &per_element(0)).filter(|_| index > 0);
+        let relative =
+            Spread::of(ratios(&per_element(index), &per_element(0))).filter(|_| index > 0);
         let relative = relative.map(|ratio| Relative { to: group[0].to_string(), ratio });
         fields[index].row(&workloads[index], relative)
     };
@@ -92,7 +94,7 @@ impl Field {
         let ours = Ours::new(workload).and_then(|ours| admit(Box::new(ours), workload, Some(1.0)));
         let copy = admit(Box::new(Yardstick), workload, None);
         let mut field = Self { ours, copy, peers: Vec::new() };
-        let Ok(our_time) = field.ours.as_ref().map(|ours| ours.estimate) else {
+        let Ok(our_time) = field.ours.as_ref().map(|ours| ours.stopwatch.estimate) else {
             return field;
         };
 
@@ -100,8 +102,8 @@ impl Field {
         for peer in peers {
             let in_process = field.peers.iter().filter(|(name, _)| !name.is_python());
             let mut admitted = in_process.filter_map(|(_, entry)| entry.as_ref().ok());
-            let is_brief =
-                our_time < PYTHON_FLOOR && admitted.any(|peer| peer.estimate < PYTHON_FLOOR);
+            let is_brief = our_time < PYTHON_FLOOR
+                && admitted.any(|peer| peer.stopwatch.estimate < PYTHON_FLOOR);
             let mut entry = match peer.name.is_python() && is_brief {
                 true => Err(Skip("a call takes under 10 µs".to_owned()).into()),
                 false => peer
@@ -125,24 +127,21 @@ impl Field {
         let peer = |(name, entry): &(PeerName, _)| PeerResult {
             name: name.title().to_owned(),
             outcome: outcome(entry),
-            speedup: ratio(times(entry), times(&self.ours)),
+            speedup: Spread::of(ratios(times(entry), times(&self.ours))),
         };
         Row {
-            name: workload.case.to_string(),
-            threads: workload.case.thread_count(),
             bytes: workload.traffic,
-            ours: outcome(&self.ours),
-            copy_ratio: ratio(times(&self.ours), times(&self.copy)),
+            copy_ratio: Spread::of(ratios(times(&self.ours), times(&self.copy))),
             relative,
             peers: self.peers.iter().map(peer).collect(),
-            calls: None,
+            ..Row::new(workload.case.to_string(), workload.case.thread_count(), outcome(&self.ours))
         }
     }
 }
 
 fn times(entry: &Result<Entrant>) -> &[f64] {
     match entry {
-        Ok(Entrant { times, failure: None, .. }) => times,
+        Ok(Entrant { stopwatch, failure: None, .. }) => &stopwatch.times,
         _ => &[],
     }
 }
@@ -154,10 +153,6 @@ fn outcome(entry: &Result<Entrant>) -> Outcome {
     };
     match entry {
         Err(error) | Ok(Entrant { failure: Some(error), .. }) => absent(error),
-        Ok(entrant) => Outcome::Correct {
-            implementation: entrant.contender.implementation().to_owned(),
-            rounds: entrant.times.len(),
-            seconds: Spread::of(entrant.times.iter().copied()),
-        },
+        Ok(entrant) => Outcome::correct(entrant.contender.implementation(), times(entry)),
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::convert::identity;
 use std::iter;
 
-use crate::results::{Outcome, Results, Row};
+use onednn_timing::results::{Outcome, Results, Row};
 
 struct Column<'a> {
     title: &'a str,
@@ -27,6 +27,10 @@ pub fn render(results: &Results) -> String {
             summary.worst.case,
             summary.worst.peer
         ));
+    }
+    // A model mixes everyone's code, and has no reference in f64.
+    if results.rows.iter().any(|row| row.step.is_some()) {
+        return lines.join("\n") + "\n";
     }
     lines.push(whose_code(&results.rows));
     let count =
@@ -73,7 +77,10 @@ fn columns(rows: &[Row]) -> Vec<Column<'_>> {
             let seconds = row.ours.seconds()?;
             Some(format!("±{:.0}%", 50.0 * (seconds.high - seconds.low) / seconds.median))
         }),
-        number("GB/s", &|row| Some(figure(row.bytes as f64 / row.ours.seconds()?.median / 1e9))),
+        number("GB/s", &|row| {
+            let rate = row.bytes as f64 / row.ours.seconds()?.median;
+            row.step.is_none().then(|| figure(rate / 1e9))
+        }),
         number("÷ copy", &|row| Some(figure(row.copy_ratio?.median))),
         number("÷ first", &|row| Some(figure(row.relative.as_ref()?.ratio.median))),
         number("median µs", &|row| Some(figure(row.calls.as_ref()?.median * 1e6))),
@@ -114,7 +121,7 @@ fn time(outcome: &Outcome) -> String {
     }
 }
 
-/// About three significant digits.
+/// Formats a value with about three significant digits.
 pub fn figure(value: f64) -> String {
     let decimals = [100.0, 10.0, 0.1].iter().filter(|&&bound| value < bound).count();
     format!("{value:.decimals$}")

@@ -5,11 +5,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use onednn_timing::results::Calls;
+use onednn_timing::rounds::Rounds;
+use onednn_timing::spread::quantile;
 
 use crate::choices::{Dims, Neighbour};
 use crate::contender::{Ours, Turn, Worker};
 use crate::machine;
-use crate::results::{Calls, quantile};
 use crate::workload::Workload;
 
 /// Many time slices of the scheduler, and far longer than an idle OpenMP thread spins.
@@ -24,12 +26,8 @@ const SIDE: usize = 256;
 pub fn watch(workloads: &mut [&mut Workload], time: Duration) -> Result<Vec<Calls>> {
     let mut subjects: Vec<_> =
         workloads.iter_mut().map(|workload| Subject::new(workload)).collect::<Result<_>>()?;
-    let (start, mut rng) = (Instant::now(), fastrand::Rng::with_seed(0));
-    let mut order = Vec::from_iter(0..subjects.len());
-    for _ in (0..).take_while(|&round| round < MIN_ROUNDS || start.elapsed() < time) {
-        rng.shuffle(&mut order);
-        order.iter().try_for_each(|&index| subjects[index].take_turn())?;
-    }
+    let mut turns = Rounds { count: MIN_ROUNDS, time }.turns(subjects.len());
+    turns.try_for_each(|index| subjects[index].take_turn())?;
     Ok(subjects.into_iter().map(Subject::finish).collect())
 }
 

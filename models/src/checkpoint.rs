@@ -69,7 +69,3 @@ impl Checkpoint {
         }
     }
 }
-
-pub fn read(path: &Path) -> Result<Vec<u8>> {
-    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
-}

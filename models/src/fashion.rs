@@ -1,12 +1,12 @@
 //! The Fashion-MNIST data set, in its own IDX files.
 
+use std::fs;
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use flate2::read::GzDecoder;
 
-use crate::checkpoint::read;
 use crate::inception::CLASSES;
 
 pub const DEBIAN_FOLDER: &str = "/usr/share/datasets/fashion-mnist";
@@ -55,7 +55,8 @@ fn read_idx(folder: &Path, name: &str, item: &[usize]) -> Result<Vec<u8>> {
         let help = "install Debian's dataset-fashion-mnist, or name a folder with `--data`";
         format!("there is no {}: {help}", paths[0].display())
     })?;
-    let (mut bytes, shown) = (read(path)?, path.display());
+    let shown = path.display();
+    let mut bytes = fs::read(path).with_context(|| format!("cannot read {shown}"))?;
     if *path == paths[0] {
         GzDecoder::new(&std::mem::take(&mut bytes)[..])
             .read_to_end(&mut bytes)

@@ -11,14 +11,14 @@ mod raw;
 mod rten;
 mod worker;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
-use serde::Serialize;
 
 #[cfg(feature = "candle")]
 pub use candle::Candle;
 pub use copy::Yardstick;
+pub use onednn_timing::rounds::Turn;
 pub use ours::Ours;
 pub use peers::{Interpreters, Peer, PeerName};
 pub use worker::Worker;
@@ -50,25 +50,6 @@ pub trait Contender {
     /// Puts the last result into the workload, for a library that cannot write it there itself.
     fn deliver(&mut self, _workload: &mut Workload) -> Result<()> {
         Ok(())
-    }
-}
-
-/// Calls that wake the threads and fill the caches, and then the calls that count.
-#[derive(Clone, Copy, Serialize)]
-pub struct Turn {
-    pub warm_up: u32,
-    pub calls: u32,
-}
-
-impl Turn {
-    pub const ONE_CALL: Self = Self { warm_up: 0, calls: 1 };
-
-    #[inline]
-    fn time<E>(self, mut call: impl FnMut() -> Result<(), E>) -> Result<Duration, E> {
-        (0..self.warm_up).try_for_each(|_| call())?;
-        let start = Instant::now();
-        (0..self.calls).try_for_each(|_| call())?;
-        Ok(start.elapsed())
     }
 }
 

@@ -1,13 +1,14 @@
 //! A process that runs one case when it is asked to, and is stopped in between.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use onednn_timing::spread::median;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::results::median;
 use crate::profile::Laps;
 
 pub struct Contender {
@@ -15,11 +16,11 @@ pub struct Contender {
     process: Child,
     answers: BufReader<ChildStdout>,
     /// The median step of each turn.
-    pub turns: Vec<Laps>,
+    turns: Vec<Laps>,
 }
 
 impl Contender {
-    /// Returns once it has loaded its model, and has taken a turn that does not count.
+    /// Returns once the process has loaded its model, and has taken a turn that does not count.
     pub fn start(name: &'static str, command: &mut Command) -> Result<Self> {
         let process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut process =
@@ -37,7 +38,7 @@ impl Contender {
         let is_asked = writeln!(self.process.stdin.as_ref().expect("it is piped")).is_ok();
         let has_answered = is_asked && self.answers.read_line(&mut answer)? > 0;
         ensure!(has_answered, "the process for {} has ended", self.name);
-        // Its threads would spin into the next turn.
+        // The process is stopped, or its threads would spin into the next turn.
         kill_process(pid, Signal::STOP)?;
         let mut steps: Vec<Laps> = serde_json::from_str(&answer)?;
         steps.sort_by(|a, b| total(a).total_cmp(&total(b)));
@@ -45,15 +46,15 @@ impl Contender {
         Ok(())
     }
 
-    pub fn seconds(&self) -> f64 {
-        median(self.turns.iter().map(total))
+    /// The seconds for a step, in each round.
+    pub fn times(&self) -> Vec<f64> {
+        self.turns.iter().map(total).collect()
     }
 
-    /// Taken round by round, so that the machine's drift cancels.
-    pub fn time_over(&self, other: &Self) -> f64 {
-        median(
-            self.turns.iter().zip(&other.turns).map(|(ours, theirs)| total(ours) / total(theirs)),
-        )
+    /// The part of a step that each lap takes.
+    pub fn shares(&self) -> BTreeMap<String, f64> {
+        let share = |lap: &str| median(self.turns.iter().map(|laps| laps[lap] / total(laps)));
+        self.turns[0].keys().map(|lap| (lap.clone(), share(lap))).collect()
     }
 
     /// The most resident memory that the whole process has had.
@@ -70,6 +71,6 @@ impl Drop for Contender {
     }
 }
 
-pub fn total(laps: &Laps) -> f64 {
+fn total(laps: &Laps) -> f64 {
     laps.values().sum()
 }

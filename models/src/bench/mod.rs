@@ -2,22 +2,26 @@
 
 mod cases;
 mod contender;
-mod results;
 
 use std::env;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 pub use cases::{Case, serve};
-use contender::{Contender, total};
-use results::{Figures, Results, Timing, median};
+use contender::Contender;
+use onednn_timing::baseline::Baseline;
+use onednn_timing::destination::Destination;
+use onednn_timing::results::{Machine, Outcome, PeerResult, Results, Row, Step, UNKNOWN};
+use onednn_timing::rounds::Rounds;
+use onednn_timing::spread::{Spread, median, ratios};
 
 const PEER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/python/peer.py");
+const OURS: &str = "onednn";
 
-/// A slowdown counts only if it shows in so many measurements in a row.
-const ATTEMPTS: usize = 3;
+/// The growth of a whole step, against the yardstick, that counts as noise.
+const TOLERANCE_PERCENT: u16 = 25;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -38,78 +42,89 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let mut results = Results::new(onednn::Context::global()?.threads());
-    let baseline = options.baseline.as_deref().map(Results::read).transpose()?;
-    if let Some(Results { threads, cases, .. }) = &baseline {
-        ensure!(
-            *threads == results.threads,
-            "the baseline ran on {threads} threads, not {}",
-            results.threads
-        );
-        for name in options.cases.iter().map(|case| case.name()) {
-            ensure!(cases.contains_key(&name), "the baseline has no time for {name}");
-        }
-    }
-    let mut slowdowns = Vec::new();
+    let threads = onednn::Context::global()?.threads();
+    let baseline = read_baseline(options, threads)?;
+    // The results may replace the baseline, so no file counts as in use.
+    let json = options.json.as_ref().map(|path| Destination::reserve(path, &mut Vec::new()));
+    let json = json.transpose()?;
+
+    let (mut results, mut slowdowns) = (Results::new(Machine::this_one(UNKNOWN, threads)), vec![]);
     for &case in &options.cases {
-        let name = case.name();
-        writeln!(io::stdout(), "{name} on {} threads", results.threads)?;
-        let timing = measure(case, options, results.threads)?;
-        writeln!(io::stdout(), "{timing}")?;
-        if let Some(old) = baseline.as_ref().map(|baseline| &baseline.cases[&name]) {
-            let mut slower = timing.slowdowns_since(old);
-            for _ in 1..ATTEMPTS {
-                if !slower.is_empty() {
-                    let again = measure(case, options, results.threads)?.slowdowns_since(old);
-                    slower.retain(|lap, _| again.contains_key(lap));
-                }
-            }
-            slowdowns.extend(
-                slower
-                    .iter()
-                    .map(|(lap, growth)| format!("{name}: {lap} (+{:.0}%)", growth * 100.0)),
-            );
+        writeln!(io::stdout(), "{} on {threads} threads", case.name())?;
+        let measure = || measure(case, options, threads).map(|row| vec![row]);
+        let mut rows = measure()?;
+        if let Some(baseline) = &baseline {
+            slowdowns.extend(baseline.confirm(&mut rows, measure)?.iter().map(ToString::to_string));
         }
-        results.cases.insert(name, timing);
+        rows.iter().try_for_each(print)?;
+        results.rows.extend(rows);
     }
-    // First, so that a slower run never becomes its own baseline.
+    // The verdict comes first, so that a slower run never becomes its own baseline.
     ensure!(slowdowns.is_empty(), "slower than the baseline:\n{}", slowdowns.join("\n"));
-    options.json.as_deref().map_or(Ok(()), |path| results.write(path))
+    json.map_or(Ok(()), |json| results.write(&json))
 }
 
-fn measure(case: Case, options: &Options, threads: usize) -> Result<Timing> {
-    let ours = |name, case: Case| {
+/// Refuses a baseline against which one of the cases could never fail.
+fn read_baseline(options: &Options, threads: usize) -> Result<Option<Baseline>> {
+    let Some(path) = &options.baseline else { return Ok(None) };
+    let baseline = Baseline::read(path, TOLERANCE_PERCENT)?;
+    let its_threads = baseline.results.machine.threads;
+    ensure!(its_threads == threads, "the baseline ran on {its_threads} threads, not {threads}");
+    for name in options.cases.iter().map(|case| case.name()) {
+        ensure!(baseline.row(&name, threads).is_some(), "the baseline has no time for {name}");
+    }
+    Ok(Some(baseline))
+}
+
+fn measure(case: Case, options: &Options, threads: usize) -> Result<Row> {
+    let start = |name, case: Case| {
         Contender::start(name, Command::new(env::current_exe()?).args(["serve", &case.name()]))
     };
-    let mut contenders = vec![ours("yardstick", Case::Yardstick)?, ours("onednn", case)?];
+    let mut contenders = vec![start("yardstick", Case::Yardstick)?, start(OURS, case)?];
     if let Some(python) = &options.python {
         for peer in case.peers() {
             let arguments = [PEER, peer, &case.name(), &threads.to_string()];
             contenders.push(Contender::start(peer, Command::new(python).args(arguments))?);
         }
     }
-    // In a fixed order, each would always inherit the caches and clocks of the same other.
-    let (mut order, mut random) =
-        (Vec::from_iter(0..contenders.len()), fastrand::Rng::with_seed(0));
-    for _ in 0..options.rounds {
-        random.shuffle(&mut order);
-        order.iter().try_for_each(|&index| contenders[index].take_turn())?;
+    for index in Rounds::exactly(options.rounds.into()).turns(contenders.len()) {
+        contenders[index].take_turn()?;
     }
 
-    let (yardstick, ours) = (&contenders[0], &contenders[1]);
-    let figures = |contender: &Contender| {
-        anyhow::Ok(Figures {
-            name: contender.name.to_owned(),
-            seconds: contender.seconds(),
-            over_ours: contender.time_over(ours),
-            peak_mebibytes: contender.peak_mebibytes()?,
-        })
+    let (yardstick, ours, peers) = (&contenders[0], &contenders[1], &contenders[2..]);
+    let peak = |it: &Contender| Ok((it.name.to_owned(), it.peak_mebibytes()?));
+    let step = Step {
+        products: median(ratios(&ours.times(), &yardstick.times())),
+        shares: ours.shares(),
+        peak_mebibytes: contenders[1..].iter().map(peak).collect::<Result<_>>()?,
     };
-    let share =
-        |lap: &String| (lap.clone(), median(ours.turns.iter().map(|laps| laps[lap] / total(laps))));
-    Ok(Timing {
-        contenders: contenders[1..].iter().map(figures).collect::<Result<_>>()?,
-        yardsticks: ours.time_over(yardstick),
-        shares: ours.turns[0].keys().map(share).collect(),
-    })
+    let result = |peer: &Contender| PeerResult {
+        name: peer.name.to_owned(),
+        outcome: Outcome::correct(peer.name, &peer.times()),
+        speedup: Spread::of(ratios(&peer.times(), &ours.times())),
+    };
+    let row = Row::new(case.name(), threads, Outcome::correct(OURS, &ours.times()));
+    Ok(Row { peers: peers.iter().map(result).collect(), step: Some(step), ..row })
+}
+
+fn print(row: &Row) -> Result<()> {
+    let Step { products, shares, peak_mebibytes } = row.step.as_ref().context("no model ran")?;
+    let median = |spread: Option<Spread>| spread.map_or(f64::NAN, |spread| spread.median);
+    let mut out = io::stdout().lock();
+    let mut print_contender = |name: &str, outcome: &Outcome, over_ours: f64| {
+        let (time, peak) = (median(outcome.seconds()) * 1e3, peak_mebibytes[name]);
+        writeln!(out, "  {name:30} {time:9.2} ms {over_ours:6.2}× ours {peak:6} MiB")
+    };
+    print_contender(OURS, &row.ours, 1.0)?;
+    for peer in &row.peers {
+        print_contender(&peer.name, &peer.outcome, median(peer.speedup))?;
+    }
+    let yardstick = "products of 1024x1024 matrices";
+    writeln!(out, "  ours takes as long as {products:.2} {yardstick}, in these parts:")?;
+    let mut shares = Vec::from_iter(shares);
+    shares.sort_by(|(_, a), (_, b)| b.total_cmp(a));
+    for (lap, share) in shares {
+        writeln!(out, "    {lap:28} {:9.1} %", share * 100.0)?;
+    }
+    Ok(writeln!(out)?)
 }

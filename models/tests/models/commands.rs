@@ -164,7 +164,7 @@ fn a_baseline_that_could_never_fail_is_refused() {
     for (version, threads, cause) in [
         (1, threads, "no time for inception-64"),
         (1, 999, "on 999 threads"),
-        (2, threads, "format 2"),
+        (2, threads, "format version is 2"),
     ] {
         fs::write(
             &path,

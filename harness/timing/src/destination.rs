@@ -1,8 +1,7 @@
 //! Files that are written whole or not at all.
 
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
@@ -36,10 +35,8 @@ impl Destination {
 
     fn draft(&self) -> Result<NamedTempFile> {
         let folder = self.0.parent().context("it has no folder")?;
-        // The umask narrows these, as for any new file.
-        Ok(tempfile::Builder::new()
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(folder)?)
+        // The draft gets the permissions of any new file, not the narrow ones of a temporary file.
+        Ok(tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path))?)
     }
 }
 

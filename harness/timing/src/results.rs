@@ -1,18 +1,26 @@
 //! The results of a run, and their JSON form, which later versions must go on reading.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::Path;
+use std::{env, fs};
 
 use anyhow::{Context as _, Result, ensure};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+use crate::destination::Destination;
+use crate::migration::ModelResults;
+use crate::spread::Spread;
+
 /// New optional fields keep the version; a change of meaning raises it.
-pub const FORMAT_VERSION: u64 = 1;
+const FORMAT_VERSION: u64 = 1;
+
+/// Stands for a fact about a machine that a run could not learn.
+pub const UNKNOWN: &str = "unknown";
 
 #[derive(Serialize, Deserialize)]
 pub struct Results {
-    pub format_version: u64,
+    format_version: u64,
     pub machine: Machine,
     pub versions: BTreeMap<String, String>,
     /// The peers that were asked for and could not start, with the reason.
@@ -26,7 +34,7 @@ pub struct Results {
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct Machine {
     pub cpu: String,
-    /// The best that oneDNN was allowed to use.
+    /// The best instruction set that oneDNN was allowed to use.
     pub instruction_set: String,
     pub threads: usize,
 }
@@ -35,7 +43,7 @@ pub struct Machine {
 pub struct Row {
     pub name: String,
     pub threads: usize,
-    /// Read and written by one call.
+    /// The bytes that one call reads and writes. A model's row has 0.
     pub bytes: usize,
     pub ours: Outcome,
     /// Our time over that of a copy of as many bytes.
@@ -44,6 +52,19 @@ pub struct Row {
     pub peers: Vec<PeerResult>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub calls: Option<Calls>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<Step>,
+}
+
+/// What is known of a model's step, beside its time.
+#[derive(Serialize, Deserialize)]
+pub struct Step {
+    /// Our time over that of a product of two 1024x1024 matrices.
+    pub products: f64,
+    /// The part of our step that each lap takes.
+    pub shares: BTreeMap<String, f64>,
+    /// The most resident memory of each contender's process.
+    pub peak_mebibytes: BTreeMap<String, u64>,
 }
 
 /// Calls that were timed one by one. Times are in seconds.
@@ -52,7 +73,7 @@ pub struct Calls {
     pub count: usize,
     pub median: f64,
     pub percentile_99: f64,
-    /// Of all callers together.
+    /// The calls of all callers together.
     pub per_second: f64,
     /// The processor time of the process, over the time that passed.
     pub cores: f64,
@@ -74,7 +95,7 @@ pub struct PeerResult {
     pub name: String,
     #[serde(flatten)]
     pub outcome: Outcome,
-    /// Its time over ours.
+    /// The peer's time over ours.
     pub speedup: Option<Spread>,
 }
 
@@ -84,14 +105,6 @@ pub enum Outcome {
     Correct { implementation: String, rounds: usize, seconds: Option<Spread> },
     Skipped { reason: String },
     Failed { reason: String },
-}
-
-/// The median and the quartiles of values above 0.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Spread {
-    pub low: f64,
-    pub median: f64,
-    pub high: f64,
 }
 
 /// How we fare against the fastest peer of each row.
@@ -108,27 +121,22 @@ pub struct Contest<'a> {
     pub speedup: Spread,
 }
 
-/// The value below which a `share` of sorted values lie, unless there are none.
-pub fn quantile(sorted: &[f64], share: f64) -> Option<f64> {
-    let rank = share * sorted.len().checked_sub(1)? as f64;
-    let (below, above) = (sorted[rank.floor() as usize], sorted[rank.ceil() as usize]);
-    Some(below + (above - below) * rank.fract())
-}
-
-impl Spread {
-    pub fn of(values: impl Iterator<Item = f64>) -> Option<Self> {
-        let mut values: Vec<_> = values.collect();
-        values.sort_by(f64::total_cmp);
-        let [low, median, high] = [0.25, 0.5, 0.75].map(|share| quantile(&values, share));
-        Some(Self { low: low?, median: median?, high: high? })
-    }
-
-    fn is_valid(self) -> bool {
-        0.0 < self.low && self.low <= self.median && self.median <= self.high
+impl Machine {
+    pub fn this_one(instruction_set: &str, threads: usize) -> Self {
+        let info = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+        let model = info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+        let cpu = model.map_or(env::consts::ARCH, |(_, name)| name.trim());
+        Self { cpu: cpu.to_owned(), instruction_set: instruction_set.to_owned(), threads }
     }
 }
 
 impl Outcome {
+    /// `times` has the seconds for a call in each round.
+    pub fn correct(implementation: &str, times: &[f64]) -> Self {
+        let seconds = Spread::of(times.iter().copied());
+        Self::Correct { implementation: implementation.to_owned(), rounds: times.len(), seconds }
+    }
+
     pub fn seconds(&self) -> Option<Spread> {
         match self {
             Self::Correct { seconds, .. } => *seconds,
@@ -138,6 +146,16 @@ impl Outcome {
 }
 
 impl Row {
+    pub fn new(name: String, threads: usize, ours: Outcome) -> Self {
+        let (bytes, copy_ratio, relative, peers, calls, step) = Default::default();
+        Self { name, threads, bytes, ours, copy_ratio, relative, peers, calls, step }
+    }
+
+    /// Only a row that was timed beside a yardstick can be compared with that of another run.
+    pub fn has_yardstick(&self) -> bool {
+        self.copy_ratio.is_some() || self.step.is_some()
+    }
+
     pub fn has_failed(&self) -> bool {
         matches!(self.ours, Outcome::Failed { .. })
     }
@@ -161,6 +179,21 @@ fn closest<'a>(contests: impl Iterator<Item = Contest<'a>>) -> Option<Contest<'a
 }
 
 impl Results {
+    pub fn new(machine: Machine) -> Self {
+        Self {
+            format_version: FORMAT_VERSION,
+            machine,
+            versions: BTreeMap::new(),
+            skipped_peers: BTreeMap::new(),
+            default_buffers: None,
+            rows: Vec::new(),
+        }
+    }
+
+    pub fn write(&self, destination: &Destination) -> Result<()> {
+        destination.write(&(serde_json::to_string_pretty(self)? + "\n"))
+    }
+
     pub fn read(path: &Path) -> Result<Self> {
         let read = || Self::parse(&encoding_rs::UTF_8.decode(&fs::read(path)?).0);
         read().with_context(|| format!("results {}", path.display()))
@@ -171,14 +204,19 @@ impl Results {
         #[derive(Deserialize)]
         struct Header {
             format_version: u64,
+            /// Only the models' former format has this field.
+            cases: Option<IgnoredAny>,
         }
 
-        let Header { format_version } = serde_json::from_str(text)?;
+        let Header { format_version, cases } = serde_json::from_str(text)?;
         ensure!(
             format_version == FORMAT_VERSION,
-            "the format version is {format_version}, and this onednn-bench reads version {FORMAT_VERSION}: use a newer one"
+            "the format version is {format_version}, and this program reads version {FORMAT_VERSION}: use a newer one"
         );
-        let results: Self = serde_json::from_str(text)?;
+        let results = match cases {
+            Some(_) => serde_json::from_str::<ModelResults>(text)?.migrate()?,
+            None => serde_json::from_str(text)?,
+        };
         for row in &results.rows {
             ensure!(
                 row.spreads().all(Spread::is_valid),
