@@ -39,11 +39,11 @@ fn main() -> Result<()> {
     let callers: [_; CALLERS.len()] = ROUNDS.time(TURN, |caller, turn| match caller {
         0 => turn.time(|| {
             let dims = black_box(&[1, LEN][..]);
-            Softmax::new(-1).forward(&TensorRef::new(&x, dims)?, TensorMut::new(&mut y, dims)?)
+            Softmax::new(-1).forward(TensorRef::new(&x, dims)?, TensorMut::new(&mut y, dims)?)
         }),
         1 => {
-            let (x, mut y) = (TensorRef::new(&x, &[1, LEN])?, TensorMut::new(&mut y, &[1, LEN])?);
-            turn.time(|| Softmax::new(-1).forward(&x, &mut y))
+            let (x, mut y) = (&TensorRef::new(&x, &[1, LEN])?, TensorMut::new(&mut y, &[1, LEN])?);
+            turn.time(|| Softmax::new(-1).forward(x, &mut y))
         }
         2 => time_c(turn, run, &x, &mut y, ptr::null()),
         _ => time_c(turn, run, &x, &mut y, [LEN as i64, 1].as_ptr()),
