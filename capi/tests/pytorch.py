@@ -8,9 +8,12 @@ from __future__ import annotations
 import ctypes
 import sys
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "catalog/python"))
 
 import torch
+from operators import FAMILY_OF
 from torch.nn import functional
 from torch.utils.dlpack import to_dlpack
 
@@ -48,29 +51,13 @@ class Op(ctypes.Structure):
     ]
 
 
-class Case(NamedTuple):
-    name: str
-    kind: int
-    reference: Callable[..., torch.Tensor]
-    inputs: int = 1
-
-
-SOFTMAXES = [
-    Case("softmax", 1, lambda x: torch.softmax(x / 0.5, 1)),
-    Case("log_softmax", 2, lambda x: torch.log_softmax(x / 0.5, 1)),
-]
-ACTIVATIONS = [
-    Case("relu", 100, functional.relu),
-    Case("leaky_relu", 101, lambda x: functional.leaky_relu(x, 0.25)),
-    Case("elu", 102, lambda x: functional.elu(x, 0.25)),
-    Case("gelu", 104, functional.gelu),
-    Case("silu", 111, functional.silu),
-]
-JOINS = [
-    Case("concat", 4, lambda a, b: torch.cat([a, b], 1), inputs=2),
-    Case("stack", 5, lambda a, b: torch.stack([a, b], 1), inputs=2),
-    Case("sum", 7, torch.add, inputs=2),
-]
+# In the order of `Op`'s fields.
+SETTINGS = {"axis": 1, "a": 0.25, "temperature": 0.5}
+# The header's kind of each operator.
+SOFTMAXES = {"softmax": 1, "log_softmax": 2}
+ACTIVATIONS = {"relu": 100, "leaky_relu": 101, "elu": 102, "gelu": 104, "silu": 111}
+JOINS = {"concat": 4, "stack": 5, "sum": 7}
+KINDS = SOFTMAXES | ACTIVATIONS | JOINS
 LAYOUTS: list[Callable[[torch.Tensor], torch.Tensor]] = [
     lambda x: x,
     lambda x: x.contiguous(memory_format=torch.channels_last),
@@ -114,47 +101,41 @@ class Library:
         written = (Output * len(outputs))(
             *(Output(view, request) for view in views[len(inputs) :])
         )
-        op = Op(ctypes.sizeof(Op), kind, axis=1, alpha=0.25, temperature=0.5)
+        op = Op(ctypes.sizeof(Op), kind, *SETTINGS.values())
         if self.c.onednn_rs_run(
             ctypes.byref(op), direction, read, len(read), written, len(written)
         ):
             raise RuntimeError(self.c.onednn_rs_last_error().decode())
 
 
-def check(library: Library, case: Case, inputs: Sequence[torch.Tensor]) -> None:
-    dtype = inputs[0].dtype
+def check(library: Library, op: str, inputs: Sequence[torch.Tensor]) -> None:
+    kind, dtype = KINDS[op], inputs[0].dtype
 
     def expect(found: torch.Tensor, exact: torch.Tensor) -> None:
         error = (found.double() - exact).abs().max() / exact.abs().max()
         if not error <= TOLERANCES[dtype]:
-            sys.exit(
-                f"{case.name}, {dtype}, strides {inputs[0].stride()}: error {error:.1e}"
-            )
+            sys.exit(f"{op}, {dtype}, strides {inputs[0].stride()}: error {error:.1e}")
 
     leaves = [x.to(torch.float64, copy=True).requires_grad_() for x in inputs]
-    exact = case.reference(*leaves)
+    given = dict(zip(("x", "x1"), leaves)) | SETTINGS
+    exact = FAMILY_OF[op].pytorch(op, given)["y"]
     y, dy = torch.empty_like(exact, dtype=dtype), torch.randn_like(exact, dtype=dtype)
-    library.run(case.kind, FORWARD, inputs, [y])
+    library.run(kind, FORWARD, inputs, [y])
     expect(y, exact)
 
     gradients = [torch.ones_like(x) for x in inputs]
-    if case in SOFTMAXES:
-        library.run(case.kind, BACKWARD_FROM_OUTPUT, [y, dy], gradients, ACCUMULATE)
+    if op in SOFTMAXES:
+        library.run(kind, BACKWARD_FROM_OUTPUT, [y, dy], gradients, ACCUMULATE)
     else:
-        library.run(
-            case.kind,
-            BACKWARD,
-            [dy] if case in JOINS else [*inputs, dy],
-            gradients,
-            ACCUMULATE,
-        )
+        read = [dy] if op in JOINS else [*inputs, dy]
+        library.run(kind, BACKWARD, read, gradients, ACCUMULATE)
     for found, gradient in zip(
         gradients, torch.autograd.grad(exact, leaves, dy.double())
     ):
         expect(found, 1 + gradient)
 
-    if case not in JOINS:
-        library.run(case.kind, FORWARD, inputs, inputs, IN_PLACE)
+    if op not in JOINS:
+        library.run(kind, FORWARD, inputs, inputs, IN_PLACE)
         expect(inputs[0], exact)
 
 
@@ -162,14 +143,12 @@ def main() -> None:
     torch.manual_seed(0)
     threads = torch.get_num_threads()
     library = Library(sys.argv[1])
-    cases = SOFTMAXES + ACTIVATIONS + JOINS
     for dtype in TOLERANCES:
         for lay_out in LAYOUTS:
-            for case in cases:
-                inputs = [
-                    torch.randn(4, 21, 32, 32, dtype=dtype) for _ in range(case.inputs)
-                ]
-                check(library, case, [lay_out(x) for x in inputs])
+            for op in KINDS:
+                count = 2 if op in JOINS else 1
+                inputs = [torch.randn(4, 21, 32, 32, dtype=dtype) for _ in range(count)]
+                check(library, op, [lay_out(x) for x in inputs])
 
     # PyTorch's own oneDNN, which has the convolutions that ours lacks, must be unharmed.
     image, weights = torch.randn(2, 8, 32, 32), torch.randn(16, 8, 3, 3)
@@ -178,7 +157,7 @@ def main() -> None:
     torch.testing.assert_close(found.double(), exact, rtol=1e-4, atol=1e-4)
     if torch.get_num_threads() != threads:
         sys.exit("PyTorch's thread count has changed")
-    count = len(TOLERANCES) * len(LAYOUTS) * len(cases)
+    count = len(TOLERANCES) * len(LAYOUTS) * len(KINDS)
     print(f"{count} cases match PyTorch {torch.__version__}")
 
 

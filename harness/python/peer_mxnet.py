@@ -7,7 +7,7 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
-from job import Call, Job, Skip, Variants, in_sequence
+from support.job import Call, Job, Skip, Slot, in_sequence
 
 # Read on import. The default engine returns before the work is done, and hands each
 # call to another thread; and MXNet would otherwise use half of the cores.
@@ -20,6 +20,8 @@ import numpy
 VERSION = str(mxnet.__version__)
 
 DTYPES = {"f16": "float16", "f32": "float32", "f64": "float64"}
+
+Ways = dict[str, Call]
 
 
 def bound(
@@ -37,8 +39,8 @@ def bound(
     )
 
 
-def reorder(job: Job, x: Any, y: Any) -> Variants:
-    axes, dtype = job.transposition(), DTYPES[job.outputs[0]["element"]]
+def reorder(job: Job, x: Any, y: Any) -> Ways:
+    axes, dtype = job.transposition(), DTYPES[job.outputs[0].element]
     if axes is None:
         return in_sequence([bound("Cast", [x], [y], dtype=dtype)])
     steps = []
@@ -49,12 +51,12 @@ def reorder(job: Job, x: Any, y: Any) -> Variants:
     return in_sequence([*steps, bound("transpose", [x], [y], axes=tuple(axes))])
 
 
-def prepare(job: Job) -> Variants:
-    def view(slot: dict[str, Any]) -> Any:
-        if slot["element"] not in DTYPES:
-            raise Skip(f"no {slot['element']} on memory that it does not own")
-        dims, dtype = job.stored_dims(slot), DTYPES[slot["element"]]
-        array: Any = numpy.ndarray(dims, dtype, job.memory, slot["offset"])
+def prepare(job: Job) -> Ways:
+    def view(slot: Slot) -> Any:
+        if slot.element not in DTYPES:
+            raise Skip(f"no {slot.element} on memory that it does not own")
+        dims, dtype = job.stored_dims(slot), DTYPES[slot.element]
+        array: Any = numpy.ndarray(dims, dtype, job.memory, slot.offset)
         return mxnet.nd.from_numpy(array, zero_copy=True)
 
     outputs = list(map(view, job.outputs))
@@ -63,7 +65,7 @@ def prepare(job: Job) -> Variants:
         outputs[0] if slot == job.outputs[0] else view(slot) for slot in job.inputs
     ]
 
-    def way(name: str, *arguments: object, **options: object) -> Variants:
+    def way(name: str, *arguments: object, **options: object) -> Ways:
         return dict([bound(name, arguments, outputs, **options)])
 
     x, dy = inputs[0], inputs[-1]
@@ -74,8 +76,8 @@ def prepare(job: Job) -> Variants:
         softmax["temperature"] = job.temperature
     # The activations that are kinds of its LeakyReLU.
     rectifiers: dict[str, dict[str, object]] = {
-        "leaky_relu": {"act_type": "leaky", "slope": job.leaky_slope},
-        "elu": {"act_type": "elu", "slope": job.elu_alpha},
+        "leaky_relu": {"act_type": "leaky", "slope": job.a},
+        "elu": {"act_type": "elu", "slope": job.a},
         "selu": {"act_type": "selu"},
         "gelu": {"act_type": "gelu"},
         "prelu": {"act_type": "prelu"},
@@ -92,10 +94,10 @@ def prepare(job: Job) -> Variants:
         y = x if job.is_from_output else mxnet.nd.LeakyReLU(*inputs[:-1], **options)
         return way("_backward_LeakyReLU", dy, *inputs[:-1], y, **options)
     # Lazy, since some gradients need what autograd would have saved from the forward pass.
-    ways: dict[str, Callable[[], Variants]]
+    ways: dict[str, Callable[[], Ways]]
     if job.is_backward:
 
-        def split() -> Variants:
+        def split() -> Ways:
             starts = (0, *accumulate(job.part_lengths()[:-1]))
             # The gradient takes the forward inputs, for their shapes.
             parts = [output.copy() for output in outputs]
@@ -104,7 +106,7 @@ def prepare(job: Job) -> Variants:
             )
             return gradient | way("_split_v2", dy, axis=job.axis, indices=starts)
 
-        def through_output() -> Variants:
+        def through_output() -> Ways:
             gradient = f"_backward_{job.op}"
             if job.is_from_output:
                 return way(gradient, dy, x)
@@ -134,7 +136,7 @@ def prepare(job: Job) -> Variants:
         }
     else:
 
-        def either() -> Variants:
+        def either() -> Ways:
             return way(job.op, x) | way("Activation", x, act_type=job.op)
 
         ways = {

@@ -10,7 +10,7 @@ import sys
 import time
 from typing import Any
 
-from job import Allocating, Call, Job, Skip, Variants
+from support.job import Allocating, Call, Job, Skip, Variants
 
 TRIAL_ROUNDS = 5
 TRIAL_NANOSECONDS = 1_000_000
@@ -61,6 +61,8 @@ class Worker:
             return self.peer.VERSION
         if "prepare" in request:
             job = Job(request["prepare"])
+            if any(name.startswith("blocked") for name in job.formats):
+                raise Skip("no blocked formats")
             variants = self.peer.prepare(job)
             name, call_id = fastest(job, variants), next(self.ids)
             self.calls[call_id] = job, variants[name]

@@ -108,7 +108,7 @@ fn with_inputs(mut case: Case) -> Case {
     case
 }
 
-/// Uniform in ±`scale`, from the generator of `uniform` in `generate/cases.py`.
+/// Uniform in ±`scale`, from the generator of `uniform` in `catalog/python/support/cases.py`.
 fn drawn(dims: &[usize], seed: u64, scale: f64) -> Array {
     let step = |state: &u64| {
         Some(state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407))

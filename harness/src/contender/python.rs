@@ -20,20 +20,20 @@ use crate::memory::Slot;
 use crate::threads;
 use crate::workload::Workload;
 
+/// The file name and the source of each of these modules of a folder.
 macro_rules! embed {
-    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../python/", $name)))),*] };
+    ($folder:literal: $($module:literal),*) => {
+        &[$((concat!($module, ".py"), include_str!(concat!($folder, $module, ".py")))),*]
+    };
 }
 
-/// Embedded, so that the binary runs from any folder.
-const SCRIPTS: [(&str, &str); 8] = embed!(
-    "worker.py",
-    "job.py",
-    "peer_pytorch.py",
-    "pytorch_layers.py",
-    "peer_onnxruntime.py",
-    "onnx_layers.py",
-    "onnx_session.py",
-    "peer_mxnet.py"
+/// The scripts are embedded, so that the binary runs from any folder.
+const WORKER: &[(&str, &str)] =
+    embed!("../../python/": "worker", "peer_pytorch", "peer_onnxruntime", "peer_mxnet");
+const CATALOG: &[(&str, &str)] = embed!("../../../catalog/python/":
+    "support/__init__", "support/cases", "support/forms", "support/job", "support/timing",
+    "activation", "arithmetic", "convolution", "copies", "fusion", "linear", "loss", "matmul",
+    "norm", "operators", "pooling", "prelu", "reduce", "softmax"
 );
 
 #[derive(Clone)]
@@ -46,7 +46,8 @@ impl Python {
     /// Starts a worker, and returns it with the version of its library.
     pub fn start(peer: PeerName, interpreter: &Path, threads: usize) -> Result<(Self, String)> {
         let folder = tempfile::tempdir()?;
-        for (name, source) in SCRIPTS {
+        fs::create_dir(folder.path().join("support"))?;
+        for (name, source) in WORKER.iter().chain(CATALOG) {
             fs::write(folder.path().join(name), source)?;
         }
         let mut command = Command::new(interpreter);
@@ -142,5 +143,14 @@ impl Drop for PythonCall {
     fn drop(&mut self) {
         // A worker that cannot answer has ended, and holds no memory.
         let _ = self.python.ask::<()>(json!({ "release": self.id }));
+    }
+}
+
+#[test]
+fn every_python_file_of_the_catalog_is_embedded() {
+    for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../catalog/python")).unwrap() {
+        let file = entry.unwrap().file_name().into_string().unwrap();
+        let is_embedded = CATALOG.iter().any(|&(name, _)| name == file);
+        assert!(is_embedded || !file.ends_with(".py"), "CATALOG lacks {file}");
     }
 }

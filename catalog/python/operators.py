@@ -1,0 +1,69 @@
+"""Finds an operator's file by its name, and lists the golden cases in their files' order.
+
+Every file loads without any framework, since each peer's Python has only its own.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+import activation
+import arithmetic
+import convolution
+import copies
+import linear
+import loss
+import matmul
+import norm
+import pooling
+import prelu
+import reduce
+import softmax
+from support.cases import Case
+from support.forms import Given, Node, Results
+from support.job import Job, Variants
+from support.timing import Tensors
+
+
+class Family(Protocol):
+    """What the file of an operator, or of a few that are alike, defines."""
+
+    @property
+    def NAMES(self) -> Sequence[str]:
+        """The operators, as the golden files and the harness call them."""
+
+    @property
+    def DIFFERENTIATED(self) -> Sequence[str]:
+        """How the names of the inputs that get a gradient start."""
+
+    def pytorch(self, op: str, given: Given) -> Results:
+        """The forward pass with any settings, in a form that autograd can follow."""
+
+    def timed(self, job: Job, tensors: Tensors) -> Variants:
+        """PyTorch's fastest ways: beneath autograd, and into the outputs if it can."""
+
+    def onnx(self, job: Job) -> list[Node]:
+        """The nodes of an exported model, each of which feeds the next."""
+
+    def cases(self) -> Iterable[Case]:
+        """The golden cases. A layer's lack dy, which is drawn once y's dims are known."""
+
+
+ALSO_IN_MXNET: list[Family] = [softmax, activation, prelu, copies]
+OTHERS: list[Family] = [arithmetic, loss]
+LAYERS: list[Family] = [matmul, linear, convolution, pooling, norm, reduce]
+FAMILY_OF = {
+    name: family for family in ALSO_IN_MXNET + OTHERS + LAYERS for name in family.NAMES
+}
+
+
+def cases_of(families: list[Family]) -> list[Case]:
+    return [case for family in families for case in family.cases()]
+
+
+def core_cases() -> list[Case]:
+    return [*cases_of(ALSO_IN_MXNET), *softmax.attention_cases(), *cases_of(OTHERS)]
+
+
+def layer_cases_without_gradients() -> list[Case]:
+    families = linear, convolution, pooling
+    return [case for family in families for case in family.forward_cases()]

@@ -1,0 +1,1 @@
+"""What the operators' files are written with."""
