@@ -33,9 +33,7 @@ fn views_cross_both_ways_without_a_copy() -> Result<()> {
 fn interleaved_views_are_the_input_and_output_of_one_call() -> Result<()> {
     let mut matrix = array![[-1.0_f32, 9.0, 2.0, 9.0], [3.0, 9.0, -4.0, 9.0]];
     let (even, odd) = matrix.multi_slice_mut((s![.., ..;2], s![.., 1..;2]));
-    Activation::Relu
-        .context(&context(1))
-        .forward(&even.view().try_into()?, TensorMut::try_from(odd)?)?;
+    Activation::Relu.context(&context(1)).forward(even.view(), TensorMut::try_from(odd)?)?;
     assert_eq!(matrix, array![[-1.0, 0.0, 2.0, 2.0], [3.0, 3.0, -4.0, 0.0]]);
     Ok(())
 }
@@ -79,8 +77,7 @@ fn another_type_or_rank_is_refused() -> Result<()> {
 fn a_blocked_tensor_becomes_an_array_but_no_view() -> Result<()> {
     let (cube, context) = (cube(), context(1));
     let layout = Layout::new(cube.shape(), Format::Blocked8)?;
-    let blocked =
-        Reorder::new().context(&context).apply(&cube.view().try_into()?, layout, DataType::F32)?;
+    let blocked = Reorder::new().context(&context).apply(&cube, layout, DataType::F32)?;
     assert!(matches!(ArrayViewD::<f32>::try_from(blocked.view()), Err(Error::Unsupported { .. })));
     assert_eq!(Array3::<f32>::try_from(blocked)?, cube);
     Ok(())
