@@ -14,7 +14,8 @@ pub enum Backend {
     /// be clearly slower, and oneDNN elsewhere. [`Plan::reason`](crate::Plan::reason) tells which.
     #[default]
     Auto,
-    /// oneDNN's primitives alone. What they cannot do is [`Error::Unsupported`].
+    /// oneDNN's primitives, even for copies. What they cannot do is [`Error::Unsupported`], except for a
+    /// few steps of the layers, such as the gradient of a mean, which `docs/onednn-faults.md` lists.
     OneDnn,
     /// Our kernels wherever one exists; for tests and benchmarks.
     Native,

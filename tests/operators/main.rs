@@ -11,6 +11,8 @@ mod gradients;
 mod lanes;
 mod loss;
 mod misuse;
+#[cfg(feature = "layers")]
+mod onednn_backend;
 mod owned;
 mod plans;
 mod random;
