@@ -22,7 +22,7 @@ use crate::{
 /// `[out, C / groups, …]`. As in PyTorch, the kernel is not flipped, and N may be left out.
 ///
 /// Each tensor may be f32, bf16 or f16, in a layout of its own. Channels-last tensors and
-/// [`PackedWeights`](crate::PackedWeights) need no copy. Each setting has a number for each spatial axis, or one for all.
+/// [`PackedWeights`] need no copy. Each setting has a number for each spatial axis, or one for all.
 ///
 /// ```
 /// use onednn::{Convolution, TensorRef};
