@@ -17,6 +17,12 @@ pub struct Examples {
     labels: Vec<u8>,
 }
 
+pub struct Batch {
+    /// The pixels are normalised by the mean and the deviation of the training set.
+    pub pixels: Vec<f32>,
+    pub labels: Vec<u8>,
+}
+
 impl Examples {
     /// `part` is `train` or `t10k`.
     pub fn read(folder: &Path, part: &str) -> Result<Self> {
@@ -39,12 +45,12 @@ impl Examples {
         self.labels.len()
     }
 
-    /// The labels, and the pixels by the mean and the deviation of the training set.
-    pub fn batch(&self, indices: &[usize]) -> (Vec<f32>, Vec<u8>) {
+    pub fn batch(&self, indices: &[usize]) -> Batch {
         let pixels =
             indices.iter().flat_map(|index| &self.pixels[index * SIDE * SIDE..][..SIDE * SIDE]);
         let pixels = pixels.map(|&pixel| (f32::from(pixel) / 255.0 - 0.286) / 0.353);
-        (pixels.collect(), indices.iter().map(|&index| self.labels[index]).collect())
+        let labels = indices.iter().map(|&index| self.labels[index]);
+        Batch { pixels: pixels.collect(), labels: labels.collect() }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Three models on the safe API of `onednn`. Each is one file, made to be copied.
+//! Three models on the safe API of `onednn`. They are made to be copied.
 
 pub mod bench;
 pub mod checkpoint;

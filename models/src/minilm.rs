@@ -1,4 +1,4 @@
-//! A BERT encoder that gives a vector for each token. Heads are views, so nothing is transposed.
+//! A BERT encoder that gives a vector for each token. Heads are views, so nothing is copied to transpose it.
 
 use std::iter::zip;
 
@@ -59,7 +59,7 @@ impl Config {
 pub struct MiniLm {
     heads: usize,
     words: Tensor,
-    /// With the embedding of the first token type added.
+    /// The embedding of the first token type has been added to those of the positions.
     positions: Tensor,
     norm: Norm,
     layers: Vec<Layer>,
@@ -68,68 +68,43 @@ pub struct MiniLm {
 
 struct Layer {
     query_key_value: Dense,
-    mixing: (Dense, Norm),
+    mixing: Dense,
+    attention_norm: Norm,
     widening: Dense,
-    narrowing: (Dense, Norm),
+    narrowing: Dense,
+    output_norm: Norm,
 }
 
-struct Dense(PackedWeights, Tensor);
+struct Dense {
+    weights: PackedWeights,
+    bias: Tensor,
+}
 
-struct Norm(f64, Tensor, Tensor);
+struct Norm {
+    epsilon: f64,
+    scale: Tensor,
+    shift: Tensor,
+}
 
 impl MiniLm {
     pub fn load(config: &Config, weights: &Weights) -> Result<Self> {
-        let Config {
-            hidden_size: width, intermediate_size: wide, num_attention_heads: heads, ..
-        } = *config;
+        let (width, heads) = (config.hidden_size, config.num_attention_heads);
         ensure!(
             width > 0 && width.is_multiple_of(heads),
             "{heads} heads cannot share {width} features"
         );
-        // A checkpoint that was saved with a head, such as BERT's own, has the encoder under `bert`.
-        let has_head = weights.dims("bert.embeddings.word_embeddings.weight").is_some();
-        let prefix = if has_head { "bert." } else { "" };
-        // Checkpoints that came from TensorFlow call a norm's weight gamma, and its bias beta.
-        let tensor = |name: &str, parts: [&str; 2], dims: &[usize]| {
-            let [new, old] = parts.map(|part| format!("{prefix}{name}.{part}"));
-            weights.get(if weights.dims(&old).is_some() { &old } else { &new }, dims)
-        };
-        let weight = |name: &str, dims: &[usize]| tensor(name, ["weight", "gamma"], dims);
-        let bias = |name: &str, len| tensor(name, ["bias", "beta"], &[len]);
-        let norm = |name: String| {
-            let name = name + ".LayerNorm";
-            anyhow::Ok(Norm(config.layer_norm_eps, weight(&name, &[width])?, bias(&name, width)?))
-        };
-        // Several layers on one input become one.
-        let dense = |names: &[String], dims: [usize; 2]| {
-            let joined = |get: &dyn Fn(&String) -> Result<Tensor>| {
-                anyhow::Ok(Concat::new(0).apply(&names.iter().map(get).collect::<Result<Vec<_>>>()?)?)
-            };
-            let weights = PackedWeights::new(&joined(&|name| weight(name, &dims))?.view())?;
-            anyhow::Ok(Dense(weights, joined(&|name| bias(name, dims[0]))?))
-        };
-        let layer = |index| {
-            let name = |part: &str| format!("encoder.layer.{index}.{part}");
-            let attention = ["query", "key", "value"].map(|part| name("attention.self.") + part);
-            anyhow::Ok(Layer {
-                query_key_value: dense(&attention, [width, width])?,
-                mixing: (
-                    dense(&[name("attention.output.dense")], [width, width])?,
-                    norm(name("attention.output"))?,
-                ),
-                widening: dense(&[name("intermediate.dense")], [wide, width])?,
-                narrowing: (dense(&[name("output.dense")], [width, wide])?, norm(name("output"))?),
-            })
-        };
-        let table = |name, rows| weight(&format!("embeddings.{name}_embeddings"), &[rows, width]);
-        let positions = table("position", config.max_position_embeddings)?;
-        let types = table("token_type", config.type_vocab_size)?;
+        let loader = Loader { config, weights };
+        let table =
+            |name, rows| loader.tensor(&format!("embeddings.{name}.weight"), &[rows, width]);
+        let positions = table("position_embeddings", config.max_position_embeddings)?;
+        let types = table("token_type_embeddings", config.type_vocab_size)?;
+        let layers = (0..config.num_hidden_layers).map(|index| loader.layer(index));
         Ok(Self {
             heads,
-            words: table("word", config.vocab_size)?,
-            positions: Arithmetic::add().apply(positions, types.view().narrow(0, 0, 1)?)?,
-            norm: norm("embeddings".into())?,
-            layers: (0..config.num_hidden_layers).map(layer).collect::<Result<_>>()?,
+            words: table("word_embeddings", config.vocab_size)?,
+            positions: Arithmetic::add().apply(positions, types.select(0, 0)?)?,
+            norm: loader.norm("embeddings")?,
+            layers: layers.collect::<Result<_>>()?,
             recycler: Recycler::new(),
         })
     }
@@ -153,79 +128,124 @@ impl MiniLm {
 
     fn forward(&self, sentences: &[Vec<u32>], len: usize) -> Result<Tensor> {
         let (count, width) = (sentences.len(), self.words.dims()[1]);
-        let mut x = vec![0.0; count * len * width];
-        let words = self.words.as_slice::<f32>()?.chunks(width);
+        let mut x = vec![0.0_f32; count * len * width];
         for (index, tokens) in sentences.iter().enumerate() {
             for (row, &token) in (index * len..).zip(tokens) {
-                let word = words.clone().nth(token as usize);
+                let word = self.words.select(0, token as usize);
                 let word = word.with_context(|| format!("the model has no token {token}"))?;
-                x[row * width..][..width].copy_from_slice(word);
+                x[row * width..][..width].copy_from_slice(word.as_slice()?);
             }
         }
-        let positions =
-            self.positions.view().narrow(0, 0, len).context("a sentence is too long")?;
+        let positions = self.positions.narrow(0, 0, len).context("a sentence is too long")?;
         let x = Arithmetic::add().apply(Tensor::from_vec(x, &[count, len, width])?, positions)?;
         let mut x = self.norm.operator().apply(x)?;
         lap("embeddings");
 
-        let lengths = Vec::from_iter(sentences.iter().map(|tokens| tokens.len() as i64));
+        let lengths = Vec::from_iter(sentences.iter().map(|tokens| tokens.len() as u32));
         let lengths = TensorRef::new(&lengths, &[count, 1, 1])?;
         for layer in &self.layers {
-            x = layer.apply(&x, &lengths, self.heads)?;
+            x = layer.apply(&x, lengths, self.heads)?;
         }
         Ok(x)
     }
 }
 
 impl Layer {
-    fn apply(&self, x: &Tensor, lengths: &TensorRef, heads: usize) -> onednn::Result<Tensor> {
-        let (count, len, width) = (x.dims()[0], x.dims()[1], x.dims()[2]);
-        let (by_head, heads_first) = ([count, len, heads, width / heads], [0, 2, 1, 3]);
-        let joined = self.query_key_value.operator().apply(x, &self.query_key_value.0)?;
-        let part = |index| {
-            joined.view().narrow(2, index * width, width)?.reshape(&by_head)?.permute(&heads_first)
-        };
+    fn apply(&self, x: &Tensor, lengths: TensorRef, heads: usize) -> onednn::Result<Tensor> {
+        let Self { mixing, widening, narrowing, .. } = self;
+        let attended = self.attend(x, lengths, heads)?;
+        let mut x = mixing.operator().residual(x).apply(&attended, &mixing.weights)?;
+        lap("mixing, residual");
+        self.attention_norm.operator().forward_in_place(&mut x)?;
+        lap("layer norm");
+
+        let wide = widening.operator().activation(Activation::Gelu).apply(&x, &widening.weights)?;
+        lap("widening, gelu");
+        let mut y = narrowing.operator().residual(&x).apply(&wide, &narrowing.weights)?;
+        lap("narrowing, residual");
+        self.output_norm.operator().forward_in_place(&mut y)?;
+        lap("layer norm");
+        Ok(y)
+    }
+
+    fn attend(&self, x: &Tensor, lengths: TensorRef, heads: usize) -> onednn::Result<Tensor> {
+        let (count, len, head_width) = (x.dims()[0], x.dims()[1], x.dims()[2] / heads);
+        let joined = self.query_key_value.operator().apply(x, &self.query_key_value.weights)?;
+        let joined = joined.reshape(&[count, len, 3, heads, head_width])?;
+        // Each of these views has the dims `[count, heads, len, head_width]`.
+        let part = |index| joined.select(2, index)?.transpose(1, 2);
+        let (query, key, value) = (part(0)?, part(1)?, part(2)?);
         lap("query, key, value");
 
-        let mut scores = Matmul::new().apply(part(0)?, part(1)?.permute(&[0, 1, 3, 2])?)?;
+        let mut scores = Matmul::new().apply(query, key.transpose(-2, -1)?)?;
         lap("attention scores");
-        let softmax = Softmax::new(-1).temperature((by_head[3] as f64).sqrt());
-        softmax.lengths(lengths).forward_in_place(&mut scores.view_mut())?;
+        let softmax = Softmax::new(-1).temperature((head_width as f64).sqrt());
+        softmax.lengths(lengths).forward_in_place(&mut scores)?;
         lap("softmax");
-        let mut mixed = Tensor::zeros(*x.layout(), x.data_type())?;
-        let heads_of_mixed = mixed.view_mut().reshape(&by_head)?.permute(&heads_first)?;
-        Matmul::new().forward(&scores.view(), part(2)?, heads_of_mixed)?;
+        let mut y = Tensor::zeros_like(x)?;
+        let by_head = y.view_mut().reshape(&[count, len, heads, head_width])?.transpose(1, 2)?;
+        Matmul::new().forward(&scores, value, by_head)?;
         lap("attention values");
-
-        let x = add_and_normalise(&self.mixing, &mixed, x, "mixing, residual")?;
-        let wide =
-            self.widening.operator().activation(Activation::Gelu).apply(&x, &self.widening.0)?;
-        lap("widening, gelu");
-        add_and_normalise(&self.narrowing, &wide, &x, "narrowing, residual")
+        Ok(y)
     }
-}
-
-fn add_and_normalise(
-    (dense, norm): &(Dense, Norm),
-    x: &Tensor,
-    residual: &Tensor,
-    name: &'static str,
-) -> onednn::Result<Tensor> {
-    let mut y = dense.operator().residual(residual).apply(x, &dense.0)?;
-    lap(name);
-    norm.operator().forward_in_place(&mut y.view_mut())?;
-    lap("layer norm");
-    Ok(y)
 }
 
 impl Dense {
     fn operator(&self) -> Linear<'_> {
-        Linear::new().bias(&self.1)
+        Linear::new().bias(&self.bias)
     }
 }
 
 impl Norm {
     fn operator(&self) -> LayerNorm<'_> {
-        LayerNorm::new(self.0).scale(&self.1).shift(&self.2)
+        LayerNorm::new(self.epsilon).scale(&self.scale).shift(&self.shift)
+    }
+}
+
+/// Makes layers of a checkpoint's tensors.
+struct Loader<'a> {
+    config: &'a Config,
+    weights: &'a Weights,
+}
+
+impl Loader<'_> {
+    fn layer(&self, index: usize) -> Result<Layer> {
+        let (width, wide) = (self.config.hidden_size, self.config.intermediate_size);
+        let name = |part: &str| format!("encoder.layer.{index}.{part}");
+        let attention = ["query", "key", "value"].map(|part| name("attention.self.") + part);
+        Ok(Layer {
+            query_key_value: self.dense(&attention, width, width)?,
+            mixing: self.dense(&[name("attention.output.dense")], width, width)?,
+            attention_norm: self.norm(&name("attention.output"))?,
+            widening: self.dense(&[name("intermediate.dense")], width, wide)?,
+            narrowing: self.dense(&[name("output.dense")], wide, width)?,
+            output_norm: self.norm(&name("output"))?,
+        })
+    }
+
+    /// Joins linear layers that read the same input into one.
+    fn dense(&self, names: &[String], inputs: usize, outputs: usize) -> Result<Dense> {
+        let joined = |part: &str, dims: &[usize]| {
+            let parts = names.iter().map(|name| self.tensor(&format!("{name}.{part}"), dims));
+            anyhow::Ok(Concat::new(0).apply(&parts.collect::<Result<Vec<_>>>()?)?)
+        };
+        let weights = PackedWeights::new(joined("weight", &[outputs, inputs])?)?;
+        Ok(Dense { weights, bias: joined("bias", &[outputs])? })
+    }
+
+    fn norm(&self, name: &str) -> Result<Norm> {
+        let get =
+            |part| self.tensor(&format!("{name}.LayerNorm.{part}"), &[self.config.hidden_size]);
+        Ok(Norm { epsilon: self.config.layer_norm_eps, scale: get("weight")?, shift: get("bias")? })
+    }
+
+    fn tensor(&self, name: &str, dims: &[usize]) -> Result<Tensor> {
+        let has = |name: &str| self.weights.dims(name).is_some();
+        // A checkpoint that was saved with a head, such as BERT's own, has the encoder under `bert`.
+        let prefix = if has("bert.embeddings.word_embeddings.weight") { "bert." } else { "" };
+        let name = format!("{prefix}{name}");
+        // Checkpoints that came from TensorFlow call a norm's weight gamma, and its bias beta.
+        let old_name = name.replace(".weight", ".gamma").replace(".bias", ".beta");
+        self.weights.get(if has(&old_name) { &old_name } else { &name }, dims)
     }
 }

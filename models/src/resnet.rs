@@ -7,7 +7,7 @@ use std::iter::zip;
 use anyhow::{Result, ensure};
 use onednn::Activation::Relu;
 use onednn::{
-    Concat, Convolution, DataType, Format, Layout, Linear, PackedWeights, Pooling, Recycler,
+    Concat, Convolution, DataType, Format, Input, Layout, Linear, PackedWeights, Pooling, Recycler,
     Reorder, Tensor, TensorRef,
 };
 use serde::Deserialize;
@@ -67,13 +67,17 @@ pub struct ResNet {
     data_type: DataType,
     stem: Unit,
     blocks: Vec<Block>,
-    classifier: (PackedWeights, Tensor),
+    classifier_weights: PackedWeights,
+    classifier_bias: Tensor,
     recycler: Recycler,
 }
 
 struct Block {
+    narrowing: Unit,
+    spatial: Unit,
+    widening: Unit,
+    /// A block that changes the dims of x needs this unit, to give the residual the same dims.
     shortcut: Option<Unit>,
-    units: [Unit; 3],
 }
 
 /// A convolution and the batch norm after it.
@@ -83,97 +87,116 @@ struct Unit {
     bias: Tensor,
 }
 
+struct Shape {
+    inputs: usize,
+    outputs: usize,
+    kernel: usize,
+    stride: usize,
+}
+
 impl ResNet {
-    /// Weights and activations get `data_type`.
+    /// The weights and the activations get `data_type`.
     pub fn load(config: &Config, weights: &Weights, data_type: DataType) -> Result<Self> {
         ensure!(
             config.depths.len() == config.hidden_sizes.len(),
             "each stage needs a depth and a size"
         );
-        let unit = |name: String, shape| Unit::load(weights, &name, shape, data_type);
-        let (mut inputs, mut blocks) = (config.embedding_size, Vec::new());
-        let stem = unit("resnet.embedder.embedder".into(), [3, inputs, 7, 2])?;
+        let unit = |name: &str, shape| Unit::load(weights, name, shape, data_type);
+        let mut channels = config.embedding_size;
+        let stem = Shape { inputs: 3, outputs: channels, kernel: 7, stride: 2 };
+        let stem = unit("resnet.embedder.embedder", stem)?;
+        let mut blocks = Vec::new();
         for (stage, (&depth, &outputs)) in zip(&config.depths, &config.hidden_sizes).enumerate() {
             for index in 0..depth {
                 let name = format!("resnet.encoder.stages.{stage}.layers.{index}");
-                let (narrow, stride) = (outputs / 4, if stage > 0 && index == 0 { 2 } else { 1 });
-                let shortcut = (inputs != outputs || stride > 1)
-                    .then(|| unit(format!("{name}.shortcut"), [inputs, outputs, 1, stride]));
-                let units = [
-                    unit(format!("{name}.layer.0"), [inputs, narrow, 1, 1])?,
-                    unit(format!("{name}.layer.1"), [narrow, narrow, 3, stride])?,
-                    unit(format!("{name}.layer.2"), [narrow, outputs, 1, 1])?,
-                ];
-                blocks.push(Block { shortcut: shortcut.transpose()?, units });
-                inputs = outputs;
+                let unit = |part: &str, shape| unit(&format!("{name}.{part}"), shape);
+                let stride = if stage > 0 && index == 0 { 2 } else { 1 };
+                blocks.push(Block::load(unit, channels, outputs, stride)?);
+                channels = outputs;
             }
         }
         let classes = config.id2label.len();
-        let classifier = (
-            PackedWeights::new(&weights.get("classifier.1.weight", &[classes, inputs])?.view())?,
-            weights.get("classifier.1.bias", &[classes])?,
-        );
-        Ok(Self { data_type, stem, blocks, classifier, recycler: Recycler::new() })
+        let classifier_weights =
+            PackedWeights::new(weights.get("classifier.1.weight", &[classes, channels])?)?;
+        let classifier_bias = weights.get("classifier.1.bias", &[classes])?;
+        let recycler = Recycler::new();
+        Ok(Self { data_type, stem, blocks, classifier_weights, classifier_bias, recycler })
     }
 
     /// The f32 logits of normalised images of dims `[N, 3, H, W]`.
-    pub fn logits(&self, images: &TensorRef) -> onednn::Result<Tensor> {
+    pub fn logits(&self, images: impl Input) -> onednn::Result<Tensor> {
+        let images = images.tensor()?;
         let count = images.dims()[0];
-        let of_group = |start| {
-            self.recycler
-                .run(|| self.forward(&images.narrow(0, start, GROUP.min(count - start))?))
-        };
-        let parts = (0..count).step_by(GROUP).map(of_group).collect::<onednn::Result<Vec<_>>>()?;
-        Concat::new(0).apply(&Vec::from_iter(parts.iter().map(Tensor::view)))
+        let mut parts = Vec::new();
+        for start in (0..count).step_by(GROUP) {
+            let group = images.narrow(0, start, GROUP.min(count - start))?;
+            parts.push(self.recycler.run(|| self.forward(group))?);
+        }
+        Concat::new(0).apply(&parts)
     }
 
-    fn forward(&self, images: &TensorRef) -> onednn::Result<Tensor> {
-        let x = convert(images, Format::ChannelsLast, self.data_type)?;
-        let x = self.stem.linear().activation(Relu).apply(&x.view(), &self.stem.weights)?;
+    fn forward(&self, images: TensorRef) -> onednn::Result<Tensor> {
+        // One reorder changes both the format and the type.
+        let layout = Layout::new(images.dims(), Format::ChannelsLast)?;
+        let x = Reorder::new().apply(images, layout, self.data_type)?;
+        let x = self.stem.operator().activation(Relu).apply(&x, &self.stem.weights)?;
         lap("stem");
-        let mut x = Pooling::max(&[3, 3]).stride(&[2]).padding(&[1]).apply(&x.view())?;
+        let mut x = Pooling::max(&[3, 3]).stride(&[2]).padding(&[1]).apply(&x)?;
         lap("max pooling");
         for block in &self.blocks {
-            x = block.apply(&x.view())?;
+            x = block.apply(&x)?;
         }
-        let x = Pooling::global_average().apply(&x.view())?;
-        let x = convert(&x.view().reshape(&x.dims()[..2])?, Format::Plain, DataType::F32)?;
-        let (weights, bias) = &self.classifier;
-        Linear::new().bias(bias).apply(&x.view(), weights)
+        let x = Pooling::global_average().apply(&x)?;
+        let x = x.reshape(&x.dims()[..2])?.to_type(DataType::F32)?;
+        Linear::new().bias(&self.classifier_bias).apply(&x, &self.classifier_weights)
     }
 }
 
 impl Block {
-    fn apply(&self, x: &TensorRef) -> onednn::Result<Tensor> {
-        let [narrowing, spatial, widening] = &self.units;
-        let y = narrowing.linear().activation(Relu).apply(x, &narrowing.weights)?;
+    fn load(
+        unit: impl Fn(&str, Shape) -> Result<Unit>,
+        inputs: usize,
+        outputs: usize,
+        stride: usize,
+    ) -> Result<Self> {
+        let narrow = outputs / 4;
+        let shortcut = (inputs != outputs || stride > 1)
+            .then(|| unit("shortcut", Shape { inputs, outputs, kernel: 1, stride }));
+        Ok(Self {
+            narrowing: unit("layer.0", Shape { inputs, outputs: narrow, kernel: 1, stride: 1 })?,
+            spatial: unit("layer.1", Shape { inputs: narrow, outputs: narrow, kernel: 3, stride })?,
+            widening: unit("layer.2", Shape { inputs: narrow, outputs, kernel: 1, stride: 1 })?,
+            shortcut: shortcut.transpose()?,
+        })
+    }
+
+    fn apply(&self, x: &Tensor) -> onednn::Result<Tensor> {
+        let Self { narrowing, spatial, widening, shortcut } = self;
+        let y = narrowing.operator().activation(Relu).apply(x, &narrowing.weights)?;
         lap("1x1 narrowing");
-        let y = spatial.linear().activation(Relu).apply(&y.view(), &spatial.weights)?;
+        let y = spatial.operator().activation(Relu).apply(&y, &spatial.weights)?;
         lap("3x3");
-        let shortcut = self.shortcut.as_ref().map(|unit| unit.linear().apply(x, &unit.weights));
+        let shortcut = shortcut.as_ref().map(|unit| unit.operator().apply(x, &unit.weights));
         let shortcut = shortcut.transpose()?;
         lap("1x1 shortcut");
-        let residual = shortcut.as_ref().map_or(*x, Tensor::view);
-        let last = widening.linear().residual(residual).activation(Relu);
-        last.apply(&y.view(), &widening.weights).inspect(|_| lap("1x1 widening, residual"))
+        let residual = shortcut.as_ref().unwrap_or(x);
+        let last = widening.operator().residual(residual).activation(Relu);
+        last.apply(&y, &widening.weights).inspect(|_| lap("1x1 widening, residual"))
     }
 }
 
 impl Unit {
-    fn load(
-        weights: &Weights,
-        name: &str,
-        [inputs, outputs, kernel, stride]: [usize; 4],
-        data_type: DataType,
-    ) -> Result<Self> {
+    /// Folds the batch norm into the convolution's weights and bias.
+    fn load(weights: &Weights, name: &str, shape: Shape, data_type: DataType) -> Result<Self> {
+        let Shape { inputs, outputs, kernel, stride } = shape;
         let mut filters = weights
             .get(&format!("{name}.convolution.weight"), &[outputs, inputs, kernel, kernel])?;
         let norm = |part: &str| -> Result<Vec<f32>> {
-            Ok(weights.get(&format!("{name}.normalization.{part}"), &[outputs])?.view().to_vec()?)
+            Ok(weights.get(&format!("{name}.normalization.{part}"), &[outputs])?.to_vec()?)
         };
-        let (scale, mean, variance) =
-            (norm("weight")?, norm("running_mean")?, norm("running_var")?);
-        let (mut bias, len) = (norm("bias")?, inputs * kernel * kernel);
+        let (scale, mut bias) = (norm("weight")?, norm("bias")?);
+        let (mean, variance) = (norm("running_mean")?, norm("running_var")?);
+        let len = inputs * kernel * kernel;
         for channel in 0..outputs {
             let factor = scale[channel] / (variance[channel] + 1e-5).sqrt();
             ensure!(factor.is_finite(), "{name} has the variance {}", variance[channel]);
@@ -183,18 +206,12 @@ impl Unit {
         }
         Ok(Self {
             convolution: Convolution::new().stride(&[stride]).padding(&[kernel / 2]),
-            weights: PackedWeights::new(
-                &convert(&filters.view(), Format::Plain, data_type)?.view(),
-            )?,
+            weights: PackedWeights::new(filters.to_type(data_type)?)?,
             bias: Tensor::from_slice(&bias, &[outputs])?,
         })
     }
 
-    fn linear(&self) -> Convolution<'_> {
+    fn operator(&self) -> Convolution<'_> {
         self.convolution.bias(&self.bias)
     }
-}
-
-fn convert(x: &TensorRef, format: Format, data_type: DataType) -> onednn::Result<Tensor> {
-    Reorder::new().apply(x, Layout::new(x.dims(), format)?, data_type)
 }

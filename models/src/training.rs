@@ -5,7 +5,7 @@ use std::iter::zip;
 use anyhow::Result;
 use onednn::{Format, Layout, Recycler, TensorRef};
 
-use crate::fashion::{Examples, SIDE};
+use crate::fashion::{Batch, Examples, SIDE};
 use crate::inception::{CLASSES, Inception};
 use crate::profile::lap;
 
@@ -28,12 +28,13 @@ impl Trainer {
     }
 
     /// Returns the loss before the step.
-    pub fn step(&mut self, pixels: &[f32], labels: &[u8], rate: f32) -> Result<f32> {
-        let loss = self.recycler.run(|| self.network.learn(&images(pixels)?, labels))?;
+    pub fn step(&mut self, batch: &Batch, rate: f32) -> Result<f32> {
+        let loss =
+            self.recycler.run(|| self.network.learn(&images(&batch.pixels)?, &batch.labels))?;
         for (parameter, velocities) in zip(self.network.parameters(), &mut self.velocities) {
-            let pairs =
-                zip(parameter.value.as_mut_slice::<f32>()?, parameter.gradient.as_slice::<f32>()?);
-            for ((value, gradient), velocity) in zip(pairs, velocities) {
+            let values = parameter.value.as_mut_slice::<f32>()?;
+            let gradients = parameter.gradient.as_slice::<f32>()?;
+            for ((value, gradient), velocity) in zip(zip(values, gradients), velocities) {
                 *velocity = MOMENTUM * *velocity + gradient;
                 *value -= rate * *velocity;
             }
@@ -54,8 +55,7 @@ impl Trainer {
         for (index, batch) in order.chunks(BATCH).enumerate() {
             let progress = (index as f32 + 0.5) / order.len().div_ceil(BATCH) as f32;
             let rate = PEAK_RATE * (progress / 0.2).min((1.0 - progress) / 0.8);
-            let (pixels, labels) = examples.batch(batch);
-            report(batch.len(), self.step(&pixels, &labels, rate)?);
+            report(batch.len(), self.step(&examples.batch(batch), rate)?);
         }
         Ok(())
     }
@@ -64,7 +64,7 @@ impl Trainer {
     pub fn accuracy(&mut self, examples: &Examples) -> Result<f64> {
         let mut right = 0;
         for batch in Vec::from_iter(0..examples.count()).chunks(BATCH) {
-            let (pixels, labels) = examples.batch(batch);
+            let Batch { pixels, labels } = examples.batch(batch);
             let scores = self.recycler.run(|| self.network.predict(&images(&pixels)?))?;
             for (scores, label) in zip(scores.as_slice::<f32>()?.chunks(CLASSES), labels) {
                 let beaten = scores.iter().filter(|&&score| score < scores[usize::from(label)]);

@@ -2,11 +2,12 @@
 
 use std::fs::File;
 use std::io::{BufReader, Read};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use onednn::{DataType, Format, Layout, Tensor, bf16, f16};
+use onednn::{DataType, Tensor};
 use safetensors::Dtype;
 use safetensors::tensor::Metadata;
 
@@ -21,8 +22,18 @@ pub struct Weights {
 impl Weights {
     pub fn open(path: &Path) -> Result<Self> {
         let file = File::open(path)?;
-        let (index, data_start) =
-            read_index(&file).context("it is cut short, or is not a safetensors file")?;
+        Self::read_index(path, file).context("it is cut short, or is not a safetensors file")
+    }
+
+    fn read_index(path: &Path, mut file: File) -> Result<Self> {
+        let mut len = [0; 8];
+        file.read_exact(&mut len)?;
+        let len = u64::from_le_bytes(len);
+        let index: Metadata = serde_json::from_reader(BufReader::new((&file).take(len)))?;
+        let data_start = len.saturating_add(8);
+        let size = data_start.saturating_add(index.data_len() as u64);
+        let found = file.metadata()?.len();
+        ensure!(size == found, "it has {found} bytes, not {size}");
         Ok(Self { path: path.to_owned(), file, index, data_start })
     }
 
@@ -39,45 +50,26 @@ impl Weights {
             "{name} in {path} has the shape {:?}, not {dims:?}",
             info.shape
         );
-        let mut tensor = Tensor::zeros(Layout::new(dims, Format::Plain)?, DataType::F32)?;
-        let (values, start) =
-            (tensor.as_mut_slice()?, self.data_start + info.data_offsets.0 as u64);
-        match info.dtype {
-            Dtype::F32 => self.decode(start, values, f32::from_le_bytes),
-            Dtype::BF16 => self.decode(start, values, |bytes| bf16::from_le_bytes(bytes).to_f32()),
-            Dtype::F16 => self.decode(start, values, |bytes| f16::from_le_bytes(bytes).to_f32()),
+        let data_type = match info.dtype {
+            Dtype::F32 => DataType::F32,
+            Dtype::BF16 => DataType::Bf16,
+            Dtype::F16 => DataType::F16,
             other => bail!("{name} in {path} is {other:?}, not F32, BF16 or F16"),
+        };
+        let (start, end) = info.data_offsets;
+        let bytes = self.read(start..end).with_context(|| format!("cannot read {path}"))?;
+        let mut tensor = Tensor::from_le_bytes(&bytes, dims, data_type)?;
+        if data_type != DataType::F32 {
+            tensor = tensor.to_type(DataType::F32)?;
         }
-        .with_context(|| format!("cannot read {path}"))?;
-        ensure!(values.iter().all(|value| value.is_finite()), "{name} in {path} is not finite");
+        let is_finite = tensor.as_slice::<f32>()?.iter().all(|value| value.is_finite());
+        ensure!(is_finite, "{name} in {path} is not finite");
         Ok(tensor)
     }
 
-    fn decode<const N: usize>(
-        &self,
-        start: u64,
-        values: &mut [f32],
-        value: impl Fn([u8; N]) -> f32,
-    ) -> Result<()> {
-        let mut bytes = [[0; N]; 1 << 14];
-        for (start, values) in
-            (start..).step_by(size_of_val(&bytes)).zip(values.chunks_mut(bytes.len()))
-        {
-            self.file.read_exact_at(bytes[..values.len()].as_flattened_mut(), start)?;
-            values.iter_mut().zip(&bytes).for_each(|(to, &from)| *to = value(from));
-        }
-        Ok(())
+    fn read(&self, range: Range<usize>) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; range.len()];
+        self.file.read_exact_at(&mut bytes, self.data_start + range.start as u64)?;
+        Ok(bytes)
     }
-}
-
-/// Also gives the position of the data.
-fn read_index(mut file: &File) -> Result<(Metadata, u64)> {
-    let mut len = [0; 8];
-    file.read_exact(&mut len)?;
-    let len = u64::from_le_bytes(len);
-    let index: Metadata = serde_json::from_reader(BufReader::new(file.take(len)))?;
-    let (size, found) =
-        (len.saturating_add(8).saturating_add(index.data_len() as u64), file.metadata()?.len());
-    ensure!(size == found, "it has {found} bytes, not {size}");
-    Ok((index, 8 + len))
 }

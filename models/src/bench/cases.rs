@@ -9,7 +9,7 @@ use onednn::{DataType, Matmul, TensorMut, TensorRef};
 
 use crate::checkpoint::Checkpoint;
 use crate::embed::pipeline::Pipeline;
-use crate::fashion::SIDE;
+use crate::fashion::{Batch, SIDE};
 use crate::inception::{CLASSES, Inception};
 use crate::minilm::{self, MiniLm};
 use crate::profile::{Laps, record};
@@ -42,7 +42,7 @@ type Step = Box<dyn FnMut() -> Result<()>>;
 
 impl Case {
     pub fn name(self) -> String {
-        self.to_possible_value().expect("none is skipped").get_name().to_owned()
+        self.to_possible_value().expect("no case is skipped").get_name().to_owned()
     }
 
     pub fn peers(self) -> &'static [&'static str] {
@@ -62,15 +62,16 @@ impl Case {
             Self::LongSentences => embedding(8, 128),
             Self::TrainingStep => {
                 let network = Inception::new(WIDTH, &mut fastrand::Rng::with_seed(1))?;
-                let (mut trainer, pixels) = (Trainer::new(network), noise(BATCH * SIDE * SIDE));
+                let mut trainer = Trainer::new(network);
                 let labels = Vec::from_iter((0..BATCH).map(|image| (image % CLASSES) as u8));
-                Ok(Box::new(move || trainer.step(&pixels, &labels, PEAK_RATE / 100.0).map(drop)))
+                let batch = Batch { pixels: noise(BATCH * SIDE * SIDE), labels };
+                Ok(Box::new(move || trainer.step(&batch, PEAK_RATE / 100.0).map(drop)))
             }
             Self::Yardstick => {
                 let (a, mut c, dims) = (noise(1 << 20), noise(1 << 20), [1 << 10; 2]);
                 Ok(Box::new(move || {
                     let a = TensorRef::new(&a, &dims)?;
-                    Ok(Matmul::new().forward(&a, a, TensorMut::new(&mut c, &dims)?)?)
+                    Ok(Matmul::new().forward(a, a, TensorMut::new(&mut c, &dims)?)?)
                 }))
             }
         }
@@ -81,7 +82,7 @@ fn classifying(batch: usize, data_type: DataType) -> Result<Step> {
     let hub = Checkpoint::Hub(resnet::PUBLISHED);
     let model = ResNet::load(&resnet::Config::read(&hub)?, &hub.weights()?, data_type)?;
     let (dims, pixels) = ([batch, 3, 224, 224], noise(batch * 3 * 224 * 224));
-    Ok(Box::new(move || Ok(model.logits(&TensorRef::new(&pixels, &dims)?).map(drop)?)))
+    Ok(Box::new(move || Ok(model.logits(TensorRef::new(&pixels, &dims)?).map(drop)?)))
 }
 
 fn embedding(batch: usize, len: u32) -> Result<Step> {

@@ -46,7 +46,7 @@ pub fn run(checkpoint: &Checkpoint, inputs: &[PathBuf], data_type: DataType) -> 
             pixels.extend(preprocessor.apply(&photo::read(path)?));
         }
         let layout = Layout::new(&[paths.len(), 3, side, side], Format::ChannelsLast)?;
-        let logits = model.logits(&TensorRef::with_layout(&pixels, layout)?)?;
+        let logits = model.logits(TensorRef::with_layout(&pixels, layout)?)?;
         let probabilities = probabilities(&config, &logits)?;
         let rows = probabilities.as_slice::<f32>()?.chunks(config.id2label.len());
         bar.suspend(|| zip(paths, rows).try_for_each(|(path, row)| print(&config, path, row)))?;
@@ -84,9 +84,9 @@ fn images_in(folder: &Path) -> Result<Vec<PathBuf>> {
 /// Labels that do not exclude each other get a sigmoid each, as in transformers' pipeline.
 fn probabilities(config: &Config, logits: &Tensor) -> onednn::Result<Tensor> {
     if config.problem_type == Some(Problem::MultiLabel) || config.id2label.len() == 1 {
-        Activation::Sigmoid.apply(&logits.view())
+        Activation::Sigmoid.apply(logits)
     } else {
-        Softmax::new(1).apply(&logits.view())
+        Softmax::new(1).apply(logits)
     }
 }
 

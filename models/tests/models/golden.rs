@@ -15,7 +15,7 @@ fn expected(model: &str) -> impl Fn(&str) -> Tensor {
 }
 
 fn values(tensor: &Tensor) -> Vec<f32> {
-    tensor.view().to_vec().unwrap()
+    tensor.to_vec().unwrap()
 }
 
 #[track_caller]
@@ -32,7 +32,7 @@ fn resnet_gives_pytorch_s_logits() {
             &checkpoint.weights().unwrap(),
             data_type,
         );
-        let logits = model.unwrap().logits(&expected("images").view()).unwrap();
+        let logits = model.unwrap().logits(expected("images")).unwrap();
         assert_near(
             &format!("{data_type} logits"),
             &values(&logits),
