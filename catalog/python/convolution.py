@@ -36,7 +36,7 @@ def ways(job: Job, tensors: Tensors) -> dict[str, Call]:
         w = w.movedim(1, -1).contiguous().movedim(-1, 1)
     window = job.stride, job.padding, job.dilation, False, [0], job.groups
     if job.is_backward:
-        wanted = [role in tensors for role in ("dx", "dw", "d_bias")]
+        wanted = [role in tensors for role in ("dx", "dw", "dbias")]
         gradient, dy = aten.convolution_backward.default, tensors["dy"]
         return named(partial(gradient, dy, x, w, [len(w)], *window, wanted))
 

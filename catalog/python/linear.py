@@ -26,9 +26,9 @@ def timed(job: Job, tensors: Tensors) -> Variants:
         return named(partial(torch.mm, dy, tensors["w"], out=dx))
     if dy is not None:
         to_dw = partial(torch.mm, dy.t(), x, out=tensors["dw"])
-        if "d_bias" not in tensors:
+        if "dbias" not in tensors:
             return named(to_dw)
-        return chained(to_dw, partial(torch.sum, dy, 0, out=tensors["d_bias"]))
+        return chained(to_dw, partial(torch.sum, dy, 0, out=tensors["dbias"]))
 
     w, bias = tensors["w"], tensors.get("bias")
     call = partial(nn.linear, x, w, bias, out=y)

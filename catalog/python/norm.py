@@ -66,7 +66,7 @@ def layer_norm(job: Job, tensors: Tensors) -> dict[str, Call]:
         arguments = x, scale.shape, scale, tensors["shift"], job.epsilon
         return named(partial(torch.native_layer_norm, *arguments))
     gradient = partial(aten.native_layer_norm_backward.default, tensors["dy"], x)
-    held = scale.shape, *saved(job, tensors), scale, tensors["d_shift"]
+    held = scale.shape, *saved(job, tensors), scale, tensors["dshift"]
     return named(partial(gradient, *held, [True] * 3))
 
 

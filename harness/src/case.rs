@@ -4,7 +4,9 @@ use std::fmt;
 use std::num::NonZeroUsize;
 
 use anyhow::{Context as _, Result, ensure};
+use clap::ValueEnum;
 use onednn::{Backend, Context, Layout};
+use onednn_catalog::name::Y;
 
 use crate::attention::Attention;
 use crate::choices::{
@@ -58,7 +60,7 @@ impl Case {
         ensure!(!has_channels || rank > 1, "{op} needs rank 2 or more, for channels on axis 1");
         let axis = match op {
             _ if op.has_axis() => axis,
-            Op::LayerNorm | Op::RmsNorm => -1,
+            _ if op.normalises_rows() => -1,
             _ => isize::from(has_channels),
         };
         let axis = (if axis < 0 { rank } else { 0 })
@@ -115,7 +117,7 @@ impl Case {
 
     /// Refuses settings that do not go together.
     pub fn validate(&self) -> Result<()> {
-        let Self { op, pass, temperature, .. } = *self;
+        let Self { op, temperature, .. } = *self;
         ensure!(self.mask == Mask::None || op.is_softmax(), "{op} takes no mask");
         let is_plain = (self.mask, self.attention) == (Mask::None, Attention::default());
         ensure!(is_plain || op.is_softmax(), "{op} takes no attention");
@@ -133,27 +135,8 @@ impl Case {
             "{op} takes no to-type or to-format: only reorder does"
         );
         self.validate_layer()?;
-        if pass == Pass::BackwardFromOutput {
-            ensure!(!op.is_softmax(), "{op} has no {pass}: its backward already starts from y");
-            ensure!(
-                matches!(op, Op::Relu | Op::LeakyRelu | Op::Elu | Op::Sigmoid | Op::Tanh),
-                "{op} has no {pass}: only relu, leaky_relu, elu, sigmoid and tanh do"
-            );
-        }
+        self.validate_pass()?;
         if self.request == Request::InPlace {
-            ensure!(
-                !matches!(
-                    (op, pass),
-                    (Op::Concat | Op::Reorder, _)
-                        | (Op::Sum, Pass::Backward)
-                        | (Op::CrossEntropy, Pass::Forward)
-                ),
-                "{op} {pass} cannot run in place"
-            );
-            ensure!(
-                self.shapes.parts()[0] == self.dims(),
-                "in place, only the second operand of {op} may broadcast"
-            );
             ensure!(self.callers.get() == 1, "several callers cannot be timed in place");
             ensure!(
                 self.runs_back_to_back(),
@@ -168,7 +151,7 @@ impl Case {
         );
         if self.dims_of_calls == Dims::New {
             ensure!(
-                matches!(op.family(), Family::Softmax { .. } | Family::Activation(_)),
+                matches!(op.family(), Family::Softmax | Family::Activation),
                 "{op} takes no new dims: only the softmaxes and activations do"
             );
             ensure!(
@@ -182,6 +165,42 @@ impl Case {
         self.context().map(drop)
     }
 
+    fn validate_pass(&self) -> Result<()> {
+        let Self { op, pass, .. } = *self;
+        let known = self.problem().op.passes();
+        if pass == Pass::BackwardFromOutput {
+            ensure!(!op.is_softmax(), "{op} has no {pass}: its backward already starts from y");
+            ensure!(
+                known.contains(&onednn::Pass::BackwardFromOutput),
+                "{op} has no {pass}: only relu, leaky_relu, elu, sigmoid and tanh do"
+            );
+        }
+        let is_timed = |own: &&Pass| match own {
+            Pass::BackwardFromOutput if op.is_softmax() => false,
+            // A max pooling's indices have no reference to check them against.
+            Pass::ForwardTraining if op == Op::MaxPool => false,
+            _ => known.contains(&self.ordinary_pass(**own)),
+        };
+        let passes = Pass::value_variants().iter().filter(is_timed);
+        let names = Vec::from_iter(passes.map(Pass::to_string));
+        ensure!(
+            names.contains(&pass.to_string()),
+            "{op} has no {pass}: it has {}",
+            names.join(", ")
+        );
+        if self.request == Request::InPlace {
+            ensure!(
+                !op.is_arithmetic() || self.x_dims() == self.dims(),
+                "in place, only the second operand of {op} may broadcast"
+            );
+            ensure!(
+                self.timed_pass().is_in_place() && known.contains(&self.timed_pass()),
+                "{op} {pass} cannot run in place"
+            );
+        }
+        Ok(())
+    }
+
     /// Whether equal calls follow each other, with the machine to themselves.
     pub fn runs_back_to_back(&self) -> bool {
         (self.pause, self.neighbour, self.dims_of_calls) == (0.0, Neighbour::None, Dims::Fixed)
@@ -189,8 +208,7 @@ impl Case {
 
     /// Whether the first input is the forward output.
     pub fn starts_from_output(&self) -> bool {
-        self.pass == Pass::BackwardFromOutput
-            || (self.pass == Pass::Backward && self.op.is_softmax())
+        self.ordinary_pass(self.pass) == onednn::Pass::BackwardFromOutput
     }
 
     pub fn context(&self) -> Result<Context> {
@@ -214,33 +232,22 @@ impl Case {
 
     /// The dims of the forward result, or of a loss's logits.
     pub fn dims(&self) -> Vec<usize> {
-        if let Some(layer) = self.op.layer() {
-            return self.y_dims(layer);
+        let problem = self.problem();
+        match self.op.layer() {
+            Some(_) => problem.tensor(Y).expect("each layer has a result").dims,
+            None => problem.dims,
         }
-        if self.op.is_arithmetic() {
-            return self.shapes.broadcast().expect("`Case::new` checked the shapes");
-        }
-        let parts = self.shapes.parts();
-        let mut dims = parts[0].clone();
-        if self.op == Op::Concat {
-            dims[self.axis] = parts.iter().map(|part| part[self.axis]).sum();
-        }
-        dims
     }
 
     pub fn elements(&self) -> usize {
         self.dims().iter().product()
     }
 
-    /// Those of the forward result.
+    /// The number of elements of the forward result before the axis, along it and after it.
     pub fn extents(&self) -> [usize; 3] {
-        extents(&self.dims(), self.axis)
+        let (dims, axis) = (self.dims(), self.axis);
+        [dims[..axis].iter().product(), dims[axis], dims[axis + 1..].iter().product()]
     }
-}
-
-/// The number of elements before the axis, along it and after it.
-pub fn extents(dims: &[usize], axis: usize) -> [usize; 3] {
-    [dims[..axis].iter().product(), dims[axis], dims[axis + 1..].iter().product()]
 }
 
 impl fmt::Display for Case {

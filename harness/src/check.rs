@@ -2,11 +2,13 @@
 
 use anyhow::{Result, bail, ensure};
 use onednn::{DataType, f16};
+use onednn_catalog::name::{LENGTHS, MASK};
 
 use crate::case::Case;
 use crate::choices::{Op, Pass, Request, Type, Values};
 use crate::contender::{Contender, Turn};
 use crate::reference::{self, Known};
+use crate::values::smallest_normal;
 use crate::workload::Workload;
 
 /// A peer that trades accuracy for speed stays in the race: leaving it out would flatter us.
@@ -51,9 +53,7 @@ impl Expected {
         let (relative, absolute) = tolerance(&workload.case);
         for (output, (slot, known)) in workload.outputs.iter().zip(&self.outputs).enumerate() {
             let mut found: Vec<_> = workload.values(slot).collect();
-            if workload.case.op.is_softmax() {
-                spread_nans(workload, &mut found);
-            }
+            spread_nans(workload, &mut found);
             // Outside a sample, this much can still be told.
             if known.sample.is_some()
                 && let Some(index) = found.iter().position(|value| !value.is_finite())
@@ -87,7 +87,10 @@ fn agrees(found: f64, expected: f64, bound: f64) -> bool {
 
 /// A softmax promises only one NaN in a lane that has no result, where the reference gives all NaN.
 fn spread_nans(workload: &Workload, found: &mut [f64]) {
-    reference::softmax::for_each_lane(workload, |lane| {
+    let onednn_catalog::Op::Softmax(softmax) = &workload.problem.op else { return };
+    let limits = [MASK, LENGTHS].into_iter().filter_map(|name| workload.input(name));
+    let limits = limits.map(|slot| (slot.name, workload.array(slot))).collect();
+    softmax.for_each_lane(&workload.problem.dims, &limits, |_, lane| {
         if lane.iter().any(|&index| found[index].is_nan()) {
             lane.iter().for_each(|&index| found[index] = f64::NAN);
         }
@@ -122,7 +125,7 @@ fn tolerance(case: &Case) -> (f64, f64) {
     };
     // The usual floor would let 0 pass for any tiny result, as only smooth activations may give.
     match case.values == Values::Tiny && !case.op.is_smooth_activation() {
-        true => (relative, element.smallest_normal().min(absolute)),
+        true => (relative, smallest_normal(element.into()).min(absolute)),
         false => (relative, absolute),
     }
 }

@@ -1,7 +1,7 @@
 //! The operators, and the values that the settings can take.
 
 use clap::ValueEnum;
-use onednn::{Activation, Arithmetic, DataType};
+use onednn::DataType;
 use serde::Serialize;
 
 use crate::layer::Layer;
@@ -140,58 +140,39 @@ choices!(Buffers {
 });
 
 /// The operators that take the same arguments.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Family {
-    Softmax { is_log: bool },
-    Activation(Activation),
+    Softmax,
+    Activation,
     Prelu,
     Concat,
     Sum,
     Reorder,
-    Arithmetic(Arithmetic<'static>),
+    Arithmetic,
     Loss,
     Layer(Layer),
 }
 
 impl Op {
     pub fn family(self) -> Family {
-        Family::Activation(match self {
-            Self::Softmax => return Family::Softmax { is_log: false },
-            Self::LogSoftmax => return Family::Softmax { is_log: true },
-            Self::Concat => return Family::Concat,
-            Self::Prelu => return Family::Prelu,
-            Self::Sum => return Family::Sum,
-            Self::Reorder => return Family::Reorder,
-            Self::Add => return Family::Arithmetic(Arithmetic::add()),
-            Self::Subtract => return Family::Arithmetic(Arithmetic::subtract()),
-            Self::Multiply => return Family::Arithmetic(Arithmetic::multiply()),
-            Self::Divide => return Family::Arithmetic(Arithmetic::divide()),
-            Self::Min => return Family::Arithmetic(Arithmetic::min()),
-            Self::Max => return Family::Arithmetic(Arithmetic::max()),
-            Self::CrossEntropy => return Family::Loss,
-            Self::Matmul => return Family::Layer(Layer::Matmul),
-            Self::Linear => return Family::Layer(Layer::Linear),
-            Self::Convolution => return Family::Layer(Layer::Convolution),
-            Self::MaxPool | Self::AveragePool | Self::GlobalAveragePool => {
-                return Family::Layer(Layer::Pooling);
-            }
-            Self::BatchNorm | Self::LayerNorm | Self::RmsNorm => return Family::Layer(Layer::Norm),
-            Self::ReduceSum | Self::ReduceMean | Self::ReduceMax => {
-                return Family::Layer(Layer::Reduce);
-            }
-            Self::Relu => Activation::Relu,
-            Self::LeakyRelu => Activation::LeakyRelu(LEAKY_SLOPE),
-            Self::Elu => Activation::Elu(ELU_ALPHA),
-            Self::Selu => Activation::Selu,
-            Self::Gelu => Activation::Gelu,
-            Self::GeluTanh => Activation::GeluTanh,
-            Self::Sigmoid => Activation::Sigmoid,
-            Self::LogSigmoid => Activation::LogSigmoid,
-            Self::Tanh => Activation::Tanh,
-            Self::Softplus => Activation::Softplus,
-            Self::Mish => Activation::Mish,
-            Self::Silu => Activation::Silu,
-        })
+        use Op::*;
+        match self {
+            Softmax | LogSoftmax => Family::Softmax,
+            Relu | LeakyRelu | Elu | Selu | Gelu | GeluTanh | Sigmoid | LogSigmoid | Tanh
+            | Softplus | Mish | Silu => Family::Activation,
+            Prelu => Family::Prelu,
+            Concat => Family::Concat,
+            Sum => Family::Sum,
+            Reorder => Family::Reorder,
+            Add | Subtract | Multiply | Divide | Min | Max => Family::Arithmetic,
+            CrossEntropy => Family::Loss,
+            Matmul => Family::Layer(Layer::Matmul),
+            Linear => Family::Layer(Layer::Linear),
+            Convolution => Family::Layer(Layer::Convolution),
+            MaxPool | AveragePool | GlobalAveragePool => Family::Layer(Layer::Pooling),
+            BatchNorm | LayerNorm | RmsNorm => Family::Layer(Layer::Norm),
+            ReduceSum | ReduceMean | ReduceMax => Family::Layer(Layer::Reduce),
+        }
     }
 
     pub fn layer(self) -> Option<Layer> {
@@ -202,32 +183,26 @@ impl Op {
     }
 
     pub fn has_axis(self) -> bool {
-        self.is_softmax()
-            || matches!(self, Self::Concat | Self::CrossEntropy)
-            || self.layer() == Some(Layer::Reduce)
+        matches!(
+            self.family(),
+            Family::Softmax | Family::Concat | Family::Loss | Family::Layer(Layer::Reduce)
+        )
     }
 
     pub fn is_softmax(self) -> bool {
-        matches!(self.family(), Family::Softmax { .. })
+        self.family() == Family::Softmax
     }
 
     pub fn is_arithmetic(self) -> bool {
-        matches!(self.family(), Family::Arithmetic(_))
+        self.family() == Family::Arithmetic
     }
 
     pub fn is_smooth_activation(self) -> bool {
-        matches!(self.family(), Family::Activation(_))
-            && !matches!(self, Self::Relu | Self::LeakyRelu)
+        self.family() == Family::Activation && !matches!(self, Self::Relu | Self::LeakyRelu)
     }
-}
 
-impl Type {
-    pub fn smallest_normal(self) -> f64 {
-        match self {
-            Self::F32 | Self::Bf16 => f32::MIN_POSITIVE.into(),
-            Self::F16 => onednn::f16::MIN_POSITIVE.into(),
-            Self::F64 => f64::MIN_POSITIVE,
-        }
+    pub fn normalises_rows(self) -> bool {
+        matches!(self, Self::LayerNorm | Self::RmsNorm)
     }
 }
 

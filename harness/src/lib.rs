@@ -12,7 +12,7 @@ mod layer;
 mod machine;
 mod measure;
 mod memory;
-mod operands;
+mod problem;
 mod reference;
 mod rounds;
 pub mod settings;

@@ -8,9 +8,9 @@ use std::{io, process};
 use anyhow::{Context as _, Result};
 use memmap2::MmapMut;
 use onednn::{DataType, Layout, bf16, f16};
+use onednn_catalog::Name;
 
 use crate::choices::{Buffers, Format};
-use crate::layer::Role;
 
 /// A pair of cache lines, which prefetchers fetch together.
 pub const ALIGNMENT: usize = 128;
@@ -61,11 +61,11 @@ impl SharedMemory {
 /// The place of one tensor in the shared memory.
 #[derive(Clone)]
 pub struct Slot {
+    pub name: Name,
     pub offset: usize,
     pub layout: Layout,
     pub data_type: DataType,
     pub format: Format,
-    pub role: Option<Role>,
 }
 
 impl Slot {

@@ -1,44 +1,40 @@
 //! The random numbers that fill the inputs.
 
 use fastrand::Rng;
+use onednn::DataType;
+use onednn_catalog::Contents;
 
-use crate::choices::{Type, Values};
+use crate::choices::Values;
 
 const SHARE_KEPT_BY_MASK: f64 = 0.8;
 
-/// What an input is filled with.
-#[derive(Clone, Copy)]
-pub enum Contents {
-    /// The values that the case asks for, in a tensor of this type.
-    Data(Values, Type),
-    /// Ordinary whatever the data is, so that a result's special values have one cause.
-    Gradient,
-    /// Above 0, as slopes and variances are.
-    Fractions,
-    /// From 0.5 to 2.
-    Temperatures,
-    /// Whole numbers from `least` to `most`.
-    Counts { least: usize, most: usize },
-    /// Mostly true.
-    Mask,
-    /// So small that a sum of this many products is ordinary, and does not drown a bias.
-    Weights { terms: usize },
+/// Only the data takes the `values` that the case asks for, so that a result's special values have one cause.
+pub fn draw(contents: Contents, values: Values, data_type: DataType, rng: &mut Rng) -> f64 {
+    let mut half = |special| if rng.bool() { special } else { ordinary(rng) };
+    match (contents, values) {
+        (Contents::Data, Values::HalfMinusBillion) => half(-1e9),
+        (Contents::Data, Values::HalfMinusInfinity) => half(f64::NEG_INFINITY),
+        (Contents::Data, Values::HalfNan) => half(f64::NAN),
+        (Contents::Data, Values::Wide) => 5.0 * ordinary(rng),
+        (Contents::Data, Values::Tiny) => tiny(smallest_normal(data_type), rng),
+        (Contents::Data | Contents::Ordinary, _) => ordinary(rng),
+        (Contents::Slopes | Contents::Divisors | Contents::Variances, _) => 0.05 + 0.45 * rng.f64(),
+        (Contents::Temperatures, _) => 0.5 + 1.5 * rng.f64(),
+        (Contents::Mask, _) => f64::from(rng.f64() < SHARE_KEPT_BY_MASK),
+        (Contents::Lengths { most }, _) => rng.usize(most.div_ceil(2)..=most) as f64,
+        (Contents::Labels { classes: end, .. } | Contents::Indices { taps: end }, _) => {
+            rng.usize(..end) as f64
+        }
+        // Weights are so small that a sum of their products is ordinary, and does not drown a bias.
+        (Contents::Weights { terms }, _) => ordinary(rng) / (4.0 * (terms as f64).sqrt()),
+    }
 }
 
-pub fn draw(contents: Contents, rng: &mut Rng) -> f64 {
-    let mut half = |special| if rng.bool() { special } else { ordinary(rng) };
-    match contents {
-        Contents::Data(Values::HalfMinusBillion, _) => half(-1e9),
-        Contents::Data(Values::HalfMinusInfinity, _) => half(f64::NEG_INFINITY),
-        Contents::Data(Values::HalfNan, _) => half(f64::NAN),
-        Contents::Data(Values::Ordinary, _) | Contents::Gradient => ordinary(rng),
-        Contents::Data(Values::Wide, _) => 5.0 * ordinary(rng),
-        Contents::Data(Values::Tiny, element) => tiny(element.smallest_normal(), rng),
-        Contents::Fractions => 0.05 + 0.45 * rng.f64(),
-        Contents::Temperatures => 0.5 + 1.5 * rng.f64(),
-        Contents::Counts { least, most } => rng.usize(least..=most) as f64,
-        Contents::Mask => f64::from(rng.f64() < SHARE_KEPT_BY_MASK),
-        Contents::Weights { terms } => ordinary(rng) / (4.0 * (terms as f64).sqrt()),
+pub fn smallest_normal(data_type: DataType) -> f64 {
+    match data_type {
+        DataType::F16 => onednn::f16::MIN_POSITIVE.into(),
+        DataType::F64 => f64::MIN_POSITIVE,
+        _ => f32::MIN_POSITIVE.into(),
     }
 }
 
@@ -62,7 +58,8 @@ mod tests {
     #[track_caller]
     fn assert_share(values: Values, is_counted: fn(f32) -> bool, expected: f64) {
         let mut rng = Rng::with_seed(0);
-        let drawn = (0..10_000).map(|_| draw(Contents::Data(values, Type::F32), &mut rng) as f32);
+        let drawn =
+            (0..10_000).map(|_| draw(Contents::Data, values, DataType::F32, &mut rng) as f32);
         let share = drawn.filter(|&x| is_counted(x)).count() as f64 / 1e4;
         assert!((share - expected).abs() < 0.03, "{values}: {share}");
     }

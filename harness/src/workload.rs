@@ -5,26 +5,26 @@ use std::iter;
 use anyhow::{Result, ensure};
 use fastrand::Rng;
 use onednn::{Format, Layout, TensorMut, TensorRef};
+use onednn_catalog::{Array, Arrays, Name, Operand, Problem, Source};
 use serde::Serialize;
 
 use crate::case::Case;
-use crate::choices::{Op, Pass, Request};
-use crate::layer::{Layer, Role};
+use crate::choices::{Pass, Request};
 use crate::memory::{ALIGNMENT, SharedMemory, Slot};
-use crate::operands::{Held, Operand, Operands};
-use crate::{machine, reference, values};
+use crate::{machine, values};
 
 const SEED: u64 = 1;
 
 /// The tensors and their copies in f64 take less than this for each element.
 const FOOTPRINT_PER_ELEMENT: usize = 64;
 
-/// Inputs, held tensors and outputs lie in `memory` in that order, and do not overlap.
+/// Inputs and outputs lie in `memory` in that order, and do not overlap.
 pub struct Workload {
     pub case: Case,
+    pub problem: Problem,
     pub memory: SharedMemory,
+    /// The tensors that the operator holds come last.
     pub inputs: Vec<Slot>,
-    pub held: Held<Slot>,
     pub outputs: Vec<Slot>,
     /// The bytes that a call must read and write.
     pub traffic: usize,
@@ -41,31 +41,32 @@ pub struct Refill {
 }
 
 pub struct Views<'a> {
-    pub inputs: Vec<TensorRef<'a>>,
-    pub held: Held<TensorRef<'a>>,
+    pub inputs: onednn_catalog::Views<'a>,
     pub outputs: Vec<TensorMut<'a>>,
 }
 
 impl Workload {
     pub fn new(case: &Case) -> Result<Self> {
-        let operands = Operands::of(case);
+        let (problem, pass) = (case.problem(), case.timed_pass());
         let mut end = 0;
-        let mut place = |operand: &Operand| -> Result<Slot> {
-            let Operand { data_type, format, role, .. } = *operand;
-            let layout = Layout::new(&operand.dims, format.into())?;
+        let mut place = |&Operand { name, ref dims, contents, .. }: &Operand| -> Result<Slot> {
+            let (data_type, format) = (case.type_of(name, contents), case.format_of(name, dims));
+            let layout = Layout::new(dims, format.into())?;
             let size = layout.span() * data_type.size();
             let offset = case.buffers.place(end, size, data_type);
             end = offset + size;
-            Ok(Slot { offset, layout, data_type, format, role })
+            Ok(Slot { name, offset, layout, data_type, format })
         };
-        let inputs: Vec<_> =
-            operands.inputs.iter().map(|(input, _)| place(input)).collect::<Result<_>>()?;
-        let held = try_each(&operands.held, |(operand, _)| place(operand))?;
-        let outputs: Vec<_> = operands.outputs.iter().map(&mut place).collect::<Result<_>>()?;
+        let inputs: Vec<_> = problem.inputs(pass).iter().map(&mut place).collect::<Result<_>>()?;
+        // The gradient of a parameter that the operator lacks is skipped.
+        let mut wanted = problem.outputs(pass);
+        wanted.retain(|output| output.source != Source::Absent);
+        let outputs: Vec<_> = wanted.iter().map(place).collect::<Result<_>>()?;
 
         let span = |slots: &[Slot]| slots.iter().map(|slot| slot.layout.span()).sum::<usize>();
-        // Outside the layers, a gradient's second input costs little beside the copies in f64.
-        let counts_all = case.pass == Pass::Forward || case.op.layer().is_some();
+        // Outside the layers, a gradient's second input and a mask cost little beside the copies in f64.
+        let counts_all =
+            (case.pass == Pass::Forward && !case.op.is_softmax()) || case.op.layer().is_some();
         let data = if counts_all { &inputs[..] } else { &inputs[..1] };
         let footprint = span(data)
             .max(span(&outputs))
@@ -76,10 +77,7 @@ impl Workload {
             footprint / 1_000_000_000
         );
 
-        // Only the making of y takes the bias of a softmax's gradient.
-        let unread = held[1].as_ref().filter(|_| case.pass != Pass::Forward).map_or(0, Slot::size);
-        let read =
-            inputs.iter().chain(held.iter().flatten()).map(Slot::size).sum::<usize>() - unread;
+        let read: usize = inputs.iter().map(Slot::size).sum();
         let written: usize = outputs.iter().map(Slot::size).sum();
         let read_back = if case.request == Request::Accumulate { written } else { 0 };
         let traffic = read + read_back + written;
@@ -87,48 +85,52 @@ impl Workload {
         let memory = SharedMemory::zeroed(end.max(copy_target + traffic / 2))?;
 
         let mut workload =
-            Self { case: case.clone(), memory, inputs, held, outputs, traffic, copy_target };
-        workload.fill(&operands);
+            Self { case: case.clone(), problem, memory, inputs, outputs, traffic, copy_target };
+        workload.fill();
         Ok(workload)
     }
 
-    fn fill(&mut self, operands: &Operands) {
-        let mut rng = Rng::with_seed(SEED);
-        let slots = self.held.iter().flatten().chain(&self.inputs);
-        for (slot, (_, contents)) in
-            slots.zip(operands.held.iter().flatten().chain(&operands.inputs))
-        {
-            let draw = || values::draw(*contents, &mut rng);
+    fn fill(&mut self) {
+        let (operands, mut rng) =
+            (self.problem.inputs(self.case.timed_pass()), Rng::with_seed(SEED));
+        let (values, mut saved) = (self.case.values, Vec::new());
+        for (slot, operand) in iter::zip(&self.inputs, operands) {
+            if operand.source == Source::Saved {
+                saved.push(slot);
+                continue;
+            }
+            let draw = || values::draw(operand.contents, values, slot.data_type, &mut rng);
             slot.write(&mut self.memory.bytes, iter::repeat_with(draw));
         }
-        // Not every number is a y that the operator can give.
-        if self.case.starts_from_output() {
-            let y = reference::output(self);
-            self.inputs[0].write(&mut self.memory.bytes, y.into_iter());
+        if saved.is_empty() {
+            return;
         }
-        // A norm's gradient takes the statistics of its x.
-        if (self.case.op.layer(), self.case.pass) == (Some(Layer::Norm), Pass::Backward) {
-            let statistics = reference::layers::statistics(self);
-            for (role, values) in iter::zip([Role::Mean, Role::Variance], statistics) {
-                if let Some(slot) = self.input(role).cloned() {
-                    slot.write(&mut self.memory.bytes, values.into_iter());
+        // Not every number is a y or a statistic that the operator can give, so a forward pass finds them.
+        let mut forward = Arrays::new();
+        for Operand { name, dims, contents, .. } in self.problem.inputs(self.problem.saving_pass())
+        {
+            let data_type = self.case.type_of(name, contents);
+            let array = match self.input(name) {
+                Some(slot) => self.array(slot),
+                None => {
+                    Array::from_fn(&dims, |_| values::draw(contents, values, data_type, &mut rng))
                 }
-            }
+            };
+            forward.insert(name, array);
+        }
+        for slot in saved {
+            let result = self.problem.reference(slot.name, &forward);
+            slot.write(&mut self.memory.bytes, result.iter());
         }
     }
 
-    pub fn input(&self, role: Role) -> Option<&Slot> {
-        self.inputs.iter().find(|slot| slot.role == Some(role))
+    pub fn input(&self, name: Name) -> Option<&Slot> {
+        self.inputs.iter().find(|slot| slot.name == name)
     }
 
-    /// The input whose values a call in place finds in the first output: x, the logits, or dy.
+    /// The input whose values a call in place finds in the first output.
     pub fn replaced_input(&self) -> Option<usize> {
-        let index = if self.case.pass == Pass::Forward || self.case.op == Op::CrossEntropy {
-            0
-        } else {
-            self.inputs.len() - 1
-        };
-        (self.case.request == Request::InPlace).then_some(index)
+        self.problem.op.replaced(self.case.timed_pass())
     }
 
     /// The inputs of a library that works in place by being given one tensor twice.
@@ -148,6 +150,10 @@ impl Workload {
 
     pub fn values(&self, slot: &Slot) -> impl Iterator<Item = f64> {
         slot.read(&self.memory.bytes)
+    }
+
+    pub fn array(&self, slot: &Slot) -> Array {
+        Array { dims: slot.layout.dims().to_vec(), values: self.values(slot).collect() }
     }
 
     pub fn views(&mut self) -> Result<Views<'_>> {
@@ -179,33 +185,28 @@ impl Workload {
             TensorMut::from_raw_parts(base.add(slot.offset), layout(slot)?, slot.data_type)
         };
         Ok(Views {
-            inputs: self.inputs.iter().map(shared).collect::<Result<_, _>>()?,
-            held: try_each(&self.held, shared)?,
+            inputs: self
+                .inputs
+                .iter()
+                .map(|slot| Ok((slot.name, shared(slot)?)))
+                .collect::<Result<_>>()?,
             outputs: self.outputs.iter().map(exclusive).collect::<Result<_, _>>()?,
         })
     }
 }
 
-fn try_each<T, U, E>(
-    held: &Held<T>,
-    mut make: impl FnMut(&T) -> Result<U, E>,
-) -> Result<Held<U>, E> {
-    let [mask, bias, temperatures] =
-        held.each_ref().map(|each| each.as_ref().map(&mut make).transpose());
-    Ok([mask?, bias?, temperatures?])
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::choices::Buffers;
+    use crate::choices::{Buffers, Op};
 
     #[test]
     fn each_tensor_starts_where_the_setting_says() {
         let starts = |shape: &str, buffers, period| {
             let case = Case::new(Op::Add, shape.parse().unwrap(), -1).unwrap();
             let mut workload = Workload::new(&Case { buffers, ..case }).unwrap();
-            let Views { inputs, outputs, .. } = workload.views().unwrap();
+            let Views { inputs, outputs } = workload.views().unwrap();
+            let inputs = Vec::from_iter(inputs.values());
             [inputs[0].as_ptr(), inputs[1].as_ptr(), outputs[0].as_ptr()]
                 .map(|it| it.addr() % period)
         };

@@ -39,14 +39,14 @@ def in_sequence(ways: Sequence[tuple[str, Call]]) -> dict[str, Call]:
 
 @dataclass
 class Slot:
-    """Where a tensor lies in the shared memory. Only the tensors of a layer have a role."""
+    """Where a tensor lies in the shared memory. Its role is the catalog's name for it."""
 
     offset: int
     dims: list[int]
     strides: list[int]
     element: str
     format: str
-    role: str | None
+    role: str
 
     def memory_order(self) -> list[int]:
         """The axes, from the outermost in memory to the innermost."""

@@ -11,11 +11,11 @@ Bound = partial[Tensor]
 
 
 class Tensors(dict[str, Tensor]):
-    """A job's tensors in order and, where they have roles, by role."""
+    """A job's tensors in order, and by role."""
 
     def __init__(self, job: Job, inputs: list[Tensor], outputs: list[Tensor]) -> None:
         slots = zip(job.inputs + job.outputs, inputs + outputs)
-        super().__init__({slot.role: tensor for slot, tensor in slots if slot.role})
+        super().__init__({slot.role: tensor for slot, tensor in slots})
         self.job, self.inputs, self.outputs = job, inputs, outputs
 
     def matrices(self, *roles: str) -> list[Tensor]:
@@ -36,7 +36,7 @@ class Tensors(dict[str, Tensor]):
         results = [results] if torch.is_tensor(results) else results
         results = [result for result in results if result is not None]
         for slot, output, result in zip(self.job.outputs, self.outputs, results):
-            if slot.role == "variance":
+            if slot.role in ("variance", "mean_square"):
                 # PyTorch's norms keep the inverse of the deviation.
                 result = result.float() ** -2 - self.job.epsilon
             # The result may be the output itself, which `copy_` refuses.

@@ -68,14 +68,14 @@ impl Python {
         }
 
         let describe = |slots: &[Slot]| -> Vec<Value> {
-            let slot = |Slot { offset, layout, data_type, format, role }: &Slot| {
+            let slot = |Slot { offset, layout, data_type, format, name }: &Slot| {
                 json!({
                     "offset": offset,
                     "dims": layout.dims(),
                     "strides": layout.strides(),
                     "element": data_type.to_string(),
                     "format": format,
-                    "role": role,
+                    "role": name.to_string(),
                 })
             };
             slots.iter().map(slot).collect()

@@ -23,18 +23,6 @@ impl Case {
         &self.shapes.parts()[1]
     }
 
-    pub fn y_dims(&self, layer: Layer) -> Vec<usize> {
-        let (mut dims, last) = (self.x_dims().to_vec(), self.x_dims().len() - 1);
-        match layer {
-            Layer::Matmul | Layer::Linear => dims[last] = self.product().columns,
-            Layer::Convolution => dims[1] = self.weight_dims()[0],
-            Layer::Reduce => dims[self.axis] = 1,
-            Layer::Pooling | Layer::Norm => {}
-        }
-        self.window_axes().iter().enumerate().for_each(|(i, axis)| dims[2 + i] = axis.output());
-        dims
-    }
-
     /// Weights of rank 2 make one matrix of all the rows of x.
     pub fn product(&self) -> Product {
         let (x, w) = (self.x_dims(), self.weight_dims());

@@ -2,7 +2,6 @@
 
 mod fused;
 mod geometry;
-mod roles;
 mod rules;
 mod window;
 
@@ -10,7 +9,6 @@ use anyhow::{Result, ensure};
 
 pub use fused::Fused;
 pub use geometry::Product;
-pub use roles::{Role, Signature};
 pub use window::{Window, WindowAxis};
 
 use crate::choices::Op;

@@ -30,36 +30,16 @@ impl Case {
             self.weights == Weights::Plain || op.layer().is_some_and(Layer::has_weights),
             "{op} takes no packed weights: only matmul, linear and convolution do"
         );
-        let Some(layer) = op.layer() else {
-            let is_usual = matches!(
-                (op, self.pass),
-                (_, Pass::Forward | Pass::Backward | Pass::BackwardFromOutput)
-                    | (Op::CrossEntropy, Pass::ForwardTraining)
-            );
-            ensure!(is_usual, "{op} has no {}", self.pass);
-            return Ok(());
-        };
-        self.validate_settings(layer)?;
+        let Some(layer) = op.layer() else { return Ok(()) };
+        self.validate_settings()?;
         self.validate_shapes(layer)?;
         self.validate_window(layer)?;
         ensure!(!is_too_large(&self.dims()), "the result of {op} {} is too large", self.shapes);
         Ok(())
     }
 
-    fn validate_settings(&self, layer: Layer) -> Result<()> {
+    fn validate_settings(&self) -> Result<()> {
         let Self { op, pass, fused, .. } = *self;
-        let passes = match layer {
-            Layer::Matmul | Layer::Pooling | Layer::Reduce => &[Pass::Forward, Pass::Backward][..],
-            Layer::Linear | Layer::Convolution => {
-                &[Pass::Forward, Pass::BackwardData, Pass::BackwardWeights]
-            }
-            Layer::Norm => &[Pass::Forward, Pass::ForwardTraining, Pass::Backward],
-        };
-        ensure!(
-            passes.contains(&pass),
-            "{op} has no {pass}: it has {}",
-            Vec::from_iter(passes.iter().map(Pass::to_string)).join(", ")
-        );
         ensure!(
             pass == Pass::Forward || (!fused.has_residual && fused.activation.is_none()),
             "{op} {pass} takes nothing fused but a bias"
@@ -69,7 +49,7 @@ impl Case {
         ensure!(self.values == Values::Ordinary, "{op} takes only ordinary values");
         ensure!(
             self.format == Format::Plain
-                || !matches!(op, Op::Matmul | Op::Linear | Op::LayerNorm | Op::RmsNorm),
+                || !(matches!(op, Op::Matmul | Op::Linear) || op.normalises_rows()),
             "{op} has no channel axis, so it takes only the plain format"
         );
         Ok(())

@@ -17,7 +17,7 @@ const MAX_SIZE: usize = 1_000_000;
 pub struct Sizes(pub(super) Vec<usize>);
 
 impl Sizes {
-    pub(super) fn along(&self, axis: usize) -> usize {
+    pub fn along(&self, axis: usize) -> usize {
         *self.0.get(axis).unwrap_or(&self.0[0])
     }
 }
@@ -93,9 +93,5 @@ impl WindowAxis {
     /// From the first tap to the last.
     pub(super) fn extent(&self) -> usize {
         (self.kernel - 1) * self.dilation + 1
-    }
-
-    pub fn output(&self) -> usize {
-        (self.padded() - self.extent()) / self.stride + 1
     }
 }

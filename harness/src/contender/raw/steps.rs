@@ -63,11 +63,11 @@ impl Step {
 pub fn of(engine: &Engine, workload: &Workload) -> Result<Vec<Step>> {
     let (case, inputs, outputs) = (&workload.case, workload.aliased_inputs(), &workload.outputs);
     match (case.op.family(), case.pass) {
-        (Family::Softmax { .. } | Family::Activation(_), _) => unary(engine, workload),
+        (Family::Softmax | Family::Activation, _) => unary(engine, workload),
         (Family::Layer(layer), _) => super::layers::steps(engine, workload, layer),
         (Family::Prelu, _) => Ok(vec![prelu(engine, workload)?]),
-        (Family::Arithmetic(_), Pass::Forward) => Ok(vec![binary(engine, workload)?]),
-        (Family::Arithmetic(_), _) => skip("no gradient of arithmetic"),
+        (Family::Arithmetic, Pass::Forward) => Ok(vec![binary(engine, workload)?]),
+        (Family::Arithmetic, _) => skip("no gradient of arithmetic"),
         (Family::Loss, _) => skip("no loss"),
         (Family::Concat | Family::Sum, Pass::Forward) => {
             let roles = [DNNL_ARG_DST].into_iter().chain(DNNL_ARG_MULTIPLE_SRC..);

@@ -10,6 +10,7 @@ use crate::case::Case;
 use crate::choices::{Op, Pass};
 use crate::contender::raw::describe::{Engine, MemoryDesc, PrimitiveDesc, algorithm, purpose};
 use crate::contender::raw::handle::{Handle, check};
+use crate::contender::skip;
 use crate::layer::{EPSILON, WindowAxis};
 
 /// Calls a function whose arguments start with the new descriptor's place and the engine.
@@ -179,6 +180,7 @@ pub fn norm(engine: &Engine, case: &Case, descs: &Descs) -> Result<PrimitiveDesc
     use dnnl_normalization_flags_t as Flags;
 
     let further = match (case.op, case.pass) {
+        (Op::RmsNorm, Pass::Backward) => return skip("its gradient of rms_norm is wrong"),
         (Op::RmsNorm, _) => Flags::dnnl_rms_norm,
         (Op::BatchNorm, Pass::Forward) => Flags::dnnl_use_shift | Flags::dnnl_use_global_stats,
         _ => Flags::dnnl_use_shift,

@@ -7,15 +7,16 @@ use std::ffi::c_int;
 
 use anyhow::Result;
 use onednn::Layout;
+use onednn_catalog::name::*;
 use onednn_sys::*;
 
-use binding::{Argument, Form, RESIDUAL, bind};
+use binding::{Argument, Form, bind};
 
 use super::describe::Engine;
 use super::steps::{Step, Tensor};
 use crate::choices::{Format, Op, Pass, Weights};
 use crate::contender::skip;
-use crate::layer::{Layer, Product, Role};
+use crate::layer::{Layer, Product};
 use crate::memory::Slot;
 use crate::workload::Workload;
 
@@ -28,9 +29,6 @@ pub fn steps(engine: &Engine, workload: &Workload, layer: Layer) -> Result<Vec<S
         }
         Layer::Convolution => convolution(engine, workload),
         Layer::Pooling => pooling(engine, workload),
-        Layer::Norm if (case.op, case.pass) == (Op::RmsNorm, Pass::Backward) => {
-            skip("its gradient of rms_norm is wrong")
-        }
         Layer::Norm => {
             bind(engine, arguments(workload), |descs| describe::norm(engine, case, descs))
         }
@@ -41,27 +39,28 @@ pub fn steps(engine: &Engine, workload: &Workload, layer: Layer) -> Result<Vec<S
 
 /// All the tensors of a pass as they are, each under oneDNN's name for its role.
 fn arguments(workload: &Workload) -> Vec<Argument> {
-    let argument = |slot: &Slot| Some(Argument::given(name(slot.role?), slot.clone()));
-    workload.inputs.iter().chain(&workload.outputs).filter_map(argument).collect()
+    let argument = |slot: &Slot| Argument::given(name(slot.name), slot.clone());
+    workload.inputs.iter().chain(&workload.outputs).map(argument).collect()
 }
 
-fn name(role: Role) -> c_int {
+fn name(role: Name) -> c_int {
     match role {
-        Role::X => DNNL_ARG_SRC,
-        Role::W => DNNL_ARG_WEIGHTS,
-        Role::Y => DNNL_ARG_DST,
-        Role::Bias => DNNL_ARG_BIAS,
-        Role::Residual => RESIDUAL,
-        Role::Mean => DNNL_ARG_MEAN,
-        Role::Variance => DNNL_ARG_VARIANCE,
-        Role::Scale => DNNL_ARG_SCALE,
-        Role::Shift => DNNL_ARG_SHIFT,
-        Role::Dx => DNNL_ARG_DIFF_SRC,
-        Role::Dw => DNNL_ARG_DIFF_WEIGHTS,
-        Role::Dy => DNNL_ARG_DIFF_DST,
-        Role::DBias => DNNL_ARG_DIFF_BIAS,
-        Role::DScale => DNNL_ARG_DIFF_SCALE,
-        Role::DShift => DNNL_ARG_DIFF_SHIFT,
+        X => DNNL_ARG_SRC,
+        W => DNNL_ARG_WEIGHTS,
+        Y => DNNL_ARG_DST,
+        BIAS => DNNL_ARG_BIAS,
+        RESIDUAL => binding::RESIDUAL,
+        MEAN => DNNL_ARG_MEAN,
+        VARIANCE | MEAN_SQUARE => DNNL_ARG_VARIANCE,
+        SCALE => DNNL_ARG_SCALE,
+        SHIFT => DNNL_ARG_SHIFT,
+        DX => DNNL_ARG_DIFF_SRC,
+        DW => DNNL_ARG_DIFF_WEIGHTS,
+        DY => DNNL_ARG_DIFF_DST,
+        D_BIAS => DNNL_ARG_DIFF_BIAS,
+        D_SCALE => DNNL_ARG_DIFF_SCALE,
+        D_SHIFT => DNNL_ARG_DIFF_SHIFT,
+        other => unreachable!("no layer that oneDNN runs has {other}"),
     }
 }
 
@@ -86,11 +85,11 @@ fn product(engine: &Engine, workload: &Workload, output: &Slot) -> Result<Vec<St
     let Product { batch, rows, terms, columns } = case.product();
     let is_linear = case.op == Op::Linear;
     let matrix = |slot: &Slot| {
-        let dims = match slot.role {
-            Some(Role::X | Role::Dx) => [batch, rows, terms],
-            Some(Role::W | Role::Dw) if is_linear => [batch, columns, terms],
-            Some(Role::W | Role::Dw) => [batch, terms, columns],
-            Some(Role::Bias | Role::DBias) => [batch, 1, columns],
+        let dims = match slot.name {
+            X | DX => [batch, rows, terms],
+            W | DW if is_linear => [batch, columns, terms],
+            W | DW => [batch, terms, columns],
+            BIAS | D_BIAS => [batch, 1, columns],
             _ => [batch, rows, columns],
         };
         reshaped(slot, &dims[usize::from(batch == 1)..])
@@ -98,23 +97,21 @@ fn product(engine: &Engine, workload: &Workload, output: &Slot) -> Result<Vec<St
     let input =
         |role| matrix(workload.input(role).expect("the pass has the factors of its outputs"));
     // Each factor, and whether it is transposed.
-    let factors = match output.role {
-        Some(Role::Y) => [(Role::X, false), (Role::W, is_linear)],
-        Some(Role::Dx) => [(Role::Dy, false), (Role::W, !is_linear)],
-        Some(Role::Dw) if is_linear => [(Role::Dy, true), (Role::X, false)],
-        Some(Role::Dw) => [(Role::X, true), (Role::Dy, false)],
-        _ => return reduce(engine, Op::ReduceSum, &input(Role::Dy)?, &matrix(output)?),
+    let factors = match output.name {
+        Y => [(X, false), (W, is_linear)],
+        DX => [(DY, false), (W, !is_linear)],
+        DW if is_linear => [(DY, true), (X, false)],
+        DW => [(X, true), (DY, false)],
+        _ => return reduce(engine, Op::ReduceSum, &input(DY)?, &matrix(output)?),
     };
     let mut arguments = vec![Argument::given(DNNL_ARG_DST, matrix(output)?)];
     for (name, (role, is_transposed)) in [DNNL_ARG_SRC, DNNL_ARG_WEIGHTS].into_iter().zip(factors) {
         let slot = if is_transposed { transposed(input(role)?) } else { input(role) }?;
-        let is_packed = (role, case.weights) == (Role::W, Weights::Packed);
+        let is_packed = (role, case.weights) == (W, Weights::Packed);
         let form = if is_packed { Form::Packed } else { Form::Given };
         arguments.push(Argument { name, slot, form });
     }
-    for role in
-        [Role::Bias, Role::Residual].into_iter().filter(|&role| workload.input(role).is_some())
-    {
+    for role in [BIAS, RESIDUAL].into_iter().filter(|&role| workload.input(role).is_some()) {
         arguments.push(Argument::given(name(role), input(role)?));
     }
     bind(engine, arguments, |descs| describe::matmul(engine, case, descs))
@@ -125,15 +122,15 @@ fn convolution(engine: &Engine, workload: &Workload) -> Result<Vec<Step>> {
     let (case, mut arguments) = (&workload.case, arguments(workload));
     let (groups, w) = (case.groups(), case.weight_dims());
     for Argument { slot, form, .. } in &mut arguments {
-        let is_weights = matches!(slot.role, Some(Role::W | Role::Dw));
+        let is_weights = matches!(slot.name, W | DW);
         if is_weights && groups > 1 {
             *slot = reshaped(slot, &[&[groups, w[0] / groups], &w[1..]].concat())?;
         }
-        *form = match slot.role {
-            Some(Role::W) if case.weights == Weights::Packed => Form::Packed,
-            Some(Role::Bias | Role::DBias) => Form::Given,
+        *form = match slot.name {
+            W if case.weights == Weights::Packed => Form::Packed,
+            BIAS | D_BIAS => Form::Given,
             _ if !is_weights && case.format == Format::ChannelsLast => Form::Given,
-            Some(Role::Y | Role::Dx | Role::Dw) => Form::ChosenOutput,
+            Y | DX | DW => Form::ChosenOutput,
             _ => Form::ChosenInput,
         };
     }

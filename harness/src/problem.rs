@@ -1,0 +1,121 @@
+//! A case as the catalog describes it, and the type and format of each of its tensors.
+
+use onednn::DataType;
+use onednn_catalog::name::*;
+use onednn_catalog::{Contents, Problem, Settings};
+
+use crate::case::Case;
+use crate::choices::{ELU_ALPHA, Family, Format, LEAKY_SLOPE, Mask, Op, Pass, Request};
+use crate::layer::{EPSILON, Layer};
+
+impl Case {
+    /// The shapes and the window must have been validated.
+    pub fn problem(&self) -> Problem {
+        let name = match (self.op, self.fused.activation) {
+            (Op::GlobalAveragePool, _) => Op::AveragePool.to_string(),
+            (op, Some(activation)) => format!("{op}+{activation}"),
+            (op, None) => op.to_string(),
+        };
+        let dims = self.input_dims().into_iter().map(|(name, dims)| (name.to_string(), dims));
+        let values = self.numbers().into_iter().map(|(name, list)| (name.to_owned(), list));
+        let settings = Settings { values: values.collect(), dims: dims.collect() };
+        Problem::named(&name, &settings).expect("the catalog has each operator of the harness")
+    }
+
+    /// The catalog reads only the settings that the operator has.
+    fn numbers(&self) -> Vec<(&'static str, Vec<f64>)> {
+        let mut numbers = vec![
+            ("axis", vec![self.axis as f64]),
+            ("axes", vec![self.axis as f64]),
+            ("keep_dims", vec![]),
+            ("temperature", vec![self.temperature]),
+            ("a", vec![if self.op == Op::Elu { ELU_ALPHA } else { LEAKY_SLOPE }]),
+            ("epsilon", vec![EPSILON]),
+            ("groups", vec![self.groups() as f64]),
+        ];
+        numbers.extend(self.causal_offset().map(|offset| ("causal", vec![offset as f64])));
+        for (name, sizes) in self.window.given() {
+            let spatial_axes = 0..self.x_dims().len() - 2;
+            numbers.push((name, spatial_axes.map(|axis| sizes.along(axis) as f64).collect()));
+        }
+        numbers
+    }
+
+    /// The dims of the forward inputs. Of a bias or a parameter the catalog asks only whether there is one.
+    fn input_dims(&self) -> Vec<(Name, Vec<usize>)> {
+        let (x, parts) = (self.x_dims(), self.shapes.parts());
+        let names = match self.op.layer().is_some_and(Layer::has_weights) {
+            true => vec![X, W],
+            false => X.each(parts.len()).collect(),
+        };
+        let mut inputs = Vec::from_iter(names.into_iter().zip(parts.iter().cloned()));
+        match self.op.family() {
+            Family::Softmax => inputs.extend(self.held_dims()),
+            Family::Prelu => inputs.push((SLOPE, vec![x[self.axis]])),
+            Family::Layer(Layer::Norm) => inputs.extend([(SCALE, vec![]), (SHIFT, vec![])]),
+            _ => {
+                inputs.extend(self.fused.has_bias.then(|| (BIAS, vec![self.weight_dims()[0]])));
+                inputs.extend(self.fused.has_residual.then(|| (RESIDUAL, vec![])));
+            }
+        }
+        inputs
+    }
+
+    /// A softmax's bias is shared along the first axis, and its broadcast mask along all but its own.
+    fn held_dims(&self) -> impl Iterator<Item = (Name, Vec<usize>)> {
+        let x = self.x_dims();
+        let shared_below = |end: usize| {
+            let own = |axis| if axis < end && axis != self.axis { 1 } else { x[axis] };
+            Vec::from_iter((0..x.len()).map(own))
+        };
+        let lanes = [&x[..self.axis], &x[self.axis + 1..]].concat();
+        let limit = match self.mask {
+            Mask::None => None,
+            Mask::Full => Some((MASK, x.to_vec())),
+            Mask::Broadcast => Some((MASK, shared_below(x.len()))),
+            Mask::Lengths => Some((LENGTHS, lanes.clone())),
+        };
+        let bias = self.attention.has_bias.then(|| (BIAS, shared_below(1)));
+        let temperatures = self.attention.has_temperatures.then_some((TEMPERATURES, lanes));
+        [limit, bias, temperatures].into_iter().flatten()
+    }
+
+    /// The crate's name for the pass, unless it runs in place.
+    pub fn ordinary_pass(&self, pass: Pass) -> onednn::Pass {
+        match pass {
+            Pass::Forward => onednn::Pass::Forward,
+            Pass::Backward if self.op.is_softmax() => onednn::Pass::BackwardFromOutput,
+            Pass::Backward => onednn::Pass::Backward,
+            Pass::BackwardFromOutput => onednn::Pass::BackwardFromOutput,
+            Pass::ForwardTraining => onednn::Pass::ForwardTraining,
+            Pass::BackwardData => onednn::Pass::BackwardData,
+            Pass::BackwardWeights => onednn::Pass::BackwardWeights,
+        }
+    }
+
+    /// The pass that is timed.
+    pub fn timed_pass(&self) -> onednn::Pass {
+        let pass = self.ordinary_pass(self.pass);
+        if self.request == Request::InPlace { pass.in_place() } else { pass }
+    }
+
+    /// A norm's parameters and statistics are f32 in every case, as in training with mixed types.
+    pub fn type_of(&self, name: Name, contents: Contents) -> DataType {
+        match name.primal().kind() {
+            Y => self.to_element.unwrap_or(self.element).into(),
+            TEMPERATURES | SCALE | SHIFT | MEAN | VARIANCE | MEAN_SQUARE => DataType::F32,
+            _ => contents.types().first().copied().unwrap_or(self.element.into()),
+        }
+    }
+
+    /// Only the data takes the case's format, and not a scalar or an operand that broadcasts.
+    pub fn format_of(&self, name: Name, dims: &[usize]) -> Format {
+        match name.primal().kind() {
+            _ if dims.is_empty() => Format::Plain,
+            X if self.op.is_arithmetic() && dims != self.dims() => Format::Plain,
+            Y => self.to_format.unwrap_or(self.format),
+            X | RESIDUAL => self.format,
+            _ => Format::Plain,
+        }
+    }
+}
