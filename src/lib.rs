@@ -1,13 +1,11 @@
-//! Softmax, activations and concat, forward and backward, on [oneDNN](https://uxlfoundation.github.io/oneDNN/).
+//! Neural-network operators for the CPU, forward and backward, on [oneDNN](https://uxlfoundation.github.io/oneDNN/).
 //!
 //! ```
-//! use onednn::{Softmax, TensorMut, TensorRef};
+//! use onednn::{Softmax, Tensor};
 //!
-//! let (logits, mut probabilities) = ([1.0_f32; 8], [0.0_f32; 8]);
-//! let x = TensorRef::new(&logits, &[2, 4])?;
-//! let mut y = TensorMut::new(&mut probabilities, &[2, 4])?;
-//! Softmax::new(-1).forward(&x, &mut y)?;
-//! assert_eq!(probabilities, [0.25; 8]);
+//! let logits = Tensor::from_vec(vec![1.0_f32; 8], &[2, 4])?;
+//! let probabilities = Softmax::new(-1).apply(&logits)?;
+//! assert_eq!(probabilities.as_slice::<f32>()?, [0.25; 8]);
 //! # Ok::<(), onednn::Error>(())
 //! ```
 //!
@@ -95,6 +93,7 @@ mod tensor;
 #[doc = include_str!("../docs/memory-formats.md")]
 #[doc = include_str!("../docs/contexts.md")]
 #[cfg_attr(feature = "layers", doc = include_str!("../docs/layers.md"))]
+#[cfg_attr(feature = "layers", doc = include_str!("../docs/tutorial.md"))]
 #[cfg_attr(feature = "ndarray", doc = include_str!("../docs/ndarray.md"))]
 #[cfg_attr(all(feature = "rayon", not(onednn_installed)), doc = include_str!("../docs/threads.md"))]
 struct Manual;
