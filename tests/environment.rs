@@ -7,7 +7,7 @@ use onednn_test_support::process::isolated_under;
 
 fn settings_after_a_call() -> String {
     let x = TensorRef::new(&[1.0_f32], &[1]).unwrap();
-    match Softmax::new(0).apply(&x).and_then(|_| Context::global()) {
+    match Softmax::new(0).apply(x).and_then(|_| Context::global()) {
         Ok(context) => {
             let stats = context.stats();
             format!("{}, {} of {}", context.backend(), stats.len, stats.capacity)

@@ -85,9 +85,13 @@ impl Description for Activation {
             return inputs[&X].iter().map(|x| value(*self, x)).collect();
         }
         let dy = inputs[&DY].iter();
+        // Relu stops even a dy that is not finite.
+        let times = |dy: f64, slope| if (*self, slope) == (Relu, 0.0) { 0.0 } else { dy * slope };
         match inputs.get(&Y) {
-            Some(y) => zip(y.iter(), dy).map(|(y, dy)| dy * slope_from_output(*self, y)).collect(),
-            None => zip(inputs[&X].iter(), dy).map(|(x, dy)| dy * slope(*self, x)).collect(),
+            Some(y) => {
+                zip(y.iter(), dy).map(|(y, dy)| times(dy, slope_from_output(*self, y))).collect()
+            }
+            None => zip(inputs[&X].iter(), dy).map(|(x, dy)| times(dy, slope(*self, x))).collect(),
         }
     }
 }

@@ -7,12 +7,13 @@ use std::iter::zip;
 use std::ptr;
 
 use onednn::{Activation, Backend, DataType, Layout, Pass, TensorRef};
+use onednn_catalog::array::for_each_index;
+use onednn_catalog::name::{BIAS, LENGTHS, MASK, TEMPERATURES};
+use onednn_catalog::{Function, Joining, Op, Random, Reduction, Source};
 use onednn_rs::*;
-use onednn_test_support::array::for_each_index;
 use onednn_test_support::contexts::shared_context;
 use onednn_test_support::guarded::{Edge, GuardedScratch};
-use onednn_test_support::operators::{Case, Fixture, Function, Op, Reduction, Request, generator};
-use onednn_test_support::random::Random;
+use onednn_test_support::operators::{Case, Fixture, Fixtures, Request, generator};
 
 #[global_allocator]
 static ALLOCATOR: GuardedScratch = GuardedScratch;
@@ -25,12 +26,11 @@ libfuzzer_sys::fuzz_target!(|script: &[u8]| {
         (Backend::OneDnn, ONEDNN_RS_BACKEND_ONEDNN),
         (Backend::Native, ONEDNN_RS_BACKEND_NATIVE),
     ]);
-    let mut case = generator::case(random);
-    case.inputs.iter_mut().chain(&mut case.outputs).for_each(|each| each.edge = Some(Edge::End));
+    let case = generator::case(random).guarded(Edge::End);
     println!("on {backend}, {case:?}");
 
-    let (inputs, mut outputs, _) = case.fixtures();
-    let mut call = Call::new(&case, &inputs, &mut outputs);
+    let mut fixtures = case.fixtures();
+    let mut call = Call::new(&case, &mut fixtures);
     let struct_size = size_of::<onednn_rs_settings>();
     let settings =
         onednn_rs_settings { struct_size, backend: number, threads: 3, cache_capacity: 1 };
@@ -38,7 +38,7 @@ libfuzzer_sys::fuzz_target!(|script: &[u8]| {
     // SAFETY: both pointers lead to locals.
     assert_eq!(unsafe { onednn_rs_context_new(&settings, &mut context) }, ONEDNN_RS_OK);
     call.op.context = context;
-    check(Trial { case, backend, call, outputs }, random);
+    check(Trial { case, backend, call, outputs: fixtures.outputs }, random);
     // SAFETY: the context was made above, and the call is over.
     unsafe { onednn_rs_context_free(context) };
 });
@@ -51,8 +51,8 @@ struct Trial {
 }
 
 fn matches_rust(Trial { case, backend, call, outputs }: Trial, _: &mut Random) {
-    let (inputs, mut expected, _) = case.fixtures();
-    let outcome = case.run(shared_context(backend), &inputs, &mut expected);
+    let Fixtures { inputs, outputs: mut expected, .. } = case.fixtures();
+    let outcome = case.run_as(&case.problem.op, shared_context(backend), &inputs, &mut expected);
     assert_eq!(call.run(), if outcome.is_ok() { ONEDNN_RS_OK } else { ONEDNN_RS_UNSUPPORTED });
     assert!(zip(outputs, expected).all(|(found, expected)| found.0.bytes() == expected.0.bytes()));
 }
@@ -174,17 +174,17 @@ impl Tensor {
 struct Call {
     op: onednn_rs_op,
     pass: onednn_rs_pass,
-    operator: Op,
+    case: Case,
     /// The inputs, then those that a softmax holds, then the outputs.
     tensors: Vec<Tensor>,
     output_count: usize,
 }
 
 impl Call {
-    fn new(case: &Case, inputs: &[Fixture], outputs: &mut [(Fixture, Request)]) -> Self {
-        let mut tensors =
-            Vec::from_iter(inputs.iter().map(|input| Tensor::new(input.view(), None)));
-        let replaced = case.op.replaced(case.pass);
+    fn new(case: &Case, Fixtures { inputs, outputs, .. }: &mut Fixtures) -> Self {
+        let read = case.problem.inputs(case.pass).into_iter().filter_map(|it| inputs.get(&it.name));
+        let mut tensors = Vec::from_iter(read.map(|input| Tensor::new(input.view(), None)));
+        let replaced = case.problem.op.replaced(case.pass);
         for (index, (output, request)) in outputs.iter_mut().enumerate() {
             let output = output.view_mut();
             let request = match (replaced.filter(|_| index == 0), request) {
@@ -205,9 +205,9 @@ impl Call {
             _ => ONEDNN_RS_BACKWARD_FROM_OUTPUT,
         };
         Self {
-            op: op(&case.op),
+            op: op(&case.problem.op),
             pass,
-            operator: case.op.clone(),
+            case: case.clone(),
             tensors,
             output_count: outputs.len(),
         }
@@ -219,20 +219,15 @@ impl Call {
         let output =
             |each: &Tensor| onednn_rs_output { tensor: each.c, request: each.request.unwrap() };
         let outputs = Vec::from_iter(written.iter().map(output));
-        let mut count = inputs.len();
-        let mut take_last = |is_held: bool| {
-            count -= usize::from(is_held);
-            if is_held { &raw const inputs[count] } else { ptr::null() }
-        };
-        match &self.operator {
-            Op::Softmax(softmax) => {
-                op.temperatures = take_last(softmax.temperatures.is_some());
-                op.lengths = take_last(softmax.limit.lengths().is_some());
-                op.mask = take_last(softmax.limit.mask().is_some());
-                op.bias = take_last(softmax.bias.is_some() && self.pass == ONEDNN_RS_FORWARD);
-            }
-            Op::Loss(loss) => op.ignored_label = &loss.ignored,
-            _ => {}
+        let operands = self.case.problem.inputs(self.case.pass);
+        let count = operands.iter().filter(|input| input.source != Source::Held).count();
+        [op.bias, op.mask, op.lengths, op.temperatures] =
+            [BIAS, MASK, LENGTHS, TEMPERATURES].map(|name| {
+                let position = operands.iter().position(|input| input.name == name);
+                position.map_or(ptr::null(), |position| &raw const inputs[position])
+            });
+        if let Op::Loss(loss) = &self.case.problem.op {
+            op.ignored_label = &loss.ignored;
         }
         // SAFETY: each tensor lies in a live fixture, or is spoilt in a way that the ABI promises
         // to refuse. The message is a C string of this thread's.
@@ -254,46 +249,48 @@ impl Call {
 }
 
 fn op(op: &Op) -> onednn_rs_op {
-    let (mut alpha, mut temperature) = (0.0, 1.0);
-    let (kind, axis) = match *op {
-        Op::Softmax(softmax) => {
-            temperature = softmax.temperature;
-            (if softmax.is_log { ONEDNN_RS_LOG_SOFTMAX } else { ONEDNN_RS_SOFTMAX }, softmax.axis)
-        }
-        Op::Arithmetic(arithmetic) => (arithmetic_kind(arithmetic.function), 0),
-        Op::Loss(loss) => (ONEDNN_RS_CROSS_ENTROPY, loss.axis),
-        Op::Activation(activation) => {
-            if let Activation::LeakyRelu(given) | Activation::Elu(given) = activation {
-                alpha = given;
-            }
-            (activation_kind(activation), 0)
-        }
-        Op::Prelu(_) => (ONEDNN_RS_PRELU, 0),
-        Op::Concat(axis, _) => (ONEDNN_RS_CONCAT, axis),
-        Op::Split(axis, _) => (ONEDNN_RS_SPLIT, axis),
-        Op::Stack(axis) => (ONEDNN_RS_STACK, axis),
-        Op::Sum(_) => (ONEDNN_RS_SUM, 0),
-        Op::Reorder => (ONEDNN_RS_REORDER, 0),
+    let struct_size = size_of::<onednn_rs_op>();
+    let along = |kind, axis: isize| onednn_rs_op {
+        struct_size,
+        kind,
+        axis: axis as i32,
+        temperature: 1.0,
+        ..Default::default()
     };
-    let (struct_size, axis) = (size_of::<onednn_rs_op>(), axis as i32);
-    let mut described =
-        onednn_rs_op { struct_size, kind, axis, alpha, temperature, ..Default::default() };
-    match *op {
-        Op::Softmax(softmax) => {
-            (described.is_causal, described.causal_offset) =
-                softmax.causal.map_or((0, 0), |offset| (1, offset));
-        }
-        Op::Loss(loss) => {
-            described.smoothing = loss.smoothing;
-            described.reduction = match loss.reduction {
+    match op {
+        Op::Softmax(softmax) => onednn_rs_op {
+            temperature: softmax.temperature,
+            is_causal: softmax.causal.is_some().into(),
+            causal_offset: softmax.causal.unwrap_or(0),
+            ..along(
+                if softmax.is_log { ONEDNN_RS_LOG_SOFTMAX } else { ONEDNN_RS_SOFTMAX },
+                softmax.axis,
+            )
+        },
+        Op::Loss(loss) => onednn_rs_op {
+            smoothing: loss.smoothing,
+            reduction: match loss.reduction {
                 Reduction::Mean => ONEDNN_RS_REDUCE_MEAN,
                 Reduction::Sum => ONEDNN_RS_REDUCE_SUM,
                 Reduction::PerLane => ONEDNN_RS_REDUCE_NONE,
-            };
+            },
+            ..along(ONEDNN_RS_CROSS_ENTROPY, loss.axis)
+        },
+        &Op::Activation(activation @ (Activation::LeakyRelu(alpha) | Activation::Elu(alpha))) => {
+            onednn_rs_op { alpha, ..along(activation_kind(activation), 0) }
         }
-        _ => {}
+        Op::Activation(activation) => along(activation_kind(*activation), 0),
+        Op::Arithmetic(arithmetic) => along(arithmetic_kind(arithmetic.function), 0),
+        Op::Prelu(_) => along(ONEDNN_RS_PRELU, 0),
+        Op::Concat(concat) => match concat.joining {
+            Joining::Concat => along(ONEDNN_RS_CONCAT, concat.axis),
+            Joining::Split => along(ONEDNN_RS_SPLIT, concat.axis),
+            Joining::Stack => along(ONEDNN_RS_STACK, concat.axis),
+        },
+        Op::Sum(_) => along(ONEDNN_RS_SUM, 0),
+        Op::Reorder => along(ONEDNN_RS_REORDER, 0),
+        other => panic!("{other:?} has no kind"),
     }
-    described
 }
 
 fn arithmetic_kind(function: Function) -> onednn_rs_kind {

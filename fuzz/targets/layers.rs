@@ -1,10 +1,10 @@
 //! Runs layers between protected pages, as primitives and by their operators, and compares them with the reference.
 #![no_main]
 
+use onednn_catalog::Random;
 use onednn_test_support::guarded::GuardedScratch;
 use onednn_test_support::layers::call::layer_call_is_right;
 use onednn_test_support::layers::primitive::layer_is_refused_or_right;
-use onednn_test_support::random::Random;
 use onednn_test_support::seeds::Tally;
 
 #[global_allocator]

@@ -1,9 +1,9 @@
 //! Calls operators between protected pages, and compares them with the reference.
 #![no_main]
 
+use onednn_catalog::Random;
 use onednn_test_support::guarded::GuardedScratch;
 use onednn_test_support::operators::generator::{call_is_right, flawed_call_is_refused};
-use onednn_test_support::random::Random;
 use onednn_test_support::seeds::Tally;
 
 #[global_allocator]

@@ -1,12 +1,12 @@
 //! Creates and runs primitives between protected pages, and compares them with the reference.
 #![no_main]
 
+use onednn_catalog::Random;
 use onednn_test_support::guarded::GuardedScratch;
 use onednn_test_support::primitive::generator::{
     mismatched_argument_is_refused, operation_is_refused_or_right,
     vast_operation_is_refused_or_created,
 };
-use onednn_test_support::random::Random;
 use onednn_test_support::seeds::Tally;
 
 #[global_allocator]

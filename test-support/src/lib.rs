@@ -2,7 +2,6 @@
 #![allow(missing_docs, reason = "only tests call these items, whose names mostly say enough")]
 
 pub mod allocations;
-pub mod array;
 #[cfg(feature = "safe-api")]
 pub mod contexts;
 #[cfg(feature = "safe-api")]
@@ -18,6 +17,5 @@ pub mod pages;
 #[cfg(feature = "safe-api")]
 pub mod primitive;
 pub mod process;
-pub mod random;
+#[cfg(feature = "safe-api")]
 pub mod seeds;
-pub mod softmax;

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::env;
 
+use onednn_catalog::Random;
+
 use crate::notice::not_checked;
-use crate::random::Random;
 
 /// For each family, the cases that were accepted and those that were drawn.
 #[derive(Default)]

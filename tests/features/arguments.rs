@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use ndarray::{Array1, array, s};
 use onednn::{
-    Activation, Arithmetic, Backend, Concat, CrossEntropy, DataType, Error, Format, Input, Layout,
-    Operator, Output, Pass, Prelu, Reorder, Result, Setting, Softmax, Split, Sum, Tensor,
-    TensorMut, TensorRef, bf16,
+    Activation, Arithmetic, Backend, Concat, DataType, Error, Format, Input, Layout, Operator,
+    Output, Pass, Prelu, Reorder, Result, Setting, Softmax, Split, Sum, Tensor, TensorRef, bf16,
 };
 use onednn_test_support::contexts::{BACKENDS, context};
 
@@ -116,12 +115,6 @@ fn a_bare_number_never_selects_the_f64_code() -> Result<()> {
     let plan = multiply.plan(Pass::Forward, &inputs, &[(&mut y).into()])?;
     plan.run(&inputs, &mut [(&mut y).into()])?;
     assert_eq!(y, [-1.5, 1.5]);
-
-    let (logits, labels) = (TensorRef::new(&x, &[1, 2])?, [0]);
-    let inputs = [logits, labels.tensor()?, 1.0.tensor()?];
-    let outputs = [TensorMut::new(&mut y, &[1, 2])?.into()];
-    let plan = CrossEntropy::new(1).plan(Pass::Backward, &inputs, &outputs)?;
-    assert!(!plan.reason().contains("f64"), "{plan:?}");
     Ok(())
 }
 
@@ -136,17 +129,12 @@ fn a_bare_number_keeps_its_digits_beside_f64_or_integers() -> Result<()> {
 }
 
 #[test]
-fn u32_serves_as_lengths_labels_and_copies() -> Result<()> {
+fn u32_serves_as_lengths_and_copies() -> Result<()> {
     let x = Tensor::from_vec(vec![0.0_f32, 1.0, 2.0, 3.0], &[2, 2])?;
     let rows = Softmax::new(1);
     let by_i32 = rows.lengths(&[1, 2]).apply(&x)?;
     assert_eq!(rows.lengths(&[1_u32, 2]).apply(&x)?.as_slice::<f32>()?, by_i32.as_slice::<f32>()?);
     assert!(rows.lengths(&[u32::MAX]).apply(&x).unwrap_err().to_string().contains("4294967295"));
-
-    let loss = CrossEntropy::new(1).per_lane().ignoring(u32::MAX.into());
-    let by_i64 = loss.apply(&x, [1, i64::from(u32::MAX)])?;
-    assert_eq!(loss.apply(&x, [1, u32::MAX])?.as_slice::<f32>()?, by_i64.as_slice::<f32>()?);
-    assert!(loss.apply(&x, [0, 2_u32]).is_err());
 
     for backend in BACKENDS {
         let joined = Concat::new(0).context(&context(backend, 1)).apply(&[[u32::MAX], [1]])?;

@@ -111,7 +111,7 @@ fn values_print_as_those_of_an_array() -> Result<()> {
     let cube = cube();
     let layout = Layout::new(cube.shape(), Format::Blocked8)?;
     let blocked =
-        Reorder::new().context(&context(1)).apply(&cube.tensor()?, layout, DataType::I64)?;
+        Reorder::new().context(&context(1)).apply(cube.tensor()?, layout, DataType::I64)?;
     assert_eq!(blocked.to_string(), cube.to_string());
     Ok(())
 }

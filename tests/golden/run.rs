@@ -4,7 +4,7 @@ use onednn::{
     Activation, Arithmetic, Concat, Context, CrossEntropy, DataType, Prelu, Result, Softmax, Split,
     Sum, Tensor,
 };
-use onednn_test_support::operators::Function;
+use onednn_catalog::Function;
 
 use crate::case::{Array, Arrays, Case};
 

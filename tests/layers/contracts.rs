@@ -2,18 +2,18 @@
 
 use onednn::DataType::{F32, F64, I8};
 use onednn::primitive::PoolingAlgorithm::{AverageWithPadding, Max};
-use onednn::primitive::Role::{Bias, DiffWeights, Dst, Mean, Variance, Weights};
+use onednn::primitive::Role::{Bias, DiffWeights, Dst, Weights};
 use onednn::primitive::{
     Attributes, Binary, Eltwise, Normalization, Operation, PostOp, Reduction, Window,
 };
-use onednn_test_support::layers::call::LayerCall;
+use onednn_catalog::{Fold, Pool, Problem, Slide};
+use onednn_test_support::layers::call::check_each_pass;
 use onednn_test_support::layers::primitive::LayerCase;
-use onednn_test_support::layers::problem::{Layer, Over, Problem, Slide};
 use onednn_test_support::operators::Arrangement;
-use onednn_test_support::primitive::{describe, row_major, strided, tagged, typed};
+use onednn_test_support::primitive::{describe, row_major, strided, typed};
 
-const NORMS: [Normalization; 3] =
-    [Normalization::batch(1e-5), Normalization::layer(1e-5), Normalization::rms(1e-5)];
+const BATCH_NORM: Normalization = Normalization::batch(1e-5);
+const LAYER_NORM: Normalization = Normalization::layer(1e-5);
 
 #[track_caller]
 pub fn assert_refused(cause: &str, operation: &Operation) {
@@ -34,43 +34,6 @@ fn pooling(x: &[usize], y: &[usize], kernel: &[usize], window: Window) -> Operat
 }
 
 #[test]
-fn a_norm_above_rank_5_is_refused_as_a_primitive_and_merged_by_the_operator() {
-    let dims = [2, 3, 2, 2, 2, 3];
-    for norm in NORMS {
-        let x = row_major(&dims);
-        assert_refused("rank 6", &Operation::normalization_forward(norm, &x, &x));
-    }
-    for over in [Over::Batch, Over::Layer(1), Over::Rms(2)] {
-        LayerCall::check_each_pass(&Problem::norm(over, &dims), &Arrangement::plain());
-    }
-}
-
-#[test]
-fn a_norm_with_gaps_or_two_layouts_is_refused() {
-    let (rows, columns) = (row_major(&[4, 8]), tagged(&[4, 8], "ba"));
-    let gapped = strided(&[4, 8], &[9, 1]);
-    for norm in NORMS {
-        assert_refused("has gaps", &Operation::normalization_forward(norm, &gapped, &gapped));
-        assert_refused("laid out as", &Operation::normalization_forward(norm, &rows, &columns));
-        let frozen = norm.given_statistics();
-        assert_refused(
-            "laid out as",
-            &Operation::normalization_backward(frozen, &rows, &columns, &rows),
-        );
-    }
-}
-
-#[test]
-fn the_statistics_follow_from_the_source() {
-    let x = tagged(&[2, 3, 4], "bac");
-    for (norm, dims) in NORMS.into_iter().zip([&[3][..], &[2, 3], &[2, 3]]) {
-        let desc = describe(&Operation::normalization_forward(norm.training(), &x, &x)).unwrap();
-        assert_eq!(desc.desc(Variance), Some(&row_major(dims)));
-        assert_eq!(desc.desc(Mean).is_none(), norm == NORMS[2]);
-    }
-}
-
-#[test]
 fn a_bias_with_a_stride_is_refused_as_a_primitive_and_copied_by_the_operator() {
     let (x, w, bias) = (row_major(&[1, 2, 3]), row_major(&[2, 2, 1]), strided(&[2], &[3]));
     let window = Window::default();
@@ -81,7 +44,7 @@ fn a_bias_with_a_stride_is_refused_as_a_primitive_and_copied_by_the_operator() {
     assert_refused("has gaps", &Operation::matmul(&square, &square, Some(&bias), &square));
 
     let problem = Problem::convolution(&[1, 2, 3], 5, 1, &[Slide::new(1, 1, 0)]);
-    LayerCall::check_each_pass(&problem, &Arrangement::gapped());
+    check_each_pass(&problem, &Arrangement::gapped());
 }
 
 #[test]
@@ -95,18 +58,19 @@ fn a_pooling_of_two_ranks_or_with_no_kernel_is_refused() {
 #[test]
 fn the_gradient_of_a_pooling_goes_into_no_gaps_but_by_the_operator() {
     let (dy, dx) = (row_major(&[1, 2, 2]), strided(&[1, 2, 4], &[10, 5, 1]));
-    for algorithm in [Max, AverageWithPadding] {
+    for (algorithm, pool) in [(Max, Pool::Max), (AverageWithPadding, Pool::AverageWithPadding)] {
         let window = Window::default().stride(&[2]);
         assert_refused("has gaps", &Operation::pooling_backward(algorithm, &dy, &dx, &[2], window));
-        let problem = Problem::pooling(algorithm, &[1, 2, 4], &[Slide::new(2, 2, 0)]);
-        LayerCall::check_each_pass(&problem, &Arrangement::gapped());
+        let problem = Problem::pooling(pool, &[1, 2, 4], &[Slide::new(2, 2, 0)]);
+        check_each_pass(&problem, &Arrangement::gapped());
     }
 }
 
 #[test]
 fn a_post_op_must_suit_its_layer_and_its_tensor_the_output() {
     let (x, one, window) = (row_major(&[1, 4, 4]), row_major(&[1, 4, 1]), Window::default());
-    let [batch, layer, _] = NORMS.map(|norm| Operation::normalization_forward(norm, &x, &x));
+    let [batch, layer] =
+        [BATCH_NORM, LAYER_NORM].map(|norm| Operation::normalization_forward(norm, &x, &x));
     let pool = pooling(&[1, 4, 4], &[1, 4, 4], &[1], window);
     for operation in [
         &Operation::matmul(&x, &x, None, &x),
@@ -126,7 +90,7 @@ fn a_post_op_must_suit_its_layer_and_its_tensor_the_output() {
     for backward in [
         Operation::convolution_backward_data(&x, &row_major(&[4, 4, 1]), &x, window),
         Operation::pooling_backward(Max, &x, &x, &[1], window),
-        Operation::normalization_backward(NORMS[0], &x, &x, &x),
+        Operation::normalization_backward(BATCH_NORM, &x, &x, &x),
     ] {
         assert_refused("takes no post-ops", &with(&backward, relu.clone()));
     }
@@ -154,11 +118,10 @@ fn a_sum_of_nothing_is_written_or_refused() {
     let no_images = Problem::convolution(&[0, 2, 5], 3, 1, &[Slide::new(3, 1, 1)]);
     let only_padding = Problem::convolution(&[2, 2, 0], 3, 1, &[Slide::new(2, 1, 2)]);
     let no_terms = Problem::matmul(&[3, 0], &[0, 4]);
-    let no_elements =
-        Problem { layer: Layer::Reduce(Reduction::Sum), x: vec![3, 0], y: vec![3, 1] };
+    let no_elements = Problem::reduction(Fold::Sum, &[3, 0], &[1]);
     for problem in [&no_channels, &no_images, &only_padding, &no_terms, &no_elements] {
-        LayerCall::check_each_pass(problem, &Arrangement::plain());
-        let tag = &"abc"[..problem.x.len()];
+        check_each_pass(problem, &Arrangement::plain());
+        let tag = &"abc"[..problem.dims.len()];
         assert_eq!(LayerCase::new(problem.clone(), Dst, tag).check().implementation(), "none");
     }
     LayerCase::new(no_images, DiffWeights, "abc").check();
@@ -169,7 +132,7 @@ fn a_sum_of_nothing_is_written_or_refused() {
         assert_refused("of empty inputs, with a bias", &biased.operation());
     }
     let x = row_major(&[0, 3]);
-    let training = Operation::normalization_forward(NORMS[0].training(), &x, &x);
+    let training = Operation::normalization_forward(BATCH_NORM.training(), &x, &x);
     assert_refused("the mean of no elements", &training);
     assert_refused(
         "of no elements",
@@ -181,8 +144,7 @@ fn a_sum_of_nothing_is_written_or_refused() {
 fn a_reduction_of_nothing_is_refused_as_a_primitive_and_copied_by_the_operator() {
     let x = row_major(&[3, 1]);
     assert_refused("along no axis", &Operation::reduction(Reduction::Sum, &x, &x));
-    let problem = Problem { layer: Layer::Reduce(Reduction::Max), x: vec![3, 1], y: vec![3, 1] };
-    LayerCall::check_each_pass(&problem, &Arrangement::plain());
+    check_each_pass(&Problem::reduction(Fold::Max, &[3, 1], &[1]), &Arrangement::plain());
 }
 
 #[test]
@@ -190,7 +152,7 @@ fn f64_and_integers_are_refused_by_name() {
     for (data_type, cause) in [(F64, "is f64"), (I8, "the layers take f32, bf16 and f16")] {
         let x = typed(&[4, 4], data_type, "ab");
         assert_refused(cause, &Operation::matmul(&x, &x, None, &x));
-        assert_refused(cause, &Operation::normalization_forward(NORMS[1], &x, &x));
+        assert_refused(cause, &Operation::normalization_forward(LAYER_NORM, &x, &x));
     }
 }
 

@@ -1,22 +1,20 @@
 //! Cases in which oneDNN has crashed, or has given a wrong result.
 
 use onednn::DataType::{Bf16, F16, F32};
-use onednn::primitive::PoolingAlgorithm::{AverageWithPadding, Max};
 use onednn::primitive::Role::{DiffDst, DiffSrc, DiffWeights, Dst, Src, Weights, Workspace};
-use onednn::primitive::{Argument, Binary, Memory, Normalization, Operation, PostOp};
+use onednn::primitive::{Argument, Binary, Memory, Operation, PostOp};
 use onednn::{Matmul, Pooling, PoolingIndices, Tensor, TensorRef, bf16};
+use onednn_catalog::Pool::{AverageWithPadding, Max};
+use onednn_catalog::{Problem, Slide};
 use onednn_sys as sys;
 use onednn_test_support::guarded::Edge;
-use onednn_test_support::layers::call::LayerCall;
+use onednn_test_support::layers::call::check_each_pass;
 use onednn_test_support::layers::primitive::LayerCase;
-use onednn_test_support::layers::problem::{Over, Problem, Slide};
 use onednn_test_support::notice::not_checked;
 use onednn_test_support::operators::Arrangement;
 use onednn_test_support::primitive::tensor::Tensor as Guarded;
 use onednn_test_support::primitive::{describe, primitive, row_major, stream, tagged, typed};
 use onednn_test_support::process::isolated_under;
-
-use crate::contracts::assert_refused;
 
 #[test]
 fn strided_1x1_backward_weights_of_few_channels_stay_inside_their_scratch() {
@@ -24,7 +22,7 @@ fn strided_1x1_backward_weights_of_few_channels_stay_inside_their_scratch() {
         let problem =
             Problem::convolution(&[2, channels, 14, 14], 16, 1, &[Slide::new(1, 2, 0); 2]);
         LayerCase::new(problem.clone(), DiffWeights, "acdb").check();
-        LayerCall::check_each_pass(&problem, &Arrangement::channels_last());
+        check_each_pass(&problem, &Arrangement::channels_last());
     }
 }
 
@@ -81,7 +79,7 @@ fn a_pooling_of_a_row_major_tensor_finds_the_elements_of_its_post_op() {
 fn the_indices_of_a_blocked_tensor_keep_their_type_on_the_way() {
     for len in [5, 300] {
         let problem = Problem::pooling(Max, &[2, 19, len], &[Slide::new(len, 1, 0)]);
-        LayerCall::check_each_pass(&problem, &Arrangement::blocked(8));
+        check_each_pass(&problem, &Arrangement::blocked(8));
     }
 }
 
@@ -90,16 +88,9 @@ fn overlapping_windows_round_their_gradient_once() {
     let (ones, pool) = (vec![bf16::ONE; 1023], Pooling::average(&[512]).stride(&[1]));
     let mut dx = Tensor::from_slice(&[bf16::ZERO; 1534], &[1, 1, 1534]).unwrap();
     let dy = TensorRef::new(&ones, &[1, 1, 1023]).unwrap();
-    pool.backward(&PoolingIndices::new(), &dy, &mut dx).unwrap();
+    pool.backward(&PoolingIndices::new(), dy, &mut dx).unwrap();
     // Rounded after each window, the sum of 1/512 would stop at 1/2.
     assert_eq!(dx.as_slice::<bf16>().unwrap()[767], bf16::ONE);
-}
-
-#[test]
-fn the_whole_gradient_of_an_rms_norm_is_left_to_the_operator() {
-    let (x, rms) = (row_major(&[3, 19]), Normalization::rms(1e-5));
-    assert_refused("wrongly takes a mean", &Operation::normalization_backward(rms, &x, &x, &x));
-    LayerCall::check_each_pass(&Problem::norm(Over::Rms(1), &[3, 19]), &Arrangement::plain());
 }
 
 #[test]
@@ -155,7 +146,7 @@ fn a_nan_in_one_row_stays_out_of_the_others() {
         let b = vec![bf16::ONE; terms * 40];
         let [a, b] = [(&a, [40, terms]), (&b, [terms, 40])]
             .map(|(data, dims)| TensorRef::new(data, &dims).unwrap());
-        let c = Matmul::new().apply(&a, b).unwrap();
+        let c = Matmul::new().apply(a, b).unwrap();
         for (index, row) in c.as_slice::<bf16>().unwrap().chunks(40).enumerate() {
             let is_right =
                 |c: &bf16| if index == 20 { c.is_nan() } else { c.to_f32() == terms as f32 };
@@ -179,12 +170,4 @@ fn no_variable_lowers_the_precision_of_f32() {
         }
         assert_eq!(mode, sys::dnnl_fpmath_mode_t::dnnl_fpmath_mode_strict);
     });
-}
-
-#[test]
-fn the_groups_of_a_norms_gradient_start_with_a_block_of_rows() {
-    let blocked_rows = Arrangement { block: Some((0, 8)), ..Arrangement::plain() };
-    for over in [Over::Layer(1), Over::Rms(1)] {
-        LayerCall::check_each_pass(&Problem::norm(over, &[200, 8]), &blocked_rows);
-    }
 }

@@ -1,16 +1,25 @@
 //! The layers, as primitives and in the one-call API, against an independent f64 reference.
 
+mod alignment;
 mod contracts;
 mod faults;
-mod in_place;
+mod gradients;
+mod methods;
+mod norms;
+mod onednn_backend;
+mod outputs;
+mod packed;
 mod products;
 mod random;
+mod refusals;
+mod repeated;
 mod sizes;
 mod teams;
 mod tuned;
 mod values;
 
+use onednn_test_support::allocations::Counting;
 use onednn_test_support::guarded::GuardedScratch;
 
 #[global_allocator]
-static ALLOCATOR: GuardedScratch = GuardedScratch;
+static ALLOCATOR: Counting<GuardedScratch> = Counting(GuardedScratch);

@@ -1,15 +1,15 @@
 //! Convolutions and products in which oneDNN's generated code crashes, hangs, or gives a wrong result.
 
 use onednn::DataType::{self, Bf16, F16, F32};
-use onednn::primitive::Role::{
-    self, DiffDst, DiffSrc, DiffWeights, Dst, PostOp as Operand, Src, Weights,
-};
+use onednn::primitive::Role::{self, DiffSrc, DiffWeights, Dst, Src, Weights};
 use onednn::primitive::{Binary, MemoryDesc, PostOp};
-use onednn_test_support::layers::call::LayerCall;
+use onednn::{Backend, Pass};
+use onednn_catalog::name::{DY, X};
+use onednn_catalog::{Fused, Problem, Slide};
+use onednn_test_support::contexts::context;
 use onednn_test_support::layers::poison::Poison;
 use onednn_test_support::layers::primitive::LayerCase;
-use onednn_test_support::layers::problem::{Problem, Slide};
-use onednn_test_support::operators::Arrangement;
+use onednn_test_support::operators::{Arrangement, Case};
 use onednn_test_support::primitive::row_major;
 use onednn_test_support::process::isolated_under;
 
@@ -30,21 +30,20 @@ fn check_unless_lacking(case: &LayerCase) {
 fn check(problem: &Problem, output: Role, data_type: DataType, poisoned: usize) {
     let mut case = LayerCase::new(problem.clone(), output, "any");
     [Src(0), Weights, Dst].into_iter().for_each(|role| case.set(role, data_type, "any"));
-    let role = if output == DiffSrc { DiffDst } else { Src(0) };
+    let input = if output == DiffSrc { DY } else { X };
     for (threads, position) in [(1, None), (2, Some(poisoned)), (9, Some(poisoned))] {
-        case.poison = position.map(|position| Poison { role, position, value: f64::INFINITY });
+        case.poison = position.map(|position| Poison { input, position, value: f64::INFINITY });
         check_unless_lacking(&LayerCase { threads, ..case.clone() });
     }
-    let inputs = match output {
-        Dst => vec![Src(0), Weights, Operand(0)],
-        DiffSrc => vec![DiffDst, Weights],
-        _ => vec![Src(0), DiffDst],
+    let pass = match output {
+        Dst => Pass::Forward,
+        DiffSrc => Pass::BackwardData,
+        _ => Pass::BackwardWeights,
     };
-    let outputs = if output == DiffWeights { vec![output, Role::DiffBias] } else { vec![output] };
+    let problem = problem.clone().fusing(Fused { has_residual: true, ..Fused::default() });
     for arrangement in [Arrangement::plain(), Arrangement::channels_last()] {
-        let mut call = LayerCall::new(problem.clone(), &inputs, &outputs, &arrangement);
-        call.operands.iter_mut().for_each(|operand| operand.data_type = data_type);
-        call.check();
+        let call = Case::of(&problem, pass).typed(data_type).arranged(&arrangement, &arrangement);
+        call.check(&context(Backend::Auto, 2));
     }
 }
 

@@ -1,14 +1,14 @@
 //! Long sums, chunks, and tensors past the reach of 32 bits.
 
-use onednn::primitive::PoolingAlgorithm::{AverageWithoutPadding, Max};
-use onednn::primitive::{Normalization, Operation, Reduction, Window};
+use onednn::primitive::{Normalization, Operation, PoolingAlgorithm, Reduction, Window};
 use onednn::{
     Backend, BatchNorm, Convolution, DataType, Format, LayerNorm, Layout, Linear, Matmul, Output,
     Pass, Pooling, Reduce, Tensor, TensorMut, TensorRef,
 };
+use onednn_catalog::Pool::{AverageWithoutPadding, Max};
+use onednn_catalog::{Problem, Slide};
 use onednn_test_support::contexts::{CONTEXTS, context, shared_context};
-use onednn_test_support::layers::call::LayerCall;
-use onednn_test_support::layers::problem::{Problem, Slide};
+use onednn_test_support::layers::call::check_each_pass;
 use onednn_test_support::operators::Arrangement;
 use onednn_test_support::primitive::{row_major, tagged};
 
@@ -22,7 +22,7 @@ fn constant<'a>(value: &'a [f32; 1], dims: &[usize]) -> TensorRef<'a> {
 }
 
 fn zeros(dims: &[usize]) -> Tensor {
-    Tensor::zeros(Layout::new(dims, Format::Plain).unwrap(), DataType::F32).unwrap()
+    Tensor::zeros(dims, DataType::F32).unwrap()
 }
 
 #[track_caller]
@@ -39,7 +39,7 @@ fn a_primitive_past_32_bits_is_refused() {
     for operation in [
         Operation::convolution_forward(&images, &w, None, &images, window),
         Operation::convolution_backward_weights(&images, &images, &w, None, window),
-        Operation::pooling_backward(Max, &images, &images, &[1], window),
+        Operation::pooling_backward(PoolingAlgorithm::Max, &images, &images, &[1], window),
         Operation::normalization_forward(Normalization::layer(0.0), &matrix, &matrix),
         Operation::matmul(&matrix, &row_major(&[1 << 14, 1]), None, &row_major(&[1 << 15, 1])),
         Operation::reduction(Reduction::Max, &matrix, &row_major(&[1 << 15, 1])),
@@ -73,15 +73,15 @@ fn a_primitive_whose_sum_would_drift_is_refused() {
 #[test]
 fn an_operator_takes_long_sums_in_parts() {
     let (tenths, ones) = (constant(&[0.1], &[2, LONG]), constant(&[1.0], &[2, LONG]));
-    assert_all_near(&Reduce::sum(&[1]).apply(&tenths).unwrap(), 0.1 * LONG as f64, 1e-5);
-    assert_all_near(&Reduce::mean(&[]).apply(&tenths).unwrap(), 0.1, 1e-5);
+    assert_all_near(&Reduce::sum(&[1]).apply(tenths).unwrap(), 0.1 * LONG as f64, 1e-5);
+    assert_all_near(&Reduce::mean(&[]).apply(tenths).unwrap(), 0.1, 1e-5);
     let image = constant(&[0.1], &[1, 2, LONG]);
-    assert_all_near(&Pooling::global_average().apply(&image).unwrap(), 0.1, 1e-5);
+    assert_all_near(&Pooling::global_average().apply(image).unwrap(), 0.1, 1e-5);
 
     let bias = constant(&[8.0], &[2]);
-    assert_all_near(&Linear::new().bias(bias).apply(&ones, ones).unwrap(), (LONG + 8) as f64, 0.0);
+    assert_all_near(&Linear::new().bias(bias).apply(ones, ones).unwrap(), (LONG + 8) as f64, 0.0);
     let (rows, mut dw, mut db) = (constant(&[1.0], &[LONG, 2]), zeros(&[2, 2]), zeros(&[2]));
-    Linear::new().backward_weights(&rows, &rows, &mut dw, &mut db).unwrap();
+    Linear::new().backward_weights(rows, rows, &mut dw, &mut db).unwrap();
     [dw, db].iter().for_each(|sum| assert_all_near(sum, LONG as f64, 0.0));
 }
 
@@ -92,7 +92,7 @@ fn the_weights_of_a_long_image_get_their_gradient_in_parts() {
     let x = Vec::from_iter((0..len).map(|at| if at < 2 { 1e5_f32 } else { 0.1 }));
     let (x, dy) = (TensorRef::new(&x, &[1, 1, len]).unwrap(), constant(&[1.0], &[1, 1, len]));
     let (mut dw, mut db) = (zeros(&[1, 1, 3]), zeros(&[1]));
-    Convolution::new().padding(&[1]).backward_weights(&x, &dy, &mut dw, &mut db).unwrap();
+    Convolution::new().padding(&[1]).backward_weights(x, dy, &mut dw, &mut db).unwrap();
     assert_all_near(&db, len as f64, 0.0);
     for (found, large) in dw.as_slice::<f32>().unwrap().iter().zip([2e5, 2e5, 1e5]) {
         let error = f64::from(*found) / (large + tenth * len as f64) - 1.0;
@@ -104,7 +104,7 @@ fn the_weights_of_a_long_image_get_their_gradient_in_parts() {
         let [x, dy] = [input, input + 2 * padding - 2].map(|len| constant(&[1.0], &[1, 1, len]));
         Convolution::new()
             .padding(&[padding])
-            .backward_weights(&x, &dy, &mut dw, Output::skip(&[]))
+            .backward_weights(x, dy, &mut dw, Output::skip(&[]))
             .unwrap();
         assert_eq!(dw.as_slice::<f32>().unwrap(), expected.map(|sum| sum as f32));
     }
@@ -125,15 +125,14 @@ fn a_long_batch_norm_joins_the_sums_of_its_threads() {
         Tensor::from_slice(&[vec![1.0_f32; 1 << 20], vec![3.0; 1 << 20]].concat(), &dims).unwrap();
     let (norm, mut y, [mut mean, mut variance]) =
         (BatchNorm::new(0.0), zeros(&dims), [(); 2].map(|()| zeros(&[1])));
-    norm.forward_training(&x.view(), &mut y, &mut mean, &mut variance).unwrap();
+    norm.forward_training(&x, &mut y, &mut mean, &mut variance).unwrap();
     assert_all_near(&mean, 2.0, 0.0);
     assert_all_near(&variance, 1.0, 0.0);
     assert_eq!(y.as_slice::<f32>().unwrap()[(1 << 20) - 1..][..2], [-1.0, 1.0]);
 
     // A dy that is linear in x only changes the statistics.
     let (mut dx, [mut d_scale, mut d_shift]) = (zeros(&dims), [(); 2].map(|()| zeros(&[1])));
-    let (x, mean, variance) = (&x.view(), &mean.view(), &variance.view());
-    norm.backward(x, mean, variance, x, &mut dx, &mut d_scale, &mut d_shift).unwrap();
+    norm.backward(&x, mean, variance, &x, &mut dx, &mut d_scale, &mut d_shift).unwrap();
     assert!(dx.as_slice::<f32>().unwrap().iter().all(|&dx| dx == 0.0));
     assert_all_near(&d_scale, 2_097_152.0, 0.0);
     assert_all_near(&d_shift, 4_194_304.0, 0.0);
@@ -146,7 +145,7 @@ fn a_batch_that_is_copied_in_chunks_is_right() {
         Problem::convolution(&[3, 2, 500, 500], 1, 1, &slides),
         Problem::pooling(Max, &[3, 2, 500, 500], &slides),
     ] {
-        LayerCall::check_each_pass(&problem, &Arrangement::plain());
+        check_each_pass(&problem, &Arrangement::plain());
     }
 }
 
@@ -162,7 +161,7 @@ fn an_image_that_is_cut_into_parts_is_right() {
             Problem::pooling(Max, &[1, 3, 70, 2_500], &[tall, wide]),
             Problem::pooling(AverageWithoutPadding, &[1, 20, 70, 300], &[wide, tall]),
         ] {
-            LayerCall::check_each_pass(&problem, &arrangement);
+            check_each_pass(&problem, &arrangement);
         }
     }
 }
@@ -171,12 +170,12 @@ fn an_image_that_is_cut_into_parts_is_right() {
 fn an_image_past_32_bits_is_split() {
     let x = constant(&[1.0], &[1, 48, 3_000, 4_000]);
     let y =
-        Convolution::new().stride(&[100]).padding(&[1]).apply(&x, constant(&[1.0], &[1, 48, 3, 3]));
+        Convolution::new().stride(&[100]).padding(&[1]).apply(x, constant(&[1.0], &[1, 48, 3, 3]));
     let taps = |window: usize| if window == 0 { 2.0 } else { 3.0 };
     let expected = Vec::from_iter((0..30 * 40).map(|at| 48.0 * taps(at / 40) * taps(at % 40)));
-    assert_eq!(y.unwrap().view().to_vec::<f32>().unwrap(), expected);
-    assert_all_near(&Pooling::max(&[2, 2]).stride(&[100]).apply(&x).unwrap(), 1.0, 0.0);
-    assert_all_near(&Pooling::global_max().apply(&x).unwrap(), 1.0, 0.0);
+    assert_eq!(y.unwrap().to_vec::<f32>().unwrap(), expected);
+    assert_all_near(&Pooling::max(&[2, 2]).stride(&[100]).apply(x).unwrap(), 1.0, 0.0);
+    assert_all_near(&Pooling::global_max().apply(x).unwrap(), 1.0, 0.0);
 }
 
 #[test]
@@ -209,15 +208,15 @@ fn scratch_stays_in_proportion_to_the_job() {
 fn a_reduction_of_the_highest_rank_takes_groups() {
     let x = constant(&[1.0], &[5_000, 2, 3, 1, 1, 1, 1, 1, 1, 1, 1, 1]);
     for context in &*CONTEXTS {
-        assert_all_near(&Reduce::sum(&[0, 2]).context(context).apply(&x).unwrap(), 15_000.0, 0.0);
+        assert_all_near(&Reduce::sum(&[0, 2]).context(context).apply(x).unwrap(), 15_000.0, 0.0);
     }
 }
 
 #[test]
 fn a_convolution_takes_a_long_sum_in_parts() {
     let (x, mut dx) = (constant(&[1.0], &[1, LONG, 1]), zeros(&[1, 1, 1]));
-    assert_all_near(&Convolution::new().apply(&x, x).unwrap(), LONG as f64, 0.0);
-    Convolution::new().backward_data(&x, constant(&[1.0], &[LONG, 1, 1]), &mut dx).unwrap();
+    assert_all_near(&Convolution::new().apply(x, x).unwrap(), LONG as f64, 0.0);
+    Convolution::new().backward_data(x, constant(&[1.0], &[LONG, 1, 1]), &mut dx).unwrap();
     assert_all_near(&dx, LONG as f64, 0.0);
 }
 
@@ -231,18 +230,18 @@ fn what_cannot_be_split_is_refused_at_once() {
             let message = call(TensorMut::new(&mut y, dims).unwrap()).expect_err(cause).to_string();
             assert!(message.contains(cause), "{message:?} does not say {cause:?}");
         };
-    refuses("over 4096 primitives", &[], &|y| Matmul::new().forward(&row, row, y));
+    refuses("over 4096 primitives", &[], &|y| Matmul::new().forward(row, row, y));
     refuses("2^29", &[1; 4], &|y| {
         let window = Convolution::new().dilation(&[1 << 15]).padding(&[1 << 14]);
-        window.forward(&point, constant(&[1.0], &[1, 1, 2, 2]), y)
+        window.forward(point, constant(&[1.0], &[1, 1, 2, 2]), y)
     });
     refuses("2^29", &[1; 3], &|y| {
-        Pooling::max(&[1 << 40]).forward(&row.reshape(&[1, 1, 1 << 40])?, y)
+        Pooling::max(&[1 << 40]).forward(row.reshape(&[1, 1, 1 << 40])?, y)
     });
-    refuses("2^29", &[1; 4], &|y| Pooling::global_max().context(on_onednn).forward(&image, y));
+    refuses("2^29", &[1; 4], &|y| Pooling::global_max().context(on_onednn).forward(image, y));
     refuses("more than 2^20", &[], &|mean| {
         let norm = LayerNorm::new(0.0).context(on_onednn);
-        norm.forward_training(&long, Output::skip(&[LONG]), mean, Output::skip(&[]))
+        norm.forward_training(long, Output::skip(&[LONG]), mean, Output::skip(&[]))
     });
     assert_eq!(y, [7.0]);
 }
@@ -260,12 +259,12 @@ fn a_batch_past_32_bits_is_split() {
     let rows = TensorRef::new(&x, &[dims[0], 1 << 18]).unwrap();
     let x = TensorRef::with_layout(&x, layout).unwrap();
     for y in [
-        Convolution::new().stride(&[64]).apply(&x, constant(&[0.0625], &[2, 16, 1, 1])),
-        Pooling::max(&[64, 64]).apply(&x),
-        Linear::new().apply(&rows, constant(&[0.5_f32.powi(18)], &[2, 1 << 18])),
-        Reduce::mean(&[1]).apply(&rows),
+        Convolution::new().stride(&[64]).apply(x, constant(&[0.0625], &[2, 16, 1, 1])),
+        Pooling::max(&[64, 64]).apply(x),
+        Linear::new().apply(rows, constant(&[0.5_f32.powi(18)], &[2, 1 << 18])),
+        Reduce::mean(&[1]).apply(rows),
     ] {
-        let y = y.unwrap().view().to_vec::<f32>().unwrap();
+        let y = y.unwrap().to_vec::<f32>().unwrap();
         for (image, found) in y.chunks(y.len() / dims[0]).enumerate() {
             assert!(found.iter().all(|&found| found == of_image(image)), "{image}: {found:?}");
         }

@@ -4,11 +4,11 @@ use std::ffi::{c_int, c_void};
 
 use onednn::primitive::Role::{DiffSrc, DiffWeights, Dst};
 use onednn::{Backend, Matmul, Pass, TensorMut, TensorRef};
+use onednn_catalog::{Over, Problem, Slide};
 use onednn_sys::internal::{dnnl_rs_assured_threads, dnnl_rs_parallel};
 use onednn_test_support::contexts::context;
-use onednn_test_support::layers::call::LayerCall;
+use onednn_test_support::layers::call::check_each_pass;
 use onednn_test_support::layers::primitive::LayerCase;
-use onednn_test_support::layers::problem::{Over, Problem, Slide};
 use onednn_test_support::operators::Arrangement;
 use onednn_test_support::process::{in_forked_child, isolated, isolated_under};
 
@@ -22,7 +22,7 @@ fn check_layers_that_share_their_work() {
         ),
         (Problem::matmul(&[192, 16], &[16, 128]), &[Dst], "ab"),
     ] {
-        LayerCall::check_each_pass(&problem, &Arrangement::channels_last());
+        check_each_pass(&problem, &Arrangement::channels_last());
         for &output in outputs {
             LayerCase {
                 threads: 5,
@@ -90,7 +90,7 @@ fn a_plan_that_cannot_get_its_team_is_refused_with_nothing_written() {
             assert_eq!((outcome, c), (Ok(()), vec![256.0; 1 << 16]));
         }
         // The same context has a plan for two threads, which the method must not take.
-        let c = matmul.apply(&factors[0], factors[1]).unwrap();
+        let c = matmul.apply(factors[0], factors[1]).unwrap();
         assert_eq!(c.as_slice::<f32>().unwrap(), vec![256.0; 1 << 16]);
     });
 }

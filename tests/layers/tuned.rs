@@ -1,12 +1,11 @@
 //! With AVX2 or later, no dense f32 layer runs oneDNN's reference code.
 
-use onednn::primitive::PoolingAlgorithm::{AverageWithPadding, AverageWithoutPadding, Max};
-use onednn::primitive::Reduction;
 use onednn::{Backend, Pass, Pooling, TensorMut, TensorRef};
-use onednn_test_support::contexts::shared_context;
+use onednn_catalog::Pool::{AverageWithPadding, AverageWithoutPadding, Max};
+use onednn_catalog::{Fold, Op, Over, Problem, Slide};
+use onednn_test_support::contexts::{context, shared_context};
 use onednn_test_support::cpu::has_avx2;
-use onednn_test_support::layers::call::LayerCall;
-use onednn_test_support::layers::problem::{Layer, Over, Problem, Slide};
+use onednn_test_support::layers::call::each_pass;
 use onednn_test_support::notice::not_checked;
 use onednn_test_support::operators::Arrangement;
 use onednn_test_support::process::{child_log, current_test, is_child};
@@ -43,16 +42,10 @@ fn problems() -> Vec<Problem> {
         problems.push(Problem::matmul(&a, &b));
     }
     for x in [vec![3, 19], vec![3, 19, 5], vec![3, 19, 1, 1], vec![2, 19, 3, 5]] {
-        problems.extend(
-            [Over::Batch, Over::Layer(1), Over::Rms(1)].map(|over| Problem::norm(over, &x)),
-        );
-        problems.push(Problem { layer: Layer::Linear, x: x.clone(), y: x.clone() });
-        for (function, axis) in
-            [(Reduction::Sum, 0), (Reduction::Mean, 1), (Reduction::Max, x.len() - 1)]
-        {
-            let mut y = x.clone();
-            y[axis] = 1;
-            problems.push(Problem { layer: Layer::Reduce(function), x: x.clone(), y });
+        problems.extend(Over::each(1).map(|over| Problem::norm(over, &x)));
+        problems.push(Problem::linear(&x, x[x.len() - 1]));
+        for (fold, axis) in [(Fold::Sum, 0), (Fold::Mean, 1), (Fold::Max, -1)] {
+            problems.push(Problem::reduction(fold, &x, &[axis]));
         }
     }
     problems
@@ -68,12 +61,12 @@ fn no_pass_of_a_dense_f32_layer_runs_reference_code() {
         for problem in problems() {
             // oneDNN has no other code for a dilated pooling.
             let is_dilated =
-                matches!(&problem.layer, Layer::Pooling { slides, .. } if slides[0].dilation > 1);
+                matches!(problem.op, Op::Pooling(_)) && problem.op.slides()[0].dilation > 1;
             for arrangement in [Arrangement::plain(), Arrangement::channels_last()] {
-                for call in LayerCall::of_each_pass(&problem, &arrangement) {
-                    call.check();
+                for call in each_pass(&problem, &arrangement) {
+                    call.check(&context(Backend::Auto, 2));
                     if !is_dilated {
-                        LayerCall { backend: Backend::OneDnn, ..call }.check();
+                        call.check(&context(Backend::OneDnn, 2));
                     }
                 }
             }

@@ -3,11 +3,10 @@
 use onednn::DataType::{Bf16, F16, F32};
 use onednn::{
     Activation, BatchNorm, Convolution, DataType, LayerNorm, Linear, Output, Pooling,
-    PoolingIndices, Reduce, RmsNorm, Tensor, TensorRef,
+    PoolingIndices, Reduce, Tensor,
 };
-use onednn_test_support::array::Array;
-use onednn_test_support::operators::{ACTIVATIONS, Arrangement, Fixture};
-use onednn_test_support::random::Random;
+use onednn_catalog::{ACTIVATIONS, Array, Random};
+use onednn_test_support::operators::{Arrangement, Fixture};
 
 const INF: f64 = f64::INFINITY;
 const NAN: f64 = f64::NAN;
@@ -25,10 +24,8 @@ fn plain(values: &[f64], dims: &[usize]) -> Fixture {
     holding(values, dims, F32, &Arrangement::plain())
 }
 
-fn values(tensor: &Tensor) -> Vec<f64> {
-    let mut wide = Fixture::new(tensor.dims(), DataType::F64, &Arrangement::plain());
-    onednn::Reorder::new().forward(&tensor.view(), wide.view_mut()).unwrap();
-    wide.read().values
+pub fn values(tensor: &Tensor) -> Vec<f64> {
+    tensor.to_type(DataType::F64).unwrap().into_vec().unwrap()
 }
 
 #[track_caller]
@@ -47,7 +44,7 @@ fn trained(x: &Fixture) -> [Fixture; 3] {
     let x = x.view();
     let mut results = [x.dims(), &x.dims()[1..2], &x.dims()[1..2]].map(|dims| plain(&[NAN], dims));
     let [y, mean, variance] = results.each_mut().map(Fixture::view_mut);
-    BatchNorm::new(1e-5).forward_training(&x, y, mean, variance).unwrap();
+    BatchNorm::new(1e-5).forward_training(x, y, mean, variance).unwrap();
     results
 }
 
@@ -55,7 +52,7 @@ fn trained(x: &Fixture) -> [Fixture; 3] {
 fn a_constant_is_normalised_to_0() {
     for (value, len) in [(1234.56, 768), (3000.3, 1024), (-1e30, 19), (0.7, (1 << 21) + 5)] {
         assert_near(
-            &values(&LayerNorm::new(1e-5).apply(&plain(&[value], &[1, len]).view()).unwrap()),
+            &values(&LayerNorm::new(1e-5).apply(plain(&[value], &[1, len])).unwrap()),
             0.0,
             0.0,
         );
@@ -78,17 +75,8 @@ fn a_small_variance_survives_a_large_mean() {
         assert_near(&variance.read().values, 2.0 / 3.0, 1e-7);
         assert_near(&y.read().values[..1], -(2.0 / 3.0 + 1e-5_f64).powf(-0.5), 1e-6);
     }
-    let y = LayerNorm::new(0.0).apply(&plain(&[1e7, 1e7 + 1.0], &[3, 1000]).view()).unwrap();
+    let y = LayerNorm::new(0.0).apply(plain(&[1e7, 1e7 + 1.0], &[3, 1000])).unwrap();
     assert_near(&Vec::from_iter(values(&y).iter().map(|y| y.abs())), 1.0, 1e-6);
-}
-
-#[test]
-fn squares_past_the_range_of_f32_are_normalised() {
-    let x = Array::from_fn(&[2, 400], |at| [1e25, 1e-25][at[0]] * [1.0, -1.0][at[1] % 2]);
-    let x = Fixture::holding(&x, F32, &Arrangement::plain());
-    for y in [LayerNorm::new(0.0).apply(&x.view()), RmsNorm::new(0.0).apply(&x.view())] {
-        assert_near(&Vec::from_iter(values(&y.unwrap()).iter().map(|y| y.abs())), 1.0, 1e-6);
-    }
 }
 
 #[test]
@@ -98,10 +86,10 @@ fn long_sums_keep_their_bound() {
         for channels in [1, 3, 20] {
             let x = holding(&[0.7], &[1, channels, 512, 513], F32, &layout);
             for pooling in [Pooling::average(&[512, 512]).stride(&[1]), Pooling::global_average()] {
-                assert_near(&values(&pooling.apply(&x.view()).unwrap()), 0.7, bound);
+                assert_near(&values(&pooling.apply(&x).unwrap()), 0.7, bound);
             }
             for axes in [&[2_isize, 3][..], &[1, 2], &[]] {
-                assert_near(&values(&Reduce::mean(axes).apply(&x.view()).unwrap()), 0.7, bound);
+                assert_near(&values(&Reduce::mean(axes).apply(&x).unwrap()), 0.7, bound);
             }
         }
     }
@@ -110,17 +98,15 @@ fn long_sums_keep_their_bound() {
     let (len, pooling, mut indices) =
         (20_000, Pooling::max(&[20_000]).stride(&[1]), PoolingIndices::new());
     let x = Array::from_fn(&[1, 1, 2 * len - 1], |at| f64::from(at[2] == len - 1));
-    let mut x = Fixture::holding(&x, F32, &Arrangement::plain());
-    pooling.apply_training(&x.view(), &mut indices).unwrap();
-    pooling.backward(&indices, &plain(&[0.7], &[1, 1, len]).view(), x.view_mut()).unwrap();
+    let mut x = Fixture::plain(&x, F32);
+    pooling.apply_training(&x, &mut indices).unwrap();
+    pooling.backward(&indices, plain(&[0.7], &[1, 1, len]), x.view_mut()).unwrap();
     assert_near(&[x.read().values[len - 1] / len as f64], 0.7, bound);
 
     let (dy, mut db) =
         (holding(&[0.7], &[4, 2, 500, 500], F32, &layouts()[1]), plain(&[NAN], &[2]));
     let mut dw = plain(&[NAN], &[2, 2, 1, 1]);
-    Convolution::new()
-        .backward_weights(&dy.view(), &dy.view(), dw.view_mut(), db.view_mut())
-        .unwrap();
+    Convolution::new().backward_weights(&dy, &dy, dw.view_mut(), db.view_mut()).unwrap();
     assert_near(&db.read().map(|sum| sum / 1e6).values, 0.7, bound);
 }
 
@@ -138,8 +124,8 @@ fn a_maximum_keeps_nan_minus_infinity_and_denormals() {
             for pooling in
                 [Pooling::global_max(), Pooling::max(&[3]), Pooling::max(&[5]).padding(&[1])]
             {
-                let training = pooling.apply_training(&x.view(), &mut PoolingIndices::new());
-                for y in [pooling.apply(&x.view()), training, Reduce::max(&[2]).apply(&x.view())] {
+                let training = pooling.apply_training(&x, &mut PoolingIndices::new());
+                for y in [pooling.apply(&x), training, Reduce::max(&[2]).apply(&x)] {
                     assert_same(&values(&y.unwrap()), &vec![expected; channels]);
                 }
             }
@@ -154,8 +140,8 @@ fn the_gradient_of_a_maximum_never_goes_to_the_padding() {
     for (layout, channels) in layouts().iter().flat_map(|layout| [(layout, 1), (layout, 17)]) {
         let [mut x, dy] =
             [-INF, 1.0].map(|value| holding(&[value], &[1, channels, 2, 2], F32, layout));
-        pooling.apply_training(&x.view(), &mut indices).unwrap();
-        pooling.backward(&indices, &dy.view(), x.view_mut()).unwrap();
+        pooling.apply_training(&x, &mut indices).unwrap();
+        pooling.backward(&indices, &dy, x.view_mut()).unwrap();
         assert_eq!(x.read().values, [4.0, 0.0, 0.0, 0.0].repeat(channels));
     }
 }
@@ -174,8 +160,7 @@ fn a_fused_activation_gives_the_bits_of_one_on_its_own() {
                 [convolution.activation(activation).apply(x, w), convolution.apply(x, w)],
                 [linear.activation(activation).apply(x, matrix), linear.apply(x, matrix)],
             ] {
-                let (fused, unfused) =
-                    (values(&fused.unwrap()), activation.apply(&sums.unwrap().view()));
+                let (fused, unfused) = (values(&fused.unwrap()), activation.apply(sums.unwrap()));
                 assert_same(&fused, &values(&unfused.unwrap()));
                 assert!(fused[0].is_nan(), "{activation:?}");
             }
@@ -187,17 +172,16 @@ fn a_fused_activation_gives_the_bits_of_one_on_its_own() {
 fn the_gradient_of_training_refuses_stored_statistics() {
     let mut random = Random::seeded(1);
     let x = Array::from_fn(&[4, 19, 5], |_| 3.0 + random.below(1000) as f64 / 500.0);
-    let x = Fixture::holding(&x, F32, &Arrangement::plain());
+    let x = Fixture::plain(&x, F32);
     let [_, mean, variance] = trained(&x).map(|statistic| statistic.read());
     let backward = |norm: BatchNorm<'_>, statistics: [&Array; 2], data_type| {
-        let [mean, variance] =
-            statistics.map(|it| Fixture::holding(it, data_type, &Arrangement::plain()));
+        let [mean, variance] = statistics.map(|it| Fixture::plain(it, data_type));
         let [mut dx, mut d_scale] = [&[4, 19, 5][..], &[19]].map(|dims| plain(&[7.0], dims));
-        let x: &TensorRef<'_> = &x.view();
+        let x = &x;
         let outcome = norm.backward(
             x,
-            &mean.view(),
-            &variance.view(),
+            &mean,
+            &variance,
             x,
             dx.view_mut(),
             d_scale.view_mut(),

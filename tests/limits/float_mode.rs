@@ -87,20 +87,20 @@ fn attention_and_loss(context: &Context, x: &[f32], y: &mut [f32]) {
     let [temperatures, wrong] =
         [&[0.3_f32], &[f32::NAN]].map(|own| TensorRef::new(own, &[1]).unwrap());
     let softmax = Softmax::new(1).temperature(0.3).context(context);
-    softmax.temperatures(&wrong).forward(&x, &mut y).unwrap_err();
-    softmax.temperatures(&temperatures).forward(&x, &mut y).unwrap();
+    softmax.temperatures(wrong).forward(x, &mut y).unwrap_err();
+    softmax.temperatures(temperatures).forward(x, &mut y).unwrap();
     let (loss, labels) = (
         CrossEntropy::new(1).context(context),
         TensorRef::strided(&[1], &DIMS[..1], &[0]).unwrap(),
     );
-    loss.smoothing(f64::NAN).apply(&x, &labels).unwrap_err();
+    loss.smoothing(f64::NAN).apply(x, labels).unwrap_err();
     let scaled = Arithmetic::multiply().context(context).apply(&y, 0.1).unwrap();
-    loss.smoothing(0.1).forward_training(&scaled.view(), &labels, y, Output::skip(&[])).unwrap();
+    loss.smoothing(0.1).forward_training(&scaled, labels, y, Output::skip(&[])).unwrap();
 }
 
 fn doubled_by_activation(context: &Context, x: &[f32], y: &mut [f32]) {
     let (x, y) = views(x, y);
-    Activation::LeakyRelu(2.0).context(context).forward(&x, y).unwrap();
+    Activation::LeakyRelu(2.0).context(context).forward(x, y).unwrap();
 }
 
 fn doubled_by_primitive(context: &Context, x: &[f32], y: &mut [f32]) {
@@ -111,12 +111,12 @@ fn doubled_by_primitive(context: &Context, x: &[f32], y: &mut [f32]) {
 
 fn softmax(context: &Context, x: &[f32], y: &mut [f32]) {
     let (x, y) = views(x, y);
-    Softmax::new(1).temperature(0.7).context(context).forward(&x, y).unwrap();
+    Softmax::new(1).temperature(0.7).context(context).forward(x, y).unwrap();
 }
 
 fn elu(context: &Context, x: &[f32], y: &mut [f32]) {
     let (x, y) = views(x, y);
-    Activation::Elu(0.3).context(context).forward(&x, y).unwrap();
+    Activation::Elu(0.3).context(context).forward(x, y).unwrap();
 }
 
 /// The threads start in the first of these modes.

@@ -2,61 +2,57 @@
 
 use std::iter::zip;
 
-use onednn::primitive::{self, FormatTag, MemoryDesc, Operation, Primitive};
-use onednn::{
-    Activation, Concat, Context, DataType, Output, Pass, Plan, Prelu, Result, Softmax, TensorMut,
-    TensorRef,
-};
+use onednn::primitive::{FormatTag, MemoryDesc, Operation, Primitive, SoftmaxAlgorithm};
+use onednn::{Activation, Context, DataType, Output, Pass, Plan, Result, TensorMut, TensorRef};
+use onednn_catalog::array::volume;
+use onednn_catalog::{Array, Arrays, Call, Op, Operand, Problem};
 use onednn_test_support::primitive::execute;
 
-use crate::samples::{sample, softmax};
+use crate::samples::sample;
 
 const ROWS: usize = 64;
-
-#[derive(Clone, Copy, Debug)]
-enum Kind {
-    Softmax,
-    Tanh,
-    Concat,
-    /// A sum over the threads' shares.
-    SlopeGradient,
-    SoftmaxPrimitive,
-}
-
-const KINDS: [Kind; 5] =
-    [Kind::Softmax, Kind::Tanh, Kind::Concat, Kind::SlopeGradient, Kind::SoftmaxPrimitive];
 
 pub enum Prepared {
     Plan(Plan),
     Primitive(Primitive),
 }
 
+/// A pass of which only the last output is wanted.
 pub struct Job {
-    kind: Kind,
-    columns: usize,
-    x: Vec<f32>,
-    expected: Vec<f64>,
+    problem: Problem,
+    pass: Pass,
+    /// Whether it is a softmax that runs as a primitive.
+    is_primitive: bool,
+    /// Every input is the start of this.
+    data: Vec<f32>,
+    expected: Array,
 }
 
 impl Job {
     /// One job of each kind. Each `variant` has dims of its own.
     pub fn each_kind(variant: usize) -> [Self; 5] {
-        KINDS.map(|kind| Self::new(kind, 768 + variant))
+        let columns = 768 + variant;
+        let softmax = || Self::new(Op::softmax(1, false), Pass::Forward, columns);
+        [
+            softmax(),
+            Self::new(Op::Activation(Activation::Tanh), Pass::Forward, columns),
+            Self::new(Op::concat(1, &[1, 1]), Pass::Forward, 2 * columns),
+            // The gradient of the slope is a sum over the threads' shares.
+            Self::new(Op::prelu(0b01), Pass::Backward, columns),
+            Self { is_primitive: true, ..softmax() },
+        ]
     }
 
-    fn new(kind: Kind, columns: usize) -> Self {
-        let x: Vec<_> = (0..ROWS * columns).map(sample).collect();
-        let expected = match kind {
-            Kind::Softmax | Kind::SoftmaxPrimitive => {
-                x.chunks(columns).flat_map(|row| softmax(row.iter().copied(), 1)).collect()
-            }
-            Kind::Tanh => x.iter().map(|x| x.tanh()).collect(),
-            Kind::Concat => x.chunks(columns).flat_map(|row| row.repeat(2)).collect(),
-            Kind::SlopeGradient => (0..columns)
-                .map(|first| x[first..].iter().step_by(columns).map(|x| x.min(0.0) * x).sum())
-                .collect(),
+    fn new(op: Op, pass: Pass, columns: usize) -> Self {
+        let problem = Problem::new(op, &[ROWS, columns]);
+        let data = Vec::from_iter((0..ROWS * columns).map(sample));
+        let input = |Operand { name, dims, .. }| {
+            (name, Array { values: data[..volume(&dims)].to_vec(), dims })
         };
-        Self { kind, columns, x: x.iter().map(|&x| x as f32).collect(), expected }
+        let inputs = Arrays::from_iter(problem.inputs(pass).into_iter().map(input));
+        let expected = problem.reference(problem.outputs(pass).last().unwrap().name, &inputs);
+        let data = data.iter().map(|&x| x as f32).collect();
+        Self { problem, pass, is_primitive: false, data, expected }
     }
 
     /// Runs through the context's cache, and compares the result.
@@ -65,90 +61,59 @@ impl Job {
     }
 
     pub fn try_check(&self, context: &Context) -> Result<()> {
-        self.compare(|y| {
-            self.with_tensors(y, |inputs, outputs| {
-                let x = &inputs[0];
-                let y = outputs.pop().unwrap();
-                match self.kind {
-                    Kind::Softmax => Softmax::new(1).context(context).forward(x, y),
-                    Kind::Tanh => Activation::Tanh.context(context).forward(x, y),
-                    Kind::Concat => Concat::new(1).context(context).forward(inputs, y),
-                    Kind::SlopeGradient => {
-                        let dx = outputs.remove(0);
-                        Prelu::new().context(context).backward(x, &inputs[1], x, dx, y)
-                    }
-                    Kind::SoftmaxPrimitive => Ok(()),
-                }
-            })?;
-            match self.kind {
-                Kind::SoftmaxPrimitive => execute(&self.primitive(context)?, &self.x, y),
-                _ => Ok(()),
-            }
+        self.compare(|y| match self.is_primitive {
+            true => execute(&self.primitive(context)?, &self.data, y),
+            false => self.call(context).run(&mut self.outputs(y)),
         })
     }
 
     pub fn prepare(&self, context: &Context) -> Prepared {
-        let plan = |inputs: &[TensorRef<'_>], outputs: &mut Vec<Output<'_>>| {
-            Ok(Prepared::Plan(match self.kind {
-                Kind::Softmax => {
-                    Softmax::new(1).context(context).plan(Pass::Forward, inputs, outputs)?
-                }
-                Kind::Tanh => {
-                    Activation::Tanh.context(context).plan(Pass::Forward, inputs, outputs)?
-                }
-                Kind::Concat => {
-                    Concat::new(1).context(context).plan(Pass::Forward, inputs, outputs)?
-                }
-                Kind::SlopeGradient => {
-                    Prelu::new().context(context).plan(Pass::Backward, inputs, outputs)?
-                }
-                Kind::SoftmaxPrimitive => return self.primitive(context).map(Prepared::Primitive),
-            }))
-        };
-        self.with_tensors(&mut vec![0.0; self.expected.len()], plan).unwrap()
+        if self.is_primitive {
+            return Prepared::Primitive(self.primitive(context).unwrap());
+        }
+        let mut y = vec![0.0; self.expected.values.len()];
+        Prepared::Plan(self.call(context).plan(&self.outputs(&mut y)).unwrap())
     }
 
     /// Runs what [`prepare`](Self::prepare) gave, and compares the result.
     pub fn check_prepared(&self, prepared: &Prepared) {
+        let inputs = Vec::from_iter(self.problem.inputs(self.pass).iter().map(|it| self.view(it)));
         self.compare(|y| match prepared {
-            Prepared::Plan(plan) => {
-                self.with_tensors(y, |inputs, outputs| plan.run(inputs, outputs))
-            }
-            Prepared::Primitive(primitive) => execute(primitive, &self.x, y),
+            Prepared::Plan(plan) => plan.run(&inputs, &mut self.outputs(y)),
+            Prepared::Primitive(primitive) => execute(primitive, &self.data, y),
         })
         .unwrap();
     }
 
     fn primitive(&self, context: &Context) -> Result<Primitive> {
-        let desc = MemoryDesc::new(&[ROWS, self.columns], DataType::F32, FormatTag::AB)?;
-        let algorithm = primitive::SoftmaxAlgorithm::Accurate;
-        context.primitive(&Operation::softmax_forward(algorithm, &desc, &desc, 1))
+        let desc = MemoryDesc::new(&self.problem.dims, DataType::F32, FormatTag::AB)?;
+        context.primitive(&Operation::softmax_forward(SoftmaxAlgorithm::Accurate, &desc, &desc, 1))
     }
 
-    fn with_tensors<R>(
-        &self,
-        y: &mut [f32],
-        work: impl FnOnce(&[TensorRef<'_>], &mut Vec<Output<'_>>) -> Result<R>,
-    ) -> Result<R> {
-        let x = TensorRef::new(&self.x, &[ROWS, self.columns])?;
-        let (inputs, mut outputs, rows) = match self.kind {
-            Kind::Concat => (vec![x, x], vec![], ROWS),
-            Kind::SlopeGradient => {
-                (vec![x, x.narrow(0, 0, 1)?, x], vec![Output::skip(x.dims())], 1)
-            }
-            _ => (vec![x], vec![], ROWS),
-        };
-        let dims = [rows, y.len() / rows];
-        outputs.push(TensorMut::new(y, &dims)?.into());
-        work(&inputs, &mut outputs)
+    fn view(&self, input: &Operand) -> TensorRef<'_> {
+        TensorRef::new(&self.data, &input.dims).unwrap()
+    }
+
+    fn call<'a>(&'a self, context: &'a Context) -> Call<'a> {
+        let views =
+            self.problem.inputs(self.pass).iter().map(|it| (it.name, self.view(it))).collect();
+        self.problem.call(self.pass, &views, context).unwrap()
+    }
+
+    fn outputs<'a>(&self, y: &'a mut [f32]) -> Vec<Output<'a>> {
+        let skipped = self.pass.is_backward().then(|| Output::skip(&self.problem.dims));
+        skipped
+            .into_iter()
+            .chain([TensorMut::new(y, &self.expected.dims).unwrap().into()])
+            .collect()
     }
 
     fn compare(&self, compute: impl FnOnce(&mut [f32]) -> Result<()>) -> Result<()> {
-        let mut y = vec![f32::NAN; self.expected.len()];
+        let mut y = vec![f32::NAN; self.expected.values.len()];
         compute(&mut y)?;
-        for (index, (&found, &expected)) in zip(&y, &self.expected).enumerate() {
+        for (index, (&found, &expected)) in zip(&y, &self.expected.values).enumerate() {
             let is_close = (f64::from(found) - expected).abs() <= 1e-5 * expected.abs();
-            assert!(is_close, "{:?} has {found} for {expected} at {index}", self.kind);
+            assert!(is_close, "{:?} has {found} for {expected} at {index}", self.problem);
         }
         Ok(())
     }

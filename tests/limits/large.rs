@@ -137,7 +137,7 @@ fn check_long_lanes<T: Number, const LANES: usize>(context: &Context, x: &mut [T
     fill(x, PERIOD, |index| sample(index).abs());
     let y = [T::of(1.0 / 1024.0)];
     let y = TensorRef::strided(&y, &dims, &[0, 0])?;
-    op.backward_from_output_in_place(&y, &mut TensorMut::new(x, &dims)?)?;
+    op.backward_from_output_in_place(y, &mut TensorMut::new(x, &dims)?)?;
     let sum = (0..PERIOD).map(|index| sample(index).abs()).sum::<f64>() * (dims[0] / PERIOD) as f64;
     assert_recurs(x, PERIOD, |index| (sample(index).abs() - sum / 1024.0) / 1024.0);
     Ok(())
@@ -184,11 +184,11 @@ fn prelu_and_its_slope_gradient_are_right_above_2_to_the_31_elements() -> Result
         let (dims, prelu) = ([x.len()], Prelu::new().context(context));
         let (slope, mut d_slope) = (TensorRef::new(&[0.5_f32], &[1])?, [0.0_f32]);
         let (view, sum) = (TensorRef::new(x, &dims)?, TensorMut::new(&mut d_slope, &[1])?);
-        prelu.backward(&view, &slope, &view, Output::skip(&dims), sum)?;
+        prelu.backward(view, slope, view, Output::skip(&dims), sum)?;
         let squares: f64 = (0..PERIOD).map(|index| sample(index).min(0.0).powi(2)).sum();
         assert_recurs(&d_slope, 1, |_| squares * (x.len() / PERIOD) as f64);
 
-        prelu.forward_in_place(&mut TensorMut::new(x, &dims)?, &slope)?;
+        prelu.forward_in_place(&mut TensorMut::new(x, &dims)?, slope)?;
         assert_recurs(x, PERIOD, |index| sample(index).max(sample(index) / 2.0));
         Ok(())
     };
@@ -219,13 +219,13 @@ fn copies_are_right_above_2_to_the_32_bytes() -> Result<()> {
                 part.fill(255);
                 let parts = [Output::skip(&dims), TensorMut::new(part, &dims)?.into()];
                 let joined = TensorRef::new(whole, &joined_dims)?;
-                Split::new(axis as isize).context(&context).forward(&joined, parts)?;
+                Split::new(axis as isize).context(&context).forward(joined, parts)?;
                 assert_recurs(part, PERIOD, byte);
             }
             let columns = TensorRef::strided(part, &[4, len / 4], &[1, 4])?;
             Reorder::new()
                 .context(&context)
-                .forward(&columns, TensorMut::new(whole, &[4, len / 4])?)?;
+                .forward(columns, TensorMut::new(whole, &[4, len / 4])?)?;
             for (row, found) in whole[..len].chunks(len / 4).enumerate() {
                 assert_recurs(found, PERIOD, |column| byte(4 * column + row));
             }

@@ -18,12 +18,12 @@ const LEAK_ON_PURPOSE: &str = "ONEDNN_RS_TEST_LEAK";
 fn fail_in_every_stage(context: &Context) {
     let x = TensorRef::new(&[bf16::ONE; 6], &[2, 3]).unwrap();
     let softmax = Softmax::new(1).context(context);
-    softmax.temperature(0.0).apply(&x).unwrap_err();
+    softmax.temperature(0.0).apply(x).unwrap_err();
     Concat::new(0).context(context).apply(&[x, x.permute(&[1, 0]).unwrap()]).unwrap_err();
-    softmax.lengths(&TensorRef::new(&[9], &[1]).unwrap()).apply(&x).unwrap_err();
-    softmax.apply(&TensorRef::strided(&[1.0_f32], &[1 << 58, 2], &[0, 0]).unwrap()).unwrap_err();
+    softmax.lengths(TensorRef::new(&[9], &[1]).unwrap()).apply(x).unwrap_err();
+    softmax.apply(TensorRef::strided(&[1.0_f32], &[1 << 58, 2], &[0, 0]).unwrap()).unwrap_err();
     let plain = Layout::new(x.dims(), Format::Plain).unwrap();
-    let converted = Reorder::new().context(context).apply(&x, plain, DataType::F16);
+    let converted = Reorder::new().context(context).apply(x, plain, DataType::F16);
     assert_eq!(converted.is_err(), context.backend() == Backend::OneDnn);
 
     let desc = |data_type| MemoryDesc::new(&[2, 3], data_type, FormatTag::AB).unwrap();

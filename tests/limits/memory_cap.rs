@@ -4,8 +4,7 @@ use std::fmt::Debug;
 
 use onednn::primitive::{FormatTag, Memory, MemoryDesc, Operation};
 use onednn::{
-    Activation, Backend, Concat, DataType, Error, Format, Layout, Prelu, Result, Tensor, TensorMut,
-    TensorRef,
+    Activation, Backend, Concat, DataType, Error, Prelu, Result, Tensor, TensorMut, TensorRef,
 };
 use onednn_test_support::contexts::{BACKENDS, context};
 use onednn_test_support::cpu::generates_code;
@@ -41,8 +40,8 @@ const LEN: usize = 20 << 20;
 fn a_tensor_that_cannot_be_had_is_an_error() {
     isolated(|| {
         let x = TensorRef::strided(&[1.0_f32], &[LEN], &[0]).unwrap();
-        assert_out_of_memory(|| Tensor::zeros(Layout::new(&[LEN], Format::Plain)?, DataType::F32));
-        assert_out_of_memory(|| Activation::Relu.apply(&x));
+        assert_out_of_memory(|| Tensor::zeros(&[LEN], DataType::F32));
+        assert_out_of_memory(|| Activation::Relu.apply(x));
         assert_out_of_memory(|| Concat::new(0).apply(&[x, x]));
         assert_out_of_memory(|| x.to_vec::<f32>().map(drop));
         assert_out_of_memory(|| {
@@ -58,7 +57,7 @@ fn scratch_that_cannot_be_had_is_an_error_that_writes_nothing() {
         let slope = TensorRef::new(&[0.5_f32], &[1]).unwrap();
         // oneDNN's prelu cannot work in place, so all of x goes through scratch.
         let prelu = |x: &mut [f32]| {
-            Prelu::new().context(&context).forward_in_place(&mut TensorMut::new(x, &[LEN])?, &slope)
+            Prelu::new().context(&context).forward_in_place(&mut TensorMut::new(x, &[LEN])?, slope)
         };
         assert_out_of_memory(|| prelu(&mut x));
         assert!(x.iter().all(|&x| x == -1.0));

@@ -14,7 +14,7 @@ use crate::job::{Batch, Job};
 /// Spends nearly all its time in planning, if `len` is new to oneDNN.
 fn plan_and_check_tanh(context: &Context, len: usize) {
     let mut x = Tensor::from_slice(&vec![100.0_f32; len], &[len]).unwrap();
-    Activation::Tanh.context(context).forward_in_place(&mut x.view_mut()).unwrap();
+    Activation::Tanh.context(context).forward_in_place(&mut x).unwrap();
     assert_eq!(x.as_slice::<f32>().unwrap(), vec![1.0; len]);
 }
 
@@ -127,7 +127,7 @@ fn only_a_product_asks_linux_for_amx() {
         let x = Tensor::from_slice(&[1.0_f32; 64], &[8, 8]).unwrap();
         for backend in BACKENDS.into_iter().filter(|&it| is_slim || it == Backend::Native) {
             let context = context(backend, 2);
-            onednn::Softmax::new(-1).context(&context).apply(&x.view()).unwrap();
+            onednn::Softmax::new(-1).context(&context).apply(&x).unwrap();
             Job::each_kind(0).iter().for_each(|job| job.check(&context));
             assert!(!has_tiles(), "{backend} asked");
         }

@@ -1,7 +1,7 @@
 //! Input data that recurs, and its softmax.
 
-use onednn_test_support::array::Array;
-use onednn_test_support::softmax::Reference;
+use onednn_catalog::name::{X, Y};
+use onednn_catalog::{Array, Arrays, Op};
 
 /// A prime, so that an offset that wraps at a power of two lands on another value.
 pub const PERIOD: usize = 251;
@@ -14,6 +14,11 @@ pub fn sample(index: usize) -> f64 {
 /// The softmax of `x`, were each element there `repeats` times in the lane.
 pub fn softmax(x: impl Iterator<Item = f64>, repeats: usize) -> Vec<f64> {
     let values = Vec::from_iter(x);
-    let y = Reference::new(0, false).forward(&Array { dims: vec![values.len()], values });
-    y.values.into_iter().map(|y| y / repeats as f64).collect()
+    let dims = [values.len()];
+    let inputs = Arrays::from([(X, Array { dims: dims.to_vec(), values })]);
+    Op::softmax(0, false)
+        .reference(&dims, Y, &inputs)
+        .into_iter()
+        .map(|y| y / repeats as f64)
+        .collect()
 }

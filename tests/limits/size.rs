@@ -39,7 +39,7 @@ pub fn check_many_parts(backend: Backend, count: usize) -> Result<()> {
 
     let mut copies: Vec<_> = widths().map(|width| vec![-1.0_f32; 2 * width]).collect();
     let outputs = zip(&mut copies, widths()).map(|(part, width)| TensorMut::new(part, &[2, width]));
-    Split::new(1).context(&context).forward(&joined.view(), outputs.map(Result::unwrap))?;
+    Split::new(1).context(&context).forward(&joined, outputs.map(Result::unwrap))?;
     assert!(copies == parts, "splitting on {backend}");
     Ok(())
 }
@@ -57,7 +57,7 @@ fn endless_outputs_and_over_a_million_inputs_are_refused() {
             assert!(index < 2 << 20, "the outputs are drawn without end");
             output
         });
-        assert_unsupported(Split::new(0).forward(&x, endless), "1048576 tensors");
+        assert_unsupported(Split::new(0).forward(x, endless), "1048576 tensors");
         assert_unsupported(Sum::new().apply(&vec![x; 1 << 20]), "1048576 tensors");
     });
 }
@@ -108,7 +108,7 @@ fn a_softmax_lane_that_would_drift_in_onednn_is_refused_there_and_right_elsewher
             (0..(LIMIT + 1) * lanes).map(|index| sample(index / lanes) as f32).collect();
         let error = |backend, len| {
             let x = TensorRef::new(&x, &[len, lanes])?;
-            let y = Softmax::new(0).context(&context(backend, 2)).apply(&x)?;
+            let y = Softmax::new(0).context(&context(backend, 2)).apply(x)?;
             let expected = softmax((0..len).map(sample), 1);
             Ok(error_of(&y, |index| expected[index / lanes]))
         };
@@ -132,13 +132,7 @@ fn the_gradient_of_a_slope_that_over_a_million_elements_share_does_not_drift() -
     for backend in BACKENDS {
         let (context, mut d_slope) =
             (context(backend, 2), Tensor::from_slice(&[0.0_f32; 2], &[1, 2])?);
-        Prelu::new().context(&context).backward(
-            &x,
-            &slope,
-            &dy,
-            Output::skip(&dims),
-            &mut d_slope,
-        )?;
+        Prelu::new().context(&context).backward(x, slope, dy, Output::skip(&dims), &mut d_slope)?;
         let error = error_of(&d_slope, |_| -0.7 * dims[0] as f64);
         assert!(error < 1e-4, "off by {error} on {backend}");
     }

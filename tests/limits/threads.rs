@@ -133,7 +133,7 @@ fn calls_work_from_the_destructor_of_a_thread_local() {
             Job::each_kind(0).iter().for_each(|job| job.check(&self.0));
             let (whole, mut part) = (TensorRef::new(&[7_u8], &[1]).unwrap(), [0_u8]);
             let parts = [TensorMut::new(&mut part, &[1]).unwrap()];
-            Split::new(0).context(&self.0).forward(&whole, parts).unwrap();
+            Split::new(0).context(&self.0).forward(whole, parts).unwrap();
             self.1.fetch_add(usize::from(part == [7]), Relaxed);
         }
     }

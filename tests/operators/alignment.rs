@@ -1,6 +1,6 @@
 //! Kernels move their steps onto cache lines. No bit of a result may depend on that.
 
-use onednn::{Backend, Element, Pass, Softmax, TensorMut, TensorRef, bf16};
+use onednn::{Backend, Element, Operator, Pass, Softmax, TensorMut, TensorRef, bf16};
 use onednn_test_support::contexts::context;
 
 const LINE: usize = 64;
@@ -14,16 +14,6 @@ fn skewed<T: Element>(values: &[T], canary: T, skew: usize) -> (Vec<T>, usize) {
     (buffer, start)
 }
 
-#[derive(Clone, Copy, Debug)]
-enum Variant {
-    Plain,
-    Log,
-    Masked,
-    Temperatures,
-    Accumulating,
-    InPlace,
-}
-
 fn check<T: Element + PartialEq>(
     from_f32: impl Fn(f32) -> T,
     dims: [usize; 3],
@@ -35,37 +25,27 @@ fn check<T: Element + PartialEq>(
     let (mask, temperatures) =
         (TensorRef::new(&kept, &dims)?, TensorRef::new(&scales, &[dims[0], dims[2]])?);
     let values = [wave(977), wave(613), wave(389)];
-    let run = |variant, pass, skew| -> onednn::Result<Vec<T>> {
+    let run = |softmax: Softmax<'_>, pass: Pass, accumulates, skew| -> onednn::Result<Vec<T>> {
         let [(x, x_at), (dy, dy_at), (mut y, at)] =
             values.each_ref().map(|values| skewed(values, from_f32(CANARY), skew));
-        let (x, dy) = (TensorRef::new(&x[x_at..], &dims)?, TensorRef::new(&dy[dy_at..], &dims)?);
-        let (softmax, mut output) = (Softmax::new(1), TensorMut::new(&mut y[at..], &dims)?);
-        let softmax = match variant {
-            Variant::Log => Softmax::log(1),
-            Variant::Masked => softmax.mask(&mask),
-            Variant::Temperatures => softmax.temperatures(&temperatures),
-            _ => softmax,
-        }
-        .context(&context);
-        match (variant, pass) {
-            (Variant::InPlace, Pass::Forward) => softmax.forward_in_place(&mut output),
-            (Variant::InPlace, _) => softmax.backward_from_output_in_place(&x, &mut output),
-            (Variant::Accumulating, Pass::Forward) => softmax.forward(&x, output.accumulate()),
-            (Variant::Accumulating, _) => {
-                softmax.backward_from_output(&x, &dy, output.accumulate())
-            }
-            (_, Pass::Forward) => softmax.forward(&x, &mut output),
-            _ => softmax.backward_from_output(&x, &dy, &mut output),
-        }?;
+        let inputs = [TensorRef::new(&x[x_at..], &dims)?, TensorRef::new(&dy[dy_at..], &dims)?];
+        let inputs = &inputs[..usize::from(pass.is_backward()) + usize::from(!pass.is_in_place())];
+        let mut tensor = TensorMut::new(&mut y[at..], &dims)?;
+        let output = if accumulates { tensor.accumulate() } else { tensor.overwrite() };
+        softmax.context(&context).run(pass, inputs, &mut [output])?;
         Ok(y[at - LINE..at + len + LINE].to_vec())
     };
-    use Variant::*;
-    for variant in [Plain, Log, Masked, Temperatures, Accumulating, InPlace] {
-        for pass in [Pass::Forward, Pass::BackwardFromOutput] {
-            let aligned = run(variant, pass, 0)?;
+    let plain = Softmax::new(1);
+    for pass in [Pass::Forward, Pass::BackwardFromOutput] {
+        let forms = [plain, Softmax::log(1), plain.mask(mask), plain.temperatures(temperatures)];
+        let requests = [(plain, pass, true), (plain, pass.in_place(), false)];
+        for (softmax, pass, accumulates) in
+            forms.map(|it| (it, pass, false)).into_iter().chain(requests)
+        {
+            let aligned = run(softmax, pass, accumulates, 0)?;
             for skew in [1, 4, 8, 15, 31] {
-                let is_same = run(variant, pass, skew)? == aligned;
-                assert!(is_same, "{variant:?} {pass:?} of {dims:?}, {skew} elements past a line");
+                let is_same = run(softmax, pass, accumulates, skew)? == aligned;
+                assert!(is_same, "{softmax:?} {pass:?} of {dims:?}, {skew} elements past a line");
             }
         }
     }

@@ -3,8 +3,8 @@
 use std::iter::zip;
 
 use onednn::{Arithmetic, Backend, DataType, Format, Layout, Output, Result, Tensor, TensorRef};
+use onednn_catalog::Function;
 use onednn_test_support::contexts::{CONTEXTS, shared_context};
-use onednn_test_support::operators::Function;
 
 const SPECIAL: [f32; 9] =
     [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 0.0, -0.0, 1.5, -3e38, 3e38, 1e-40];
@@ -29,7 +29,7 @@ fn every_pair_of_special_values_gives_what_ieee_does() -> Result<()> {
             let [a, b] = [column, row].map(|own| own.broadcast(&dims)?.to_vec::<f32>());
             let (a, b) = (Tensor::from_vec(a?, &dims)?, Tensor::from_vec(b?, &dims)?);
             for (a, b) in [(a.view(), b.view()), (column.broadcast(&dims)?, row)] {
-                let y = function.operator().context(shared_context(Backend::Auto)).apply(&a, &b)?;
+                let y = function.operator().context(shared_context(Backend::Auto)).apply(a, b)?;
                 for (index, y) in y.into_vec::<f32>()?.into_iter().enumerate() {
                     let (a, b) = (SPECIAL[index / 9 % 9], SPECIAL[index % 9]);
                     let right = expected(a, b);
@@ -49,7 +49,7 @@ fn the_loser_of_a_comparison_gets_no_gradient_even_from_infinity() -> Result<()>
     let (a, b) = (TensorRef::new(&[1.0_f32, 2.0, 3.0], &[3])?, TensorRef::new(&[2.0_f32], &[])?);
     let dy = TensorRef::new(&[f32::INFINITY, 8.0, 5.0], &[3])?;
     let mut da = Tensor::from_vec(vec![0.0_f32; 3], &[3])?;
-    Arithmetic::max().backward(&a, &b, &dy, &mut da, Output::skip(&[]))?;
+    Arithmetic::max().backward(a, b, dy, &mut da, Output::skip(&[]))?;
     assert_eq!(da.as_slice::<f32>()?, [0.0, 4.0, 5.0]);
     Ok(())
 }
@@ -59,9 +59,9 @@ fn the_gradient_of_a_bias_does_not_drift_over_a_million_rows() -> Result<()> {
     const ROWS: usize = 1 << 20;
     let dy = Tensor::from_vec(vec![0.1_f32; 3 * ROWS], &[ROWS, 3])?;
     for dims in [&[3][..], &[]] {
-        let bias = Tensor::zeros(Layout::new(dims, Format::Plain)?, DataType::F32)?;
+        let bias = Tensor::zeros(dims, DataType::F32)?;
         let (mut d_bias, dy) = (bias.clone(), dy.view());
-        Arithmetic::add().backward(&dy, &bias.view(), &dy, Output::skip(dy.dims()), &mut d_bias)?;
+        Arithmetic::add().backward(dy, &bias, dy, Output::skip(dy.dims()), &mut d_bias)?;
         let sums = d_bias.into_vec::<f32>()?;
         let expected = f64::from(0.1_f32) * (3 * ROWS / sums.len()) as f64;
         for sum in sums {
@@ -77,9 +77,7 @@ fn a_result_is_no_narrower_than_an_operand_but_for_a_scalar() -> Result<()> {
     use DataType::{Bf16, F16, F32, F64};
     for (a, b, wider) in [(F16, F32, F32), (Bf16, F16, F32), (F32, F64, F64), (Bf16, Bf16, Bf16)] {
         for (ranks, expected) in [([1, 1], wider), ([0, 0], wider), ([1, 0], a), ([0, 1], b)] {
-            let zeros = |rank, data_type| {
-                Tensor::zeros(Layout::new(&[2][..rank], Format::Plain)?, data_type)
-            };
+            let zeros = |rank, data_type| Tensor::zeros(&[2][..rank], data_type);
             let (a, b) = (zeros(ranks[0], a)?, zeros(ranks[1], b)?);
             assert_eq!(Arithmetic::add().apply(&a, &b)?.data_type(), expected, "{a:?} and {b:?}");
             assert_eq!(Arithmetic::add().apply(&b, &a)?.data_type(), expected, "{b:?} and {a:?}");

@@ -4,7 +4,8 @@ use std::thread;
 
 use onednn::primitive::{self, FormatTag, MemoryDesc, Operation};
 use onednn::{Activation, Backend, Context, DataType, Pass, Softmax, Tensor, TensorMut, TensorRef};
-use onednn_test_support::operators::{Case, Op};
+use onednn_catalog::Op;
+use onednn_test_support::operators::Case;
 
 fn context(capacity: usize) -> Context {
     Context::builder().cache_capacity(capacity).build().unwrap()
@@ -18,7 +19,7 @@ fn counts(context: &Context) -> (u64, u64, u64, usize) {
 
 fn relu(context: &Context, len: usize) {
     let mut x = Tensor::from_slice(&vec![-1.0_f32; len], &[len]).unwrap();
-    Activation::Relu.context(context).forward_in_place(&mut x.view_mut()).unwrap();
+    Activation::Relu.context(context).forward_in_place(&mut x).unwrap();
     assert_eq!(x.as_slice::<f32>().unwrap(), vec![0.0; len]);
 }
 
@@ -65,7 +66,7 @@ fn a_new_temperature_needs_no_new_plan_and_still_takes_effect() {
         let context = Context::builder().backend(backend).build().unwrap();
         for temperature in [0.5, 0.7, 2.0] {
             let x = TensorRef::new(&[0.0_f32, 1.0], &[2]).unwrap();
-            let y = Softmax::new(0).temperature(temperature).context(&context).apply(&x).unwrap();
+            let y = Softmax::new(0).temperature(temperature).context(&context).apply(x).unwrap();
             approx::assert_relative_eq!(
                 f64::from(y.as_slice::<f32>().unwrap()[0]),
                 1.0 / (1.0 + temperature.recip().exp()),
@@ -84,14 +85,14 @@ fn everything_that_a_plan_bakes_in_is_in_its_key() {
         (TensorRef::new(&data, &[2, 2]).unwrap(), TensorMut::new(&mut result, &[2, 2]).unwrap());
     let leaky = |slope| Activation::LeakyRelu(slope).context(&context);
     for _ in 0..2 {
-        leaky(0.1).forward(&x, &mut y).unwrap();
-        leaky(0.2).forward(&x, &mut y).unwrap();
-        Activation::Elu(0.1).context(&context).forward(&x, &mut y).unwrap();
-        leaky(0.1).forward(&x, y.accumulate()).unwrap();
-        leaky(0.1).forward(&x.permute(&[1, 0]).unwrap(), &mut y).unwrap();
-        leaky(0.1).forward(&TensorRef::new(&[1.0_f64; 4], &[2, 2]).unwrap(), &mut y).unwrap();
-        leaky(0.1).backward(&x, &x, &mut y).unwrap();
-        leaky(0.1).backward_from_output(&x, &x, &mut y).unwrap();
+        leaky(0.1).forward(x, &mut y).unwrap();
+        leaky(0.2).forward(x, &mut y).unwrap();
+        Activation::Elu(0.1).context(&context).forward(x, &mut y).unwrap();
+        leaky(0.1).forward(x, y.accumulate()).unwrap();
+        leaky(0.1).forward(x.permute(&[1, 0]).unwrap(), &mut y).unwrap();
+        leaky(0.1).forward(TensorRef::new(&[1.0_f64; 4], &[2, 2]).unwrap(), &mut y).unwrap();
+        leaky(0.1).backward(x, x, &mut y).unwrap();
+        leaky(0.1).backward_from_output(x, x, &mut y).unwrap();
     }
     assert_eq!(counts(&context), (8, 8, 0, 8));
 }
@@ -122,13 +123,10 @@ fn threads_share_a_cache_that_evicts_and_is_cleared_under_them() {
             for thread in 0..THREADS {
                 scope.spawn(move || {
                     for round in 0..ROUNDS {
-                        Case::new(
-                            &Op::softmax(1, false),
-                            Pass::Forward,
-                            &[3, 1 + (thread + round) % 5],
-                        )
-                        .check(context)
-                        .unwrap();
+                        let dims = [3, 1 + (thread + round) % 5];
+                        Case::new(&Op::softmax(1, false), Pass::Forward, &dims)
+                            .check(context)
+                            .unwrap();
                         if round % 37 == 0 {
                             context.clear();
                         }

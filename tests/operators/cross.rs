@@ -5,64 +5,51 @@ use std::io::Write;
 use std::iter::zip;
 
 use onednn::Backend;
+use onednn_catalog::{ACTIVATIONS, Function, Joining, Op, Reduction, SoftmaxOp};
 use onednn_test_support::contexts::{BACKENDS, shared_context};
 use onednn_test_support::guarded::Edge;
-use onednn_test_support::operators::{
-    ACTIVATIONS, ArithmeticOp, Arrangement, Case, FLOATS, Function, Limit, LossOp, NUMBERS, Op,
-    Reduction, Request, SoftmaxOp,
-};
+use onednn_test_support::operators::{Arrangement, Case, NUMBERS, Request, types_of};
 
 fn operators() -> Vec<Op> {
-    let softmax = Op::limited_softmax;
-    let causal = |axis, is_log| SoftmaxOp { causal: Some(0), ..SoftmaxOp::new(axis, is_log) };
-    let mut operators = vec![
-        Op::softmax(1, false),
-        Op::softmax(3, true),
-        softmax(0, false, 0.7, Limit::None),
-        softmax(1, true, 2.5, Limit::None),
-        softmax(1, false, 1.0, Limit::Mask(0b0001)),
-        softmax(3, true, 0.7, Limit::Mask(0b0010)),
-        softmax(2, false, 1.0, Limit::Lengths(0)),
-        softmax(1, true, 1.0, Limit::Lengths(0b0100)),
-        Op::Softmax(SoftmaxOp {
-            limit: Limit::Lengths(0b0110),
-            bias: Some(0b0001),
-            ..causal(3, false)
-        }),
-        Op::Softmax(SoftmaxOp { limit: Limit::Mask(0), temperatures: Some(0), ..causal(1, true) }),
-        Op::Arithmetic(ArithmeticOp::new(Function::Add, 0b1101)),
-        Op::Arithmetic(ArithmeticOp::new(Function::Divide, 0)),
-        Op::Arithmetic(ArithmeticOp {
-            ones: [0b1010, 0b0001],
-            ..ArithmeticOp::new(Function::Max, 0)
-        }),
-        Op::Loss(LossOp::new(1, Reduction::Mean)),
-        Op::Loss(LossOp { smoothing: 0.1, ..LossOp::new(3, Reduction::PerLane) }),
-        Op::Prelu(0b1111),
-        Op::Prelu(0b1101),
-        Op::Prelu(0),
-        Op::Concat(1, vec![3, 0, 8, 8]),
-        Op::Split(3, vec![1, 2]),
-        Op::Stack(0),
-        Op::Sum(3),
+    let (plain, log) = (|axis| SoftmaxOp::new(axis, false), |axis| SoftmaxOp::new(axis, true));
+    let softmaxes = [
+        plain(1),
+        log(3),
+        SoftmaxOp { temperature: 0.7, ..plain(0) },
+        SoftmaxOp { temperature: 2.5, ..log(1) },
+        SoftmaxOp { mask: Some(0b0001), ..plain(1) },
+        SoftmaxOp { temperature: 0.7, mask: Some(0b0010), ..log(3) },
+        SoftmaxOp { lengths: Some(0), ..plain(2) },
+        SoftmaxOp { lengths: Some(0b0100), ..log(1) },
+        SoftmaxOp { causal: Some(0), lengths: Some(0b0110), bias: Some(0b0001), ..plain(3) },
+        SoftmaxOp { causal: Some(0), mask: Some(0), temperatures: Some(0), ..log(1) },
+    ];
+    let others = [
+        Op::arithmetic(Function::Add, [0, 0b1101]),
+        Op::arithmetic(Function::Divide, [0, 0]),
+        Op::arithmetic(Function::Max, [0b1010, 0b0001]),
+        Op::loss(1, Reduction::Mean, 0.0),
+        Op::loss(3, Reduction::PerLane, 0.1),
+        Op::prelu(0b1111),
+        Op::prelu(0b1101),
+        Op::prelu(0),
+        Op::concat(1, &[3, 0, 8, 8]),
+        Op::joining(Joining::Split, 3, &[1, 2]),
+        Op::stack(0),
+        Op::sum(3),
         Op::Reorder,
     ];
-    operators.extend(ACTIVATIONS.map(Op::Activation));
-    operators
+    [&softmaxes.map(Op::Softmax)[..], &others, &ACTIVATIONS.map(Op::Activation)].concat()
 }
 
 /// Every operator, pass, type and request.
 fn every_case(dims: &[usize]) -> Vec<Case> {
     let mut cases = Vec::new();
-    for op in operators() {
-        for &pass in op.passes() {
-            let has_requests = op.replaced(pass).is_none()
-                || matches!(op, Op::Prelu(_) | Op::Arithmetic(_) | Op::Loss(_));
-            for &data_type in if op.only_copies() { &NUMBERS[..] } else { &FLOATS } {
-                for &request in if has_requests { &Request::ALL[..] } else { &[Request::Overwrite] }
-                {
-                    cases.push(Case::new(&op, pass, dims).typed(data_type).request(request));
-                }
+    for case in operators().iter().flat_map(|op| Case::each_pass(op, dims)) {
+        let has_requests = case.problem.outputs(case.pass).len() > case.pass.is_in_place().into();
+        for &data_type in types_of(&case.problem.op) {
+            for &request in if has_requests { &Request::ALL[..] } else { &[Request::Overwrite] } {
+                cases.push(case.clone().typed(data_type).request(request));
             }
         }
     }
@@ -103,14 +90,16 @@ fn no_length_to_70_touches_a_protected_page() {
     // `Backend::Auto` only chooses between these.
     let contexts = [Backend::OneDnn, Backend::Native].map(shared_context);
     let mut ticket = 0;
-    for mut case in every_case(&[]).into_iter().filter(|case| case.requests != [Request::Skip]) {
+    for mut case in
+        every_case(&[2, 3, 1, 2]).into_iter().filter(|case| case.requests != [Request::Skip])
+    {
         for (arrangement, axis) in zip(Arrangement::all(), [3, 1, 0, 3, 1, 1]) {
             case = case.arranged(&arrangement, &arrangement);
             for len in 1..=70 {
                 ticket += 1;
                 if ticket % every == 0 {
-                    case.dims = vec![2, 3, 1, 2];
-                    case.dims[axis] = len;
+                    case.problem.dims = vec![2, 3, 1, 2];
+                    case.problem.dims[axis] = len;
                     case.check_between_guards(&contexts, &[Edge::Start, Edge::End]);
                 }
             }
@@ -124,14 +113,9 @@ fn reorder_converts_between_every_two_types() {
         for to in NUMBERS {
             for request in [Request::Overwrite, Request::Accumulate] {
                 for output in &Arrangement::all() {
-                    let case = Case::new(&Op::Reorder, onednn::Pass::Forward, &[2, 19, 9])
-                        .arranged(&Arrangement::plain(), output);
-                    let case = Case {
-                        input_types: vec![from],
-                        output_types: vec![to],
-                        ..case.request(request)
-                    };
-                    case.check_on_every_backend();
+                    let case = Case::new(&Op::Reorder, onednn::Pass::Forward, &[2, 19, 9]);
+                    let case = case.converting(from, to).arranged(&Arrangement::plain(), output);
+                    case.request(request).check_on_every_backend();
                 }
             }
         }

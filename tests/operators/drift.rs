@@ -32,9 +32,9 @@ fn a_softmax_does_not_drift() -> Result<()> {
             let sum = 1.0 + (len - 1) as f64 * (f64::from(rest) - f64::from(first)).exp();
 
             let label = format_args!("for {first} before {rest} in {dims:?}");
-            let y = Softmax::new(0).context(&context).apply(&x)?;
+            let y = Softmax::new(0).context(&context).apply(x)?;
             assert_close(y.as_slice::<f32>()?[0], 1.0 / sum, label);
-            let log_y = Softmax::log(0).context(&context).apply(&x)?;
+            let log_y = Softmax::log(0).context(&context).apply(x)?;
             assert_close(log_y.as_slice::<f32>()?[0].exp(), 1.0 / sum, label);
         }
     }
@@ -50,8 +50,8 @@ fn the_gradient_of_a_softmax_does_not_drift() -> Result<()> {
         let (y, dy) = (TensorRef::new(&y, dims)?, TensorRef::new(&dy, dims)?);
         for (softmax, factor) in [(Softmax::new(0), 1.0), (Softmax::log(0), 1_f64.exp())] {
             softmax.context(&context).backward_from_output(
-                &y,
-                &dy,
+                y,
+                dy,
                 TensorMut::new(&mut dx, dims)?,
             )?;
             let expected = f64::from(0.7_f32) * (1.0 - factor * *len as f64);
@@ -70,7 +70,7 @@ fn the_gradient_of_a_shared_slope_does_not_drift() -> Result<()> {
         let mut d_slope = Tensor::from_slice(&vec![0.0_f32; slopes], &[slopes])?;
         for context in contexts() {
             let prelu = Prelu::new().context(&context);
-            prelu.backward(&x, &slope.view(), &dy, Output::skip(&dims), &mut d_slope)?;
+            prelu.backward(x, &slope, dy, Output::skip(&dims), &mut d_slope)?;
             let expected = f64::from(-0.7_f32) * f64::from(1 << 20) / slopes as f64;
             assert_close(
                 d_slope.as_slice::<f32>()?[0],
@@ -88,7 +88,7 @@ fn a_sum_of_many_tensors_does_not_drift() -> Result<()> {
     for count in [128, 129, 16_385, 40_000] {
         let terms = vec![term; count];
         let mut in_place = Tensor::from_slice(&[0.7_f32; 3], &[3])?;
-        Sum::new().forward_in_place(&mut in_place.view_mut(), &terms[1..])?;
+        Sum::new().forward_in_place(&mut in_place, &terms[1..])?;
         for sum in [Sum::new().apply(&terms)?, in_place] {
             let expected = f64::from(0.7_f32) * count as f64;
             assert_close(sum.as_slice::<f32>()?[2], expected, format_args!("for {count} terms"));

@@ -1,20 +1,19 @@
 //! Kinds of fault that users of other oneDNN integrations have reported. The service that sees
-//! ever new shapes is in `tests/memory.rs`.
+//! ever new shapes is in `tests/memory/`.
 
 use onednn::{
-    Activation, Backend, Concat, Context, DataType, Error, Format, Layout, Pass, Reorder, Softmax,
-    Tensor, TensorMut, TensorRef,
+    Activation, Backend, Concat, Context, Error, Format, Pass, Softmax, Tensor, TensorMut,
+    TensorRef,
 };
 use onednn_test_support::contexts::CONTEXTS;
 use onednn_test_support::cpu;
 
 fn tensor(values: &[f32], dims: &[usize], format: Format) -> Tensor {
-    let layout = Layout::new(dims, format).unwrap();
-    Reorder::new().apply(&TensorRef::new(values, dims).unwrap(), layout, DataType::F32).unwrap()
+    TensorRef::new(values, dims).unwrap().to_format(format).unwrap()
 }
 
 fn values(tensor: &Tensor) -> Vec<f32> {
-    tensor.view().to_vec().unwrap()
+    tensor.to_vec().unwrap()
 }
 
 fn ramp(len: usize) -> Vec<f32> {
@@ -30,8 +29,8 @@ fn softmax_of_an_empty_tensor_is_empty() {
     on_every_backend(|context| {
         let (x, softmax) =
             (TensorRef::new::<f32>(&[], &[2, 1, 0])?, Softmax::new(-1).context(context));
-        let mut y = softmax.apply(&x)?;
-        softmax.backward_from_output(&x, &x, &mut y)?;
+        let mut y = softmax.apply(x)?;
+        softmax.backward_from_output(x, x, &mut y)?;
         assert_eq!((y.dims(), values(&y).len()), (&[2, 1, 0][..], 0));
         Ok(())
     });
@@ -45,10 +44,10 @@ fn softmax_from_channels_last_into_plain_equals_the_plain_result() {
         for axis in 0..4 {
             let softmax = Softmax::new(axis).context(context);
             let mut y = tensor(&x, &DIMS, Format::Plain);
-            softmax.forward(&tensor(&x, &DIMS, Format::ChannelsLast).view(), &mut y)?;
+            softmax.forward(tensor(&x, &DIMS, Format::ChannelsLast), &mut y)?;
             approx::assert_relative_eq!(
                 y.as_slice::<f32>()?,
-                softmax.apply(&TensorRef::new(&x, &DIMS)?)?.as_slice()?,
+                softmax.apply(TensorRef::new(&x, &DIMS)?)?.as_slice()?,
                 max_relative = 1e-6
             );
         }
@@ -60,7 +59,7 @@ fn softmax_from_channels_last_into_plain_equals_the_plain_result() {
 fn axes_are_logical_whatever_the_layout() {
     on_every_backend(|context| {
         let zeros = tensor(&[0.0; 6], &[1, 2, 1, 3], Format::ChannelsLast);
-        assert_eq!(values(&Softmax::new(1).context(context).apply(&zeros.view())?), [0.5; 6]);
+        assert_eq!(values(&Softmax::new(1).context(context).apply(&zeros)?), [0.5; 6]);
         Ok(())
     });
 }
@@ -74,8 +73,8 @@ fn leaky_relu_with_slope_zero_is_relu_and_keeps_nan() {
                 [Activation::Relu, Activation::LeakyRelu(0.0), Activation::LeakyRelu(-0.0)]
             {
                 let mut in_place = Tensor::from_slice(&x, &[x.len()])?;
-                let y = activation.context(context).apply(&in_place.view())?;
-                activation.context(context).forward_in_place(&mut in_place.view_mut())?;
+                let y = activation.context(context).apply(&in_place)?;
+                activation.context(context).forward_in_place(&mut in_place)?;
                 for y in [y, in_place] {
                     assert!(
                         values(&y)
@@ -93,7 +92,7 @@ fn leaky_relu_with_slope_zero_is_relu_and_keeps_nan() {
 fn gelu_of_infinity_is_infinity() {
     on_every_backend(|context| {
         for gelu in [Activation::Gelu, Activation::GeluTanh] {
-            let y = values(&gelu.context(context).apply(&TensorRef::new(&[f32::INFINITY], &[1])?)?);
+            let y = values(&gelu.context(context).apply(TensorRef::new(&[f32::INFINITY], &[1])?)?);
             let is_onednns_gelu = gelu == Activation::Gelu && context.backend() == Backend::OneDnn;
             // A listed departure.
             if is_onednns_gelu && cpu::has_512_bit_vectors() {
@@ -132,7 +131,7 @@ fn concat_of_padded_blocks_along_another_axis_keeps_the_order() {
             tensor(&[1.0], &[1, 1, 1, 1], Format::Blocked8),
             tensor(&[2.0, 3.0], &[1, 1, 2, 1], Format::Blocked8),
         );
-        let joined = Concat::new(2).context(context).apply(&[a.view(), b.view()])?;
+        let joined = Concat::new(2).context(context).apply(&[a, b])?;
         assert_eq!(
             (values(&joined), joined.layout().format()),
             (vec![1.0, 2.0, 3.0], Some(Format::Blocked8))

@@ -1,10 +1,9 @@
 //! Each way in which the softmax kernel walks its lanes has loops of its own, by type and request.
 
 use onednn::{Activation, Backend, DataType, Softmax, Tensor, TensorRef, bf16};
+use onednn_catalog::{Op, Reduction, SoftmaxOp};
 use onednn_test_support::contexts::shared_context;
-use onednn_test_support::operators::{
-    Arrangement, Case, Limit, LossOp, Op, Reduction, Request, SoftmaxOp,
-};
+use onednn_test_support::operators::{Arrangement, Case, Request};
 
 /// For each width of vector: one short row; rows that share a vector, lie side by side and go alone;
 /// interleaved lanes; and columns.
@@ -25,7 +24,7 @@ const SHAPES: [&[usize]; 12] = [
 
 fn check_every_type_and_request(op: &Op, dims: &[usize], arrangement: &Arrangement) {
     for data_type in [DataType::F32, DataType::Bf16, DataType::F16] {
-        for &pass in op.passes() {
+        for pass in op.passes() {
             for request in [Request::Overwrite, Request::Accumulate] {
                 let case = Case::new(op, pass, dims).typed(data_type).request(request);
                 let case = case.arranged(arrangement, arrangement);
@@ -37,10 +36,8 @@ fn check_every_type_and_request(op: &Op, dims: &[usize], arrangement: &Arrangeme
 
 fn check_every_variant(dims: &[usize], arrangement: &Arrangement) {
     let check = |softmax| check_every_type_and_request(&Op::Softmax(softmax), dims, arrangement);
-    for limit in
-        [Limit::None, Limit::Mask(0), Limit::Lengths(0), Limit::Both { mask: 0, lengths: 0 }]
-    {
-        let limited = |is_log| SoftmaxOp { limit, ..SoftmaxOp::new(1, is_log) };
+    for (mask, lengths) in [(None, None), (Some(0), None), (None, Some(0)), (Some(0), Some(0))] {
+        let limited = |is_log| SoftmaxOp { mask, lengths, ..SoftmaxOp::new(1, is_log) };
         check(limited(false));
         check(limited(true));
         check(SoftmaxOp { temperature: 0.7, ..limited(false) });
@@ -50,16 +47,10 @@ fn check_every_variant(dims: &[usize], arrangement: &Arrangement) {
         let plain = SoftmaxOp::new(1, is_log);
         check(SoftmaxOp { bias: Some(0), ..plain });
         check(SoftmaxOp { temperatures: Some(0), ..plain });
-        check(SoftmaxOp {
-            causal: Some(0),
-            bias: Some(1),
-            temperatures: Some(0),
-            temperature: 0.7,
-            ..plain
-        });
+        let cooled = SoftmaxOp { temperature: 0.7, temperatures: Some(0), ..plain };
+        check(SoftmaxOp { causal: Some(0), bias: Some(1), ..cooled });
     }
-    let loss = LossOp { smoothing: 0.2, ..LossOp::new(1, Reduction::Sum) };
-    check_every_type_and_request(&Op::Loss(loss), dims, arrangement);
+    check_every_type_and_request(&Op::loss(1, Reduction::Sum, 0.2), dims, arrangement);
 }
 
 #[test]
@@ -85,7 +76,7 @@ fn masked_places_are_zero_beside_nan_and_in_lanes_with_nothing_kept() -> onednn:
             .collect();
 
         let (keep, x) = (TensorRef::new(&keep, dims)?, TensorRef::new(&x, dims)?);
-        let y = Softmax::new(1).mask(&keep).apply(&x)?;
+        let y = Softmax::new(1).mask(keep).apply(x)?;
         for (place, &y) in places().zip(y.as_slice::<f32>()?) {
             match place {
                 _ if !is_kept(place) => assert_eq!(y.to_bits(), 0, "{place:?} of {dims:?}"),
@@ -105,12 +96,12 @@ fn no_payload_rounds_a_bf16_nan_into_a_number() -> onednn::Result<()> {
             let nans = vec![bf16::from_bits(bits); dims.iter().product()];
             let x = TensorRef::new(&nans, dims)?;
             let mut dx = Tensor::from_slice(&nans, dims)?;
-            Softmax::log(1).context(native).backward_from_output(&x, &x, dx.view_mut())?;
+            Softmax::log(1).context(native).backward_from_output(x, x, dx.view_mut())?;
             let results = [
-                Softmax::new(1).context(native).apply(&x)?,
-                Softmax::log(1).context(native).apply(&x)?,
-                Activation::Relu.context(native).apply(&x)?,
-                Activation::LeakyRelu(0.1).context(native).apply(&x)?,
+                Softmax::new(1).context(native).apply(x)?,
+                Softmax::log(1).context(native).apply(x)?,
+                Activation::Relu.context(native).apply(x)?,
+                Activation::LeakyRelu(0.1).context(native).apply(x)?,
                 dx,
             ];
             for y in results {

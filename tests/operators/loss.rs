@@ -1,6 +1,11 @@
-//! Cross-entropy on special and extreme logits.
+//! Cross-entropy by its named methods, on special and extreme logits, and on wrong labels.
 
-use onednn::{CrossEntropy, Input, Result, Tensor, TensorMut, TensorRef};
+use onednn::Pass::*;
+use onednn::{CrossEntropy, DataType, Input, Result, Tensor, TensorMut, TensorRef};
+use onednn_catalog::{Op, Problem, Reduction};
+use onednn_test_support::operators::Sample;
+
+use crate::refusals::assert_says;
 
 const INF: f32 = f32::INFINITY;
 
@@ -20,7 +25,7 @@ fn in_each_walk(
             }
             CrossEntropy::new(1).per_lane().forward_training_in_place(
                 &mut TensorMut::strided(&mut logits, &[lanes.len(), classes], &strides)?,
-                &labels.tensor()?,
+                labels,
                 TensorMut::new(&mut losses, &[lanes.len()])?,
             )?;
             let gradient = |lane| [logits[at(lane, 0)], logits[at(lane, 1)]];
@@ -102,5 +107,60 @@ fn repeated_labels_are_counted_at_once() -> Result<()> {
     let (logits, labels) =
         (TensorRef::new(&[0.0_f32; 0], &[HUGE, 0])?, TensorRef::strided(&[-100], &[HUGE], &[0])?);
     assert_eq!(CrossEntropy::new(1).sum().apply(logits, labels)?.as_slice::<f32>()?, [0.0]);
+    Ok(())
+}
+
+#[test]
+fn labels_are_checked_on_every_call() -> Result<()> {
+    let (mut logits, mut loss) = (Tensor::from_slice(&[1.0_f32; 6], &[2, 3])?, [7.0_f32]);
+    for wrong in [3, -1, 1 << 32, i64::MIN] {
+        CrossEntropy::new(1).apply(&logits, [0_i64, 2])?;
+        assert_says(
+            CrossEntropy::new(1).forward_training_in_place(
+                &mut logits,
+                [0, wrong],
+                TensorMut::new(&mut loss, &[])?,
+            ),
+            &format!(
+                "invalid label: expected one of 3 classes, counted from 0, or the ignored -100, got {wrong}"
+            ),
+        );
+        assert_eq!((logits.as_slice::<f32>()?, loss), (&[1.0; 6][..], [7.0]));
+    }
+    Ok(())
+}
+
+#[test]
+fn each_method_runs_its_pass() {
+    let problem = Problem::new(Op::loss(1, Reduction::Mean, 0.0), &[3, 4]);
+    let (op, mut it) = (CrossEntropy::new(1), Sample::drawn(problem, DataType::F32));
+    it.check_apply(|[x, labels]| op.apply(x, labels));
+    it.check_method(Forward, |[x, labels], [y]| op.forward(x, labels, y));
+    it.check_method(ForwardTraining, |[x, labels], [dx, y]| op.forward_training(x, labels, dx, y));
+    it.check_method(ForwardTrainingInPlace, |[labels], [x, y]| {
+        op.forward_training_in_place(x, labels, y)
+    });
+    it.check_method(Backward, |[x, labels, dy], [dx]| op.backward(x, labels, dy, dx));
+    it.check_method(BackwardInPlace, |[labels, dy], [x]| op.backward_in_place(x, labels, dy));
+}
+
+#[test]
+fn a_bare_number_as_d_loss_selects_no_f64_code() -> Result<()> {
+    let (x, mut y) = ([-3.0_f32, 3.0], [0.0_f32; 2]);
+    let (logits, labels) = (TensorRef::new(&x, &[1, 2])?, [0]);
+    let inputs = [logits, labels.tensor()?, 1.0.tensor()?];
+    let outputs = [TensorMut::new(&mut y, &[1, 2])?.into()];
+    let plan = CrossEntropy::new(1).plan(Backward, &inputs, &outputs)?;
+    assert!(!plan.reason().contains("f64"), "{plan:?}");
+    Ok(())
+}
+
+#[test]
+fn u32_serves_as_labels() -> Result<()> {
+    let x = Tensor::from_vec(vec![0.0_f32, 1.0, 2.0, 3.0], &[2, 2])?;
+    let loss = CrossEntropy::new(1).per_lane().ignoring(u32::MAX.into());
+    let by_i64 = loss.apply(&x, [1, i64::from(u32::MAX)])?;
+    assert_eq!(loss.apply(&x, [1, u32::MAX])?.as_slice::<f32>()?, by_i64.as_slice::<f32>()?);
+    assert!(loss.apply(&x, [0, 2_u32]).is_err());
     Ok(())
 }

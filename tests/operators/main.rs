@@ -10,9 +10,8 @@ mod faults;
 mod gradients;
 mod lanes;
 mod loss;
+mod methods;
 mod misuse;
-#[cfg(feature = "layers")]
-mod onednn_backend;
 mod owned;
 mod plans;
 mod random;
@@ -22,7 +21,8 @@ mod special_values;
 mod streaming;
 mod views;
 
+use onednn_test_support::allocations::Counting;
 use onednn_test_support::guarded::GuardedScratch;
 
 #[global_allocator]
-static ALLOCATOR: GuardedScratch = GuardedScratch;
+static ALLOCATOR: Counting<GuardedScratch> = Counting(GuardedScratch);

@@ -14,7 +14,7 @@ fn a_vector_goes_in_and_comes_out_with_no_copy() -> Result<()> {
         let before = (values.as_ptr(), values.capacity());
         let mut tensor = Tensor::from_vec(values, &[2, len / 2])?;
         let copy = tensor.clone();
-        Activation::Relu.forward_in_place(&mut tensor.view_mut())?;
+        Activation::Relu.forward_in_place(&mut tensor)?;
         let values = tensor.into_vec::<f32>()?;
         assert_eq!((values.as_ptr(), values.capacity()), before);
         assert_eq!((&values, copy.into_vec()?), (&vec![0.0; len], vec![-1.0_f32; len]));
@@ -22,7 +22,7 @@ fn a_vector_goes_in_and_comes_out_with_no_copy() -> Result<()> {
         // The memory of a vector may be too loosely aligned to be used again.
         let next = Recycler::new().run(|| {
             drop(Tensor::from_vec(values, &[len])?);
-            Tensor::zeros(Layout::new(&[len], Format::Plain)?, DataType::F32)
+            Tensor::zeros(&[len], DataType::F32)
         })?;
         assert!(next.as_ptr().addr().is_multiple_of(64));
     }
@@ -48,7 +48,7 @@ fn a_clone_keeps_the_layout_and_any_tensor_gives_its_values_in_order() -> Result
     for format in [Format::Plain, Format::ChannelsLast, Format::Blocked8] {
         let layout = Layout::new(&[2, 10, 3], format)?;
         let tensor =
-            Reorder::new().apply(&TensorRef::new(&values, &[2, 10, 3])?, layout, DataType::I32)?;
+            Reorder::new().apply(TensorRef::new(&values, &[2, 10, 3])?, layout, DataType::I32)?;
         let clone = tensor.clone();
         assert_ne!(clone.as_ptr(), tensor.as_ptr());
         drop(tensor);
@@ -65,15 +65,15 @@ fn copies_keep_integers_that_f64_cannot_hold() -> Result<()> {
     for context in CONTEXTS.iter() {
         for format in [Format::Plain, Format::ChannelsLast, Format::Blocked8] {
             let layout = Layout::new(x.dims(), format)?;
-            let copy = Reorder::new().context(context).apply(&x, layout, DataType::I64)?;
+            let copy = Reorder::new().context(context).apply(x, layout, DataType::I64)?;
             let joined = Concat::new(0).context(context).apply(&[copy.view(), x])?;
             assert_eq!(joined.into_vec::<i64>()?, values.repeat(2));
         }
     }
     let (mut sums, large) = ([1_i64, 1], TensorRef::new(&[i64::MAX - 2, i64::MAX], &[2])?);
-    Reorder::new().forward(&large, TensorMut::new(&mut sums, &[2])?.accumulate())?;
+    Reorder::new().forward(large, TensorMut::new(&mut sums, &[2])?.accumulate())?;
     assert_eq!(sums, [i64::MAX - 1, i64::MAX]);
-    let narrowed = Reorder::new().apply(&large, *large.layout(), DataType::I32)?;
+    let narrowed = Reorder::new().apply(large, *large.layout(), DataType::I32)?;
     assert_eq!(narrowed.as_slice::<i32>()?, [i32::MAX; 2]);
     Ok(())
 }

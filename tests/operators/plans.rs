@@ -3,21 +3,23 @@
 use onednn::{
     Activation, Backend, Concat, DataType, Format, Layout, Pass, Softmax, Tensor, TensorRef,
 };
+use onednn_catalog::{ACTIVATIONS, Op, Views};
 use onednn_test_support::contexts::{CONTEXTS, shared_context};
-use onednn_test_support::operators::{ACTIVATIONS, Arrangement, Case, Op, Request};
+use onednn_test_support::operators::{Arrangement, Case, Request};
 
-fn operators(rank: usize) -> Vec<Op> {
-    let mut operators =
-        vec![Op::Prelu(!0), Op::Prelu(!0b10), Op::Prelu(0), Op::Sum(3), Op::Sum(20), Op::Reorder];
+/// Each pass of the operators that have primitives in oneDNN.
+fn cases(dims: &[usize]) -> Vec<Case> {
+    let mut operators = vec![Op::sum(3), Op::sum(20), Op::Reorder];
+    operators.extend([!0, !0b10, 0].map(Op::prelu));
     operators.extend(ACTIVATIONS.map(Op::Activation));
-    for axis in 0..rank {
+    for axis in 0..dims.len() {
         operators.extend([
             Op::softmax(axis, false),
             Op::softmax(axis, true),
-            Op::Concat(axis, vec![1, 2]),
+            Op::concat(axis, &[1, 2]),
         ]);
     }
-    operators
+    operators.iter().flat_map(|op| Case::each_pass(op, dims)).collect()
 }
 
 #[test]
@@ -25,16 +27,10 @@ fn auto_runs_no_reference_code_and_copies_nothing_for_dense_f32() {
     for dims in
         [&[1, 10][..], &[8, 8, 1], &[130, 300], &[2, 21, 32, 32], &[2, 2, 2, 2, 2, 2, 2, 300]]
     {
-        for op in operators(dims.len()) {
-            for &pass in op.passes() {
-                let plan = Case::new(&op, pass, dims).check(shared_context(Backend::Auto)).unwrap();
-                assert!(!plan.implementation().contains("ref"), "{op:?} on {dims:?}: {plan:?}");
-                assert_eq!(
-                    (plan.copied_size(), plan.reorders()),
-                    (0, false),
-                    "{op:?} on {dims:?}: {plan:?}"
-                );
-            }
+        for case in cases(dims) {
+            let plan = case.check(shared_context(Backend::Auto)).unwrap();
+            assert!(!plan.implementation().contains("ref"), "{case:?}: {plan:?}");
+            assert_eq!((plan.copied_size(), plan.reorders()), (0, false), "{case:?}: {plan:?}");
         }
     }
 }
@@ -62,17 +58,12 @@ fn at_no_size_does_auto_let_onednn_run_what_it_gets_wrong() -> onednn::Result<()
 
 #[test]
 fn the_onednn_backend_runs_none_of_our_kernels() {
-    for op in operators(3) {
-        for &pass in op.passes() {
-            let case = Case::new(&op, pass, &[2, 11, 3])
-                .request(Request::Accumulate)
-                .arranged(&Arrangement::gapped(), &Arrangement::blocked(8));
-            let plan = case.check(shared_context(Backend::OneDnn)).unwrap();
-            assert!(
-                !plan.implementation().contains("native") && plan.implementation() != "none",
-                "{op:?}: {plan:?}"
-            );
-        }
+    for case in cases(&[2, 11, 3]) {
+        let case = case.arranged(&Arrangement::gapped(), &Arrangement::blocked(8));
+        let plan =
+            case.request(Request::Accumulate).check(shared_context(Backend::OneDnn)).unwrap();
+        let code = plan.implementation();
+        assert!(!code.contains("native") && code != "none", "{plan:?}");
     }
 }
 
@@ -81,20 +72,10 @@ fn operators_on_one_format_neither_reorder_nor_copy() {
     for arrangement in
         [Arrangement::blocked(8), Arrangement::blocked(16), Arrangement::channels_last()]
     {
-        for dims in [[2, 48, 4, 5], [2, 21, 4, 5]] {
-            for op in operators(4) {
-                for &pass in op.passes() {
-                    let plan = Case::new(&op, pass, &dims)
-                        .arranged(&arrangement, &arrangement)
-                        .check(shared_context(Backend::Auto))
-                        .unwrap();
-                    assert_eq!(
-                        (plan.reorders(), plan.copied_size()),
-                        (false, 0),
-                        "{op:?} on {arrangement:?}, {dims:?}: {plan:?}"
-                    );
-                }
-            }
+        for case in [cases(&[2, 48, 4, 5]), cases(&[2, 21, 4, 5])].concat() {
+            let case = case.arranged(&arrangement, &arrangement);
+            let plan = case.check(shared_context(Backend::Auto)).unwrap();
+            assert_eq!((plan.reorders(), plan.copied_size()), (false, 0), "{case:?}: {plan:?}");
         }
     }
 }
@@ -110,21 +91,18 @@ fn a_plan_says_when_it_reorders() {
     for op in [
         Op::softmax(2, false),
         Op::Activation(Activation::Relu),
-        Op::Concat(1, vec![1, 1]),
-        Op::Sum(2),
+        Op::concat(1, &[1, 1]),
+        Op::sum(2),
         Op::Reorder,
     ] {
         for input in &formats {
             for output in &formats {
+                let case = Case::new(&op, Pass::Forward, &[2, 64, 3, 3]).arranged(input, output);
                 for context in CONTEXTS.iter() {
-                    let plan = Case::new(&op, Pass::Forward, &[2, 64, 3, 3])
-                        .arranged(input, output)
-                        .check(context)
-                        .unwrap();
                     assert_eq!(
-                        plan.reorders(),
+                        case.check(context).unwrap().reorders(),
                         input != output,
-                        "{op:?} from {input:?} to {output:?}"
+                        "{case:?}"
                     );
                 }
             }
@@ -136,9 +114,8 @@ fn a_plan_says_when_it_reorders() {
 fn a_chain_of_new_tensors_keeps_its_format() -> onednn::Result<()> {
     for format in [Format::Plain, Format::ChannelsLast, Format::Blocked8, Format::Blocked16] {
         let x = Tensor::zeros(Layout::new(&[2, 19, 3, 3], format)?, DataType::Bf16)?;
-        let activated = Activation::Sigmoid.apply(&x.view())?;
-        let y =
-            Softmax::log(1).apply(&Concat::new(1).apply(&[x.view(), activated.view()])?.view())?;
+        let activated = Activation::Sigmoid.apply(&x)?;
+        let y = Softmax::log(1).apply(Concat::new(1).apply(&[x, activated])?)?;
         assert_eq!(
             (y.dims(), y.layout().format(), y.data_type()),
             (&[2, 38, 3, 3][..], Some(format), DataType::Bf16)
@@ -158,12 +135,8 @@ fn conversion_needs_scratch_for_a_tile_and_not_for_the_tensor() -> onednn::Resul
             Op::Activation(Activation::Gelu),
             Op::Activation(Activation::Relu),
         ] {
-            let plan = op.plan(
-                shared_context(Backend::Auto),
-                Pass::Forward,
-                &[x.view()],
-                &[y.accumulate()],
-            )?;
+            let operator = op.operator(&Views::new(), shared_context(Backend::Auto)).unwrap();
+            let plan = operator.plan(Pass::Forward, &[x.view()], &[y.accumulate()])?;
             assert!(
                 plan.scratch_size() <= plan.threads() * (320 << 10),
                 "{op:?}: {} bytes",
@@ -178,11 +151,7 @@ fn conversion_needs_scratch_for_a_tile_and_not_for_the_tensor() -> onednn::Resul
 fn softmax_reads_one_float_type_and_writes_another() {
     let floats = [DataType::F32, DataType::F64, DataType::Bf16, DataType::F16];
     for (from, to) in floats.into_iter().flat_map(|from| floats.map(|to| (from, to))) {
-        let case = Case {
-            input_types: vec![from],
-            output_types: vec![to],
-            ..Case::new(&Op::softmax(1, false), Pass::Forward, &[5, 77])
-        };
+        let case = Case::new(&Op::softmax(1, false), Pass::Forward, &[5, 77]).converting(from, to);
         assert!(case.check(shared_context(Backend::Auto)).is_some());
     }
 }
@@ -190,8 +159,7 @@ fn softmax_reads_one_float_type_and_writes_another() {
 #[test]
 fn small_work_wakes_no_thread_and_large_work_takes_them_all() {
     for context in CONTEXTS.iter() {
-        for op in
-            [Op::softmax(1, false), Op::Activation(Activation::Relu), Op::Concat(1, vec![1, 1])]
+        for op in [Op::softmax(1, false), Op::Activation(Activation::Relu), Op::concat(1, &[1, 1])]
         {
             let threads = |dims: &[usize]| {
                 Case::new(&op, Pass::Forward, dims).check(context).unwrap().threads()
@@ -217,7 +185,7 @@ fn a_plan_keeps_its_temperature_and_takes_a_new_mask() -> onednn::Result<()> {
         (TensorRef::new(&[0.0_f32, 0.0, 1.0], &[3])?, Tensor::from_slice(&[0.0_f32; 3], &[3])?);
     let all = TensorRef::new(&[true; 3], &[3])?;
     let plan =
-        Softmax::new(0).temperature(1e-3).mask(&all).plan(Pass::Forward, &[x], &[y.overwrite()])?;
+        Softmax::new(0).temperature(1e-3).mask(all).plan(Pass::Forward, &[x], &[y.overwrite()])?;
     plan.run(&[x, all], &mut [y.overwrite()])?;
     assert_eq!(y.as_slice::<f32>()?, [0.0, 0.0, 1.0]);
     plan.run(&[x, TensorRef::new(&[true, true, false], &[3])?], &mut [y.overwrite()])?;
@@ -234,13 +202,13 @@ fn repeating_a_call_gives_the_same_bits() -> onednn::Result<()> {
         let run = || -> onednn::Result<Vec<f32>> {
             let mut d_slope = Tensor::from_slice(&[0.0_f32], &[1])?;
             onednn::Prelu::new().context(context).backward(
-                &x,
-                &slope,
-                &x,
+                x,
+                slope,
+                x,
                 onednn::Output::skip(x.dims()),
                 &mut d_slope,
             )?;
-            let y = Softmax::new(0).context(context).apply(&x.reshape(&[values.len()])?)?;
+            let y = Softmax::new(0).context(context).apply(x.reshape(&[values.len()])?)?;
             Ok([y.as_slice::<f32>()?, d_slope.as_slice()?].concat())
         };
         let first = run()?;
@@ -253,11 +221,11 @@ fn repeating_a_call_gives_the_same_bits() -> onednn::Result<()> {
 
 #[test]
 fn scratch_grows_neither_with_the_terms_of_a_sum_nor_with_transposed_lanes() -> onednn::Result<()> {
-    let zeros = |dims: &[usize]| Tensor::zeros(Layout::new(dims, Format::Plain)?, DataType::F32);
+    let zeros = |dims: &[usize]| Tensor::zeros(dims, DataType::F32);
     let (term, mut sum) = (zeros(&[128, 128])?, zeros(&[128, 128])?);
     let plan = onednn::Sum::new().plan(
         Pass::Forward,
-        &[term.view().permute(&[1, 0])?; 200],
+        &[term.permute(&[1, 0])?; 200],
         &[sum.overwrite()],
     )?;
     assert!(plan.scratch_size() <= 128 << 10 && plan.copied_size() > 0, "{}", plan.scratch_size());
@@ -265,7 +233,7 @@ fn scratch_grows_neither_with_the_terms_of_a_sum_nor_with_transposed_lanes() -> 
     let (x, mut y) = (zeros(&[100_000, 64])?, zeros(&[64, 100_000])?);
     let plan = Softmax::new(1).context(shared_context(Backend::Auto)).plan(
         Pass::Forward,
-        &[x.view().permute(&[1, 0])?],
+        &[x.permute(&[1, 0])?],
         &[y.overwrite()],
     )?;
     assert!(plan.scratch_size() <= 1 << 20, "{}", plan.scratch_size());
@@ -275,7 +243,7 @@ fn scratch_grows_neither_with_the_terms_of_a_sum_nor_with_transposed_lanes() -> 
 #[test]
 fn scratch_stays_small_for_long_lanes_with_gaps_between_them() -> onednn::Result<()> {
     let (x, dims) = (vec![0.0_f32; 3 << 18], [1 << 18, 2]);
-    let mut y = Tensor::zeros(Layout::new(&dims, Format::Plain)?, DataType::F32)?;
+    let mut y = Tensor::zeros(&dims, DataType::F32)?;
     let softmax = Softmax::new(0).context(shared_context(Backend::Auto));
     let plan = softmax.plan(
         Pass::Forward,
@@ -289,6 +257,6 @@ fn scratch_stays_small_for_long_lanes_with_gaps_between_them() -> onednn::Result
 #[test]
 fn a_new_tensor_keeps_a_format_whatever_the_stride_of_a_dim_of_one() -> onednn::Result<()> {
     let x = TensorRef::strided(&[0.0_f32; 48], &[1, 3, 4, 4], &[0, 1, 12, 3])?;
-    assert_eq!(Activation::Relu.apply(&x)?.layout().format(), Some(Format::ChannelsLast));
+    assert_eq!(Activation::Relu.apply(x)?.layout().format(), Some(Format::ChannelsLast));
     Ok(())
 }

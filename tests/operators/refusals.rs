@@ -4,9 +4,8 @@ use std::fmt::Debug;
 use std::mem::MaybeUninit;
 
 use onednn::{
-    Activation, Arithmetic, Backend, Concat, Context, CrossEntropy, DataType, Error, Format, Input,
-    Layout, Output, Pass, Prelu, Reorder, Result, Softmax, Split, Sum, Tensor, TensorMut,
-    TensorRef,
+    Activation, Arithmetic, Backend, Concat, Context, DataType, Error, Format, Layout, Output,
+    Pass, Prelu, Reorder, Result, Softmax, Split, Sum, Tensor, TensorMut, TensorRef,
 };
 use onednn_test_support::contexts::{CONTEXTS, shared_context};
 
@@ -17,7 +16,7 @@ fn ones(dims: &[usize]) -> TensorRef<'static> {
 }
 
 #[track_caller]
-fn assert_says(result: Result<impl Debug>, message: &str) {
+pub fn assert_says(result: Result<impl Debug>, message: &str) {
     assert_eq!(result.unwrap_err().to_string(), message);
 }
 
@@ -45,7 +44,7 @@ fn a_bad_axis_is_named_with_the_rank() {
             Concat::stack(axis).context(context).forward(&[ones(&[3]); 2], y)
         });
     }
-    assert_says(Softmax::new(1).apply(&ones(&[])), "axis 1 is out of range for rank 0");
+    assert_says(Softmax::new(1).apply(ones(&[])), "axis 1 is out of range for rank 0");
     assert_says(Concat::new(0).apply(&[ones(&[])]), "axis 0 is out of range for rank 0");
 }
 
@@ -56,13 +55,13 @@ fn a_shape_mismatch_names_the_argument_and_both_shapes() {
         format!("shape mismatch: {argument} has dims {found}, expected {expected}")
     };
     assert_refused(&message("y", "[2, 3]", "[3, 2]"), |context, y| {
-        Softmax::new(0).context(context).forward(&other, y)
+        Softmax::new(0).context(context).forward(other, y)
     });
     assert_refused(&message("y", "[2, 3]", "[6]"), |context, y| {
-        Reorder::new().context(context).forward(&ones(&[6]), y)
+        Reorder::new().context(context).forward(ones(&[6]), y)
     });
     assert_refused(&message("dy", "[3, 2]", "[2, 3]"), |context, dx| {
-        Activation::Relu.context(context).backward(&fits, &other, dx)
+        Activation::Relu.context(context).backward(fits, other, dx)
     });
     assert_refused(&message("term 1", "[3, 2]", "[2, 3]"), |context, sum| {
         Sum::new().context(context).forward(&[fits, other], sum)
@@ -74,20 +73,20 @@ fn a_shape_mismatch_names_the_argument_and_both_shapes() {
         Concat::new(1).context(context).forward(&[fits, fits], y)
     });
     assert_refused(&message("slope", "[2]", "[3]"), |context, y| {
-        Prelu::new().context(context).forward(&fits, &ones(&[2]), y)
+        Prelu::new().context(context).forward(fits, ones(&[2]), y)
     });
     assert_refused(&message("d_slope", "[2]", "[3]"), |context, dx| {
-        Prelu::new().context(context).backward(&fits, &ones(&[3]), &fits, dx, Output::skip(&[2]))
+        Prelu::new().context(context).backward(fits, ones(&[3]), fits, dx, Output::skip(&[2]))
     });
     // The first part fits, and must still not be written.
     assert_refused(&message("part 1", "[3, 1]", "[2, 1]"), |context, part| {
         Split::new(1)
             .context(context)
-            .forward(&ones(&[2, 4]), [part.overwrite(), Output::skip(&[3, 1])])
+            .forward(ones(&[2, 4]), [part.overwrite(), Output::skip(&[3, 1])])
     });
     assert_refused(&message("mask (any dim may be 1)", "[3, 1]", "[2, 3]"), |context, y| {
         Softmax::new(0)
-            .mask(&TensorRef::new(&[true; 3], &[3, 1])?)
+            .mask(TensorRef::new(&[true; 3], &[3, 1])?)
             .context(context)
             .forward_in_place(y)
     });
@@ -97,7 +96,7 @@ fn a_shape_mismatch_names_the_argument_and_both_shapes() {
 fn a_mask_of_another_rank_is_shown_the_dims_that_would_fit() {
     let refusal = |own: &[usize], dims: &[usize]| {
         let mask = TensorRef::new(&[true; 24], own).unwrap();
-        Softmax::new(-1).mask(&mask).apply(&ones(dims)).unwrap_err().to_string()
+        Softmax::new(-1).mask(mask).apply(ones(dims)).unwrap_err().to_string()
     };
     assert_eq!(
         refusal(&[2, 4], &[2, 3, 1, 4]),
@@ -112,7 +111,7 @@ fn a_mask_of_another_rank_is_shown_the_dims_that_would_fit() {
 fn a_float_mask_points_to_the_bias() {
     assert_refused(
         "mask has element type f32, expected bool or u8; floats to add, such as 0 and -inf, go in `bias`",
-        |context, y| Softmax::new(0).mask(&ones(&[2, 3])).context(context).forward_in_place(y),
+        |context, y| Softmax::new(0).mask(ones(&[2, 3])).context(context).forward_in_place(y),
     );
 }
 
@@ -120,36 +119,16 @@ fn a_float_mask_points_to_the_bias() {
 fn operands_that_do_not_broadcast_are_named() {
     assert_refused(
         "shape mismatch: b (dims are matched from the last, and any may be 1) has dims [2], expected [2, 3]",
-        |context, y| Arithmetic::add().context(context).forward(&ones(&[2, 3]), &ones(&[2]), y),
+        |context, y| Arithmetic::add().context(context).forward(ones(&[2, 3]), ones(&[2]), y),
     );
     assert_refused(
         "shape mismatch: a (in place, only b may broadcast) has dims [2, 3], expected [4, 2, 3]",
-        |context, a| Arithmetic::add().context(context).forward_in_place(a, &ones(&[4, 1, 1])),
+        |context, a| Arithmetic::add().context(context).forward_in_place(a, ones(&[4, 1, 1])),
     );
     assert_says(
         ones(&[2, 3]).broadcast(&[4, 3]),
         "invalid dims of a broadcast: expected an ending like [2, 3], with any length for a 1, got [4, 3]",
     );
-}
-
-#[test]
-fn labels_are_checked_on_every_call() -> Result<()> {
-    let (mut logits, mut loss) = (Tensor::from_slice(&ONES, &[2, 3])?, [7.0_f32]);
-    for wrong in [3, -1, 1 << 32, i64::MIN] {
-        CrossEntropy::new(1).apply(&logits, [0_i64, 2])?;
-        assert_says(
-            CrossEntropy::new(1).forward_training_in_place(
-                &mut logits.view_mut(),
-                &[0, wrong].tensor()?,
-                TensorMut::new(&mut loss, &[])?,
-            ),
-            &format!(
-                "invalid label: expected one of 3 classes, counted from 0, or the ignored -100, got {wrong}"
-            ),
-        );
-        assert_eq!((logits.as_slice::<f32>()?, loss), (&ONES[..6], [7.0]));
-    }
-    Ok(())
 }
 
 #[test]
@@ -175,7 +154,7 @@ fn a_view_that_does_not_fit_its_buffer_is_refused() {
     assert_says(TensorRef::new(&data, &[1; 13]), "rank 13 is above the limit of 12");
     assert_says(Concat::stack(0).apply(&[ones(&[1; 12])]), "rank 13 is above the limit of 12");
     assert_says(
-        Activation::Relu.forward(&ones(&[1; 12]), Output::skip(&[1; 13])),
+        Activation::Relu.forward(ones(&[1; 12]), Output::skip(&[1; 13])),
         "rank 13 is above the limit of 12",
     );
 }
@@ -191,7 +170,7 @@ fn sizes_that_overflow_are_refused() {
     assert!(overflows(TensorRef::strided(&ONES, &[2, 2], &[usize::MAX, 2])));
     assert!(matches!(Layout::new(&[HUGE, 1], Format::Blocked16), Err(Error::Overflow { .. })));
     assert!(matches!(
-        Split::new(0).forward(&ones(&[1]), [Output::skip(&[usize::MAX])]),
+        Split::new(0).forward(ones(&[1]), [Output::skip(&[usize::MAX])]),
         Err(Error::Overflow { .. })
     ));
     let wide = TensorRef::strided(&[1_u8], &[HUGE], &[0]).unwrap();
@@ -257,9 +236,8 @@ fn a_bad_parameter_is_named_with_its_value() {
 fn lengths_are_checked_on_every_call() {
     let mut y = Tensor::from_slice(&ONES, &[2, 3]).unwrap();
     let mut run = |lengths: [i32; 2]| {
-        let result = Softmax::new(1)
-            .lengths(&TensorRef::new(&lengths, &[2])?)
-            .forward_in_place(&mut y.view_mut());
+        let result =
+            Softmax::new(1).lengths(TensorRef::new(&lengths, &[2])?).forward_in_place(&mut y);
         assert_eq!(y.as_slice::<f32>()?, [1.0, 0.0, 0.0, 0.0, 0.0, 0.0]);
         result
     };
@@ -272,10 +250,10 @@ fn lengths_are_checked_on_every_call() {
 fn a_wrong_element_type_is_named_with_those_that_work() {
     let integers = TensorRef::new(&[1; 6], &[2, 3]).unwrap();
     assert_refused("x has element type i32, expected f32, f64, bf16 or f16", |context, y| {
-        Softmax::new(0).context(context).forward(&integers, y)
+        Softmax::new(0).context(context).forward(integers, y)
     });
     assert_refused("mask has element type i32, expected bool or u8", |context, y| {
-        Softmax::new(0).mask(&integers).context(context).forward_in_place(y)
+        Softmax::new(0).mask(integers).context(context).forward_in_place(y)
     });
     assert_refused(
         "the joined tensor has element type f32, expected i32, as part 0; `Reorder` converts",
@@ -297,7 +275,7 @@ fn a_gradient_that_the_output_cannot_give_is_an_error() {
             "the gradient of {activation:?} from its output is unsupported; use `backward`, which takes the forward input"
         );
         assert_refused(&message, |context, dy| {
-            activation.context(context).backward_from_output_in_place(&ones(&[2, 3]), dy)
+            activation.context(context).backward_from_output_in_place(ones(&[2, 3]), dy)
         });
     }
 }
@@ -307,11 +285,11 @@ fn what_onednn_cannot_do_points_to_the_backend_that_can() {
     let keep = TensorRef::new(&[true], &[1]).unwrap();
     let softmax = Softmax::new(0).context(shared_context(Backend::OneDnn));
     assert_says(
-        softmax.mask(&keep).apply(&ones(&[4])),
+        softmax.mask(keep).apply(ones(&[4])),
         "on `Backend::OneDnn`, a softmax with a mask or lengths is unsupported; `Backend::Auto` runs it",
     );
     assert!(matches!(
-        softmax.apply(&TensorRef::new(&[1.0_f64], &[1]).unwrap()),
+        softmax.apply(TensorRef::new(&[1.0_f64], &[1]).unwrap()),
         Err(Error::Unsupported { .. })
     ));
 }
@@ -375,11 +353,11 @@ fn a_huge_broadcast_is_answered_at_once() -> Result<()> {
     let x = TensorRef::strided(&[onednn::bf16::ONE], &[HUGE], &[0])?;
     let mut d_slope = Tensor::from_slice(&ONES, &[1])?;
     let prelu = Prelu::new().context(shared_context(Backend::OneDnn));
-    let result = prelu.backward(&x, &ones(&[1]), &x, Output::skip(&[HUGE]), &mut d_slope);
+    let result = prelu.backward(x, ones(&[1]), x, Output::skip(&[HUGE]), &mut d_slope);
     assert!(matches!(result, Err(Error::OutOfMemory { .. })));
 
     let (empty, lengths) = (ones(&[HUGE / 2, 0]), TensorRef::strided(&[0], &[HUGE / 2], &[0])?);
-    Softmax::new(1).lengths(&lengths).forward(&empty, Output::skip(empty.dims()))
+    Softmax::new(1).lengths(lengths).forward(empty, Output::skip(empty.dims()))
 }
 
 #[test]
@@ -387,7 +365,7 @@ fn a_slope_of_too_high_a_rank_for_onednn_points_to_the_backend_that_takes_it() {
     let x = TensorRef::new(&[1.0_f32; 32], &[2; 5]).unwrap();
     let error = Prelu::new()
         .context(shared_context(Backend::OneDnn))
-        .apply(&x, &ones(&[2, 1, 2, 1, 2]))
+        .apply(x, ones(&[2, 1, 2, 1, 2]))
         .unwrap_err();
     assert!(error.to_string().ends_with("is unsupported; `Backend::Auto` runs it"), "{error}");
 }

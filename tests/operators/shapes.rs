@@ -1,15 +1,14 @@
 //! Every tail, axis and rank, and the sizes at which plans change their ways.
 
 use onednn::{Activation, Backend, DataType, Pass};
+use onednn_catalog::{Function, Op, Reduction, SoftmaxOp};
 use onednn_test_support::contexts::{BACKENDS, shared_context};
 use onednn_test_support::guarded::Edge;
-use onednn_test_support::operators::{
-    ArithmeticOp, Arrangement, Case, Function, Limit, LossOp, Op, Reduction, Request, SoftmaxOp,
-};
+use onednn_test_support::operators::{Arrangement, Case, Request};
 
 fn check_every_pass(op: &Op, dims: &[usize], vary: impl Fn(Case) -> Case) {
-    for &pass in op.passes() {
-        vary(Case::new(op, pass, dims)).check_on_every_backend();
+    for case in Case::each_pass(op, dims) {
+        vary(case).check_on_every_backend();
     }
 }
 
@@ -17,9 +16,9 @@ fn operators_along(axis: usize) -> [Op; 5] {
     [
         Op::softmax(axis, false),
         Op::softmax(axis, true),
-        Op::Concat(axis, vec![1, 2]),
-        Op::Loss(LossOp::new(axis, Reduction::Mean)),
-        Op::Arithmetic(ArithmeticOp::new(Function::Multiply, 1 << axis)),
+        Op::concat(axis, &[1, 2]),
+        Op::loss(axis, Reduction::Mean, 0.0),
+        Op::arithmetic(Function::Multiply, [0, 1 << axis]),
     ]
 }
 
@@ -54,9 +53,9 @@ fn every_rank_to_12_works_on_every_axis() {
         let mut operators = vec![
             Op::softmax(0, false),
             Op::softmax(0, true),
-            Op::Prelu(0b11),
-            Op::Arithmetic(ArithmeticOp::new(Function::Subtract, 0b101)),
-            Op::Sum(2),
+            Op::prelu(0b11),
+            Op::arithmetic(Function::Subtract, [0, 0b101]),
+            Op::sum(2),
             Op::Reorder,
         ];
         operators.extend(RECTIFIERS.into_iter().chain((0..rank).flat_map(operators_along)));
@@ -73,9 +72,9 @@ fn every_rank_to_12_works_on_every_axis() {
 fn empty_tensors_succeed() {
     for dims in [[0, 3, 2], [2, 0, 2], [2, 3, 0]] {
         for op in operators_along(1).iter().chain(&RECTIFIERS).chain(&[
-            Op::Prelu(0b101),
-            Op::Prelu(0b111),
-            Op::Sum(2),
+            Op::prelu(0b101),
+            Op::prelu(0b111),
+            Op::sum(2),
             Op::Reorder,
         ]) {
             for request in Request::ALL {
@@ -108,13 +107,12 @@ fn lanes_that_are_cut_into_chunks_match_the_reference() {
         for softmax in [
             plain,
             log,
-            SoftmaxOp { limit: Limit::Lengths(0), ..plain },
-            SoftmaxOp { limit: Limit::Mask(0), ..log },
+            SoftmaxOp { lengths: Some(0), ..plain },
+            SoftmaxOp { mask: Some(0), ..log },
             SoftmaxOp { bias, temperatures, causal, ..plain },
         ] {
-            let op = Op::Softmax(softmax);
-            for &pass in op.passes() {
-                let plan = Case::new(&op, pass, dims).check(shared_context(Backend::Auto)).unwrap();
+            for case in Case::each_pass(&Op::Softmax(softmax), dims) {
+                let plan = case.check(shared_context(Backend::Auto)).unwrap();
                 assert!(plan.threads() > 1, "{dims:?} leaves threads idle");
             }
         }
@@ -133,7 +131,7 @@ fn lanes_that_are_cut_into_chunks_match_the_reference() {
 #[test]
 fn the_shapes_of_mxnets_tests_are_exact_for_every_request() {
     for dims in [&[279_936][..], &[34_848], &[96, 363], &[96, 3, 11, 11], &[96, 1, 3, 11, 11]] {
-        for op in [Op::Reorder, Op::Sum(2), Op::Activation(Activation::Relu)] {
+        for op in [Op::Reorder, Op::sum(2), Op::Activation(Activation::Relu)] {
             for (request, arrangement) in [
                 (Request::Overwrite, Arrangement::plain()),
                 (Request::Accumulate, Arrangement::blocked(8)),
@@ -150,11 +148,11 @@ fn the_shapes_of_mxnets_tests_are_exact_for_every_request() {
 #[test]
 fn large_dense_tensors_match_the_reference_on_several_threads() {
     let operators = [
-        Op::Prelu(0b101),
-        Op::Prelu(0b111),
-        Op::Sum(3),
+        Op::prelu(0b101),
+        Op::prelu(0b111),
+        Op::sum(3),
         Op::Activation(Activation::Selu),
-        Op::Stack(0),
+        Op::stack(0),
     ];
     for op in
         operators_along(1).iter().chain(&operators_along(2)).chain(&RECTIFIERS).chain(&operators)
@@ -165,7 +163,8 @@ fn large_dense_tensors_match_the_reference_on_several_threads() {
 
 #[test]
 fn lanes_too_long_to_keep_their_exponentials_match_the_reference() {
-    let op = Op::limited_softmax(0, false, 0.7, Limit::Lengths(0));
+    let op =
+        Op::Softmax(SoftmaxOp { temperature: 0.7, lengths: Some(0), ..SoftmaxOp::new(0, false) });
     for dims in [&[1_100_003][..], &[17_001, 65]] {
         assert!(
             Case::new(&op, Pass::ForwardInPlace, dims)
@@ -206,7 +205,7 @@ fn large_operands_broadcast_in_every_way() {
     let mut functions = Function::ALL.into_iter().cycle();
     for ones in [[0, 0], [0, 1], [0, 3], [0, 4], [0, 5], [0, 7], [1, 4], [6, 1], [7, 0]] {
         for function in functions.by_ref().take(2) {
-            let op = Op::Arithmetic(ArithmeticOp { function, ones, drops_ones: true });
+            let op = Op::arithmetic(function, ones);
             check_every_pass(&op, &[5, 37, 301], |case| case);
         }
     }
@@ -215,7 +214,7 @@ fn large_operands_broadcast_in_every_way() {
 #[test]
 fn long_lanes_of_logits_match_the_reference() {
     for (dims, axis) in [(&[3, 50_257][..], 1), (&[20_001, 3], 0)] {
-        let op = Op::Loss(LossOp { smoothing: 0.1, ..LossOp::new(axis, Reduction::Mean) });
+        let op = Op::loss(axis, Reduction::Mean, 0.1);
         check_every_pass(&op, dims, |case| case);
     }
 }
@@ -224,7 +223,7 @@ fn long_lanes_of_logits_match_the_reference() {
 fn tiles_that_lie_apart_in_two_ways_are_transposed() {
     let rows = Arrangement { gap: 5, gapless: 2, ..Arrangement::plain() };
     let columns = Arrangement { speeds: vec![0, 1, 3, 2], ..rows.clone() };
-    for op in [Op::Reorder, Op::Concat(0, vec![1]), Op::Sum(1)] {
+    for op in [Op::Reorder, Op::concat(0, &[1]), Op::sum(1)] {
         check_every_pass(&op, &[2, 3, 8, 8], |case| case.arranged(&rows, &columns));
     }
 }
@@ -236,7 +235,7 @@ fn a_large_matrix_is_transposed_into_every_other_element() {
     check_every_pass(&Op::Reorder, &[1, 256, 256], |case| {
         case.arranged(&Arrangement::plain(), &spread)
     });
-    check_every_pass(&Op::Stack(2), &[256, 256, 2], |case| {
+    check_every_pass(&Op::stack(2), &[256, 256, 2], |case| {
         case.arranged(&stacked, &Arrangement::plain())
     });
 }
@@ -250,7 +249,7 @@ fn a_long_odd_scatter_by_a_multiple_of_four_works() {
             check_every_pass(&Op::Reorder, &[40_003], |case| {
                 vary(case).arranged(&Arrangement::plain(), &every_fourth)
             });
-            check_every_pass(&Op::Concat(1, vec![1; 4]), &[40_003, 4], vary);
+            check_every_pass(&Op::concat(1, &[1; 4]), &[40_003, 4], vary);
         }
     }
 }
@@ -260,13 +259,9 @@ fn single_columns_are_joined_and_split_at_any_height() {
     for columns in 2..=5 {
         for rows in [15, 16, 17, 63, 20_011] {
             for data_type in [DataType::F32, DataType::I32, DataType::Bf16] {
-                let op = Op::Concat(1, vec![1; columns]);
-                for &pass in op.passes() {
-                    let case = Case::new(&op, pass, &[rows, columns]).typed(data_type);
-                    case.check_between_guards(
-                        &[shared_context(Backend::Auto)],
-                        &[Edge::Start, Edge::End],
-                    );
+                for case in Case::each_pass(&Op::concat(1, &vec![1; columns]), &[rows, columns]) {
+                    let auto = shared_context(Backend::Auto);
+                    case.typed(data_type).check_between_guards(&[auto], &[Edge::Start, Edge::End]);
                 }
             }
         }

@@ -30,10 +30,9 @@ fn a_bad_lane_yields_nan_and_leaves_the_other_lanes_alone() -> onednn::Result<()
                         _ => [None; 2],
                     };
                     let least = if is_arms { f32::MIN_POSITIVE } else { 0.0 };
-                    let logs =
-                        Softmax::log(1).context(context).apply(&x)?.view().to_vec::<f32>()?;
+                    let logs = Softmax::log(1).context(context).apply(x)?.to_vec::<f32>()?;
                     let probabilities =
-                        Softmax::new(1).context(context).apply(&x)?.view().to_vec::<f32>()?;
+                        Softmax::new(1).context(context).apply(x)?.to_vec::<f32>()?;
                     let from_logs = logs.into_iter().map(f32::exp).collect();
                     for (y, in_place_of_nan) in
                         [(probabilities, in_place_of_nan), (from_logs, from_log_in_place_of_nan)]
@@ -70,7 +69,7 @@ fn a_nan_in_the_output_of_log_softmax_reaches_its_gradient() -> onednn::Result<(
         let mut dx = Tensor::from_slice(&vec![0.0_f32; len], &[len])?;
         Softmax::log(0)
             .context(shared_context(Backend::Auto))
-            .backward_from_output(&y, &dy, &mut dx)?;
+            .backward_from_output(y, dy, &mut dx)?;
         assert!(dx.as_slice::<f32>()?.iter().all(|dx| dx.is_nan()), "in a lane of {len}");
     }
     Ok(())
@@ -81,8 +80,8 @@ fn a_smooth_activation_leaves_denormals_to_the_code_after_it() -> onednn::Result
     let denormals = vec![f32::from_bits(77); 100_000];
     let (x, auto) =
         (TensorRef::new(&denormals, &[denormals.len()])?, shared_context(Backend::Auto));
-    Activation::Gelu.context(auto).apply(&x)?;
-    let y = Activation::LeakyRelu(0.5).context(auto).apply(&x)?;
+    Activation::Gelu.context(auto).apply(x)?;
+    let y = Activation::LeakyRelu(0.5).context(auto).apply(x)?;
     assert!(y.as_slice::<f32>()?.iter().all(|y| y.to_bits() == 77));
     Ok(())
 }
@@ -93,10 +92,10 @@ fn masked_places_ignore_nan_and_keep_their_bits_under_accumulate() -> onednn::Re
     let with_nans = |a, b| Tensor::from_slice(&[a, f32::NAN, b, f32::NAN, INF, 0.0], &[2, 3]);
     let x = with_nans(1.0, 1.0)?;
     assert_eq!(
-        Softmax::new(1).mask(&keep).apply(&x.view())?.as_slice::<f32>()?,
+        Softmax::new(1).mask(keep).apply(&x)?.as_slice::<f32>()?,
         [0.5, 0.0, 0.5, 0.0, 0.0, 0.0]
     );
-    let logs = Softmax::log(1).mask(&keep).apply(&x.view())?;
+    let logs = Softmax::log(1).mask(keep).apply(&x)?;
     assert_eq!(
         logs.as_slice::<f32>()?.iter().map(|&y| y == -INF).collect::<Vec<_>>(),
         [false, true, false, true, true, true]
@@ -104,9 +103,9 @@ fn masked_places_ignore_nan_and_keep_their_bits_under_accumulate() -> onednn::Re
 
     let mut dx = [1.0, -0.0, 1.0, 3.0, -0.0, 0.0_f32];
     let (y, dy) = (with_nans(0.5, 0.5)?, with_nans(4.0, 0.0)?);
-    Softmax::new(1).mask(&keep).backward_from_output(
-        &y.view(),
-        &dy.view(),
+    Softmax::new(1).mask(keep).backward_from_output(
+        &y,
+        &dy,
         TensorMut::new(&mut dx, &[2, 3])?.accumulate(),
     )?;
     assert_eq!(dx.map(f32::to_bits), [2.0, -0.0, 0.0, 3.0, -0.0, 0.0].map(f32::to_bits));
@@ -117,7 +116,7 @@ fn masked_places_ignore_nan_and_keep_their_bits_under_accumulate() -> onednn::Re
 fn no_temperature_overflows_a_huge_input() -> onednn::Result<()> {
     let x = TensorRef::new(&[3e38_f32, -3e38], &[2])?;
     let run = |softmax: Softmax<'_>, temperature| {
-        softmax.temperature(temperature).apply(&x)?.view().to_vec::<f32>()
+        softmax.temperature(temperature).apply(x)?.to_vec::<f32>()
     };
     for temperature in [1e-300, 1e-20, 0.5, 1.0] {
         assert_eq!(run(Softmax::new(0), temperature)?, [1.0, 0.0]);
@@ -138,25 +137,20 @@ fn a_slope_outside_the_range_of_f32_is_not_rounded_away() -> onednn::Result<()> 
     let data = [-tiny, -huge, 0.0];
     let x = TensorRef::new(&data, &[3])?;
     assert_eq!(
-        Activation::LeakyRelu(2_f64.powi(200)).apply(&x)?.as_slice::<f32>()?,
+        Activation::LeakyRelu(2_f64.powi(200)).apply(x)?.as_slice::<f32>()?,
         [-huge, -INF, 0.0]
     );
     assert_eq!(
-        Activation::LeakyRelu(2_f64.powi(-200)).apply(&x)?.as_slice::<f32>()?,
+        Activation::LeakyRelu(2_f64.powi(-200)).apply(x)?.as_slice::<f32>()?,
         [0.0, -tiny, 0.0]
     );
     Ok(())
 }
 
 fn convert<T: onednn::Element, U: onednn::Element>(values: &[T], backend: Backend) -> Vec<U> {
-    let x = TensorRef::new(values, &[values.len()]).unwrap();
-    Reorder::new()
-        .context(shared_context(backend))
-        .apply(&x, *x.layout(), U::DATA_TYPE)
-        .unwrap()
-        .view()
-        .to_vec()
-        .unwrap()
+    let reorder = Reorder::new().context(shared_context(backend));
+    let layout = Layout::new(&[values.len()], Format::Plain).unwrap();
+    reorder.apply(values, layout, U::DATA_TYPE).unwrap().into_vec().unwrap()
 }
 
 #[test]
@@ -199,16 +193,16 @@ fn copies_keep_integers_that_f32_cannot_hold() -> onednn::Result<()> {
     for context in CONTEXTS.iter() {
         for format in [Format::Plain, Format::ChannelsLast, Format::Blocked8] {
             let copy = Reorder::new().context(context).apply(
-                &x,
+                x,
                 Layout::new(x.dims(), format)?,
                 DataType::I32,
             )?;
-            assert_eq!(copy.view().to_vec::<i32>()?, values);
+            assert_eq!(copy.to_vec::<i32>()?, values);
         }
     }
     let mut sums = [1, 1];
     Reorder::new().forward(
-        &TensorRef::new(&[i32::MAX - 2, i32::MAX], &[2])?,
+        TensorRef::new(&[i32::MAX - 2, i32::MAX], &[2])?,
         TensorMut::new(&mut sums, &[2])?.accumulate(),
     )?;
     assert_eq!(sums, [i32::MAX - 1, i32::MAX]);
@@ -233,9 +227,9 @@ fn a_sum_is_complete_before_it_is_accumulated() -> onednn::Result<()> {
 fn a_masked_place_keeps_its_bits_in_a_gapped_output_too() -> onednn::Result<()> {
     let (y, keep) = (TensorRef::new(&[0.5_f32; 2], &[2])?, TensorRef::new(&[false; 2], &[2])?);
     let mut dx = [-0.0_f32; 3];
-    Softmax::new(0).mask(&keep).backward_from_output(
-        &y,
-        &y,
+    Softmax::new(0).mask(keep).backward_from_output(
+        y,
+        y,
         TensorMut::strided(&mut dx, &[2], &[2])?.accumulate(),
     )?;
     assert!(dx.iter().all(|zero| zero.is_sign_negative()));

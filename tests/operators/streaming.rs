@@ -1,8 +1,8 @@
 //! Outputs too large for the cache are written another way, which depends on their alignment.
 
 use onednn::{Activation, Backend, Element, Pass, TensorMut, TensorRef, bf16};
+use onednn_catalog::{Op, Views};
 use onednn_test_support::contexts::context;
-use onednn_test_support::operators::{Op, Request};
 
 /// Compares one call on the whole tensor with calls on pieces of it that stay in the cache.
 fn check<T: Element + PartialEq>(
@@ -24,13 +24,12 @@ fn check<T: Element + PartialEq>(
         (relu.clone(), Pass::Forward, 1),
         (relu, Pass::Backward, 2),
         (Op::Activation(Activation::Silu), Pass::Backward, 2),
-        (Op::Sum(2), Pass::Forward, 2),
+        (Op::sum(2), Pass::Forward, 2),
         (Op::Reorder, Pass::Forward, 1),
     ];
     for (skew, (op, pass, inputs)) in cases.into_iter().enumerate() {
-        let run = |x: TensorRef<'_>, y: TensorMut<'_>| {
-            op.call(&context, pass, &[x; 2][..inputs], &mut [(y, Request::Overwrite)])
-        };
+        let operator = op.operator(&Views::new(), &context).unwrap();
+        let run = |x, y: TensorMut<'_>| operator.run(pass, &[x; 2][..inputs], &mut [y.into()]);
         let canaries = vec![from_f32(77.0); values.len() + 64];
         let (mut whole, mut pieces) = (canaries.clone(), canaries);
         run(x, TensorMut::new(&mut whole[skew..], x.dims())?)?;

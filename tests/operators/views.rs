@@ -7,9 +7,11 @@ use onednn::{
     Activation, Concat, DataType, Error, Format, Layout, Output, Pass, Reorder, Softmax, Tensor,
     TensorMut, TensorRef,
 };
-use onednn_test_support::array::Array;
+use onednn_catalog::array::with_dim;
+use onednn_catalog::name::{X, Y};
+use onednn_catalog::{Array, Arrays, Op, Problem, Views};
 use onednn_test_support::contexts::CONTEXTS;
-use onednn_test_support::operators::{Arrangement, Fixture, Op, Request};
+use onednn_test_support::operators::{Arrangement, Fixture};
 
 fn counting(dims: &[usize]) -> Array {
     let mut next = 0.0;
@@ -36,9 +38,11 @@ fn narrow_and_permute_keep_each_element_in_every_layout() -> onednn::Result<()> 
     for arrangement in Arrangement::all() {
         let fixture = Fixture::holding(&array, DataType::F64, &arrangement);
         for (axis, start, len) in [(0, 1, 2), (1, 16, 3), (1, 0, 16), (2, 3, 1), (2, 4, 0)] {
+            let shifted = |at: &[usize]| array.at(&with_dim(at, axis, start + at[axis]));
+            let part = Array::from_fn(&with_dim(&array.dims, axis, len), shifted);
             assert_eq!(
                 fixture.view().narrow(axis as isize, start, len)?.to_vec::<f64>()?,
-                array.narrow(axis, start, len).values
+                part.values
             );
         }
         let permuted =
@@ -74,22 +78,22 @@ fn bad_cuts_and_permutations_are_refused() -> onednn::Result<()> {
     let mut tensor = Tensor::zeros(Layout::new(&[2, 19], Format::Blocked8)?, DataType::F32)?;
     let message = |result: onednn::Result<TensorRef<'_>>| result.unwrap_err().to_string();
     assert_eq!(
-        message(tensor.view().narrow(1, 8, 3)),
+        message(tensor.narrow(1, 8, 3)),
         "invalid range: expected cuts between the blocks of 8 on axis 1, got 3 positions from 8"
     );
     assert_eq!(
-        message(tensor.view().narrow(0, 1, 2)),
+        message(tensor.narrow(0, 1, 2)),
         "invalid range: expected a part of the 2 positions of axis 0, got 2 positions from 1"
     );
     assert_eq!(
-        message(tensor.view().permute(&[1, 1])),
+        message(tensor.permute(&[1, 1])),
         "invalid axes: expected a permutation of 0..2, got [1, 1]"
     );
     assert_eq!(
-        message(tensor.view().reshape(&[39])),
+        message(tensor.reshape(&[39])),
         "invalid dims: expected 38 elements, as in [2, 19], got [39]"
     );
-    assert!(tensor.view().narrow(0, usize::MAX, 2).is_err());
+    assert!(tensor.narrow(0, usize::MAX, 2).is_err());
     assert!(
         tensor.view_mut().split(1, &[3, 16]).is_err()
             && tensor.view_mut().split(1, &[8, 8]).is_err()
@@ -103,19 +107,14 @@ fn threads_that_write_the_parts_of_a_split_make_a_concat_needless() -> onednn::R
     let parts = [counting(&[2, 16, 5]), counting(&[2, 3, 5])]
         .map(|array| Fixture::holding(&array, DataType::F32, &Arrangement::plain()));
     let joined = Concat::new(1).apply(&parts.each_ref().map(Fixture::view))?;
-    let expected: Vec<_> = Activation::Sigmoid
-        .apply(&joined.view())?
-        .view()
-        .to_vec::<f32>()?
-        .into_iter()
-        .map(f64::from)
-        .collect();
+    let expected: Vec<_> =
+        Activation::Sigmoid.apply(&joined)?.to_vec::<f32>()?.into_iter().map(f64::from).collect();
     for arrangement in Arrangement::all() {
         let mut output = Fixture::new(&[2, 19, 5], DataType::F32, &arrangement);
         let slots = output.view_mut().split(1, &[16, 3])?;
         thread::scope(|scope| {
             for (part, slot) in parts.iter().zip(slots) {
-                scope.spawn(move || Activation::Sigmoid.forward(&part.view(), slot).unwrap());
+                scope.spawn(move || Activation::Sigmoid.forward(part, slot).unwrap());
             }
         });
         approx::assert_relative_eq!(output.read().values[..], expected[..], max_relative = 1e-6);
@@ -131,7 +130,7 @@ fn inputs_may_broadcast_overlap_and_have_any_stride_along_a_dim_of_one() -> oned
     for strides in [[0, 0, 0], [0, 7, 1], [1, 0, 0], [1, 3, 1], [2, usize::MAX, 3], [35, 2, 1]] {
         let x = TensorRef::strided(&data, &dims, &strides)?;
         let element = |index: &[usize]| data[index[0] * strides[0] + index[2] * strides[2]].into();
-        let array = Array::from_fn(&dims, element);
+        let inputs = Arrays::from([(X, Array::from_fn(&dims, element))]);
         for op in [
             Op::softmax(0, false),
             Op::softmax(1, false),
@@ -140,15 +139,13 @@ fn inputs_may_broadcast_overlap_and_have_any_stride_along_a_dim_of_one() -> oned
             Op::Activation(Activation::Relu),
             Op::Reorder,
         ] {
+            let problem = Problem::new(op, &dims);
+            let expected = problem.reference(Y, &inputs).values;
             for context in CONTEXTS.iter() {
                 let mut y = Fixture::new(&dims, DataType::F32, &Arrangement::plain());
-                op.call(context, Pass::Forward, &[x], &mut [(y.view_mut(), Request::Overwrite)])?;
-                let expected = op.expected(Pass::Forward, &dims, std::slice::from_ref(&array));
-                approx::assert_relative_eq!(
-                    y.read().values[..],
-                    expected[0].values[..],
-                    max_relative = 5e-6
-                );
+                let call = problem.call(Pass::Forward, &Views::from([(X, x)]), context).unwrap();
+                call.run(&mut [y.view_mut().into()])?;
+                approx::assert_relative_eq!(y.read().values[..], expected[..], max_relative = 5e-6);
             }
         }
     }
@@ -160,8 +157,8 @@ fn an_owned_tensor_is_aligned_and_its_padding_stays_zero() -> onednn::Result<()>
     for context in CONTEXTS.iter() {
         let mut tensor = Tensor::zeros(Layout::new(&[2, 3, 2], Format::Blocked8)?, DataType::F32)?;
         // Neither maps 0 to 0.
-        Activation::Sigmoid.context(context).forward_in_place(&mut tensor.view_mut())?;
-        Softmax::log(2).context(context).forward_in_place(&mut tensor.view_mut())?;
+        Activation::Sigmoid.context(context).forward_in_place(&mut tensor)?;
+        Softmax::log(2).context(context).forward_in_place(&mut tensor)?;
         assert!(tensor.as_ptr().addr().is_multiple_of(64));
         // SAFETY: the tensor owns `span` initialised elements, and is borrowed.
         let memory = unsafe {
@@ -180,7 +177,7 @@ fn an_owned_tensor_is_aligned_and_its_padding_stays_zero() -> onednn::Result<()>
 fn an_overwrite_initialises_elements_and_padding() -> onednn::Result<()> {
     let mut memory = [MaybeUninit::new(f32::NAN); 8];
     Reorder::new().forward(
-        &TensorRef::new(&[1.0_f32, 2.0], &[1, 2])?,
+        TensorRef::new(&[1.0_f32, 2.0], &[1, 2])?,
         Output::uninit(&mut memory, Layout::new(&[1, 2], Format::Blocked8)?)?,
     )?;
     // SAFETY: each element was initialised from the start.

@@ -20,13 +20,12 @@ fn every_format_crosses_both_ways_with_no_copy() -> Result<()> {
             (Format::Blocked8, FormatTag::NCHW8C),
             (Format::Blocked16, FormatTag::NCHW16C),
         ] {
-            let mut tensor =
-                Reorder::new().apply(&plain.view(), Layout::new(&dims, format)?, F32)?;
+            let mut tensor = Reorder::new().apply(&plain, Layout::new(&dims, format)?, F32)?;
             let start = tensor.as_ptr();
             let mut memory = Memory::try_from(tensor.view_mut())?;
             assert_eq!(*memory.desc(), MemoryDesc::new(&dims, F32, tag)?);
             let view = TensorRef::try_from(&memory)?;
-            assert_eq!((view.as_ptr(), view.to_vec::<f32>()?), (start, plain.view().to_vec()?));
+            assert_eq!((view.as_ptr(), view.to_vec::<f32>()?), (start, plain.to_vec()?));
 
             Activation::Relu.forward_in_place(&mut TensorMut::try_from(&mut memory)?)?;
             drop(memory);
@@ -43,9 +42,9 @@ fn every_format_crosses_both_ways_with_no_copy() -> Result<()> {
 fn a_part_of_a_tensor_becomes_a_memory_of_just_that_part() -> Result<()> {
     let whole = counting(&[3, 32, 2])?;
     let blocked =
-        Reorder::new().apply(&whole.view(), Layout::new(whole.dims(), Format::Blocked8)?, F32)?;
-    let one_image = blocked.view().narrow(0, 1, 1)?;
-    for part in [whole.view().narrow(1, 5, 7)?, one_image, one_image.narrow(1, 8, 16)?] {
+        Reorder::new().apply(&whole, Layout::new(whole.dims(), Format::Blocked8)?, F32)?;
+    let one_image = blocked.narrow(0, 1, 1)?;
+    for part in [whole.narrow(1, 5, 7)?, one_image, one_image.narrow(1, 8, 16)?] {
         let memory = Memory::try_from(part)?;
         assert_eq!(TensorRef::try_from(&memory)?.to_vec::<f32>()?, part.to_vec::<f32>()?);
     }
@@ -79,7 +78,7 @@ fn what_the_other_side_cannot_describe_or_may_not_write_is_refused() -> Result<(
 #[test]
 fn a_memory_of_a_view_with_gaps_runs_primitives_but_lends_no_slice() -> Result<()> {
     let (x, mut y) = (counting(&[3, 2])?, [7.0_f32; 6]);
-    let from = Memory::try_from(x.view().narrow(1, 1, 1)?)?;
+    let from = Memory::try_from(x.narrow(1, 1, 1)?)?;
     let mut to = Memory::try_from(TensorMut::new(&mut y, &[3, 2])?.narrow(1, 0, 1)?)?;
     assert!(from.as_slice::<f32>().is_err() && to.as_mut_slice::<f32>().is_err());
     let reorder = Context::global()?.primitive(&Operation::reorder(from.desc(), to.desc()))?;

@@ -1,31 +1,56 @@
-//! Runs one combination, and checks everything that it must and must not have written.
+//! One pass of a problem, with a type, a layout and a request for each tensor.
 
-use std::iter::zip;
+use std::collections::BTreeMap;
 use std::thread;
 
-use fastrand::Rng;
-use onednn::{Backend, Context, DataType, Error, Pass, Plan};
+use onednn::{Backend, Context, DataType, Output, Pass, Plan};
+use onednn_catalog::name::{INDICES, X};
+use onednn_catalog::{
+    Array, Arrays, Class, Contents, Name, Op, Operand, Over, Problem, Random, Source, Views,
+};
 
-use super::operator::is_forward;
-use super::{Arrangement, Fixture, LossOp, Op, Reduction, Request};
-use crate::array::Array;
+use super::packed::Packed;
+use super::trial::Trial;
+use super::{Arrangement, Fixture};
 use crate::contexts::CONTEXTS;
 use crate::guarded::Edge;
 
 /// What `docs/safety.md` promises to be enough.
 const STACK_SIZE: usize = 128 << 10;
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Request {
+    Overwrite,
+    Accumulate,
+    Skip,
+}
+
+impl Request {
+    pub const ALL: [Self; 3] = [Self::Overwrite, Self::Accumulate, Self::Skip];
+}
+
 /// Each list gives a choice for every tensor in turn, and starts over when it runs out.
 #[derive(Clone, Debug)]
 pub struct Case {
-    pub op: Op,
+    pub problem: Problem,
     pub pass: Pass,
-    pub dims: Vec<usize>,
     pub input_types: Vec<DataType>,
     pub output_types: Vec<DataType>,
     pub inputs: Vec<Arrangement>,
     pub outputs: Vec<Arrangement>,
     pub requests: Vec<Request>,
+    /// Whether any weights are packed.
+    pub is_packed: bool,
+    /// One in so many elements of x is NaN or infinite.
+    pub special_share: Option<usize>,
+}
+
+pub struct Fixtures {
+    /// In place, the one that is replaced is among the outputs only.
+    pub inputs: BTreeMap<Name, Fixture>,
+    pub outputs: Vec<(Fixture, Request)>,
+    /// The right result for each output that has a reference.
+    pub results: Vec<Option<Array>>,
 }
 
 fn pick<T>(choices: &[T], index: usize) -> &T {
@@ -33,22 +58,35 @@ fn pick<T>(choices: &[T], index: usize) -> &T {
 }
 
 impl Case {
-    /// Plain f32, overwritten.
     pub fn new(op: &Op, pass: Pass, dims: &[usize]) -> Self {
+        Self::of(&Problem::new(op.clone(), dims), pass)
+    }
+
+    /// Plain f32, overwritten.
+    pub fn of(problem: &Problem, pass: Pass) -> Self {
         Self {
-            op: op.clone(),
+            problem: problem.clone(),
             pass,
-            dims: dims.to_vec(),
             input_types: vec![DataType::F32],
             output_types: vec![DataType::F32],
             inputs: vec![Arrangement::plain()],
             outputs: vec![Arrangement::plain()],
             requests: vec![Request::Overwrite],
+            is_packed: false,
+            special_share: None,
         }
     }
 
+    pub fn each_pass(op: &Op, dims: &[usize]) -> Vec<Self> {
+        op.passes().into_iter().map(|pass| Self::new(op, pass, dims)).collect()
+    }
+
     pub fn typed(self, data_type: DataType) -> Self {
-        Self { input_types: vec![data_type], output_types: vec![data_type], ..self }
+        self.converting(data_type, data_type)
+    }
+
+    pub fn converting(self, from: DataType, to: DataType) -> Self {
+        Self { input_types: vec![from], output_types: vec![to], ..self }
     }
 
     pub fn arranged(self, inputs: &Arrangement, outputs: &Arrangement) -> Self {
@@ -59,45 +97,85 @@ impl Case {
         Self { requests: vec![request], ..self }
     }
 
-    /// The inputs, the outputs, and the right results.
-    pub fn fixtures(&self) -> (Vec<Fixture>, Vec<(Fixture, Request)>, Vec<Array>) {
-        let mut rng = Rng::with_seed(self.dims.iter().sum::<usize>() as u64);
-        let arrays = self.op.inputs(self.pass, &self.dims, &mut rng);
-        let replaced = self.op.replaced(self.pass);
-        let input = |(index, array)| {
-            let data_type = match self.op.own_types(self.pass, index) {
-                [] => *pick(&self.input_types, index),
-                // Each type gets its turn among the cases.
-                own => *pick(own, self.dims.iter().sum::<usize>() + self.input_types[0] as usize),
-            };
-            Fixture::holding(
-                array,
-                data_type,
-                if replaced == Some(index) { &self.outputs[0] } else { pick(&self.inputs, index) },
-            )
-        };
-        let mut inputs: Vec<_> = arrays.iter().enumerate().map(input).collect();
-        let results = self.op.expected(
-            self.pass,
-            &self.dims,
-            &inputs.iter().map(Fixture::read).collect::<Vec<_>>(),
-        );
+    pub fn fixtures(&self) -> Fixtures {
+        let Self { problem, pass, .. } = self;
+        let random = &mut Random::seeded(problem.dims.iter().sum::<usize>() as u64);
+        let mut inputs = self.input_fixtures(random);
+        let values = Arrays::from_iter(inputs.iter().map(|(&name, input)| (name, input.read())));
+        let mut replaced = problem.op.replaced(*pass).map(|at| problem.inputs(*pass)[at].name);
 
-        let output = |(index, result): (usize, &Array)| {
-            let (data_type, arrangement) =
-                (*pick(&self.output_types, index), pick(&self.outputs, index));
-            match (replaced.filter(|_| index == 0), *pick(&self.requests, index)) {
-                (Some(replaced), _) => (inputs.remove(replaced), Request::Overwrite),
-                (None, Request::Accumulate) => {
-                    let old = Array::from_fn(&result.dims, |_| rng.i32(-8..=8).into());
+        let (mut outputs, mut results) = (Vec::new(), Vec::new());
+        for (index, output) in problem.outputs(*pass).iter().enumerate() {
+            let data_type = self.type_of(output, *pick(&self.output_types, index));
+            let (arrangement, has_values) = (pick(&self.outputs, index), output.name != INDICES);
+            let blank = || Fixture::new(&output.dims, data_type, arrangement);
+            outputs.push(match (replaced.take(), *pick(&self.requests, index)) {
+                (Some(name), _) => (inputs.remove(&name).unwrap(), Request::Overwrite),
+                (None, Request::Accumulate) if has_values => {
+                    // Every type holds these exactly.
+                    let class = if self.is_layer() { Class::Layer } else { Class::Exact };
+                    let old = Array::from_fn(&output.dims, |_| class.draw(Contents::Data, random));
                     (Fixture::holding(&old, data_type, arrangement), Request::Accumulate)
                 }
-                (None, request) => (Fixture::new(&result.dims, data_type, arrangement), request),
-            }
+                (None, Request::Skip) => (blank(), Request::Skip),
+                (None, _) => (blank(), Request::Overwrite),
+            });
+            results.push(has_values.then(|| problem.reference(output.name, &values)));
+        }
+        inputs.values_mut().for_each(Fixture::freeze);
+        Fixtures { inputs, outputs, results }
+    }
+
+    fn input_fixtures(&self, random: &mut Random) -> BTreeMap<Name, Fixture> {
+        let (problem, inputs) = (&self.problem, self.problem.inputs(self.pass));
+        // A norm over rows gets any statistics, which shows that it does not find its own.
+        let takes_any = matches!(problem.op, Op::Norm(norm) if norm.over != Over::Batch);
+        let is_computed = |input: &Operand| input.source == Source::Saved && !takes_any;
+        let mut forward = Arrays::new();
+        if inputs.iter().any(is_computed) {
+            let drawn = |input: Operand| (input.name, self.draw(&input, random));
+            forward.extend(problem.inputs(problem.saving_pass()).into_iter().map(drawn));
+        }
+        let fixture = |(index, input): (usize, &Operand)| {
+            let values = match forward.get(&input.name) {
+                Some(values) => values.clone(),
+                // The statistics of no elements are NaN.
+                None if is_computed(input) => problem
+                    .reference(input.name, &forward)
+                    .map(|value| if value.is_nan() { 1.0 } else { value }),
+                None => self.draw(input, random),
+            };
+            let is_replaced = problem.op.replaced(self.pass) == Some(index);
+            let arrangement =
+                if is_replaced { &self.outputs[0] } else { pick(&self.inputs, index) };
+            let data_type = self.type_of(input, *pick(&self.input_types, index));
+            let fixture = Fixture::holding(&values, data_type, arrangement);
+            // A type rounds the values, and a layout may repeat them.
+            forward.entry(input.name).and_modify(|values| *values = fixture.read());
+            (input.name, fixture)
         };
-        let outputs = results.iter().enumerate().map(output).collect();
-        inputs.iter_mut().for_each(Fixture::freeze);
-        (inputs, outputs, results)
+        inputs.iter().enumerate().map(fixture).collect()
+    }
+
+    fn draw(&self, input: &Operand, random: &mut Random) -> Array {
+        const SPECIAL: [f64; 4] = [f64::NAN, f64::INFINITY, -f64::INFINITY, -f64::INFINITY];
+        let mut array = self.problem.draw(input, random);
+        if let Some(share) = self.special_share.filter(|_| input.name == X) {
+            for value in &mut array.values {
+                *value = if random.one_in(share) { random.pick(&SPECIAL) } else { *value };
+            }
+        }
+        array
+    }
+
+    fn type_of(&self, operand: &Operand, of_data: DataType) -> DataType {
+        match operand.contents.types() {
+            [] => of_data,
+            // Each type gets its turn among the cases.
+            own => {
+                *pick(own, self.problem.dims.iter().sum::<usize>() + self.input_types[0] as usize)
+            }
+        }
     }
 
     /// Returns the plan that ran, or `None` if `Backend::OneDnn` refused as documented.
@@ -114,13 +192,7 @@ impl Case {
     /// Checks with every tensor against a protected page, and read-only inputs. Returns whether
     /// every context ran the case.
     pub fn check_between_guards(&self, contexts: &[&Context], edges: &[Edge]) -> bool {
-        let between_guards = |&edge: &Edge| {
-            let mut case = self.clone();
-            let arrangements = case.inputs.iter_mut().chain(&mut case.outputs);
-            arrangements.for_each(|arrangement| arrangement.edge = Some(edge));
-            case
-        };
-        let cases = Vec::from_iter(edges.iter().map(between_guards));
+        let cases = Vec::from_iter(edges.iter().map(|&edge| self.clone().guarded(edge)));
         let mut trials = Vec::from_iter(cases.iter().map(Trial::new));
         // A new thread gets new scratch, of just the size that its first plan asks for.
         let on_new_thread = |context: &&Context| {
@@ -131,32 +203,51 @@ impl Case {
         contexts.iter().map(on_new_thread).sum::<usize>() == contexts.len() * edges.len()
     }
 
-    pub fn run(
+    pub fn guarded(mut self, edge: Edge) -> Self {
+        self.inputs.iter_mut().chain(&mut self.outputs).for_each(|each| each.edge = Some(edge));
+        self
+    }
+
+    /// Runs the pass with the settings of `op`, which may be flawed, and returns its plan.
+    pub fn run_as(
         &self,
+        op: &Op,
         context: &Context,
-        inputs: &[Fixture],
+        inputs: &BTreeMap<Name, Fixture>,
         outputs: &mut [(Fixture, Request)],
     ) -> onednn::Result<Plan> {
-        let inputs: Vec<_> = inputs.iter().map(Fixture::view).collect();
-        let mut outputs: Vec<_> =
-            outputs.iter_mut().map(|(fixture, request)| (fixture.view_mut(), *request)).collect();
-        self.op.call(context, self.pass, &inputs, &mut outputs)?;
-        let outputs: Vec<_> =
-            outputs.iter_mut().map(|(tensor, request)| request.of(tensor)).collect();
-        self.op.plan(context, self.pass, &inputs, &outputs)
+        let mut views = Views::from_iter(inputs.iter().map(|(&name, input)| (name, input.view())));
+        let packed = if self.is_packed { Packed::of(&views) } else { Packed::default() };
+        packed.replace_in(&mut views);
+        let mut call = self.problem.call(self.pass, &views, context).unwrap();
+        call.operator = op.operator(&views, context).unwrap();
+
+        let mut tensors = Vec::from_iter(outputs.iter_mut().map(|(it, how)| (it.view_mut(), *how)));
+        let mut outputs = Vec::from_iter(tensors.iter_mut().map(|(tensor, how)| match how {
+            Request::Overwrite => tensor.overwrite(),
+            Request::Accumulate => tensor.accumulate(),
+            Request::Skip => Output::skip(tensor.dims()),
+        }));
+        call.run(&mut outputs)?;
+        call.plan(&outputs)
+    }
+
+    pub(super) fn is_layer(&self) -> bool {
+        self.problem.op.class() == Class::Layer
     }
 
     pub(super) fn may_be_unsupported(&self, context: &Context) -> bool {
+        let Problem { op, dims } = &self.problem;
         let types = || self.input_types.iter().chain(&self.output_types);
         let converts = types().any(|&data_type| data_type != self.input_types[0]);
         let computes =
-            !self.op.only_copies() || converts || self.requests.contains(&Request::Accumulate);
+            op.class() != Class::Copy || converts || self.requests.contains(&Request::Accumulate);
         let has = |wanted| types().any(|&data_type| data_type == wanted);
-        let is_conversion_without_f32 = match self.op {
+        let is_conversion_without_f32 = match op {
             Op::Reorder => converts && !has(DataType::F32),
             // The gradient of a sum is a reorder, and so is a sum that adds one term.
-            Op::Sum(terms) => {
-                (self.pass == Pass::Backward || terms <= 2)
+            Op::Sum(sum) => {
+                (self.pass == Pass::Backward || sum.terms <= 2)
                     && has(DataType::Bf16)
                     && has(DataType::F16)
             }
@@ -164,108 +255,8 @@ impl Case {
         };
         let lacks_type = [DataType::F64, DataType::I32, DataType::I64].into_iter().any(has)
             || is_conversion_without_f32;
-        let has_many_slope_runs = matches!(self.op, Op::Prelu(_)) && self.dims.len() > 4;
+        let has_many_slope_runs = matches!(op, Op::Prelu(_)) && dims.len() > 4;
         context.backend() == Backend::OneDnn
-            && (!self.op.is_in_onednn(self.pass) || (computes && lacks_type) || has_many_slope_runs)
-    }
-
-    /// For a result and what is expected of the output: one rounding into the output's type, and
-    /// the error of the arithmetic.
-    fn tolerance(&self, data_type: DataType, in_f64: bool) -> impl Fn(f64, f64) -> f64 {
-        let (half_ulp, smallest) = match data_type {
-            DataType::F64 => (f64::EPSILON / 2.0, 0.0),
-            DataType::F32 => (2_f64.powi(-24), 0.0),
-            DataType::F16 => (2_f64.powi(-11), 2_f64.powi(-25)),
-            _ => (2_f64.powi(-8), 0.0),
-        };
-        // Sums of terms that cancel err in proportion to the terms, not to the result.
-        let volume = self.dims.iter().product::<usize>() as f64;
-        let magnitude = match self.op {
-            Op::Softmax(softmax) if is_forward(self.pass) && !softmax.is_log => 0.0,
-            Op::Softmax(softmax) => 3.0 / softmax.temperature.min(1.0),
-            Op::Prelu(_) => volume.sqrt(),
-            Op::Arithmetic(_) if !is_forward(self.pass) => 3.0 + volume.sqrt(),
-            Op::Loss(LossOp { reduction: Reduction::Mean, axis, .. }) => {
-                3.0 * self.dims[axis] as f64 / volume.max(1.0)
-            }
-            _ => 3.0,
-        };
-        let (is_exact, error) = (self.op.is_exact(), if in_f64 { 1e-12 } else { 5e-6 });
-        move |result, expected| match is_exact {
-            true => 0.0,
-            false => half_ulp * expected.abs() + smallest + (result.abs() + magnitude) * error,
-        }
-    }
-}
-
-/// A case with its tensors and its right results, which serve for any number of contexts.
-struct Trial<'a> {
-    case: &'a Case,
-    inputs: Vec<Fixture>,
-    outputs: Vec<(Fixture, Request)>,
-    results: Vec<Array>,
-    inputs_before: Vec<Vec<u8>>,
-    outputs_before: Vec<(Vec<u8>, Array)>,
-}
-
-impl<'a> Trial<'a> {
-    fn new(case: &'a Case) -> Self {
-        let (inputs, outputs, results) = case.fixtures();
-        let inputs_before = inputs.iter().map(|input| input.bytes().to_vec()).collect();
-        let outputs_before =
-            outputs.iter().map(|(output, _)| (output.bytes().to_vec(), output.read())).collect();
-        Self { case, inputs, outputs, results, inputs_before, outputs_before }
-    }
-
-    fn check(&mut self, context: &Context) -> Option<Plan> {
-        let Self { case, inputs, outputs, results, inputs_before, outputs_before } = self;
-        let outcome = case.run(context, inputs, outputs);
-        let label = format_args!("on {}, {case:?}: {outcome:?}", context.backend());
-        assert!(inputs.iter().map(Fixture::bytes).eq(&*inputs_before), "an input changed {label}");
-        let in_f64 = inputs.iter().chain(outputs.iter().map(|(output, _)| output)).all(|fixture| {
-            !matches!(fixture.data_type, DataType::F32 | DataType::Bf16 | DataType::F16)
-        });
-        for (((output, request), (bytes, old)), result) in
-            zip(zip(outputs, outputs_before), results)
-        {
-            if outcome.is_err() || *request == Request::Skip {
-                assert!(output.bytes() == bytes, "an output was touched {label}");
-                continue;
-            }
-            assert!(
-                output.surroundings_are_right(),
-                "a gap was written, or padding left dirty {label}"
-            );
-            let tolerance = case.tolerance(output.data_type, in_f64);
-            for (position, found) in output.read().values.into_iter().enumerate() {
-                let result = result.values[position];
-                let old = if *request == Request::Accumulate { old.values[position] } else { 0.0 };
-                let expected = in_range(output.data_type, result + old);
-                assert!(
-                    found == expected
-                        || (found.is_nan() && expected.is_nan())
-                        || (found - expected).abs() <= tolerance(result, expected),
-                    "element {position} is {found}, not {expected} {label}"
-                );
-            }
-            output.restore(bytes);
-        }
-        match &outcome {
-            Ok(plan) => Some(plan.clone()),
-            Err(Error::Unsupported { instead, .. })
-                if case.may_be_unsupported(context) && instead.contains("Backend::Auto") =>
-            {
-                None
-            }
-            Err(_) => panic!("refused {label}"),
-        }
-    }
-}
-
-fn in_range(data_type: DataType, value: f64) -> f64 {
-    match data_type {
-        DataType::U8 => value.max(0.0),
-        DataType::F16 if value.abs() >= 65_520.0 => value * f64::INFINITY,
-        _ => value,
+            && (!op.is_in_onednn(self.pass) || (computes && lacks_type) || has_many_slope_runs)
     }
 }

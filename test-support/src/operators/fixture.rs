@@ -4,9 +4,9 @@
 use std::iter::zip;
 use std::ops::Range;
 
-use onednn::{DataType, Layout, TensorMut, TensorRef, bf16, f16};
+use onednn::{DataType, Input, Layout, TensorMut, TensorRef, bf16, f16};
+use onednn_catalog::array::{Array, offsets};
 
-use crate::array::{Array, offsets};
 use crate::guarded::{Edge, Guarded};
 
 /// NaN in every float type, so that a stray read shows too.
@@ -149,6 +149,10 @@ impl Fixture {
         fixture
     }
 
+    pub fn plain(array: &Array, data_type: DataType) -> Self {
+        Self::holding(array, data_type, &Arrangement::plain())
+    }
+
     pub fn read(&self) -> Array {
         let bytes = self.bytes();
         let value = |&offset: &usize| -> f64 {
@@ -216,6 +220,12 @@ impl Fixture {
             Memory::Margins(words) => unsafe { words.align_to().1 },
             Memory::Guarded(buffer) => buffer.as_slice(),
         }
+    }
+}
+
+impl Input for Fixture {
+    fn tensor(&self) -> onednn::Result<TensorRef<'_>> {
+        Ok(self.view())
     }
 }
 

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::iter::zip;
 
 use onednn::{Format, Layout, MAX_RANK, Reorder, Result, TensorMut, TensorRef};
+use onednn_catalog::Array;
+use onednn_catalog::Random;
 
-use crate::array::Array;
 use crate::contexts::CONTEXTS;
 use crate::guarded::{Edge, Guarded};
-use crate::random::Random;
 use crate::seeds::Tally;
 
 const MAX_LEN: usize = 20_000;
@@ -82,7 +82,7 @@ fn add_one_part_by_part(mut view: TensorMut<'_>, random: &mut Random) {
         let strides = vec![0; part.dims().len()];
         let one = TensorRef::strided(&[1], part.dims(), &strides).unwrap();
         let context = &CONTEXTS[1 + random.below(2)];
-        Reorder::new().context(context).forward(&one, part.accumulate()).unwrap();
+        Reorder::new().context(context).forward(one, part.accumulate()).unwrap();
     };
     let axis = axis(random, view.dims().len());
     let dim = view.dims().get(axis as usize).copied().unwrap_or(1);
@@ -259,7 +259,7 @@ impl Step {
                     model.at(&original)
                 },
             ),
-            Self::Reshape(ref dims) => model.reshaped(dims),
+            Self::Reshape(ref dims) => Array { dims: dims.clone(), ..model.clone() },
         }
     }
 }

@@ -5,14 +5,14 @@ use onednn::primitive::{
     Role, SoftmaxAlgorithm,
 };
 use onednn::{Context, DataType, Error, Result};
+use onednn_catalog::Random;
+use onednn_catalog::array::{Array, for_each_index, sum_to};
 
 use super::bounds::Bounds;
 use super::reference;
 use super::tensor::Tensor;
 use super::{is_integer, stream};
-use crate::array::{Array, for_each_index};
 use crate::guarded::Edge;
-use crate::random::Random;
 
 /// What a trip through `f32` changes: denormals, -0, signalling NaNs in `bf16` and `f16`, `i32::MAX`.
 const FRAGILE_BITS: [u32; 6] = [1, 127, 0x8000, 0x7f81, 0x7c01, 0x7fff_ffff];
@@ -336,8 +336,10 @@ impl Case {
         let mut expected = vec![Vec::new()];
         for_each_index(&old.dims, |index| expected[0].push(element(index)));
         if let (Op::PreluBackward, [src, weights, diff_dst]) = (&self.op, &inputs[..]) {
-            let gradient = src.zip(diff_dst, |x, dy| x.min(0.0) * dy).sum_to(&weights.dims);
-            expected.push(gradient.values.into_iter().map(Bounds::exactly).collect());
+            let terms = src.iter().zip(diff_dst.iter()).map(|(x, dy)| x.min(0.0) * dy);
+            expected.push(
+                sum_to(&weights.dims, &src.dims, terms).into_iter().map(Bounds::exactly).collect(),
+            );
         }
         expected
     }

@@ -4,13 +4,13 @@ use std::sync::LazyLock;
 
 use onednn::DataType::{self, Bf16, F16, F32, I8, I32, U8};
 use onednn::primitive::{Argument, Binary, Memory, MemoryDesc, PostOp, Role, SoftmaxAlgorithm};
+use onednn_catalog::Random;
 
 use super::case::{Case, Op};
 use super::reference::{BINARY, ELTWISE, FROM_DST, INTEGER_ELTWISE};
 use super::tensor::Tensor;
 use super::{is_integer, library_tags, stream, typed};
 use crate::guarded::Edge;
-use crate::random::Random;
 use crate::seeds::Tally;
 
 /// Runs between guard pages.

@@ -1,12 +1,13 @@
 //! The operators by their definitions, in `f64`.
 
 use std::f64::consts::{FRAC_2_PI, SQRT_2};
+use std::iter::zip;
 
 use onednn::primitive::{Binary, Eltwise, SoftmaxAlgorithm};
+use onednn_catalog::name::{DX, DY, X, Y};
+use onednn_catalog::{Array, Name, Problem};
 
 use super::case::{Case, Op};
-use crate::array::Array;
-use crate::softmax;
 
 #[rustfmt::skip]
 pub const ELTWISE: [Eltwise; 40] = {
@@ -117,13 +118,23 @@ pub fn binary(function: Binary, x: f64, y: f64) -> f64 {
 /// The first output, before any post-op. For a gradient from the result, `inputs[0]` is still the
 /// forward input.
 pub fn output(case: &Case, inputs: &[Array], dims: &[usize]) -> Array {
-    let softmax = |variant, axis| softmax::Reference::new(axis, variant == SoftmaxAlgorithm::Log);
+    let of_catalog = |op, names: &[Name], output| {
+        Problem::new(op, dims).reference(output, &zip(names.to_vec(), inputs.to_vec()).collect())
+    };
+    let softmax =
+        |variant, axis| onednn_catalog::Op::softmax(axis, variant == SoftmaxAlgorithm::Log);
     match case.op {
-        Op::Softmax(variant, axis) => softmax(variant, axis).forward(&inputs[0]),
-        Op::SoftmaxBackward(variant, axis) => {
-            softmax(variant, axis).backward(&inputs[0], &inputs[1])
+        Op::Softmax(variant, axis) => of_catalog(softmax(variant, axis), &[X], Y),
+        Op::SoftmaxBackward(variant, axis) => of_catalog(softmax(variant, axis), &[Y, DY], DX),
+        Op::Concat(axis) => {
+            let parts = &inputs[..case.tensors.len() - 1];
+            let lens = Vec::from_iter(parts.iter().map(|part| part.dims[axis]));
+            of_catalog(
+                onednn_catalog::Op::concat(axis, &lens),
+                &Vec::from_iter(X.each(lens.len())),
+                Y,
+            )
         }
-        Op::Concat(axis) => Array::concat(&inputs[..case.tensors.len() - 1], axis),
         _ => Array::from_fn(dims, |index| element(&case.op, |which| inputs[which].at(index))),
     }
 }

@@ -2,8 +2,8 @@
 
 use onednn::primitive::{Memory, MemoryDesc};
 use onednn::{DataType, bf16, f16};
+use onednn_catalog::array;
 
-use crate::array;
 use crate::guarded::{Edge, Guarded};
 
 /// What the gaps between integers hold. Those between floats hold NaN, which a factor of 0 cannot hide.

@@ -26,7 +26,7 @@ fn nor_a_slice_its_tensor(tensor: Tensor) -> Result<&'static [f32]> {
     tensor.view().reshape(&[4])?.as_slice() // E0515
 }
 
-fn nor_an_operator_its_mask(mask: TensorRef<'static>) -> Softmax<'static> {
+fn nor_an_operator_its_mask(mask: Tensor) -> Softmax<'static> {
     Softmax::new(0).mask(&mask) // E0515
 }
 

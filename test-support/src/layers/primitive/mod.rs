@@ -3,25 +3,43 @@
 mod random;
 
 use std::collections::HashMap;
+use std::iter::zip;
 
 use onednn::DataType::{self, F32};
 use onednn::primitive::Role::{self, *};
 use onednn::primitive::{
-    Argument, Attributes, Memory, MemoryDesc, Normalization, Operation, PostOp, Primitive,
-    PrimitiveDesc,
+    Argument, Attributes, Memory, MemoryDesc, Normalization, Operation, PoolingAlgorithm, PostOp,
+    Primitive, PrimitiveDesc, Reduction, Window,
 };
 use onednn::{Context, Error, Result};
+use onednn_catalog::array::for_each_index;
+use onednn_catalog::name::*;
+use onednn_catalog::{
+    Array, Arrays, Fold, Op, Operand, Over, Pool, PoolingOp, Problem, Random, Scope, Slide,
+};
 
-use super::generator::Scope;
-use super::poison::{Poison, is_same};
-use super::problem::{Inputs, Layer, Over, Problem, Slide};
-use crate::array::{Array, for_each_index};
+use super::poison::Poison;
 use crate::guarded::Edge;
+use crate::operators::is_same;
 use crate::primitive::bounds::Bounds;
 use crate::primitive::tensor::Tensor;
 use crate::primitive::{stream, typed};
-use crate::random::Random;
 use crate::seeds::Tally;
+
+/// The tensors that a layer may have, inputs first, with their names in the catalog.
+#[rustfmt::skip]
+const ROLES: [(Role, Name); 14] = [
+    (Src(0), X), (Weights, W), (Bias, BIAS), (Scale, SCALE), (Shift, SHIFT), (Mean, MEAN),
+    (Variance, VARIANCE), (DiffDst, DY), (Dst, Y), (DiffSrc, DX), (DiffWeights, DW),
+    (DiffBias, D_BIAS), (DiffScale, D_SCALE), (DiffShift, D_SHIFT),
+];
+
+fn name_of(role: Role) -> Name {
+    match role {
+        Role::PostOp(step) => Name::new("operand").nth(step),
+        _ => ROLES.iter().find(|(own, _)| *own == role).unwrap().1,
+    }
+}
 
 /// A type that the CPU lacks counts for neither, since only the one-call API goes by way of f32.
 pub fn layer_is_refused_or_right(random: &mut Random, tally: &mut Tally) {
@@ -69,6 +87,13 @@ pub struct LayerCase {
     pub poison: Option<Poison>,
 }
 
+struct Expected {
+    role: Role,
+    /// What the output holds before the primitive runs.
+    old: Array,
+    result: Array,
+}
+
 impl LayerCase {
     /// In f32, with x and y in the layout of `tag`, and the weights in oneDNN's.
     pub fn new(problem: Problem, output: Role, tag: &str) -> Self {
@@ -83,7 +108,7 @@ impl LayerCase {
         };
         case.set(Src(0), F32, tag);
         case.set(Dst, F32, tag);
-        if case.problem.is_product() {
+        if case.is_product() {
             case.set(Weights, F32, "any");
         }
         case
@@ -103,14 +128,29 @@ impl LayerCase {
         self.descs.extend([(role, desc.clone()), (gradient, desc)]);
     }
 
+    /// A primitive may have tensors that the operator lacks, which are like others.
+    fn operand(&self, role: Role) -> Operand {
+        let like = match role {
+            Shift | DiffShift => SCALE,
+            Mean | Variance => MEAN_SQUARE,
+            _ => Y,
+        };
+        let found = self.problem.tensor(name_of(role)).or_else(|| self.problem.tensor(like));
+        Operand { name: name_of(role), ..found.unwrap() }
+    }
+
     fn dims(&self, role: Role) -> Vec<usize> {
-        let dims = self.problem.given_dims(role);
-        match (role, &self.problem.layer) {
-            (Weights, &Layer::Convolution { groups, .. }) if groups > 1 => {
-                [&[groups, dims[0] / groups], &dims[1..]].concat()
+        let dims = self.operand(role).dims;
+        match (role, &self.problem.op) {
+            (Weights, Op::Convolution(layer)) if layer.groups > 1 => {
+                [&[layer.groups, dims[0] / layer.groups], &dims[1..]].concat()
             }
             _ => dims,
         }
+    }
+
+    fn is_product(&self) -> bool {
+        matches!(self.problem.op, Op::Matmul(_) | Op::Convolution(_))
     }
 
     fn data_type(&self) -> DataType {
@@ -118,15 +158,15 @@ impl LayerCase {
     }
 
     fn family(&self) -> &'static str {
-        match (&self.problem.layer, self.output) {
-            (Layer::Convolution { .. }, Dst) => "convolution",
-            (Layer::Convolution { .. }, DiffSrc) => "convolution backward data",
-            (Layer::Convolution { .. }, _) => "convolution backward weights",
-            (Layer::Pooling { .. }, Dst) => "pooling",
-            (Layer::Pooling { .. }, _) => "pooling backward",
-            (Layer::Norm { .. }, Dst) => "normalization",
-            (Layer::Norm { .. }, _) => "normalization backward",
-            (Layer::Reduce(_), _) => "reduction",
+        match (&self.problem.op, self.output) {
+            (Op::Convolution(_), Dst) => "convolution",
+            (Op::Convolution(_), DiffSrc) => "convolution backward data",
+            (Op::Convolution(_), _) => "convolution backward weights",
+            (Op::Pooling(_), Dst) => "pooling",
+            (Op::Pooling(_), _) => "pooling backward",
+            (Op::Norm(_), Dst) => "normalization",
+            (Op::Norm(_), _) => "normalization backward",
+            (Op::Reduce(_), _) => "reduction",
             _ => "matmul",
         }
     }
@@ -138,47 +178,59 @@ impl LayerCase {
             self.descs.get(&Weights),
             self.descs.get(&Bias),
         );
-        let operation = match (&self.problem.layer, self.output) {
-            (Layer::Convolution { slides, .. }, output) => {
-                match (w.unwrap(), Slide::window(slides)) {
-                    (w, window) if output == Dst => {
-                        Operation::convolution_forward(x, w, bias, y, window)
-                    }
-                    (w, window) if output == DiffSrc => {
-                        Operation::convolution_backward_data(y, w, x, window)
-                    }
-                    (w, window) => Operation::convolution_backward_weights(x, y, w, bias, window),
-                }
-            }
-            (&Layer::Pooling { algorithm, ref slides }, output) => {
-                match (&Slide::lists(slides)[0], Slide::window(slides)) {
-                    (kernel, window) if output != Dst => {
-                        Operation::pooling_backward(algorithm, y, x, kernel, window)
-                    }
-                    (kernel, window) if self.is_training => {
+        let slides = self.problem.op.slides();
+        let each = |size: fn(&Slide) -> usize| Vec::from_iter(slides.iter().map(size));
+        let window = Window::default()
+            .stride(&each(|slide| slide.stride))
+            .dilation(&each(|slide| slide.dilation))
+            .padding(&each(|slide| slide.before))
+            .end_padding(&each(|slide| slide.after));
+        let operation = match &self.problem.op {
+            Op::Convolution(_) => match self.output {
+                Dst => Operation::convolution_forward(x, w.unwrap(), bias, y, window),
+                DiffSrc => Operation::convolution_backward_data(y, w.unwrap(), x, window),
+                _ => Operation::convolution_backward_weights(x, y, w.unwrap(), bias, window),
+            },
+            Op::Pooling(PoolingOp { pool, kernel, .. }) => {
+                let algorithm = match pool {
+                    Pool::Max => PoolingAlgorithm::Max,
+                    Pool::AverageWithPadding => PoolingAlgorithm::AverageWithPadding,
+                    Pool::AverageWithoutPadding => PoolingAlgorithm::AverageWithoutPadding,
+                };
+                match self.output {
+                    Dst if self.is_training => {
                         Operation::pooling_forward_training(algorithm, x, y, kernel, window)
                     }
-                    (kernel, window) => Operation::pooling_forward(algorithm, x, y, kernel, window),
+                    Dst => Operation::pooling_forward(algorithm, x, y, kernel, window),
+                    _ => Operation::pooling_backward(algorithm, y, x, kernel, window),
                 }
             }
-            (&Layer::Norm { over, epsilon, is_frozen }, output) => {
-                let mut settings = match over {
-                    Over::Batch => Normalization::batch(epsilon as f32),
-                    Over::Layer(_) => Normalization::layer(epsilon as f32),
-                    Over::Rms(_) => Normalization::rms(epsilon as f32),
+            Op::Norm(norm) => {
+                let mut settings = match norm.over {
+                    Over::Batch => Normalization::batch(norm.epsilon as f32),
+                    Over::Layer(_) => Normalization::layer(norm.epsilon as f32),
+                    Over::Rms(_) => Normalization::rms(norm.epsilon as f32),
                 };
-                settings =
-                    if self.descs.contains_key(&Scale) { settings.scale() } else { settings };
-                settings =
-                    if self.descs.contains_key(&Shift) { settings.shift() } else { settings };
+                let has = |role| self.descs.contains_key(&role);
+                settings = if has(Scale) { settings.scale() } else { settings };
+                settings = if has(Shift) { settings.shift() } else { settings };
                 settings = if self.is_training { settings.training() } else { settings };
-                settings = if is_frozen { settings.given_statistics() } else { settings };
-                match output {
+                settings = if norm.is_frozen { settings.given_statistics() } else { settings };
+                match self.output {
                     Dst => Operation::normalization_forward(settings, x, y),
                     _ => Operation::normalization_backward(settings, x, y, x),
                 }
             }
-            (&Layer::Reduce(function), _) => Operation::reduction(function, x, y),
+            Op::Reduce(reduce) => {
+                let function = match reduce.fold {
+                    Fold::Sum => Reduction::Sum,
+                    Fold::Mean => Reduction::Mean,
+                    Fold::Max => Reduction::Max,
+                    Fold::Min => Reduction::Min,
+                    Fold::Product => Reduction::Product,
+                };
+                Operation::reduction(function, x, y)
+            }
             _ => Operation::matmul(x, w.unwrap(), bias, y),
         };
         operation.attributes(
@@ -206,35 +258,24 @@ impl LayerCase {
         println!("on {}", primitive.desc().implementation());
         let ((reads, writes), mut random) = (self.roles(primitive.desc()), Random::seeded(1));
         // The gradient of a pooling does not read x, but follows from it.
-        let mut inputs = Inputs::new();
+        let mut inputs = Arrays::new();
         for role in reads.iter().copied().chain([Src(0)]) {
-            let dims = match (role, &self.problem.layer) {
-                (Role::PostOp(_), _) | (Bias, Layer::Matmul(_)) => {
-                    primitive.desc().desc(role).unwrap().dims().to_vec()
-                }
-                _ => self.problem.dims(role),
-            };
-            inputs.insert(role, self.problem.values(role, &dims, &mut random));
+            let mut operand = self.operand(role);
+            if matches!(role, Role::PostOp(_) | Bias) {
+                operand.dims = primitive.desc().desc(role).unwrap().dims().to_vec();
+            }
+            inputs.insert(operand.name, self.problem.draw(&operand, &mut random));
         }
         self.poison.inspect(|poison| poison.put_into(&mut inputs));
-        let old =
-            |role| self.problem.values(role, &self.problem.dims(role), &mut Random::seeded(2));
-        let expected = Vec::from_iter(
-            writes.iter().map(|&role| (role, old(role), self.problem.result(role, &inputs))),
-        );
+        let expected = Vec::from_iter(writes.iter().map(|&role| self.expected(role, &inputs)));
 
         let mut workspace = primitive.desc().desc(Workspace).map(Memory::zeros).transpose()?;
         if workspace.is_some() && self.output != Dst {
             let mut forward = Self { output: Dst, is_training: true, ..self.clone() };
             forward.set_desc(Src(0), primitive.desc().desc(DiffSrc).unwrap().clone());
-            let y = [(Dst, old(Dst), self.problem.result(Dst, &inputs))];
-            forward.run(
-                &forward.primitive(&forward.operation())?,
-                Edge::End,
-                &inputs,
-                &y,
-                workspace.as_mut(),
-            );
+            let (training, y) =
+                (forward.primitive(&forward.operation())?, self.expected(Dst, &inputs));
+            forward.run(&training, Edge::End, &inputs, &[y], workspace.as_mut());
         }
         for edge in [Edge::End, Edge::Start] {
             self.run(&primitive, edge, &inputs, &expected, workspace.as_mut());
@@ -242,27 +283,24 @@ impl LayerCase {
         Ok(primitive.desc().clone())
     }
 
+    fn expected(&self, role: Role, inputs: &Arrays) -> Expected {
+        let (operand, Problem { op, dims }) = (self.operand(role), &self.problem);
+        let old = self.problem.draw(&operand, &mut Random::seeded(2));
+        let mut result =
+            Array { values: op.reference(dims, operand.name, inputs), dims: operand.dims };
+        // Only as a primitive does a matmul have a bias.
+        if let (Op::Matmul(_), Some(bias)) = (op, inputs.get(&BIAS)) {
+            zip(&mut result.values, bias.spread(&result.dims)).for_each(|(y, bias)| *y += bias);
+        }
+        Expected { role, old, result }
+    }
+
     /// The inputs and the outputs, without the workspace.
     fn roles(&self, desc: &PrimitiveDesc) -> (Vec<Role>, Vec<Role>) {
-        let all = [
-            Src(0),
-            Weights,
-            Bias,
-            Scale,
-            Shift,
-            Mean,
-            Variance,
-            DiffDst,
-            Dst,
-            DiffSrc,
-            DiffWeights,
-            DiffBias,
-            DiffScale,
-            DiffShift,
-        ];
-        let all = all.into_iter().chain((0..self.post_ops.len()).map(Role::PostOp));
-        let finds_statistics = self.output == Dst
-            && matches!(self.problem.layer, Layer::Norm { is_frozen: false, .. });
+        let all = ROLES.map(|(role, _)| role).into_iter();
+        let all = all.chain((0..self.post_ops.len()).map(Role::PostOp));
+        let finds_statistics =
+            self.output == Dst && matches!(self.problem.op, Op::Norm(norm) if !norm.is_frozen);
         all.filter(|&role| desc.desc(role).is_some()).partition(|role| match role {
             Mean | Variance => !finds_statistics,
             Dst | DiffSrc | DiffWeights | DiffBias | DiffScale | DiffShift => false,
@@ -270,28 +308,23 @@ impl LayerCase {
         })
     }
 
-    /// Each output comes with its old values and its result.
     fn run(
         &self,
         primitive: &Primitive,
         edge: Edge,
-        inputs: &Inputs,
-        outputs: &[(Role, Array, Array)],
+        inputs: &Arrays,
+        outputs: &[Expected],
         workspace: Option<&mut Memory>,
     ) {
         let tensor = |role, array: &Array| {
             let mut values = array.values.iter();
             Tensor::new(primitive.desc().desc(role).unwrap(), edge, || *values.next().unwrap())
         };
-        let mut read = Vec::from_iter(
-            self.roles(primitive.desc())
-                .0
-                .into_iter()
-                .map(|role| (role, tensor(role, &inputs[&role]))),
-        );
+        let input = |role| (role, tensor(role, &inputs[&name_of(role)]));
+        let mut read = Vec::from_iter(self.roles(primitive.desc()).0.into_iter().map(input));
         read.iter_mut().for_each(|(_, tensor)| tensor.buffer.freeze());
         let mut written =
-            Vec::from_iter(outputs.iter().map(|(role, old, _)| (*role, tensor(*role, old))));
+            Vec::from_iter(outputs.iter().map(|it| (it.role, tensor(it.role, &it.old))));
 
         let sources = Vec::from_iter(read.iter().map(|(role, tensor)| (*role, tensor.memory())));
         let mut destinations =
@@ -305,18 +338,17 @@ impl LayerCase {
         let context = format_args!("{:?}, {self:?}", primitive.desc());
         assert_eq!(primitive.execute(&mut stream(), arguments), Ok(()), "{context}");
 
-        for ((role, old, result), (_, tensor)) in outputs.iter().zip(&written) {
+        for (Expected { role, old, result }, (_, tensor)) in outputs.iter().zip(&written) {
             let (mut found, post_ops) =
                 (tensor.values().into_iter(), if *role == Dst { &self.post_ops[..] } else { &[] });
+            let name = name_of(*role);
             let is_exact =
-                self.problem.is_product() && post_ops.is_empty() && tensor.desc.data_type() == F32;
+                self.is_product() && post_ops.is_empty() && tensor.desc.data_type() == F32;
             for_each_index(&result.dims, |index| {
-                let operand = |step| inputs[&Role::PostOp(step)].at(index);
+                let operand = |step| inputs[&name_of(Role::PostOp(step))].at(index);
                 let (found, result) = (found.next().unwrap(), result.at(index));
                 let agrees = match self.poison {
-                    Some(poison) if poison.meets_padding(&self.problem, *role, index, found) => {
-                        true
-                    }
+                    Some(it) if it.meets_padding(&self.problem, name, index, found) => true,
                     Some(_) if !result.is_finite() => is_same(found, result),
                     _ if is_exact => found == result,
                     _ => Bounds::exactly(result)

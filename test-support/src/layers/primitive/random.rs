@@ -3,42 +3,41 @@
 use onednn::DataType::{Bf16, F16, F32};
 use onednn::primitive::Role::{self, *};
 use onednn::primitive::{Binary, Eltwise, MemoryDesc, PostOp};
+use onednn_catalog::name::{DY, W, X};
+use onednn_catalog::{NormOp, Op, Over, Problem, Random, Scope};
 
 use super::LayerCase;
-use crate::layers::generator::{Scope, problem};
 use crate::layers::poison::Poison;
-use crate::layers::problem::{Layer, Over};
 use crate::primitive::reference::{BINARY, ELTWISE};
 use crate::primitive::typed;
-use crate::random::Random;
 
 impl LayerCase {
     /// One that the documentation allows.
     pub(super) fn random(random: &mut Random, scope: Scope) -> Self {
-        let mut problem = problem(random, scope);
-        let (layer, rank) = (problem.layer.clone(), problem.x.len());
+        let mut problem = Problem::random_layer(random, scope);
+        let (layer, rank) = (problem.op.clone(), problem.dims.len());
         let output = match layer {
-            Layer::Convolution { .. } => random.pick(&[Dst, DiffSrc, DiffWeights]),
-            Layer::Pooling { .. } | Layer::Norm { .. } => random.pick(&[Dst, DiffSrc]),
+            Op::Convolution(_) => random.pick(&[Dst, DiffSrc, DiffWeights]),
+            Op::Pooling(_) | Op::Norm(_) => random.pick(&[Dst, DiffSrc]),
             _ => Dst,
         };
-        if let Layer::Norm { over: Over::Rms(_), is_frozen, .. } = &mut problem.layer {
-            *is_frozen |= output != Dst;
+        if let Op::Norm(norm) = &mut problem.op {
+            // oneDNN's whole gradient always takes a mean.
+            norm.is_frozen |= output != Dst && !norm.is_centred();
         }
-        let (is_product, is_norm) = (problem.is_product(), matches!(layer, Layer::Norm { .. }));
         let data_type = random.pick(&[F32, F32, F32, Bf16, Bf16, F16]);
         let threads = if random.one_in(2) { 1 + random.below(16) } else { 1 + random.below(2) };
         let mut case =
             Self { is_training: random.one_in(2), threads, ..Self::new(problem, output, "any") };
+        let (is_product, is_norm) = (case.is_product(), matches!(layer, Op::Norm(_)));
 
         let shared = match layer {
             // Only these have generated code on every CPU.
-            Layer::Convolution { .. } if !random.one_in(3) => {
+            Op::Convolution(_) if !random.one_in(3) => {
                 random.pick(&["any".into(), letters([0].into_iter().chain(2..rank).chain([1]))])
             }
-            Layer::Matmul(_)
-            | Layer::Reduce(_)
-            | Layer::Norm { over: Over::Layer(_) | Over::Rms(_), .. } => tag(random, rank, false),
+            Op::Matmul(_) | Op::Reduce(_) => tag(random, rank, false),
+            Op::Norm(norm) => tag(random, rank, norm.over == Over::Batch),
             _ => tag(random, rank, true),
         };
         let other = |random: &mut Random| match random.below(12) {
@@ -55,10 +54,10 @@ impl LayerCase {
         if is_product {
             let rank = case.dims(Weights).len();
             let is_open =
-                random.one_in(2) || matches!(layer, Layer::Convolution { .. }) && !random.one_in(8);
+                random.one_in(2) || matches!(layer, Op::Convolution(_)) && !random.one_in(8);
             let (mut data_type, mut tag) =
                 (wide(DiffWeights), if is_open { "any".into() } else { tag(random, rank, false) });
-            if matches!(layer, Layer::Matmul(_)) {
+            if matches!(layer, Op::Matmul(_)) {
                 if rank == 2 && random.one_in(2) {
                     let pairs = if data_type == Bf16 { "2a" } else { "" };
                     tag = format!("BA16a{}b{pairs}", random.pick(&[16, 32, 48, 64]));
@@ -77,14 +76,14 @@ impl LayerCase {
             }
         }
         if let Some(bias) = case.descs.get(&Bias) {
-            let dims = if matches!(layer, Layer::Matmul(_)) {
+            let dims = if matches!(layer, Op::Matmul(_)) {
                 case.broadcast(random)
             } else {
                 bias.dims().to_vec()
             };
             case.set_desc(Bias, typed(&dims, bias.data_type(), &letters(0..dims.len())));
         }
-        if matches!(layer, Layer::Matmul(_)) && scope != Scope::VastPrimitive && random.one_in(3) {
+        if matches!(layer, Op::Matmul(_)) && scope != Scope::VastPrimitive && random.one_in(3) {
             case.widen(random.pick(&[Src(0), Src(0), Weights, Dst]), random.pick(&[1, 3, 16]));
         }
         while output == Dst && case.post_ops.len() < 3 && random.one_in(3) {
@@ -92,10 +91,10 @@ impl LayerCase {
         }
         if is_product && case.post_ops.is_empty() && !random.one_in(3) {
             let factors = match output {
-                Dst if matches!(layer, Layer::Matmul(_)) => [Src(0), Weights],
-                Dst => [Src(0); 2],
-                DiffSrc => [DiffDst; 2],
-                _ => [Src(0), DiffDst],
+                Dst if matches!(layer, Op::Matmul(_)) => [X, W],
+                Dst => [X; 2],
+                DiffSrc => [DY; 2],
+                _ => [X, DY],
             };
             case.poison = Poison::random(&case.problem, &factors, random);
         }
@@ -104,7 +103,7 @@ impl LayerCase {
 
     /// Some dims of y, and 1 for the others.
     fn broadcast(&self, random: &mut Random) -> Vec<usize> {
-        let (pattern, y) = (random.below(8), &self.problem.y);
+        let (pattern, y) = (random.below(8), self.dims(Dst));
         let mut keeps = |axis: usize| match pattern {
             0 => false,
             1..4 => true,
@@ -130,10 +129,9 @@ impl LayerCase {
 
     fn add_post_op(&mut self, random: &mut Random, tag: &str) {
         let has_sum = self.post_ops.iter().any(|post_op| matches!(post_op, PostOp::Sum { .. }));
-        let takes_sum =
-            !has_sum && !matches!(self.problem.layer, Layer::Pooling { .. } | Layer::Norm { .. });
-        let post_op = match (&self.problem.layer, random.below(3)) {
-            (Layer::Norm { over: Over::Batch, is_frozen, .. }, _) => {
+        let takes_sum = !has_sum && !matches!(self.problem.op, Op::Pooling(_) | Op::Norm(_));
+        let post_op = match (&self.problem.op, random.below(3)) {
+            (Op::Norm(NormOp { over: Over::Batch, is_frozen, .. }), _) => {
                 let takes_relu = *is_frozen || !self.is_training;
                 self.post_ops = Vec::from_iter(
                     takes_relu.then_some(PostOp::Eltwise(Eltwise::Relu { slope: 0.0 })),
@@ -146,7 +144,7 @@ impl LayerCase {
                 // Rounding decides whether two results are equal.
                 let function = Some(random.pick(&BINARY))
                     .filter(|function| !matches!(function, Binary::Eq | Binary::Ne));
-                let (dims, plain) = (self.broadcast(random), letters(0..self.problem.y.len()));
+                let (dims, plain) = (self.broadcast(random), letters(0..self.problem.dims.len()));
                 let tag = if tag == "any" || random.one_in(3) { &plain } else { tag };
                 PostOp::Binary(
                     function.unwrap_or(Binary::Add),

@@ -47,7 +47,7 @@ fn a_streamed_batch_norm_is_right_wherever_its_buffers_start() -> Result<()> {
     let expected = |i: usize| ((i % 977) as f32 / 300.0 - means[i % CHANNELS]) * 2.0;
     for skew in [0, 1, 4] {
         let norm = BatchNorm::new(0.0).context(&context);
-        let y = skewed([layout; 2], skew, |x, y| norm.forward(x, &mean, &variance, y))?;
+        let y = skewed([layout; 2], skew, |x, y| norm.forward(x, mean, variance, y))?;
         assert_eq!(y.iter().enumerate().find(|&(i, &y)| y != expected(i)), None, "{skew}");
     }
     Ok(())

@@ -2,11 +2,11 @@
 
 use onednn::{
     Activation, Backend, BatchNorm, Convolution, LayerNorm, Linear, Matmul, Output, PackedWeights,
-    Pass, Pooling, PoolingIndices, Reduce, Result, RmsNorm, Tensor, TensorMut, TensorRef,
+    Pass, Pooling, PoolingIndices, Reduce, Result, Tensor, TensorMut, TensorRef,
 };
 use onednn_test_support::contexts::shared_context;
 
-use crate::sample::{distinct, values};
+use crate::values::values;
 
 static ONES: [f32; 256] = [1.0; 256];
 
@@ -14,8 +14,14 @@ const IMAGE: &[usize] = &[1, 4, 5, 5];
 const KERNELS: &[usize] = &[2, 4, 3, 3];
 const FEATURES: &[usize] = &[1, 2, 3, 3];
 
-fn ones(dims: &[usize]) -> TensorRef<'static> {
+pub fn ones(dims: &[usize]) -> TensorRef<'static> {
     TensorRef::new(&ONES, dims).unwrap()
+}
+
+/// No two of its elements are equal.
+pub fn distinct(dims: &[usize]) -> Tensor {
+    let sines = (1..=dims.iter().product()).map(|index: usize| (index as f32).sin());
+    Tensor::from_vec(sines.collect(), dims).unwrap()
 }
 
 /// Gives `call` an output for each of the dims.
@@ -25,7 +31,7 @@ fn assert_all_refused<const N: usize>(
     dims: [&[usize]; N],
     call: impl FnOnce([Output<'_>; N]) -> Result<()>,
 ) {
-    let mut outputs = dims.map(|dims| distinct(dims, 1));
+    let mut outputs = dims.map(distinct);
     let before = outputs.each_ref().map(values);
     let message = call(outputs.each_mut().map(Tensor::overwrite)).expect_err(cause).to_string();
     assert!(message.contains(cause), "{message:?} does not say {cause:?}");
@@ -33,7 +39,7 @@ fn assert_all_refused<const N: usize>(
 }
 
 #[track_caller]
-fn assert_refused(cause: &str, dims: &[usize], call: impl FnOnce(Output<'_>) -> Result<()>) {
+pub fn assert_refused(cause: &str, dims: &[usize], call: impl FnOnce(Output<'_>) -> Result<()>) {
     assert_all_refused(cause, [dims], |[output]| call(output));
 }
 
@@ -41,21 +47,19 @@ fn assert_refused(cause: &str, dims: &[usize], call: impl FnOnce(Output<'_>) -> 
 #[track_caller]
 fn assert_convolution_refused(cause: &str, layer: Convolution<'_>, x: &[usize], w: &[usize]) {
     let dy = ones(FEATURES);
-    assert_refused(cause, &[], |_| layer.apply(&ones(x), ones(w)).map(drop));
-    assert_refused(cause, FEATURES, |y| layer.forward(&ones(x), ones(w), y));
-    assert_refused(cause, x, |dx| layer.backward_data(&dy, ones(w), dx));
-    assert_all_refused(cause, [w, &w[..1]], |[dw, db]| {
-        layer.backward_weights(&ones(x), &dy, dw, db)
-    });
+    assert_refused(cause, &[], |_| layer.apply(ones(x), ones(w)).map(drop));
+    assert_refused(cause, FEATURES, |y| layer.forward(ones(x), ones(w), y));
+    assert_refused(cause, x, |dx| layer.backward_data(dy, ones(w), dx));
+    assert_all_refused(cause, [w, &w[..1]], |[dw, db]| layer.backward_weights(ones(x), dy, dw, db));
 }
 
 /// In the forward passes, and in `apply`.
 #[track_caller]
 fn assert_pooling_refused(cause: &str, pool: Pooling<'_>, x: &[usize]) {
-    assert_refused(cause, &[], |_| pool.apply(&ones(x)).map(drop));
-    assert_refused(cause, FEATURES, |y| pool.forward(&ones(x), y));
+    assert_refused(cause, &[], |_| pool.apply(ones(x)).map(drop));
+    assert_refused(cause, FEATURES, |y| pool.forward(ones(x), y));
     assert_refused(cause, FEATURES, |y| {
-        pool.forward_training(&ones(x), y, &mut PoolingIndices::new())
+        pool.forward_training(ones(x), y, &mut PoolingIndices::new())
     });
 }
 
@@ -69,9 +73,9 @@ fn factors_that_do_not_fit_are_named_with_both_dims() {
         (&[0, 2, 3], &[2, 3, 5], "has dims [2, 3, 5], expected [0, 3, 5]"),
         (&[], &[3], "expected rank 1 or more, got the dims [] and [3]"),
     ] {
-        assert_refused(cause, &[2, 5], |c| Matmul::new().forward(&ones(a), ones(b), c));
+        assert_refused(cause, &[2, 5], |c| Matmul::new().forward(ones(a), ones(b), c));
         assert_all_refused(cause, [a, b], |[da, db]| {
-            Matmul::new().backward(&ones(a), ones(b), &ones(&[2, 5]), da, db)
+            Matmul::new().backward(ones(a), ones(b), ones(&[2, 5]), da, db)
         });
     }
 }
@@ -80,10 +84,10 @@ fn factors_that_do_not_fit_are_named_with_both_dims() {
 fn mismatched_channels_are_named_with_the_weights() {
     let (linear, x, w, dy) = (Linear::new(), ones(&[2, 3]), ones(&[5, 4]), ones(&[2, 5]));
     let cause = "x (for weights of dims [5, 4]) has dims [2, 3], expected [2, 4]";
-    assert_refused(cause, &[2, 5], |y| linear.forward(&x, w, y));
-    assert_refused(cause, &[2, 5], |y| linear.forward(&x, &PackedWeights::new(&w)?, y));
-    assert_refused(&format!("d{cause}"), &[2, 3], |dx| linear.backward_data(&dy, w, dx));
-    assert_all_refused(cause, [&[5, 4], &[5]], |[dw, db]| linear.backward_weights(&x, &dy, dw, db));
+    assert_refused(cause, &[2, 5], |y| linear.forward(x, w, y));
+    assert_refused(cause, &[2, 5], |y| linear.forward(x, &PackedWeights::new(w)?, y));
+    assert_refused(&format!("d{cause}"), &[2, 3], |dx| linear.backward_data(dy, w, dx));
+    assert_all_refused(cause, [&[5, 4], &[5]], |[dw, db]| linear.backward_weights(x, dy, dw, db));
 
     let cause = "x (its channels, for weights of dims [2, 4, 3, 3] and a group count of 1) \
                  has dims [1, 3, 5, 5], expected [1, 4, 5, 5]";
@@ -96,10 +100,10 @@ fn mismatched_channels_are_named_with_the_weights() {
 fn a_wrong_rank_is_named_with_the_dims_that_would_do() {
     let (x, convolution) = (ones(&[2, 3]), Convolution::new());
     assert_refused("weights: expected the dims [out, in]", &[2, 5], |y| {
-        Linear::new().forward(&x, ones(&[1, 5, 3]), y)
+        Linear::new().forward(x, ones(&[1, 5, 3]), y)
     });
     assert_refused("has dims [], expected [3]", &[5], |y| {
-        Linear::new().forward(&ones(&[]), ones(&[5, 3]), y)
+        Linear::new().forward(ones(&[]), ones(&[5, 3]), y)
     });
     for w in [&[2, 4][..], &[2, 4, 1, 1, 1, 1]] {
         assert_convolution_refused("one to three spatial axes", convolution, IMAGE, w);
@@ -114,7 +118,7 @@ fn a_wrong_rank_is_named_with_the_dims_that_would_do() {
     }
     assert_pooling_refused("with a spatial axis, got [2, 3]", Pooling::global_average(), &[2, 3]);
     assert_refused("x: expected the dims [N, C, …], got [3]", &[3], |y| {
-        BatchNorm::new(0.1).forward(&ones(&[3]), &ones(&[3]), &ones(&[3]), y)
+        BatchNorm::new(0.1).forward(ones(&[3]), ones(&[3]), ones(&[3]), y)
     });
 }
 
@@ -122,17 +126,15 @@ fn a_wrong_rank_is_named_with_the_dims_that_would_do() {
 fn a_result_or_gradient_of_the_wrong_dims_is_named() {
     let (x, w, wrong) = (ones(&[2, 3]), ones(&[3, 3]), ones(&[3, 2]));
     let cause = |name: &str| format!(" {name} has dims [3, 2], expected [2, 3]");
-    assert_refused(&cause("c"), &[3, 2], |c| Matmul::new().forward(&x, w, c));
-    assert_refused(&cause("y"), &[3, 2], |y| Linear::new().forward(&x, w, y));
-    assert_refused(&cause("y"), &[3, 2], |y| LayerNorm::new(0.1).forward(&x, y));
-    assert_refused(&cause("y"), &[3, 2], |y| Pooling::max(&[1]).forward(&x, y));
-    assert_refused(&cause("dy"), &[2, 3], |dx| Linear::new().backward_data(&wrong, w, dx));
-    assert_refused(&cause("dx"), &[3, 2], |dx| Reduce::max(&[0]).backward(&x, &ones(&[3]), dx));
-    assert_refused("y has dims [2, 1], expected [2]", &[2, 1], |y| {
-        Reduce::sum(&[1]).forward(&x, y)
-    });
+    assert_refused(&cause("c"), &[3, 2], |c| Matmul::new().forward(x, w, c));
+    assert_refused(&cause("y"), &[3, 2], |y| Linear::new().forward(x, w, y));
+    assert_refused(&cause("y"), &[3, 2], |y| LayerNorm::new(0.1).forward(x, y));
+    assert_refused(&cause("y"), &[3, 2], |y| Pooling::max(&[1]).forward(x, y));
+    assert_refused(&cause("dy"), &[2, 3], |dx| Linear::new().backward_data(wrong, w, dx));
+    assert_refused(&cause("dx"), &[3, 2], |dx| Reduce::max(&[0]).backward(x, ones(&[3]), dx));
+    assert_refused("y has dims [2, 1], expected [2]", &[2, 1], |y| Reduce::sum(&[1]).forward(x, y));
     assert_refused("y has dims [1, 2, 5, 5], expected [1, 2, 3, 3]", &[1, 2, 5, 5], |y| {
-        Convolution::new().forward(&ones(IMAGE), ones(KERNELS), y)
+        Convolution::new().forward(ones(IMAGE), ones(KERNELS), y)
     });
 }
 
@@ -141,44 +143,35 @@ fn a_wrong_last_output_leaves_the_first_unwritten() {
     let (x, w, row) = (ones(&[2, 3]), ones(&[3, 3]), ones(&[3]));
     let cause = |name: &str, expected: &str| format!("{name} has dims [4], expected {expected}");
     assert_all_refused(&cause("db", "[3, 3]"), [&[2, 3], &[4]], |[da, db]| {
-        Matmul::new().backward(&x, w, &x, da, db)
+        Matmul::new().backward(x, w, x, da, db)
     });
     assert_all_refused(&cause("db", "[3]"), [&[3, 3], &[4]], |[dw, db]| {
-        Linear::new().backward_weights(&x, &x, dw, db)
+        Linear::new().backward_weights(x, x, dw, db)
     });
     assert_all_refused(&cause("db", "[2]"), [KERNELS, &[4]], |[dw, db]| {
-        Convolution::new().backward_weights(&ones(IMAGE), &ones(FEATURES), dw, db)
+        Convolution::new().backward_weights(ones(IMAGE), ones(FEATURES), dw, db)
     });
     assert_all_refused(&cause("variance", "[2]"), [&[2, 3], &[2], &[4]], |[y, mean, variance]| {
-        LayerNorm::new(0.1).forward_training(&x, y, mean, variance)
+        LayerNorm::new(0.1).forward_training(x, y, mean, variance)
     });
     assert_all_refused(
         &cause("d_shift", "[3]"),
         [&[2, 3], &[3], &[4]],
-        |[dx, d_scale, d_shift]| {
-            BatchNorm::new(0.1).backward(&x, &row, &row, &x, dx, d_scale, d_shift)
-        },
+        |[dx, d_scale, d_shift]| BatchNorm::new(0.1).backward(x, row, row, x, dx, d_scale, d_shift),
     );
 }
 
 #[test]
-fn a_wrong_bias_residual_scale_or_statistic_is_named() {
-    let (x, w, fits, wrong) = (ones(&[2, 3]), ones(&[3, 3]), ones(&[3]), ones(&[4]));
+fn a_wrong_bias_or_residual_is_named() {
+    let (x, w, wrong) = (ones(&[2, 3]), ones(&[3, 3]), ones(&[4]));
     let refused = |name: &str, expected: &str, call: &dyn Fn(Output<'_>) -> Result<()>| {
         assert_refused(&format!("{name} has dims [4], expected {expected}"), &[2, 3], call);
     };
-    let (batch, layer, rms) = (BatchNorm::new(0.1), LayerNorm::new(0.1), RmsNorm::new(0.1));
-    refused("bias", "[3]", &|y| Linear::new().bias(wrong).forward(&x, w, y));
-    refused("residual", "[2, 3]", &|y| Linear::new().residual(wrong).forward(&x, w, y));
+    refused("bias", "[3]", &|y| Linear::new().bias(wrong).forward(x, w, y));
+    refused("residual", "[2, 3]", &|y| Linear::new().residual(wrong).forward(x, w, y));
     let (convolution, kernels) = (Convolution::new(), ones(&[2, 2, 1]));
-    refused("bias", "[2]", &|y| convolution.bias(wrong).forward(&x, kernels, y));
-    refused("residual", "[2, 3]", &|y| convolution.residual(wrong).forward(&x, kernels, y));
-    refused("mean", "[3]", &|y| batch.forward(&x, &wrong, &fits, y));
-    refused("variance", "[3]", &|y| batch.forward(&x, &fits, &wrong, y));
-    refused("scale", "[3]", &|y| batch.scale(wrong).forward(&x, &fits, &fits, y));
-    refused("shift", "[3]", &|y| layer.shift(wrong).forward(&x, y));
-    refused("scale", "[2, 3]", &|y| rms.last_axes(2).scale(wrong).forward(&x, y));
-    refused("mean_square", "[2]", &|dx| rms.backward(&x, &wrong, &x, dx, Output::skip(&[])));
+    refused("bias", "[2]", &|y| convolution.bias(wrong).forward(x, kernels, y));
+    refused("residual", "[2, 3]", &|y| convolution.residual(wrong).forward(x, kernels, y));
 }
 
 #[test]
@@ -187,7 +180,7 @@ fn a_refused_pass_in_place_leaves_x_as_it_was() {
     let mut x = TensorMut::new(&mut data, &[1, 3]).unwrap();
     let cause = "has dims [4], expected [3]";
     assert_refused(cause, &[], |_| LayerNorm::new(0.1).scale(wrong).forward_in_place(&mut x));
-    assert_refused(cause, &[], |_| BatchNorm::new(0.1).forward_in_place(&mut x, &wrong, &wrong));
+    assert_refused(cause, &[], |_| BatchNorm::new(0.1).forward_in_place(&mut x, wrong, wrong));
     assert_eq!(data, [1.0, 2.0, 4.0]);
 }
 
@@ -282,30 +275,30 @@ fn vast_settings_overflow_nothing() {
 fn a_vast_kernel_in_ceil_mode_overflows_nothing() {
     for new in [Pooling::max, Pooling::average] {
         let (pool, x) = (new(&[usize::MAX]).ceil_mode(), ones(&[1, 2, 3]));
-        assert_eq!(values(&pool.apply(&x).unwrap()), [1.0; 2]);
+        assert_eq!(values(&pool.apply(x).unwrap()), [1.0; 2]);
         let on_onednn = pool.context(shared_context(Backend::OneDnn));
-        assert_refused("keep it below 2^29", &[1, 2, 1], |y| on_onednn.forward(&x, y));
+        assert_refused("keep it below 2^29", &[1, 2, 1], |y| on_onednn.forward(x, y));
     }
 }
 
 #[test]
 fn a_vast_stride_is_never_taken_and_so_is_not_refused() {
     let (x, vast) = (ones(IMAGE), &[usize::MAX]);
-    let y = Convolution::new().stride(vast).apply(&x, ones(KERNELS)).unwrap();
+    let y = Convolution::new().stride(vast).apply(x, ones(KERNELS)).unwrap();
     assert_eq!((y.dims(), values(&y)), (&[1, 2, 1, 1][..], vec![36.0; 2]));
-    let y = Pooling::average(&[2, 2]).stride(vast).ceil_mode().apply(&x).unwrap();
+    let y = Pooling::average(&[2, 2]).stride(vast).ceil_mode().apply(x).unwrap();
     assert_eq!((y.dims(), values(&y)), (&[1, 4, 1, 1][..], vec![1.0; 4]));
 }
 
 #[test]
 fn an_average_of_padding_alone_is_refused_if_padding_does_not_count() {
     let pool = Pooling::average(&[2]).padding(&[2]).exclude_padding();
-    assert_refused("padding", &[1, 2, 4], |y| pool.forward(&ones(&[1, 2, 4]), y));
+    assert_refused("padding", &[1, 2, 4], |y| pool.forward(ones(&[1, 2, 4]), y));
 }
 
 #[test]
 fn a_type_that_no_layer_has_is_named_with_its_tensor() {
-    let (x, row) = (ones(&[3, 3]), ones(&[3]));
+    let x = ones(&[3, 3]);
     for bad in [
         TensorRef::new(&[1.0_f64; 9], &[3, 3]).unwrap(),
         TensorRef::new(&[1_i32; 9], &[3, 3]).unwrap(),
@@ -317,59 +310,56 @@ fn a_type_that_no_layer_has_is_named_with_its_tensor() {
             assert_refused(&cause, &[3, 3], call);
         };
         let bad_row = bad.narrow(0, 0, 1).unwrap().reshape(&[3]).unwrap();
-        refused("b", &|c| Matmul::new().forward(&x, bad, c));
-        refused("w", &|y| Linear::new().forward(&x, &PackedWeights::new(&bad)?, y));
-        refused("bias", &|y| Linear::new().bias(bad_row).forward(&x, x, y));
-        refused("x", &|y| Convolution::new().forward(&bad, ones(&[3, 3, 1]), y));
-        refused("x", &|y| Pooling::max(&[1]).forward(&bad, y));
-        refused("variance", &|y| BatchNorm::new(0.1).forward(&x, &row, &bad_row, y));
-        refused("scale", &|y| LayerNorm::new(0.1).scale(bad_row).forward(&x, y));
-        refused("x", &|y| RmsNorm::new(0.1).forward(&bad, y));
-        refused("dy", &|dx| Reduce::sum(&[0]).backward(&x, &bad_row, dx));
+        refused("b", &|c| Matmul::new().forward(x, bad, c));
+        refused("w", &|y| Linear::new().forward(x, &PackedWeights::new(bad)?, y));
+        refused("bias", &|y| Linear::new().bias(bad_row).forward(x, x, y));
+        refused("x", &|y| Convolution::new().forward(bad, ones(&[3, 3, 1]), y));
+        refused("x", &|y| Pooling::max(&[1]).forward(bad, y));
+        refused("dy", &|dx| Reduce::sum(&[0]).backward(x, bad_row, dx));
     }
     let mut y = [7.0_f64; 3];
     assert_refused("y has element type f64", &[], |_| {
-        Reduce::sum(&[0]).forward(&x, TensorMut::new(&mut y, &[3])?)
+        Reduce::sum(&[0]).forward(x, TensorMut::new(&mut y, &[3])?)
     });
     assert_eq!(y, [7.0; 3]);
 }
 
 fn filled_by(pool: Pooling<'_>, x: &Tensor) -> PoolingIndices {
-    let (mut y, mut indices) = (pool.apply(&x.view()).unwrap(), PoolingIndices::new());
-    pool.forward_training(&x.view(), &mut y, &mut indices).unwrap();
+    let (mut y, mut indices) = (pool.apply(x).unwrap(), PoolingIndices::new());
+    pool.forward_training(x, &mut y, &mut indices).unwrap();
     indices
 }
 
 #[test]
 fn empty_foreign_or_stale_indices_are_refused() {
-    let (pool, x, dy) = (Pooling::max(&[2]), distinct(&[1, 2, 4], 1), ones(&[1, 2, 2]));
+    let (pool, x, dy) = (Pooling::max(&[2]), distinct(&[1, 2, 4]), ones(&[1, 2, 2]));
     // The last two give y the same dims as the right ones would.
     for (indices, cause) in [
         (PoolingIndices::new(), "`forward_training` filled, got empty ones"),
         (filled_by(Pooling::average(&[2]), &x), "`forward_training` filled, got empty ones"),
         (filled_by(Pooling::max(&[3]).stride(&[1]), &x), "a pooling with other settings"),
         (
-            filled_by(pool, &distinct(&[1, 2, 5], 1)),
+            filled_by(pool, &distinct(&[1, 2, 5])),
             "dx (for the x of the indices) has dims [1, 2, 4], expected [1, 2, 5]",
         ),
     ] {
-        assert_refused(cause, x.dims(), |dx| pool.backward(&indices, &dy, dx));
+        assert_refused(cause, x.dims(), |dx| pool.backward(&indices, dy, dx));
     }
     assert_refused("dy has dims [1, 2, 3], expected [1, 2, 2]", x.dims(), |dx| {
-        pool.backward(&filled_by(pool, &x), &ones(&[1, 2, 3]), dx)
+        pool.backward(&filled_by(pool, &x), ones(&[1, 2, 3]), dx)
     });
 }
 
 #[test]
 fn a_refused_training_pass_leaves_the_indices_as_they_were() {
     let (pool, x) = (Pooling::max(&[2]), Tensor::from_slice(&[1.0_f32, 2.0], &[1, 2]).unwrap());
-    let (mut indices, mut dx) = (filled_by(pool, &x), distinct(&[1, 2], 1));
+    let (mut indices, mut dx) = (filled_by(pool, &x), distinct(&[1, 2]));
     for other in [ones(&[1, 2]), ones(&[1, 4])] {
         assert_refused("y has dims [1, 3]", &[1, 3], |y| {
-            pool.forward_training(&other, y, &mut indices)
+            pool.forward_training(other, y, &mut indices)
         });
     }
-    pool.backward(&indices, &ones(&[1, 1]), &mut dx).unwrap();
+    pool.backward(&indices, ones(&[1, 1]), &mut dx).unwrap();
     assert_eq!(values(&dx), [0.0, 1.0]);
 }
 
@@ -377,30 +367,23 @@ fn a_refused_training_pass_leaves_the_indices_as_they_were() {
 fn the_backward_passes_of_a_fused_activation_say_what_to_do() {
     let cause = "the gradient of a layer with Relu fused is unsupported; take dy through";
     let (linear, x) = (Linear::new().activation(Activation::Relu), ones(&[3, 3]));
-    assert_refused(cause, &[3, 3], |dx| linear.backward_data(&x, x, dx));
-    assert_all_refused(cause, [&[3, 3], &[3]], |[dw, db]| linear.backward_weights(&x, &x, dw, db));
+    assert_refused(cause, &[3, 3], |dx| linear.backward_data(x, x, dx));
+    assert_all_refused(cause, [&[3, 3], &[3]], |[dw, db]| linear.backward_weights(x, x, dw, db));
     let (convolution, dy) = (Convolution::new().activation(Activation::Relu), ones(FEATURES));
-    assert_refused(cause, IMAGE, |dx| convolution.backward_data(&dy, ones(KERNELS), dx));
+    assert_refused(cause, IMAGE, |dx| convolution.backward_data(dy, ones(KERNELS), dx));
     assert_all_refused(cause, [KERNELS, &[2]], |[dw, db]| {
-        convolution.backward_weights(&ones(IMAGE), &dy, dw, db)
+        convolution.backward_weights(ones(IMAGE), dy, dw, db)
     });
 }
 
 #[test]
 fn a_parameter_that_is_not_finite_is_named() {
-    let (x, row) = (ones(&[3, 3]), ones(&[3]));
-    for epsilon in [f64::NAN, f64::INFINITY, -0.5] {
-        let cause =
-            &format!("epsilon: expected a finite number, 0 or more, that f32 holds, got {epsilon}");
-        assert_refused(cause, &[3, 3], |y| BatchNorm::new(epsilon).forward(&x, &row, &row, y));
-        assert_refused(cause, &[3, 3], |y| LayerNorm::new(epsilon).forward(&x, y));
-        assert_refused(cause, &[3, 3], |y| RmsNorm::new(epsilon).forward(&x, y));
-    }
+    let x = ones(&[3, 3]);
     for activation in [Activation::LeakyRelu(f64::NAN), Activation::Elu(f64::INFINITY)] {
-        let cause = &activation.apply(&x).unwrap_err().to_string();
-        assert_refused(cause, &[3, 3], |y| Linear::new().activation(activation).forward(&x, x, y));
+        let cause = &activation.apply(x).unwrap_err().to_string();
+        assert_refused(cause, &[3, 3], |y| Linear::new().activation(activation).forward(x, x, y));
         assert_refused(cause, FEATURES, |y| {
-            Convolution::new().activation(activation).forward(&ones(IMAGE), ones(KERNELS), y)
+            Convolution::new().activation(activation).forward(ones(IMAGE), ones(KERNELS), y)
         });
     }
 }
@@ -411,17 +394,11 @@ fn bad_axes_are_named() {
     for axis in [2, -3, 12, -13, isize::MIN, isize::MAX] {
         let (reduce, cause) =
             (Reduce::sum(&[0, axis]), format!("axis {axis} is out of range for rank 2"));
-        assert_refused(&cause, &[3], |y| reduce.forward(&x, y));
-        assert_refused(&cause, &[2, 3], |dx| reduce.backward(&x, &ones(&[3]), dx));
-    }
-    for count in [0, 3, usize::MAX] {
-        let cause =
-            format!("axes: expected 1 to the rank of x, whose dims are [2, 3], got {count}");
-        assert_refused(&cause, &[2, 3], |y| LayerNorm::new(0.1).last_axes(count).forward(&x, y));
-        assert_refused(&cause, &[2, 3], |y| RmsNorm::new(0.1).last_axes(count).forward(&x, y));
+        assert_refused(&cause, &[3], |y| reduce.forward(x, y));
+        assert_refused(&cause, &[2, 3], |dx| reduce.backward(x, ones(&[3]), dx));
     }
     for reduce in [Reduce::max(&[1]), Reduce::min(&[-1])] {
-        assert_refused("an element along axis 1", &[2], |y| reduce.forward(&ones(&[2, 0]), y));
+        assert_refused("an element along axis 1", &[2], |y| reduce.forward(ones(&[2, 0]), y));
     }
 }
 
@@ -434,7 +411,7 @@ fn a_plan_names_the_passes_and_tensors_that_it_takes() {
     assert_refused("inputs: expected a, b, got 1", &[3, 3], |c| {
         Matmul::new().plan(Pass::Forward, &[x], &[c]).map(drop)
     });
-    let mut y = distinct(&[3, 3], 1);
+    let mut y = distinct(&[3, 3]);
     let plan = Linear::new().bias(bias).plan(Pass::Forward, &[x, x], &[y.overwrite()]).unwrap();
     assert_refused("expected 3 inputs", &[3, 3], |y| plan.run(&[x, x], &mut [y]));
     assert_refused("[2, 3]", &[3, 3], |y| plan.run(&[ones(&[2, 3]), x, bias], &mut [y]));

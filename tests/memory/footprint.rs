@@ -1,4 +1,4 @@
-//! What the process keeps after many new shapes, and after packing. Each test has a process of its own.
+//! What the process keeps after many new shapes of layers, and after packing.
 #![cfg(target_os = "linux")]
 
 use onednn::DataType::{Bf16, F16, F32};
@@ -48,9 +48,9 @@ fn the_new_shapes_of_decoding_stay_within_the_budget_and_are_given_back() {
         let cache = zeros(&[2, 1_501, 16], Format::Plain, F32).unwrap();
         check_growth(3_000, |shape, context| {
             let (matmul, keys) = (Matmul::new().context(context), 1 + shape / 2);
-            let cached = cache.view().narrow(1, 0, keys)?;
+            let cached = cache.narrow(1, 0, keys)?;
             let b = if shape % 2 == 0 { cached.permute(&[0, 2, 1])? } else { cached };
-            matmul.apply(&zeros(&[2, 1, b.dims()[1]], Format::Plain, F32)?.view(), b)
+            matmul.apply(&zeros(&[2, 1, b.dims()[1]], Format::Plain, F32)?, b)
         });
     });
 }
@@ -62,7 +62,7 @@ fn so_do_primitives_with_much_code() {
         check_growth(300, |shape, context| {
             let x = zeros(&[100 + shape % 150, 300 + 2 * shape], Format::Plain, Bf16)?;
             let w = zeros(&[100 + shape % 97, x.dims()[1]], Format::Plain, Bf16)?;
-            Linear::new().context(context).apply(&x.view(), &w)
+            Linear::new().context(context).apply(&x, &w)
         });
     });
 }
@@ -74,14 +74,14 @@ fn any_layer(shape: usize, context: &Context) -> Result<Tensor> {
     let x = zeros(&dims, Format::ChannelsLast, data_type)?;
     let (x, weights) = (x.view(), |dims: &[usize]| zeros(dims, Format::Plain, data_type));
     match layer {
-        0 => Linear::new().context(context).apply(&x, &weights(&[24, dims[3]])?),
+        0 => Linear::new().context(context).apply(x, &weights(&[24, dims[3]])?),
         1 => Convolution::new()
             .padding(&[1])
             .context(context)
-            .apply(&x, &weights(&[24, dims[1], 3, 3])?),
-        2 => Pooling::max(&[2, 2]).context(context).apply(&x),
-        3 => LayerNorm::new(1e-5).context(context).apply(&x),
-        _ => Reduce::sum(&[1]).context(context).apply(&x),
+            .apply(x, &weights(&[24, dims[1], 3, 3])?),
+        2 => Pooling::max(&[2, 2]).context(context).apply(x),
+        3 => LayerNorm::new(1e-5).context(context).apply(x),
+        _ => Reduce::sum(&[1]).context(context).apply(x),
     }
 }
 
@@ -104,9 +104,9 @@ fn the_process_holds_one_copy_of_packed_weights() {
         for (weights_type, x_type) in [(F32, F32), (Bf16, F32), (F16, F32), (Bf16, Bf16)] {
             let w = zeros(&[4_096, 5_120], Format::Plain, weights_type).unwrap();
             let (size, before) = (w.layout().len() * weights_type.size(), resident_size());
-            let packed = PackedWeights::new(&w.view()).unwrap();
+            let packed = PackedWeights::new(&w).unwrap();
             let x = zeros(&[1, 5_120], Format::Plain, x_type).unwrap();
-            linear.apply(&x.view(), &packed).unwrap();
+            linear.apply(&x, &packed).unwrap();
             let growth = resident_size() - before;
             assert!(growth * 100 <= size * 115, "{weights_type} by {x_type}: {growth} for {size}");
         }

@@ -1,5 +1,8 @@
 //! What calls allocate. The counts cover the whole process, so each test has one of its own.
 
+#[cfg(feature = "layers")]
+mod footprint;
+
 use std::alloc::System;
 
 use onednn::{
@@ -29,24 +32,24 @@ fn every_pass(context: &Context, dims: [usize; 2], x: &[f32], y: &mut [f32]) -> 
     for softmax in
         [Softmax::new(-1), Softmax::log(0).temperature(0.7)].map(|softmax| softmax.context(context))
     {
-        softmax.forward(&x, &mut output)?;
+        softmax.forward(x, &mut output)?;
         softmax.forward_in_place(&mut output)?;
-        softmax.backward_from_output(&x, &x, output.accumulate())?;
-        softmax.backward_from_output_in_place(&x, &mut output)?;
+        softmax.backward_from_output(x, x, output.accumulate())?;
+        softmax.backward_from_output_in_place(x, &mut output)?;
     }
     for activation in [Activation::Relu, Activation::LeakyRelu(0.1), Activation::Gelu]
         .map(|activation| activation.context(context))
     {
-        activation.forward(&x, output.accumulate())?;
+        activation.forward(x, output.accumulate())?;
         activation.forward_in_place(&mut output)?;
-        activation.backward(&x, &x, &mut output)?;
-        activation.backward_in_place(&x, &mut output)?;
+        activation.backward(x, x, &mut output)?;
+        activation.backward_in_place(x, &mut output)?;
     }
     let part_dims = [dims[0], 2];
     let concat = Concat::new(1).context(context);
     concat.forward(&[x.narrow(1, 0, 2)?, x.narrow(1, 2, dims[1] - 2)?], &mut output)?;
     concat.backward(
-        &x,
+        x,
         y.chunks_mut(2 * dims[0]).map(|part| TensorMut::new(part, &part_dims).unwrap()),
     )
 }
@@ -84,8 +87,8 @@ fn a_new_length_allocates_a_few_times_only() {
             let dims = [1, 12, 1, length];
             let x = TensorRef::new(&x[..12 * length], &dims)?;
             let mut y = TensorMut::new(&mut y[..12 * length], &dims)?;
-            counts.push(usage_of(|| Softmax::new(-1).context(&context).forward(&x, &mut y)));
-            counts.push(usage_of(|| Activation::Gelu.context(&context).backward(&x, &x, &mut y)));
+            counts.push(usage_of(|| Softmax::new(-1).context(&context).forward(x, &mut y)));
+            counts.push(usage_of(|| Activation::Gelu.context(&context).backward(x, x, &mut y)));
         }
         counts.sort_by_key(|usage| usage.allocations);
         assert!(counts[counts.len() * 3 / 4].allocations <= 20, "{counts:?}");
@@ -186,7 +189,7 @@ fn the_scratch_of_a_huge_call_is_not_kept() {
             // oneDNN's prelu cannot work in place, so all of x goes through scratch.
             [x.len(), 10, 100].into_iter().try_for_each(|len| {
                 let mut x = TensorMut::new(&mut x, &[len])?;
-                Prelu::new().context(&context).forward_in_place(&mut x, &slope)
+                Prelu::new().context(&context).forward_in_place(&mut x, slope)
             })
         });
         assert!(usage.peak_bytes > 16 << 20 && usage.kept_bytes < 1 << 20, "{usage:?}");
@@ -296,8 +299,8 @@ fn a_recycler_serves_repeated_steps_from_bounded_memory_and_frees_it() {
         let relu = Activation::Relu.context(&context);
         let step = |lens: &[usize]| {
             lens.iter().try_for_each(|&len| {
-                let first = relu.apply(&TensorRef::new(&data[..len], &[len])?)?;
-                relu.apply(&first.view()).map(drop)
+                let first = relu.apply(TensorRef::new(&data[..len], &[len])?)?;
+                relu.apply(&first).map(drop)
             })
         };
         let (recycler, lens) = (Recycler::new(), [1 << 15, 1 << 18, 1 << 16, 1 << 17]);
@@ -338,8 +341,7 @@ fn recycled_zeros_are_zero_and_a_panic_ends_the_run() {
         });
         drop(Tensor::from_slice(&ones, &[1 << 16])?);
         assert_eq!((failed.is_err(), recycler.size()), (true, 1 << 18));
-        let zeros = recycler
-            .run(|| Tensor::zeros(Layout::new(&[1 << 15], Format::Plain)?, DataType::F32))?;
+        let zeros = recycler.run(|| Tensor::zeros(&[1 << 15], DataType::F32))?;
         assert_eq!(recycler.size(), 0);
         drop(recycler);
         assert!(zeros.as_slice::<f32>()?.iter().all(|&value| value == 0.0));

@@ -5,13 +5,13 @@ use std::thread;
 
 use fastrand::Rng;
 use onednn::{
-    Backend, Context, Convolution, DataType, Format, Layout, Linear, Matmul, Output, PackedWeights,
-    Pass, Plan, Reorder, Tensor, TensorRef, bf16,
+    Backend, Context, Convolution, DataType, Format, Layout, Linear, Matmul, Operator, Output,
+    PackedWeights, Pass, Plan, Reorder, Tensor, TensorRef, bf16,
 };
 use onednn_test_support::contexts::{context, shared_context};
 use onednn_test_support::cpu::has_avx2;
 
-use crate::sample::{in_format, values};
+use crate::values::values;
 
 const CHANNELS: usize = 32;
 const FLOATS: [DataType; 3] = [DataType::F32, DataType::Bf16, DataType::F16];
@@ -47,11 +47,7 @@ fn families() -> [(Tensor, &'static [Product]); 2] {
 }
 
 fn pack(weights: &Tensor) -> PackedWeights {
-    PackedWeights::new(&weights.view()).unwrap()
-}
-
-fn zeros_like(model: &Tensor) -> Tensor {
-    Tensor::zeros(*model.layout(), DataType::F32).unwrap()
+    PackedWeights::new(weights).unwrap()
 }
 
 fn same_size() -> Convolution<'static> {
@@ -63,26 +59,31 @@ impl Product {
     fn input(self, len: usize) -> Tensor {
         match self {
             Self::Convolution | Self::ConvolutionBackward => {
-                in_format(&integers(&[1, CHANNELS, 3, len], 2), Format::ChannelsLast)
+                integers(&[1, CHANNELS, 3, len], 2).to_format(Format::ChannelsLast).unwrap()
             }
             _ => integers(&[len, CHANNELS], 2),
         }
     }
 
-    fn run(self, input: &Tensor, w: TensorRef<'_>, context: &Context) -> Vec<f32> {
-        let (x, mut result) = (input.view(), zeros_like(input));
-        let (matmul, linear) = (Matmul::new().context(context), Linear::new().context(context));
+    fn operator(self, context: &Context) -> Box<dyn Operator + '_> {
         match self {
-            Self::Matmul => matmul.forward(&x, w, &mut result),
+            Self::Matmul | Self::MatmulBackward => Box::new(Matmul::new().context(context)),
+            Self::Linear | Self::LinearBackward => Box::new(Linear::new().context(context)),
+            _ => Box::new(same_size().context(context)),
+        }
+    }
+
+    fn run(self, input: &Tensor, w: TensorRef<'_>, context: &Context) -> Vec<f64> {
+        let (x, mut result) = (input.view(), Tensor::zeros_like(input).unwrap());
+        let (operator, y) = (self.operator(context), result.overwrite());
+        match self {
+            Self::Matmul | Self::Linear | Self::Convolution => {
+                operator.run(Pass::Forward, &[x, w], &mut [y])
+            }
             Self::MatmulBackward => {
-                matmul.backward(&x, w, &x, result.overwrite(), Output::skip(w.dims()))
+                operator.run(Pass::Backward, &[x, w, x], &mut [y, Output::skip(w.dims())])
             }
-            Self::Linear => linear.forward(&x, w, &mut result),
-            Self::LinearBackward => linear.backward_data(&x, w, &mut result),
-            Self::Convolution => same_size().context(context).forward(&x, w, &mut result),
-            Self::ConvolutionBackward => {
-                same_size().context(context).backward_data(&x, w, &mut result)
-            }
+            _ => operator.run(Pass::BackwardData, &[x, w], &mut [y]),
         }
         .unwrap();
         values(&result)
@@ -101,10 +102,6 @@ fn assert_one_copy(packed: &PackedWeights) {
     let view = packed.view();
     let plain = view.layout().len() * view.data_type().size();
     assert!((plain..=plain * 115 / 100).contains(&packed.size()), "{packed:?}: {}", packed.size());
-}
-
-fn in_type(tensor: &Tensor, data_type: DataType) -> Tensor {
-    Reorder::new().apply(&tensor.view(), *tensor.layout(), data_type).unwrap()
 }
 
 #[test]
@@ -131,7 +128,7 @@ fn one_copy_serves_any_groups() {
     for groups in [1, 2, 2, 4, 8, 8, 8, 16, 32, 1] {
         let x = integers(&[1, 16 * groups, 3, 4], 2);
         let [found, expected] = [packed.view(), plain.view()]
-            .map(|w| values(&same_size().groups(groups).apply(&x.view(), w).unwrap()));
+            .map(|w| values(&same_size().groups(groups).apply(&x, w).unwrap()));
         assert!(found == expected, "{groups} groups");
         assert_one_copy(&packed);
     }
@@ -146,16 +143,16 @@ fn they_keep_their_own_type_whatever_that_of_x() {
             let layout = Layout::new(&dims[..x.dims().len()], Format::Plain).unwrap();
             let mut y = Tensor::zeros(layout, DataType::F32).unwrap();
             match w.dims().len() {
-                2 => Linear::new().forward(&x.view(), w, &mut y),
-                _ => same_size().forward(&x.view(), w, &mut y),
+                2 => Linear::new().forward(x, w, &mut y),
+                _ => same_size().forward(x, w, &mut y),
             }
             .unwrap();
             values(&y)
         };
-        for packed in FLOATS.map(|data_type| pack(&in_type(&w, data_type))) {
+        for packed in FLOATS.map(|data_type| pack(&w.to_type(data_type).unwrap())) {
             for (x_type, rows) in FLOATS.into_iter().flat_map(|it| [(it, 1), (it, 70)]) {
                 let x = integers(&[rows, dims[1], 3, 5][..dims.len()], 2);
-                let found = run(&in_type(&x, x_type), packed.view());
+                let found = run(&x.to_type(x_type).unwrap(), packed.view());
                 assert!(found == run(&x, w.view()), "{packed:?} by {rows} of {x_type}");
                 assert_one_copy(&packed);
             }
@@ -169,13 +166,14 @@ fn one_or_two_rows_run_on_our_kernel_with_every_panel_and_extra() {
     for dims in [[256, 256], [96, 701], [160, 439], [80, 890], [1_001, 95]] {
         let (w, bias) = (integers(&dims, 1), integers(&dims[..1], 3));
         for (w_type, x_type) in FLOATS.into_iter().flat_map(|w| FLOATS.map(|x| (w, x))) {
-            let packed = pack(&in_type(&w, w_type));
+            let packed = pack(&w.to_type(w_type).unwrap());
             for rows in [1, 2] {
                 let (x, residual) = (integers(&[rows, dims[1]], 2), integers(&[rows, dims[0]], 4));
-                let (narrow, mut y) = (in_type(&x, x_type), [residual.clone(), residual.clone()]);
+                let (narrow, mut y) =
+                    (x.to_type(x_type).unwrap(), [residual.clone(), residual.clone()]);
                 let linear = Linear::new().bias(&bias).residual(&residual).context(context);
-                linear.forward(&x.view(), &w, y[0].accumulate()).unwrap();
-                linear.forward(&narrow.view(), &packed, y[1].accumulate()).unwrap();
+                linear.forward(&x, &w, y[0].accumulate()).unwrap();
+                linear.forward(&narrow, &packed, y[1].accumulate()).unwrap();
                 assert!(values(&y[0]) == values(&y[1]), "{packed:?} by {rows} of {x_type}");
 
                 let plan = linear.plan(
@@ -198,8 +196,8 @@ fn plan_of_linear(pass: Pass, x: &Tensor, w: TensorRef<'_>, context: &Context) -
 #[test]
 fn a_packed_matrix_is_not_converted_for_other_rows_or_threads() {
     for weights_type in FLOATS {
-        let w = in_type(&integers(&[192, 192], 1), weights_type);
-        let packed = Linear::new().pack(&integers(&[1, 192], 2).view(), &w.view()).unwrap();
+        let w = integers(&[192, 192], 1).to_type(weights_type).unwrap();
+        let packed = Linear::new().pack(integers(&[1, 192], 2), &w).unwrap();
         for (rows, threads) in [(1, 1), (1, 2), (5, 2), (512, 7)] {
             let x = integers(&[rows, 192], 2);
             let context = context(Backend::Auto, threads);
@@ -220,8 +218,9 @@ fn a_matrix_that_panels_would_pad_much_runs_as_the_plain_one() {
     for (dims, data_type) in
         [([10, 512], DataType::F32), ([100, 100], DataType::F32), ([512, 80], DataType::Bf16)]
     {
-        let [w, x] = [dims, [64, dims[1]]].map(|dims| in_type(&integers(&dims, 1), data_type));
-        let mut y = in_type(&integers(&[64, dims[0]], 2), data_type);
+        let [w, x] =
+            [dims, [64, dims[1]]].map(|dims| integers(&dims, 1).to_type(data_type).unwrap());
+        let mut y = integers(&[64, dims[0]], 2).to_type(data_type).unwrap();
         let [found, plain] = [pack(&w).view(), w.view()].map(|w| {
             let linear = Linear::new().context(context);
             linear.plan(Pass::Forward, &[x.view(), w], &[y.overwrite()]).unwrap().copied_size()
@@ -233,12 +232,12 @@ fn a_matrix_that_panels_would_pad_much_runs_as_the_plain_one() {
 #[test]
 fn a_call_on_no_rows_leaves_their_layout_alone() {
     let (w, x) = (integers(&[62, 64], 1), integers(&[1, 64], 2));
-    let packed = Linear::new().pack(&x.view(), &w.view()).unwrap();
+    let packed = Linear::new().pack(&x, &w).unwrap();
     // The padding tells the layouts apart.
     let size = packed.size();
     assert_eq!(size > 62 * 64 * 4, has_avx2());
     for _ in 0..3 {
-        Linear::new().apply(&integers(&[0, 64], 2).view(), &packed).unwrap();
+        Linear::new().apply(integers(&[0, 64], 2), &packed).unwrap();
         assert_eq!(packed.size(), size);
     }
 }
@@ -274,8 +273,8 @@ fn their_elements_can_be_read_bit_for_bit_after_packing() {
     let elements = Vec::from_iter(bits.iter().map(|&bits| bf16::from_bits(bits)));
     let w = TensorRef::new(&elements, &[264, 250]).unwrap();
     for x_type in [DataType::F32, DataType::Bf16] {
-        let x = in_type(&integers(&[4, 250], 2), x_type);
-        let packed = || Linear::new().pack(&x.view(), &w).unwrap();
+        let x = integers(&[4, 250], 2).to_type(x_type).unwrap();
+        let packed = || Linear::new().pack(&x, w).unwrap();
         let to_bits = |found: &[bf16]| Vec::from_iter(found.iter().map(|it| it.to_bits()));
         assert!(to_bits(packed().view().as_slice().unwrap()) == bits);
         assert!(
@@ -288,7 +287,7 @@ fn their_elements_can_be_read_bit_for_bit_after_packing() {
 
         // Another operator reads them with no copy that stays.
         let other = packed();
-        let copy = Reorder::new().apply(&other.view(), *w.layout(), DataType::Bf16).unwrap();
+        let copy = Reorder::new().apply(&other, *w.layout(), DataType::Bf16).unwrap();
         assert!(to_bits(copy.as_slice().unwrap()) == bits);
         assert_one_copy(&other);
     }
@@ -297,7 +296,7 @@ fn their_elements_can_be_read_bit_for_bit_after_packing() {
 #[test]
 fn they_outlive_and_ignore_changes_of_their_source() {
     for (mut source, products) in families() {
-        let (packed, original) = (pack(&source), in_format(&source, Format::Plain));
+        let (packed, original) = (pack(&source), source.to_format(Format::Plain).unwrap());
         source.as_mut_slice::<f32>().unwrap().fill(f32::NAN);
         drop(source);
         for product in products {
@@ -320,7 +319,7 @@ fn their_source_may_have_any_layout_and_float_type() {
             (Format::Blocked8, DataType::F16),
         ] {
             let layout = Layout::new(plain.dims(), format).unwrap();
-            let packed = pack(&Reorder::new().apply(&plain.view(), layout, data_type).unwrap());
+            let packed = pack(&Reorder::new().apply(&plain, layout, data_type).unwrap());
             assert_eq!(packed.view().data_type(), data_type);
             for product in products {
                 product.assert_agrees(
@@ -367,20 +366,14 @@ fn a_plan_takes_any_weights_of_its_dims_whether_packed_or_not() {
         let (product, other) = (products[0], integers(plain.dims(), 3));
         let (packed, other_packed, x) = (pack(&plain), pack(&other), product.input(8));
         let plan = |w| -> Plan {
-            let (inputs, mut y) = ([x.view(), w], zeros_like(&x));
-            match product {
-                Product::Matmul => {
-                    Matmul::new().context(context).plan(Pass::Forward, &inputs, &[y.overwrite()])
-                }
-                _ => same_size().context(context).plan(Pass::Forward, &inputs, &[y.overwrite()]),
-            }
-            .unwrap()
+            let (inputs, mut y) = ([x.view(), w], Tensor::zeros_like(&x).unwrap());
+            product.operator(context).plan(Pass::Forward, &inputs, &[y.overwrite()]).unwrap()
         };
         for plan in [plan(packed.view()), plan(plain.view())] {
             for (w, source) in
                 [(packed.view(), &plain), (other_packed.view(), &other), (plain.view(), &plain)]
             {
-                let mut y = zeros_like(&x);
+                let mut y = Tensor::zeros_like(&x).unwrap();
                 plan.run(&[x.view(), w], &mut [y.overwrite()]).unwrap();
                 assert!(values(&y) == product.run(&x, source.view(), context), "{plan:?}");
             }
@@ -407,7 +400,7 @@ fn a_narrowed_permuted_or_reshaped_view_is_an_ordinary_one() {
     let permuted = views.map(|w| w.permute(&[1, 0]).unwrap());
     let x = integers(&[8, CHANNELS], 2);
     for pair in [reshaped, permuted] {
-        let [found, expected] = pair.map(|w| values(&Matmul::new().apply(&x.view(), w).unwrap()));
+        let [found, expected] = pair.map(|w| values(&Matmul::new().apply(&x, w).unwrap()));
         assert!(found == expected, "{:?}", pair[0]);
     }
     assert_eq!(packed.size(), plain.layout().len() * size_of::<f32>());
@@ -423,8 +416,8 @@ fn a_factor_may_be_a_vector_a_batch_or_empty() {
         (&[5, 8], &[8, 0]),
     ] {
         let (a, b) = (integers(a, 1), integers(b, 2));
-        let [found, expected] = [pack(&b).view(), b.view()]
-            .map(|b| values(&Matmul::new().apply(&a.view(), b).unwrap()));
+        let [found, expected] =
+            [pack(&b).view(), b.view()].map(|b| values(&Matmul::new().apply(&a, b).unwrap()));
         assert_eq!(found, expected, "{a:?} by {b:?}");
     }
 }

@@ -1,0 +1,119 @@
+//! Runs a case, and checks everything that it must and must not have written.
+
+use std::iter::zip;
+
+use onednn::{Backend, Context, DataType, Error, Plan};
+use onednn_catalog::{Class, Problem};
+
+use super::{Case, Fixture, Fixtures, Request, is_same};
+use crate::primitive::bounds::Bounds;
+
+/// A case with its tensors and its right results, which serve for any number of contexts.
+pub(super) struct Trial<'a> {
+    case: &'a Case,
+    fixtures: Fixtures,
+    inputs_before: Vec<Vec<u8>>,
+    outputs_before: Vec<Vec<u8>>,
+}
+
+impl<'a> Trial<'a> {
+    pub(super) fn new(case: &'a Case) -> Self {
+        let fixtures = case.fixtures();
+        let inputs_before = fixtures.inputs.values().map(|it| it.bytes().to_vec()).collect();
+        let outputs_before = fixtures.outputs.iter().map(|(it, _)| it.bytes().to_vec()).collect();
+        Self { case, fixtures, inputs_before, outputs_before }
+    }
+
+    pub(super) fn check(&mut self, context: &Context) -> Option<Plan> {
+        let Self { case, fixtures, inputs_before, outputs_before } = self;
+        let Fixtures { inputs, outputs, results } = fixtures;
+        let outcome = case.run_as(&case.problem.op, context, inputs, outputs);
+        let label = format_args!("on {}, {case:?}: {outcome:?}", context.backend());
+        assert!(
+            inputs.values().map(Fixture::bytes).eq(&*inputs_before),
+            "an input changed {label}"
+        );
+        let in_f64 =
+            inputs.values().chain(outputs.iter().map(|(output, _)| output)).all(|fixture| {
+                !matches!(fixture.data_type, DataType::F32 | DataType::Bf16 | DataType::F16)
+            });
+        for (((output, request), before), result) in zip(zip(outputs, outputs_before), results) {
+            if outcome.is_err() || *request == Request::Skip {
+                assert!(output.bytes() == before, "an output was touched {label}");
+                continue;
+            }
+            assert!(output.surroundings_are_right(), "a gap or padding is wrong {label}");
+            let found = output.read();
+            output.restore(before);
+            let old = (*request == Request::Accumulate).then(|| output.read());
+            let judge = Judge::new(case, context.backend(), output.data_type, in_f64);
+            for (at, result) in result.iter().flat_map(|result| result.iter().enumerate()) {
+                let (found, old) =
+                    (found.values[at], old.as_ref().map_or(0.0, |old| old.values[at]));
+                let is_right = judge.admits(found, result, old);
+                assert!(is_right, "element {at} is {found}, not {} {label}", result + old);
+            }
+        }
+        match &outcome {
+            Ok(plan) => Some(plan.clone()),
+            Err(Error::Unsupported { instead, .. })
+                if case.may_be_unsupported(context) && instead.contains("Backend::Auto") =>
+            {
+                None
+            }
+            Err(_) => panic!("refused {label}"),
+        }
+    }
+}
+
+/// Tells a rounded element of an output from a wrong one.
+struct Judge {
+    class: Class,
+    backend: Backend,
+    data_type: DataType,
+    size_of_terms: f64,
+    /// That of the arithmetic, relative to the result and its terms.
+    error: f64,
+}
+
+impl Judge {
+    fn new(case: &Case, backend: Backend, data_type: DataType, in_f64: bool) -> Self {
+        let (Problem { op, dims }, error) = (&case.problem, if in_f64 { 1e-12 } else { 5e-6 });
+        let size_of_terms = op.size_of_terms(dims, case.pass);
+        Self { class: op.class(), backend, data_type, size_of_terms, error }
+    }
+
+    /// `old` is what the result was added to.
+    fn admits(&self, found: f64, result: f64, old: f64) -> bool {
+        let expected = match (self.data_type, result + old) {
+            (DataType::U8, sum) => sum.max(0.0),
+            (DataType::F16, sum) if sum.abs() >= 65_520.0 => sum * f64::INFINITY,
+            (_, sum) => sum,
+        };
+        match self.class {
+            _ if is_same(found, expected) => true,
+            // The maximum of a window that misses the input is finite on oneDNN.
+            Class::Layer if self.backend == Backend::OneDnn && result == f64::NEG_INFINITY => {
+                found < -1e38
+            }
+            Class::Layer => {
+                result.is_finite() && Bounds::exactly(result + old).admits(found, self.data_type)
+            }
+            Class::Rounded => {
+                let arithmetic = (result.abs() + self.size_of_terms) * self.error;
+                (found - expected).abs() <= self.rounding(expected) + arithmetic
+            }
+            Class::Copy | Class::Exact => false,
+        }
+    }
+
+    /// The error of one rounding into the output's type.
+    fn rounding(&self, value: f64) -> f64 {
+        match self.data_type {
+            DataType::F64 => value.abs() * f64::EPSILON / 2.0,
+            DataType::F32 => value.abs() * 2_f64.powi(-24),
+            DataType::F16 => value.abs() * 2_f64.powi(-11) + 2_f64.powi(-25),
+            _ => value.abs() * 2_f64.powi(-8),
+        }
+    }
+}
