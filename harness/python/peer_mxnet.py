@@ -62,7 +62,8 @@ def prepare(job: Job) -> Ways:
     outputs = list(map(view, job.outputs))
     # It recognises a call in place by the array, not by the address.
     inputs = [
-        outputs[0] if slot == job.outputs[0] else view(slot) for slot in job.inputs
+        outputs[0] if slot.offset == job.outputs[0].offset else view(slot)
+        for slot in job.inputs
     ]
 
     def way(name: str, *arguments: object, **options: object) -> Ways:

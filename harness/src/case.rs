@@ -206,11 +206,6 @@ impl Case {
         (self.pause, self.neighbour, self.dims_of_calls) == (0.0, Neighbour::None, Dims::Fixed)
     }
 
-    /// Whether the first input is the forward output.
-    pub fn starts_from_output(&self) -> bool {
-        self.ordinary_pass(self.pass) == onednn::Pass::BackwardFromOutput
-    }
-
     pub fn context(&self) -> Result<Context> {
         let builder = Context::builder().backend(self.backend);
         let builder = match self.threads {
@@ -224,10 +219,17 @@ impl Case {
         self.threads.map_or_else(crate::threads::available, NonZeroUsize::get)
     }
 
-    /// The keys that come before the first query's own, so that the last query sees them all.
-    pub fn causal_offset(&self) -> Option<usize> {
-        let dims = &self.shapes.parts()[0];
-        self.attention.is_causal.then(|| dims[self.axis].saturating_sub(dims[self.axis - 1]))
+    pub fn x_dims(&self) -> &[usize] {
+        &self.shapes.parts()[0]
+    }
+
+    pub fn weight_dims(&self) -> &[usize] {
+        &self.shapes.parts()[1]
+    }
+
+    /// Those of a convolution, whose weights have the channels of one group. Others have 1.
+    pub fn groups(&self) -> usize {
+        if self.op == Op::Convolution { self.x_dims()[1] / self.weight_dims()[1] } else { 1 }
     }
 
     /// The dims of the forward result, or of a loss's logits.

@@ -41,8 +41,8 @@ pub struct Cli {
     /// Short for --passes backward
     #[arg(long, conflicts_with = "passes")]
     backward: bool,
-    /// A suite file, or standard, relative, awkward, smooth, extras, situations, layers,
-    /// layers-plain, layers-memory or layers-awkward; may be repeated [default: standard]
+    /// A suite file, or standard, relative, awkward, smooth, extras, transformer, situations,
+    /// layers, layers-plain, layers-memory or layers-awkward; may be repeated [default: standard]
     #[arg(long, conflicts_with_all = ["op", "Window"])]
     suite: Vec<PathBuf>,
     /// Keep the cases whose name holds this text; if repeated, every one of them

@@ -1,6 +1,13 @@
 //! The program `onednn-bench`, as a library so that a fuzzer can reach its reader of suites.
 #![doc(hidden)]
 
+/// The name and the text of each of these files of a folder, so that the binary runs from anywhere.
+macro_rules! embed {
+    ($folder:literal, $suffix:literal: $($name:literal),*) => {
+        &[$(($name, include_str!(concat!($folder, $name, $suffix)))),*]
+    };
+}
+
 mod attention;
 mod case;
 mod chart;
@@ -92,7 +99,12 @@ fn run(cli: &Cli) -> Result<ExitCode> {
 
 fn benchmark(cli: &Cli, baseline: Option<&Baseline>) -> Result<Results> {
     let groups = cli.groups()?;
-    groups.iter().flatten().try_for_each(|case| layer::require_feature(case.op))?;
+    for op in groups.iter().flatten().map(|case| case.op) {
+        ensure!(
+            cfg!(feature = "layers") || op.layer().is_none(),
+            "{op} needs the feature `layers`: build onednn-bench with `--features layers`"
+        );
+    }
     if let Some(baseline) = baseline {
         baseline.expect_any_of(
             groups.iter().flatten().map(|case| (case.to_string(), case.thread_count())),

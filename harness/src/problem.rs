@@ -2,11 +2,11 @@
 
 use onednn::DataType;
 use onednn_catalog::name::*;
-use onednn_catalog::{Contents, Problem, Settings};
+use onednn_catalog::{Contents, Problem, Settings, Slide};
 
 use crate::case::Case;
-use crate::choices::{ELU_ALPHA, Family, Format, LEAKY_SLOPE, Mask, Op, Pass, Request};
-use crate::layer::{EPSILON, Layer};
+use crate::choices::{ELU_ALPHA, EPSILON, Family, Format, LEAKY_SLOPE, Mask, Op, Pass, Request};
+use crate::layer::Layer;
 
 impl Case {
     /// The shapes and the window must have been validated.
@@ -22,6 +22,15 @@ impl Case {
         Problem::named(&name, &settings).expect("the catalog has each operator of the harness")
     }
 
+    /// One size of the window along each spatial axis, with the defaults filled in.
+    pub fn window_sizes(&self, size: fn(&Slide) -> usize) -> Vec<usize> {
+        self.problem().op.slides().iter().map(size).collect()
+    }
+
+    pub fn slope_or_alpha(&self) -> f64 {
+        if self.op == Op::Elu { ELU_ALPHA } else { LEAKY_SLOPE }
+    }
+
     /// The catalog reads only the settings that the operator has.
     fn numbers(&self) -> Vec<(&'static str, Vec<f64>)> {
         let mut numbers = vec![
@@ -29,11 +38,16 @@ impl Case {
             ("axes", vec![self.axis as f64]),
             ("keep_dims", vec![]),
             ("temperature", vec![self.temperature]),
-            ("a", vec![if self.op == Op::Elu { ELU_ALPHA } else { LEAKY_SLOPE }]),
+            ("a", vec![self.slope_or_alpha()]),
             ("epsilon", vec![EPSILON]),
             ("groups", vec![self.groups() as f64]),
         ];
-        numbers.extend(self.causal_offset().map(|offset| ("causal", vec![offset as f64])));
+        if self.attention.is_causal {
+            // So many keys come before the first query's own, so that the last query sees them all.
+            let offset = self.x_dims()[self.axis].saturating_sub(self.x_dims()[self.axis - 1]);
+            numbers.push(("causal", vec![offset as f64]));
+        }
+        numbers.extend((self.op == Op::GlobalAveragePool).then(|| ("stride", vec![1.0])));
         for (name, sizes) in self.window.given() {
             let spatial_axes = 0..self.x_dims().len() - 2;
             numbers.push((name, spatial_axes.map(|axis| sizes.along(axis) as f64).collect()));

@@ -1,9 +1,10 @@
 //! The settings that a flag and a suite's column both give, and the cases that they multiply into.
 
 use std::num::NonZeroUsize;
+use std::sync::LazyLock;
 
 use anyhow::Result;
-use clap::Args;
+use clap::{Arg, Args, Command};
 use onednn::Backend;
 
 use crate::attention::Attention;
@@ -79,6 +80,13 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The name of each flag, which is that of its column too.
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        static FLAGS: LazyLock<Command> =
+            LazyLock::new(|| Settings::augment_args(Command::new("")));
+        FLAGS.get_arguments().filter_map(Arg::get_long)
+    }
+
     /// `base` with every combination of the values, taken from `overrides` where that has any.
     pub fn expand(&self, overrides: &Self, base: Case) -> Result<Vec<Case>> {
         let mut cases = vec![base];

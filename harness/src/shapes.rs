@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Error, Result, ensure};
 use onednn::MAX_RANK;
+use onednn_catalog::array::{volume, with_rank};
 
 const MAX_PARTS: usize = 10_000;
 
@@ -16,12 +17,7 @@ const MAX_PART_ELEMENTS: usize = 1 << 40;
 pub const TIMES: [char; 3] = ['x', 'X', '×'];
 
 pub fn is_too_large(dims: &[usize]) -> bool {
-    dims.iter().fold(1_usize, |product, &dim| product.saturating_mul(dim)) > MAX_PART_ELEMENTS
-}
-
-/// The dims after as many 1s as give them this rank.
-pub fn padded(dims: &[usize], rank: usize) -> Vec<usize> {
-    [&vec![1; rank - dims.len()], dims].concat()
+    volume(dims) > MAX_PART_ELEMENTS
 }
 
 /// The dims of one or more tensors, none of them empty. All the cases of a row share them.
@@ -38,7 +34,7 @@ impl Shapes {
         let [a, b] = self.parts() else { return None };
         let rank = a.len().max(b.len());
         let joint = |(a, b): (usize, usize)| (a == b || a.min(b) == 1).then_some(a.max(b));
-        std::iter::zip(padded(a, rank), padded(b, rank)).map(joint).collect()
+        std::iter::zip(with_rank(a, rank), with_rank(b, rank)).map(joint).collect()
     }
 }
 

@@ -16,51 +16,18 @@ use crate::settings::Settings;
 /// Cases that are timed in alternating rounds, and compared with the first.
 pub type Group = Vec<Case>;
 
-const STANDARD: &str = include_str!("../suites/standard.tsv");
-
-const BUILT_IN: [(&str, &str); 11] = [
-    ("standard", STANDARD),
-    ("relative", include_str!("../suites/relative.tsv")),
-    ("awkward", include_str!("../suites/awkward.tsv")),
-    ("smooth", include_str!("../suites/smooth.tsv")),
-    ("extras", include_str!("../suites/extras.tsv")),
-    ("transformer", include_str!("../suites/transformer.tsv")),
-    ("situations", include_str!("../suites/situations.tsv")),
-    ("layers", include_str!("../suites/layers.tsv")),
-    ("layers-plain", include_str!("../suites/layers-plain.tsv")),
-    ("layers-memory", include_str!("../suites/layers-memory.tsv")),
-    ("layers-awkward", include_str!("../suites/layers-awkward.tsv")),
-];
-
-/// The columns whose cell may hold a list.
-const LIST_COLUMNS: [&str; 19] = [
-    "passes",
-    "type",
-    "format",
-    "to-type",
-    "to-format",
-    "request",
-    "mask",
-    "attention",
-    "temperature",
-    "fused",
-    "weights",
-    "values",
-    "backend",
-    "threads",
-    "callers",
-    "pause",
-    "neighbour",
-    "dims",
-    "buffers",
-];
+/// The first is the default.
+const BUILT_IN: &[(&str, &str)] = embed!("../suites/", ".tsv":
+    "standard", "relative", "awkward", "smooth", "extras", "transformer", "situations",
+    "layers", "layers-plain", "layers-memory", "layers-awkward"
+);
 
 /// Lists multiply, so a short row could ask for more cases than memory holds.
 const MAX_CASES_IN_ROW: usize = 1_000;
 
 /// The suite that runs when none is named, whatever files there are.
 pub fn standard(overrides: &Settings) -> Result<Vec<Group>> {
-    parse(STANDARD.as_bytes(), overrides).context("suite standard")
+    parse(BUILT_IN[0].1.as_bytes(), overrides).context("suite standard")
 }
 
 /// Reads a file, or else the built-in suite of that name, so that no new name hides a user's file.
@@ -69,7 +36,7 @@ pub fn load(source: &Path, overrides: &Settings) -> Result<Vec<Group>> {
     let read = || match built_in.filter(|_| !source.is_file()) {
         Some((_, text)) => parse(text.as_bytes(), overrides),
         None => {
-            let names = BUILT_IN.map(|(name, _)| name).join(", ");
+            let names = Vec::from_iter(BUILT_IN.iter().map(|&(name, _)| name)).join(", ");
             let bytes =
                 fs::read(source).with_context(|| format!("not {names} or a readable file"))?;
             parse(&bytes, overrides)
@@ -112,9 +79,9 @@ pub fn parse(file: &[u8], overrides: &Settings) -> Result<Vec<Group>> {
             Some((header, rows))
         })
         .context("no header names the columns op and shape, between tabs, commas or semicolons")?;
+    let lists = Vec::from_iter(Settings::names());
     let columns =
-        [&["op", "shape", "axis"][..], &Window::COLUMNS, &LIST_COLUMNS, &["group", "note"]]
-            .concat();
+        [&["op", "shape", "axis"][..], &Window::COLUMNS, &lists, &["group", "note"]].concat();
     for (index, name) in header.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
         ensure!(
             columns.contains(&name.as_str()),
@@ -192,9 +159,9 @@ impl Row<'_> {
             "" => -1,
             cell => integer(cell).context("axis")?,
         };
-        let lengths = LIST_COLUMNS.map(|column| self.words(column).count().max(1));
+        let lengths = Settings::names().map(|column| self.words(column).count().max(1));
         ensure!(
-            lengths.into_iter().fold(1, usize::saturating_mul) <= MAX_CASES_IN_ROW,
+            lengths.fold(1, usize::saturating_mul) <= MAX_CASES_IN_ROW,
             "the lists multiply into more than {MAX_CASES_IN_ROW} cases"
         );
         let settings = Settings {

@@ -63,18 +63,13 @@ impl<T: Send> Shares<T> {
 ///
 /// Between regions, OpenMP threads spin for milliseconds, which would take cores from a peer. Inside
 /// a region they can be made to block, whatever `OMP_WAIT_POLICY` says.
-pub fn while_parked<R: Send>(threads: usize, work: impl FnOnce() -> R + Send) -> R {
-    let (work, result) = (Mutex::new(Some(work)), Mutex::new(None));
-    let done = OnceLock::new();
+pub fn while_parked<R: Send + Sync>(threads: usize, work: impl FnOnce() -> R + Send) -> R {
+    let (work, result) = (Mutex::new(Some(work)), OnceLock::new());
     team(threads, |thread, _| {
         if thread == 0 {
-            let work = work.lock().ok().and_then(|mut work| work.take());
-            if let Ok(mut result) = result.lock() {
-                *result = work.map(|work| work());
-            }
-            done.get_or_init(|| ());
+            result.get_or_init(|| work.lock().ok()?.take().map(|work| work()));
         }
-        done.wait();
+        result.wait();
     });
-    result.into_inner().ok().flatten().expect("every team has a thread 0")
+    result.into_inner().flatten().expect("every team has a thread 0")
 }

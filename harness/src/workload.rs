@@ -137,7 +137,7 @@ impl Workload {
     pub fn aliased_inputs(&self) -> Vec<Slot> {
         let mut inputs = self.inputs.clone();
         if let Some(index) = self.replaced_input() {
-            inputs[index] = self.outputs[0].clone();
+            inputs[index].offset = self.outputs[0].offset;
         }
         inputs
     }

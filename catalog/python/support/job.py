@@ -62,7 +62,7 @@ class Job:
         self.is_training: bool = request["pass"] == "forward-training"
         self.axis: int = request["axis"]
         self.temperature: float = request["temperature"]
-        self.a: float = request["elu_alpha" if self.op == "elu" else "leaky_slope"]
+        self.a: float = request["a"]
         self.threads: int = request["threads"]
         self.inputs = [Slot(**slot) for slot in request["inputs"]]
         self.outputs = [Slot(**slot) for slot in request["outputs"]]
@@ -74,16 +74,15 @@ class Job:
         with open(request["memory"], "r+b") as file:
             self.memory = mmap.mmap(file.fileno(), 0)
 
-        self.is_layer: bool = request["layer"] is not None
-        if layer := request["layer"]:
-            self.kernel, self.stride, self.padding, self.dilation = (
-                [axis[size] for axis in layer["axes"]]
-                for size in ("kernel", "stride", "padding", "dilation")
-            )
-            self.groups: int = layer["groups"]
-            self.activation: str | None = layer["activation"]
-            self.is_packed: bool = layer["is_packed"]
-            self.epsilon: float = layer["epsilon"]
+        self.is_layer: bool = request["is_layer"]
+        self.kernel: list[int] = request["kernel"]
+        self.stride: list[int] = request["stride"]
+        self.padding: list[int] = request["padding"]
+        self.dilation: list[int] = request["dilation"]
+        self.groups: int = request["groups"]
+        self.activation: str | None = request["activation"]
+        self.is_packed: bool = request["is_packed"]
+        self.epsilon: float = request["epsilon"]
 
     def refill(self) -> None:
         """Gives a call in place its input back."""

@@ -57,26 +57,6 @@ impl Candle {
         let (axis, temperature) = (case.axis, case.temperature);
         let cooled =
             move |x: &Tensor| if temperature == 1.0 { Ok(x.clone()) } else { x / temperature };
-        macro_rules! unary {
-            ($name:literal, $x:ident => $y:expr) => {
-                (
-                    $name,
-                    Box::new(move |inputs: &[Tensor], outputs: &mut [Tensor]| {
-                        let $x = &inputs[0];
-                        $y.map(|y| outputs[0] = y)
-                    }),
-                )
-            };
-        }
-        let binary =
-            |name, function: fn(&Tensor, &Tensor) -> candle_core::Result<Tensor>| -> (_, Call) {
-                (
-                    name,
-                    Box::new(move |inputs, y| {
-                        function(&inputs[0], &inputs[1]).map(|result| y[0] = result)
-                    }),
-                )
-            };
         let (implementation, call): (_, Call) = match case.op {
             Op::Concat if case.pass == Pass::Forward => {
                 ("slice_set", Box::new(move |parts, joined| join(parts, &joined[0], axis)))
@@ -87,7 +67,7 @@ impl Candle {
             ),
             Op::Reorder => {
                 let target = workload.outputs[0].clone();
-                unary!("to_dtype or force_contiguous", x => convert(x, &target))
+                single("to_dtype or force_contiguous", move |x| convert(&x[0], &target))
             }
             Op::Sum if case.pass == Pass::Backward => (
                 "force_contiguous",
@@ -99,36 +79,31 @@ impl Candle {
             ),
             _ if case.pass != Pass::Forward => return skip("gradients through autograd only"),
             Op::Softmax if axis + 1 == case.dims().len() => {
-                unary!("softmax_last_dim", x => ops::softmax_last_dim(&cooled(x)?))
+                single("softmax_last_dim", move |x| ops::softmax_last_dim(&cooled(&x[0])?))
             }
-            Op::Softmax => unary!("softmax", x => ops::softmax(&cooled(x)?, axis)),
-            Op::LogSoftmax => unary!("log_softmax", x => ops::log_softmax(&cooled(x)?, axis)),
-            Op::Relu => unary!("relu", x => x.relu()),
-            Op::LeakyRelu => unary!("leaky_relu", x => ops::leaky_relu(x, LEAKY_SLOPE)),
-            Op::Elu => unary!("elu", x => x.elu(ELU_ALPHA)),
+            Op::Softmax => single("softmax", move |x| ops::softmax(&cooled(&x[0])?, axis)),
+            Op::LogSoftmax => {
+                single("log_softmax", move |x| ops::log_softmax(&cooled(&x[0])?, axis))
+            }
+            Op::Relu => single("relu", |x| x[0].relu()),
+            Op::LeakyRelu => single("leaky_relu", |x| ops::leaky_relu(&x[0], LEAKY_SLOPE)),
+            Op::Elu => single("elu", |x| x[0].elu(ELU_ALPHA)),
             Op::Selu if case.element != Type::F32 => return skip("selu in f32 only"),
-            Op::Selu => unary!("selu", x => ops::selu(x, SELU_ALPHA as f32, SELU_SCALE as f32)),
-            Op::Prelu => (
-                "PReLU",
-                Box::new(|inputs, y| {
-                    PReLU::new(inputs[1].clone(), false)
-                        .forward(&inputs[0])
-                        .map(|result| y[0] = result)
-                }),
-            ),
-            Op::Sum => ("add", Box::new(|terms, sum| add(terms).map(|result| sum[0] = result))),
-            Op::Add => binary("broadcast_add", Tensor::broadcast_add),
-            Op::Subtract => binary("broadcast_sub", Tensor::broadcast_sub),
-            Op::Multiply => binary("broadcast_mul", Tensor::broadcast_mul),
-            Op::Divide => binary("broadcast_div", Tensor::broadcast_div),
-            Op::Min => binary("broadcast_minimum", Tensor::broadcast_minimum),
-            Op::Max => binary("broadcast_maximum", Tensor::broadcast_maximum),
-            Op::Gelu => unary!("gelu_erf", x => x.gelu_erf()),
-            Op::GeluTanh => unary!("gelu", x => x.gelu()),
-            Op::Sigmoid => unary!("sigmoid", x => ops::sigmoid(x)),
-            Op::Tanh => unary!("tanh", x => x.tanh()),
-            Op::Mish => unary!("mish", x => ops::mish(x)),
-            Op::Silu => unary!("silu", x => x.silu()),
+            Op::Selu => single("selu", |x| ops::selu(&x[0], SELU_ALPHA as f32, SELU_SCALE as f32)),
+            Op::Prelu => single("PReLU", |x| PReLU::new(x[1].clone(), false).forward(&x[0])),
+            Op::Sum => single("add", add),
+            Op::Add => single("broadcast_add", |x| x[0].broadcast_add(&x[1])),
+            Op::Subtract => single("broadcast_sub", |x| x[0].broadcast_sub(&x[1])),
+            Op::Multiply => single("broadcast_mul", |x| x[0].broadcast_mul(&x[1])),
+            Op::Divide => single("broadcast_div", |x| x[0].broadcast_div(&x[1])),
+            Op::Min => single("broadcast_minimum", |x| x[0].broadcast_minimum(&x[1])),
+            Op::Max => single("broadcast_maximum", |x| x[0].broadcast_maximum(&x[1])),
+            Op::Gelu => single("gelu_erf", |x| x[0].gelu_erf()),
+            Op::GeluTanh => single("gelu", |x| x[0].gelu()),
+            Op::Sigmoid => single("sigmoid", |x| ops::sigmoid(&x[0])),
+            Op::Tanh => single("tanh", |x| x[0].tanh()),
+            Op::Mish => single("mish", |x| ops::mish(&x[0])),
+            Op::Silu => single("silu", |x| x[0].silu()),
             op => return skip(format!("no {op}")),
         };
         let copy = |slot: &Slot| {
@@ -141,6 +116,14 @@ impl Candle {
         let outputs = workload.outputs.iter().map(blank).collect::<Result<_, _>>()?;
         Ok(Self { implementation, call, inputs, outputs })
     }
+}
+
+/// The name and the call of an operator that returns its one result.
+fn single(
+    name: &'static str,
+    operator: impl Fn(&[Tensor]) -> candle_core::Result<Tensor> + Send + 'static,
+) -> (&'static str, Call) {
+    (name, Box::new(move |inputs, outputs| operator(inputs).map(|y| outputs[0] = y)))
 }
 
 /// A copy in the type and the format of `slot`.

@@ -14,23 +14,14 @@ use serde_json::{Value, json};
 
 use super::worker::Worker;
 use super::{Contender, PeerName, Turn};
-use crate::choices::{ELU_ALPHA, LEAKY_SLOPE, Weights};
-use crate::layer::EPSILON;
+use crate::choices::{EPSILON, Weights};
 use crate::memory::Slot;
 use crate::threads;
 use crate::workload::Workload;
 
-/// The file name and the source of each of these modules of a folder.
-macro_rules! embed {
-    ($folder:literal: $($module:literal),*) => {
-        &[$((concat!($module, ".py"), include_str!(concat!($folder, $module, ".py")))),*]
-    };
-}
-
-/// The scripts are embedded, so that the binary runs from any folder.
 const WORKER: &[(&str, &str)] =
-    embed!("../../python/": "worker", "peer_pytorch", "peer_onnxruntime", "peer_mxnet");
-const CATALOG: &[(&str, &str)] = embed!("../../../catalog/python/":
+    embed!("../../python/", ".py": "worker", "peer_pytorch", "peer_onnxruntime", "peer_mxnet");
+const CATALOG: &[(&str, &str)] = embed!("../../../catalog/python/", ".py":
     "support/__init__", "support/cases", "support/forms", "support/job", "support/timing",
     "activation", "arithmetic", "convolution", "copies", "fusion", "linear", "loss", "matmul",
     "norm", "operators", "pooling", "prelu", "reduce", "softmax"
@@ -48,7 +39,7 @@ impl Python {
         let folder = tempfile::tempdir()?;
         fs::create_dir(folder.path().join("support"))?;
         for (name, source) in WORKER.iter().chain(CATALOG) {
-            fs::write(folder.path().join(name), source)?;
+            fs::write(folder.path().join(name).with_extension("py"), source)?;
         }
         let mut command = Command::new(interpreter);
         command.arg(folder.path().join("worker.py"));
@@ -81,25 +72,23 @@ impl Python {
             slots.iter().map(slot).collect()
         };
         let case = &workload.case;
-        let layer = case.op.layer().map(|_| {
-            json!({
-                "axes": case.window_axes(),
-                "groups": case.groups(),
-                "activation": case.fused.activation,
-                "is_packed": case.weights == Weights::Packed,
-                "epsilon": EPSILON,
-            })
-        });
         let Prepared { id, implementation } = self.ask(json!({ "prepare": {
             "op": case.op,
             "pass": case.pass,
             "axis": case.axis,
             "temperature": case.temperature,
-            "layer": layer,
+            "a": case.slope_or_alpha(),
+            "is_layer": case.op.layer().is_some(),
+            "kernel": case.window_sizes(|axis| axis.kernel),
+            "stride": case.window_sizes(|axis| axis.stride),
+            "padding": case.window_sizes(|axis| axis.before),
+            "dilation": case.window_sizes(|axis| axis.dilation),
+            "groups": case.groups(),
+            "activation": case.fused.activation,
+            "is_packed": case.weights == Weights::Packed,
+            "epsilon": EPSILON,
             "refill": workload.refill(),
             "threads": self.threads,
-            "leaky_slope": LEAKY_SLOPE,
-            "elu_alpha": ELU_ALPHA,
             "memory": workload.memory.path(),
             "inputs": describe(&workload.aliased_inputs()),
             "outputs": describe(&workload.outputs),
@@ -107,7 +96,7 @@ impl Python {
         Ok(PythonCall { python: self.clone(), id, implementation })
     }
 
-    fn ask<T: DeserializeOwned + Send>(&self, request: Value) -> Result<T> {
+    fn ask<T: DeserializeOwned + Send + Sync>(&self, request: Value) -> Result<T> {
         let worker = &mut *self.worker.borrow_mut();
         threads::while_parked(self.threads, || worker.ask(&request))
     }
@@ -150,7 +139,7 @@ impl Drop for PythonCall {
 fn every_python_file_of_the_catalog_is_embedded() {
     for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../catalog/python")).unwrap() {
         let file = entry.unwrap().file_name().into_string().unwrap();
-        let is_embedded = CATALOG.iter().any(|&(name, _)| name == file);
+        let is_embedded = CATALOG.iter().any(|(name, _)| format!("{name}.py") == file);
         assert!(is_embedded || !file.ends_with(".py"), "CATALOG lacks {file}");
     }
 }

@@ -106,8 +106,9 @@ impl Contender for Rten {
         let share = share.next_multiple_of(row);
         let is_in_place = case.request == Request::InPlace;
 
-        let Views { inputs, mut outputs, .. } = workload.views()?;
-        let (x, y, rows) = (&inputs[0], &mut outputs[0], Rows { share, row });
+        let input = workload.inputs[0].name;
+        let Views { inputs, mut outputs } = workload.views()?;
+        let (x, y, rows) = (&inputs[&input], &mut outputs[0], Rows { share, row });
         match self.kernel {
             Kernel::F32 { in_place, .. } if is_in_place => {
                 let mut shares = Shares::new(y.as_mut_slice()?.chunks_mut(share));

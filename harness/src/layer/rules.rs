@@ -1,5 +1,7 @@
 //! Which shapes and settings a layer takes.
 
+use std::iter::zip;
+
 use anyhow::{Result, ensure};
 
 use super::{Fused, Layer};
@@ -98,7 +100,7 @@ impl Case {
             self.window.kernel.is_some() || !matches!(op, Op::MaxPool | Op::AveragePool),
             "{op} needs a kernel"
         );
-        let axes = self.window_axes();
+        let axes = self.problem().op.slides();
         for (name, sizes) in self.window.given() {
             ensure!(
                 [1, axes.len()].contains(&sizes.0.len()),
@@ -110,17 +112,16 @@ impl Case {
                 "the {name} must be above 0, but is {sizes}"
             );
         }
-        for axis in axes {
+        for (axis, &input) in zip(axes, self.x_dims().iter().skip(2)) {
+            let (span, padded) = (axis.span(), axis.padded(input));
             ensure!(
-                axis.extent() <= axis.padded(),
-                "a window spans {} positions, but x has {} with its padding",
-                axis.extent(),
-                axis.padded()
+                span <= padded,
+                "a window spans {span} positions, but x has {padded} with its padding"
             );
             ensure!(
-                layer != Layer::Pooling || 2 * axis.padding <= axis.kernel,
+                layer != Layer::Pooling || 2 * axis.before <= axis.kernel,
                 "the padding {} is more than half of the kernel {}",
-                axis.padding,
+                axis.before,
                 axis.kernel
             );
         }

@@ -5,7 +5,6 @@ use std::str::FromStr;
 
 use anyhow::{Context as _, Error, Result};
 use clap::Args;
-use serde::Serialize;
 
 use crate::shapes::TIMES;
 
@@ -72,26 +71,5 @@ impl Window {
         let settings = [&self.kernel, &self.stride, &self.padding, &self.dilation];
         let named = Self::COLUMNS.into_iter().zip(settings);
         named.filter_map(|(name, sizes)| Some((name, sizes.as_ref()?)))
-    }
-}
-
-/// A window along one spatial axis, with the defaults filled in.
-#[derive(Clone, Copy, Serialize)]
-pub struct WindowAxis {
-    pub input: usize,
-    pub kernel: usize,
-    pub stride: usize,
-    pub padding: usize,
-    pub dilation: usize,
-}
-
-impl WindowAxis {
-    pub(super) fn padded(&self) -> usize {
-        self.input + 2 * self.padding
-    }
-
-    /// From the first tap to the last.
-    pub(super) fn extent(&self) -> usize {
-        (self.kernel - 1) * self.dilation + 1
     }
 }

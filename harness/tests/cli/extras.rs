@@ -1,6 +1,6 @@
 //! The operators beyond the standard suite, temperatures, attention, working in place, and the kinds of input values.
 
-use crate::Sandbox;
+use crate::{Sandbox, run, run_suite};
 
 const EXTRAS: &str = include_str!("../data/extras.tsv");
 const OPERATORS: &str = include_str!("../data/operators.csv");
@@ -8,10 +8,7 @@ const TRANSFORMER: &str = include_str!("../data/transformer.tsv");
 const FROM_OUTPUT: &str = include_str!("../data/from-output.tsv");
 
 fn check(suite: &str, flags: &str) -> String {
-    let table =
-        Sandbox::new().with("suite", suite).run(&format!("--suite suite --check {flags}")).exits(0);
-    assert!(table.contains(" 0 failed, 0 skipped") && !table.contains("FAILED"), "{table}");
-    table
+    run_suite(suite, &format!("--check {flags}")).all_correct()
 }
 
 #[test]
@@ -61,7 +58,7 @@ fn what_attention_arithmetic_and_the_loss_cannot_take_is_named() {
         ("softmax 8 --attention causal", "needs an axis of queries"),
         ("softmax 4x8 --attention casual", "any of causal, bias, temperatures"),
     ] {
-        Sandbox::new().run(&format!("{case} --check")).is_refused(message);
+        run(&format!("{case} --check")).is_refused(message);
     }
 }
 

@@ -1,36 +1,26 @@
 //! Matmul, linear layers, convolutions, poolings, norms and reductions.
 
-use crate::Sandbox;
+use crate::{Sandbox, run, run_suite};
 
 const LAYERS: &str = include_str!("../data/layers.tsv");
 
-fn run(suite: &str, flags: &str) -> crate::Outcome {
-    Sandbox::new().with("suite", suite).run(&format!("--suite suite {flags}"))
-}
-
-#[track_caller]
-fn assert_all_correct(table: &str) {
-    assert!(table.contains(" 0 failed, 0 skipped") && !table.contains("FAILED"), "{table}");
-}
-
 #[test]
 fn the_reference_agrees_with_us_and_with_raw_onednn() {
-    let table = run(LAYERS, "--check --peers=raw").exits(0);
-    assert_all_correct(&table);
+    let table = run_suite(LAYERS, "--check --peers=raw").all_correct();
     let skips = Vec::from_iter(table.lines().filter(|line| line.starts_with("raw oneDNN skipped")));
     assert_eq!(skips, ["raw oneDNN skipped 1 of 81: its gradient of rms_norm is wrong"]);
 }
 
 #[test]
 fn the_reference_agrees_with_us_when_accumulating_in_every_type() {
-    assert_all_correct(&run(LAYERS, "--check --type f32,bf16,f16 --request accumulate").exits(0));
+    run_suite(LAYERS, "--check --type f32,bf16,f16 --request accumulate").all_correct();
 }
 
 #[test]
 fn a_sample_of_a_large_convolution_agrees_in_each_pass() {
     let case = "convolution 2x64x24x24:64x64x3x3 --padding 1 --format channels-last";
     let flags = "--passes forward,backward-data,backward-weights --check --peers=raw";
-    assert_all_correct(&Sandbox::new().run(&format!("{case} {flags}")).exits(0));
+    run(&format!("{case} {flags}")).all_correct();
 }
 
 #[test]
@@ -47,7 +37,7 @@ fn packed_weights_are_timed_beside_plain_ones_and_by_several_callers() {
 
 #[test]
 fn the_kept_sample_gives_the_names_that_baselines_rely_on() {
-    let names = run(LAYERS, "--list").exits(0);
+    let names = run_suite(LAYERS, "--list").exits(0);
     for name in [
         "matmul 2x5x7:7x3 backward weights=packed",
         "linear 5x19:33x19 forward fused=residual+silu",
@@ -60,12 +50,12 @@ fn the_kept_sample_gives_the_names_that_baselines_rely_on() {
         assert!(names.lines().any(|line| line == name), "{name} is not in {names}");
     }
     let retyped = LAYERS.to_uppercase().replace('+', " + ").replace("\t2\t", "\t2.0\t");
-    assert_eq!(run(&retyped, "--list").exits(0), names);
+    assert_eq!(run_suite(&retyped, "--list").exits(0), names);
 }
 
 #[test]
 fn one_built_in_suite_is_packed_and_channels_last_and_the_other_is_neither() {
-    let list = |suite| Sandbox::new().run(&format!("--list --suite {suite} --filter convolution"));
+    let list = |suite| run(&format!("--list --suite {suite} --filter convolution"));
     let is_tuned = |name: &str| name.contains("channels-last") && name.contains("weights=packed");
     assert!(list("layers").exits(0).lines().all(is_tuned));
     let plain = list("layers-plain").exits(0);
@@ -82,7 +72,7 @@ fn a_bad_cell_is_named_with_its_line_and_column() {
         ("weights", "8x8", "expected one of plain, packed"),
     ] {
         let suite = format!("op\tshape\t{column}\nconvolution\t1x1x4x4:1x1x2x2\t{cell}\n");
-        run(&suite, "--list").is_refused(&format!("line 2: {column}: {message}"));
+        run_suite(&suite, "--list").is_refused(&format!("line 2: {column}: {message}"));
     }
 }
 
@@ -116,7 +106,7 @@ fn a_bad_layer_is_refused_with_its_cause() {
         ("relu 4 --passes backward-data", "relu has no backward-data"),
         ("--suite layers --stride 2", "--stride"),
     ] {
-        Sandbox::new().run(arguments).is_refused(message);
+        run(arguments).is_refused(message);
     }
 }
 
@@ -124,6 +114,6 @@ fn a_bad_layer_is_refused_with_its_cause() {
 fn the_reference_agrees_with_our_gradients_of_reductions() {
     for op in ["reduce_sum", "reduce_mean", "reduce_max"] {
         let flags = "--axis 1 --backward --type f32,bf16 --format plain,channels-last --check";
-        assert_all_correct(&Sandbox::new().run(&format!("{op} 3x500x7 {flags}")).exits(0));
+        run(&format!("{op} 3x500x7 {flags}")).all_correct();
     }
 }

@@ -56,7 +56,24 @@ impl Sandbox {
     }
 }
 
+/// Runs in an empty folder.
+fn run(arguments: &str) -> Outcome {
+    Sandbox::new().run(arguments)
+}
+
+fn run_suite(suite: impl AsRef<[u8]>, flags: &str) -> Outcome {
+    Sandbox::new().with("suite", suite).run(&format!("--suite suite {flags}"))
+}
+
 impl Outcome {
+    /// Returns the table, in which we ran every case and nobody failed.
+    #[track_caller]
+    fn all_correct(self) -> String {
+        let table = self.exits(0);
+        assert!(table.contains(" 0 failed, 0 skipped") && !table.contains("FAILED"), "{table}");
+        table
+    }
+
     /// Returns what was printed.
     #[track_caller]
     fn exits(self, status: i32) -> String {

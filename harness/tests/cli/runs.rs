@@ -1,13 +1,12 @@
-use crate::Sandbox;
+use crate::{Sandbox, run, run_suite};
+
+const OPERATORS: &str = include_str!("../data/operators.csv");
 
 #[test]
 fn the_reference_agrees_with_us_and_with_raw_onednn_on_every_operator() {
-    let sandbox = Sandbox::new().with("suite", include_str!("../data/operators.csv"));
-    let table = sandbox
-        .run("--suite suite --check --format plain,channels-last,blocked8 --peers=raw")
-        .exits(0);
+    let flags = "--check --format plain,channels-last,blocked8 --peers=raw";
+    let table = run_suite(OPERATORS, flags).all_correct();
     assert!(table.contains("90 correct, 0 failed, 0 skipped"), "{table}");
-    assert!(!table.contains("FAILED"), "{table}");
 }
 
 #[test]
@@ -19,22 +18,15 @@ fn the_reference_agrees_with_us_in_every_setting() {
         format!("log_softmax 3x2x5 {masks}"),
         "concat 2x3x4:2x17x4".to_owned(),
     ] {
-        let table = Sandbox::new().run(&format!("{case} --axis 1 --check {settings}")).exits(0);
-        assert!(table.contains(" 0 failed, 0 skipped"), "{table}");
+        run(&format!("{case} --axis 1 --check {settings}")).all_correct();
     }
 }
 
 #[cfg(all(feature = "candle", feature = "rten"))]
 #[test]
 fn the_rust_peers_give_right_results() {
-    let suite = format!(
-        "{}softmax,9x1001,1,forward\nrelu,9x1001,,forward\n",
-        include_str!("../data/operators.csv")
-    );
-    let table = Sandbox::new()
-        .with("suite", suite)
-        .run("--suite suite --check --peers=candle,rten")
-        .exits(0);
+    let suite = format!("{OPERATORS}softmax,9x1001,1,forward\nrelu,9x1001,,forward\n");
+    let table = run_suite(suite, "--check --peers=candle,rten").exits(0);
     assert!(!table.contains("FAILED") && !table.contains("skipped:"), "{table}");
 }
 
@@ -66,7 +58,7 @@ fn the_lines_of_a_group_are_compared_with_each_other() {
 
 #[test]
 fn a_peer_that_is_not_installed_is_reported_as_skipped() {
-    let table = Sandbox::new().run("relu 16 --check --peers=pytorch --python ./absent").exits(0);
+    let table = run("relu 16 --check --peers=pytorch --python ./absent").exits(0);
     assert!(table.contains("PyTorch skipped: cannot start ./absent"), "{table}");
 }
 
@@ -106,6 +98,6 @@ fn a_bad_case_is_refused_with_its_cause() {
         ("relu 4 --chart out.svg", "a chart needs a peer"),
         ("--suite absent", "suite absent"),
     ] {
-        Sandbox::new().run(arguments).is_refused(message);
+        run(arguments).is_refused(message);
     }
 }

@@ -1,4 +1,4 @@
-use crate::Sandbox;
+use crate::{Sandbox, run, run_suite};
 
 const SAMPLE: &str = include_str!("../data/suite.tsv");
 
@@ -13,7 +13,7 @@ leaky_relu 160 forward threads=1 callers=2
 ";
 
 fn list(suite: impl AsRef<[u8]>, flags: &str) -> crate::Outcome {
-    Sandbox::new().with("suite", suite).run(&format!("--suite suite --list {flags}"))
+    run_suite(suite, &format!("--list {flags}"))
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn a_decimal_comma_is_not_read_as_two_temperatures() {
 
 #[test]
 fn the_smooth_suite_has_each_smooth_activation_in_both_passes_and_types() {
-    let names = Sandbox::new().run("--list --suite smooth").exits(0);
+    let names = run("--list --suite smooth").exits(0);
     for op in "elu selu gelu gelu_tanh sigmoid log_sigmoid tanh softplus mish silu".split(' ') {
         for rest in ["forward", "backward", "forward bf16", "backward bf16"] {
             let name = format!("{op} 1024x1536 {rest}");
@@ -57,8 +57,7 @@ fn the_smooth_suite_has_each_smooth_activation_in_both_passes_and_types() {
 
 #[test]
 fn the_extras_suite_compares_input_values_with_ordinary_ones() {
-    let names =
-        Sandbox::new().run("--list --suite extras --filter mish --filter forward --filter nan");
+    let names = run("--list --suite extras --filter mish --filter forward --filter nan");
     assert_eq!(names.exits(0), "mish 128x1536 forward\nmish 128x1536 forward values=half-nan\n");
 }
 
@@ -126,10 +125,9 @@ fn a_filter_keeps_the_case_that_its_matches_are_compared_with() {
 
 #[test]
 fn the_built_in_suites_load_and_the_standard_one_is_the_default() {
-    let sandbox = Sandbox::new();
-    let standard = sandbox.run("--list").exits(0);
+    let standard = run("--list").exits(0);
     assert!(standard.contains("concat 26*2048x16 axis=1 backward\n"));
-    let all = sandbox.run("--list --suite standard --suite relative --suite awkward").exits(0);
+    let all = run("--list --suite standard --suite relative --suite awkward").exits(0);
     assert!(all.starts_with(&standard) && all.len() > standard.len());
 }
 

@@ -1,261 +1,65 @@
-//! A case in oneDNN's terms: memory and primitive descriptors.
+//! The descriptor of each primitive.
 
 use std::ffi::c_int;
-use std::ptr::null;
 
-use anyhow::{Result, ensure};
-use onednn::DataType;
+use anyhow::Result;
+use onednn_catalog::Slide;
 use onednn_sys::*;
 
-use super::handle::Handle;
+use super::binding::{RESIDUAL, Request};
+use super::handle::{Handle, PrimitiveDesc, check};
+use super::tensor::signed;
 use crate::case::Case;
-use crate::choices::{ELU_ALPHA, LEAKY_SLOPE, Op, Pass, SELU_ALPHA};
+use crate::choices::{ELU_ALPHA, EPSILON, LEAKY_SLOPE, Op, Pass, SELU_ALPHA};
 use crate::contender::skip;
-use crate::machine::text;
-use crate::memory::Slot;
 
-pub type Engine = Handle<dnnl_engine>;
-pub type MemoryDesc = Handle<dnnl_memory_desc>;
-pub type PrimitiveDesc = Handle<dnnl_primitive_desc>;
-
-fn signed(values: &[usize]) -> Vec<dnnl_dim_t> {
-    values.iter().map(|&value| value as dnnl_dim_t).collect()
-}
-
-fn data_type(slot: &Slot) -> Result<dnnl_data_type_t> {
-    Ok(match slot.data_type {
-        DataType::F32 => dnnl_data_type_t::dnnl_f32,
-        DataType::F64 => dnnl_data_type_t::dnnl_f64,
-        DataType::Bf16 => dnnl_data_type_t::dnnl_bf16,
-        DataType::F16 => dnnl_data_type_t::dnnl_f16,
-        other => return skip(format!("no {other} tensors")),
-    })
-}
-
-/// The dims and the type of a slot, in a named format.
-pub fn tagged(slot: &Slot, tag: dnnl_format_tag_t) -> Result<MemoryDesc> {
-    let (dims, data_type) = (signed(slot.layout.dims()), data_type(slot)?);
-    let rank = dims.len() as c_int;
-    // SAFETY: `rank` counts the dims.
-    unsafe {
-        Handle::new(dnnl_memory_desc_destroy, |out| {
-            dnnl_rs_memory_desc_create_with_tag(out, rank, dims.as_ptr(), data_type, tag)
-        })
-    }
-}
-
-/// A descriptor that reaches no further than the slot.
-pub fn memory(slot: &Slot) -> Result<MemoryDesc> {
-    let (dims, strides) = (signed(slot.layout.dims()), signed(slot.layout.strides()));
-    let (rank, data_type) = (dims.len() as c_int, data_type(slot)?);
-    if slot.layout.span() != slot.layout.len() {
-        return skip("oneDNN's primitives are not safe on every padded tensor");
-    }
-    let desc = match slot.layout.blocks().first() {
-        Some(block) => tagged(slot, blocked_tag(dims.len(), block.size())?),
-        // SAFETY: a layout has as many strides as dims, which `rank` counts.
-        None => unsafe {
-            Handle::new(dnnl_memory_desc_destroy, |out| {
-                let (dims, strides) = (dims.as_ptr(), strides.as_ptr());
-                dnnl_rs_memory_desc_create_with_strides(out, rank, dims, data_type, strides)
-            })
-        },
-    }?;
-    // SAFETY: the handle is live.
-    let size = unsafe { dnnl_memory_desc_get_size(desc.get()) };
-    ensure!(size <= slot.size(), "oneDNN expects {size} bytes, not {}", slot.size());
-    Ok(desc)
-}
-
-fn blocked_tag(rank: usize, block: usize) -> Result<dnnl_format_tag_t> {
-    let name = format!("{}{block}b", &"aBcdefghijkl"[..rank]);
-    let tags = dnnl_format_tag_t::dnnl_a.0..dnnl_format_tag_t::dnnl_format_tag_last.0;
-    // SAFETY: the library answers every value with a string literal.
-    let tag =
-        tags.map(dnnl_format_tag_t).find(|&tag| unsafe { text(dnnl_fmt_tag2str(tag)) } == name);
-    tag.map_or_else(|| skip(format!("no format {name}")), Ok)
-}
-
-/// The window of the joined tensor that holds the part with the given index.
-pub fn window(case: &Case, joined: &MemoryDesc, index: usize) -> Result<MemoryDesc> {
-    let parts = case.shapes.parts();
-    let dims = signed(&parts[index]);
-    let mut start = vec![0; dims.len()];
-    start[case.axis] = parts[..index].iter().map(|part| part[case.axis] as dnnl_dim_t).sum();
-    // SAFETY: `Case::new` checked that every part has the rank of the joined tensor.
-    unsafe {
-        Handle::new(dnnl_memory_desc_destroy, |out| {
-            dnnl_memory_desc_create_submemory(out, joined.get(), dims.as_ptr(), start.as_ptr())
-        })
-    }
-}
-
-pub fn reorder(engine: &Engine, from: &MemoryDesc, to: &MemoryDesc) -> Result<PrimitiveDesc> {
-    let engine = engine.get();
-    // SAFETY: the handles are live, and attributes are optional.
-    unsafe {
+/// Calls a constructor, all of which take the new descriptor's place and the engine before their
+/// own arguments, and the attributes after them.
+macro_rules! create {
+    ($function:ident($request:ident, $($argument:expr),* $(,)?)) => {{
+        let attributes = attributes($request)?;
         Handle::new(dnnl_primitive_desc_destroy, |out| {
-            dnnl_rs_reorder_primitive_desc_create(out, from.get(), engine, to.get(), engine, null())
+            $function(out, $request.engine.get(), $($argument,)* attributes.get())
         })
-    }
+    }};
 }
 
-pub fn concat<'a>(
-    engine: &Engine,
-    parts: impl Iterator<Item = &'a MemoryDesc>,
-    joined: &MemoryDesc,
-    axis: usize,
-) -> Result<PrimitiveDesc> {
-    let parts: Vec<_> = parts.map(|part| part.get().cast_const()).collect();
-    let (count, axis) = (parts.len() as c_int, axis as c_int);
-    // SAFETY: the handles are live, `count` counts them, and `Case::new` checked the axis.
+/// The residual and the activation as post-ops, if the case has any.
+fn attributes(request: &Request) -> Result<Handle<dnnl_primitive_attr>> {
+    let activation = request.case.fused.activation.map(|op| algorithm(op, false)).transpose()?;
+    let (add, residual) = (dnnl_alg_kind_t::dnnl_binary_add, request.get(RESIDUAL));
+    // SAFETY: each handle is used only once its creation has passed `check`, and the residual's
+    // descriptor only if it is not null.
     unsafe {
-        Handle::new(dnnl_primitive_desc_destroy, |out| {
-            dnnl_rs_concat_primitive_desc_create(
-                out,
-                engine.get(),
-                joined.get(),
-                count,
-                axis,
-                parts.as_ptr(),
-                null(),
-            )
-        })
-    }
-}
-
-pub fn sum(engine: &Engine, terms: usize, data: &MemoryDesc) -> Result<PrimitiveDesc> {
-    let (descs, scales) = (vec![data.get().cast_const(); terms], vec![1.0; terms]);
-    // SAFETY: the handles are live, and both arrays were just made with `terms` elements.
-    unsafe {
-        Handle::new(dnnl_primitive_desc_destroy, |out| {
-            dnnl_rs_sum_primitive_desc_create(
-                out,
-                engine.get(),
-                data.get(),
-                terms as c_int,
-                scales.as_ptr(),
-                descs.as_ptr(),
-                null(),
-            )
-        })
-    }
-}
-
-/// The result is described as `a` is.
-pub fn binary(engine: &Engine, op: Op, a: &MemoryDesc, b: &MemoryDesc) -> Result<PrimitiveDesc> {
-    let ((kind, _), engine, a, b) = (algorithm(op, false)?, engine.get(), a.get(), b.get());
-    // SAFETY: the handles are live, and attributes are optional.
-    unsafe {
-        Handle::new(dnnl_primitive_desc_destroy, |out| {
-            dnnl_rs_binary_primitive_desc_create(out, engine, kind, a, b, a, null())
-        })
-    }
-}
-
-/// A multiplication by `factor`.
-pub fn scaling(engine: &Engine, data: &MemoryDesc, factor: f64) -> Result<PrimitiveDesc> {
-    let (engine, data, linear) = (engine.get(), data.get(), dnnl_alg_kind_t::dnnl_eltwise_linear);
-    let (purpose, factor) = (purpose(Pass::Forward), factor as f32);
-    // SAFETY: the handles are live, and attributes are optional.
-    unsafe {
-        Handle::new(dnnl_primitive_desc_destroy, |out| {
-            dnnl_rs_eltwise_forward_primitive_desc_create(
-                out,
-                engine,
-                purpose,
-                linear,
-                data,
-                data,
-                factor,
-                0.0,
-                null(),
-            )
-        })
-    }
-}
-
-pub fn prelu(
-    engine: &Engine,
-    pass: Pass,
-    data: &MemoryDesc,
-    slopes: &MemoryDesc,
-) -> Result<PrimitiveDesc> {
-    let (engine, data, slopes, purpose) = (engine.get(), data.get(), slopes.get(), purpose(pass));
-    // SAFETY: the handles are live, and attributes are optional.
-    let forward = unsafe {
-        Handle::new(dnnl_primitive_desc_destroy, |out| {
-            dnnl_rs_prelu_forward_primitive_desc_create(
-                out,
-                engine,
-                purpose,
-                data,
-                slopes,
-                data,
-                null(),
-            )
-        })
-    }?;
-    if pass == Pass::Forward {
-        return Ok(forward);
-    }
-    // SAFETY: as above, and the hint is the same operation's forward pass.
-    unsafe {
-        Handle::new(dnnl_primitive_desc_destroy, |out| {
-            dnnl_rs_prelu_backward_primitive_desc_create(
-                out,
-                engine,
-                data,
-                slopes,
-                data,
-                slopes,
-                data,
-                forward.get(),
-                null(),
-            )
-        })
+        let post_ops = Handle::new(dnnl_post_ops_destroy, |out| dnnl_rs_post_ops_create(out))?;
+        if !residual.is_null() {
+            check(dnnl_rs_post_ops_append_binary(post_ops.get(), add, residual))?;
+        }
+        if let Some((kind, alpha)) = activation {
+            check(dnnl_rs_post_ops_append_eltwise(post_ops.get(), kind, alpha, 0.0))?;
+        }
+        let attributes =
+            Handle::new(dnnl_primitive_attr_destroy, |out| dnnl_rs_primitive_attr_create(out))?;
+        check(dnnl_rs_primitive_attr_set_post_ops(attributes.get(), post_ops.get()))?;
+        Ok(attributes)
     }
 }
 
 /// What the forward primitive is made for.
-pub fn purpose(pass: Pass) -> dnnl_prop_kind_t {
-    match pass {
+fn purpose(case: &Case) -> dnnl_prop_kind_t {
+    match case.pass {
         Pass::Forward => dnnl_prop_kind_t::dnnl_forward_inference,
         _ => dnnl_prop_kind_t::dnnl_forward_training,
     }
 }
 
-/// A softmax or an activation, all of whose tensors are described by `data`.
-pub fn unary(engine: &Engine, case: &Case, data: &MemoryDesc) -> Result<PrimitiveDesc> {
-    let (engine, data, axis) = (engine.get(), data.get(), case.axis as c_int);
-    let (kind, alpha) = algorithm(case.op, case.starts_from_output())?;
-    let is_softmax = case.op.is_softmax();
-    let purpose = purpose(case.pass);
-    // SAFETY: the handles are live, `Case::new` checked the axis, and attributes are optional.
+pub fn softmax(request: &Request) -> Result<PrimitiveDesc> {
+    let (case, y) = (request.case, request.get(DNNL_ARG_DST));
+    let ((kind, _), purpose, axis) =
+        (algorithm(case.op, false)?, purpose(case), case.axis as c_int);
+    // SAFETY: the descriptor is live, and `Case::new` checked the axis.
     let forward = unsafe {
-        Handle::new(dnnl_primitive_desc_destroy, |out| match is_softmax {
-            true => dnnl_rs_softmax_forward_primitive_desc_create(
-                out,
-                engine,
-                purpose,
-                kind,
-                data,
-                data,
-                axis,
-                null(),
-            ),
-            false => dnnl_rs_eltwise_forward_primitive_desc_create(
-                out,
-                engine,
-                purpose,
-                kind,
-                data,
-                data,
-                alpha,
-                0.0,
-                null(),
-            ),
-        })
+        create!(dnnl_rs_softmax_forward_primitive_desc_create(request, purpose, kind, y, y, axis))
     }?;
     if case.pass == Pass::Forward {
         return Ok(forward);
@@ -263,36 +67,206 @@ pub fn unary(engine: &Engine, case: &Case, data: &MemoryDesc) -> Result<Primitiv
     let hint = forward.get();
     // SAFETY: as above, and the hint is the same operation's forward pass.
     unsafe {
-        Handle::new(dnnl_primitive_desc_destroy, |out| match is_softmax {
-            true => dnnl_rs_softmax_backward_primitive_desc_create(
-                out,
-                engine,
-                kind,
-                data,
-                data,
-                data,
-                axis,
-                hint,
-                null(),
-            ),
-            false => dnnl_rs_eltwise_backward_primitive_desc_create(
-                out,
-                engine,
-                kind,
-                data,
-                data,
-                data,
-                alpha,
-                0.0,
-                hint,
-                null(),
-            ),
-        })
+        create!(dnnl_rs_softmax_backward_primitive_desc_create(request, kind, y, y, y, axis, hint))
     }
 }
 
+pub fn activation(request: &Request) -> Result<PrimitiveDesc> {
+    let (case, x) = (request.case, request.either(DNNL_ARG_SRC, DNNL_ARG_DST));
+    let (kind, alpha) = algorithm(case.op, case.pass == Pass::BackwardFromOutput)?;
+    let forward = forward_eltwise(request, kind, alpha)?;
+    if case.pass == Pass::Forward {
+        return Ok(forward);
+    }
+    let hint = forward.get();
+    // SAFETY: the descriptor is live, and the hint is the same operation's forward pass.
+    unsafe {
+        create!(dnnl_rs_eltwise_backward_primitive_desc_create(
+            request, kind, x, x, x, alpha, 0.0, hint
+        ))
+    }
+}
+
+pub fn forward_eltwise(
+    request: &Request,
+    kind: dnnl_alg_kind_t,
+    alpha: f32,
+) -> Result<PrimitiveDesc> {
+    let (purpose, x) = (purpose(request.case), request.either(DNNL_ARG_SRC, DNNL_ARG_DST));
+    // SAFETY: the descriptor is live.
+    unsafe {
+        create!(dnnl_rs_eltwise_forward_primitive_desc_create(
+            request, purpose, kind, x, x, alpha, 0.0
+        ))
+    }
+}
+
+pub fn prelu(request: &Request) -> Result<PrimitiveDesc> {
+    let [x, w] = [DNNL_ARG_SRC, DNNL_ARG_WEIGHTS].map(|name| request.get(name));
+    let purpose = purpose(request.case);
+    // SAFETY: the descriptors are live.
+    let forward =
+        unsafe { create!(dnnl_rs_prelu_forward_primitive_desc_create(request, purpose, x, w, x)) }?;
+    if request.case.pass == Pass::Forward {
+        return Ok(forward);
+    }
+    let hint = forward.get();
+    // SAFETY: as above, and the hint is the same operation's forward pass.
+    unsafe { create!(dnnl_rs_prelu_backward_primitive_desc_create(request, x, w, x, w, x, hint)) }
+}
+
+/// The result is described as the first operand is.
+pub fn binary(request: &Request) -> Result<PrimitiveDesc> {
+    let (kind, _) = algorithm(request.case.op, false)?;
+    let [a, b] = [DNNL_ARG_SRC_0, DNNL_ARG_SRC_1].map(|name| request.get(name));
+    // SAFETY: the descriptors are live.
+    unsafe { create!(dnnl_rs_binary_primitive_desc_create(request, kind, a, b, a)) }
+}
+
+pub fn concat(request: &Request) -> Result<PrimitiveDesc> {
+    let (y, parts) = (request.get(DNNL_ARG_DST), request.parts());
+    let (count, axis) = (parts.len() as c_int, request.case.axis as c_int);
+    // SAFETY: the descriptors are live, `count` counts them, and `Case::new` checked the axis.
+    unsafe {
+        create!(dnnl_rs_concat_primitive_desc_create(request, y, count, axis, parts.as_ptr()))
+    }
+}
+
+pub fn sum(request: &Request) -> Result<PrimitiveDesc> {
+    let (y, terms) = (request.get(DNNL_ARG_DST), request.parts());
+    let (count, scales) = (terms.len() as c_int, vec![1.0; terms.len()]);
+    // SAFETY: the descriptors are live, and both arrays have `count` elements.
+    unsafe {
+        create!(dnnl_rs_sum_primitive_desc_create(
+            request,
+            y,
+            count,
+            scales.as_ptr(),
+            terms.as_ptr()
+        ))
+    }
+}
+
+pub fn matmul(request: &Request) -> Result<PrimitiveDesc> {
+    let [a, b, bias, c] =
+        [DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS, DNNL_ARG_DST].map(|name| request.get(name));
+    // SAFETY: the descriptors are live, and a bias is optional.
+    unsafe { create!(dnnl_rs_matmul_primitive_desc_create(request, a, b, bias, c)) }
+}
+
+/// Kernel, strides, dilation and padding, each with a number for every spatial axis of x.
+fn window(case: &Case) -> [Vec<dnnl_dim_t>; 4] {
+    // oneDNN counts the gaps between the taps.
+    let sizes: [fn(&Slide) -> usize; 4] =
+        [|axis| axis.kernel, |axis| axis.stride, |axis| axis.dilation - 1, |axis| axis.before];
+    sizes.map(|size| signed(&case.window_sizes(size)))
+}
+
+pub fn convolution(request: &Request) -> Result<PrimitiveDesc> {
+    let x = request.either(DNNL_ARG_SRC, DNNL_ARG_DIFF_SRC);
+    let w = request.either(DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_WEIGHTS);
+    let bias = request.either(DNNL_ARG_BIAS, DNNL_ARG_DIFF_BIAS);
+    let y = request.either(DNNL_ARG_DST, DNNL_ARG_DIFF_DST);
+    let (window, purpose) = (window(request.case), purpose(request.case));
+    let [_, strides, gaps, padding] = window.each_ref().map(|sizes| sizes.as_ptr());
+    let direct = dnnl_alg_kind_t::dnnl_convolution_direct;
+    // SAFETY: the descriptors are live, a bias is optional, and `window` covers the spatial axes of
+    // x, whose rank `Case::validate` checked to be that of the weights.
+    let forward = unsafe {
+        create!(dnnl_rs_convolution_forward_primitive_desc_create(
+            request, purpose, direct, x, w, bias, y, strides, gaps, padding, padding
+        ))
+    }?;
+    let hint = forward.get();
+    match request.case.pass {
+        // SAFETY: as above, and the hint is the same operation's forward pass.
+        Pass::BackwardData => unsafe {
+            create!(dnnl_rs_convolution_backward_data_primitive_desc_create(
+                request, direct, x, w, y, strides, gaps, padding, padding, hint
+            ))
+        },
+        // SAFETY: as above.
+        Pass::BackwardWeights => unsafe {
+            create!(dnnl_rs_convolution_backward_weights_primitive_desc_create(
+                request, direct, x, w, bias, y, strides, gaps, padding, padding, hint
+            ))
+        },
+        _ => Ok(forward),
+    }
+}
+
+/// The forward pass or, given that as the hint, the backward one.
+pub fn pooling(request: &Request, hint: Option<&PrimitiveDesc>) -> Result<PrimitiveDesc> {
+    let x = request.either(DNNL_ARG_SRC, DNNL_ARG_DIFF_SRC);
+    let y = request.either(DNNL_ARG_DST, DNNL_ARG_DIFF_DST);
+    let (window, purpose) = (window(request.case), purpose(request.case));
+    let [kernel, strides, gaps, padding] = window.each_ref().map(|sizes| sizes.as_ptr());
+    let (kind, _) = algorithm(request.case.op, false)?;
+    // SAFETY: the handles are live, and `window` covers the spatial axes of x, whose rank
+    // `Case::validate` checked.
+    unsafe {
+        match hint.map(Handle::get) {
+            None => create!(dnnl_rs_pooling_forward_primitive_desc_create(
+                request, purpose, kind, x, y, strides, kernel, gaps, padding, padding
+            )),
+            Some(hint) => create!(dnnl_rs_pooling_backward_primitive_desc_create(
+                request, kind, x, y, strides, kernel, gaps, padding, padding, hint
+            )),
+        }
+    }
+}
+
+/// x, y and their gradients all have one descriptor.
+pub fn norm(request: &Request) -> Result<PrimitiveDesc> {
+    use dnnl_normalization_flags_t as Flags;
+
+    let case = request.case;
+    let further = match (case.op, case.pass) {
+        (Op::RmsNorm, Pass::Backward) => return skip("its gradient of rms_norm is wrong"),
+        (Op::RmsNorm, _) => Flags::dnnl_rms_norm,
+        (Op::BatchNorm, Pass::Forward) => Flags::dnnl_use_shift | Flags::dnnl_use_global_stats,
+        _ => Flags::dnnl_use_shift,
+    };
+    let (flags, epsilon) = ((Flags::dnnl_use_scale | further).0, EPSILON as f32);
+    let (x, statistics) = (request.get(DNNL_ARG_SRC), request.get(DNNL_ARG_VARIANCE));
+    let (is_batch, purpose) = (case.op == Op::BatchNorm, purpose(case));
+    // SAFETY: the descriptors are live, and that of the statistics is optional.
+    let forward = unsafe {
+        match is_batch {
+            true => create!(dnnl_rs_batch_normalization_forward_primitive_desc_create(
+                request, purpose, x, x, epsilon, flags
+            )),
+            false => create!(dnnl_rs_layer_normalization_forward_primitive_desc_create(
+                request, purpose, x, x, statistics, epsilon, flags
+            )),
+        }
+    }?;
+    if case.pass != Pass::Backward {
+        return Ok(forward);
+    }
+    let (backward, hint) = (dnnl_prop_kind_t::dnnl_backward, forward.get());
+    // SAFETY: as above, and the hint is the same operation's forward pass.
+    unsafe {
+        match is_batch {
+            true => create!(dnnl_rs_batch_normalization_backward_primitive_desc_create(
+                request, backward, x, x, x, epsilon, flags, hint
+            )),
+            false => create!(dnnl_rs_layer_normalization_backward_primitive_desc_create(
+                request, backward, x, x, x, statistics, epsilon, flags, hint
+            )),
+        }
+    }
+}
+
+pub fn reduction(request: &Request, op: Op) -> Result<PrimitiveDesc> {
+    let (kind, _) = algorithm(op, false)?;
+    let [x, y] = [DNNL_ARG_SRC, DNNL_ARG_DST].map(|name| request.get(name));
+    // SAFETY: the descriptors are live.
+    unsafe { create!(dnnl_rs_reduction_primitive_desc_create(request, kind, x, y, 0.0, 0.0)) }
+}
+
 /// The algorithm and its parameter alpha. Selu's result is still to be scaled.
-pub fn algorithm(op: Op, from_y: bool) -> Result<(dnnl_alg_kind_t, f32)> {
+fn algorithm(op: Op, from_y: bool) -> Result<(dnnl_alg_kind_t, f32)> {
     use dnnl_alg_kind_t as Kind;
     Ok(match op {
         Op::Softmax => (Kind::dnnl_softmax_accurate, 0.0),
@@ -320,6 +294,11 @@ pub fn algorithm(op: Op, from_y: bool) -> Result<(dnnl_alg_kind_t, f32)> {
         Op::Divide => (Kind::dnnl_binary_div, 0.0),
         Op::Min => (Kind::dnnl_binary_min, 0.0),
         Op::Max => (Kind::dnnl_binary_max, 0.0),
+        Op::MaxPool => (Kind::dnnl_pooling_max, 0.0),
+        Op::AveragePool | Op::GlobalAveragePool => (Kind::dnnl_pooling_avg_include_padding, 0.0),
+        Op::ReduceSum => (Kind::dnnl_reduction_sum, 0.0),
+        Op::ReduceMean => (Kind::dnnl_reduction_mean, 0.0),
+        Op::ReduceMax => (Kind::dnnl_reduction_max, 0.0),
         _ => return skip(format!("no algorithm for {op}")),
     })
 }

@@ -8,7 +8,11 @@ use onednn_sys::*;
 use crate::contender::skip;
 use crate::machine::text;
 
-pub type Destructor<T> = unsafe extern "C" fn(*mut T) -> dnnl_status_t;
+pub type Engine = Handle<dnnl_engine>;
+pub type MemoryDesc = Handle<dnnl_memory_desc>;
+pub type PrimitiveDesc = Handle<dnnl_primitive_desc>;
+
+type Destructor<T> = unsafe extern "C" fn(*mut T) -> dnnl_status_t;
 
 pub struct Handle<T> {
     pointer: *mut T,

@@ -1,22 +1,22 @@
 //! Raw oneDNN: bare executions of primitives that are ready, with their arguments bound.
 
+mod binding;
 mod describe;
 mod handle;
 mod layers;
-mod steps;
+mod operators;
+mod tensor;
 
 use std::ffi::{c_char, c_int};
 use std::ptr::null;
-use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use memmap2::MmapRaw;
+use memmap2::MmapMut;
 use onednn_sys::*;
 
-use describe::Engine;
-use handle::{Handle, check};
-use steps::{Step, Tensor};
+use handle::{Engine, Handle, PrimitiveDesc, check};
+use tensor::Tensor;
 
 use super::{Contender, Turn};
 use crate::machine::text;
@@ -25,6 +25,13 @@ use crate::workload::Workload;
 
 type Bound = (Handle<dnnl_primitive>, Vec<dnnl_exec_arg_t>);
 
+#[derive(Clone, Copy, PartialEq)]
+enum Runs {
+    InEachCall,
+    /// Before any call is timed, to make what a user would keep between calls.
+    Once,
+}
+
 /// Fields are dropped in order, so the engine goes last.
 pub struct Raw {
     implementation: String,
@@ -32,7 +39,7 @@ pub struct Raw {
     bound_to: *mut [u8],
     steps: Vec<Bound>,
     memories: Vec<Handle<dnnl_memory>>,
-    buffers: Vec<Rc<MmapRaw>>,
+    buffers: Vec<MmapMut>,
     stream: Handle<dnnl_stream>,
     engine: Engine,
 }
@@ -59,28 +66,23 @@ impl Raw {
             stream,
             engine,
         };
-        threads::limited_to(workload.case.thread_count(), || raw.add_steps(workload))?;
+        threads::limited_to(workload.case.thread_count(), || operators::add(&mut raw, workload))?;
         Ok(raw)
     }
 
-    fn add_steps(&mut self, workload: &Workload) -> Result<()> {
-        for step in steps::of(&self.engine, workload)? {
-            self.add_step(&step)?;
-        }
-        Ok(())
-    }
-
-    fn add_step(&mut self, Step { desc, tensors, is_timed }: &Step) -> Result<()> {
+    fn add_step(
+        &mut self,
+        desc: &PrimitiveDesc,
+        tensors: &[(c_int, Tensor)],
+        runs: Runs,
+    ) -> Result<()> {
         let mut arguments = Vec::new();
-        for (arg, Tensor { buffer, offset, desc }) in tensors {
-            let base = buffer.as_ref().map_or(self.bound_to.cast(), |buffer| buffer.as_mut_ptr());
-            let data = base.wrapping_add(*offset).cast();
-            self.buffers.extend(buffer.clone());
-            // SAFETY: the handles are live, and `describe::memory` checked that the slot is large
+        for (arg, Tensor { data, desc }) in tensors {
+            // SAFETY: the handles are live, and `tensor::as_stored` checked that the slot is large
             // enough. A buffer has the descriptor's size, and is kept.
             let memory = unsafe {
                 Handle::new(dnnl_memory_destroy, |out| {
-                    dnnl_rs_memory_create(out, desc.get(), self.engine.get(), data)
+                    dnnl_rs_memory_create(out, desc.get(), self.engine.get(), data.cast())
                 })
             }?;
             arguments.push(dnnl_exec_arg_t { arg: *arg, memory: memory.get() });
@@ -90,7 +92,7 @@ impl Raw {
         let primitive = unsafe {
             Handle::new(dnnl_primitive_destroy, |out| dnnl_rs_primitive_create(out, desc.get()))
         }?;
-        if !is_timed {
+        if runs == Runs::Once {
             // SAFETY: only `new` adds steps, while it borrows the workload exclusively.
             return unsafe { self.execute(&(primitive, arguments)) };
         }

@@ -1,0 +1,119 @@
+//! The primitives of a layer, and the tensors that each is given.
+
+use anyhow::Result;
+use onednn::Layout;
+use onednn_catalog::name::*;
+use onednn_sys::*;
+
+use super::binding::{Argument, Form, Request, arguments};
+use super::{Raw, Runs, describe};
+use crate::case::Case;
+use crate::choices::{Format, Op, Pass, Weights};
+use crate::contender::skip;
+use crate::memory::Slot;
+use crate::workload::Workload;
+
+/// A plain slot under other dims with as many elements.
+fn reshaped(slot: &Slot, dims: &[usize]) -> Result<Slot> {
+    assert_eq!(slot.layout.len(), dims.iter().product::<usize>());
+    Ok(Slot { layout: Layout::new(dims, onednn::Format::Plain)?, ..slot.clone() })
+}
+
+fn transposed(slot: Slot) -> Result<Slot> {
+    let [dims, strides] = [slot.layout.dims(), slot.layout.strides()].map(|values| {
+        let mut swapped = values.to_vec();
+        swapped.swap(values.len() - 2, values.len() - 1);
+        swapped
+    });
+    Ok(Slot { layout: Layout::strided(&dims, &strides)?, ..slot })
+}
+
+/// One output of a matmul or a linear layer.
+pub fn product(raw: &mut Raw, workload: &Workload, output: &Slot) -> Result<()> {
+    let case = &workload.case;
+    let (x, w, is_linear) = (case.x_dims(), case.weight_dims(), case.op == Op::Linear);
+    // Weights of rank 2 make one matrix of all the rows of x.
+    let (batch, terms) = (w[..w.len() - 2].iter().product(), x[x.len() - 1]);
+    let rows = x.iter().product::<usize>() / batch / terms;
+    let columns = if is_linear { w[0] } else { w[w.len() - 1] };
+    let matrix = |slot: &Slot| {
+        let dims = match slot.name {
+            X | DX => [batch, rows, terms],
+            W | DW if is_linear => [batch, columns, terms],
+            W | DW => [batch, terms, columns],
+            BIAS | D_BIAS => [batch, 1, columns],
+            _ => [batch, rows, columns],
+        };
+        reshaped(slot, &dims[usize::from(batch == 1)..])
+    };
+    let input =
+        |role| matrix(workload.input(role).expect("the pass has the factors of its outputs"));
+    // Each factor, and whether it is transposed.
+    let factors = match output.name {
+        Y => [(X, false), (W, is_linear)],
+        DX => [(DY, false), (W, !is_linear)],
+        DW if is_linear => [(DY, true), (X, false)],
+        DW => [(X, true), (DY, false)],
+        _ => return reduce(raw, case, Op::ReduceSum, &input(DY)?, &matrix(output)?),
+    };
+    let mut arguments = vec![Argument::named(DNNL_ARG_DST, &matrix(output)?)];
+    for (name, (role, is_transposed)) in [DNNL_ARG_SRC, DNNL_ARG_WEIGHTS].into_iter().zip(factors) {
+        let slot = if is_transposed { transposed(input(role)?) } else { input(role) }?;
+        let is_packed = (role, case.weights) == (W, Weights::Packed);
+        let form = if is_packed { Form::Packed } else { Form::Given };
+        arguments.push(Argument { name, slot, form });
+    }
+    for role in [BIAS, RESIDUAL].into_iter().filter(|&role| workload.input(role).is_some()) {
+        arguments.push(Argument::new(&input(role)?));
+    }
+    raw.bind(case, arguments, describe::matmul)
+}
+
+/// oneDNN chooses the layout of the weights, and of x and y unless they are channels-last.
+pub fn convolution(raw: &mut Raw, workload: &Workload) -> Result<()> {
+    let (case, mut arguments) = (&workload.case, arguments(workload));
+    let (groups, w) = (case.groups(), case.weight_dims());
+    for Argument { slot, form, .. } in &mut arguments {
+        let is_weights = matches!(slot.name, W | DW);
+        if is_weights && groups > 1 {
+            *slot = reshaped(slot, &[&[groups, w[0] / groups], &w[1..]].concat())?;
+        }
+        *form = match slot.name {
+            W if case.weights == Weights::Packed => Form::Packed,
+            BIAS | D_BIAS => Form::Given,
+            _ if !is_weights && case.format == Format::ChannelsLast => Form::Given,
+            Y | DX | DW => Form::ChosenOutput,
+            _ => Form::ChosenInput,
+        };
+    }
+    raw.bind(case, arguments, describe::convolution)
+}
+
+pub fn pooling(raw: &mut Raw, workload: &Workload) -> Result<()> {
+    let (case, arguments) = (&workload.case, arguments(workload));
+    let forward = describe::pooling(&Request::new(&raw.engine, case, &arguments)?, None)?;
+    if case.pass == Pass::Forward {
+        return raw.bind(case, arguments, |_| Ok(forward));
+    }
+    let backward =
+        describe::pooling(&Request::new(&raw.engine, case, &arguments)?, Some(&forward))?;
+    let dy = raw.tensor(workload.input(DY).expect("a gradient starts from dy"))?;
+    let mut tensors =
+        vec![(DNNL_ARG_DIFF_DST, dy), (DNNL_ARG_DIFF_SRC, raw.tensor(&workload.outputs[0])?)];
+    // Only the gradient of a maximum reads x, through the indices that a forward pass finds.
+    if let Some(x) = workload.input(X) {
+        let indices = (DNNL_ARG_WORKSPACE, raw.buffer(&forward, DNNL_ARG_WORKSPACE)?);
+        let y = (DNNL_ARG_DST, raw.buffer(&forward, DNNL_ARG_DST)?);
+        raw.add_step(&forward, &[(DNNL_ARG_SRC, raw.tensor(x)?), y, indices.clone()], Runs::Once)?;
+        tensors.push(indices);
+    }
+    raw.add_step(&backward, &tensors, Runs::InEachCall)
+}
+
+pub fn reduce(raw: &mut Raw, case: &Case, op: Op, x: &Slot, y: &Slot) -> Result<()> {
+    if x.layout.len() == y.layout.len() {
+        return skip("no reduction of one element");
+    }
+    let arguments = vec![Argument::named(DNNL_ARG_SRC, x), Argument::named(DNNL_ARG_DST, y)];
+    raw.bind(case, arguments, |request| describe::reduction(request, op))
+}

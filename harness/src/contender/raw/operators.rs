@@ -1,0 +1,115 @@
+//! The primitives that make up a case, and the tensors that each is given.
+
+use std::iter::zip;
+
+use anyhow::Result;
+use onednn::{Format, Layout};
+use onednn_catalog::array::with_rank;
+use onednn_catalog::name::SLOPE;
+use onednn_sys::*;
+
+use super::binding::{Argument, arguments};
+use super::{Raw, Runs, describe, layers};
+use crate::choices::{Family, Op, Pass, Request, SELU_SCALE};
+use crate::contender::skip;
+use crate::layer::Layer;
+use crate::memory::Slot;
+use crate::workload::Workload;
+
+/// The reference prelu walks this many axes.
+const MAX_PRELU_RANK: usize = 5;
+
+pub fn add(raw: &mut Raw, workload: &Workload) -> Result<()> {
+    let Workload { case, inputs, outputs, .. } = workload;
+    match (case.op.family(), case.pass) {
+        (Family::Softmax | Family::Activation, _) => unary(raw, workload),
+        (Family::Prelu, _) => prelu(raw, workload),
+        (Family::Arithmetic, Pass::Forward) => binary(raw, workload),
+        (Family::Arithmetic, _) => skip("no gradient of arithmetic"),
+        (Family::Loss, _) => skip("no loss"),
+        (Family::Concat | Family::Sum, Pass::Forward) => {
+            let mut arguments = arguments(workload);
+            for (part, name) in zip(&mut arguments[..inputs.len()], DNNL_ARG_MULTIPLE_SRC..) {
+                part.name = name;
+            }
+            raw.bind(
+                case,
+                arguments,
+                if case.op == Op::Sum { describe::sum } else { describe::concat },
+            )
+        }
+        (Family::Concat, _) => split(raw, workload),
+        (Family::Sum | Family::Reorder, _) => outputs.iter().try_for_each(|output| {
+            raw.reorder(raw.tensor(&inputs[0])?, raw.tensor(output)?, Runs::InEachCall)
+        }),
+        (Family::Layer(Layer::Matmul | Layer::Linear), _) => {
+            outputs.iter().try_for_each(|output| layers::product(raw, workload, output))
+        }
+        (Family::Layer(Layer::Convolution), _) => layers::convolution(raw, workload),
+        (Family::Layer(Layer::Pooling), _) => layers::pooling(raw, workload),
+        (Family::Layer(Layer::Norm), _) => raw.bind(case, arguments(workload), describe::norm),
+        (Family::Layer(Layer::Reduce), Pass::Backward) => skip("it has no gradient of a reduction"),
+        (Family::Layer(Layer::Reduce), _) => {
+            layers::reduce(raw, case, case.op, &inputs[0], &outputs[0])
+        }
+    }
+}
+
+/// oneDNN has neither a temperature nor selu, so those take a second primitive, which scales.
+fn unary(raw: &mut Raw, workload: &Workload) -> Result<()> {
+    let (case, mut arguments, output) = (&workload.case, arguments(workload), &workload.outputs[0]);
+    let operator = if case.op.is_softmax() { describe::softmax } else { describe::activation };
+    let factor = if case.op == Op::Selu { SELU_SCALE } else { case.temperature.recip() };
+    let scale = |raw: &mut Raw, from: &Slot| {
+        let ends = vec![Argument::named(DNNL_ARG_SRC, from), Argument::named(DNNL_ARG_DST, output)];
+        let linear = dnnl_alg_kind_t::dnnl_eltwise_linear;
+        raw.bind(case, ends, |request| describe::forward_eltwise(request, linear, factor as f32))
+    };
+    match case.pass {
+        _ if factor == 1.0 => raw.bind(case, arguments, operator),
+        Pass::Forward if case.op.is_softmax() => {
+            scale(raw, &arguments[0].slot)?;
+            arguments[0].slot = output.clone();
+            raw.bind(case, arguments, operator)
+        }
+        _ => raw.bind(case, arguments, operator).and_then(|()| scale(raw, output)),
+    }
+}
+
+fn prelu(raw: &mut Raw, workload: &Workload) -> Result<()> {
+    let (case, mut arguments) = (&workload.case, arguments(workload));
+    let mut dims = vec![1; case.x_dims().len()];
+    if case.request == Request::InPlace || dims.len() > MAX_PRELU_RANK {
+        return skip("no prelu in place, or above rank 5");
+    }
+    // Its tuned code wants slopes in the rank and the format of x. They fill their slot as before,
+    // since `tensor::as_stored` turns down a format that would pad them.
+    dims[case.axis] = case.x_dims()[case.axis];
+    for slopes in arguments.iter_mut().filter(|argument| argument.slot.name.primal() == SLOPE) {
+        slopes.slot.layout = Layout::new(&dims, case.format.into())?;
+    }
+    raw.bind(case, arguments, describe::prelu)
+}
+
+fn binary(raw: &mut Raw, workload: &Workload) -> Result<()> {
+    let (case, mut arguments, dims) = (&workload.case, arguments(workload), workload.case.dims());
+    if case.x_dims() != dims {
+        return skip("only the second operand broadcasts");
+    }
+    let Argument { name, slot, .. } = &mut arguments[1];
+    *name = DNNL_ARG_SRC_1;
+    if slot.layout.dims() != dims {
+        slot.layout = Layout::new(&with_rank(slot.layout.dims(), dims.len()), Format::Plain)?;
+    }
+    raw.bind(case, arguments, describe::binary)
+}
+
+/// The gradient of a concat is a reorder from each part's window of dy.
+fn split(raw: &mut Raw, workload: &Workload) -> Result<()> {
+    let (dy, axis, mut start) = (raw.tensor(&workload.inputs[0])?, workload.case.axis, 0);
+    for part in &workload.outputs {
+        raw.reorder(dy.window(part, axis, start)?, raw.tensor(part)?, Runs::InEachCall)?;
+        start += part.layout.dims()[axis];
+    }
+    Ok(())
+}
