@@ -76,8 +76,8 @@ pub(crate) fn has_amx() -> bool {
 /// Where a CPU was measured to differ from the others.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct CacheHabits {
-    /// Whether one core writes past the cache more slowly than through it. the cache more slowly than through
-    /// it. Skylake's servers do, and they alone have AVX-512 without VBMI.
+    /// Whether one core writes past the cache more slowly than through it.
+    /// Skylake's servers do, and they alone have AVX-512 without VBMI.
     pub(crate) streams_slowly: bool,
     /// Whether the CPU reads the shared cache so well that prefetching only slows it. Zen 4 does, and only it
     /// and its successors have AVX-512 with SSE4a.

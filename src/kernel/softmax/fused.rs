@@ -37,14 +37,18 @@ pub(super) unsafe fn all_passes<V: Vector, K: Specialisation, P: Sweeps>(batch: 
                 walk.overlapping_tail.as_ref().filter(|_| !is_in_place && !P::HAS_MAXIMUM);
             let aligned =
                 overlap.and_then(|_| walk.overlapping_runs(&origin, group_stride[OUTPUT]));
+            let has_short_tail = const { K::IS_PLAIN && !P::HAS_MAXIMUM }
+                && tail.is_some_and(|tail| tail.fill == first_vector::<V>(tail.fill));
             let group = Group {
                 settings,
+                has_short_tail,
                 pattern: walk.pattern,
                 stride: walk.step_stride,
                 body,
                 tail,
                 written: aligned.as_ref().map_or(body, |runs| runs),
-                overlap: overlap.filter(|_| tail.is_some() || aligned.is_some()),
+                overlap: overlap
+                    .filter(|_| (tail.is_some() && !has_short_tail) || aligned.is_some()),
             };
             with_fill!(V, batch.fill_of(&batch.runs[0]), |fill| for index in 0..batch.groups {
                 // SAFETY: these are the walk's own runs, in a group of the batch. With temperatures,
@@ -69,6 +73,7 @@ pub(super) unsafe fn one_short_row<V: Vector, P: Sweeps>(batch: &Batch<'_>) {
                 stride: [0; _],
                 body: &[Run::FIRST_STEP],
                 tail: None,
+                has_short_tail: false,
                 written: &[Run::FIRST_STEP],
                 overlap: None,
             };
@@ -76,6 +81,12 @@ pub(super) unsafe fn one_short_row<V: Vector, P: Sweeps>(batch: &Batch<'_>) {
             unsafe { group.visit::<V, Plain, P>(batch.origin, fill, std::ptr::null()) };
         },
     );
+}
+
+/// The elements of a quad's first vector. The compiler sees that the others are empty, and drops their work.
+#[inline(always)]
+fn first_vector<V: Vector>(fill: Partial) -> Partial {
+    fill.and(Partial::packed(V::WIDTH, V::WIDTH))
 }
 
 /// What each group is made of.
@@ -87,6 +98,8 @@ struct Group<'a> {
     body: &'a [Run],
     /// The partial step that ends the lane.
     tail: Option<Run>,
+    /// Whether the tail fits one vector, as in rows of 197. Its three empty vectors are then left out.
+    has_short_tail: bool,
     /// What the last pass takes in the place of the body.
     written: &'a [Run],
     /// The start of a whole step that may be written in the tail's place.
@@ -131,8 +144,12 @@ impl Group<'_> {
                 }
                 if let Some(tail) = tail {
                     let steps = (&mut moved(origin, &tail.start, 1), stride, 1);
-                    so_far =
-                        visit_steps::<V, K, $pass>(settings, steps, tail.fill, &statistics, so_far);
+                    so_far = if const { K::IS_PLAIN && !P::HAS_MAXIMUM } && self.has_short_tail {
+                        let fill = first_vector::<V>(tail.fill);
+                        visit_steps::<V, K, $pass>(settings, steps, fill, &statistics, so_far)
+                    } else {
+                        visit_steps::<V, K, $pass>(settings, steps, tail.fill, &statistics, so_far)
+                    };
                 }
                 so_far
             }};
