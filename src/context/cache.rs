@@ -175,8 +175,7 @@ impl Cache {
             entry.mark_used();
             return Ok((entry, true));
         }
-        // The value is built with no lock held. held. Two threads may both build a key, and the later one
-        // stays.
+        // The value is built with no lock held. Two threads may both build a key, and the later one stays.
         let value: Arc<dyn Cached> = Arc::new(build()?);
         let footprint = value.footprint();
         let is_kept = self.capacity > 0 && footprint <= self.budget;

@@ -32,10 +32,8 @@ pub use owned::Tensor;
 pub(crate) use raw::Spec;
 pub use recycler::Recycler;
 pub use reshape::Position;
-pub(crate) use setting::Held;
 pub use setting::Setting;
-#[cfg(any(feature = "layers", feature = "ndarray"))]
-pub(crate) use setting::borrowed_setting;
+pub(crate) use setting::{Held, borrowed_setting};
 pub use view::TensorRef;
 pub use view_mut::TensorMut;
 

@@ -58,7 +58,6 @@ macro_rules! borrowed_setting {
     };
 }
 
-#[cfg(any(feature = "layers", feature = "ndarray"))]
 pub(crate) use borrowed_setting;
 
 borrowed_setting!([] Tensor);

@@ -91,7 +91,8 @@ impl<'a> TensorRef<'a> {
     /// Lets a call round this view to f32, if it is an f64 without dims.
     #[inline]
     pub(crate) fn into_bare_number(self) -> Self {
-        Self { is_bare_number: self.data_type() == DataType::F64 && self.dims().is_empty(), ..self }
+        let is_f64_scalar = self.data_type() == DataType::F64 && self.dims().is_empty();
+        Self { is_bare_number: self.is_bare_number || is_f64_scalar, ..self }
     }
 
     #[inline(always)]

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use ndarray::{Array1, array, s};
+use onednn::primitive::Memory;
 use onednn::{
     Activation, Arithmetic, Backend, Concat, DataType, Error, Format, Input, Layout, Operator,
     Output, Pass, Prelu, Reorder, Result, Setting, Softmax, Split, Sum, Tensor, TensorRef, bf16,
@@ -37,6 +38,7 @@ fn an_input_or_a_setting_is_whatever_holds_a_tensor() -> Result<()> {
     check(array.view(), array.view())?;
     check(&*array, &*array)?;
     check(&shared, &shared)?;
+    check(Memory::try_from(view)?, &Memory::try_from(view)?)?;
     check(&own, own.tensor()?)?;
     check(&own as &dyn Input, &own as &dyn Input)
 }
@@ -110,6 +112,8 @@ fn a_bare_number_never_selects_the_f64_code() -> Result<()> {
     assert_eq!(y, expected);
     Prelu::new().context(&onednn).forward(x, 0.1, &mut y)?;
     assert_eq!(y, [expected[0], 3.0]);
+    assert_eq!(multiply.apply(3.0_f32, 0.1)?.as_slice::<f32>()?, [expected[1]]);
+    assert_eq!(multiply.apply(0.1.tensor()?.broadcast(&[2])?, x)?.as_slice::<f32>()?, expected);
 
     let inputs = [x.tensor()?, 0.5.tensor()?];
     let plan = multiply.plan(Pass::Forward, &inputs, &[(&mut y).into()])?;

@@ -2,10 +2,12 @@
 
 mod steps;
 
+use std::cmp::Ordering;
+
 use super::Names::These;
 use super::arguments::one;
 use super::named::{NamedTensor, NamedTensors};
-use super::{Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
+use super::{Definition, Operator, OperatorKey, Pass, Signature, impl_operator};
 use crate::kernel::arithmetic::Term;
 use crate::plan::{Builder, Few, Nest, Objection, Place, Rules, Runner};
 use crate::primitive::Binary;
@@ -89,10 +91,13 @@ impl<'a> Arithmetic<'a> {
 
     /// Returns y as a new tensor, in the format of the first input that has its dims.
     ///
-    /// As in PyTorch, y has the narrowest type that holds both inputs, and a scalar beside a tensor of
-    /// a higher rank does not count. Such a scalar is rounded to f32, unless y is f64.
+    /// As in PyTorch, y has the narrowest type that holds both inputs, but a scalar does not count beside a
+    /// higher rank, nor a bare number beside any tensor. Either is rounded to f32, unless y is f64.
     pub fn apply(&self, a: impl Input, b: impl Input) -> Result<Tensor> {
-        apply(self, &[a.tensor()?.into_bare_number(), b.tensor()?.into_bare_number()])
+        let (a, b) = (a.tensor()?, b.tensor()?);
+        Tensor::produce(self.result(&[a, b])?, |y| {
+            self.forward(a.into_bare_number(), b.into_bare_number(), y)
+        })
     }
 
     /// Computes the gradients of a and b, each summed over the axes along which it broadcasts.
@@ -143,10 +148,11 @@ impl Definition for Arithmetic<'_> {
 impl_operator!(Arithmetic);
 
 fn result_type(a: &TensorRef<'_>, b: &TensorRef<'_>) -> DataType {
-    match [a, b].map(|input| (input.dims().is_empty(), input.data_type())) {
-        [(true, _), (false, other)] | [(false, other), (true, _)] => other,
-        [(_, a), (_, b)] if a == b => a,
-        [(_, DataType::F64), _] | [_, (_, DataType::F64)] => DataType::F64,
+    let weight = |input: &TensorRef<'_>| (!input.is_bare_number(), !input.dims().is_empty());
+    match (weight(a).cmp(&weight(b)), a.data_type(), b.data_type()) {
+        (Ordering::Greater, heavier, _) | (Ordering::Less, _, heavier) => heavier,
+        (_, a, b) if a == b => a,
+        (_, DataType::F64, _) | (_, _, DataType::F64) => DataType::F64,
         _ => DataType::F32,
     }
 }

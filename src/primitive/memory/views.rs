@@ -3,6 +3,7 @@
 
 use super::buffer::{check_padding, settled_layout};
 use super::{FormatTag, Memory, MemoryDesc, MemoryLayout};
+use crate::tensor::borrowed_setting;
 use crate::tensor::buffer::Buffer;
 use crate::{Error, Input, Layout, Result, TensorMut, TensorRef};
 
@@ -96,6 +97,8 @@ impl Input for Memory<'_> {
         self.try_into()
     }
 }
+
+borrowed_setting!([] Memory<'_>);
 
 /// The descriptor that puts each element where the view has it, and an origin that is not null.
 fn describe(view: &TensorRef<'_>) -> Result<(MemoryDesc, *mut u8)> {

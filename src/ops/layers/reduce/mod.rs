@@ -121,7 +121,7 @@ impl Definition for Reduce<'_> {
 impl_operator!(Reduce);
 
 impl ReduceKey {
-    /// The reduced axes, in rising order. . As in PyTorch, a scalar takes the axes 0 and -1.
+    /// The reduced axes, in rising order. As in PyTorch, a scalar takes the axes 0 and -1.
     fn reduced_axes(self, rank: usize) -> Result<Vec<usize>> {
         let given = (0..2 * MAX_RANK)
             .filter(|bit| self.axes >> bit & 1 == 1)
