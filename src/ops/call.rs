@@ -50,17 +50,6 @@ impl HeldSlots {
 }
 
 impl<'a> Call<'a> {
-    #[inline(always)]
-    pub(super) fn new(
-        operator: OperatorKey,
-        pass: Pass,
-        inputs: &'a [TensorRef<'a>],
-        outputs: &'a [Output<'a>],
-        scalars: Scalars,
-    ) -> Self {
-        Self { operator, pass, held: HeldSlots::default(), inputs, outputs, scalars }
-    }
-
     /// Arguments are validated when a plan is built, so a call that finds one needs no more checks
     /// than those of what the key leaves out.
     pub(super) fn run(&self, context: &Context) -> Result<()> {

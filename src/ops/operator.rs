@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 
+use super::call::HeldSlots;
 use super::{Call, OperatorKey, Pass, Plan, Signature};
 use crate::plan::{Few, Scalars};
 use crate::tensor::{Held, Spec};
@@ -122,7 +123,8 @@ pub(super) fn with_call<R>(
     work: impl FnOnce(&Call<'_>) -> Result<R>,
 ) -> Result<R> {
     let (held, mut all) = (operator.held(pass), Few::<_, 6>::new());
-    let mut call = Call::new(operator.key(inputs), pass, inputs, outputs, operator.scalars()?);
+    let (operator, scalars) = (operator.key(inputs), operator.scalars()?);
+    let mut call = Call { operator, pass, held: HeldSlots::default(), inputs, outputs, scalars };
     if held.as_ref().iter().any(|tensor| tensor.is_set()) {
         all.extend_from_slice(inputs);
         for (slot, tensor) in held.as_ref().iter().enumerate() {

@@ -102,11 +102,10 @@ pub(super) fn lower(
     let runner = builder.choose(&nest, &rules)?;
     if runner == Runner::OneDnn && suits_onednn {
         return builder.element_boxes(nest).into_iter().try_for_each(|piece| {
-            let flat = MemoryDesc::row_major(&[piece.volume()], DataType::F32)?;
+            let flat = MemoryDesc::dense_f32(&[piece.volume()])?;
             let operation =
                 Operation::sum(&vec![flat.clone(); inputs.len()], &vec![1.0; inputs.len()], &flat);
-            let order: Vec<_> = (1..=inputs.len()).chain([0]).collect();
-            builder.whole(piece.select(&order), |stage, nest| stage.primitive(&nest, operation))
+            builder.primitive(piece, operation)
         });
     }
     let is_in_place = pass.is_in_place();

@@ -99,7 +99,7 @@ impl Draft {
         for packing in &mut self.packings {
             packing.is_stored = is_only && !self.phases.iter().any(|it| it.reads(packing.input));
             if !packing.is_stored {
-                self.report.count_reorder(packing.relayout.packed_size());
+                self.report.count_copy(packing.relayout.packed_size(), true);
             }
         }
     }

@@ -132,15 +132,9 @@ impl Place {
 
     /// A row-major place at `offset`.
     pub(super) fn dense(base: Base, offset: usize, data_type: DataType, dims: &[usize]) -> Self {
-        Self {
-            offset,
-            limit: offset
-                .saturating_add(dims.iter().product::<usize>().saturating_mul(data_type.size())),
-            strides: zip(dims, dense_strides(dims))
-                .map(|(&dim, stride)| if dim > 1 { stride } else { 0 })
-                .collect(),
-            ..Self::single(base, data_type, 0)
-        }
+        let size = dims.iter().product::<usize>().saturating_mul(data_type.size());
+        let (limit, strides) = (offset.saturating_add(size), dense_strides(dims));
+        Self { offset, limit, strides, ..Self::single(base, data_type, 0) }
     }
 
     pub(crate) fn accumulating(self, accumulate: bool) -> Self {
@@ -253,6 +247,8 @@ impl Place {
     }
 }
 
-fn dense_strides(dims: &[usize]) -> Few<usize> {
-    (1..=dims.len()).map(|axis| dims[axis..].iter().product()).collect()
+/// Row-major strides, but 0 for an axis that takes no step.
+pub(super) fn dense_strides(dims: &[usize]) -> Few<usize> {
+    let stride = |axis: usize| if dims[axis] > 1 { dims[axis + 1..].iter().product() } else { 0 };
+    (0..dims.len()).map(stride).collect()
 }

@@ -73,9 +73,10 @@ pub(crate) struct Report {
 }
 
 impl Report {
-    #[cfg(feature = "layers")]
-    pub(super) fn count_reorder(&mut self, size: usize) {
-        (self.reorders, self.staged_size) = (true, self.staged_size.saturating_add(size));
+    /// Counts `size` bytes that pass through scratch, and whether they change their format there.
+    pub(super) fn count_copy(&mut self, size: usize, reorders: bool) {
+        self.staged_size = self.staged_size.saturating_add(size);
+        self.reorders |= reorders;
     }
 }
 

@@ -12,8 +12,8 @@ use onednn_sys::{
 
 use super::create::scale_code;
 use super::ffi::{Handle, check};
-use super::primitive_desc::{argument_desc, scale_desc};
-use super::{Engine, PrimitiveDesc};
+use super::primitive_desc::argument_desc;
+use super::{Engine, MemoryDesc, PrimitiveDesc};
 use crate::Result;
 
 static UNIT_SCALE: f32 = 1.0;
@@ -120,7 +120,7 @@ impl BoundCall {
 }
 
 fn unit_scale(engine: Engine) -> Result<Handle<dnnl_memory>> {
-    let (desc, address) = (scale_desc()?, (&raw const UNIT_SCALE).cast_mut().cast());
+    let (desc, address) = (MemoryDesc::dense_f32(&[1])?, (&raw const UNIT_SCALE).cast_mut().cast());
     // SAFETY: the static fits the descriptor, which oneDNN copies. A scale is only read.
     unsafe {
         Handle::create("create a memory object", |memory| {

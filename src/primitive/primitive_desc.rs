@@ -10,9 +10,9 @@ use onednn_sys::{self as sys, dnnl_memory_desc, dnnl_primitive_desc, dnnl_query_
 use super::create::Search;
 use super::ffi::{self, Handle};
 use super::operation::{Contract, ExactCopy, Operand, Precautions};
-use super::{Engine, FormatTag, MemoryDesc, Operation, Role, create};
+use super::{Engine, MemoryDesc, Operation, Role, create};
+use crate::Result;
 use crate::runtime::threads::{assured_threads, available_threads, with_threads};
-use crate::{DataType, Result};
 
 /// An [`Operation`] that has been checked, with the implementation and layouts chosen for it.
 ///
@@ -153,12 +153,8 @@ fn choose_layouts(
     open.try_for_each(|operand| choose(operand).map(|desc| operand.desc = desc))
 }
 
-pub(super) fn scale_desc() -> Result<MemoryDesc> {
-    MemoryDesc::new(&[1], DataType::F32, FormatTag::A)
-}
-
 fn operands(operation: &Operation) -> Result<Vec<Operand>> {
-    let scalar = scale_desc()?;
+    let scalar = MemoryDesc::dense_f32(&[1])?;
     let scales = operation.attributes.scales().map(|role| {
         let mut scale = Operand::input(role, &scalar);
         scale.code = create::scale_code(operation, role);

@@ -180,11 +180,14 @@ impl Layout {
     pub fn offset(&self, index: &[usize]) -> Option<usize> {
         let inside =
             index.len() == self.dims().len() && zip(index, self.dims()).all(|(i, dim)| i < dim);
-        let along = |(axis, &i): (usize, &usize)| {
-            let size = self.block_size(axis);
-            i / size * self.strides[axis] + i % size
-        };
-        inside.then(|| index.iter().enumerate().map(along).sum())
+        inside.then(|| zip(0.., index).map(|(axis, &i)| self.offset_along(axis, i)).sum())
+    }
+
+    /// The elements from the origin to a position along one axis.
+    #[inline]
+    pub(super) fn offset_along(&self, axis: usize, position: usize) -> usize {
+        let size = self.block_size(axis);
+        position / size * self.strides[axis] + position % size
     }
 
     /// Checks the dims alone, and leaves the strides 0.

@@ -3,6 +3,8 @@
 
 use std::fmt;
 
+use smallvec::SmallVec;
+
 use super::{Block, Layout, MAX_RANK, resolve_axis};
 use crate::{Error, Result};
 
@@ -59,10 +61,7 @@ impl Layout {
             Error::invalid("index", expected, format_args!("{index:?}"))
         })?;
         let selected = self.with_axes((0..self.dims().len()).filter(|&other| other != axis));
-        let size = self.block_size(axis);
-        let offset =
-            if self.is_empty() { 0 } else { index / size * self.strides[axis] + index % size };
-        Ok((selected, offset))
+        Ok((selected, if self.is_empty() { 0 } else { self.offset_along(axis, index) }))
     }
 
     /// Keeps these distinct axes, in this order.
@@ -95,7 +94,7 @@ impl Layout {
         }
         let mut narrowed = *self;
         narrowed.dims[axis] = len;
-        let offset = if narrowed.is_empty() { 0 } else { start / size * self.strides[axis] };
+        let offset = if narrowed.is_empty() { 0 } else { self.offset_along(axis, start) };
         Ok((narrowed, offset))
     }
 
@@ -140,8 +139,7 @@ impl Layout {
 
     /// Deals this layout's runs out to the new dims, fastest first. A blocked axis goes whole.
     fn restride(&self, mut reshaped: Self) -> Option<Self> {
-        let (runs, count) = self.runs();
-        let mut runs = runs[..count].iter().copied();
+        let mut runs = self.runs().into_iter();
         let mut run = runs.next();
         for axis in (0..reshaped.dims().len()).rev() {
             let dim = reshaped.dims[axis];
@@ -165,29 +163,25 @@ impl Layout {
     }
 
     /// The longest stretches of neighbouring dims that one stride can walk, fastest first.
-    fn runs(&self) -> ([AxisRun; MAX_RANK], usize) {
-        let mut runs = [AxisRun::default(); MAX_RANK];
-        let mut count = 0;
+    fn runs(&self) -> SmallVec<[AxisRun; MAX_RANK]> {
+        let mut runs = SmallVec::<[AxisRun; MAX_RANK]>::new();
         for axis in (0..self.dims().len()).rev() {
             let run = AxisRun {
                 len: self.dims[axis],
                 stride: self.strides[axis],
                 is_blocked: self.block_size(axis) > 1,
             };
-            match runs[..count].last_mut() {
+            match runs.last_mut() {
                 _ if run.len == 1 && !run.is_blocked => {}
                 Some(last) if last.continues_as(run) => last.len *= run.len,
-                _ => {
-                    runs[count] = run;
-                    count += 1;
-                }
+                _ => runs.push(run),
             }
         }
-        (runs, count)
+        runs
     }
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct AxisRun {
     len: usize,
     stride: usize,

@@ -81,8 +81,9 @@ impl<'a, T: Input + ?Sized> Setting<'a> for &'a mut T {
 }
 
 /// A setting as an operator keeps it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) enum Held<'a> {
+    #[default]
     Unset,
     View(TensorRef<'a>),
     /// A setter cannot fail and an operator is `Copy`, so the error waits here as text: what is

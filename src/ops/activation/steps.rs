@@ -67,45 +67,30 @@ fn primitives(
     activation: Activation,
     pass: Pass,
 ) -> Result<()> {
-    let flat = MemoryDesc::row_major(&[tile.volume()], DataType::F32)?;
-    let algorithm = algorithm(activation);
-    if pass.is_from_output() {
-        stage.primitive(
-            &tile.select(&[1, 2, 0]),
-            Operation::eltwise_backward_from_dst(algorithm, &flat, &flat, &flat),
-        )?;
-    } else if pass.is_backward() {
-        stage.primitive(
-            &tile.select(&[1, 2, 0]),
-            Operation::eltwise_backward(algorithm, &flat, &flat, &flat),
-        )?;
+    let (flat, algorithm) = (&MemoryDesc::dense_f32(&[tile.volume()])?, algorithm(activation));
+    let forward = |algorithm| Operation::eltwise_forward(algorithm, flat, flat);
+    if pass.is_backward() {
+        let gradient = match pass.is_from_output() {
+            true => Operation::eltwise_backward_from_dst,
+            false => Operation::eltwise_backward,
+        };
+        stage.primitive(&tile.select(&[1, 2, 0]), gradient(algorithm, flat, flat, flat))?;
     } else if activation.slope() == Some(0.0) {
         // oneDNN's relu turns NaN into 0. Its max returns a NaN second operand, so max(max(x, 0), x)
         // keeps it, still in one pass.
         let then_max_with_x =
             Attributes::default().post_op(PostOp::Binary(Binary::Max, flat.clone()));
-        let relu = Operation::binary(
-            Binary::Max,
-            &flat,
-            &MemoryDesc::row_major(&[1], DataType::F32)?,
-            &flat,
-        )
-        .attributes(then_max_with_x);
+        let max_with_zero =
+            Operation::binary(Binary::Max, flat, &MemoryDesc::dense_f32(&[1])?, flat);
         let mut arguments = tile.select(&[1, 0, 1]);
         arguments.places.insert(1, Place::single(Base::Zero, DataType::F32, 0));
-        stage.primitive(&arguments, relu)?;
+        stage.primitive(&arguments, max_with_zero.attributes(then_max_with_x))?;
     } else {
-        stage.primitive(
-            &tile.select(&[1, 0]),
-            Operation::eltwise_forward(algorithm, &flat, &flat),
-        )?;
+        stage.primitive(&tile.select(&[1, 0]), forward(algorithm))?;
     }
     if activation == Activation::Selu {
         // The scaling is a second primitive, since a post-op would drop to the reference code.
-        stage.primitive(
-            &tile.select(&[0, 0]),
-            Operation::eltwise_forward(SELU_SCALING, &flat, &flat),
-        )?;
+        stage.primitive(&tile.select(&[0, 0]), forward(SELU_SCALING))?;
     }
     Ok(())
 }

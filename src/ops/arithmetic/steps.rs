@@ -5,7 +5,7 @@ use std::iter::zip;
 use crate::kernel::arithmetic::Term;
 use crate::plan::{Builder, Nest};
 use crate::primitive::{Binary, MemoryDesc, Operation};
-use crate::{DataType, MAX_RANK, Result};
+use crate::{MAX_RANK, Result};
 
 const DY: usize = 0;
 const A: usize = 1;
@@ -50,14 +50,13 @@ pub(super) fn dims_for_broadcast(piece: &Nest) -> Option<Vec<usize>> {
 
 pub(super) fn on_onednn(builder: &mut Builder<'_>, nest: Nest, function: Binary) -> Result<()> {
     let binary = |dims: &[usize], b_dims: &[usize]| -> Result<_> {
-        let y = MemoryDesc::row_major(dims, DataType::F32)?;
-        Ok(Operation::binary(function, &y, &MemoryDesc::row_major(b_dims, DataType::F32)?, &y))
+        let y = MemoryDesc::dense_f32(dims)?;
+        Ok(Operation::binary(function, &y, &MemoryDesc::dense_f32(b_dims)?, &y))
     };
     builder.element_boxes(nest).into_iter().try_for_each(|piece| {
         if let Some(b_dims) = dims_for_broadcast(&piece) {
             let operation = binary(&piece.dims, &b_dims)?;
-            return builder
-                .whole(piece.select(&[A, B, 0]), |stage, nest| stage.primitive(&nest, operation));
+            return builder.primitive(piece, operation);
         }
         builder.on_dense(piece, |stage, tile| {
             stage.primitive(&tile.select(&[A, B, 0]), binary(&[tile.volume()], &[tile.volume()])?)

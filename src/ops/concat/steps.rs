@@ -2,11 +2,11 @@
 
 use std::iter::zip;
 
+use crate::Result;
 use crate::kernel::interleave::Interleave;
 use crate::plan::{Builder, Few, Nest, Objection, Place, Rules, Runner, TILE};
 use crate::primitive::{MemoryDesc, Operation};
 use crate::runtime::cpu::InstructionSet;
-use crate::{DataType, Result};
 
 /// oneDNN's concat fails on more parts than this.
 const MAX_ONEDNN_PARTS: usize = 512;
@@ -56,12 +56,10 @@ pub(super) fn lower(
     let runner = builder.choose(&nest, &Rules::of_copy(objection))?;
 
     if runner == Runner::OneDnn && suits_onednn && joins && parts.len() <= MAX_ONEDNN_PARTS {
-        let desc = |len| MemoryDesc::row_major(&[outer, len * inner], DataType::F32);
+        let desc = |len| MemoryDesc::dense_f32(&[outer, len * inner]);
         let sources = parts.iter().map(|part| desc(part.len)).collect::<Result<Vec<_>>>()?;
         let operation = Operation::concat(&sources, &desc(dims[axis])?, 1);
-        let order: Vec<_> = (1..=parts.len()).chain([0]).collect();
-        return builder
-            .whole(boxes[0].select(&order), |stage, nest| stage.primitive(&nest, operation));
+        return builder.primitive(boxes[0].clone(), operation);
     }
     boxes.into_iter().try_for_each(|piece| {
         let [_, len, inner] = piece.around_lane();

@@ -20,7 +20,7 @@ pub(super) const SIGNATURES: &[Signature] = &[
 /// The role of the residual, which is the first post-op.
 pub(super) const RESIDUAL: Role = Role::PostOp(0);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Fusion<'a> {
     pub(super) bias: Held<'a>,
     pub(super) residual: Held<'a>,

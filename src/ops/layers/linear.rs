@@ -28,17 +28,11 @@ use crate::{
 /// assert_eq!(y.as_slice::<f32>()?, [3.5, 0.0]);
 /// # Ok::<(), onednn::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct Linear<'a> {
     fusion: Fusion<'a>,
     context: Option<&'a Context>,
-}
-
-impl Default for Linear<'_> {
-    fn default() -> Self {
-        Self::new()
-    }
 }
 
 impl<'a> Linear<'a> {

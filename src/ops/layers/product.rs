@@ -4,10 +4,10 @@ use super::fusion::{Extras, RESIDUAL};
 use super::reduce::reduce;
 use crate::kernel::layers::matrices::TinyProducts;
 use crate::kernel::layers::panels::PanelProduct;
-use crate::plan::{Descs, Form, Job, MAX_CHUNKS, Shaped, TILE, Tiling, Whole, check_chunks};
+use crate::plan::{Descs, Form, Job, Shaped, TILE, Tiling, Whole, check_chunks};
 use crate::primitive::Role::{Bias, Dst, Src, Weights};
 use crate::primitive::{INT_LIMIT, MAX_SUMMED_TERMS, MemoryDesc, Operation, Reduction};
-use crate::{Backend, DataType, Error, Result};
+use crate::{Backend, DataType, Result};
 
 /// Computes c = a·b. All three have one rank, and the batch dims of a and b broadcast to those of c.
 pub(super) fn multiply(
@@ -122,11 +122,11 @@ fn in_slices(whole: &mut Whole<'_, '_>, [a, b, c]: [&Shaped; 3], extras: Extras)
     if terms <= len {
         return one_primitive(whole, [a, b, c], &extras);
     }
-    if terms.div_ceil(len) > MAX_CHUNKS {
-        let what =
-            format_args!("a product over {terms} terms, which takes over {MAX_CHUNKS} primitives,");
-        return Err(Error::unsupported(what, "take it in parts"));
-    }
+    check_chunks(
+        terms.div_ceil(len),
+        &format!("a product over {terms} terms"),
+        "take it in parts",
+    )?;
     let partial = whole.scratch(&c.dims)?;
     whole.copy(&partial, &extras.residual.unwrap_or(Shaped::zeros(&c.dims)))?;
     let finish = Extras { residual: Some(partial.clone()), is_packed: false, ..extras };

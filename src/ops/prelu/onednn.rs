@@ -51,10 +51,7 @@ pub(super) fn lower(
             "a slope with dims {slope_dims:?}, shared along every other axis,"
         )));
     }
-    let (data, weights) = (
-        MemoryDesc::row_major(&data, DataType::F32)?,
-        MemoryDesc::row_major(&weights, DataType::F32)?,
-    );
+    let (data, weights) = (MemoryDesc::dense_f32(&data)?, MemoryDesc::dense_f32(&weights)?);
     let operation = if is_backward {
         Operation::prelu_backward(&data, &weights, &data, &data, &weights)
     } else {

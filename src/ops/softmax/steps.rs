@@ -12,7 +12,7 @@ use crate::kernel::softmax::{
     Chunking, Combine, Function, Kept, Lanes, STATISTICS_SIZE, VectorSoftmax,
 };
 use crate::plan::{Builder, Nest, Outputs, Place, Stage, TILE};
-use crate::primitive::{self, Binary, MemoryDesc, Operation};
+use crate::primitive::{Binary, MemoryDesc, Operation, SoftmaxAlgorithm};
 use crate::{DataType, Result};
 
 /// The most bytes that whole lanes may buffer. Beyond that, reading a lane twice costs less than keeping it.
@@ -41,45 +41,30 @@ pub(super) struct SoftmaxSteps {
 
 impl SoftmaxSteps {
     pub(super) fn on_onednn(self, builder: &mut Builder<'_>, piece: Nest) -> Result<()> {
-        let has_temperature = self.function.has_temperature;
-        let algorithm = if self.function.is_log {
-            primitive::SoftmaxAlgorithm::Log
-        } else {
-            primitive::SoftmaxAlgorithm::Accurate
-        };
+        let Function { is_log, is_backward, has_temperature, .. } = self.function;
+        let algorithm = if is_log { SoftmaxAlgorithm::Log } else { SoftmaxAlgorithm::Accurate };
         builder.on_dense(piece, |stage, tile| {
             let dims = tile.around_lane();
-            let desc = MemoryDesc::row_major(
-                if dims[2] == 1 { &dims[..2] } else { &dims },
-                DataType::F32,
-            )?;
+            let desc = &MemoryDesc::dense_f32(if dims[2] == 1 { &dims[..2] } else { &dims })?;
             let scale_into_output = |stage: &mut Stage<'_>, source: usize| {
-                let (flat, one) = (
-                    MemoryDesc::row_major(&[tile.volume()], DataType::F32)?,
-                    MemoryDesc::row_major(&[1], DataType::F32)?,
-                );
-                let scale = Place::scalar(SCALE, DataType::F32, 0);
-                let places = [tile.places[source].clone(), scale, tile.places[0].clone()];
-                stage.primitive(
-                    &tile.over(places),
-                    Operation::binary(Binary::Mul, &flat, &one, &flat),
-                )
+                let flat = &MemoryDesc::dense_f32(&[tile.volume()])?;
+                let scaling =
+                    Operation::binary(Binary::Mul, flat, &MemoryDesc::dense_f32(&[1])?, flat);
+                let mut arguments = tile.select(&[source, 0]);
+                arguments.places.insert(1, Place::scalar(SCALE, DataType::F32, 0));
+                stage.primitive(&arguments, scaling)
             };
-            if self.function.is_backward {
-                stage.primitive(
-                    &tile.select(&[1, 2, 0]),
-                    Operation::softmax_backward(algorithm, &desc, &desc, &desc, 1),
-                )?;
+            if is_backward {
+                let gradient = Operation::softmax_backward(algorithm, desc, desc, desc, 1);
+                stage.primitive(&tile.select(&[1, 2, 0]), gradient)?;
                 return if has_temperature { scale_into_output(stage, 0) } else { Ok(()) };
             }
             if has_temperature {
                 scale_into_output(stage, 1)?;
             }
             let source = if has_temperature { 0 } else { 1 };
-            stage.primitive(
-                &tile.select(&[source, 0]),
-                Operation::softmax_forward(algorithm, &desc, &desc, 1),
-            )
+            let softmax = Operation::softmax_forward(algorithm, desc, desc, 1);
+            stage.primitive(&tile.select(&[source, 0]), softmax)
         })
     }
 

@@ -11,6 +11,7 @@ use crate::plan::draft::{Draft, MIN_TILE};
 use crate::plan::place::{Base, Few, Place};
 use crate::plan::program::Program;
 use crate::plan::rules::{self, Reach, Rules, Runner};
+use crate::primitive::Operation;
 use crate::runtime::cpu;
 use crate::tensor::{Request, Spec};
 use crate::{DataType, Error, Output, Result, TensorRef};
@@ -171,6 +172,12 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
+    /// Adds a phase of one primitive, which takes the other places in order, and then the first as its output.
+    pub(crate) fn primitive(&mut self, mut nest: Nest, operation: Operation) -> Result<()> {
+        nest.places.rotate_left(1);
+        self.whole(nest, |stage, nest| stage.primitive(&nest, operation))
+    }
+
     /// Adds a phase in which one thread runs one kernel.
     pub(crate) fn serial(&mut self, nest: Nest, kernel: impl Kernel + 'static) -> Result<()> {
         self.whole(nest, |stage, nest| {
@@ -239,9 +246,7 @@ impl<'a> Builder<'a> {
     /// Reserves shared scratch that stages a whole tensor, and counts it as a copy in the report.
     pub(crate) fn staging_for(&mut self, place: &Place, dims: &[usize]) -> Result<Place> {
         let staging = self.shared(DataType::F32, dims)?;
-        self.draft.report.staged_size =
-            self.draft.report.staged_size.saturating_add(staging.limit - staging.offset);
-        self.draft.report.reorders |= !place.is_dense(dims);
+        self.draft.report.count_copy(staging.limit - staging.offset, !place.is_dense(dims));
         Ok(staging)
     }
 

@@ -62,11 +62,9 @@ impl Stage<'_> {
         data_type: DataType,
         dims: &[usize],
     ) -> Place {
-        let report = &mut self.draft.report;
         let size =
             (self.tiles.count * dims.iter().product::<usize>()).saturating_mul(data_type.size());
-        report.staged_size = report.staged_size.saturating_add(size);
-        report.reorders |= place.blocking.is_some();
+        self.draft.report.count_copy(size, place.blocking.is_some());
         self.local(data_type, dims)
     }
 

@@ -81,30 +81,27 @@ impl<'d> Job<'d> {
 
     /// Adds an input, unless `shaped` is `None`.
     pub(crate) fn read<'s>(
-        self,
+        mut self,
         role: Role,
         shaped: impl Into<Option<&'s Shaped>>,
         form: Form,
         cut: Option<usize>,
     ) -> Self {
         let input = |shaped| JobTensor { role, shaped, form, is_output: false, cut };
-        self.with(shaped.into().cloned().map(input))
+        self.tensors.extend(shaped.into().cloned().map(input));
+        self
     }
 
     /// Adds an output, unless `shaped` is `None`.
     pub(crate) fn write<'s>(
-        self,
+        mut self,
         role: Role,
         shaped: impl Into<Option<&'s Shaped>>,
         form: Form,
         cut: Option<usize>,
     ) -> Self {
         let output = |shaped| JobTensor { role, shaped, form, is_output: true, cut };
-        self.with(shaped.into().cloned().map(output))
-    }
-
-    fn with(mut self, tensor: Option<JobTensor>) -> Self {
-        self.tensors.extend(tensor);
+        self.tensors.extend(shaped.into().cloned().map(output));
         self
     }
 

@@ -14,7 +14,7 @@ mod tile;
 mod tiling;
 
 pub(crate) use job::{Descs, Form, Job};
-pub(crate) use run::{MAX_CHUNKS, check_chunks};
+pub(crate) use run::check_chunks;
 pub(crate) use shaped::Shaped;
 pub(crate) use steps::Whole;
 pub(crate) use tile::Tile;

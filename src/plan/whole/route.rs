@@ -97,7 +97,7 @@ impl Whole<'_, '_> {
     }
 
     fn reorder_buffer(&mut self, desc: &MemoryDesc) -> Result<Place> {
-        self.builder.draft.report.count_reorder(desc.size());
+        self.builder.draft.report.count_copy(desc.size(), true);
         Ok(self.typed_scratch(DataType::U8, &[desc.size()])?.place)
     }
 }

@@ -12,7 +12,7 @@ use crate::primitive::{INT_LIMIT, MAX_SUMMED_TERMS, MemoryDesc, Role};
 use crate::{Error, Result};
 
 /// Chunks are limited because each has phases of its own in the program.
-pub(crate) const MAX_CHUNKS: usize = 4096;
+const MAX_CHUNKS: usize = 4096;
 
 /// A chunk copies about this many elements, which stay in the cache and fit the scratch that a thread keeps.
 const COPIED_PER_CHUNK: usize = 1 << 20;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::iter::zip;
 
-use crate::plan::place::{Base, Few, Place};
+use crate::plan::place::{Base, Few, Place, dense_strides};
 use crate::primitive::MemoryDesc;
 use crate::{DataType, Layout, Result};
 
@@ -175,21 +175,16 @@ impl Shaped {
         if self.dims[..] == *dims {
             return Some(self.clone());
         }
-        if self.is_row_major() {
+        let strides = if self.is_row_major() {
             // A view on the way to a result may have more axes than a `Layout`.
-            let strides = Place::dense(Base::Zero, 0, self.data_type(), dims).strides;
-            return Some(Self {
-                place: Place { strides, ..self.place.clone() },
-                dims: dims.into(),
-                ..*self
-            });
-        }
-        let layout = Layout::strided(&self.dims, &self.place.strides).ok();
-        let layout = layout.filter(|_| self.place.blocking.is_none())?.reshape(dims).ok()?;
-        let strides =
-            zip(dims, layout.strides()).map(|(&dim, &stride)| if dim > 1 { stride } else { 0 });
-        let place = Place { strides: strides.collect(), ..self.place.clone() };
-        Some(Self { place, dims: Few::from_slice(dims), ..*self })
+            dense_strides(dims)
+        } else {
+            let layout = Layout::strided(&self.dims, &self.place.strides).ok();
+            let layout = layout.filter(|_| self.place.blocking.is_none())?.reshape(dims).ok()?;
+            let stride = |(&dim, &stride)| if dim > 1 { stride } else { 0 };
+            zip(dims, layout.strides()).map(stride).collect()
+        };
+        Some(Self { place: Place { strides, ..self.place.clone() }, dims: dims.into(), ..*self })
     }
 
     /// The axes in memory order, from the outermost.

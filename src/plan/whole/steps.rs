@@ -96,11 +96,9 @@ impl<'b, 'a> Whole<'b, 'a> {
 
     /// Counts a staging buffer in the report, as a copy of the original.
     pub(super) fn count_copy(&mut self, original: &Shaped, staging: &Shaped) {
-        let report = &mut self.builder.draft.report;
-        let size = staging.len().saturating_mul(staging.place.data_type.size());
-        report.staged_size = report.staged_size.saturating_add(size);
-        report.reorders |= original.place.blocking.is_some()
-            || !original.permuted(&staging.order()).is_row_major();
+        let size = staging.len().saturating_mul(staging.data_type().size());
+        let keeps_format = original.permuted(&staging.order()).is_row_major();
+        self.builder.draft.report.count_copy(size, !keeps_format);
     }
 
     /// Views an input under other dims, and copies it first if its layout has no such view.

@@ -156,8 +156,9 @@ impl MemoryDesc {
         Ok(Self(Arc::new(Description { dims, data_type, layout, opaque_size, raw })))
     }
 
-    pub(crate) fn row_major(dims: &[usize], data_type: DataType) -> Result<Self> {
-        Self::plain(MemoryLayout::row_major(dims)?, data_type)
+    /// A row-major tensor of f32.
+    pub(crate) fn dense_f32(dims: &[usize]) -> Result<Self> {
+        Self::plain(MemoryLayout::row_major(dims)?, DataType::F32)
     }
 
     /// This tensor without gaps, in the order and blocks of `model`, or else row-major.

@@ -131,10 +131,7 @@ impl FormatTag {
     }
 
     pub(crate) fn to_raw(self) -> dnnl_format_tag_t {
-        match onednn_tags().get(self.as_str()) {
-            Some(&tag) => tag,
-            None => dnnl_format_tag_t::dnnl_format_tag_undef,
-        }
+        *onednn_tags().get(self.as_str()).unwrap_or(&dnnl_format_tag_t::dnnl_format_tag_undef)
     }
 }
 

@@ -6,7 +6,7 @@ use std::iter::zip;
 use onednn_sys::{self as sys, dnnl_alg_kind_t, dnnl_status_t};
 
 use super::Role::{Dst, Src};
-use super::family::{INT_LIMIT, OVERFLOWS_INT, is_reference};
+use super::family::{INT_LIMIT, OVERFLOWS_INT};
 use super::{Binary, Contract, Creation, Family, Kind, Operand, Operation, PostOp, Precautions};
 use crate::primitive::memory::{MemoryDesc, MemoryLayout};
 use crate::runtime::cpu::IS_ARM;
@@ -82,35 +82,35 @@ impl Family for BinaryFamily {
 
     unsafe fn create(&self, operation: &Operation, creation: Creation) -> dnnl_status_t {
         let Creation { desc, engine, attr, .. } = creation;
-        let [x, y, dst] = [Src(0), Src(1), Dst].map(|role| operation.operand(role).raw());
+        let [x, y, condition, dst] = operation.raw([Src(0), Src(1), Src(2), Dst]);
+        let select = dnnl_alg_kind_t::dnnl_binary_select;
         // SAFETY: the caller vouches for the objects.
         unsafe {
-            if let Self::Function(function) = self {
-                let function = function.to_raw();
-                return sys::dnnl_rs_binary_primitive_desc_create(
-                    desc, engine, function, x, y, dst, attr,
-                );
+            match self {
+                Self::Function(function) => {
+                    let function = function.to_raw();
+                    sys::dnnl_rs_binary_primitive_desc_create(
+                        desc, engine, function, x, y, dst, attr,
+                    )
+                }
+                Self::Select => sys::dnnl_rs_binary_primitive_desc_create_v2(
+                    desc, engine, select, x, y, condition, dst, attr,
+                ),
             }
-            let (select, condition) =
-                (dnnl_alg_kind_t::dnnl_binary_select, operation.operand(Src(2)).raw());
-            sys::dnnl_rs_binary_primitive_desc_create_v2(
-                desc, engine, select, x, y, condition, dst, attr,
-            )
         }
     }
 
-    fn trusts(&self, operation: &Operation, implementation: &str) -> bool {
+    fn trusts(&self, operation: &Operation, _: &str) -> bool {
         let [x, y, dst] = [Src(0), Src(1), Dst].map(|role| operation.operand(role).layout());
         let reads_blocks = operation.has_types(DataType::is_float) && dst.shares_convention(dst);
-        let is_right = (dst.blocks.is_empty() || reads_blocks)
+        (dst.blocks.is_empty() || reads_blocks)
             && (!IS_ARM || post_ops_suit_arm(&operation.attributes.post_ops, dst))
             && x == dst
             && (y.len == 1 || y == dst || dst.shares_convention(y))
             && operation
                 .attributes
                 .operands()
-                .all(|operand| is_post_op_operand_of(dst, operand.layout()));
-        is_right || is_reference(implementation)
+                .all(|operand| is_post_op_operand_of(dst, operand.layout()))
     }
 
     fn precautions(&self, _: &Operation, _: &str) -> Precautions {

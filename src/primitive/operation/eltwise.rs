@@ -5,7 +5,6 @@ use std::ptr;
 
 use onednn_sys::{self as sys, dnnl_prop_kind_t, dnnl_status_t};
 
-use super::family::is_reference;
 use super::{
     Contract, Creation, Eltwise, Family, Kind, Operand, Operation, Padding, PostOp, Precautions,
     Role,
@@ -114,29 +113,28 @@ impl Family for EltwiseFamily {
     unsafe fn create(&self, operation: &Operation, creation: Creation) -> dnnl_status_t {
         let Creation { desc, engine, attr, .. } = creation;
         let (function, alpha, beta) = self.function.to_raw();
-        let raw = |role| operation.operand(role).raw();
+        let [x, y, dx, dy] = operation.raw([Role::Src(0), Role::Dst, Role::DiffSrc, Role::DiffDst]);
+        let (pass, hint) = (dnnl_prop_kind_t::dnnl_forward_inference, ptr::null());
+        let (function, data) = match (self.gradient_from, self.function.to_raw_from_dst()) {
+            (Some(Role::Dst), Some(from_dst)) => (from_dst, y),
+            _ => (function, x),
+        };
         // SAFETY: the caller vouches for the objects. With no workspace, no hint is needed.
         unsafe {
-            let Some(data) = self.gradient_from else {
-                let (x, y, pass) =
-                    (raw(Role::Src(0)), raw(Role::Dst), dnnl_prop_kind_t::dnnl_forward_inference);
-                return sys::dnnl_rs_eltwise_forward_primitive_desc_create(
+            match self.gradient_from {
+                None => sys::dnnl_rs_eltwise_forward_primitive_desc_create(
                     desc, engine, pass, function, x, y, alpha, beta, attr,
-                );
-            };
-            let function =
-                self.function.to_raw_from_dst().filter(|_| data == Role::Dst).unwrap_or(function);
-            let ([dx, dy, data], hint) =
-                ([Role::DiffSrc, Role::DiffDst, data].map(raw), ptr::null());
-            sys::dnnl_rs_eltwise_backward_primitive_desc_create(
-                desc, engine, function, dx, dy, data, alpha, beta, hint, attr,
-            )
+                ),
+                Some(_) => sys::dnnl_rs_eltwise_backward_primitive_desc_create(
+                    desc, engine, function, dx, dy, data, alpha, beta, hint, attr,
+                ),
+            }
         }
     }
 
     fn trusts(&self, operation: &Operation, implementation: &str) -> bool {
         let data_type = operation.operands[0].desc.data_type();
-        let is_right = match (self.gradient_from, data_type) {
+        match (self.gradient_from, data_type) {
             // The kernel for SVE asks whether exp(x) is above 1, which it is not for a tiny x.
             (Some(Role::Src(_)), _) => !IS_ARM || !matches!(self.function, Eltwise::Elu { .. }),
             (Some(_), _) => true,
@@ -144,8 +142,7 @@ impl Family for EltwiseFamily {
                 suits_arm(self.function, data_type, implementation)
             }
             (None, _) => data_type.is_float() || saturates(self.function, data_type),
-        };
-        is_right || is_reference(implementation)
+        }
     }
 
     fn precautions(&self, _: &Operation, _: &str) -> Precautions {

@@ -36,7 +36,8 @@ pub(crate) trait Family {
     /// Both checks have passed, the contract says that there is work, and the objects are alive.
     unsafe fn create(&self, operation: &Operation, creation: Creation) -> dnnl_status_t;
 
-    /// Whether the implementation with this name is right. If not, oneDNN's next one is tried.
+    /// Whether the implementation with this name, which is not the reference code, is right. If not,
+    /// oneDNN's next one is tried.
     fn trusts(&self, operation: &Operation, implementation: &str) -> bool;
 
     fn precautions(&self, operation: &Operation, implementation: &str) -> Precautions;
@@ -196,18 +197,16 @@ impl Operation {
     }
 
     /// For an operation with work to do, and no open layout.
+    ///
+    /// Generated kernels guess a layout from a few strides, and accept some that they then misread. So
+    /// families list what those get right, and leave the rest to the reference code.
     pub(crate) fn trusts(&self, implementation: &str) -> bool {
         use Binary::{Eq, Ge, Gt, Le, Lt, Ne};
         // A comparison overwrites a register in which a kernel keeps its tail mask or its zero.
         let compares =
             |post_op: &_| matches!(post_op, PostOp::Binary(Eq | Ne | Lt | Le | Gt | Ge, _));
-        (is_reference(implementation) || !self.attributes.post_ops.iter().any(compares))
-            && self.family().trusts(self, implementation)
+        let has_comparison = self.attributes.post_ops.iter().any(compares);
+        implementation.starts_with("ref")
+            || (!has_comparison && self.family().trusts(self, implementation))
     }
-}
-
-/// Generated kernels guess a layout from a few strides, and accept some that they then misread. So
-/// families list what those get right, and leave the rest to the reference code.
-pub(super) fn is_reference(implementation: &str) -> bool {
-    implementation.starts_with("ref")
 }

@@ -13,6 +13,8 @@ mod prelu;
 mod role;
 mod softmax;
 
+use std::ptr;
+
 pub use algorithm::{Binary, Eltwise, SoftmaxAlgorithm};
 pub use attributes::{Attributes, PostOp};
 pub(crate) use copy::CopyFault;
@@ -24,6 +26,7 @@ pub(crate) use family::{INT_LIMIT, MAX_SUMMED_TERMS};
 pub use layers::{Normalization, PoolingAlgorithm, Reduction, Window};
 #[cfg(feature = "layers")]
 pub(crate) use layers::{PerAxis, WindowAxis};
+use onednn_sys::dnnl_memory_desc;
 pub(super) use operand::Operand;
 pub use role::Role;
 
@@ -88,9 +91,18 @@ impl Operation {
         }
     }
 
+    fn optional(&self, role: Role) -> Option<&Operand> {
+        self.operands.iter().find(|operand| operand.role == role)
+    }
+
     /// The operand with a role that the constructor gave.
     pub(super) fn operand(&self, role: Role) -> &Operand {
-        self.operands.iter().find(|operand| operand.role == role).expect("the operation has it")
+        self.optional(role).expect("the operation has it")
+    }
+
+    /// oneDNN's descriptor for each role, or null where there is no such operand.
+    fn raw<const N: usize>(&self, roles: [Role; N]) -> [*const dnnl_memory_desc; N] {
+        roles.map(|role| self.optional(role).map_or(ptr::null(), |operand| operand.desc.as_ptr()))
     }
 
     fn inputs(&self) -> impl Iterator<Item = &Operand> + Clone {

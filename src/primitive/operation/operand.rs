@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use onednn_sys::{self as sys, dnnl_memory_desc};
+use onednn_sys as sys;
 
 use super::Role;
 use crate::primitive::memory::{MemoryDesc, MemoryLayout};
@@ -62,10 +62,6 @@ impl Operand {
         self.desc.dims()
     }
 
-    pub(super) fn raw(&self) -> *const dnnl_memory_desc {
-        self.desc.as_ptr()
-    }
-
     /// Its layout, unless that is still open or holds no element.
     pub(super) fn placed(&self) -> Option<&MemoryLayout> {
         self.desc.layout().filter(|layout| !layout.is_empty())
@@ -74,6 +70,31 @@ impl Operand {
     /// Its layout, once all are chosen.
     pub(super) fn layout(&self) -> &MemoryLayout {
         self.desc.layout().expect("no layout is open any more")
+    }
+
+    pub(super) fn expect_rank(&self, low: usize, high: usize) -> Result<()> {
+        match self.dims().len() {
+            rank if rank > high => Err(Error::Rank { rank, limit: high }),
+            rank if rank < low => Err(Error::invalid(
+                self.role,
+                format_args!("rank {low} or more"),
+                format_args!("the dims {:?}", self.dims()),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn is_row_major(&self) -> bool {
+        MemoryLayout::row_major(self.dims()).is_ok_and(|rows| Some(&rows) == self.desc.layout())
+    }
+
+    /// If its layout is open, the same tensor in the order and blocks of `model`, or else row-major.
+    pub(super) fn following(
+        &self,
+        model: Option<&MemoryLayout>,
+    ) -> Result<Option<(Role, MemoryDesc)>> {
+        let lay_out = || Ok((self.role, self.desc.laid_out_like(model)?));
+        self.desc.layout().is_none().then(lay_out).transpose()
     }
 
     pub(super) fn expect_dims(&self, dims: &[usize]) -> Result<()> {

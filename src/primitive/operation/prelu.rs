@@ -6,7 +6,7 @@ use std::ptr;
 use onednn_sys::{self as sys, dnnl_prop_kind_t, dnnl_status_t};
 
 use super::Role::{DiffDst, DiffSrc, DiffWeights, Dst, Src, Weights};
-use super::family::{HAS_GAPS, INT_LIMIT, MAX_SUMMED_TERMS, OVERFLOWS_INT, is_reference};
+use super::family::{HAS_GAPS, INT_LIMIT, MAX_SUMMED_TERMS, OVERFLOWS_INT};
 use super::{Contract, Creation, Family, Kind, Operand, Operation, Precautions};
 use crate::primitive::memory::MemoryDesc;
 use crate::{Error, Result};
@@ -56,11 +56,9 @@ impl Family for PreluFamily {
     }
 
     fn validate(&self, operation: &Operation) -> Result<Contract> {
-        let dims = operation.operand(Src(0)).dims();
-        if dims.len() > MAX_RANK {
-            return Err(Error::Rank { rank: dims.len(), limit: MAX_RANK });
-        }
-        operation.operand(Weights).expect_broadcast_to(dims)?;
+        let [src, weights] = [Src(0), Weights].map(|role| operation.operand(role));
+        src.expect_rank(1, MAX_RANK)?;
+        weights.expect_broadcast_to(src.dims())?;
         each_like_its_model(operation, Operand::expect_dims_and_type_of)?;
         // With an empty source, the gradient of the weights is sums of nothing.
         Ok(Contract::strictest(operation))
@@ -91,31 +89,28 @@ impl Family for PreluFamily {
 
     unsafe fn create(&self, operation: &Operation, creation: Creation) -> dnnl_status_t {
         let Creation { desc, engine, attr, .. } = creation;
-        let raw = |role| operation.operand(role).raw();
-        let (x, slopes) = (raw(Src(0)), raw(Weights));
+        let [x, slopes, y, dx, d_slopes, dy] =
+            operation.raw([Src(0), Weights, Dst, DiffSrc, DiffWeights, DiffDst]);
+        let (pass, hint) = (dnnl_prop_kind_t::dnnl_forward_inference, ptr::null());
         // SAFETY: the caller vouches for the objects. With no workspace, no hint is needed.
         unsafe {
             if self.is_backward {
-                let ([dx, d_slopes, dy], hint) =
-                    ([DiffSrc, DiffWeights, DiffDst].map(raw), ptr::null());
                 return sys::dnnl_rs_prelu_backward_primitive_desc_create(
                     desc, engine, x, slopes, dx, d_slopes, dy, hint, attr,
                 );
             }
-            let (y, pass) = (raw(Dst), dnnl_prop_kind_t::dnnl_forward_inference);
             sys::dnnl_rs_prelu_forward_primitive_desc_create(desc, engine, pass, x, slopes, y, attr)
         }
     }
 
-    fn trusts(&self, operation: &Operation, implementation: &str) -> bool {
+    fn trusts(&self, operation: &Operation, _: &str) -> bool {
         let [src, weights] = [Src(0), Weights].map(|role| operation.operand(role));
         let (x, slopes) = (src.layout(), weights.layout());
         let reads_weights =
             if x == slopes { !x.has_padding() } else { x.shares_convention(slopes) };
         // Only the reference code sums a slope's gradient in groups.
         let drifts = self.is_backward && x.len / slopes.len > MAX_SUMMED_TERMS;
-        is_reference(implementation)
-            || (reads_weights && !drifts && src.desc.data_type() == weights.desc.data_type())
+        reads_weights && !drifts && src.desc.data_type() == weights.desc.data_type()
     }
 
     fn precautions(&self, _: &Operation, _: &str) -> Precautions {

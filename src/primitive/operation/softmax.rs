@@ -6,7 +6,7 @@ use std::ptr;
 
 use onednn_sys::{self as sys, dnnl_prop_kind_t, dnnl_status_t};
 
-use super::family::{HAS_GAPS, INT_LIMIT, MAX_SUMMED_TERMS, OVERFLOWS_INT, is_reference};
+use super::family::{HAS_GAPS, INT_LIMIT, MAX_SUMMED_TERMS, OVERFLOWS_INT};
 use super::{
     Contract, Creation, Family, Kind, Operand, Operation, Precautions, Role, SoftmaxAlgorithm,
 };
@@ -98,26 +98,23 @@ impl Family for SoftmaxFamily {
     unsafe fn create(&self, operation: &Operation, creation: Creation) -> dnnl_status_t {
         let Creation { desc, engine, attr, .. } = creation;
         let (algorithm, axis) = (self.algorithm.to_raw(), self.axis as c_int);
-        let raw = |role| operation.operand(role).raw();
+        let [x, y, dx, dy] = operation.raw([Role::Src(0), Role::Dst, Role::DiffSrc, Role::DiffDst]);
+        let (pass, hint) = (dnnl_prop_kind_t::dnnl_forward_inference, ptr::null());
         // SAFETY: the caller vouches for the objects, and `validate` has bounded the axis. Softmax
         // keeps no workspace, so it needs no hint, and training would run the same code.
         unsafe {
             if self.is_backward {
-                let ([dx, dy, y], hint) =
-                    ([Role::DiffSrc, Role::DiffDst, Role::Dst].map(raw), ptr::null());
                 return sys::dnnl_rs_softmax_backward_primitive_desc_create(
                     desc, engine, algorithm, dx, dy, y, axis, hint, attr,
                 );
             }
-            let (x, y, pass) =
-                (raw(Role::Src(0)), raw(Role::Dst), dnnl_prop_kind_t::dnnl_forward_inference);
             sys::dnnl_rs_softmax_forward_primitive_desc_create(
                 desc, engine, pass, algorithm, x, y, axis, attr,
             )
         }
     }
 
-    fn trusts(&self, operation: &Operation, implementation: &str) -> bool {
+    fn trusts(&self, operation: &Operation, _: &str) -> bool {
         let output = operation.first_output().layout();
         let has_rows = output.blocks.is_empty() && output.strides[self.axis] == 1;
         let is_read = |operand: Operand| {
@@ -129,11 +126,7 @@ impl Family for SoftmaxFamily {
         let reads_axis = output.periods(self.axis).count() <= 1;
         // The kernel for SVE ends u8 at 127.
         let writes_type = !IS_ARM || operation.first_output().desc.data_type() != DataType::U8;
-        is_reference(implementation)
-            || (reads_types
-                && reads_axis
-                && writes_type
-                && operation.attributes.operands().all(is_read))
+        reads_types && reads_axis && writes_type && operation.attributes.operands().all(is_read)
     }
 
     fn precautions(&self, _: &Operation, _: &str) -> Precautions {
@@ -143,15 +136,14 @@ impl Family for SoftmaxFamily {
 
 /// Along a last axis, the reference softmax finds a post-op's element as if all were row-major.
 fn misread_post_ops(operation: &Operation, axis: usize) -> Result<()> {
-    let src = &operation.operand(Role::Src(0)).desc;
+    let src = operation.operand(Role::Src(0));
     let is_last = src.dims()[axis + 1..].iter().all(|&dim| dim == 1);
-    let is_row_major = src.layout() == Some(&MemoryLayout::row_major(src.dims())?);
     let is_scalar = |operand: Operand| operand.dims().iter().all(|&dim| dim == 1);
-    if !is_last || is_row_major || operation.attributes.operands().all(is_scalar) {
+    if !is_last || src.is_row_major() || operation.attributes.operands().all(is_scalar) {
         return Ok(());
     }
     Err(Error::unsupported(
-        format_args!("a binary post-op on softmax along the last axis of {src:?}"),
+        format_args!("a binary post-op on softmax along the last axis of {:?}", src.desc),
         "use a row-major layout, a scalar operand, or a binary primitive of its own",
     ))
 }

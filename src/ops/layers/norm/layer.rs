@@ -1,10 +1,10 @@
 //! Normalisation over the last axes, around their mean.
 
-use super::{HELD, NormKind, NormSettings};
+use super::{HELD, Norm, NormKind, NormSettings};
 use crate::ops::Names::These;
 use crate::ops::arguments::one;
-use crate::ops::{Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
-use crate::tensor::{Held, Spec};
+use crate::ops::{Definition, Operator, Pass, Signature, apply, impl_operator};
+use crate::tensor::Held;
 use crate::{Context, Input, InputMut, Output, Result, Setting, Tensor, TensorRef};
 
 pub(super) const SIGNATURES: &[Signature] = &[
@@ -110,17 +110,9 @@ impl<'a> LayerNorm<'a> {
     }
 }
 
-impl Definition for LayerNorm<'_> {
-    fn key(&self, _: &[TensorRef<'_>]) -> OperatorKey {
-        self.settings.key()
-    }
-
-    fn held(&self, pass: Pass) -> impl AsRef<[&Held<'_>]> {
-        self.settings.held(pass)
-    }
-
-    fn other_results(&self, signature: &Signature, inputs: &[TensorRef<'_>]) -> Result<Vec<Spec>> {
-        self.settings.results(signature, &inputs[0])
+impl Norm for LayerNorm<'_> {
+    fn settings(&self) -> &NormSettings<'_> {
+        &self.settings
     }
 }
 

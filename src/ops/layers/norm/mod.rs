@@ -15,7 +15,7 @@ pub use rms::RmsNorm;
 use self::tensors::{Grouping, NormTensors};
 use super::{LayerKey, checked_gradient, checked_if_any};
 use crate::ops::named::NamedTensors;
-use crate::ops::{OperatorKey, Pass, Signature};
+use crate::ops::{Definition, Operator, OperatorKey, Pass, Signature};
 use crate::plan::Whole;
 use crate::tensor::{Held, Spec};
 use crate::{DataType, Error, Result, TensorRef};
@@ -67,29 +67,36 @@ struct NormSettings<'a> {
     shift: Held<'a>,
 }
 
-impl<'a> NormSettings<'a> {
+impl NormSettings<'_> {
     const fn new(kind: NormKind, epsilon: f64) -> Self {
         Self { kind, epsilon, scale: Held::Unset, shift: Held::Unset }
     }
+}
 
-    fn key(&self) -> OperatorKey {
-        let key = NormKey { kind: self.kind, epsilon_bits: self.epsilon.to_bits() };
-        OperatorKey::Layer(LayerKey::Norm(key))
+/// The three norms are one operator with different settings.
+trait Norm: Operator {
+    fn settings(&self) -> &NormSettings<'_>;
+}
+
+impl<N: Norm> Definition for N {
+    fn key(&self, _: &[TensorRef<'_>]) -> OperatorKey {
+        let NormSettings { kind, epsilon, .. } = *self.settings();
+        OperatorKey::Layer(LayerKey::Norm(NormKey { kind, epsilon_bits: epsilon.to_bits() }))
     }
 
-    /// The tensors that a pass reads. No gradient depends on the shift.
-    fn held(&self, pass: Pass) -> [&Held<'a>; 2] {
-        [&self.scale, if pass.is_backward() { &Held::Unset } else { &self.shift }]
+    /// No gradient depends on the shift.
+    fn held(&self, pass: Pass) -> impl AsRef<[&Held<'_>]> {
+        let NormSettings { scale, shift, .. } = self.settings();
+        [scale, if pass.is_backward() { &Held::Unset } else { shift }]
     }
 
     /// The first output is like x. It is followed by the statistics, which are f32, or by the
     /// gradients of the parameters, in the type of the scale.
-    fn results(&self, signature: &Signature, x: &TensorRef<'_>) -> Result<Vec<Spec>> {
-        let dims = self.kind.small_dims(x.dims())?;
+    fn other_results(&self, signature: &Signature, inputs: &[TensorRef<'_>]) -> Result<Vec<Spec>> {
+        let (NormSettings { kind, scale, .. }, x) = (self.settings(), &inputs[0]);
+        let dims = kind.small_dims(x.dims())?;
         let small = match signature.pass {
-            Pass::Backward => {
-                Spec::plain(dims.parameter, self.scale.view()?.unwrap_or(x).data_type())?
-            }
+            Pass::Backward => Spec::plain(dims.parameter, scale.view()?.unwrap_or(x).data_type())?,
             _ => Spec::plain(dims.statistic, DataType::F32)?,
         };
         let mut results = vec![x.spec().compact()?];

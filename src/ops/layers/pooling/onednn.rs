@@ -50,25 +50,13 @@ impl PoolingTensors {
         let Self { algorithm, x, y, indices, .. } = self;
         let (kernel, window) =
             (Vec::from_iter(self.axes.iter().map(|axis| axis.kernel)), Window::of(&self.axes));
-        let describe = |descs: &Descs| match indices {
-            _ if self.is_backward => Operation::pooling_backward(
-                *algorithm,
-                &descs[DiffDst],
-                &descs[DiffSrc],
-                &kernel,
-                window,
-            ),
-            Some(_) => Operation::pooling_forward_training(
-                *algorithm,
-                &descs[Src(0)],
-                &descs[Dst],
-                &kernel,
-                window,
-            ),
-            None => {
-                Operation::pooling_forward(*algorithm, &descs[Src(0)], &descs[Dst], &kernel, window)
-            }
+        let (from, to) = if self.is_backward { (DiffDst, DiffSrc) } else { (Src(0), Dst) };
+        let pass = match indices {
+            _ if self.is_backward => Operation::pooling_backward,
+            Some(_) => Operation::pooling_forward_training,
+            None => Operation::pooling_forward,
         };
+        let describe = |descs: &Descs| pass(*algorithm, &descs[from], &descs[to], &kernel, window);
         // oneDNN would round a gradient after each window that adds to it.
         let adds = self.is_backward && WindowAxis::overlap(&self.axes) > 1;
         let form = if adds { Form::PreciseChannelsLast } else { Form::ChannelsLast };

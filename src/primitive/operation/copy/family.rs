@@ -7,7 +7,7 @@ use std::iter::zip;
 use onednn_sys::{self as sys, dnnl_status_t};
 
 use super::exact::ExactCopy;
-use super::faults::Transfer;
+use super::faults::{CopyFault, Transfer};
 use crate::primitive::memory::{MemoryDesc, MemoryLayout};
 use crate::primitive::operation::Role::{self, Dst, Src};
 use crate::primitive::operation::algorithm::Bits;
@@ -107,16 +107,11 @@ impl CopyFamily {
         let is_joined_aside = self.axis().is_some() && !to.blocks.is_empty();
         let aside = is_joined_aside.then(|| MemoryLayout::row_major(dst.dims())).transpose()?;
         let check = |role: Role, from, from_type, to, computes| {
-            Transfer { from, to, types: [from_type, to_type], computes }.fault().map_or(
-                Ok(()),
-                |fault| {
-                    let (how, instead) = fault.describe();
-                    Err(Error::unsupported(
-                        format_args!("copying {role} ({from}) to {to} {how}"),
-                        instead,
-                    ))
-                },
-            )
+            let transfer = Transfer { from, to, types: [from_type, to_type], computes };
+            let Some((how, instead)) = transfer.fault().map(CopyFault::describe) else {
+                return Ok(());
+            };
+            Err(Error::unsupported(format_args!("copying {role} ({from}) to {to} {how}"), instead))
         };
         let adds = |post_op: &PostOp| !matches!(post_op, PostOp::Sum { scale: 0.0 });
         let all_compute = self.is_sum() || attributes.post_ops.iter().any(adds);
@@ -164,15 +159,8 @@ impl Family for CopyFamily {
             _ => operation.operands.iter().try_for_each(|operand| operand.expect_dims(dims)),
         }?;
         // A copy can crash while it is created, so its layouts must be known to be checked.
-        let lay_out = || Ok((Dst, dst.desc.laid_out_like(self.layout_model(operation))?));
         let mut contract = Contract {
-            derived: dst
-                .desc
-                .layout()
-                .is_none()
-                .then(lay_out)
-                .into_iter()
-                .collect::<Result<_>>()?,
+            derived: Vec::from_iter(dst.following(self.layout_model(operation))?),
             unit_scales: self.unit_scales(operation),
             ..Contract::strictest(operation)
         };
@@ -210,9 +198,9 @@ impl Family for CopyFamily {
 
     unsafe fn create(&self, operation: &Operation, creation: Creation) -> dnnl_status_t {
         let Creation { desc, engine, attr, .. } = creation;
-        let srcs =
-            Vec::from_iter(operation.inputs().filter(|src| src.code.is_some()).map(Operand::raw));
-        let (dst, count) = (operation.operand(Dst).raw(), srcs.len() as c_int);
+        let known = operation.inputs().filter(|src| src.code.is_some());
+        let srcs = Vec::from_iter(known.map(|src| src.desc.as_ptr()));
+        let ([dst], count) = (operation.raw([Dst]), srcs.len() as c_int);
         // SAFETY: the caller vouches for the objects, and oneDNN copies the lists. `validate` has
         // bounded the axis and the count, and matched the scales to the sources.
         unsafe {

@@ -1,10 +1,6 @@
 //! The checks that all layers make.
 
-use std::ptr;
-
-use onednn_sys::dnnl_memory_desc;
-
-use crate::primitive::memory::{MemoryDesc, MemoryLayout};
+use crate::primitive::memory::MemoryDesc;
 use crate::primitive::operation::family::{HAS_GAPS, INT_LIMIT, MAX_SUMMED_TERMS, OVERFLOWS_INT};
 use crate::primitive::operation::operand::Accepts;
 use crate::primitive::operation::{Contract, Operand, Operation, Role};
@@ -14,28 +10,6 @@ impl Operand {
     /// An input whose layout oneDNN may choose.
     pub(super) fn open_input(role: Role, desc: &MemoryDesc) -> Self {
         Self { accepts: Accepts::AnyOrOpaque, ..Self::input(role, desc) }
-    }
-
-    pub(super) fn expect_rank(&self, low: usize, high: usize) -> Result<()> {
-        match self.dims().len() {
-            rank if rank > high => Err(Error::Rank { rank, limit: high }),
-            rank if rank < low => Err(Error::invalid(
-                self.role,
-                format_args!("rank {low} or more"),
-                format_args!("the dims {:?}", self.dims()),
-            )),
-            _ => Ok(()),
-        }
-    }
-
-    pub(super) fn is_row_major(&self) -> bool {
-        MemoryLayout::row_major(self.dims()).is_ok_and(|rows| Some(&rows) == self.desc.layout())
-    }
-
-    /// If its layout is open, the same tensor in the order and blocks of `model`.
-    pub(super) fn following(&self, model: &Self) -> Result<Option<(Role, MemoryDesc)>> {
-        let lay_out = || Ok((self.role, self.desc.laid_out_like(model.desc.layout())?));
-        self.desc.layout().is_none().then(lay_out).transpose()
     }
 }
 
@@ -53,15 +27,6 @@ impl Contract {
 }
 
 impl Operation {
-    pub(super) fn optional(&self, role: Role) -> Option<&Operand> {
-        self.operands.iter().find(|operand| operand.role == role)
-    }
-
-    /// Null if there is no such operand.
-    pub(super) fn raw(&self, role: Role) -> *const dnnl_memory_desc {
-        self.optional(role).map_or(ptr::null(), Operand::raw)
-    }
-
     /// The factors of a product share a type. The other operands have that type, or f32.
     pub(super) fn expect_types_of_product(&self, factors: [Role; 2]) -> Result<()> {
         let data_type = self.operand(factors[0]).desc.data_type();

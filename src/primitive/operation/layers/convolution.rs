@@ -7,12 +7,11 @@ use onednn_sys::{self as sys, dnnl_alg_kind_t, dnnl_prop_kind_t, dnnl_status_t};
 
 use super::LayerKind;
 use super::swept::ConvolutionClass;
-use super::window::{RawWindow, Window, WindowAxis, refuse_vast_padding};
+use super::window::{Window, WindowAxis, raw_lists, refuse_vast_padding};
 use crate::primitive::memory::MemoryDesc;
 use crate::primitive::operation::Role::{
     self, Bias, DiffBias, DiffDst, DiffSrc, DiffWeights, Dst, Src, Weights,
 };
-use crate::primitive::operation::family::is_reference;
 use crate::primitive::operation::{Contract, Creation, Family, Operand, Operation, Precautions};
 use crate::{Error, Result};
 
@@ -60,9 +59,9 @@ impl Operation {
         window: Window,
     ) -> Self {
         Direction::BackwardData.with(window).on([
-            Some(Operand::open_input(DiffDst, diff_dst)),
-            Some(Operand::open_input(Weights, weights)),
-            Some(Operand::output(DiffSrc, diff_src)),
+            Operand::open_input(DiffDst, diff_dst),
+            Operand::open_input(Weights, weights),
+            Operand::output(DiffSrc, diff_src),
         ])
     }
 
@@ -169,11 +168,9 @@ impl Family for ConvolutionFamily {
 
     unsafe fn create(&self, operation: &Operation, creation: Creation) -> dnnl_status_t {
         let Creation { desc, engine, attr, .. } = creation;
-        let [x, w, bias, y] = self.roles().map(|role| operation.raw(role));
-        let window = RawWindow::new(&self.axes(operation).expect("it is valid"));
-        let [stride, dilation, before, after] =
-            [&window.stride, &window.dilation, &window.before, &window.after]
-                .map(|list| list.as_ptr());
+        let [x, w, bias, y] = operation.raw(self.roles());
+        let lists = raw_lists(&self.axes(operation).expect("it is valid"));
+        let [_, stride, dilation, before, after] = lists.each_ref().map(|list| list.as_ptr());
         let (direct, hint) = (dnnl_alg_kind_t::dnnl_convolution_direct, ptr::null());
         let pass = dnnl_prop_kind_t::dnnl_forward_inference;
         // SAFETY: the caller vouches for the objects, each list has all 12 entries, and a null bias
@@ -214,8 +211,7 @@ impl Family for ConvolutionFamily {
             src_channels: src.dims[1],
             is_src_blocked: !src.blocks.is_empty(),
         };
-        is_reference(implementation)
-            || (class.is_swept(implementation) && operation.has_simple_post_ops(Some(1)))
+        class.is_swept(implementation) && operation.has_simple_post_ops(Some(1))
     }
 
     fn precautions(&self, _: &Operation, _: &str) -> Precautions {

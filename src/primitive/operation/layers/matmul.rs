@@ -9,7 +9,6 @@ use super::LayerKind;
 use super::swept::MatmulClass;
 use crate::primitive::memory::MemoryDesc;
 use crate::primitive::operation::Role::{Bias, Dst, Src, Weights};
-use crate::primitive::operation::family::is_reference;
 use crate::primitive::operation::{Contract, Creation, Family, Operand, Operation, Precautions};
 use crate::runtime::cpu::IS_ARM;
 use crate::{DataType, MAX_RANK, Result};
@@ -79,8 +78,7 @@ impl Family for MatmulFamily {
 
     unsafe fn create(&self, operation: &Operation, creation: Creation) -> dnnl_status_t {
         let Creation { desc, engine, attr, .. } = creation;
-        let [src, weights, bias, dst] =
-            [Src(0), Weights, Bias, Dst].map(|role| operation.raw(role));
+        let [src, weights, bias, dst] = operation.raw([Src(0), Weights, Bias, Dst]);
         // SAFETY: the caller vouches for the objects, and a null bias means none.
         unsafe {
             sys::dnnl_rs_matmul_primitive_desc_create(desc, engine, src, weights, bias, dst, attr)
@@ -96,11 +94,10 @@ impl Family for MatmulFamily {
         // Generated code finds a post-op's element from the address in a row-major result.
         let finds_post_ops = operation.operand(Dst).is_row_major()
             || operation.attributes.operands().all(|operand| operand.layout().len == 1);
-        is_reference(implementation)
-            || class.is_swept(implementation)
-                && finds_post_ops
-                && operation.has_simple_post_ops(Some(last_axis))
-                && (!IS_ARM || batches_suit_arm(operation))
+        class.is_swept(implementation)
+            && finds_post_ops
+            && operation.has_simple_post_ops(Some(last_axis))
+            && (!IS_ARM || batches_suit_arm(operation))
     }
 
     fn precautions(&self, _: &Operation, _: &str) -> Precautions {

@@ -38,8 +38,8 @@ impl LayerKind {
     }
 
     /// The operation on those operands that are present.
-    fn on(self, operands: impl IntoIterator<Item = Option<Operand>>) -> Operation {
-        Operation::new(Kind::Layer(self), operands.into_iter().flatten())
+    fn on(self, operands: impl IntoIterator<Item: Into<Option<Operand>>>) -> Operation {
+        Operation::new(Kind::Layer(self), operands.into_iter().filter_map(Into::into))
     }
 }
 

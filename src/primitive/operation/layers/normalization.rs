@@ -1,6 +1,7 @@
 //! Batch, layer and RMS normalisation.
 #![allow(unsafe_code)]
 
+use std::iter::once;
 use std::ptr;
 
 use onednn_sys::{
@@ -13,11 +14,10 @@ use crate::primitive::operation::Role::{
     self, DiffDst, DiffScale, DiffShift, DiffSrc, Dst, Mean, Scale, Shift, Src, Variance,
 };
 use crate::primitive::operation::algorithm::Bits;
-use crate::primitive::operation::family::is_reference;
 use crate::primitive::operation::{
     Contract, Creation, Eltwise, Family, Operand, Operation, PostOp, Precautions,
 };
-use crate::{DataType, Error, Result};
+use crate::{Error, Result};
 
 /// The settings of `(x - mean) / √(variance + epsilon) * scale + shift`.
 ///
@@ -95,8 +95,8 @@ impl Normalization {
         Self { statistics: StatisticsUse::Given, ..self }
     }
 
-    fn statistics(self) -> [Option<Role>; 2] {
-        [(self.over != Over::Rms).then_some(Mean), Some(Variance)]
+    fn statistics(self) -> impl Iterator<Item = Role> {
+        (self.over != Over::Rms).then_some(Mean).into_iter().chain([Variance])
     }
 }
 
@@ -115,18 +115,16 @@ impl Operation {
         src: &MemoryDesc,
         dst: &MemoryDesc,
     ) -> Self {
-        let statistics = |wanted| {
-            settings.statistics().map(|role| role.filter(|_| settings.statistics == wanted))
-        };
+        let statistics =
+            |wanted| settings.statistics().filter(move |_| settings.statistics == wanted);
         let parameters = [settings.has_scale.then_some(Scale), settings.has_shift.then_some(Shift)];
-        let inputs =
-            [Some(Src(0))].into_iter().chain(statistics(StatisticsUse::Given)).chain(parameters);
+        let inputs = once(Src(0))
+            .chain(statistics(StatisticsUse::Given))
+            .chain(parameters.into_iter().flatten());
         // `src` stands in for the descriptors that `validate` derives.
-        let operands = (inputs.map(|role| Some(Operand::input(role?, src))))
-            .chain([Some(Operand::output(Dst, dst))])
-            .chain(
-                statistics(StatisticsUse::Written).map(|role| Some(Operand::output(role?, src))),
-            );
+        let operands = (inputs.map(|role| Operand::input(role, src)))
+            .chain([Operand::output(Dst, dst)])
+            .chain(statistics(StatisticsUse::Written).map(|role| Operand::output(role, src)));
         LayerKind::Normalization(NormalizationFamily { settings, is_backward: false }).on(operands)
     }
 
@@ -141,17 +139,13 @@ impl Operation {
         diff_dst: &MemoryDesc,
         diff_src: &MemoryDesc,
     ) -> Self {
-        let inputs = [Some(Src(0))]
-            .into_iter()
-            .chain(settings.statistics())
-            .chain([settings.has_scale.then_some(Scale)]);
+        let inputs =
+            once(Src(0)).chain(settings.statistics()).chain(settings.has_scale.then_some(Scale));
         let gradients =
             [settings.has_scale.then_some(DiffScale), settings.has_shift.then_some(DiffShift)];
-        let operands = (inputs.map(|role| Some(Operand::input(role?, src))))
-            .chain(
-                [Operand::input(DiffDst, diff_dst), Operand::output(DiffSrc, diff_src)].map(Some),
-            )
-            .chain(gradients.map(|role| Some(Operand::output(role?, src))));
+        let operands = (inputs.map(|role| Operand::input(role, src)))
+            .chain([Operand::input(DiffDst, diff_dst), Operand::output(DiffSrc, diff_src)])
+            .chain(gradients.into_iter().flatten().map(|role| Operand::output(role, src)));
         LayerKind::Normalization(NormalizationFamily { settings, is_backward: true }).on(operands)
     }
 }
@@ -189,13 +183,13 @@ impl Family for NormalizationFamily {
             let dims = match operand.role {
                 _ if is_full_size(&operand) => {
                     operand.expect_dims_and_type_of(src)?;
-                    contract.derived.extend(operand.following(src)?);
+                    contract.derived.extend(operand.following(src.desc.layout())?);
                     continue;
                 }
                 Mean | Variance => statistic,
                 _ => parameter,
             };
-            contract.derived.push((operand.role, MemoryDesc::row_major(dims, DataType::F32)?));
+            contract.derived.push((operand.role, MemoryDesc::dense_f32(dims)?));
         }
         let writes_statistics = !self.is_backward && statistics == StatisticsUse::Written;
         if writes_statistics && !contract.has_work && !statistic.contains(&0) {
@@ -261,8 +255,7 @@ impl Family for NormalizationFamily {
             StatisticsUse::Written => dnnl_prop_kind_t::dnnl_forward_training,
             _ => dnnl_prop_kind_t::dnnl_forward_inference,
         };
-        let [x, y, dx, dy, variance] =
-            [Src(0), Dst, DiffSrc, DiffDst, Variance].map(|role| operation.raw(role));
+        let [x, y, dx, dy, variance] = operation.raw([Src(0), Dst, DiffSrc, DiffDst, Variance]);
         let hint = ptr::null();
         // SAFETY: the caller vouches for the objects. Statistics that are dropped need no
         // descriptor, and with no workspace, no hint is needed.
@@ -288,9 +281,8 @@ impl Family for NormalizationFamily {
         }
     }
 
-    fn trusts(&self, operation: &Operation, implementation: &str) -> bool {
-        is_reference(implementation)
-            || self.settings.over == Over::Batch
+    fn trusts(&self, operation: &Operation, _: &str) -> bool {
+        self.settings.over == Over::Batch
             || (operation.operand(Src(0)).is_row_major() && operation.has_simple_post_ops(None))
     }
 

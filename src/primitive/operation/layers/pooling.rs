@@ -4,10 +4,9 @@
 use onednn_sys::{self as sys, dnnl_alg_kind_t, dnnl_prop_kind_t, dnnl_status_t};
 
 use super::LayerKind;
-use super::window::{PerAxis, RawWindow, Window, WindowAxis, refuse_vast_padding};
+use super::window::{PerAxis, Window, WindowAxis, raw_lists, refuse_vast_padding};
 use crate::primitive::memory::MemoryDesc;
 use crate::primitive::operation::Role::{self, DiffDst, DiffSrc, Dst, Src, Workspace};
-use crate::primitive::operation::family::is_reference;
 use crate::primitive::operation::{Contract, Creation, Family, Operand, Operation, Precautions};
 use crate::{DataType, Error, Result};
 
@@ -44,8 +43,7 @@ impl Operation {
     ) -> Self {
         let family =
             PoolingFamily { algorithm, kernel: PerAxis::new(kernel), window, is_backward: false };
-        LayerKind::Pooling(family)
-            .on([Operand::input(Src(0), src), Operand::output(Dst, dst)].map(Some))
+        LayerKind::Pooling(family).on([Operand::input(Src(0), src), Operand::output(Dst, dst)])
     }
 
     /// The same. For a maximum it also writes [`Role::Workspace`], which the backward pass reads.
@@ -112,7 +110,8 @@ impl Family for PoolingFamily {
         dst.expect_dims(&Vec::from_iter(leading.chain(axes.iter().map(WindowAxis::output))))?;
         let mut contract = Contract::of_layer(operation)?;
         dst.expect_type(src.desc.data_type())?;
-        contract.derived.extend(operation.first_output().following(&operation.operands[0])?);
+        let model = operation.operands[0].desc.layout();
+        contract.derived.extend(operation.first_output().following(model)?);
         if !self.is_backward {
             contract.takes_post_ops =
                 (operation.attributes.sums() == 0, "it takes eltwise and binary post-ops");
@@ -138,11 +137,9 @@ impl Family for PoolingFamily {
 
     unsafe fn create(&self, operation: &Operation, creation: Creation) -> dnnl_status_t {
         let Creation { desc, engine, attr, hint } = creation;
-        let [x, y] = self.roles().map(|role| operation.raw(role));
-        let window = RawWindow::new(&self.axes(operation).expect("it is valid"));
-        let [kernel, stride, dilation, before, after] =
-            [&window.kernel, &window.stride, &window.dilation, &window.before, &window.after]
-                .map(|list| list.as_ptr());
+        let [x, y] = operation.raw(self.roles());
+        let lists = raw_lists(&self.axes(operation).expect("it is valid"));
+        let [kernel, stride, dilation, before, after] = lists.each_ref().map(|list| list.as_ptr());
         let algorithm = match self.algorithm {
             PoolingAlgorithm::Max => dnnl_alg_kind_t::dnnl_pooling_max,
             PoolingAlgorithm::AverageWithPadding => {
@@ -177,7 +174,7 @@ impl Family for PoolingFamily {
         }
     }
 
-    fn trusts(&self, operation: &Operation, implementation: &str) -> bool {
+    fn trusts(&self, operation: &Operation, _: &str) -> bool {
         // It transposes channels-first tensors, but not those of its post-ops.
         let misplaces = operation.operands[0].is_row_major()
             && operation.attributes.operands().any(|operand| operand.layout().len > 1);
@@ -189,8 +186,7 @@ impl Family for PoolingFamily {
         let drifts = self.is_backward
             && operation.operands[0].desc.data_type() != DataType::F32
             && WindowAxis::overlap(&axes) > 9;
-        is_reference(implementation)
-            || (!is_vast && !drifts && !misplaces && operation.has_simple_post_ops(Some(1)))
+        !is_vast && !drifts && !misplaces && operation.has_simple_post_ops(Some(1))
     }
 
     fn precautions(&self, _: &Operation, _: &str) -> Precautions {

@@ -8,7 +8,6 @@ use onednn_sys::{self as sys, dnnl_alg_kind_t, dnnl_status_t};
 use super::LayerKind;
 use crate::primitive::memory::MemoryDesc;
 use crate::primitive::operation::Role::{Dst, Src};
-use crate::primitive::operation::family::is_reference;
 use crate::primitive::operation::{Contract, Creation, Family, Operand, Operation, Precautions};
 use crate::{Error, Result};
 
@@ -31,8 +30,7 @@ pub enum Reduction {
 impl Operation {
     /// Reduces `src` along each axis on which `dst` has 1 in place of its dim. There must be one.
     pub fn reduction(function: Reduction, src: &MemoryDesc, dst: &MemoryDesc) -> Self {
-        LayerKind::Reduction(function)
-            .on([Operand::input(Src(0), src), Operand::output(Dst, dst)].map(Some))
+        LayerKind::Reduction(function).on([Operand::input(Src(0), src), Operand::output(Dst, dst)])
     }
 }
 
@@ -55,7 +53,7 @@ impl Family for Reduction {
             ));
         }
         operation.refuse_more_than_zeros(&contract)?;
-        contract.derived.extend(dst.following(src)?);
+        contract.derived.extend(dst.following(src.desc.layout())?);
         contract.takes_post_ops =
             (operation.attributes.sums() <= 1, "it takes one sum, and any others");
         Ok(contract)
@@ -70,7 +68,7 @@ impl Family for Reduction {
 
     unsafe fn create(&self, operation: &Operation, creation: Creation) -> dnnl_status_t {
         let Creation { desc, engine, attr, .. } = creation;
-        let [src, dst] = [Src(0), Dst].map(|role| operation.raw(role));
+        let [src, dst] = operation.raw([Src(0), Dst]);
         let algorithm = match self {
             Self::Sum => dnnl_alg_kind_t::dnnl_reduction_sum,
             Self::Mean => dnnl_alg_kind_t::dnnl_reduction_mean,
@@ -86,8 +84,8 @@ impl Family for Reduction {
         }
     }
 
-    fn trusts(&self, operation: &Operation, implementation: &str) -> bool {
-        is_reference(implementation) || operation.has_simple_post_ops(None)
+    fn trusts(&self, operation: &Operation, _: &str) -> bool {
+        operation.has_simple_post_ops(None)
     }
 
     fn precautions(&self, _: &Operation, _: &str) -> Precautions {

@@ -1,5 +1,6 @@
 //! How a kernel slides over a tensor.
 
+use std::array::from_fn;
 use std::iter::zip;
 
 use onednn_sys::dnnl_dims_t;
@@ -20,7 +21,7 @@ pub(crate) struct PerAxis {
 impl PerAxis {
     pub(crate) fn new(given: &[usize]) -> Self {
         let narrow = |value: usize| u32::try_from(value).unwrap_or(u32::MAX);
-        let values = std::array::from_fn(|axis| given.get(axis).copied().map_or(0, narrow));
+        let values = from_fn(|axis| given.get(axis).copied().map_or(0, narrow));
         Self { len: narrow(given.len()), values }
     }
 
@@ -196,28 +197,10 @@ impl WindowAxis {
     }
 }
 
-/// The lists of the C API.
-pub(super) struct RawWindow {
-    pub(super) kernel: dnnl_dims_t,
-    pub(super) stride: dnnl_dims_t,
-    pub(super) dilation: dnnl_dims_t,
-    pub(super) before: dnnl_dims_t,
-    pub(super) after: dnnl_dims_t,
-}
-
-impl RawWindow {
-    pub(super) fn new(axes: &[WindowAxis]) -> Self {
-        let list = |get: fn(&WindowAxis) -> usize| {
-            std::array::from_fn(|axis| axes.get(axis).map_or(0, get) as _)
-        };
-        Self {
-            kernel: list(|axis| axis.kernel),
-            stride: list(|axis| axis.stride),
-            dilation: list(|axis| axis.dilation - 1),
-            before: list(|axis| axis.before),
-            after: list(|axis| axis.after),
-        }
-    }
+/// The lists of the C API: the kernel, the stride, the dilation, and the padding before and after.
+pub(super) fn raw_lists(axes: &[WindowAxis]) -> [dnnl_dims_t; 5] {
+    let of = |it: &WindowAxis| [it.kernel, it.stride, it.dilation - 1, it.before, it.after];
+    from_fn(|list| from_fn(|axis| axes.get(axis).map_or(0, |axis| of(axis)[list]) as _))
 }
 
 /// Generated code also computes the offsets of taps that lie in the padding.
