@@ -58,8 +58,12 @@ fn well_laid_out() -> Vec<Sample> {
     with_weights.into_iter().map(Sample::packed).chain(others).map(lay_out).collect()
 }
 
-/// Returns how many allocations the passes made.
-fn train(sample: &mut Sample, context: &Context) -> usize {
+fn train(sample: &mut Sample, context: &Context) {
+    sample.training_passes().into_iter().for_each(|pass| sample.run(pass, context));
+}
+
+/// The count covers the whole process, so the caller must be isolated.
+fn allocations_of_training(sample: &mut Sample, context: &Context) -> usize {
     let passes = sample.training_passes();
     let run = |pass| {
         sample.with_call(pass, context, |call, _, outputs| {
@@ -90,7 +94,7 @@ fn a_repeated_call_allocates_nothing_on_any_thread() {
             let plan = run_plan(&mut three_by_three(), &context);
             assert_eq!(plan.threads() > 1, context.threads() > 1, "the work is too small to share");
             for mut sample in well_laid_out() {
-                let counts = [(); 3].map(|()| train(&mut sample, &context));
+                let counts = [(); 3].map(|()| allocations_of_training(&mut sample, &context));
                 assert!(counts[0] > 0, "planning allocates, so the count works");
                 assert_eq!(counts[1..], [0; 2], "{:?} on {threads} threads", sample.problem);
             }

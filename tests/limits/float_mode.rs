@@ -2,9 +2,10 @@
 
 use onednn::primitive::{Eltwise, FormatTag, MemoryDesc, Operation};
 use onednn::{
-    Activation, Arithmetic, Backend, Context, CrossEntropy, DataType, Output, Softmax, Sum,
-    TensorMut, TensorRef,
+    Activation, Arithmetic, Backend, Context, DataType, Output, Pass, Softmax, Sum, TensorMut,
+    TensorRef,
 };
+use onednn_catalog::{Op, Reduction, Views};
 use onednn_test_support::contexts::{BACKENDS, context};
 use onednn_test_support::notice::note_if_single_core;
 use onednn_test_support::primitive::execute;
@@ -89,13 +90,16 @@ fn attention_and_loss(context: &Context, x: &[f32], y: &mut [f32]) {
     let softmax = Softmax::new(1).temperature(0.3).context(context);
     softmax.temperatures(wrong).forward(x, &mut y).unwrap_err();
     softmax.temperatures(temperatures).forward(x, &mut y).unwrap();
-    let (loss, labels) = (
-        CrossEntropy::new(1).context(context),
-        TensorRef::strided(&[1], &DIMS[..1], &[0]).unwrap(),
-    );
-    loss.smoothing(f64::NAN).apply(x, labels).unwrap_err();
+    let labels = TensorRef::strided(&[1], &DIMS[..1], &[0]).unwrap();
     let scaled = Arithmetic::multiply().context(context).apply(&y, 0.1).unwrap();
-    loss.smoothing(0.1).forward_training(&scaled, labels, y, Output::skip(&[])).unwrap();
+    let mut train = |smoothing| {
+        let loss =
+            Op::loss(1, Reduction::Mean, smoothing).operator(&Views::new(), context).unwrap();
+        let outputs = &mut [y.overwrite(), Output::skip(&[])];
+        loss.run(Pass::ForwardTraining, &[scaled.view(), labels], outputs)
+    };
+    train(f64::NAN).unwrap_err();
+    train(0.1).unwrap();
 }
 
 fn doubled_by_activation(context: &Context, x: &[f32], y: &mut [f32]) {
