@@ -29,12 +29,9 @@ class Graph:
             chain = [*chain, Node("Transpose", perm=order)]
         results: list[str] = []
         for node in chain:
-            inputs, constants = (
-                map(self.input, node.inputs),
-                map(self.constant, node.constants),
-            )
+            own = [*map(self.input, node.inputs), *map(self.constant, node.constants)]
             count = len(job.outputs) if node is chain[-1] else 1
-            results = self.add(node, [*results, *inputs, *constants], count)
+            results = self.add(node, results + own, count)
         self.outputs = dict(zip(results, job.outputs))
 
     def channels_last_order(self, slot: Slot) -> list[int] | None:
@@ -53,9 +50,8 @@ class Graph:
         name = f"x{len(self.inputs)}"
         self.inputs[name] = slot
         if order := self.channels_last_order(slot):
-            [name] = self.add(
-                Node("Transpose", perm=numpy.argsort(order).tolist()), [name]
-            )
+            inverse = numpy.argsort(order).tolist()
+            [name] = self.add(Node("Transpose", perm=inverse), [name])
         return name
 
     def constant(self, value: Slot | list[int] | float) -> str:

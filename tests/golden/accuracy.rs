@@ -3,10 +3,11 @@
 use std::iter::{successors, zip};
 
 use onednn::{Backend, DataType};
+use onednn_catalog::Array;
 use onednn_test_support::contexts::default_context;
 use onednn_test_support::cpu::IS_ARM;
 
-use crate::case::{self, Array, Case, numbers};
+use crate::case::{self, Case, numbers};
 use crate::run::{DX_FROM_Y, run};
 
 struct Measurement {

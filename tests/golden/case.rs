@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::str::FromStr;
 
-#[derive(Clone, Debug)]
-pub struct Array {
-    pub dims: Vec<usize>,
-    pub values: Vec<f64>,
-}
+use onednn::DataType;
+use onednn_catalog::{Array, Problem, Settings};
+use onednn_test_support::operators::types_of;
+
+use crate::floats::{FLOATS, is_same, round};
 
 pub type Arrays = BTreeMap<String, Array>;
 
@@ -24,6 +24,31 @@ pub struct Case {
 }
 
 impl Case {
+    /// A setting that is a list stands among the inputs.
+    pub fn problem(&self) -> Problem {
+        let mut settings = Settings::default();
+        for (&name, &value) in &self.parameters {
+            settings.values.insert(name.into(), vec![value]);
+        }
+        for (name, input) in &self.inputs {
+            settings.values.insert(name.clone(), input.values.clone());
+            settings.dims.insert(name.clone(), input.dims.clone());
+        }
+        Problem::named(self.operator, &settings)
+            .unwrap_or_else(|| panic!("the catalog cannot read {}", self.title))
+    }
+
+    /// Those of the operator's float types that hold the inputs exactly.
+    pub fn data_types(&self) -> impl Iterator<Item = DataType> {
+        let fits = |&data_type: &DataType| {
+            let mut values = self.inputs.values().flat_map(Array::iter);
+            values.all(|value| is_same(round(value, data_type), value))
+        };
+        assert!(fits(&DataType::F32), "{} would run in f64 alone", self.title);
+        let types = types_of(&self.problem().op);
+        FLOATS.into_iter().filter(|float| types.contains(float)).filter(fits)
+    }
+
     pub fn is_softmax(&self) -> bool {
         self.operator.ends_with("softmax")
     }

@@ -4,10 +4,11 @@ use std::fmt;
 use std::iter::zip;
 
 use onednn::{Backend, Context, DataType, Result};
+use onednn_catalog::Array;
 
-use crate::case::{Array, Case};
+use crate::case::Case;
 use crate::floats::{is_same, round};
-use crate::run::{DX_FROM_Y, run};
+use crate::run::{DX_FROM_Y, Runner};
 
 /// One element of a result.
 pub struct Outcome<'a> {
@@ -26,7 +27,7 @@ pub fn mismatches<'a>(
     data_type: DataType,
     context: &Context,
 ) -> Result<Vec<Outcome<'a>>> {
-    let results = Vec::from_iter(run(case, data_type, context)?);
+    let results = Runner::new(case, data_type, context).run_all()?;
     Ok(mismatches_in(&results, case, data_type, context.backend()))
 }
 

@@ -15,6 +15,7 @@ mod sweeps;
 use std::collections::BTreeSet;
 
 use onednn::{Backend, DataType, Error};
+use onednn_catalog::Class;
 use onednn_test_support::contexts::default_context;
 
 use case::Case;
@@ -81,12 +82,9 @@ fn mismatches_on(backend: Backend, cases: &[Case]) -> Vec<Outcome<'_>> {
 }
 
 fn onednn_lacks(case: &Case, data_type: DataType) -> bool {
-    let only_copies = matches!(case.operator, "concat" | "stack" | "split");
-    (data_type == DataType::F64 && !only_copies)
-        || ["mask", "lengths", "bias", "temperatures", "labels"].iter().any(|&name| case.inputs.contains_key(name))
-        || case.parameters.contains_key("causal")
-        // Every case has gradients.
-        || run::arithmetic(case.operator).is_some()
+    let op = case.problem().op;
+    (data_type == DataType::F64 && op.class() != Class::Copy)
+        || !op.passes().into_iter().all(|pass| op.is_in_onednn(pass))
 }
 
 #[track_caller]

@@ -50,11 +50,6 @@ const EXCEPTIONS: [Exception; 4] = [
     },
 ];
 
-#[cfg(feature = "layers")]
-pub fn layer_cases() -> Vec<Case> {
-    case::read(include_str!("data/pytorch-layers.txt"))
-}
-
 pub fn cases() -> Vec<Case> {
     let mut cases = case::read(include_str!("data/pytorch.txt"));
     for exception in EXCEPTIONS {

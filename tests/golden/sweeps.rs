@@ -3,11 +3,12 @@
 use std::iter::zip;
 
 use onednn::{Backend, DataType};
+use onednn_catalog::Array;
 use onednn_test_support::contexts::default_context;
 use onednn_test_support::cpu::{IS_ARM, has_512_bit_vectors};
 
 use crate::accuracy::maximum;
-use crate::case::{Array, Arrays, Case};
+use crate::case::{Arrays, Case};
 use crate::run::run;
 
 /// The bounds of `docs/operators.md`, for y and for dx, on |error| / max(1, |exact|).
