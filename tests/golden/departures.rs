@@ -243,8 +243,8 @@ fn only_onednn_saturates_i32_early_and_takes_nan_as_its_minimum() {
     let convert = |backend| {
         let x = TensorRef::new(&[f32::NAN, 3e9], &[2]).unwrap();
         let y =
-            Reorder::new().context(&default_context(backend)).apply(&x, *x.layout(), DataType::I32);
-        y.unwrap().view().to_vec::<i32>().unwrap()
+            Reorder::new().context(&default_context(backend)).apply(x, *x.layout(), DataType::I32);
+        y.unwrap().to_vec::<i32>().unwrap()
     };
     assert_eq!(convert(Backend::Auto), [0, i32::MAX]);
     match code() {
@@ -258,7 +258,7 @@ fn only_onednn_saturates_i32_early_and_takes_nan_as_its_minimum() {
 fn onednn_takes_nan_as_an_end_of_a_byte_in_generated_code() {
     let (context, x) =
         (default_context(Backend::OneDnn), TensorRef::new(&[f32::NAN], &[1]).unwrap());
-    let convert = |to| Reorder::new().context(&context).apply(&x, *x.layout(), to).unwrap();
+    let convert = |to| Reorder::new().context(&context).apply(x, *x.layout(), to).unwrap();
     let signed = convert(DataType::I8).as_slice::<i8>().unwrap()[0];
     let unsigned = convert(DataType::U8).as_slice::<u8>().unwrap()[0];
     match code() {
@@ -277,7 +277,7 @@ fn onednn_saturates_sixteen_bit_floats_as_bytes() {
         (default_context(Backend::OneDnn), Layout::strided(&[3, 2], &[2, 1]).unwrap());
     for x in [TensorRef::new(&brain, &[2, 3]), TensorRef::new(&half, &[2, 3])] {
         let x = x.unwrap().permute(&[1, 0]).unwrap();
-        let convert = |to| Reorder::new().context(&context).apply(&x, rows, to).unwrap();
+        let convert = |to| Reorder::new().context(&context).apply(x, rows, to).unwrap();
         assert_eq!(convert(DataType::I8).as_slice::<i8>().unwrap(), [127, -128, 127, 2, -128, 127]);
         assert_eq!(convert(DataType::U8).as_slice::<u8>().unwrap(), [255, 0, 255, 2, 0, 200]);
     }

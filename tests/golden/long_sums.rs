@@ -28,11 +28,11 @@ fn onednn_drifts_up_to_its_stated_bound_and_no_further() {
     for (dims, axis) in LANES {
         let [x, y, dy] = [&logits, &terms, &ones].map(|data| TensorRef::new(data, &dims).unwrap());
         let softmax = Softmax::new(axis).context(&context);
-        softmax.forward(&x, TensorMut::new(&mut result, &dims).unwrap()).unwrap();
+        softmax.forward(x, TensorMut::new(&mut result, &dims).unwrap()).unwrap();
         errors.push(("softmax y", dims, f64::from(result[0]) * sum - 1.0));
 
         let mut dx = TensorMut::new(&mut result, &dims).unwrap();
-        softmax.backward_from_output(&y, &dy, &mut dx).unwrap();
+        softmax.backward_from_output(y, dy, &mut dx).unwrap();
         errors.push(("softmax dx", dims, sum / (1.0 - f64::from(result[0])) - 1.0));
     }
 
@@ -42,7 +42,7 @@ fn onednn_drifts_up_to_its_stated_bound_and_no_further() {
     let slope = TensorRef::new(&[0.5_f32; 2], &[2]).unwrap();
     let mut dx = TensorMut::new(&mut result, &dims).unwrap();
     let mut gradient = TensorMut::new(&mut dslope, &[2]).unwrap();
-    Prelu::new().context(&context).backward(&x, &slope, &dy, &mut dx, &mut gradient).unwrap();
+    Prelu::new().context(&context).backward(x, slope, dy, &mut dx, &mut gradient).unwrap();
     errors.push(("prelu dslope", dims, sum / -f64::from(dslope[0]) - 1.0));
 
     println!("{errors:?}");
