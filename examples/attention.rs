@@ -13,7 +13,7 @@ fn main() -> Result<()> {
 
     // A query sees the keys up to its own, and none is cached from earlier calls.
     let softmax = Softmax::new(-1).temperature(HEAD_SIZE.sqrt()).causal(0);
-    let weights = softmax.apply(&TensorRef::new(&scores, &[HEADS, TOKENS, TOKENS])?)?;
+    let weights = softmax.apply(TensorRef::new(&scores, &[HEADS, TOKENS, TOKENS])?)?;
 
     let exp = |score: &bf16| (score.to_f64() / HEAD_SIZE.sqrt()).exp();
     for (row, weights) in weights.as_slice::<bf16>()?.chunks(TOKENS).enumerate() {

@@ -1,6 +1,6 @@
 //! Concat, stack and split. A problem's dims are those of the joined tensor.
 
-use std::iter::zip;
+use std::ops::Range;
 
 use onednn::Pass::{Backward, Forward};
 use onednn::{Concat, Context, Split};
@@ -22,8 +22,8 @@ pub enum Joining {
 pub struct ConcatOp {
     pub joining: Joining,
     pub axis: isize,
-    /// The share of the axis that each part has. A stack ignores them, and has a part for each position.
-    pub shares: Vec<usize>,
+    /// The running sum of the parts' shares of the axis, from 0. A stack has a part for each position instead.
+    cuts: Vec<usize>,
 }
 
 /// `concat`, `stack` and `split` take `axis`.
@@ -41,7 +41,7 @@ pub(crate) fn named(name: &str, settings: &Settings) -> Option<Problem> {
         shares.extend(parts.iter().map(|part| part[resolve(axis, part)]));
         dims = with_dim(&dims, resolve(axis, &dims), shares.iter().sum());
     }
-    Some(Problem { op: Op::Concat(ConcatOp { joining, axis, shares }), dims })
+    Some(Problem { op: Op::Concat(ConcatOp::new(joining, axis, &shares)), dims })
 }
 
 pub(crate) fn random(random: &mut Random, joining: Joining, axis: usize) -> Op {
@@ -51,7 +51,7 @@ pub(crate) fn random(random: &mut Random, joining: Joining, axis: usize) -> Op {
 
 impl Op {
     pub fn joining(joining: Joining, axis: usize, shares: &[usize]) -> Self {
-        Self::Concat(ConcatOp { joining, axis: axis as isize, shares: shares.to_vec() })
+        Self::Concat(ConcatOp::new(joining, axis as isize, shares))
     }
 
     pub fn concat(axis: usize, shares: &[usize]) -> Self {
@@ -64,18 +64,20 @@ impl Op {
 }
 
 impl ConcatOp {
-    /// Where each part starts along the axis, and where the last one ends.
-    fn bounds(&self, dims: &[usize]) -> Vec<usize> {
-        let len = dims[resolve(self.axis, dims)];
-        if self.joining == Joining::Stack {
-            return (0..=len).collect();
-        }
-        let (total, mut so_far) = (self.shares.iter().sum::<usize>().max(1), 0);
-        let end = |share: &usize| {
-            so_far += share;
-            len * so_far / total
-        };
-        [0].iter().chain(&self.shares).map(end).collect()
+    fn new(joining: Joining, axis: isize, shares: &[usize]) -> Self {
+        let mut cuts = vec![0];
+        shares.iter().for_each(|share| cuts.push(cuts[cuts.len() - 1] + share));
+        Self { joining, axis, cuts }
+    }
+
+    fn count(&self, len: usize) -> usize {
+        if self.joining == Joining::Stack { len } else { self.cuts.len() - 1 }
+    }
+
+    /// The positions that a part has on an axis of this length.
+    fn range(&self, part: usize, len: usize) -> Range<usize> {
+        let at = |cut: usize| len * self.cuts[cut] / self.cuts[self.cuts.len() - 1].max(1);
+        if self.joining == Joining::Stack { part..part + 1 } else { at(part)..at(part + 1) }
     }
 }
 
@@ -97,13 +99,13 @@ impl Description for ConcatOp {
     }
 
     fn tensors(&self, dims: &[usize]) -> Vec<Operand> {
-        let (axis, bounds) = (resolve(self.axis, dims), self.bounds(dims));
+        let axis = resolve(self.axis, dims);
         let (parts, joined) = if self.joining == Joining::Split { (Y, X) } else { (X, Y) };
-        let part = |(name, ends): (Name, &[usize])| match self.joining {
+        let part = |(number, name)| match self.joining {
             Joining::Stack => Operand::data(name, &without(dims, axis)),
-            _ => Operand::data(name, &with_dim(dims, axis, ends[1] - ends[0])),
+            _ => Operand::data(name, &with_dim(dims, axis, self.range(number, dims[axis]).len())),
         };
-        let parts = zip(parts.each(bounds.len() - 1), bounds.windows(2)).map(part);
+        let parts = parts.each(self.count(dims[axis])).enumerate().map(part);
         parts.chain([Operand::data(joined, dims)]).collect()
     }
 
@@ -116,11 +118,12 @@ impl Description for ConcatOp {
     }
 
     fn reference(&self, dims: &[usize], output: Name, inputs: &Arrays) -> Vec<f64> {
-        let (axis, bounds) = (resolve(self.axis, dims), self.bounds(dims));
+        let axis = resolve(self.axis, dims);
         let (rows, inner) = (volume(&dims[..axis]), stride(dims, axis));
         let (source, mut values) = (if output.is_gradient { DY } else { X }, Vec::new());
         if output.is_gradient == (self.joining == Joining::Split) {
-            let parts = Vec::from_iter(source.each(bounds.len() - 1).map(|name| &inputs[&name]));
+            let parts =
+                Vec::from_iter(source.each(self.count(dims[axis])).map(|name| &inputs[&name]));
             for row in 0..rows {
                 for part in &parts {
                     let len = part.values.len() / rows;
@@ -128,9 +131,10 @@ impl Description for ConcatOp {
                 }
             }
         } else {
-            let (joined, part) = (&inputs[&source].values, output.number.unwrap_or(0));
+            let (joined, part) =
+                (&inputs[&source].values, self.range(output.number.unwrap_or(0), dims[axis]));
             for row in (0..rows).map(|row| &joined[row * dims[axis] * inner..]) {
-                values.extend(&row[bounds[part] * inner..bounds[part + 1] * inner]);
+                values.extend(&row[part.start * inner..part.end * inner]);
             }
         }
         values

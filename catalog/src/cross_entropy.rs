@@ -1,6 +1,6 @@
 //! Cross-entropy, whose logits are x and whose loss is y.
 
-use onednn::DataType::{self, I32, I64, U8};
+use onednn::DataType::{self, I32, I64, U8, U32};
 use onednn::Pass::{self, Backward, Forward, ForwardTraining};
 use onednn::{Context, CrossEntropy};
 
@@ -46,7 +46,7 @@ pub(crate) fn named(name: &str, settings: &Settings) -> Option<Problem> {
 }
 
 pub(crate) fn random(random: &mut Random, axis: usize) -> Op {
-    let (labels, ignored) = random.pick(&[(I64, -100), (I32, -100), (I64, 0), (U8, 255)]);
+    let (labels, ignored) = random.pick(&[(I64, -100), (I32, -100), (U32, 0), (I64, 0), (U8, 255)]);
     let (reduction, smoothing) = (random.pick(&Reduction::ALL), random.pick(&[0.0, 0.1, 1.0]));
     Op::Loss(LossOp { axis: axis as isize, reduction, smoothing, ignored, labels })
 }

@@ -1,6 +1,6 @@
 //! A tensor of an operator: its name, its dims, and what it holds.
 
-use onednn::DataType::{self, Bool, I32, I64, U8};
+use onednn::DataType::{self, Bool, I32, I64, U8, U32};
 
 use crate::Name;
 
@@ -76,7 +76,7 @@ impl Contents {
     pub fn types(&self) -> &[DataType] {
         match self {
             Self::Mask => &[Bool, U8],
-            Self::Lengths { .. } => &[I32, I64],
+            Self::Lengths { .. } => &[I32, U32, I64],
             Self::Labels { data_type, .. } => std::slice::from_ref(data_type),
             Self::Indices { taps: ..=255 } => &[U8],
             Self::Indices { .. } => &[I32],

@@ -2,6 +2,7 @@
 
 mod allocations;
 mod contexts;
+mod mirror;
 mod operators;
 mod overlap;
 mod refusals;

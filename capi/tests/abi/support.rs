@@ -37,7 +37,7 @@ impl Buffer {
             layout: Layout::new(dims, Format::Plain).unwrap(),
             data_type: if data_type == DataType::Bool { DataType::U8 } else { data_type },
         };
-        Reorder::new().forward(&TensorRef::new(values, dims).unwrap(), buffer.view_mut()).unwrap();
+        Reorder::new().forward(TensorRef::new(values, dims).unwrap(), buffer.view_mut()).unwrap();
         Self { data_type, ..buffer }
     }
 

@@ -253,8 +253,9 @@ impl Case {
             }
             _ => false,
         };
-        let lacks_type = [DataType::F64, DataType::I32, DataType::I64].into_iter().any(has)
-            || is_conversion_without_f32;
+        let lacks_type =
+            [DataType::F64, DataType::I32, DataType::U32, DataType::I64].into_iter().any(has)
+                || is_conversion_without_f32;
         let has_many_slope_runs = matches!(op, Op::Prelu(_)) && dims.len() > 4;
         context.backend() == Backend::OneDnn
             && (!op.is_in_onednn(self.pass) || (computes && lacks_type) || has_many_slope_runs)

@@ -141,6 +141,7 @@ impl Fixture {
                 DataType::F16 => put(&f16::from_f64(value).to_ne_bytes()),
                 DataType::I8 => put(&(value as i8).to_ne_bytes()),
                 DataType::I32 => put(&(value as i32).to_ne_bytes()),
+                DataType::U32 => put(&(value as u32).to_ne_bytes()),
                 DataType::I64 => put(&(value as i64).to_ne_bytes()),
                 DataType::Bool => put(&[u8::from(value != 0.0)]),
                 _ => put(&[value as u8]),
@@ -164,6 +165,7 @@ impl Fixture {
                 DataType::F16 => f16::from_ne_bytes(*bytes.first_chunk().unwrap()).into(),
                 DataType::I8 => (bytes[0] as i8).into(),
                 DataType::I32 => i32::from_ne_bytes(*bytes.first_chunk().unwrap()).into(),
+                DataType::U32 => u32::from_ne_bytes(*bytes.first_chunk().unwrap()).into(),
                 DataType::I64 => i64::from_ne_bytes(*bytes.first_chunk().unwrap()) as f64,
                 _ => bytes[0].into(),
             }

@@ -11,11 +11,11 @@ pub mod view_model;
 
 pub use case::{Case, Fixtures, Request};
 pub use fixture::{Arrangement, Fixture};
-use onednn::DataType::{self, Bf16, F16, F32, F64, I8, I32, I64, U8};
+use onednn::DataType::{self, Bf16, F16, F32, F64, I8, I32, I64, U8, U32};
 use onednn_catalog::{Class, Op};
 pub use sample::{Sample, overwrite};
 
-pub const NUMBERS: [DataType; 8] = [F32, Bf16, F16, F64, I8, U8, I32, I64];
+pub const NUMBERS: [DataType; 9] = [F32, Bf16, F16, F64, I8, U8, I32, U32, I64];
 
 /// The types that an operator's data may have.
 pub fn types_of(op: &Op) -> &'static [DataType] {

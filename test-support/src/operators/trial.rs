@@ -86,7 +86,7 @@ impl Judge {
     /// `old` is what the result was added to.
     fn admits(&self, found: f64, result: f64, old: f64) -> bool {
         let expected = match (self.data_type, result + old) {
-            (DataType::U8, sum) => sum.max(0.0),
+            (DataType::U8 | DataType::U32, sum) => sum.max(0.0),
             (DataType::F16, sum) if sum.abs() >= 65_520.0 => sum * f64::INFINITY,
             (_, sum) => sum,
         };
