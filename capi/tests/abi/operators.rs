@@ -2,12 +2,13 @@
 
 use std::ptr;
 
-use onednn::{Backend, Format};
+use onednn::{Backend, Format, Pass};
 use onednn_catalog::{ACTIVATIONS, Function, Joining, LossOp, Op, Random, Reduction, SoftmaxOp};
 use onednn_rs::*;
 use onednn_test_support::operators::{Case, Request, generator, types_of};
 
 use crate::mirror::Call;
+use crate::support::{assert_refused, outcome};
 
 /// Calls once with every field spelt out, and once as tersely as the header allows.
 fn check(case: &Case) {
@@ -64,6 +65,17 @@ fn the_loss_matches_with_every_option() {
             check_each_pass_type_and_request(Op::Loss(loss));
         }
     }
+}
+
+#[test]
+fn an_unknown_reduction_is_refused_before_any_write() {
+    let case = Case::new(&Op::loss(1, Reduction::Mean, 0.0), Pass::Forward, &[3, 4]);
+    let mut fixtures = case.fixtures();
+    let (mut call, before) =
+        (Call::new(&case, &mut fixtures), fixtures.outputs[0].0.bytes().to_vec());
+    call.op.reduction = 3;
+    assert_refused(outcome(call.run()), ONEDNN_RS_INVALID_ARGUMENT, "invalid reduction");
+    assert_eq!(fixtures.outputs[0].0.bytes(), before);
 }
 
 #[test]

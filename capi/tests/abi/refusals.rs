@@ -148,9 +148,6 @@ fn bad_parameters() {
         (call.op.kind, call.op.lengths) = (ONEDNN_RS_RELU, lengths);
     });
     refuses(INVALID, "unless is_causal is set", |call| call.op.causal_offset = 2);
-    refuses(INVALID, "invalid reduction", |call| {
-        (call.op.kind, call.op.reduction) = (ONEDNN_RS_CROSS_ENTROPY, 3);
-    });
     refuses(INVALID, "invalid ignored_label", |call| {
         call.op.ignored_label = ptr::without_provenance(1)
     });

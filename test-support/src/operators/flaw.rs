@@ -34,7 +34,11 @@ pub fn is_refused(mut case: Case, random: &mut Random) -> bool {
         let input = input.unwrap();
         let mut array = input.read();
         let index = random.below(array.values.len());
-        array.values[index] = random.pick(values);
+        array.values[index] = match random.pick(values) {
+            // A negative number would be stored as 0, which is valid.
+            ..0.0 if input.data_type == DataType::U32 => u32::MAX.into(),
+            value => value,
+        };
         *input = Fixture::holding(&array, input.data_type, &guarded);
     };
     let (has_elements, len) = (!whole.contains(&0), |axis| whole[resolve(axis, whole)] as f64);
