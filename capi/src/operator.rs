@@ -27,21 +27,19 @@ impl onednn_rs_op {
     ) -> Result<()> {
         let axis = self.axis as isize;
         if let ONEDNN_RS_SOFTMAX | ONEDNN_RS_LOG_SOFTMAX = self.kind {
-            let along = if self.kind == ONEDNN_RS_SOFTMAX {
-                Softmax::new(axis)
-            } else {
-                Softmax::log(axis)
+            let (is_log, temperature) = (self.kind == ONEDNN_RS_LOG_SOFTMAX, self.temperature);
+            let plain = || {
+                let along = if is_log { Softmax::log(axis) } else { Softmax::new(axis) };
+                along.temperature(temperature).context(context)
             };
-            let mut softmax = along.temperature(self.temperature).context(context);
-            if self.is_causal != 0 {
-                softmax = softmax.causal(self.causal_offset);
-            } else if self.causal_offset != 0 {
-                let expected = "0, unless is_causal is set";
-                return Err(Failure::invalid("causal_offset", expected, self.causal_offset));
-            }
-            return match held {
-                Some(held) => work(&holding(softmax, held)),
-                None => work(&softmax),
+            // A softmax has room for four views, so each move of one would slow a small call.
+            return match (held, self.is_causal, self.causal_offset) {
+                (None, 0, 0) => work(&plain()),
+                (_, 0, 0) => work(&holding(plain(), held)),
+                (_, 0, offset) => {
+                    Err(Failure::invalid("causal_offset", "0, unless is_causal is set", offset))
+                }
+                (_, _, offset) => work(&holding(plain().causal(offset), held)),
             };
         }
         let operator: &dyn Operator = match self.kind {
@@ -91,9 +89,9 @@ impl onednn_rs_op {
     }
 }
 
-fn holding<'a>(softmax: Softmax<'a>, held: &Held<Option<TensorRef<'a>>>) -> Softmax<'a> {
+fn holding<'a>(softmax: Softmax<'a>, held: Option<&Held<Option<TensorRef<'a>>>>) -> Softmax<'a> {
     let setters = [Softmax::mask, Softmax::lengths, Softmax::bias, Softmax::temperatures];
-    zip(setters, held).fold(softmax, |softmax, (set, tensor)| {
+    zip(setters, held.into_iter().flatten()).fold(softmax, |softmax, (set, tensor)| {
         tensor.as_ref().map_or(softmax, |tensor| set(softmax, tensor))
     })
 }

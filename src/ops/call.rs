@@ -5,7 +5,7 @@ use std::hint::black_box;
 use std::iter::zip;
 use std::slice;
 
-use super::{OperatorKey, Pass, Plan};
+use super::{KeyedProgram, OperatorKey, Pass, Plan};
 use crate::plan::{Few, Scalars};
 use crate::runtime::float_mode;
 use crate::tensor::Request;
@@ -53,23 +53,41 @@ impl<'a> Call<'a> {
     /// Arguments are validated when a plan is built, so a call that finds one needs no more checks
     /// than those of what the key leaves out.
     pub(super) fn run(&self, context: &Context) -> Result<()> {
-        self.prepared(|call| context.run(call))
+        self.check_outputs()?;
+        if self.rounds_numbers() {
+            return self.with_rounded_numbers(|call| call.run(context));
+        }
+        context.run(self)
     }
 
     pub(super) fn plan(&self, context: &Context) -> Result<Plan> {
-        self.prepared(|call| context.plan(call))
+        self.check_outputs()?;
+        if self.rounds_numbers() {
+            return self.with_rounded_numbers(|call| call.plan(context));
+        }
+        context.plan(self)
     }
 
-    /// Checks the outputs, and lends the call with its bare numbers rounded.
+    /// Runs a plan's own program, and skips the cache.
+    pub(super) fn run_on(&self, program: &KeyedProgram) -> Result<()> {
+        self.check_outputs()?;
+        if self.rounds_numbers() {
+            return self.with_rounded_numbers(|call| call.run_on(program));
+        }
+        program.run_checked(self)
+    }
+
     #[inline(always)]
-    pub(super) fn prepared<R>(&self, work: impl FnOnce(&Call<'_>) -> Result<R>) -> Result<R> {
+    fn check_outputs(&self) -> Result<()> {
         for (index, output) in self.outputs.iter().enumerate() {
             output.check(index == 0 && self.pass.is_in_place())?;
         }
-        if self.inputs.iter().any(TensorRef::is_bare_number) && self.is_narrower_than_f64() {
-            return self.with_rounded_numbers(work);
-        }
-        work(self)
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn rounds_numbers(&self) -> bool {
+        self.inputs.iter().any(TensorRef::is_bare_number) && self.is_narrower_than_f64()
     }
 
     /// Whether the call reads floats beside its bare numbers, and has no tensor of f64.
@@ -84,6 +102,7 @@ impl<'a> Call<'a> {
         read.any(DataType::is_float) && all.all(|data_type| data_type != DataType::F64)
     }
 
+    /// Lends the same call with tensors of f32 in place of its bare numbers.
     #[cold]
     #[inline(never)]
     fn with_rounded_numbers<R>(&self, work: impl FnOnce(&Call<'_>) -> Result<R>) -> Result<R> {

@@ -76,6 +76,7 @@ pub(super) trait Definition: Operator {
     }
 
     /// The output of the forward pass, whose inputs have been counted.
+    #[inline(always)]
     fn result(&self, inputs: &[TensorRef<'_>]) -> Result<Spec> {
         inputs[0].spec().compact()
     }
@@ -95,8 +96,11 @@ pub(super) fn gradients(signature: &Signature, inputs: &[TensorRef<'_>]) -> Resu
 /// Runs the forward pass into a new tensor.
 #[inline]
 pub(super) fn apply(operator: &impl Definition, inputs: &[TensorRef<'_>]) -> Result<Tensor> {
-    operator.signature(Pass::Forward)?.inputs.check_count("inputs", inputs.len())?;
-    Tensor::produce(operator.result(inputs)?, |y| operator.run(Pass::Forward, inputs, &mut [y]))
+    // Only a list can have the wrong length here, and only by being empty.
+    if inputs.is_empty() {
+        operator.signature(Pass::Forward)?.inputs.check_count("inputs", 0)?;
+    }
+    Tensor::produce(&operator.result(inputs)?, |y| operator.run(Pass::Forward, inputs, &mut [y]))
 }
 
 pub(super) fn output_layouts(

@@ -42,7 +42,7 @@ impl Plan {
     pub fn run(&self, inputs: &[TensorRef<'_>], outputs: &mut [Output<'_>]) -> Result<()> {
         let Key { operator, pass, held, .. } = self.keyed.key;
         let call = Call { operator, pass, held, inputs, outputs, scalars: self.scalars };
-        call.prepared(|call| self.keyed.run_checked(call))
+        call.run_on(&self.keyed)
     }
 
     /// The code that runs, in order and joined by ` + `: oneDNN's names, such as `jit:avx2`, and

@@ -54,7 +54,7 @@ impl<'a> Reorder<'a> {
         data_type: DataType,
     ) -> Result<Tensor> {
         let spec = Spec { layout: layout.into_layout()?, data_type };
-        Tensor::produce(spec, |y| self.forward(x, y))
+        Tensor::produce(&spec, |y| self.forward(x, y))
     }
 
     /// Copies the gradient dy back into dx.

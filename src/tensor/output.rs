@@ -86,12 +86,20 @@ impl<'a> Output<'a> {
     }
 
     /// Refuses an output that could not be made, and uninitialised memory that would be read.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check(&self, is_also_input: bool) -> Result<()> {
+        match self.state {
+            State::Ready => Ok(()),
+            State::Uninitialised if !is_also_input => Ok(()),
+            _ => Err(self.refusal()),
+        }
+    }
+
+    #[cold]
+    fn refusal(&self) -> Error {
         match &self.state {
-            State::Uninitialised if is_also_input => Err(uninitialised("in-place tensor")),
-            State::Refused(error) => Err(Error::clone(error)),
-            _ => Ok(()),
+            State::Refused(error) => Error::clone(error),
+            _ => uninitialised("in-place tensor"),
         }
     }
 

@@ -40,7 +40,7 @@ impl Tensor {
     /// A tensor of zeros, given a [`Layout`], or only dims for the plain format.
     pub fn zeros(layout: impl IntoLayout, data_type: DataType) -> Result<Self> {
         let layout = layout.into_layout()?;
-        let tensor = Self::allocate(Spec { layout, data_type })?;
+        let tensor = Self::allocate(&Spec { layout, data_type })?;
         // SAFETY: `allocate` got that many bytes, which nothing else refers to.
         unsafe { tensor.raw.data.write_bytes(0, layout.span() * data_type.size()) };
         Ok(tensor)
@@ -76,7 +76,7 @@ impl Tensor {
         {
             return Err(Error::invalid("byte of a bool", "0 or 1", byte));
         }
-        let tensor = Self::allocate(spec)?;
+        let tensor = Self::allocate(&spec)?;
         // SAFETY: the new tensor has `size` bytes. Only a bool has invalid values, checked above.
         unsafe { tensor.raw.data.copy_from_nonoverlapping(bytes.as_ptr(), size) };
         Ok(tensor)
@@ -128,7 +128,7 @@ impl Tensor {
 
     /// A tensor that `operator` overwrites, which spares zeroing it first. No safe call reads a gap.
     pub(crate) fn produce(
-        spec: Spec,
+        spec: &Spec,
         operator: impl FnOnce(Output<'_>) -> Result<()>,
     ) -> Result<Self> {
         let tensor = Self::allocate(spec)?;
@@ -149,12 +149,12 @@ impl Tensor {
         Ok(exact)
     }
 
-    fn allocate(spec: Spec) -> Result<Self> {
+    fn allocate(spec: &Spec) -> Result<Self> {
         let Spec { layout, data_type } = spec;
         layout.check_disjoint()?;
-        Spec::check(&layout, data_type)?;
+        Spec::check(layout, *data_type)?;
         let memory = Recyclable::new(layout.span() * data_type.size())?;
-        let raw = RawView { data: memory.buffer.as_ptr(), spec, padding_is_zero: true };
+        let raw = RawView { data: memory.buffer.as_ptr(), spec: *spec, padding_is_zero: true };
         Ok(Self { raw, memory })
     }
 
@@ -239,7 +239,7 @@ impl Tensor {
 impl Clone for Tensor {
     fn clone(&self) -> Self {
         let Spec { layout, data_type } = self.raw.spec;
-        let copy = Self::allocate(self.raw.spec).unwrap_or_else(|error| panic!("{error}"));
+        let copy = Self::allocate(&self.raw.spec).unwrap_or_else(|error| panic!("{error}"));
         // SAFETY: both tensors own that many bytes. An untyped copy may move uninitialised gaps.
         unsafe {
             copy.raw.data.copy_from_nonoverlapping(self.raw.data, layout.span() * data_type.size());

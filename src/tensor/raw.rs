@@ -13,16 +13,19 @@ pub(crate) struct Spec {
 }
 
 impl Spec {
+    #[inline(always)]
     pub(crate) fn plain(dims: &[usize], data_type: DataType) -> Result<Self> {
         Ok(Self { layout: Layout::new(dims, Format::Plain)?, data_type })
     }
 
     /// A tensor without gaps, in this one's type and format.
+    #[inline(always)]
     pub(crate) fn resized(&self, dims: &[usize]) -> Result<Self> {
         Ok(Self { layout: self.layout.compact(dims)?, data_type: self.data_type })
     }
 
     /// A tensor without gaps, in this one's dims, type and format.
+    #[inline(always)]
     pub(crate) fn compact(&self) -> Result<Self> {
         self.resized(self.layout.dims())
     }

@@ -96,6 +96,7 @@ impl<'a> TensorMut<'a> {
     }
 
     /// A shorter borrow of the same elements, to narrow or split without giving this view up.
+    #[inline]
     pub fn view_mut(&mut self) -> TensorMut<'_> {
         TensorMut::from_raw(self.raw)
     }

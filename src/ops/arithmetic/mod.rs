@@ -95,7 +95,7 @@ impl<'a> Arithmetic<'a> {
     /// higher rank, nor a bare number beside any tensor. Either is rounded to f32, unless y is f64.
     pub fn apply(&self, a: impl Input, b: impl Input) -> Result<Tensor> {
         let (a, b) = (a.tensor()?, b.tensor()?);
-        Tensor::produce(self.result(&[a, b])?, |y| {
+        Tensor::produce(&self.result(&[a, b])?, |y| {
             self.forward(a.into_bare_number(), b.into_bare_number(), y)
         })
     }

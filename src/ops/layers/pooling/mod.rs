@@ -202,7 +202,7 @@ impl<'a> Pooling<'a> {
     /// Returns y as a new tensor, and keeps what the backward pass needs.
     pub fn apply_training(&self, x: impl Input, indices: &mut PoolingIndices) -> Result<Tensor> {
         let x = x.tensor()?;
-        Tensor::produce(self.result(&[x])?, |y| self.forward_training(x, y, indices))
+        Tensor::produce(&self.result(&[x])?, |y| self.forward_training(x, y, indices))
     }
 
     /// Computes the gradient dx from the output's gradient dy. A maximum needs the indices that the
