@@ -1,7 +1,8 @@
 //! The operators and their gradients, on views.
 
 use onednn::{
-    Activation, Convolution, LayerNorm, Matmul, Operator, Output, Pass, Result, Softmax, Tensor, TensorRef,
+    Activation, Convolution, LayerNorm, Matmul, Operator, Output, Pass, Result, Softmax, Tensor,
+    TensorRef,
 };
 
 /// An operator of `onednn`, under the name that candle's errors show.
@@ -79,7 +80,8 @@ impl Operation {
             Kind::Simple(_) => operator.run(Pass::BackwardFromOutput, &[y, dy], &mut gradients),
             Kind::LayerNorm(_) => {
                 // candle keeps nothing of a forward pass but its result, so the statistics are found again.
-                let (layout, data_type) = operator.output_layouts(Pass::ForwardTraining, inputs)?[1];
+                let (layout, data_type) =
+                    operator.output_layouts(Pass::ForwardTraining, inputs)?[1];
                 let mut mean = Tensor::zeros(layout, data_type)?;
                 let mut variance = Tensor::zeros_like(&mean)?;
                 let outputs = &mut [Output::skip(x.dims()), mean.overwrite(), variance.overwrite()];
