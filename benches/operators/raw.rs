@@ -107,7 +107,7 @@ impl Raw {
         Self {
             implementation,
             primitive: create!(dnnl_primitive_create, operation),
-            stream: create!(dnnl_stream_create, engine(), in_order),
+            stream: create!(dnnl_rs_stream_create, engine(), in_order),
             arguments: arguments.collect(),
         }
     }
