@@ -19,3 +19,5 @@ pub mod primitive;
 pub mod process;
 #[cfg(feature = "safe-api")]
 pub mod seeds;
+#[cfg(feature = "safe-api")]
+pub mod tensors;

@@ -40,11 +40,7 @@ pub fn context(capacity: usize) -> Context {
 
 fn plan(context: &Context, len: usize) -> Result<Plan> {
     let mut data = vec![0.0_f32; len];
-    Softmax::new(0).context(context).plan(
-        Pass::ForwardInPlace,
-        &[],
-        &[TensorMut::new(&mut data, &[len])?.into()],
-    )
+    Softmax::new(0).context(context).plan(Pass::ForwardInPlace, &[], &[(&mut data).into()])
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use onednn::{Backend, Context, Convolution, DataType, Pass, Result, Tensor, TensorRef};
 use onednn_catalog::{Array, Source};
 use onednn_test_support::operators::Fixture;
+use onednn_test_support::tensors::values;
 
 use crate::case::{self, Case};
 use crate::compare::mismatches_in;
@@ -45,8 +46,8 @@ fn results(case: &Case, data_type: DataType) -> Result<Vec<(String, Array)>> {
             assert_eq!(y_type, data_type, "{}", case.title);
             let mut y = Tensor::zeros(layout, y_type)?;
             layer.run(pass, &arguments, &mut [y.overwrite()])?;
-            let values = y.to_type(DataType::F64)?.to_vec()?;
-            results.push(("y".into(), Array { dims: y.dims().to_vec(), values }));
+
+            results.push(("y".into(), Array { dims: y.dims().to_vec(), values: values(&y) }));
         }
     }
     if problem.op.passes().contains(&Pass::ForwardInPlace) {
@@ -61,8 +62,8 @@ fn results(case: &Case, data_type: DataType) -> Result<Vec<(String, Array)>> {
 #[test]
 fn a_convolution_of_no_channels_gives_its_bias() {
     let [x, w] = [[1, 0, 3], [2, 0, 2]].map(|dims| TensorRef::new::<f32>(&[], &dims).unwrap());
-    let bias = TensorRef::new(&[1.0_f32, 2.0], &[2]).unwrap();
-    let y = Convolution::new().bias(bias).apply(x, w).unwrap();
+
+    let y = Convolution::new().bias(&[1.0_f32, 2.0]).apply(x, w).unwrap();
     assert_eq!(y.dims(), [1, 2, 2]);
     assert_eq!(y.to_vec::<f32>().unwrap(), [1.0, 1.0, 2.0, 2.0]);
 }

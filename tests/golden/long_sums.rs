@@ -39,10 +39,10 @@ fn onednn_drifts_up_to_its_stated_bound_and_no_further() {
     let (dims, mut dslope) = ([LEN, 2], [0.0_f32; 2]);
     let negative = vec![-1.0_f32; 2 * LEN];
     let [x, dy] = [&negative, &terms].map(|data| TensorRef::new(data, &dims).unwrap());
-    let slope = TensorRef::new(&[0.5_f32; 2], &[2]).unwrap();
+
     let mut dx = TensorMut::new(&mut result, &dims).unwrap();
-    let mut gradient = TensorMut::new(&mut dslope, &[2]).unwrap();
-    Prelu::new().context(&context).backward(x, slope, dy, &mut dx, &mut gradient).unwrap();
+
+    Prelu::new().context(&context).backward(x, [0.5_f32; 2], dy, &mut dx, &mut dslope).unwrap();
     errors.push(("prelu dslope", dims, sum / -f64::from(dslope[0]) - 1.0));
 
     println!("{errors:?}");

@@ -42,12 +42,11 @@ fn a_streamed_batch_norm_is_right_wherever_its_buffers_start() -> Result<()> {
     let (layout, context) =
         (Layout::new(&[1, CHANNELS, 251, 251], Format::ChannelsLast)?, context(Backend::Auto, 9));
     let means = Vec::from_iter((0..CHANNELS).map(|channel| channel as f32));
-    let (mean, variance) =
-        (TensorRef::new(&means, &[CHANNELS])?, TensorRef::new(&[0.25_f32; CHANNELS], &[CHANNELS])?);
+
     let expected = |i: usize| ((i % 977) as f32 / 300.0 - means[i % CHANNELS]) * 2.0;
     for skew in [0, 1, 4] {
         let norm = BatchNorm::new(0.0).context(&context);
-        let y = skewed([layout; 2], skew, |x, y| norm.forward(x, mean, variance, y))?;
+        let y = skewed([layout; 2], skew, |x, y| norm.forward(x, &means, [0.25_f32; CHANNELS], y))?;
         assert_eq!(y.iter().enumerate().find(|&(i, &y)| y != expected(i)), None, "{skew}");
     }
     Ok(())

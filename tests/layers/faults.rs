@@ -86,7 +86,7 @@ fn the_indices_of_a_blocked_tensor_keep_their_type_on_the_way() {
 #[test]
 fn overlapping_windows_round_their_gradient_once() {
     let (ones, pool) = (vec![bf16::ONE; 1023], Pooling::average(&[512]).stride(&[1]));
-    let mut dx = Tensor::from_slice(&[bf16::ZERO; 1534], &[1, 1, 1534]).unwrap();
+    let mut dx = Tensor::zeros(&[1, 1, 1534], Bf16).unwrap();
     let dy = TensorRef::new(&ones, &[1, 1, 1023]).unwrap();
     pool.backward(&PoolingIndices::new(), dy, &mut dx).unwrap();
     // Rounded after each window, the sum of 1/512 would stop at 1/2.

@@ -12,12 +12,12 @@ use onednn_test_support::operators::{Arrangement, Fixture, Sample};
 use onednn_test_support::primitive::{
     describe, execute, primitive, row_major, stream, strided, tagged,
 };
+use onednn_test_support::tensors::{ones, values};
 
 use crate::contracts::assert_refused;
 use crate::onednn_backend::{IMAGES, passes_with_our_kernels};
-use crate::refusals::{self, distinct, ones};
+use crate::refusals::{self, distinct};
 use crate::repeated::assert_each_had_its_own_plan;
-use crate::values::values;
 
 const NORMS: [Normalization; 3] =
     [Normalization::batch(1e-5), Normalization::layer(1e-5), Normalization::rms(1e-5)];

@@ -10,8 +10,7 @@ use onednn::{
 };
 use onednn_test_support::contexts::{context, shared_context};
 use onednn_test_support::cpu::has_avx2;
-
-use crate::values::values;
+use onednn_test_support::tensors::{values, zeros};
 
 const CHANNELS: usize = 32;
 const FLOATS: [DataType; 3] = [DataType::F32, DataType::Bf16, DataType::F16];
@@ -48,6 +47,10 @@ fn families() -> [(Tensor, &'static [Product]); 2] {
 
 fn pack(weights: &Tensor) -> PackedWeights {
     PackedWeights::new(weights).unwrap()
+}
+
+fn auto() -> &'static Context {
+    shared_context(Backend::Auto)
 }
 
 fn same_size() -> Convolution<'static> {
@@ -140,8 +143,7 @@ fn they_keep_their_own_type_whatever_that_of_x() {
         let w = integers(dims, 1);
         let run = |x: &Tensor, w: TensorRef<'_>| {
             let dims = [x.dims()[0], w.dims()[0], 3, 5];
-            let layout = Layout::new(&dims[..x.dims().len()], Format::Plain).unwrap();
-            let mut y = Tensor::zeros(layout, DataType::F32).unwrap();
+            let mut y = zeros(&dims[..x.dims().len()]);
             match w.dims().len() {
                 2 => Linear::new().forward(x, w, &mut y),
                 _ => same_size().forward(x, w, &mut y),
@@ -162,7 +164,7 @@ fn they_keep_their_own_type_whatever_that_of_x() {
 
 #[test]
 fn one_or_two_rows_run_on_our_kernel_with_every_panel_and_extra() {
-    let context = shared_context(Backend::Auto);
+    let context = auto();
     for dims in [[256, 256], [96, 701], [160, 439], [80, 890], [1_001, 95]] {
         let (w, bias) = (integers(&dims, 1), integers(&dims[..1], 3));
         for (w_type, x_type) in FLOATS.into_iter().flat_map(|w| FLOATS.map(|x| (w, x))) {
@@ -176,11 +178,8 @@ fn one_or_two_rows_run_on_our_kernel_with_every_panel_and_extra() {
                 linear.forward(&narrow, &packed, y[1].accumulate()).unwrap();
                 assert!(values(&y[0]) == values(&y[1]), "{packed:?} by {rows} of {x_type}");
 
-                let plan = linear.plan(
-                    Pass::Forward,
-                    &[narrow.view(), packed.view()],
-                    &[y[1].accumulate()],
-                );
+                let inputs = [narrow.view(), packed.view()];
+                let plan = linear.plan(Pass::Forward, &inputs, &[y[1].accumulate()]);
                 let is_ours = plan.unwrap().implementation().contains("native:matmul");
                 assert_eq!(is_ours, has_avx2(), "{packed:?} by {rows} of {x_type}");
             }
@@ -214,7 +213,7 @@ fn a_packed_matrix_is_not_converted_for_other_rows_or_threads() {
 
 #[test]
 fn a_matrix_that_panels_would_pad_much_runs_as_the_plain_one() {
-    let context = shared_context(Backend::Auto);
+    let context = auto();
     for (dims, data_type) in
         [([10, 512], DataType::F32), ([100, 100], DataType::F32), ([512, 80], DataType::Bf16)]
     {
@@ -248,7 +247,7 @@ fn widens_weights_itself() -> bool {
 
 #[test]
 fn a_plan_reports_weights_that_have_another_layout() {
-    let (plain, context) = (integers(&[CHANNELS, CHANNELS], 1), shared_context(Backend::Auto));
+    let (plain, context) = (integers(&[CHANNELS, CHANNELS], 1), auto());
     let (packed, x) = (pack(&plain), Product::Linear.input(8));
     let copied = || {
         [Pass::Forward, Pass::BackwardData]
@@ -300,11 +299,7 @@ fn they_outlive_and_ignore_changes_of_their_source() {
         source.as_mut_slice::<f32>().unwrap().fill(f32::NAN);
         drop(source);
         for product in products {
-            product.assert_agrees(
-                8,
-                [packed.view(), original.view()],
-                shared_context(Backend::Auto),
-            );
+            product.assert_agrees(8, [packed.view(), original.view()], auto());
         }
     }
 }
@@ -322,11 +317,7 @@ fn their_source_may_have_any_layout_and_float_type() {
             let packed = pack(&Reorder::new().apply(&plain, layout, data_type).unwrap());
             assert_eq!(packed.view().data_type(), data_type);
             for product in products {
-                product.assert_agrees(
-                    8,
-                    [packed.view(), plain.view()],
-                    shared_context(Backend::Auto),
-                );
+                product.assert_agrees(8, [packed.view(), plain.view()], auto());
             }
         }
     }
@@ -342,8 +333,7 @@ fn threads_race_to_make_their_layouts() {
                 // Moving a clone needs `Send`, and lending the original needs `Sync`.
                 let (clone, packed, plain, barrier) = (packed.clone(), &packed, &plain, &barrier);
                 scope.spawn(move || {
-                    let (product, context) =
-                        (products[index % products.len()], shared_context(Backend::Auto));
+                    let (product, context) = (products[index % products.len()], auto());
                     let x = product.input(1 + 8 * (index % 3));
                     let expected = product.run(&x, plain.view(), context);
                     barrier.wait();
@@ -361,7 +351,7 @@ fn threads_race_to_make_their_layouts() {
 
 #[test]
 fn a_plan_takes_any_weights_of_its_dims_whether_packed_or_not() {
-    let context = shared_context(Backend::Auto);
+    let context = auto();
     for (plain, products) in families() {
         let (product, other) = (products[0], integers(plain.dims(), 3));
         let (packed, other_packed, x) = (pack(&plain), pack(&other), product.input(8));
@@ -393,7 +383,7 @@ fn a_narrowed_permuted_or_reshaped_view_is_an_ordinary_one() {
         for (product, pair) in
             OF_MATRICES.into_iter().flat_map(|one| [(one, narrowed), (one, permuted)])
         {
-            product.assert_agrees(8, pair, shared_context(Backend::Auto));
+            product.assert_agrees(8, pair, auto());
         }
     }
     let reshaped = views.map(|w| w.reshape(&[CHANNELS, 2 * CHANNELS]).unwrap());

@@ -50,12 +50,9 @@ fn check(problem: &Problem, output: Role, data_type: DataType, poisoned: usize) 
 #[test]
 fn a_kernel_may_be_deeper_than_a_depth_of_1() {
     for (channels, outputs) in [(2, 4), (4, 4), (32, 32)] {
-        check(
-            &Problem::convolution(&[1, channels, 1, 4, 4], outputs, 2, &[Slide::new(3, 1, 1); 3]),
-            Dst,
-            Bf16,
-            0,
-        );
+        let problem =
+            Problem::convolution(&[1, channels, 1, 4, 4], outputs, 2, &[Slide::new(3, 1, 1); 3]);
+        check(&problem, Dst, Bf16, 0);
     }
 }
 
@@ -64,12 +61,8 @@ fn dw_takes_its_stride_in_a_wide_padding() {
     let slide = dilated(Slide::new(11, 3, 15), 3);
     for data_type in [F32, Bf16, F16] {
         check(&Problem::convolution(&[1, 8, 96], 8, 1, &[slide]), DiffWeights, data_type, 0);
-        check(
-            &Problem::convolution(&[1, 16, 3, 96], 16, 1, &[Slide::new(1, 1, 0), slide]),
-            DiffWeights,
-            data_type,
-            0,
-        );
+        let problem = Problem::convolution(&[1, 16, 3, 96], 16, 1, &[Slide::new(1, 1, 0), slide]);
+        check(&problem, DiffWeights, data_type, 0);
     }
     let slides = [Slide::new(7, 2, 3), Slide::new(1, 1, 0), Slide::new(1, 1, 0)];
     check(&Problem::convolution(&[1, 7, 7, 1, 1], 7, 1, &slides), DiffWeights, F32, 0);
@@ -87,12 +80,8 @@ fn an_infinity_stays_out_of_the_windows_beside_it() {
     let slides = [Slide::new(5, 1, 0), Slide::new(3, 1, 1)];
     check(&Problem::convolution(&[1, 4, 10, 64], 10, 1, &slides), Dst, Bf16, 46);
     for (x, outputs) in [([1, 16, 5, 28], 73), ([1, 32, 5, 7], 32)] {
-        check(
-            &Problem::convolution(&x, outputs, 1, &[Slide::new(1, 1, 0); 2]),
-            DiffWeights,
-            Bf16,
-            7,
-        );
+        let problem = Problem::convolution(&x, outputs, 1, &[Slide::new(1, 1, 0); 2]);
+        check(&problem, DiffWeights, Bf16, 7);
     }
 }
 
@@ -110,12 +99,8 @@ fn an_odd_sum_ends_with_its_row() {
 #[test]
 fn a_kernel_may_be_longer_than_its_input() {
     let causal = Slide { after: 0, ..Slide::new(79, 2, 78) };
-    check(
-        &Problem::convolution(&[1, 9, 8, 22], 18, 9, &[Slide::new(1, 1, 0), causal]),
-        DiffSrc,
-        Bf16,
-        0,
-    );
+    let problem = Problem::convolution(&[1, 9, 8, 22], 18, 9, &[Slide::new(1, 1, 0), causal]);
+    check(&problem, DiffSrc, Bf16, 0);
     let slides = [Slide::new(31, 1, 15), Slide::new(1, 1, 0)];
     check(&Problem::convolution(&[1, 16, 16, 4], 3, 1, &slides), DiffWeights, F32, 0);
 }

@@ -1,22 +1,15 @@
 //! Bad input gets an error that names the cause, and writes nothing.
 
 use onednn::{
-    Activation, Backend, BatchNorm, Convolution, LayerNorm, Linear, Matmul, Output, PackedWeights,
-    Pass, Pooling, PoolingIndices, Reduce, Result, Tensor, TensorMut, TensorRef,
+    Activation, Backend, BatchNorm, Convolution, DataType, LayerNorm, Linear, Matmul, Output,
+    PackedWeights, Pass, Pooling, PoolingIndices, Reduce, Result, Tensor, TensorMut,
 };
 use onednn_test_support::contexts::shared_context;
-
-use crate::values::values;
-
-static ONES: [f32; 256] = [1.0; 256];
+use onednn_test_support::tensors::{forward_plan, ones, values};
 
 const IMAGE: &[usize] = &[1, 4, 5, 5];
 const KERNELS: &[usize] = &[2, 4, 3, 3];
 const FEATURES: &[usize] = &[1, 2, 3, 3];
-
-pub fn ones(dims: &[usize]) -> TensorRef<'static> {
-    TensorRef::new(&ONES, dims).unwrap()
-}
 
 /// No two of its elements are equal.
 pub fn distinct(dims: &[usize]) -> Tensor {
@@ -186,22 +179,14 @@ fn a_refused_pass_in_place_leaves_x_as_it_was() {
 
 #[test]
 fn a_window_larger_than_its_input_is_named_with_the_axis() {
+    let (convolution, pool, narrow) = (Convolution::new(), Pooling::max(&[3, 3]), &[1, 4, 5, 2]);
     let cause = "at most the 2 padded positions of spatial axis 1, got one that spans 3";
-    assert_convolution_refused(cause, Convolution::new(), &[1, 4, 5, 2], KERNELS);
-    assert_pooling_refused(cause, Pooling::max(&[3, 3]), &[1, 4, 5, 2]);
-    assert_pooling_refused(
-        cause,
-        Pooling::average(&[3, 3]).stride(&[1]).ceil_mode(),
-        &[1, 4, 5, 2],
-    );
+    assert_convolution_refused(cause, convolution, narrow, KERNELS);
+    assert_pooling_refused(cause, pool, narrow);
+    assert_pooling_refused(cause, Pooling::average(&[3, 3]).stride(&[1]).ceil_mode(), narrow);
     let cause = "at most the 7 padded positions of spatial axis 0, got one that spans 9";
-    assert_convolution_refused(
-        cause,
-        Convolution::new().padding(&[1]).dilation(&[4]),
-        IMAGE,
-        KERNELS,
-    );
-    assert_pooling_refused(cause, Pooling::max(&[3, 3]).padding(&[1]).dilation(&[4]), IMAGE);
+    assert_convolution_refused(cause, convolution.padding(&[1]).dilation(&[4]), IMAGE, KERNELS);
+    assert_pooling_refused(cause, pool.padding(&[1]).dilation(&[4]), IMAGE);
 }
 
 #[test]
@@ -299,17 +284,13 @@ fn an_average_of_padding_alone_is_refused_if_padding_does_not_count() {
 #[test]
 fn a_type_that_no_layer_has_is_named_with_its_tensor() {
     let x = ones(&[3, 3]);
-    for bad in [
-        TensorRef::new(&[1.0_f64; 9], &[3, 3]).unwrap(),
-        TensorRef::new(&[1_i32; 9], &[3, 3]).unwrap(),
-        TensorRef::new(&[1_u8; 9], &[3, 3]).unwrap(),
-    ] {
+    for found in [DataType::F64, DataType::I32, DataType::U8] {
+        let bad = &x.to_type(found).unwrap();
         let refused = |name: &str, call: &dyn Fn(Output<'_>) -> Result<()>| {
-            let found = bad.data_type();
             let cause = format!("{name} has element type {found}, expected f32, bf16 or f16");
             assert_refused(&cause, &[3, 3], call);
         };
-        let bad_row = bad.narrow(0, 0, 1).unwrap().reshape(&[3]).unwrap();
+        let bad_row = bad.select(0, 0).unwrap();
         refused("b", &|c| Matmul::new().forward(x, bad, c));
         refused("w", &|y| Linear::new().forward(x, &PackedWeights::new(bad)?, y));
         refused("bias", &|y| Linear::new().bias(bad_row).forward(x, x, y));
@@ -318,9 +299,7 @@ fn a_type_that_no_layer_has_is_named_with_its_tensor() {
         refused("dy", &|dx| Reduce::sum(&[0]).backward(x, bad_row, dx));
     }
     let mut y = [7.0_f64; 3];
-    assert_refused("y has element type f64", &[], |_| {
-        Reduce::sum(&[0]).forward(x, TensorMut::new(&mut y, &[3])?)
-    });
+    assert_refused("y has element type f64", &[], |_| Reduce::sum(&[0]).forward(x, &mut y));
     assert_eq!(y, [7.0; 3]);
 }
 
@@ -411,8 +390,7 @@ fn a_plan_names_the_passes_and_tensors_that_it_takes() {
     assert_refused("inputs: expected a, b, got 1", &[3, 3], |c| {
         Matmul::new().plan(Pass::Forward, &[x], &[c]).map(drop)
     });
-    let mut y = distinct(&[3, 3]);
-    let plan = Linear::new().bias(bias).plan(Pass::Forward, &[x, x], &[y.overwrite()]).unwrap();
+    let plan = forward_plan(Linear::new().bias(bias), &[x, x], &[3, 3]);
     assert_refused("expected 3 inputs", &[3, 3], |y| plan.run(&[x, x], &mut [y]));
     assert_refused("[2, 3]", &[3, 3], |y| plan.run(&[ones(&[2, 3]), x, bias], &mut [y]));
 }

@@ -14,10 +14,10 @@ use onednn_test_support::cpu::has_avx2;
 use onednn_test_support::notice::note_if_single_core;
 use onednn_test_support::operators::{Sample, overwrite};
 use onednn_test_support::process::isolated;
+use onednn_test_support::tensors::values;
 
 use crate::gradients::BIASED;
 use crate::refusals::distinct;
-use crate::values::values;
 
 const IMAGES: &[usize] = &[2, 32, 14, 14];
 const TOKENS: &[usize] = &[2, 50, 64];

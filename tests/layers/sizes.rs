@@ -2,8 +2,8 @@
 
 use onednn::primitive::{Normalization, Operation, PoolingAlgorithm, Reduction, Window};
 use onednn::{
-    Backend, BatchNorm, Convolution, DataType, Format, LayerNorm, Layout, Linear, Matmul, Output,
-    Pass, Pooling, Reduce, Tensor, TensorMut, TensorRef,
+    Backend, BatchNorm, Convolution, Format, LayerNorm, Layout, Linear, Matmul, Output, Pass,
+    Pooling, Reduce, Tensor, TensorMut, TensorRef,
 };
 use onednn_catalog::Pool::{AverageWithoutPadding, Max};
 use onednn_catalog::{Problem, Slide};
@@ -11,6 +11,7 @@ use onednn_test_support::contexts::{CONTEXTS, context, shared_context};
 use onednn_test_support::layers::call::check_each_pass;
 use onednn_test_support::operators::Arrangement;
 use onednn_test_support::primitive::{row_major, tagged};
+use onednn_test_support::tensors::{forward_plan, zeros};
 
 use crate::contracts::assert_refused;
 
@@ -19,10 +20,6 @@ const LONG: usize = (1 << 21) + 5;
 /// A tensor of any dims whose elements are all one value.
 fn constant<'a>(value: &'a [f32; 1], dims: &[usize]) -> TensorRef<'a> {
     TensorRef::with_layout(value, Layout::strided(dims, &vec![0; dims.len()]).unwrap()).unwrap()
-}
-
-fn zeros(dims: &[usize]) -> Tensor {
-    Tensor::zeros(dims, DataType::F32).unwrap()
 }
 
 #[track_caller]
@@ -113,8 +110,7 @@ fn the_weights_of_a_long_image_get_their_gradient_in_parts() {
 #[test]
 fn a_product_is_split_along_any_of_its_batch_axes() {
     let (a, b) = (constant(&[1.0], &[2, 32, 4096, 4096]), constant(&[1.0], &[2, 32, 4096, 1]));
-    let plan = Matmul::new().plan(Pass::Forward, &[a, b], &[zeros(&[2, 32, 4096, 1]).overwrite()]);
-    assert!(plan.unwrap().scratch_size() <= 1 << 27);
+    assert!(forward_plan(Matmul::new(), &[a, b], &[2, 32, 4096, 1]).scratch_size() <= 1 << 27);
 }
 
 #[test]
@@ -182,25 +178,16 @@ fn an_image_past_32_bits_is_split() {
 fn scratch_stays_in_proportion_to_the_job() {
     let one = constant(&[1.0], &[1; 4]);
     let convolution = Convolution::new().padding(&[1 << 15]).stride(&[1 << 17]);
-    let plan = convolution.plan(Pass::Forward, &[one, one], &[zeros(&[1; 4]).overwrite()]);
-    assert!(plan.unwrap().scratch_size() < 1 << 20);
+    assert!(forward_plan(convolution, &[one, one], &[1; 4]).scratch_size() < 1 << 20);
 
-    let (x, mut y) = (constant(&[1.0], &[1, 1, 1, 10_000]), zeros(&[1, 1, 20_001, 1]));
-    let plan = Pooling::max(&[1, 10_000]).padding(&[10_000, 0]).plan(
-        Pass::Forward,
-        &[x],
-        &[y.overwrite()],
-    );
-    assert!(plan.unwrap().scratch_size() < 1 << 20);
+    let x = constant(&[1.0], &[1, 1, 1, 10_000]);
+    let pooling = Pooling::max(&[1, 10_000]).padding(&[10_000, 0]);
+    assert!(forward_plan(pooling, &[x], &[1, 1, 20_001, 1]).scratch_size() < 1 << 20);
 
     let (x, many) = (constant(&[1.0], &[2, 1 << 20]), context(Backend::Auto, 64));
-    let outputs = [&[2, 1 << 20][..], &[1 << 20], &[1 << 20]].map(Output::skip);
-    let ([y, _, variance], mut mean) = (outputs, zeros(&[1 << 20]));
-    let plan = BatchNorm::new(0.0).context(&many).plan(
-        Pass::ForwardTraining,
-        &[x],
-        &[y, mean.overwrite(), variance],
-    );
+    let mut mean = zeros(&[1 << 20]);
+    let outputs = [Output::skip(x.dims()), mean.overwrite(), Output::skip(&[1 << 20])];
+    let plan = BatchNorm::new(0.0).context(&many).plan(Pass::ForwardTraining, &[x], &outputs);
     assert!(plan.unwrap().scratch_size() < 1 << 26);
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 
 use onednn::primitive::Role::{DiffSrc, DiffWeights, Dst};
-use onednn::{Backend, Matmul, Pass, TensorMut, TensorRef};
+use onednn::{Backend, Matmul, TensorMut, TensorRef};
 use onednn_catalog::{Over, Problem, Slide};
 use onednn_sys::internal::{dnnl_rs_assured_threads, dnnl_rs_parallel};
 use onednn_test_support::contexts::context;
@@ -11,6 +11,7 @@ use onednn_test_support::layers::call::check_each_pass;
 use onednn_test_support::layers::primitive::LayerCase;
 use onednn_test_support::operators::Arrangement;
 use onednn_test_support::process::{in_forked_child, isolated, isolated_under};
+use onednn_test_support::tensors::forward_plan;
 
 fn check_layers_that_share_their_work() {
     for (problem, outputs, tag) in [
@@ -76,10 +77,7 @@ fn a_plan_that_cannot_get_its_team_is_refused_with_nothing_written() {
     let (context, ones, dims) = (context(Backend::Auto, 2), vec![1.0_f32; 1 << 16], [256, 256]);
     let (matmul, factors) =
         (Matmul::new().context(&context), [TensorRef::new(&ones, &dims).unwrap(); 2]);
-    let mut c = ones.clone();
-    let plan = matmul
-        .plan(Pass::Forward, &factors, &[TensorMut::new(&mut c, &dims).unwrap().into()])
-        .unwrap();
+    let plan = forward_plan(matmul, &factors, &dims);
     in_region(&|| {
         let mut c = ones.clone();
         let outcome = plan.run(&factors, &mut [TensorMut::new(&mut c, &dims).unwrap().into()]);

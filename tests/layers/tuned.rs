@@ -1,6 +1,6 @@
 //! With AVX2 or later, no dense f32 layer runs oneDNN's reference code.
 
-use onednn::{Backend, Pass, Pooling, TensorMut, TensorRef};
+use onednn::{Backend, Pooling};
 use onednn_catalog::Pool::{AverageWithPadding, AverageWithoutPadding, Max};
 use onednn_catalog::{Fold, Op, Over, Problem, Slide};
 use onednn_test_support::contexts::{context, shared_context};
@@ -9,6 +9,7 @@ use onednn_test_support::layers::call::each_pass;
 use onednn_test_support::notice::not_checked;
 use onednn_test_support::operators::Arrangement;
 use onednn_test_support::process::{child_log, current_test, is_child};
+use onednn_test_support::tensors::{forward_plan, zeros};
 
 fn problems() -> Vec<Problem> {
     let mut problems = Vec::new();
@@ -82,14 +83,11 @@ fn no_pass_of_a_dense_f32_layer_runs_reference_code() {
 
 #[test]
 fn a_plan_says_if_any_of_it_is_reference_code() {
-    let (data, mut result) = (vec![0.0_f32; 5_000], [0.0_f32; 2]);
-    let reason = |kernel, result: &mut [f32]| {
-        let x = TensorRef::new(&data[..kernel + 1], &[1, 1, kernel + 1]).unwrap();
-        let y = [TensorMut::new(result, &[1, 1, 2]).unwrap().into()];
+    let is_reference = |kernel| {
         let pooling = Pooling::max(&[kernel]).stride(&[1]).context(shared_context(Backend::OneDnn));
-        let plan = pooling.plan(Pass::Forward, &[x], &y).unwrap();
+        let plan = forward_plan(pooling, &[zeros(&[1, 1, kernel + 1]).view()], &[1, 1, 2]);
         plan.reason().contains("only reference code")
     };
-    assert!(reason(4_999, &mut result));
-    assert!(!has_avx2() || !reason(3, &mut result));
+    assert!(is_reference(4_999));
+    assert!(!has_avx2() || !is_reference(3));
 }

@@ -3,10 +3,11 @@
 use onednn::DataType::{Bf16, F16, F32};
 use onednn::{
     Activation, BatchNorm, Convolution, DataType, LayerNorm, Linear, Output, Pooling,
-    PoolingIndices, Reduce, Tensor,
+    PoolingIndices, Reduce,
 };
 use onednn_catalog::{ACTIVATIONS, Array, Random};
 use onednn_test_support::operators::{Arrangement, Fixture};
+use onednn_test_support::tensors::values;
 
 const INF: f64 = f64::INFINITY;
 const NAN: f64 = f64::NAN;
@@ -22,10 +23,6 @@ fn holding(values: &[f64], dims: &[usize], data_type: DataType, layout: &Arrange
 
 fn plain(values: &[f64], dims: &[usize]) -> Fixture {
     holding(values, dims, F32, &Arrangement::plain())
-}
-
-pub fn values(tensor: &Tensor) -> Vec<f64> {
-    tensor.to_type(DataType::F64).unwrap().into_vec().unwrap()
 }
 
 #[track_caller]
@@ -51,11 +48,8 @@ fn trained(x: &Fixture) -> [Fixture; 3] {
 #[test]
 fn a_constant_is_normalised_to_0() {
     for (value, len) in [(1234.56, 768), (3000.3, 1024), (-1e30, 19), (0.7, (1 << 21) + 5)] {
-        assert_near(
-            &values(&LayerNorm::new(1e-5).apply(plain(&[value], &[1, len])).unwrap()),
-            0.0,
-            0.0,
-        );
+        let y = LayerNorm::new(1e-5).apply(plain(&[value], &[1, len])).unwrap();
+        assert_near(&values(&y), 0.0, 0.0);
     }
     for layout in layouts() {
         let [y, mean, variance] = trained(&holding(&[114.8], &[2, 3, 64, 64], F32, &layout));
@@ -176,19 +170,10 @@ fn the_gradient_of_training_refuses_stored_statistics() {
     let [_, mean, variance] = trained(&x).map(|statistic| statistic.read());
     let backward = |norm: BatchNorm<'_>, statistics: [&Array; 2], data_type| {
         let [mean, variance] = statistics.map(|it| Fixture::plain(it, data_type));
-        let [mut dx, mut d_scale] = [&[4, 19, 5][..], &[19]].map(|dims| plain(&[7.0], dims));
-        let x = &x;
-        let outcome = norm.backward(
-            x,
-            &mean,
-            &variance,
-            x,
-            dx.view_mut(),
-            d_scale.view_mut(),
-            Output::skip(&[]),
-        );
-        let is_untouched =
-            [dx, d_scale].iter().flat_map(|it| it.read().values).all(|value| value == 7.0);
+        let (mut dx, mut d_scale) = (plain(&[7.0], &[4, 19, 5]), [7.0_f32; 19]);
+        let (dx_view, d_shift) = (dx.view_mut(), Output::skip(&[]));
+        let outcome = norm.backward(&x, mean, variance, &x, dx_view, &mut d_scale, d_shift);
+        let is_untouched = dx.read().iter().all(|dx| dx == 7.0) && d_scale == [7.0; 19];
         assert_eq!(is_untouched, outcome.is_err());
         outcome.map_err(|error| error.to_string())
     };

@@ -1,14 +1,13 @@
 //! Callers that have changed the CPU's floating-point mode.
 
-use onednn::primitive::{Eltwise, FormatTag, MemoryDesc, Operation};
+use onednn::primitive::{Eltwise, Operation};
 use onednn::{
-    Activation, Arithmetic, Backend, Context, DataType, Output, Pass, Softmax, Sum, TensorMut,
-    TensorRef,
+    Activation, Arithmetic, Backend, Context, Output, Pass, Softmax, Sum, TensorMut, TensorRef,
 };
 use onednn_catalog::{Op, Reduction, Views};
 use onednn_test_support::contexts::{BACKENDS, context};
 use onednn_test_support::notice::note_if_single_core;
-use onednn_test_support::primitive::execute;
+use onednn_test_support::primitive::{execute, row_major};
 use onednn_test_support::process::isolated;
 
 use self::cpu::{DEFAULT, FLUSHING, UNUSUAL};
@@ -85,11 +84,10 @@ fn doubled_by_sum(context: &Context, x: &[f32], y: &mut [f32]) {
 /// Its checks and its scalars take arithmetic too. `Backend::OneDnn` has neither operator.
 fn attention_and_loss(context: &Context, x: &[f32], y: &mut [f32]) {
     let (x, mut y) = views(x, y);
-    let [temperatures, wrong] =
-        [&[0.3_f32], &[f32::NAN]].map(|own| TensorRef::new(own, &[1]).unwrap());
+
     let softmax = Softmax::new(1).temperature(0.3).context(context);
-    softmax.temperatures(wrong).forward(x, &mut y).unwrap_err();
-    softmax.temperatures(temperatures).forward(x, &mut y).unwrap();
+    softmax.temperatures(&[f32::NAN]).forward(x, &mut y).unwrap_err();
+    softmax.temperatures(&[0.3_f32]).forward(x, &mut y).unwrap();
     let labels = TensorRef::strided(&[1], &DIMS[..1], &[0]).unwrap();
     let scaled = Arithmetic::multiply().context(context).apply(&y, 0.1).unwrap();
     let mut train = |smoothing| {
@@ -108,7 +106,7 @@ fn doubled_by_activation(context: &Context, x: &[f32], y: &mut [f32]) {
 }
 
 fn doubled_by_primitive(context: &Context, x: &[f32], y: &mut [f32]) {
-    let desc = MemoryDesc::new(&DIMS, DataType::F32, FormatTag::AB).unwrap();
+    let desc = row_major(&DIMS);
     let operation = Operation::eltwise_forward(Eltwise::Relu { slope: 2.0 }, &desc, &desc);
     execute(&context.primitive(&operation).unwrap(), x, y).unwrap();
 }

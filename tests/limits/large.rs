@@ -182,13 +182,12 @@ fn elementwise_operators_are_right_above_2_to_the_31_elements() -> Result<()> {
 fn prelu_and_its_slope_gradient_are_right_above_2_to_the_31_elements() -> Result<()> {
     let check = |context: &Context, x: &mut [bf16]| {
         let (dims, prelu) = ([x.len()], Prelu::new().context(context));
-        let (slope, mut d_slope) = (TensorRef::new(&[0.5_f32], &[1])?, [0.0_f32]);
-        let (view, sum) = (TensorRef::new(x, &dims)?, TensorMut::new(&mut d_slope, &[1])?);
-        prelu.backward(view, slope, view, Output::skip(&dims), sum)?;
+        let (slope, mut d_slope) = ([0.5_f32], [0.0_f32]);
+        prelu.backward(&*x, slope, &*x, Output::skip(&dims), &mut d_slope)?;
         let squares: f64 = (0..PERIOD).map(|index| sample(index).min(0.0).powi(2)).sum();
         assert_recurs(&d_slope, 1, |_| squares * (x.len() / PERIOD) as f64);
 
-        prelu.forward_in_place(&mut TensorMut::new(x, &dims)?, slope)?;
+        prelu.forward_in_place(x, slope)?;
         assert_recurs(x, PERIOD, |index| sample(index).max(sample(index) / 2.0));
         Ok(())
     };

@@ -20,7 +20,7 @@ fn fail_in_every_stage(context: &Context) {
     let softmax = Softmax::new(1).context(context);
     softmax.temperature(0.0).apply(x).unwrap_err();
     Concat::new(0).context(context).apply(&[x, x.permute(&[1, 0]).unwrap()]).unwrap_err();
-    softmax.lengths(TensorRef::new(&[9], &[1]).unwrap()).apply(x).unwrap_err();
+    softmax.lengths(&[9]).apply(x).unwrap_err();
     softmax.apply(TensorRef::strided(&[1.0_f32], &[1 << 58, 2], &[0, 0]).unwrap()).unwrap_err();
     let plain = Layout::new(x.dims(), Format::Plain).unwrap();
     let converted = Reorder::new().context(context).apply(x, plain, DataType::F16);

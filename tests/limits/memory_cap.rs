@@ -2,14 +2,12 @@
 
 use std::fmt::Debug;
 
-use onednn::primitive::{FormatTag, Memory, MemoryDesc, Operation};
-use onednn::{
-    Activation, Backend, Concat, DataType, Error, Prelu, Result, Tensor, TensorMut, TensorRef,
-};
+use onednn::primitive::{Memory, Operation};
+use onednn::{Activation, Backend, Concat, DataType, Error, Prelu, Result, Tensor, TensorRef};
 use onednn_test_support::contexts::{BACKENDS, context};
 use onednn_test_support::cpu::generates_code;
 use onednn_test_support::notice::not_checked;
-use onednn_test_support::primitive::execute;
+use onednn_test_support::primitive::{execute, row_major, typed};
 use onednn_test_support::process::{isolated, process_status};
 
 use crate::job::Job;
@@ -44,9 +42,7 @@ fn a_tensor_that_cannot_be_had_is_an_error() {
         assert_out_of_memory(|| Activation::Relu.apply(x));
         assert_out_of_memory(|| Concat::new(0).apply(&[x, x]));
         assert_out_of_memory(|| x.to_vec::<f32>().map(drop));
-        assert_out_of_memory(|| {
-            Memory::zeros(&MemoryDesc::new(&[LEN], DataType::F32, FormatTag::A)?)
-        });
+        assert_out_of_memory(|| Memory::zeros(&row_major(&[LEN])));
     });
 }
 
@@ -54,16 +50,13 @@ fn a_tensor_that_cannot_be_had_is_an_error() {
 fn scratch_that_cannot_be_had_is_an_error_that_writes_nothing() {
     isolated(|| {
         let (context, mut x) = (context(Backend::OneDnn, 1), vec![-1.0_f32; LEN]);
-        let slope = TensorRef::new(&[0.5_f32], &[1]).unwrap();
+
         // oneDNN's prelu cannot work in place, so all of x goes through scratch.
-        let prelu = |x: &mut [f32]| {
-            Prelu::new().context(&context).forward_in_place(&mut TensorMut::new(x, &[LEN])?, slope)
-        };
-        assert_out_of_memory(|| prelu(&mut x));
+        assert_out_of_memory(|| Prelu::new().context(&context).forward_in_place(&mut x, [0.5_f32]));
         assert!(x.iter().all(|&x| x == -1.0));
 
         // Its sum into i8 adds up in a scratchpad of f32.
-        let desc = |data_type| MemoryDesc::new(&[LEN], data_type, FormatTag::A).unwrap();
+        let desc = |data_type| typed(&[LEN], data_type, "a");
         let sum = Operation::sum(&[desc(DataType::F32)], &[1.0], &desc(DataType::I8));
         let (sum, mut y) = (context.primitive(&sum).unwrap(), vec![7_i8; LEN]);
         assert_out_of_memory(|| execute(&sum, &x, &mut y));

@@ -10,6 +10,7 @@ use onednn::{
 };
 use onednn_test_support::contexts::{BACKENDS, context};
 use onednn_test_support::process::isolated;
+use onednn_test_support::tensors::zeros;
 
 use crate::samples::{sample, softmax};
 
@@ -130,8 +131,7 @@ fn the_gradient_of_a_slope_that_over_a_million_elements_share_does_not_drift() -
     let dy = TensorRef::strided(&[0.7_f32], &dims, &[0, 0])?;
     let slope = TensorRef::new(&[0.5_f32; 2], &[1, 2])?;
     for backend in BACKENDS {
-        let (context, mut d_slope) =
-            (context(backend, 2), Tensor::from_slice(&[0.0_f32; 2], &[1, 2])?);
+        let (context, mut d_slope) = (context(backend, 2), zeros(&[1, 2]));
         Prelu::new().context(&context).backward(x, slope, dy, Output::skip(&dims), &mut d_slope)?;
         let error = error_of(&d_slope, |_| -0.7 * dims[0] as f64);
         assert!(error < 1e-4, "off by {error} on {backend}");

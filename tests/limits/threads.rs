@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
-use onednn::{Backend, Context, Split, TensorMut, TensorRef};
+use onednn::{Backend, Context, Split};
 use onednn_test_support::contexts::{BACKENDS, context, default_context};
 use onednn_test_support::process::{isolated, isolated_under, process_status};
 
@@ -131,9 +131,8 @@ fn calls_work_from_the_destructor_of_a_thread_local() {
     impl CallsOnDrop {
         fn call(&self) {
             Job::each_kind(0).iter().for_each(|job| job.check(&self.0));
-            let (whole, mut part) = (TensorRef::new(&[7_u8], &[1]).unwrap(), [0_u8]);
-            let parts = [TensorMut::new(&mut part, &[1]).unwrap()];
-            Split::new(0).context(&self.0).forward(whole, parts).unwrap();
+            let mut part = [0_u8];
+            Split::new(0).context(&self.0).forward([7_u8], [&mut part]).unwrap();
             self.1.fetch_add(usize::from(part == [7]), Relaxed);
         }
     }

@@ -3,8 +3,8 @@
 
 use onednn::DataType::{Bf16, F16, F32};
 use onednn::{
-    Backend, Context, Convolution, DataType, Format, LayerNorm, Layout, Linear, Matmul,
-    PackedWeights, Pooling, Reduce, Result, Tensor,
+    Backend, Context, Convolution, Format, LayerNorm, Layout, Linear, Matmul, PackedWeights,
+    Pooling, Reduce, Result, Tensor,
 };
 use onednn_test_support::contexts::context;
 use onednn_test_support::cpu::has_avx2;
@@ -14,10 +14,6 @@ const MIB: usize = 1 << 20;
 
 fn resident_size() -> usize {
     process_status("RssAnon") << 10
-}
-
-fn zeros(dims: &[usize], format: Format, data_type: DataType) -> Result<Tensor> {
-    Tensor::zeros(Layout::new(dims, format)?, data_type)
 }
 
 fn check_growth(shapes: usize, call: impl Fn(usize, &Context) -> Result<Tensor>) {
@@ -45,12 +41,12 @@ fn check_growth(shapes: usize, call: impl Fn(usize, &Context) -> Result<Tensor>)
 #[test]
 fn the_new_shapes_of_decoding_stay_within_the_budget_and_are_given_back() {
     isolated(|| {
-        let cache = zeros(&[2, 1_501, 16], Format::Plain, F32).unwrap();
+        let cache = Tensor::zeros(&[2, 1_501, 16], F32).unwrap();
         check_growth(3_000, |shape, context| {
             let (matmul, keys) = (Matmul::new().context(context), 1 + shape / 2);
             let cached = cache.narrow(1, 0, keys)?;
             let b = if shape % 2 == 0 { cached.permute(&[0, 2, 1])? } else { cached };
-            matmul.apply(&zeros(&[2, 1, b.dims()[1]], Format::Plain, F32)?, b)
+            matmul.apply(&Tensor::zeros(&[2, 1, b.dims()[1]], F32)?, b)
         });
     });
 }
@@ -60,8 +56,8 @@ fn the_new_shapes_of_decoding_stay_within_the_budget_and_are_given_back() {
 fn so_do_primitives_with_much_code() {
     isolated(|| {
         check_growth(300, |shape, context| {
-            let x = zeros(&[100 + shape % 150, 300 + 2 * shape], Format::Plain, Bf16)?;
-            let w = zeros(&[100 + shape % 97, x.dims()[1]], Format::Plain, Bf16)?;
+            let x = Tensor::zeros(&[100 + shape % 150, 300 + 2 * shape], Bf16)?;
+            let w = Tensor::zeros(&[100 + shape % 97, x.dims()[1]], Bf16)?;
             Linear::new().context(context).apply(&x, &w)
         });
     });
@@ -71,8 +67,8 @@ fn any_layer(shape: usize, context: &Context) -> Result<Tensor> {
     let (layer, data_type) = (shape % 5, [F32, Bf16, F16][shape / 5 % 3]);
     let [channels, height, width] = [shape / 15 % 19, shape / 285 % 19, shape / 5_415];
     let dims = [1, 2 + 2 * channels, 3 + height, 3 + width];
-    let x = zeros(&dims, Format::ChannelsLast, data_type)?;
-    let (x, weights) = (x.view(), |dims: &[usize]| zeros(dims, Format::Plain, data_type));
+    let x = Tensor::zeros(Layout::new(&dims, Format::ChannelsLast)?, data_type)?;
+    let (x, weights) = (x.view(), |dims: &[usize]| Tensor::zeros(dims, data_type));
     match layer {
         0 => Linear::new().context(context).apply(x, &weights(&[24, dims[3]])?),
         1 => Convolution::new()
@@ -102,10 +98,10 @@ fn the_process_holds_one_copy_of_packed_weights() {
         let context = context(Backend::Auto, 2);
         let linear = Linear::new().context(&context);
         for (weights_type, x_type) in [(F32, F32), (Bf16, F32), (F16, F32), (Bf16, Bf16)] {
-            let w = zeros(&[4_096, 5_120], Format::Plain, weights_type).unwrap();
+            let w = Tensor::zeros(&[4_096, 5_120], weights_type).unwrap();
             let (size, before) = (w.layout().len() * weights_type.size(), resident_size());
             let packed = PackedWeights::new(&w).unwrap();
-            let x = zeros(&[1, 5_120], Format::Plain, x_type).unwrap();
+            let x = Tensor::zeros(&[1, 5_120], x_type).unwrap();
             linear.apply(&x, &packed).unwrap();
             let growth = resident_size() - before;
             assert!(growth * 100 <= size * 115, "{weights_type} by {x_type}: {growth} for {size}");

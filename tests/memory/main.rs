@@ -14,6 +14,7 @@ use onednn_test_support::contexts::{BACKENDS, context, default_context};
 use onednn_test_support::notice::note_if_single_core;
 use onednn_test_support::pages;
 use onednn_test_support::process::{self, process_status};
+use onednn_test_support::tensors::forward_plan;
 
 #[global_allocator]
 static ALLOCATOR: Counting<System> = Counting(System);
@@ -121,11 +122,7 @@ fn a_dense_call_copies_nothing_in_place_or_not() -> Result<()> {
         }
         // The count does see a copy where there is one.
         let transposed = TensorRef::strided(x.as_slice::<f32>()?, &[128, 1000], &[1, 128])?;
-        let plan = Activation::Relu.context(&context).plan(
-            Pass::Forward,
-            &[transposed],
-            &[y.overwrite()],
-        )?;
+        let plan = forward_plan(Activation::Relu.context(&context), &[transposed], y.dims());
         assert!(plan.copied_size() >= 128_000 * size_of::<f32>());
     }
     Ok(())
@@ -184,13 +181,11 @@ fn check_flat_memory(calls_per_shape: usize, threads: usize) -> Result<()> {
 fn the_scratch_of_a_huge_call_is_not_kept() {
     isolated(|| {
         let context = default_context(Backend::OneDnn);
-        let (mut x, slope) = (vec![1.0_f32; 5 << 20], TensorRef::new(&[0.5_f32], &[1])?);
+        let (prelu, mut x) = (Prelu::new().context(&context), vec![1.0_f32; 5 << 20]);
         let usage = usage_of(|| {
             // oneDNN's prelu cannot work in place, so all of x goes through scratch.
-            [x.len(), 10, 100].into_iter().try_for_each(|len| {
-                let mut x = TensorMut::new(&mut x, &[len])?;
-                Prelu::new().context(&context).forward_in_place(&mut x, slope)
-            })
+            let lens = [x.len(), 10, 100];
+            lens.iter().try_for_each(|&len| prelu.forward_in_place(&mut x[..len], [0.5_f32]))
         });
         assert!(usage.peak_bytes > 16 << 20 && usage.kept_bytes < 1 << 20, "{usage:?}");
         Ok(())
@@ -263,13 +258,10 @@ fn a_plan_for_2_to_the_40_elements_is_small() {
             for backend in BACKENDS {
                 let context = &context(backend, 2);
                 let usage = usage_of(|| {
+                    let softmax = Softmax::new(1).context(context);
                     let plans = [
-                        Softmax::new(1).context(context).plan(Pass::Forward, &[x], &y),
-                        Softmax::new(1).context(context).plan(
-                            Pass::BackwardFromOutput,
-                            &[x, x],
-                            &y,
-                        ),
+                        softmax.plan(Pass::Forward, &[x], &y),
+                        softmax.plan(Pass::BackwardFromOutput, &[x, x], &y),
                         Activation::Gelu.context(context).plan(Pass::Forward, &[x], &y),
                         Activation::Relu.context(context).plan(Pass::ForwardInPlace, &[], &y),
                         Prelu::new().context(context).plan(Pass::Forward, &[x, slope], &y),
@@ -299,7 +291,7 @@ fn a_recycler_serves_repeated_steps_from_bounded_memory_and_frees_it() {
         let relu = Activation::Relu.context(&context);
         let step = |lens: &[usize]| {
             lens.iter().try_for_each(|&len| {
-                let first = relu.apply(TensorRef::new(&data[..len], &[len])?)?;
+                let first = relu.apply(&data[..len])?;
                 relu.apply(&first).map(drop)
             })
         };

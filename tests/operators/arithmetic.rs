@@ -5,6 +5,7 @@ use std::iter::zip;
 use onednn::{Arithmetic, Backend, DataType, Format, Layout, Output, Result, Tensor, TensorRef};
 use onednn_catalog::Function;
 use onednn_test_support::contexts::{CONTEXTS, shared_context};
+use onednn_test_support::operators::is_same;
 
 const SPECIAL: [f32; 9] =
     [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 0.0, -0.0, 1.5, -3e38, 3e38, 1e-40];
@@ -33,10 +34,7 @@ fn every_pair_of_special_values_gives_what_ieee_does() -> Result<()> {
                 for (index, y) in y.into_vec::<f32>()?.into_iter().enumerate() {
                     let (a, b) = (SPECIAL[index / 9 % 9], SPECIAL[index % 9]);
                     let right = expected(a, b);
-                    assert!(
-                        y == right || (y.is_nan() && right.is_nan()),
-                        "{function:?} {a} {b}: {y}"
-                    );
+                    assert!(is_same(y.into(), right.into()), "{function:?} {a} {b}: {y}");
                 }
             }
         }
@@ -46,11 +44,9 @@ fn every_pair_of_special_values_gives_what_ieee_does() -> Result<()> {
 
 #[test]
 fn the_loser_of_a_comparison_gets_no_gradient_even_from_infinity() -> Result<()> {
-    let (a, b) = (TensorRef::new(&[1.0_f32, 2.0, 3.0], &[3])?, TensorRef::new(&[2.0_f32], &[])?);
-    let dy = TensorRef::new(&[f32::INFINITY, 8.0, 5.0], &[3])?;
-    let mut da = Tensor::from_vec(vec![0.0_f32; 3], &[3])?;
-    Arithmetic::max().backward(a, b, dy, &mut da, Output::skip(&[]))?;
-    assert_eq!(da.as_slice::<f32>()?, [0.0, 4.0, 5.0]);
+    let (a, dy, mut da) = ([1.0_f32, 2.0, 3.0], [f32::INFINITY, 8.0, 5.0], [0.0_f32; 3]);
+    Arithmetic::max().backward(a, 2.0_f32, dy, &mut da, Output::skip(&[]))?;
+    assert_eq!(da, [0.0, 4.0, 5.0]);
     Ok(())
 }
 

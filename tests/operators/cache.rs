@@ -2,10 +2,11 @@
 
 use std::thread;
 
-use onednn::primitive::{self, FormatTag, MemoryDesc, Operation};
-use onednn::{Activation, Backend, Context, DataType, Pass, Softmax, Tensor, TensorMut, TensorRef};
+use onednn::primitive::{Operation, Role, SoftmaxAlgorithm};
+use onednn::{Activation, Backend, Context, Pass, Softmax, TensorMut, TensorRef};
 use onednn_catalog::Op;
 use onednn_test_support::operators::Case;
+use onednn_test_support::primitive::row_major;
 
 fn context(capacity: usize) -> Context {
     Context::builder().cache_capacity(capacity).build().unwrap()
@@ -18,9 +19,9 @@ fn counts(context: &Context) -> (u64, u64, u64, usize) {
 }
 
 fn relu(context: &Context, len: usize) {
-    let mut x = Tensor::from_slice(&vec![-1.0_f32; len], &[len]).unwrap();
+    let mut x = vec![-1.0_f32; len];
     Activation::Relu.context(context).forward_in_place(&mut x).unwrap();
-    assert_eq!(x.as_slice::<f32>().unwrap(), vec![0.0; len]);
+    assert_eq!(x, vec![0.0; len]);
 }
 
 #[test]
@@ -48,14 +49,11 @@ fn a_capacity_of_zero_keeps_nothing() {
 #[test]
 fn clearing_empties_the_cache_and_leaves_plans_valid() {
     let context = context(8);
-    let mut x = Tensor::from_slice(&[-1.0_f32], &[1]).unwrap();
-    let plan = Activation::Relu
-        .context(&context)
-        .plan(Pass::ForwardInPlace, &[], &[x.overwrite()])
-        .unwrap();
+    let (relu_in_context, mut x) = (Activation::Relu.context(&context), [-1.0_f32]);
+    let plan = relu_in_context.plan(Pass::ForwardInPlace, &[], &[(&mut x).into()]).unwrap();
     context.clear();
-    plan.run(&[], &mut [x.overwrite()]).unwrap();
-    assert_eq!((x.as_slice::<f32>().unwrap(), counts(&context)), (&[0.0][..], (0, 1, 0, 0)));
+    plan.run(&[], &mut [(&mut x).into()]).unwrap();
+    assert_eq!((x, counts(&context)), ([0.0], (0, 1, 0, 0)));
     relu(&context, 1);
     assert_eq!(counts(&context), (0, 2, 0, 1));
 }
@@ -65,7 +63,7 @@ fn a_new_temperature_needs_no_new_plan_and_still_takes_effect() {
     for backend in [Backend::Auto, Backend::OneDnn] {
         let context = Context::builder().backend(backend).build().unwrap();
         for temperature in [0.5, 0.7, 2.0] {
-            let x = TensorRef::new(&[0.0_f32, 1.0], &[2]).unwrap();
+            let x = [0.0_f32, 1.0];
             let y = Softmax::new(0).temperature(temperature).context(&context).apply(x).unwrap();
             approx::assert_relative_eq!(
                 f64::from(y.as_slice::<f32>().unwrap()[0]),
@@ -100,14 +98,10 @@ fn everything_that_a_plan_bakes_in_is_in_its_key() {
 #[test]
 fn primitives_share_the_cache_with_plans() {
     let context = context(1);
-    let desc = MemoryDesc::new(&[4, 4], DataType::F32, FormatTag::AB).unwrap();
-    let softmax =
-        Operation::softmax_forward(primitive::SoftmaxAlgorithm::Accurate, &desc, &desc, 1);
+    let desc = row_major(&[4, 4]);
+    let softmax = Operation::softmax_forward(SoftmaxAlgorithm::Accurate, &desc, &desc, 1);
     for _ in 0..2 {
-        assert_eq!(
-            context.primitive(&softmax).unwrap().desc().desc(primitive::Role::Dst),
-            Some(&desc)
-        );
+        assert_eq!(context.primitive(&softmax).unwrap().desc().desc(Role::Dst), Some(&desc));
     }
     relu(&context, 1);
     assert_eq!(counts(&context), (1, 2, 1, 1));

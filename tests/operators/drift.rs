@@ -20,11 +20,13 @@ fn assert_close(found: f32, expected: f64, label: std::fmt::Arguments<'_>) {
 const LONG_LANES: [[usize; 2]; 6] =
     [[1 << 20, 2], [151_936, 2], [500_001, 1], [170_001, 3], [8_191, 65], [40_000, 33]];
 
+fn long_lanes() -> impl Iterator<Item = (&'static [usize; 2], Context)> {
+    LONG_LANES.iter().flat_map(|dims| contexts().map(|context| (dims, context)))
+}
+
 #[test]
 fn a_softmax_does_not_drift() -> Result<()> {
-    for (dims @ [len, lanes], context) in
-        LONG_LANES.iter().flat_map(|dims| contexts().map(|context| (dims, context)))
-    {
+    for (dims @ [len, lanes], context) in long_lanes() {
         for (first, rest) in [(16.64_f32, 0.0), (0.0, 0.0), (0.3, 0.0), (0.0, -0.357)] {
             let mut x = vec![rest; len * lanes];
             x[..*lanes].fill(first);
@@ -43,9 +45,7 @@ fn a_softmax_does_not_drift() -> Result<()> {
 
 #[test]
 fn the_gradient_of_a_softmax_does_not_drift() -> Result<()> {
-    for (dims @ [len, lanes], context) in
-        LONG_LANES.iter().flat_map(|dims| contexts().map(|context| (dims, context)))
-    {
+    for (dims @ [len, lanes], context) in long_lanes() {
         let [y, dy, mut dx] = [1.0, 0.7, 0.0_f32].map(|value| vec![value; len * lanes]);
         let (y, dy) = (TensorRef::new(&y, dims)?, TensorRef::new(&dy, dims)?);
         for (softmax, factor) in [(Softmax::new(0), 1.0), (Softmax::log(0), 1_f64.exp())] {
@@ -66,17 +66,12 @@ fn the_gradient_of_a_shared_slope_does_not_drift() -> Result<()> {
     let [x, dy] = [-1.0, 0.7_f32].map(|value| vec![value; 1 << 20]);
     for (dims, slopes) in [([1 << 19, 2], 1), ([1 << 19, 2], 2), ([1 << 14, 64], 64)] {
         let (x, dy) = (TensorRef::new(&x, &dims)?, TensorRef::new(&dy, &dims)?);
-        let slope = Tensor::from_slice(&vec![0.5_f32; slopes], &[slopes])?;
-        let mut d_slope = Tensor::from_slice(&vec![0.0_f32; slopes], &[slopes])?;
+        let [slope, mut d_slope] = [0.5, 0.0_f32].map(|value| vec![value; slopes]);
         for context in contexts() {
             let prelu = Prelu::new().context(&context);
             prelu.backward(x, &slope, dy, Output::skip(&dims), &mut d_slope)?;
             let expected = f64::from(-0.7_f32) * f64::from(1 << 20) / slopes as f64;
-            assert_close(
-                d_slope.as_slice::<f32>()?[0],
-                expected,
-                format_args!("for {slopes} slopes"),
-            );
+            assert_close(d_slope[0], expected, format_args!("for {slopes} slopes"));
         }
     }
     Ok(())
@@ -84,9 +79,8 @@ fn the_gradient_of_a_shared_slope_does_not_drift() -> Result<()> {
 
 #[test]
 fn a_sum_of_many_tensors_does_not_drift() -> Result<()> {
-    let term = TensorRef::new(&[0.7_f32; 3], &[3])?;
     for count in [128, 129, 16_385, 40_000] {
-        let terms = vec![term; count];
+        let terms = vec![[0.7_f32; 3]; count];
         let mut in_place = Tensor::from_slice(&[0.7_f32; 3], &[3])?;
         Sum::new().forward_in_place(&mut in_place, &terms[1..])?;
         for sum in [Sum::new().apply(&terms)?, in_place] {

@@ -72,15 +72,10 @@ fn leaky_relu_with_slope_zero_is_relu_and_keeps_nan() {
             for activation in
                 [Activation::Relu, Activation::LeakyRelu(0.0), Activation::LeakyRelu(-0.0)]
             {
-                let mut in_place = Tensor::from_slice(&x, &[x.len()])?;
-                let y = activation.context(context).apply(&in_place)?;
+                let mut in_place = x.clone();
                 activation.context(context).forward_in_place(&mut in_place)?;
-                for y in [y, in_place] {
-                    assert!(
-                        values(&y)
-                            .chunks(3)
-                            .all(|y| y[0].is_nan() && y[1..] == [0.0, f32::INFINITY])
-                    );
+                for y in [values(&activation.context(context).apply(&x)?), in_place] {
+                    assert!(y.chunks(3).all(|y| y[0].is_nan() && y[1..] == [0.0, f32::INFINITY]));
                 }
             }
         }
@@ -92,7 +87,7 @@ fn leaky_relu_with_slope_zero_is_relu_and_keeps_nan() {
 fn gelu_of_infinity_is_infinity() {
     on_every_backend(|context| {
         for gelu in [Activation::Gelu, Activation::GeluTanh] {
-            let y = values(&gelu.context(context).apply(TensorRef::new(&[f32::INFINITY], &[1])?)?);
+            let y = values(&gelu.context(context).apply([f32::INFINITY])?);
             let is_onednns_gelu = gelu == Activation::Gelu && context.backend() == Backend::OneDnn;
             // A listed departure.
             if is_onednns_gelu && cpu::has_512_bit_vectors() {
@@ -109,10 +104,8 @@ fn gelu_of_infinity_is_infinity() {
 fn concat_of_blocked_and_plain_fills_a_buffer_of_exactly_its_size() {
     let all = ramp(33 * 64);
     on_every_backend(|context| {
-        let (blocked, plain) = (
-            tensor(&all, &[1, 32, 8, 8], Format::Blocked8),
-            TensorRef::new(&all[32 * 64..], &[1, 1, 8, 8])?,
-        );
+        let blocked = tensor(&all, &[1, 32, 8, 8], Format::Blocked8);
+        let plain = TensorRef::new(&all[32 * 64..], &[1, 1, 8, 8])?;
         let mut buffer = vec![-1.0_f32; 40 * 64];
         let (joined, beyond) = buffer.split_at_mut(33 * 64);
         Concat::new(1)
@@ -127,10 +120,8 @@ fn concat_of_blocked_and_plain_fills_a_buffer_of_exactly_its_size() {
 #[test]
 fn concat_of_padded_blocks_along_another_axis_keeps_the_order() {
     on_every_backend(|context| {
-        let (a, b) = (
-            tensor(&[1.0], &[1, 1, 1, 1], Format::Blocked8),
-            tensor(&[2.0, 3.0], &[1, 1, 2, 1], Format::Blocked8),
-        );
+        let a = tensor(&[1.0], &[1, 1, 1, 1], Format::Blocked8);
+        let b = tensor(&[2.0, 3.0], &[1, 1, 2, 1], Format::Blocked8);
         let joined = Concat::new(2).context(context).apply(&[a, b])?;
         assert_eq!(
             (values(&joined), joined.layout().format()),
@@ -160,10 +151,7 @@ fn concat_checks_its_axis_and_counts_a_negative_one_from_the_end() {
 fn concat_takes_more_parts_than_onednn_does() {
     let all = ramp(601);
     on_every_backend(|context| {
-        let parts = all
-            .chunks(1)
-            .map(|part| TensorRef::new(part, &[1, 1]))
-            .collect::<Result<Vec<_>, _>>()?;
+        let parts = Vec::from_iter(all.chunks(1).map(|it| TensorRef::new(it, &[1, 1]).unwrap()));
         let joined = Concat::new(1).context(context).apply(&parts)?;
         assert_eq!((joined.dims(), &values(&joined)), (&[1, 601][..], &all));
         Ok(())

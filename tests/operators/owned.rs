@@ -1,8 +1,10 @@
 //! The owned tensor, and the integers that only copies take.
 
+use std::fmt::Debug;
+
 use onednn::{
-    Activation, Concat, DataType, Format, Layout, Recycler, Reorder, Result, Tensor, TensorMut,
-    TensorRef,
+    Activation, Concat, DataType, Element, Format, Input, Layout, Output, Recycler, Reorder,
+    Result, Tensor, TensorRef,
 };
 use onednn_test_support::contexts::CONTEXTS;
 
@@ -47,8 +49,7 @@ fn a_clone_keeps_the_layout_and_any_tensor_gives_its_values_in_order() -> Result
     let values = Vec::from_iter(0..60);
     for format in [Format::Plain, Format::ChannelsLast, Format::Blocked8] {
         let layout = Layout::new(&[2, 10, 3], format)?;
-        let tensor =
-            Reorder::new().apply(TensorRef::new(&values, &[2, 10, 3])?, layout, DataType::I32)?;
+        let tensor = TensorRef::new(&values, &[2, 10, 3])?.to_format(format)?;
         let clone = tensor.clone();
         assert_ne!(clone.as_ptr(), tensor.as_ptr());
         drop(tensor);
@@ -57,23 +58,39 @@ fn a_clone_keeps_the_layout_and_any_tensor_gives_its_values_in_order() -> Result
     Ok(())
 }
 
-#[test]
-fn copies_keep_integers_that_f64_cannot_hold() -> Result<()> {
-    let pattern = |i: i64| [i64::MAX - i, i64::MIN + i, 0x7ff0_0000_0000_0001][i as usize % 3];
-    let values = Vec::from_iter((0..2 * 11 * 9).map(pattern));
+/// Copies the values into each format and joins them, on every backend.
+fn check_copies<T: Element + PartialEq + Debug>(value: impl Fn(u8) -> T) -> Result<()> {
+    let values = Vec::from_iter((0..2 * 11 * 9).map(value));
     let x = TensorRef::new(&values, &[2, 11, 9])?;
     for context in CONTEXTS.iter() {
         for format in [Format::Plain, Format::ChannelsLast, Format::Blocked8] {
             let layout = Layout::new(x.dims(), format)?;
-            let copy = Reorder::new().context(context).apply(x, layout, DataType::I64)?;
+            let copy = Reorder::new().context(context).apply(x, layout, T::DATA_TYPE)?;
+            assert_eq!(copy.to_vec::<T>()?, values);
             let joined = Concat::new(0).context(context).apply(&[copy.view(), x])?;
-            assert_eq!(joined.into_vec::<i64>()?, values.repeat(2));
+            assert_eq!(joined.into_vec::<T>()?, values.repeat(2));
         }
     }
-    let (mut sums, large) = ([1_i64, 1], TensorRef::new(&[i64::MAX - 2, i64::MAX], &[2])?);
-    Reorder::new().forward(large, TensorMut::new(&mut sums, &[2])?.accumulate())?;
+    Ok(())
+}
+
+#[test]
+fn copies_keep_integers_that_f32_cannot_hold() -> Result<()> {
+    let pattern = |i: i32| [i32::MAX - i, i32::MIN + i, 0x7f80_0001][i as usize % 3];
+    check_copies(|i| pattern(i.into()))?;
+    let mut sums = [1, 1];
+    Reorder::new().forward([i32::MAX - 2, i32::MAX], Output::accumulate(&mut sums))?;
+    assert_eq!(sums, [i32::MAX - 1, i32::MAX]);
+    Ok(())
+}
+
+#[test]
+fn copies_keep_integers_that_f64_cannot_hold() -> Result<()> {
+    let pattern = |i: i64| [i64::MAX - i, i64::MIN + i, 0x7ff0_0000_0000_0001][i as usize % 3];
+    check_copies(|i| pattern(i.into()))?;
+    let (mut sums, large) = ([1_i64, 1], [i64::MAX - 2, i64::MAX]);
+    Reorder::new().forward(large, Output::accumulate(&mut sums))?;
     assert_eq!(sums, [i64::MAX - 1, i64::MAX]);
-    let narrowed = Reorder::new().apply(large, *large.layout(), DataType::I32)?;
-    assert_eq!(narrowed.as_slice::<i32>()?, [i32::MAX; 2]);
+    assert_eq!(large.tensor()?.to_type(DataType::I32)?.as_slice::<i32>()?, [i32::MAX; 2]);
     Ok(())
 }

@@ -1,11 +1,13 @@
 //! What plans run, and what they say about it.
 
 use onednn::{
-    Activation, Backend, Concat, DataType, Format, Layout, Pass, Softmax, Tensor, TensorRef,
+    Activation, Backend, Concat, DataType, Format, Input, Layout, Output, Pass, Prelu, Softmax,
+    Sum, Tensor, TensorRef,
 };
 use onednn_catalog::{ACTIVATIONS, Op, Views};
 use onednn_test_support::contexts::{CONTEXTS, shared_context};
 use onednn_test_support::operators::{Arrangement, Case, Request};
+use onednn_test_support::tensors::{forward_plan, zeros};
 
 /// Each pass of the operators that have primitives in oneDNN.
 fn cases(dims: &[usize]) -> Vec<Case> {
@@ -40,13 +42,12 @@ fn at_no_size_does_auto_let_onednn_run_what_it_gets_wrong() -> onednn::Result<()
     let (auto, mut y) = (shared_context(Backend::Auto), vec![0.0_f32; 1 << 22]);
     let x = y.clone();
     for len in (0..=22).map(|bits| 1 << bits) {
-        let x = TensorRef::new(&x[..len], &[len])?;
-        let y = [onednn::TensorMut::new(&mut y[..len], &[len])?.into()];
+        let (x, y) = (x[..len].tensor()?, [(&mut y[..len]).into()]);
         for plan in [
             Softmax::new(0).context(auto).plan(Pass::Forward, &[x], &y)?,
             Activation::Gelu.context(auto).plan(Pass::Forward, &[x], &y)?,
             Activation::Relu.context(auto).plan(Pass::Backward, &[x, x], &y)?,
-            onednn::Prelu::new().context(auto).plan(Pass::Forward, &[x, x], &y)?,
+            Prelu::new().context(auto).plan(Pass::Forward, &[x, x], &y)?,
         ] {
             assert!(plan.implementation().starts_with("native:"), "{len}: {plan:?}");
         }
@@ -181,15 +182,12 @@ fn a_skipped_output_plans_no_work() {
 
 #[test]
 fn a_plan_keeps_its_temperature_and_takes_a_new_mask() -> onednn::Result<()> {
-    let (x, mut y) =
-        (TensorRef::new(&[0.0_f32, 0.0, 1.0], &[3])?, Tensor::from_slice(&[0.0_f32; 3], &[3])?);
-    let all = TensorRef::new(&[true; 3], &[3])?;
-    let plan =
-        Softmax::new(0).temperature(1e-3).mask(all).plan(Pass::Forward, &[x], &[y.overwrite()])?;
-    plan.run(&[x, all], &mut [y.overwrite()])?;
-    assert_eq!(y.as_slice::<f32>()?, [0.0, 0.0, 1.0]);
-    plan.run(&[x, TensorRef::new(&[true, true, false], &[3])?], &mut [y.overwrite()])?;
-    assert_eq!(y.as_slice::<f32>()?, [0.5, 0.5, 0.0]);
+    let (x, all, mut y) = ([0.0_f32, 0.0, 1.0].tensor()?, [true; 3].tensor()?, [0.0_f32; 3]);
+    let plan = forward_plan(Softmax::new(0).temperature(1e-3).mask(all), &[x], &[3]);
+    plan.run(&[x, all], &mut [(&mut y).into()])?;
+    assert_eq!(y, [0.0, 0.0, 1.0]);
+    plan.run(&[x, [true, true, false].tensor()?], &mut [(&mut y).into()])?;
+    assert_eq!(y, [0.5, 0.5, 0.0]);
     Ok(())
 }
 
@@ -197,19 +195,13 @@ fn a_plan_keeps_its_temperature_and_takes_a_new_mask() -> onednn::Result<()> {
 fn repeating_a_call_gives_the_same_bits() -> onednn::Result<()> {
     let values: Vec<f32> = (0..300_000).map(|i| (i as f32).sin() * 5.0).collect();
     let x = TensorRef::new(&values, &[3, 100, 1000])?;
-    let slope = TensorRef::new(&[0.25_f32], &[1])?;
+
     for context in CONTEXTS.iter() {
         let run = || -> onednn::Result<Vec<f32>> {
-            let mut d_slope = Tensor::from_slice(&[0.0_f32], &[1])?;
-            onednn::Prelu::new().context(context).backward(
-                x,
-                slope,
-                x,
-                onednn::Output::skip(x.dims()),
-                &mut d_slope,
-            )?;
-            let y = Softmax::new(0).context(context).apply(x.reshape(&[values.len()])?)?;
-            Ok([y.as_slice::<f32>()?, d_slope.as_slice()?].concat())
+            let (prelu, mut d_slope) = (Prelu::new().context(context), [0.0_f32]);
+            prelu.backward(x, [0.25_f32], x, Output::skip(x.dims()), &mut d_slope)?;
+            let y = Softmax::new(0).context(context).apply(&values)?;
+            Ok([y.as_slice::<f32>()?, &d_slope].concat())
         };
         let first = run()?;
         for _ in 0..5 {
@@ -221,21 +213,12 @@ fn repeating_a_call_gives_the_same_bits() -> onednn::Result<()> {
 
 #[test]
 fn scratch_grows_neither_with_the_terms_of_a_sum_nor_with_transposed_lanes() -> onednn::Result<()> {
-    let zeros = |dims: &[usize]| Tensor::zeros(dims, DataType::F32);
-    let (term, mut sum) = (zeros(&[128, 128])?, zeros(&[128, 128])?);
-    let plan = onednn::Sum::new().plan(
-        Pass::Forward,
-        &[term.permute(&[1, 0])?; 200],
-        &[sum.overwrite()],
-    )?;
+    let term = zeros(&[128, 128]);
+    let plan = forward_plan(Sum::new(), &[term.permute(&[1, 0])?; 200], term.dims());
     assert!(plan.scratch_size() <= 128 << 10 && plan.copied_size() > 0, "{}", plan.scratch_size());
 
-    let (x, mut y) = (zeros(&[100_000, 64])?, zeros(&[64, 100_000])?);
-    let plan = Softmax::new(1).context(shared_context(Backend::Auto)).plan(
-        Pass::Forward,
-        &[x.permute(&[1, 0])?],
-        &[y.overwrite()],
-    )?;
+    let softmax = Softmax::new(1).context(shared_context(Backend::Auto));
+    let plan = forward_plan(softmax, &[zeros(&[100_000, 64]).permute(&[1, 0])?], &[64, 100_000]);
     assert!(plan.scratch_size() <= 1 << 20, "{}", plan.scratch_size());
     Ok(())
 }
@@ -243,13 +226,9 @@ fn scratch_grows_neither_with_the_terms_of_a_sum_nor_with_transposed_lanes() -> 
 #[test]
 fn scratch_stays_small_for_long_lanes_with_gaps_between_them() -> onednn::Result<()> {
     let (x, dims) = (vec![0.0_f32; 3 << 18], [1 << 18, 2]);
-    let mut y = Tensor::zeros(&dims, DataType::F32)?;
+
     let softmax = Softmax::new(0).context(shared_context(Backend::Auto));
-    let plan = softmax.plan(
-        Pass::Forward,
-        &[TensorRef::strided(&x, &dims, &[3, 1])?],
-        &[y.overwrite()],
-    )?;
+    let plan = forward_plan(softmax, &[TensorRef::strided(&x, &dims, &[3, 1])?], &dims);
     assert!(plan.scratch_size() <= 1 << 20, "{}", plan.scratch_size());
     Ok(())
 }

@@ -8,12 +8,7 @@ use onednn::{
     Pass, Prelu, Reorder, Result, Softmax, Split, Sum, Tensor, TensorMut, TensorRef,
 };
 use onednn_test_support::contexts::{CONTEXTS, shared_context};
-
-static ONES: [f32; 24] = [1.0; 24];
-
-fn ones(dims: &[usize]) -> TensorRef<'static> {
-    TensorRef::new(&ONES, dims).unwrap()
-}
+use onednn_test_support::tensors::{ONES, ones};
 
 #[track_caller]
 pub fn assert_says(result: Result<impl Debug>, message: &str) {
@@ -134,19 +129,12 @@ fn operands_that_do_not_broadcast_are_named() {
 #[test]
 fn a_view_that_does_not_fit_its_buffer_is_refused() {
     let mut data = [0.0_f32; 6];
-    assert_says(
-        TensorRef::new(&data, &[7]),
-        "buffer too short: the layout needs 7 elements, the buffer holds 6",
-    );
-    assert_says(
-        TensorMut::strided(&mut data, &[2, 3], &[4, 1]),
-        "buffer too short: the layout needs 7 elements, the buffer holds 6",
-    );
+    let needs =
+        |len| format!("buffer too short: the layout needs {len} elements, the buffer holds 6");
+    assert_says(TensorRef::new(&data, &[7]), &needs(7));
+    assert_says(TensorMut::strided(&mut data, &[2, 3], &[4, 1]), &needs(7));
     let padded = Layout::new(&[1, 6], Format::Blocked8).unwrap();
-    assert_says(
-        TensorRef::with_layout(&data, padded),
-        "buffer too short: the layout needs 8 elements, the buffer holds 6",
-    );
+    assert_says(TensorRef::with_layout(&data, padded), &needs(8));
     assert_says(
         TensorRef::strided(&data, &[2, 3], &[1]),
         "invalid strides: expected one for each of the dims [2, 3], got [1]",
@@ -236,8 +224,7 @@ fn a_bad_parameter_is_named_with_its_value() {
 fn lengths_are_checked_on_every_call() {
     let mut y = Tensor::from_slice(&ONES, &[2, 3]).unwrap();
     let mut run = |lengths: [i32; 2]| {
-        let result =
-            Softmax::new(1).lengths(TensorRef::new(&lengths, &[2])?).forward_in_place(&mut y);
+        let result = Softmax::new(1).lengths(&lengths).forward_in_place(&mut y);
         assert_eq!(y.as_slice::<f32>()?, [1.0, 0.0, 0.0, 0.0, 0.0, 0.0]);
         result
     };
@@ -282,16 +269,12 @@ fn a_gradient_that_the_output_cannot_give_is_an_error() {
 
 #[test]
 fn what_onednn_cannot_do_points_to_the_backend_that_can() {
-    let keep = TensorRef::new(&[true], &[1]).unwrap();
     let softmax = Softmax::new(0).context(shared_context(Backend::OneDnn));
     assert_says(
-        softmax.mask(keep).apply(ones(&[4])),
+        softmax.mask(&[true]).apply(ones(&[4])),
         "on `Backend::OneDnn`, a softmax with a mask or lengths is unsupported; `Backend::Auto` runs it",
     );
-    assert!(matches!(
-        softmax.apply(TensorRef::new(&[1.0_f64], &[1]).unwrap()),
-        Err(Error::Unsupported { .. })
-    ));
+    assert!(matches!(softmax.apply([1.0_f64]), Err(Error::Unsupported { .. })));
 }
 
 #[test]
@@ -362,10 +345,7 @@ fn a_huge_broadcast_is_answered_at_once() -> Result<()> {
 
 #[test]
 fn a_slope_of_too_high_a_rank_for_onednn_points_to_the_backend_that_takes_it() {
-    let x = TensorRef::new(&[1.0_f32; 32], &[2; 5]).unwrap();
-    let error = Prelu::new()
-        .context(shared_context(Backend::OneDnn))
-        .apply(x, ones(&[2, 1, 2, 1, 2]))
-        .unwrap_err();
+    let prelu = Prelu::new().context(shared_context(Backend::OneDnn));
+    let error = prelu.apply(ones(&[2; 5]), ones(&[2, 1, 2, 1, 2])).unwrap_err();
     assert!(error.to_string().ends_with("is unsupported; `Backend::Auto` runs it"), "{error}");
 }

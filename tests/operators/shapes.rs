@@ -12,6 +12,10 @@ fn check_every_pass(op: &Op, dims: &[usize], vary: impl Fn(Case) -> Case) {
     }
 }
 
+fn check_arranged(op: &Op, dims: &[usize], inputs: &Arrangement, outputs: &Arrangement) {
+    check_every_pass(op, dims, |case| case.arranged(inputs, outputs));
+}
+
 fn operators_along(axis: usize) -> [Op; 5] {
     [
         Op::softmax(axis, false),
@@ -61,9 +65,7 @@ fn every_rank_to_12_works_on_every_axis() {
         operators.extend(RECTIFIERS.into_iter().chain((0..rank).flat_map(operators_along)));
         for op in &operators {
             check_every_pass(op, &dims, |case| case);
-            check_every_pass(op, &dims, |case| {
-                case.arranged(&Arrangement::reversed(), &Arrangement::gapped())
-            });
+            check_arranged(op, &dims, &Arrangement::reversed(), &Arrangement::gapped());
         }
     }
 }
@@ -224,7 +226,7 @@ fn tiles_that_lie_apart_in_two_ways_are_transposed() {
     let rows = Arrangement { gap: 5, gapless: 2, ..Arrangement::plain() };
     let columns = Arrangement { speeds: vec![0, 1, 3, 2], ..rows.clone() };
     for op in [Op::Reorder, Op::concat(0, &[1]), Op::sum(1)] {
-        check_every_pass(&op, &[2, 3, 8, 8], |case| case.arranged(&rows, &columns));
+        check_arranged(&op, &[2, 3, 8, 8], &rows, &columns);
     }
 }
 
@@ -232,12 +234,8 @@ fn tiles_that_lie_apart_in_two_ways_are_transposed() {
 fn a_large_matrix_is_transposed_into_every_other_element() {
     let spread = Arrangement { speeds: vec![0, 2, 1], gap: 1, ..Arrangement::plain() };
     let stacked = Arrangement { speeds: vec![1, 0], ..Arrangement::plain() };
-    check_every_pass(&Op::Reorder, &[1, 256, 256], |case| {
-        case.arranged(&Arrangement::plain(), &spread)
-    });
-    check_every_pass(&Op::stack(2), &[256, 256, 2], |case| {
-        case.arranged(&stacked, &Arrangement::plain())
-    });
+    check_arranged(&Op::Reorder, &[1, 256, 256], &Arrangement::plain(), &spread);
+    check_arranged(&Op::stack(2), &[256, 256, 2], &stacked, &Arrangement::plain());
 }
 
 #[test]

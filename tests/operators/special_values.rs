@@ -1,7 +1,7 @@
 //! NaN, infinities, huge values and extreme parameters, in each way that lanes lie in vectors.
 
 use onednn::{
-    Activation, Backend, DataType, Format, Layout, Reorder, Softmax, Tensor, TensorMut, TensorRef,
+    Activation, Backend, Element, Input, Output, Reorder, Softmax, Tensor, TensorMut, TensorRef,
     bf16, f16,
 };
 use onednn_test_support::contexts::{CONTEXTS, shared_context};
@@ -64,22 +64,18 @@ fn a_bad_lane_yields_nan_and_leaves_the_other_lanes_alone() -> onednn::Result<()
 #[test]
 fn a_nan_in_the_output_of_log_softmax_reaches_its_gradient() -> onednn::Result<()> {
     for len in [1, 10, 1000] {
-        let (y, dy) = (vec![f32::NAN; len], vec![1.0_f32; len]);
-        let (y, dy) = (TensorRef::new(&y, &[len])?, TensorRef::new(&dy, &[len])?);
-        let mut dx = Tensor::from_slice(&vec![0.0_f32; len], &[len])?;
+        let [y, dy, mut dx] = [f32::NAN, 1.0, 0.0].map(|value| vec![value; len]);
         Softmax::log(0)
             .context(shared_context(Backend::Auto))
             .backward_from_output(y, dy, &mut dx)?;
-        assert!(dx.as_slice::<f32>()?.iter().all(|dx| dx.is_nan()), "in a lane of {len}");
+        assert!(dx.iter().all(|dx| dx.is_nan()), "in a lane of {len}");
     }
     Ok(())
 }
 
 #[test]
 fn a_smooth_activation_leaves_denormals_to_the_code_after_it() -> onednn::Result<()> {
-    let denormals = vec![f32::from_bits(77); 100_000];
-    let (x, auto) =
-        (TensorRef::new(&denormals, &[denormals.len()])?, shared_context(Backend::Auto));
+    let (x, auto) = (&vec![f32::from_bits(77); 100_000], shared_context(Backend::Auto));
     Activation::Gelu.context(auto).apply(x)?;
     let y = Activation::LeakyRelu(0.5).context(auto).apply(x)?;
     assert!(y.as_slice::<f32>()?.iter().all(|y| y.to_bits() == 77));
@@ -114,7 +110,7 @@ fn masked_places_ignore_nan_and_keep_their_bits_under_accumulate() -> onednn::Re
 
 #[test]
 fn no_temperature_overflows_a_huge_input() -> onednn::Result<()> {
-    let x = TensorRef::new(&[3e38_f32, -3e38], &[2])?;
+    let x = [3e38_f32, -3e38];
     let run = |softmax: Softmax<'_>, temperature| {
         softmax.temperature(temperature).apply(x)?.to_vec::<f32>()
     };
@@ -134,23 +130,19 @@ fn no_temperature_overflows_a_huge_input() -> onednn::Result<()> {
 #[test]
 fn a_slope_outside_the_range_of_f32_is_not_rounded_away() -> onednn::Result<()> {
     let (tiny, huge) = (2_f32.powi(-100), 2_f32.powi(100));
-    let data = [-tiny, -huge, 0.0];
-    let x = TensorRef::new(&data, &[3])?;
-    assert_eq!(
-        Activation::LeakyRelu(2_f64.powi(200)).apply(x)?.as_slice::<f32>()?,
-        [-huge, -INF, 0.0]
-    );
-    assert_eq!(
-        Activation::LeakyRelu(2_f64.powi(-200)).apply(x)?.as_slice::<f32>()?,
-        [0.0, -tiny, 0.0]
-    );
+    let leaky = |slope| Activation::LeakyRelu(slope).apply([-tiny, -huge, 0.0])?.into_vec::<f32>();
+    assert_eq!(leaky(2_f64.powi(200))?, [-huge, -INF, 0.0]);
+    assert_eq!(leaky(2_f64.powi(-200))?, [0.0, -tiny, 0.0]);
     Ok(())
 }
 
-fn convert<T: onednn::Element, U: onednn::Element>(values: &[T], backend: Backend) -> Vec<U> {
-    let reorder = Reorder::new().context(shared_context(backend));
-    let layout = Layout::new(&[values.len()], Format::Plain).unwrap();
-    reorder.apply(values, layout, U::DATA_TYPE).unwrap().into_vec().unwrap()
+fn convert<T: Element, U: Element>(values: &[T]) -> Vec<U> {
+    let reorder = Reorder::new().context(shared_context(Backend::Auto));
+    reorder
+        .apply(values, *values.tensor().unwrap().layout(), U::DATA_TYPE)
+        .unwrap()
+        .into_vec()
+        .unwrap()
 }
 
 #[test]
@@ -162,10 +154,8 @@ fn conversions_round_once_to_the_nearest_even() {
         })
         .collect();
     let same = |a: f32, b: f32| a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan());
-    let (brains, halves) =
-        (convert::<f32, bf16>(&floats, Backend::Auto), convert::<f32, f16>(&floats, Backend::Auto));
-    let (from_brains, from_halves) =
-        (convert::<bf16, f32>(&brains, Backend::Auto), convert::<f16, f32>(&halves, Backend::Auto));
+    let from_brains = convert::<bf16, f32>(&convert(&floats));
+    let from_halves = convert::<f16, f32>(&convert(&floats));
     for (index, &value) in floats.iter().enumerate() {
         assert!(
             same(from_brains[index], bf16::from_f32(value).to_f32())
@@ -175,49 +165,21 @@ fn conversions_round_once_to_the_nearest_even() {
     }
     // Through f32, this would become a tie, and round down.
     assert_eq!(
-        convert::<f64, bf16>(&[1.0 + 2_f64.powi(-8) + 2_f64.powi(-40)], Backend::Auto),
+        convert::<f64, bf16>(&[1.0 + 2_f64.powi(-8) + 2_f64.powi(-40)]),
         [bf16::from_f32(1.0 + 2_f32.powi(-7))]
     );
     assert_eq!(
-        convert::<f32, i8>(&[0.5, 1.5, -2.5, 300.0, -INF, f32::NAN], Backend::Auto),
+        convert::<f32, i8>(&[0.5, 1.5, -2.5, 300.0, -INF, f32::NAN]),
         [0, 2, -2, 127, -128, 0]
     );
 }
 
 #[test]
-fn copies_keep_integers_that_f32_cannot_hold() -> onednn::Result<()> {
-    let values: Vec<i32> = (0..2 * 11 * 9)
-        .map(|i| [i32::MAX - i, i32::MIN + i, 0x7f80_0001][i as usize % 3])
-        .collect();
-    let x = TensorRef::new(&values, &[2, 11, 9])?;
-    for context in CONTEXTS.iter() {
-        for format in [Format::Plain, Format::ChannelsLast, Format::Blocked8] {
-            let copy = Reorder::new().context(context).apply(
-                x,
-                Layout::new(x.dims(), format)?,
-                DataType::I32,
-            )?;
-            assert_eq!(copy.to_vec::<i32>()?, values);
-        }
-    }
-    let mut sums = [1, 1];
-    Reorder::new().forward(
-        TensorRef::new(&[i32::MAX - 2, i32::MAX], &[2])?,
-        TensorMut::new(&mut sums, &[2])?.accumulate(),
-    )?;
-    assert_eq!(sums, [i32::MAX - 1, i32::MAX]);
-    Ok(())
-}
-
-#[test]
 fn a_sum_is_complete_before_it_is_accumulated() -> onednn::Result<()> {
-    let terms =
-        [TensorRef::new(&[1e8_f32, 3e38], &[2])?, TensorRef::new(&[-1e8_f32, -3e38], &[2])?];
+    let terms = [[1e8_f32, 3e38], [-1e8, -3e38]];
     for context in CONTEXTS.iter() {
         let mut total = [1.0_f32, 3e38];
-        onednn::Sum::new()
-            .context(context)
-            .forward(&terms, TensorMut::new(&mut total, &[2])?.accumulate())?;
+        onednn::Sum::new().context(context).forward(&terms, Output::accumulate(&mut total))?;
         assert_eq!(total, [1.0, 3e38]);
     }
     Ok(())
@@ -225,13 +187,9 @@ fn a_sum_is_complete_before_it_is_accumulated() -> onednn::Result<()> {
 
 #[test]
 fn a_masked_place_keeps_its_bits_in_a_gapped_output_too() -> onednn::Result<()> {
-    let (y, keep) = (TensorRef::new(&[0.5_f32; 2], &[2])?, TensorRef::new(&[false; 2], &[2])?);
-    let mut dx = [-0.0_f32; 3];
-    Softmax::new(0).mask(keep).backward_from_output(
-        y,
-        y,
-        TensorMut::strided(&mut dx, &[2], &[2])?.accumulate(),
-    )?;
+    let (y, mut dx) = ([0.5_f32; 2], [-0.0_f32; 3]);
+    let gapped = Output::accumulate(TensorMut::strided(&mut dx, &[2], &[2])?);
+    Softmax::new(0).mask(&[false; 2]).backward_from_output(y, y, gapped)?;
     assert!(dx.iter().all(|zero| zero.is_sign_negative()));
     Ok(())
 }

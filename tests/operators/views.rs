@@ -7,18 +7,17 @@ use onednn::{
     Activation, Concat, DataType, Error, Format, Layout, Output, Pass, Reorder, Softmax, Tensor,
     TensorMut, TensorRef,
 };
-use onednn_catalog::array::with_dim;
+use onednn_catalog::array::{volume, with_dim};
 use onednn_catalog::name::{X, Y};
 use onednn_catalog::{Array, Arrays, Op, Problem, Views};
 use onednn_test_support::contexts::CONTEXTS;
 use onednn_test_support::operators::{Arrangement, Fixture};
+use onednn_test_support::tensors::values;
+
+use crate::refusals::assert_says;
 
 fn counting(dims: &[usize]) -> Array {
-    let mut next = 0.0;
-    Array::from_fn(dims, |_| {
-        next += 1.0;
-        next
-    })
+    Array { dims: dims.to_vec(), values: (1..=volume(dims)).map(|count| count as f64).collect() }
 }
 
 #[test]
@@ -76,39 +75,33 @@ fn reshape_keeps_the_logical_order_or_refuses() {
 #[test]
 fn bad_cuts_and_permutations_are_refused() -> onednn::Result<()> {
     let mut tensor = Tensor::zeros(Layout::new(&[2, 19], Format::Blocked8)?, DataType::F32)?;
-    let message = |result: onednn::Result<TensorRef<'_>>| result.unwrap_err().to_string();
-    assert_eq!(
-        message(tensor.narrow(1, 8, 3)),
-        "invalid range: expected cuts between the blocks of 8 on axis 1, got 3 positions from 8"
+    assert_says(
+        tensor.narrow(1, 8, 3),
+        "invalid range: expected cuts between the blocks of 8 on axis 1, got 3 positions from 8",
     );
-    assert_eq!(
-        message(tensor.narrow(0, 1, 2)),
-        "invalid range: expected a part of the 2 positions of axis 0, got 2 positions from 1"
+    assert_says(
+        tensor.narrow(0, 1, 2),
+        "invalid range: expected a part of the 2 positions of axis 0, got 2 positions from 1",
     );
-    assert_eq!(
-        message(tensor.permute(&[1, 1])),
-        "invalid axes: expected a permutation of 0..2, got [1, 1]"
+    assert_says(
+        tensor.permute(&[1, 1]),
+        "invalid axes: expected a permutation of 0..2, got [1, 1]",
     );
-    assert_eq!(
-        message(tensor.reshape(&[39])),
-        "invalid dims: expected 38 elements, as in [2, 19], got [39]"
+    assert_says(
+        tensor.reshape(&[39]),
+        "invalid dims: expected 38 elements, as in [2, 19], got [39]",
     );
     assert!(tensor.narrow(0, usize::MAX, 2).is_err());
-    assert!(
-        tensor.view_mut().split(1, &[3, 16]).is_err()
-            && tensor.view_mut().split(1, &[8, 8]).is_err()
-    );
+    assert!(tensor.view_mut().split(1, &[3, 16]).is_err());
+    assert!(tensor.view_mut().split(1, &[8, 8]).is_err());
     assert!(tensor.as_mut_slice::<f32>().is_err(), "a slice would reach the padding");
     Ok(())
 }
 
 #[test]
 fn threads_that_write_the_parts_of_a_split_make_a_concat_needless() -> onednn::Result<()> {
-    let parts = [counting(&[2, 16, 5]), counting(&[2, 3, 5])]
-        .map(|array| Fixture::holding(&array, DataType::F32, &Arrangement::plain()));
-    let joined = Concat::new(1).apply(&parts.each_ref().map(Fixture::view))?;
-    let expected: Vec<_> =
-        Activation::Sigmoid.apply(&joined)?.to_vec::<f32>()?.into_iter().map(f64::from).collect();
+    let parts = [16, 3].map(|len| Fixture::plain(&counting(&[2, len, 5]), DataType::F32));
+    let expected = values(&Activation::Sigmoid.apply(Concat::new(1).apply(&parts)?)?);
     for arrangement in Arrangement::all() {
         let mut output = Fixture::new(&[2, 19, 5], DataType::F32, &arrangement);
         let slots = output.view_mut().split(1, &[16, 3])?;

@@ -24,11 +24,8 @@ fn the_c_api_runs_a_primitive_through_its_handles() {
 fn a_handle_takes_no_argument_that_its_operation_lacks() {
     let (from, to) = (typed(&[2], DataType::Bf16, "a"), typed(&[2], DataType::I8, "a"));
     let x = [-1.0, 2.0].map(bf16::from_f32);
-    let y = run_raw(
-        &primitive(&Operation::reorder(&from, &to)),
-        &Memory::borrowed(&x, &from).unwrap(),
-        &to,
-    );
+    let convert = primitive(&Operation::reorder(&from, &to));
+    let y = run_raw(&convert, &Memory::borrowed(&x, &from).unwrap(), &to);
     assert_eq!(y.as_slice::<i8>().unwrap(), [-1, 2]);
 }
 

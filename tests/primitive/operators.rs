@@ -1,14 +1,12 @@
 //! Each operator computes its definition, in each direction and kind of layout.
 
 use onednn::DataType::{Bf16, F16, F32, I8, I32, U8};
-use onednn::primitive::{
-    Argument, Binary, Eltwise, Memory, MemoryDesc, Operation, PostOp, Role, SoftmaxAlgorithm,
-};
+use onednn::primitive::{Binary, Eltwise, MemoryDesc, Operation, PostOp, Role, SoftmaxAlgorithm};
 use onednn_test_support::cpu::generates_code;
 use onednn_test_support::primitive::case::Op;
 use onednn_test_support::primitive::reference::{BINARY, ELTWISE};
 use onednn_test_support::primitive::{
-    describe, is_generated, primitive, row_major, stream, strided, tagged, typed,
+    describe, execute, is_generated, primitive, row_major, strided, tagged, typed,
 };
 
 /// 19 channels leave padding in the blocked layouts.
@@ -205,13 +203,9 @@ fn a_generated_reorder_within_one_type_keeps_every_bit() {
     // -0, a NaN with a payload, -inf and a denormal.
     let bits = [0x8000_0000, 0x7fc0_1234, 0xff80_0000, 1];
     let [rows, columns] = &["ab", "ba"].map(|tag| tagged(&[16, 16], tag));
-    let data = bits.map(f32::from_bits).repeat(64);
-    let src = Memory::borrowed(&data, rows).unwrap();
-    let mut dst = Memory::zeros(columns).unwrap();
-    let arguments = [Argument::input(Role::Src(0), &src), Argument::output(Role::Dst, &mut dst)];
-    let transpose = primitive(&Operation::reorder(rows, columns));
-    transpose.execute(&mut stream(), arguments).unwrap();
-    let first_row = dst.as_slice::<f32>().unwrap().iter().step_by(16);
+    let (src, mut dst) = (bits.map(f32::from_bits).repeat(64), [0.0_f32; 256]);
+    execute(&primitive(&Operation::reorder(rows, columns)), &src, &mut dst).unwrap();
+    let first_row = dst.iter().step_by(16);
     // The reference code, which is all there is below AVX2, loses the sign of a zero.
     let zero = if generates_code() { bits[0] } else { 0 };
     let expected = [zero, bits[1], bits[2], bits[3]];

@@ -2,9 +2,7 @@
 
 use onednn::DataType::F32;
 use onednn::primitive::{Argument, Engine, FormatTag, Memory, MemoryDesc, Operation, Role, Stream};
-use onednn::{
-    Activation, Context, Error, Format, Layout, Reorder, Result, Tensor, TensorMut, TensorRef,
-};
+use onednn::{Activation, Context, Error, Format, Layout, Result, Tensor, TensorMut, TensorRef};
 
 fn counting(dims: &[usize]) -> Result<Tensor> {
     Tensor::from_vec((0..dims.iter().product()).map(|i: usize| i as f32 - 9.0).collect(), dims)
@@ -20,7 +18,7 @@ fn every_format_crosses_both_ways_with_no_copy() -> Result<()> {
             (Format::Blocked8, FormatTag::NCHW8C),
             (Format::Blocked16, FormatTag::NCHW16C),
         ] {
-            let mut tensor = Reorder::new().apply(&plain, Layout::new(&dims, format)?, F32)?;
+            let mut tensor = plain.to_format(format)?;
             let start = tensor.as_ptr();
             let mut memory = Memory::try_from(tensor.view_mut())?;
             assert_eq!(*memory.desc(), MemoryDesc::new(&dims, F32, tag)?);
@@ -41,8 +39,7 @@ fn every_format_crosses_both_ways_with_no_copy() -> Result<()> {
 #[test]
 fn a_part_of_a_tensor_becomes_a_memory_of_just_that_part() -> Result<()> {
     let whole = counting(&[3, 32, 2])?;
-    let blocked =
-        Reorder::new().apply(&whole, Layout::new(whole.dims(), Format::Blocked8)?, F32)?;
+    let blocked = whole.to_format(Format::Blocked8)?;
     let one_image = blocked.narrow(0, 1, 1)?;
     for part in [whole.narrow(1, 5, 7)?, one_image, one_image.narrow(1, 8, 16)?] {
         let memory = Memory::try_from(part)?;

@@ -1,11 +1,11 @@
 //! A cached call allocates nothing.
 
 use std::alloc::System;
-use std::ptr;
 
 use onednn_rs::*;
 use onednn_test_support::allocations::{Counting, allocations_on_this_thread};
 
+use crate::contexts::{Context, SETTINGS};
 use crate::support::*;
 
 #[global_allocator]
@@ -14,11 +14,8 @@ static ALLOCATOR: Counting<System> = Counting(System);
 #[test]
 fn repeated_calls_allocate_nothing() {
     // A context of its own, since other tests could evict plans from the global one.
-    let struct_size = size_of::<onednn_rs_settings>();
-    let settings = onednn_rs_settings { struct_size, backend: 0, threads: 1, cache_capacity: 8 };
-    let mut context = ptr::null_mut();
-    // SAFETY: both pointers come from references.
-    outcome(unsafe { onednn_rs_context_new(&settings, &mut context) }).unwrap();
+    let owner = Context::new(&onednn_rs_settings { threads: 1, cache_capacity: 8, ..SETTINGS });
+    let context = owner.0;
 
     let (x, y) = (Buffer::f32(&[2, 100], 0), Buffer::f32(&[2, 100], 1));
     let columns: Vec<_> = (0..100).map(|at| y.window(at, &[2, 1], &[100, 1])).collect();
@@ -35,6 +32,4 @@ fn repeated_calls_allocate_nothing() {
     };
     assert!(allocations_on_this_thread(calls) > 0, "planning allocates, so the count works");
     assert_eq!(allocations_on_this_thread(calls), 0);
-    // SAFETY: the context came from `onednn_rs_context_new`, and this is its last use.
-    unsafe { onednn_rs_context_free(context) };
 }

@@ -8,17 +8,17 @@ use onednn_rs::*;
 
 use crate::support::*;
 
-const SETTINGS: onednn_rs_settings = onednn_rs_settings {
+pub const SETTINGS: onednn_rs_settings = onednn_rs_settings {
     struct_size: size_of::<onednn_rs_settings>(),
     backend: ONEDNN_RS_BACKEND_AUTO,
     threads: 0,
     cache_capacity: 2,
 };
 
-struct Context(*mut onednn_rs_context);
+pub struct Context(pub *mut onednn_rs_context);
 
 impl Context {
-    fn new(settings: &onednn_rs_settings) -> Self {
+    pub fn new(settings: &onednn_rs_settings) -> Self {
         let mut context = ptr::null_mut();
         // SAFETY: both pointers come from references.
         outcome(unsafe { onednn_rs_context_new(settings, &mut context) }).unwrap();

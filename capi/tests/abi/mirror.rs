@@ -23,7 +23,7 @@ pub struct Tensor {
 }
 
 impl Tensor {
-    fn new(view: TensorRef<'_>, request: Option<onednn_rs_request>) -> Self {
+    pub fn new(view: TensorRef<'_>, request: Option<onednn_rs_request>) -> Self {
         let (layout, size) = (view.layout(), view.data_type().size());
         let [shape, strides] = [layout.dims(), layout.strides()]
             .map(|values| Vec::from_iter(values.iter().map(|&value| value as i64)));

@@ -7,13 +7,14 @@ use std::ptr;
 use onednn::{DataType, Format, Layout, Reorder, TensorMut, TensorRef};
 use onednn_rs::*;
 
+use crate::mirror::Tensor;
+
 pub type Outcome = Result<(), (onednn_rs_status, String)>;
 
 /// Memory that lives as long as the test, and that descriptions may point at.
 pub struct Buffer {
     words: Vec<Cell<u64>>,
-    shape: Vec<i64>,
-    layout: Layout,
+    description: Tensor,
     data_type: DataType,
 }
 
@@ -31,14 +32,15 @@ impl Buffer {
     }
 
     pub fn holding(values: &[f32], dims: &[usize], data_type: DataType) -> Self {
-        let mut buffer = Self {
-            words: vec![Cell::new(0); (values.len() * data_type.size()).div_ceil(8)],
-            shape: dims.iter().map(|&dim| dim as i64).collect(),
-            layout: Layout::new(dims, Format::Plain).unwrap(),
-            data_type: if data_type == DataType::Bool { DataType::U8 } else { data_type },
-        };
-        Reorder::new().forward(TensorRef::new(values, dims).unwrap(), buffer.view_mut()).unwrap();
-        Self { data_type, ..buffer }
+        let words = vec![Cell::new(0); (values.len() * data_type.size()).div_ceil(8)];
+        let (data, layout) = (words.as_ptr().cast_mut().cast(), Layout::new(dims, Format::Plain));
+        // SAFETY: the words hold the layout, and nothing else refers to them yet.
+        let mut view =
+            unsafe { TensorMut::from_raw_parts(data, layout.unwrap(), data_type) }.unwrap();
+        Reorder::new().forward(TensorRef::new(values, dims).unwrap(), &mut view).unwrap();
+        let mut description = Tensor::new(view.view(), None);
+        description.c.dl.strides = ptr::null();
+        Self { words, description, data_type }
     }
 
     pub fn bits(&self) -> Vec<u64> {
@@ -46,37 +48,14 @@ impl Buffer {
     }
 
     pub fn values(&self) -> Vec<f32> {
-        self.view().to_vec().unwrap()
-    }
-
-    pub fn view(&self) -> TensorRef<'_> {
-        // SAFETY: the words hold the layout, and tests keep no view across a call that writes them.
-        unsafe { TensorRef::from_raw_parts(self.data(), self.layout, self.data_type) }.unwrap()
-    }
-
-    pub fn view_mut(&mut self) -> TensorMut<'_> {
-        // SAFETY: the words hold the layout, and are borrowed exclusively.
-        unsafe { TensorMut::from_raw_parts(self.data(), self.layout, self.data_type) }.unwrap()
+        let (data, layout) = (self.words.as_ptr().cast(), self.description.layout);
+        // SAFETY: the words hold the layout, and no call writes them while the view lives.
+        let view = unsafe { TensorRef::from_raw_parts(data, layout, self.data_type) };
+        view.unwrap().to_vec().unwrap()
     }
 
     pub fn tensor(&self) -> onednn_rs_tensor {
-        let code = match self.data_type {
-            DataType::I8 | DataType::I32 | DataType::I64 => 0,
-            DataType::U8 => 1,
-            DataType::Bf16 => 4,
-            DataType::Bool => 6,
-            _ => 2,
-        };
-        let dl = onednn_rs_dl_tensor {
-            data: self.data().cast(),
-            device: onednn_rs_dl_device { device_type: 1, device_id: 0 },
-            ndim: self.shape.len() as i32,
-            dtype: onednn_rs_dl_data_type { code, bits: 8 * self.data_type.size() as u8, lanes: 1 },
-            shape: self.shape.as_ptr(),
-            strides: ptr::null(),
-            byte_offset: 0,
-        };
-        onednn_rs_tensor { dl, block_axis: 0, block_size: 0, reserved: ptr::null() }
+        self.description.c
     }
 
     /// Another tensor in this memory. The offset counts elements, and empty strides mean null.
@@ -86,10 +65,6 @@ impl Buffer {
         (tensor.dl.ndim, tensor.dl.shape) = (shape.len() as i32, shape.as_ptr());
         tensor.dl.strides = if strides.is_empty() { ptr::null() } else { strides.as_ptr() };
         tensor
-    }
-
-    fn data(&self) -> *mut u8 {
-        self.words.as_ptr().cast_mut().cast()
     }
 }
 

@@ -13,6 +13,11 @@ fn counting(len: usize) -> Buffer {
 }
 
 #[test]
+fn the_codes_of_the_types_are_those_of_dlpack() {
+    assert_eq!([ONEDNN_RS_DL_INT, ONEDNN_RS_DL_FLOAT], [0, 2]);
+}
+
+#[test]
 fn offsets_and_strides_pick_the_elements() {
     let (x, y) = (counting(12), Buffer::f32(&[2, 2], 0));
     for (strides, expected) in [
@@ -115,12 +120,8 @@ fn a_versioned_tensor_is_an_output_unless_it_is_read_only() {
     assert_eq!(y.values(), [0.0, 2.0]);
 
     let relu = |input, request| {
-        run(
-            &op(ONEDNN_RS_RELU),
-            ONEDNN_RS_FORWARD,
-            &[input],
-            &[onednn_rs_output { tensor: read_only, request }],
-        )
+        let output = onednn_rs_output { tensor: read_only, request };
+        run(&op(ONEDNN_RS_RELU), ONEDNN_RS_FORWARD, &[input], &[output])
     };
     for (input, request) in [
         (copied, ONEDNN_RS_OVERWRITE),

@@ -71,7 +71,7 @@ impl Sample {
     }
 
     pub fn values(&self, name: Name) -> Vec<f64> {
-        self.tensors[&name].to_type(DataType::F64).unwrap().into_vec().unwrap()
+        crate::tensors::values(&self.tensors[&name])
     }
 
     /// The forward pass and then each backward pass, none of them in place.

@@ -4,14 +4,13 @@ use onednn::primitive::{
     Argument, Attributes, Binary, Eltwise, MemoryDesc, Operation, PostOp, Primitive, PrimitiveDesc,
     Role, SoftmaxAlgorithm,
 };
-use onednn::{Context, DataType, Error, Result};
+use onednn::{DataType, Result};
 use onednn_catalog::Random;
 use onednn_catalog::array::{Array, for_each_index, sum_to};
 
 use super::bounds::Bounds;
-use super::reference;
 use super::tensor::Tensor;
-use super::{is_integer, stream};
+use super::{create, is_integer, reference, stream};
 use crate::guarded::Edge;
 
 /// What a trip through `f32` changes: denormals, -0, signalling NaNs in `bf16` and `f16`, `i32::MAX`.
@@ -149,12 +148,8 @@ impl Case {
         Ok(primitive.desc().clone())
     }
 
-    /// Panics if oneDNN fails where no check of ours foresaw it.
     pub fn primitive(&self) -> Result<Primitive> {
-        let context = Context::builder().threads(self.threads).build()?;
-        context.primitive(&self.operation()).inspect_err(|error| {
-            assert!(!matches!(error, Error::Library { .. }), "{error}: {self:?}");
-        })
+        create(&self.operation(), self.threads, self)
     }
 
     pub fn check_results(&self, primitive: &Primitive) {

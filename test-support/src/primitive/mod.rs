@@ -7,11 +7,12 @@ pub mod reference;
 pub mod tensor;
 
 use std::ffi::CStr;
+use std::fmt::Debug;
 
 use onednn::primitive::{
     Argument, Engine, Memory, MemoryDesc, Operation, Primitive, PrimitiveDesc, Role, Stream,
 };
-use onednn::{DataType, Element, Result};
+use onednn::{Context, DataType, Element, Error, Result};
 
 pub fn typed(dims: &[usize], data_type: DataType, tag: &str) -> MemoryDesc {
     MemoryDesc::new(dims, data_type, tag.parse().unwrap()).unwrap()
@@ -39,6 +40,12 @@ pub fn describe(operation: &Operation) -> Result<PrimitiveDesc> {
 
 pub fn primitive(operation: &Operation) -> Primitive {
     Primitive::new(&describe(operation).unwrap()).unwrap()
+}
+
+/// Panics if oneDNN fails where no check of ours foresaw it.
+pub(crate) fn create(operation: &Operation, threads: usize, case: impl Debug) -> Result<Primitive> {
+    let made = Context::builder().threads(threads).build()?.primitive(operation);
+    made.inspect_err(|error| assert!(!matches!(error, Error::Library { .. }), "{error}: {case:?}"))
 }
 
 pub fn stream() -> Stream {

@@ -6,12 +6,12 @@ use std::collections::HashMap;
 use std::iter::zip;
 
 use onednn::DataType::{self, F32};
+use onednn::Result;
 use onednn::primitive::Role::{self, *};
 use onednn::primitive::{
     Argument, Attributes, Memory, MemoryDesc, Normalization, Operation, PoolingAlgorithm, PostOp,
     Primitive, PrimitiveDesc, Reduction, Window,
 };
-use onednn::{Context, Error, Result};
 use onednn_catalog::array::for_each_index;
 use onednn_catalog::name::*;
 use onednn_catalog::{
@@ -23,7 +23,7 @@ use crate::guarded::Edge;
 use crate::operators::is_same;
 use crate::primitive::bounds::Bounds;
 use crate::primitive::tensor::Tensor;
-use crate::primitive::{stream, typed};
+use crate::primitive::{create, stream, typed};
 use crate::seeds::Tally;
 
 /// The tensors that a layer may have, inputs first, with their names in the catalog.
@@ -51,7 +51,7 @@ pub fn product_is_refused_or_right(random: &mut Random, tally: &mut Tally) {
     let mut case = LayerCase::random(random, Scope::Product);
     for _ in 0..8 {
         println!("{case:?}");
-        let primitive = case.primitive(&case.operation());
+        let primitive = case.primitive();
         if primitive.is_ok_and(|it| !it.desc().implementation().starts_with("ref")) {
             break;
         }
@@ -71,7 +71,7 @@ fn is_refused_or_right(case: &LayerCase, tally: &mut Tally) {
 pub fn vast_layer_is_refused_or_created(random: &mut Random, tally: &mut Tally) {
     let case = LayerCase::random(random, Scope::VastPrimitive);
     println!("{case:?}");
-    tally.record(case.family(), case.primitive(&case.operation()).is_ok());
+    tally.record(case.family(), case.primitive().is_ok());
 }
 
 #[derive(Clone, Debug)]
@@ -238,12 +238,8 @@ impl LayerCase {
         )
     }
 
-    /// Panics if oneDNN fails where no check of ours foresaw it.
-    fn primitive(&self, operation: &Operation) -> Result<Primitive> {
-        let primitive = Context::builder().threads(self.threads).build()?.primitive(operation);
-        primitive.inspect_err(|error| {
-            assert!(!matches!(error, Error::Library { .. }), "{error}: {self:?}")
-        })
+    fn primitive(&self) -> Result<Primitive> {
+        create(&self.operation(), self.threads, self)
     }
 
     /// Panics unless the operation is accepted, and right.
@@ -254,7 +250,7 @@ impl LayerCase {
 
     /// Panics if the operation is accepted, but wrong.
     pub fn try_check(&self) -> Result<PrimitiveDesc> {
-        let primitive = self.primitive(&self.operation())?;
+        let primitive = self.primitive()?;
         println!("on {}", primitive.desc().implementation());
         let ((reads, writes), mut random) = (self.roles(primitive.desc()), Random::seeded(1));
         // The gradient of a pooling does not read x, but follows from it.
@@ -273,9 +269,8 @@ impl LayerCase {
         if workspace.is_some() && self.output != Dst {
             let mut forward = Self { output: Dst, is_training: true, ..self.clone() };
             forward.set_desc(Src(0), primitive.desc().desc(DiffSrc).unwrap().clone());
-            let (training, y) =
-                (forward.primitive(&forward.operation())?, self.expected(Dst, &inputs));
-            forward.run(&training, Edge::End, &inputs, &[y], workspace.as_mut());
+            let y = self.expected(Dst, &inputs);
+            forward.run(&forward.primitive()?, Edge::End, &inputs, &[y], workspace.as_mut());
         }
         for edge in [Edge::End, Edge::Start] {
             self.run(&primitive, edge, &inputs, &expected, workspace.as_mut());
