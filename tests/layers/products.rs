@@ -10,7 +10,7 @@ use onednn_test_support::contexts::context;
 use onednn_test_support::layers::poison::Poison;
 use onednn_test_support::layers::primitive::LayerCase;
 use onednn_test_support::operators::{Arrangement, Case};
-use onednn_test_support::primitive::row_major;
+use onednn_test_support::primitive::{row_major, tagged};
 use onednn_test_support::process::isolated_under;
 
 fn dilated(slide: Slide, dilation: usize) -> Slide {
@@ -120,6 +120,20 @@ fn a_sum_is_added_once_where_the_padding_equals_what_no_window_reads() {
         case.post_ops.push(PostOp::sum(0.5));
         case.check();
     });
+}
+
+#[test]
+fn a_post_op_is_not_read_past_its_end_where_groups_do_not_fill_a_vector() {
+    for (inputs, outputs) in [(8, 48), (4, 48), (8, 8), (4, 4), (16, 24), (16, 16)] {
+        let slides = [Slide::new(7, 3, 3)];
+        let problem = Problem::convolution(&[1, 2 * inputs, 14], 2 * outputs, 2, &slides);
+        for (tag, dims) in [("any", [1, 2 * outputs, 1]), ("acb", [1, 2 * outputs, 5])] {
+            let mut case = LayerCase::new(problem.clone(), Dst, tag);
+            case.set(Weights, F32, "any");
+            case.post_ops.push(PostOp::Binary(Binary::Max, tagged(&dims, "acb")));
+            case.check();
+        }
+    }
 }
 
 #[test]

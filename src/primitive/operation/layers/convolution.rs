@@ -210,6 +210,7 @@ impl Family for ConvolutionFamily {
             summed_channels: summed / groups,
             src_channels: src.dims[1],
             is_src_blocked: !src.blocks.is_empty(),
+            channels_with_post_op: operation.attributes.operands().next().map(|_| dst[1] / groups),
         };
         class.is_swept(implementation) && operation.has_simple_post_ops(Some(1))
     }

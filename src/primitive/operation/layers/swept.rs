@@ -72,6 +72,8 @@ pub(super) struct ConvolutionClass<'a> {
     pub(super) summed_channels: usize,
     pub(super) src_channels: usize,
     pub(super) is_src_blocked: bool,
+    /// The channels of one group of the result, if a post-op reads a tensor beside them.
+    pub(super) channels_with_post_op: Option<usize>,
 }
 
 impl ConvolutionClass<'_> {
@@ -84,6 +86,7 @@ impl ConvolutionClass<'_> {
             return false;
         };
         self.all_axes(is_within_sweep)
+            && !(implementation == "jit:avx512_core" && self.overreads_a_post_op())
             && match self.is_backward_weights {
                 true => self.has_swept_backward_weights(generator, multiplier),
                 false => self.has_swept_sums_over_channels(generator, multiplier),
@@ -122,6 +125,15 @@ impl ConvolutionClass<'_> {
             }
             _ => false,
         }
+    }
+
+    /// `jit` with AVX-512 takes vectors of 8 or 4 for groups that do not fill 16, but its post-ops still read 16.
+    fn overreads_a_post_op(&self) -> bool {
+        let fills_vectors = |channels: usize| channels.is_multiple_of(16);
+        self.groups > 1
+            && self.channels_with_post_op.is_some_and(|written| {
+                !(fills_vectors(written) && fills_vectors(self.summed_channels))
+            })
     }
 
     fn has_swept_backward_weights(&self, generator: &str, multiplier: Multiplier) -> bool {
@@ -203,6 +215,7 @@ mod tests {
                 summed_channels,
                 src_channels: 2 * summed_channels,
                 is_src_blocked: false,
+                channels_with_post_op: None,
             };
             class.is_swept(implementation)
         };
