@@ -44,7 +44,7 @@ impl HeldSlots {
 
     /// How many slots are set from this one on.
     #[inline]
-    pub(super) fn count_from(self, slot: usize) -> usize {
+    fn count_from(self, slot: usize) -> usize {
         (self.0 >> slot).count_ones() as usize
     }
 }
@@ -122,8 +122,13 @@ impl<'a> Call<'a> {
     /// The held tensor of a slot, in a call that fits a plan.
     #[inline]
     pub(super) fn held_tensor(&self, slot: usize) -> Option<&TensorRef<'a>> {
-        let position = || self.inputs.len() - self.held.count_from(slot);
-        self.held.contains(slot).then(|| &self.inputs[position()])
+        self.held.contains(slot).then(|| &self.inputs[self.held_position(slot)])
+    }
+
+    /// Where among the inputs the held tensors start, from this slot on.
+    #[inline]
+    pub(super) fn held_position(&self, slot: usize) -> usize {
+        self.inputs.len() - self.held.count_from(slot)
     }
 }
 

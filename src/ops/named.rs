@@ -152,8 +152,7 @@ impl<'a> Call<'a> {
         let mut outputs = Vec::from_iter((0..self.outputs.len()).map(output));
         assign("outputs", signature.outputs, &mut outputs)?;
 
-        let first_held = |slot| self.inputs.len() - self.held.count_from(slot);
-        let mut inputs = Vec::from_iter((0..first_held(0)).map(input));
+        let mut inputs = Vec::from_iter((0..self.held_position(0)).map(input));
         if let Some(replaced) = signature.replaced.filter(|_| self.pass.is_in_place()) {
             if let other @ (Request::Accumulate | Request::Skip) = self.outputs[0].request() {
                 let found = format_args!("{other:?}");
@@ -167,7 +166,7 @@ impl<'a> Call<'a> {
 
         let held = std::array::from_fn(|slot| {
             let name = signature.held.get(slot).filter(|_| self.held.contains(slot))?;
-            Some(NamedTensor { name: (*name).into(), ..input(first_held(slot)) })
+            Some(NamedTensor { name: (*name).into(), ..input(self.held_position(slot)) })
         });
         Ok(NamedTensors { inputs, held, outputs })
     }
