@@ -103,8 +103,8 @@ pub use error::{Error, Result};
 pub use half::{bf16, f16};
 #[cfg(feature = "layers")]
 pub use ops::layers::{
-    BatchNorm, Convolution, LayerNorm, Linear, Matmul, PackedWeights, Pooling, PoolingIndices,
-    Reduce, RmsNorm,
+    ArgMax, Attention, BatchNorm, Convolution, Dropout, Embedding, LayerNorm, Linear, Matmul,
+    PackedWeights, Pooling, PoolingIndices, Reduce, RmsNorm, Rotary, TopK,
 };
 pub use ops::{
     Activation, ActivationIn, Arithmetic, Concat, CrossEntropy, Names, Operator, Pass, Plan, Prelu,

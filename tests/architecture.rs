@@ -6,8 +6,8 @@ use std::path::Path;
 
 /// Each may use only those before it.
 const FOLDERS: [&str; 7] = ["tensor", "runtime", "primitive", "kernel", "plan", "context", "ops"];
-const PLAN: [&str; 8] =
-    ["backend", "place", "rules", "packing", "program", "draft", "tiled", "whole"];
+const PLAN: [&str; 9] =
+    ["backend", "place", "rules", "packing", "routine", "program", "draft", "tiled", "whole"];
 const TILED: [&str; 7] = ["nest", "tiles", "stage", "copy", "builder", "elementwise", "terms"];
 
 /// The path under `src/` of each file, and its code without comments and unit tests.

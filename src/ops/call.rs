@@ -42,6 +42,11 @@ impl HeldSlots {
         self.0 >> slot & 1 == 1
     }
 
+    #[cfg(feature = "layers")]
+    pub(super) fn count(self) -> usize {
+        self.count_from(0)
+    }
+
     /// How many slots are set from this one on.
     #[inline]
     fn count_from(self, slot: usize) -> usize {
@@ -53,7 +58,7 @@ impl<'a> Call<'a> {
     /// Arguments are validated when a plan is built, so a call that finds one needs no more checks
     /// than those of what the key leaves out.
     pub(super) fn run(&self, context: &Context) -> Result<()> {
-        self.check_outputs()?;
+        self.check_arguments()?;
         if self.rounds_numbers() {
             return self.with_rounded_numbers(|call| call.run(context));
         }
@@ -61,7 +66,7 @@ impl<'a> Call<'a> {
     }
 
     pub(super) fn plan(&self, context: &Context) -> Result<Plan> {
-        self.check_outputs()?;
+        self.check_arguments()?;
         if self.rounds_numbers() {
             return self.with_rounded_numbers(|call| call.plan(context));
         }
@@ -70,19 +75,20 @@ impl<'a> Call<'a> {
 
     /// Runs a plan's own program, and skips the cache.
     pub(super) fn run_on(&self, program: &KeyedProgram) -> Result<()> {
-        self.check_outputs()?;
+        self.check_arguments()?;
         if self.rounds_numbers() {
             return self.with_rounded_numbers(|call| call.run_on(program));
         }
         program.run_checked(self)
     }
 
+    /// Makes the checks that a plan's key does not stand for.
     #[inline(always)]
-    fn check_outputs(&self) -> Result<()> {
+    fn check_arguments(&self) -> Result<()> {
         for (index, output) in self.outputs.iter().enumerate() {
             output.check(index == 0 && self.pass.is_in_place())?;
         }
-        Ok(())
+        self.operator.check_layouts(self)
     }
 
     #[inline(always)]
@@ -137,6 +143,13 @@ impl Hash for Call<'_> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.operator.hash(state);
         state.write_u16(u16::from_le_bytes([self.pass as u8, self.held.0]));
+        if self.operator.takes_any_layout() {
+            self.inputs.iter().for_each(|input| input.data_type().hash(state));
+            self.outputs
+                .iter()
+                .for_each(|output| (output.spec().data_type, output.request()).hash(state));
+            return;
+        }
         for input in self.inputs {
             input.spec().hash(state);
         }

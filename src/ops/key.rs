@@ -86,7 +86,31 @@ impl OperatorKey {
                 softmax::check_values(*key, call).map(|()| None)
             }
             Self::CrossEntropy(key) => cross_entropy::count_labels(*key, call).map(Some),
+            #[cfg(feature = "layers")]
+            Self::Layer(layer) => layer.check_values(call).map(|()| None),
             _ => Ok(None),
+        }
+    }
+
+    /// Whether the operator's plans read the dims and strides from each call, and so leave them out of the key.
+    #[inline(always)]
+    pub(super) fn takes_any_layout(&self) -> bool {
+        match self {
+            #[cfg(feature = "layers")]
+            Self::Layer(layers::LayerKey::Attention(_)) => true,
+            _ => false,
+        }
+    }
+
+    /// Checks the dims of a call, if the operator's plans take any.
+    #[inline(always)]
+    pub(super) fn check_layouts(&self, _call: &Call<'_>) -> Result<()> {
+        match self {
+            #[cfg(feature = "layers")]
+            Self::Layer(layers::LayerKey::Attention(shape)) => {
+                layers::check_attention(*shape, _call)
+            }
+            _ => Ok(()),
         }
     }
 

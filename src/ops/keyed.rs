@@ -91,18 +91,23 @@ impl KeyedProgram {
 
 impl Key {
     #[inline(always)]
+    fn fits(&self, known: &Spec, found: &Spec) -> bool {
+        known == found || (self.operator.takes_any_layout() && known.data_type == found.data_type)
+    }
+
+    #[inline(always)]
     fn difference(&self, call: &Call<'_>) -> Option<Difference> {
         if (self.inputs.len(), self.outputs.len()) != (call.inputs.len(), call.outputs.len()) {
             return Some(Difference::Count);
         }
         // These are plain loops because iterator adapters would not be inlined, and that slows every cache hit.
         for (index, (known, input)) in zip(&self.inputs, call.inputs).enumerate() {
-            if known != input.spec() {
+            if !self.fits(known, input.spec()) {
                 return Some(Difference::Input(index));
             }
         }
         for (index, ((request, spec), output)) in zip(&self.outputs, call.outputs).enumerate() {
-            if spec != output.spec() || *request != output.request() {
+            if !self.fits(spec, output.spec()) || *request != output.request() {
                 return Some(Difference::Output(index));
             }
         }
@@ -157,7 +162,10 @@ impl Context {
         let repacked_size = self.pool.enter(|| unsafe { keyed.program.pack_ahead(call.inputs) })?;
         #[cfg(not(feature = "layers"))]
         let repacked_size = 0;
-        Ok(Plan { keyed, scalars: call.scalars, repacked_size })
+        let scratch_size = float_mode::for_planning(|| {
+            keyed.program.scratch_size(call.inputs, call.outputs, &call.scalars)
+        })?;
+        Ok(Plan { keyed, scalars: call.scalars, repacked_size, scratch_size })
     }
 
     #[inline]

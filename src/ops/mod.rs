@@ -7,6 +7,7 @@ mod bounds;
 mod call;
 mod concat;
 mod cross_entropy;
+mod indices;
 mod key;
 mod keyed;
 #[cfg(feature = "layers")]

@@ -2,21 +2,58 @@
 
 use std::borrow::Cow;
 use std::iter::zip;
+use std::ops::Deref;
 
 use super::call::MAX_HELD;
 use super::{Call, Names, Signature};
 use crate::plan::{Builder, Few, Nest, Place};
 use crate::tensor::{Request, Spec};
-use crate::{DataType, Error, Result};
+use crate::{DataType, Error, Output, Result, TensorRef};
 
-pub(super) struct NamedTensor<'a> {
+/// A tensor's type and layout, under its name.
+pub(super) struct NamedSpec<'a> {
     pub(super) name: Cow<'static, str>,
     spec: &'a Spec,
-    pub(super) place: Place,
     pub(super) is_skipped: bool,
 }
 
+/// The same, with the tensor's place in a plan.
+pub(super) struct NamedTensor<'a> {
+    named: NamedSpec<'a>,
+    pub(super) place: Place,
+}
+
+impl<'a> Deref for NamedTensor<'a> {
+    type Target = NamedSpec<'a>;
+
+    fn deref(&self) -> &NamedSpec<'a> {
+        &self.named
+    }
+}
+
 impl NamedTensor<'_> {
+    /// Checks that each dim is the expected one or 1, and returns the place that repeats along the 1s.
+    pub(super) fn broadcast_to(&self, expected: &[usize]) -> Result<Place> {
+        self.expect_broadcast_to(expected).map(|()| self.place.clone().broadcast(self.dims()))
+    }
+
+    /// The tensor's place, broadcast over `rank` dims, if the tensor is a single element.
+    pub(super) fn single(&self, rank: usize) -> Option<Place> {
+        let mut place = self.place.clone();
+        (place.strides, place.blocking) = (Few::from_elem(0, rank), None);
+        self.dims().iter().all(|&dim| dim == 1).then_some(place)
+    }
+}
+
+impl<'a> NamedSpec<'a> {
+    pub(super) fn of_input(name: Cow<'static, str>, input: &'a TensorRef<'_>) -> Self {
+        Self { name, spec: input.spec(), is_skipped: false }
+    }
+
+    pub(super) fn of_output(name: Cow<'static, str>, output: &'a Output<'_>) -> Self {
+        Self { name, spec: output.spec(), is_skipped: output.request() == Request::Skip }
+    }
+
     pub(super) fn dims(&self) -> &[usize] {
         self.spec.layout.dims()
     }
@@ -31,8 +68,8 @@ impl NamedTensor<'_> {
             .ok_or_else(|| Error::shape(&self.name, expected, self.dims()))
     }
 
-    /// Checks that each dim is the expected one or 1, and returns the place that repeats along the 1s.
-    pub(super) fn broadcast_to(&self, expected: &[usize]) -> Result<Place> {
+    /// Checks that each dim is the expected one or 1.
+    pub(super) fn expect_broadcast_to(&self, expected: &[usize]) -> Result<()> {
         let fits = self.dims().len() == expected.len()
             && zip(self.dims(), expected).all(|(own, dim)| own == dim || *own == 1);
         if !fits {
@@ -43,14 +80,7 @@ impl NamedTensor<'_> {
                 self.dims(),
             ));
         }
-        Ok(self.place.clone().broadcast(self.dims()))
-    }
-
-    /// The tensor's place, broadcast over `rank` dims, if the tensor is a single element.
-    pub(super) fn single(&self, rank: usize) -> Option<Place> {
-        let mut place = self.place.clone();
-        (place.strides, place.blocking) = (Few::from_elem(0, rank), None);
-        self.dims().iter().all(|&dim| dim == 1).then_some(place)
+        Ok(())
     }
 
     pub(super) fn expect_type(
@@ -66,6 +96,22 @@ impl NamedTensor<'_> {
 
     pub(super) fn expect_float(&self) -> Result<()> {
         self.expect_type(DataType::is_float, "f32, f64, bf16 or f16")
+    }
+
+    pub(super) fn expect_mask(&self) -> Result<()> {
+        let expected = match self.data_type().is_float() {
+            true => "bool or u8; floats to add, such as 0 and -inf, go in `bias`",
+            false => "bool or u8",
+        };
+        self.expect_type(|found| matches!(found, DataType::Bool | DataType::U8), expected)
+    }
+
+    /// Checks the type of lengths or indices.
+    pub(super) fn expect_index(&self) -> Result<()> {
+        self.expect_type(
+            |found| matches!(found, DataType::I32 | DataType::U32 | DataType::I64),
+            "i32, u32 or i64",
+        )
     }
 
     pub(super) fn expect_number(&self) -> Result<()> {
@@ -137,22 +183,18 @@ impl<'a> Call<'a> {
     /// Matches the tensors with the operator's signature for the pass.
     pub(super) fn named_tensors(&self, builder: &Builder<'_>) -> Result<NamedTensors<'a>> {
         let signature = Signature::find(self.operator.signatures(), self.pass)?;
-        let input = |index: usize| NamedTensor {
-            name: "".into(),
-            spec: self.inputs[index].spec(),
+        let input = |index: usize, name: &'static str| NamedTensor {
+            named: NamedSpec::of_input(name.into(), &self.inputs[index]),
             place: builder.input(index),
-            is_skipped: false,
         };
         let output = |index: usize| NamedTensor {
-            name: "".into(),
-            spec: self.outputs[index].spec(),
+            named: NamedSpec::of_output("".into(), &self.outputs[index]),
             place: builder.output(index),
-            is_skipped: self.outputs[index].request() == Request::Skip,
         };
         let mut outputs = Vec::from_iter((0..self.outputs.len()).map(output));
         assign("outputs", signature.outputs, &mut outputs)?;
 
-        let mut inputs = Vec::from_iter((0..self.held_position(0)).map(input));
+        let mut inputs = Vec::from_iter((0..self.held_position(0)).map(|index| input(index, "")));
         if let Some(replaced) = signature.replaced.filter(|_| self.pass.is_in_place()) {
             if let other @ (Request::Accumulate | Request::Skip) = self.outputs[0].request() {
                 let found = format_args!("{other:?}");
@@ -166,7 +208,7 @@ impl<'a> Call<'a> {
 
         let held = std::array::from_fn(|slot| {
             let name = signature.held.get(slot).filter(|_| self.held.contains(slot))?;
-            Some(NamedTensor { name: (*name).into(), ..input(self.held_position(slot)) })
+            Some(input(self.held_position(slot), name))
         });
         Ok(NamedTensors { inputs, held, outputs })
     }
@@ -175,7 +217,7 @@ impl<'a> Call<'a> {
 fn assign(side: &str, names: Names, tensors: &mut [NamedTensor<'_>]) -> Result<()> {
     names.check_count(side, tensors.len())?;
     for (index, tensor) in tensors.iter_mut().enumerate() {
-        tensor.name = names.name(index);
+        tensor.named.name = names.name(index);
     }
     Ok(())
 }

@@ -81,6 +81,11 @@ pub(super) trait Definition: Operator {
         inputs[0].spec().compact()
     }
 
+    /// All outputs of the forward pass.
+    fn forward_results(&self, inputs: &[TensorRef<'_>]) -> Result<Vec<Spec>> {
+        Ok(vec![self.result(inputs)?])
+    }
+
     /// The outputs of any other pass, given the forward inputs.
     fn other_results(&self, signature: &Signature, inputs: &[TensorRef<'_>]) -> Result<Vec<Spec>> {
         gradients(signature, inputs)
@@ -111,7 +116,7 @@ pub(super) fn output_layouts(
     let signature = operator.signature(pass)?;
     operator.signature(Pass::Forward)?.inputs.check_count("forward inputs", inputs.len())?;
     let specs = match signature.pass {
-        Pass::Forward => vec![operator.result(inputs)?],
+        Pass::Forward => operator.forward_results(inputs)?,
         _ => operator.other_results(signature, inputs)?,
     };
     Ok(specs.into_iter().map(|spec| (spec.layout, spec.data_type)).collect())

@@ -29,7 +29,7 @@ pub enum Pass {
     ForwardTraining,
     /// `backward_data`.
     BackwardData,
-    /// `backward_weights`.
+    /// `backward_weights`, or an attention's `backward_bias`.
     BackwardWeights,
     /// `forward_training_in_place`.
     ForwardTrainingInPlace,

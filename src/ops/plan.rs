@@ -32,13 +32,17 @@ pub struct Plan {
     pub(super) scalars: Scalars,
     /// The bytes of packed weights that had another layout when the plan was made.
     pub(super) repacked_size: usize,
+    pub(super) scratch_size: usize,
 }
 
 impl Plan {
     /// Runs on tensors with the types, layouts and requests that the plan was made for.
     /// The tensors that the operator holds come after the other inputs: a softmax's bias, mask,
-    /// lengths and temperatures; a layer's bias and then its residual; or a norm's scale and
-    /// then its shift. A backward pass takes no bias, residual or shift.
+    /// lengths and temperatures; a layer's bias and then its residual; a norm's scale and
+    /// then its shift; or an attention's bias, mask and lengths. Only an attention's backward passes take a bias, and
+    /// none takes a residual or a shift.
+    ///
+    /// The plan of an attention also takes other dims and layouts, as long as D and Dv stay.
     pub fn run(&self, inputs: &[TensorRef<'_>], outputs: &mut [Output<'_>]) -> Result<()> {
         let Key { operator, pass, held, .. } = self.keyed.key;
         let call = Call { operator, pass, held, inputs, outputs, scalars: self.scalars };
@@ -69,7 +73,7 @@ impl Plan {
 
     /// The bytes of scratch that a run needs.
     pub fn scratch_size(&self) -> usize {
-        self.keyed.program.report.scratch_size
+        self.scratch_size
     }
 
     /// The most threads that a run uses. Small work takes one.

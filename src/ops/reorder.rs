@@ -2,7 +2,7 @@
 
 use super::Names::These;
 use super::arguments::one;
-use super::named::{NamedTensor, NamedTensors};
+use super::named::NamedTensors;
 use super::{Definition, Operator, OperatorKey, Pass, Signature, impl_operator};
 use crate::plan::{Builder, Nest, Objection, Rules};
 use crate::tensor::Spec;
@@ -101,7 +101,7 @@ pub(super) fn copy_to_each(
     NamedTensors { inputs, outputs, .. }: NamedTensors<'_>,
     builder: &mut Builder<'_>,
 ) -> Result<()> {
-    inputs.iter().chain(&outputs).try_for_each(NamedTensor::expect_number)?;
+    inputs.iter().chain(&outputs).try_for_each(|tensor| tensor.expect_number())?;
     let source = &inputs[0];
     outputs.iter().try_for_each(|output| output.expect_dims(source.dims()))?;
     let wanted = outputs.iter().filter(|output| !output.is_skipped);

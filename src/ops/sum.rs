@@ -4,7 +4,7 @@ use std::mem;
 
 use super::Names::{Numbered, These};
 use super::arguments::{one, with_outputs, with_views};
-use super::named::{NamedTensor, NamedTensors, float_nest};
+use super::named::{NamedTensors, float_nest};
 use super::reorder::copy_to_each;
 use super::{Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
 use crate::kernel::MAX_TERMS;
@@ -86,7 +86,7 @@ pub(super) fn lower(
     builder: &mut Builder<'_>,
 ) -> Result<()> {
     if pass.is_backward() {
-        tensors.iter().try_for_each(NamedTensor::expect_float)?;
+        tensors.iter().try_for_each(|tensor| tensor.expect_float())?;
         return copy_to_each(tensors, builder);
     }
     let NamedTensors { inputs, outputs, .. } = tensors;

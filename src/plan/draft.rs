@@ -10,15 +10,12 @@ use super::place::{Base, Few, Place};
 use super::program::{Phase, Program, Report, Share, Tiles};
 use crate::primitive::{Operation, Primitive};
 use crate::runtime::Pool;
+use crate::runtime::threads::SCRATCH_GAP;
 use crate::tensor::buffer::ALIGNMENT;
 use crate::{DataType, Error, Result};
 
 /// Below this many elements, a tile's overhead outweighs a better balance between threads.
 pub(super) const MIN_TILE: usize = 2 * 1024;
-
-/// The bytes left free between the scratch of two threads. A CPU prefetches past the end of what it reads, and
-/// would keep taking the next thread's first cache lines away from it.
-const SCRATCH_GAP: usize = 4096;
 
 /// A plan's primitives are limited because each may map memory for its code, and a process gets only so many
 /// mappings.
@@ -36,6 +33,8 @@ pub(super) struct Draft {
     pub(super) shared_size: usize,
     #[cfg(feature = "layers")]
     pub(super) packings: Vec<super::packing::Packing>,
+    #[cfg(feature = "layers")]
+    pub(super) routine: Option<Box<super::routine::Routine>>,
     primitives: FxHashMap<(Operation, usize), Primitive>,
     implementations: Few<Cow<'static, str>, 2>,
 }
@@ -125,6 +124,8 @@ impl Draft {
             optional_phases,
             #[cfg(feature = "layers")]
             packings: self.packings.into(),
+            #[cfg(feature = "layers")]
+            routine: self.routine,
             footprint: self.footprint,
             shared_size: self.shared_size,
             report: self.report,

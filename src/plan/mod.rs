@@ -9,6 +9,8 @@ mod draft;
 mod packing;
 mod place;
 mod program;
+#[cfg(feature = "layers")]
+mod routine;
 mod rules;
 mod tiled;
 #[cfg(feature = "layers")]
@@ -17,8 +19,10 @@ mod whole;
 pub use backend::Backend;
 #[cfg(feature = "layers")]
 pub(crate) use packing::WeightStore;
-pub(crate) use place::{Base, Few, Place};
-pub(crate) use program::{Program, Scalars};
+pub(crate) use place::{Base, Few, Place, Scalars};
+pub(crate) use program::Program;
+#[cfg(feature = "layers")]
+pub(crate) use routine::{Performer, RoutineCall};
 pub(crate) use rules::{Objection, Rules, Runner, not_on_onednn};
 pub(crate) use tiled::{Builder, Nest, Outputs, Stage, TILE};
 #[cfg(feature = "layers")]

@@ -12,7 +12,25 @@ use crate::tensor::{MAX_BLOCK_SIZE, Spec};
 /// plans, on every call, and allocations would take most of that time.
 pub(crate) type Few<T, const N: usize = 4> = smallvec::SmallVec<[T; N]>;
 
-pub(super) const SCALAR_COUNT: usize = 3;
+const SCALAR_COUNT: usize = 3;
+
+/// Numbers that come with each call, so that a new value needs no new plan. Steps take them as operands.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Scalars(pub(super) [u64; SCALAR_COUNT]);
+
+impl Scalars {
+    /// Sets a scalar to the bits of a number. A step can read a narrower number at the same address, because
+    /// all targets are little-endian.
+    #[inline]
+    pub(crate) fn with(mut self, index: usize, bits: impl Into<u64>) -> Self {
+        self.0[index] = bits.into();
+        self
+    }
+
+    pub(crate) fn bits(&self, index: usize) -> u64 {
+        self.0[index]
+    }
+}
 
 /// The memory that a place lies in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +43,7 @@ pub(crate) enum Base {
     },
     /// Scratch of one thread, for one tile.
     Local,
-    /// The call's [`Scalars`](super::Scalars).
+    /// The call's [`Scalars`].
     Scalars,
     /// Zeros of any type, as many as the largest block has elements.
     Zero,

@@ -12,7 +12,9 @@ use std::sync::OnceLock;
 
 #[cfg(feature = "layers")]
 use super::packing::{Packing, Wants, pack_ahead, with_packed};
-use super::place::{Base, Few, SCALAR_COUNT};
+use super::place::{Base, Few, Scalars};
+#[cfg(feature = "layers")]
+use super::routine::{Routine, RoutineCall};
 use crate::kernel::{Kernel, MAX_OPERANDS};
 use crate::primitive::Primitive;
 use crate::runtime::scratch::with_scratch;
@@ -89,27 +91,12 @@ pub(crate) struct Program {
     pub(super) shared_size: usize,
     #[cfg(feature = "layers")]
     pub(super) packings: Box<[Packing]>,
+    /// A program that has a routine has no phases.
+    #[cfg(feature = "layers")]
+    pub(super) routine: Option<Box<Routine>>,
     pub(crate) report: Report,
     /// About how many bytes the program keeps alive.
     pub(crate) footprint: usize,
-}
-
-/// Numbers that come with each call, so that a new value needs no new plan. Steps take them as operands.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Scalars([u64; SCALAR_COUNT]);
-
-impl Scalars {
-    /// Sets a scalar to the bits of a number. A step can read a narrower number at the same address, because
-    /// all targets are little-endian.
-    #[inline]
-    pub(crate) fn with(mut self, index: usize, bits: impl Into<u64>) -> Self {
-        self.0[index] = bits.into();
-        self
-    }
-
-    pub(crate) fn bits(&self, index: usize) -> u64 {
-        self.0[index]
-    }
 }
 
 /// The memory of one run.
@@ -153,6 +140,13 @@ impl Program {
         scalars: &Scalars,
     ) -> Result<()> {
         #[cfg(feature = "layers")]
+        if let Some(routine) = &self.routine {
+            // SAFETY: the caller vouches for the outputs.
+            return unsafe {
+                RoutineCall { inputs, outputs, scalars, threads: self.report.threads }.run(routine)
+            };
+        }
+        #[cfg(feature = "layers")]
         if !self.packings.is_empty() || inputs.iter().any(|input| input.deferred().is_some()) {
             // SAFETY: the caller vouches for the inputs, and the program was built to read the packed ones after them.
             return self.with_wants(|wants| unsafe {
@@ -166,6 +160,25 @@ impl Program {
             // for.
             unsafe { self.run_on(&RunMemory { inputs, outputs, scratch, scalars }) }
         })
+    }
+
+    /// The bytes of scratch that a run on these tensors needs.
+    #[cfg_attr(
+        not(feature = "layers"),
+        allow(unused_variables, reason = "only a routine looks at them")
+    )]
+    pub(crate) fn scratch_size(
+        &self,
+        inputs: &[TensorRef<'_>],
+        outputs: &[Output<'_>],
+        scalars: &Scalars,
+    ) -> Result<usize> {
+        #[cfg(feature = "layers")]
+        if let Some(routine) = &self.routine {
+            return RoutineCall { inputs, outputs, scalars, threads: self.report.threads }
+                .scratch_size(routine);
+        }
+        Ok(self.report.scratch_size)
     }
 
     /// Lays out packed weights that are still plain. Returns the bytes that the next run would convert.

@@ -17,6 +17,18 @@ use crate::{Error, Result};
 /// OpenMP ends the process when it cannot start a thread, so it is never asked for more.
 pub(crate) const MAX_THREADS: usize = 1024;
 
+/// The bytes left free between the scratch of two threads. A CPU prefetches past the end of what it reads, and
+/// would keep taking the next thread's first cache lines away from it.
+pub(crate) const SCRATCH_GAP: usize = 4096;
+
+/// The threads that a layer's work deserves, given as a number of elements that could be copied in its time.
+#[cfg(feature = "layers")]
+pub(crate) fn threads_for(elements: usize, max_threads: usize) -> usize {
+    /// Waking a thread costs about as much as copying this many elements.
+    const ELEMENTS_PER_THREAD: usize = 16 * 1024;
+    (elements / ELEMENTS_PER_THREAD).clamp(1, max_threads)
+}
+
 /// The threads that a parallel region would get here: 1 inside another region.
 #[inline]
 pub(crate) fn available_threads() -> usize {

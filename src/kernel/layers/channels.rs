@@ -3,7 +3,9 @@
 //! The sums have the dims `[threads, sums, copies, C]`, the tables `[tables, copies, C]`, and the rest
 //! `[C]`. Copies side by side let a few channels fill a vector.
 
-use super::slab::{Piece, Row, Slab};
+use super::piece::Piece;
+use super::row::Row;
+use super::slab::Slab;
 use super::totals::MeanAndVariance;
 use super::work::{Sources, Targets, TileKernel};
 use crate::kernel::vector::{MAX_WIDTH, Wide, WideVector};

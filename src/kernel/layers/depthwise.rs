@@ -2,7 +2,7 @@
 //!
 //! A channel of x is one row, with its padding. Each tap lies a fixed distance from its window's start.
 
-use super::slab::Piece;
+use super::piece::Piece;
 use super::work::{Sources, Targets, TileKernel};
 use crate::Result;
 use crate::kernel::vector::{Addition, Fold, WideVector, four};

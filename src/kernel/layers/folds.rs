@@ -1,6 +1,7 @@
 //! Sums that do not drift and extremes that keep NaN, along rows and down them.
 
-use super::slab::{Piece, Row, Sheet};
+use super::piece::Piece;
+use super::row::{Row, Sheet};
 use crate::kernel::MAX_TERMS;
 use crate::kernel::vector::{
     Addition, Floats, Fold, MAX_WIDTH, Quad, Vector, Wide, WideVector, flipping, four,

@@ -1,6 +1,7 @@
 //! Products of tiny matrices, for which oneDNN's cost for each would exceed the arithmetic.
 
-use super::slab::{Piece, Sheet};
+use super::piece::Piece;
+use super::row::Sheet;
 use super::work::{Sources, Targets, TileKernel};
 use crate::Result;
 use crate::kernel::vector::{Addition, Fold, WideVector, four};

@@ -1,23 +1,36 @@
-//! The kernels that the feature `layers` adds: norms, reductions, pooling, and the products that
-//! oneDNN is slow at.
+//! The kernels that the feature `layers` adds: norms, reductions, pooling, attention and what lies around it, and the
+//! products that oneDNN is slow at.
 //!
-//! They are safe code, since `slab` checks each access. They take f32 whose last axis is contiguous,
-//! and the plan copies any other tile.
+//! They work on rows and sheets, which check each access. A tile kernel takes f32 whose last axis is contiguous, and
+//! the plan copies any other tile. A routine copies its own, from a `matrix` of any type and layout.
 
+pub(crate) mod attention;
 pub(crate) mod channels;
 pub(crate) mod depthwise;
+pub(crate) mod dropout;
+pub(crate) mod embedding;
+pub(crate) mod few_rows;
 mod folds;
 pub(crate) mod matrices;
+mod matrix;
 pub(crate) mod normalise;
-pub(crate) mod panels;
+mod number;
+mod piece;
 pub(crate) mod pooling;
 pub(crate) mod reduce;
+pub(crate) mod rotary;
+mod row;
 pub(crate) mod scatter;
 mod slab;
 pub(crate) mod spread;
+mod team;
+pub(crate) mod top_k;
 pub(crate) mod totals;
+mod transpose;
 mod work;
 
 pub(crate) use folds::Folding;
+pub(crate) use matrix::AnyTensor;
 pub(crate) use slab::SlabShape;
+pub(crate) use team::{Room, Workload};
 pub(crate) use work::{LayerKernel, TileWork};

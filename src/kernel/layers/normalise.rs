@@ -3,7 +3,9 @@
 //! x and its like have the dims `[outer, rows, len]`, a statistic `[outer, 1, rows]`, and γ and β `[len]`.
 
 use super::folds::fold_terms;
-use super::slab::{Piece, Row, Slab};
+use super::piece::Piece;
+use super::row::Row;
+use super::slab::Slab;
 use super::totals::{MeanAndVariance, RunningSums};
 use super::work::{Sources, Targets, TileKernel};
 use crate::Result;

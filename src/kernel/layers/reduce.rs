@@ -1,7 +1,7 @@
 //! A reduction along one axis.
 
 use super::folds::{Folding, Greatest, Least, Reducer, fold_along, fold_down, fold_each};
-use super::slab::Piece;
+use super::piece::Piece;
 use super::work::{Sources, Targets, TileKernel};
 use crate::Result;
 use crate::kernel::vector::{Addition, Floats, WideVector};

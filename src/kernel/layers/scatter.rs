@@ -3,7 +3,8 @@
 use std::hint::select_unpredictable;
 use std::ops::Add;
 
-use super::slab::{Number, Sheet};
+use super::number::Number;
+use super::row::Sheet;
 use super::work::{Sources, Targets, TileKernel};
 use crate::Result;
 use crate::kernel::vector::WideVector;

@@ -1,7 +1,7 @@
 //! Formulas of whole tensors and of tables, which have one number for each row or each column.
 
+use super::piece::Piece;
 use super::reduce::ties;
-use super::slab::Piece;
 use super::work::{Sources, Targets, TileKernel};
 use crate::Result;
 use crate::kernel::vector::{Floats, WideVector, four, unrolled};

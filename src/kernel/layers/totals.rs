@@ -3,7 +3,8 @@
 //! They are sums in f64 of each element's distance from a pivot, which is one of the elements or their
 //! mean. So they need one pass, keep a small variance beside a large mean, and cannot overflow.
 
-use super::slab::{Piece, Row};
+use super::piece::Piece;
+use super::row::Row;
 use super::work::{Sources, Targets, TileKernel};
 use crate::Result;
 use crate::kernel::vector::{Wide, WideVector};

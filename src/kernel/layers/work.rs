@@ -3,8 +3,20 @@
 
 use super::slab::{Slab, SlabShape};
 use crate::Result;
+use crate::kernel::vector::WideVector;
 use crate::kernel::vector::isa::finish_streaming;
-use crate::kernel::vector::{Vector, WideVector, with_vector};
+
+/// Evaluates `$body` in a function that is compiled for this CPU's instruction set, with `$V` as its vector.
+macro_rules! vectorised {
+    ($V:ident => $body:expr) => {
+        $crate::kernel::vector::with_vector!($V => <$V as $crate::kernel::vector::Vector>::enter(
+            #[inline(always)]
+            || $body,
+        ))
+    };
+}
+
+pub(super) use vectorised;
 
 const MAX_OUTPUTS: usize = 4;
 const MAX_INPUTS: usize = 6;
@@ -30,10 +42,7 @@ trait AnyTileKernel: Send + Sync {
 
 impl<K: TileKernel> AnyTileKernel for K {
     fn run(&self, outputs: &Targets<'_>, inputs: &Sources<'_>) -> Result<()> {
-        with_vector!(V => V::enter(
-            #[inline(always)]
-            || self.compute::<V>(outputs, inputs),
-        ))
+        vectorised!(V => self.compute::<V>(outputs, inputs))
     }
 }
 

@@ -189,7 +189,7 @@ pub(super) fn lower(
     NamedTensors { inputs, outputs, .. }: NamedTensors<'_>,
     builder: &mut Builder<'_>,
 ) -> Result<()> {
-    inputs.iter().chain(&outputs).try_for_each(NamedTensor::expect_float)?;
+    inputs.iter().chain(&outputs).try_for_each(|tensor| tensor.expect_float())?;
     let dims = joint_dims(inputs[0].dims(), inputs[1].dims())?;
     if pass.is_in_place() && *dims != *inputs[0].dims() {
         return Err(Error::shape("a (in place, only b may broadcast)", &dims, inputs[0].dims()));

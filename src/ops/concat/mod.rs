@@ -206,7 +206,7 @@ pub(super) fn lower(
     let joins = pass.is_backward() == (key.joining == Joining::Split);
     let (joined, parts) = if joins { (outputs, inputs) } else { (inputs, outputs) };
     let joined = &joined[0];
-    let (dims, axis) = key.joined_dims(parts.iter().map(NamedTensor::dims))?;
+    let (dims, axis) = key.joined_dims(parts.iter().map(|tensor| tensor.dims()))?;
     joined.expect_dims(&dims)?;
     let source = if joins { &parts[0] } else { joined };
     source.expect_number()?;
@@ -221,12 +221,13 @@ pub(super) fn lower(
 
     let mut end = 0;
     let locate = |part: NamedTensor| {
+        let is_skipped = part.is_skipped;
         let (len, place) = match key.joining {
             Joining::Stack => (1, part.place.with_new_axis(axis)),
             _ => (part.dims()[axis], part.place),
         };
         end += len;
-        (len > 0 && !part.is_skipped).then_some(steps::Part { place, start: end - len, len })
+        (len > 0 && !is_skipped).then_some(steps::Part { place, start: end - len, len })
     };
     let parts: Vec<_> = parts.into_iter().filter_map(locate).collect();
     steps::lower(builder, &dims, axis, joined.place.clone(), &parts, joins)

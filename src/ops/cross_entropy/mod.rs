@@ -212,7 +212,7 @@ pub(super) fn lower(
         .into_iter()
         .chain(inputs.get(2))
         .chain(&outputs)
-        .try_for_each(NamedTensor::expect_float)?;
+        .try_for_each(|tensor| tensor.expect_float())?;
     let is_label_type =
         |found| matches!(found, DataType::I64 | DataType::I32 | DataType::U32 | DataType::U8);
     labels.expect_type(is_label_type, "i64, i32, u32 or u8")?;

@@ -1,6 +1,10 @@
 //! The operators that the feature `layers` adds. oneDNN multiplies, and our kernels do what lies around that.
 
+mod attention;
 mod convolution;
+mod dropout;
+mod embedding;
+mod few_rows;
 mod fusion;
 mod linear;
 mod matmul;
@@ -9,18 +13,27 @@ mod packed;
 mod pooling;
 mod product;
 mod reduce;
+mod rotary;
 mod spread;
+mod top_k;
 
+pub use attention::Attention;
+pub(super) use attention::check_tensors as check_attention;
 pub use convolution::Convolution;
+pub use dropout::Dropout;
+pub use embedding::Embedding;
 pub use linear::Linear;
 pub use matmul::Matmul;
 pub use norm::*;
 pub use packed::PackedWeights;
 pub use pooling::{Pooling, PoolingIndices};
 pub use reduce::Reduce;
+pub use rotary::Rotary;
+pub use top_k::{ArgMax, TopK};
 
-use super::named::{NamedTensor, NamedTensors};
-use super::{Pass, Signature};
+use super::named::{NamedSpec, NamedTensor, NamedTensors};
+use super::{Call, Pass, Signature};
+use crate::kernel::layers::attention::TileShape;
 use crate::plan::{Builder, Shaped, Whole};
 use crate::{DataType, Result};
 
@@ -33,6 +46,11 @@ pub(super) enum LayerKey {
     Pooling(pooling::PoolingKey),
     Norm(norm::NormKey),
     Reduce(reduce::ReduceKey),
+    Attention(TileShape),
+    Rotary { is_interleaved: bool },
+    Embedding,
+    TopK(top_k::TopKKey),
+    Dropout,
 }
 
 impl LayerKey {
@@ -43,6 +61,21 @@ impl LayerKey {
             Self::Pooling(key) => key.signatures(),
             Self::Norm(key) => key.signatures(),
             Self::Reduce(_) => reduce::SIGNATURES,
+            Self::Attention(_) => attention::SIGNATURES,
+            Self::Rotary { .. } => rotary::SIGNATURES,
+            Self::Embedding => embedding::SIGNATURES,
+            Self::TopK(key) => key.signatures(),
+            Self::Dropout => dropout::SIGNATURES,
+        }
+    }
+
+    /// Checks the values of lengths and indices, for a call that fits a plan.
+    pub(super) fn check_values(&self, call: &Call<'_>) -> Result<()> {
+        match self {
+            Self::Attention(_) => attention::check_lengths(call),
+            Self::Embedding => embedding::check_indices(call),
+            Self::TopK(key) => top_k::check_indices(*key, call),
+            _ => Ok(()),
         }
     }
 
@@ -52,10 +85,9 @@ impl LayerKey {
         tensors: NamedTensors<'_>,
         builder: &mut Builder<'_>,
     ) -> Result<()> {
-        for tensor in tensors.iter().filter(|tensor| tensor.name != pooling::INDICES) {
-            let is_taken = |found| matches!(found, DataType::F32 | DataType::Bf16 | DataType::F16);
-            tensor.expect_type(is_taken, "f32, bf16 or f16")?;
-        }
+        let is_float =
+            |tensor: &&NamedTensor<'_>| !["indices", "mask", "lengths"].contains(&&*tensor.name);
+        tensors.iter().filter(is_float).try_for_each(|tensor| expect_layer_float(tensor))?;
         Whole::build(builder, |whole| match self {
             Self::Matmul { is_packed } => matmul::lower(is_packed, &tensors, whole),
             Self::Linear(key) => linear::lower(key, pass, &tensors, whole),
@@ -63,8 +95,20 @@ impl LayerKey {
             Self::Pooling(key) => pooling::lower(key, pass, &tensors, whole),
             Self::Norm(key) => norm::lower(key, pass, &tensors, whole),
             Self::Reduce(key) => reduce::lower(key, pass, &tensors, whole),
+            Self::Attention(shape) => attention::lower(shape, pass, &tensors, whole),
+            Self::Rotary { is_interleaved } => rotary::lower(is_interleaved, pass, &tensors, whole),
+            Self::Embedding => embedding::lower(pass, &tensors, whole),
+            Self::TopK(key) => top_k::lower(key, pass, &tensors, whole),
+            Self::Dropout => dropout::lower(pass, &tensors, whole),
         })
     }
+}
+
+fn expect_layer_float(tensor: &NamedSpec<'_>) -> Result<()> {
+    tensor.expect_type(
+        |found| matches!(found, DataType::F32 | DataType::Bf16 | DataType::F16),
+        "f32, bf16 or f16",
+    )
 }
 
 /// Checks the dims of a tensor that the pass may lack.

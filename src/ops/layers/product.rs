@@ -1,13 +1,13 @@
 //! The steps of a product of matrices, for every layer that is one.
 
+use super::few_rows::{has_dense_columns, has_few_rows, on_columns, on_panels};
 use super::fusion::{Extras, RESIDUAL};
 use super::reduce::reduce;
 use crate::kernel::layers::matrices::TinyProducts;
-use crate::kernel::layers::panels::PanelProduct;
 use crate::plan::{Descs, Form, Job, Shaped, TILE, Tiling, Whole, check_chunks};
 use crate::primitive::Role::{Bias, Dst, Src, Weights};
-use crate::primitive::{INT_LIMIT, MAX_SUMMED_TERMS, MemoryDesc, Operation, Reduction};
-use crate::{Backend, DataType, Result};
+use crate::primitive::{INT_LIMIT, MAX_SUMMED_TERMS, Operation, Reduction};
+use crate::{Backend, Result};
 
 /// Computes c = a·b. All three have one rank, and the batch dims of a and b broadcast to those of c.
 pub(super) fn multiply(
@@ -165,55 +165,13 @@ fn one_primitive(
     };
     let [panels, plain] = [Form::Panels, Form::Strided].map(job);
     let may_pack = extras.is_packed && b.rank() == 2;
+    let has_few_rows = has_few_rows(whole.backend(), [a, b]);
     match may_pack.then(|| whole.packed_desc(&panels, &plain)).flatten() {
-        Some(desc) if has_few_rows(whole.backend(), [a, b]) => {
-            on_panels(whole, [a, b, c], &desc, extras)
-        }
+        Some(desc) if has_few_rows => on_panels(whole, [a, b, c], &desc, extras),
+        None if has_few_rows && has_dense_columns(b) => on_columns(whole, [a, b, c], extras),
         Some(_) => whole.run(panels),
         None => whole.run(plain),
     }
-}
-
-fn has_few_rows(backend: Backend, [a, b]: [&Shaped; 2]) -> bool {
-    /// Smaller weights do not repay the steps around the kernel.
-    const MIN_WEIGHTS: usize = 1 << 16;
-    let is_large = b.len() >= MIN_WEIGHTS || backend == Backend::Native;
-    backend != Backend::OneDnn && a.dims[0] <= PanelProduct::MAX_ROWS && is_large
-}
-
-/// Computes the product on our kernel, with b packed in the panels of `desc`.
-fn on_panels(
-    whole: &mut Whole<'_, '_>,
-    [a, b, c]: [&Shaped; 3],
-    desc: &MemoryDesc,
-    extras: &Extras,
-) -> Result<()> {
-    whole.prefers_kernels("one or two rows are bound by memory, and our kernel prefetches");
-    let kernel = match (b.data_type(), desc.blocks().len()) {
-        (DataType::Bf16, 3) => PanelProduct::Bf16Pairs,
-        (DataType::Bf16, _) => PanelProduct::Bf16,
-        (DataType::F16, _) => PanelProduct::F16,
-        _ => PanelProduct::F32,
-    };
-    let (&[terms, columns], width) = (desc.padded_dims(), desc.blocks()[1].size()) else {
-        unreachable!("b is a matrix")
-    };
-    let (rows, panels) = (c.dims[0], columns / width);
-    let words = terms * width * b.data_type().size() / size_of::<f32>();
-    let packed = whole.packed_as(b, desc, DataType::F32, &[panels, 1, words])?;
-    let (a, padded) = (whole.dense(a)?.with_rank(3), whole.scratch(&[rows, columns])?);
-    let by_panel = padded.reshaped(&[rows, panels, width]).expect("it is dense").moved(1, 0);
-    whole.in_parallel(b.len(), |whole| {
-        let tiling = Tiling { heads: 1, tail: 2, budget: None };
-        whole.tiles([&by_panel, &a, &packed], tiling, |tile, [c, a, b]| {
-            tile.run(kernel, &[&c], &[&a, &b])
-        })
-    })?;
-    let sums = padded.narrow(1, 0, c.dims[1]);
-    for addend in extras.bias.iter().chain(&extras.residual) {
-        whole.copy(&sums.accumulating(true), addend)?;
-    }
-    whole.copy(c, &sums)
 }
 
 /// Computes c = a·b, summed over the batch axes on which c has length 1.

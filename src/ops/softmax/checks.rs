@@ -6,6 +6,7 @@ use super::{
     LENGTHS_SLOT, ORDINARY_TEMPERATURES, SoftmaxKey, TEMPERATURE, TEMPERATURES_SLOT, Temperature,
 };
 use crate::kernel::softmax::{Function, Kept};
+use crate::ops::indices::check_lengths_up_to;
 use crate::ops::named::{NamedTensor, NamedTensors, float_nest};
 use crate::ops::{Call, Pass};
 use crate::plan::{Builder, Objection, Place, Rules, Runner};
@@ -33,11 +34,7 @@ pub(in crate::ops) fn lower(
         nest.places.push(bias.broadcast_to(dims)?);
     }
     if let Some(mask) = mask {
-        let expected = match mask.data_type().is_float() {
-            true => "bool or u8; floats to add, such as 0 and -inf, go in `bias`",
-            false => "bool or u8",
-        };
-        mask.expect_type(|found| matches!(found, DataType::Bool | DataType::U8), expected)?;
+        mask.expect_mask()?;
         nest.places.push(mask.broadcast_to(dims)?);
     }
     // A scalar is one lane of one element.
@@ -54,8 +51,7 @@ pub(in crate::ops) fn lower(
         nest.places.push(of_lanes(temperatures)?);
     }
     if let Some(lengths) = lengths {
-        let is_length = |found| matches!(found, DataType::I32 | DataType::U32 | DataType::I64);
-        lengths.expect_type(is_length, "i32, u32 or i64")?;
+        lengths.expect_index()?;
         nest.places.push(of_lanes(lengths)?);
     }
     if is_causal {
@@ -144,15 +140,7 @@ pub(in crate::ops) fn check_values(key: SoftmaxKey, call: &Call<'_>) -> Result<(
     };
     let dims = call.outputs[0].spec().layout.dims();
     let longest = resolve_axis(key.axis, dims.len()).map_or(1, |lane| dims[lane]).min(MAX_LIMIT);
-    // Cast to an unsigned type, a negative length is too long, so one comparison checks both ends.
-    let wrong = match lengths.data_type() {
-        DataType::I32 => lengths.find(|length: i32| length as u32 > longest as u32)?.map(i64::from),
-        DataType::U32 => lengths.find(|length: u32| length > longest as u32)?.map(i64::from),
-        _ => lengths.find(|length: i64| length as u64 > longest as u64)?,
-    };
-    wrong.map_or(Ok(()), |length| {
-        Err(Error::invalid("lengths", format_args!("values from 0 to {longest}"), length))
-    })
+    check_lengths_up_to(lengths, longest)
 }
 
 /// This is never inlined, or its arithmetic could move out of the float mode that it is called in.

@@ -272,6 +272,11 @@ impl<'a> Builder<'a> {
 
     /// Ends the program with phases that zero the outputs' padding, and returns how many are optional.
     fn zero_padding(&mut self) -> Result<usize> {
+        #[cfg(feature = "layers")]
+        if self.draft.routine.is_some() {
+            // A routine finds the padding in the layouts of each call.
+            return Ok(0);
+        }
         self.barrier();
         let computing_phases = self.draft.phases.len();
         for index in 0..self.outputs.len() {

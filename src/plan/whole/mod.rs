@@ -7,6 +7,7 @@ mod attempt;
 mod job;
 mod packed;
 mod route;
+mod routine;
 mod run;
 mod shaped;
 mod steps;

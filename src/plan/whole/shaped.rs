@@ -150,6 +150,16 @@ impl Shaped {
         if self.is_16_bit() { DataType::F32 } else { self.data_type() }
     }
 
+    /// The bytes of a tensor whose last axis is contiguous, for a kernel that takes it in its own type.
+    pub(crate) fn bytes(&self) -> Self {
+        let (mut bytes, size, last) = (self.clone(), self.data_type().size(), self.rank() - 1);
+        assert!(self.place.is_contiguous_along(last, &self.dims));
+        bytes.place.strides.iter_mut().for_each(|stride| *stride *= size);
+        (bytes.place.data_type, bytes.place.strides[last]) = (DataType::U8, 1);
+        bytes.dims[last] *= size;
+        bytes
+    }
+
     /// Replaces a plain axis by `count` positions that lie `step` apart.
     pub(crate) fn stepping(&self, axis: usize, count: usize, step: usize) -> Self {
         let mut stepping = self.narrow(axis, 0, count);

@@ -10,11 +10,9 @@ use crate::plan::place::Place;
 use crate::plan::rules::{ASKED_FOR_ONEDNN, NOTHING_IS_FASTER};
 use crate::plan::tiled::{Builder, Nest};
 use crate::primitive::Operation;
+use crate::runtime::threads::threads_for;
 use crate::tensor::advance;
 use crate::{Backend, DataType, Error, Result};
-
-/// Waking a thread costs about as much as copying this many elements.
-const ELEMENTS_PER_THREAD: usize = 16 * 1024;
 
 /// An output, and the scratch that steps write in its place until it is copied out.
 pub(super) struct WriteBack {
@@ -24,7 +22,7 @@ pub(super) struct WriteBack {
 
 pub(crate) struct Whole<'b, 'a> {
     pub(super) builder: &'b mut Builder<'a>,
-    max_threads: usize,
+    pub(super) max_threads: usize,
     /// The copies that the open scopes end with.
     pending: Vec<WriteBack>,
     peak_scratch: usize,
@@ -70,7 +68,7 @@ impl<'b, 'a> Whole<'b, 'a> {
 
     /// The threads that some work deserves, given as a number of elements that could be copied in its time.
     pub(crate) fn threads_for(&self, elements: usize) -> usize {
-        (elements / ELEMENTS_PER_THREAD).clamp(1, self.max_threads)
+        threads_for(elements, self.max_threads)
     }
 
     /// Reserves row-major f32 scratch.

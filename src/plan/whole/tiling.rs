@@ -6,7 +6,7 @@ use super::shaped::Shaped;
 use super::steps::Whole;
 use super::tile::Tile;
 use crate::plan::place::{Blocking, Place};
-use crate::plan::rules::ASKED_FOR_KERNELS;
+use crate::plan::rules::{ASKED_FOR_KERNELS, not_on_onednn};
 use crate::plan::tiled::{Nest, TILE};
 use crate::{Backend, DataType, Result};
 
@@ -44,6 +44,15 @@ impl Whole<'_, '_> {
             Backend::Auto => self.builder.draft.report.reason = reason,
         }
         true
+    }
+
+    /// Refuses `Backend::OneDnn` for a layer that oneDNN lacks.
+    pub(crate) fn needs_kernels(&mut self, layer: &str) -> Result<()> {
+        if self.prefers_kernels("oneDNN has no such primitive") {
+            Ok(())
+        } else {
+            Err(not_on_onednn(layer))
+        }
     }
 
     /// Reserves a share of f64 scratch for each of the threads that this many elements deserve. Returns all

@@ -1,7 +1,8 @@
 //! Gathers the taps of neighbouring windows into one vector, where the inner axis is too short to fill it.
 
 use super::{Taps, vector};
-use crate::kernel::layers::slab::{Piece, Row};
+use crate::kernel::layers::piece::Piece;
+use crate::kernel::layers::row::Row;
 use crate::kernel::vector::{Indices, MAX_WIDTH, WideVector};
 
 /// Neighbouring results that share a vector. Two vectors of the input hold one tap of each.

@@ -3,7 +3,8 @@
 use super::{Across, SlideSettings, Sliding, vector};
 use crate::Result;
 use crate::kernel::layers::folds::{Greatest, Reducer, fold_along};
-use crate::kernel::layers::slab::{Piece, Row, Sheet};
+use crate::kernel::layers::piece::Piece;
+use crate::kernel::layers::row::{Row, Sheet};
 use crate::kernel::layers::work::{Sources, Targets, TileKernel};
 use crate::kernel::vector::{Fold, Vector, WideVector};
 

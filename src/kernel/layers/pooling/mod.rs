@@ -9,7 +9,8 @@ pub(crate) use indices::Narrowing;
 
 use self::bundle::{Bundle, bundles};
 use super::folds::Greatest;
-use super::slab::{Piece, Row};
+use super::piece::Piece;
+use super::row::Row;
 use super::work::{Sources, Targets, TileKernel};
 use crate::Result;
 use crate::kernel::vector::{Addition, MAX_WIDTH, Vector, WideVector, with_vector};

@@ -4,7 +4,8 @@ use std::iter::repeat;
 
 use super::{Across, Sliding, vector};
 use crate::kernel::layers::folds::{Reducer, fold_along, fold_down, fold_each, fold_terms};
-use crate::kernel::layers::slab::{Piece, Slab};
+use crate::kernel::layers::piece::Piece;
+use crate::kernel::layers::slab::Slab;
 use crate::kernel::vector::{Vector, WideVector, four};
 
 impl Sliding {
@@ -53,7 +54,7 @@ impl Sliding {
             }
             Across::Inner => {
                 for sheet in 0..sheets {
-                    let (y, x) = (y.sheet_of([outer, sheet]), x.sheet_of([outer, sheet]));
+                    let (y, x) = (y.sheet_of::<f32>([outer, sheet]), x.sheet_of([outer, sheet]));
                     for (position, taps) in self.windows.iter().enumerate() {
                         let y = y.row(position);
                         fold_down::<V, R>(

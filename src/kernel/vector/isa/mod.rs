@@ -41,7 +41,7 @@ macro_rules! with_vector {
         }
     }};
     ($V:ident => $body:expr) => {
-        with_vector!($crate::runtime::cpu::InstructionSet::Avx512, $V => $body)
+        $crate::kernel::vector::with_vector!($crate::runtime::cpu::InstructionSet::Avx512, $V => $body)
     };
 }
 

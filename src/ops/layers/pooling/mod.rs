@@ -19,7 +19,7 @@ use crate::primitive::{PerAxis, PoolingAlgorithm, Window};
 use crate::tensor::Spec;
 use crate::{Context, Error, Input, Output, Result, Tensor, TensorRef};
 
-pub(super) const INDICES: &str = "the indices";
+const INDICES: &str = "indices";
 
 const OF_MAX: &[Signature] = &[
     Signature::new(Pass::Forward, These(&["x"]), These(&["y"])),

@@ -1,0 +1,303 @@
+//! The gradients of the queries, keys and values, in f32.
+//!
+//! An item takes some tiles of one group. It writes their part of dq, and sums its share of dk and dv, transposed.
+#![allow(unsafe_code)]
+
+use super::gradient_tile::{GradientTile, ScoreProducts, TileBlock};
+use super::non_finite::{add_non_finite_keys, add_non_finite_rows, clear_non_finite};
+use super::problem::{Problem, TileShape};
+use super::products::{GradientProduct, Maker, TermProduct, scratchpad};
+use super::softmax::add_multiple;
+use super::{BLOCK, PITCH};
+use crate::kernel::layers::matrix::AnyTensor;
+use crate::kernel::layers::piece::chunks;
+use crate::kernel::layers::row::{Row, Sheet};
+use crate::kernel::layers::team::{Room, Rooms, Shelves, Workload, in_ranges, pieces_for};
+use crate::kernel::layers::transpose::{SQUARE, transpose};
+use crate::kernel::layers::work::vectorised;
+use crate::{DataType, Result};
+
+/// The primitives of the backward pass.
+pub(crate) struct BackwardProducts {
+    tile: ScoreProducts,
+    dq: TermProduct,
+    dk: GradientProduct,
+    dv: GradientProduct,
+}
+
+impl BackwardProducts {
+    pub(crate) fn new(shape: TileShape, make: Maker<'_>) -> Result<Self> {
+        Ok(Self {
+            tile: ScoreProducts::new(shape, make)?,
+            dq: TermProduct::new(shape.height, shape.depth, DataType::F32, make)?,
+            dk: GradientProduct::new(shape.height, shape.depth, make)?,
+            dv: GradientProduct::new(shape.height, shape.value_depth, make)?,
+        })
+    }
+}
+
+pub(crate) struct Backward<'a> {
+    pub(crate) problem: Problem<'a>,
+    pub(crate) products: &'a BackwardProducts,
+    pub(crate) dy: AnyTensor<'a>,
+    pub(crate) dq: Option<AnyTensor<'a, true>>,
+    pub(crate) dk: Option<AnyTensor<'a, true>>,
+    pub(crate) dv: Option<AnyTensor<'a, true>>,
+}
+
+/// An item's share of dk or dv.
+#[derive(Clone, Copy)]
+struct KeyGradient<'a> {
+    /// The transposed blocks, one below the other.
+    sums: Sheet<'a, true>,
+    /// The tile's rows of q or dy, transposed.
+    factor: Sheet<'a, true>,
+    /// Some of the sums on their way out.
+    staging: Sheet<'a, true>,
+}
+
+impl<'a> KeyGradient<'a> {
+    const STAGED_KEYS: usize = 32;
+
+    fn new(room: &mut Room<'a>, problem: &Problem<'_>, depth: usize) -> Self {
+        let depth = depth.max(1).next_multiple_of(SQUARE);
+        Self {
+            sums: room.sheet(problem.key_count().div_ceil(BLOCK).saturating_mul(depth), PITCH),
+            factor: room.sheet(depth, problem.shape.height),
+            staging: room.sheet(Self::STAGED_KEYS, depth),
+        }
+    }
+
+    /// The sums of the block that holds a key, from that key on.
+    fn sums_from(self, key: usize) -> Sheet<'a, true> {
+        let depth = self.factor.rows();
+        self.sums
+            .narrow_rows(key / BLOCK * depth, depth)
+            .narrow_columns(key % BLOCK, PITCH - key % BLOCK)
+    }
+
+    fn clear(self, keys: usize) {
+        for keys in chunks(0..keys, BLOCK) {
+            self.sums_from(keys.start).narrow_columns(0, keys.len().next_multiple_of(64)).clear();
+        }
+    }
+
+    /// Takes a tile's rows, and returns whether it left out any NaN or infinity.
+    fn set_factor(self, rows: Sheet<'_, true>) -> bool {
+        transpose(rows.narrow_columns(0, self.factor.rows()).read_only(), self.factor);
+        clear_non_finite(self.factor)
+    }
+
+    fn add(self, other: Self, keys: usize) {
+        for keys in chunks(0..keys, BLOCK) {
+            let (own, theirs) = (
+                self.sums_from(keys.start),
+                other.sums_from(keys.start).narrow_columns(0, keys.len()),
+            );
+            vectorised!(V => for row in 0..own.rows() {
+                add_multiple::<V>(own.row(row), theirs.row(row), 1.0);
+            });
+        }
+    }
+
+    /// # Safety
+    ///
+    /// No other thread stores this group.
+    unsafe fn store(self, problem: &Problem<'_>, tensor: AnyTensor<'_, true>, group: usize) {
+        for keys in chunks(0..problem.key_count(), Self::STAGED_KEYS) {
+            transpose(
+                self.sums_from(keys.start).narrow_columns(0, Self::STAGED_KEYS).read_only(),
+                self.staging,
+            );
+            // SAFETY: the caller vouches for the group.
+            unsafe {
+                problem.of_group(tensor, group).narrow_rows(keys).store(self.staging.read_only())
+            };
+        }
+    }
+}
+
+/// The shares of dk and of dv, for those that are wanted.
+type Shares<'a> = [Option<KeyGradient<'a>>; 2];
+
+struct BackwardWorkspace<'a> {
+    tile: GradientTile<'a>,
+    /// The keys as the terms of dq, block by block.
+    keys: Shelves<'a>,
+    /// For each block, 1 if its packed keys lack a NaN or an infinity.
+    has_non_finite: Row<'a, true, u8>,
+    dq: Sheet<'a, true>,
+    spare: Row<'a, true>,
+    scratchpad: Row<'a, true, u8>,
+}
+
+impl Backward<'_> {
+    /// Into how many items each group's tiles are dealt.
+    fn pieces(&self) -> usize {
+        pieces_for(self.problem.groups(), self.problem.threads(), self.problem.tile_count())
+    }
+
+    fn shares<'r>(&self, room: &mut Room<'r>) -> Shares<'r> {
+        let TileShape { depth, value_depth, .. } = self.problem.shape;
+        [(self.dk, depth), (self.dv, value_depth)]
+            .map(|(tensor, depth)| tensor.map(|_| KeyGradient::new(room, &self.problem, depth)))
+    }
+
+    fn workspace<'w, 'r: 'w>(&'w self, room: &mut Room<'r>) -> BackwardWorkspace<'w> {
+        let (problem, BackwardProducts { tile, dq, dk, dv }) = (&self.problem, self.products);
+        let blocks = self.dq.map_or(0, |_| problem.key_count().div_ceil(BLOCK));
+        BackwardWorkspace {
+            tile: GradientTile::new(room, problem, tile),
+            keys: room.shelves(blocks, |room| dq.panels(room)),
+            has_non_finite: room.row(blocks),
+            dq: room.sheet(problem.shape.height, dq.depth()),
+            spare: room.row(problem.shape.depth),
+            scratchpad: scratchpad(
+                room,
+                &[&tile.scores.widths, &tile.d_weights.widths, &dq.widths, &dk.widths, &dv.widths],
+            ),
+        }
+    }
+
+    /// Takes a room for each thread, and if a group has several items, one for the shares of each.
+    fn furnish<'r>(&self, room: &mut Room<'r>) -> [Rooms<'r>; 2] {
+        let (items, shares_size) =
+            (self.problem.groups() * self.pieces(), Room::size_for(|room| self.shares(room)));
+        let (own_size, shared) = if self.pieces() == 1 { (shares_size, 0) } else { (0, items) };
+        let size = Room::size_for(|room| self.workspace(room)).saturating_add(own_size);
+        [room.rooms(self.problem.threads().min(items), size), room.rooms(shared, shares_size)]
+    }
+
+    /// # Safety
+    ///
+    /// No other thread has the same group and piece.
+    unsafe fn run_item(
+        &self,
+        group: usize,
+        piece: usize,
+        workspace: &BackwardWorkspace<'_>,
+        shares: Shares<'_>,
+    ) -> Result<()> {
+        let (problem, tiles) =
+            (&self.problem, (piece..self.problem.tile_count()).step_by(self.pieces()));
+        let end = tiles
+            .clone()
+            .next_back()
+            .map_or(0, |last| problem.end_of_keys(&problem.tile(group, last)));
+        let (tile, k) = (&workspace.tile, problem.of_group(problem.k, group));
+        let panels = |key: usize| self.products.dq.panels(&mut workspace.keys.get(key / BLOCK));
+        shares.iter().flatten().for_each(|share| share.clear(problem.key_count()));
+        tile.pack(group, end);
+        for keys in chunks(0..self.dq.map_or(0, |_| end), BLOCK) {
+            let has_non_finite =
+                self.products.dq.pack(k.narrow_rows(keys.clone()), panels(keys.start));
+            workspace.has_non_finite.set(keys.start / BLOCK, has_non_finite.into());
+        }
+        for queries in tiles.map(|index| problem.tile(group, index)) {
+            tile.start(&queries, self.dy, workspace.scratchpad)?;
+            let has_non_finite = [(shares[0], tile.q), (shares[1], tile.dy)]
+                .map(|(share, rows)| share.is_some_and(|it| it.set_factor(rows)));
+            workspace.dq.clear();
+            for (keys, block) in tile.blocks() {
+                let TileBlock { window, weights, d_scores, .. } = &block;
+                tile.finish(&block, problem.scale, self.products.dq.widths.covered(keys.len()));
+                let factors = [
+                    (&self.products.dk, tile.q, *d_scores),
+                    (&self.products.dv, tile.dy, *weights),
+                ];
+                for (index, (product, rows, weights)) in factors.into_iter().enumerate() {
+                    let Some(share) = shares[index] else { continue };
+                    product.multiply(
+                        share.factor,
+                        weights,
+                        share.sums_from(keys.start),
+                        keys.len(),
+                        workspace.scratchpad,
+                    )?;
+                    if has_non_finite[index] {
+                        add_non_finite_rows(window, weights, rows, share.sums_from(keys.start));
+                    }
+                }
+                if self.dq.is_some() {
+                    self.products.dq.multiply(
+                        *d_scores,
+                        panels(keys.start),
+                        workspace.dq,
+                        keys.len(),
+                        workspace.scratchpad,
+                    )?;
+                    if workspace.has_non_finite.get(keys.start / BLOCK) == 1 {
+                        add_non_finite_keys(
+                            window,
+                            *d_scores,
+                            k.narrow_rows(keys),
+                            workspace.dq,
+                            workspace.spare,
+                        );
+                    }
+                }
+            }
+            if let Some(dq) = self.dq {
+                // SAFETY: each piece of a group has tiles of its own.
+                unsafe { queries.store(dq, workspace.dq.read_only()) };
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// No other thread stores this group.
+    unsafe fn store(&self, group: usize, shares: Shares<'_>) {
+        for (share, tensor) in
+            [shares[0].zip(self.dk), shares[1].zip(self.dv)].into_iter().flatten()
+        {
+            // SAFETY: the caller vouches for the group.
+            unsafe { share.store(&self.problem, tensor, group) };
+        }
+    }
+}
+
+impl Workload for Backward<'_> {
+    fn scratch_size(&self) -> usize {
+        Room::size_for(|room| self.furnish(room))
+    }
+
+    fn run(&self, room: &mut Room<'_>) -> Result<()> {
+        let ([mut workspaces, shared], groups, pieces) =
+            (self.furnish(room), self.problem.groups(), self.pieces());
+        // SAFETY: each item is dealt once, and with one piece it has its group to itself.
+        workspaces.deal(groups * pieces, &|item, room| unsafe {
+            let shares =
+                if pieces == 1 { self.shares(room) } else { self.shares(&mut shared.enter(item)) };
+            self.run_item(item / pieces, item % pieces, &self.workspace(room), shares)?;
+            if pieces == 1 {
+                self.store(item, shares);
+            }
+            Ok(())
+        })?;
+        if pieces > 1 {
+            let keys = self.problem.key_count();
+            // SAFETY: the threads' ranges are disjoint, and each group has items of its own.
+            in_ranges(
+                groups,
+                pieces * keys * self.problem.shape.depth,
+                self.problem.threads(),
+                &|groups| unsafe {
+                    for group in groups {
+                        let shares = |piece| self.shares(&mut shared.enter(group * pieces + piece));
+                        for (sum, other) in
+                            (1..pieces).flat_map(|piece| shares(0).into_iter().zip(shares(piece)))
+                        {
+                            sum.zip(other)
+                                .into_iter()
+                                .for_each(|(sum, other)| sum.add(other, keys));
+                        }
+                        self.store(group, shares(0));
+                    }
+                },
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,175 @@
+//! The threads and the scratch of a routine, which cuts its work into items once it sees the call.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::number::Number;
+use super::row::{Row, Sheet};
+use crate::Result;
+use crate::kernel::vector::LINE;
+use crate::runtime::threads::{SCRATCH_GAP, parallel_for, threads_for};
+
+/// What a routine has to do in one call.
+pub(crate) trait Workload {
+    fn scratch_size(&self) -> usize {
+        0
+    }
+
+    /// Does the work, in a room of that size.
+    fn run(&self, room: &mut Room<'_>) -> Result<()>;
+}
+
+/// Scratch, from which sheets are taken one after another.
+pub(crate) struct Room<'a> {
+    /// It is null in a room that only measures.
+    start: *mut u8,
+    size: usize,
+    used: usize,
+    memory: PhantomData<&'a mut [u8]>,
+}
+
+impl<'a> Room<'a> {
+    /// # Safety
+    ///
+    /// `size` bytes at `start` are aligned to a cache line, and belong to the room for `'a`.
+    pub(crate) unsafe fn new(start: *mut u8, size: usize) -> Self {
+        Self { start, size, used: 0, memory: PhantomData }
+    }
+
+    /// The bytes that `furnish` takes from a room. The sheets that it gets here have no elements.
+    pub(super) fn size_for<R>(furnish: impl FnOnce(&mut Room<'a>) -> R) -> usize {
+        let mut room =
+            Self { start: std::ptr::null_mut(), size: usize::MAX, used: 0, memory: PhantomData };
+        furnish(&mut room);
+        room.used
+    }
+
+    fn take(&mut self, size: usize) -> *mut u8 {
+        let start = self.start.wrapping_add(self.used);
+        self.used =
+            self.used.saturating_add(size.checked_next_multiple_of(LINE).unwrap_or(usize::MAX));
+        assert!(self.used <= self.size);
+        start
+    }
+
+    /// Takes rows that lie end to end. Their values are left over from earlier calls.
+    pub(super) fn sheet<T: Number>(&mut self, rows: usize, len: usize) -> Sheet<'a, true, T> {
+        let start = self.take(rows.saturating_mul(len).saturating_mul(size_of::<T>()));
+        let rows = if self.start.is_null() { 0 } else { rows };
+        // SAFETY: `take` checks that the room has these bytes, and gives them out only once.
+        unsafe { Sheet::from_raw_parts(start.cast(), rows, len, len) }
+    }
+
+    pub(super) fn row<T: Number>(&mut self, len: usize) -> Row<'a, true, T> {
+        let sheet = self.sheet(1, len);
+        if sheet.rows() > 0 { sheet.row(0) } else { Row::of_mut(&mut []) }
+    }
+
+    /// Takes the room for `count` sets of what `furnish` takes.
+    pub(super) fn shelves<R>(
+        &mut self,
+        count: usize,
+        furnish: impl FnOnce(&mut Room<'a>) -> R,
+    ) -> Shelves<'a> {
+        Shelves(self.sheet(count, Self::size_for(furnish)))
+    }
+
+    /// Takes `count` rooms of `size` bytes each, for different threads.
+    pub(super) fn rooms(&mut self, count: usize, size: usize) -> Rooms<'a> {
+        let stride = size.saturating_add(if count > 1 && size > 0 { SCRATCH_GAP } else { 0 });
+        let start = self.take(count.saturating_mul(stride));
+        let count = if self.start.is_null() { 0 } else { count };
+        Rooms { start, count, size, stride, memory: PhantomData }
+    }
+}
+
+/// Rooms that one thread enters again and again, and finds as it left them.
+#[derive(Clone, Copy)]
+pub(super) struct Shelves<'a>(Sheet<'a, true, u8>);
+
+impl<'a> Shelves<'a> {
+    pub(super) fn get(self, index: usize) -> Room<'a> {
+        let (start, size) = self.0.narrow_rows(index, 1).extent();
+        Room { start, size, used: 0, memory: PhantomData }
+    }
+}
+
+pub(super) struct Rooms<'a> {
+    start: *mut u8,
+    count: usize,
+    size: usize,
+    stride: usize,
+    memory: PhantomData<&'a mut [u8]>,
+}
+
+// SAFETY: `enter` leaves it to its caller to keep the threads apart.
+unsafe impl Sync for Rooms<'_> {}
+
+impl<'a> Rooms<'a> {
+    /// # Safety
+    ///
+    /// No other thread uses this room while the result, or a sheet from it, lives.
+    pub(super) unsafe fn enter(&self, index: usize) -> Room<'a> {
+        assert!(index < self.count && self.stride.is_multiple_of(LINE));
+        // SAFETY: the assertion keeps the room inside those that were taken, and the caller vouches for the threads.
+        unsafe { Room::new(self.start.add(index * self.stride), self.size) }
+    }
+
+    /// Runs `task` on each of the items, with a thread for each room. A thread takes the next item when it is
+    /// free, so an item's result must not depend on what its room held before.
+    pub(super) fn deal(
+        &mut self,
+        items: usize,
+        task: &(dyn Fn(usize, &mut Room<'_>) -> Result<()> + Sync),
+    ) -> Result<()> {
+        let parts = self.count.min(items);
+        let (next, failure, rooms) = (AtomicUsize::new(parts), OnceLock::new(), &*self);
+        let run_part = |part| {
+            let mut item = part;
+            while item < items {
+                // SAFETY: each part runs once, and enters only its own room.
+                if let Err(error) = task(item, &mut unsafe { rooms.enter(part) }) {
+                    failure.get_or_init(|| error);
+                }
+                item = if items == parts { items } else { next.fetch_add(1, Relaxed) };
+            }
+        };
+        match parts {
+            0 => {}
+            1 => run_part(0),
+            _ => parallel_for(parts, &run_part),
+        }
+        failure.into_inner().map_or(Ok(()), Err)
+    }
+}
+
+/// Cuts `0..len` into one range for each thread that the work deserves, and runs `task` on each. One position takes
+/// the time in which `cost` elements could be copied.
+pub(super) fn in_ranges(
+    len: usize,
+    cost: usize,
+    max_threads: usize,
+    task: &(dyn Fn(Range<usize>) + Sync),
+) {
+    let share = len.div_ceil(threads_for(len.saturating_mul(cost), max_threads)).max(1);
+    match len.div_ceil(share) {
+        0 => {}
+        1 => task(0..len),
+        parts => parallel_for(parts, &|part| task(part * share..len.min((part + 1) * share))),
+    }
+}
+
+/// Into how many pieces, up to `most`, to cut each of some equal jobs, so that the threads finish together.
+pub(super) fn pieces_for(jobs: usize, threads: usize, most: usize) -> usize {
+    /// With this many items for each thread, the last one holds the others up only a little.
+    const ENOUGH: usize = 4;
+    let most = most.min((ENOUGH * threads).div_ceil(jobs.max(1)));
+    let turns = |pieces: usize| (jobs * pieces).div_ceil(threads);
+    (2..=most).fold(
+        1,
+        |best, pieces| if turns(pieces) * best < turns(best) * pieces { pieces } else { best },
+    )
+}

@@ -1,0 +1,71 @@
+//! A program that is one routine. It sees the layouts of each call, and cuts its work only then.
+//!
+//! That suits work whose addresses depend on values, as a lookup's do, or whose sizes change in each call, as the
+//! keys of an attention do.
+#![allow(unsafe_code)]
+
+use super::place::Scalars;
+use crate::kernel::layers::{AnyTensor, Room, Workload};
+use crate::runtime::scratch::with_scratch;
+use crate::tensor::Request;
+use crate::{Output, Result, TensorRef};
+
+/// Takes the work that a routine has found in a call.
+pub(crate) type Performer<'p> = &'p mut dyn FnMut(&dyn Workload) -> Result<()>;
+
+pub(super) type Routine = dyn Fn(&RoutineCall<'_>, Performer<'_>) -> Result<()> + Send + Sync;
+
+pub(crate) struct RoutineCall<'a> {
+    pub(super) inputs: &'a [TensorRef<'a>],
+    pub(super) outputs: &'a [Output<'a>],
+    pub(crate) scalars: &'a Scalars,
+    /// The most threads that the routine may use.
+    pub(crate) threads: usize,
+}
+
+impl<'a> RoutineCall<'a> {
+    pub(crate) fn input(&self, index: usize) -> Result<AnyTensor<'a>> {
+        AnyTensor::of_input(&self.inputs[index])
+    }
+
+    /// Returns `None` for an output that is skipped.
+    pub(crate) fn output(&self, index: usize) -> Option<AnyTensor<'a, true>> {
+        // SAFETY: only `run` lets a workload write, and its caller vouches for the outputs.
+        unsafe { AnyTensor::of_output(&self.outputs[index]) }
+    }
+
+    fn hand_over(&self, routine: &Routine, perform: Performer<'_>) -> Result<()> {
+        let is_wanted = |output: &Output<'_>| {
+            output.request() != Request::Skip && !output.spec().layout.is_empty()
+        };
+        if self.outputs.iter().any(is_wanted) { routine(self, perform) } else { Ok(()) }
+    }
+
+    pub(super) fn scratch_size(&self, routine: &Routine) -> Result<usize> {
+        let mut size = 0;
+        self.hand_over(routine, &mut |work| {
+            size = work.scratch_size();
+            Ok(())
+        })?;
+        Ok(size)
+    }
+
+    /// # Safety
+    ///
+    /// No other call is using the outputs.
+    #[inline(never)]
+    pub(super) unsafe fn run(&self, routine: &Routine) -> Result<()> {
+        self.hand_over(routine, &mut |work| {
+            let size = work.scratch_size();
+            // SAFETY: the scratch has that size, is aligned, and is lent to this call alone.
+            with_scratch(size, |scratch| work.run(&mut unsafe { Room::new(scratch, size) }))
+        })?;
+        let dirty =
+            (0..self.outputs.len()).filter(|&index| self.outputs[index].has_dirty_padding());
+        // SAFETY: the routine's threads have finished.
+        dirty
+            .filter_map(|index| self.output(index))
+            .for_each(|output| unsafe { output.clear_padding() });
+        Ok(())
+    }
+}
