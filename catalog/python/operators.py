@@ -8,8 +8,10 @@ from typing import Protocol
 
 import activation
 import arithmetic
+import attention
 import convolution
 import copies
+import embedding
 import linear
 import loss
 import matmul
@@ -17,7 +19,9 @@ import norm
 import pooling
 import prelu
 import reduce
+import rotary
 import softmax
+import top_k
 from support.cases import Case
 from support.forms import Given, Node, Results
 from support.job import Job, Variants
@@ -51,6 +55,7 @@ class Family(Protocol):
 ALSO_IN_MXNET: list[Family] = [softmax, activation, prelu, copies]
 OTHERS: list[Family] = [arithmetic, loss]
 LAYERS: list[Family] = [matmul, linear, convolution, pooling, norm, reduce]
+LAYERS += [attention, rotary, embedding, top_k]
 FAMILY_OF = {
     name: family for family in ALSO_IN_MXNET + OTHERS + LAYERS for name in family.NAMES
 }
@@ -65,5 +70,5 @@ def core_cases() -> list[Case]:
 
 
 def layer_cases_without_gradients() -> list[Case]:
-    families = linear, convolution, pooling
+    families = linear, convolution, pooling, top_k
     return [case for family in families for case in family.forward_cases()]

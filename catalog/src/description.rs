@@ -96,6 +96,7 @@ impl Class {
             // Not only 1 keeps a place.
             (Contents::Mask, _) => random.pick(&[0.0, 1.0, 2.0, 128.0]),
             (Contents::Lengths { most }, _) => random.below(most + 1) as f64,
+            (Contents::Positions { len }, _) => random.below(len) as f64,
             (Contents::Temperatures, _) => random.between(0.5, 2.0),
             (_, Self::Copy | Self::Exact) => random.below(17) as f64 - 8.0,
             (_, Self::Rounded) => random.between(-3.0, 3.0),

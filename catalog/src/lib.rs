@@ -6,7 +6,7 @@
 //! | to | call |
 //! | --- | --- |
 //! | describe an operator by its name and settings | [`Problem::named`] |
-//! | draw one at random | [`Problem::random_operator`], [`Problem::random_layer`] |
+//! | draw one at random | [`Problem::random_operator`], [`Problem::random_layer`], [`Problem::random_attention`] |
 //! | list a pass's tensors | [`Problem::inputs`], [`Problem::outputs`] |
 //! | run or plan a pass | [`Problem::call`] |
 //! | compute the right result in f64 | [`Problem::reference`], [`Problem::elements`] |
@@ -17,11 +17,14 @@
 mod activation;
 mod arithmetic;
 pub mod array;
+mod attention;
 mod call;
 mod concat;
 mod convolution;
 mod cross_entropy;
 mod description;
+mod dropout;
+mod embedding;
 mod linear;
 mod matmul;
 pub mod name;
@@ -34,10 +37,12 @@ mod product;
 mod random;
 mod reduce;
 mod reorder;
+mod rotary;
 mod settings;
 mod sizes;
 mod softmax;
 mod sum;
+mod top_k;
 mod window;
 
 use std::iter::repeat_with;
@@ -48,12 +53,15 @@ use onednn::Activation;
 pub use activation::ACTIVATIONS;
 pub use arithmetic::{ArithmeticOp, Function};
 pub use array::Array;
+pub use attention::AttentionOp;
 pub use call::{Call, NoOperator};
 pub use concat::{ConcatOp, Joining};
 pub use convolution::ConvolutionOp;
 pub use cross_entropy::{LossOp, Reduction};
 pub use description::{Arrays, Class, Description, Signature, Views};
 use description::{Made, With};
+pub use dropout::DropoutOp;
+pub use embedding::EmbeddingOp;
 pub use linear::LinearOp;
 pub use matmul::MatmulOp;
 pub use name::Name;
@@ -66,11 +74,13 @@ pub use product::{Elements, Fused};
 pub use random::Random;
 pub use reduce::{Fold, ReduceOp};
 pub use reorder::ReorderOp;
+pub use rotary::RotaryOp;
 pub use settings::Settings;
 pub use sizes::Scope;
 use sizes::Sizes;
 pub use softmax::SoftmaxOp;
 pub use sum::SumOp;
+pub use top_k::{ArgMaxOp, TopKOp};
 pub use window::{Slide, Window};
 
 /// An operator with its settings. It has the methods of its [`Description`].
@@ -90,6 +100,12 @@ pub enum Op {
     Pooling(PoolingOp),
     Norm(NormOp),
     Reduce(ReduceOp),
+    Attention(AttentionOp),
+    Rotary(RotaryOp),
+    Embedding(EmbeddingOp),
+    TopK(TopKOp),
+    ArgMax(ArgMaxOp),
+    Dropout(DropoutOp),
 }
 
 impl Deref for Op {
@@ -111,6 +127,12 @@ impl Deref for Op {
             Self::Pooling(op) => op,
             Self::Norm(op) => op,
             Self::Reduce(op) => op,
+            Self::Attention(op) => op,
+            Self::Rotary(op) => op,
+            Self::Embedding(op) => op,
+            Self::TopK(op) => op,
+            Self::ArgMax(op) => op,
+            Self::Dropout(op) => op,
         }
     }
 }
@@ -134,6 +156,11 @@ impl Problem {
             pooling::named,
             norm::named,
             reduce::named,
+            attention::named,
+            rotary::named,
+            embedding::named,
+            top_k::named,
+            dropout::named,
         ];
         readers.into_iter().find_map(|read| read(name, settings))
     }
@@ -160,7 +187,12 @@ impl Problem {
     /// A layer that makes sense, and whose reference is cheap enough for the scope.
     pub fn random_layer(random: &mut Random, scope: Scope) -> Self {
         let budget = scope.budget(random);
-        let family = if scope == Scope::Product { 2 + random.below(7) } else { random.below(16) };
+        let family = match scope {
+            Scope::Product => 2 + random.below(7),
+            Scope::Primitive | Scope::VastPrimitive => random.below(16),
+            // oneDNN has no primitive for the further families.
+            Scope::Call => random.below(24),
+        };
         let sizes = &mut Sizes { random, scope };
         let draw = || match family {
             0..3 if scope == Scope::Call && sizes.random.one_in(2) => linear::random(sizes),
@@ -168,8 +200,23 @@ impl Problem {
             3..9 => convolution::random(sizes),
             9..12 => pooling::random(sizes),
             12..15 => norm::random(sizes),
-            _ => reduce::random(sizes),
+            15 => reduce::random(sizes),
+            16 => attention::random(sizes.random),
+            17 | 18 => rotary::random(sizes),
+            19 | 20 => top_k::random(sizes),
+            21 | 22 => embedding::random(sizes),
+            _ => dropout::random(sizes),
         };
         repeat_with(draw).find(|problem| scope.admits(problem, budget)).expect("it draws on")
+    }
+
+    /// An attention that may be far larger than [`random_layer`](Self::random_layer) would draw,
+    /// so that it often has several tiles of queries and several blocks of keys.
+    pub fn random_attention(random: &mut Random) -> Self {
+        // A budget alone would favour the small ones.
+        let (least, most) = random.pick(&[(0.0, 3e6), (0.0, 1e7), (3e6, 2e7), (1e7, 4e7)]);
+        let admits = |problem: &Self, budget| Scope::Call.admits(problem, budget);
+        let mut problems = repeat_with(|| attention::random(random));
+        problems.find(|it| admits(it, most) && !admits(it, least)).expect("it draws on")
     }
 }

@@ -27,6 +27,14 @@ pub(crate) fn random(sizes: &mut Sizes) -> Problem {
     let ([mut x, _], [rows, terms, columns]) =
         (sizes.batches(), [(); 3].map(|()| sizes.channels()));
     x.extend(sizes.random.one_in(2).then_some(rows));
+    // A few rows have kernels of their own, which share large weights among the threads.
+    let (terms, columns) = match sizes.random.one_in(3) {
+        true => {
+            x = vec![1 + sizes.random.below(4)];
+            (terms + sizes.random.below(600), columns + sizes.random.below(600))
+        }
+        false => (terms, columns),
+    };
     x.push(terms);
     Problem::linear(&x, columns).fusing(Fused::random(sizes.random))
 }

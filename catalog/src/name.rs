@@ -1,7 +1,7 @@
 //! The names of tensors, which print as the golden files spell them.
 //!
-//! Every operator's data is x and its result y, so a loss's logits are [`X`], and a matmul's
-//! factors [`X`] and [`W`]. Several tensors of a kind are numbered: `x0`, `x1` and so on.
+//! Every operator's data is x and its result y, so a loss's logits are [`X`], attention's
+//! queries too, and a matmul's factors [`X`] and [`W`]. Several tensors of a kind are numbered: `x0`, `x1` and so on.
 
 use std::fmt;
 
@@ -15,6 +15,8 @@ pub struct Name {
 pub const X: Name = Name::new("x");
 pub const Y: Name = Name::new("y");
 pub const W: Name = Name::new("w");
+pub const K: Name = Name::new("k");
+pub const V: Name = Name::new("v");
 pub const BIAS: Name = Name::new("bias");
 pub const RESIDUAL: Name = Name::new("residual");
 pub const MASK: Name = Name::new("mask");
@@ -23,6 +25,9 @@ pub const TEMPERATURES: Name = Name::new("temperatures");
 pub const SLOPE: Name = Name::new("slope");
 pub const LABELS: Name = Name::new("labels");
 pub const INDICES: Name = Name::new("indices");
+pub const POSITIONS: Name = Name::new("positions");
+pub const COS: Name = Name::new("cos");
+pub const SIN: Name = Name::new("sin");
 pub const MEAN: Name = Name::new("mean");
 pub const VARIANCE: Name = Name::new("variance");
 pub const MEAN_SQUARE: Name = Name::new("mean_square");
@@ -32,6 +37,8 @@ pub const SHIFT: Name = Name::new("shift");
 pub const DX: Name = X.gradient();
 pub const DY: Name = Y.gradient();
 pub const DW: Name = W.gradient();
+pub const DK: Name = K.gradient();
+pub const DV: Name = V.gradient();
 pub const D_BIAS: Name = BIAS.gradient();
 pub const D_SLOPE: Name = SLOPE.gradient();
 pub const D_SCALE: Name = SCALE.gradient();

@@ -23,6 +23,8 @@ pub enum Contents {
     Weights { terms: usize },
     /// Any finite numbers, though a network's lie between 0 and 1.
     Slopes,
+    /// Any finite numbers, though they serve best between -1 and 1, as sines and keys do.
+    Small,
     /// Numbers that keep away from 0.
     Divisors,
     /// Numbers above 0.
@@ -35,6 +37,8 @@ pub enum Contents {
     Lengths { most: usize },
     /// Whole numbers below `classes`.
     Labels { classes: usize, data_type: DataType },
+    /// Places along an axis of this length.
+    Positions { len: usize },
     /// Where a pooling found its maxima among so many taps. They have no reference.
     Indices { taps: usize },
 }
@@ -77,6 +81,7 @@ impl Contents {
         match self {
             Self::Mask => &[Bool, U8],
             Self::Lengths { .. } => &[I32, U32, I64],
+            Self::Positions { .. } => &[I64, I32, U32],
             Self::Labels { data_type, .. } => std::slice::from_ref(data_type),
             Self::Indices { taps: ..=255 } => &[U8],
             Self::Indices { .. } => &[I32],

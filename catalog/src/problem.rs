@@ -70,7 +70,7 @@ impl Problem {
         Array { dims: tensor.dims, values: self.op.reference(&self.dims, output, inputs) }
     }
 
-    /// For an output of a product or a convolution, the same values one at a time.
+    /// For an output that is a long sum of products, the same values one at a time.
     pub fn elements<'a>(&self, output: Name, inputs: &'a Arrays) -> Option<Elements<'a>> {
         self.op.elements(&self.dims, output, inputs)
     }

@@ -15,7 +15,7 @@ pub struct Elements<'a> {
     pub len: usize,
     /// About how many products make an element.
     pub terms: usize,
-    at: Box<dyn Fn(usize) -> f64 + 'a>,
+    pub(crate) at: Box<dyn Fn(usize) -> f64 + 'a>,
 }
 
 impl Elements<'_> {

@@ -1,5 +1,15 @@
 //! The choices behind a random case. A test draws them from a seed, and a fuzzer dictates them.
 
+/// What SplitMix64 adds to its state for each number.
+pub(crate) const STEP: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// SplitMix64's number for a state.
+pub(crate) fn mix(state: u64) -> u64 {
+    let bits = (state ^ (state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits ^ (bits >> 31)
+}
+
 /// SplitMix64, once the script has run out.
 pub struct Random<'a> {
     script: &'a [u8],
@@ -23,10 +33,8 @@ impl<'a> Random<'a> {
         {
             return bytes.iter().fold(0, |bits, &byte| bits << 8 | usize::from(byte)) % bound;
         }
-        self.state = self.state.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mut bits = (self.state ^ (self.state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((bits ^ (bits >> 31)) % bound as u64) as usize
+        self.state = self.state.wrapping_add(STEP);
+        (mix(self.state) % bound as u64) as usize
     }
 
     pub fn one_in(&mut self, odds: usize) -> bool {

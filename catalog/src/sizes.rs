@@ -53,6 +53,7 @@ impl Scope {
         let (x, slides) = (&problem.dims, problem.op.slides());
         let y = volume(&problem.tensor(Y).expect("every operator has a result").dims);
         let terms = match &problem.op {
+            Op::Attention(attention) => return attention.cost(x) <= budget,
             Op::Matmul(_) | Op::Linear(_) => volume(&x[x.len() - 1..]),
             Op::Convolution(convolution) => volume(&convolution.w[1..]),
             _ => slides.iter().map(|slide| slide.kernel as f64).product(),

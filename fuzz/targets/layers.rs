@@ -3,7 +3,7 @@
 
 use onednn_catalog::Random;
 use onednn_test_support::guarded::GuardedScratch;
-use onednn_test_support::layers::call::layer_call_is_right;
+use onednn_test_support::layers::call::{attention_call_is_right, layer_call_is_right};
 use onednn_test_support::layers::primitive::layer_is_refused_or_right;
 use onednn_test_support::seeds::Tally;
 
@@ -12,5 +12,6 @@ static ALLOCATOR: GuardedScratch = GuardedScratch;
 
 libfuzzer_sys::fuzz_target!(|script: &[u8]| {
     let random = &mut Random::scripted(script);
-    random.pick(&[layer_call_is_right, layer_is_refused_or_right])(random, &mut Tally::default());
+    let checks = [layer_call_is_right, layer_is_refused_or_right, attention_call_is_right];
+    random.pick(&checks)(random, &mut Tally::default());
 });

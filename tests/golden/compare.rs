@@ -72,10 +72,12 @@ impl Outcome<'_> {
     /// Whether the element is one rounding of a value within the tolerance of `want`.
     pub fn is(&self, want: f64) -> bool {
         let slack = match (self.case.operator, &*self.result) {
-            ("concat" | "stack" | "split", _) => return is_same(self.got, want),
+            ("concat" | "stack" | "split" | "top_k" | "argmax", _) => {
+                return is_same(self.got, want);
+            }
             _ if !want.is_finite() => return is_same(self.got, want),
             // The inputs are so coarse that the arithmetic is exact.
-            ("relu" | "leaky_relu" | "prelu" | "sum", _) => 0.0,
+            ("relu" | "leaky_relu" | "prelu" | "sum" | "embedding", _) => 0.0,
             ("softmax", "y") => self.tolerance() * want,
             _ => self.tolerance() * want.abs().max(1.0),
         };
@@ -86,6 +88,8 @@ impl Outcome<'_> {
     fn tolerance(&self) -> f64 {
         match (self.case.operator, self.backend) {
             _ if self.data_type == DataType::F64 => 1e-14,
+            // It may round each probability to bf16, and no input is above 1.
+            ("attention", _) if self.data_type == DataType::Bf16 => 2_f64.powi(-8),
             // oneDNN's logarithm is coarse.
             ("log_softmax", Backend::OneDnn) => 1e-5,
             _ => 2e-6,

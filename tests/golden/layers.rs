@@ -1,6 +1,7 @@
 //! The layers against PyTorch.
 
 use onednn::{Backend, Context, Convolution, DataType, Pass, Result, Tensor, TensorRef};
+use onednn_catalog::name::Y;
 use onednn_catalog::{Array, Source};
 use onednn_test_support::operators::Fixture;
 use onednn_test_support::tensors::values;
@@ -43,7 +44,8 @@ fn results(case: &Case, data_type: DataType) -> Result<Vec<(String, Array)>> {
         if layer.signature(pass).is_ok()
             && let [(layout, y_type)] = layer.output_layouts(pass, &arguments)?[..]
         {
-            assert_eq!(y_type, data_type, "{}", case.title);
+            let own_type = problem.tensor(Y).unwrap().contents.types().first().copied();
+            assert_eq!(y_type, own_type.unwrap_or(data_type), "{}", case.title);
             let mut y = Tensor::zeros(layout, y_type)?;
             layer.run(pass, &arguments, &mut [y.overwrite()])?;
 

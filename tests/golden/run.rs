@@ -65,7 +65,7 @@ impl<'a> Runner<'a> {
             if !self.has_inputs_of(pass) {
                 continue;
             }
-            let is_saved = |name: Name| pass == Pass::ForwardTraining && name != Y;
+            let is_saved = |name: Name| pass == saving_pass && name.kind() != Y;
             let type_for = |name| if is_saved(name) { wide } else { self.data_type };
             for (name, tensor) in self.run(pass, type_for)? {
                 let is_second =

@@ -29,5 +29,10 @@ fn a_vast_layer_primitive_is_refused_or_created() {
 
 #[test]
 fn a_random_layer_call_matches_the_reference() {
-    for_each_seed(1_500, call::layer_call_is_right, Floor { families: 8, percent: 90 });
+    for_each_seed(2_400, call::layer_call_is_right, Floor { families: 14, percent: 90 });
+}
+
+#[test]
+fn a_random_attention_matches_the_reference() {
+    for_each_seed(600, call::attention_call_is_right, Floor { families: 6, percent: 80 });
 }

@@ -28,7 +28,7 @@ Given = dict[str, Any]
 Results = dict[str, Tensor]
 
 # The numbers of `onnx.TensorProto`'s types.
-ONNX_TYPES = {"f32": 1, "f16": 10, "f64": 11, "bf16": 16}
+ONNX_TYPES = {"f32": 1, "i64": 7, "f16": 10, "f64": 11, "bf16": 16}
 
 
 class Node:

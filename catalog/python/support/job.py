@@ -62,11 +62,12 @@ class Job:
         self.is_training: bool = request["pass"] == "forward-training"
         self.axis: int = request["axis"]
         self.temperature: float = request["temperature"]
+        self.is_causal: bool = request["is_causal"]
         self.a: float = request["a"]
         self.threads: int = request["threads"]
         self.inputs = [Slot(**slot) for slot in request["inputs"]]
         self.outputs = [Slot(**slot) for slot in request["outputs"]]
-        self.element = self.inputs[0].element
+        self.element: str = request["element"]
         self.formats = {slot.format for slot in self.inputs + self.outputs}
         # In place, the input that is replaced is the first output too.
         self.is_in_place: bool = request["refill"] is not None

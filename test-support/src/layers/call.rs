@@ -1,8 +1,8 @@
 //! Calls of layers, on tensors of any type, layout and request.
 
-use onednn::Backend;
 use onednn::DataType::{Bf16, F16, F32};
-use onednn_catalog::name::{MEAN, VARIANCE};
+use onednn::{Backend, Pass};
+use onednn_catalog::name::{K, MEAN, VARIANCE};
 use onednn_catalog::{Fused, Op, Operand, Over, Problem, Random, Scope};
 
 use crate::contexts::{BACKENDS, context};
@@ -25,17 +25,43 @@ pub fn check_each_pass(problem: &Problem, arrangement: &Arrangement) {
     }
 }
 
-/// Runs between protected pages. No case may be refused.
+/// Runs between protected pages. Only `Backend::OneDnn` may refuse a case, if it lacks the operator.
 pub fn layer_call_is_right(random: &mut Random, tally: &mut Tally) {
-    let (backend, threads) = (random.pick(&BACKENDS), random.pick(&[1, 2, 3, 7]));
-    let case = case(random, backend);
-    println!("on {backend} and {threads} threads, {case:?}");
-    case.check(&context(backend, threads));
-    tally.record(case.problem.op.family(), !case.problem.dims.contains(&0));
+    let problem = Problem::random_layer(random, Scope::Call);
+    tally.record(problem.op.family(), !problem.dims.contains(&0));
+    check(problem, random);
 }
 
-fn case(random: &mut Random, backend: Backend) -> Case {
-    let problem = Problem::random_layer(random, Scope::Call);
+/// The same for a larger attention. Its cases are tallied by how their work is cut.
+pub fn attention_call_is_right(random: &mut Random, tally: &mut Tally) {
+    let problem = Problem::random_attention(random);
+    let keys = problem.tensor(K).expect("attention has keys").dims;
+    let family = match (problem.dims[1] / keys[1].max(1) * problem.dims[2], keys[2]) {
+        (..=8, ..=256) => "few rows, one block of keys",
+        (..=8, _) => "few rows, several blocks",
+        (..=128, ..=256) => "one tile, one block",
+        (..=128, _) => "one tile, several blocks",
+        (_, ..=256) => "several tiles, one block",
+        _ => "several tiles, several blocks",
+    };
+    tally.record(family, !problem.dims.contains(&0) && !keys.contains(&0));
+    check(problem, random);
+}
+
+fn check(problem: Problem, random: &mut Random) {
+    let backend = if problem.op.is_in_onednn(Pass::Forward) || random.one_in(8) {
+        random.pick(&BACKENDS)
+    } else {
+        random.pick(&[Backend::Auto, Backend::Native])
+    };
+    let any = 1 + random.below(16);
+    let threads = random.pick(&[1, 2, 3, 7, any]);
+    let case = case(problem, random, backend);
+    println!("on {backend} and {threads} threads, {case:?}");
+    case.check(&context(backend, threads));
+}
+
+fn case(problem: Problem, random: &mut Random, backend: Backend) -> Case {
     let pass = random.pick(&problem.op.passes());
     let (inputs, outputs) = (problem.inputs(pass), problem.outputs(pass));
 
@@ -44,7 +70,18 @@ fn case(random: &mut Random, backend: Backend) -> Case {
     let [input_types, output_types] =
         [&inputs, &outputs].map(|side| side.iter().map(&mut data_type).collect());
 
-    let shared = random.pick(&[Arrangement::plain(), Arrangement::channels_last()]);
+    let shared = match problem.op {
+        Op::Attention(_) => {
+            let gap = random.pick(&[0, 16, 100]);
+            random.pick(&[
+                Arrangement::plain(),
+                Arrangement::heads_as_columns(gap),
+                Arrangement::narrowed(gap),
+            ])
+        }
+        Op::Rotary(_) => random.pick(&[Arrangement::plain(), Arrangement::heads_as_columns(0)]),
+        _ => random.pick(&[Arrangement::plain(), Arrangement::channels_last()]),
+    };
     let (mixes_layouts, edge) =
         (random.one_in(2), random.pick(&[Edge::End, Edge::End, Edge::Start]));
     let is_batch_norm = matches!(problem.op, Op::Norm(norm) if norm.over == Over::Batch);
@@ -61,8 +98,17 @@ fn case(random: &mut Random, backend: Backend) -> Case {
         }
         Arrangement { edge: Some(edge), ..own }
     };
-    let takes_special_values =
-        backend != Backend::OneDnn && matches!(problem.op, Op::Pooling(_) | Op::Reduce(_));
+    let takes_special_values = backend != Backend::OneDnn
+        && matches!(
+            problem.op,
+            Op::Pooling(_)
+                | Op::Reduce(_)
+                | Op::Rotary(_)
+                | Op::Embedding(_)
+                | Op::TopK(_)
+                | Op::ArgMax(_)
+                | Op::Dropout(_)
+        );
     Case {
         inputs: inputs.iter().map(|input| layout(input, true)).collect(),
         outputs: outputs.iter().map(|output| layout(output, false)).collect(),

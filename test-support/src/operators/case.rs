@@ -111,7 +111,7 @@ impl Case {
             let blank = || Fixture::new(&output.dims, data_type, arrangement);
             outputs.push(match (replaced.take(), *pick(&self.requests, index)) {
                 (Some(name), _) => (inputs.remove(&name).unwrap(), Request::Overwrite),
-                (None, Request::Accumulate) if has_values => {
+                (None, Request::Accumulate) if output.contents.types().is_empty() => {
                     // Every type holds these exactly.
                     let class = if self.is_layer() { Class::Layer } else { Class::Exact };
                     let old = Array::from_fn(&output.dims, |_| class.draw(Contents::Data, random));

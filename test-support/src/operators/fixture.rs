@@ -48,6 +48,16 @@ impl Arrangement {
         Self { gap: 1, ..Self::default() }
     }
 
+    /// `[N, H, L, D]` as columns of a projection `[N, L, H * D + gap]`.
+    pub fn heads_as_columns(gap: usize) -> Self {
+        Self { speeds: vec![0, 2, 1, 3], gap, gapless: 2, ..Self::default() }
+    }
+
+    /// The start of a cache, in which each matrix is followed by room for `gap` more elements.
+    pub fn narrowed(gap: usize) -> Self {
+        Self { gap, gapless: 2, ..Self::default() }
+    }
+
     pub fn blocked(size: usize) -> Self {
         Self { block: Some((1, size)), ..Self::default() }
     }

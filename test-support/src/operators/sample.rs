@@ -6,7 +6,7 @@ use std::iter::zip;
 use onednn::{Context, DataType, Format, Output, Pass, Result, Tensor, TensorRef};
 use onednn_catalog::array::volume;
 use onednn_catalog::name::*;
-use onednn_catalog::{Array, Call, Contents, Operand, Problem, Random, Source, Views};
+use onednn_catalog::{Array, Arrays, Call, Contents, Operand, Problem, Random, Source, Views};
 
 use super::packed::Packed;
 use crate::allocations::allocations_on_this_thread;
@@ -30,7 +30,10 @@ impl Sample {
     /// Plain f32s that are evenly spaced in (-1, 1) and shuffled: none tie, and their sums round.
     pub fn distinct(problem: Problem) -> Self {
         let random = &mut Random::seeded(1);
-        Self::new(&problem, DataType::F32, |Operand { dims, contents, .. }| {
+        Self::new(&problem, DataType::F32, |operand @ Operand { dims, contents, .. }| {
+            if !contents.types().is_empty() {
+                return problem.draw(operand, random);
+            }
             let (len, least) =
                 (volume(dims), if *contents == Contents::Variances { 0.5 } else { -1.0 });
             let mut values =
@@ -50,7 +53,8 @@ impl Sample {
             for operand in [problem.inputs(pass), problem.outputs(pass)].concat() {
                 tensors.entry(operand.name).or_insert_with(|| {
                     let wide = Tensor::from_vec(draw(&operand).values, &operand.dims).unwrap();
-                    wide.to_type(*operand.contents.types().last().unwrap_or(&data_type)).unwrap()
+                    let widest = operand.contents.types().iter().max_by_key(|own| own.size());
+                    wide.to_type(*widest.unwrap_or(&data_type)).unwrap()
                 });
             }
         }
@@ -72,6 +76,26 @@ impl Sample {
 
     pub fn values(&self, name: Name) -> Vec<f64> {
         crate::tensors::values(&self.tensors[&name])
+    }
+
+    pub fn array(&self, name: Name) -> Array {
+        Array { dims: self.tensors[&name].dims().to_vec(), values: self.values(name) }
+    }
+
+    /// Gives each element of a tensor a new value, from its index and its old one.
+    pub fn change(&mut self, name: Name, new: impl Fn(&[usize], f64) -> f64) {
+        let old = self.array(name);
+        let Array { dims, values } = Array::from_fn(&old.dims, |index| new(index, old.at(index)));
+        let (wide, data_type) = (Tensor::from_vec(values, &dims), self.tensors[&name].data_type());
+        self.tensors.insert(name, wide.unwrap().to_type(data_type).unwrap());
+    }
+
+    /// The right values of a pass's outputs.
+    pub fn reference(&self, pass: Pass) -> Arrays {
+        let inputs = self.problem.inputs(pass).into_iter();
+        let inputs = inputs.map(|input| (input.name, self.array(input.name))).collect();
+        let outputs = self.problem.outputs(pass).into_iter();
+        outputs.map(|output| (output.name, self.problem.reference(output.name, &inputs))).collect()
     }
 
     /// The forward pass and then each backward pass, none of them in place.
@@ -209,6 +233,6 @@ pub fn overwrite(tensors: &mut [Tensor]) -> Vec<Output<'_>> {
 }
 
 fn have_same_bits(a: &Tensor, b: &Tensor) -> bool {
-    let bits = |tensor: &Tensor| tensor.to_vec::<f32>().unwrap().into_iter().map(f32::to_bits);
-    a.layout() == b.layout() && bits(a).eq(bits(b))
+    let bits = |tensor: &Tensor| crate::tensors::values(tensor).into_iter().map(f64::to_bits);
+    (a.layout(), a.data_type()) == (b.layout(), b.data_type()) && bits(a).eq(bits(b))
 }

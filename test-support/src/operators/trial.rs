@@ -3,7 +3,8 @@
 use std::iter::zip;
 
 use onednn::{Backend, Context, DataType, Error, Plan};
-use onednn_catalog::{Class, Problem};
+use onednn_catalog::name::{K, V, X};
+use onednn_catalog::{Class, Op, Problem};
 
 use super::{Case, Fixture, Fixtures, Request, is_same};
 use crate::primitive::bounds::Bounds;
@@ -37,6 +38,9 @@ impl<'a> Trial<'a> {
             inputs.values().chain(outputs.iter().map(|(output, _)| output)).all(|fixture| {
                 !matches!(fixture.data_type, DataType::F32 | DataType::Bf16 | DataType::F16)
             });
+        // Such an attention may round its probabilities to bf16, whatever the type of its results.
+        let in_bf16 = matches!(case.problem.op, Op::Attention(_))
+            && [X, K, V].iter().all(|name| inputs[name].data_type == DataType::Bf16);
         for (((output, request), before), result) in zip(zip(outputs, outputs_before), results) {
             if outcome.is_err() || *request == Request::Skip {
                 assert!(output.bytes() == before, "an output was touched {label}");
@@ -46,7 +50,8 @@ impl<'a> Trial<'a> {
             let found = output.read();
             output.restore(before);
             let old = (*request == Request::Accumulate).then(|| output.read());
-            let judge = Judge::new(case, context.backend(), output.data_type, in_f64);
+            let precision = if in_bf16 { DataType::Bf16 } else { output.data_type };
+            let judge = Judge::new(case, context.backend(), precision, in_f64);
             for (at, result) in result.iter().flat_map(|result| result.iter().enumerate()) {
                 let (found, old) =
                     (found.values[at], old.as_ref().map_or(0.0, |old| old.values[at]));

@@ -14,9 +14,10 @@ from support.cases import Case, coarse, integers
 
 def with_dy(case: Case) -> Case:
     dims = in_f64(case)["y"].dims
-    # The gradient of a norm cancels, so its terms stay near 1.
+    # The gradient of a norm or of attention cancels, so its terms stay near 1.
     near_one = coarse(dims, 9, limit=1, steps=4)
-    case.inputs["dy"] = near_one if case.op.endswith("norm") else integers(dims, 9)
+    cancels = case.op.endswith(("norm", "attention"))
+    case.inputs["dy"] = near_one if cancels else integers(dims, 9)
     return case
 
 
