@@ -12,7 +12,9 @@ DTYPES = {
     "f64": torch.float64,
     "bf16": torch.bfloat16,
     "f16": torch.float16,
+    "i32": torch.int32,
     "i64": torch.int64,
+    "bool": torch.bool,
 }
 
 torch.set_grad_enabled(False)

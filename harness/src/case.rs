@@ -10,7 +10,7 @@ use onednn_catalog::name::Y;
 
 use crate::attention::Attention;
 use crate::choices::{
-    Buffers, Dims, Family, Format, Mask, Neighbour, Op, Pass, Request, Type, Values, Weights,
+    Buffers, Cache, Dims, Family, Format, Mask, Neighbour, Op, Pass, Request, Type, Values, Weights,
 };
 use crate::layer::{Fused, Layer, Window};
 use crate::shapes::{Shapes, is_too_large};
@@ -39,6 +39,9 @@ pub struct Case {
     pub temperature: f64,
     pub fused: Fused,
     pub weights: Weights,
+    /// The type of the weights, if it is not `element`.
+    pub weight_element: Option<Type>,
+    pub cache: Cache,
     pub values: Values,
     pub backend: Backend,
     pub threads: Option<NonZeroUsize>,
@@ -71,9 +74,9 @@ impl Case {
             !op.is_arithmetic() || shapes.broadcast().is_some_and(|dims| !is_too_large(&dims)),
             "{op} takes two shapes that broadcast, as in 8x64:64, but found {shapes}"
         );
-        let is_pair = op.is_arithmetic() || op.layer().is_some_and(Layer::has_weights);
+        let has_parts = op.is_arithmetic() || op.layer().is_some_and(Layer::has_parts);
         ensure!(
-            matches!(op, Op::Concat | Op::Sum) || is_pair || parts.len() == 1,
+            matches!(op, Op::Concat | Op::Sum) || has_parts || parts.len() == 1,
             "{op} takes one shape, but {shapes} holds {}",
             parts.len()
         );
@@ -85,7 +88,7 @@ impl Case {
             dims.len() == rank && (0..rank).all(|i| i == axis || dims[i] == parts[0][i])
         };
         ensure!(
-            is_pair || parts.iter().all(fits),
+            has_parts || parts.iter().all(fits),
             "the parts of {shapes} may differ along axis {axis} only"
         );
         Ok(Self {
@@ -104,6 +107,8 @@ impl Case {
             temperature: 1.0,
             fused: Fused::default(),
             weights: Weights::Plain,
+            weight_element: None,
+            cache: Cache::Warm,
             values: Values::Ordinary,
             backend: Backend::Auto,
             threads: None,
@@ -118,11 +123,12 @@ impl Case {
     /// Refuses settings that do not go together.
     pub fn validate(&self) -> Result<()> {
         let Self { op, temperature, .. } = *self;
-        ensure!(self.mask == Mask::None || op.is_softmax(), "{op} takes no mask");
+        ensure!(self.mask == Mask::None || op.has_scores(), "{op} takes no mask");
         let is_plain = (self.mask, self.attention) == (Mask::None, Attention::default());
-        ensure!(is_plain || op.is_softmax(), "{op} takes no attention");
+        ensure!(is_plain || op.has_scores(), "{op} takes no attention");
+        ensure!(!self.attention.has_temperatures || op.is_softmax(), "{op} takes no temperatures");
         ensure!(
-            !self.attention.is_causal || self.axis > 0,
+            !self.attention.is_causal || self.axis > 0 || op == Op::Attention,
             "a causal softmax needs an axis of queries before its own"
         );
         ensure!(temperature == 1.0 || op.is_softmax(), "{op} takes no temperature");
@@ -227,6 +233,27 @@ impl Case {
         &self.shapes.parts()[1]
     }
 
+    /// The dims of a softmax's x, or `[N, H, Lq, Lk]` for attention.
+    pub fn score_dims(&self) -> Vec<usize> {
+        match self.op {
+            Op::Attention => [&self.x_dims()[..3], &self.shapes.parts()[1][2..3]].concat(),
+            _ => self.x_dims().to_vec(),
+        }
+    }
+
+    /// The axis of the [scores](Self::score_dims) along which the keys lie.
+    pub fn key_axis(&self) -> usize {
+        if self.op == Op::Attention { 3 } else { self.axis }
+    }
+
+    /// In a causal case so many keys come before the first query's own, so that the last query sees them all.
+    pub fn cached_keys(&self) -> Option<usize> {
+        self.attention.is_causal.then(|| {
+            let (scores, axis) = (self.score_dims(), self.key_axis());
+            scores[axis].saturating_sub(scores[axis - 1])
+        })
+    }
+
     /// Those of a convolution, whose weights have the channels of one group. Others have 1.
     pub fn groups(&self) -> usize {
         if self.op == Op::Convolution { self.x_dims()[1] / self.weight_dims()[1] } else { 1 }
@@ -271,6 +298,8 @@ impl fmt::Display for Case {
             (self.temperature != 1.0).then(|| format!("temperature={}", self.temperature)),
             (self.fused != Fused::default()).then(|| format!("fused={}", self.fused)),
             (self.weights != Weights::Plain).then(|| format!("weights={}", self.weights)),
+            self.weight_element.map(|element| format!("weight-type={element}")),
+            (self.cache != Cache::Warm).then(|| format!("cache={}", self.cache)),
             (self.values != Values::Ordinary).then(|| format!("values={}", self.values)),
             (self.backend != Backend::Auto).then(|| format!("backend={}", self.backend)),
             self.threads.map(|threads| format!("threads={threads}")),

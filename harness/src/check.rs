@@ -50,8 +50,10 @@ impl Expected {
         contender.take_turn(workload, Turn::ONE_CALL)?;
         contender.deliver(workload)?;
 
-        let (relative, absolute) = tolerance(&workload.case);
         for (output, (slot, known)) in workload.outputs.iter().zip(&self.outputs).enumerate() {
+            let is_position = slot.data_type == DataType::I64;
+            let (relative, absolute) =
+                if is_position { (0.0, 0.0) } else { tolerance(&workload.case) };
             let mut found: Vec<_> = workload.values(slot).collect();
             spread_nans(workload, &mut found);
             // Outside a sample, this much can still be told.
@@ -113,7 +115,10 @@ fn tolerance(case: &Case) -> (f64, f64) {
     let (element, only_copies) = match (case.op, case.pass, case.to_element) {
         (Op::Reorder, Pass::Forward, Some(to)) => (to, to == case.element),
         (Op::Reorder, _, to) => (case.element, to.is_none_or(|to| to == case.element)),
-        (Op::Concat, ..) | (Op::Sum, Pass::Backward, _) => (case.element, true),
+        (Op::Concat, ..)
+        | (Op::Sum, Pass::Backward, _)
+        | (Op::TopK, ..)
+        | (Op::Embedding, Pass::Forward, _) => (case.element, true),
         _ => (case.element, false),
     };
     let (relative, absolute) = match element {

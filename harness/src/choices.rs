@@ -13,6 +13,9 @@ pub const SELU_ALPHA: f64 = 1.6732632423543772;
 /// That of the norms, as in PyTorch.
 pub const EPSILON: f64 = 1e-5;
 
+/// That of dropout, as in BERT.
+pub const PROBABILITY: f64 = 0.1;
+
 /// Declares an enum whose values have one spelling in flags, suites, names and messages to workers.
 macro_rules! choices {
     ($(#[$doc:meta])* $name:ident { $($(#[$help:meta])* $variant:ident = $text:literal),* $(,)? }) => {
@@ -69,6 +72,13 @@ choices!(Op {
     ReduceSum = "reduce_sum",
     ReduceMean = "reduce_mean",
     ReduceMax = "reduce_max",
+    Attention = "attention",
+    Rotary = "rotary",
+    RotaryInterleaved = "rotary_interleaved",
+    Embedding = "embedding",
+    TopK = "top_k",
+    ArgMax = "argmax",
+    Dropout = "dropout",
 });
 choices!(Pass {
     Forward = "forward",
@@ -79,7 +89,7 @@ choices!(Pass {
     ForwardTraining = "forward-training",
     /// The gradient of x, in a linear layer or a convolution
     BackwardData = "backward-data",
-    /// The gradients of their weights and bias
+    /// The gradients of their weights and bias, or that of attention's bias
     BackwardWeights = "backward-weights",
 });
 choices!(Weights {
@@ -87,6 +97,12 @@ choices!(Weights {
     Plain = "plain",
     /// Laid out for the CPU once, before the calls
     Packed = "packed",
+});
+choices!(Cache {
+    /// Each call reads the same weights
+    Warm = "warm",
+    /// The calls go round more copies of the weights than the caches hold
+    Cold = "cold",
 });
 choices!(Type { F32 = "f32", Bf16 = "bf16", F16 = "f16", F64 = "f64" });
 choices!(Format {
@@ -174,6 +190,12 @@ impl Op {
             MaxPool | AveragePool | GlobalAveragePool => Family::Layer(Layer::Pooling),
             BatchNorm | LayerNorm | RmsNorm => Family::Layer(Layer::Norm),
             ReduceSum | ReduceMean | ReduceMax => Family::Layer(Layer::Reduce),
+            Attention => Family::Layer(Layer::Attention),
+            Rotary | RotaryInterleaved => Family::Layer(Layer::Rotary),
+            Embedding => Family::Layer(Layer::Embedding),
+            TopK => Family::Layer(Layer::TopK),
+            ArgMax => Family::Layer(Layer::ArgMax),
+            Dropout => Family::Layer(Layer::Dropout),
         }
     }
 
@@ -187,12 +209,20 @@ impl Op {
     pub fn has_axis(self) -> bool {
         matches!(
             self.family(),
-            Family::Softmax | Family::Concat | Family::Loss | Family::Layer(Layer::Reduce)
+            Family::Softmax
+                | Family::Concat
+                | Family::Loss
+                | Family::Layer(Layer::Reduce | Layer::TopK | Layer::ArgMax)
         )
     }
 
     pub fn is_softmax(self) -> bool {
         self.family() == Family::Softmax
+    }
+
+    /// Whether it takes a mask and the forms of attention.
+    pub fn has_scores(self) -> bool {
+        self.is_softmax() || self == Self::Attention
     }
 
     pub fn is_arithmetic(self) -> bool {

@@ -42,7 +42,8 @@ pub struct Cli {
     #[arg(long, conflicts_with = "passes")]
     backward: bool,
     /// A suite file, or standard, relative, awkward, smooth, extras, transformer, situations,
-    /// layers, layers-plain, layers-memory or layers-awkward; may be repeated [default: standard]
+    /// layers, layers-plain, layers-memory, layers-awkward, attention, tokens or few-rows; may be
+    /// repeated [default: standard]
     #[arg(long, conflicts_with_all = ["op", "Window"])]
     suite: Vec<PathBuf>,
     /// Keep the cases whose name holds this text; if repeated, every one of them

@@ -41,8 +41,9 @@ use onednn_timing::destination::Destination;
 use onednn_timing::results::{Results, Row};
 
 use cli::Cli;
-use contender::Peer;
+use contender::{Peer, PeerName};
 use measure::measure;
+use suite::Group;
 
 /// # Safety
 ///
@@ -117,7 +118,7 @@ fn benchmark(cli: &Cli, baseline: Option<&Baseline>) -> Result<Results> {
     results.versions.insert("onednn".to_owned(), env!("CARGO_PKG_VERSION").to_owned());
     results.versions.insert("raw oneDNN".to_owned(), machine::onednn_version());
     results.default_buffers = Some(choices::Buffers::Malloc.to_string());
-    let peers = start_peers(cli, &mut results);
+    let peers = start_peers(cli, &groups, &mut results);
     ensure!(
         cli.chart.is_none() || !peers.is_empty(),
         "a chart needs a peer that starts: run with --peers"
@@ -138,9 +139,10 @@ fn benchmark(cli: &Cli, baseline: Option<&Baseline>) -> Result<Results> {
 }
 
 /// Starts the peers that can be started, and notes the version or the absence of each.
-fn start_peers(cli: &Cli, results: &mut Results) -> Vec<Peer> {
+fn start_peers(cli: &Cli, groups: &[Group], results: &mut Results) -> Vec<Peer> {
     let mut peers = Vec::new();
-    for name in cli.peers() {
+    let has_part = |name: &PeerName| groups.iter().flatten().any(|case| name.has_part_in(case));
+    for name in cli.peers().into_iter().filter(has_part) {
         let title = name.title().to_owned();
         tell(&format!("starting {title}"));
         match Peer::start(name, &cli.interpreters, cli.threads()) {

@@ -1,6 +1,7 @@
 //! What the results were measured on.
 
 use std::ffi::{CStr, c_char};
+use std::fs;
 use std::time::Duration;
 
 use onednn_sys as sys;
@@ -38,4 +39,13 @@ pub fn processor_time() -> Duration {
 pub unsafe fn text(pointer: *const c_char) -> String {
     // SAFETY: the caller vouches for the string.
     unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned()
+}
+
+/// In bytes, or 0 if the system does not say.
+pub fn largest_cache_size() -> usize {
+    let size = |index| {
+        let path = format!("/sys/devices/system/cpu/cpu0/cache/index{index}/size");
+        fs::read_to_string(path).ok()?.trim().strip_suffix('K')?.parse::<usize>().ok()
+    };
+    (0..).map_while(size).max().unwrap_or(0) << 10
 }

@@ -99,16 +99,17 @@ impl Field {
         };
 
         // Peers come in the order of `PeerName`, so those in this process are known by then.
-        for peer in peers {
+        let case = workload.case.clone();
+        for peer in peers.iter().filter(|peer| peer.name.has_part_in(&case)) {
             let in_process = field.peers.iter().filter(|(name, _)| !name.is_python());
             let mut admitted = in_process.filter_map(|(_, entry)| entry.as_ref().ok());
             let is_brief = our_time < PYTHON_FLOOR
                 && admitted.any(|peer| peer.stopwatch.estimate < PYTHON_FLOOR);
+            // A read computes nothing that could be checked.
+            let lenience = (peer.name != PeerName::Read).then_some(PEER_LENIENCE);
             let mut entry = match peer.name.is_python() && is_brief {
                 true => Err(Skip("a call takes under 10 µs".to_owned()).into()),
-                false => peer
-                    .prepare(workload)
-                    .and_then(|peer| admit(peer, workload, Some(PEER_LENIENCE))),
+                false => peer.prepare(workload).and_then(|peer| admit(peer, workload, lenience)),
             };
             if let Ok(entrant) = &mut entry {
                 entrant.retire_early_against(our_time);

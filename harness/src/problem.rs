@@ -1,11 +1,14 @@
 //! A case as the catalog describes it, and the type and format of each of its tensors.
 
 use onednn::DataType;
+use onednn_catalog::array::without;
 use onednn_catalog::name::*;
 use onednn_catalog::{Contents, Problem, Settings, Slide};
 
 use crate::case::Case;
-use crate::choices::{ELU_ALPHA, EPSILON, Family, Format, LEAKY_SLOPE, Mask, Op, Pass, Request};
+use crate::choices::{
+    ELU_ALPHA, EPSILON, Family, Format, LEAKY_SLOPE, Mask, Op, PROBABILITY, Pass, Request,
+};
 use crate::layer::Layer;
 
 impl Case {
@@ -41,12 +44,11 @@ impl Case {
             ("a", vec![self.slope_or_alpha()]),
             ("epsilon", vec![EPSILON]),
             ("groups", vec![self.groups() as f64]),
+            ("probability", vec![PROBABILITY]),
         ];
-        if self.attention.is_causal {
-            // So many keys come before the first query's own, so that the last query sees them all.
-            let offset = self.x_dims()[self.axis].saturating_sub(self.x_dims()[self.axis - 1]);
-            numbers.push(("causal", vec![offset as f64]));
-        }
+        numbers.extend(self.cached_keys().map(|cached| ("causal", vec![cached as f64])));
+        numbers
+            .extend((self.op == Op::TopK).then(|| ("k", vec![self.shapes.parts()[1][0] as f64])));
         numbers.extend((self.op == Op::GlobalAveragePool).then(|| ("stride", vec![1.0])));
         for (name, sizes) in self.window.given() {
             let spatial_axes = 0..self.x_dims().len() - 2;
@@ -58,13 +60,23 @@ impl Case {
     /// The dims of the forward inputs. Of a bias or a parameter the catalog asks only whether there is one.
     fn input_dims(&self) -> Vec<(Name, Vec<usize>)> {
         let (x, parts) = (self.x_dims(), self.shapes.parts());
-        let names = match self.op.layer().is_some_and(Layer::has_weights) {
-            true => vec![X, W],
-            false => X.each(parts.len()).collect(),
+        let names = match self.op.layer() {
+            Some(layer) if layer.has_weights() => vec![X, W],
+            Some(Layer::Attention) => vec![X, K],
+            Some(Layer::Embedding) => vec![POSITIONS, X],
+            Some(Layer::TopK) => vec![X],
+            _ => X.each(parts.len()).collect(),
         };
         let mut inputs = Vec::from_iter(names.into_iter().zip(parts.iter().cloned()));
         match self.op.family() {
             Family::Softmax => inputs.extend(self.held_dims()),
+            Family::Layer(Layer::Attention) => {
+                inputs.push((V, parts[parts.len() - 1].clone()));
+                inputs.extend(self.held_dims());
+            }
+            Family::Layer(Layer::Rotary) => {
+                inputs.push((COS, vec![x[x.len() - 2], x[x.len() - 1] / 2]));
+            }
             Family::Prelu => inputs.push((SLOPE, vec![x[self.axis]])),
             Family::Layer(Layer::Norm) => inputs.extend([(SCALE, vec![]), (SHIFT, vec![])]),
             _ => {
@@ -75,17 +87,20 @@ impl Case {
         inputs
     }
 
-    /// A softmax's bias is shared along the first axis, and its broadcast mask along all but its own.
+    /// A bias is shared along the first axis of the scores, and a broadcast mask along all but that of the keys.
     fn held_dims(&self) -> impl Iterator<Item = (Name, Vec<usize>)> {
-        let x = self.x_dims();
+        let (x, key_axis) = (self.score_dims(), self.key_axis());
         let shared_below = |end: usize| {
-            let own = |axis| if axis < end && axis != self.axis { 1 } else { x[axis] };
+            let own = |axis| if axis < end && axis != key_axis { 1 } else { x[axis] };
             Vec::from_iter((0..x.len()).map(own))
         };
-        let lanes = [&x[..self.axis], &x[self.axis + 1..]].concat();
+        let lanes = match self.op {
+            Op::Attention => vec![x[0]],
+            _ => without(&x, key_axis),
+        };
         let limit = match self.mask {
             Mask::None => None,
-            Mask::Full => Some((MASK, x.to_vec())),
+            Mask::Full => Some((MASK, x.clone())),
             Mask::Broadcast => Some((MASK, shared_below(x.len()))),
             Mask::Lengths => Some((LENGTHS, lanes.clone())),
         };
@@ -114,12 +129,16 @@ impl Case {
     }
 
     /// A norm's parameters and statistics are f32 in every case, as in training with mixed types.
+    /// So are the tables of a rotary embedding.
     pub fn type_of(&self, name: Name, contents: Contents) -> DataType {
-        match name.primal().kind() {
+        contents.types().first().copied().unwrap_or(match name.primal().kind() {
             Y => self.to_element.unwrap_or(self.element).into(),
-            TEMPERATURES | SCALE | SHIFT | MEAN | VARIANCE | MEAN_SQUARE => DataType::F32,
-            _ => contents.types().first().copied().unwrap_or(self.element.into()),
-        }
+            W => self.weight_element.unwrap_or(self.element).into(),
+            TEMPERATURES | SCALE | SHIFT | MEAN | VARIANCE | MEAN_SQUARE | COS | SIN => {
+                DataType::F32
+            }
+            _ => self.element.into(),
+        })
     }
 
     /// Only the data takes the case's format, and not a scalar or an operand that broadcasts.

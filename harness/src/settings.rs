@@ -10,7 +10,7 @@ use onednn::Backend;
 use crate::attention::Attention;
 use crate::case::Case;
 use crate::choices::{
-    Buffers, Dims, Format, Mask, Neighbour, Pass, Request, Type, Values, Weights,
+    Buffers, Cache, Dims, Format, Mask, Neighbour, Pass, Request, Type, Values, Weights,
 };
 use crate::layer::Fused;
 
@@ -38,10 +38,10 @@ pub struct Settings {
     /// What happens to the output [default: overwrite]
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     pub request: Vec<Request>,
-    /// Mask of a softmax [default: none]
+    /// Mask of a softmax or of attention [default: none]
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     pub mask: Vec<Mask>,
-    /// Any of causal, bias and temperatures for a softmax, joined by + [default: none]
+    /// Any of causal, bias and temperatures, joined by +, for a softmax or attention [default: none]
     #[arg(long, value_delimiter = ',')]
     pub attention: Vec<Attention>,
     /// Temperature of a softmax [default: 1]
@@ -53,6 +53,12 @@ pub struct Settings {
     /// How a matmul, a linear layer or a convolution gets its weights [default: plain]
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     pub weights: Vec<Weights>,
+    /// Element type of those weights [default: the same]
+    #[arg(long = "weight-type", value_name = "TYPE", value_delimiter = ',', ignore_case = true)]
+    pub weight_element: Vec<Type>,
+    /// Whether those weights come from the caches or from memory [default: warm]
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    pub cache: Vec<Cache>,
     /// What the input holds [default: ordinary]
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     pub values: Vec<Values>,
@@ -104,7 +110,8 @@ impl Settings {
         multiply!(
             passes => pass, element => element, format => format, to_element => to_element,
             to_format => to_format, request => request, mask => mask, attention => attention,
-            temperature => temperature, fused => fused, weights => weights, values => values,
+            temperature => temperature, fused => fused, weights => weights,
+            weight_element => weight_element, cache => cache, values => values,
             backend => backend, threads => threads, callers => callers, pause => pause,
             neighbour => neighbour, dims => dims_of_calls, buffers => buffers
         );

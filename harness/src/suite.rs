@@ -19,7 +19,7 @@ pub type Group = Vec<Case>;
 /// The first is the default.
 const BUILT_IN: &[(&str, &str)] = embed!("../suites/", ".tsv":
     "standard", "relative", "awkward", "smooth", "extras", "transformer", "situations",
-    "layers", "layers-plain", "layers-memory", "layers-awkward"
+    "layers", "layers-plain", "layers-memory", "layers-awkward", "attention", "tokens", "few-rows"
 );
 
 /// Lists multiply, so a short row could ask for more cases than memory holds.
@@ -128,6 +128,7 @@ fn column_names(cells: &StringRecord) -> Vec<String> {
         "neighbor" => "neighbour".to_owned(),
         "totype" => "to-type".to_owned(),
         "toformat" => "to-format".to_owned(),
+        "weighttype" => "weight-type".to_owned(),
         "standsfor" | "notes" | "comment" | "comments" | "remarks" | "description" => {
             "note".to_owned()
         }
@@ -176,6 +177,8 @@ impl Row<'_> {
             temperature: self.fractions("temperature")?,
             fused: self.list("fused", str::parse)?,
             weights: self.list("weights", choice)?,
+            weight_element: self.list("weight-type", choice)?,
+            cache: self.list("cache", choice)?,
             values: self.list("values", choice)?,
             backend: self.list("backend", |word| Ok(word.parse()?))?,
             threads: self.list("threads", count)?,

@@ -19,12 +19,16 @@ pub fn draw(contents: Contents, values: Values, data_type: DataType, rng: &mut R
         (Contents::Data, Values::Tiny) => tiny(smallest_normal(data_type), rng),
         (Contents::Data | Contents::Ordinary, _) => ordinary(rng),
         (Contents::Slopes | Contents::Divisors | Contents::Variances, _) => 0.05 + 0.45 * rng.f64(),
+        (Contents::Small, _) => ordinary(rng) / 4.0,
         (Contents::Temperatures, _) => 0.5 + 1.5 * rng.f64(),
         (Contents::Mask, _) => f64::from(rng.f64() < SHARE_KEPT_BY_MASK),
         (Contents::Lengths { most }, _) => rng.usize(most.div_ceil(2)..=most) as f64,
-        (Contents::Labels { classes: end, .. } | Contents::Indices { taps: end }, _) => {
-            rng.usize(..end) as f64
-        }
+        (
+            Contents::Labels { classes: end, .. }
+            | Contents::Indices { taps: end }
+            | Contents::Positions { len: end },
+            _,
+        ) => rng.usize(..end) as f64,
         // Weights are so small that a sum of their products is ordinary, and does not drown a bias.
         (Contents::Weights { terms }, _) => ordinary(rng) / (4.0 * (terms as f64).sqrt()),
     }

@@ -5,11 +5,12 @@ use std::iter;
 use anyhow::{Result, ensure};
 use fastrand::Rng;
 use onednn::{Format, Layout, TensorMut, TensorRef};
+use onednn_catalog::name::W;
 use onednn_catalog::{Array, Arrays, Name, Operand, Problem, Source};
 use serde::Serialize;
 
 use crate::case::Case;
-use crate::choices::{Pass, Request};
+use crate::choices::{Op, Pass, Request};
 use crate::memory::{ALIGNMENT, SharedMemory, Slot};
 use crate::{machine, values};
 
@@ -17,6 +18,10 @@ const SEED: u64 = 1;
 
 /// The tensors and their copies in f64 take less than this for each element.
 const FOOTPRINT_PER_ELEMENT: usize = 64;
+
+/// The copies of cold weights take so many times the largest cache, and at least so many bytes.
+const COLD_CACHES: usize = 4;
+const MIN_COLD_SIZE: usize = 256 << 20;
 
 /// Inputs and outputs lie in `memory` in that order, and do not overlap.
 pub struct Workload {
@@ -77,8 +82,12 @@ impl Workload {
             footprint / 1_000_000_000
         );
 
-        let read: usize = inputs.iter().map(Slot::size).sum();
         let written: usize = outputs.iter().map(Slot::size).sum();
+        let read: usize = match (case.op, case.pass) {
+            // A lookup reads its indices, and of the table only the rows that it writes.
+            (Op::Embedding, Pass::Forward) => inputs[0].size() + written,
+            _ => inputs.iter().map(Slot::size).sum(),
+        };
         let read_back = if case.request == Request::Accumulate { written } else { 0 };
         let traffic = read + read_back + written;
         let copy_target = outputs[0].offset.max(traffic / 2).next_multiple_of(ALIGNMENT);
@@ -126,6 +135,12 @@ impl Workload {
 
     pub fn input(&self, name: Name) -> Option<&Slot> {
         self.inputs.iter().find(|slot| slot.name == name)
+    }
+
+    /// So many copies of the weights evict each other from every cache.
+    pub fn cold_copies(&self) -> usize {
+        let size = (COLD_CACHES * machine::largest_cache_size()).max(MIN_COLD_SIZE);
+        self.input(W).map_or(0, |weights| size.div_ceil(weights.size()))
     }
 
     /// The input whose values a call in place finds in the first output.

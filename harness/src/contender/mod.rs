@@ -2,11 +2,14 @@
 
 #[cfg(feature = "candle")]
 mod candle;
+#[cfg(feature = "layers")]
+mod composed;
 mod copy;
 mod ours;
 mod peers;
 mod python;
 mod raw;
+mod read;
 #[cfg(feature = "rten")]
 mod rten;
 mod worker;

@@ -1,7 +1,7 @@
 //! This crate's one-call API, with its cache look-up, as a user calls it.
 
 use std::hint::black_box;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 use std::{iter, panic, thread};
 
@@ -10,7 +10,7 @@ use onednn::{Context, Error, Output, Plan, Tensor, TensorMut};
 use onednn_catalog::{Call, Problem, name};
 
 use super::{Contender, Turn, skip};
-use crate::choices::{Request, Weights};
+use crate::choices::{Cache, Request, Weights};
 use crate::workload::{Views, Workload};
 
 pub struct Ours {
@@ -28,16 +28,24 @@ struct Prepared {
     /// So many of the pass's last outputs are skipped.
     skipped: usize,
     context: Context,
-    packed: Option<Box<dyn onednn::Input + Sync>>,
+    /// What stands for the workload's weights, if they are packed or cold. The calls go round these.
+    weights: Vec<Box<dyn onednn::Input + Sync>>,
+    calls: AtomicUsize,
 }
 
 impl Prepared {
     fn new(workload: &mut Workload) -> Result<Self> {
         let (case, problem) = (workload.case.clone(), workload.problem.clone());
         let skipped = problem.outputs(case.timed_pass()).len() - workload.outputs.len();
-        let weights = workload.views()?.inputs.remove(&name::W);
+        let is_packed = case.weights == Weights::Packed;
+        let copies =
+            if case.cache == Cache::Cold { workload.cold_copies() } else { is_packed.into() };
+        let given = workload.views()?.inputs.remove(&name::W);
+        let copy =
+            |w| if is_packed { pack(w) } else { Ok(Box::new(w.to_type(w.data_type())?) as _) };
         Ok(Self {
-            packed: weights.filter(|_| case.weights == Weights::Packed).map(pack).transpose()?,
+            weights: given.into_iter().cycle().take(copies).map(copy).collect::<Result<_>>()?,
+            calls: AtomicUsize::new(0),
             pass: case.timed_pass(),
             accumulates: case.request == Request::Accumulate,
             context: case.context()?,
@@ -46,11 +54,28 @@ impl Prepared {
         })
     }
 
-    fn call<'a>(&'a self, mut inputs: onednn_catalog::Views<'a>) -> Result<Call<'a>> {
-        if let Some(packed) = &self.packed {
-            inputs.insert(name::W, packed.tensor()?);
+    /// One call for each copy of the weights, or else just one.
+    fn calls<'a>(&'a self, mut inputs: onednn_catalog::Views<'a>) -> Result<Vec<Call<'a>>> {
+        let call = |copy: usize| {
+            if let Some(weights) = self.weights.get(copy) {
+                inputs.insert(name::W, weights.tensor()?);
+            }
+            Ok(self.problem.call(self.pass, &inputs, &self.context)?)
+        };
+        (0..self.weights.len().max(1)).map(call).collect()
+    }
+
+    /// `black_box` keeps the compiler from lifting the making of the cache's key out of the loop.
+    fn time(
+        &self,
+        calls: &[Call<'_>],
+        outputs: &mut [Output<'_>],
+        turn: Turn,
+    ) -> onednn::Result<Duration> {
+        match calls {
+            [call] => turn.time(|| black_box(call).run(black_box(outputs))),
+            _ => turn.time(|| calls[self.calls.fetch_add(1, Relaxed) % calls.len()].run(outputs)),
         }
-        Ok(self.problem.call(self.pass, &inputs, &self.context)?)
     }
 
     fn outputs<'t>(&self, tensors: Vec<TensorMut<'t>>) -> Vec<Output<'t>> {
@@ -70,11 +95,6 @@ fn pack(_: onednn::TensorRef<'_>) -> Result<Box<dyn onednn::Input + Sync>> {
     anyhow::bail!("packed weights need the feature `layers`")
 }
 
-/// `black_box` keeps the compiler from lifting the making of the cache's key out of the loop.
-fn time(call: &Call<'_>, outputs: &mut [Output<'_>], turn: Turn) -> onednn::Result<Duration> {
-    turn.time(|| black_box(call).run(black_box(outputs)))
-}
-
 impl Ours {
     pub fn new(workload: &mut Workload) -> Result<Self> {
         let outputs = || {
@@ -85,10 +105,14 @@ impl Ours {
         let other_outputs = iter::repeat_with(outputs).take(others).collect::<Result<_, _>>()?;
         let prepared = Prepared::new(workload)?;
         let Views { inputs, outputs } = workload.views()?;
-        let plan = prepared.call(inputs)?.plan(&prepared.outputs(outputs));
-        match plan {
+        // A plan lays packed weights out, so each copy gets one before any call is timed.
+        let plans: onednn::Result<Vec<_>> = {
+            let outputs = prepared.outputs(outputs);
+            prepared.calls(inputs)?.iter().map(|call| call.plan(&outputs)).collect()
+        };
+        match plans {
             Err(error @ Error::Unsupported { .. }) => skip(error.to_string()),
-            plan => Ok(Self { plan: plan?, prepared, other_outputs }),
+            plans => Ok(Self { plan: plans?.swap_remove(0), prepared, other_outputs }),
         }
     }
 
@@ -99,10 +123,10 @@ impl Ours {
         work: impl Fn(&mut dyn FnMut(Turn) -> onednn::Result<Duration>) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
         let Views { inputs, outputs } = workload.views()?;
-        let call = self.prepared.call(inputs)?;
+        let calls = self.prepared.calls(inputs)?;
         let work = |tensors: Vec<TensorMut<'_>>| {
             let mut outputs = self.prepared.outputs(tensors);
-            work(&mut |turn| time(&call, &mut outputs, turn))
+            work(&mut |turn| self.prepared.time(&calls, &mut outputs, turn))
         };
         thread::scope(|scope| {
             let others = self.other_outputs.iter_mut().map(|tensors| {
@@ -118,8 +142,8 @@ impl Ours {
     /// Times one call on tensors whose last dim is cut to `length`.
     pub fn call_shortened(&self, workload: &mut Workload, length: usize) -> Result<Duration> {
         let Views { inputs, outputs } = workload.shortened_views(length)?;
-        let call = self.prepared.call(inputs)?;
-        Ok(time(&call, &mut self.prepared.outputs(outputs), Turn::ONE_CALL)?)
+        let calls = self.prepared.calls(inputs)?;
+        Ok(self.prepared.time(&calls, &mut self.prepared.outputs(outputs), Turn::ONE_CALL)?)
     }
 
     pub fn forget_plans(&self) {

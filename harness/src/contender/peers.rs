@@ -8,14 +8,20 @@ use serde::Serialize;
 
 use super::python::Python;
 use super::raw::Raw;
+use super::read::Read;
 use super::{Contender, skip};
 use crate::attention::Attention;
-use crate::choices::{Mask, Request, choices};
+use crate::case::Case;
+use crate::choices::{Cache, Mask, Op, Request, choices};
 use crate::machine;
 use crate::workload::Workload;
 
 choices!(PeerName {
     Raw = "raw",
+    /// Attention from this crate's matmul and softmax
+    Composed = "composed",
+    /// A plain read of cold weights
+    Read = "read",
     Candle = "candle",
     Rten = "rten",
     PyTorch = "pytorch",
@@ -28,11 +34,22 @@ impl PeerName {
     pub fn title(self) -> &'static str {
         match self {
             Self::Raw => "raw oneDNN",
+            Self::Composed => "composed",
+            Self::Read => "plain read",
             Self::Candle => "candle-nn",
             Self::Rten => "rten-vecmath",
             Self::PyTorch => "PyTorch",
             Self::OnnxRuntime => "ONNX Runtime",
             Self::MxNet => "MXNet",
+        }
+    }
+
+    /// The harness's own rivals each serve one kind of case, and are not listed beside any other.
+    pub fn has_part_in(self, case: &Case) -> bool {
+        match self {
+            Self::Composed => case.op == Op::Attention,
+            Self::Read => case.cache == Cache::Cold,
+            _ => true,
         }
     }
 
@@ -84,8 +101,12 @@ impl Peer {
             Box::new(move |workload| Ok(Box::new(new(workload)?)))
         }
 
+        let own_version = || env!("CARGO_PKG_VERSION").to_owned();
         let (version, pool, prepare) = match name {
             PeerName::Raw => (machine::onednn_version(), None, boxed(Raw::new)),
+            #[cfg(feature = "layers")]
+            PeerName::Composed => (own_version(), None, boxed(super::composed::Composed::new)),
+            PeerName::Read => (own_version(), None, boxed(Read::new)),
             #[cfg(feature = "candle")]
             PeerName::Candle => {
                 (locked_version(name.title()), Some(threads), boxed(super::Candle::new))
@@ -104,8 +125,18 @@ impl Peer {
     pub fn prepare(&self, workload: &mut Workload) -> Result<Box<dyn Contender>> {
         let case = &workload.case;
         let is_plain = (case.mask, case.attention) == (Mask::None, Attention::default());
-        if case.request == Request::Accumulate || !is_plain || case.callers.get() > 1 {
-            return skip("peers run without accumulation, masks, attention or several callers");
+        if case.op.is_softmax() && !is_plain {
+            return skip("peers run a softmax without masks or attention");
+        }
+        if case.request == Request::Accumulate || case.callers.get() > 1 {
+            return skip("peers run without accumulation or several callers");
+        }
+        if case.op == Op::Dropout {
+            return skip("no peer draws the same mask");
+        }
+        let is_mixed = case.weight_element.is_some_and(|element| element != case.element);
+        if self.name != PeerName::Read && (case.cache == Cache::Cold || is_mixed) {
+            return skip("peers run on warm weights of the type of x");
         }
         if !case.runs_back_to_back() {
             return skip("peers run without pauses, neighbours or new dims");

@@ -23,8 +23,9 @@ const WORKER: &[(&str, &str)] =
     embed!("../../python/", ".py": "worker", "peer_pytorch", "peer_onnxruntime", "peer_mxnet");
 const CATALOG: &[(&str, &str)] = embed!("../../../catalog/python/", ".py":
     "support/__init__", "support/cases", "support/forms", "support/job", "support/timing",
-    "activation", "arithmetic", "convolution", "copies", "fusion", "linear", "loss", "matmul",
-    "norm", "operators", "pooling", "prelu", "reduce", "softmax"
+    "activation", "arithmetic", "attention", "convolution", "copies", "embedding", "fusion",
+    "linear", "loss", "matmul", "norm", "operators", "pooling", "prelu", "reduce", "rotary",
+    "softmax", "top_k"
 );
 
 #[derive(Clone)]
@@ -75,6 +76,8 @@ impl Python {
         let Prepared { id, implementation } = self.ask(json!({ "prepare": {
             "op": case.op,
             "pass": case.pass,
+            "element": case.element,
+            "is_causal": case.attention.is_causal,
             "axis": case.axis,
             "temperature": case.temperature,
             "a": case.slope_or_alpha(),

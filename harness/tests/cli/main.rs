@@ -6,6 +6,7 @@ mod results;
 mod runs;
 mod situations;
 mod suites;
+mod tokens;
 
 use std::fs;
 use std::process::Command;

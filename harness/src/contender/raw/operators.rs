@@ -52,6 +52,7 @@ pub fn add(raw: &mut Raw, workload: &Workload) -> Result<()> {
         (Family::Layer(Layer::Reduce), _) => {
             layers::reduce(raw, case, case.op, &inputs[0], &outputs[0])
         }
+        (Family::Layer(_), _) => skip(format!("no {}", case.op)),
     }
 }
 
