@@ -3666,6 +3666,11 @@ unsafe extern "C" {
         arg: ::core::ffi::c_int,
         mask: ::core::ffi::c_int,
     ) -> dnnl_status_t;
+    pub fn dnnl_rs_primitive_attr_set_zero_points_mask(
+        attr: dnnl_primitive_attr_t,
+        arg: ::core::ffi::c_int,
+        mask: ::core::ffi::c_int,
+    ) -> dnnl_status_t;
     pub fn dnnl_rs_post_ops_create(post_ops: *mut dnnl_post_ops_t) -> dnnl_status_t;
     pub fn dnnl_rs_post_ops_append_sum(
         post_ops: dnnl_post_ops_t,

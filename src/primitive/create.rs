@@ -66,6 +66,10 @@ impl Search {
 pub(super) fn unimplemented(operation: &Operation) -> Error {
     let (name, first) = (operation.family().name(), &operation.operands[0].desc);
     let instead = match operation.has_types(|found| found == DataType::F32) {
+        #[cfg(feature = "layers")]
+        _ if operation.is_integer_product() => {
+            "a product of bytes needs VNNI and a usual layout, but the operators take any CPU and layout"
+        }
         true => "use plain layouts, and fewer attributes",
         false => "f32 tensors work on every CPU, and a reorder converts to them",
     };
@@ -106,6 +110,8 @@ fn attributes(operation: &Operation, unit_scales: &[Role]) -> Result<Handle<dnnl
             let status = sys::dnnl_rs_primitive_attr_set_scales_mask(attr, scaled, 0);
             check(ACTION, status)?;
         }
+        #[cfg(feature = "layers")]
+        operation.set_integer_attributes(attr).try_for_each(|status| check(ACTION, status))?;
         // Or ONEDNN_DEFAULT_FPMATH_MODE could round f32 to bf16.
         let strict = sys::dnnl_fpmath_mode_t::dnnl_fpmath_mode_strict;
         check(ACTION, sys::dnnl_rs_primitive_attr_set_fpmath_mode(attr, strict))?;

@@ -142,7 +142,8 @@ impl Primitive {
 
     /// Runs on bare buffers. `address(i)` is that of operand `i`: the descriptors in the order of
     /// the operation's constructor, then the tensors of binary post-ops, then the scales of the
-    /// sources by index, then that of the destination.
+    /// sources by index, then that of the destination, then those of the weights, and then the
+    /// zero points of the source, the weights and the destination.
     ///
     /// # Safety
     ///

@@ -63,8 +63,8 @@ pub use memory::{FormatTag, Memory, MemoryDesc};
 pub(crate) use operation::CopyFault;
 pub use operation::{Attributes, Binary, Eltwise, Operation, PostOp, Role, SoftmaxAlgorithm};
 #[cfg(feature = "layers")]
-pub(crate) use operation::{INT_LIMIT, MAX_SUMMED_TERMS, PerAxis, WindowAxis};
+pub use operation::{Granularity, Normalization, PoolingAlgorithm, Reduction, Window};
 #[cfg(feature = "layers")]
-pub use operation::{Normalization, PoolingAlgorithm, Reduction, Window};
+pub(crate) use operation::{INT_LIMIT, MAX_SUMMED_TERMS, PerAxis, WindowAxis};
 pub use primitive_desc::PrimitiveDesc;
 pub use stream::Stream;

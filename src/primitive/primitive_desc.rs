@@ -25,7 +25,7 @@ pub(super) struct Dispatched {
     pub(super) operation: Operation,
     pub(super) contract: Contract,
     pub(super) precautions: Precautions,
-    /// The operation's own, then those of its binary post-ops, then its scales.
+    /// The operation's own, then those of its binary post-ops, then its scales and zero points.
     pub(super) operands: Vec<Operand>,
     /// `None` if there is no work.
     pub(super) raw: Option<Handle<dnnl_primitive_desc>>,
@@ -160,7 +160,10 @@ fn operands(operation: &Operation) -> Result<Vec<Operand>> {
         scale.code = create::scale_code(operation, role);
         scale
     });
-    Ok(operation.all_operands().chain(scales).collect())
+    let operands = operation.all_operands().chain(scales);
+    #[cfg(feature = "layers")]
+    let operands = operands.chain(operation.integer_operands()?);
+    Ok(operands.collect())
 }
 
 /// oneDNN's descriptor of an argument, which lives as long as `raw`. It is never null: an

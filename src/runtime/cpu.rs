@@ -37,18 +37,12 @@ impl InstructionSet {
     fn detect() -> Self {
         use std::arch::is_x86_feature_detected as has;
 
-        // Before oneDNN names its instruction set, it asks Linux for AMX, which only a product should do. So
-        // oneDNN is consulted only if a cap is set.
-        let is_capped = ["ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA"]
-            .iter()
-            .any(|name| std::env::var_os(name).is_some());
-        let allows = |set| !is_capped || onednn_may_use(set);
         let has_avx2 = has!("avx2") && has!("fma") && has!("f16c");
         let has_avx512 =
             has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl");
         match has_avx2 {
-            true if has_avx512 && allows(Isa::dnnl_cpu_isa_avx512_core) => Self::Avx512,
-            true if allows(Isa::dnnl_cpu_isa_avx2) => Self::Avx2,
+            true if has_avx512 && cap_allows(Isa::dnnl_cpu_isa_avx512_core) => Self::Avx512,
+            true if cap_allows(Isa::dnnl_cpu_isa_avx2) => Self::Avx2,
             _ => Self::Baseline,
         }
     }
@@ -57,6 +51,58 @@ impl InstructionSet {
     fn detect() -> Self {
         Self::Baseline
     }
+}
+
+/// The widest instructions that add four products of bytes exactly, and that the cap allows.
+#[cfg(feature = "layers")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[allow(dead_code, reason = "only x86 has them")]
+pub(crate) enum Vnni {
+    None,
+    /// AVX-VNNI, on vectors of 256 bits. `InstructionSet::current()` is then at least `Avx2`.
+    Avx2,
+    /// `InstructionSet::current()` is then `Avx512`.
+    Avx512,
+}
+
+#[cfg(feature = "layers")]
+#[allow(dead_code, reason = "only x86 has them")]
+impl Vnni {
+    #[inline]
+    pub(crate) fn current() -> Self {
+        static RANK: OnceNonZeroUsize = OnceNonZeroUsize::new();
+        let rank =
+            RANK.get_or_init(|| NonZero::<usize>::MIN.saturating_add(Self::detect() as usize));
+        [Self::None, Self::Avx2, Self::Avx512][rank.get() - 1]
+    }
+
+    fn detect() -> Self {
+        match InstructionSet::current() {
+            #[cfg(target_arch = "x86_64")]
+            InstructionSet::Avx512
+                if is_x86_feature_detected!("avx512vnni")
+                    && cap_allows(Isa::dnnl_cpu_isa_avx512_core_vnni) =>
+            {
+                Self::Avx512
+            }
+            #[cfg(target_arch = "x86_64")]
+            InstructionSet::Avx2 | InstructionSet::Avx512
+                if is_x86_feature_detected!("avxvnni")
+                    && cap_allows(Isa::dnnl_cpu_isa_avx2_vnni) =>
+            {
+                Self::Avx2
+            }
+            _ => Self::None,
+        }
+    }
+}
+
+/// Before oneDNN names its instruction set, it asks Linux for AMX, which only a product should do. So oneDNN is
+/// consulted only if a cap is set.
+#[cfg(target_arch = "x86_64")]
+fn cap_allows(set: Isa) -> bool {
+    let is_set = |name| std::env::var_os(name).is_some();
+    !(is_set("ONEDNN_MAX_CPU_ISA") || is_set("DNNL_MAX_CPU_ISA")) || onednn_may_use(set)
 }
 
 #[cfg(any(target_arch = "x86_64", feature = "layers"))]

@@ -207,6 +207,7 @@ pub const FUNCTIONS: &[*const ()] = &[
     onednn_sys::dnnl_rs_primitive_attr_set_fpmath_mode as _,
     onednn_sys::dnnl_rs_primitive_attr_set_post_ops as _,
     onednn_sys::dnnl_rs_primitive_attr_set_scales_mask as _,
+    onednn_sys::dnnl_rs_primitive_attr_set_zero_points_mask as _,
     onednn_sys::dnnl_rs_post_ops_create as _,
     onednn_sys::dnnl_rs_post_ops_append_sum as _,
     onednn_sys::dnnl_rs_post_ops_append_eltwise as _,

@@ -62,6 +62,8 @@ pub struct Attributes {
     pub(crate) post_ops: Vec<PostOp>,
     src_scales: BTreeSet<usize>,
     dst_scale: bool,
+    #[cfg(feature = "layers")]
+    pub(super) integer: super::layers::IntegerAttributes,
     is_inexact: bool,
     /// Set where nothing reads the padding of the outputs, which then need not be zeroed.
     pub(crate) leaves_padding: bool,

@@ -142,6 +142,8 @@ impl Operation {
             operand.expect_accepted_layout()?;
             operand.expect_broadcast_to(self.first_output().dims())?;
         }
+        #[cfg(feature = "layers")]
+        self.check_integer_attributes()?;
         let (sources, destination, instead) = contract.takes_scales;
         let is_refused = |role: &Role| match role {
             Role::SrcScale(index) => *index >= sources,

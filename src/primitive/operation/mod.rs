@@ -23,7 +23,7 @@ pub(super) use family::{Contract, Creation, Family, Padding, Precautions};
 #[cfg(feature = "layers")]
 pub(crate) use family::{INT_LIMIT, MAX_SUMMED_TERMS};
 #[cfg(feature = "layers")]
-pub use layers::{Normalization, PoolingAlgorithm, Reduction, Window};
+pub use layers::{Granularity, Normalization, PoolingAlgorithm, Reduction, Window};
 #[cfg(feature = "layers")]
 pub(crate) use layers::{PerAxis, WindowAxis};
 use onednn_sys::dnnl_memory_desc;

@@ -50,6 +50,14 @@ impl Operand {
             }
             // They follow the code of what they scale.
             Role::SrcScale(_) | Role::DstScale => None,
+            #[cfg(feature = "layers")]
+            Role::WeightsScale => Some(sys::DNNL_ARG_ATTR_SCALES | sys::DNNL_ARG_WEIGHTS),
+            #[cfg(feature = "layers")]
+            Role::SrcZeroPoint => Some(sys::DNNL_ARG_ATTR_ZERO_POINTS | sys::DNNL_ARG_SRC),
+            #[cfg(feature = "layers")]
+            Role::WeightsZeroPoint => Some(sys::DNNL_ARG_ATTR_ZERO_POINTS | sys::DNNL_ARG_WEIGHTS),
+            #[cfg(feature = "layers")]
+            Role::DstZeroPoint => Some(sys::DNNL_ARG_ATTR_ZERO_POINTS | sys::DNNL_ARG_DST),
         };
         Self { role, desc: desc.clone(), is_output: false, accepts: Accepts::NoOther, code }
     }

@@ -44,6 +44,18 @@ pub enum Role {
     /// What a training pass leaves for the backward pass. Its descriptor comes from
     /// [`PrimitiveDesc::desc`](crate::primitive::PrimitiveDesc::desc), and its memory gives no slice.
     Workspace,
+    /// The scales of the weights, in a product of bytes.
+    #[cfg(feature = "layers")]
+    WeightsScale,
+    /// The zero point of its source.
+    #[cfg(feature = "layers")]
+    SrcZeroPoint,
+    /// The zero point of its weights.
+    #[cfg(feature = "layers")]
+    WeightsZeroPoint,
+    /// The zero point of its destination.
+    #[cfg(feature = "layers")]
+    DstZeroPoint,
 }
 
 impl fmt::Display for Role {

@@ -19,10 +19,16 @@ impl Contract {
         if let Some(Operand { role, desc, .. }) = operation.operands.iter().find(is_integer) {
             let what =
                 format_args!("{} with {role} in {}", operation.family().name(), desc.data_type());
-            return Err(Error::unsupported(what, "the layers take f32, bf16 and f16"));
+            let instead =
+                "the layers take f32, bf16 and f16, and a forward product also bytes by i8";
+            return Err(Error::unsupported(what, instead));
         }
+        Ok(Self::of_any_layer(operation))
+    }
+
+    pub(super) fn of_any_layer(operation: &Operation) -> Self {
         let has_work = operation.operands.iter().all(|operand| !operand.desc.is_empty());
-        Ok(Self { has_work, needs_whole_team: true, ..Self::strictest(operation) })
+        Self { has_work, needs_whole_team: true, ..Self::strictest(operation) }
     }
 }
 
@@ -39,7 +45,8 @@ impl Operation {
     /// oneDNN succeeds on a sum of nothing, and writes nothing. Zeros are right only if there is no more to it.
     pub(super) fn refuse_more_than_zeros(&self, contract: &Contract) -> Result<()> {
         let has_bias = self.optional(Role::Bias).or(self.optional(Role::DiffBias)).is_some();
-        let has_more = has_bias || !self.attributes.post_ops.is_empty();
+        let has_more =
+            has_bias || self.has_dst_zero_point() || !self.attributes.post_ops.is_empty();
         let result = self.optional(Role::DiffDst).unwrap_or(self.first_output());
         if !contract.has_work && has_more && !result.desc.is_empty() {
             let what =
@@ -67,6 +74,9 @@ impl Operation {
     }
 
     pub(super) fn refuse_long_sums(&self, terms: usize) -> Result<()> {
+        if self.is_integer_product() {
+            return self.refuse_overflowing_sums(terms);
+        }
         if terms > MAX_SUMMED_TERMS {
             let what =
                 format_args!("{} over {terms} terms, whose sum would drift,", self.family().name());
@@ -76,14 +86,18 @@ impl Operation {
     }
 
     /// Whether generated code finds the elements of each post-op's tensor: it is f32, and is a
-    /// scalar, has the output's layout, or is a plain vector along `axis`.
+    /// scalar, has the output's layout, or is a plain vector along `axis`. A product of bytes also
+    /// finds bytes in the output's layout.
     pub(super) fn has_simple_post_ops(&self, axis: Option<usize>) -> bool {
         let output = self.first_output().layout();
         self.attributes.operands().all(|operand| {
             let layout = operand.layout();
             let is_vector = axis.is_some_and(|axis| layout.dims[axis] == layout.len);
-            operand.desc.data_type() == DataType::F32
-                && (layout.len == 1 || layout == output || is_vector)
+            match operand.desc.data_type() {
+                DataType::F32 => layout.len == 1 || layout == output || is_vector,
+                DataType::U8 | DataType::I8 => self.is_integer_product() && layout == output,
+                _ => false,
+            }
         })
     }
 }

@@ -36,6 +36,8 @@ impl Operation {
     /// `weights` has the dims `[out, C, …]`, or in G groups `[G, out / G, C / G, …]`, and `bias` has
     /// `[out]`. `src` and `weights` share a type. No tensor has gaps, and any layout but that of
     /// `bias` may be `ANY`. For speed, leave that of `weights` to oneDNN.
+    ///
+    /// It takes bytes as a [matmul](Self::matmul) does, if `src` and `dst` are channels-last and `weights` is `ANY`.
     pub fn convolution_forward(
         src: &MemoryDesc,
         weights: &MemoryDesc,
@@ -89,6 +91,10 @@ impl Direction {
 }
 
 impl ConvolutionFamily {
+    pub(super) fn is_forward(&self) -> bool {
+        self.direction == Direction::Forward
+    }
+
     /// Those of the source, the weights, the bias and the destination, or of their gradients.
     fn roles(&self) -> [Role; 4] {
         match self.direction {
@@ -135,10 +141,14 @@ impl Family for ConvolutionFamily {
         dst.expect_dims(&Vec::from_iter(leading.chain(axes.iter().map(WindowAxis::output))))?;
         operation.optional(bias).map_or(Ok(()), |bias| bias.expect_dims(&[channels]))?;
 
-        let contract = Contract::of_layer(operation)?;
-        operation.expect_types_of_product([0, 1].map(|index| operation.operands[index].role))?;
+        let factors = [0, 1].map(|index| operation.operands[index].role);
+        let contract = match operation.is_integer_product() {
+            true => Contract::of_integer_product(operation)?,
+            false => Contract::of_layer(operation)
+                .and_then(|it| operation.expect_types_of_product(factors).map(|()| it))?,
+        };
         operation.refuse_more_than_zeros(&contract)?;
-        if self.direction != Direction::Forward {
+        if !self.is_forward() {
             return Ok(contract);
         }
         let takes_post_ops = (operation.attributes.sums() <= 1, "it takes one sum, and any others");
@@ -206,6 +216,7 @@ impl Family for ConvolutionFamily {
             is_backward_weights: self.direction == Direction::BackwardWeights,
             data_type: operation.operands[0].desc.data_type(),
             axes: &self.axes(operation).expect("it is valid"),
+            compensates: operation.is_integer_product() && operation.compensates(),
             groups,
             summed_channels: summed / groups,
             src_channels: src.dims[1],

@@ -22,6 +22,10 @@ impl Operation {
     /// All have one rank. A leading dim of `src` or `weights` may be 1 to broadcast, and so may any
     /// dim of `bias`. `src` and `weights` share a type, or `src` is f32 and `weights` bf16 or f16.
     /// Their layouts may be `ANY`.
+    ///
+    /// On a CPU with VNNI, `src` may also be u8 or i8, with i8 `weights`. Up to 2¹⁶ terms are then added exactly, in
+    /// i32. `bias` is f32, and is added after the [scales](crate::primitive::Attributes::weights_scale). `dst` is f32,
+    /// i32, i8 or u8.
     pub fn matmul(
         src: &MemoryDesc,
         weights: &MemoryDesc,
@@ -57,14 +61,10 @@ impl Family for MatmulFamily {
         dst.expect_dims(&[&joint[..], &[rows, columns]].concat())?;
         operation.optional(Bias).map_or(Ok(()), |bias| bias.expect_broadcast_to(dst.dims()))?;
 
-        let contract = Contract::of_layer(operation)?;
-        let widens_weights = src.desc.data_type() == DataType::F32
-            && matches!(weights.desc.data_type(), DataType::Bf16 | DataType::F16);
-        match widens_weights {
-            true => (operation.operands.iter().filter(|operand| operand.role != Weights))
-                .try_for_each(|operand| operand.expect_type(DataType::F32))?,
-            false => operation.expect_types_of_product([Src(0), Weights])?,
-        }
+        let contract = match operation.is_integer_product() {
+            true => Contract::of_integer_product(operation)?,
+            false => contract_of_floats(operation)?,
+        };
         operation.refuse_more_than_zeros(&contract)?;
         let takes_post_ops = (operation.attributes.sums() <= 1, "it takes one sum, and any others");
         Ok(Contract { takes_post_ops, ..contract })
@@ -89,7 +89,8 @@ impl Family for MatmulFamily {
         let src = operation.operand(Src(0));
         let last_axis = src.dims().len() - 1;
         let data_type = src.desc.data_type();
-        let has_narrow_weights = operation.operand(Weights).desc.data_type() != data_type;
+        let has_narrow_weights =
+            data_type.is_float() && operation.operand(Weights).desc.data_type() != data_type;
         let class = MatmulClass { data_type, has_narrow_weights, terms: src.dims()[last_axis] };
         // Generated code finds a post-op's element from the address in a row-major result.
         let finds_post_ops = operation.operand(Dst).is_row_major()
@@ -103,6 +104,18 @@ impl Family for MatmulFamily {
     fn precautions(&self, _: &Operation, _: &str) -> Precautions {
         Precautions::USUAL
     }
+}
+
+fn contract_of_floats(operation: &Operation) -> Result<Contract> {
+    let contract = Contract::of_layer(operation)?;
+    match [Src(0), Weights].map(|role| operation.operand(role).desc.data_type()) {
+        [DataType::F32, DataType::Bf16 | DataType::F16] => {
+            (operation.operands.iter().filter(|operand| operand.role != Weights))
+                .try_for_each(|operand| operand.expect_type(DataType::F32))?
+        }
+        _ => operation.expect_types_of_product([Src(0), Weights])?,
+    }
+    Ok(contract)
 }
 
 /// Arm's kernel steps through a batch by the stride of its last axis, which in a permuted layout may

@@ -2,6 +2,7 @@
 
 mod common;
 mod convolution;
+mod integer;
 mod matmul;
 mod normalization;
 mod pooling;
@@ -9,6 +10,8 @@ mod reduction;
 mod swept;
 mod window;
 
+pub use integer::Granularity;
+pub(super) use integer::IntegerAttributes;
 pub use normalization::Normalization;
 pub use pooling::PoolingAlgorithm;
 pub use reduction::Reduction;

@@ -7,7 +7,7 @@ use super::window::WindowAxis;
 use crate::DataType;
 use crate::runtime::cpu::IS_ARM;
 
-/// How generated code multiplies 16-bit numbers.
+/// How generated code multiplies narrow numbers.
 #[derive(Clone, Copy, PartialEq)]
 enum Multiplier {
     /// One at a time, as f32.
@@ -16,6 +16,10 @@ enum Multiplier {
     Pairs,
     /// AMX, which takes pairs too.
     Tiles,
+    /// Four bytes at once, with VNNI. Without it, a pair of products saturates at 16 bits.
+    Quads,
+    /// AMX on bytes.
+    TilesOfQuads,
 }
 
 /// Splits a name such as `brg_conv_bwd:avx2+brg_conv_fwd:avx2` into the generator that does the work
@@ -24,6 +28,12 @@ fn parse(implementation: &str, data_type: DataType) -> Option<(&str, Multiplier)
     let (generator, instruction_set) = implementation.rsplit('+').next()?.split_once(':')?;
     let multiplier = match (instruction_set, data_type) {
         ("sse41" | "avx" | "avx2" | "jit" | "jit:f32", DataType::F32) => Multiplier::Single,
+        (_, DataType::U8 | DataType::I8) if !is_swept_version() => return None,
+        ("avx2_vnni" | "avx512_core_vnni", DataType::U8 | DataType::I8) => Multiplier::Quads,
+        ("avx10_1_512_amx" | "avx512_core_amx", DataType::U8 | DataType::I8) => {
+            Multiplier::TilesOfQuads
+        }
+        (_, DataType::U8 | DataType::I8) => return None,
         ("avx512_core", _) | ("avx10_1_512" | "avx512_core_fp16", DataType::F16) => {
             Multiplier::Single
         }
@@ -37,7 +47,7 @@ fn parse(implementation: &str, data_type: DataType) -> Option<(&str, Multiplier)
 }
 
 /// An older oneDNN fills a short row of a tile from the next position, and so spreads its NaN. Its
-/// products of mixed types were not swept.
+/// products of mixed types, and of bytes, were not swept.
 fn is_swept_version() -> bool {
     onednn_sys::Build::loaded().version() >= [3, 14, 0]
 }
@@ -56,6 +66,7 @@ impl MatmulClass {
             _ if self.has_narrow_weights && (IS_ARM || !is_swept_version()) => false,
             _ if IS_ARM => self.data_type == DataType::F32,
             Some(("brg_matmul", Multiplier::Tiles)) => self.terms.is_multiple_of(2),
+            Some(("brg_matmul", Multiplier::TilesOfQuads)) => self.terms.is_multiple_of(4),
             Some(("brg_matmul" | "gemm", _)) => true,
             _ => false,
         }
@@ -67,6 +78,8 @@ pub(super) struct ConvolutionClass<'a> {
     /// That of the factors.
     pub(super) data_type: DataType,
     pub(super) axes: &'a [WindowAxis],
+    /// Whether it corrects sums of bytes for a zero point or a sign.
+    pub(super) compensates: bool,
     pub(super) groups: usize,
     /// The channels of one group that a forward pass or dx sums over.
     pub(super) summed_channels: usize,
@@ -88,6 +101,7 @@ impl ConvolutionClass<'_> {
         self.all_axes(is_within_sweep)
             && !(implementation == "jit:avx512_core" && self.overreads_a_post_op())
             && match self.is_backward_weights {
+                _ if !self.data_type.is_float() => false,
                 true => self.has_swept_backward_weights(generator, multiplier),
                 false => self.has_swept_sums_over_channels(generator, multiplier),
             }
@@ -111,6 +125,7 @@ impl ConvolutionClass<'_> {
                     matches!(self.axes, [depth, _, _] if depth.input == 1 && depth.kernel > 1);
                 match multiplier {
                     Multiplier::Single => true,
+                    Multiplier::Quads | Multiplier::TilesOfQuads => !self.compensates,
                     Multiplier::Pairs => has_pairs && !skips_depth,
                     Multiplier::Tiles => {
                         // With few channels it takes several taps in one row of a tile, and pads that.
@@ -211,6 +226,7 @@ mod tests {
                 is_backward_weights: false,
                 data_type: DataType::Bf16,
                 axes: &axes,
+                compensates: false,
                 groups: 2,
                 summed_channels,
                 src_channels: 2 * summed_channels,

@@ -1,0 +1,9 @@
+//! Tensors of u8 and i8 with given scales and zero points, against a reference in integers.
+
+mod primitives;
+mod reference;
+
+use onednn_test_support::guarded::GuardedScratch;
+
+#[global_allocator]
+static ALLOCATOR: GuardedScratch = GuardedScratch;
