@@ -119,6 +119,20 @@ pub(crate) fn has_amx() -> bool {
     onednn_may_use(Isa::dnnl_cpu_isa_avx512_core_amx)
 }
 
+/// Whether the CPU multiplies pairs of bf16, and the cap allows that.
+#[cfg(feature = "layers")]
+#[inline]
+pub(crate) fn has_bf16_products() -> bool {
+    static IS_FOUND: once_cell::race::OnceBool = once_cell::race::OnceBool::new();
+    IS_FOUND.get_or_init(|| match InstructionSet::current() {
+        #[cfg(target_arch = "x86_64")]
+        InstructionSet::Avx512 => {
+            is_x86_feature_detected!("avx512bf16") && cap_allows(Isa::dnnl_cpu_isa_avx512_core_bf16)
+        }
+        _ => false,
+    })
+}
+
 /// Where a CPU was measured to differ from the others.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct CacheHabits {

@@ -5,7 +5,8 @@ use super::number::{Float, Number, with_float};
 use super::piece::Piece;
 use super::row::Sheet;
 use super::work::{Sources, Targets, TileKernel, vectorised};
-use crate::kernel::vector::{Addition, Fold, LINE, Vector, WideVector, flipping, four};
+use crate::kernel::vector::isa::multiplier::{Multiplier, with_float_multiplier};
+use crate::kernel::vector::{Addition, Fold, LINE, Vector, WideVector, four};
 use crate::{DataType, Result};
 
 /// The rows whose sums fit the registers.
@@ -43,8 +44,14 @@ pub(super) fn dot_products(
 ) {
     let b = prefetching(b, 4);
     with_float!(data_type, T => for_few_rows!(c, a, ROWS => {
-        vectorised!(V => dot_rows::<V, T, ROWS>(c, a, b.cast()));
+        with_float_multiplier!(DataType::F32, M => dot_rows::<M, T, ROWS>(c, a, b.cast()));
     }));
+}
+
+/// Does the same for words of two bf16s in both a and b, on a CPU that multiplies those.
+pub(super) fn dot_products_of_pairs(c: Sheet<'_, true>, a: Sheet<'_>, b: Sheet<'_>) {
+    let b = prefetching(b.cast(), 4).cast();
+    for_few_rows!(c, a, ROWS => with_float_multiplier!(DataType::Bf16, M => dot_rows::<M, f32, ROWS>(c, a, b)));
 }
 
 /// Adds a·b to c, where b comes as the bytes of floats of the given type.
@@ -68,61 +75,68 @@ fn prefetching(b: Sheet<'_, false, u8>, group: usize) -> Sheet<'_, false, u8> {
     b.with_habits(rows.wrapping_mul(b.stride()), false)
 }
 
-#[inline(always)]
-fn dot_rows<V: Vector, T: Float, const ROWS: usize>(
+fn dot_rows<M: Multiplier, T: Float, const ROWS: usize>(
     c: Sheet<'_, true>,
     a: Sheet<'_>,
     b: Sheet<'_, false, T>,
 ) {
-    let (len, per_line) = (b.len(), LINE / size_of::<T>());
-    let a = a.narrow_columns(0, len);
-    for first in (0..b.rows()).step_by(4) {
-        // The last row is repeated where there are fewer than four.
-        let count = 4.min(b.rows() - first);
-        let rows = four!(|i| b.row(first + usize::min(i, count - 1)));
-        let mut sums = [[V::from(0.0); 4]; ROWS];
-        macro_rules! add_piece {
-            ($piece:expr) => {{
-                let weights = four!(|i| rows[i].load::<V>($piece));
-                for row in 0..ROWS {
-                    let factor = a.row(row).load::<V>($piece);
-                    sums[row] = four!(|i| weights[i].mul_add(factor, sums[row][i]));
+    let (c, a) = (
+        c.narrow_rows(0, ROWS).narrow_columns(0, b.rows()),
+        a.narrow_rows(0, ROWS).narrow_columns(0, b.len()),
+    );
+    // The last four rows of b overlap the others. Where it has fewer, each is taken four times.
+    let (count, step) = if b.rows() >= 4 { (4, 1) } else { (1, 0) };
+    M::enter(
+        #[inline(always)]
+        move || {
+            for group in 0..b.rows().div_ceil(count) {
+                let first = (group * count).min(b.rows() - count);
+                let sums = dot_four::<M, T, ROWS>(a, b.every(first, 4, step));
+                for (row, &sums) in sums.iter().enumerate() {
+                    match count {
+                        4 => c
+                            .row(row)
+                            .store(Piece { start: first, count: 4 }, Addition::across_four(sums)),
+                        _ => c.row(row).set(first, Addition::across_four(sums).elements()[0]),
+                    }
                 }
-            }};
-        }
-        let mut start = 0;
-        while len - start >= per_line {
-            four!(|i| rows[i].prefetch(Piece::whole::<V>(start)));
-            for vector in 0..per_line / V::WIDTH {
-                add_piece!(Piece::whole::<V>(start + vector * V::WIDTH));
             }
-            start += per_line;
-        }
-        while start < len {
-            add_piece!(Piece::within::<V>(start, len));
-            start += V::WIDTH;
-        }
-        for (row, &sums) in sums.iter().enumerate() {
-            match count {
-                4 => c.row(row).store(Piece { start: first, count: 4 }, totals(sums)),
-                _ => c.row(row).store(Piece { start: first, count }, totals(sums)),
-            }
-        }
-    }
+        },
+    );
 }
 
-/// The sum of each vector's elements, as the first four elements of the result.
 #[inline(always)]
-fn totals<V: Vector>([a, b, c, d]: [V; 4]) -> V {
-    macro_rules! merged {
-        ($low:expr, $high:expr, $distance:literal, $lows:literal) => {{
-            let (low, high, is_low) = ($low, $high, V::mask_of($lows));
-            V::select(is_low, low, high)
-                + V::select(is_low, high, low).permute(const { &flipping($distance) })
+fn dot_four<M: Multiplier, T: Float, const ROWS: usize>(
+    a: Sheet<'_>,
+    b: Sheet<'_, false, T>,
+) -> [[M::Vector; 4]; ROWS] {
+    let (len, per_line, width) = (b.len(), LINE / size_of::<T>(), M::Vector::WIDTH);
+    let (a, mut sums) =
+        (a.narrow_rows(0, ROWS).narrow_columns(0, len), [[M::Vector::from(0.0); 4]; ROWS]);
+    macro_rules! add_piece {
+        ($piece:expr) => {{
+            let weights = four!(|i| b.row(i).load($piece));
+            for row in 0..ROWS {
+                let factor = a.row(row).load($piece);
+                sums[row] = four!(|i| M::mul_add(factor, weights[i], sums[row][i]));
+            }
         }};
     }
-    let quarters = merged!(merged!(a, b, 1, 0x5555), merged!(c, d, 1, 0x5555), 2, 0x3333);
-    Addition::across(quarters, 4..V::WIDTH)
+    // The CPU's own prefetcher helps only if the lines are asked for in their order.
+    let (along, across) = if b.is_flat() { (4, per_line) } else { (1, b.stride()) };
+    let mut start = 0;
+    while len - start >= per_line {
+        four!(|i| b.row(0).prefetch(Piece { start: along * start + i * across, count: 0 }));
+        for vector in 0..per_line / width {
+            add_piece!(Piece { start: start + vector * width, count: width });
+        }
+        start += per_line;
+    }
+    while start < len {
+        add_piece!(Piece::within::<M::Vector>(start, len));
+        start += width;
+    }
+    sums
 }
 
 /// An element of a matrix whose rows are terms.
@@ -212,8 +226,9 @@ fn add_strip<V: Vector, T: Terms, const ROWS: usize, const VECTORS: usize>(
             }
             for term in 0..T::COUNT {
                 let weights = T::load::<V>(b, index, piece, term);
-                for (sums, factors) in sums.iter_mut().zip(factors) {
-                    sums[vector] = weights.mul_add(factors[index * T::COUNT + term], sums[vector]);
+                for (row, sums) in sums.iter_mut().enumerate() {
+                    sums[vector] =
+                        weights.mul_add(factors[row][index * T::COUNT + term], sums[vector]);
                 }
             }
         }

@@ -4,6 +4,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use super::lookahead::Region;
 use super::number::{Float, Number, with_float};
 use super::piece::Piece;
 use super::row::{Row, Sheet};
@@ -220,6 +221,24 @@ impl<'a, const WRITES: bool> Matrix<'a, WRITES> {
         self.origin.wrapping_add(offset * self.data_type.size())
     }
 
+    /// Its memory, unless that is scattered.
+    pub(super) fn region(self) -> Region {
+        let (Self { rows, columns, .. }, size) = (self, self.data_type.size());
+        if rows.len == 0
+            || columns.len == 0
+            || columns.stride != 1
+            || rows.block_bits + columns.block_bits > 0
+        {
+            return Region::default();
+        }
+        Region {
+            start: self.address(0, 0).addr(),
+            rows: rows.len,
+            len: columns.len * size,
+            stride: rows.stride * size,
+        }
+    }
+
     fn scalars(self) -> Strided<0> {
         let Self { data_type, accumulates: accumulate, .. } = self;
         Strided { data_type, accumulate, is_far: false, streams: false, strides: [], block: 1 }
@@ -278,29 +297,33 @@ impl<'a> Matrix<'a> {
     fn load_as<V: Vector, T: Float, U: Float>(self, to: Sheet<'_, true, U>) {
         // SAFETY: the sheet does not write.
         let (from, len) = (unsafe { self.in_place::<T>() }, self.len());
-        assert!(len <= to.len());
-        for row in 0..self.rows() {
-            let to = to.row(row);
-            match from {
-                Some(from) => Piece::for_each::<V>(
-                    to.len(),
-                    #[inline(always)]
-                    |piece| {
-                        to.store(
-                            piece,
-                            from.row(row).load::<V>(Piece::within::<V>(piece.start, len)),
-                        )
-                    },
-                ),
-                None => Piece::for_each::<V>(
-                    to.len(),
-                    #[inline(always)]
-                    |piece| {
-                        let elements = self.gather::<T>(row, Piece::within::<V>(piece.start, len));
-                        to.store(piece, Row::of(&elements).load::<V>(Piece::whole::<V>(0)));
-                    },
-                ),
+        let (to, rest) = (to.narrow_rows(0, self.rows()), to.len() - len);
+        let (to, rest) = (to.narrow_columns(0, len), to.narrow_columns(len, rest));
+        match from {
+            Some(from) => {
+                for row in 0..to.rows() {
+                    let (to, from) = (to.row(row), from.row(row));
+                    Piece::for_each::<V>(
+                        len,
+                        #[inline(always)]
+                        |piece| to.store(piece, from.load::<V>(piece)),
+                    );
+                }
             }
+            None => {
+                for row in 0..to.rows() {
+                    for piece in
+                        (0..len).step_by(V::WIDTH).map(|start| Piece::within::<V>(start, len))
+                    {
+                        let elements = self.gather::<T>(row, piece);
+                        to.row(row)
+                            .store(piece, Row::of(&elements).load::<V>(Piece::whole::<V>(0)));
+                    }
+                }
+            }
+        }
+        if rest.len() > 0 {
+            rest.clear();
         }
     }
 
@@ -346,6 +369,7 @@ impl Matrix<'_, true> {
                 // SAFETY: as above.
                 return unsafe { self.scatter(from) };
             };
+            let from = from.narrow_rows(0, to.rows()).narrow_columns(0, to.len());
             for row in 0..to.rows() {
                 let (to, from) = (to.row(row), from.row(row));
                 Piece::for_each::<V>(

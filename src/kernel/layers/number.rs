@@ -73,7 +73,32 @@ impl Half for bf16 {
         // Rounding could carry the low bits of a NaN into its exponent.
         let value = V::select(value.equals(value), value, f32::NAN);
         let is_odd = value.shift_right(16).and_bits(f32::from_bits(1));
-        V::high_halves([value.add_bits(f32::from_bits(0x7fff)).add_bits(is_odd); 2])[0]
+        value.add_bits(f32::from_bits(0x7fff)).add_bits(is_odd).high_half()
+    }
+}
+
+/// A bf16 that is quicker to write, since it rounds ties away from 0 and may lose a NaN that has low bits.
+#[derive(Clone, Copy, Default)]
+#[repr(transparent)]
+pub(super) struct QuickBf16(bf16);
+
+impl Number for QuickBf16 {}
+
+impl From<QuickBf16> for f32 {
+    fn from(QuickBf16(value): QuickBf16) -> Self {
+        value.into()
+    }
+}
+
+impl Half for QuickBf16 {
+    #[inline(always)]
+    fn widen<V: Vector>(halves: V::Halves) -> V {
+        V::from_bf16(halves)
+    }
+
+    #[inline(always)]
+    fn narrow<V: Vector>(value: V) -> V::Halves {
+        value.add_bits(f32::from_bits(0x8000)).high_half()
     }
 }
 

@@ -4,10 +4,7 @@ use super::piece::Piece;
 use super::row::Row;
 use super::work::{Sources, Targets, TileKernel};
 use crate::Result;
-use crate::kernel::vector::{Indices, WideVector, flipping};
-
-/// The permutation that gives both elements of a pair their angle.
-const TWICE_EACH: Indices = [0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6, 7, 7];
+use crate::kernel::vector::{TWICE_EACH, WideVector, flipping};
 
 /// Output: y. Inputs: x, which may be y, and the cosines and sines of each row's pairs.
 #[derive(Clone, Copy)]

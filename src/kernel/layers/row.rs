@@ -61,15 +61,11 @@ impl<'a, const WRITES: bool, T: Number> Sheet<'a, WRITES, T> {
         Sheet { first: self.first.read_only(), rows: self.rows, stride: self.stride }
     }
 
-    /// The same bytes as numbers of another type.
+    /// The same bytes as numbers of another type, if each row is aligned for that.
     #[inline(always)]
-    pub(super) fn cast<U: Number>(self) -> Sheet<'a, WRITES, U> {
+    pub(super) fn try_cast<U: Number>(self) -> Option<Sheet<'a, WRITES, U>> {
         let Row { start, len, ahead, streams, .. } = self.first;
-        let [len, stride] = [len, self.stride].map(|count| count * size_of::<T>());
-        assert!(
-            (start.addr() | stride).is_multiple_of(align_of::<U>())
-                && stride.is_multiple_of(size_of::<U>())
-        );
+        let [len, stride] = [len * size_of::<T>(), self.stride * size_of::<T>()];
         let first = Row {
             start: start.cast(),
             len: len / size_of::<U>(),
@@ -77,7 +73,13 @@ impl<'a, const WRITES: bool, T: Number> Sheet<'a, WRITES, T> {
             streams,
             memory: PhantomData,
         };
-        Sheet { first, rows: self.rows, stride: stride / size_of::<U>() }
+        let sheet = Sheet { first, rows: self.rows, stride: stride / size_of::<U>() };
+        (start.addr() | stride).is_multiple_of(size_of::<U>()).then_some(sheet)
+    }
+
+    #[inline(always)]
+    pub(super) fn cast<U: Number>(self) -> Sheet<'a, WRITES, U> {
+        self.try_cast().expect("the rows are aligned")
     }
 
     /// Its first byte, and how many follow up to the end of its last row.
@@ -197,10 +199,10 @@ impl<'a, const WRITES: bool, T: Number> Row<'a, WRITES, T> {
         Sheet { first: self, rows: 1, stride: self.len }
     }
 
-    /// Takes each element as a row.
+    /// Takes it as rows of `len` elements that lie end to end.
     #[inline(always)]
-    pub(super) fn as_column(self) -> Sheet<'a, WRITES, T> {
-        Sheet { first: self.narrow(0, 1), rows: self.len, stride: 1 }
+    pub(super) fn folded(self, len: usize) -> Sheet<'a, WRITES, T> {
+        Sheet { first: self.narrow(0, len), rows: self.len / len, stride: len }
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! The threads and the scratch of a routine, which cuts its work into items once it sees the call.
 #![allow(unsafe_code)]
 
+use std::iter::repeat_with;
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -97,6 +98,8 @@ impl<'a> Shelves<'a> {
     }
 }
 
+type Task<'t> = dyn Fn(&mut Room<'_>, &mut dyn Iterator<Item = usize>) -> Result<()> + Sync + 't;
+
 pub(super) struct Rooms<'a> {
     start: *mut u8,
     count: usize,
@@ -118,23 +121,18 @@ impl<'a> Rooms<'a> {
         unsafe { Room::new(self.start.add(index * self.stride), self.size) }
     }
 
-    /// Runs `task` on each of the items, with a thread for each room. A thread takes the next item when it is
+    /// Runs `task` on a thread for each room, and deals it some of the items. A thread takes the next item when it is
     /// free, so an item's result must not depend on what its room held before.
-    pub(super) fn deal(
-        &mut self,
-        items: usize,
-        task: &(dyn Fn(usize, &mut Room<'_>) -> Result<()> + Sync),
-    ) -> Result<()> {
+    pub(super) fn deal(&mut self, items: usize, task: &Task<'_>) -> Result<()> {
         let parts = self.count.min(items);
         let (next, failure, rooms) = (AtomicUsize::new(parts), OnceLock::new(), &*self);
         let run_part = |part| {
-            let mut item = part;
-            while item < items {
-                // SAFETY: each part runs once, and enters only its own room.
-                if let Err(error) = task(item, &mut unsafe { rooms.enter(part) }) {
-                    failure.get_or_init(|| error);
-                }
-                item = if items == parts { items } else { next.fetch_add(1, Relaxed) };
+            let further =
+                repeat_with(|| if items == parts { items } else { next.fetch_add(1, Relaxed) });
+            let mut dealt = [part].into_iter().chain(further).take_while(|&item| item < items);
+            // SAFETY: each part runs once, and enters only its own room.
+            if let Err(error) = task(&mut unsafe { rooms.enter(part) }, &mut dealt) {
+                failure.get_or_init(|| error);
             }
         };
         match parts {

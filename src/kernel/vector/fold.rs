@@ -26,6 +26,23 @@ pub(in crate::kernel) trait Fold {
         combine_at!(8 4 2 1);
         value
     }
+
+    /// Combines the elements of each vector, and returns the results as the first four elements.
+    #[cfg(feature = "layers")]
+    #[inline(always)]
+    fn across_four<V: Vector>([a, b, c, d]: [V; 4]) -> V {
+        macro_rules! merged {
+            ($low:expr, $high:expr, $distance:literal, $lows:literal) => {{
+                let (low, high, is_low) = ($low, $high, V::mask_of($lows));
+                let others = V::select(is_low, high, low).permute(const { &flipping($distance) });
+                Self::combine(V::select(is_low, low, high), others)
+            }};
+        }
+        Self::across(
+            merged!(merged!(a, b, 1, 0x5555), merged!(c, d, 1, 0x5555), 2, 0x3333),
+            4..V::WIDTH,
+        )
+    }
 }
 
 pub(in crate::kernel) struct Addition;

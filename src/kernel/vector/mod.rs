@@ -19,7 +19,7 @@ pub(super) use fill::{Fill, Full, Partial};
 pub(super) use floats::{Floats, Indices};
 pub(super) use fold::{Addition, Fold, Maximum, flipping};
 #[cfg(feature = "layers")]
-pub(super) use isa::wide::{Wide, WideVector};
+pub(super) use isa::wide::{TWICE_EACH, Wide, WideVector};
 pub(super) use isa::{MAX_WIDTH, Vector, opaque, prefetch, prefetch_quad, with_vector};
 pub(super) use plane::{Grid, Plane, Visitor};
 pub(super) use port::Port;

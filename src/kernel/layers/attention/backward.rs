@@ -5,10 +5,12 @@
 
 use super::gradient_tile::{GradientTile, ScoreProducts, TileBlock};
 use super::non_finite::{add_non_finite_keys, add_non_finite_rows, clear_non_finite};
+use super::primitives::{Maker, Primitives};
 use super::problem::{Problem, TileShape};
-use super::products::{GradientProduct, Maker, TermProduct, scratchpad};
+use super::products::{Extent, GradientProduct, TermProduct};
 use super::softmax::add_multiple;
 use super::{BLOCK, PITCH};
+use crate::kernel::layers::lookahead::Lookahead;
 use crate::kernel::layers::matrix::AnyTensor;
 use crate::kernel::layers::piece::chunks;
 use crate::kernel::layers::row::{Row, Sheet};
@@ -17,7 +19,7 @@ use crate::kernel::layers::transpose::{SQUARE, transpose};
 use crate::kernel::layers::work::vectorised;
 use crate::{DataType, Result};
 
-/// The primitives of the backward pass.
+/// The products of the backward pass.
 pub(crate) struct BackwardProducts {
     tile: ScoreProducts,
     dq: TermProduct,
@@ -26,7 +28,7 @@ pub(crate) struct BackwardProducts {
 }
 
 impl BackwardProducts {
-    pub(crate) fn new(shape: TileShape, make: Maker<'_>) -> Result<Self> {
+    pub(crate) fn new(shape: TileShape, make: &mut Option<&mut Maker<'_>>) -> Result<Self> {
         Ok(Self {
             tile: ScoreProducts::new(shape, make)?,
             dq: TermProduct::new(shape.height, shape.depth, DataType::F32, make)?,
@@ -152,10 +154,13 @@ impl Backward<'_> {
             has_non_finite: room.row(blocks),
             dq: room.sheet(problem.shape.height, dq.depth()),
             spare: room.row(problem.shape.depth),
-            scratchpad: scratchpad(
-                room,
-                &[&tile.scores.widths, &tile.d_weights.widths, &dq.widths, &dk.widths, &dv.widths],
-            ),
+            scratchpad: room.row(Primitives::scratchpad_size(&[
+                &tile.scores.primitives,
+                &tile.d_weights.primitives,
+                &dq.primitives,
+                &dk.primitives,
+                &dv.primitives,
+            ])),
         }
     }
 
@@ -200,20 +205,20 @@ impl Backward<'_> {
             workspace.dq.clear();
             for (keys, block) in tile.blocks() {
                 let TileBlock { window, weights, d_scores, .. } = &block;
-                tile.finish(&block, problem.scale, self.products.dq.widths.covered(keys.len()));
+                tile.finish(&block, problem.scale, self.products.dq.covered(keys.len()));
+                let extent = Extent {
+                    rows: queries.len(),
+                    keys: keys.len(),
+                    scratchpad: workspace.scratchpad,
+                    lookahead: &Lookahead::default(),
+                };
                 let factors = [
                     (&self.products.dk, tile.q, *d_scores),
                     (&self.products.dv, tile.dy, *weights),
                 ];
                 for (index, (product, rows, weights)) in factors.into_iter().enumerate() {
                     let Some(share) = shares[index] else { continue };
-                    product.multiply(
-                        share.factor,
-                        weights,
-                        share.sums_from(keys.start),
-                        keys.len(),
-                        workspace.scratchpad,
-                    )?;
+                    product.multiply(share.factor, weights, share.sums_from(keys.start), extent)?;
                     if has_non_finite[index] {
                         add_non_finite_rows(window, weights, rows, share.sums_from(keys.start));
                     }
@@ -223,8 +228,7 @@ impl Backward<'_> {
                         *d_scores,
                         panels(keys.start),
                         workspace.dq,
-                        keys.len(),
-                        workspace.scratchpad,
+                        extent,
                     )?;
                     if workspace.has_non_finite.get(keys.start / BLOCK) == 1 {
                         add_non_finite_keys(
@@ -267,12 +271,14 @@ impl Workload for Backward<'_> {
         let ([mut workspaces, shared], groups, pieces) =
             (self.furnish(room), self.problem.groups(), self.pieces());
         // SAFETY: each item is dealt once, and with one piece it has its group to itself.
-        workspaces.deal(groups * pieces, &|item, room| unsafe {
-            let shares =
-                if pieces == 1 { self.shares(room) } else { self.shares(&mut shared.enter(item)) };
-            self.run_item(item / pieces, item % pieces, &self.workspace(room), shares)?;
-            if pieces == 1 {
-                self.store(item, shares);
+        workspaces.deal(groups * pieces, &|room, dealt| unsafe {
+            let (workspace, own) = (self.workspace(room), (pieces == 1).then(|| self.shares(room)));
+            for item in dealt {
+                let shares = own.unwrap_or_else(|| self.shares(&mut shared.enter(item)));
+                self.run_item(item / pieces, item % pieces, &workspace, shares)?;
+                if own.is_some() {
+                    self.store(item, shares);
+                }
             }
             Ok(())
         })?;

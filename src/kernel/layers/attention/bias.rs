@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use super::BLOCK;
 use super::gradient_tile::{GradientTile, ScoreProducts};
+use super::primitives::Primitives;
 use super::problem::{Problem, Queries};
-use super::products::scratchpad;
 use crate::Result;
 use crate::kernel::layers::matrix::AnyTensor;
 use crate::kernel::layers::piece::{Piece, chunks};
@@ -44,7 +44,10 @@ impl BiasGradient<'_> {
             tile: GradientTile::new(room, problem, products),
             sums: room.sheet(problem.shape.height.min(self.d_bias.dims()[2]), problem.key_count()),
             staging: room.row(BLOCK),
-            scratchpad: scratchpad(room, &[&products.scores.widths, &products.d_weights.widths]),
+            scratchpad: room.row(Primitives::scratchpad_size(&[
+                &products.scores.primitives,
+                &products.d_weights.primitives,
+            ])),
         }
     }
 
@@ -128,9 +131,10 @@ impl Workload for BiasGradient<'_> {
     }
 
     fn run(&self, room: &mut Room<'_>) -> Result<()> {
-        // SAFETY: each item is dealt once.
-        self.furnish(room).deal(self.grid().iter().product(), &|item, room| unsafe {
-            self.run_item(item, &self.workspace(room))
+        self.furnish(room).deal(self.grid().iter().product(), &|room, mut dealt| {
+            let workspace = self.workspace(room);
+            // SAFETY: each item is dealt once.
+            (&mut dealt).try_for_each(|item| unsafe { self.run_item(item, &workspace) })
         })
     }
 }

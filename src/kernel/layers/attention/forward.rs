@@ -1,12 +1,13 @@
 //! Cuts the forward pass into items for the threads, and joins their results.
 #![allow(unsafe_code)]
 
-use half::bf16;
-
-use super::item::{ForwardProducts, Item, Packed, Unpacked};
+use super::item::Item;
+use super::packed::{ForwardProducts, Packed};
 use super::problem::Problem;
 use super::running::Running;
+use super::unpacked::Unpacked;
 use crate::kernel::layers::matrix::AnyTensor;
+use crate::kernel::layers::number::QuickBf16;
 use crate::kernel::layers::team::{Room, Rooms, Workload, in_ranges, pieces_for};
 use crate::{DataType, Result};
 
@@ -19,13 +20,19 @@ const KEYS_PER_PIECE: usize = 64;
 pub(crate) struct Forward<'a> {
     problem: Problem<'a>,
     y: AnyTensor<'a, true>,
-    /// Without them, our kernels multiply.
+    /// Without them, our kernels read the keys where they lie.
     products: Option<&'a ForwardProducts>,
     threads: usize,
     /// A group's tiles are dealt out in turn to this many items, so that a causal mask leaves each as much work.
     tile_pieces: usize,
     /// Where the tiles are too few for the threads, the keys are cut too.
     key_pieces: usize,
+}
+
+enum ForwardWorkspace<'a> {
+    Unpacked(Unpacked<'a>),
+    F32(Packed<'a, f32>),
+    Bf16(Packed<'a, QuickBf16>),
 }
 
 impl<'a> Forward<'a> {
@@ -74,9 +81,10 @@ impl<'a> Forward<'a> {
     /// The rows of the item that has the most.
     fn rows(&self) -> usize {
         let (height, tiles) = (self.problem.shape.height, self.problem.tile_count());
+        let rows = tiles.div_ceil(self.tile_pieces) * height;
         match self.products {
-            None if tiles == 1 => self.problem.tile(0, 0).len(),
-            _ => tiles.div_ceil(self.tile_pieces) * height,
+            Some(products) if products.needs_whole_tiles() => rows,
+            _ => rows.min(self.problem.group_size() * self.problem.q.dims()[2]),
         }
     }
 
@@ -85,30 +93,21 @@ impl<'a> Forward<'a> {
         Running::new(room, self.rows(), len)
     }
 
-    /// Takes a workspace, and runs the item in it if there is one.
-    fn compute(&self, room: &mut Room<'_>, work: Option<(&Item<'_>, Running<'_>)>) -> Result<()> {
+    fn workspace<'w, 'r: 'w>(&'w self, room: &mut Room<'r>) -> ForwardWorkspace<'w> {
         let (problem, rows) = (&self.problem, self.rows());
         match self.products {
-            Some(products) if products.data_type == DataType::Bf16 => {
-                let workspace = Packed::<bf16>::new(room, problem, products, rows);
-                work.map_or(Ok(()), |(item, running)| workspace.run(item, running))
+            None => ForwardWorkspace::Unpacked(Unpacked::new(room, problem)),
+            Some(products) if products.data_type == DataType::F32 => {
+                ForwardWorkspace::F32(Packed::new(room, problem, products, rows))
             }
-            Some(products) => {
-                let workspace = Packed::<f32>::new(room, problem, products, rows);
-                work.map_or(Ok(()), |(item, running)| workspace.run(item, running))
-            }
-            None => {
-                let workspace = Unpacked::new(room, problem);
-                work.into_iter().for_each(|(item, running)| workspace.run(item, running));
-                Ok(())
-            }
+            Some(products) => ForwardWorkspace::Bf16(Packed::new(room, problem, products, rows)),
         }
     }
 
     /// Takes a room for each thread, and if the keys are cut, one for the result of each item.
     fn furnish<'r>(&self, room: &mut Room<'r>) -> [Rooms<'r>; 2] {
         let result_size = Room::size_for(|room| self.running(room));
-        let workspace_size = Room::size_for(|room| self.compute(room, None));
+        let workspace_size = Room::size_for(|room| self.workspace(room));
         let (own_size, results) =
             if self.key_pieces == 1 { (result_size, 0) } else { (0, self.item_count()) };
         [
@@ -135,18 +134,31 @@ impl Workload for Forward<'_> {
 
     fn run(&self, room: &mut Room<'_>) -> Result<()> {
         let [mut workspaces, results] = self.furnish(room);
-        workspaces.deal(self.item_count(), &|index, room| {
-            let running = match self.key_pieces {
-                1 => self.running(room),
+        workspaces.deal(self.item_count(), &|room, dealt| {
+            let (workspace, own) =
+                (self.workspace(room), (self.key_pieces == 1).then(|| self.running(room)));
+            let mut dealt = dealt.peekable();
+            while let Some(index) = dealt.next() {
                 // SAFETY: each item is dealt once.
-                _ => self.running(&mut unsafe { results.enter(index) }),
-            };
-            let item = self.item(index);
-            running.start();
-            self.compute(room, Some((&item, running)))?;
-            if self.key_pieces == 1 {
-                // SAFETY: each item is dealt once, and has tiles of its own.
-                unsafe { self.store(&item, running) };
+                let running =
+                    own.unwrap_or_else(|| self.running(&mut unsafe { results.enter(index) }));
+                let item = self.item(index);
+                let mut next = || {
+                    dealt
+                        .peek()
+                        .map(|&next| self.item(next).first_regions(self.y))
+                        .unwrap_or_default()
+                };
+                running.start();
+                match &workspace {
+                    ForwardWorkspace::Unpacked(workspace) => workspace.run(&item, running),
+                    ForwardWorkspace::F32(workspace) => workspace.run(&item, running, next())?,
+                    ForwardWorkspace::Bf16(workspace) => workspace.run(&item, running, next())?,
+                }
+                if own.is_some() {
+                    // SAFETY: each item is dealt once, and has tiles of its own.
+                    unsafe { self.store(&item, running) };
+                }
             }
             Ok(())
         })?;

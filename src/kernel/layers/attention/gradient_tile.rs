@@ -4,27 +4,29 @@
 
 use std::ops::Range;
 
+use super::primitives::Maker;
 use super::problem::{Problem, Queries, TileShape};
-use super::products::{ColumnProduct, Maker};
-use super::softmax::{exponentiate, score, total};
-use super::window::Window;
+use super::products::{ColumnProduct, Extent};
+use super::softmax::{exponentiate, in_groups, score, vectors_of};
+use super::window::{Kept, Window};
 use super::{BLOCK, PITCH};
+use crate::kernel::layers::lookahead::Lookahead;
 use crate::kernel::layers::matrix::AnyTensor;
 use crate::kernel::layers::piece::{Piece, chunks};
 use crate::kernel::layers::row::{Row, Sheet};
 use crate::kernel::layers::team::{Room, Shelves};
 use crate::kernel::layers::work::vectorised;
-use crate::kernel::vector::Vector;
+use crate::kernel::vector::{Addition, Fold, Vector, four};
 use crate::{DataType, Result};
 
-/// The primitives that give the scores, and the gradient of the weights.
+/// The products that give the scores, and the gradient of the weights.
 pub(crate) struct ScoreProducts {
     pub(super) scores: ColumnProduct,
     pub(super) d_weights: ColumnProduct,
 }
 
 impl ScoreProducts {
-    pub(crate) fn new(shape: TileShape, make: Maker<'_>) -> Result<Self> {
+    pub(crate) fn new(shape: TileShape, make: &mut Option<&mut Maker<'_>>) -> Result<Self> {
         Ok(Self {
             scores: ColumnProduct::new(shape.height, shape.depth, DataType::F32, make)?,
             d_weights: ColumnProduct::new(shape.height, shape.value_depth, DataType::F32, make)?,
@@ -40,6 +42,14 @@ pub(super) struct TileBlock<'a> {
     pub(super) d_scores: Sheet<'a, true>,
     keys: Sheet<'a, true>,
     values: Sheet<'a, true>,
+}
+
+/// The passes over the rows of a block, in their order.
+#[derive(Clone, Copy)]
+enum RowStep {
+    Score,
+    Sum,
+    Finish { factor: f32, covered: usize },
 }
 
 pub(super) struct GradientTile<'a> {
@@ -114,6 +124,8 @@ impl<'a> GradientTile<'a> {
         dy: AnyTensor<'_>,
         scratchpad: Row<'_, true, u8>,
     ) -> Result<()> {
+        let lookahead = &Lookahead::default();
+        let extent = |keys| Extent { rows: queries.len(), keys, scratchpad, lookahead };
         queries.load(self.problem.q, self.q);
         queries.load(dy, self.dy);
         (0..self.highest.len()).for_each(|row| self.highest.set(row, f32::MIN));
@@ -124,17 +136,8 @@ impl<'a> GradientTile<'a> {
             let count = block.window.open(self.problem, queries, keys);
             if count > 0 {
                 self.counts.set(index, count as u32);
-                self.products.scores.multiply(
-                    self.q,
-                    block.keys,
-                    block.weights,
-                    count,
-                    scratchpad,
-                )?;
-                vectorised!(V => for row in 0..queries.len() {
-                    let highest = score::<V>(block.window.row(row), block.weights.row(row));
-                    self.highest.set(row, self.highest.get(row).max(highest));
-                });
+                self.products.scores.multiply(self.q, block.keys, block.weights, extent(count))?;
+                self.on_rows(&block, queries.len(), RowStep::Score);
             }
         }
         for (keys, block) in self.blocks() {
@@ -142,12 +145,9 @@ impl<'a> GradientTile<'a> {
                 self.dy,
                 block.values,
                 block.d_scores,
-                keys.len(),
-                scratchpad,
+                extent(keys.len()),
             )?;
-            vectorised!(V => for row in 0..queries.len() {
-                self.add_to_sums::<V>(&block, row);
-            });
+            self.on_rows(&block, queries.len(), RowStep::Sum);
         }
         Ok(())
     }
@@ -160,48 +160,96 @@ impl<'a> GradientTile<'a> {
         })
     }
 
-    #[inline(always)]
-    fn add_to_sums<V: Vector>(&self, block: &TileBlock<'_>, row: usize) {
-        let (kept, weights, sums) =
-            (block.window.row(row), block.weights.row(row), self.sums.row(row));
-        let sum = exponentiate::<V, f32>(
-            kept.end,
-            weights,
-            self.highest.get(row),
-            weights.narrow(0, kept.end.next_multiple_of(V::WIDTH)),
-        );
-        let mut products = V::from(0.0);
-        Piece::for_each::<V>(
-            kept.end,
-            #[inline(always)]
-            |piece| {
-                let whole = Piece::whole::<V>(piece.start);
-                let d_weights = kept.or(piece, block.d_scores.row(row).load::<V>(whole), 0.0);
-                products = weights.load::<V>(whole).mul_add(d_weights, products);
-            },
-        );
-        sums.set(0, sums.get(0) + f64::from(sum));
-        sums.set(1, sums.get(1) + f64::from(total(products)));
-    }
-
     /// Completes a block's weights, and the gradient of its scores times `factor`. Both are 0 wherever a place is not
     /// kept, up to `covered` keys.
     pub(super) fn finish(&self, block: &TileBlock<'_>, factor: f32, covered: usize) {
-        vectorised!(V => for row in 0..self.sums.rows() {
-            self.finish_row::<V>(block, row, factor, covered);
-        });
+        self.on_rows(block, self.sums.rows(), RowStep::Finish { factor, covered });
+    }
+
+    fn on_rows(&self, block: &TileBlock<'_>, rows: usize, step: RowStep) {
+        macro_rules! step_with {
+            ($window:expr) => {
+                vectorised!(V => in_groups!(rows, first, ROWS => {
+                    let kept = $window.rows::<ROWS>(first);
+                    match step {
+                        RowStep::Score => self.score::<V, ROWS>(block, &kept, first),
+                        RowStep::Sum => self.add_to_sums::<V, ROWS>(block, &kept, first),
+                        RowStep::Finish { factor, covered } => {
+                            for (index, &kept) in kept.iter().enumerate() {
+                                self.finish_row::<V>(block, kept, first + index, factor, covered);
+                            }
+                        }
+                    }
+                }))
+            };
+        }
+        if block.window.is_plain() {
+            step_with!(block.window.assuming_plain())
+        } else {
+            step_with!(block.window)
+        }
+    }
+
+    #[inline(always)]
+    fn score<V: Vector, const ROWS: usize>(
+        &self,
+        block: &TileBlock<'_>,
+        kept: &[Kept<'_>; ROWS],
+        first: usize,
+    ) {
+        let (rows, found) = (
+            Piece { start: first, count: ROWS },
+            score::<V, ROWS>(kept, block.weights.narrow_rows(first, ROWS)),
+        );
+        self.highest.store(rows, found.at_least(self.highest.load::<V>(rows)));
+    }
+
+    #[inline(always)]
+    fn add_to_sums<V: Vector, const ROWS: usize>(
+        &self,
+        block: &TileBlock<'_>,
+        kept: &[Kept<'_>; ROWS],
+        first: usize,
+    ) {
+        let vectors = vectors_of::<V>(kept);
+        let [weights, d_weights] = [block.weights, block.d_scores];
+        let weights = weights.narrow_rows(first, ROWS).narrow_columns(0, vectors * V::WIDTH);
+        let shifts = self.highest.load::<V>(Piece { start: first, count: ROWS }).elements();
+        let sums = exponentiate::<V, f32, ROWS>(vectors, weights, &shifts, weights).elements();
+        let mut products = [V::from(0.0); ROWS];
+        for (row, products) in products.iter_mut().enumerate() {
+            let (kept, weights, d_weights) =
+                (kept[row], weights.row(row), d_weights.row(first + row));
+            Piece::for_each::<V>(
+                kept.end,
+                #[inline(always)]
+                |piece| {
+                    let whole = Piece::whole::<V>(piece.start);
+                    *products = weights
+                        .load::<V>(whole)
+                        .mul_add(kept.or(piece, d_weights.load::<V>(whole), 0.0), *products);
+                },
+            );
+        }
+        let products = Addition::across_four(four!(|i| products[i % ROWS])).elements();
+        for row in 0..ROWS {
+            let totals = self.sums.row(first + row);
+            totals.set(0, totals.get(0) + f64::from(sums[row]));
+            totals.set(1, totals.get(1) + f64::from(products[row]));
+        }
     }
 
     #[inline(always)]
     fn finish_row<V: Vector>(
         &self,
         block: &TileBlock<'_>,
+        kept: Kept<'_>,
         row: usize,
         factor: f32,
         covered: usize,
     ) {
-        let (kept, sums) = (block.window.row(row), self.sums.row(row));
-        let (weights, d_scores) = (block.weights.row(row), block.d_scores.row(row));
+        let (weights, d_scores, sums) =
+            (block.weights.row(row), block.d_scores.row(row), self.sums.row(row));
         let reciprocal = sums.get(0).recip();
         let (mean, reciprocal) = ((sums.get(1) * reciprocal) as f32, reciprocal as f32);
         Piece::for_each::<V>(
@@ -217,11 +265,9 @@ impl<'a> GradientTile<'a> {
                 );
             },
         );
-        for piece in
-            (kept.end.next_multiple_of(V::WIDTH)..covered).step_by(V::WIDTH).map(Piece::whole::<V>)
-        {
-            weights.store(piece, V::from(0.0));
-            d_scores.store(piece, V::from(0.0));
+        for vector in kept.end.div_ceil(V::WIDTH)..covered.div_ceil(V::WIDTH) {
+            weights.store(Piece::whole::<V>(vector * V::WIDTH), V::from(0.0));
+            d_scores.store(Piece::whole::<V>(vector * V::WIDTH), V::from(0.0));
         }
     }
 }

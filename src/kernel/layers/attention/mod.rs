@@ -1,7 +1,7 @@
 //! Attention, one tile of queries and one block of keys at a time, so that the scores are never held whole.
 //!
-//! oneDNN's `products` have fixed sizes, so a new number of keys needs no new code. A `window` says which scores of
-//! a tile are kept, and `softmax` turns them into weights.
+//! A `window` says which scores of a tile are kept, and `softmax` turns them into weights. The `products` run on our
+//! kernel, or on oneDNN's `primitives` of fixed sizes, so a new number of keys needs no new code.
 
 mod backward;
 mod bias;
@@ -9,17 +9,21 @@ mod forward;
 mod gradient_tile;
 mod item;
 mod non_finite;
+mod packed;
+mod primitives;
 mod problem;
 mod products;
 mod running;
 mod softmax;
+mod unpacked;
 mod window;
 
 pub(crate) use backward::{Backward, BackwardProducts};
 pub(crate) use bias::BiasGradient;
 pub(crate) use forward::Forward;
 pub(crate) use gradient_tile::ScoreProducts;
-pub(crate) use item::ForwardProducts;
+pub(crate) use packed::ForwardProducts;
+pub(crate) use primitives::Maker;
 pub(crate) use problem::{Problem, TileShape};
 
 /// The keys in a block. A tile's scores for them stay near the first-level cache.
@@ -27,3 +31,6 @@ const BLOCK: usize = 256;
 
 /// The elements from one row of scores to the next. It is no power of two, so that the rows spread over the cache.
 const PITCH: usize = BLOCK + 32;
+
+/// The columns in a panel of packed keys.
+const PANEL: usize = 64;

@@ -10,7 +10,7 @@ use crate::kernel::layers::number::Float;
 use crate::kernel::layers::piece::Piece;
 use crate::kernel::layers::row::{Row, Sheet};
 use crate::kernel::layers::work::vectorised;
-use crate::kernel::vector::{Floats, Vector};
+use crate::kernel::vector::{Floats, Vector, four};
 
 #[inline(always)]
 fn finite_part<V: Vector>(value: V) -> V {
@@ -18,16 +18,21 @@ fn finite_part<V: Vector>(value: V) -> V {
 }
 
 pub(super) fn is_finite(sheet: Sheet<'_, true>) -> bool {
-    // The comparisons do not wait for each other, since only a miss changes the result.
-    let mut is_finite = true;
-    vectorised!(V => for row in 0..sheet.rows() {
-        Piece::for_each::<V>(
-            sheet.len(),
-            #[inline(always)]
-            |piece| is_finite &= V::all(sheet.row(row).load::<V>(piece).abs().is_at_most(f32::MAX)),
-        );
-    });
-    is_finite
+    let sheet = if sheet.rows() > 0 && sheet.is_flat() { sheet.flat().as_sheet() } else { sheet };
+    vectorised!(V => {
+        // A product with 0 is NaN unless the element is finite.
+        let mut zeros = [V::from(0.0); 4];
+        for row in (0..sheet.rows()).map(|row| sheet.row(row)) {
+            let quads = row.len() / (4 * V::WIDTH);
+            for quad in 0..quads {
+                zeros = four!(|i| row.load::<V>(Piece::whole::<V>((4 * quad + i) * V::WIDTH)).mul_add(0.0, zeros[i]));
+            }
+            for start in (4 * quads * V::WIDTH..row.len()).step_by(V::WIDTH) {
+                zeros[0] = row.load::<V>(Piece::within::<V>(start, row.len())).mul_add(0.0, zeros[0]);
+            }
+        }
+        V::all((zeros[0] + zeros[1] + (zeros[2] + zeros[3])).equals(0.0))
+    })
 }
 
 /// Replaces NaN and infinity by 0, and returns whether there were any.

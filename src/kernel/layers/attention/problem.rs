@@ -22,15 +22,19 @@ impl TileShape {
     /// Up to this many rows use each key so little that packing it for oneDNN does not pay.
     pub(crate) const FEW_ROWS: usize = 8;
 
-    /// The height that takes the least time for this many rows. There are few heights, since each needs a plan.
+    /// The height for our kernel, whose scores then stay near the first-level cache.
+    pub(crate) const SHORT: usize = 48;
+
+    /// The height of the tiles for this many rows. There are few heights, since each needs a plan.
     pub(crate) fn height_for(rows: usize) -> usize {
-        /// A tile costs as much as this many more rows would.
-        const OVERHEAD: usize = 6;
-        let time = |height: &usize| rows.div_ceil(*height).saturating_mul(height + OVERHEAD);
-        [64, 48, 40, 32, 16, Self::FEW_ROWS]
-            .into_iter()
-            .min_by_key(time)
-            .expect("there are heights")
+        /// oneDNN's cost for each product needs tall tiles, and fewer rows than this would fill those badly.
+        const MANY_ROWS: usize = 512;
+        const TALL: usize = 128;
+        match rows {
+            _ if rows <= Self::FEW_ROWS => Self::FEW_ROWS,
+            _ if rows <= MANY_ROWS => Self::SHORT,
+            _ => TALL,
+        }
     }
 }
 

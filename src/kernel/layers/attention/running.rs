@@ -1,14 +1,14 @@
 //! A softmax that sees one block of keys after another, with the weighted sum of the values so far.
 
-use super::softmax::{add_multiple, exponentiate, multiply, score};
-use super::window::Window;
+use super::softmax::{add_multiple, exponentiate, in_groups, multiply, score, vectors_of};
+use super::window::{Kept, Window};
 use crate::kernel::layers::number::Float;
 use crate::kernel::layers::piece::Piece;
 use crate::kernel::layers::row::{Row, Sheet};
 use crate::kernel::layers::team::Room;
 use crate::kernel::layers::work::vectorised;
+use crate::kernel::vector::Vector;
 use crate::kernel::vector::math::exp_of_bounded;
-use crate::kernel::vector::{MAX_WIDTH, Vector};
 
 #[derive(Clone, Copy)]
 pub(super) struct Running<'a> {
@@ -25,6 +25,7 @@ impl<'a> Running<'a> {
         Self { highest: room.row(rows), sums: room.row(rows), outputs: room.sheet(rows, len) }
     }
 
+    #[inline(always)]
     pub(super) fn narrow(self, first: usize, rows: usize) -> Self {
         Self {
             highest: self.highest.narrow(first, rows),
@@ -47,43 +48,42 @@ impl<'a> Running<'a> {
         products: Sheet<'_, true>,
         weights: Sheet<'_, true, T>,
     ) {
-        match window.is_plain() {
-            true => {
-                vectorised!(V => self.weigh_rows::<V, T>(&window.assuming_plain(), products, weights))
-            }
-            false => vectorised!(V => self.weigh_rows::<V, T>(window, products, weights)),
+        macro_rules! weigh_with {
+            ($window:expr) => {
+                vectorised!(V => in_groups!(weights.rows(), first, ROWS => {
+                    let (scores, weights) = (products.narrow_rows(first, ROWS), weights.narrow_rows(first, ROWS));
+                    self.narrow(first, ROWS).weigh_rows::<V, T, ROWS>(&$window.rows(first), scores, weights);
+                }))
+            };
         }
+        if window.is_plain() { weigh_with!(window.assuming_plain()) } else { weigh_with!(window) }
     }
 
-    /// Takes as many rows at a time as a vector has elements, so that one exponential gives all their corrections.
     #[inline(always)]
-    fn weigh_rows<V: Vector, T: Float>(
+    fn weigh_rows<V: Vector, T: Float, const ROWS: usize>(
         self,
-        window: &Window<'_>,
+        kept: &[Kept<'_>; ROWS],
         scores: Sheet<'_, true>,
         weights: Sheet<'_, true, T>,
     ) {
-        for first in (0..weights.rows()).step_by(V::WIDTH) {
-            let (rows, mut found) = (Piece::within::<V>(first, weights.rows()), [0.0; MAX_WIDTH]);
-            for (row, found) in (first..).zip(&mut found[..rows.count]) {
-                *found = score::<V>(window.row(row), scores.row(row));
-            }
-            let before = self.highest.load::<V>(rows);
-            let highest = Row::of(&found).load::<V>(Piece::whole::<V>(0)).at_least(before);
-            self.highest.store(rows, highest);
-            let shifts = highest.at_least(f32::MIN);
-            let corrections = exp_of_bounded(before.at_least(f32::MIN) - shifts).elements();
-            for (index, &shift) in shifts.elements()[..rows.count].iter().enumerate() {
-                let (row, correction) = (first + index, corrections[index]);
-                let sum = exponentiate::<V, T>(
-                    window.row(row).end,
-                    scores.row(row),
-                    shift,
-                    weights.row(row),
-                );
-                self.sums.set(row, self.sums.get(row) * f64::from(correction) + f64::from(sum));
-                multiply::<V>(self.outputs.row(row), correction);
-            }
+        let rows = Piece { start: 0, count: ROWS };
+        let before = self.highest.load::<V>(rows);
+        let highest = score::<V, ROWS>(kept, scores).at_least(before);
+        self.highest.store(rows, highest);
+        let shifts = highest.at_least(f32::MIN);
+        let sums =
+            exponentiate::<V, T, ROWS>(vectors_of::<V>(kept), scores, &shifts.elements(), weights)
+                .elements();
+        if V::all(rows.or(before, f32::NEG_INFINITY).equals(f32::NEG_INFINITY)) {
+            // The outputs are still 0.
+            return (0..ROWS)
+                .for_each(|row| self.sums.set(row, self.sums.get(row) + f64::from(sums[row])));
+        }
+        let corrections = exp_of_bounded(before.at_least(f32::MIN) - shifts).elements();
+        for row in 0..ROWS {
+            self.sums
+                .set(row, self.sums.get(row) * f64::from(corrections[row]) + f64::from(sums[row]));
+            multiply::<V>(self.outputs.row(row), corrections[row]);
         }
     }
 

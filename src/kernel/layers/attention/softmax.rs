@@ -1,58 +1,104 @@
-//! The steps of a softmax on one row of a window. A row of scores has room for whole vectors.
+//! The steps of a softmax on some rows of a window. Taking several rows at once hides the wait for each result.
+//!
+//! A row of scores has room for whole vectors.
 
 use super::window::Kept;
 use crate::kernel::layers::number::Float;
 use crate::kernel::layers::piece::Piece;
-use crate::kernel::layers::row::Row;
+use crate::kernel::layers::row::{Row, Sheet};
 use crate::kernel::vector::math::exp_of_bounded;
-use crate::kernel::vector::{Addition, Fold, Maximum, Vector};
+use crate::kernel::vector::{Addition, Fold, Maximum, Vector, four};
 
-/// Replaces a row's products by its scores, which are -inf where they are not kept. Returns the highest. That is
-/// -inf only if none is kept, and it may or may not keep a NaN.
+/// Evaluates `$body` for groups of 4 of the rows and then for single ones, with their number as `$ROWS`.
+macro_rules! in_groups {
+    ($rows:expr, $first:ident, $ROWS:ident => $body:expr) => {{
+        let (rows, grouped) = ($rows, $rows / 4 * 4);
+        for $first in (0..grouped).step_by(4) {
+            const $ROWS: usize = 4;
+            $body;
+        }
+        for $first in grouped..rows {
+            const $ROWS: usize = 1;
+            $body;
+        }
+    }};
+}
+
+pub(super) use in_groups;
+
+/// The vectors that any of the rows needs.
 #[inline(always)]
-pub(super) fn score<V: Vector>(kept: Kept<'_>, scores: Row<'_, true>) -> f32 {
-    let (scores, mut highest) =
-        (scores.narrow(0, kept.end.next_multiple_of(V::WIDTH)), V::from(f32::NEG_INFINITY));
-    Piece::for_each::<V>(
-        kept.end,
-        #[inline(always)]
-        |piece| {
-            let whole = Piece::whole::<V>(piece.start);
-            let score = kept.scores(piece, scores.load::<V>(whole));
-            scores.store(whole, kept.or(piece, score, f32::NEG_INFINITY));
-            highest = Maximum::combine(
-                highest,
-                kept.or(piece, score.at_least(f32::MIN), f32::NEG_INFINITY),
-            );
-        },
+pub(super) fn vectors_of<V: Vector>(kept: &[Kept<'_>]) -> usize {
+    kept.iter().fold(0, |end, row| row.end.max(end)).div_ceil(V::WIDTH)
+}
+
+/// Replaces products by scores, which are -inf where they are not kept. Returns the highest of row i as element i.
+/// That is -inf only if the row keeps none, and it may or may not keep a NaN.
+#[inline(always)]
+pub(super) fn score<V: Vector, const ROWS: usize>(
+    kept: &[Kept<'_>; ROWS],
+    scores: Sheet<'_, true>,
+) -> V {
+    let (vectors, whole) = (
+        vectors_of::<V>(kept),
+        kept.iter().fold(usize::MAX, |end, row| row.end.min(end)) / V::WIDTH,
     );
-    Maximum::across(highest, 1..V::WIDTH).elements()[0]
+    let (scores, mut highest) =
+        (scores.narrow_columns(0, vectors * V::WIDTH), [V::from(f32::NEG_INFINITY); ROWS]);
+    macro_rules! score_vectors {
+        ($range:expr, |$start:ident, $kept:ident| $count:expr) => {
+            for vector in $range {
+                for row in 0..ROWS {
+                    let ($start, $kept) = (vector * V::WIDTH, kept[row]);
+                    let (all, piece) =
+                        (Piece::whole::<V>($start), Piece { start: $start, count: $count });
+                    let score = $kept.scores(all, scores.row(row).load::<V>(all));
+                    scores.row(row).store(all, $kept.or(piece, score, f32::NEG_INFINITY));
+                    let lifted = if $kept.has_mask() { score.at_least(f32::MIN) } else { score };
+                    highest[row] =
+                        Maximum::combine(highest[row], $kept.or(piece, lifted, f32::NEG_INFINITY));
+                }
+            }
+        };
+    }
+    score_vectors!(0..whole, |start, kept| V::WIDTH);
+    score_vectors!(whole..vectors, |start, kept| kept.end.saturating_sub(start).min(V::WIDTH));
+    for (row, highest) in highest.iter_mut().enumerate() {
+        if !kept[row].has_mask() && kept[row].end > 0 {
+            *highest = highest.at_least(f32::MIN);
+        }
+    }
+    Maximum::across_four(four!(|i| highest[i % ROWS]))
 }
 
-/// Writes the exponentials of the scores less `shift`, and fills the weights up with zeros. Returns their sum. The
-/// weights may be the scores.
+/// Writes the exponentials of some vectors of scores less each row's shift, and fills the weights up with zeros.
+/// Returns the sum of row i as element i. The weights may be the scores.
 #[inline(always)]
-pub(super) fn exponentiate<V: Vector, T: Float>(
-    end: usize,
-    scores: Row<'_, true>,
-    shift: f32,
-    weights: Row<'_, true, T>,
-) -> f32 {
-    let (covered, mut sum) = (end.div_ceil(V::WIDTH), V::from(0.0));
-    for piece in (0..covered).map(|vector| Piece::whole::<V>(vector * V::WIDTH)) {
-        let weight = exp_of_bounded(scores.load::<V>(piece) - shift);
-        weights.store(piece, weight);
-        sum = sum + weight;
+pub(super) fn exponentiate<V: Vector, T: Float, const ROWS: usize>(
+    vectors: usize,
+    scores: Sheet<'_, true>,
+    shifts: &[f32],
+    weights: Sheet<'_, true, T>,
+) -> V {
+    let (mut sums, shifts) = ([V::from(0.0); ROWS], four!(|i| V::from(shifts[i % ROWS])));
+    let (scores, written) = (
+        scores.narrow_columns(0, vectors * V::WIDTH),
+        weights.narrow_columns(0, vectors * V::WIDTH),
+    );
+    for vector in 0..vectors {
+        let piece = Piece::whole::<V>(vector * V::WIDTH);
+        for row in 0..ROWS {
+            let weight = exp_of_bounded(scores.row(row).load::<V>(piece) - shifts[row]);
+            written.row(row).store(piece, weight);
+            sums[row] = sums[row] + weight;
+        }
     }
-    for vector in covered..weights.len() / V::WIDTH {
-        weights.store(Piece::whole::<V>(vector * V::WIDTH), V::from(0.0));
+    for vector in vectors..weights.len() / V::WIDTH {
+        for row in 0..ROWS {
+            weights.row(row).store(Piece::whole::<V>(vector * V::WIDTH), V::from(0.0));
+        }
     }
-    total(sum)
-}
-
-#[inline(always)]
-pub(super) fn total<V: Vector>(terms: V) -> f32 {
-    Addition::across(terms, 1..V::WIDTH).elements()[0]
+    Addition::across_four(four!(|i| sums[i % ROWS]))
 }
 
 #[inline(always)]

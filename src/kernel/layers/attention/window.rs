@@ -50,7 +50,7 @@ impl<'a> Window<'a> {
             return 0;
         }
         self.ends.clear();
-        for (_, positions, ends) in queries.by_head(self.ends.as_column()) {
+        for (_, positions, ends) in queries.by_head(self.ends.folded(1)) {
             for (row, query) in positions.enumerate() {
                 ends.row(row)
                     .set(0, problem.horizon(query).min(keys.end).saturating_sub(keys.start) as u32);
@@ -98,6 +98,15 @@ impl<'a> Window<'a> {
     }
 
     #[inline(always)]
+    pub(super) fn rows<const ROWS: usize>(&self, first: usize) -> [Kept<'a>; ROWS] {
+        let mut rows = [self.row(first); ROWS];
+        for (index, row) in rows.iter_mut().enumerate() {
+            *row = self.row(first + index);
+        }
+        rows
+    }
+
+    #[inline(always)]
     pub(super) fn row(&self, row: usize) -> Kept<'a> {
         Kept {
             end: self.ends.get(row) as usize,
@@ -109,6 +118,11 @@ impl<'a> Window<'a> {
 }
 
 impl Kept<'_> {
+    #[inline(always)]
+    pub(super) fn has_mask(self) -> bool {
+        self.mask.is_some()
+    }
+
     pub(super) fn contains(self, key: usize) -> bool {
         key < self.end && self.mask.is_none_or(|mask| mask.get(key) != 0)
     }

@@ -101,6 +101,11 @@ impl Vector for Avx512 {
         unsafe { on_avx512(work) }
     }
 
+    #[cfg(feature = "layers")]
+    intrinsics! {
+        fn high_half(self) -> __m256i { _mm512_cvtepi32_epi16(self.shift_right(16).bits()) }
+    }
+
     intrinsics! {
         fn first(count: usize) -> __mmask16 { FIRST[count % FIRST.len()] }
         fn mask_of(bits: u16) -> __mmask16 { bits }

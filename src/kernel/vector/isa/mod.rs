@@ -10,6 +10,10 @@ pub(in crate::kernel) mod avx512;
 #[cfg_attr(target_arch = "x86_64", path = "sse2.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "neon.rs")]
 pub(in crate::kernel) mod baseline;
+#[cfg(feature = "layers")]
+pub(in crate::kernel) mod bytes;
+#[cfg(feature = "layers")]
+pub(in crate::kernel) mod multiplier;
 mod portable;
 mod register;
 #[cfg(feature = "layers")]

@@ -31,6 +31,12 @@ pub(in crate::kernel) trait Vector: Floats + 'static {
     fn from_bf16(halves: Self::Halves) -> Self;
     /// The upper 16 bits of each element.
     fn high_halves(vectors: [Self; 2]) -> [Self::Halves; 2];
+    /// The same for one vector.
+    #[cfg(feature = "layers")]
+    #[inline(always)]
+    fn high_half(self) -> Self::Halves {
+        Self::high_halves([self; 2])[0]
+    }
     fn from_f16(halves: Self::Halves) -> Self;
     /// Rounds to the nearest, ties to even.
     fn to_f16(self) -> Self::Halves;

@@ -6,6 +6,9 @@ use std::mem::transmute;
 use super::{Vector, intrinsics};
 use crate::kernel::vector::{Indices, MAX_WIDTH};
 
+/// The permutation that repeats each element of a vector's first half.
+pub(in crate::kernel) const TWICE_EACH: Indices = [0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6, 7, 7];
+
 pub(in crate::kernel) trait WideVector: Vector {
     /// A register of f64s, which are half as many.
     type Register: Doubles;

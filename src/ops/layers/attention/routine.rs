@@ -2,18 +2,19 @@
 
 use super::{BIAS_SLOT, CACHED, LENGTHS_SLOT, MASK_SLOT, SCALE};
 use crate::kernel::layers::attention::{
-    Backward, BackwardProducts, BiasGradient, Forward, ForwardProducts, Problem, ScoreProducts,
-    TileShape,
+    Backward, BackwardProducts, BiasGradient, Forward, ForwardProducts, Maker, Problem,
+    ScoreProducts, TileShape,
 };
 use crate::ops::Pass;
 use crate::ops::named::NamedTensors;
 use crate::plan::{Performer, RoutineCall, Whole};
-use crate::{Backend, DataType, Result};
+use crate::runtime::cpu::{has_amx, has_bf16_products};
+use crate::{Backend, DataType, Error, Result};
 
 const NAME: &str = "native:attention";
 
 enum AttentionProducts {
-    /// Without primitives, our kernels multiply.
+    /// Without products, our kernels read the keys where they lie.
     Forward(Option<ForwardProducts>),
     Backward(BackwardProducts),
     Bias(ScoreProducts),
@@ -25,17 +26,25 @@ pub(in crate::ops) fn lower(
     tensors: &NamedTensors<'_>,
     whole: &mut Whole<'_, '_>,
 ) -> Result<()> {
-    whole.prefers_kernels(
-        "oneDNN multiplies each tile, and our softmax runs on it while it is in the cache",
-    );
+    let is_ours = pass.is_backward()
+        && whole.prefers_kernels(
+            "the gradient holds whole rows of scores, so its tiles are too small for oneDNN",
+        );
+    let shape = if is_ours {
+        TileShape { height: shape.height.min(TileShape::SHORT), ..shape }
+    } else {
+        shape
+    };
     let products = match pass {
         Pass::Forward => AttentionProducts::Forward(forward_products(shape, tensors, whole)?),
-        Pass::Backward => AttentionProducts::Backward(BackwardProducts::new(shape, &mut |it| {
-            whole.routine_primitive(it)
-        })?),
-        _ => AttentionProducts::Bias(ScoreProducts::new(shape, &mut |it| {
-            whole.routine_primitive(it)
-        })?),
+        _ => {
+            let mut make = |operation| whole.routine_primitive(operation);
+            let make = &mut (!is_ours).then_some(&mut make as &mut Maker<'_>);
+            match pass {
+                Pass::Backward => AttentionProducts::Backward(BackwardProducts::new(shape, make)?),
+                _ => AttentionProducts::Bias(ScoreProducts::new(shape, make)?),
+            }
+        }
     };
     // The held tensors that the call has follow its arguments.
     let mut positions = tensors.inputs.len()..;
@@ -46,38 +55,43 @@ pub(in crate::ops) fn lower(
     Ok(())
 }
 
-/// The products in bf16 if the tensors and the CPU have that, or else in f32. There are none where our kernels are
-/// faster.
+/// Chooses who multiplies, and in which type.
 fn forward_products(
     shape: TileShape,
     tensors: &NamedTensors<'_>,
     whole: &mut Whole<'_, '_>,
 ) -> Result<Option<ForwardProducts>> {
-    if shape.height <= TileShape::FEW_ROWS
+    if shape.height == TileShape::FEW_ROWS
         && whole.prefers_kernels(
             "a few queries are bound by memory, and our kernels read the keys where they lie",
         )
     {
         return Ok(None);
     }
-    let is_bf16 = tensors.inputs.iter().all(|input| input.data_type() == DataType::Bf16);
-    for data_type in [DataType::Bf16, DataType::F32].into_iter().skip(usize::from(!is_bf16)) {
-        if let Ok(products) =
-            ForwardProducts::new(shape, data_type, &mut |it| whole.tuned_routine_primitive(it))
-        {
-            return Ok(Some(products));
-        }
-    }
-    match whole.backend() {
+    let is_bf16 = tensors.inputs.iter().all(|input| input.data_type() == DataType::Bf16)
+        && has_bf16_products();
+    let products = |make: Option<&mut Maker<'_>>| {
+        ForwardProducts::new(shape, if is_bf16 { DataType::Bf16 } else { DataType::F32 }, make)
+            .map(Some)
+    };
+    let reason = match whole.backend() {
         Backend::OneDnn => {
-            ForwardProducts::new(shape, DataType::F32, &mut |it| whole.routine_primitive(it))
-                .map(Some)
+            return products(Some(&mut |operation| whole.routine_primitive(operation)));
         }
-        _ => {
-            whole.prefers_kernels("oneDNN has no tuned code for it on this CPU");
-            Ok(None)
+        // Only oneDNN's code runs on AMX, which repays its start even on short heads.
+        Backend::Auto if shape.height > TileShape::SHORT || (is_bf16 && has_amx()) => {
+            whole.prefers_kernels(
+                "oneDNN multiplies each tile, and our softmax takes it from the cache",
+            );
+            match products(Some(&mut |operation| whole.tuned_routine_primitive(operation))) {
+                Err(Error::Unsupported { .. }) => "oneDNN has no tuned code for it on this CPU",
+                tuned => return tuned,
+            }
         }
-    }
+        _ => "oneDNN's cost for each product would show on heads this short",
+    };
+    whole.prefers_kernels(reason);
+    products(None)
 }
 
 fn problem<'a>(

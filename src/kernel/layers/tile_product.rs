@@ -1,0 +1,128 @@
+//! The product of a tile that lies in the cache, with its sums in registers.
+//!
+//! oneDNN needs most of a microsecond to start a product, and new code for each size. This serves the products that
+//! are too short to repay that, and those that oneDNN lacks.
+#![allow(unsafe_code)]
+
+use super::lookahead::Lookahead;
+use super::row::Sheet;
+use crate::kernel::vector::Vector;
+use crate::kernel::vector::isa::multiplier::Multiplier;
+
+/// Whether a product overwrites its result, or adds to it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Joining {
+    Overwrite,
+    Add,
+}
+
+/// Computes c = a·b, where the f32s of each sheet stand for any words. The rows of c are whole vectors. a has at least
+/// as many rows as c, and b at least as many columns.
+pub(super) fn multiply<M: Multiplier>(
+    c: Sheet<'_, true>,
+    a: Sheet<'_>,
+    b: Sheet<'_>,
+    joining: Joining,
+    lookahead: &Lookahead,
+) {
+    let width = M::Vector::WIDTH;
+    assert!(c.len().is_multiple_of(width));
+    let (a, mut start) = (a.narrow_rows(0, c.rows()).narrow_columns(0, b.rows() * M::PARTS), 0);
+    macro_rules! strips {
+        ($rows:literal x $vectors:literal) => {
+            while c.len() - start >= $vectors * width {
+                let (c, b) = (
+                    c.narrow_columns(start, $vectors * width),
+                    b.narrow_columns(start, $vectors * width),
+                );
+                M::enter(
+                    #[inline(always)]
+                    move || strip::<M, $rows, $vectors>(c, a, b, joining, lookahead),
+                );
+                start += $vectors * width;
+            }
+        };
+    }
+    // Narrow vectors come with half as many registers.
+    if const { M::Vector::WIDTH == 16 } {
+        strips!(6 x 4);
+        strips!(8 x 3);
+        strips!(8 x 2);
+    } else {
+        strips!(6 x 2);
+    }
+    strips!(8 x 1);
+}
+
+#[inline(always)]
+fn strip<M: Multiplier, const ROWS: usize, const VECTORS: usize>(
+    c: Sheet<'_, true>,
+    a: Sheet<'_>,
+    b: Sheet<'_>,
+    joining: Joining,
+    lookahead: &Lookahead,
+) {
+    let mut first = 0;
+    macro_rules! blocks {
+        ($rows:expr) => {
+            while c.rows() - first >= $rows {
+                lookahead.advance($rows * VECTORS * b.rows());
+                block::<M, { $rows }, VECTORS>(
+                    c.narrow_rows(first, $rows),
+                    a.narrow_rows(first, $rows),
+                    b,
+                    joining,
+                );
+                first += $rows;
+            }
+        };
+    }
+    blocks!(ROWS);
+    blocks!(4);
+    blocks!(2);
+    blocks!(1);
+}
+
+#[inline(always)]
+fn block<M: Multiplier, const ROWS: usize, const VECTORS: usize>(
+    c: Sheet<'_, true>,
+    a: Sheet<'_>,
+    b: Sheet<'_>,
+    joining: Joining,
+) {
+    assert!(c.rows() == ROWS && a.rows() == ROWS && a.len() == b.rows() * M::PARTS);
+    assert!(c.len() == VECTORS * M::Vector::WIDTH && b.len() == c.len());
+    let [c_start, a_start, b_start] =
+        [c.extent().0, a.extent().0, b.extent().0].map(<*mut u8>::cast::<f32>);
+    let mut sums = [[M::Vector::from(0.0); VECTORS]; ROWS];
+    // SAFETY: the assertions keep each row and column below inside its sheet, and c is writable.
+    unsafe {
+        for term in 0..b.rows() {
+            let b_row = b_start.add(term * b.stride()).cast::<M::Vector>();
+            for part in 0..M::PARTS {
+                let mut columns = [M::Vector::from(0.0); VECTORS];
+                for (vector, columns) in columns.iter_mut().enumerate() {
+                    *columns = M::part(b_row.add(vector).read_unaligned(), part);
+                }
+                for (row, sums) in sums.iter_mut().enumerate() {
+                    let factor = M::Vector::from(
+                        a_start.add(row * a.stride() + term * M::PARTS + part).read(),
+                    );
+                    for (vector, sum) in sums.iter_mut().enumerate() {
+                        *sum = M::mul_add(factor, columns[vector], *sum);
+                    }
+                }
+            }
+        }
+        for (row, sums) in sums.iter().enumerate() {
+            for (vector, &sum) in sums.iter().enumerate() {
+                let at = c_start.add(row * c.stride()).cast::<M::Vector>().add(vector);
+                at.write_unaligned(if joining == Joining::Add {
+                    M::add(at.read_unaligned(), sum)
+                } else {
+                    sum
+                });
+            }
+        }
+    }
+}
