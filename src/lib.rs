@@ -104,7 +104,7 @@ pub use half::{bf16, f16};
 #[cfg(feature = "layers")]
 pub use ops::layers::{
     ArgMax, Attention, BatchNorm, Convolution, Dropout, Embedding, LayerNorm, Linear, Matmul,
-    PackedWeights, Pooling, PoolingIndices, Reduce, RmsNorm, Rotary, TopK,
+    PackedWeights, Pooling, PoolingIndices, Quantization, Reduce, RmsNorm, Rotary, TopK,
 };
 pub use ops::{
     Activation, ActivationIn, Arithmetic, Concat, CrossEntropy, Names, Operator, Pass, Plan, Prelu,

@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 use super::place::Scalars;
+use crate::kernel::layers::integer::QuantizedWeights;
 use crate::kernel::layers::{AnyTensor, Room, Workload};
 use crate::runtime::scratch::with_scratch;
 use crate::tensor::Request;
@@ -26,6 +27,11 @@ pub(crate) struct RoutineCall<'a> {
 impl<'a> RoutineCall<'a> {
     pub(crate) fn input(&self, index: usize) -> Result<AnyTensor<'a>> {
         AnyTensor::of_input(&self.inputs[index])
+    }
+
+    /// The input's integers, if it is quantised weights.
+    pub(crate) fn quantized(&self, index: usize) -> Option<&'a QuantizedWeights> {
+        QuantizedWeights::of(&self.inputs[index])
     }
 
     /// Returns `None` for an output that is skipped.

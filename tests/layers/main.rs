@@ -10,6 +10,7 @@ mod onednn_backend;
 mod outputs;
 mod packed;
 mod products;
+mod quantized;
 mod random;
 mod refusals;
 mod repeated;

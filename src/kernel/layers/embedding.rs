@@ -4,6 +4,7 @@
 use std::iter::zip;
 use std::ops::Range;
 
+use super::integer::QuantizedWeights;
 use super::matrix::{AnyTensor, Matrix};
 use super::piece::{chunks, runs};
 use super::row::Row;
@@ -41,24 +42,36 @@ fn part<const WRITES: bool>(
     matrix.narrow_rows(row..row + 1).narrow_columns(columns)
 }
 
+pub(crate) enum Table<'a> {
+    Floats(AnyTensor<'a>),
+    Quantized(&'a QuantizedWeights),
+}
+
 pub(crate) struct Lookup<'a> {
     pub(crate) indices: AnyTensor<'a>,
-    pub(crate) table: AnyTensor<'a>,
+    pub(crate) table: Table<'a>,
     pub(crate) y: AnyTensor<'a, true>,
     pub(crate) threads: usize,
 }
 
 impl Workload for Lookup<'_> {
     fn run(&self, _: &mut Room<'_>) -> Result<()> {
-        let (count, len) = (self.indices.spec().layout.len(), self.table.dims()[1]);
+        let (count, len) =
+            (self.indices.spec().layout.len(), self.y.dims()[self.indices.dims().len()]);
         in_ranges(count, len + COST_PER_ROW, self.threads, &|positions| {
-            let (mut buffer, table) = ([0.0; CHUNK], self.table.matrix(0));
+            let mut buffer = [0.0; CHUNK];
             for_each_index(self.indices, positions, |matrix, row, index| {
                 for columns in chunks(0..len, CHUNK) {
-                    let values = Row::of_mut(&mut buffer[..columns.len()]).as_sheet();
-                    part(table, index, columns.clone()).load(values);
+                    let values = &mut buffer[..columns.len()];
+                    match self.table {
+                        Table::Floats(table) => part(table.matrix(0), index, columns.clone())
+                            .load(Row::of_mut(values).as_sheet()),
+                        Table::Quantized(table) => table.dequantize(index, columns.start, values),
+                    }
                     // SAFETY: the threads' positions are disjoint, and each has a row of y to itself.
-                    unsafe { part(self.y.matrix(matrix), row, columns).store(values.read_only()) };
+                    unsafe {
+                        part(self.y.matrix(matrix), row, columns).store(Row::of(values).as_sheet())
+                    };
                 }
             });
         });

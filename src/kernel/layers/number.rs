@@ -22,6 +22,11 @@ impl Number for f16 {}
 ///
 /// A whole vector's elements lie at each address, or `count` elements, which are fewer.
 pub(in crate::kernel) trait Float: Number + Into<f32> {
+    #[inline(always)]
+    fn to_single(self) -> f32 {
+        self.into()
+    }
+
     unsafe fn read<V: Vector>(from: *const Self) -> V;
     /// The other elements are 0.
     unsafe fn read_first<V: Vector>(from: *const Self, count: usize) -> V;

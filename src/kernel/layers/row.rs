@@ -167,7 +167,7 @@ impl<'a, T: Number> Row<'a, true, T> {
 
     /// # Safety
     ///
-    /// The elements are initialised, and nothing else touches them while the slice lives.
+    /// Nothing else touches the elements while the slice lives, and none is read before it has been written.
     #[inline(always)]
     pub(super) unsafe fn into_slice(self) -> &'a mut [T] {
         // SAFETY: these are the row's own elements, and the caller vouches for the rest.

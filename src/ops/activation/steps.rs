@@ -2,6 +2,8 @@
 
 use super::Activation;
 use crate::kernel::elementwise::{Constructor, Elementwise};
+#[cfg(feature = "layers")]
+use crate::kernel::layers::integer::TileActivation;
 use crate::kernel::smooth::{SELU_ALPHA, SELU_SCALE};
 use crate::kernel::{rectifier, smooth};
 use crate::plan::{Base, Builder, Nest, Place, Stage};
@@ -114,6 +116,18 @@ impl Activation {
             false => {
                 whole.map(y, x, kernel(self, Pass::Forward), self.parameter().unwrap_or(0.0) as f32)
             }
+        }
+    }
+
+    /// The forward pass, for a routine that applies it to its own tiles.
+    pub(in crate::ops) fn on_tiles(self) -> TileActivation {
+        let formula = self.formula(Pass::Forward);
+        match self.needs_f64() {
+            true => TileActivation::Exact(Box::new(move |x| formula([x, 0.0, 0.0]))),
+            false => TileActivation::Vector {
+                kernel: kernel(self, Pass::Forward),
+                parameter: self.parameter().unwrap_or(0.0) as f32,
+            },
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The lookup of rows in a table.
 
 use super::LayerKey;
-use crate::kernel::layers::embedding::{Lookup, TableGradient};
+use crate::kernel::layers::embedding::{Lookup, Table, TableGradient};
 use crate::ops::Names::These;
 use crate::ops::indices::check_indices_below;
 use crate::ops::named::NamedTensors;
@@ -110,12 +110,21 @@ pub(super) fn lower(
     y.expect_dims(&output_dims(indices.dims(), &table.name, table.dims())?)?;
     whole.needs_kernels("an embedding")?;
     whole.routine("native:embedding", move |call, perform| {
-        let (indices, input, threads) = (call.input(0)?, call.input(1)?, call.threads);
+        let (indices, threads) = (call.input(0)?, call.threads);
         let output = call.output(0).expect("a routine runs only if it has something to write");
-        match pass.is_backward() {
-            true => perform(&TableGradient { indices, dy: input, d_table: output, threads }),
-            false => perform(&Lookup { indices, table: input, y: output, threads }),
+        if pass.is_backward() {
+            return perform(&TableGradient {
+                indices,
+                dy: call.input(1)?,
+                d_table: output,
+                threads,
+            });
         }
+        let table = match call.quantized(1) {
+            Some(table) => Table::Quantized(table),
+            None => Table::Floats(call.input(1)?),
+        };
+        perform(&Lookup { indices, table, y: output, threads })
     });
     Ok(())
 }

@@ -1,9 +1,10 @@
 //! The fully connected layer.
 
 use super::fusion::{Extras, Factors, Fusion, FusionKey, gradients};
+use super::packed::quantization_of_weights;
 use super::product::{multiply, multiply_and_sum};
 use super::reduce::reduce;
-use super::{LayerKey, checked_gradient};
+use super::{LayerKey, Quantization, checked_gradient, quantized_linear};
 use crate::ops::named::NamedTensors;
 use crate::ops::{Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
 use crate::plan::{Shaped, Whole};
@@ -105,7 +106,10 @@ impl<'a> Linear<'a> {
 impl Definition for Linear<'_> {
     #[inline]
     fn key(&self, inputs: &[TensorRef<'_>]) -> OperatorKey {
-        OperatorKey::Layer(LayerKey::Linear(self.fusion.key(inputs)))
+        OperatorKey::Layer(LayerKey::Linear(
+            self.fusion.key(inputs),
+            quantization_of_weights(inputs),
+        ))
     }
 
     #[inline]
@@ -148,6 +152,7 @@ fn output_dims(name: &str, x: &[usize], w: &[usize]) -> Result<Vec<usize>> {
 
 pub(super) fn lower(
     key: FusionKey,
+    quantization: Option<Quantization>,
     pass: Pass,
     tensors: &NamedTensors<'_>,
     whole: &mut Whole<'_, '_>,
@@ -162,6 +167,10 @@ pub(super) fn lower(
     let y = factors.y.checked(&dims)?;
     let extras = key.extras(pass, &factors, &dims, bias_dims)?;
     let db = checked_gradient(factors.d_bias, bias_dims)?;
+    if let Some(quantization) = quantization.filter(|_| pass == Pass::Forward) {
+        let rows = dims[..dims.len() - 1].iter().product();
+        return quantized_linear::lower(quantization, rows, [w.dims[0], w.dims[1]], &extras, whole);
+    }
 
     let widened = |shaped: &Shaped| shaped.with_rank(x.dims().len().max(2));
     let as_y =

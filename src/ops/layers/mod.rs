@@ -12,6 +12,8 @@ mod norm;
 mod packed;
 mod pooling;
 mod product;
+mod quantized_linear;
+mod quantized_weights;
 mod reduce;
 mod rotary;
 mod spread;
@@ -27,6 +29,7 @@ pub use matmul::Matmul;
 pub use norm::*;
 pub use packed::PackedWeights;
 pub use pooling::{Pooling, PoolingIndices};
+pub use quantized_weights::Quantization;
 pub use reduce::Reduce;
 pub use rotary::Rotary;
 pub use top_k::{ArgMax, TopK};
@@ -41,7 +44,7 @@ use crate::{DataType, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum LayerKey {
     Matmul { is_packed: bool },
-    Linear(fusion::FusionKey),
+    Linear(fusion::FusionKey, Option<Quantization>),
     Convolution(convolution::ConvolutionKey),
     Pooling(pooling::PoolingKey),
     Norm(norm::NormKey),
@@ -57,7 +60,7 @@ impl LayerKey {
     pub(super) fn signatures(self) -> &'static [Signature] {
         match self {
             Self::Matmul { .. } => matmul::SIGNATURES,
-            Self::Linear(_) | Self::Convolution(_) => fusion::SIGNATURES,
+            Self::Linear(..) | Self::Convolution(_) => fusion::SIGNATURES,
             Self::Pooling(key) => key.signatures(),
             Self::Norm(key) => key.signatures(),
             Self::Reduce(_) => reduce::SIGNATURES,
@@ -90,7 +93,9 @@ impl LayerKey {
         tensors.iter().filter(is_float).try_for_each(|tensor| expect_layer_float(tensor))?;
         Whole::build(builder, |whole| match self {
             Self::Matmul { is_packed } => matmul::lower(is_packed, &tensors, whole),
-            Self::Linear(key) => linear::lower(key, pass, &tensors, whole),
+            Self::Linear(key, quantization) => {
+                linear::lower(key, quantization, pass, &tensors, whole)
+            }
             Self::Convolution(key) => convolution::lower(key, pass, &tensors, whole),
             Self::Pooling(key) => pooling::lower(key, pass, &tensors, whole),
             Self::Norm(key) => norm::lower(key, pass, &tensors, whole),

@@ -106,6 +106,16 @@ pub(in crate::plan) unsafe fn with_packed(
     // `Whole::packed_as` checked that a relayout covers exactly its input, which is plain unless `ready`.
     with_scratch(end, |scratch| unsafe {
         let mut all = Few::<_, 6>::from_slice(inputs);
+        for (index, input) in inputs.iter().enumerate() {
+            if input.deferred().is_some() && WeightStore::of(input).is_none() {
+                // Quantised weights make a plain copy of their own.
+                all[index] = TensorRef::from_raw_parts(
+                    input.try_as_ptr()?,
+                    *input.layout(),
+                    input.data_type(),
+                )?;
+            }
+        }
         for (index, weights, unpacked) in &stored {
             let plain = match (&weights.arrangement, unpacked) {
                 (None, _) => weights.buffer.as_ptr(),

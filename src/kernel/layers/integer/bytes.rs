@@ -6,11 +6,22 @@ use crate::kernel::layers::row::{Row, Sheet};
 use crate::kernel::layers::tile_product::{self, Joining};
 use crate::kernel::vector::isa::bytes::with_byte_multiplier;
 use crate::kernel::vector::isa::multiplier::Multiplier;
-use crate::kernel::vector::{TWICE_EACH, Vector};
+use crate::kernel::vector::{LINE, TWICE_EACH, Vector};
+
+/// The columns of a whole panel.
+pub(super) const PANEL: usize = 64;
+
+/// The rows of a panel that stay in the first-level cache.
+const CACHED_WORDS: usize = 96;
+
+/// How many bytes of a panel lie between a read and its prefetch, where memory bounds the product.
+const AHEAD: usize = 4096;
 
 /// The words of each row of a that are widened at a time, and the rows. The panel's part stays in the first-level cache.
 const WORDS: usize = 64;
 const ROWS: usize = 24;
+
+const EVEN_BYTES: u32 = 0x00ff_00ff;
 
 /// Computes c = a·b, or adds it. The sums are i32s, and wrap around only beyond 65,793 terms.
 ///
@@ -24,11 +35,73 @@ pub(in crate::kernel::layers) fn multiply(
     lookahead: &Lookahead,
 ) {
     let (c, a, panel) = (c.cast(), a.cast(), panel.cast());
-    with_byte_multiplier!(M => if const { M::PARTS == 1 } {
-        tile_product::multiply::<M>(c, a, panel, joining, lookahead);
-    } else {
-        multiply_widened::<M>(c, a, panel, joining, lookahead);
+    with_byte_multiplier!(M => match c.rows() {
+        1 if c.len() == PANEL => multiply_few::<M, 1>(c, a, panel, joining),
+        2 if c.len() == PANEL => multiply_few::<M, 2>(c, a, panel, joining),
+        3 if c.len() == PANEL => multiply_few::<M, 3>(c, a, panel, joining),
+        4 if c.len() == PANEL => multiply_few::<M, 4>(c, a, panel, joining),
+        _ if const { M::PARTS == 2 } => multiply_widened::<M>(c, a, panel, joining, lookahead),
+        _ => {
+            for words in chunks(0..panel.rows(), panel.rows().div_ceil(panel.rows().div_ceil(CACHED_WORDS).max(1)).max(1)) {
+                let (a, b) = (a.narrow_columns(words.start, words.len()), panel.narrow_rows(words.start, words.len()));
+                tile_product::multiply::<M>(c, a, b, if words.start == 0 { joining } else { Joining::Add }, lookahead);
+            }
+        }
     });
+}
+
+/// Reads a whole panel once, in its order.
+fn multiply_few<M: Multiplier, const ROWS: usize>(
+    c: Sheet<'_, true>,
+    a: Sheet<'_>,
+    panel: Sheet<'_>,
+    joining: Joining,
+) {
+    let (a, panel) = (
+        a.narrow_rows(0, ROWS).narrow_columns(0, panel.rows()),
+        panel.narrow_columns(0, PANEL).with_habits(AHEAD, false),
+    );
+    M::enter(
+        #[inline(always)]
+        move || {
+            let piece =
+                |vector: usize| Piece { start: vector * M::Vector::WIDTH, count: M::Vector::WIDTH };
+            let mut sums = [[M::Vector::from(0.0); PANEL / 4]; ROWS];
+            for word in 0..panel.rows() {
+                for start in (0..PANEL).step_by(LINE / size_of::<f32>()) {
+                    panel.row(word).prefetch(Piece { start, count: 0 });
+                }
+                for part in 0..M::PARTS {
+                    let mut factors = [M::Vector::from(0.0); ROWS];
+                    for (row, factor) in factors.iter_mut().enumerate() {
+                        let bytes = a.row(row).get(word).to_bits();
+                        *factor = f32::from_bits(if M::PARTS == 1 {
+                            bytes
+                        } else {
+                            bytes >> (8 * part) & EVEN_BYTES
+                        })
+                        .into();
+                    }
+                    for vector in 0..PANEL / M::Vector::WIDTH {
+                        let weights = M::part(panel.row(word).load(piece(vector)), part);
+                        for (row, sums) in sums.iter_mut().enumerate() {
+                            sums[vector] = M::mul_add(factors[row], weights, sums[vector]);
+                        }
+                    }
+                }
+            }
+            for (row, sums) in sums.iter().enumerate() {
+                for (vector, &sum) in sums[..PANEL / M::Vector::WIDTH].iter().enumerate() {
+                    let sum = if joining == Joining::Add {
+                        M::add(c.row(row).load(piece(vector)), sum)
+                    } else {
+                        sum
+                    };
+                    c.row(row).store(piece(vector), sum);
+                }
+            }
+        },
+    );
 }
 
 fn multiply_widened<M: Multiplier>(
@@ -71,7 +144,7 @@ fn widen<V: Vector>(from: Sheet<'_>, to: Sheet<'_, true>) {
                 from.row(row).load::<V>(Piece::within::<V>(start, from.len())).permute(&TWICE_EACH);
             let halves = V::select(V::mask_of(0x5555), words, words.shift_right(8));
             to.row(row)
-                .store(Piece::whole::<V>(2 * start), halves.and_bits(f32::from_bits(0x00ff_00ff)));
+                .store(Piece::whole::<V>(2 * start), halves.and_bits(f32::from_bits(EVEN_BYTES)));
         }
     }
 }

@@ -1,0 +1,338 @@
+//! Rows of x as bytes, and their products with weights of 8 bits.
+//!
+//! Each row gets a scale and a zero point of its own. Where outliers leave the rest of a row only a few steps, what
+//! rounding has lost becomes a second row of bytes, which gives that row the precision of 16 bits. So the integer
+//! product is always a plain one, and only such rows cost double.
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::iter::zip;
+use std::ops::Range;
+
+use super::bytes::{PANEL, multiply};
+use super::linear::CHUNK;
+use super::{ByteWeights, ROUNDER, low_byte, rounded};
+use crate::kernel::layers::lookahead::Lookahead;
+use crate::kernel::layers::piece::{Piece, chunks};
+use crate::kernel::layers::row::{Row, Sheet};
+use crate::kernel::layers::team::Room;
+use crate::kernel::layers::tile_product::Joining;
+use crate::kernel::layers::work::vectorised;
+use crate::kernel::vector::isa::bytes::{ByteMultiplier, with_byte_multiplier};
+use crate::kernel::vector::isa::multiplier::Multiplier;
+use crate::kernel::vector::{Floats, Vector};
+use crate::primitive::{MemoryDesc, Operation, Primitive};
+use crate::{DataType, Result};
+
+/// The steps between a row's least and greatest element. One of the 255 is left for rounding the zero point.
+const STEPS: f32 = 254.0;
+
+/// A row gets a second one if its elements, zeros aside, are fewer steps than this from 0 on average.
+fn fewest_steps() -> f32 {
+    static K: std::sync::LazyLock<f32> =
+        std::sync::LazyLock::new(|| std::env::var("K0").map_or(4.0, |s| s.parse().unwrap()));
+    *K
+}
+
+/// The zero point of a second row.
+const MIDDLE: f32 = 128.0;
+
+/// The terms whose sum is sure to fit an i32.
+const MAX_TERMS: usize = 1 << 16;
+
+/// The elements from one row of sums to the next. It is no power of two, so that the rows spread over the cache.
+const PITCH: usize = CHUNK + 16;
+
+/// oneDNN's products of a tile of rows with a chunk of the columns, and with one panel.
+pub(crate) struct BytePrimitives {
+    height: usize,
+    by_columns: Vec<(usize, Primitive)>,
+    /// Whether the rows that do not fill a tile run on oneDNN too.
+    takes_all_rows: bool,
+}
+
+impl BytePrimitives {
+    pub(crate) fn new(
+        height: usize,
+        inputs: usize,
+        takes_all_rows: bool,
+        mut make: impl FnMut(Operation) -> Result<Primitive>,
+    ) -> Result<Self> {
+        let terms = ByteWeights::padded(inputs);
+        let a = MemoryDesc::strided(&[height, terms], DataType::U8, &[terms, 1])?;
+        let primitive = |columns| {
+            let b = MemoryDesc::new(&[terms, columns], DataType::I8, "BA16a64b4a".parse()?)?;
+            let c = MemoryDesc::strided(&[height, columns], DataType::I32, &[PITCH, 1])?;
+            Ok((columns, make(Operation::matmul(&a, &b, None, &c))?))
+        };
+        Ok(Self {
+            height,
+            by_columns: [CHUNK, PANEL].into_iter().map(primitive).collect::<Result<_>>()?,
+            takes_all_rows,
+        })
+    }
+
+    /// Multiplies the first rows of a by all the panels.
+    fn run(
+        &self,
+        c: Sheet<'_, true, u32>,
+        a: Sheet<'_, true, u8>,
+        panels: Sheet<'_, false, u8>,
+        scratchpad: Row<'_, true, u8>,
+    ) -> Result<()> {
+        let mut done = 0;
+        for (columns, primitive) in &self.by_columns {
+            while c.len() - done >= *columns {
+                let b =
+                    panels.narrow_rows(done / PANEL * a.len() / 4, columns / PANEL * a.len() / 4);
+                let operands = [
+                    a.extent(),
+                    b.extent(),
+                    c.narrow_columns(done, *columns).extent(),
+                    scratchpad.as_sheet().extent(),
+                ];
+                let sizes = primitive.argument_sizes().chain([primitive.desc().scratchpad_size()]);
+                assert!(zip(sizes, operands).all(|(needed, (_, size))| needed <= size));
+                // SAFETY: the assertion checks the size of each buffer. The weights' padding is zero, and c and the
+                // scratchpad are distinct, writable scratch.
+                unsafe { primitive.execute_unchecked(|index| operands[index].0, operands[3].0) }?;
+                done += columns;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A thread's quantised rows.
+pub(super) struct ByteRows<'a> {
+    weights: &'a ByteWeights,
+    primitives: Option<&'a BytePrimitives>,
+    /// Each row of x, followed by its second row if it has one.
+    bytes: Sheet<'a, true, u8>,
+    /// Where each row of x starts among those, and where the last ends.
+    starts: Row<'a, true, u32>,
+    /// For each row of x: its scale, its zero point, and the sum of its elements in steps.
+    numbers: Sheet<'a, true>,
+    sums: Sheet<'a, true, u32>,
+    /// The rows of bytes that oneDNN has multiplied by the current chunk.
+    multiplied: Cell<usize>,
+    scratchpad: Row<'a, true, u8>,
+}
+
+impl<'a> ByteRows<'a> {
+    /// Takes the room for `rows` rows, of which our kernel multiplies `at_once` together.
+    pub(super) fn new<'r: 'a>(
+        room: &mut Room<'r>,
+        weights: &'a ByteWeights,
+        primitives: Option<&'a BytePrimitives>,
+        rows: usize,
+        at_once: usize,
+    ) -> Self {
+        let scratchpads = primitives
+            .iter()
+            .flat_map(|it| &it.by_columns)
+            .map(|(_, it)| it.desc().scratchpad_size());
+        Self {
+            weights,
+            primitives,
+            bytes: room.sheet(2 * rows, weights.terms),
+            starts: room.row(rows + 1),
+            numbers: room.sheet(rows, 3),
+            sums: room.sheet(2 * if primitives.is_some() { rows } else { at_once }, PITCH),
+            multiplied: Cell::new(0),
+            scratchpad: room.row(scratchpads.fold(0, usize::max)),
+        }
+    }
+
+    /// Quantises a row of x, once all earlier ones are.
+    pub(super) fn set(&self, row: usize, x: &[f32]) {
+        let start = if row == 0 { 0 } else { self.starts.get(row) as usize };
+        // SAFETY: the rows are distinct scratch of this thread, and no other view of them is in use meanwhile.
+        let [first, second] =
+            [start, start + 1].map(|index| unsafe { self.bytes.row(index).into_slice() });
+        let quantized = vectorised!(V => quantize(x, first, second));
+        self.starts.set(row, start as u32);
+        self.starts.set(row + 1, (start + 1 + usize::from(quantized.has_second)) as u32);
+        self.numbers.row(row).copy_from(Row::of(&[
+            quantized.scale,
+            quantized.zero_point,
+            quantized.sum,
+        ]));
+    }
+
+    /// Lets oneDNN multiply the first `rows` rows by a chunk of the columns, as far as they fill its tiles.
+    pub(super) fn start_chunk(&self, rows: usize, columns: Range<usize>) -> Result<()> {
+        let Some(primitives) = self.primitives else { return Ok(()) };
+        let (words, width) = (self.weights.terms / 4, columns.len().next_multiple_of(PANEL));
+        let panels =
+            self.weights.panels().narrow_rows(columns.start / PANEL * words, width / PANEL * words);
+        let (height, end, mut done) = (primitives.height, self.starts.get(rows) as usize, 0);
+        while done < end && (primitives.takes_all_rows || 8 * (end - done) >= 7 * height) {
+            let sums = self.sums.narrow_rows(done, height).narrow_columns(0, width);
+            primitives.run(sums, self.bytes.narrow_rows(done, height), panels, self.scratchpad)?;
+            done += height;
+        }
+        self.multiplied.set(done);
+        Ok(())
+    }
+
+    /// Writes the products of some rows with the chunk to y, plus the addends, which may be y.
+    pub(super) fn multiply(
+        &self,
+        y: Sheet<'_, true>,
+        addends: Sheet<'_, true>,
+        rows: Range<usize>,
+        columns: Range<usize>,
+    ) {
+        let [start, end] = [rows.start, rows.end].map(|row| self.starts.get(row) as usize);
+        let sums =
+            self.sums.narrow_rows(if self.primitives.is_some() { start } else { 0 }, end - start);
+        let (words, all, done) = (
+            self.weights.terms / 4,
+            self.weights.panels(),
+            self.multiplied.get().clamp(start, end),
+        );
+        let (a, lookahead) =
+            (self.bytes.narrow_rows(done, end - done).read_only(), Lookahead::default());
+        for slice in chunks(0..words, MAX_TERMS / 4) {
+            for panel in (0..y.len() / PANEL).filter(|_| a.rows() > 0) {
+                let b = all.narrow_rows(
+                    (columns.start / PANEL + panel) * words + slice.start,
+                    slice.len(),
+                );
+                if start == 0 {
+                    lookahead.aim_at_panel(
+                        b.extent().0.addr() + words * b.len(),
+                        b.extent().1,
+                        a.rows(),
+                    );
+                }
+                let c =
+                    sums.narrow_rows(done - start, a.rows()).narrow_columns(panel * PANEL, PANEL);
+                multiply(
+                    c,
+                    a.narrow_columns(4 * slice.start, 4 * slice.len()),
+                    b,
+                    Joining::Overwrite,
+                    &lookahead,
+                );
+            }
+            let (is_first, rows) = (slice.start == 0, rows.clone());
+            with_byte_multiplier!(M => M::enter(
+                #[inline(always)]
+                || self.scale::<M>([y, if is_first { addends } else { y }, sums.cast()], rows, columns.start, is_first),
+            ));
+        }
+    }
+
+    /// Turns the sums into floats. The zero points count once, with the first slice of the terms.
+    #[inline(always)]
+    fn scale<M: ByteMultiplier>(
+        &self,
+        [y, addends, sums]: [Sheet<'_, true>; 3],
+        rows: Range<usize>,
+        first_column: usize,
+        is_first_slice: bool,
+    ) {
+        let (len, origin) = (y.len(), self.starts.get(rows.start));
+        let [scales, totals] = [
+            Row::of(&self.weights.scales[first_column..][..len]),
+            Row::of(&self.weights.sums[first_column..][..len]),
+        ];
+        let zero_points = self
+            .weights
+            .zero_points
+            .as_ref()
+            .filter(|_| is_first_slice)
+            .map(|table| Row::of(&table[first_column..][..len]));
+        for (index, row) in rows.enumerate() {
+            let (start, numbers) =
+                ((self.starts.get(row) - origin) as usize, self.numbers.row(row));
+            let sums_of = |index| sums.row(index).narrow(0, len);
+            let (y, addends, first) =
+                (y.row(index), addends.row(index).narrow(0, len), sums_of(start));
+            let second =
+                (self.starts.get(row + 1) - self.starts.get(row) == 2).then(|| sums_of(start + 1));
+            let (scale, sum) = (numbers.get(0), numbers.get(2));
+            let [zero_point, middle] =
+                if is_first_slice { [numbers.get(1), MIDDLE] } else { [0.0; 2] };
+            for vector in 0..len / M::Vector::WIDTH {
+                let piece = Piece::whole::<M::Vector>(vector * M::Vector::WIDTH);
+                let totals = totals.load::<M::Vector>(piece);
+                let mut steps = M::to_floats(first.load(piece)) - totals * zero_point;
+                if let Some(second) = second {
+                    steps = steps
+                        + (M::to_floats(second.load(piece)) - totals * middle) * STEPS.recip();
+                }
+                if let Some(zero_points) = zero_points {
+                    steps = steps - zero_points.load::<M::Vector>(piece) * sum;
+                }
+                y.store(
+                    piece,
+                    steps.mul_add(
+                        scales.load::<M::Vector>(piece) * scale,
+                        addends.load::<M::Vector>(piece),
+                    ),
+                );
+            }
+        }
+    }
+}
+
+struct QuantizedRow {
+    /// It is NaN if the row has a NaN or an infinity.
+    scale: f32,
+    zero_point: f32,
+    sum: f32,
+    has_second: bool,
+}
+
+#[inline(always)]
+fn quantize(x: &[f32], first: &mut [u8], second: &mut [u8]) -> QuantizedRow {
+    first[x.len()..].fill(0);
+    second[x.len()..].fill(0);
+    // As integers, the bits of positive floats are in order, and so are those of negative ones.
+    let (mut above, mut below, mut zeros) = (0_i32, (-0.0_f32).to_bits(), 0_u64);
+    for value in x {
+        (above, below) = (above.max(value.to_bits().cast_signed()), below.max(value.to_bits()));
+    }
+    let (greatest, least) = (f32::from_bits(above.cast_unsigned()), f32::from_bits(below));
+    if !(greatest.is_finite() && least.is_finite()) {
+        first.fill(0);
+        return QuantizedRow { scale: f32::NAN, zero_point: 0.0, sum: 0.0, has_second: false };
+    }
+    let scale = (greatest / STEPS - least / STEPS).max(f32::MIN_POSITIVE);
+    let (inverse, mut sum, mut distance) = (scale.recip(), 0_u64, 0_u64);
+    let zero_point = rounded(-least * inverse + 0.5);
+    let (shift, zero) = (ROUNDER + zero_point, low_byte(zero_point));
+    // Sums of u32 vectorise well, and hold those of this many bytes.
+    for (x, bytes) in zip(x.chunks(MAX_TERMS), first.chunks_mut(MAX_TERMS)) {
+        let mut sums = [0_u32; 3];
+        for (value, byte) in zip(x, bytes) {
+            let integer = (value * inverse + shift).to_bits() & 0xff;
+            *byte = integer as u8;
+            let terms = [integer, integer.abs_diff(zero.into()), (*value == 0.0).into()];
+            sums = [0, 1, 2].map(|index| sums[index].wrapping_add(terms[index]));
+        }
+        (sum, distance, zeros) =
+            (sum + u64::from(sums[0]), distance + u64::from(sums[1]), zeros + u64::from(sums[2]));
+    }
+    let count = x.len() as f64;
+    let mut sum = sum as f64 - count * f64::from(zero_point);
+    let has_second = (distance as f64) < f64::from(fewest_steps()) * (count - zeros as f64);
+    if has_second {
+        let mut rest = 0_u64;
+        for (value, byte) in zip(x, second) {
+            let steps = value * inverse;
+            *byte = low_byte((steps - (steps + shift - shift)) * STEPS + MIDDLE);
+            rest = rest.wrapping_add((*byte).into());
+        }
+        sum += (rest as f64 - count * f64::from(MIDDLE)) / f64::from(STEPS);
+    }
+    QuantizedRow {
+        scale: if greatest == least { 0.0 } else { scale },
+        zero_point,
+        sum: sum as f32,
+        has_second,
+    }
+}

@@ -1,0 +1,92 @@
+//! The plan of a linear layer on quantised weights.
+
+use super::Quantization;
+use super::fusion::Extras;
+use crate::kernel::layers::integer::{BytePrimitives, QuantizedLinear, QuantizedWeights};
+use crate::plan::{Whole, not_on_onednn};
+use crate::{Backend, Error, Result};
+
+/// From this many rows in an item on, a product repays oneDNN's cost for each.
+const MANY_ROWS: usize = 48;
+
+pub(super) fn lower(
+    quantization: Quantization,
+    rows: usize,
+    dims @ [_, inputs]: [usize; 2],
+    extras: &Extras,
+    whole: &mut Whole<'_, '_>,
+) -> Result<()> {
+    let threads = QuantizedLinear::threads_for(rows, dims, whole.threads_for(usize::MAX));
+    let height = QuantizedLinear::height_for(rows, inputs, threads);
+    let primitives = primitives(quantization, height, inputs, whole)?;
+    let activation = extras.activation.map(|activation| activation.on_tiles());
+    // The held tensors that the call has follow x and the weights.
+    let (has_bias, has_residual) = (extras.bias.is_some(), extras.residual.is_some());
+    whole.routine("native:quantized_linear", move |call, perform| {
+        let is_planned = |weights: &&QuantizedWeights| {
+            weights.has_bytes() == (quantization == Quantization::Int8)
+        };
+        let weights = call.quantized(1).filter(is_planned).ok_or_else(|| {
+            Error::invalid(
+                "input 1 of the plan",
+                format_args!("weights in {quantization:?}"),
+                "others",
+            )
+        })?;
+        perform(&QuantizedLinear {
+            x: call.input(0)?,
+            weights,
+            bias: has_bias.then(|| call.input(2)).transpose()?,
+            residual: has_residual.then(|| call.input(2 + usize::from(has_bias))).transpose()?,
+            y: call.output(0).expect("a routine runs only if it has something to write"),
+            activation: activation.as_ref(),
+            primitives: primitives.as_ref(),
+            height,
+            threads,
+        })
+    });
+    Ok(())
+}
+
+/// oneDNN's products, unless our kernels multiply.
+fn primitives(
+    quantization: Quantization,
+    height: usize,
+    inputs: usize,
+    whole: &mut Whole<'_, '_>,
+) -> Result<Option<BytePrimitives>> {
+    let backend = whole.backend();
+    let mut on_onednn = || {
+        BytePrimitives::new(height, inputs, backend == Backend::OneDnn, |operation| {
+            whole.tuned_routine_primitive(operation)
+        })
+    };
+    let reason = match (quantization, backend) {
+        (Quantization::Int4, Backend::OneDnn) => {
+            return Err(not_on_onednn("a product with weights of 4 bits"));
+        }
+        (Quantization::Int4, _) => "oneDNN expands weights of 4 bits anew in each call",
+        (_, Backend::OneDnn) => {
+            return on_onednn().map(Some).map_err(|error| match error {
+                Error::Unsupported { .. } => not_on_onednn(
+                    "an exact product of bytes without VNNI, or of over 65,536 terms,",
+                ),
+                other => other,
+            });
+        }
+        (_, Backend::Auto) if height >= MANY_ROWS => match on_onednn() {
+            Err(Error::Unsupported { .. }) => {
+                "oneDNN has no exact product of these bytes on this CPU"
+            }
+            primitives => {
+                whole.prefers_kernels(
+                    "oneDNN multiplies the bytes, and our kernels quantise x and scale y",
+                );
+                return primitives.map(Some);
+            }
+        },
+        _ => "a few rows are bound by memory, and our kernels prefetch",
+    };
+    whole.prefers_kernels(reason);
+    Ok(None)
+}
