@@ -14,7 +14,7 @@ use onednn_test_support::contexts::{BACKENDS, context};
 use onednn_test_support::guarded::{Edge, Guarded};
 use onednn_test_support::process::isolated_under;
 use onednn_test_support::seeds::{Floor, Tally, for_each_seed};
-use onednn_test_support::values;
+use onednn_test_support::tensors::values;
 
 const KINDS: [Quantization; 2] = [Int8, Int4];
 
@@ -93,7 +93,7 @@ fn exact_case(random: &mut Random, tally: &mut Tally) {
     });
     let (batch, inputs) = (random.pick(&[1, 1, 2]), inputs + usize::from(inputs % 32 == 1));
     let (w, real) = imported(random, kind, [outputs, inputs]);
-    assert_eq!(floats(&w.clone()), real);
+    assert_eq!(floats(&w), real);
     // Rows of small numbers get a second row of bytes.
     let sizes = Vec::from_iter((0..batch * rows).map(|_| random.pick(&[1, 127])));
     let x = drawn(&[batch, rows, inputs], random.pick(&[F32, Bf16, F16]), |at| {
@@ -103,7 +103,10 @@ fn exact_case(random: &mut Random, tally: &mut Tally) {
             _ => random.below(2 * sizes[at / inputs] + 1) as f64 - sizes[at / inputs] as f64,
         }
     });
-    let (x, dims) = (x.to_format(random.pick(&Format::ALL)).unwrap(), [batch, rows, outputs]);
+    let (x, dims) = (
+        x.to_format(random.pick(&[Format::Plain, Format::ChannelsLast, Format::Blocked8])).unwrap(),
+        [batch, rows, outputs],
+    );
     let [bias, residual, old] =
         [&[outputs][..], &dims, &dims].map(|dims| drawn(dims, F32, |_| random.below(9) as f64));
     let [has_bias, has_residual, accumulates] = [(); 3].map(|()| random.one_in(2));

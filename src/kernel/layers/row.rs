@@ -74,7 +74,7 @@ impl<'a, const WRITES: bool, T: Number> Sheet<'a, WRITES, T> {
             memory: PhantomData,
         };
         let sheet = Sheet { first, rows: self.rows, stride: stride / size_of::<U>() };
-        (start.addr() | stride).is_multiple_of(size_of::<U>()).then_some(sheet)
+        (self.rows == 0 || (start.addr() | stride).is_multiple_of(size_of::<U>())).then_some(sheet)
     }
 
     #[inline(always)]
@@ -202,7 +202,7 @@ impl<'a, const WRITES: bool, T: Number> Row<'a, WRITES, T> {
     /// Takes it as rows of `len` elements that lie end to end.
     #[inline(always)]
     pub(super) fn folded(self, len: usize) -> Sheet<'a, WRITES, T> {
-        Sheet { first: self.narrow(0, len), rows: self.len / len, stride: len }
+        Sheet { first: Self { len, ..self }, rows: self.len / len, stride: len }
     }
 
     #[inline(always)]
