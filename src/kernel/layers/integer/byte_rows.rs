@@ -28,11 +28,8 @@ use crate::{DataType, Result};
 const STEPS: f32 = 254.0;
 
 /// A row gets a second one if its elements, zeros aside, are fewer steps than this from 0 on average.
-fn fewest_steps() -> f32 {
-    static K: std::sync::LazyLock<f32> =
-        std::sync::LazyLock::new(|| std::env::var("K0").map_or(4.0, |s| s.parse().unwrap()));
-    *K
-}
+/// With 6, a small decoder's perplexity rises by over 1%. With 8, an encoder has a second row for one in 14.
+const FEWEST_STEPS: f64 = 8.0;
 
 /// The zero point of a second row.
 const MIDDLE: f32 = 128.0;
@@ -319,7 +316,7 @@ fn quantize(x: &[f32], first: &mut [u8], second: &mut [u8]) -> QuantizedRow {
     }
     let count = x.len() as f64;
     let mut sum = sum as f64 - count * f64::from(zero_point);
-    let has_second = (distance as f64) < f64::from(fewest_steps()) * (count - zeros as f64);
+    let has_second = (distance as f64) < FEWEST_STEPS * (count - zeros as f64);
     if has_second {
         let mut rest = 0_u64;
         for (value, byte) in zip(x, second) {

@@ -161,9 +161,6 @@ fn best_scales(weights: &[Columns]) -> Columns {
                 if farthest[column] == 0.0 { 0.0 } else { columns[column] / farthest[column] };
         }
     }
-    static K: std::sync::LazyLock<f32> =
-        std::sync::LazyLock::new(|| std::env::var("K1").map_or(0.1, |s| s.parse().unwrap()));
-    let floor = *K;
     let (mut scales, mut best) = ([0.0; PANEL], [0.0; PANEL]);
     for steps in TRIED {
         let (mut products, mut squares) = ([0.0_f32; PANEL], [0.0_f32; PANEL]);
@@ -171,7 +168,7 @@ fn best_scales(weights: &[Columns]) -> Columns {
             for column in 0..PANEL {
                 let (weight, integer) = (relative[column], nearest(relative[column] * steps));
                 // An error in a large weight harms a model more.
-                let importance = weight * weight + floor;
+                let importance = weight * weight + 0.1;
                 products[column] += importance * integer * weight;
                 squares[column] += importance * integer * integer;
             }
