@@ -103,8 +103,9 @@ pub use error::{Error, Result};
 pub use half::{bf16, f16};
 #[cfg(feature = "layers")]
 pub use ops::layers::{
-    ArgMax, Attention, BatchNorm, Convolution, Dropout, Embedding, LayerNorm, Linear, Matmul,
-    PackedWeights, Pooling, PoolingIndices, Quantization, Reduce, RmsNorm, Rotary, TopK,
+    ArgMax, Attention, BatchNorm, Convolution, Dequantize, Dropout, Embedding, LayerNorm, Linear,
+    Matmul, PackedWeights, Pooling, PoolingIndices, Quantization, Quantize, QuantizedConcat,
+    QuantizedPooling, QuantizedProduct, Reduce, RmsNorm, Rotary, Scale, TopK, ZeroPoint,
 };
 pub use ops::{
     Activation, ActivationIn, Arithmetic, Concat, CrossEntropy, Names, Operator, Pass, Plan, Prelu,

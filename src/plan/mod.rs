@@ -26,4 +26,4 @@ pub(crate) use routine::{Performer, RoutineCall};
 pub(crate) use rules::{Objection, Rules, Runner, not_on_onednn};
 pub(crate) use tiled::{Builder, Nest, Outputs, Stage, TILE};
 #[cfg(feature = "layers")]
-pub(crate) use whole::{Descs, Form, Job, Shaped, Tile, Tiling, Whole, check_chunks};
+pub(crate) use whole::{Descs, Form, Job, Shaped, Tile, Tiling, Whole, check_chunks, is_modest};

@@ -101,7 +101,7 @@ impl<'a> Held<'a> {
     }
 
     #[cold]
-    fn refused(error: Error) -> Self {
+    pub(crate) fn refused(error: Error) -> Self {
         let mut text = [b' '; REFUSAL_SIZE];
         // Writing fails only if the text is too long, and it is then cut.
         let _ = match error {

@@ -111,7 +111,7 @@ struct Extras {
 
 impl Extras {
     fn random(random: &mut Random, axis: usize, dst: impl Fn(DataType) -> MemoryDesc) -> Self {
-        let (src_type, dst_type) = (random.pick(&[U8, U8, U8]), random.pick(&[U8, I8, I32, F32]));
+        let (src_type, dst_type) = (random.pick(&[U8, U8, I8]), random.pick(&[U8, I8, I32, F32]));
         let (attributes, post_ops) = (Attributes::default(), Vec::new());
         let mut extras = Self { src_type, dst_type, attributes, post_ops, axis, has_bias: false };
         if random.one_in(4) {

@@ -1,6 +1,6 @@
 //! What oneDNN leaves to its caller to check.
 
-use onednn::DataType::{F32, F64, I8};
+use onednn::DataType::{F32, F64, I32};
 use onednn::primitive::PoolingAlgorithm::{AverageWithPadding, Max};
 use onednn::primitive::Role::{Bias, DiffWeights, Dst, Weights};
 use onednn::primitive::{
@@ -149,7 +149,7 @@ fn a_reduction_of_nothing_is_refused_as_a_primitive_and_copied_by_the_operator()
 
 #[test]
 fn f64_and_integers_are_refused_by_name() {
-    for (data_type, cause) in [(F64, "is f64"), (I8, "the layers take f32, bf16 and f16")] {
+    for (data_type, cause) in [(F64, "is f64"), (I32, "the layers take f32, bf16 and f16")] {
         let x = typed(&[4, 4], data_type, "ab");
         assert_refused(cause, &Operation::matmul(&x, &x, None, &x));
         assert_refused(cause, &Operation::normalization_forward(LAYER_NORM, &x, &x));

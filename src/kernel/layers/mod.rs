@@ -11,6 +11,7 @@ pub(crate) mod dropout;
 pub(crate) mod embedding;
 pub(crate) mod few_rows;
 mod folds;
+pub(crate) mod int8;
 pub(crate) mod integer;
 mod lookahead;
 pub(crate) mod matrices;

@@ -29,8 +29,8 @@ use crate::{Context, Error, Input, MAX_RANK, Output, Result, Tensor, TensorRef};
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Concat<'a> {
-    key: ConcatKey,
-    context: Option<&'a Context>,
+    pub(super) key: ConcatKey,
+    pub(super) context: Option<&'a Context>,
 }
 
 impl<'a> Concat<'a> {
@@ -71,11 +71,7 @@ impl Definition for Concat<'_> {
     }
 
     fn result(&self, parts: &[TensorRef<'_>]) -> Result<Spec> {
-        let (dims, _) = self.key.joined_dims(parts.iter().map(TensorRef::dims))?;
-        match self.key.joining {
-            Joining::Stack => Spec::plain(&dims, parts[0].data_type()),
-            _ => parts[0].spec().resized(&dims),
-        }
+        self.key.joined_spec(parts)
     }
 }
 
@@ -169,8 +165,17 @@ impl ConcatKey {
         }
     }
 
+    /// The layout and the type of a new joined tensor.
+    pub(super) fn joined_spec(self, parts: &[TensorRef<'_>]) -> Result<Spec> {
+        let (dims, _) = self.joined_dims(parts.iter().map(TensorRef::dims))?;
+        match self.joining {
+            Joining::Stack => Spec::plain(&dims, parts[0].data_type()),
+            _ => parts[0].spec().resized(&dims),
+        }
+    }
+
     /// Checks that one or more parts fit together, and returns the joined dims and the axis.
-    fn joined_dims<'d>(
+    pub(super) fn joined_dims<'d>(
         self,
         parts: impl Iterator<Item = &'d [usize]>,
     ) -> Result<(Vec<usize>, usize)> {

@@ -1,6 +1,7 @@
 //! The fully connected layer.
 
 use super::fusion::{Extras, Factors, Fusion, FusionKey, gradients};
+use super::int8::{ProductKind, QuantizedProduct, Scale};
 use super::packed::quantization_of_weights;
 use super::product::{multiply, multiply_and_sum};
 use super::reduce::reduce;
@@ -59,6 +60,11 @@ impl<'a> Linear<'a> {
     pub fn activation(mut self, activation: Activation) -> Self {
         self.fusion.activation = Some(activation);
         self
+    }
+
+    /// Takes x and the weights as u8 or i8 with these scales. The weights may have one for each channel of y.
+    pub fn quantized(self, x: Scale<'a>, w: Scale<'a>) -> QuantizedProduct<'a> {
+        QuantizedProduct::new(ProductKind::Linear, self.fusion, [x, w], self.context)
     }
 
     /// Computes y from x. The weights are a tensor, or [`PackedWeights`].
@@ -132,7 +138,7 @@ impl Definition for Linear<'_> {
 impl_operator!(Linear);
 
 /// Checks that x, or its gradient, fits the weights, and returns the dims of y.
-fn output_dims(name: &str, x: &[usize], w: &[usize]) -> Result<Vec<usize>> {
+pub(super) fn output_dims(name: &str, x: &[usize], w: &[usize]) -> Result<Vec<usize>> {
     let Some((&inputs, outputs)) = w.split_last().filter(|_| w.len() <= 2) else {
         return Err(Error::invalid("weights", "the dims [out, in]", format_args!("{w:?}")));
     };

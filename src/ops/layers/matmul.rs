@@ -1,7 +1,8 @@
 //! Products of matrices, in batches.
 
 use super::LayerKey;
-use super::fusion::Extras;
+use super::fusion::{Extras, Fusion};
+use super::int8::{ProductKind, QuantizedProduct, Scale};
 use super::packed::has_packed_weights;
 use super::product::{multiply, multiply_and_sum};
 use crate::ops::Names::These;
@@ -39,6 +40,11 @@ impl<'a> Matmul<'a> {
     /// A product on the global context.
     pub const fn new() -> Self {
         Self { context: None }
+    }
+
+    /// Takes a and b as u8 or i8 with these scales. b may have one for each column.
+    pub fn quantized(self, a: Scale<'a>, b: Scale<'a>) -> QuantizedProduct<'a> {
+        QuantizedProduct::new(ProductKind::Matmul, Fusion::NONE, [a, b], self.context)
     }
 
     /// Computes c. b is a tensor, or [`PackedWeights`].
@@ -94,7 +100,7 @@ impl Definition for Matmul<'_> {
 impl_operator!(Matmul);
 
 /// Checks that the factors fit, and returns the dims of their product.
-fn product_dims(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
+pub(super) fn product_dims(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
     let (Some((&terms, a_leading)), Some((&columns, b_leading))) = (a.split_last(), b.split_last())
     else {
         return Err(Error::invalid(

@@ -6,6 +6,7 @@ mod dropout;
 mod embedding;
 mod few_rows;
 mod fusion;
+mod int8;
 mod linear;
 mod matmul;
 mod norm;
@@ -24,6 +25,9 @@ pub(super) use attention::check_tensors as check_attention;
 pub use convolution::Convolution;
 pub use dropout::Dropout;
 pub use embedding::Embedding;
+pub use int8::{
+    Dequantize, Quantize, QuantizedConcat, QuantizedPooling, QuantizedProduct, Scale, ZeroPoint,
+};
 pub use linear::Linear;
 pub use matmul::Matmul;
 pub use norm::*;
@@ -54,6 +58,7 @@ pub(super) enum LayerKey {
     Embedding,
     TopK(top_k::TopKKey),
     Dropout,
+    Int8(int8::Int8Key),
 }
 
 impl LayerKey {
@@ -69,6 +74,7 @@ impl LayerKey {
             Self::Embedding => embedding::SIGNATURES,
             Self::TopK(key) => key.signatures(),
             Self::Dropout => dropout::SIGNATURES,
+            Self::Int8(key) => key.signatures(),
         }
     }
 
@@ -78,6 +84,7 @@ impl LayerKey {
             Self::Attention(_) => attention::check_lengths(call),
             Self::Embedding => embedding::check_indices(call),
             Self::TopK(key) => top_k::check_indices(*key, call),
+            Self::Int8(key) => key.check_values(call),
             _ => Ok(()),
         }
     }
@@ -90,7 +97,9 @@ impl LayerKey {
     ) -> Result<()> {
         let is_float =
             |tensor: &&NamedTensor<'_>| !["indices", "mask", "lengths"].contains(&&*tensor.name);
-        tensors.iter().filter(is_float).try_for_each(|tensor| expect_layer_float(tensor))?;
+        if !matches!(self, Self::Int8(_)) {
+            tensors.iter().filter(is_float).try_for_each(|tensor| expect_layer_float(tensor))?;
+        }
         Whole::build(builder, |whole| match self {
             Self::Matmul { is_packed } => matmul::lower(is_packed, &tensors, whole),
             Self::Linear(key, quantization) => {
@@ -105,6 +114,7 @@ impl LayerKey {
             Self::Embedding => embedding::lower(pass, &tensors, whole),
             Self::TopK(key) => top_k::lower(key, pass, &tensors, whole),
             Self::Dropout => dropout::lower(pass, &tensors, whole),
+            Self::Int8(key) => key.lower(&tensors, whole),
         })
     }
 }

@@ -49,7 +49,7 @@ struct Ends<T> {
 unsafe impl<T> Sync for Ends<T> {}
 
 impl Relayout {
-    /// `plain` has a float type of 2 or 4 bytes, no blocks and no gaps. `packed` has the same dims.
+    /// `plain` has a type of 1, 2 or 4 bytes, no blocks and no gaps. `packed` has the same dims.
     pub(in crate::plan) fn new(plain: &MemoryDesc, packed: &MemoryLayout) -> Self {
         let plain_strides = plain.strides().expect("it has a layout");
         let step = |axis: usize, count, period: usize, stride| Level {
@@ -120,6 +120,7 @@ impl Relayout {
             // SAFETY: the caller vouches for the ends, and the shares have no step in common.
             unsafe {
                 match self.data_type.size() {
+                    1 => self.copy(&self.loops, steps, origin, ends.cast::<u8>()),
                     2 => self.copy(&self.loops, steps, origin, ends.cast::<u16>()),
                     4 => self.copy(&self.loops, steps, origin, ends.cast::<u32>()),
                     size => unreachable!("the layers take no elements of {size} bytes"),

@@ -149,7 +149,9 @@ impl Whole<'_, '_> {
             let laid_out = |tag| MemoryDesc::new(&plain.dims, tensor.seen_type(precision), tag);
             let desc = match tensor.form {
                 _ if !tensor.is_chosen(adaptation) => plain.desc(),
-                Form::Panels => laid_out(panel_tag(&plain.dims, precision)?),
+                Form::Panels => {
+                    laid_out(panel_tag(&plain.dims, tensor.seen_type(precision), precision)?)
+                }
                 _ => laid_out(FormatTag::ANY),
             };
             adds |= plain.place.accumulate && !tensor.is_chosen(adaptation);

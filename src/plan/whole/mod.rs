@@ -13,8 +13,10 @@ mod shaped;
 mod steps;
 mod tile;
 mod tiling;
+mod undivided;
 
 pub(crate) use job::{Descs, Form, Job};
+pub(crate) use packed::is_modest;
 pub(crate) use run::check_chunks;
 pub(crate) use shaped::Shaped;
 pub(crate) use steps::Whole;

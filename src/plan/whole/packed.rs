@@ -9,28 +9,36 @@ use super::shaped::Shaped;
 use super::steps::Whole;
 use crate::plan::packing::{Packing, Relayout};
 use crate::plan::place::{Base, Place};
-use crate::primitive::{FormatTag, MemoryDesc, Role};
+use crate::primitive::{FormatTag, MemoryDesc, MemoryLayout, Role};
 use crate::runtime::cpu::has_amx;
 use crate::{DataType, Error, Result};
 
 /// Weights stay plain if padding would make them grow by more than this factor.
 const MAX_GROWTH: f64 = 1.15;
 
-fn is_modest(padded_len: usize, len: usize) -> bool {
+pub(crate) fn is_modest(padded_len: usize, len: usize) -> bool {
     padded_len as f64 <= MAX_GROWTH * len as f64
 }
 
 /// The format of the widest of oneDNN's panels that pads a matrix little. Those of bf16 interleave pairs of
-/// rows, which the CPU multiplies at once.
-pub(super) fn panel_tag(dims: &[usize], precision: Precision) -> Result<FormatTag> {
+/// rows, and those of i8 four rows, which the CPU multiplies at once.
+pub(super) fn panel_tag(
+    dims: &[usize],
+    data_type: DataType,
+    precision: Precision,
+) -> Result<FormatTag> {
     let &[rows, columns] = dims else { unreachable!("only a matrix has panels") };
     let has_pairs = precision == Precision::Uniform(DataType::Bf16);
-    let (height, pairs) = if has_pairs { (32, "2a") } else { (16, "") };
+    let (height, interleaved) = match data_type {
+        DataType::I8 => (64, "4a"),
+        _ if has_pairs => (32, "2a"),
+        _ => (16, ""),
+    };
     let padded_len = |width| rows.next_multiple_of(height) * columns.next_multiple_of(width);
     // oneDNN's best blocking for AMX takes only panels of 32, and is up to twice as fast.
     let widths = if has_pairs && has_amx() { [32, 64, 48, 16] } else { [64, 48, 32, 16] };
     match widths.into_iter().find(|&width| is_modest(padded_len(width), rows * columns)) {
-        Some(width) => format!("BA16a{width}b{pairs}").parse(),
+        Some(width) => format!("BA16a{width}b{interleaved}").parse(),
         None => Err(Error::unsupported("a matrix that is mostly padding", "leave it plain")),
     }
 }
@@ -69,10 +77,21 @@ impl Whole<'_, '_> {
         data_type: DataType,
         dims: &[usize],
     ) -> Result<Shaped> {
+        self.packed_in(weights, desc.layout().expect("it has been chosen"), data_type, dims)
+    }
+
+    /// Does the same for a layout without gaps that oneDNN need not know.
+    pub(crate) fn packed_in(
+        &mut self,
+        weights: &Shaped,
+        layout: &MemoryLayout,
+        data_type: DataType,
+        dims: &[usize],
+    ) -> Result<Shaped> {
         let Base::Input(input) = weights.place.base else {
             unreachable!("packed weights are an input")
         };
-        let relayout = Relayout::new(&weights.desc()?, desc.layout().expect("it has been chosen"));
+        let relayout = Relayout::new(&weights.desc()?, layout);
         let sizes = [relayout.plain_size(), relayout.packed_size()];
         let packings = &mut self.builder.draft.packings;
         let known = packings.iter().position(|it| it.input == input && *it.relayout == relayout);

@@ -86,14 +86,14 @@ impl<'b, 'a> Whole<'b, 'a> {
         Ok(scratch.permuted(&inverse))
     }
 
-    pub(super) fn typed_scratch(&mut self, data_type: DataType, dims: &[usize]) -> Result<Shaped> {
+    pub(crate) fn typed_scratch(&mut self, data_type: DataType, dims: &[usize]) -> Result<Shaped> {
         let len = dims.iter().try_fold(1, |len: usize, &dim| len.checked_mul(dim.max(1)));
         len.ok_or(Error::OutOfMemory { bytes: usize::MAX })?;
         Ok(Shaped::new(self.builder.shared(data_type, dims)?, dims))
     }
 
     /// Counts a staging buffer in the report, as a copy of the original.
-    pub(super) fn count_copy(&mut self, original: &Shaped, staging: &Shaped) {
+    pub(crate) fn count_copy(&mut self, original: &Shaped, staging: &Shaped) {
         let size = staging.len().saturating_mul(staging.data_type().size());
         let keeps_format = original.permuted(&staging.order()).is_row_major();
         self.builder.draft.report.count_copy(size, !keeps_format);

@@ -6,6 +6,7 @@ mod parts;
 mod steps;
 
 use super::fusion::{Extras, Factors, Fusion, FusionKey, gradients};
+use super::int8::{ProductKind, QuantizedProduct, Scale};
 use super::reduce::reduce;
 use super::{LayerKey, checked_gradient};
 use crate::ops::named::NamedTensors;
@@ -106,6 +107,13 @@ impl<'a> Convolution<'a> {
         self
     }
 
+    /// Takes x and the weights as u8 or i8 with these scales. The weights may have one for each channel of y. The padding
+    /// stands for 0, and so holds the zero point of x.
+    pub fn quantized(self, x: Scale<'a>, w: Scale<'a>) -> QuantizedProduct<'a> {
+        let kind = ProductKind::Convolution { window: self.window, groups: self.groups };
+        QuantizedProduct::new(kind, self.fusion, [x, w], self.context)
+    }
+
     /// Computes y from x. The weights are a tensor, or [`PackedWeights`].
     pub fn forward<'o>(
         &self,
@@ -166,17 +174,8 @@ impl Definition for Convolution<'_> {
     }
 
     fn result(&self, inputs: &[TensorRef<'_>]) -> Result<Spec> {
-        let (x, w) = (&inputs[0], &inputs[1]);
-        let (_, dims) = geometry(self.window, self.groups, "x", x.dims(), w.dims())?;
-        let is = |format| {
-            Layout::new(x.dims(), format).is_ok_and(|it| it.strides() == x.layout().strides())
-        };
-        let is_batch = x.dims().len() == w.dims().len();
-        let layout = match is_batch && is(Format::ChannelsLast) && !is(Format::Plain) {
-            true => Layout::new(&dims, Format::ChannelsLast)?,
-            false => x.layout().compact(&dims)?,
-        };
-        Ok(Spec { layout, data_type: x.data_type() })
+        let layout = result_layout(self.window, self.groups, &inputs[0], &inputs[1])?;
+        Ok(Spec { layout, data_type: inputs[0].data_type() })
     }
 
     fn other_results(&self, signature: &Signature, inputs: &[TensorRef<'_>]) -> Result<Vec<Spec>> {
@@ -188,8 +187,25 @@ impl Definition for Convolution<'_> {
 
 impl_operator!(Convolution);
 
+/// The layout of a new y.
+pub(super) fn result_layout(
+    window: Window,
+    groups: usize,
+    x: &TensorRef<'_>,
+    w: &TensorRef<'_>,
+) -> Result<Layout> {
+    let (_, dims) = geometry(window, groups, "x", x.dims(), w.dims())?;
+    let is =
+        |format| Layout::new(x.dims(), format).is_ok_and(|it| it.strides() == x.layout().strides());
+    let is_batch = x.dims().len() == w.dims().len();
+    match is_batch && is(Format::ChannelsLast) && !is(Format::Plain) {
+        true => Layout::new(&dims, Format::ChannelsLast),
+        false => x.layout().compact(&dims),
+    }
+}
+
 /// Checks that x, or its gradient, fits the weights, and gives the window and the dims of y.
-fn geometry(
+pub(super) fn geometry(
     window: Window,
     groups: usize,
     name: &str,

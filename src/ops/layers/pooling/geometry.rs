@@ -6,16 +6,16 @@ use crate::tensor::Spec;
 use crate::{DataType, Error, Result};
 
 /// A pooling, checked against the dims of x.
-pub(super) struct PoolingGeometry {
+pub(in crate::ops::layers) struct PoolingGeometry {
     /// The dims of y.
-    pub(super) dims: Vec<usize>,
-    pub(super) channel_axis: usize,
+    pub(in crate::ops::layers) dims: Vec<usize>,
+    pub(in crate::ops::layers) channel_axis: usize,
     /// A global pooling sees its positions as one column, along which oneDNN loops rather than unrolls.
-    pub(super) axes: Vec<WindowAxis>,
+    pub(in crate::ops::layers) axes: Vec<WindowAxis>,
 }
 
 impl PoolingKey {
-    pub(super) fn geometry(self, x: &[usize]) -> Result<PoolingGeometry> {
+    pub(in crate::ops::layers) fn geometry(self, x: &[usize]) -> Result<PoolingGeometry> {
         let Some(kernel) = self.kernel else {
             if x.len() < 3 {
                 return Err(Error::invalid(

@@ -8,14 +8,15 @@ mod tensors;
 
 use std::fmt;
 
+use super::int8::{QuantizedPooling, Scale};
 use super::{LayerKey, checked_if_any};
 use crate::ops::Names::These;
 use crate::ops::arguments::one;
 use crate::ops::named::NamedTensors;
 use crate::ops::operator::gradients;
 use crate::ops::{Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
-use crate::plan::{Few, Whole};
-use crate::primitive::{PerAxis, PoolingAlgorithm, Window};
+use crate::plan::{Few, Shaped, Whole};
+use crate::primitive::{PerAxis, PoolingAlgorithm, Window, WindowAxis};
 use crate::tensor::Spec;
 use crate::{Context, Error, Input, Output, Result, Tensor, TensorRef};
 
@@ -62,7 +63,7 @@ pub struct Pooling<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::ops) struct PoolingKey {
-    algorithm: PoolingAlgorithm,
+    pub(super) algorithm: PoolingAlgorithm,
     /// The size of a window, or `None` for a global pooling.
     kernel: Option<PerAxis>,
     window: Window,
@@ -162,6 +163,11 @@ impl<'a> Pooling<'a> {
             self.key.algorithm = PoolingAlgorithm::AverageWithoutPadding;
         }
         self
+    }
+
+    /// Takes x as u8 or i8 with this scale.
+    pub fn quantized(self, x: Scale<'a>) -> QuantizedPooling<'a> {
+        QuantizedPooling::new(self.key, x, self.context)
     }
 
     /// Computes y from x.
@@ -268,6 +274,25 @@ impl PoolingKey {
     pub(super) fn signatures(self) -> &'static [Signature] {
         if self.is_max() { OF_MAX } else { OF_AVERAGE }
     }
+
+    /// Adds the steps of the forward pass, on checked tensors that have a batch axis.
+    pub(super) fn forward(
+        self,
+        whole: &mut Whole<'_, '_>,
+        axes: Vec<WindowAxis>,
+        x: Shaped,
+        y: Shaped,
+    ) -> Result<()> {
+        let (algorithm, is_backward, indices) = (self.algorithm, false, None);
+        self.add_steps(
+            whole,
+            tensors::PoolingTensors { algorithm, is_backward, axes, x, y, indices },
+        )
+    }
+
+    fn add_steps(self, whole: &mut Whole<'_, '_>, tensors: tensors::PoolingTensors) -> Result<()> {
+        if self.kernel.is_some() { tensors.windows(whole) } else { tensors.global(whole) }
+    }
 }
 
 pub(super) fn lower(
@@ -302,5 +327,5 @@ pub(super) fn lower(
         y,
         indices,
     };
-    if key.kernel.is_some() { tensors.windows(whole) } else { tensors.global(whole) }
+    key.add_steps(whole, tensors)
 }

@@ -95,7 +95,7 @@ impl Operation {
             Kind::Layer(LayerKind::Convolution(family)) => family.is_forward(),
             _ => false,
         };
-        is_product && matches!(self.operand(Src(0)).desc.data_type(), U8)
+        is_product && matches!(self.operand(Src(0)).desc.data_type(), U8 | I8)
     }
 
     fn is_matmul(&self) -> bool {

@@ -9,7 +9,7 @@ use crate::runtime::cpu::IS_ARM;
 
 /// How generated code multiplies narrow numbers.
 #[derive(Clone, Copy, PartialEq)]
-enum Multiplier {
+enum Instructions {
     /// One at a time, as f32.
     Single,
     /// Two neighbours along the sum at once. An odd one out is paired with whatever follows it, times 0.
@@ -24,22 +24,22 @@ enum Multiplier {
 
 /// Splits a name such as `brg_conv_bwd:avx2+brg_conv_fwd:avx2` into the generator that does the work
 /// and its multiplier, if its instruction set was swept.
-fn parse(implementation: &str, data_type: DataType) -> Option<(&str, Multiplier)> {
+fn parse(implementation: &str, data_type: DataType) -> Option<(&str, Instructions)> {
     let (generator, instruction_set) = implementation.rsplit('+').next()?.split_once(':')?;
     let multiplier = match (instruction_set, data_type) {
-        ("sse41" | "avx" | "avx2" | "jit" | "jit:f32", DataType::F32) => Multiplier::Single,
+        ("sse41" | "avx" | "avx2" | "jit" | "jit:f32", DataType::F32) => Instructions::Single,
         (_, DataType::U8 | DataType::I8) if !is_swept_version() => return None,
-        ("avx2_vnni" | "avx512_core_vnni", DataType::U8 | DataType::I8) => Multiplier::Quads,
+        ("avx2_vnni" | "avx512_core_vnni", DataType::U8 | DataType::I8) => Instructions::Quads,
         ("avx10_1_512_amx" | "avx512_core_amx", DataType::U8 | DataType::I8) => {
-            Multiplier::TilesOfQuads
+            Instructions::TilesOfQuads
         }
         (_, DataType::U8 | DataType::I8) => return None,
         ("avx512_core", _) | ("avx10_1_512" | "avx512_core_fp16", DataType::F16) => {
-            Multiplier::Single
+            Instructions::Single
         }
-        ("avx512_core_bf16", DataType::Bf16) => Multiplier::Pairs,
+        ("avx512_core_bf16", DataType::Bf16) => Instructions::Pairs,
         ("avx10_1_512_amx" | "avx512_core_amx", DataType::Bf16) if is_swept_version() => {
-            Multiplier::Tiles
+            Instructions::Tiles
         }
         _ => return None,
     };
@@ -65,8 +65,8 @@ impl MatmulClass {
         match parse(implementation, self.data_type) {
             _ if self.has_narrow_weights && (IS_ARM || !is_swept_version()) => false,
             _ if IS_ARM => self.data_type == DataType::F32,
-            Some(("brg_matmul", Multiplier::Tiles)) => self.terms.is_multiple_of(2),
-            Some(("brg_matmul", Multiplier::TilesOfQuads)) => self.terms.is_multiple_of(4),
+            Some(("brg_matmul", Instructions::Tiles)) => self.terms.is_multiple_of(2),
+            Some(("brg_matmul", Instructions::TilesOfQuads)) => self.terms.is_multiple_of(4),
             Some(("brg_matmul" | "gemm", _)) => true,
             _ => false,
         }
@@ -101,7 +101,6 @@ impl ConvolutionClass<'_> {
         self.all_axes(is_within_sweep)
             && !(implementation == "jit:avx512_core" && self.overreads_a_post_op())
             && match self.is_backward_weights {
-                _ if !self.data_type.is_float() => false,
                 true => self.has_swept_backward_weights(generator, multiplier),
                 false => self.has_swept_sums_over_channels(generator, multiplier),
             }
@@ -111,7 +110,7 @@ impl ConvolutionClass<'_> {
         self.axes.iter().all(holds)
     }
 
-    fn has_swept_sums_over_channels(&self, generator: &str, multiplier: Multiplier) -> bool {
+    fn has_swept_sums_over_channels(&self, generator: &str, multiplier: Instructions) -> bool {
         let width = &self.axes[self.axes.len() - 1];
         match generator {
             "jit" | "jit_1x1" | "gemm" => self.data_type == DataType::F32,
@@ -124,10 +123,15 @@ impl ConvolutionClass<'_> {
                 let skips_depth =
                     matches!(self.axes, [depth, _, _] if depth.input == 1 && depth.kernel > 1);
                 match multiplier {
-                    Multiplier::Single => true,
-                    Multiplier::Quads | Multiplier::TilesOfQuads => !self.compensates,
-                    Multiplier::Pairs => has_pairs && !skips_depth,
-                    Multiplier::Tiles => {
+                    Instructions::Single => true,
+                    Instructions::TilesOfQuads
+                        if skips_depth || !self.all_axes(|axis| !axis.may_miss_input()) =>
+                    {
+                        false
+                    }
+                    Instructions::Quads | Instructions::TilesOfQuads => !self.compensates,
+                    Instructions::Pairs => has_pairs && !skips_depth,
+                    Instructions::Tiles => {
                         // With few channels it takes several taps in one row of a tile, and pads that.
                         let fills_rows =
                             self.summed_channels >= 16 || self.all_axes(|axis| axis.kernel == 1);
@@ -151,7 +155,7 @@ impl ConvolutionClass<'_> {
             })
     }
 
-    fn has_swept_backward_weights(&self, generator: &str, multiplier: Multiplier) -> bool {
+    fn has_swept_backward_weights(&self, generator: &str, multiplier: Instructions) -> bool {
         let is_f32 = self.data_type == DataType::F32;
         let width = self.axes[self.axes.len() - 1].output();
         let suits_pairs =
@@ -172,9 +176,9 @@ impl ConvolutionClass<'_> {
                 is_f32 && (is_dense || self.is_src_blocked || self.src_channels >= 16)
             }
             ("jit_dw", _) => is_f32 || !self.is_src_blocked || self.groups.is_multiple_of(16),
-            ("jit_bf16", Multiplier::Pairs) => suits_pairs && width.is_multiple_of(2),
+            ("jit_bf16", Instructions::Pairs) => suits_pairs && width.is_multiple_of(2),
             // It cuts a row into equal runs of up to 32 positions, and pads one that does not divide.
-            ("brgconv_bwd_w", Multiplier::Tiles) => {
+            ("brgconv_bwd_w", Instructions::Tiles) => {
                 let is_even = width.is_multiple_of(2 * width.div_ceil(32));
                 suits_pairs && is_even && self.axes.len() > 1 && self.src_channels >= 32
             }
