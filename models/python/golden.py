@@ -3,9 +3,11 @@
 import random
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import decoders
 import huggingface_hub
 import networks
 import pipelines
@@ -17,8 +19,8 @@ from safetensors.torch import save_file
 from sklearn.datasets import load_sample_image
 from torch import Tensor
 
-BERT_FILES = ["tokenizer.json", "tokenizer_config.json"]
-POOLED_FILES = [*BERT_FILES, "modules.json", pipelines.POOLING, pipelines.ENCODER]
+TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json"]
+POOLED_FILES = [*TOKENIZER_FILES, "modules.json", pipelines.POOLING, pipelines.ENCODER]
 # For each folder, its model and the files that it has beside the config and the weights.
 REAL_MODELS = {
     "resnet": (networks.RESNET, [pipelines.PROCESSOR]),
@@ -28,7 +30,11 @@ REAL_MODELS = {
         [*POOLED_FILES, pipelines.MODEL, "special_tokens_map.json"],
     ),
     "e5": ("intfloat/e5-small-v2", POOLED_FILES),
-    "bert": ("google-bert/bert-base-uncased", BERT_FILES),
+    "bert": ("google-bert/bert-base-uncased", TOKENIZER_FILES),
+    "llama": (
+        networks.SMOLLM2,
+        [*TOKENIZER_FILES, decoders.GENERATION, "special_tokens_map.json"],
+    ),
 }
 TINY_WORDS = "[PAD] [UNK] [CLS] [SEP] a the cat dog ##s sat on mat and cafe . ,"
 
@@ -40,7 +46,7 @@ def save(path: Path, tensors: dict[str, Tensor]) -> None:
     )
 
 
-def save_seeded(model: Any, folder: Path) -> None:
+def randomise(model: Any) -> dict[str, Tensor]:
     """Every tensor is random, since a scale of 1 or a bias of 0 would hide a mistake."""
     tensors = {
         name: it for name, it in model.state_dict().items() if it.is_floating_point()
@@ -52,7 +58,11 @@ def save_seeded(model: Any, folder: Path) -> None:
             tensor.normal_(
                 0, 0.2 if tensor.dim() == 1 else 1.3 / tensor[0].numel() ** 0.5
             )
-    save(folder / "model.safetensors", tensors)
+    return tensors
+
+
+def save_seeded(model: Any, folder: Path) -> None:
+    save(folder / "model.safetensors", randomise(model))
     model.config.save_pretrained(folder)
 
 
@@ -81,6 +91,25 @@ def make_tiny(folder: Path) -> None:
     tokenizer.save(str(folder / "minilm" / "tokenizer.json"))
     pipelines.change(folder / "minilm", pipelines.TINY_BERT)
     pipelines.change(folder / "resnet", pipelines.TINY_RESNET)
+
+
+def make_tiny_decoders(folder: Path) -> None:
+    tied, sharded = folder / "llama", folder / "llama-sharded"
+    model = decoders.tiny(
+        tied,
+        decoders.byte_tokenizer(),
+        tie_word_embeddings=True,
+        num_key_value_heads=2,
+        head_dim=6,
+    )
+    randomise(model)
+    model.save_pretrained(tied)
+    model = decoders.tiny(sharded, decoders.word_tokenizer(), eos_token_id=[2, 3])
+    randomise(model)
+    model.bfloat16().save_pretrained(sharded, max_shard_size=6000)
+    # Older files leave these two to their defaults.
+    unset = {"head_dim": None, "num_key_value_heads": None}
+    pipelines.change(sharded, {decoders.CONFIG: unset})
 
 
 def copy_real(folder: Path) -> None:
@@ -116,8 +145,19 @@ def classify(folder: Path, is_real: bool) -> None:
 def embed(folder: Path, is_real: bool) -> None:
     sentences = pipelines.SENTENCES + (pipelines.LONG_SENTENCES if is_real else [])
     variants = [] if is_real else pipelines.BERT_CHANGES
-    for tokenizer in sorted(folder.glob("*/tokenizer.json")):
-        pipelines.save_cases(tokenizer.parent, pipelines.vectors, sentences, variants)
+    for model in ["minilm", "minilm-l12", "e5", "bert"] if is_real else ["minilm"]:
+        pipelines.save_cases(folder / model, pipelines.vectors, sentences, variants)
+
+
+def generate(folder: Path, is_real: bool) -> None:
+    prompts = decoders.REAL_PROMPTS if is_real else decoders.TINY_PROMPTS
+    texts = partial(decoders.texts, count=64 if is_real else 24)
+    words = random.Random(0).choices(" ".join(prompts).split(), k=1200)
+    for model in sorted(folder.glob("llama*")):
+        save(model / "expected.safetensors", decoders.logits(model, " ".join(words)))
+        has_variants = not is_real and model.name == "llama"
+        variants = decoders.TINY_CHANGES if has_variants else []
+        pipelines.save_cases(model, texts, prompts, variants)
 
 
 def pixels_off_the_kinks(network: torch.nn.Module) -> Tensor:
@@ -171,6 +211,9 @@ def main() -> None:
     classify(folder / "resnet", is_real)
     learn(folder / "inception", 16 if is_real else 2)
     embed(folder, is_real)
+    if not is_real:
+        make_tiny_decoders(folder)
+    generate(folder, is_real)
 
 
 if __name__ == "__main__":

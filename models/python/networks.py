@@ -1,4 +1,4 @@
-"""The three models in PyTorch."""
+"""The models' names on the hub, and those parts in PyTorch that transformers lacks."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 RESNET = "microsoft/resnet-50"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BLOCKS = [(1, 2, 1, 1), (0, 2, 1, 0), (2, 3, 2, 1), (0, 3, 2, 0), (4, 4, 2, 2)]
 
 

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 Step = Callable[[], object]
 TURN = 0.1
@@ -52,18 +53,24 @@ def on_pytorch(
     return lambda: resnet(images.contiguous(memory_format=layout))
 
 
+def exported(script: str, what: str, file: str) -> Path:
+    """The script runs once, and in its own process so that its memory does not count."""
+    path = Path(__file__).parents[1] / "target" / file
+    if not path.exists():
+        command = [
+            sys.executable,
+            str(Path(__file__).with_name(script)),
+            what,
+            str(path),
+        ]
+        subprocess.run(command, check=True, stdout=sys.stderr)
+    return path
+
+
 def on_onnxruntime(model: str, dims: list[int], threads: int) -> Step:
     import onnxruntime
 
-    path = Path(__file__).parents[1] / "target" / "onnx" / f"{model}.onnx"
-    if not path.exists():
-        export = [
-            sys.executable,
-            str(Path(__file__).with_name("export.py")),
-            model,
-            str(path),
-        ]
-        subprocess.run(export, check=True, stdout=sys.stderr)
+    path = exported("export.py", model, f"onnx/{model}.onnx")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(
@@ -85,11 +92,49 @@ def on_onnxruntime(model: str, dims: list[int], threads: int) -> Step:
     return embed
 
 
+class LlamaCpp:
+    """SmolLM2 on llama.cpp, with weights of a type that `to_gguf.py` knows."""
+
+    def __init__(self, kind: str, context: int, threads: int, is_flash: bool) -> None:
+        import llama_cpp
+
+        self.model = llama_cpp.Llama(
+            str(exported("to_gguf.py", kind, f"gguf/smollm2-{kind}.gguf")),
+            n_ctx=context,
+            n_threads=threads,
+            n_threads_batch=threads,
+            flash_attn=is_flash,
+            # Mapped weights decode about 8% slower.
+            use_mmap=False,
+            verbose=False,
+        )
+        self.get_logits = llama_cpp.llama_get_logits_ith
+
+    def logits(self, tokens: list[int], start: int) -> NDArray[np.float32]:
+        """Puts the tokens after the first `start` of the text so far."""
+        self.model.n_tokens = start
+        self.model.eval(tokens)
+        last = self.get_logits(self.model.ctx, -1)
+        return np.ctypeslib.as_array(last, [self.model.n_vocab()])
+
+
+def on_llama_cpp(case: list[str], threads: int, is_flash: bool) -> Step:
+    *_, phase, length = case
+    kind = case[1] if case[1] != phase else "f32"
+    tokens = list(range(1000, 1000 + int(length)))
+    start = 0 if phase == "prompt" else len(tokens) - 1
+    decoder = LlamaCpp(kind, len(tokens), threads, is_flash)
+    decoder.logits(tokens, 0)
+    return lambda: decoder.logits(tokens[start:], start).argmax()
+
+
 def main() -> None:
     peer, case, threads = sys.argv[1], sys.argv[2].split("-"), int(sys.argv[3])
     model, dims = case[0], [int(dim) for dim in case[-1].split("x")]
     if peer == "onnxruntime":
         step = on_onnxruntime(model, dims, threads)
+    elif peer.startswith("llama.cpp"):
+        step = on_llama_cpp(case, threads, peer.endswith("flash-attention"))
     else:
         step = on_pytorch(model, dims, threads, peer.endswith("channels-last"))
     for _ in sys.stdin:

@@ -1,14 +1,20 @@
 //! A model's files, from the Hugging Face hub or from a folder.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokenizers::Tokenizer;
 
 use crate::hub;
 use crate::settings::Settings;
 use crate::weights::Weights;
+
+const WEIGHTS: &str = "model.safetensors";
+const SHARD_INDEX: &str = "model.safetensors.index.json";
 
 pub enum Checkpoint {
     Hub(Published),
@@ -53,8 +59,30 @@ impl Checkpoint {
         if self.has(file) { self.json(file, interpret) } else { interpret(Settings::default()) }
     }
 
+    pub fn text(&self, file: &str) -> Result<String> {
+        self.open(file, |path| Ok(fs::read_to_string(path)?))
+    }
+
+    /// The tokenizer, after `adjust` has checked or changed it.
+    pub fn tokenizer(&self, adjust: impl Fn(&mut Tokenizer) -> Result<()>) -> Result<Tokenizer> {
+        // The file passes through a `Value`, since the tokenizer's own parser panics on some cut files.
+        self.json("tokenizer.json", |file: Value| {
+            let mut tokenizer = serde_json::from_value(file).context("it is not a tokenizer")?;
+            adjust(&mut tokenizer)?;
+            Ok(tokenizer)
+        })
+    }
+
+    /// The weights of one file, or else of the shards that an index names.
     pub fn weights(&self) -> Result<Weights> {
-        self.open("model.safetensors", Weights::open)
+        if self.has(WEIGHTS) || !self.has(SHARD_INDEX) {
+            return self.open(WEIGHTS, Weights::open);
+        }
+        let shards = self.json(SHARD_INDEX, |mut index: Settings| {
+            let shard_of_tensor: BTreeMap<String, String> = index.take_needed("weight_map")?;
+            Ok(BTreeSet::from_iter(shard_of_tensor.into_values()))
+        })?;
+        shards.iter().map(|shard| self.open(shard, Weights::open)).collect()
     }
 
     fn open<T>(&self, file: &str, open: impl Fn(&Path) -> Result<T>) -> Result<T> {

@@ -13,8 +13,9 @@ use onednn_models::checkpoint::Checkpoint;
 use onednn_models::embed::source::Source;
 use onednn_models::fashion::{self, Examples};
 use onednn_models::inception::Inception;
+use onednn_models::precision::Precision;
 use onednn_models::training::{self, Trainer};
-use onednn_models::{bench, classify, embed, minilm, progress, resnet};
+use onednn_models::{bench, classify, embed, generate, llama, minilm, progress, resnet};
 
 /// Runs and trains real models on the crate `onednn`.
 #[derive(Parser)]
@@ -43,17 +44,33 @@ enum Command {
         #[arg(long, value_name = "FOLDER")]
         weights: Option<PathBuf>,
     },
+    /// Answers a prompt or continues it, by SmolLM2-135M-Instruct
+    Generate {
+        #[command(flatten)]
+        options: generate::Options,
+        /// Keeps the weights and the cache in bf16, which halves the memory that each token reads
+        #[arg(long)]
+        bf16: bool,
+        /// A Llama-shaped model's folder, as transformers saves it, in place of a download
+        #[arg(long, value_name = "FOLDER")]
+        weights: Option<PathBuf>,
+    },
     /// Trains a small Inception-BN on Fashion-MNIST for one epoch, and prints its accuracy
     Train {
         /// The folder with the data set's four files
         #[arg(long, value_name = "FOLDER", default_value = fashion::DEBIAN_FOLDER)]
         data: PathBuf,
     },
-    /// Times the models, by layer and beside PyTorch and ONNX Runtime
+    /// Times the models, by layer and beside PyTorch, ONNX Runtime and llama.cpp
     Bench(bench::Options),
     /// Runs one case of `bench`, in a process of its own
     #[command(hide = true)]
-    Serve { case: bench::Case },
+    Serve {
+        case: bench::Case,
+        /// Only reads as many bytes as the case's weights have
+        #[arg(long)]
+        read: bool,
+    },
 }
 
 fn main() -> ExitCode {
@@ -73,9 +90,13 @@ fn main() -> ExitCode {
             let checkpoint = from(weights, minilm::PUBLISHED);
             sources.collect::<Result<Vec<_>>>().and_then(|all| embed::run(&checkpoint, &all))
         }
+        Command::Generate { options, bf16, weights } => {
+            let precision = if bf16 { Precision::Bf16 } else { Precision::F32 };
+            generate::run(&from(weights, llama::PUBLISHED), precision, &options)
+        }
         Command::Train { data } => train(&data),
         Command::Bench(options) => bench::run(&options),
-        Command::Serve { case } => bench::serve(case),
+        Command::Serve { case, read } => bench::serve(case, read),
     };
     let is_closed_pipe =
         |error: &io::Error| may_be_cut_short && error.kind() == io::ErrorKind::BrokenPipe;

@@ -4,8 +4,8 @@ use std::iter::zip;
 
 use anyhow::{Context, Result, ensure};
 use onednn::{
-    Activation, Arithmetic, Concat, LayerNorm, Linear, Matmul, PackedWeights, Recycler, Softmax,
-    Tensor, TensorRef,
+    Activation, Arithmetic, Attention, Concat, Embedding, LayerNorm, Linear, PackedWeights,
+    Recycler, Tensor, TensorRef,
 };
 use serde::Deserialize;
 
@@ -127,31 +127,28 @@ impl MiniLm {
     }
 
     fn forward(&self, sentences: &[Vec<u32>], len: usize) -> Result<Tensor> {
-        let (count, width) = (sentences.len(), self.words.dims()[1]);
-        let mut x = vec![0.0_f32; count * len * width];
+        let count = sentences.len();
+        let mut padded = vec![0; count * len];
         for (index, tokens) in sentences.iter().enumerate() {
-            for (row, &token) in (index * len..).zip(tokens) {
-                let word = self.words.select(0, token as usize);
-                let word = word.with_context(|| format!("the model has no token {token}"))?;
-                x[row * width..][..width].copy_from_slice(word.as_slice()?);
-            }
+            padded[index * len..][..tokens.len()].copy_from_slice(tokens);
         }
+        let words = Embedding::new().apply(TensorRef::new(&padded, &[count, len])?, &self.words);
+        let mut x = words.context("the model lacks one of the tokenizer's tokens")?;
         let positions = self.positions.narrow(0, 0, len).context("a sentence is too long")?;
-        let x = Arithmetic::add().apply(Tensor::from_vec(x, &[count, len, width])?, positions)?;
-        let mut x = self.norm.operator().apply(x)?;
+        Arithmetic::add().forward_in_place(&mut x, positions)?;
+        self.norm.operator().forward_in_place(&mut x)?;
         lap("embeddings");
 
         let lengths = Vec::from_iter(sentences.iter().map(|tokens| tokens.len() as u32));
-        let lengths = TensorRef::new(&lengths, &[count, 1, 1])?;
         for layer in &self.layers {
-            x = layer.apply(&x, lengths, self.heads)?;
+            x = layer.apply(&x, &lengths, self.heads)?;
         }
         Ok(x)
     }
 }
 
 impl Layer {
-    fn apply(&self, x: &Tensor, lengths: TensorRef, heads: usize) -> onednn::Result<Tensor> {
+    fn apply(&self, x: &Tensor, lengths: &[u32], heads: usize) -> onednn::Result<Tensor> {
         let Self { mixing, widening, narrowing, .. } = self;
         let attended = self.attend(x, lengths, heads)?;
         let mut x = mixing.operator().residual(x).apply(&attended, &mixing.weights)?;
@@ -168,7 +165,7 @@ impl Layer {
         Ok(y)
     }
 
-    fn attend(&self, x: &Tensor, lengths: TensorRef, heads: usize) -> onednn::Result<Tensor> {
+    fn attend(&self, x: &Tensor, lengths: &[u32], heads: usize) -> onednn::Result<Tensor> {
         let (count, len, head_width) = (x.dims()[0], x.dims()[1], x.dims()[2] / heads);
         let joined = self.query_key_value.operator().apply(x, &self.query_key_value.weights)?;
         let joined = joined.reshape(&[count, len, 3, heads, head_width])?;
@@ -177,15 +174,10 @@ impl Layer {
         let (query, key, value) = (part(0)?, part(1)?, part(2)?);
         lap("query, key, value");
 
-        let mut scores = Matmul::new().apply(query, key.transpose(-2, -1)?)?;
-        lap("attention scores");
-        let softmax = Softmax::new(-1).temperature((head_width as f64).sqrt());
-        softmax.lengths(lengths).forward_in_place(&mut scores)?;
-        lap("softmax");
         let mut y = Tensor::zeros_like(x)?;
         let by_head = y.view_mut().reshape(&[count, len, heads, head_width])?.transpose(1, 2)?;
-        Matmul::new().forward(&scores, value, by_head)?;
-        lap("attention values");
+        Attention::new().lengths(lengths).forward(query, key, value, by_head)?;
+        lap("attention");
         Ok(y)
     }
 }

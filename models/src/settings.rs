@@ -21,6 +21,27 @@ impl Settings {
         Ok(self.take(name)?.unwrap_or(default))
     }
 
+    pub fn take_needed<T: DeserializeOwned>(&mut self, name: &str) -> Result<T> {
+        self.take(name)?.with_context(|| format!("it has no {name}"))
+    }
+
+    /// A number above 0. Without a default, the file must have it.
+    pub fn take_positive(&mut self, name: &str, default: Option<f64>) -> Result<f64> {
+        let number = match default {
+            Some(default) => self.take_or(name, default)?,
+            None => self.take_needed(name)?,
+        };
+        ensure!(number > 0.0, "its {name} is {number}, and must be more than 0");
+        Ok(number)
+    }
+
+    /// As `require`, but 1 equals 1.0, and a null counts as left out.
+    pub fn require_number(&mut self, name: &str, supported: f64) -> Result<()> {
+        let found = self.take_or(name, None)?.unwrap_or(supported);
+        ensure!(found == supported, "its {name} is {found}, and only {supported} is supported");
+        Ok(())
+    }
+
     /// Refuses any other value than the one that the code has. The file may leave the setting out.
     pub fn require(&mut self, name: &str, supported: impl Into<Value>) -> Result<()> {
         let supported = supported.into();

@@ -3,15 +3,19 @@
 use std::io;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::ValueEnum;
 use onednn::{DataType, Matmul, TensorMut, TensorRef};
 
+use super::reading::Memory;
 use crate::checkpoint::Checkpoint;
 use crate::embed::pipeline::Pipeline;
 use crate::fashion::{Batch, SIDE};
+use crate::generate::sampler::{Sampler, Sampling};
 use crate::inception::{CLASSES, Inception};
+use crate::llama::{self, Llama};
 use crate::minilm::{self, MiniLm};
+use crate::precision::Precision;
 use crate::profile::{Laps, record};
 use crate::resnet::{self, ResNet};
 use crate::training::{BATCH, PEAK_RATE, Trainer, WIDTH};
@@ -33,9 +37,25 @@ pub enum Case {
     LongSentences,
     #[value(name = "inception-64")]
     TrainingStep,
+    #[value(name = "smollm2-prompt-512")]
+    Prompt,
+    #[value(name = "smollm2-bf16-prompt-512")]
+    PromptBf16,
+    #[value(name = "smollm2-decode-256")]
+    Decoding,
+    #[value(name = "smollm2-bf16-decode-256")]
+    DecodingBf16,
     /// A product of matrices, which tells how fast the machine is at the moment.
     #[value(hide = true)]
     Yardstick,
+}
+
+/// A step of SmolLM2, which reads the last `new` tokens of a text of `len`, and chooses the next.
+#[derive(Clone, Copy)]
+pub struct Generation {
+    precision: Precision,
+    len: usize,
+    pub new: usize,
 }
 
 type Step = Box<dyn FnMut() -> Result<()>>;
@@ -47,10 +67,29 @@ impl Case {
 
     pub fn peers(self) -> &'static [&'static str] {
         match self {
+            _ if self.generation().is_some() => &["llama.cpp", "llama.cpp-flash-attention"],
             Self::ShortSentence | Self::LongSentences => &["pytorch", "onnxruntime"],
             Self::TrainingStep => &["pytorch", "pytorch-channels-last"],
             _ => &["pytorch", "pytorch-channels-last", "onnxruntime"],
         }
+    }
+
+    pub fn generation(self) -> Option<Generation> {
+        let prompt = |precision| Some(Generation { precision, len: 512, new: 512 });
+        // llama.cpp pads its keys to a multiple of 256, so at this length it does no needless work.
+        let decoding = |precision| Some(Generation { precision, len: 256, new: 1 });
+        match self {
+            Self::Prompt => prompt(Precision::F32),
+            Self::PromptBf16 => prompt(Precision::Bf16),
+            Self::Decoding => decoding(Precision::F32),
+            Self::DecodingBf16 => decoding(Precision::Bf16),
+            _ => None,
+        }
+    }
+
+    /// Whether a step can be no faster than a read of the weights.
+    pub fn is_bound_by_memory(self) -> bool {
+        self.generation().is_some_and(|generation| generation.new == 1)
     }
 
     fn prepare(self) -> Result<Step> {
@@ -74,6 +113,7 @@ impl Case {
                     Ok(Matmul::new().forward(a, a, TensorMut::new(&mut c, &dims)?)?)
                 }))
             }
+            _ => generating(self.generation().expect("the other cases are SmolLM2's")),
         }
     }
 }
@@ -95,14 +135,40 @@ fn embedding(batch: usize, len: u32) -> Result<Step> {
     Ok(Box::new(move || model.encode(&tokens, len as usize, &pool).map(drop)))
 }
 
+fn smollm2(precision: Precision) -> Result<Llama> {
+    let hub = Checkpoint::Hub(llama::PUBLISHED);
+    Llama::load(&llama::Config::read(&hub)?, &hub.weights()?, precision)
+}
+
+fn generating(Generation { precision, len, new }: Generation) -> Result<Step> {
+    let model = smollm2(precision)?;
+    let (mut cache, mut sampler) = (model.cache(len)?, Sampler::new(&Sampling::default()));
+    let tokens = Vec::from_iter((1000..).take(len));
+    model.logits(&tokens, &mut cache)?;
+    Ok(Box::new(move || {
+        cache.truncate(len - new);
+        sampler.choose(&model.logits(&tokens[len - new..], &mut cache)?).map(drop)
+    }))
+}
+
+fn reading(case: Case) -> Result<Step> {
+    let generation = case.generation().context("only a decoder's weights are read")?;
+    let bytes = smollm2(generation.precision)?.bytes_per_token();
+    let memory = Memory::new(bytes, onednn::Context::global()?.threads());
+    Ok(Box::new(move || {
+        memory.read();
+        Ok(())
+    }))
+}
+
 fn noise(len: usize) -> Vec<f32> {
     let mut random = fastrand::Rng::with_seed(2);
     (0..len).map(|_| 4.0 * random.f32() - 2.0).collect()
 }
 
 /// Answers each line of input with a turn: the laps of each step after one that warms up.
-pub fn serve(case: Case) -> Result<()> {
-    let mut step = case.prepare()?;
+pub fn serve(case: Case, only_reads: bool) -> Result<()> {
+    let mut step = if only_reads { reading(case) } else { case.prepare() }?;
     for _ in io::stdin().lines() {
         step()?;
         let (start, mut steps) = (Instant::now(), Vec::<Laps>::new());

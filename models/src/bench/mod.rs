@@ -2,6 +2,7 @@
 
 mod cases;
 mod contender;
+mod reading;
 
 use std::env;
 use std::io::{self, Write};
@@ -56,7 +57,7 @@ pub fn run(options: &Options) -> Result<()> {
         if let Some(baseline) = &baseline {
             slowdowns.extend(baseline.confirm(&mut rows, measure)?.iter().map(ToString::to_string));
         }
-        rows.iter().try_for_each(print)?;
+        rows.iter().try_for_each(|row| print(case, row))?;
         results.rows.extend(rows);
     }
     // The verdict comes first, so that a slower run never becomes its own baseline.
@@ -77,10 +78,14 @@ fn read_baseline(options: &Options, threads: usize) -> Result<Option<Baseline>> 
 }
 
 fn measure(case: Case, options: &Options, threads: usize) -> Result<Row> {
-    let start = |name, case: Case| {
-        Contender::start(name, Command::new(env::current_exe()?).args(["serve", &case.name()]))
+    let start = |name, case: Case, flags: &[&str]| {
+        let mut command = Command::new(env::current_exe()?);
+        Contender::start(name, command.args(["serve", &case.name()]).args(flags))
     };
-    let mut contenders = vec![start("yardstick", Case::Yardstick)?, start(OURS, case)?];
+    let mut contenders = vec![start("yardstick", Case::Yardstick, &[])?, start(OURS, case, &[])?];
+    if case.is_bound_by_memory() {
+        contenders.push(start("plain-read", case, &["--read"])?);
+    }
     if let Some(python) = &options.python {
         for peer in case.peers() {
             let arguments = [PEER, peer, &case.name(), &threads.to_string()];
@@ -107,13 +112,17 @@ fn measure(case: Case, options: &Options, threads: usize) -> Result<Row> {
     Ok(Row { peers: peers.iter().map(result).collect(), step: Some(step), ..row })
 }
 
-fn print(row: &Row) -> Result<()> {
+fn print(case: Case, row: &Row) -> Result<()> {
     let Step { products, shares, peak_mebibytes } = row.step.as_ref().context("no model ran")?;
     let median = |spread: Option<Spread>| spread.map_or(f64::NAN, |spread| spread.median);
     let mut out = io::stdout().lock();
     let mut print_contender = |name: &str, outcome: &Outcome, over_ours: f64| {
         let (time, peak) = (median(outcome.seconds()) * 1e3, peak_mebibytes[name]);
-        writeln!(out, "  {name:30} {time:9.2} ms {over_ours:6.2}× ours {peak:6} MiB")
+        write!(out, "  {name:30} {time:9.2} ms {over_ours:6.2}× ours {peak:6} MiB")?;
+        if let Some(generation) = case.generation() {
+            write!(out, " {:9.1} tokens/s", generation.new as f64 * 1e3 / time)?;
+        }
+        writeln!(out)
     };
     print_contender(OURS, &row.ours, 1.0)?;
     for peer in &row.peers {

@@ -51,12 +51,7 @@ impl Tokenizer {
         let overrides = checkpoint.optional_settings("tokenizer_config.json", |settings| {
             Overrides::read(settings, config)
         })?;
-        // The file passes through a `Value`, since the tokenizer's own parser panics on some cut files.
-        let mut inner = checkpoint.json("tokenizer.json", |file: Value| {
-            let mut tokenizer = serde_json::from_value(file).context("it is not a tokenizer")?;
-            overrides.apply(&mut tokenizer)?;
-            Ok(tokenizer)
-        })?;
+        let mut inner = checkpoint.tokenizer(|tokenizer| overrides.apply(tokenizer))?;
         checkpoint.optional_settings("special_tokens_map.json", |mut settings| {
             let named_tokens = named_tokens(&mut settings, overrides.bert.is_some())?;
             named_tokens.iter().try_for_each(|(name, tokens)| check_added(&inner, name, tokens))

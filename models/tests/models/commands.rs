@@ -10,11 +10,6 @@ use tempfile::{TempDir, tempdir};
 
 use crate::support::*;
 
-fn cut(path: &Path) {
-    let bytes = fs::read(path).unwrap();
-    fs::write(path, &bytes[..bytes.len() * 3 / 4]).unwrap();
-}
-
 fn save_photo(path: &Path) {
     let mut random = fastrand::Rng::with_seed(0);
     RgbImage::from_fn(80, 60, |x, _| Rgb([x as u8, random.u8(..), 99])).save(path).unwrap();

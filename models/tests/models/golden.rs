@@ -5,18 +5,8 @@ use onednn_models::checkpoint::Checkpoint;
 use onednn_models::inception::Inception;
 use onednn_models::resnet::{Config, ResNet};
 use onednn_models::training;
-use onednn_models::weights::Weights;
 
-use crate::support::{self, golden};
-
-fn expected(model: &str) -> impl Fn(&str) -> Tensor {
-    let file = Weights::open(&golden(model).join("expected.safetensors")).unwrap();
-    move |name| file.get(name, file.dims(name).expect(name)).unwrap()
-}
-
-fn values(tensor: &Tensor) -> Vec<f32> {
-    tensor.to_vec().unwrap()
-}
+use crate::support::{self, expected, golden, values};
 
 #[track_caller]
 fn assert_near(name: &str, found: &[f32], expected: &Tensor, tolerance: f32) {

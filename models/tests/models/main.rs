@@ -1,9 +1,12 @@
 //! The models against PyTorch's results, and the program as users run it.
 
 mod commands;
+mod decoding;
 mod download;
+mod generate;
 mod golden;
 mod photos;
 mod pipelines;
+mod sampling;
 mod sentences;
 mod support;

@@ -8,30 +8,15 @@ use onednn_models::classify::photo;
 use onednn_models::classify::preprocessor::Preprocessor;
 use safetensors::SafeTensors;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::support::*;
-
-/// A line of a folder's `cases.jsonl`, which `python/pipelines.py` wrote.
-#[derive(Deserialize)]
-struct Case<R> {
-    changes: Value,
-    inputs: Vec<String>,
-    results: Vec<R>,
-}
 
 #[derive(Deserialize)]
 struct Classified {
     labels: Vec<(String, f32)>,
     step: usize,
     pixels: Vec<f32>,
-}
-
-fn cases<R: DeserializeOwned>(model: &str) -> Vec<Case<R>> {
-    let lines = fs::read_to_string(golden(model).join("cases.jsonl")).unwrap();
-    assert!(!lines.is_empty());
-    lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
 fn assert_embeds_as_sentence_transformers(model: &str) {

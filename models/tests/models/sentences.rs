@@ -1,6 +1,6 @@
 //! How `embed` reads its inputs, and runs many of them.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::process::{Output, Stdio};
 
@@ -102,11 +102,9 @@ fn working_memory(count: usize) -> usize {
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     // The first byte comes when all vectors are made, and the full pipe then keeps the process alive.
     child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
-    let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
+    let peak = memory_of(&child, "VmHWM").unwrap();
     assert!(child.wait_with_output().unwrap().status.success());
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    let kib: usize = peak.trim_end_matches("kB").trim().parse().unwrap();
-    kib * 1024 - lines.len() - count * size_of::<[f32; 12]>()
+    peak - lines.len() - count * size_of::<[f32; 12]>()
 }
 
 #[test]

@@ -3,8 +3,12 @@
 use std::fs;
 use std::iter::zip;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::{Child, Command, Output};
 
+use onednn::Tensor;
+use onednn_models::weights::Weights;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tempfile::{TempDir, tempdir};
 use walkdir::WalkDir;
@@ -16,6 +20,42 @@ pub fn tiny(model: &str) -> PathBuf {
 /// The real model if `MODELS_GOLDEN` names a folder of them, and otherwise the tiny one.
 pub fn golden(model: &str) -> PathBuf {
     std::env::var_os("MODELS_GOLDEN").map_or(tiny(model), |real| PathBuf::from(real).join(model))
+}
+
+/// A line of a folder's `cases.jsonl`, which `python/pipelines.py` wrote.
+#[derive(Deserialize)]
+pub struct Case<R> {
+    pub changes: Value,
+    pub inputs: Vec<String>,
+    pub results: Vec<R>,
+}
+
+pub fn cases<R: DeserializeOwned>(model: &str) -> Vec<Case<R>> {
+    let lines = fs::read_to_string(golden(model).join("cases.jsonl")).unwrap();
+    assert!(!lines.is_empty());
+    lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// Gives the tensors of a folder's `expected.safetensors` by name.
+pub fn expected(model: &str) -> impl Fn(&str) -> Tensor + use<> {
+    let file = Weights::open(&golden(model).join("expected.safetensors")).unwrap();
+    move |name| file.get(name, file.dims(name).expect(name)).unwrap()
+}
+
+pub fn values(tensor: &Tensor) -> Vec<f32> {
+    tensor.to_vec().unwrap()
+}
+
+/// A size in bytes from the status of a process, or none if it has ended.
+pub fn memory_of(process: &Child, field: &str) -> Option<usize> {
+    let status = fs::read_to_string(format!("/proc/{}/status", process.id())).ok()?;
+    let size = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+    Some(size.trim_end_matches("kB").trim().parse::<usize>().unwrap() * 1024)
+}
+
+pub fn cut(path: &Path) {
+    let bytes = fs::read(path).unwrap();
+    fs::write(path, &bytes[..bytes.len() * 3 / 4]).unwrap();
 }
 
 pub fn program(arguments: &[&str]) -> Command {
