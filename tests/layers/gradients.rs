@@ -3,7 +3,8 @@
 use onednn::Backend;
 use onednn_catalog::array::volume;
 use onednn_catalog::{
-    Fold, Fused, LinearOp, NormOp, Op, Over, Pool, PoolingOp, Problem, ReduceOp, Slide,
+    AttentionOp, DropoutOp, Fold, Fused, LinearOp, NormOp, Op, Over, Pool, PoolingOp, Problem,
+    ReduceOp, RotaryOp, Slide, TopKOp,
 };
 use onednn_test_support::contexts::shared_context;
 use onednn_test_support::operators::Sample;
@@ -79,4 +80,28 @@ fn reductions_match_finite_differences() {
             check(Problem::new(Op::Reduce(ReduceOp { fold, axes, keep_dims }), &[2, 3, 4]));
         }
     }
+}
+
+#[test]
+fn attention_matches_finite_differences() {
+    let plain = AttentionOp::new(2, 5, 2);
+    let limited = AttentionOp { causal: Some(1), mask: Some(0b0010), scale: Some(1.5), ..plain };
+    check(plain.on([2, 2, 3, 4]));
+    check(AttentionOp { bias: Some(0b0001), ..limited }.on([2, 4, 3, 3]));
+    check(AttentionOp { bias: Some(0b0100), lengths: Some(0), ..plain }.on([3, 2, 10, 2]));
+}
+
+#[test]
+fn the_other_layers_of_a_transformer_match_finite_differences() {
+    for is_interleaved in [false, true] {
+        check(Problem::new(
+            Op::Rotary(RotaryOp { is_interleaved, tables: vec![3, 2] }),
+            &[2, 3, 5],
+        ));
+    }
+    check(Problem::embedding(&[4, 3], &[2, 5]));
+    for (axis, is_smallest) in [(-1, false), (1, true)] {
+        check(Problem::new(Op::TopK(TopKOp { k: 2, axis, is_smallest }), &[2, 4, 5]));
+    }
+    check(Problem::new(Op::Dropout(DropoutOp { probability: 0.3, seed: 5 }), &[4, 9]));
 }

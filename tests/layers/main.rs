@@ -1,8 +1,12 @@
 //! The layers, as primitives and in the one-call API, against an independent f64 reference.
 
 mod alignment;
+mod attention;
 mod contracts;
+mod dropout;
+mod embedding;
 mod faults;
+mod few_rows;
 mod gradients;
 mod methods;
 mod norms;
@@ -14,8 +18,10 @@ mod quantized;
 mod random;
 mod refusals;
 mod repeated;
+mod rotary;
 mod sizes;
 mod teams;
+mod top_k;
 mod tuned;
 mod values;
 

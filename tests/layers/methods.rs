@@ -1,9 +1,16 @@
 //! Each named method against `Operator::run`, which the other tests call. The norms' are in `norms.rs`.
 
 use onednn::Pass::*;
-use onednn::{Convolution, Linear, Matmul, Pooling, PoolingIndices, Reduce};
-use onednn_catalog::{Fold, Pool, Problem, Slide};
+use onednn::{
+    ArgMax, Attention, Convolution, Dropout, Embedding, Linear, Matmul, Pooling, PoolingIndices,
+    Reduce, Rotary, TopK,
+};
+use onednn_catalog::name::{BIAS, D_BIAS, DY, K, POSITIONS, V, X};
+use onednn_catalog::{
+    ArgMaxOp, AttentionOp, DropoutOp, Fold, Op, Pool, Problem, RotaryOp, Slide, TopKOp,
+};
 use onednn_test_support::operators::Sample;
+use onednn_test_support::tensors::{values, zeros};
 
 #[test]
 fn each_method_of_a_product_runs_its_pass() {
@@ -46,4 +53,59 @@ fn each_method_of_a_pooling_or_a_reduction_runs_its_pass() {
     it.check_apply(|[x]| op.apply(x));
     it.check_method(Forward, |[x], [y]| op.forward(x, y));
     it.check_method(Backward, |[x, dy], [dx]| op.backward(x, dy, dx));
+}
+
+#[test]
+fn each_method_of_attention_runs_its_pass() {
+    let plain = AttentionOp::new(2, 3, 3);
+    let (op, mut it) = (Attention::new(), Sample::distinct(plain.on([2; 4])));
+    it.check_apply(|[q, k, v]| op.apply(q, k, v));
+    it.check_method(Forward, |[q, k, v], [y]| op.forward(q, k, v, y));
+    it.check_method(Backward, |[q, k, v, dy], [dq, dk, dv]| op.backward(q, k, v, dy, dq, dk, dv));
+
+    let mut it = Sample::distinct(AttentionOp { bias: Some(0), ..plain }.on([2; 4]));
+    it.run(BackwardWeights, onednn::Context::global().unwrap());
+    let [q, k, v, dy, bias] = [X, K, V, DY, BIAS].map(|name| &it.tensors[&name]);
+    let mut d_bias = zeros(bias.dims());
+    op.bias(bias).backward_bias(q, k, v, dy, &mut d_bias).unwrap();
+    assert_eq!(values(&d_bias), it.values(D_BIAS));
+}
+
+#[test]
+fn each_method_of_a_rotary_embedding_or_of_dropout_runs_its_pass() {
+    let rotary = Op::Rotary(RotaryOp { is_interleaved: false, tables: vec![3, 2] });
+    let (op, mut it) = (Rotary::halves(), Sample::distinct(Problem::new(rotary, &[2, 3, 4])));
+    it.check_apply(|[x, cos, sin]| op.apply(x, cos, sin));
+    it.check_method(Forward, |[x, cos, sin], [y]| op.forward(x, cos, sin, y));
+    it.check_method(ForwardInPlace, |[cos, sin], [x]| op.forward_in_place(x, cos, sin));
+    it.check_method(Backward, |[dy, cos, sin], [dx]| op.backward(dy, cos, sin, dx));
+    it.check_method(BackwardInPlace, |[cos, sin], [dy]| op.backward_in_place(dy, cos, sin));
+
+    let dropout = Op::Dropout(DropoutOp { probability: 0.5, seed: 3 });
+    let (op, mut it) = (Dropout::new(0.5, 3), Sample::distinct(Problem::new(dropout, &[3, 9])));
+    it.check_apply(|[x]| op.apply(x));
+    it.check_method(Forward, |[x], [y]| op.forward(x, y));
+    it.check_method(ForwardInPlace, |[], [x]| op.forward_in_place(x));
+    it.check_method(Backward, |[dy], [dx]| op.backward(dy, dx));
+    it.check_method(BackwardInPlace, |[], [dy]| op.backward_in_place(dy));
+}
+
+#[test]
+fn each_method_with_indices_runs_its_pass() {
+    let (op, mut it) = (Embedding::new(), Sample::distinct(Problem::embedding(&[4, 3], &[2, 3])));
+    it.check_apply(|[indices, table]| op.apply(indices, table));
+    it.check_method(Forward, |[indices, table], [y]| op.forward(indices, table, y));
+    it.check_method(Backward, |[indices, dy], [d_table]| op.backward(indices, dy, d_table));
+
+    let top = Op::TopK(TopKOp { k: 2, axis: 1, is_smallest: false });
+    let (op, mut it) = (TopK::new(2, 1), Sample::distinct(Problem::new(top, &[3, 5])));
+    it.check_apply(|[x]| op.apply(x).map(|(values, _)| values));
+    it.check_method(Forward, |[x], [values, indices]| op.forward(x, values, indices));
+    assert_eq!(values(&op.apply(&it.tensors[&X]).unwrap().1), it.values(POSITIONS));
+    it.check_method(Backward, |[indices, dy], [dx]| op.backward(indices, dy, dx));
+
+    let argmax = Op::ArgMax(ArgMaxOp { axis: 1, keep_dims: false });
+    let (op, mut it) = (ArgMax::new(1), Sample::distinct(Problem::new(argmax, &[3, 5])));
+    it.check_apply(|[x]| op.apply(x));
+    it.check_method(Forward, |[x], [indices]| op.forward(x, indices));
 }

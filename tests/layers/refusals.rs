@@ -19,7 +19,7 @@ pub fn distinct(dims: &[usize]) -> Tensor {
 
 /// Gives `call` an output for each of the dims.
 #[track_caller]
-fn assert_all_refused<const N: usize>(
+pub fn assert_all_refused<const N: usize>(
     cause: &str,
     dims: [&[usize]; N],
     call: impl FnOnce([Output<'_>; N]) -> Result<()>,

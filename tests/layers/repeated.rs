@@ -7,7 +7,10 @@ use onednn::{
     Softmax, Tensor,
 };
 use onednn_catalog::name::{X, Y};
-use onednn_catalog::{Fold, NormOp, Op, Over, Pool, Problem, ReduceOp, Slide};
+use onednn_catalog::{
+    ArgMaxOp, AttentionOp, DropoutOp, Fold, NormOp, Op, Over, Pool, Problem, ReduceOp, RotaryOp,
+    Slide, TopKOp,
+};
 use onednn_test_support::allocations::usage_of;
 use onednn_test_support::contexts::{BACKENDS, context, shared_context};
 use onednn_test_support::cpu::has_avx2;
@@ -58,6 +61,29 @@ fn well_laid_out() -> Vec<Sample> {
     with_weights.into_iter().map(Sample::packed).chain(others).map(lay_out).collect()
 }
 
+/// Those of a transformer, which [`well_laid_out`] lacks.
+fn of_tokens() -> [Sample; 9] {
+    let causal =
+        AttentionOp { causal: Some(250), bias: Some(0b0001), ..AttentionOp::new(2, 300, 8) };
+    let rotary = RotaryOp { is_interleaved: false, tables: vec![50, 32] };
+    let problems = [
+        causal.on([1, 4, 50, 8]),
+        causal.on([1, 4, 1, 8]),
+        AttentionOp::new(1, 3_000, 16).on([1, 1, 1, 16]),
+        Problem::linear(&[2, 300], 500),
+        Problem::new(Op::Rotary(rotary), TOKENS),
+        Problem::embedding(&[30, 64], &TOKENS[..2]),
+        Problem::new(Op::TopK(TopKOp { k: 5, axis: -1, is_smallest: false }), TOKENS),
+        Problem::new(Op::ArgMax(ArgMaxOp { axis: -1, keep_dims: false }), TOKENS),
+        Problem::new(Op::Dropout(DropoutOp { probability: 0.1, seed: 1 }), TOKENS),
+    ];
+    problems.map(Sample::distinct)
+}
+
+fn every_layer() -> impl Iterator<Item = Sample> {
+    well_laid_out().into_iter().chain(of_tokens())
+}
+
 fn train(sample: &mut Sample, context: &Context) {
     sample.training_passes().into_iter().for_each(|pass| sample.run(pass, context));
 }
@@ -72,6 +98,13 @@ fn allocations_of_training(sample: &mut Sample, context: &Context) -> usize {
         })
     };
     passes.into_iter().map(run).sum()
+}
+
+/// Attention gives a tile to whichever thread is free, and a thread allocates when it first runs a
+/// primitive. So no number of calls is sure to have warmed every thread.
+fn assert_allocations_stop(sample: &mut Sample, context: &Context) {
+    let mut is_quiet = || (0..5).all(|_| allocations_of_training(sample, context) == 0);
+    assert!((0..100).any(|_| is_quiet()), "{:?}", sample.problem);
 }
 
 /// Plans the forward pass, and runs that plan into y.
@@ -93,7 +126,11 @@ fn a_repeated_call_allocates_nothing_on_any_thread() {
             let context = context(Backend::Auto, threads);
             let plan = run_plan(&mut three_by_three(), &context);
             assert_eq!(plan.threads() > 1, context.threads() > 1, "the work is too small to share");
-            for mut sample in well_laid_out() {
+            for mut sample in every_layer() {
+                if threads > 1 && matches!(sample.problem.op, Op::Attention(_)) {
+                    assert_allocations_stop(&mut sample, &context);
+                    continue;
+                }
                 let counts = [(); 3].map(|()| allocations_of_training(&mut sample, &context));
                 assert!(counts[0] > 0, "planning allocates, so the count works");
                 assert_eq!(counts[1..], [0; 2], "{:?} on {threads} threads", sample.problem);
@@ -137,7 +174,7 @@ fn packed_weights_that_would_be_mostly_padding_stay_plain_and_the_plan_says_so()
 #[test]
 fn a_plan_gives_what_the_call_gives() {
     let context = shared_context(Backend::Auto);
-    for mut sample in well_laid_out() {
+    for mut sample in every_layer() {
         sample.run(sample.problem.saving_pass(), context);
         let called = sample.values(Y);
         run_plan(&mut sample, context);
@@ -148,8 +185,9 @@ fn a_plan_gives_what_the_call_gives() {
 
 #[test]
 fn a_repeated_call_gives_the_same_bits_on_every_backend() {
-    for mut sample in well_laid_out().into_iter().chain([three_by_three()]) {
-        for backend in BACKENDS {
+    for mut sample in every_layer().chain([three_by_three()]) {
+        let is_in_onednn = sample.problem.op.is_in_onednn(Pass::Forward);
+        for backend in BACKENDS.into_iter().filter(|&it| is_in_onednn || it != Backend::OneDnn) {
             let mut bits = || {
                 train(&mut sample, shared_context(backend));
                 Vec::from_iter(sample.tensors.values().flat_map(values).map(f64::to_bits))

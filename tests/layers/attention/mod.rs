@@ -1,0 +1,36 @@
+//! What attention promises beyond the results that the random tests check.
+
+mod plans;
+mod refusals;
+mod special_values;
+
+use std::sync::Once;
+
+use onednn::{Backend, Pass};
+use onednn_catalog::{AttentionOp, Problem};
+use onednn_test_support::contexts::BACKENDS;
+use onednn_test_support::cpu::generates_code;
+use onednn_test_support::notice::not_checked;
+
+/// The backends on which to test a pass. Below AVX2, oneDNN's products take minutes at these sizes,
+/// and only a forward pass can do without them.
+fn backends_for(pass: Pass) -> &'static [Backend] {
+    if generates_code() {
+        return &BACKENDS;
+    }
+    static NOTICE: Once = Once::new();
+    NOTICE
+        .call_once(|| not_checked("attention on oneDNN's products, which are reference code here"));
+    if pass == Pass::Forward { &[Backend::Auto, Backend::Native] } else { &[] }
+}
+
+/// One problem for each way in which the work is cut: a few rows, one head whose keys the threads
+/// share, and tiles. Each has several blocks of keys, and its last query comes just before the last key.
+fn each_size(settings: impl Fn(AttentionOp, usize) -> AttentionOp) -> [Problem; 3] {
+    let sizes = [
+        (AttentionOp::new(2, 300, 24), [2, 4, 3, 24]),
+        (AttentionOp::new(1, 2_100, 16), [1, 1, 2, 33]),
+        (AttentionOp::new(1, 300, 17), [2, 2, 70, 16]),
+    ];
+    sizes.map(|(op, queries)| settings(op, op.keys - queries[2] - 1).on(queries))
+}
