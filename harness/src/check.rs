@@ -121,11 +121,17 @@ fn tolerance(case: &Case) -> (f64, f64) {
         | (Op::Embedding, Pass::Forward, _) => (case.element, true),
         _ => (case.element, false),
     };
+    let is_causal_prompt = (case.op, case.pass) == (Op::Attention, Pass::Forward)
+        && case.attention.is_causal
+        && case.x_dims()[2] > 1;
     let (relative, absolute) = match element {
         _ if only_copies && case.request == Request::Overwrite => (0.0, 0.0),
         Type::F64 => (1e-8, 1e-15),
         Type::F32 => (1e-4, 1e-12),
         Type::F16 => (4e-3, 2.0 * f16::MIN_POSITIVE_SUBNORMAL.to_f64()),
+        // The first queries of a causal prompt have few keys, and so terms far above the mean result.
+        // Each of their probabilities may be rounded to 8 bits, and no value is above 4.
+        Type::Bf16 if is_causal_prompt => (2e-2, 4.0 / 256.0),
         Type::Bf16 => (2e-2, 1e-12),
     };
     // The usual floor would let 0 pass for any tiny result, as only smooth activations may give.
