@@ -277,6 +277,21 @@ fn zeros_and_extreme_sizes_keep_their_meaning() {
 }
 
 #[test]
+fn the_largest_weights_stay_finite() {
+    for kind in KINDS {
+        let w = PackedWeights::quantized(
+            drawn(&[1, 2], F32, |at| [f32::MAX, -3.4e38][at].into()),
+            kind,
+        )
+        .unwrap();
+        assert!(
+            floats(&w).iter().all(|weight| (2.9e38..=f32::MAX.into()).contains(&weight.abs())),
+            "{kind:?}"
+        );
+    }
+}
+
+#[test]
 fn a_fused_activation_has_the_bits_that_it_has_on_its_own() {
     let (x, w) =
         (uniform(&[2, 9, 50], 1), PackedWeights::quantized(uniform(&[75, 50], 2), Int8).unwrap());

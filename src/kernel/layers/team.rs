@@ -166,6 +166,7 @@ pub(super) fn pieces_for(jobs: usize, threads: usize, most: usize) -> usize {
     const ENOUGH: usize = 4;
     let most = most.min((ENOUGH * threads).div_ceil(jobs.max(1)));
     let turns = |pieces: usize| (jobs * pieces).div_ceil(threads);
+    // The time is the turns over the pieces, and of equal times the fewest pieces win.
     (2..=most).fold(
         1,
         |best, pieces| if turns(pieces) * best < turns(best) * pieces { pieces } else { best },

@@ -16,7 +16,7 @@ use crate::{DataType, Error, Format, Input, Result, TensorRef};
 /// Packed weights can be passed wherever the plain ones can. Cloning them is cheap, and any number of threads
 /// may use them at once.
 ///
-/// They hold one copy of the weights, in their own type and at most 1.15 times as large as the plain ones. The
+/// Unless they are [`quantized`](Self::quantized), they hold one copy of the weights, in their own type and at most 1.15 times as large as the plain ones. The
 /// first call or plan lays that copy out, and a layer's `pack` does so at once. A call that wants another
 /// layout converts it, and its [`Plan`](crate::Plan) reports that. After two such calls in a row, the new
 /// layout stays.

@@ -9,6 +9,7 @@ use super::primitives::{Maker, Primitives};
 use super::problem::{Problem, TileShape};
 use super::products::{Extent, GradientProduct, TermProduct};
 use super::softmax::add_multiple;
+use super::window::Window;
 use super::{BLOCK, PITCH};
 use crate::kernel::layers::lookahead::Lookahead;
 use crate::kernel::layers::matrix::AnyTensor;
@@ -84,10 +85,13 @@ impl<'a> KeyGradient<'a> {
         }
     }
 
-    /// Takes a tile's rows, and returns whether it left out any NaN or infinity.
-    fn set_factor(self, rows: Sheet<'_, true>) -> bool {
+    /// Takes a tile's rows of q or dy.
+    fn with_rows<'t>(self, rows: Sheet<'t, true>, product: &'t GradientProduct) -> TileTerms<'t>
+    where
+        'a: 't,
+    {
         transpose(rows.narrow_columns(0, self.factor.rows()).read_only(), self.factor);
-        clear_non_finite(self.factor)
+        TileTerms { share: self, rows, product, has_non_finite: clear_non_finite(self.factor) }
     }
 
     fn add(self, other: Self, keys: usize) {
@@ -119,6 +123,32 @@ impl<'a> KeyGradient<'a> {
     }
 }
 
+/// What one tile adds to a share.
+struct TileTerms<'a> {
+    share: KeyGradient<'a>,
+    rows: Sheet<'a, true>,
+    product: &'a GradientProduct,
+    /// Whether the share's factor has zeros in place of a NaN or an infinity of the rows.
+    has_non_finite: bool,
+}
+
+impl TileTerms<'_> {
+    fn add(
+        &self,
+        window: &Window<'_>,
+        weights: Sheet<'_, true>,
+        first_key: usize,
+        extent: Extent<'_>,
+    ) -> Result<()> {
+        let sums = self.share.sums_from(first_key);
+        self.product.multiply(self.share.factor, weights, sums, extent)?;
+        if self.has_non_finite {
+            add_non_finite_rows(window, weights, self.rows, sums);
+        }
+        Ok(())
+    }
+}
+
 /// The shares of dk and of dv, for those that are wanted.
 type Shares<'a> = [Option<KeyGradient<'a>>; 2];
 
@@ -126,7 +156,7 @@ struct BackwardWorkspace<'a> {
     tile: GradientTile<'a>,
     /// The keys as the terms of dq, block by block.
     keys: Shelves<'a>,
-    /// For each block, 1 if its packed keys lack a NaN or an infinity.
+    /// For each block, 1 if packing put zeros in place of a NaN or an infinity.
     has_non_finite: Row<'a, true, u8>,
     dq: Sheet<'a, true>,
     spare: Row<'a, true>,
@@ -181,7 +211,7 @@ impl Backward<'_> {
         group: usize,
         piece: usize,
         workspace: &BackwardWorkspace<'_>,
-        shares: Shares<'_>,
+        shares @ [dk, dv]: Shares<'_>,
     ) -> Result<()> {
         let (problem, tiles) =
             (&self.problem, (piece..self.problem.tile_count()).step_by(self.pieces()));
@@ -200,8 +230,8 @@ impl Backward<'_> {
         }
         for queries in tiles.map(|index| problem.tile(group, index)) {
             tile.start(&queries, self.dy, workspace.scratchpad)?;
-            let has_non_finite = [(shares[0], tile.q), (shares[1], tile.dy)]
-                .map(|(share, rows)| share.is_some_and(|it| it.set_factor(rows)));
+            let dk_terms = dk.map(|share| share.with_rows(tile.q, &self.products.dk));
+            let dv_terms = dv.map(|share| share.with_rows(tile.dy, &self.products.dv));
             workspace.dq.clear();
             for (keys, block) in tile.blocks() {
                 let TileBlock { window, weights, d_scores, .. } = &block;
@@ -212,16 +242,10 @@ impl Backward<'_> {
                     scratchpad: workspace.scratchpad,
                     lookahead: &Lookahead::default(),
                 };
-                let factors = [
-                    (&self.products.dk, tile.q, *d_scores),
-                    (&self.products.dv, tile.dy, *weights),
-                ];
-                for (index, (product, rows, weights)) in factors.into_iter().enumerate() {
-                    let Some(share) = shares[index] else { continue };
-                    product.multiply(share.factor, weights, share.sums_from(keys.start), extent)?;
-                    if has_non_finite[index] {
-                        add_non_finite_rows(window, weights, rows, share.sums_from(keys.start));
-                    }
+                for (terms, weights) in [(&dk_terms, d_scores), (&dv_terms, weights)] {
+                    terms
+                        .iter()
+                        .try_for_each(|terms| terms.add(window, *weights, keys.start, extent))?;
                 }
                 if self.dq.is_some() {
                     self.products.dq.multiply(
@@ -252,10 +276,8 @@ impl Backward<'_> {
     /// # Safety
     ///
     /// No other thread stores this group.
-    unsafe fn store(&self, group: usize, shares: Shares<'_>) {
-        for (share, tensor) in
-            [shares[0].zip(self.dk), shares[1].zip(self.dv)].into_iter().flatten()
-        {
+    unsafe fn store(&self, group: usize, [dk, dv]: Shares<'_>) {
+        for (share, tensor) in [dk.zip(self.dk), dv.zip(self.dv)].into_iter().flatten() {
             // SAFETY: the caller vouches for the group.
             unsafe { share.store(&self.problem, tensor, group) };
         }

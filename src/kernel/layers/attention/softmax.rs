@@ -33,7 +33,8 @@ pub(super) fn vectors_of<V: Vector>(kept: &[Kept<'_>]) -> usize {
 }
 
 /// Replaces products by scores, which are -inf where they are not kept. Returns the highest of row i as element i.
-/// That is -inf only if the row keeps none, and it may or may not keep a NaN.
+/// That may or may not keep a NaN. It is -inf only if the row keeps no key, since a kept score of -inf counts as
+/// `f32::MIN` there: the first kind of row must give 0, and the second NaN.
 #[inline(always)]
 pub(super) fn score<V: Vector, const ROWS: usize>(
     kept: &[Kept<'_>; ROWS],

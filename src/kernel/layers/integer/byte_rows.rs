@@ -13,6 +13,7 @@ use super::bytes::{PANEL, multiply};
 use super::linear::CHUNK;
 use super::{ByteWeights, ROUNDER, low_byte, rounded};
 use crate::kernel::layers::lookahead::Lookahead;
+use crate::kernel::layers::number::Number;
 use crate::kernel::layers::piece::{Piece, chunks};
 use crate::kernel::layers::row::{Row, Sheet};
 use crate::kernel::layers::team::Room;
@@ -108,8 +109,8 @@ pub(super) struct ByteRows<'a> {
     bytes: Sheet<'a, true, u8>,
     /// Where each row of x starts among those, and where the last ends.
     starts: Row<'a, true, u32>,
-    /// For each row of x: its scale, its zero point, and the sum of its elements in steps.
-    numbers: Sheet<'a, true>,
+    /// One for each row of x.
+    scales: Row<'a, true, RowScale>,
     sums: Sheet<'a, true, u32>,
     /// The rows of bytes that oneDNN has multiplied by the current chunk.
     multiplied: Cell<usize>,
@@ -134,7 +135,7 @@ impl<'a> ByteRows<'a> {
             primitives,
             bytes: room.sheet(2 * rows, weights.terms),
             starts: room.row(rows + 1),
-            numbers: room.sheet(rows, 3),
+            scales: room.row(rows),
             sums: room.sheet(2 * if primitives.is_some() { rows } else { at_once }, PITCH),
             multiplied: Cell::new(0),
             scratchpad: room.row(scratchpads.fold(0, usize::max)),
@@ -147,14 +148,10 @@ impl<'a> ByteRows<'a> {
         // SAFETY: the rows are distinct scratch of this thread, and no other view of them is in use meanwhile.
         let [first, second] =
             [start, start + 1].map(|index| unsafe { self.bytes.row(index).into_slice() });
-        let quantized = vectorised!(V => quantize(x, first, second));
+        let (scale, has_second) = vectorised!(V => quantize(x, first, second));
         self.starts.set(row, start as u32);
-        self.starts.set(row + 1, (start + 1 + usize::from(quantized.has_second)) as u32);
-        self.numbers.row(row).copy_from(Row::of(&[
-            quantized.scale,
-            quantized.zero_point,
-            quantized.sum,
-        ]));
+        self.starts.set(row + 1, (start + 1 + usize::from(has_second)) as u32);
+        self.scales.set(row, scale);
     }
 
     /// Lets oneDNN multiply the first `rows` rows by a chunk of the columns, as far as they fill its tiles.
@@ -243,16 +240,14 @@ impl<'a> ByteRows<'a> {
             .filter(|_| is_first_slice)
             .map(|table| Row::of(&table[first_column..][..len]));
         for (index, row) in rows.enumerate() {
-            let (start, numbers) =
-                ((self.starts.get(row) - origin) as usize, self.numbers.row(row));
+            let start = (self.starts.get(row) - origin) as usize;
             let sums_of = |index| sums.row(index).narrow(0, len);
             let (y, addends, first) =
                 (y.row(index), addends.row(index).narrow(0, len), sums_of(start));
             let second =
                 (self.starts.get(row + 1) - self.starts.get(row) == 2).then(|| sums_of(start + 1));
-            let (scale, sum) = (numbers.get(0), numbers.get(2));
-            let [zero_point, middle] =
-                if is_first_slice { [numbers.get(1), MIDDLE] } else { [0.0; 2] };
+            let RowScale { scale, zero_point, sum } = self.scales.get(row);
+            let [zero_point, middle] = if is_first_slice { [zero_point, MIDDLE] } else { [0.0; 2] };
             for vector in 0..len / M::Vector::WIDTH {
                 let piece = Piece::whole::<M::Vector>(vector * M::Vector::WIDTH);
                 let totals = totals.load::<M::Vector>(piece);
@@ -276,60 +271,71 @@ impl<'a> ByteRows<'a> {
     }
 }
 
-struct QuantizedRow {
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct RowScale {
     /// It is NaN if the row has a NaN or an infinity.
     scale: f32,
     zero_point: f32,
+    /// The sum of the row's elements, in steps.
     sum: f32,
-    has_second: bool,
 }
 
+impl Number for RowScale {}
+
+/// Writes the bytes of x, and returns whether it wrote the second row too.
 #[inline(always)]
-fn quantize(x: &[f32], first: &mut [u8], second: &mut [u8]) -> QuantizedRow {
+fn quantize(x: &[f32], first: &mut [u8], second: &mut [u8]) -> (RowScale, bool) {
     first[x.len()..].fill(0);
     second[x.len()..].fill(0);
     // As integers, the bits of positive floats are in order, and so are those of negative ones.
-    let (mut above, mut below, mut zeros) = (0_i32, (-0.0_f32).to_bits(), 0_u64);
+    let (mut above, mut below) = (0_i32, (-0.0_f32).to_bits());
     for value in x {
         (above, below) = (above.max(value.to_bits().cast_signed()), below.max(value.to_bits()));
     }
     let (greatest, least) = (f32::from_bits(above.cast_unsigned()), f32::from_bits(below));
     if !(greatest.is_finite() && least.is_finite()) {
         first.fill(0);
-        return QuantizedRow { scale: f32::NAN, zero_point: 0.0, sum: 0.0, has_second: false };
+        return (RowScale { scale: f32::NAN, ..RowScale::default() }, false);
     }
     let scale = (greatest / STEPS - least / STEPS).max(f32::MIN_POSITIVE);
-    let (inverse, mut sum, mut distance) = (scale.recip(), 0_u64, 0_u64);
+    let inverse = scale.recip();
     let zero_point = rounded(-least * inverse + 0.5);
-    let (shift, zero) = (ROUNDER + zero_point, low_byte(zero_point));
+    // Adding this to a number of steps rounds it, and leaves its byte in the low bits.
+    let (shift, zero) = (ROUNDER + zero_point, u32::from(low_byte(zero_point)));
+
+    let (mut sum, mut distance, mut nonzeros) = (0.0, 0.0, 0.0);
     // Sums of u32 vectorise well, and hold those of this many bytes.
     for (x, bytes) in zip(x.chunks(MAX_TERMS), first.chunks_mut(MAX_TERMS)) {
-        let mut sums = [0_u32; 3];
+        let (mut own_sum, mut own_distance, mut zeros) = (0_u32, 0_u32, 0_u32);
         for (value, byte) in zip(x, bytes) {
             let integer = (value * inverse + shift).to_bits() & 0xff;
             *byte = integer as u8;
-            let terms = [integer, integer.abs_diff(zero.into()), (*value == 0.0).into()];
-            sums = [0, 1, 2].map(|index| sums[index].wrapping_add(terms[index]));
+            own_sum = own_sum.wrapping_add(integer);
+            own_distance = own_distance.wrapping_add(integer.abs_diff(zero));
+            zeros = zeros.wrapping_add((*value == 0.0).into());
         }
-        (sum, distance, zeros) =
-            (sum + u64::from(sums[0]), distance + u64::from(sums[1]), zeros + u64::from(sums[2]));
+        sum += f64::from(own_sum) - x.len() as f64 * f64::from(zero);
+        distance += f64::from(own_distance);
+        nonzeros += x.len() as f64 - f64::from(zeros);
     }
-    let count = x.len() as f64;
-    let mut sum = sum as f64 - count * f64::from(zero_point);
-    let has_second = (distance as f64) < FEWEST_STEPS * (count - zeros as f64);
+    let has_second = distance < FEWEST_STEPS * nonzeros;
     if has_second {
-        let mut rest = 0_u64;
+        let mut lost = 0_u64;
         for (value, byte) in zip(x, second) {
             let steps = value * inverse;
-            *byte = low_byte((steps - (steps + shift - shift)) * STEPS + MIDDLE);
-            rest = rest.wrapping_add((*byte).into());
+            let kept = steps + shift - shift;
+            *byte = low_byte((steps - kept) * STEPS + MIDDLE);
+            lost = lost.wrapping_add((*byte).into());
         }
-        sum += (rest as f64 - count * f64::from(MIDDLE)) / f64::from(STEPS);
+        sum += (lost as f64 - x.len() as f64 * f64::from(MIDDLE)) / f64::from(STEPS);
     }
-    QuantizedRow {
-        scale: if greatest == least { 0.0 } else { scale },
-        zero_point,
-        sum: sum as f32,
+    (
+        RowScale {
+            scale: if greatest == least { 0.0 } else { scale },
+            zero_point,
+            sum: sum as f32,
+        },
         has_second,
-    }
+    )
 }

@@ -64,6 +64,8 @@ impl QuantizedWeights {
             Integers::Bytes(weights) => weights.dequantize(output, first, to),
             Integers::Nibbles(weights) => weights.dequantize(output, first, to),
         }
+        // A weight near the end of f32's range may have been rounded past it.
+        to.iter_mut().for_each(|weight| *weight = weight.clamp(f32::MIN, f32::MAX));
     }
 }
 
