@@ -88,7 +88,7 @@ impl<'a> Call<'a> {
         for (index, output) in self.outputs.iter().enumerate() {
             output.check(index == 0 && self.pass.is_in_place())?;
         }
-        self.operator.check_layouts(self)
+        self.operator.check_tensors(self)
     }
 
     #[inline(always)]

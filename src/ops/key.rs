@@ -102,15 +102,22 @@ impl OperatorKey {
         }
     }
 
-    /// Checks the dims of a call, if the operator's plans take any.
+    /// Checks what the key of a plan leaves out of a call's tensors, their values aside.
     #[inline(always)]
-    pub(super) fn check_layouts(&self, _call: &Call<'_>) -> Result<()> {
+    pub(super) fn check_tensors(&self, _call: &Call<'_>) -> Result<()> {
         match self {
             #[cfg(feature = "layers")]
-            Self::Layer(layers::LayerKey::Attention(shape)) => {
-                layers::check_attention(*shape, _call)
-            }
+            Self::Layer(layer) => layer.check_tensors(_call),
             _ => Ok(()),
+        }
+    }
+
+    /// The scalars with which a [`Plan`](crate::Plan) of a checked call runs.
+    pub(super) fn scalars_to_keep(&self, call: &Call<'_>) -> Scalars {
+        match self {
+            #[cfg(feature = "layers")]
+            Self::Layer(layers::LayerKey::Attention(_)) => layers::attention_scalars_to_keep(call),
+            _ => call.scalars,
         }
     }
 

@@ -162,10 +162,10 @@ impl Context {
         let repacked_size = self.pool.enter(|| unsafe { keyed.program.pack_ahead(call.inputs) })?;
         #[cfg(not(feature = "layers"))]
         let repacked_size = 0;
-        let scratch_size = float_mode::for_planning(|| {
-            keyed.program.scratch_size(call.inputs, call.outputs, &call.scalars)
+        let needs = float_mode::for_planning(|| {
+            keyed.program.needs(call.inputs, call.outputs, &call.scalars)
         })?;
-        Ok(Plan { keyed, scalars: call.scalars, repacked_size, scratch_size })
+        Ok(Plan { keyed, scalars: call.operator.scalars_to_keep(call), repacked_size, needs })
     }
 
     #[inline]

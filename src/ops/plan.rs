@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::keyed::Key;
 use super::{Call, KeyedProgram};
-use crate::plan::Scalars;
+use crate::plan::{Needs, Scalars};
 use crate::{Output, Result, TensorRef};
 
 /// One pass of an operator, prepared for tensors of given types and layouts.
@@ -32,7 +32,7 @@ pub struct Plan {
     pub(super) scalars: Scalars,
     /// The bytes of packed weights that had another layout when the plan was made.
     pub(super) repacked_size: usize,
-    pub(super) scratch_size: usize,
+    pub(super) needs: Needs,
 }
 
 impl Plan {
@@ -42,7 +42,8 @@ impl Plan {
     /// then its shift; or an attention's bias, mask and lengths. Only an attention's backward passes take a bias, and
     /// none takes a residual or a shift.
     ///
-    /// The plan of an attention also takes other dims and layouts, as long as D and Dv stay.
+    /// The plan of an attention also takes other dims and layouts, as long as D and Dv stay. Its scratch and
+    /// its threads then follow those, and so may its number of cached keys.
     pub fn run(&self, inputs: &[TensorRef<'_>], outputs: &mut [Output<'_>]) -> Result<()> {
         let Key { operator, pass, held, .. } = self.keyed.key;
         let call = Call { operator, pass, held, inputs, outputs, scalars: self.scalars };
@@ -73,12 +74,12 @@ impl Plan {
 
     /// The bytes of scratch that a run needs.
     pub fn scratch_size(&self) -> usize {
-        self.scratch_size
+        self.needs.scratch_size
     }
 
     /// The most threads that a run uses. Small work takes one.
     pub fn threads(&self) -> usize {
-        self.keyed.program.report.threads
+        self.needs.threads
     }
 }
 

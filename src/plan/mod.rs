@@ -19,7 +19,7 @@ mod whole;
 pub use backend::Backend;
 #[cfg(feature = "layers")]
 pub(crate) use packing::WeightStore;
-pub(crate) use place::{Base, Few, Place, Scalars};
+pub(crate) use place::{Base, Few, Needs, Place, Scalars};
 pub(crate) use program::Program;
 #[cfg(feature = "layers")]
 pub(crate) use routine::{Performer, RoutineCall};

@@ -33,6 +33,13 @@ impl Scalars {
     }
 }
 
+/// What one run of a program takes.
+#[derive(Clone, Copy)]
+pub(crate) struct Needs {
+    pub(crate) scratch_size: usize,
+    pub(crate) threads: usize,
+}
+
 /// The memory that a place lies in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Base {

@@ -12,7 +12,7 @@ use std::sync::OnceLock;
 
 #[cfg(feature = "layers")]
 use super::packing::{Packing, Wants, pack_ahead, with_packed};
-use super::place::{Base, Few, Scalars};
+use super::place::{Base, Few, Needs, Scalars};
 #[cfg(feature = "layers")]
 use super::routine::{Routine, RoutineCall};
 use crate::kernel::{Kernel, MAX_OPERANDS};
@@ -162,23 +162,23 @@ impl Program {
         })
     }
 
-    /// The bytes of scratch that a run on these tensors needs.
+    /// What a run on these tensors takes.
     #[cfg_attr(
         not(feature = "layers"),
         allow(unused_variables, reason = "only a routine looks at them")
     )]
-    pub(crate) fn scratch_size(
+    pub(crate) fn needs(
         &self,
         inputs: &[TensorRef<'_>],
         outputs: &[Output<'_>],
         scalars: &Scalars,
-    ) -> Result<usize> {
+    ) -> Result<Needs> {
         #[cfg(feature = "layers")]
         if let Some(routine) = &self.routine {
             return RoutineCall { inputs, outputs, scalars, threads: self.report.threads }
-                .scratch_size(routine);
+                .needs(routine);
         }
-        Ok(self.report.scratch_size)
+        Ok(Needs { scratch_size: self.report.scratch_size, threads: self.report.threads })
     }
 
     /// Lays out packed weights that are still plain. Returns the bytes that the next run would convert.

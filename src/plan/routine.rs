@@ -4,7 +4,7 @@
 //! keys of an attention do.
 #![allow(unsafe_code)]
 
-use super::place::Scalars;
+use super::place::{Needs, Scalars};
 use crate::kernel::layers::integer::QuantizedWeights;
 use crate::kernel::layers::{AnyTensor, Room, Workload};
 use crate::runtime::scratch::with_scratch;
@@ -47,13 +47,13 @@ impl<'a> RoutineCall<'a> {
         if self.outputs.iter().any(is_wanted) { routine(self, perform) } else { Ok(()) }
     }
 
-    pub(super) fn scratch_size(&self, routine: &Routine) -> Result<usize> {
-        let mut size = 0;
+    pub(super) fn needs(&self, routine: &Routine) -> Result<Needs> {
+        let mut needs = Needs { scratch_size: 0, threads: 1 };
         self.hand_over(routine, &mut |work| {
-            size = work.scratch_size();
+            needs = Needs { scratch_size: work.scratch_size(), threads: work.threads() };
             Ok(())
         })?;
-        Ok(size)
+        Ok(needs)
     }
 
     /// # Safety

@@ -339,7 +339,12 @@ fn a_plan_refuses_weights_of_another_kind() {
         let error = plan.run(&[x.view(), other], &mut [y.overwrite()]).unwrap_err();
         assert!(error.to_string().contains("Int8"), "{error}");
     }
-    assert_eq!(values(&y), old);
+    let (plan, size) = (
+        Linear::new().plan(Pass::Forward, &[x.view(), plain.view()], &[y.overwrite()]).unwrap(),
+        bytes.size(),
+    );
+    assert!(plan.run(&[x.view(), bytes.view()], &mut [y.overwrite()]).is_err());
+    assert_eq!((values(&y), bytes.size()), (old, size));
 }
 
 #[test]

@@ -7,6 +7,7 @@ use super::row::Row;
 use super::team::{Room, Workload, in_ranges};
 use super::work::vectorised;
 use crate::Result;
+use crate::runtime::threads::threads_for;
 
 /// The elements that pass through the stack at a time.
 const CHUNK: usize = 1024;
@@ -31,7 +32,7 @@ pub(crate) struct Dropping<'a> {
     pub(crate) y: AnyTensor<'a, true>,
     pub(crate) probability: f64,
     pub(crate) seed: u64,
-    pub(crate) threads: usize,
+    pub(crate) max_threads: usize,
 }
 
 impl Dropping<'_> {
@@ -62,6 +63,10 @@ impl Dropping<'_> {
 }
 
 impl Workload for Dropping<'_> {
+    fn threads(&self) -> usize {
+        threads_for(self.y.spec().layout.len().saturating_mul(COST), self.max_threads)
+    }
+
     fn run(&self, _: &mut Room<'_>) -> Result<()> {
         let (x, y, dims) = (self.x, self.y, self.y.dims());
         let (count, is_flat) = (dims.iter().product(), x.flat().is_some() && y.flat().is_some());
@@ -69,7 +74,7 @@ impl Workload for Dropping<'_> {
             Some(axis) => (axis, dims[axis], dims[axis + 1..].iter().product()),
             None => (0, count, 1),
         };
-        in_ranges(count, COST, self.threads, &|range| {
+        in_ranges(count, self.threads(), &|range| {
             let (mut buffer, flat) = ([0.0; CHUNK], x.flat().zip(y.flat()));
             for (lane, within) in runs(range, len) {
                 let (x, y) = flat.unwrap_or_else(|| (x.lane(axis, lane), y.lane(axis, lane)));

@@ -10,12 +10,21 @@ use super::piece::{chunks, runs};
 use super::row::Row;
 use super::team::{Room, Workload, in_ranges};
 use crate::Result;
+use crate::runtime::threads::threads_for;
 
 /// The elements that pass through the stack at a time.
 const CHUNK: usize = 1024;
 
-/// Finding a row takes about as long as copying this many elements.
-const COST_PER_ROW: usize = 64;
+/// The time that the rows of y or dy take, as a number of elements that could be copied in it.
+fn cost_of_rows<const WRITES: bool>(indices: AnyTensor<'_>, rows: AnyTensor<'_, WRITES>) -> usize {
+    const COST_OF_FINDING_A_ROW: usize = 64;
+    indices
+        .spec()
+        .layout
+        .len()
+        .saturating_mul(COST_OF_FINDING_A_ROW)
+        .saturating_add(rows.spec().layout.len())
+}
 
 /// The length of the last axis of the indices, which has the rows of each of y's matrices.
 fn run_len(indices: AnyTensor<'_>) -> usize {
@@ -51,14 +60,18 @@ pub(crate) struct Lookup<'a> {
     pub(crate) indices: AnyTensor<'a>,
     pub(crate) table: Table<'a>,
     pub(crate) y: AnyTensor<'a, true>,
-    pub(crate) threads: usize,
+    pub(crate) max_threads: usize,
 }
 
 impl Workload for Lookup<'_> {
+    fn threads(&self) -> usize {
+        threads_for(cost_of_rows(self.indices, self.y), self.max_threads)
+    }
+
     fn run(&self, _: &mut Room<'_>) -> Result<()> {
         let (count, len) =
             (self.indices.spec().layout.len(), self.y.dims()[self.indices.dims().len()]);
-        in_ranges(count, len + COST_PER_ROW, self.threads, &|positions| {
+        in_ranges(count, self.threads(), &|positions| {
             let mut buffer = [0.0; CHUNK];
             for_each_index(self.indices, positions, |matrix, row, index| {
                 for columns in chunks(0..len, CHUNK) {
@@ -84,10 +97,15 @@ pub(crate) struct TableGradient<'a> {
     pub(crate) indices: AnyTensor<'a>,
     pub(crate) dy: AnyTensor<'a>,
     pub(crate) d_table: AnyTensor<'a, true>,
-    pub(crate) threads: usize,
+    pub(crate) max_threads: usize,
 }
 
 impl Workload for TableGradient<'_> {
+    fn threads(&self) -> usize {
+        let cleared = if self.d_table.accumulates() { 0 } else { self.d_table.spec().layout.len() };
+        threads_for(cost_of_rows(self.indices, self.dy).max(cleared), self.max_threads)
+    }
+
     fn scratch_size(&self) -> usize {
         Room::size_for(|room| self.furnish(room))
     }
@@ -108,7 +126,7 @@ impl Workload for TableGradient<'_> {
         let starts_row = |at: &usize| *at == 0 || lookups[*at - 1][0] != lookups[*at][0];
         let row_start =
             |from: usize| (from..lookups.len()).find(starts_row).unwrap_or(lookups.len());
-        in_ranges(lookups.len(), self.d_table.dims()[1] + COST_PER_ROW, self.threads, &|range| {
+        in_ranges(lookups.len(), self.threads(), &|range| {
             let own = &lookups[row_start(range.start)..row_start(range.end)];
             let mut buffers = ([0.0; CHUNK], [0.0; CHUNK]);
             own.chunk_by(|a, b| a[0] == b[0])
@@ -127,7 +145,7 @@ impl TableGradient<'_> {
     fn clear(&self) {
         static ZEROS: [f32; CHUNK] = [0.0; _];
         let &[rows, len] = self.d_table.dims() else { unreachable!("a table is a matrix") };
-        in_ranges(rows, len, self.threads, &|rows| {
+        in_ranges(rows, self.threads(), &|rows| {
             let d_table = self.d_table.matrix(0);
             for (row, columns) in
                 rows.flat_map(|row| chunks(0..len, CHUNK).map(move |chunk| (row, chunk)))

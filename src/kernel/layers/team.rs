@@ -11,10 +11,13 @@ use super::number::Number;
 use super::row::{Row, Sheet};
 use crate::Result;
 use crate::kernel::vector::LINE;
-use crate::runtime::threads::{SCRATCH_GAP, parallel_for, threads_for};
+use crate::runtime::threads::{SCRATCH_GAP, parallel_for};
 
 /// What a routine has to do in one call.
 pub(crate) trait Workload {
+    /// The threads that the work deserves.
+    fn threads(&self) -> usize;
+
     fn scratch_size(&self) -> usize {
         0
     }
@@ -144,15 +147,9 @@ impl<'a> Rooms<'a> {
     }
 }
 
-/// Cuts `0..len` into one range for each thread that the work deserves, and runs `task` on each. One position takes
-/// the time in which `cost` elements could be copied.
-pub(super) fn in_ranges(
-    len: usize,
-    cost: usize,
-    max_threads: usize,
-    task: &(dyn Fn(Range<usize>) + Sync),
-) {
-    let share = len.div_ceil(threads_for(len.saturating_mul(cost), max_threads)).max(1);
+/// Cuts `0..len` into a range for each thread, and runs `task` on each.
+pub(super) fn in_ranges(len: usize, threads: usize, task: &(dyn Fn(Range<usize>) + Sync)) {
+    let share = len.div_ceil(threads).max(1);
     match len.div_ceil(share) {
         0 => {}
         1 => task(0..len),

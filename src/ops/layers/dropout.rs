@@ -104,7 +104,7 @@ pub(super) fn lower(
             y,
             probability: f64::from_bits(call.scalars.bits(PROBABILITY)),
             seed: call.scalars.bits(SEED),
-            threads: call.threads,
+            max_threads: call.threads,
         })
     });
     Ok(())

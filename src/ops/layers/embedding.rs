@@ -1,6 +1,6 @@
 //! The lookup of rows in a table.
 
-use super::LayerKey;
+use super::{INDICES, LayerKey};
 use crate::kernel::layers::embedding::{Lookup, Table, TableGradient};
 use crate::ops::Names::These;
 use crate::ops::indices::check_indices_below;
@@ -11,8 +11,8 @@ use crate::tensor::Spec;
 use crate::{Context, Error, Input, Output, Result, Tensor, TensorRef};
 
 pub(super) const SIGNATURES: &[Signature] = &[
-    Signature::new(Pass::Forward, These(&["indices", "table"]), These(&["y"])),
-    Signature::new(Pass::Backward, These(&["indices", "dy"]), These(&["d_table"])),
+    Signature::new(Pass::Forward, These(&[INDICES, "table"]), These(&["y"])),
+    Signature::new(Pass::Backward, These(&[INDICES, "dy"]), These(&["d_table"])),
 ];
 
 /// Looks up a row of a table for each index.
@@ -110,21 +110,21 @@ pub(super) fn lower(
     y.expect_dims(&output_dims(indices.dims(), &table.name, table.dims())?)?;
     whole.needs_kernels("an embedding")?;
     whole.routine("native:embedding", move |call, perform| {
-        let (indices, threads) = (call.input(0)?, call.threads);
+        let (indices, max_threads) = (call.input(0)?, call.threads);
         let output = call.output(0).expect("a routine runs only if it has something to write");
         if pass.is_backward() {
             return perform(&TableGradient {
                 indices,
                 dy: call.input(1)?,
                 d_table: output,
-                threads,
+                max_threads,
             });
         }
         let table = match call.quantized(1) {
             Some(table) => Table::Quantized(table),
             None => Table::Floats(call.input(1)?),
         };
-        perform(&Lookup { indices, table, y: output, threads })
+        perform(&Lookup { indices, table, y: output, max_threads })
     });
     Ok(())
 }

@@ -21,7 +21,7 @@ mod spread;
 mod top_k;
 
 pub use attention::Attention;
-pub(super) use attention::check_tensors as check_attention;
+pub(super) use attention::scalars_to_keep as attention_scalars_to_keep;
 pub use convolution::Convolution;
 pub use dropout::Dropout;
 pub use embedding::Embedding;
@@ -43,6 +43,9 @@ use super::{Call, Pass, Signature};
 use crate::kernel::layers::attention::TileShape;
 use crate::plan::{Builder, Shaped, Whole};
 use crate::{DataType, Result};
+
+/// The name of any tensor that holds positions.
+const INDICES: &str = "indices";
 
 /// A layer, with the settings that its plans depend on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -78,6 +81,15 @@ impl LayerKey {
         }
     }
 
+    /// Checks the dims of an attention, and the kind of a linear layer's weights.
+    pub(super) fn check_tensors(&self, call: &Call<'_>) -> Result<()> {
+        match *self {
+            Self::Attention(shape) => attention::check_tensors(shape, call),
+            Self::Linear(_, quantization) => quantized_linear::check_weights(quantization, call),
+            _ => Ok(()),
+        }
+    }
+
     /// Checks the values of lengths and indices, for a call that fits a plan.
     pub(super) fn check_values(&self, call: &Call<'_>) -> Result<()> {
         match self {
@@ -95,10 +107,12 @@ impl LayerKey {
         tensors: NamedTensors<'_>,
         builder: &mut Builder<'_>,
     ) -> Result<()> {
-        let is_float =
-            |tensor: &&NamedTensor<'_>| !["indices", "mask", "lengths"].contains(&&*tensor.name);
-        if !matches!(self, Self::Int8(_)) {
-            tensors.iter().filter(is_float).try_for_each(|tensor| expect_layer_float(tensor))?;
+        // These two have integers other than indices, and check their own types.
+        if !matches!(self, Self::Attention(_) | Self::Int8(_)) {
+            tensors
+                .iter()
+                .filter(|tensor| tensor.name != INDICES)
+                .try_for_each(|tensor| expect_layer_float(tensor))?;
         }
         Whole::build(builder, |whole| match self {
             Self::Matmul { is_packed } => matmul::lower(is_packed, &tensors, whole),

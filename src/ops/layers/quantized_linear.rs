@@ -2,12 +2,27 @@
 
 use super::Quantization;
 use super::fusion::Extras;
-use crate::kernel::layers::integer::{BytePrimitives, QuantizedLinear, QuantizedWeights};
+use super::packed::quantization_of_weights;
+use crate::kernel::layers::integer::{BytePrimitives, QuantizedLinear};
+use crate::ops::Call;
 use crate::plan::{Whole, not_on_onednn};
 use crate::{Backend, Error, Result};
 
 /// From this many rows in an item on, a product repays oneDNN's cost for each.
 const MANY_ROWS: usize = 48;
+
+/// Refuses weights that are not of the kind that a plan was made for. Their type and layout do not tell them apart.
+pub(super) fn check_weights(planned: Option<Quantization>, call: &Call<'_>) -> Result<()> {
+    let (found, describe) = (quantization_of_weights(call.inputs), |kind| match kind {
+        Some(kind) => format!("weights in {kind:?}"),
+        None => "weights that are not quantised".to_owned(),
+    });
+    if found == planned {
+        Ok(())
+    } else {
+        Err(Error::invalid("input 1 of the plan", describe(planned), describe(found)))
+    }
+}
 
 pub(super) fn lower(
     quantization: Quantization,
@@ -23,19 +38,9 @@ pub(super) fn lower(
     // The held tensors that the call has follow x and the weights.
     let (has_bias, has_residual) = (extras.bias.is_some(), extras.residual.is_some());
     whole.routine("native:quantized_linear", move |call, perform| {
-        let is_planned = |weights: &&QuantizedWeights| {
-            weights.has_bytes() == (quantization == Quantization::Int8)
-        };
-        let weights = call.quantized(1).filter(is_planned).ok_or_else(|| {
-            Error::invalid(
-                "input 1 of the plan",
-                format_args!("weights in {quantization:?}"),
-                "others",
-            )
-        })?;
         perform(&QuantizedLinear {
             x: call.input(0)?,
-            weights,
+            weights: call.quantized(1).expect("`check_weights` has passed"),
             bias: has_bias.then(|| call.input(2)).transpose()?,
             residual: has_residual.then(|| call.input(2 + usize::from(has_bias))).transpose()?,
             y: call.output(0).expect("a routine runs only if it has something to write"),

@@ -8,9 +8,13 @@ use once_cell::race::OnceBox;
 
 use super::Relayout;
 use crate::runtime::fork::without_fork;
+use crate::runtime::heap::release_freed_memory;
 use crate::tensor::Deferred;
 use crate::tensor::buffer::Buffer;
 use crate::{Result, TensorRef};
+
+/// From this many bytes on, weights give the memory of their old layout back to the system.
+const LARGE: usize = 256 << 10;
 
 /// The layout of some weights. `None` is the plain one.
 pub(super) type Arrangement = Option<Arc<Relayout>>;
@@ -90,6 +94,11 @@ impl WeightStore {
         let fresh = Holding { current: Arc::clone(&made), missed: None };
         // The old copy is freed only after the lock has been released.
         drop(self.with_state(|state| std::mem::replace(state, fresh)));
+        if made.buffer.len() >= LARGE {
+            // glibc cannot fit the next aligned buffer of this size into the hole, so a model would keep one for
+            // each layer.
+            release_freed_memory();
+        }
         Ok(made)
     }
 

@@ -18,6 +18,7 @@ use crate::kernel::layers::row::{Row, Sheet};
 use crate::kernel::layers::team::{Room, Rooms, Shelves, Workload, in_ranges, pieces_for};
 use crate::kernel::layers::transpose::{SQUARE, transpose};
 use crate::kernel::layers::work::vectorised;
+use crate::runtime::threads::threads_for;
 use crate::{DataType, Result};
 
 /// The products of the backward pass.
@@ -200,7 +201,7 @@ impl Backward<'_> {
             (self.problem.groups() * self.pieces(), Room::size_for(|room| self.shares(room)));
         let (own_size, shared) = if self.pieces() == 1 { (shares_size, 0) } else { (0, items) };
         let size = Room::size_for(|room| self.workspace(room)).saturating_add(own_size);
-        [room.rooms(self.problem.threads().min(items), size), room.rooms(shared, shares_size)]
+        [room.rooms(self.threads(), size), room.rooms(shared, shares_size)]
     }
 
     /// # Safety
@@ -285,6 +286,10 @@ impl Backward<'_> {
 }
 
 impl Workload for Backward<'_> {
+    fn threads(&self) -> usize {
+        self.problem.threads().min(self.problem.groups() * self.pieces())
+    }
+
     fn scratch_size(&self) -> usize {
         Room::size_for(|room| self.furnish(room))
     }
@@ -306,25 +311,20 @@ impl Workload for Backward<'_> {
         })?;
         if pieces > 1 {
             let keys = self.problem.key_count();
+            let threads =
+                threads_for(groups * pieces * keys * self.problem.shape.depth, self.threads());
             // SAFETY: the threads' ranges are disjoint, and each group has items of its own.
-            in_ranges(
-                groups,
-                pieces * keys * self.problem.shape.depth,
-                self.problem.threads(),
-                &|groups| unsafe {
-                    for group in groups {
-                        let shares = |piece| self.shares(&mut shared.enter(group * pieces + piece));
-                        for (sum, other) in
-                            (1..pieces).flat_map(|piece| shares(0).into_iter().zip(shares(piece)))
-                        {
-                            sum.zip(other)
-                                .into_iter()
-                                .for_each(|(sum, other)| sum.add(other, keys));
-                        }
-                        self.store(group, shares(0));
+            in_ranges(groups, threads, &|groups| unsafe {
+                for group in groups {
+                    let shares = |piece| self.shares(&mut shared.enter(group * pieces + piece));
+                    for (sum, other) in
+                        (1..pieces).flat_map(|piece| shares(0).into_iter().zip(shares(piece)))
+                    {
+                        sum.zip(other).into_iter().for_each(|(sum, other)| sum.add(other, keys));
                     }
-                },
-            );
+                    self.store(group, shares(0));
+                }
+            });
         }
         Ok(())
     }

@@ -52,8 +52,7 @@ impl BiasGradient<'_> {
     }
 
     fn furnish<'r>(&self, room: &mut Room<'r>) -> Rooms<'r> {
-        let threads = self.problem.threads().min(self.grid().iter().product());
-        room.rooms(threads, Room::size_for(|room| self.workspace(room)))
+        room.rooms(self.threads(), Room::size_for(|room| self.workspace(room)))
     }
 
     /// Adds the gradient of one head's scores to the sums.
@@ -126,6 +125,10 @@ impl BiasGradient<'_> {
 }
 
 impl Workload for BiasGradient<'_> {
+    fn threads(&self) -> usize {
+        self.problem.threads().min(self.grid().iter().product())
+    }
+
     fn scratch_size(&self) -> usize {
         Room::size_for(|room| self.furnish(room))
     }

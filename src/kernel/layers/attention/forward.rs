@@ -9,6 +9,7 @@ use super::unpacked::Unpacked;
 use crate::kernel::layers::matrix::AnyTensor;
 use crate::kernel::layers::number::QuickBf16;
 use crate::kernel::layers::team::{Room, Rooms, Workload, in_ranges, pieces_for};
+use crate::runtime::threads::threads_for;
 use crate::{DataType, Result};
 
 /// The elements of queries and outputs in an item. They stay in the second-level cache while the keys pass.
@@ -110,10 +111,7 @@ impl<'a> Forward<'a> {
         let workspace_size = Room::size_for(|room| self.workspace(room));
         let (own_size, results) =
             if self.key_pieces == 1 { (result_size, 0) } else { (0, self.item_count()) };
-        [
-            room.rooms(self.threads.min(self.item_count()), own_size + workspace_size),
-            room.rooms(results, result_size),
-        ]
+        [room.rooms(self.threads(), own_size + workspace_size), room.rooms(results, result_size)]
     }
 
     /// # Safety
@@ -128,6 +126,10 @@ impl<'a> Forward<'a> {
 }
 
 impl Workload for Forward<'_> {
+    fn threads(&self) -> usize {
+        self.threads.min(self.item_count())
+    }
+
     fn scratch_size(&self) -> usize {
         Room::size_for(|room| self.furnish(room))
     }
@@ -163,18 +165,22 @@ impl Workload for Forward<'_> {
             Ok(())
         })?;
         if self.key_pieces > 1 {
-            let cost = self.key_pieces * self.rows() * self.problem.shape.value_depth;
-            in_ranges(self.item_count() / self.key_pieces, cost, self.threads, &|jobs| {
-                for first in jobs.map(|job| job * self.key_pieces) {
-                    // SAFETY: the threads' ranges are disjoint, and each job has items and tiles of its own.
-                    unsafe {
-                        let result = |index| self.running(&mut results.enter(index));
-                        (1..self.key_pieces)
-                            .for_each(|piece| result(first).merge(result(first + piece)));
-                        self.store(&self.item(first), result(first));
+            let elements = self.item_count() * self.rows() * self.problem.shape.value_depth;
+            in_ranges(
+                self.item_count() / self.key_pieces,
+                threads_for(elements, self.threads),
+                &|jobs| {
+                    for first in jobs.map(|job| job * self.key_pieces) {
+                        // SAFETY: the threads' ranges are disjoint, and each job has items and tiles of its own.
+                        unsafe {
+                            let result = |index| self.running(&mut results.enter(index));
+                            (1..self.key_pieces)
+                                .for_each(|piece| result(first).merge(result(first + piece)));
+                            self.store(&self.item(first), result(first));
+                        }
                     }
-                }
-            });
+                },
+            );
         }
         Ok(())
     }

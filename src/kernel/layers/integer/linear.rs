@@ -257,6 +257,10 @@ impl QuantizedLinear<'_> {
 }
 
 impl Workload for QuantizedLinear<'_> {
+    fn threads(&self) -> usize {
+        self.threads
+    }
+
     fn scratch_size(&self) -> usize {
         Room::size_for(|room| self.furnish(room))
     }

@@ -13,7 +13,6 @@ mod weights;
 
 pub(crate) use byte_rows::BytePrimitives;
 pub(crate) use byte_weights::ByteWeights;
-#[allow(unused_imports)]
 pub(super) use bytes::multiply;
 pub(crate) use linear::{QuantizedLinear, TileActivation};
 pub(crate) use nibble_weights::{GROUP, NibbleWeights};

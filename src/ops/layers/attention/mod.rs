@@ -3,14 +3,14 @@
 mod checks;
 mod routine;
 
-pub(in crate::ops) use checks::{check_lengths, check_tensors};
+pub(super) use checks::{check_lengths, check_tensors};
 pub(super) use routine::lower;
 
 use super::LayerKey;
 use crate::kernel::layers::attention::TileShape;
 use crate::ops::Names::These;
 use crate::ops::operator::gradients;
-use crate::ops::{Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
+use crate::ops::{Call, Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
 use crate::plan::Scalars;
 use crate::tensor::{Held, Spec};
 use crate::{Context, Error, Input, Output, Result, Setting, Tensor, TensorRef};
@@ -32,6 +32,9 @@ const LENGTHS_SLOT: usize = 2;
 /// cached keys, which is `u64::MAX` unless the attention is causal.
 const SCALE: usize = 0;
 const CACHED: usize = 1;
+
+/// This number of cached keys stands for Lk − Lq. No tensor has as many.
+const ALL_BUT_THE_QUERIES: u64 = u64::MAX - 1;
 
 /// y = softmax(q·kᵀ·scale + bias)·v, for each head, without ever holding all the scores.
 ///
@@ -87,8 +90,10 @@ impl<'a> Attention<'a> {
     }
 
     /// Masks out the future: query i keeps the keys up to i + `cached`, the number of keys that come before the
-    /// first query's own. A new number reuses the cached plan, but a [`Plan`](crate::Plan) keeps the one that it was
-    /// made with.
+    /// first query's own. A new number reuses the cached plan.
+    ///
+    /// A [`Plan`](crate::Plan) that was made with `cached` = Lk − Lq, as in decoding, takes that difference anew in each
+    /// run. Any other keeps its number.
     pub const fn causal(self, cached: usize) -> Self {
         Self { cached: Some(cached), ..self }
     }
@@ -181,7 +186,8 @@ impl Definition for Attention<'_> {
         {
             return Err(Error::invalid("scale", "a finite number within the range of f32", scale));
         }
-        let cached = self.cached.map_or(u64::MAX, |cached| cached as u64);
+        let cached =
+            self.cached.map_or(u64::MAX, |cached| (cached as u64).min(ALL_BUT_THE_QUERIES - 1));
         Ok(Scalars::default()
             .with(SCALE, self.scale.unwrap_or(f64::NAN).to_bits())
             .with(CACHED, cached))
@@ -206,3 +212,11 @@ impl Definition for Attention<'_> {
 }
 
 impl_operator!(Attention);
+
+pub(in crate::ops) fn scalars_to_keep(call: &Call<'_>) -> Scalars {
+    let [queries, keys] = [0, 1].map(|input| call.inputs[input].dims()[2] as u64);
+    match keys.checked_sub(queries) == Some(call.scalars.bits(CACHED)) {
+        true => call.scalars.with(CACHED, ALL_BUT_THE_QUERIES),
+        false => call.scalars,
+    }
+}

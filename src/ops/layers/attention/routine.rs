@@ -1,6 +1,6 @@
 //! The plan of an attention: oneDNN's products for its tiles, and the routine that hands each call to the kernels.
 
-use super::{BIAS_SLOT, CACHED, LENGTHS_SLOT, MASK_SLOT, SCALE};
+use super::{ALL_BUT_THE_QUERIES, BIAS_SLOT, CACHED, LENGTHS_SLOT, MASK_SLOT, SCALE};
 use crate::kernel::layers::attention::{
     Backward, BackwardProducts, BiasGradient, Forward, ForwardProducts, Maker, Problem,
     ScoreProducts, TileShape,
@@ -100,17 +100,21 @@ fn problem<'a>(
     held: &[Option<usize>],
 ) -> Result<Problem<'a>> {
     let held = |slot: usize| held[slot].map(|index| call.input(index)).transpose();
+    let (q, k) = (call.input(0)?, call.input(1)?);
     let scale = f64::from_bits(call.scalars.bits(SCALE));
     Ok(Problem {
-        q: call.input(0)?,
-        k: call.input(1)?,
+        q,
+        k,
         v: call.input(2)?,
         bias: held(BIAS_SLOT)?,
         mask: held(MASK_SLOT)?,
         lengths: held(LENGTHS_SLOT)?,
         scale: if scale.is_nan() { (shape.depth.max(1) as f64).sqrt().recip() } else { scale }
             as f32,
-        cached: usize::try_from(call.scalars.bits(CACHED)).unwrap_or(usize::MAX),
+        cached: match call.scalars.bits(CACHED) {
+            ALL_BUT_THE_QUERIES => k.dims()[2].saturating_sub(q.dims()[2]),
+            cached => usize::try_from(cached).unwrap_or(usize::MAX),
+        },
         shape,
         max_threads: call.threads,
     })

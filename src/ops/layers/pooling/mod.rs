@@ -8,6 +8,7 @@ mod tensors;
 
 use std::fmt;
 
+use super::INDICES;
 use super::int8::{QuantizedPooling, Scale};
 use super::{LayerKey, checked_if_any};
 use crate::ops::Names::These;
@@ -19,8 +20,6 @@ use crate::plan::{Few, Shaped, Whole};
 use crate::primitive::{PerAxis, PoolingAlgorithm, Window, WindowAxis};
 use crate::tensor::Spec;
 use crate::{Context, Error, Input, Output, Result, Tensor, TensorRef};
-
-const INDICES: &str = "indices";
 
 const OF_MAX: &[Signature] = &[
     Signature::new(Pass::Forward, These(&["x"]), These(&["y"])),

@@ -3,13 +3,13 @@
 use super::TopKKey;
 use crate::ops::Names::These;
 use crate::ops::arguments::one;
-use crate::ops::layers::LayerKey;
+use crate::ops::layers::{INDICES, LayerKey};
 use crate::ops::{Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
 use crate::tensor::Spec;
 use crate::{Context, DataType, Input, Output, Result, Tensor, TensorRef};
 
 pub(super) const SIGNATURES: &[Signature] =
-    &[Signature::new(Pass::Forward, These(&["x"]), These(&["indices"]))];
+    &[Signature::new(Pass::Forward, These(&["x"]), These(&[INDICES]))];
 
 /// The index of the largest element along an axis, which must not be empty. Of equal elements it is the first, and
 /// NaN counts as larger than any number.

@@ -6,7 +6,7 @@ mod steps;
 pub use arg_max::ArgMax;
 pub(super) use steps::{check_indices, lower};
 
-use super::LayerKey;
+use super::{INDICES, LayerKey};
 use crate::ops::Names::These;
 use crate::ops::arguments::one;
 use crate::ops::{Definition, Operator, OperatorKey, Pass, Signature, impl_operator};
@@ -14,8 +14,8 @@ use crate::tensor::{Spec, resolve_axis};
 use crate::{Context, DataType, Error, Input, Output, Result, Tensor, TensorRef};
 
 const SIGNATURES: &[Signature] = &[
-    Signature::new(Pass::Forward, These(&["x"]), These(&["values", "indices"])),
-    Signature::new(Pass::Backward, These(&["indices", "dy"]), These(&["dx"])),
+    Signature::new(Pass::Forward, These(&["x"]), These(&["values", INDICES])),
+    Signature::new(Pass::Backward, These(&[INDICES, "dy"]), These(&["dx"])),
 ];
 
 /// The k largest elements along an axis, from the largest down, and their indices.
