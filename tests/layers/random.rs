@@ -1,8 +1,6 @@
 //! Random layers.
 
-use onednn_test_support::cpu::generates_code;
 use onednn_test_support::layers::{call, primitive};
-use onednn_test_support::notice::not_checked;
 use onednn_test_support::seeds::{Floor, for_each_seed};
 
 #[test]
@@ -36,8 +34,5 @@ fn a_random_layer_call_matches_the_reference() {
 
 #[test]
 fn a_random_attention_matches_the_reference() {
-    if !generates_code() {
-        return not_checked("large attentions, since oneDNN's products are reference code here");
-    }
     for_each_seed(600, call::attention_call_is_right, Floor { families: 6, percent: 80 });
 }

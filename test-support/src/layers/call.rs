@@ -6,6 +6,7 @@ use onednn_catalog::name::{K, MEAN, VARIANCE};
 use onednn_catalog::{Fused, Op, Operand, Over, Problem, Random, Scope};
 
 use crate::contexts::{BACKENDS, context};
+use crate::cpu::generates_code;
 use crate::guarded::Edge;
 use crate::operators::generator::arrangement;
 use crate::operators::{Arrangement, Case, Request};
@@ -29,7 +30,7 @@ pub fn check_each_pass(problem: &Problem, arrangement: &Arrangement) {
 pub fn layer_call_is_right(random: &mut Random, tally: &mut Tally) {
     let problem = Problem::random_layer(random, Scope::Call);
     tally.record(problem.op.family(), !problem.dims.contains(&0));
-    check(problem, random);
+    check(problem, true, random);
 }
 
 /// The same for a larger attention. Its cases are tallied by how their work is cut.
@@ -45,11 +46,13 @@ pub fn attention_call_is_right(random: &mut Random, tally: &mut Tally) {
         _ => "several tiles, several blocks",
     };
     tally.record(family, !problem.dims.contains(&0) && !keys.contains(&0));
-    check(problem, random);
+    // Below AVX2, oneDNN's products take minutes at these sizes.
+    check(problem, generates_code(), random);
 }
 
-fn check(problem: Problem, random: &mut Random) {
-    let backend = if problem.op.is_in_onednn(Pass::Forward) || random.one_in(8) {
+fn check(problem: Problem, may_take_onednn: bool, random: &mut Random) {
+    let backend = if may_take_onednn && (problem.op.is_in_onednn(Pass::Forward) || random.one_in(8))
+    {
         random.pick(&BACKENDS)
     } else {
         random.pick(&[Backend::Auto, Backend::Native])

@@ -6,22 +6,21 @@ mod special_values;
 
 use std::sync::Once;
 
-use onednn::{Backend, Pass};
+use onednn::Backend;
 use onednn_catalog::{AttentionOp, Problem};
 use onednn_test_support::contexts::BACKENDS;
 use onednn_test_support::cpu::generates_code;
 use onednn_test_support::notice::not_checked;
 
-/// The backends on which to test a pass. Below AVX2, oneDNN's products take minutes at these sizes,
-/// and only a forward pass can do without them.
-fn backends_for(pass: Pass) -> &'static [Backend] {
+/// The backends to test. Below AVX2, oneDNN's products take minutes at these sizes.
+fn backends() -> &'static [Backend] {
     if generates_code() {
         return &BACKENDS;
     }
     static NOTICE: Once = Once::new();
     NOTICE
         .call_once(|| not_checked("attention on oneDNN's products, which are reference code here"));
-    if pass == Pass::Forward { &[Backend::Auto, Backend::Native] } else { &[] }
+    &[Backend::Auto, Backend::Native]
 }
 
 /// One problem for each way in which the work is cut: a few rows, one head whose keys the threads

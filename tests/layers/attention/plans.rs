@@ -12,7 +12,7 @@ use onednn_test_support::operators::{Arrangement, Case, Sample, overwrite};
 use onednn_test_support::process::isolated;
 use onednn_test_support::tensors::{forward_plan, values, zeros};
 
-use super::backends_for;
+use super::backends;
 use crate::refusals::distinct;
 
 const PASSES: [Pass; 2] = [Pass::Forward, Pass::Backward];
@@ -26,7 +26,7 @@ fn a_new_number_of_keys_or_a_new_offset_needs_no_new_plan() {
         for (queries, data_type, held) in
             [(1, F32, None), (1, Bf16, Some(0)), (20, F32, Some(0)), (20, Bf16, None)]
         {
-            for &backend in backends_for(pass) {
+            for &backend in backends() {
                 let context = context(backend, 3);
                 for keys in KEYS {
                     let causal = Some(keys.saturating_sub(queries));
@@ -65,6 +65,22 @@ fn a_kept_plan_runs_on_a_cache_that_grows_and_checks_its_dims() -> Result<()> {
 }
 
 #[test]
+fn a_causal_plan_that_ends_at_the_last_key_follows_a_growing_cache() -> Result<()> {
+    let (q, cache) = (distinct(&[1, 2, 2, DIM]), distinct(&[1, 1, 9, DIM]));
+    let (first, mut y) = (cache.narrow(2, 0, 5)?, zeros(q.dims()));
+    for (planned, followed) in [(3, 7), (1, 1)] {
+        let plan =
+            forward_plan(Attention::new().causal(planned), &[q.view(), first, first], q.dims());
+        plan.run(&[q.view(), cache.view(), cache.view()], &mut [y.overwrite()])?;
+        assert_eq!(
+            values(&y),
+            values(&Attention::new().causal(followed).apply(&q, &cache, &cache)?)
+        );
+    }
+    Ok(())
+}
+
+#[test]
 fn calls_that_share_a_plan_keep_their_own_scale_and_offset() {
     let (context, plain) = (context(Backend::Auto, 2), AttentionOp::new(1, 9, 4));
     for (scale, causal) in [(None, None), (Some(2.0), None), (Some(2.0), Some(0)), (None, Some(3))]
@@ -80,7 +96,7 @@ fn calls_that_share_a_plan_keep_their_own_scale_and_offset() {
 #[test]
 fn extra_memory_grows_with_the_length_and_not_with_its_square() {
     isolated(|| {
-        for pass in PASSES.into_iter().filter(|&pass| backends_for(pass).contains(&Backend::Auto)) {
+        for pass in PASSES {
             // A new thread has no scratch yet.
             let peak_bytes = |len: usize| {
                 let causal = AttentionOp { causal: Some(0), ..AttentionOp::new(1, len, DIM) };

@@ -9,7 +9,7 @@ use onednn_catalog::{Arrays, AttentionOp, Problem};
 use onednn_test_support::contexts::shared_context;
 use onednn_test_support::operators::{Sample, is_same};
 
-use super::{backends_for, each_size};
+use super::{backends, each_size};
 
 const INFINITY: f64 = f64::INFINITY;
 
@@ -23,7 +23,7 @@ fn results(sample: &mut Sample, pass: Pass, backend: Backend) -> Arrays {
 fn assert_right(sample: &mut Sample, passes: &[Pass], tolerance: f64) {
     for &pass in passes {
         let expected = sample.reference(pass);
-        for &backend in backends_for(pass) {
+        for &backend in backends() {
             for (name, found) in results(sample, pass, backend) {
                 let is_wrong = |&(_, (found, expected)): &(usize, (f64, f64))| {
                     let is_near = (found - expected).abs() <= tolerance * expected.abs().max(1.0);
@@ -69,14 +69,17 @@ fn limited(data_type: DataType) -> Vec<Sample> {
 /// shows that no NaN arrives from there, a result must keep its bits. Elsewhere a NaN must arrive.
 fn assert_row_reaches_only_what_keeps_it(input: Name, row_of: fn(usize) -> usize) {
     let runs = [(F32, Backend::Auto), (Bf16, Backend::Auto), (F16, Backend::Native)];
-    for (data_type, backend) in runs.into_iter().chain([(F32, Backend::OneDnn)]) {
+    for (data_type, backend) in runs
+        .into_iter()
+        .chain([(F32, Backend::OneDnn)])
+        .filter(|(_, backend)| backends().contains(backend))
+    {
         for mut sample in limited(data_type) {
             let row = row_of(sample.tensors[&input].dims()[2]);
             let fill = |sample: &mut Sample, value| {
                 sample.change(input, |at, old| if at[2] == row { value } else { old });
             };
-            let is_tested = |&pass: &Pass| backends_for(pass).contains(&backend);
-            for pass in sample.training_passes().into_iter().filter(is_tested) {
+            for pass in sample.training_passes() {
                 fill(&mut sample, 0.5);
                 let finite = results(&mut sample, pass, backend);
                 fill(&mut sample, f64::NAN);
@@ -199,7 +202,7 @@ fn huge_scores_pick_the_best_keys() {
             assert_right(&mut sample, &[Pass::Forward], 2e-5);
             // The other gradients multiply a rounding error by the scale.
             let expected = &sample.reference(Pass::Backward)[&DV].values;
-            for &backend in backends_for(Pass::Backward) {
+            for &backend in backends() {
                 let found = &results(&mut sample, Pass::Backward, backend)[&DV].values;
                 approx::assert_abs_diff_eq!(found[..], expected[..], epsilon = 1e-4);
             }
