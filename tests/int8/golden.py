@@ -9,14 +9,14 @@ type, its dims joined by x, and its values.
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 from onnx import helper
 
-Array = NDArray[Any]
+Array: TypeAlias = NDArray[Any]
 U8, I8 = np.uint8, np.int8
 # ONNX Runtime has these pairs of types for x and the weights. y has that of x.
 TYPES: list[tuple[Any, Any]] = [(U8, I8), (U8, U8), (I8, I8)]

@@ -323,12 +323,12 @@ fn floor(percent: usize) -> Floor {
 
 #[test]
 fn a_random_matmul_of_bytes_is_refused_or_right() {
-    for_each_seed(600, matmul_is_refused_or_right, floor(50));
+    for_each_seed(600, matmul_is_refused_or_right, floor(70));
 }
 
 #[test]
 fn a_random_convolution_of_bytes_is_refused_or_right() {
-    for_each_seed(600, convolution_is_refused_or_right, floor(0));
+    for_each_seed(600, convolution_is_refused_or_right, floor(65));
 }
 
 #[test]

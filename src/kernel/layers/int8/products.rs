@@ -236,28 +236,30 @@ impl Products {
     ) {
         let (terms, channels, stride) = (self.terms(), self.channels, self.windows.tap_strides[2]);
         let (is_signed, has_lines) = (self.x_type == DataType::I8, stride == channels);
+        let [depth, height, width] = self.windows.axes.map(|axis| axis.kernel);
+        let has_short_lines = has_lines && depth == 1 && width * channels <= SHORT_LINE;
+        let reach =
+            (height - 1).saturating_mul(self.windows.tap_strides[1]).saturating_add(SHORT_LINE);
+        let short_end = x.len().saturating_sub(reach);
         self.windows.for_each(
             rows,
             #[inline(always)]
             |index, window| {
                 let (to, taps) = (to.row(index), window.taps[2].len());
+                if window.is_whole && has_short_lines && window.origin < short_end {
+                    return self.copy_short_lines(x.narrow(window.origin, reach), to);
+                }
                 if !window.is_whole {
                     fill(to.narrow(0, terms), zero_point ^ if is_signed { SIGN } else { 0 });
                 }
                 let (count, len) = if has_lines { (1, taps * channels) } else { (taps, channels) };
-                let is_short = window.is_whole && len <= SHORT_LINE;
                 self.windows.for_each_line(
                     window,
                     #[inline(always)]
                     |first, offset| {
                         for tap in 0..count {
-                            let (start, offset) = ((first + tap) * channels, offset + tap * stride);
-                            match is_short && offset + SHORT_LINE <= x.len() {
-                                true => to
-                                    .narrow(start, SHORT_LINE)
-                                    .copy_from(x.narrow(offset, SHORT_LINE)),
-                                false => to.narrow(start, len).copy_from(x.narrow(offset, len)),
-                            }
+                            let from = x.narrow(offset + tap * stride, len);
+                            to.narrow((first + tap) * channels, len).copy_from(from);
                         }
                     },
                 );
@@ -265,6 +267,18 @@ impl Products {
         );
         if is_signed {
             flip_signs(to.flat());
+        }
+    }
+
+    /// Copies a whole window of an image with few channels, where a call of `memmove` for each line would cost more than the
+    /// product. `x` starts at the window.
+    #[inline(always)]
+    fn copy_short_lines(&self, x: Row<'_, false, u8>, to: Row<'_, true, u8>) {
+        let ([_, height, width], stride) = (&self.windows.axes, self.windows.tap_strides[1]);
+        let (len, mut start, mut offset) = (width.kernel * self.channels, 0, 0);
+        for _ in 0..height.kernel {
+            to.narrow(start, SHORT_LINE).copy_from(x.narrow(offset, SHORT_LINE));
+            (start, offset) = (start + len, offset.wrapping_add(stride));
         }
     }
 

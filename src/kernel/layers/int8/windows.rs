@@ -17,7 +17,7 @@ pub(crate) struct Windows {
 
 pub(super) struct OneWindow {
     /// The offset of the first tap. It wraps around if that lies before the tensor.
-    origin: usize,
+    pub(super) origin: usize,
     /// The taps along each axis that lie within the image.
     pub(super) taps: [Range<usize>; 3],
     /// Whether those are all of them.

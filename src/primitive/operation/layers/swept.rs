@@ -129,7 +129,9 @@ impl ConvolutionClass<'_> {
                     {
                         false
                     }
-                    Instructions::Quads | Instructions::TilesOfQuads => !self.compensates,
+                    Instructions::Quads | Instructions::TilesOfQuads => {
+                        !self.compensates || self.groups == 1
+                    }
                     Instructions::Pairs => has_pairs && !skips_depth,
                     Instructions::Tiles => {
                         // With few channels it takes several taps in one row of a tile, and pads that.
