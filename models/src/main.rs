@@ -40,6 +40,8 @@ enum Command {
         /// Takes every input as a sentence, even if it is the name of a file
         #[arg(long)]
         literal: bool,
+        #[command(flatten)]
+        precision: PrecisionFlags,
         /// A BERT's folder, as sentence-transformers or transformers saves it, in place of a download
         #[arg(long, value_name = "FOLDER")]
         weights: Option<PathBuf>,
@@ -48,9 +50,11 @@ enum Command {
     Generate {
         #[command(flatten)]
         options: generate::Options,
-        /// Keeps the weights and the cache in bf16, which halves the memory that each token reads
-        #[arg(long)]
-        bf16: bool,
+        #[command(flatten)]
+        precision: PrecisionFlags,
+        /// Keeps most weights in 4 bits, which is smaller and faster again, and less accurate
+        #[arg(long, group = "precision")]
+        int4: bool,
         /// A Llama-shaped model's folder, as transformers saves it, in place of a download
         #[arg(long, value_name = "FOLDER")]
         weights: Option<PathBuf>,
@@ -61,7 +65,7 @@ enum Command {
         #[arg(long, value_name = "FOLDER", default_value = fashion::DEBIAN_FOLDER)]
         data: PathBuf,
     },
-    /// Times the models, by layer and beside PyTorch, ONNX Runtime and llama.cpp
+    /// Times the models, by layer and beside PyTorch, ONNX Runtime, OpenVINO and llama.cpp
     Bench(bench::Options),
     /// Runs one case of `bench`, in a process of its own
     #[command(hide = true)]
@@ -71,6 +75,26 @@ enum Command {
         #[arg(long)]
         read: bool,
     },
+}
+
+#[derive(clap::Args)]
+struct PrecisionFlags {
+    /// Computes in bf16, which halves the weights. Large inputs are faster only on a CPU that has it
+    #[arg(long, group = "precision")]
+    bf16: bool,
+    /// Computes with 8-bit integers, which is smaller and faster than f32, and a little less accurate
+    #[arg(long, group = "precision")]
+    int8: bool,
+}
+
+impl PrecisionFlags {
+    fn chosen(&self) -> Precision {
+        match self {
+            Self { bf16: true, .. } => Precision::Bf16,
+            Self { int8: true, .. } => Precision::Int8,
+            _ => Precision::F32,
+        }
+    }
 }
 
 fn main() -> ExitCode {
@@ -84,19 +108,21 @@ fn main() -> ExitCode {
             let data_type = if bf16 { DataType::Bf16 } else { DataType::F32 };
             classify::run(&from(weights, resnet::PUBLISHED), &images, data_type)
         }
-        Command::Embed { inputs, literal, weights } => {
+        Command::Embed { inputs, literal, precision, weights } => {
             let read = if literal { Source::literal } else { Source::read };
             let sources = (1..).zip(&inputs).map(|(number, input)| read(number, input));
             let checkpoint = from(weights, minilm::PUBLISHED);
-            sources.collect::<Result<Vec<_>>>().and_then(|all| embed::run(&checkpoint, &all))
+            sources
+                .collect::<Result<Vec<_>>>()
+                .and_then(|all| embed::run(&checkpoint, precision.chosen(), &all))
         }
-        Command::Generate { options, bf16, weights } => {
-            let precision = if bf16 { Precision::Bf16 } else { Precision::F32 };
+        Command::Generate { options, precision, int4, weights } => {
+            let precision = if int4 { Precision::Int4 } else { precision.chosen() };
             generate::run(&from(weights, llama::PUBLISHED), precision, &options)
         }
         Command::Train { data } => train(&data),
         Command::Bench(options) => bench::run(&options),
-        Command::Serve { case, read } => bench::serve(case, read),
+        Command::Serve { case, read } => bench::serve(&case, read),
     };
     let is_closed_pipe =
         |error: &io::Error| may_be_cut_short && error.kind() == io::ErrorKind::BrokenPipe;

@@ -4,12 +4,13 @@ use std::iter::zip;
 
 use anyhow::{Context, Result, ensure};
 use onednn::{
-    Activation, Arithmetic, Attention, Concat, Embedding, LayerNorm, Linear, PackedWeights,
-    Recycler, Tensor, TensorRef,
+    Activation, Arithmetic, Attention, Concat, DataType, Embedding, LayerNorm, Linear,
+    PackedWeights, Recycler, Tensor, TensorRef,
 };
 use serde::Deserialize;
 
 use crate::checkpoint::{Checkpoint, Published};
+use crate::precision::Precision;
 use crate::profile::lap;
 use crate::settings::Settings;
 use crate::weights::Weights;
@@ -87,21 +88,23 @@ struct Norm {
 }
 
 impl MiniLm {
-    pub fn load(config: &Config, weights: &Weights) -> Result<Self> {
+    pub fn load(config: &Config, weights: &Weights, precision: Precision) -> Result<Self> {
         let (width, heads) = (config.hidden_size, config.num_attention_heads);
         ensure!(
             width > 0 && width.is_multiple_of(heads),
             "{heads} heads cannot share {width} features"
         );
-        let loader = Loader { config, weights };
-        let table =
-            |name, rows| loader.tensor(&format!("embeddings.{name}.weight"), &[rows, width]);
-        let positions = table("position_embeddings", config.max_position_embeddings)?;
-        let types = table("token_type_embeddings", config.type_vocab_size)?;
+        let loader = Loader { config, weights, precision };
+        let table = |name, rows, data_type| {
+            loader.tensor(&format!("embeddings.{name}.weight"), &[rows, width], data_type)
+        };
+        let positions =
+            table("position_embeddings", config.max_position_embeddings, DataType::F32)?;
+        let types = table("token_type_embeddings", config.type_vocab_size, DataType::F32)?;
         let layers = (0..config.num_hidden_layers).map(|index| loader.layer(index));
         Ok(Self {
             heads,
-            words: table("word_embeddings", config.vocab_size)?,
+            words: table("word_embeddings", config.vocab_size, precision.data_type())?,
             positions: Arithmetic::add().apply(positions, types.select(0, 0)?)?,
             norm: loader.norm("embeddings")?,
             layers: layers.collect::<Result<_>>()?,
@@ -143,7 +146,7 @@ impl MiniLm {
         for layer in &self.layers {
             x = layer.apply(&x, &lengths, self.heads)?;
         }
-        Ok(x)
+        Ok(if x.data_type() == DataType::F32 { x } else { x.to_type(DataType::F32)? })
     }
 }
 
@@ -198,6 +201,7 @@ impl Norm {
 struct Loader<'a> {
     config: &'a Config,
     weights: &'a Weights,
+    precision: Precision,
 }
 
 impl Loader<'_> {
@@ -217,27 +221,37 @@ impl Loader<'_> {
 
     /// Joins linear layers that read the same input into one.
     fn dense(&self, names: &[String], inputs: usize, outputs: usize) -> Result<Dense> {
-        let joined = |part: &str, dims: &[usize]| {
-            let parts = names.iter().map(|name| self.tensor(&format!("{name}.{part}"), dims));
+        let joined = |part: &str, dims: &[usize], data_type| {
+            let parts =
+                names.iter().map(|name| self.tensor(&format!("{name}.{part}"), dims, data_type));
             anyhow::Ok(Concat::new(0).apply(&parts.collect::<Result<Vec<_>>>()?)?)
         };
-        let weights = PackedWeights::new(joined("weight", &[outputs, inputs])?)?;
-        Ok(Dense { weights, bias: joined("bias", &[outputs])? })
+        let weights = joined("weight", &[outputs, inputs], self.precision.weight_type())?;
+        let weights = match self.precision.quantization() {
+            Some(quantization) => PackedWeights::quantized(weights, quantization)?,
+            None => PackedWeights::new(weights)?,
+        };
+        Ok(Dense { weights, bias: joined("bias", &[outputs], DataType::F32)? })
     }
 
     fn norm(&self, name: &str) -> Result<Norm> {
-        let get =
-            |part| self.tensor(&format!("{name}.LayerNorm.{part}"), &[self.config.hidden_size]);
+        let get = |part| {
+            self.tensor(
+                &format!("{name}.LayerNorm.{part}"),
+                &[self.config.hidden_size],
+                DataType::F32,
+            )
+        };
         Ok(Norm { epsilon: self.config.layer_norm_eps, scale: get("weight")?, shift: get("bias")? })
     }
 
-    fn tensor(&self, name: &str, dims: &[usize]) -> Result<Tensor> {
+    fn tensor(&self, name: &str, dims: &[usize], data_type: DataType) -> Result<Tensor> {
         let has = |name: &str| self.weights.dims(name).is_some();
         // A checkpoint that was saved with a head, such as BERT's own, has the encoder under `bert`.
         let prefix = if has("bert.embeddings.word_embeddings.weight") { "bert." } else { "" };
         let name = format!("{prefix}{name}");
         // Checkpoints that came from TensorFlow call a norm's weight gamma, and its bias beta.
         let old_name = name.replace(".weight", ".gamma").replace(".bias", ".beta");
-        self.weights.get(if has(&old_name) { &old_name } else { &name }, dims)
+        self.weights.get_as(if has(&old_name) { &old_name } else { &name }, dims, data_type)
     }
 }

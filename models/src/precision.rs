@@ -1,12 +1,14 @@
 //! The precision of a model's matrices, and how each precision keeps them.
 
 use anyhow::Result;
-use onednn::{DataType, Input, PackedWeights, Tensor, TensorRef};
+use onednn::{DataType, Input, PackedWeights, Quantization, Tensor, TensorRef};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Precision {
     F32,
     Bf16,
+    Int8,
+    Int4,
 }
 
 /// The weights of a linear layer, or a table of embeddings.
@@ -16,31 +18,35 @@ pub enum Matrix {
 }
 
 impl Precision {
-    /// The type in which matrices are read, and that of the floats which they multiply.
+    /// The type of a transformer's activations and tables. Integer products round their inputs to 8
+    /// bits anyway, so bf16 costs them no accuracy, and it makes attention faster.
     pub fn data_type(self) -> DataType {
-        match self {
-            Self::F32 => DataType::F32,
-            Self::Bf16 => DataType::Bf16,
-        }
+        if self == Self::F32 { DataType::F32 } else { DataType::Bf16 }
     }
 
-    /// Keeps the weights of a linear layer.
-    pub fn linear(self, weights: Tensor) -> Result<Matrix> {
-        match self {
-            // Packing would leave holes in glibc's heap, which add a sixth to a decoder's memory.
-            Self::F32 | Self::Bf16 => Ok(Matrix::Plain(weights.into())),
-        }
+    /// The type in which a layer's weights are read. Those that become integers are rounded only once.
+    pub fn weight_type(self) -> DataType {
+        if self == Self::Bf16 { DataType::Bf16 } else { DataType::F32 }
     }
 
-    /// Keeps a table whose rows are looked up. It can also be the weights of a layer on a few rows.
-    pub fn table(self, table: Tensor) -> Result<Matrix> {
+    pub fn quantization(self) -> Option<Quantization> {
         match self {
-            Self::F32 | Self::Bf16 => Ok(Matrix::Plain(table.into())),
+            Self::F32 | Self::Bf16 => None,
+            Self::Int8 => Some(Quantization::Int8),
+            Self::Int4 => Some(Quantization::Int4),
         }
     }
 }
 
 impl Matrix {
+    pub fn new(values: Tensor, quantization: Option<Quantization>) -> Result<Self> {
+        Ok(match quantization {
+            Some(quantization) => Self::Packed(PackedWeights::quantized(values, quantization)?),
+            // Packing would leave holes in glibc's heap, which add a sixth to a decoder's memory.
+            None => Self::Plain(values.into()),
+        })
+    }
+
     /// The bytes that it takes.
     pub fn size(&self) -> usize {
         match self {

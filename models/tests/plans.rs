@@ -11,7 +11,7 @@ use onednn_models::precision::Precision;
 fn only_the_first_decoded_token_makes_plans() -> anyhow::Result<()> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden/llama");
     let (checkpoint, context) = (Checkpoint::Folder(folder), Context::global()?);
-    for precision in [Precision::F32, Precision::Bf16] {
+    for precision in [Precision::F32, Precision::Bf16, Precision::Int8, Precision::Int4] {
         let model = Llama::load(&Config::read(&checkpoint)?, &checkpoint.weights()?, precision)?;
         let (mut cache, at_start) = (model.cache(600)?, context.stats().misses);
         model.logits(&[5, 6, 7], &mut cache)?;

@@ -16,6 +16,7 @@ use self::source::Source;
 use self::tokens::Tokenizer;
 use crate::checkpoint::Checkpoint;
 use crate::minilm::{Config, MiniLm};
+use crate::precision::Precision;
 use crate::progress;
 
 /// The tokens of a chunk, with its padding. They decide how much memory the encoder takes.
@@ -24,11 +25,11 @@ const CHUNK_TOKENS: usize = 1024;
 /// Further sentences that were cut are only counted, so that their notes do not fill the screen.
 const NAMED_CUTS: usize = 10;
 
-pub fn run(checkpoint: &Checkpoint, sources: &[Source]) -> Result<()> {
+pub fn run(checkpoint: &Checkpoint, precision: Precision, sources: &[Source]) -> Result<()> {
     let config = Config::read(checkpoint)?;
     let Pipeline { text, pooling } = Pipeline::read(checkpoint, config.hidden_size)?;
     let tokenizer = Tokenizer::load(checkpoint, &config, text)?;
-    let model = MiniLm::load(&config, &checkpoint.weights()?)?;
+    let model = MiniLm::load(&config, &checkpoint.weights()?, precision)?;
     let lengths = padded_lengths(sources, &tokenizer)?;
     let (prompt_len, size) = (tokenizer.prompt_len()?, pooling.vector_len());
     let mut vectors = vec![0.0; lengths.len() * size];

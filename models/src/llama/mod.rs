@@ -8,8 +8,8 @@ use std::iter::zip;
 
 use anyhow::{Result, ensure};
 use onednn::{
-    Activation, Arithmetic, Attention, DataType, Embedding, Format, Linear, Recycler, Reorder,
-    RmsNorm, Rotary, Tensor, TensorMut, TensorRef,
+    Activation, Arithmetic, Attention, DataType, Embedding, Format, Linear, Quantization, Recycler,
+    Reorder, RmsNorm, Rotary, Tensor, TensorMut, TensorRef,
 };
 
 pub use self::cache::Cache;
@@ -61,15 +61,18 @@ struct Buffers {
 impl Llama {
     pub fn load(config: &Config, weights: &Weights, precision: Precision) -> Result<Self> {
         let dims = [config.vocabulary, config.width];
-        let table = |name| weights.get_as(name, &dims, precision.data_type());
+        // The head keeps 8 bits beside layers of 4, since its errors reach the logits undiluted.
+        let quantization = precision.quantization().and(Some(Quantization::Int8));
+        let table =
+            |name| Matrix::new(weights.get_as(name, &dims, precision.data_type())?, quantization);
         let has_head = !config.is_tied || weights.dims("lm_head.weight").is_some();
-        let head = has_head.then(|| precision.linear(table("lm_head.weight")?));
+        let head = has_head.then(|| table("lm_head.weight"));
         let layers = (0..config.layers).map(|index| Layer::load(index, config, weights, precision));
         Ok(Self {
             config: config.clone(),
             precision,
             head: head.transpose()?,
-            words: precision.table(table("model.embed_tokens.weight")?)?,
+            words: table("model.embed_tokens.weight")?,
             layers: layers.collect::<Result<_>>()?,
             norm: weights.get("model.norm.weight", &[config.width])?,
             recycler: Recycler::new(),
@@ -153,7 +156,10 @@ impl Layer {
         // Linear layers that read the same input are joined into one.
         let linear = |parts: &[(&str, usize)], inputs| {
             let parts = Vec::from_iter(parts.iter().map(|&(part, outputs)| (name(part), outputs)));
-            precision.linear(weights.stacked(&parts, inputs, precision.data_type())?)
+            Matrix::new(
+                weights.stacked(&parts, inputs, precision.weight_type())?,
+                precision.quantization(),
+            )
         };
         let query_key_value =
             [("self_attn.q_proj", queries), ("self_attn.k_proj", keys), ("self_attn.v_proj", keys)];

@@ -33,13 +33,13 @@ fn decoders() -> &'static [&'static str] {
     if golden("llama") == tiny("llama") { &["llama", "llama-sharded"] } else { &["llama"] }
 }
 
-fn load(folder: &Path, precision: Precision) -> Llama {
+pub fn load(folder: &Path, precision: Precision) -> Llama {
     let checkpoint = Checkpoint::Folder(folder.to_owned());
     let config = Config::read(&checkpoint).unwrap();
     Llama::load(&config, &checkpoint.weights().unwrap(), precision).unwrap()
 }
 
-fn long_text(model: &str) -> Vec<u32> {
+pub fn long_text(model: &str) -> Vec<u32> {
     Vec::from_iter(values(&expected(model)("tokens")).into_iter().map(|token| token as u32))
 }
 
@@ -147,12 +147,18 @@ fn memory_stays_flat_and_within_1_3_times_the_weights_plus_the_cache() {
     const CACHED_PER_TOKEN: usize = 30 * 2 * 3 * 64;
     let endless = json!({"generation_config.json": {"eos_token_id": null}});
     let folder = changed(&golden("llama"), &endless);
-    for (flags, size) in [(&[][..], 4), (&["--bf16"], 2)] {
+    const IN_TABLE: usize = 49_152 * 576;
+    let in_int4 = IN_TABLE + (PARAMETERS - IN_TABLE) * 9 / 16;
+    for (flags, weights, size) in [
+        (&[][..], PARAMETERS * 4, 4),
+        (&["--bf16"], PARAMETERS * 2, 2),
+        (&["--int8"], PARAMETERS, 2),
+        (&["--int4"], in_int4, 2),
+    ] {
         for (prompt_len, tokens) in [(4, 2000), (2000, 100)] {
             let prompt = " one two three four".repeat(prompt_len / 4);
             let Footprint { samples, peak } = footprint(folder.path(), &prompt, tokens, flags);
-            let (weights, cache) =
-                (PARAMETERS * size, (prompt_len + tokens) * CACHED_PER_TOKEN * size);
+            let cache = (prompt_len + tokens) * CACHED_PER_TOKEN * size;
             let ratio = (peak - cache) as f64 / weights as f64;
             // The first samples come before the plans for single tokens are made.
             let growth = samples[4..].iter().max().unwrap() - samples[4];

@@ -7,6 +7,7 @@ mod generate;
 mod golden;
 mod photos;
 mod pipelines;
+mod precisions;
 mod sampling;
 mod sentences;
 mod support;

@@ -105,6 +105,22 @@ pub fn assert_near(name: &str, found: &[f32], expected: &[f32], tolerance: f32) 
     assert!(found.len() == expected.len() && error <= tolerance, "{name} is off by {error:e}");
 }
 
+fn cosine(a: &[f32], b: &[f32]) -> f32 {
+    let dot = |a: &[f32], b: &[f32]| zip(a, b).map(|(a, b)| a * b).sum::<f32>();
+    dot(a, b) / (dot(a, a) * dot(b, b)).sqrt()
+}
+
+/// Each row must have at least this cosine with its counterpart.
+#[track_caller]
+pub fn assert_aligned(name: &str, found: &[Vec<f32>], expected: &[Vec<f32>], least: f32) {
+    let cosines = Vec::from_iter(zip(found, expected).map(|(a, b)| cosine(a, b)));
+    let worst = cosines.iter().copied().min_by(f32::total_cmp).unwrap();
+    let mean = cosines.iter().sum::<f32>() / cosines.len() as f32;
+    println!("{name}: the worst of {} cosines is {worst:.5}, the mean {mean:.5}", cosines.len());
+    assert!(found.len() == expected.len() && cosines.iter().all(|&it| it >= least), "{cosines:?}");
+    assert_ne!(found, expected, "{name} changes nothing");
+}
+
 pub fn numbers(output: &str) -> Vec<f32> {
     output.split_whitespace().map(|number| number.parse().unwrap()).collect()
 }
