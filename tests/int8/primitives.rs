@@ -328,7 +328,15 @@ fn a_random_matmul_of_bytes_is_refused_or_right() {
 
 #[test]
 fn a_random_convolution_of_bytes_is_refused_or_right() {
-    for_each_seed(600, convolution_is_refused_or_right, floor(65));
+    for_each_seed(600, convolution_is_refused_or_right, floor(55));
+}
+
+/// Each seed draws one of the faults that docs/onednn-faults.md lists.
+#[test]
+fn the_convolutions_that_onednn_gets_wrong_are_refused_or_right() {
+    for seed in [56, 125, 1155, 7856, 7879, 7937, 9484, 9861, 10899, 13238, 17257, 17304, 21129] {
+        convolution_is_refused_or_right(&mut Random::seeded(seed), &mut Tally::default());
+    }
 }
 
 #[test]

@@ -13,7 +13,7 @@ use crate::primitive::operation::Role::{
     self, Bias, DiffBias, DiffDst, DiffSrc, DiffWeights, Dst, Src, Weights,
 };
 use crate::primitive::operation::{Contract, Creation, Family, Operand, Operation, Precautions};
-use crate::{Error, Result};
+use crate::{DataType, Error, Result};
 
 const MAX_GENERATED_REACH: usize = 1024;
 
@@ -223,7 +223,12 @@ impl Family for ConvolutionFamily {
             is_src_blocked: !src.blocks.is_empty(),
             channels_with_post_op: operation.attributes.operands().next().map(|_| dst[1] / groups),
         };
-        class.is_swept(implementation) && operation.has_simple_post_ops(Some(1))
+        // With nothing else to apply to an i32 result, `brgconv_1x1` leaves out its zero point.
+        let may_lose_zero_point = operation.has_dst_zero_point()
+            && operation.first_output().desc.data_type() == DataType::I32;
+        class.is_swept(implementation)
+            && !may_lose_zero_point
+            && operation.has_simple_post_ops(Some(1))
     }
 
     fn precautions(&self, _: &Operation, _: &str) -> Precautions {

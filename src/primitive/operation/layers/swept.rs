@@ -124,13 +124,12 @@ impl ConvolutionClass<'_> {
                     matches!(self.axes, [depth, _, _] if depth.input == 1 && depth.kernel > 1);
                 match multiplier {
                     Instructions::Single => true,
-                    Instructions::TilesOfQuads
-                        if skips_depth || !self.all_axes(|axis| !axis.may_miss_input()) =>
-                    {
-                        false
-                    }
                     Instructions::Quads | Instructions::TilesOfQuads => {
-                        !self.compensates || self.groups == 1
+                        let corrects_rightly =
+                            self.groups == 1 && multiplier == Instructions::Quads;
+                        (corrects_rightly || !self.compensates)
+                            && !skips_depth
+                            && self.all_axes(|axis| !axis.may_miss_input())
                     }
                     Instructions::Pairs => has_pairs && !skips_depth,
                     Instructions::Tiles => {
