@@ -104,6 +104,7 @@ impl BytePrimitives {
 /// A thread's quantised rows.
 pub(super) struct ByteRows<'a> {
     weights: &'a ByteWeights,
+    panels: Sheet<'a, false, u8>,
     primitives: Option<&'a BytePrimitives>,
     /// Each row of x, followed by its second row if it has one.
     bytes: Sheet<'a, true, u8>,
@@ -132,6 +133,7 @@ impl<'a> ByteRows<'a> {
             .map(|(_, it)| it.desc().scratchpad_size());
         Self {
             weights,
+            panels: weights.panels(),
             primitives,
             bytes: room.sheet(2 * rows, weights.terms),
             starts: room.row(rows + 1),
@@ -158,8 +160,7 @@ impl<'a> ByteRows<'a> {
     pub(super) fn start_chunk(&self, rows: usize, columns: Range<usize>) -> Result<()> {
         let Some(primitives) = self.primitives else { return Ok(()) };
         let (words, width) = (self.weights.terms / 4, columns.len().next_multiple_of(PANEL));
-        let panels =
-            self.weights.panels().narrow_rows(columns.start / PANEL * words, width / PANEL * words);
+        let panels = self.panels.narrow_rows(columns.start / PANEL * words, width / PANEL * words);
         let (height, end, mut done) = (primitives.height, self.starts.get(rows) as usize, 0);
         while done < end && (primitives.takes_all_rows || 8 * (end - done) >= 7 * height) {
             let sums = self.sums.narrow_rows(done, height).narrow_columns(0, width);
@@ -181,11 +182,8 @@ impl<'a> ByteRows<'a> {
         let [start, end] = [rows.start, rows.end].map(|row| self.starts.get(row) as usize);
         let sums =
             self.sums.narrow_rows(if self.primitives.is_some() { start } else { 0 }, end - start);
-        let (words, all, done) = (
-            self.weights.terms / 4,
-            self.weights.panels(),
-            self.multiplied.get().clamp(start, end),
-        );
+        let (words, all, done) =
+            (self.weights.terms / 4, self.panels, self.multiplied.get().clamp(start, end));
         let (a, lookahead) =
             (self.bytes.narrow_rows(done, end - done).read_only(), Lookahead::default());
         for slice in chunks(0..words, MAX_TERMS / 4) {
@@ -302,33 +300,20 @@ fn quantize(x: &[f32], first: &mut [u8], second: &mut [u8]) -> (RowScale, bool) 
     let inverse = scale.recip();
     let zero_point = rounded(-least * inverse + 0.5);
     // Adding this to a number of steps rounds it, and leaves its byte in the low bits.
-    let (shift, zero) = (ROUNDER + zero_point, u32::from(low_byte(zero_point)));
+    let (shift, zero) = (ROUNDER + zero_point, low_byte(zero_point));
+    zip(x, &mut *first).for_each(|(value, byte)| *byte = (value * inverse + shift).to_bits() as u8);
 
-    let (mut sum, mut distance, mut nonzeros) = (0.0, 0.0, 0.0);
-    // Sums of u32 vectorise well, and hold those of this many bytes.
-    for (x, bytes) in zip(x.chunks(MAX_TERMS), first.chunks_mut(MAX_TERMS)) {
-        let (mut own_sum, mut own_distance, mut zeros) = (0_u32, 0_u32, 0_u32);
-        for (value, byte) in zip(x, bytes) {
-            let integer = (value * inverse + shift).to_bits() & 0xff;
-            *byte = integer as u8;
-            own_sum = own_sum.wrapping_add(integer);
-            own_distance = own_distance.wrapping_add(integer.abs_diff(zero));
-            zeros = zeros.wrapping_add((*value == 0.0).into());
-        }
-        sum += f64::from(own_sum) - x.len() as f64 * f64::from(zero);
-        distance += f64::from(own_distance);
-        nonzeros += x.len() as f64 - f64::from(zeros);
-    }
-    let has_second = distance < FEWEST_STEPS * nonzeros;
+    let (count, distance) = (x.len() as f64, distance_from(zero, &first[..x.len()]));
+    let mut sum = distance_from(0, first) - count * f64::from(zero);
+    let nonzeros = || x.iter().filter(|&&value| value != 0.0).count() as f64;
+    let has_second = distance < FEWEST_STEPS * count && distance < FEWEST_STEPS * nonzeros();
     if has_second {
-        let mut lost = 0_u64;
-        for (value, byte) in zip(x, second) {
+        for (value, byte) in zip(x, &mut *second) {
             let steps = value * inverse;
             let kept = steps + shift - shift;
             *byte = low_byte((steps - kept) * STEPS + MIDDLE);
-            lost = lost.wrapping_add((*byte).into());
         }
-        sum += (lost as f64 - x.len() as f64 * f64::from(MIDDLE)) / f64::from(STEPS);
+        sum += (distance_from(0, second) - count * f64::from(MIDDLE)) / f64::from(STEPS);
     }
     (
         RowScale {
@@ -338,4 +323,17 @@ fn quantize(x: &[f32], first: &mut [u8], second: &mut [u8]) -> (RowScale, bool) 
         },
         has_second,
     )
+}
+
+/// The sum of the bytes' distances from one of them. x86 has an instruction for that.
+#[inline(always)]
+fn distance_from(origin: u8, bytes: &[u8]) -> f64 {
+    let mut total = 0.0;
+    // A sum of i32s holds those of this many bytes.
+    for bytes in bytes.chunks(MAX_TERMS) {
+        total += f64::from(bytes.iter().fold(0_i32, |sum, &byte| {
+            sum.wrapping_add(i32::from(byte).wrapping_sub(origin.into()).wrapping_abs())
+        }));
+    }
+    total
 }

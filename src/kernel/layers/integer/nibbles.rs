@@ -25,6 +25,7 @@ const AHEAD: usize = 8;
 /// A thread's quantised rows.
 pub(super) struct GroupedRows<'a> {
     weights: &'a NibbleWeights,
+    blocks: Sheet<'a, false, u8>,
     words: Sheet<'a, true>,
 }
 
@@ -34,7 +35,7 @@ impl<'a> GroupedRows<'a> {
         weights: &'a NibbleWeights,
         rows: usize,
     ) -> Self {
-        Self { weights, words: room.sheet(rows, weights.groups * WORDS) }
+        Self { weights, blocks: weights.blocks(), words: room.sheet(rows, weights.groups * WORDS) }
     }
 
     /// Quantises a row of x, which has been filled up to whole groups with zeros.
@@ -56,7 +57,7 @@ impl<'a> GroupedRows<'a> {
     ) {
         let (x, blocks, groups) = (
             self.words.narrow_rows(rows.start, rows.len()).read_only(),
-            self.weights.blocks(),
+            self.blocks,
             self.weights.groups,
         );
         let blocks = blocks.with_habits(AHEAD * blocks.stride(), false);
