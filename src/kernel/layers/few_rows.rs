@@ -113,28 +113,42 @@ fn dot_four<M: Multiplier, T: Float, const ROWS: usize>(
     let (len, per_line, width) = (b.len(), LINE / size_of::<T>(), M::Vector::WIDTH);
     let (a, mut sums) =
         (a.narrow_rows(0, ROWS).narrow_columns(0, len), [[M::Vector::from(0.0); 4]; ROWS]);
+    // Narrow vectors have no registers for the sums of many rows with all four columns.
+    let at_once = const { if M::Vector::WIDTH < 16 && ROWS > 2 { 2 } else { 4 } };
+    // The CPU's own prefetcher helps only if the lines are asked for in their order.
+    let (along, across) = if b.is_flat() { (at_once, per_line) } else { (1, b.stride()) };
     macro_rules! add_piece {
-        ($piece:expr) => {{
-            let weights = four!(|i| b.row(i).load($piece));
+        ($first:literal, $piece:expr) => {{
+            let weights = four!(|i| b.row($first + i % at_once).load($piece));
             for row in 0..ROWS {
                 let factor = a.row(row).load($piece);
-                sums[row] = four!(|i| M::mul_add(factor, weights[i], sums[row][i]));
+                for i in 0..at_once {
+                    sums[row][$first + i] = M::mul_add(factor, weights[i], sums[row][$first + i]);
+                }
             }
         }};
     }
-    // The CPU's own prefetcher helps only if the lines are asked for in their order.
-    let (along, across) = if b.is_flat() { (4, per_line) } else { (1, b.stride()) };
-    let mut start = 0;
-    while len - start >= per_line {
-        four!(|i| b.row(0).prefetch(Piece { start: along * start + i * across, count: 0 }));
-        for vector in 0..per_line / width {
-            add_piece!(Piece { start: start + vector * width, count: width });
-        }
-        start += per_line;
+    macro_rules! add_columns {
+        ($first:literal) => {{
+            let mut start = 0;
+            while len - start >= per_line {
+                for i in 0..at_once {
+                    b.row($first).prefetch(Piece { start: along * start + i * across, count: 0 });
+                }
+                for vector in 0..per_line / width {
+                    add_piece!($first, Piece { start: start + vector * width, count: width });
+                }
+                start += per_line;
+            }
+            while start < len {
+                add_piece!($first, Piece::within::<M::Vector>(start, len));
+                start += width;
+            }
+        }};
     }
-    while start < len {
-        add_piece!(Piece::within::<M::Vector>(start, len));
-        start += width;
+    add_columns!(0);
+    if at_once == 2 {
+        add_columns!(2);
     }
     sums
 }

@@ -43,13 +43,17 @@ pub(super) fn multiply<M: Multiplier>(
             }
         };
     }
-    // Narrow vectors come with half as many registers.
+    // Narrow vectors come with half as many registers, and the parts of b take some more.
     if const { M::Vector::WIDTH == 16 } {
-        strips!(6 x 4);
-        strips!(8 x 3);
+        if const { M::PARTS == 1 } {
+            strips!(6 x 4);
+            strips!(8 x 3);
+        }
         strips!(8 x 2);
-    } else {
+    } else if const { M::PARTS == 1 } {
         strips!(6 x 2);
+    } else {
+        strips!(5 x 2);
     }
     strips!(8 x 1);
 }

@@ -9,15 +9,15 @@ use std::cell::Cell;
 use std::iter::zip;
 use std::ops::Range;
 
-use super::bytes::{PANEL, multiply};
+use smallvec::SmallVec;
+
+use super::bytes::{PANEL, multiply_panels};
 use super::linear::CHUNK;
 use super::{ByteWeights, ROUNDER, low_byte, rounded};
-use crate::kernel::layers::lookahead::Lookahead;
 use crate::kernel::layers::number::Number;
 use crate::kernel::layers::piece::{Piece, chunks};
 use crate::kernel::layers::row::{Row, Sheet};
 use crate::kernel::layers::team::Room;
-use crate::kernel::layers::tile_product::Joining;
 use crate::kernel::layers::work::vectorised;
 use crate::kernel::vector::isa::bytes::{ByteMultiplier, with_byte_multiplier};
 use crate::kernel::vector::isa::multiplier::Multiplier;
@@ -184,29 +184,27 @@ impl<'a> ByteRows<'a> {
             self.sums.narrow_rows(if self.primitives.is_some() { start } else { 0 }, end - start);
         let (words, all, done) =
             (self.weights.terms / 4, self.panels, self.multiplied.get().clamp(start, end));
-        let (a, lookahead) =
-            (self.bytes.narrow_rows(done, end - done).read_only(), Lookahead::default());
+        let (a, c) = (
+            self.bytes.narrow_rows(done, end - done).read_only(),
+            sums.narrow_rows(done - start, end - done),
+        );
         for slice in chunks(0..words, MAX_TERMS / 4) {
-            for panel in (0..y.len() / PANEL).filter(|_| a.rows() > 0) {
-                let b = all.narrow_rows(
-                    (columns.start / PANEL + panel) * words + slice.start,
-                    slice.len(),
-                );
-                if start == 0 {
-                    lookahead.aim_at_panel(
-                        b.extent().0.addr() + words * b.len(),
-                        b.extent().1,
-                        a.rows(),
-                    );
-                }
-                let c =
-                    sums.narrow_rows(done - start, a.rows()).narrow_columns(panel * PANEL, PANEL);
-                multiply(
-                    c,
+            if a.rows() > 0 {
+                let panel = |panel| {
+                    all.narrow_rows(
+                        (columns.start / PANEL + panel) * words + slice.start,
+                        slice.len(),
+                    )
+                };
+                let panels =
+                    SmallVec::<[_; CHUNK / PANEL]>::from_iter((0..y.len() / PANEL).map(panel));
+                // Only the first rows find the panels in memory.
+                let step = (start == 0).then_some(words * all.len());
+                multiply_panels(
+                    c.narrow_columns(0, y.len()),
                     a.narrow_columns(4 * slice.start, 4 * slice.len()),
-                    b,
-                    Joining::Overwrite,
-                    &lookahead,
+                    &panels,
+                    step,
                 );
             }
             let (is_first, rows) = (slice.start == 0, rows.clone());

@@ -1,5 +1,7 @@
 //! u8 times i8, on one panel of oneDNN's layout.
 
+use smallvec::SmallVec;
+
 use crate::kernel::layers::lookahead::Lookahead;
 use crate::kernel::layers::piece::{Piece, chunks};
 use crate::kernel::layers::row::{Row, Sheet};
@@ -40,7 +42,7 @@ pub(in crate::kernel::layers) fn multiply(
         2 if c.len() == PANEL => multiply_few::<M, 2>(c, a, panel, joining),
         3 if c.len() == PANEL => multiply_few::<M, 3>(c, a, panel, joining),
         4 if c.len() == PANEL => multiply_few::<M, 4>(c, a, panel, joining),
-        _ if const { M::PARTS == 2 } => multiply_widened::<M>(c, a, panel, joining, lookahead),
+        _ if const { M::PARTS == 2 } => multiply_widened::<M>(c, a, &[panel], joining, lookahead),
         _ => {
             for words in chunks(0..panel.rows(), panel.rows().div_ceil(panel.rows().div_ceil(CACHED_WORDS).max(1)).max(1)) {
                 let (a, b) = (a.narrow_columns(words.start, words.len()), panel.narrow_rows(words.start, words.len()));
@@ -48,6 +50,28 @@ pub(in crate::kernel::layers) fn multiply(
             }
         }
     });
+}
+
+/// Computes c = a·b for several whole panels side by side. If they come from memory, `step` is the bytes from each
+/// to the next.
+pub(super) fn multiply_panels(
+    c: Sheet<'_, true, u32>,
+    a: Sheet<'_, false, u8>,
+    panels: &[Sheet<'_, false, u8>],
+    step: Option<usize>,
+) {
+    let lookahead = Lookahead::default();
+    with_byte_multiplier!(M => if const { M::PARTS == 2 } && c.rows() > 4 {
+        // Widening a once serves all the panels.
+        let panels = SmallVec::<[_; 4]>::from_iter(panels.iter().map(|panel| panel.cast()));
+        return multiply_widened::<M>(c.cast(), a.cast(), &panels, Joining::Overwrite, &lookahead);
+    });
+    for (index, &panel) in panels.iter().enumerate() {
+        if let Some(step) = step {
+            lookahead.aim_at_panel(panel.extent().0.addr() + step, panel.extent().1, a.rows());
+        }
+        multiply(c.narrow_columns(index * PANEL, PANEL), a, panel, Joining::Overwrite, &lookahead);
+    }
 }
 
 /// Reads a whole panel once, in its order.
@@ -107,30 +131,30 @@ fn multiply_few<M: Multiplier, const ROWS: usize>(
 fn multiply_widened<M: Multiplier>(
     c: Sheet<'_, true>,
     a: Sheet<'_>,
-    panel: Sheet<'_>,
+    panels: &[Sheet<'_>],
     joining: Joining,
     lookahead: &Lookahead,
 ) {
     let mut buffer = [[0.0; 2 * WORDS]; ROWS];
     let widened = Row::of_mut(buffer.as_flattened_mut()).folded(2 * WORDS);
-    for words in chunks(0..panel.rows(), WORDS) {
+    for words in chunks(0..panels[0].rows(), WORDS) {
         for rows in chunks(0..c.rows(), ROWS) {
             let a = a.narrow_rows(rows.start, rows.len()).narrow_columns(words.start, words.len());
             M::enter(
                 #[inline(always)]
                 || widen::<M::Vector>(a, widened),
             );
-            let (c, b) = (
+            let (c, joining) = (
                 c.narrow_rows(rows.start, rows.len()),
-                panel.narrow_rows(words.start, words.len()),
-            );
-            tile_product::multiply::<M>(
-                c,
-                widened.read_only(),
-                b,
                 if words.start == 0 { joining } else { Joining::Add },
-                lookahead,
             );
+            for (columns, panel) in chunks(0..c.len(), c.len() / panels.len()).zip(panels) {
+                let (c, b) = (
+                    c.narrow_columns(columns.start, columns.len()),
+                    panel.narrow_rows(words.start, words.len()),
+                );
+                tile_product::multiply::<M>(c, widened.read_only(), b, joining, lookahead);
+            }
         }
     }
 }
