@@ -94,6 +94,7 @@ mod tensor;
 #[doc = include_str!("../docs/contexts.md")]
 #[cfg_attr(feature = "layers", doc = include_str!("../docs/layers.md"))]
 #[cfg_attr(feature = "layers", doc = include_str!("../docs/transformers.md"))]
+#[cfg_attr(feature = "layers", doc = include_str!("../docs/low-precision.md"))]
 #[cfg_attr(feature = "layers", doc = include_str!("../docs/tutorial.md"))]
 #[cfg_attr(feature = "ndarray", doc = include_str!("../docs/ndarray.md"))]
 #[cfg_attr(all(feature = "rayon", not(onednn_installed)), doc = include_str!("../docs/threads.md"))]
