@@ -104,6 +104,10 @@ fn unsafe_is_allowed_by_file_and_never_by_folder() {
     assert!(sources["lib.rs"].contains("#![deny(unsafe_code)]"));
     for (path, code) in sources.iter().filter(|(_, code)| code.contains("#![allow(unsafe_code)]")) {
         assert!(!path.ends_with("mod.rs"), "{path} allows it for a whole folder");
-        assert!(words(code).any(|word| word == "unsafe"), "{path} has no use for it");
+        // The macro `intrinsics` puts each body in an unsafe block.
+        assert!(
+            words(code).any(|word| word == "unsafe" || word == "intrinsics"),
+            "{path} has no use for it"
+        );
     }
 }

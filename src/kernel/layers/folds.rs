@@ -103,7 +103,7 @@ pub(super) fn fold_along<V: WideVector, R: Reducer>(row: Row<'_>, term: impl Fn(
     folded
 }
 
-/// Element `i` of the result is the fold of `vector(i)`, for `count` vectors. Joining them in pairs
+/// Element `i` of the result is the fold of `vector(i)`, for `count` vectors. Writing them in pairs
 /// takes one shuffle for each, where folding each alone would take four.
 #[inline(always)]
 pub(super) fn fold_each<V: Vector, R: Reducer>(count: usize, vector: impl Fn(usize) -> V) -> V {

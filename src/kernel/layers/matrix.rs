@@ -4,9 +4,9 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::lookahead::Region;
 use super::number::{Float, Number, with_float};
 use super::piece::Piece;
+use super::prefetcher::Stripes;
 use super::row::{Row, Sheet};
 use super::work::vectorised;
 use crate::kernel::Strided;
@@ -222,16 +222,16 @@ impl<'a, const WRITES: bool> Matrix<'a, WRITES> {
     }
 
     /// Its memory, unless that is scattered.
-    pub(super) fn region(self) -> Region {
+    pub(super) fn stripes(self) -> Stripes {
         let (Self { rows, columns, .. }, size) = (self, self.data_type.size());
         if rows.len == 0
             || columns.len == 0
             || columns.stride != 1
             || rows.block_bits + columns.block_bits > 0
         {
-            return Region::default();
+            return Stripes::default();
         }
-        Region {
+        Stripes {
             start: self.address(0, 0).addr(),
             rows: rows.len,
             len: columns.len * size,

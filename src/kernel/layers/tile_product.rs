@@ -4,14 +4,14 @@
 //! are too short to repay that, and those that oneDNN lacks.
 #![allow(unsafe_code)]
 
-use super::lookahead::Lookahead;
+use super::prefetcher::Prefetcher;
 use super::row::Sheet;
 use crate::kernel::vector::Vector;
 use crate::kernel::vector::isa::multiplier::Multiplier;
 
 /// Whether a product overwrites its result, or adds to it.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Joining {
+pub(super) enum Writing {
     Overwrite,
     Add,
 }
@@ -22,8 +22,8 @@ pub(super) fn multiply<M: Multiplier>(
     c: Sheet<'_, true>,
     a: Sheet<'_>,
     b: Sheet<'_>,
-    joining: Joining,
-    lookahead: &Lookahead,
+    writing: Writing,
+    prefetcher: &Prefetcher,
 ) {
     let width = M::Vector::WIDTH;
     assert!(c.len().is_multiple_of(width));
@@ -37,7 +37,7 @@ pub(super) fn multiply<M: Multiplier>(
                 );
                 M::enter(
                     #[inline(always)]
-                    move || strip::<M, $rows, $vectors>(c, a, b, joining, lookahead),
+                    move || strip::<M, $rows, $vectors>(c, a, b, writing, prefetcher),
                 );
                 start += $vectors * width;
             }
@@ -63,19 +63,19 @@ fn strip<M: Multiplier, const ROWS: usize, const VECTORS: usize>(
     c: Sheet<'_, true>,
     a: Sheet<'_>,
     b: Sheet<'_>,
-    joining: Joining,
-    lookahead: &Lookahead,
+    writing: Writing,
+    prefetcher: &Prefetcher,
 ) {
     let mut first = 0;
     macro_rules! blocks {
         ($rows:expr) => {
             while c.rows() - first >= $rows {
-                lookahead.advance($rows * VECTORS * b.rows());
+                prefetcher.advance($rows * VECTORS * b.rows());
                 block::<M, { $rows }, VECTORS>(
                     c.narrow_rows(first, $rows),
                     a.narrow_rows(first, $rows),
                     b,
-                    joining,
+                    writing,
                 );
                 first += $rows;
             }
@@ -92,7 +92,7 @@ fn block<M: Multiplier, const ROWS: usize, const VECTORS: usize>(
     c: Sheet<'_, true>,
     a: Sheet<'_>,
     b: Sheet<'_>,
-    joining: Joining,
+    writing: Writing,
 ) {
     assert!(c.rows() == ROWS && a.rows() == ROWS && a.len() == b.rows() * M::PARTS);
     assert!(c.len() == VECTORS * M::Vector::WIDTH && b.len() == c.len());
@@ -121,7 +121,7 @@ fn block<M: Multiplier, const ROWS: usize, const VECTORS: usize>(
         for (row, sums) in sums.iter().enumerate() {
             for (vector, &sum) in sums.iter().enumerate() {
                 let at = c_start.add(row * c.stride()).cast::<M::Vector>().add(vector);
-                at.write_unaligned(if joining == Joining::Add {
+                at.write_unaligned(if writing == Writing::Add {
                     M::add(at.read_unaligned(), sum)
                 } else {
                     sum

@@ -9,11 +9,11 @@ use super::primitives::{Maker, Primitives};
 use super::problem::{Problem, TileShape};
 use super::products::{Extent, GradientProduct, TermProduct};
 use super::softmax::add_multiple;
-use super::window::Window;
+use super::window::ScoreWindow;
 use super::{BLOCK, PITCH};
-use crate::kernel::layers::lookahead::Lookahead;
 use crate::kernel::layers::matrix::AnyTensor;
 use crate::kernel::layers::piece::chunks;
+use crate::kernel::layers::prefetcher::Prefetcher;
 use crate::kernel::layers::row::{Row, Sheet};
 use crate::kernel::layers::team::{Room, Rooms, Shelves, Workload, in_ranges, pieces_for};
 use crate::kernel::layers::transpose::{SQUARE, transpose};
@@ -136,7 +136,7 @@ struct TileTerms<'a> {
 impl TileTerms<'_> {
     fn add(
         &self,
-        window: &Window<'_>,
+        window: &ScoreWindow<'_>,
         weights: Sheet<'_, true>,
         first_key: usize,
         extent: Extent<'_>,
@@ -241,7 +241,7 @@ impl Backward<'_> {
                     rows: queries.len(),
                     keys: keys.len(),
                     scratchpad: workspace.scratchpad,
-                    lookahead: &Lookahead::default(),
+                    prefetcher: &Prefetcher::default(),
                 };
                 for (terms, weights) in [(&dk_terms, d_scores), (&dv_terms, weights)] {
                     terms

@@ -148,7 +148,7 @@ impl Workload for Forward<'_> {
                 let mut next = || {
                     dealt
                         .peek()
-                        .map(|&next| self.item(next).first_regions(self.y))
+                        .map(|&next| self.item(next).first_stripes(self.y))
                         .unwrap_or_default()
                 };
                 running.start();

@@ -8,11 +8,11 @@ use super::primitives::Maker;
 use super::problem::{Problem, Queries, TileShape};
 use super::products::{ColumnProduct, Extent};
 use super::softmax::{exponentiate, in_groups, score, vectors_of};
-use super::window::{Kept, Window};
+use super::window::{KeptKeys, ScoreWindow};
 use super::{BLOCK, PITCH};
-use crate::kernel::layers::lookahead::Lookahead;
 use crate::kernel::layers::matrix::AnyTensor;
 use crate::kernel::layers::piece::{Piece, chunks};
+use crate::kernel::layers::prefetcher::Prefetcher;
 use crate::kernel::layers::row::{Row, Sheet};
 use crate::kernel::layers::team::{Room, Shelves};
 use crate::kernel::layers::work::vectorised;
@@ -37,7 +37,7 @@ impl ScoreProducts {
 /// What a tile holds for one block of keys.
 #[derive(Clone, Copy)]
 pub(super) struct TileBlock<'a> {
-    pub(super) window: Window<'a>,
+    pub(super) window: ScoreWindow<'a>,
     pub(super) weights: Sheet<'a, true>,
     pub(super) d_scores: Sheet<'a, true>,
     keys: Sheet<'a, true>,
@@ -94,7 +94,7 @@ impl<'a> GradientTile<'a> {
         products: &ScoreProducts,
     ) -> TileBlock<'r> {
         TileBlock {
-            window: Window::new(room, problem),
+            window: ScoreWindow::new(room, problem),
             weights: room.sheet(problem.shape.height, PITCH),
             d_scores: room.sheet(problem.shape.height, PITCH),
             keys: products.scores.panels(room),
@@ -124,8 +124,8 @@ impl<'a> GradientTile<'a> {
         dy: AnyTensor<'_>,
         scratchpad: Row<'_, true, u8>,
     ) -> Result<()> {
-        let lookahead = &Lookahead::default();
-        let extent = |keys| Extent { rows: queries.len(), keys, scratchpad, lookahead };
+        let prefetcher = &Prefetcher::default();
+        let extent = |keys| Extent { rows: queries.len(), keys, scratchpad, prefetcher };
         queries.load(self.problem.q, self.q);
         queries.load(dy, self.dy);
         (0..self.highest.len()).for_each(|row| self.highest.set(row, f32::MIN));
@@ -194,7 +194,7 @@ impl<'a> GradientTile<'a> {
     fn score<V: Vector, const ROWS: usize>(
         &self,
         block: &TileBlock<'_>,
-        kept: &[Kept<'_>; ROWS],
+        kept: &[KeptKeys<'_>; ROWS],
         first: usize,
     ) {
         let (rows, found) = (
@@ -208,7 +208,7 @@ impl<'a> GradientTile<'a> {
     fn add_to_sums<V: Vector, const ROWS: usize>(
         &self,
         block: &TileBlock<'_>,
-        kept: &[Kept<'_>; ROWS],
+        kept: &[KeptKeys<'_>; ROWS],
         first: usize,
     ) {
         let vectors = vectors_of::<V>(kept);
@@ -243,7 +243,7 @@ impl<'a> GradientTile<'a> {
     fn finish_row<V: Vector>(
         &self,
         block: &TileBlock<'_>,
-        kept: Kept<'_>,
+        kept: KeptKeys<'_>,
         row: usize,
         factor: f32,
         covered: usize,

@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use super::BLOCK;
 use super::problem::{Problem, Queries};
-use crate::kernel::layers::lookahead::Region;
 use crate::kernel::layers::matrix::{AnyTensor, Matrix};
 use crate::kernel::layers::piece::chunks;
+use crate::kernel::layers::prefetcher::Stripes;
 
 pub(super) struct Item<'a> {
     pub(super) problem: &'a Problem<'a>,
@@ -26,7 +26,7 @@ impl Item<'_> {
     }
 
     /// The memory that the item starts with, in the order of its use, and that of its results.
-    pub(super) fn first_regions(&self, y: AnyTensor<'_, true>) -> [Region; 4] {
+    pub(super) fn first_stripes(&self, y: AnyTensor<'_, true>) -> [Stripes; 4] {
         let (problem, Some((_, queries)), Some((_, k, v))) =
             (self.problem, self.tiles().next(), self.blocks().next())
         else {
@@ -35,8 +35,8 @@ impl Item<'_> {
         // The rows of a whole group lie in one matrix only if it has one head.
         let is_whole = queries.heads == 1 && self.tiles.len() == problem.tile_count();
         let [q, y] = [problem.q, y.as_input()]
-            .map(|it| is_whole.then(|| it.head(queries.batch, queries.first_head).region()));
-        [q.unwrap_or_default(), k.region(), v.region(), y.unwrap_or_default()]
+            .map(|it| is_whole.then(|| it.head(queries.batch, queries.first_head).stripes()));
+        [q.unwrap_or_default(), k.stripes(), v.stripes(), y.unwrap_or_default()]
     }
 
     /// Yields each block of the keys, with its rows of k and of v.

@@ -4,7 +4,7 @@
 //! for the kept places alone. That gives a masked NaN the same bits as any number.
 
 use super::softmax::add_multiple;
-use super::window::Window;
+use super::window::ScoreWindow;
 use crate::kernel::layers::matrix::Matrix;
 use crate::kernel::layers::number::Float;
 use crate::kernel::layers::piece::Piece;
@@ -54,7 +54,7 @@ pub(super) fn clear_non_finite(sheet: Sheet<'_, true>) -> bool {
 /// for one key.
 #[cold]
 pub(super) fn add_non_finite_keys<T: Float>(
-    window: &Window<'_>,
+    window: &ScoreWindow<'_>,
     weights: Sheet<'_, true, T>,
     keys: Matrix<'_>,
     c: Sheet<'_, true>,
@@ -77,7 +77,7 @@ pub(super) fn add_non_finite_keys<T: Float>(
 /// Adds aᵀ·weights to c, for the kept places and the elements of a that are not finite.
 #[cold]
 pub(super) fn add_non_finite_rows(
-    window: &Window<'_>,
+    window: &ScoreWindow<'_>,
     weights: Sheet<'_, true>,
     a: Sheet<'_, true>,
     c: Sheet<'_, true>,

@@ -7,9 +7,9 @@ use super::primitives::{Maker, Primitives};
 use super::problem::{Problem, Queries, TileShape};
 use super::products::{ColumnProduct, Extent, TermPanels, TermProduct};
 use super::running::Running;
-use super::window::Window;
-use crate::kernel::layers::lookahead::{Lookahead, Region};
+use super::window::ScoreWindow;
 use crate::kernel::layers::number::Float;
+use crate::kernel::layers::prefetcher::{Prefetcher, Stripes};
 use crate::kernel::layers::row::{Row, Sheet};
 use crate::kernel::layers::team::Room;
 use crate::{DataType, Result};
@@ -45,7 +45,7 @@ impl ForwardProducts {
 /// The workspace for products of factors of the type `T`. Each block is packed once for all tiles.
 pub(super) struct Packed<'a, T> {
     products: &'a ForwardProducts,
-    window: Window<'a>,
+    window: ScoreWindow<'a>,
     queries: Sheet<'a, true, T>,
     staging: Sheet<'a, true, T>,
     keys: Sheet<'a, true>,
@@ -67,7 +67,7 @@ impl<'a, T: Float> Packed<'a, T> {
         let scores = room.sheet(height, PITCH);
         Self {
             products,
-            window: Window::new(room, problem),
+            window: ScoreWindow::new(room, problem),
             queries: room.sheet(rows, products.scores.depth),
             staging: products.scores.staging(room),
             keys: products.scores.panels(room),
@@ -91,7 +91,7 @@ impl<'a, T: Float> Packed<'a, T> {
         &self,
         item: &Item<'_>,
         running: Running<'_>,
-        next: [Region; 4],
+        next: [Stripes; 4],
     ) -> Result<()> {
         let (&Item { problem, .. }, ForwardProducts { scores, outputs, .. }) =
             (item, self.products);
@@ -101,10 +101,10 @@ impl<'a, T: Float> Packed<'a, T> {
         for (first, queries) in item.tiles() {
             queries.load(problem.q, self.queries.narrow_rows(first, rows_of(&queries)));
         }
-        let (lookahead, mut blocks) = (Lookahead::default(), item.blocks().peekable());
+        let (prefetcher, mut blocks) = (Prefetcher::default(), item.blocks().peekable());
         while let Some((keys, k, v)) = blocks.next() {
-            lookahead.aim_at(blocks.peek().map_or(next, |(_, k, v)| {
-                [k.region(), v.region(), Region::default(), Region::default()]
+            prefetcher.aim_at(blocks.peek().map_or(next, |(_, k, v)| {
+                [k.stripes(), v.stripes(), Stripes::default(), Stripes::default()]
             }));
             // The block is packed when the first tile needs it.
             let mut has_non_finite = None;
@@ -121,7 +121,7 @@ impl<'a, T: Float> Packed<'a, T> {
                     rows: queries.len(),
                     keys: count,
                     scratchpad: self.scratchpad,
-                    lookahead: &lookahead,
+                    prefetcher: &prefetcher,
                 };
                 let height = rows_of(&queries);
                 let (queries, running) =

@@ -82,7 +82,7 @@ impl Primitives {
         &self,
         covered: usize,
         scratchpad: Row<'_, true, u8>,
-        operands: impl Fn(usize) -> [Operand; 3],
+        operands: impl Fn(usize) -> [Remainder; 3],
     ) -> Result<()> {
         let (mut start, (scratchpad, scratchpad_size)) = (0, scratchpad.as_sheet().extent());
         for (keys, primitive) in &self.0 {
@@ -106,12 +106,12 @@ impl Primitives {
 }
 
 /// The rest of a sheet, from one of its elements on.
-pub(super) struct Operand {
+pub(super) struct Remainder {
     start: *mut u8,
     size: usize,
 }
 
-impl Operand {
+impl Remainder {
     pub(super) fn at<T: Number>(sheet: Sheet<'_, true, T>, row: usize, column: usize) -> Self {
         let (start, size) = sheet
             .narrow_rows(row, sheet.rows() - row)

@@ -3,16 +3,16 @@
 
 use super::non_finite::clear_non_finite;
 use super::primitives::{
-    Maker, Operand, Primitives, adding, padded, panels_desc, rows_desc, terms_per_word,
+    Maker, Primitives, Remainder, adding, padded, panels_desc, rows_desc, terms_per_word,
 };
 use super::{BLOCK, PANEL, PITCH};
-use crate::kernel::layers::lookahead::Lookahead;
 use crate::kernel::layers::matrix::Matrix;
 use crate::kernel::layers::number::{Float, Number};
 use crate::kernel::layers::piece::{Piece, chunks};
+use crate::kernel::layers::prefetcher::Prefetcher;
 use crate::kernel::layers::row::{Row, Sheet};
 use crate::kernel::layers::team::Room;
-use crate::kernel::layers::tile_product::{Joining, multiply};
+use crate::kernel::layers::tile_product::{Writing, multiply};
 use crate::kernel::layers::transpose::transpose;
 use crate::kernel::layers::work::vectorised;
 use crate::kernel::vector::isa::multiplier::with_float_multiplier;
@@ -26,7 +26,7 @@ pub(super) struct Extent<'a> {
     pub(super) rows: usize,
     pub(super) keys: usize,
     pub(super) scratchpad: Row<'a, true, u8>,
-    pub(super) lookahead: &'a Lookahead,
+    pub(super) prefetcher: &'a Prefetcher,
 }
 
 impl Extent<'_> {
@@ -36,9 +36,9 @@ impl Extent<'_> {
         c: Sheet<'_, true>,
         a: Sheet<'_, true, T>,
         b: Sheet<'_, true>,
-        joining: Joining,
+        writing: Writing,
     ) {
-        with_float_multiplier!(data_type, M => multiply::<M>(c, a.read_only().cast(), b.read_only(), joining, self.lookahead));
+        with_float_multiplier!(data_type, M => multiply::<M>(c, a.read_only().cast(), b.read_only(), writing, self.prefetcher));
     }
 }
 
@@ -124,9 +124,9 @@ impl ColumnProduct {
         if let Some(primitives) = &self.primitives {
             return primitives.run(covered, extent.scratchpad, |key| {
                 [
-                    Operand::at(a, 0, 0),
-                    Operand::at(panels, first_row(key), 0),
-                    Operand::at(c, 0, key),
+                    Remainder::at(a, 0, 0),
+                    Remainder::at(panels, first_row(key), 0),
+                    Remainder::at(c, 0, key),
                 ]
             });
         }
@@ -137,7 +137,7 @@ impl ColumnProduct {
                 c,
                 a,
                 panels.narrow_rows(first_row(keys.start), self.words),
-                Joining::Overwrite,
+                Writing::Overwrite,
             );
         }
         Ok(())
@@ -236,9 +236,9 @@ impl TermProduct {
                 Some(primitives) => {
                     primitives.run(self.covered(extent.keys), extent.scratchpad, |key| {
                         [
-                            Operand::at(a, 0, key),
-                            Operand::at(b, key / per_word, 0),
-                            Operand::at(c, 0, 0),
+                            Remainder::at(a, 0, key),
+                            Remainder::at(b, key / per_word, 0),
+                            Remainder::at(c, 0, 0),
                         ]
                     })?
                 }
@@ -249,7 +249,7 @@ impl TermProduct {
                         c.narrow_rows(0, extent.rows),
                         a,
                         b,
-                        Joining::Add,
+                        Writing::Add,
                     );
                 }
             }
@@ -300,9 +300,9 @@ impl GradientProduct {
         if let Some(primitives) = &self.primitives {
             return primitives.run(covered, extent.scratchpad, |key| {
                 [
-                    Operand::at(transposed, 0, 0),
-                    Operand::at(weights, 0, key),
-                    Operand::at(c, 0, key),
+                    Remainder::at(transposed, 0, 0),
+                    Remainder::at(weights, 0, key),
+                    Remainder::at(c, 0, key),
                 ]
             });
         }
@@ -312,7 +312,7 @@ impl GradientProduct {
             c,
             transposed,
             weights.narrow_rows(0, extent.rows),
-            Joining::Add,
+            Writing::Add,
         );
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! A softmax that sees one block of keys after another, with the weighted sum of the values so far.
 
 use super::softmax::{add_multiple, exponentiate, in_groups, multiply, score, vectors_of};
-use super::window::{Kept, Window};
+use super::window::{KeptKeys, ScoreWindow};
 use crate::kernel::layers::number::Float;
 use crate::kernel::layers::piece::Piece;
 use crate::kernel::layers::row::{Row, Sheet};
@@ -44,7 +44,7 @@ impl<'a> Running<'a> {
     /// weights may be the products.
     pub(super) fn weigh<T: Float>(
         self,
-        window: &Window<'_>,
+        window: &ScoreWindow<'_>,
         products: Sheet<'_, true>,
         weights: Sheet<'_, true, T>,
     ) {
@@ -62,7 +62,7 @@ impl<'a> Running<'a> {
     #[inline(always)]
     fn weigh_rows<V: Vector, T: Float, const ROWS: usize>(
         self,
-        kept: &[Kept<'_>; ROWS],
+        kept: &[KeptKeys<'_>; ROWS],
         scores: Sheet<'_, true>,
         weights: Sheet<'_, true, T>,
     ) {

@@ -2,7 +2,7 @@
 //!
 //! A row of scores has room for whole vectors.
 
-use super::window::Kept;
+use super::window::KeptKeys;
 use crate::kernel::layers::number::Float;
 use crate::kernel::layers::piece::Piece;
 use crate::kernel::layers::row::{Row, Sheet};
@@ -28,7 +28,7 @@ pub(super) use in_groups;
 
 /// The vectors that any of the rows needs.
 #[inline(always)]
-pub(super) fn vectors_of<V: Vector>(kept: &[Kept<'_>]) -> usize {
+pub(super) fn vectors_of<V: Vector>(kept: &[KeptKeys<'_>]) -> usize {
     kept.iter().fold(0, |end, row| row.end.max(end)).div_ceil(V::WIDTH)
 }
 
@@ -37,7 +37,7 @@ pub(super) fn vectors_of<V: Vector>(kept: &[Kept<'_>]) -> usize {
 /// `f32::MIN` there: the first kind of row must give 0, and the second NaN.
 #[inline(always)]
 pub(super) fn score<V: Vector, const ROWS: usize>(
-    kept: &[Kept<'_>; ROWS],
+    kept: &[KeptKeys<'_>; ROWS],
     scores: Sheet<'_, true>,
 ) -> V {
     let (vectors, whole) = (

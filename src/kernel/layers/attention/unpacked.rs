@@ -5,7 +5,7 @@ use super::non_finite::{add_non_finite_keys, clear_non_finite, is_finite};
 use super::problem::{Problem, TileShape};
 use super::running::Running;
 use super::softmax::add_multiple;
-use super::window::Window;
+use super::window::ScoreWindow;
 use super::{BLOCK, PITCH};
 use crate::DataType;
 use crate::kernel::layers::few_rows::{add_products, dot_products, dot_products_of_pairs};
@@ -18,7 +18,7 @@ use crate::runtime::cpu::has_bf16_products;
 
 /// The workspace in which our kernels read the keys and values where they lie.
 pub(super) struct Unpacked<'a> {
-    window: Window<'a>,
+    window: ScoreWindow<'a>,
     queries: Sheet<'a, true>,
     /// The same queries, if they and the keys are bf16 and the CPU multiplies pairs of those.
     pairs: Option<Sheet<'a, true, QuickBf16>>,
@@ -36,7 +36,7 @@ impl<'a> Unpacked<'a> {
         let is_bf16 = [problem.q, problem.k].iter().all(|it| it.spec().data_type == DataType::Bf16);
         let has_pairs = is_bf16 && depth.is_multiple_of(2) && has_bf16_products();
         Self {
-            window: Window::new(room, problem),
+            window: ScoreWindow::new(room, problem),
             queries: room.sheet(height, depth),
             pairs: has_pairs.then(|| room.sheet(height, depth)),
             scores: room.sheet(height, PITCH),

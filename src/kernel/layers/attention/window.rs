@@ -10,7 +10,7 @@ use crate::kernel::layers::team::Room;
 use crate::kernel::vector::Vector;
 
 #[derive(Clone, Copy)]
-pub(super) struct Window<'a> {
+pub(super) struct ScoreWindow<'a> {
     /// For each row, the end of the keys that it may keep. It is 0 for the rows that only fill the tile up.
     ends: Row<'a, true, u32>,
     mask: Option<Sheet<'a, true, u8>>,
@@ -20,14 +20,14 @@ pub(super) struct Window<'a> {
 
 /// One row of a window.
 #[derive(Clone, Copy)]
-pub(super) struct Kept<'a> {
+pub(super) struct KeptKeys<'a> {
     pub(super) end: usize,
     mask: Option<Row<'a, true, u8>>,
     bias: Option<Row<'a, true>>,
     scale: f32,
 }
 
-impl<'a> Window<'a> {
+impl<'a> ScoreWindow<'a> {
     pub(super) fn new(room: &mut Room<'a>, problem: &Problem<'_>) -> Self {
         let height = problem.shape.height;
         Self {
@@ -98,7 +98,7 @@ impl<'a> Window<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn rows<const ROWS: usize>(&self, first: usize) -> [Kept<'a>; ROWS] {
+    pub(super) fn rows<const ROWS: usize>(&self, first: usize) -> [KeptKeys<'a>; ROWS] {
         let mut rows = [self.row(first); ROWS];
         for (index, row) in rows.iter_mut().enumerate() {
             *row = self.row(first + index);
@@ -107,8 +107,8 @@ impl<'a> Window<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn row(&self, row: usize) -> Kept<'a> {
-        Kept {
+    pub(super) fn row(&self, row: usize) -> KeptKeys<'a> {
+        KeptKeys {
             end: self.ends.get(row) as usize,
             mask: self.mask.map(|mask| mask.row(row)),
             bias: self.bias.map(|bias| bias.row(row)),
@@ -117,7 +117,7 @@ impl<'a> Window<'a> {
     }
 }
 
-impl Kept<'_> {
+impl KeptKeys<'_> {
     #[inline(always)]
     pub(super) fn has_mask(self) -> bool {
         self.mask.is_some()

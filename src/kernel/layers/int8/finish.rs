@@ -5,9 +5,9 @@ use std::ops::Range;
 use super::bytes::{from_integers, with_element};
 use super::tables::{ChannelTable, Constant};
 use crate::DataType;
-use crate::kernel::layers::lookahead::Region;
 use crate::kernel::layers::number::{Float, Number};
 use crate::kernel::layers::piece::Piece;
+use crate::kernel::layers::prefetcher::Stripes;
 use crate::kernel::layers::row::{Row, Sheet};
 use crate::kernel::layers::slab::Slab;
 use crate::kernel::layers::work::{Sources, Targets, vectorised};
@@ -53,18 +53,18 @@ impl Patch {
         rows.narrow_columns(self.columns.start, self.columns.len())
     }
 
-    fn region<const WRITES: bool>(&self, slab: Slab<'_, WRITES>) -> Region {
+    fn region<const WRITES: bool>(&self, slab: Slab<'_, WRITES>) -> Stripes {
         match slab.present() {
             Some(slab) if slab.holds::<u8>() => region_of(self.of::<WRITES, u8>(slab)),
             Some(slab) => region_of(self.of::<WRITES, f32>(slab)),
-            None => Region::default(),
+            None => Stripes::default(),
         }
     }
 }
 
-pub(super) fn region_of<const WRITES: bool, T: Number>(sheet: Sheet<'_, WRITES, T>) -> Region {
+pub(super) fn region_of<const WRITES: bool, T: Number>(sheet: Sheet<'_, WRITES, T>) -> Stripes {
     let [len, stride] = [sheet.len(), sheet.stride()].map(|count| count * size_of::<T>());
-    Region { start: sheet.extent().0.addr(), rows: sheet.rows(), len, stride }
+    Stripes { start: sheet.extent().0.addr(), rows: sheet.rows(), len, stride }
 }
 
 impl<'a> Finisher<'a> {
@@ -90,7 +90,7 @@ impl<'a> Finisher<'a> {
     }
 
     /// The memory that `write` will touch.
-    pub(super) fn regions(&self, patch: &Patch) -> [Region; 2] {
+    pub(super) fn regions(&self, patch: &Patch) -> [Stripes; 2] {
         [patch.region(self.residual), patch.region(self.y)]
     }
 

@@ -15,10 +15,10 @@ use super::tables::{ChannelTable, Constant};
 use super::windows::Windows;
 use crate::kernel::layers::Room;
 use crate::kernel::layers::integer::multiply;
-use crate::kernel::layers::lookahead::{Lookahead, Region};
 use crate::kernel::layers::piece::{Piece, chunks};
+use crate::kernel::layers::prefetcher::{Prefetcher, Stripes};
 use crate::kernel::layers::row::{Row, Sheet};
-use crate::kernel::layers::tile_product::Joining::Overwrite;
+use crate::kernel::layers::tile_product::Writing::Overwrite;
 use crate::kernel::layers::work::{Sources, Targets, TileKernel, vectorised};
 use crate::kernel::vector::{LINE, MAX_WIDTH, Vector, WideVector};
 use crate::{DataType, Result};
@@ -73,7 +73,7 @@ struct ProductWorkspace<'a> {
     /// For each part of a long sum, the sum of each row of x'.
     row_sums: Sheet<'a, true, u32>,
     long_sums: Sheet<'a, true, f64>,
-    lookahead: Lookahead,
+    prefetcher: Prefetcher,
 }
 
 impl TileKernel for Products {
@@ -133,7 +133,7 @@ impl Products {
             zero_point_sums: room.sheet(1, self.width),
             row_sums: room.sheet(parts, rows),
             long_sums: room.sheet(if parts == 1 { 0 } else { rows }, self.width),
-            lookahead: Lookahead::default(),
+            prefetcher: Prefetcher::default(),
         }
     }
 
@@ -180,11 +180,11 @@ impl Products {
                     let next = (is_first && index + 1 < own_panels.end)
                         .then(|| region_of(panels.sheet_of::<u8>([matrix, index + 1])));
                     let [residual, y] = finisher.regions(&patch);
-                    workspace.lookahead.aim_at([
+                    workspace.prefetcher.aim_at([
                         residual,
                         y,
                         next.unwrap_or_default(),
-                        Region::default(),
+                        Stripes::default(),
                     ]);
                     let factors = a.map(|a| [a, panels.sheet_of([matrix, index])]);
                     finisher.write(&patch, self.sums(factors, &patch, &finisher, &workspace));
@@ -306,7 +306,7 @@ impl Products {
                     a.narrow_columns(terms.start, terms.len()),
                     panel,
                     Overwrite,
-                    &workspace.lookahead,
+                    &workspace.prefetcher,
                 );
                 self.subtract_x_zero_point(integers, panel, workspace);
                 if self.corrects_weights() {
@@ -343,7 +343,7 @@ impl Products {
             return;
         }
         let products = workspace.zero_point_sums.narrow_columns(0, sums.len());
-        multiply(products, zero_points, panel, Overwrite, &workspace.lookahead);
+        multiply(products, zero_points, panel, Overwrite, &workspace.prefetcher);
         let products = products.row(0);
         vectorised!(V => {
             (0..products.len()).for_each(|column| products.set(column, products.get(column).wrapping_neg()));

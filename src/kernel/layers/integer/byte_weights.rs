@@ -9,7 +9,7 @@ use crate::kernel::layers::work::vectorised;
 use crate::{DataType, Result, Tensor};
 
 /// The weights of a panel's outputs, for one input.
-type Columns = [f32; PANEL];
+type ByteColumns = [f32; PANEL];
 
 pub(crate) struct ByteWeights {
     /// Of the dims `[panels, terms / 4, PANEL * 4]`.
@@ -39,7 +39,11 @@ impl ByteWeights {
     }
 
     /// Rounds the finite weights of a panel, so that each output's largest becomes ±127.
-    pub(crate) fn quantize_panel(&mut self, panel: usize, weights: &mut [Columns]) -> Result<()> {
+    pub(crate) fn quantize_panel(
+        &mut self,
+        panel: usize,
+        weights: &mut [ByteColumns],
+    ) -> Result<()> {
         let mut scales = [0.0_f32; PANEL];
         vectorised!(V => {
             for columns in &*weights {
@@ -59,9 +63,9 @@ impl ByteWeights {
     pub(crate) fn set_panel(
         &mut self,
         panel: usize,
-        integers: &[Columns],
-        scales: &Columns,
-        zero_points: &Columns,
+        integers: &[ByteColumns],
+        scales: &ByteColumns,
+        zero_points: &ByteColumns,
     ) -> Result<()> {
         let (columns, size) = (panel * PANEL..(panel + 1) * PANEL, self.terms * PANEL);
         let (words, _) =

@@ -2,10 +2,10 @@
 
 use smallvec::SmallVec;
 
-use crate::kernel::layers::lookahead::Lookahead;
 use crate::kernel::layers::piece::{Piece, chunks};
+use crate::kernel::layers::prefetcher::Prefetcher;
 use crate::kernel::layers::row::{Row, Sheet};
-use crate::kernel::layers::tile_product::{self, Joining};
+use crate::kernel::layers::tile_product::{self, Writing};
 use crate::kernel::vector::isa::bytes::with_byte_multiplier;
 use crate::kernel::vector::isa::multiplier::Multiplier;
 use crate::kernel::vector::{LINE, TWICE_EACH, Vector};
@@ -33,20 +33,20 @@ pub(in crate::kernel::layers) fn multiply(
     c: Sheet<'_, true, u32>,
     a: Sheet<'_, false, u8>,
     panel: Sheet<'_, false, u8>,
-    joining: Joining,
-    lookahead: &Lookahead,
+    writing: Writing,
+    prefetcher: &Prefetcher,
 ) {
     let (c, a, panel) = (c.cast(), a.cast(), panel.cast());
     with_byte_multiplier!(M => match c.rows() {
-        1 if c.len() == PANEL => multiply_few::<M, 1>(c, a, panel, joining),
-        2 if c.len() == PANEL => multiply_few::<M, 2>(c, a, panel, joining),
-        3 if c.len() == PANEL => multiply_few::<M, 3>(c, a, panel, joining),
-        4 if c.len() == PANEL => multiply_few::<M, 4>(c, a, panel, joining),
-        _ if const { M::PARTS == 2 } => multiply_widened::<M>(c, a, &[panel], joining, lookahead),
+        1 if c.len() == PANEL => multiply_few::<M, 1>(c, a, panel, writing),
+        2 if c.len() == PANEL => multiply_few::<M, 2>(c, a, panel, writing),
+        3 if c.len() == PANEL => multiply_few::<M, 3>(c, a, panel, writing),
+        4 if c.len() == PANEL => multiply_few::<M, 4>(c, a, panel, writing),
+        _ if const { M::PARTS == 2 } => multiply_widened::<M>(c, a, &[panel], writing, prefetcher),
         _ => {
             for words in chunks(0..panel.rows(), panel.rows().div_ceil(panel.rows().div_ceil(CACHED_WORDS).max(1)).max(1)) {
                 let (a, b) = (a.narrow_columns(words.start, words.len()), panel.narrow_rows(words.start, words.len()));
-                tile_product::multiply::<M>(c, a, b, if words.start == 0 { joining } else { Joining::Add }, lookahead);
+                tile_product::multiply::<M>(c, a, b, if words.start == 0 { writing } else { Writing::Add }, prefetcher);
             }
         }
     });
@@ -60,17 +60,17 @@ pub(super) fn multiply_panels(
     panels: &[Sheet<'_, false, u8>],
     step: Option<usize>,
 ) {
-    let lookahead = Lookahead::default();
+    let prefetcher = Prefetcher::default();
     with_byte_multiplier!(M => if const { M::PARTS == 2 } && c.rows() > 4 {
         // Widening a once serves all the panels.
         let panels = SmallVec::<[_; 4]>::from_iter(panels.iter().map(|panel| panel.cast()));
-        return multiply_widened::<M>(c.cast(), a.cast(), &panels, Joining::Overwrite, &lookahead);
+        return multiply_widened::<M>(c.cast(), a.cast(), &panels, Writing::Overwrite, &prefetcher);
     });
     for (index, &panel) in panels.iter().enumerate() {
         if let Some(step) = step {
-            lookahead.aim_at_panel(panel.extent().0.addr() + step, panel.extent().1, a.rows());
+            prefetcher.aim_at_panel(panel.extent().0.addr() + step, panel.extent().1, a.rows());
         }
-        multiply(c.narrow_columns(index * PANEL, PANEL), a, panel, Joining::Overwrite, &lookahead);
+        multiply(c.narrow_columns(index * PANEL, PANEL), a, panel, Writing::Overwrite, &prefetcher);
     }
 }
 
@@ -79,7 +79,7 @@ fn multiply_few<M: Multiplier, const ROWS: usize>(
     c: Sheet<'_, true>,
     a: Sheet<'_>,
     panel: Sheet<'_>,
-    joining: Joining,
+    writing: Writing,
 ) {
     let (a, panel) = (
         a.narrow_rows(0, ROWS).narrow_columns(0, panel.rows()),
@@ -116,7 +116,7 @@ fn multiply_few<M: Multiplier, const ROWS: usize>(
             }
             for (row, sums) in sums.iter().enumerate() {
                 for (vector, &sum) in sums[..PANEL / M::Vector::WIDTH].iter().enumerate() {
-                    let sum = if joining == Joining::Add {
+                    let sum = if writing == Writing::Add {
                         M::add(c.row(row).load(piece(vector)), sum)
                     } else {
                         sum
@@ -132,8 +132,8 @@ fn multiply_widened<M: Multiplier>(
     c: Sheet<'_, true>,
     a: Sheet<'_>,
     panels: &[Sheet<'_>],
-    joining: Joining,
-    lookahead: &Lookahead,
+    writing: Writing,
+    prefetcher: &Prefetcher,
 ) {
     let mut buffer = [[0.0; 2 * WORDS]; ROWS];
     let widened = Row::of_mut(buffer.as_flattened_mut()).folded(2 * WORDS);
@@ -144,16 +144,16 @@ fn multiply_widened<M: Multiplier>(
                 #[inline(always)]
                 || widen::<M::Vector>(a, widened),
             );
-            let (c, joining) = (
+            let (c, writing) = (
                 c.narrow_rows(rows.start, rows.len()),
-                if words.start == 0 { joining } else { Joining::Add },
+                if words.start == 0 { writing } else { Writing::Add },
             );
             for (columns, panel) in chunks(0..c.len(), c.len() / panels.len()).zip(panels) {
                 let (c, b) = (
                     c.narrow_columns(columns.start, columns.len()),
                     panel.narrow_rows(words.start, words.len()),
                 );
-                tile_product::multiply::<M>(c, widened.read_only(), b, joining, lookahead);
+                tile_product::multiply::<M>(c, widened.read_only(), b, writing, prefetcher);
             }
         }
     }

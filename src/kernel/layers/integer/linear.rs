@@ -168,7 +168,7 @@ impl QuantizedLinear<'_> {
     fn quantize(&self, workspace: &LinearWorkspace<'_>, rows: Range<usize>) {
         for (first, part) in parts(self.x, rows) {
             for row in 0..part.rows() {
-                part.narrow_rows(row + 1..part.rows().min(row + 2)).region().prefetch();
+                part.narrow_rows(row + 1..part.rows().min(row + 2)).stripes().prefetch();
                 part.narrow_rows(row..row + 1).load(workspace.floats.as_sheet());
                 // SAFETY: the row has just been written, and no other view of it is in use meanwhile.
                 let floats = unsafe { workspace.floats.into_slice() };
@@ -232,8 +232,9 @@ impl QuantizedLinear<'_> {
                     .narrow_rows(0, own.len())
                     .narrow_columns(0, columns.len().next_multiple_of(ByteWeights::PANEL));
                 let addends = self.addends(tile, workspace.bias, rows.clone(), columns.clone());
-                parts(self.y, rows.clone())
-                    .for_each(|(_, part)| part.narrow_columns(columns.clone()).region().prefetch());
+                parts(self.y, rows.clone()).for_each(|(_, part)| {
+                    part.narrow_columns(columns.clone()).stripes().prefetch()
+                });
                 match &workspace.rows {
                     QuantizedRows::Bytes(quantized) => {
                         quantized.multiply(tile, addends, own, columns.clone())

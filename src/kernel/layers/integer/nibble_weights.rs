@@ -25,7 +25,7 @@ pub(super) const NIBBLES_SIZE: usize = GROUP * PANEL / 2;
 pub(super) const OFFSET: f32 = 8.0;
 
 /// The weights of a panel's outputs, for one input.
-type Columns = [f32; PANEL];
+type NibbleColumns = [f32; PANEL];
 
 pub(crate) struct NibbleWeights {
     /// Of the dims `[panels, groups, bytes of a block]`.
@@ -57,7 +57,11 @@ impl NibbleWeights {
     }
 
     /// Rounds the finite weights of a panel. The scales must be bf16.
-    pub(crate) fn quantize_panel(&mut self, panel: usize, weights: &mut [Columns]) -> Result<()> {
+    pub(crate) fn quantize_panel(
+        &mut self,
+        panel: usize,
+        weights: &mut [NibbleColumns],
+    ) -> Result<()> {
         for (group, weights) in weights.chunks_mut(GROUP).enumerate() {
             let scales = vectorised!(V => {
                 let scales = best_scales(weights);
@@ -75,9 +79,9 @@ impl NibbleWeights {
     pub(crate) fn set_block(
         &mut self,
         [panel, group]: [usize; 2],
-        integers: &[Columns],
-        scales: &Columns,
-        zero_points: &Columns,
+        integers: &[NibbleColumns],
+        scales: &NibbleColumns,
+        zero_points: &NibbleColumns,
     ) -> Result<()> {
         let size = self.blocks.dims()[2];
         let block =
@@ -148,7 +152,7 @@ fn nearest(steps: f32) -> f32 {
 ///
 /// It tries a few numbers of steps for the weight farthest from 0, and fits a scale to each rounding by least squares.
 #[inline(always)]
-fn best_scales(weights: &[Columns]) -> Columns {
+fn best_scales(weights: &[NibbleColumns]) -> NibbleColumns {
     const TRIED: [f32; 8] = [-8.0, 7.0, -7.1, -7.4, -7.7, -8.3, -8.6, -8.9];
     let (mut farthest, mut relative) = ([0.0_f32; PANEL], [[0.0; PANEL]; GROUP]);
     for columns in weights {
