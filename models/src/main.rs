@@ -8,8 +8,8 @@ use std::time::Instant;
 
 use anyhow::Result;
 use clap::Parser;
-use onednn::DataType;
 use onednn_models::checkpoint::Checkpoint;
+use onednn_models::classify::calibration::calibrate;
 use onednn_models::embed::source::Source;
 use onednn_models::fashion::{self, Examples};
 use onednn_models::inception::Inception;
@@ -25,9 +25,20 @@ enum Command {
         /// An image, or a folder of images
         #[arg(required = true, value_name = "IMAGE")]
         images: Vec<PathBuf>,
-        /// Computes in bf16, which is faster only on a CPU that has it
-        #[arg(long)]
-        bf16: bool,
+        #[command(flatten)]
+        precision: PrecisionFlags,
+        /// A folder of images to calibrate int8 on, or a table from `calibrate`, in place of ResNet-50's own
+        #[arg(long, value_name = "PATH", requires = "int8", conflicts_with = "bf16")]
+        scales: Option<PathBuf>,
+        /// A ResNet's folder, as transformers saves it, in place of a download
+        #[arg(long, value_name = "FOLDER")]
+        weights: Option<PathBuf>,
+    },
+    /// Prints a table of scales for `classify --int8 --scales`
+    Calibrate {
+        /// An image like those that will be classified, or a folder of them
+        #[arg(required = true, value_name = "IMAGE")]
+        images: Vec<PathBuf>,
         /// A ResNet's folder, as transformers saves it, in place of a download
         #[arg(long, value_name = "FOLDER")]
         weights: Option<PathBuf>,
@@ -104,9 +115,14 @@ fn main() -> ExitCode {
     // A reader such as `head` may leave early. A benchmark would then have reached no verdict.
     let may_be_cut_short = !matches!(command, Command::Bench(_));
     let outcome = match command {
-        Command::Classify { images, bf16, weights } => {
-            let data_type = if bf16 { DataType::Bf16 } else { DataType::F32 };
-            classify::run(&from(weights, resnet::PUBLISHED), &images, data_type)
+        Command::Classify { images, precision, scales, weights } => {
+            let checkpoint = from(weights, resnet::PUBLISHED);
+            classify::run(&checkpoint, &images, precision.chosen(), scales.as_deref())
+        }
+        Command::Calibrate { images, weights } => {
+            calibrate(&from(weights, resnet::PUBLISHED), &images).and_then(|scales| {
+                Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&scales)?)?)
+            })
         }
         Command::Embed { inputs, literal, precision, weights } => {
             let read = if literal { Source::literal } else { Source::read };

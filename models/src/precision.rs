@@ -1,7 +1,7 @@
 //! The precision of a model's matrices, and how each precision keeps them.
 
 use anyhow::Result;
-use onednn::{DataType, Input, PackedWeights, Quantization, Tensor, TensorRef};
+use onednn::{DataType, Input, PackedWeights, Quantization, Recycler, Tensor, TensorRef};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Precision {
@@ -39,12 +39,19 @@ impl Precision {
 }
 
 impl Matrix {
-    pub fn new(values: Tensor, quantization: Option<Quantization>) -> Result<Self> {
-        Ok(match quantization {
-            Some(quantization) => Self::Packed(PackedWeights::quantized(values, quantization)?),
-            // Packing would leave holes in glibc's heap, which add a sixth to a decoder's memory.
-            None => Self::Plain(values.into()),
-        })
+    /// Keeps the floats that `read` gives, or quantises them. The floats of successive quantised
+    /// matrices share the memory of `staging`, since freeing them would leave holes in glibc's heap.
+    pub fn load(
+        read: impl FnOnce() -> Result<Tensor>,
+        quantization: Option<Quantization>,
+        staging: &Recycler,
+    ) -> Result<Self> {
+        // Packing floats would leave such holes too, which add a sixth to a decoder's memory.
+        let Some(quantization) = quantization else { return Ok(Self::Plain(read()?.into())) };
+        let floats = staging.run(read)?;
+        let weights = PackedWeights::quantized(&floats, quantization)?;
+        staging.run(|| drop(floats));
+        Ok(Self::Packed(weights))
     }
 
     /// The bytes that it takes.

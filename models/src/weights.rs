@@ -1,12 +1,13 @@
 //! Reads a model's tensors.
 
 use std::fs::File;
-use std::io::{BufReader, Read};
+use std::io::{self, BufReader, Read};
 use std::iter::zip;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use flate2::CrcWriter;
 use onednn::{DataType, Reorder, Tensor, TensorMut};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
@@ -70,6 +71,16 @@ impl Weights {
             stored.read_into(part)?;
         }
         Ok(tensor)
+    }
+
+    /// A checksum of the files, by which a table of scales knows its weights.
+    pub fn crc32(&self) -> Result<u32> {
+        let mut sink = CrcWriter::new(io::sink());
+        for Shard { path, .. } in &self.shards {
+            let copied = File::open(path).and_then(|mut file| io::copy(&mut file, &mut sink));
+            copied.with_context(|| format!("cannot read {}", path.display()))?;
+        }
+        Ok(sink.crc().sum())
     }
 
     fn find<'a>(&'a self, name: &'a str, dims: &[usize]) -> Result<Stored<'a>> {

@@ -7,7 +7,7 @@ use anyhow::{Context, Error, Result};
 
 use crate::precision::Precision::{self, Bf16, F32, Int4, Int8};
 
-pub const FORMS: &str = "resnet-[bf16-]IMAGES, minilm-[bf16-|int8-]SENTENCESxTOKENS, \
+pub const FORMS: &str = "resnet-[bf16-|int8-]IMAGES, minilm-[bf16-|int8-]SENTENCESxTOKENS, \
                          smollm2-[bf16-|int8-|int4-](prompt|decode)-TOKENS or inception-64";
 
 #[derive(Clone)]
@@ -47,7 +47,7 @@ impl Case {
         };
         let count = |word: &str| Some(usize::from(word.parse::<NonZeroU16>().ok()?.get()));
         let work = match (words[0], precision, rest) {
-            ("resnet", F32 | Bf16, [images]) => Work::Classifying { images: count(images)? },
+            ("resnet", F32 | Bf16 | Int8, [images]) => Work::Classifying { images: count(images)? },
             ("minilm", F32 | Bf16 | Int8, [size]) => {
                 let (sentences, len) = size.split_once('x')?;
                 Work::Embedding { sentences: count(sentences)?, len: count(len)? }

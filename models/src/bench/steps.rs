@@ -9,6 +9,7 @@ use onednn::{Matmul, TensorMut, TensorRef};
 use super::case::{Case, Work};
 use super::reading::Memory;
 use crate::checkpoint::Checkpoint;
+use crate::classify::{self, preprocessor::Preprocessor};
 use crate::embed::pipeline::Pipeline;
 use crate::fashion::{Batch, SIDE};
 use crate::generate::sampler::{Sampler, Sampling};
@@ -17,7 +18,7 @@ use crate::llama::{self, Llama};
 use crate::minilm::{self, MiniLm};
 use crate::precision::Precision;
 use crate::profile::{Laps, record};
-use crate::resnet::{self, ResNet};
+use crate::resnet;
 use crate::training::{BATCH, PEAK_RATE, Trainer, WIDTH};
 
 /// The seconds for which a contender repeats its step in one turn.
@@ -49,7 +50,8 @@ fn prepare(&Case { work, precision, .. }: &Case) -> Result<Step> {
 
 fn classifying(batch: usize, precision: Precision) -> Result<Step> {
     let hub = Checkpoint::Hub(resnet::PUBLISHED);
-    let model = ResNet::load(&resnet::Config::read(&hub)?, &hub.weights()?, precision.data_type())?;
+    let (config, preprocessor) = (resnet::Config::read(&hub)?, Preprocessor::read(&hub)?);
+    let model = classify::load(&hub, &config, &preprocessor, precision, None)?;
     let (dims, pixels) = ([batch, 3, 224, 224], noise(batch * 3 * 224 * 224));
     Ok(Box::new(move || Ok(model.logits(TensorRef::new(&pixels, &dims)?).map(drop)?)))
 }

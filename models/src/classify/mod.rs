@@ -1,5 +1,6 @@
 //! The command `classify`, which prints the likeliest labels of images and of folders of them.
 
+pub mod calibration;
 pub mod photo;
 pub mod preprocessor;
 mod resample;
@@ -8,26 +9,31 @@ use std::io::{self, Write};
 use std::iter::zip;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use image::ImageFormat;
-use onednn::{Activation, DataType, Format, Layout, Softmax, Tensor, TensorRef};
+use onednn::{Activation, Softmax, Tensor, TensorRef};
 use walkdir::{DirEntry, WalkDir};
 
+use self::calibration::calibrate;
 use self::preprocessor::Preprocessor;
 use crate::checkpoint::Checkpoint;
+use crate::precision::Precision;
 use crate::progress;
-use crate::resnet::{Config, Problem, ResNet};
+use crate::resnet::{Config, Mode, Problem, ResNet, Scales};
 
 /// The images that are in memory at once.
 const CHUNK: usize = 16;
 
 const SHOWN_LABELS: usize = 5;
 
-pub fn run(checkpoint: &Checkpoint, inputs: &[PathBuf], data_type: DataType) -> Result<()> {
-    let mut paths = Vec::new();
-    for input in inputs {
-        paths.extend(if input.is_dir() { images_in(input)? } else { vec![input.clone()] });
-    }
+/// `scales` serves int8. It is a folder of images to calibrate on, or a table that was made so.
+pub fn run(
+    checkpoint: &Checkpoint,
+    inputs: &[PathBuf],
+    precision: Precision,
+    scales: Option<&Path>,
+) -> Result<()> {
+    let paths = image_paths(inputs)?;
     // Every file is decoded once ahead, so that a bad one stops the run before the work and before
     // any output. A pipe is left out, since it can be read only once.
     let bar = progress::bar(paths.len() as u64, "{pos}/{len} images checked");
@@ -37,22 +43,54 @@ pub fn run(checkpoint: &Checkpoint, inputs: &[PathBuf], data_type: DataType) -> 
     bar.finish_and_clear();
 
     let (config, preprocessor) = (Config::read(checkpoint)?, Preprocessor::read(checkpoint)?);
-    let model = ResNet::load(&config, &checkpoint.weights()?, data_type)?;
-    let side = preprocessor.side as usize;
+    let model = load(checkpoint, &config, &preprocessor, precision, scales)?;
     let bar = progress::bar(paths.len() as u64, "{pos}/{len} images");
     for paths in paths.chunks(CHUNK) {
         let mut pixels = Vec::new();
         for path in paths {
             pixels.extend(preprocessor.apply(&photo::read(path)?));
         }
-        let layout = Layout::new(&[paths.len(), 3, side, side], Format::ChannelsLast)?;
-        let logits = model.logits(TensorRef::with_layout(&pixels, layout)?)?;
+        let logits =
+            model.logits(TensorRef::with_layout(&pixels, preprocessor.layout(paths.len())?)?)?;
         let probabilities = probabilities(&config, &logits)?;
         let rows = probabilities.as_slice::<f32>()?.chunks(config.id2label.len());
         bar.suspend(|| zip(paths, rows).try_for_each(|(path, row)| print(&config, path, row)))?;
         bar.inc(paths.len() as u64);
     }
     Ok(())
+}
+
+pub fn load(
+    checkpoint: &Checkpoint,
+    config: &Config,
+    preprocessor: &Preprocessor,
+    precision: Precision,
+    scales: Option<&Path>,
+) -> Result<ResNet> {
+    let weights = checkpoint.weights()?;
+    let table = match (precision, scales) {
+        (Precision::F32, _) => return ResNet::load(config, &weights, Mode::F32),
+        (Precision::Bf16, _) => return ResNet::load(config, &weights, Mode::Bf16),
+        (Precision::Int4, _) => bail!("convolutions have no int4"),
+        (Precision::Int8, Some(folder)) if folder.is_dir() => {
+            calibrate(checkpoint, &[folder.into()])?
+        }
+        (Precision::Int8, Some(file)) => Scales::read(file)?,
+        (Precision::Int8, None) => Scales::published()?,
+    };
+    table.check_fit(&weights, preprocessor.colours()).with_context(|| {
+        let name = scales.map_or("the table of ResNet-50".into(), Path::to_string_lossy);
+        format!("{name} does not fit this model (`--scales FOLDER` calibrates on your images)")
+    })?;
+    ResNet::load(config, &weights, Mode::Int8(&table))
+}
+
+fn image_paths(inputs: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for input in inputs {
+        paths.extend(if input.is_dir() { images_in(input)? } else { vec![input.clone()] });
+    }
+    Ok(paths)
 }
 
 /// The images in a folder and below it, by name. Hidden files, such as macOS's `._cat.jpg`, are none.

@@ -4,11 +4,13 @@ use std::iter::zip;
 
 use anyhow::{Result, bail, ensure};
 use image::RgbImage;
+use onednn::{Format, Layout};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::resample::Filter;
 use crate::checkpoint::Checkpoint;
+use crate::resnet::Colours;
 use crate::settings::Settings;
 
 const FILE: &str = "preprocessor_config.json";
@@ -21,7 +23,7 @@ const LARGEST_SIDE: u32 = 4096;
 
 pub struct Preprocessor {
     /// The side of the square that the model gets.
-    pub side: u32,
+    side: u32,
     /// The photo's short side before its middle is cropped, or none if the photo is squeezed.
     scaled_side: Option<u32>,
     filter: Filter,
@@ -117,10 +119,26 @@ impl Preprocessor {
             sides.map(|side| side * u64::from(scaled_side) / sides[0].min(sides[1]))
         });
         let square = self.filter.scale_and_crop(photo, scaled, self.side);
-        let channels = zip(self.means, self.deviations).cycle();
-        Vec::from_iter(zip(square.into_raw(), channels).map(|(value, (mean, deviation))| {
-            ((f64::from(value) * self.rescale_factor) as f32 - mean) / deviation
-        }))
+        let channels = (0..3).cycle();
+        Vec::from_iter(
+            zip(square.into_raw(), channels).map(|(value, at)| self.normalise(value, at)),
+        )
+    }
+
+    /// The layout of so many results of `apply`, one after another.
+    pub fn layout(&self, count: usize) -> onednn::Result<Layout> {
+        let side = self.side as usize;
+        Layout::new(&[count, 3, side, side], Format::ChannelsLast)
+    }
+
+    pub fn colours(&self) -> Colours {
+        let grey = |value| [0, 1, 2].map(|channel| self.normalise(value, channel));
+        Colours { black: grey(0), white: grey(255) }
+    }
+
+    fn normalise(&self, value: u8, channel: usize) -> f32 {
+        let rescaled = (f64::from(value) * self.rescale_factor) as f32;
+        (rescaled - self.means[channel]) / self.deviations[channel]
     }
 }
 

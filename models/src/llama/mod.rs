@@ -63,11 +63,15 @@ impl Llama {
         let dims = [config.vocabulary, config.width];
         // The head keeps 8 bits beside layers of 4, since its errors reach the logits undiluted.
         let quantization = precision.quantization().and(Some(Quantization::Int8));
-        let table =
-            |name| Matrix::new(weights.get_as(name, &dims, precision.data_type())?, quantization);
+        let table = |name| {
+            let read = || weights.get_as(name, &dims, precision.data_type());
+            Matrix::load(read, quantization, &Recycler::new())
+        };
         let has_head = !config.is_tied || weights.dims("lm_head.weight").is_some();
         let head = has_head.then(|| table("lm_head.weight"));
-        let layers = (0..config.layers).map(|index| Layer::load(index, config, weights, precision));
+        let staging = Recycler::new();
+        let layers = (0..config.layers)
+            .map(|index| Layer::load(index, config, weights, precision, &staging));
         Ok(Self {
             config: config.clone(),
             precision,
@@ -149,6 +153,7 @@ impl Layer {
         config: &Config,
         weights: &Weights,
         precision: Precision,
+        staging: &Recycler,
     ) -> Result<Self> {
         let &Config { width, wide, heads, key_heads, head_width, .. } = config;
         let (queries, keys) = (heads * head_width, key_heads * head_width);
@@ -156,10 +161,8 @@ impl Layer {
         // Linear layers that read the same input are joined into one.
         let linear = |parts: &[(&str, usize)], inputs| {
             let parts = Vec::from_iter(parts.iter().map(|&(part, outputs)| (name(part), outputs)));
-            Matrix::new(
-                weights.stacked(&parts, inputs, precision.weight_type())?,
-                precision.quantization(),
-            )
+            let read = || weights.stacked(&parts, inputs, precision.weight_type());
+            Matrix::load(read, precision.quantization(), staging)
         };
         let query_key_value =
             [("self_attn.q_proj", queries), ("self_attn.k_proj", keys), ("self_attn.v_proj", keys)];

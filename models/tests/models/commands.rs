@@ -10,7 +10,7 @@ use tempfile::{TempDir, tempdir};
 
 use crate::support::*;
 
-fn save_photo(path: &Path) {
+pub fn save_photo(path: &Path) {
     let mut random = fastrand::Rng::with_seed(0);
     RgbImage::from_fn(80, 60, |x, _| Rgb([x as u8, random.u8(..), 99])).save(path).unwrap();
 }

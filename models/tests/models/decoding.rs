@@ -142,7 +142,7 @@ fn footprint(folder: &Path, prompt: &str, tokens: usize, flags: &[&str]) -> Foot
 
 #[test]
 #[ignore = "needs the real SmolLM2, so .ci/models runs it"]
-fn memory_stays_flat_and_within_1_3_times_the_weights_plus_the_cache() {
+fn memory_stays_flat_and_near_the_weights_plus_the_cache() {
     const PARAMETERS: usize = 134_515_008;
     const CACHED_PER_TOKEN: usize = 30 * 2 * 3 * 64;
     let endless = json!({"generation_config.json": {"eos_token_id": null}});
@@ -168,7 +168,9 @@ fn memory_stays_flat_and_within_1_3_times_the_weights_plus_the_cache() {
                 peak >> 20,
                 growth >> 10
             );
-            assert!(ratio <= 1.3 && growth < 1 << 20);
+            // The program, its tokenizer and its buffers are no smaller beside integers than in bf16.
+            let allowance = PARAMETERS * size * 3 / 10;
+            assert!(peak <= weights + cache + allowance && growth < 1 << 20);
         }
     }
 }

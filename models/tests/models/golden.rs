@@ -1,9 +1,9 @@
 //! `python/golden.py` made the files. `MODELS_GOLDEN` names a folder with those of the real models.
 
-use onednn::{DataType, Tensor};
+use onednn::Tensor;
 use onednn_models::checkpoint::Checkpoint;
 use onednn_models::inception::Inception;
-use onednn_models::resnet::{Config, ResNet};
+use onednn_models::resnet::{Config, Mode, ResNet};
 use onednn_models::training;
 
 use crate::support::{self, expected, golden, values};
@@ -16,19 +16,13 @@ fn assert_near(name: &str, found: &[f32], expected: &Tensor, tolerance: f32) {
 #[test]
 fn resnet_gives_pytorch_s_logits() {
     let (checkpoint, expected) = (Checkpoint::Folder(golden("resnet")), expected("resnet"));
-    for (data_type, tolerance) in [(DataType::F32, 1e-4), (DataType::Bf16, 5e-2)] {
-        let model = ResNet::load(
-            &Config::read(&checkpoint).unwrap(),
-            &checkpoint.weights().unwrap(),
-            data_type,
-        );
+    for (name, mode, tolerance) in
+        [("f32", Mode::F32, 1e-4), ("bf16", Mode::Bf16, 5e-2), ("balanced", Mode::Balanced, 1e-4)]
+    {
+        let model =
+            ResNet::load(&Config::read(&checkpoint).unwrap(), &checkpoint.weights().unwrap(), mode);
         let logits = model.unwrap().logits(expected("images")).unwrap();
-        assert_near(
-            &format!("{data_type} logits"),
-            &values(&logits),
-            &expected("logits"),
-            tolerance,
-        );
+        assert_near(&format!("{name} logits"), &values(&logits), &expected("logits"), tolerance);
     }
 }
 

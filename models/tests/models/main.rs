@@ -1,5 +1,6 @@
 //! The models against PyTorch's results, and the program as users run it.
 
+mod calibration;
 mod commands;
 mod decoding;
 mod download;

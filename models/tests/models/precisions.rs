@@ -3,10 +3,13 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::iter::zip;
+use std::path::Path;
 
-use onednn::Softmax;
+use onednn::{PackedWeights, Quantization, Softmax};
 use onednn_models::llama::Llama;
 use onednn_models::precision::Precision;
+use onednn_models::weights::Weights;
+use safetensors::SafeTensors;
 use serde::Deserialize;
 
 use crate::decoding::{load, long_text};
@@ -44,21 +47,40 @@ fn embed_keeps_the_direction_of_each_sentence_of_a_licence() {
     assert_vectors_keep_their_direction(&words, 0.996);
 }
 
+/// The logits after a prompt, and after each of some more tokens.
+fn logits(folder: &Path, precision: Precision) -> Vec<Vec<f32>> {
+    let tokens = Vec::from_iter(long_text("llama").into_iter().map(|token| token % 21));
+    let model = load(folder, precision);
+    let mut cache = model.cache(48).unwrap();
+    let pieces = [&tokens[..40]].into_iter().chain(tokens[40..48].chunks(1));
+    pieces.map(|piece| values(&model.logits(piece, &mut cache).unwrap())).collect()
+}
+
 #[test]
-fn quantised_decoders_stay_near_the_logits_of_f32() {
+fn decoders_in_int8_stay_near_the_logits_of_f32() {
     for name in ["llama", "llama-sharded"] {
-        let tokens = Vec::from_iter(long_text("llama").into_iter().map(|token| token % 21));
-        let logits = |precision| {
-            let model = load(&tiny(name), precision);
-            let mut cache = model.cache(48).unwrap();
-            let pieces = [&tokens[..40]].into_iter().chain(tokens[40..48].chunks(1));
-            Vec::from_iter(pieces.map(|piece| values(&model.logits(piece, &mut cache).unwrap())))
-        };
-        let in_f32 = logits(Precision::F32);
-        for (precision, least) in [(Precision::Int8, 0.995), (Precision::Int4, 0.9)] {
-            assert_aligned(&format!("{name} in {precision:?}"), &logits(precision), &in_f32, least);
-        }
+        let [found, expected] = [Precision::Int8, Precision::F32].map(|it| logits(&tiny(name), it));
+        assert_aligned(name, &found, &expected, 0.995);
     }
+}
+
+/// 4 bits change a tiny, random model too much for its own f32 to be the reference.
+#[test]
+fn a_decoder_in_int4_stays_near_f32_with_the_same_rounded_weights() {
+    let rounded = copy_of(&tiny("llama"));
+    let path = rounded.path().join("model.safetensors");
+    let (weights, mut bytes) = (Weights::open(&path).unwrap(), fs::read(&path).unwrap());
+    let (header_len, index) = SafeTensors::read_metadata(&bytes).unwrap();
+    for (name, info) in index.tensors().iter().filter(|(name, _)| name.ends_with("_proj.weight")) {
+        let matrix = weights.get(name, &info.shape).unwrap();
+        let matrix = PackedWeights::quantized(matrix, Quantization::Int4).unwrap();
+        let new = matrix.view().to_vec::<f32>().unwrap().into_iter().flat_map(f32::to_le_bytes);
+        let old = &mut bytes[8 + header_len + info.data_offsets.0..];
+        zip(old, new).for_each(|(old, new)| *old = new);
+    }
+    write(&path, bytes);
+    let expected = logits(rounded.path(), Precision::F32);
+    assert_aligned("int4", &logits(&tiny("llama"), Precision::Int4), &expected, 0.995);
 }
 
 #[test]
@@ -114,6 +136,9 @@ fn two_precisions_or_one_that_a_model_lacks_are_refused() {
         (&["embed", "a", "--bf16", "--int8"][..], "cannot be used with"),
         (&["generate", "a", "--int4", "--int8"], "cannot be used with"),
         (&["generate", "a", "--bf16", "--int4"], "cannot be used with"),
+        (&["classify", "a", "--bf16", "--int8"], "cannot be used with"),
+        (&["classify", "a", "--bf16", "--scales", "b"], "cannot be used with"),
+        (&["classify", "a", "--scales", "b"], "--int8"),
         (&["embed", "a", "--int4"], "unexpected argument"),
         (&["bench", "minilm-int4-1x16"], "a case is resnet-"),
         (&["bench", "resnet-int8-0"], "a case is resnet-"),
