@@ -169,8 +169,8 @@ fn a_sum_too_long_for_an_i32_is_split() {
     const INPUTS: usize = 200_000;
     let w = PackedWeights::from_int8(
         drawn(&[2, INPUTS], I8, |at| [-128.0, 127.0][at / INPUTS]),
-        &[1.0_f32],
-        &[0_i8],
+        [1.0_f32],
+        [0_i8],
     )
     .unwrap();
     for rows in [1, 7] {
@@ -307,7 +307,7 @@ fn a_lookup_and_a_layer_make_no_copy_and_any_other_use_sees_the_floats() {
     for kind in KINDS {
         let w = PackedWeights::quantized(uniform(&[70, 1100], 1), kind).unwrap();
         let (size, x, mut y) = (w.size(), uniform(&[2, 1100], 2), uniform(&[2, 70], 3));
-        let rows = Embedding::new().apply(&[69, 0], &w).unwrap();
+        let rows = Embedding::new().apply([69, 0], &w).unwrap();
         Linear::new().forward(&x, &w, &mut y).unwrap();
         assert_eq!(
             allocations_on_this_thread(|| Linear::new().forward(&x, &w, &mut y).unwrap()),
@@ -317,7 +317,7 @@ fn a_lookup_and_a_layer_make_no_copy_and_any_other_use_sees_the_floats() {
 
         let plain = w.view().to_type(F32).unwrap();
         assert_eq!(w.size(), size + 4 * 70 * 1100);
-        assert_eq!(values(&rows), values(&Embedding::new().apply(&[69, 0], &plain).unwrap()));
+        assert_eq!(values(&rows), values(&Embedding::new().apply([69, 0], &plain).unwrap()));
         let gradient = |w: TensorRef<'_>| {
             let mut dx = Tensor::zeros_like(&x).unwrap();
             Linear::new().backward_data(&y, w, &mut dx).unwrap();
@@ -356,16 +356,16 @@ fn bad_weights_are_refused_with_their_cause() {
     let refusals = [
         (PackedWeights::quantized(with(f64::NAN, F32), Int8), "NaN at [66, 5]"),
         (PackedWeights::quantized(with(f64::INFINITY, Bf16), Int4), "inf at [66, 5]"),
-        (PackedWeights::quantized(&[1.0_f32; 4], Int8), "[out, in]"),
+        (PackedWeights::quantized([1.0_f32; 4], Int8), "[out, in]"),
         (PackedWeights::quantized(&ones, Int8), "from_int8"),
-        (PackedWeights::from_int8(&scales, &[1.0_f32], &[0_i8]), "i8 or u8"),
-        (PackedWeights::from_int8(&ones, &[1.0_f32], &[0_i8]), "zero points"),
-        (PackedWeights::from_int8(&ones, &scales, &[0_u8]), "[3, 2]"),
-        (PackedWeights::from_int8(&ones, &[f32::NAN], &[0_u8]), "scales"),
-        (PackedWeights::from_int4(&ones, 20, &scales, &[8_u8]), "multiple of 32"),
-        (PackedWeights::from_int4(&ones, 64, &scales, &[8_u8]), "[3, 1]"),
-        (PackedWeights::from_int4(with(16.0, U8), 32, &[1.0_f32], &[8_u8]), "16 at [66, 5]"),
-        (PackedWeights::from_int4(with(-9.0, I8), 32, &[1.0_f32], &[0_i8]), "from -8 to 7"),
+        (PackedWeights::from_int8(&scales, [1.0_f32], [0_i8]), "i8 or u8"),
+        (PackedWeights::from_int8(&ones, [1.0_f32], [0_i8]), "zero points"),
+        (PackedWeights::from_int8(&ones, &scales, [0_u8]), "[3, 2]"),
+        (PackedWeights::from_int8(&ones, [f32::NAN], [0_u8]), "scales"),
+        (PackedWeights::from_int4(&ones, 20, &scales, [8_u8]), "multiple of 32"),
+        (PackedWeights::from_int4(&ones, 64, &scales, [8_u8]), "[3, 1]"),
+        (PackedWeights::from_int4(with(16.0, U8), 32, [1.0_f32], [8_u8]), "16 at [66, 5]"),
+        (PackedWeights::from_int4(with(-9.0, I8), 32, [1.0_f32], [0_i8]), "from -8 to 7"),
     ];
     for (result, cause) in refusals {
         let error = result.expect_err(cause).to_string();
