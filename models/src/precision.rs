@@ -1,7 +1,7 @@
 //! The precision of a model's matrices, and how each precision keeps them.
 
 use anyhow::Result;
-use onednn::{DataType, Input, PackedWeights, Quantization, Recycler, Tensor, TensorRef};
+use onednn::{DataType, Input, Linear, PackedWeights, Quantization, Recycler, Tensor, TensorRef};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Precision {
@@ -39,17 +39,22 @@ impl Precision {
 }
 
 impl Matrix {
-    /// Keeps the floats that `read` gives, or quantises them. The floats of successive quantised
-    /// matrices share the memory of `staging`, since freeing them would leave holes in glibc's heap.
-    pub fn load(
+    /// Packs the floats that `read` gives, or quantises them. The floats of successive matrices share
+    /// the memory of `staging`, since freeing them would leave holes in glibc's heap.
+    pub fn packed(
         read: impl FnOnce() -> Result<Tensor>,
         quantization: Option<Quantization>,
         staging: &Recycler,
     ) -> Result<Self> {
-        // Packing floats would leave such holes too, which add a sixth to a decoder's memory.
-        let Some(quantization) = quantization else { return Ok(Self::Plain(read()?.into())) };
         let floats = staging.run(read)?;
-        let weights = PackedWeights::quantized(&floats, quantization)?;
+        let weights = match quantization {
+            Some(quantization) => PackedWeights::quantized(&floats, quantization)?,
+            // Any rows of the type and the width of the input will do as its example.
+            None => {
+                let rows = floats.narrow(0, 0, floats.dims()[0].min(16))?;
+                Linear::new().pack(rows, &floats)?
+            }
+        };
         staging.run(|| drop(floats));
         Ok(Self::Packed(weights))
     }

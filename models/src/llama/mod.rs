@@ -65,7 +65,11 @@ impl Llama {
         let quantization = precision.quantization().and(Some(Quantization::Int8));
         let table = |name| {
             let read = || weights.get_as(name, &dims, precision.data_type());
-            Matrix::load(read, quantization, &Recycler::new())
+            match quantization {
+                // An embedding reads rows of floats only from a plain table.
+                None => Ok(Matrix::Plain(read()?.into())),
+                Some(_) => Matrix::packed(read, quantization, &Recycler::new()),
+            }
         };
         let has_head = !config.is_tied || weights.dims("lm_head.weight").is_some();
         let head = has_head.then(|| table("lm_head.weight"));
@@ -162,7 +166,7 @@ impl Layer {
         let linear = |parts: &[(&str, usize)], inputs| {
             let parts = Vec::from_iter(parts.iter().map(|&(part, outputs)| (name(part), outputs)));
             let read = || weights.stacked(&parts, inputs, precision.weight_type());
-            Matrix::load(read, precision.quantization(), staging)
+            Matrix::packed(read, precision.quantization(), staging)
         };
         let query_key_value =
             [("self_attn.q_proj", queries), ("self_attn.k_proj", keys), ("self_attn.v_proj", keys)];
