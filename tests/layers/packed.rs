@@ -181,7 +181,7 @@ fn one_or_two_rows_run_on_our_kernel_with_every_panel_and_extra() {
                 let inputs = [narrow.view(), packed.view()];
                 let plan = linear.plan(Pass::Forward, &inputs, &[y[1].accumulate()]);
                 let is_ours = plan.unwrap().implementation().contains("native:matmul");
-                assert_eq!(is_ours, has_avx2(), "{packed:?} by {rows} of {x_type}");
+                assert!(is_ours, "{packed:?} by {rows} of {x_type}");
             }
         }
     }
