@@ -58,6 +58,27 @@ impl Problem {
 }
 
 impl ConvolutionOp {
+    #[cfg(feature = "layers")]
+    pub(crate) fn layer<'a>(
+        &self,
+        views: &crate::Views<'a>,
+        context: &'a onednn::Context,
+    ) -> onednn::Convolution<'a> {
+        use crate::With;
+        use onednn::Convolution;
+
+        let convolution = Convolution::new()
+            .groups(self.groups)
+            .with(self.window.stride.as_deref(), Convolution::stride)
+            .with(self.window.padding.as_deref(), Convolution::padding)
+            .with(self.window.end_padding.as_deref(), Convolution::end_padding)
+            .with(self.window.dilation.as_deref(), Convolution::dilation)
+            .with(views.get(&BIAS), Convolution::bias)
+            .with(views.get(&RESIDUAL), Convolution::residual)
+            .with(self.fused.activation, Convolution::activation);
+        convolution.context(context)
+    }
+
     /// The dims of x and y, with a batch axis.
     fn images(&self, x: &[usize]) -> [Vec<usize>; 2] {
         let x = with_rank(x, self.w.len());
@@ -93,19 +114,7 @@ impl Description for ConvolutionOp {
         views: &crate::Views<'a>,
         context: &'a onednn::Context,
     ) -> crate::Made<'a> {
-        use crate::With;
-        use onednn::Convolution;
-
-        let convolution = Convolution::new()
-            .groups(self.groups)
-            .with(self.window.stride.as_deref(), Convolution::stride)
-            .with(self.window.padding.as_deref(), Convolution::padding)
-            .with(self.window.end_padding.as_deref(), Convolution::end_padding)
-            .with(self.window.dilation.as_deref(), Convolution::dilation)
-            .with(views.get(&BIAS), Convolution::bias)
-            .with(views.get(&RESIDUAL), Convolution::residual)
-            .with(self.fused.activation, Convolution::activation);
-        Some(Box::new(convolution.context(context)))
+        Some(Box::new(self.layer(views, context)))
     }
 
     fn reference(&self, x: &[usize], output: Name, inputs: &Arrays) -> Vec<f64> {

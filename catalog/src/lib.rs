@@ -34,6 +34,8 @@ mod pooling;
 mod prelu;
 mod problem;
 mod product;
+#[cfg(feature = "layers")]
+mod quantized;
 mod random;
 mod reduce;
 mod reorder;
@@ -71,6 +73,8 @@ pub use pooling::{Pool, PoolingOp};
 pub use prelu::PreluOp;
 pub use problem::Problem;
 pub use product::{Elements, Fused};
+#[cfg(feature = "layers")]
+pub use quantized::Scales;
 pub use random::Random;
 pub use reduce::{Fold, ReduceOp};
 pub use reorder::ReorderOp;

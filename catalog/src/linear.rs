@@ -57,6 +57,22 @@ impl Problem {
 }
 
 impl LinearOp {
+    #[cfg(feature = "layers")]
+    pub(crate) fn layer<'a>(
+        &self,
+        views: &crate::Views<'a>,
+        context: &'a onednn::Context,
+    ) -> onednn::Linear<'a> {
+        use crate::With;
+        use onednn::Linear;
+
+        let linear = Linear::new()
+            .with(views.get(&BIAS), Linear::bias)
+            .with(views.get(&RESIDUAL), Linear::residual)
+            .with(self.fused.activation, Linear::activation);
+        linear.context(context)
+    }
+
     fn channels(&self) -> Extent {
         Extent { len: volume(&self.bias), stride: 1 }
     }
@@ -87,14 +103,7 @@ impl Description for LinearOp {
         views: &crate::Views<'a>,
         context: &'a onednn::Context,
     ) -> crate::Made<'a> {
-        use crate::With;
-        use onednn::Linear;
-
-        let linear = Linear::new()
-            .with(views.get(&BIAS), Linear::bias)
-            .with(views.get(&RESIDUAL), Linear::residual)
-            .with(self.fused.activation, Linear::activation);
-        Some(Box::new(linear.context(context)))
+        Some(Box::new(self.layer(views, context)))
     }
 
     fn reference(&self, x: &[usize], output: Name, inputs: &Arrays) -> Vec<f64> {

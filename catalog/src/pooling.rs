@@ -77,6 +77,27 @@ impl PoolingOp {
         Self { pool, kernel, window: Window::of(slides), ceil_mode: false, is_global }
     }
 
+    #[cfg(feature = "layers")]
+    pub(crate) fn layer<'a>(&self, context: &'a onednn::Context) -> onednn::Pooling<'a> {
+        use crate::With;
+        use onednn::Pooling;
+
+        let pooling = match self.pool {
+            Pool::Max if self.is_global => Pooling::global_max(),
+            _ if self.is_global => Pooling::global_average(),
+            Pool::Max => Pooling::max(&self.kernel),
+            Pool::AverageWithPadding => Pooling::average(&self.kernel),
+            Pool::AverageWithoutPadding => Pooling::average(&self.kernel).exclude_padding(),
+        };
+        let window = if self.is_global { &Window::default() } else { &self.window };
+        let pooling = if self.ceil_mode { pooling.ceil_mode() } else { pooling }
+            .with(window.stride.as_deref(), Pooling::stride)
+            .with(window.padding.as_deref(), Pooling::padding)
+            .with(window.end_padding.as_deref(), Pooling::end_padding)
+            .with(window.dilation.as_deref(), Pooling::dilation);
+        pooling.context(context)
+    }
+
     /// The dims of y.
     fn pooled(&self, x: &[usize]) -> Vec<usize> {
         let (planes, spatial) = x.split_at(x.len() - self.kernel.len());
@@ -162,23 +183,7 @@ impl Description for PoolingOp {
 
     #[cfg(feature = "layers")]
     fn operator<'a>(&self, _: &crate::Views<'a>, context: &'a onednn::Context) -> crate::Made<'a> {
-        use crate::With;
-        use onednn::Pooling;
-
-        let pooling = match self.pool {
-            Pool::Max if self.is_global => Pooling::global_max(),
-            _ if self.is_global => Pooling::global_average(),
-            Pool::Max => Pooling::max(&self.kernel),
-            Pool::AverageWithPadding => Pooling::average(&self.kernel),
-            Pool::AverageWithoutPadding => Pooling::average(&self.kernel).exclude_padding(),
-        };
-        let window = if self.is_global { &Window::default() } else { &self.window };
-        let pooling = if self.ceil_mode { pooling.ceil_mode() } else { pooling }
-            .with(window.stride.as_deref(), Pooling::stride)
-            .with(window.padding.as_deref(), Pooling::padding)
-            .with(window.end_padding.as_deref(), Pooling::end_padding)
-            .with(window.dilation.as_deref(), Pooling::dilation);
-        Some(Box::new(pooling.context(context)))
+        Some(Box::new(self.layer(context)))
     }
 
     fn reference(&self, dims: &[usize], output: Name, inputs: &Arrays) -> Vec<f64> {

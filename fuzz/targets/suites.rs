@@ -1,11 +1,11 @@
 //! Reads any bytes as a suite file. Each case that comes out must be one that can be run.
 #![no_main]
 
-use onednn_bench::{choices, settings, shapes, suite};
+use onednn_bench::{choices, shapes, suite};
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {
-    let groups = suite::parse(file, &settings::Settings::default()).unwrap_or_default();
-    for case in groups.iter().flat_map(|group| group.first()) {
+    let suite = suite::Reading::default().parse("", file, None).unwrap_or_default();
+    for case in suite.groups.iter().map(|group| &group[0].case) {
         let [outer, len, inner] = case.extents();
         assert!(case.elements() > 0 && case.elements() == outer * len * inner, "{case}");
         let parts = case.shapes.parts().iter().map(|dims| dims.iter().product::<usize>());

@@ -3,15 +3,17 @@
 use std::fmt;
 use std::num::NonZeroUsize;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use clap::ValueEnum;
-use onednn::{Backend, Context, Layout};
-use onednn_catalog::name::Y;
+use onednn::{Backend, Context};
+use onednn_catalog::name::{BIAS, Y};
 
 use crate::attention::Attention;
 use crate::choices::{
-    Buffers, Cache, Dims, Family, Format, Mask, Neighbour, Op, Pass, Request, Type, Values, Weights,
+    Buffers, Cache, Dims, Family, Format, Mask, Neighbour, Op, Pass, Request, Type, Values,
+    Weights, ZeroPoints,
 };
+use crate::import::descriptor::{Descriptor, is_descriptor};
 use crate::layer::{Fused, Layer, Window};
 use crate::shapes::{Shapes, is_too_large};
 
@@ -29,10 +31,11 @@ pub struct Case {
     pub pass: Pass,
     pub element: Type,
     pub format: Format,
-    /// What a reorder converts to, if not to `element`.
+    /// The type of y, if it is not `element`.
     pub to_element: Option<Type>,
-    /// What a reorder converts to, if not to `format`.
+    /// The format of y, if it is not `format`.
     pub to_format: Option<Format>,
+    pub zero_points: ZeroPoints,
     pub request: Request,
     pub mask: Mask,
     pub attention: Attention,
@@ -41,6 +44,7 @@ pub struct Case {
     pub weights: Weights,
     /// The type of the weights, if it is not `element`.
     pub weight_element: Option<Type>,
+    pub weight_format: Format,
     pub cache: Cache,
     pub values: Values,
     pub backend: Backend,
@@ -101,6 +105,7 @@ impl Case {
             format: Format::Plain,
             to_element: None,
             to_format: None,
+            zero_points: ZeroPoints::None,
             request: Request::Overwrite,
             mask: Mask::None,
             attention: Attention::default(),
@@ -108,6 +113,7 @@ impl Case {
             fused: Fused::default(),
             weights: Weights::Plain,
             weight_element: None,
+            weight_format: Format::Plain,
             cache: Cache::Warm,
             values: Values::Ordinary,
             backend: Backend::Auto,
@@ -118,6 +124,17 @@ impl Case {
             buffers: Buffers::Malloc,
             dims_of_calls: Dims::Fixed,
         })
+    }
+
+    /// The same from a shape as it is typed, which may be a descriptor of benchdnn's.
+    pub fn typed(op: Op, shape: &str, axis: isize, window: Window) -> Result<Self> {
+        if !is_descriptor(shape) {
+            return Ok(Self { window, ..Self::new(op, shape.parse()?, axis)? });
+        }
+        if let Some((name, _)) = window.given().next() {
+            bail!("{op} takes no {name} beside a descriptor, which holds the window");
+        }
+        shape.parse::<Descriptor>()?.case(op, None)
     }
 
     /// Refuses settings that do not go together.
@@ -137,12 +154,15 @@ impl Case {
             "the temperature must be finite and above 0, but is {temperature}"
         );
         ensure!(
-            op == Op::Reorder || (self.to_element, self.to_format) == (None, None),
-            "{op} takes no to-type or to-format: only reorder does"
+            op.converts() || (self.to_element, self.to_format) == (None, None),
+            "{op} takes no to-type or to-format: its y has the type and the format of x"
         );
+        ensure!(op != Op::Concat || self.y_element() == self.element, "concat converts no types");
+        self.validate_bytes()?;
         self.validate_layer()?;
         self.validate_pass()?;
         if self.request == Request::InPlace {
+            ensure!(!self.converts(), "in place, y has the type and the format of x");
             ensure!(self.callers.get() == 1, "several callers cannot be timed in place");
             ensure!(
                 self.runs_back_to_back(),
@@ -166,7 +186,7 @@ impl Case {
             );
         }
         for format in [self.format].into_iter().chain(self.to_format) {
-            Layout::new(&self.dims(), format.into())?;
+            format.layout(&self.dims())?;
         }
         self.context().map(drop)
     }
@@ -183,8 +203,6 @@ impl Case {
         }
         let is_timed = |own: &&Pass| match own {
             Pass::BackwardFromOutput if op.is_softmax() => false,
-            // A max pooling's indices have no reference to check them against.
-            Pass::ForwardTraining if op == Op::MaxPool => false,
             _ => known.contains(&self.ordinary_pass(**own)),
         };
         let passes = Pass::value_variants().iter().filter(is_timed);
@@ -205,6 +223,40 @@ impl Case {
             );
         }
         Ok(())
+    }
+
+    /// Those of its settings that only some passes have a use for, each with whether this pass has.
+    pub fn settings_of_some_passes(&self) -> Vec<(&'static str, bool)> {
+        let uses_bias = || {
+            let (problem, pass) = (self.problem(), self.timed_pass());
+            let tensors = [problem.inputs(pass), problem.outputs(pass)].concat();
+            tensors.iter().any(|tensor| tensor.name.primal() == BIAS)
+        };
+        let settings = [
+            self.fused.has_bias.then(|| ("fused=bias", uses_bias())),
+            self.attention.has_bias.then(|| ("attention=bias", uses_bias())),
+            (self.weights == Weights::Packed)
+                .then_some(("weights=packed", self.pass != Pass::BackwardWeights)),
+        ];
+        settings.into_iter().flatten().collect()
+    }
+
+    pub fn y_element(&self) -> Type {
+        self.to_element.unwrap_or(self.element)
+    }
+
+    pub fn w_element(&self) -> Type {
+        let are_integers = self.element.is_byte() || self.weights.are_compressed();
+        self.weight_element.unwrap_or(if are_integers { Type::I8 } else { self.element })
+    }
+
+    pub fn y_format(&self) -> Format {
+        self.to_format.unwrap_or(self.format)
+    }
+
+    /// Whether y differs from x in its type or its format.
+    pub fn converts(&self) -> bool {
+        (self.y_element(), self.y_format()) != (self.element, self.format)
     }
 
     /// Whether equal calls follow each other, with the machine to themselves.
@@ -259,6 +311,20 @@ impl Case {
         if self.op == Op::Convolution { self.x_dims()[1] / self.weight_dims()[1] } else { 1 }
     }
 
+    /// Whether both factors of a matmul have leading dims, and those differ.
+    pub fn has_broadcast_batch(&self) -> bool {
+        let batch = |dims: &[usize]| dims[..dims.len() - 2].to_vec();
+        self.op == Op::Matmul
+            && self.weight_dims().len() > 2
+            && batch(self.weight_dims()) != batch(self.x_dims())
+    }
+
+    /// Those of a layer with weights.
+    pub fn output_channels(&self) -> usize {
+        let w = self.weight_dims();
+        if self.op == Op::Matmul { w[w.len() - 1] } else { w[0] }
+    }
+
     /// The dims of the forward result, or of a loss's logits.
     pub fn dims(&self) -> Vec<usize> {
         let problem = self.problem();
@@ -291,6 +357,8 @@ impl fmt::Display for Case {
             (self.format != Format::Plain).then(|| self.format.to_string()),
             self.to_element.map(|element| format!("to-type={element}")),
             self.to_format.map(|format| format!("to-format={format}")),
+            (self.zero_points != ZeroPoints::None)
+                .then(|| format!("zero-points={}", self.zero_points)),
             (self.request != Request::Overwrite).then(|| self.request.to_string()),
             (self.mask != Mask::None).then(|| format!("mask={}", self.mask)),
             (self.attention != Attention::default())
@@ -299,6 +367,8 @@ impl fmt::Display for Case {
             (self.fused != Fused::default()).then(|| format!("fused={}", self.fused)),
             (self.weights != Weights::Plain).then(|| format!("weights={}", self.weights)),
             self.weight_element.map(|element| format!("weight-type={element}")),
+            (self.weight_format != Format::Plain)
+                .then(|| format!("weight-format={}", self.weight_format)),
             (self.cache != Cache::Warm).then(|| format!("cache={}", self.cache)),
             (self.values != Values::Ordinary).then(|| format!("values={}", self.values)),
             (self.backend != Backend::Auto).then(|| format!("backend={}", self.backend)),

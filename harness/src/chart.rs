@@ -3,7 +3,7 @@
 use anyhow::{Context as _, Result};
 use onednn_timing::results::{Contest, Results};
 
-use crate::table::figure;
+use crate::report::figure;
 
 const MARGIN: f64 = 20.0;
 const ROW_HEIGHT: f64 = 20.0;

@@ -20,6 +20,9 @@ const OUTLIER: f64 = 1e6;
 /// From here on, a value rounds to infinity in f16.
 const F16_OVERFLOW: f64 = 65520.0;
 
+/// The steps by which a byte may be off: half of one, and a little for a tie that falls the other way.
+const BYTE_ROUNDING: f64 = 0.51;
+
 pub struct Expected {
     outputs: Vec<Known>,
 }
@@ -51,9 +54,11 @@ impl Expected {
         contender.deliver(workload)?;
 
         for (output, (slot, known)) in workload.outputs.iter().zip(&self.outputs).enumerate() {
-            let is_position = slot.data_type == DataType::I64;
-            let (relative, absolute) =
-                if is_position { (0.0, 0.0) } else { tolerance(&workload.case) };
+            let (relative, absolute) = match slot.steps {
+                Some(steps) => (0.0, BYTE_ROUNDING * steps.scale),
+                None if slot.data_type == DataType::I64 => (0.0, 0.0),
+                None => tolerance(&workload.case),
+            };
             let mut found: Vec<_> = workload.values(slot).collect();
             spread_nans(workload, &mut found);
             // Outside a sample, this much can still be told.
@@ -67,6 +72,9 @@ impl Expected {
                 let mut expected = if accumulates { result + old(output, index) } else { result };
                 if slot.data_type == DataType::F16 && expected.abs() >= F16_OVERFLOW {
                     expected *= f64::INFINITY;
+                }
+                if let Some(steps) = slot.steps {
+                    expected = steps.saturate(expected, slot.data_type);
                 }
                 let bound = lenience * (relative * (result.abs() + scales[output]) + absolute);
                 ensure!(
@@ -110,6 +118,14 @@ fn scale(results: &[f64]) -> f64 {
     mean_below(OUTLIER).or_else(|| mean_below(f64::INFINITY)).unwrap_or(0.0)
 }
 
+/// The type that rounds most, of x, y and any weights whose gradient the pass may write.
+fn coarsest_type(case: &Case) -> Type {
+    let weights = if case.pass == Pass::Forward { case.element } else { case.w_element() };
+    let types = [case.element, case.y_element(), weights];
+    let mut floats = [Type::Bf16, Type::F16, Type::F32].into_iter();
+    floats.find(|float| types.contains(float)).unwrap_or(case.element)
+}
+
 /// Relative and absolute bounds that tell a wrong result from a rounded one.
 fn tolerance(case: &Case) -> (f64, f64) {
     let (element, only_copies) = match (case.op, case.pass, case.to_element) {
@@ -118,16 +134,20 @@ fn tolerance(case: &Case) -> (f64, f64) {
         (Op::Concat, ..)
         | (Op::Sum, Pass::Backward, _)
         | (Op::TopK, ..)
-        | (Op::Embedding, Pass::Forward, _) => (case.element, true),
-        _ => (case.element, false),
+        | (Op::Embedding, Pass::Forward, _) => {
+            (coarsest_type(case), case.y_element() == case.element)
+        }
+        _ => (coarsest_type(case), false),
     };
     let is_causal_prompt = (case.op, case.pass) == (Op::Attention, Pass::Forward)
         && case.attention.is_causal
         && case.x_dims()[2] > 1;
     let (relative, absolute) = match element {
         _ if only_copies && case.request == Request::Overwrite => (0.0, 0.0),
+        // Each row of x is rounded to bytes, which moves a result by about 1/200 of the mean.
+        _ if case.weights.are_compressed() => (5e-2, 0.0),
         Type::F64 => (1e-8, 1e-15),
-        Type::F32 => (1e-4, 1e-12),
+        Type::F32 | Type::U8 | Type::I8 => (1e-4, 1e-12),
         Type::F16 => (4e-3, 2.0 * f16::MIN_POSITIVE_SUBNORMAL.to_f64()),
         // The first queries of a causal prompt have few keys, and so terms far above the mean result.
         // Each of their probabilities may be rounded to 8 bits, and no value is above 4.
@@ -238,6 +258,16 @@ mod tests {
         assert!(passes_on(product(), |_| {}));
         assert!(!passes_on(product(), |y| y[30_000..30_200].iter_mut().for_each(|y| *y += 1e-2)));
         assert!(!passes_on(product(), |y| y[30_001] = f64::NAN));
+    }
+
+    #[test]
+    fn a_byte_that_is_one_step_off_is_refused() {
+        let bytes = || {
+            let case = Case::new(Op::Reorder, "3x50".parse().unwrap(), -1).unwrap();
+            Workload::new(&Case { element: Type::I8, ..case }).unwrap()
+        };
+        assert!(passes_on(bytes(), |_| {}));
+        assert!(!passes_on(bytes(), |y| y[7] -= y[7].signum() / 32.0));
     }
 
     #[test]

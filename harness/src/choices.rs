@@ -4,6 +4,7 @@ use clap::ValueEnum;
 use onednn::DataType;
 use serde::Serialize;
 
+pub use crate::format::Format;
 use crate::layer::Layer;
 
 pub const LEAKY_SLOPE: f64 = 0.1;
@@ -20,7 +21,7 @@ pub const PROBABILITY: f64 = 0.1;
 macro_rules! choices {
     ($(#[$doc:meta])* $name:ident { $($(#[$help:meta])* $variant:ident = $text:literal),* $(,)? }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum, Serialize)]
         pub enum $name {
             $($(#[$help])* #[value(name = $text)] #[serde(rename = $text)] $variant),*
         }
@@ -33,6 +34,11 @@ macro_rules! choices {
     };
 }
 pub(crate) use choices;
+
+/// What is left of a word when case, spaces, hyphens and underscores do not count.
+pub fn letters(word: &str) -> String {
+    word.to_lowercase().replace(|c: char| c.is_whitespace() || "-_".contains(c), "")
+}
 
 choices!(Op {
     Softmax = "softmax",
@@ -62,9 +68,11 @@ choices!(Op {
     CrossEntropy = "cross_entropy",
     Matmul = "matmul",
     Linear = "linear",
+    #[value(alias = "conv")]
     Convolution = "convolution",
     MaxPool = "max_pool",
     AveragePool = "average_pool",
+    AveragePoolExcludePadding = "average_pool_exclude_padding",
     GlobalAveragePool = "global_average_pool",
     BatchNorm = "batch_norm",
     LayerNorm = "layer_norm",
@@ -72,6 +80,7 @@ choices!(Op {
     ReduceSum = "reduce_sum",
     ReduceMean = "reduce_mean",
     ReduceMax = "reduce_max",
+    ReduceMin = "reduce_min",
     Attention = "attention",
     Rotary = "rotary",
     RotaryInterleaved = "rotary_interleaved",
@@ -97,6 +106,10 @@ choices!(Weights {
     Plain = "plain",
     /// Laid out for the CPU once, before the calls
     Packed = "packed",
+    /// Packed, in 8 bits, for a linear layer on floats
+    Int8 = "int8",
+    /// The same in 4 bits
+    Int4 = "int4",
 });
 choices!(Cache {
     /// Each call reads the same weights
@@ -104,13 +117,8 @@ choices!(Cache {
     /// The calls go round more copies of the weights than the caches hold
     Cold = "cold",
 });
-choices!(Type { F32 = "f32", Bf16 = "bf16", F16 = "f16", F64 = "f64" });
-choices!(Format {
-    Plain = "plain",
-    ChannelsLast = "channels-last",
-    Blocked8 = "blocked8",
-    Blocked16 = "blocked16",
-});
+choices!(Type { F32 = "f32", Bf16 = "bf16", F16 = "f16", F64 = "f64", U8 = "u8", I8 = "i8" });
+choices!(ZeroPoints { None = "none", X = "x", Y = "y", Both = "x+y" });
 choices!(Request { Overwrite = "overwrite", Accumulate = "accumulate", InPlace = "in-place" });
 choices!(Mask {
     None = "none",
@@ -187,9 +195,11 @@ impl Op {
             Matmul => Family::Layer(Layer::Matmul),
             Linear => Family::Layer(Layer::Linear),
             Convolution => Family::Layer(Layer::Convolution),
-            MaxPool | AveragePool | GlobalAveragePool => Family::Layer(Layer::Pooling),
+            MaxPool | AveragePool | AveragePoolExcludePadding | GlobalAveragePool => {
+                Family::Layer(Layer::Pooling)
+            }
             BatchNorm | LayerNorm | RmsNorm => Family::Layer(Layer::Norm),
-            ReduceSum | ReduceMean | ReduceMax => Family::Layer(Layer::Reduce),
+            ReduceSum | ReduceMean | ReduceMax | ReduceMin => Family::Layer(Layer::Reduce),
             Attention => Family::Layer(Layer::Attention),
             Rotary | RotaryInterleaved => Family::Layer(Layer::Rotary),
             Embedding => Family::Layer(Layer::Embedding),
@@ -233,8 +243,35 @@ impl Op {
         self.family() == Family::Activation && !matches!(self, Self::Relu | Self::LeakyRelu)
     }
 
+    /// Whether it is a pooling that needs the setting `kernel`.
+    pub fn has_kernel(self) -> bool {
+        self.layer() == Some(Layer::Pooling) && self != Self::GlobalAveragePool
+    }
+
+    /// Whether y may have another type and format than x.
+    pub fn converts(self) -> bool {
+        use Family::*;
+        match self.family() {
+            Layer(layer) => layer.has_weights() || layer == self::Layer::Pooling,
+            family => matches!(family, Reorder | Softmax | Concat | Sum | Arithmetic),
+        }
+    }
+
     pub fn normalises_rows(self) -> bool {
         matches!(self, Self::LayerNorm | Self::RmsNorm)
+    }
+}
+
+impl Weights {
+    /// Whether they are integers that multiply an x of floats.
+    pub fn are_compressed(self) -> bool {
+        matches!(self, Self::Int8 | Self::Int4)
+    }
+}
+
+impl Type {
+    pub fn is_byte(self) -> bool {
+        matches!(self, Self::U8 | Self::I8)
     }
 }
 
@@ -245,17 +282,8 @@ impl From<Type> for DataType {
             Type::Bf16 => Self::Bf16,
             Type::F16 => Self::F16,
             Type::F64 => Self::F64,
-        }
-    }
-}
-
-impl From<Format> for onednn::Format {
-    fn from(format: Format) -> Self {
-        match format {
-            Format::Plain => Self::Plain,
-            Format::ChannelsLast => Self::ChannelsLast,
-            Format::Blocked8 => Self::Blocked8,
-            Format::Blocked16 => Self::Blocked16,
+            Type::U8 => Self::U8,
+            Type::I8 => Self::I8,
         }
     }
 }

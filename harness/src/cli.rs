@@ -3,56 +3,50 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use clap::{Parser, ValueEnum};
 
 use crate::case::Case;
 use crate::choices::{Op, Pass};
 use crate::contender::{Interpreters, PeerName};
+use crate::import::batch::Driver;
 use crate::layer::Window;
 use crate::settings::Settings;
-use crate::shapes::Shapes;
-use crate::suite::{self, Group};
-use crate::threads;
-
-const EXAMPLES: &str = "\
-Examples:
-  onednn-bench softmax 128x1000 --axis -1 --backward
-  onednn-bench concat 2x16x3:2x8x3 --axis 1 --backend onednn,native
-  onednn-bench convolution 1x64x56x56:64x64x3x3 --padding 1 --weights plain,packed
-  onednn-bench --filter log_softmax --time 0.2 --peers=raw
-  onednn-bench --peers --json results.json --chart results.svg
-
-Exit status: 0 if all is well, 1 for a failed case or a slowdown, 2 for bad input.";
+use crate::suite::{Entry, Origin, Reading, Suite, ignored_by_all};
+use crate::{help, threads};
 
 /// Checks the onednn crate against f64 and times it, beside a copy and other libraries.
 #[derive(Parser)]
-#[command(version, after_help = EXAMPLES)]
+#[command(version, after_help = help::after_flags())]
 pub struct Cli {
     /// The operator of a single case; without one, a suite runs
     #[arg(requires = "shape", ignore_case = true)]
     op: Option<Op>,
     /// Such as 128x1000; for concat 2x16x3:2x8x3, or 26*2048x16 for equal parts or the terms of a sum;
-    /// for a layer with weights, x and then those, as in 128x768:3072x768
-    shape: Option<Shapes>,
-    /// The axis of the single case; a negative one counts from the end
-    #[arg(long, requires = "op", default_value_t = -1, allow_negative_numbers = true)]
-    axis: isize,
+    /// for a layer with weights, x and then those, as in 128x768:3072x768; or a descriptor of
+    /// benchdnn's, such as mb2_ic3oc64_ih224kh7sh2ph3
+    shape: Option<String>,
+    /// The axis of the single case; a negative one counts from the end [default: -1]
+    #[arg(long, requires = "op", allow_negative_numbers = true)]
+    axis: Option<isize>,
     /// Short for --passes backward
     #[arg(long, conflicts_with = "passes")]
     backward: bool,
-    /// A suite file, or standard, relative, awkward, smooth, extras, transformer, situations,
-    /// layers, layers-plain, layers-memory, layers-awkward, attention, tokens or few-rows; may be
-    /// repeated [default: standard]
+    /// A table of cases, an ONEDNN_VERBOSE log, a batch file of benchdnn's, or one of the built-in
+    /// suites below; may be repeated [default: standard]
     #[arg(long, conflicts_with_all = ["op", "Window"])]
     suite: Vec<PathBuf>,
+    /// benchdnn's driver, such as conv, for a batch file that names none [default: that in the name
+    /// of its folder, or in its own]
+    #[arg(long, requires = "suite", conflicts_with = "op")]
+    driver: Option<Driver>,
     /// Keep the cases whose name holds this text; if repeated, every one of them
     #[arg(long, value_name = "TEXT")]
     filter: Vec<String>,
     /// Seconds of timing for each case, shared by its contenders
     #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = seconds)]
     time: Duration,
-    /// Run peers too: all, or those listed
+    /// Run peers too: all, or those listed. Beside a log, raw runs in any case
     #[arg(long, num_args = 0..=1, require_equals = true, value_delimiter = ',', ignore_case = true)]
     peers: Option<Vec<PeerName>>,
     /// Check the results, and time nothing
@@ -92,37 +86,55 @@ fn seconds(text: &str) -> Result<Duration> {
 }
 
 impl Cli {
-    pub fn groups(&self) -> Result<Vec<Group>> {
-        let mut settings = self.settings.clone();
-        settings.passes.extend(self.backward.then_some(Pass::Backward));
-        let mut groups = match (self.op, &self.shape) {
-            (Some(op), Some(shapes)) => {
-                let case = Case::new(op, shapes.clone(), self.axis)?;
-                let case = Case { window: self.window.clone(), ..case };
-                let cases = Settings::default().expand(&settings, case)?;
-                suite::group(cases.into_iter().map(|case| ((), case)))
+    /// The cases that the filters keep. There may be none, if no call of a file can be expressed.
+    pub fn suite(&self) -> Result<Suite> {
+        let mut reading = Reading { overrides: self.settings.clone(), driver: self.driver };
+        reading.overrides.passes.extend(self.backward.then_some(Pass::Backward));
+        let mut suite = Suite::default();
+        match (self.op, &self.shape) {
+            (Some(op), Some(shape)) => {
+                ensure!(self.axis.is_none() || op.has_axis(), "{op} takes no axis");
+                let case = Case::typed(op, shape, self.axis.unwrap_or(-1), self.window.clone())?;
+                let cases = Settings::default().expand(&reading.overrides, case)?;
+                suite.add_groups(
+                    cases.into_iter().map(|case| ((), Entry { case, origin: Origin::default() })),
+                );
             }
-            _ if self.suite.is_empty() => suite::standard(&settings)?,
+            _ if self.suite.is_empty() => suite = reading.standard()?,
             _ => {
-                let suites = self.suite.iter().map(|source| suite::load(source, &settings));
-                suites.collect::<Result<Vec<_>>>()?.concat()
+                for source in &self.suite {
+                    suite.append(reading.load(source)?);
+                }
             }
-        };
-        let is_wanted = |case: &Case| {
+        }
+        for setting in ignored_by_all(suite.cases()) {
+            if self.settings.has_flag_for(setting) {
+                bail!("no pass that is run has a use for {setting}");
+            }
+        }
+        self.apply_filters(&mut suite)?;
+        Ok(suite)
+    }
+
+    fn apply_filters(&self, Suite { groups, .. }: &mut Suite) -> Result<()> {
+        if groups.is_empty() {
+            return Ok(());
+        }
+        let is_wanted = |Entry { case, .. }: &Entry| {
             self.filter.iter().all(|text| case.to_string().contains(&text.to_lowercase()))
         };
         // The first of a group stays, for the others to be compared with.
         groups.retain(|group| group.iter().any(is_wanted));
-        for group in &mut groups {
-            let first = group[0].clone();
-            group.retain(|case| *case == first || is_wanted(case));
+        for group in groups.iter_mut() {
+            let first = group[0].case.clone();
+            group.retain(|entry| entry.case == first || is_wanted(entry));
         }
         ensure!(
             !groups.is_empty(),
             "no case's name holds {:?}; --list shows the names",
             self.filter
         );
-        Ok(groups)
+        Ok(())
     }
 
     /// The time for each case, unless results are only checked.
@@ -136,9 +148,10 @@ impl Cli {
     }
 
     /// In the order of `PeerName`.
-    pub fn peers(&self) -> Vec<PeerName> {
+    pub fn peers(&self, suite: &Suite) -> Vec<PeerName> {
         let is_wanted = |peer: &PeerName| {
-            self.peers.as_ref().is_some_and(|named| named.is_empty() || named.contains(peer))
+            (*peer == PeerName::Raw && !suite.logs.is_empty())
+                || self.peers.as_ref().is_some_and(|named| named.is_empty() || named.contains(peer))
         };
         PeerName::value_variants().iter().copied().filter(is_wanted).collect()
     }

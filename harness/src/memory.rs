@@ -11,6 +11,7 @@ use onednn::{DataType, Layout, bf16, f16};
 use onednn_catalog::Name;
 
 use crate::choices::{Buffers, Format};
+use crate::quantized::Steps;
 
 /// A pair of cache lines, which prefetchers fetch together.
 pub const ALIGNMENT: usize = 128;
@@ -66,6 +67,8 @@ pub struct Slot {
     pub layout: Layout,
     pub data_type: DataType,
     pub format: Format,
+    /// What the elements stand for, if they are bytes of data.
+    pub steps: Option<Steps>,
 }
 
 impl Slot {
@@ -76,6 +79,7 @@ impl Slot {
     /// Stores values given in row-major order, rounded to the element type.
     pub fn write(&self, memory: &mut [u8], values: impl Iterator<Item = f64>) {
         let bytes = &mut memory[self.offset..][..self.size()];
+        let steps = self.steps.unwrap_or(Steps::UNIT);
         for (position, value) in self.positions().zip(values) {
             match self.data_type {
                 DataType::F32 => bytes.as_chunks_mut().0[position] = (value as f32).to_ne_bytes(),
@@ -88,6 +92,8 @@ impl Slot {
                 }
                 DataType::I32 => bytes.as_chunks_mut().0[position] = (value as i32).to_ne_bytes(),
                 DataType::I64 => bytes.as_chunks_mut().0[position] = (value as i64).to_ne_bytes(),
+                DataType::U8 => bytes[position] = steps.byte(value) as u8,
+                DataType::I8 => bytes[position] = (steps.byte(value) as i8).cast_unsigned(),
                 _ => bytes[position] = u8::from(value != 0.0),
             }
         }
@@ -96,6 +102,7 @@ impl Slot {
     /// The values in row-major order.
     pub fn read(&self, memory: &[u8]) -> impl Iterator<Item = f64> {
         let bytes = &memory[self.offset..][..self.size()];
+        let steps = self.steps.unwrap_or(Steps::UNIT);
         self.positions().map(move |position| match self.data_type {
             DataType::F32 => f32::from_ne_bytes(bytes.as_chunks().0[position]).into(),
             DataType::F64 => f64::from_ne_bytes(bytes.as_chunks().0[position]),
@@ -103,7 +110,8 @@ impl Slot {
             DataType::F16 => f16::from_ne_bytes(bytes.as_chunks().0[position]).into(),
             DataType::I32 => i32::from_ne_bytes(bytes.as_chunks().0[position]).into(),
             DataType::I64 => i64::from_ne_bytes(bytes.as_chunks().0[position]) as f64,
-            _ => bytes[position].into(),
+            DataType::I8 => steps.value(bytes[position].cast_signed().into()),
+            _ => steps.value(bytes[position].into()),
         })
     }
 
@@ -113,12 +121,24 @@ impl Slot {
         let channels = dims.get(1).copied().unwrap_or(1);
         let area: usize = dims.iter().skip(2).product();
         let block = match self.format {
-            Format::Plain => 1,
+            Format::Plain | Format::Permuted(_) => 1,
             Format::ChannelsLast => channels,
             Format::Blocked8 => 8,
             Format::Blocked16 => 16,
         };
+        let strides = match self.format {
+            Format::Permuted(order) => Some(order.strides(dims)),
+            _ => None,
+        };
         (0..self.layout.len()).map(move |index| {
+            if let Some(strides) = &strides {
+                let (mut outer, mut position) = (index, 0);
+                for (dim, stride) in dims.iter().zip(strides).rev() {
+                    position += outer % dim * stride;
+                    outer /= dim;
+                }
+                return position;
+            }
             if block == 1 {
                 return index;
             }

@@ -15,12 +15,14 @@ impl Case {
     /// The shapes and the window must have been validated.
     pub fn problem(&self) -> Problem {
         let name = match (self.op, self.fused.activation) {
-            (Op::GlobalAveragePool, _) => Op::AveragePool.to_string(),
+            (Op::GlobalAveragePool | Op::AveragePoolExcludePadding, _) => {
+                Op::AveragePool.to_string()
+            }
             (op, Some(activation)) => format!("{op}+{activation}"),
             (op, None) => op.to_string(),
         };
         let dims = self.input_dims().into_iter().map(|(name, dims)| (name.to_string(), dims));
-        let values = self.numbers().into_iter().map(|(name, list)| (name.to_owned(), list));
+        let values = self.numbers().into_iter().map(|(name, list)| (name.replace('-', "_"), list));
         let settings = Settings { values: values.collect(), dims: dims.collect() };
         Problem::named(&name, &settings).expect("the catalog has each operator of the harness")
     }
@@ -31,7 +33,7 @@ impl Case {
     }
 
     pub fn slope_or_alpha(&self) -> f64 {
-        if self.op == Op::Elu { ELU_ALPHA } else { LEAKY_SLOPE }
+        if self.fused.activation.unwrap_or(self.op) == Op::Elu { ELU_ALPHA } else { LEAKY_SLOPE }
     }
 
     /// The catalog reads only the settings that the operator has.
@@ -50,6 +52,9 @@ impl Case {
         numbers
             .extend((self.op == Op::TopK).then(|| ("k", vec![self.shapes.parts()[1][0] as f64])));
         numbers.extend((self.op == Op::GlobalAveragePool).then(|| ("stride", vec![1.0])));
+        numbers.extend(
+            (self.op == Op::AveragePoolExcludePadding).then(|| ("exclude_padding", vec![])),
+        );
         for (name, sizes) in self.window.given() {
             let spatial_axes = 0..self.x_dims().len() - 2;
             numbers.push((name, spatial_axes.map(|axis| sizes.along(axis) as f64).collect()));
@@ -129,11 +134,12 @@ impl Case {
     }
 
     /// A norm's parameters and statistics are f32 in every case, as in training with mixed types.
-    /// So are the tables of a rotary embedding.
+    /// So are the tables of a rotary embedding, and the bias of a product of bytes.
     pub fn type_of(&self, name: Name, contents: Contents) -> DataType {
         contents.types().first().copied().unwrap_or(match name.primal().kind() {
-            Y => self.to_element.unwrap_or(self.element).into(),
-            W => self.weight_element.unwrap_or(self.element).into(),
+            Y | RESIDUAL => self.y_element().into(),
+            W => self.w_element().into(),
+            BIAS if self.element.is_byte() => DataType::F32,
             TEMPERATURES | SCALE | SHIFT | MEAN | VARIANCE | MEAN_SQUARE | COS | SIN => {
                 DataType::F32
             }
@@ -146,8 +152,9 @@ impl Case {
         match name.primal().kind() {
             _ if dims.is_empty() => Format::Plain,
             X if self.op.is_arithmetic() && dims != self.dims() => Format::Plain,
-            Y => self.to_format.unwrap_or(self.format),
-            X | RESIDUAL => self.format,
+            X => self.format,
+            W => self.weight_format,
+            Y | RESIDUAL => self.y_format(),
             _ => Format::Plain,
         }
     }

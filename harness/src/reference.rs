@@ -1,8 +1,10 @@
 //! The right results of a case, from the catalog's references in f64.
 
 use fastrand::Rng;
+use onednn_catalog::name::INDICES;
 use onednn_catalog::{Arrays, Elements};
 
+use crate::choices::Op;
 use crate::workload::Workload;
 
 const SEED: u64 = 2;
@@ -40,6 +42,10 @@ pub fn results(workload: &Workload) -> Vec<Known> {
     let Workload { problem, inputs, outputs, .. } = workload;
     let inputs = Arrays::from_iter(inputs.iter().map(|slot| (slot.name, workload.array(slot))));
     let result = |name| match problem.elements(name, &inputs) {
+        // Only the gradient tells whether a max pooling's indices are right.
+        _ if name == INDICES && workload.case.op == Op::MaxPool => {
+            Known { values: Vec::new(), sample: None }
+        }
         Some(elements) => Known::within_budget(&elements),
         None => Known { values: problem.op.reference(&problem.dims, name, &inputs), sample: None },
     };

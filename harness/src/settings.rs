@@ -10,7 +10,7 @@ use onednn::Backend;
 use crate::attention::Attention;
 use crate::case::Case;
 use crate::choices::{
-    Buffers, Cache, Dims, Format, Mask, Neighbour, Pass, Request, Type, Values, Weights,
+    Buffers, Cache, Dims, Format, Mask, Neighbour, Pass, Request, Type, Values, Weights, ZeroPoints,
 };
 use crate::layer::Fused;
 
@@ -26,15 +26,18 @@ pub struct Settings {
     /// Element type [default: f32]
     #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', ignore_case = true)]
     pub element: Vec<Type>,
-    /// Memory format of every tensor [default: plain]
-    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    /// plain, channels-last, blocked8, blocked16, or an order of axes such as acb [default: plain]
+    #[arg(long, value_delimiter = ',')]
     pub format: Vec<Format>,
-    /// Element type that a reorder converts to [default: the same]
+    /// Element type of y [default: that of x]
     #[arg(long = "to-type", value_name = "TYPE", value_delimiter = ',', ignore_case = true)]
     pub to_element: Vec<Type>,
-    /// Memory format that a reorder converts to [default: the same]
-    #[arg(long, value_name = "FORMAT", value_delimiter = ',', ignore_case = true)]
+    /// Memory format of y [default: that of x]
+    #[arg(long, value_name = "FORMAT", value_delimiter = ',')]
     pub to_format: Vec<Format>,
+    /// Which tensors of bytes have a zero point [default: none]
+    #[arg(long, value_name = "TENSORS", value_delimiter = ',', ignore_case = true)]
+    pub zero_points: Vec<ZeroPoints>,
     /// What happens to the output [default: overwrite]
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     pub request: Vec<Request>,
@@ -53,9 +56,12 @@ pub struct Settings {
     /// How a matmul, a linear layer or a convolution gets its weights [default: plain]
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     pub weights: Vec<Weights>,
-    /// Element type of those weights [default: the same]
+    /// Element type of those weights [default: that of x, or i8 for bytes]
     #[arg(long = "weight-type", value_name = "TYPE", value_delimiter = ',', ignore_case = true)]
     pub weight_element: Vec<Type>,
+    /// Order of the axes of a matmul's or a linear layer's plain weights, such as ba [default: plain]
+    #[arg(long, value_name = "FORMAT", value_delimiter = ',')]
+    pub weight_format: Vec<Format>,
     /// Whether those weights come from the caches or from memory [default: warm]
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     pub cache: Vec<Cache>,
@@ -93,6 +99,15 @@ impl Settings {
         FLAGS.get_arguments().filter_map(Arg::get_long)
     }
 
+    /// Whether there are values for one of [`Case::settings_of_some_passes`].
+    pub fn has_flag_for(&self, setting: &str) -> bool {
+        match setting.split_once('=') {
+            Some(("fused", _)) => !self.fused.is_empty(),
+            Some(("attention", _)) => !self.attention.is_empty(),
+            _ => !self.weights.is_empty(),
+        }
+    }
+
     /// `base` with every combination of the values, taken from `overrides` where that has any.
     pub fn expand(&self, overrides: &Self, base: Case) -> Result<Vec<Case>> {
         let mut cases = vec![base];
@@ -109,9 +124,10 @@ impl Settings {
         }
         multiply!(
             passes => pass, element => element, format => format, to_element => to_element,
-            to_format => to_format, request => request, mask => mask, attention => attention,
-            temperature => temperature, fused => fused, weights => weights,
-            weight_element => weight_element, cache => cache, values => values,
+            to_format => to_format, zero_points => zero_points, request => request, mask => mask,
+            attention => attention, temperature => temperature, fused => fused, weights => weights,
+            weight_element => weight_element, weight_format => weight_format,
+            cache => cache, values => values,
             backend => backend, threads => threads, callers => callers, pause => pause,
             neighbour => neighbour, dims => dims_of_calls, buffers => buffers
         );

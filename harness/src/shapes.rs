@@ -16,6 +16,10 @@ const MAX_PART_ELEMENTS: usize = 1 << 40;
 /// What may stand between two dims.
 pub const TIMES: [char; 3] = ['x', 'X', '×'];
 
+pub fn spell(dims: &[usize]) -> String {
+    Vec::from_iter(dims.iter().map(usize::to_string)).join("x")
+}
+
 pub fn is_too_large(dims: &[usize]) -> bool {
     volume(dims) > MAX_PART_ELEMENTS
 }
@@ -25,6 +29,12 @@ pub fn is_too_large(dims: &[usize]) -> bool {
 pub struct Shapes(Arc<Vec<Vec<usize>>>);
 
 impl Shapes {
+    /// Holds the parts to the same limits as those that are typed.
+    pub fn new(parts: &[&[usize]]) -> Result<Self> {
+        ensure!(!parts.iter().any(|dims| dims.contains(&0)), "a tensor has no elements");
+        Vec::from_iter(parts.iter().map(|dims| spell(dims))).join(":").parse()
+    }
+
     pub fn parts(&self) -> &[Vec<usize>] {
         &self.0
     }
@@ -70,14 +80,11 @@ impl FromStr for Shapes {
 
 impl fmt::Display for Shapes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let spell = |run: &[Vec<usize>]| {
-            let dims: Vec<_> = run[0].iter().map(usize::to_string).collect();
-            match run.len() {
-                1 => dims.join("x"),
-                count => format!("{count}*{}", dims.join("x")),
-            }
+        let spell_run = |run: &[Vec<usize>]| match run.len() {
+            1 => spell(&run[0]),
+            count => format!("{count}*{}", spell(&run[0])),
         };
-        let runs: Vec<_> = self.0.chunk_by(PartialEq::eq).map(spell).collect();
+        let runs: Vec<_> = self.0.chunk_by(PartialEq::eq).map(spell_run).collect();
         f.write_str(&runs.join(":"))
     }
 }

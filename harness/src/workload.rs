@@ -10,7 +10,7 @@ use onednn_catalog::{Array, Arrays, Name, Operand, Problem, Source};
 use serde::Serialize;
 
 use crate::case::Case;
-use crate::choices::{Op, Pass, Request};
+use crate::choices::{Op, Pass, Request, Weights};
 use crate::memory::{ALIGNMENT, SharedMemory, Slot};
 use crate::{machine, values};
 
@@ -37,6 +37,12 @@ pub struct Workload {
     pub copy_target: usize,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("checking it may take {} GB, which is more memory than there is", footprint / 1_000_000_000)]
+pub struct TooLarge {
+    footprint: usize,
+}
+
 /// A copy within the shared memory, in bytes.
 #[derive(Clone, Copy, Serialize)]
 pub struct Refill {
@@ -56,11 +62,18 @@ impl Workload {
         let mut end = 0;
         let mut place = |&Operand { name, ref dims, contents, .. }: &Operand| -> Result<Slot> {
             let (data_type, format) = (case.type_of(name, contents), case.format_of(name, dims));
-            let layout = Layout::new(dims, format.into())?;
+            let layout = format.layout(dims)?;
             let size = layout.span() * data_type.size();
             let offset = case.buffers.place(end, size, data_type);
             end = offset + size;
-            Ok(Slot { name, offset, layout, data_type, format })
+            Ok(Slot {
+                name,
+                offset,
+                layout,
+                data_type,
+                format,
+                steps: case.steps_of(name, contents),
+            })
         };
         let inputs: Vec<_> = problem.inputs(pass).iter().map(&mut place).collect::<Result<_>>()?;
         // The gradient of a parameter that the operator lacks is skipped.
@@ -76,16 +89,16 @@ impl Workload {
         let footprint = span(data)
             .max(span(&outputs))
             .saturating_mul(FOOTPRINT_PER_ELEMENT * case.callers.get());
-        ensure!(
-            footprint <= machine::memory_size(),
-            "checking it may take {} GB, which is more memory than there is",
-            footprint / 1_000_000_000
-        );
+        ensure!(footprint <= machine::memory_size(), TooLarge { footprint });
 
         let written: usize = outputs.iter().map(Slot::size).sum();
         let read: usize = match (case.op, case.pass) {
             // A lookup reads its indices, and of the table only the rows that it writes.
             (Op::Embedding, Pass::Forward) => inputs[0].size() + written,
+            // Each weight of 4 bits has a byte of its own here, until it is packed.
+            _ if case.weights == Weights::Int4 => {
+                inputs.iter().map(Slot::size).sum::<usize>() - inputs[1].size() / 2
+            }
             _ => inputs.iter().map(Slot::size).sum(),
         };
         let read_back = if case.request == Request::Accumulate { written } else { 0 };
@@ -140,7 +153,8 @@ impl Workload {
     /// So many copies of the weights evict each other from every cache.
     pub fn cold_copies(&self) -> usize {
         let size = (COLD_CACHES * machine::largest_cache_size()).max(MIN_COLD_SIZE);
-        self.input(W).map_or(0, |weights| size.div_ceil(weights.size()))
+        let in_a_byte = if self.case.weights == Weights::Int4 { 2 } else { 1 };
+        self.input(W).map_or(0, |weights| (size * in_a_byte).div_ceil(weights.size()))
     }
 
     /// The input whose values a call in place finds in the first output.

@@ -12,6 +12,7 @@ mod raw;
 mod read;
 #[cfg(feature = "rten")]
 mod rten;
+mod scaled;
 mod worker;
 
 use std::time::Duration;

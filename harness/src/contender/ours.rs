@@ -9,6 +9,7 @@ use anyhow::Result;
 use onednn::{Context, Error, Output, Plan, Tensor, TensorMut};
 use onednn_catalog::{Call, Problem, name};
 
+use super::scaled::{self, Scaled};
 use super::{Contender, Turn, skip};
 use crate::choices::{Cache, Request, Weights};
 use crate::workload::{Views, Workload};
@@ -31,21 +32,31 @@ struct Prepared {
     /// What stands for the workload's weights, if they are packed or cold. The calls go round these.
     weights: Vec<Box<dyn onednn::Input + Sync>>,
     calls: AtomicUsize,
+    /// The tensors whose scales the operator is given.
+    scaled: Vec<Scaled>,
 }
 
 impl Prepared {
     fn new(workload: &mut Workload) -> Result<Self> {
         let (case, problem) = (workload.case.clone(), workload.problem.clone());
         let skipped = problem.outputs(case.timed_pass()).len() - workload.outputs.len();
-        let is_packed = case.weights == Weights::Packed;
+        let is_packed = case.weights != Weights::Plain;
+        let scale =
+            workload.input(name::W).and_then(|slot| slot.steps).map_or(1.0, |it| it.scale as f32);
         let copies =
             if case.cache == Cache::Cold { workload.cold_copies() } else { is_packed.into() };
         let given = workload.views()?.inputs.remove(&name::W);
-        let copy =
-            |w| if is_packed { pack(w) } else { Ok(Box::new(w.to_type(w.data_type())?) as _) };
+        let copy = |w| {
+            if is_packed {
+                pack(w, case.weights, scale)
+            } else {
+                Ok(Box::new(w.to_type(w.data_type())?) as _)
+            }
+        };
         Ok(Self {
             weights: given.into_iter().cycle().take(copies).map(copy).collect::<Result<_>>()?,
             calls: AtomicUsize::new(0),
+            scaled: Scaled::all_of(workload),
             pass: case.timed_pass(),
             accumulates: case.request == Request::Accumulate,
             context: case.context()?,
@@ -60,7 +71,12 @@ impl Prepared {
             if let Some(weights) = self.weights.get(copy) {
                 inputs.insert(name::W, weights.tensor()?);
             }
-            Ok(self.problem.call(self.pass, &inputs, &self.context)?)
+            let mut call = self.problem.call(self.pass, &inputs, &self.context)?;
+            if !self.scaled.is_empty() {
+                call.operator =
+                    scaled::operator(&self.problem, &inputs, &self.scaled, &self.context)?;
+            }
+            Ok(call)
         };
         (0..self.weights.len().max(1)).map(call).collect()
     }
@@ -85,13 +101,26 @@ impl Prepared {
     }
 }
 
+/// The scale is that of compressed weights.
 #[cfg(feature = "layers")]
-fn pack(weights: onednn::TensorRef<'_>) -> Result<Box<dyn onednn::Input + Sync>> {
-    Ok(Box::new(onednn::PackedWeights::new(weights)?))
+fn pack(
+    w: onednn::TensorRef<'_>,
+    kind: Weights,
+    scale: f32,
+) -> Result<Box<dyn onednn::Input + Sync>> {
+    use onednn::PackedWeights;
+
+    /// The fewest inputs that share a scale, as in `PackedWeights::quantized`.
+    const GROUP: usize = 32;
+    Ok(Box::new(match kind {
+        Weights::Int8 => PackedWeights::from_int8(w, [scale], [0_i8]),
+        Weights::Int4 => PackedWeights::from_int4(w, GROUP, [scale], [0_i8]),
+        Weights::Plain | Weights::Packed => PackedWeights::new(w),
+    }?))
 }
 
 #[cfg(not(feature = "layers"))]
-fn pack(_: onednn::TensorRef<'_>) -> Result<Box<dyn onednn::Input + Sync>> {
+fn pack(_: onednn::TensorRef<'_>, _: Weights, _: f32) -> Result<Box<dyn onednn::Input + Sync>> {
     anyhow::bail!("packed weights need the feature `layers`")
 }
 

@@ -12,7 +12,7 @@ use super::read::Read;
 use super::{Contender, skip};
 use crate::attention::Attention;
 use crate::case::Case;
-use crate::choices::{Cache, Mask, Op, Request, choices};
+use crate::choices::{Cache, Mask, Op, Pass, Request, choices};
 use crate::machine;
 use crate::workload::Workload;
 
@@ -128,15 +128,20 @@ impl Peer {
         if case.op.is_softmax() && !is_plain {
             return skip("peers run a softmax without masks or attention");
         }
-        if case.request == Request::Accumulate || case.callers.get() > 1 {
+        let has_sum = (self.name, case.op, case.pass) == (PeerName::Raw, Op::Matmul, Pass::Forward);
+        if (case.request == Request::Accumulate && !has_sum) || case.callers.get() > 1 {
             return skip("peers run without accumulation or several callers");
         }
         if case.op == Op::Dropout {
             return skip("no peer draws the same mask");
         }
-        let is_mixed = case.weight_element.is_some_and(|element| element != case.element);
-        if self.name != PeerName::Read && (case.cache == Cache::Cold || is_mixed) {
-            return skip("peers run on warm weights of the type of x");
+        if self.name != PeerName::Read && case.cache == Cache::Cold {
+            return skip("peers run on warm weights");
+        }
+        if let Some(feature) = raw_feature(case)
+            && !matches!(self.name, PeerName::Raw | PeerName::Read)
+        {
+            return skip(format!("only raw oneDNN is given {feature}"));
         }
         if !case.runs_back_to_back() {
             return skip("peers run without pauses, neighbours or new dims");
@@ -148,6 +153,27 @@ impl Peer {
             _ => (self.prepare)(workload),
         }
     }
+}
+
+/// What a case has that only oneDNN's own calls bring, in a log or a batch file.
+fn raw_feature(case: &Case) -> Option<&'static str> {
+    let formats = [case.format, case.y_format(), case.weight_format];
+    let has_rare_pooling = matches!(case.op, Op::AveragePoolExcludePadding)
+        || (case.op.has_kernel() && case.window.dilation.is_some())
+        || (case.op, case.pass) == (Op::MaxPool, Pass::ForwardTraining);
+    let has_rare_activation =
+        case.fused.activation.is_some_and(|op| !matches!(op, Op::Relu | Op::Gelu | Op::Silu));
+    let features = [
+        case.has_bytes().then_some("bytes"),
+        formats.iter().any(|format| format.is_permuted()).then_some("an order of axes"),
+        (case.converts() && case.op != Op::Reorder).then_some("a y that is stored unlike x"),
+        (case.w_element() != case.element).then_some("weights of another type than x"),
+        case.window.end_padding.is_some().then_some("an end-padding"),
+        case.has_broadcast_batch().then_some("batches that broadcast"),
+        has_rare_pooling.then_some("this kind of pooling"),
+        has_rare_activation.then_some("other fused activations than relu, gelu and silu"),
+    ];
+    features.into_iter().flatten().next()
 }
 
 #[cfg(any(feature = "candle", feature = "rten"))]

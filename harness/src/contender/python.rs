@@ -60,7 +60,7 @@ impl Python {
         }
 
         let describe = |slots: &[Slot]| -> Vec<Value> {
-            let slot = |Slot { offset, layout, data_type, format, name }: &Slot| {
+            let slot = |Slot { offset, layout, data_type, format, name, .. }: &Slot| {
                 json!({
                     "offset": offset,
                     "dims": layout.dims(),

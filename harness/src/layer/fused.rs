@@ -4,10 +4,9 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Error, Result, ensure};
+use clap::ValueEnum;
 
-use crate::choices::Op;
-
-const ACTIVATIONS: [Op; 3] = [Op::Relu, Op::Gelu, Op::Silu];
+use crate::choices::{Family, Op};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Fused {
@@ -27,11 +26,14 @@ impl FromStr for Fused {
         let mut words = text.split('+').map(str::trim).peekable();
         let mut take = |name: &str| words.next_if(|word| word.eq_ignore_ascii_case(name)).is_some();
         let (has_bias, has_residual) = (take("bias"), take("residual"));
-        let activation = ACTIVATIONS.into_iter().find(|op| take(&op.to_string()));
+        let activation = Op::value_variants()
+            .iter()
+            .copied()
+            .find(|op| op.family() == Family::Activation && take(&op.to_string()));
         ensure!(
             words.next().is_none(),
-            "expected none, or any of bias, residual and one of relu, gelu and silu, in that order \
-             and joined by +, but found {text:?}"
+            "expected none, or any of bias, residual and one of relu, gelu and the other activations, in \
+             that order and joined by +, but found {text:?}"
         );
         Ok(Self { has_bias, has_residual, activation })
     }

@@ -5,7 +5,7 @@ mod rules;
 mod window;
 
 pub use fused::Fused;
-pub use window::Window;
+pub use window::{Sizes, Window};
 
 /// The layers that take the same tensors.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,9 +35,13 @@ impl Layer {
         self.has_weights() || matches!(self, Self::Attention | Self::Embedding | Self::TopK)
     }
 
-    /// Whether axis 1 of x can be taken for channels, as every format but the plain one needs.
+    /// Whether it multiplies matrices, which may be transposed.
+    pub fn has_matrices(self) -> bool {
+        matches!(self, Self::Matmul | Self::Linear)
+    }
+
+    /// Whether it takes any other format than the plain one.
     fn takes_formats(self) -> bool {
-        use Layer::*;
-        !matches!(self, Matmul | Linear | Attention | Rotary | Embedding)
+        !matches!(self, Self::Attention | Self::Rotary | Self::Embedding)
     }
 }

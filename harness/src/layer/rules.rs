@@ -3,6 +3,7 @@
 use std::iter::zip;
 
 use anyhow::{Result, ensure};
+use onednn_catalog::Slide;
 use onednn_catalog::array::volume;
 
 use super::{Fused, Layer};
@@ -20,13 +21,9 @@ impl Case {
     /// Refuses a layer that cannot run, and a layer's settings on any other operator.
     pub fn validate_layer(&self) -> Result<()> {
         let op = self.op;
-        let window_settings = match op {
-            Op::Convolution => &["stride", "padding", "dilation"][..],
-            Op::MaxPool | Op::AveragePool => &["kernel", "stride", "padding"],
-            _ => &[],
-        };
         for (name, _) in self.window.given() {
-            ensure!(window_settings.contains(&name), "{op} takes no {name}");
+            let takes_it = op.has_kernel() || (op == Op::Convolution && name != "kernel");
+            ensure!(takes_it, "{op} takes no {name}");
         }
         ensure!(
             self.fused == Fused::default() || matches!(op, Op::Linear | Op::Convolution),
@@ -38,10 +35,19 @@ impl Case {
         );
         ensure!(
             (self.weight_element, self.cache) == (None, Cache::Warm)
-                || (op.layer().is_some_and(Layer::has_weights) && self.pass == Pass::Forward),
-            "{op} {} takes no weight-type or cold cache: only the forward pass of matmul, linear \
-             and convolution does",
+                || op.layer().is_some_and(Layer::has_weights),
+            "{op} {} takes no weight-type or cold cache: only matmul, linear and convolution do",
             self.pass
+        );
+        ensure!(
+            self.cache == Cache::Warm || self.pass == Pass::Forward,
+            "{op} {} takes no cold cache: only the forward pass does",
+            self.pass
+        );
+        ensure!(
+            self.weight_format == Format::Plain
+                || (op.layer().is_some_and(Layer::has_matrices) && self.weights == Weights::Plain),
+            "{op} takes no weight-format: only the plain weights of matmul and linear do"
         );
         let Some(layer) = op.layer() else { return Ok(()) };
         self.validate_settings(layer)?;
@@ -51,6 +57,9 @@ impl Case {
             "cold weights need {MIN_COLD_WEIGHTS} elements or more, but those of {} have fewer",
             self.shapes
         );
+        if layer.has_matrices() {
+            self.weight_format.layout(self.weight_dims())?;
+        }
         self.validate_window(layer)?;
         ensure!(!is_too_large(&self.dims()), "the result of {op} {} is too large", self.shapes);
         Ok(())
@@ -63,7 +72,7 @@ impl Case {
             "{op} {pass} takes nothing fused but a bias"
         );
         ensure!(
-            self.element != Type::F64 && self.weight_element != Some(Type::F64),
+            ![self.element, self.w_element(), self.y_element()].contains(&Type::F64),
             "{op} takes f32, bf16 or f16, but not f64"
         );
         ensure!(
@@ -75,10 +84,16 @@ impl Case {
             "{op} cannot be timed with accumulation"
         );
         ensure!(self.values == Values::Ordinary, "{op} takes only ordinary values");
-        ensure!(
-            self.format == Format::Plain || (layer.takes_formats() && !op.normalises_rows()),
-            "{op} has no channel axis, so it takes only the plain format"
-        );
+        for format in [self.format, self.y_format(), self.weight_format] {
+            if format == Format::Plain {
+                continue;
+            }
+            ensure!(layer.takes_formats(), "{op} takes only the plain format");
+            ensure!(
+                format.is_permuted() || !(layer.has_matrices() || op.normalises_rows()),
+                "{op} has no channel axis, so it takes only the plain format or an order of axes"
+            );
+        }
         Ok(())
     }
 
@@ -97,9 +112,10 @@ impl Case {
         let (fits, expected) = match (layer, &shapes.parts()[1..]) {
             (Layer::Matmul, rest) => (
                 matches!(rest, [w] if w.split_last_chunk().is_some_and(|(batch, &[terms, _])| {
-                    terms == x[rank - 1] && (batch.is_empty() || *batch == x[..rank - 2])
+                    let broadcasts = zip(batch, x).all(|(&w, &x)| w == x || w.min(x) == 1);
+                    terms == x[rank - 1] && (batch.is_empty() || (w.len() == rank && broadcasts))
                 })),
-                "…xMxK:KxN, or …xMxK:…xKxN with the same leading dims",
+                "…xMxK:KxN, or …xMxK:…xKxN with the same leading dims or 1s",
             ),
             (Layer::Linear, rest) => {
                 (matches!(rest, [w] if w[1..] == x[rank - 1..]), "…xIN:OUTxIN")
@@ -137,10 +153,7 @@ impl Case {
 
     fn validate_window(&self, layer: Layer) -> Result<()> {
         let op = self.op;
-        ensure!(
-            self.window.kernel.is_some() || !matches!(op, Op::MaxPool | Op::AveragePool),
-            "{op} needs a kernel"
-        );
+        ensure!(self.window.kernel.is_some() || !op.has_kernel(), "{op} needs a kernel");
         let axes = self.problem().op.slides();
         for (name, sizes) in self.window.given() {
             ensure!(
@@ -149,7 +162,7 @@ impl Case {
                 axes.len()
             );
             ensure!(
-                name == "padding" || !sizes.0.contains(&0),
+                name.ends_with("padding") || !sizes.0.contains(&0),
                 "the {name} must be above 0, but is {sizes}"
             );
         }
@@ -159,12 +172,17 @@ impl Case {
                 span <= padded,
                 "a window spans {span} positions, but x has {padded} with its padding"
             );
+            if layer != Layer::Pooling {
+                continue;
+            }
+            // Libraries differ on a window that holds nothing but padding.
+            let Slide { before, after, dilation, .. } = axis;
             ensure!(
-                layer != Layer::Pooling || 2 * axis.before <= axis.kernel,
-                "the padding {} is more than half of the kernel {}",
-                axis.before,
-                axis.kernel
+                2 * before <= span,
+                "the padding {before} is more than half of the kernel {span}"
             );
+            ensure!(after < span, "the end-padding {after} holds a whole kernel of {span}");
+            ensure!(dilation <= input, "the dilation {dilation} steps over all of x");
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use anyhow::{Context as _, Error, Result};
+use anyhow::{Context as _, Error, Result, ensure};
 use clap::Args;
 
 use crate::shapes::TIMES;
@@ -16,6 +16,15 @@ const MAX_SIZE: usize = 1_000_000;
 pub struct Sizes(pub(super) Vec<usize>);
 
 impl Sizes {
+    /// Takes a size for each spatial axis, and keeps just one if all are equal.
+    pub fn of_each_axis(mut sizes: Vec<usize>) -> Result<Self> {
+        ensure!(sizes.iter().all(|&size| size <= MAX_SIZE), "a window's size is above {MAX_SIZE}");
+        if sizes.iter().all(|&size| size == sizes[0]) {
+            sizes.truncate(1);
+        }
+        Ok(Self(sizes))
+    }
+
     pub fn along(&self, axis: usize) -> usize {
         *self.0.get(axis).unwrap_or(&self.0[0])
     }
@@ -58,17 +67,21 @@ pub struct Window {
     /// Positions added on both sides of x [default: 0]
     #[arg(long, requires = "op", value_name = "SIZES", allow_negative_numbers = true)]
     pub padding: Option<Sizes>,
-    /// Distance between the taps of a convolution [default: 1]
+    /// Positions added after x, if they differ from those before it
+    #[arg(long, requires = "op", value_name = "SIZES", allow_negative_numbers = true)]
+    pub end_padding: Option<Sizes>,
+    /// Distance between the taps of a window [default: 1]
     #[arg(long, requires = "op", value_name = "SIZES", allow_negative_numbers = true)]
     pub dilation: Option<Sizes>,
 }
 
 impl Window {
-    pub const COLUMNS: [&str; 4] = ["kernel", "stride", "padding", "dilation"];
+    pub const COLUMNS: [&str; 5] = ["kernel", "stride", "padding", "end-padding", "dilation"];
 
     /// The settings that were given, each with its name.
     pub fn given(&self) -> impl Iterator<Item = (&'static str, &Sizes)> {
-        let settings = [&self.kernel, &self.stride, &self.padding, &self.dilation];
+        let settings =
+            [&self.kernel, &self.stride, &self.padding, &self.end_padding, &self.dilation];
         let named = Self::COLUMNS.into_iter().zip(settings);
         named.filter_map(|(name, sizes)| Some((name, sizes.as_ref()?)))
     }

@@ -1,7 +1,10 @@
 //! The binary, as a user runs it. No test depends on how long anything takes.
 
+mod batches;
+mod bytes;
 mod extras;
 mod layers;
+mod logs;
 mod results;
 mod runs;
 mod situations;
@@ -29,7 +32,9 @@ impl Sandbox {
     }
 
     fn with(self, name: &str, contents: impl AsRef<[u8]>) -> Self {
-        fs::write(self.0.path().join(name), contents).unwrap();
+        let path = self.0.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
         self
     }
 

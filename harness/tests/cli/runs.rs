@@ -81,7 +81,7 @@ fn a_bad_case_is_refused_with_its_cause() {
         ("sum 2*4 --passes backward-from-output", "sum has no backward-from-output: only relu"),
         ("prelu 4", "prelu needs rank 2 or more"),
         ("sum 4x4:5x4", "must have one shape"),
-        ("relu 4 --to-type bf16", "only reorder does"),
+        ("relu 4 --to-type bf16", "relu takes no to-type"),
         ("reorder 4 --to-format blocked8", "rank 2 or more"),
         ("concat 2*4 --request in-place", "concat forward cannot run in place"),
         ("sum 2*4 --backward --request in-place", "sum backward cannot run in place"),

@@ -139,3 +139,64 @@ fn no_built_in_name_hides_a_file() {
         assert!(sandbox.run("--list").exits(0).contains("softmax"), "the default is no file");
     }
 }
+
+#[test]
+fn a_setting_that_the_operator_ignores_is_an_error_as_a_flag() {
+    for (arguments, message) in [
+        ("layer_norm 4x8 --axis 0", "layer_norm takes no axis"),
+        ("relu 4x8 --axis -1", "relu takes no axis"),
+        ("linear 4x8:3x8 --passes backward-data --fused bias", "a use for fused=bias"),
+        ("linear 4x8:3x8 --passes backward-weights --weights plain,packed", "for weights=packed"),
+        ("softmax 4x8 --backward --attention bias", "a use for attention=bias"),
+    ] {
+        run(&format!("{arguments} --list")).is_refused(message);
+    }
+    list("op,shape\nsoftmax,4x8\n", "--backward --attention bias").is_refused("attention=bias");
+    // One of the passes reads the bias.
+    run("linear 4x8:3x8 --passes forward,backward-data --fused bias --list").exits(0);
+}
+
+#[test]
+fn a_stored_suite_with_such_a_setting_opens_whole_with_a_warning() {
+    let suite = "op,shape,axis,passes,fused\nlayer_norm,4x8,0\nsoftmax,4x8,0\nlinear,4x8:3x8,,backward-data,bias\n";
+    let listed = list(suite, "");
+    let warnings = "\
+warning: suite suite: line 2: layer_norm ignores axis
+warning: suite suite: line 4: linear ignores fused=bias
+";
+    assert_eq!(listed.stderr, warnings);
+    assert_eq!(listed.exits(0).lines().count(), 3);
+}
+
+#[test]
+fn a_rows_group_and_note_reach_the_table_and_the_json_and_stay_text() {
+    let suite = "op,shape,group,note,comment\nrelu,4,Rows,\"two\nlines \u{1b}[2J\",more\nrelu,8,rows\ntanh,4\n";
+    let sandbox = Sandbox::new().with("suite", suite);
+    let table = sandbox.run("--suite suite --check --json out.json").all_correct();
+    assert!(table.contains("  Rows   two lines  [2J; more\nrelu 8 "), "{table}");
+    let rows = &sandbox.json("out.json")["rows"];
+    assert_eq!([&rows[0]["group"], &rows[0]["note"]], ["Rows", "two\nlines \u{1b}[2J; more"]);
+    assert!(rows[1]["group"] == "rows" && rows[2].get("group").is_none());
+    assert_eq!(sandbox.run("--from out.json").exits(0), table);
+}
+
+#[test]
+fn the_help_names_each_suite_and_each_column() {
+    let help = run("--help").exits(0);
+    for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/suites")).unwrap() {
+        let name = file.unwrap().path().file_stem().unwrap().display().to_string();
+        assert!(help.contains(&format!("\n  {name} ")), "{name}");
+        let listed = run(&format!("--list --suite {name}"));
+        assert_eq!((listed.status, &*listed.stderr), (Some(0), ""));
+    }
+    let refusal = list("op,shape,other\n", "").stderr;
+    let columns = refusal.split_once("expected ").unwrap().1.trim();
+    assert!(Vec::from_iter(help.split_whitespace()).join(" ").contains(columns), "{help}");
+
+    let table = run("relu 4 --type f32,bf16 --callers 1,2 --peers=raw --time 0").exits(0);
+    let titles =
+        table.lines().find(|line| line.starts_with("case")).unwrap().split("  ").map(str::trim);
+    for title in titles.filter(|title| *title != "raw oneDNN") {
+        assert!(help.split_once("Columns of the results").unwrap().1.contains(title), "{title}");
+    }
+}

@@ -3,6 +3,7 @@
 
 pub mod baseline;
 pub mod destination;
+pub mod logs;
 mod migration;
 pub mod results;
 pub mod rounds;

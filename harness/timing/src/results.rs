@@ -1,6 +1,6 @@
 //! The results of a run, and their JSON form, which later versions must go on reading.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::{env, fs};
 
@@ -9,6 +9,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::destination::Destination;
+use crate::logs::{Log, Logged, Omitted};
 use crate::migration::ModelResults;
 use crate::spread::Spread;
 
@@ -29,6 +30,10 @@ pub struct Results {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub default_buffers: Option<String>,
     pub rows: Vec<Row>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub omitted: Vec<Omitted>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub logs: Vec<Log>,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -54,6 +59,15 @@ pub struct Row {
     pub calls: Option<Calls>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub step: Option<Step>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    /// How the case differs from the calls of oneDNN's that it stands for.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub differences: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub logged: Option<Logged>,
 }
 
 /// What is known of a model's step, beside its time.
@@ -148,7 +162,22 @@ impl Outcome {
 impl Row {
     pub fn new(name: String, threads: usize, ours: Outcome) -> Self {
         let (bytes, copy_ratio, relative, peers, calls, step) = Default::default();
-        Self { name, threads, bytes, ours, copy_ratio, relative, peers, calls, step }
+        let (group, note, differences, logged) = Default::default();
+        Self {
+            name,
+            threads,
+            bytes,
+            ours,
+            copy_ratio,
+            relative,
+            peers,
+            calls,
+            step,
+            group,
+            note,
+            differences,
+            logged,
+        }
     }
 
     /// Only a row that was timed beside a yardstick can be compared with that of another run.
@@ -187,6 +216,8 @@ impl Results {
             skipped_peers: BTreeMap::new(),
             default_buffers: None,
             rows: Vec::new(),
+            omitted: Vec::new(),
+            logs: Vec::new(),
         }
     }
 

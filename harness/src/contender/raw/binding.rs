@@ -8,6 +8,7 @@ use onednn_catalog::name::{self, *};
 use onednn_sys::*;
 
 use super::handle::{Engine, Handle, MemoryDesc, PrimitiveDesc};
+use super::scales::{Constant, constants};
 use super::tensor::{Tensor, as_stored, tagged};
 use super::{Raw, Runs};
 use crate::case::Case;
@@ -44,6 +45,7 @@ impl Argument {
             Y => DNNL_ARG_DST,
             BIAS => DNNL_ARG_BIAS,
             name::RESIDUAL => RESIDUAL,
+            INDICES => DNNL_ARG_WORKSPACE,
             MEAN => DNNL_ARG_MEAN,
             VARIANCE | MEAN_SQUARE => DNNL_ARG_VARIANCE,
             SCALE => DNNL_ARG_SCALE,
@@ -73,6 +75,7 @@ pub fn arguments(workload: &Workload) -> Vec<Argument> {
 pub struct Request<'a> {
     pub engine: &'a Engine,
     pub case: &'a Case,
+    pub constants: Vec<Constant>,
     descs: Vec<(c_int, MemoryDesc)>,
 }
 
@@ -82,7 +85,8 @@ impl<'a> Request<'a> {
             Form::Given => Ok((*name, as_stored(slot)?)),
             _ => Ok((*name, tagged(slot, dnnl_format_tag_t::dnnl_format_tag_any)?)),
         };
-        Ok(Self { engine, case, descs: arguments.iter().map(ask).collect::<Result<_>>()? })
+        let descs = arguments.iter().map(ask).collect::<Result<_>>()?;
+        Ok(Self { engine, case, constants: constants(case, arguments), descs })
     }
 
     /// The descriptor of an argument, or null if there is no such argument.
@@ -110,8 +114,10 @@ impl Raw {
         arguments: Vec<Argument>,
         describe: impl FnOnce(&Request) -> Result<PrimitiveDesc>,
     ) -> Result<()> {
-        let primitive = describe(&Request::new(&self.engine, case, &arguments)?)?;
-        let (mut tensors, mut results) = (Vec::new(), Vec::new());
+        let request = Request::new(&self.engine, case, &arguments)?;
+        let (primitive, constants) = (describe(&request)?, request.constants);
+        let constants = constants.iter().map(|constant| self.constant(constant));
+        let (mut tensors, mut results) = (constants.collect::<Result<Vec<_>>>()?, Vec::new());
         for Argument { name, slot, form } in arguments {
             let given = self.tensor(&slot)?;
             let chosen =

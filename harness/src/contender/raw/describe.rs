@@ -3,15 +3,18 @@
 use std::ffi::c_int;
 
 use anyhow::Result;
-use onednn_catalog::Slide;
+use onednn_catalog::name::X;
+use onednn_catalog::{Contents, Slide};
 use onednn_sys::*;
 
 use super::binding::{RESIDUAL, Request};
 use super::handle::{Handle, PrimitiveDesc, check};
+use super::scales::Constant;
 use super::tensor::signed;
 use crate::case::Case;
-use crate::choices::{ELU_ALPHA, EPSILON, LEAKY_SLOPE, Op, Pass, SELU_ALPHA};
+use crate::choices::{self, ELU_ALPHA, EPSILON, LEAKY_SLOPE, Op, Pass, SELU_ALPHA, Type};
 use crate::contender::skip;
+use crate::layer::Layer;
 
 /// Calls a constructor, all of which take the new descriptor's place and the engine before their
 /// own arguments, and the attributes after them.
@@ -24,14 +27,31 @@ macro_rules! create {
     }};
 }
 
-/// The residual and the activation as post-ops, if the case has any.
+/// The post-op that ends a primitive, with its parameter alpha.
+fn last_step(case: &Case) -> Result<Option<(dnnl_alg_kind_t, f32)>> {
+    // A pooling takes no scales, so bytes become floats by a post-op.
+    if case.op.layer() == Some(Layer::Pooling) && !case.y_element().is_byte() {
+        let linear = dnnl_alg_kind_t::dnnl_eltwise_linear;
+        return Ok(case.steps_of(X, Contents::Data).map(|steps| (linear, steps.scale as f32)));
+    }
+    match case.fused.activation {
+        Some(Op::Selu) => skip("no fused selu"),
+        activation => activation.map(|op| algorithm(op, false)).transpose(),
+    }
+}
+
+/// The case's scales and zero points, and as post-ops its accumulation, residual and activation.
 fn attributes(request: &Request) -> Result<Handle<dnnl_primitive_attr>> {
-    let activation = request.case.fused.activation.map(|op| algorithm(op, false)).transpose()?;
+    let activation = last_step(request.case)?;
     let (add, residual) = (dnnl_alg_kind_t::dnnl_binary_add, request.get(RESIDUAL));
     // SAFETY: each handle is used only once its creation has passed `check`, and the residual's
     // descriptor only if it is not null.
     unsafe {
         let post_ops = Handle::new(dnnl_post_ops_destroy, |out| dnnl_rs_post_ops_create(out))?;
+        if request.case.request == choices::Request::Accumulate {
+            let own_type = dnnl_data_type_t::dnnl_data_type_undef;
+            check(dnnl_rs_post_ops_append_sum(post_ops.get(), 1.0, 0, own_type))?;
+        }
         if !residual.is_null() {
             check(dnnl_rs_post_ops_append_binary(post_ops.get(), add, residual))?;
         }
@@ -41,6 +61,21 @@ fn attributes(request: &Request) -> Result<Handle<dnnl_primitive_attr>> {
         let attributes =
             Handle::new(dnnl_primitive_attr_destroy, |out| dnnl_rs_primitive_attr_create(out))?;
         check(dnnl_rs_primitive_attr_set_post_ops(attributes.get(), post_ops.get()))?;
+        if request.case.weights.are_compressed() {
+            // Only with this does oneDNN widen integer weights to the type of x.
+            let mode = match request.case.element {
+                Type::Bf16 => dnnl_fpmath_mode_t::dnnl_fpmath_mode_bf16,
+                Type::F16 => dnnl_fpmath_mode_t::dnnl_fpmath_mode_f16,
+                _ => dnnl_fpmath_mode_t::dnnl_fpmath_mode_strict,
+            };
+            check(dnnl_primitive_attr_set_fpmath_mode_v2(attributes.get(), mode, 1))?;
+        }
+        for &Constant { of, is_zero_point, mask, .. } in &request.constants {
+            check(match is_zero_point {
+                true => dnnl_rs_primitive_attr_set_zero_points_mask(attributes.get(), of, mask),
+                false => dnnl_rs_primitive_attr_set_scales_mask(attributes.get(), of, mask),
+            })?;
+        }
         Ok(attributes)
     }
 }
@@ -55,11 +90,12 @@ fn purpose(case: &Case) -> dnnl_prop_kind_t {
 
 pub fn softmax(request: &Request) -> Result<PrimitiveDesc> {
     let (case, y) = (request.case, request.get(DNNL_ARG_DST));
+    let x = request.either(DNNL_ARG_SRC, DNNL_ARG_DIFF_SRC);
     let ((kind, _), purpose, axis) =
         (algorithm(case.op, false)?, purpose(case), case.axis as c_int);
-    // SAFETY: the descriptor is live, and `Case::new` checked the axis.
+    // SAFETY: the descriptors are live, and `Case::new` checked the axis.
     let forward = unsafe {
-        create!(dnnl_rs_softmax_forward_primitive_desc_create(request, purpose, kind, y, y, axis))
+        create!(dnnl_rs_softmax_forward_primitive_desc_create(request, purpose, kind, x, y, axis))
     }?;
     if case.pass == Pass::Forward {
         return Ok(forward);
@@ -67,7 +103,7 @@ pub fn softmax(request: &Request) -> Result<PrimitiveDesc> {
     let hint = forward.get();
     // SAFETY: as above, and the hint is the same operation's forward pass.
     unsafe {
-        create!(dnnl_rs_softmax_backward_primitive_desc_create(request, kind, y, y, y, axis, hint))
+        create!(dnnl_rs_softmax_backward_primitive_desc_create(request, kind, x, y, y, axis, hint))
     }
 }
 
@@ -115,12 +151,22 @@ pub fn prelu(request: &Request) -> Result<PrimitiveDesc> {
     unsafe { create!(dnnl_rs_prelu_backward_primitive_desc_create(request, x, w, x, w, x, hint)) }
 }
 
-/// The result is described as the first operand is.
+pub fn reorder(request: &Request) -> Result<PrimitiveDesc> {
+    let [x, y] = [DNNL_ARG_SRC, DNNL_ARG_DST].map(|name| request.get(name));
+    let (engine, attributes) = (request.engine.get(), attributes(request)?);
+    // SAFETY: the handles are live.
+    unsafe {
+        Handle::new(dnnl_primitive_desc_destroy, |out| {
+            dnnl_rs_reorder_primitive_desc_create(out, x, engine, y, engine, attributes.get())
+        })
+    }
+}
+
 pub fn binary(request: &Request) -> Result<PrimitiveDesc> {
     let (kind, _) = algorithm(request.case.op, false)?;
-    let [a, b] = [DNNL_ARG_SRC_0, DNNL_ARG_SRC_1].map(|name| request.get(name));
+    let [a, b, y] = [DNNL_ARG_SRC_0, DNNL_ARG_SRC_1, DNNL_ARG_DST].map(|name| request.get(name));
     // SAFETY: the descriptors are live.
-    unsafe { create!(dnnl_rs_binary_primitive_desc_create(request, kind, a, b, a)) }
+    unsafe { create!(dnnl_rs_binary_primitive_desc_create(request, kind, a, b, y)) }
 }
 
 pub fn concat(request: &Request) -> Result<PrimitiveDesc> {
@@ -154,11 +200,16 @@ pub fn matmul(request: &Request) -> Result<PrimitiveDesc> {
     unsafe { create!(dnnl_rs_matmul_primitive_desc_create(request, a, b, bias, c)) }
 }
 
-/// Kernel, strides, dilation and padding, each with a number for every spatial axis of x.
-fn window(case: &Case) -> [Vec<dnnl_dim_t>; 4] {
+/// Kernel, strides, dilation and both paddings, each with a number for every spatial axis of x.
+fn window(case: &Case) -> [Vec<dnnl_dim_t>; 5] {
     // oneDNN counts the gaps between the taps.
-    let sizes: [fn(&Slide) -> usize; 4] =
-        [|axis| axis.kernel, |axis| axis.stride, |axis| axis.dilation - 1, |axis| axis.before];
+    let sizes: [fn(&Slide) -> usize; 5] = [
+        |axis| axis.kernel,
+        |axis| axis.stride,
+        |axis| axis.dilation - 1,
+        |axis| axis.before,
+        |axis| axis.after,
+    ];
     sizes.map(|size| signed(&case.window_sizes(size)))
 }
 
@@ -168,13 +219,13 @@ pub fn convolution(request: &Request) -> Result<PrimitiveDesc> {
     let bias = request.either(DNNL_ARG_BIAS, DNNL_ARG_DIFF_BIAS);
     let y = request.either(DNNL_ARG_DST, DNNL_ARG_DIFF_DST);
     let (window, purpose) = (window(request.case), purpose(request.case));
-    let [_, strides, gaps, padding] = window.each_ref().map(|sizes| sizes.as_ptr());
+    let [_, strides, gaps, before, after] = window.each_ref().map(|sizes| sizes.as_ptr());
     let direct = dnnl_alg_kind_t::dnnl_convolution_direct;
     // SAFETY: the descriptors are live, a bias is optional, and `window` covers the spatial axes of
     // x, whose rank `Case::validate` checked to be that of the weights.
     let forward = unsafe {
         create!(dnnl_rs_convolution_forward_primitive_desc_create(
-            request, purpose, direct, x, w, bias, y, strides, gaps, padding, padding
+            request, purpose, direct, x, w, bias, y, strides, gaps, before, after
         ))
     }?;
     let hint = forward.get();
@@ -182,13 +233,13 @@ pub fn convolution(request: &Request) -> Result<PrimitiveDesc> {
         // SAFETY: as above, and the hint is the same operation's forward pass.
         Pass::BackwardData => unsafe {
             create!(dnnl_rs_convolution_backward_data_primitive_desc_create(
-                request, direct, x, w, y, strides, gaps, padding, padding, hint
+                request, direct, x, w, y, strides, gaps, before, after, hint
             ))
         },
         // SAFETY: as above.
         Pass::BackwardWeights => unsafe {
             create!(dnnl_rs_convolution_backward_weights_primitive_desc_create(
-                request, direct, x, w, bias, y, strides, gaps, padding, padding, hint
+                request, direct, x, w, bias, y, strides, gaps, before, after, hint
             ))
         },
         _ => Ok(forward),
@@ -200,17 +251,17 @@ pub fn pooling(request: &Request, hint: Option<&PrimitiveDesc>) -> Result<Primit
     let x = request.either(DNNL_ARG_SRC, DNNL_ARG_DIFF_SRC);
     let y = request.either(DNNL_ARG_DST, DNNL_ARG_DIFF_DST);
     let (window, purpose) = (window(request.case), purpose(request.case));
-    let [kernel, strides, gaps, padding] = window.each_ref().map(|sizes| sizes.as_ptr());
+    let [kernel, strides, gaps, before, after] = window.each_ref().map(|sizes| sizes.as_ptr());
     let (kind, _) = algorithm(request.case.op, false)?;
     // SAFETY: the handles are live, and `window` covers the spatial axes of x, whose rank
     // `Case::validate` checked.
     unsafe {
         match hint.map(Handle::get) {
             None => create!(dnnl_rs_pooling_forward_primitive_desc_create(
-                request, purpose, kind, x, y, strides, kernel, gaps, padding, padding
+                request, purpose, kind, x, y, strides, kernel, gaps, before, after
             )),
             Some(hint) => create!(dnnl_rs_pooling_backward_primitive_desc_create(
-                request, kind, x, y, strides, kernel, gaps, padding, padding, hint
+                request, kind, x, y, strides, kernel, gaps, before, after, hint
             )),
         }
     }
@@ -296,6 +347,8 @@ fn algorithm(op: Op, from_y: bool) -> Result<(dnnl_alg_kind_t, f32)> {
         Op::Max => (Kind::dnnl_binary_max, 0.0),
         Op::MaxPool => (Kind::dnnl_pooling_max, 0.0),
         Op::AveragePool | Op::GlobalAveragePool => (Kind::dnnl_pooling_avg_include_padding, 0.0),
+        Op::AveragePoolExcludePadding => (Kind::dnnl_pooling_avg_exclude_padding, 0.0),
+        Op::ReduceMin => (Kind::dnnl_reduction_min, 0.0),
         Op::ReduceSum => (Kind::dnnl_reduction_sum, 0.0),
         Op::ReduceMean => (Kind::dnnl_reduction_mean, 0.0),
         Op::ReduceMax => (Kind::dnnl_reduction_max, 0.0),

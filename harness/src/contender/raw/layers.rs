@@ -6,15 +6,21 @@ use onednn_catalog::name::*;
 use onednn_sys::*;
 
 use super::binding::{Argument, Form, Request, arguments};
-use super::{Raw, Runs, describe};
+use super::{Raw, Runs, describe, implementation};
 use crate::case::Case;
 use crate::choices::{Format, Op, Pass, Weights};
 use crate::contender::skip;
 use crate::memory::Slot;
 use crate::workload::Workload;
 
-/// A plain slot under other dims with as many elements.
+/// A slot under other dims with as many elements.
 fn reshaped(slot: &Slot, dims: &[usize]) -> Result<Slot> {
+    if slot.layout.dims() == dims {
+        return Ok(slot.clone());
+    }
+    if slot.format != Format::Plain {
+        return skip("only plain tensors are reshaped into matrices");
+    }
     assert_eq!(slot.layout.len(), dims.iter().product::<usize>());
     Ok(Slot { layout: Layout::new(dims, onednn::Format::Plain)?, ..slot.clone() })
 }
@@ -32,12 +38,23 @@ fn transposed(slot: Slot) -> Result<Slot> {
 pub fn product(raw: &mut Raw, workload: &Workload, output: &Slot) -> Result<()> {
     let case = &workload.case;
     let (x, w, is_linear) = (case.x_dims(), case.weight_dims(), case.op == Op::Linear);
+    if case.weights == Weights::Int4 {
+        return skip("no weights of 4 bits");
+    }
+    if case.has_broadcast_batch() && case.pass != Pass::Forward {
+        return skip("no gradient of batches that broadcast");
+    }
+    // oneDNN takes the batches as they are, unless all are plain and can be merged into one.
+    let formats = [case.format, case.y_format(), case.weight_format];
+    let keeps_batches =
+        case.has_broadcast_batch() || (w.len() > 2 && formats != [Format::Plain; 3]);
     // Weights of rank 2 make one matrix of all the rows of x.
     let (batch, terms) = (w[..w.len() - 2].iter().product(), x[x.len() - 1]);
     let rows = x.iter().product::<usize>() / batch / terms;
     let columns = if is_linear { w[0] } else { w[w.len() - 1] };
     let matrix = |slot: &Slot| {
         let dims = match slot.name {
+            _ if keeps_batches => return Ok(slot.clone()),
             X | DX => [batch, rows, terms],
             W | DW if is_linear => [batch, columns, terms],
             W | DW => [batch, terms, columns],
@@ -59,7 +76,7 @@ pub fn product(raw: &mut Raw, workload: &Workload, output: &Slot) -> Result<()> 
     let mut arguments = vec![Argument::named(DNNL_ARG_DST, &matrix(output)?)];
     for (name, (role, is_transposed)) in [DNNL_ARG_SRC, DNNL_ARG_WEIGHTS].into_iter().zip(factors) {
         let slot = if is_transposed { transposed(input(role)?) } else { input(role) }?;
-        let is_packed = (role, case.weights) == (W, Weights::Packed);
+        let is_packed = role == W && case.weights != Weights::Plain;
         let form = if is_packed { Form::Packed } else { Form::Given };
         arguments.push(Argument { name, slot, form });
     }
@@ -69,8 +86,23 @@ pub fn product(raw: &mut Raw, workload: &Workload, output: &Slot) -> Result<()> 
     raw.bind(case, arguments, describe::matmul)
 }
 
-/// oneDNN chooses the layout of the weights, and of x and y unless they are channels-last.
+/// oneDNN chooses the layout of the weights. It chooses that of x and y too if both are plain, or if
+/// it has no generated code for a blocked one.
 pub fn convolution(raw: &mut Raw, workload: &Workload) -> Result<()> {
+    let case = &workload.case;
+    let given = convolution_arguments(workload, true)?;
+    let takes_images = match (case.format, case.y_format()) {
+        (Format::Plain, Format::Plain) => false,
+        (Format::ChannelsLast, Format::ChannelsLast) => true,
+        _ => describe::convolution(&Request::new(&raw.engine, case, &given)?)
+            .and_then(|primitive| implementation(&primitive))
+            .is_ok_and(|name| !name.contains("ref") && !name.contains("gemm:")),
+    };
+    let arguments = if takes_images { given } else { convolution_arguments(workload, false)? };
+    raw.bind(case, arguments, describe::convolution)
+}
+
+fn convolution_arguments(workload: &Workload, takes_images: bool) -> Result<Vec<Argument>> {
     let (case, mut arguments) = (&workload.case, arguments(workload));
     let (groups, w) = (case.groups(), case.weight_dims());
     for Argument { slot, form, .. } in &mut arguments {
@@ -81,12 +113,12 @@ pub fn convolution(raw: &mut Raw, workload: &Workload) -> Result<()> {
         *form = match slot.name {
             W if case.weights == Weights::Packed => Form::Packed,
             BIAS | D_BIAS => Form::Given,
-            _ if !is_weights && case.format == Format::ChannelsLast => Form::Given,
+            _ if !is_weights && takes_images => Form::Given,
             Y | DX | DW => Form::ChosenOutput,
             _ => Form::ChosenInput,
         };
     }
-    raw.bind(case, arguments, describe::convolution)
+    Ok(arguments)
 }
 
 pub fn pooling(raw: &mut Raw, workload: &Workload) -> Result<()> {
@@ -94,6 +126,15 @@ pub fn pooling(raw: &mut Raw, workload: &Workload) -> Result<()> {
     let forward = describe::pooling(&Request::new(&raw.engine, case, &arguments)?, None)?;
     if case.pass == Pass::Forward {
         return raw.bind(case, arguments, |_| Ok(forward));
+    }
+    if case.pass == Pass::ForwardTraining {
+        let (x, y) = (raw.tensor(&workload.inputs[0])?, raw.tensor(&workload.outputs[0])?);
+        let indices = (DNNL_ARG_WORKSPACE, raw.buffer(&forward, DNNL_ARG_WORKSPACE)?);
+        return raw.add_step(
+            &forward,
+            &[(DNNL_ARG_SRC, x), (DNNL_ARG_DST, y), indices],
+            Runs::InEachCall,
+        );
     }
     let backward =
         describe::pooling(&Request::new(&raw.engine, case, &arguments)?, Some(&forward))?;

@@ -5,6 +5,7 @@ mod describe;
 mod handle;
 mod layers;
 mod operators;
+mod scales;
 mod tensor;
 
 use std::ffi::{c_char, c_int};
@@ -96,12 +97,7 @@ impl Raw {
             // SAFETY: only `new` adds steps, while it borrows the workload exclusively.
             return unsafe { self.execute(&(primitive, arguments)) };
         }
-        let (query, mut name) = (dnnl_query_t::dnnl_query_impl_info_str, null::<c_char>());
-        // SAFETY: the descriptor is live, and once this query has passed `check`, `name` is a C string.
-        let name = unsafe {
-            check(dnnl_rs_primitive_desc_query(desc.get(), query, 0, (&raw mut name).cast()))?;
-            text(name)
-        };
+        let name = implementation(desc)?;
         if self.implementation.is_empty() {
             self.implementation = name;
         } else if !self.implementation.contains(&name) {
@@ -123,6 +119,15 @@ impl Raw {
         check(unsafe {
             dnnl_primitive_execute(primitive.get(), self.stream.get(), count, arguments.as_ptr())
         })
+    }
+}
+
+fn implementation(desc: &PrimitiveDesc) -> Result<String> {
+    let (query, mut name) = (dnnl_query_t::dnnl_query_impl_info_str, null::<c_char>());
+    // SAFETY: the descriptor is live, and once this query has passed `check`, `name` is a C string.
+    unsafe {
+        check(dnnl_rs_primitive_desc_query(desc.get(), query, 0, (&raw mut name).cast()))?;
+        Ok(text(name))
     }
 }
 

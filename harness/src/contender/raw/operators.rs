@@ -39,6 +39,9 @@ pub fn add(raw: &mut Raw, workload: &Workload) -> Result<()> {
             )
         }
         (Family::Concat, _) => split(raw, workload),
+        (Family::Reorder, _) if case.is_quantized() => {
+            raw.bind(case, arguments(workload), describe::reorder)
+        }
         (Family::Sum | Family::Reorder, _) => outputs.iter().try_for_each(|output| {
             raw.reorder(raw.tensor(&inputs[0])?, raw.tensor(output)?, Runs::InEachCall)
         }),
@@ -67,7 +70,11 @@ fn unary(raw: &mut Raw, workload: &Workload) -> Result<()> {
         raw.bind(case, ends, |request| describe::forward_eltwise(request, linear, factor as f32))
     };
     match case.pass {
+        Pass::Backward if case.y_format() != case.format => {
+            skip("its gradient can be wrong where y has another format than x")
+        }
         _ if factor == 1.0 => raw.bind(case, arguments, operator),
+        _ if case.converts() => skip("no temperature where y is stored unlike x"),
         Pass::Forward if case.op.is_softmax() => {
             scale(raw, &arguments[0].slot)?;
             arguments[0].slot = output.clone();
@@ -87,7 +94,7 @@ fn prelu(raw: &mut Raw, workload: &Workload) -> Result<()> {
     // since `tensor::as_stored` turns down a format that would pad them.
     dims[case.axis] = case.x_dims()[case.axis];
     for slopes in arguments.iter_mut().filter(|argument| argument.slot.name.primal() == SLOPE) {
-        slopes.slot.layout = Layout::new(&dims, case.format.into())?;
+        slopes.slot.layout = case.format.layout(&dims)?;
     }
     raw.bind(case, arguments, describe::prelu)
 }

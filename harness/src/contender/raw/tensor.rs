@@ -77,6 +77,9 @@ fn data_type(slot: &Slot) -> Result<dnnl_data_type_t> {
         DataType::F64 => dnnl_data_type_t::dnnl_f64,
         DataType::Bf16 => dnnl_data_type_t::dnnl_bf16,
         DataType::F16 => dnnl_data_type_t::dnnl_f16,
+        DataType::I32 => dnnl_data_type_t::dnnl_s32,
+        DataType::I8 => dnnl_data_type_t::dnnl_s8,
+        DataType::U8 => dnnl_data_type_t::dnnl_u8,
         other => return skip(format!("no {other} tensors")),
     })
 }

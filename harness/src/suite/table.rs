@@ -1,108 +1,86 @@
-//! Suite files: tables of cases, as typed or as a spreadsheet saves them.
+//! Tables of cases, as typed or as a spreadsheet saves them.
 
-use std::fs;
 use std::num::NonZeroUsize;
-use std::path::Path;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use clap::ValueEnum;
 use csv::{ReaderBuilder, StringRecord};
 
+use super::{Entry, Origin, Suite, ignored_by_all};
 use crate::case::Case;
-use crate::choices::{Op, Pass};
+use crate::choices::{Op, letters};
 use crate::layer::Window;
 use crate::settings::Settings;
-
-/// Cases that are timed in alternating rounds, and compared with the first.
-pub type Group = Vec<Case>;
-
-/// The first is the default.
-const BUILT_IN: &[(&str, &str)] = embed!("../suites/", ".tsv":
-    "standard", "relative", "awkward", "smooth", "extras", "transformer", "situations",
-    "layers", "layers-plain", "layers-memory", "layers-awkward", "attention", "tokens", "few-rows"
-);
 
 /// Lists multiply, so a short row could ask for more cases than memory holds.
 const MAX_CASES_IN_ROW: usize = 1_000;
 
-/// The suite that runs when none is named, whatever files there are.
-pub fn standard(overrides: &Settings) -> Result<Vec<Group>> {
-    parse(BUILT_IN[0].1.as_bytes(), overrides).context("suite standard")
+pub fn columns() -> Vec<&'static str> {
+    let lists = Vec::from_iter(Settings::names());
+    [&["op", "shape", "axis"][..], &Window::COLUMNS, &lists, &["group", "note"]].concat()
 }
 
-/// Reads a file, or else the built-in suite of that name, so that no new name hides a user's file.
-pub fn load(source: &Path, overrides: &Settings) -> Result<Vec<Group>> {
-    let built_in = BUILT_IN.iter().find(|(name, _)| source.as_os_str() == *name);
-    let read = || match built_in.filter(|_| !source.is_file()) {
-        Some((_, text)) => parse(text.as_bytes(), overrides),
-        None => {
-            let names = Vec::from_iter(BUILT_IN.iter().map(|&(name, _)| name)).join(", ");
-            let bytes =
-                fs::read(source).with_context(|| format!("not {names} or a readable file"))?;
-            parse(&bytes, overrides)
-        }
-    };
-    read().with_context(|| format!("suite {}", source.display()))
-}
-
-/// Sorts labelled cases into groups: one for each label and pass.
-pub fn group<L: PartialEq>(cases: impl IntoIterator<Item = (L, Case)>) -> Vec<Group> {
-    let mut groups: Vec<((L, Pass), Group)> = Vec::new();
-    for (label, case) in cases {
-        let key = (label, case.pass);
-        match groups.iter_mut().find(|(known, _)| *known == key) {
-            Some((_, group)) if group.contains(&case) => {}
-            Some((_, group)) => group.push(case),
-            None => groups.push((key, vec![case])),
-        }
-    }
-    groups.into_iter().map(|(_, group)| group).collect()
-}
-
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 enum Label {
     Named(String),
     Line(usize),
 }
 
-/// Reads the bytes of a file: UTF-8, or UTF-16 with its mark.
-pub fn parse(file: &[u8], overrides: &Settings) -> Result<Vec<Group>> {
-    let text = encoding_rs::UTF_8.decode(file).0.replace("\r\n", "\n").replace('\r', "\n");
-    let (header, rows) = [b'\t', b',', b';']
-        .into_iter()
-        .find_map(|delimiter| {
+pub struct Table {
+    header: Vec<String>,
+    /// Each has the number of its line.
+    rows: Vec<(usize, StringRecord)>,
+}
+
+impl Table {
+    /// Returns `None` if the text has no header.
+    pub fn find(text: &str) -> Option<Self> {
+        [b'\t', b',', b';'].into_iter().find_map(|delimiter| {
             // Whatever stands above the header is a title.
-            let mut rows = records(&text, delimiter);
-            let header = rows.by_ref().map(|(_, cells)| column_names(&cells)).find(|names| {
-                ["op", "shape"].iter().all(|needed| names.iter().any(|name| name == needed))
+            let mut rows = records(text, delimiter);
+            let (_, header) = rows.find(|(_, cells)| {
+                ["shape", "op"].iter().all(|needed| cells.iter().any(|it| letters(it) == *needed))
             })?;
-            Some((header, rows))
+            Some(Self { header: header.iter().map(column_name).collect(), rows: rows.collect() })
         })
-        .context("no header names the columns op and shape, between tabs, commas or semicolons")?;
-    let lists = Vec::from_iter(Settings::names());
-    let columns =
-        [&["op", "shape", "axis"][..], &Window::COLUMNS, &lists, &["group", "note"]].concat();
-    for (index, name) in header.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
-        ensure!(
-            columns.contains(&name.as_str()),
-            "unknown column {name:?}: expected {}",
-            columns.join(", ")
-        );
-        ensure!(name == "note" || !header[..index].contains(name), "two columns are named {name}");
     }
 
-    let mut cases = Vec::new();
-    for (line, cells) in rows {
-        let row = Row { header: &header, cells };
-        let label = match row.cell("group") {
-            "" => Label::Line(line),
-            name => Label::Named(name.to_lowercase()),
-        };
-        let expanded = row.cases(overrides).with_context(|| format!("line {line}"))?;
-        cases.extend(expanded.into_iter().map(|case| (label.clone(), case)));
+    pub fn read(self, name: &str, overrides: &Settings) -> Result<Suite> {
+        let (Self { header, rows }, columns) = (self, columns());
+        for (index, name) in header.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
+            ensure!(
+                columns.contains(&name.as_str()),
+                "unknown column {name:?}: expected {}",
+                columns.join(", ")
+            );
+            ensure!(
+                name == "note" || !header[..index].contains(name),
+                "two columns are named {name}"
+            );
+        }
+        ensure!(!rows.is_empty(), "there is no case below the header");
+
+        let (mut suite, mut entries) = (Suite::default(), Vec::new());
+        for (line, cells) in rows {
+            let row = Row { header: &header, cells };
+            let cases = row.cases(overrides).with_context(|| format!("line {line}"))?;
+            // Suites were stored before such settings were refused, and must still open.
+            let (op, mut ignored) = (cases[0].op, ignored_by_all(cases.iter()));
+            ignored.extend((!op.has_axis() && !row.cell("axis").is_empty()).then_some("axis"));
+            let warning = |setting| format!("suite {name}: line {line}: {op} ignores {setting}");
+            suite.warnings.extend(ignored.into_iter().map(warning));
+
+            let origin = row.origin();
+            let label = origin
+                .group
+                .as_ref()
+                .map_or(Label::Line(line), |it| Label::Named(it.to_lowercase()));
+            let entry = |case| (label.clone(), Entry { case, origin: origin.clone() });
+            entries.extend(cases.into_iter().map(entry));
+        }
+        suite.add_groups(entries);
+        Ok(suite)
     }
-    ensure!(!cases.is_empty(), "there is no case below the header");
-    Ok(group(cases))
 }
 
 /// The rows that are neither empty nor comments, each with its line number.
@@ -122,24 +100,15 @@ fn records(text: &str, delimiter: u8) -> impl Iterator<Item = (usize, StringReco
     })
 }
 
-fn column_names(cells: &StringRecord) -> Vec<String> {
-    let name = |cell: &str| match letters(cell).as_str() {
-        "pass" => "passes".to_owned(),
-        "neighbor" => "neighbour".to_owned(),
-        "totype" => "to-type".to_owned(),
-        "toformat" => "to-format".to_owned(),
-        "weighttype" => "weight-type".to_owned(),
-        "standsfor" | "notes" | "comment" | "comments" | "remarks" | "description" => {
-            "note".to_owned()
-        }
-        other => other.to_owned(),
+fn column_name(cell: &str) -> String {
+    let word = letters(cell);
+    let name = match word.as_str() {
+        "pass" => "passes",
+        "neighbor" => "neighbour",
+        "standsfor" | "notes" | "comment" | "comments" | "remarks" | "description" => "note",
+        other => columns().into_iter().find(|name| letters(name) == other).unwrap_or(other),
     };
-    cells.iter().map(name).collect()
-}
-
-/// What is left of a word when case, spaces, hyphens and underscores do not count.
-fn letters(word: &str) -> String {
-    word.to_lowercase().replace(|c: char| c.is_whitespace() || "-_".contains(c), "")
+    name.to_owned()
 }
 
 struct Row<'a> {
@@ -168,9 +137,10 @@ impl Row<'_> {
         let settings = Settings {
             passes: self.list("passes", choice)?,
             element: self.list("type", choice)?,
-            format: self.list("format", choice)?,
+            format: self.list("format", str::parse)?,
             to_element: self.list("to-type", choice)?,
-            to_format: self.list("to-format", choice)?,
+            to_format: self.list("to-format", str::parse)?,
+            zero_points: self.list("zero-points", choice)?,
             request: self.list("request", choice)?,
             mask: self.list("mask", choice)?,
             attention: self.list("attention", str::parse)?,
@@ -178,6 +148,7 @@ impl Row<'_> {
             fused: self.list("fused", str::parse)?,
             weights: self.list("weights", choice)?,
             weight_element: self.list("weight-type", choice)?,
+            weight_format: self.list("weight-format", str::parse)?,
             cache: self.list("cache", choice)?,
             values: self.list("values", choice)?,
             backend: self.list("backend", |word| Ok(word.parse()?))?,
@@ -188,14 +159,29 @@ impl Row<'_> {
             dims: self.list("dims", choice)?,
             buffers: self.list("buffers", choice)?,
         };
-        let [kernel, stride, padding, dilation] = Window::COLUMNS.map(|column| {
+        let [kernel, stride, padding, end_padding, dilation] = Window::COLUMNS.map(|column| {
             let cell = Some(self.cell(column)).filter(|cell| !cell.is_empty());
             cell.map(str::parse).transpose().context(column)
         });
-        let window =
-            Window { kernel: kernel?, stride: stride?, padding: padding?, dilation: dilation? };
-        let case = Case::new(op, self.cell("shape").parse()?, axis)?;
-        settings.expand(overrides, Case { window, ..case })
+        let window = Window {
+            kernel: kernel?,
+            stride: stride?,
+            padding: padding?,
+            end_padding: end_padding?,
+            dilation: dilation?,
+        };
+        settings.expand(overrides, Case::typed(op, self.cell("shape"), axis, window)?)
+    }
+
+    /// Several columns may hold notes.
+    fn origin(&self) -> Origin {
+        let text_of = |column: &str| {
+            let cells = std::iter::zip(self.header, &self.cells)
+                .filter(|(name, cell)| *name == column && !cell.is_empty());
+            Some(Vec::from_iter(cells.map(|(_, cell)| cell)).join("; "))
+                .filter(|text| !text.is_empty())
+        };
+        Origin { group: text_of("group"), note: text_of("note"), ..Origin::default() }
     }
 
     fn cell(&self, column: &str) -> &str {
@@ -259,7 +245,7 @@ mod tests {
         let lists = ["forward,", "f32,", "plain,", "auto,"].map(|word| word.repeat(1_000));
         let file =
             format!("op\tshape\tpasses\ttype\tformat\tbackend\nrelu\t1\t{}", lists.join("\t"));
-        let error = parse(file.as_bytes(), &Settings::default()).unwrap_err();
+        let error = Table::find(&file).unwrap().read("", &Settings::default()).err().unwrap();
         assert_eq!(format!("{error:#}"), "line 2: the lists multiply into more than 1000 cases");
     }
 }

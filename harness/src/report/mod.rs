@@ -1,22 +1,25 @@
 //! Results as text.
 
+mod columns;
+mod logs;
+
 use std::collections::BTreeMap;
 use std::convert::identity;
 use std::iter;
 
+use onednn_timing::logs::OURS;
 use onednn_timing::results::{Outcome, Results, Row};
 
-struct Column<'a> {
-    title: &'a str,
-    is_number: bool,
-    cells: Vec<Option<String>>,
-}
+pub use columns::figure;
+use columns::{Column, align};
+pub use logs::omitted;
 
 pub fn render(results: &Results) -> String {
     let mut lines = Vec::from(results.setting());
     lines.push(String::new());
     lines.extend(align(&columns(&results.rows)));
     lines.push(String::new());
+    lines.extend(omitted(&results.omitted));
     lines.extend(notes(results));
     if let Some(summary) = results.summary() {
         lines.push(format!(
@@ -36,12 +39,16 @@ pub fn render(results: &Results) -> String {
     let count =
         |wanted: fn(&Outcome) -> bool| results.rows.iter().filter(|row| wanted(&row.ours)).count();
     lines.push(format!(
-        "Against f64: {} correct, {} failed, {} skipped\n",
+        "Against f64: {} correct, {} failed, {} skipped",
         count(|ours| matches!(ours, Outcome::Correct { .. })),
         count(|ours| matches!(ours, Outcome::Failed { .. })),
         count(|ours| matches!(ours, Outcome::Skipped { .. }))
     ));
-    lines.join("\n")
+    for log in &results.logs {
+        lines.push(String::new());
+        lines.extend(logs::totals(log));
+    }
+    lines.join("\n") + "\n"
 }
 
 /// Counts the rows by the names in their implementation, of which ours start with `native:`.
@@ -60,22 +67,21 @@ fn whose_code(rows: &[Row]) -> String {
 }
 
 fn columns(rows: &[Row]) -> Vec<Column<'_>> {
-    let number = |title, cell: &dyn Fn(&Row) -> Option<String>| Column {
-        title,
-        is_number: true,
-        cells: rows.iter().map(cell).collect(),
-    };
-    let words = |title, cell: &dyn Fn(&Row) -> Option<String>| Column {
-        is_number: false,
-        ..number(title, cell)
-    };
+    let number =
+        |title, cell: &dyn Fn(&Row) -> Option<String>| Column::of_numbers(title, rows, cell);
+    let words = |title, cell: &dyn Fn(&Row) -> Option<String>| Column::of_words(title, rows, cell);
+    let is_timed = rows.iter().any(|row| row.ours.seconds().is_some());
 
     let mut columns = vec![
         words("case", &|row| Some(row.name.clone())),
-        number("µs", &|row| Some(time(&row.ours))),
+        number(if is_timed { "µs" } else { "result" }, &|row| Some(time(&row.ours))),
         number("spread", &|row| {
             let seconds = row.ours.seconds()?;
             Some(format!("±{:.0}%", 50.0 * (seconds.high - seconds.low) / seconds.median))
+        }),
+        number("calls", &|row| Some(row.logged.as_ref()?.tally.calls.to_string())),
+        number("total ms", &|row| {
+            Some(figure(row.logged.as_ref()?.tally.calls as f64 * row.ours.seconds()?.median * 1e3))
         }),
         number("GB/s", &|row| {
             let rate = row.bytes as f64 / row.ours.seconds()?.median;
@@ -104,12 +110,16 @@ fn columns(rows: &[Row]) -> Vec<Column<'_>> {
             Outcome::Correct { implementation, .. } => Some(implementation.clone()),
             _ => None,
         }),
+        words("group", &|row| row.group.clone()),
+        words("note", &note),
     ]);
-    columns.retain(|column| column.cells.iter().any(Option::is_some));
-    if rows.iter().all(|row| row.ours.seconds().is_none()) && columns.len() > 1 {
-        columns[1].title = "result";
-    }
     columns
+}
+
+fn note(row: &Row) -> Option<String> {
+    let differences = Vec::from_iter(row.differences.iter().map(String::as_str)).join(", ");
+    let differences = (!differences.is_empty()).then(|| format!("≈ {differences}"));
+    row.note.iter().cloned().chain(differences).reduce(|note, more| format!("{note} {more}"))
 }
 
 fn time(outcome: &Outcome) -> String {
@@ -121,29 +131,6 @@ fn time(outcome: &Outcome) -> String {
     }
 }
 
-/// Formats a value with about three significant digits.
-pub fn figure(value: f64) -> String {
-    let decimals = [100.0, 10.0, 0.1].iter().filter(|&&bound| value < bound).count();
-    format!("{value:.decimals$}")
-}
-
-fn align(columns: &[Column<'_>]) -> Vec<String> {
-    let mut lines = vec![String::new(); columns.first().map_or(0, |first| first.cells.len() + 1)];
-    for column in columns {
-        let cells = column.cells.iter().map(|cell| cell.as_deref().unwrap_or(""));
-        let cells = iter::once(column.title).chain(cells);
-        let width = cells.clone().map(|cell| cell.chars().count()).max().unwrap_or(0);
-        for (line, cell) in lines.iter_mut().zip(cells) {
-            *line += &if column.is_number {
-                format!("{cell:>width$}  ")
-            } else {
-                format!("{cell:width$}  ")
-            };
-        }
-    }
-    lines.iter().map(|line| line.trim_end().to_owned()).collect()
-}
-
 /// Why cells are empty: each failure, and each reason for skipping once.
 fn notes(results: &Results) -> Vec<String> {
     let absent = results.skipped_peers.iter();
@@ -152,7 +139,7 @@ fn notes(results: &Results) -> Vec<String> {
     let mut skips = BTreeMap::<_, usize>::new();
     for row in &results.rows {
         let peers = row.peers.iter().map(|peer| (peer.name.as_str(), &peer.outcome));
-        for (who, outcome) in iter::once(("onednn", &row.ours)).chain(peers) {
+        for (who, outcome) in iter::once((OURS, &row.ours)).chain(peers) {
             match outcome {
                 Outcome::Failed { reason } => {
                     notes.push(format!("{who} FAILED {}: {reason}", row.name))
