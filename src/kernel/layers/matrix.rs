@@ -187,6 +187,15 @@ impl<'a, const WRITES: bool> AnyTensor<'a, WRITES> {
         self.matrix_at(offset, Positions::repeating(1), self.positions(axis))
     }
 
+    /// All the matrices, one below the other, if the tensor is plain or is a matrix.
+    pub(super) fn stacked(self) -> Option<Matrix<'a, WRITES>> {
+        let Some((&len, leading @ [_, _, ..])) = self.dims().split_last() else {
+            return Some(self.matrix(0));
+        };
+        let rows = Positions { stride: len, ..Positions::repeating(leading.iter().product()) };
+        self.flat().map(|flat| Matrix { rows, ..flat.narrow_columns(0..len) })
+    }
+
     /// All elements as one row, if the tensor is plain.
     pub(super) fn flat(self) -> Option<Matrix<'a, WRITES>> {
         let layout = &self.spec.layout;
@@ -356,7 +365,18 @@ impl<'a> Matrix<'a> {
     }
 }
 
-impl Matrix<'_, true> {
+impl<'a> Matrix<'a, true> {
+    /// The bytes of the matrix where it lies, if a kernel can overwrite them there.
+    ///
+    /// # Safety
+    ///
+    /// No other thread touches the elements while the sheet lives.
+    pub(super) unsafe fn bytes_mut(self) -> Option<Sheet<'a, true, u8>> {
+        // SAFETY: the caller vouches for the threads.
+        let bytes = with_float!(self.data_type, T => unsafe { self.in_place::<T>() }.map(Sheet::cast));
+        bytes.filter(|_| !self.accumulates)
+    }
+
     /// Writes or adds the corner of a sheet, and rounds once.
     ///
     /// # Safety

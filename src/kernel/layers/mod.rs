@@ -27,6 +27,7 @@ pub(crate) mod scatter;
 mod slab;
 pub(crate) mod spread;
 mod team;
+pub(crate) mod tile_activation;
 mod tile_product;
 pub(crate) mod top_k;
 pub(crate) mod totals;

@@ -3,7 +3,7 @@
 use super::Activation;
 use crate::kernel::elementwise::{Constructor, Elementwise};
 #[cfg(feature = "layers")]
-use crate::kernel::layers::integer::TileActivation;
+use crate::kernel::layers::tile_activation::TileActivation;
 use crate::kernel::smooth::{SELU_ALPHA, SELU_SCALE};
 use crate::kernel::{rectifier, smooth};
 use crate::plan::{Base, Builder, Nest, Place, Stage};

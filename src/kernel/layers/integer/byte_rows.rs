@@ -1,8 +1,4 @@
 //! Rows of x as bytes, and their products with weights of 8 bits.
-//!
-//! Each row gets a scale and a zero point of its own. Where outliers leave the rest of a row only a few steps, what
-//! rounding has lost becomes a second row of bytes, which gives that row the precision of 16 bits. So the integer
-//! product is always a plain one, and only such rows cost double.
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
@@ -12,31 +8,22 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::bytes::{PANEL, multiply_panels};
-use super::linear::CHUNK;
-use super::{ByteWeights, ROUNDER, low_byte, rounded};
-use crate::kernel::layers::number::Number;
+use super::linear::{CHUNK, Target};
+use super::row_bytes::{MIDDLE, RowScale, STEPS, quantize};
+use super::ByteWeights;
+use crate::kernel::layers::number::{Float, with_float};
 use crate::kernel::layers::piece::{Piece, chunks};
 use crate::kernel::layers::row::{Row, Sheet};
 use crate::kernel::layers::team::Room;
 use crate::kernel::layers::work::vectorised;
 use crate::kernel::vector::isa::bytes::{ByteMultiplier, with_byte_multiplier};
 use crate::kernel::vector::isa::multiplier::Multiplier;
-use crate::kernel::vector::{Floats, Vector};
+use crate::kernel::vector::Floats;
 use crate::primitive::{MemoryDesc, Operation, Primitive};
 use crate::{DataType, Result};
 
-/// The steps between a row's least and greatest element. One of the 255 is left for rounding the zero point.
-const STEPS: f32 = 254.0;
-
-/// A row gets a second one if its elements, zeros aside, are fewer steps than this from 0 on average.
-/// With 6, a small decoder's perplexity rises by over 1%. With 8, an encoder has a second row for one in 14.
-const FEWEST_STEPS: f64 = 8.0;
-
-/// The zero point of a second row.
-const MIDDLE: f32 = 128.0;
-
 /// The terms whose sum is sure to fit an i32.
-const MAX_TERMS: usize = 1 << 16;
+pub(super) const MAX_TERMS: usize = 1 << 16;
 
 /// The elements from one row of sums to the next. It is no power of two, so that the rows spread over the cache.
 const PITCH: usize = CHUNK + 16;
@@ -144,16 +131,19 @@ impl<'a> ByteRows<'a> {
         }
     }
 
-    /// Quantises a row of x, once all earlier ones are.
-    pub(super) fn set(&self, row: usize, x: &[f32]) {
-        let start = if row == 0 { 0 } else { self.starts.get(row) as usize };
-        // SAFETY: the rows are distinct scratch of this thread, and no other view of them is in use meanwhile.
-        let [first, second] =
-            [start, start + 1].map(|index| unsafe { self.bytes.row(index).into_slice() });
-        let (scale, has_second) = vectorised!(V => quantize(x, first, second));
-        self.starts.set(row, start as u32);
-        self.starts.set(row + 1, (start + 1 + usize::from(has_second)) as u32);
-        self.scales.set(row, scale);
+    /// Quantises the rows of x from `first` on, once all earlier ones are. `x` holds the bytes of floats of this type.
+    pub(super) fn set(&self, first: usize, x: Sheet<'_, false, u8>, data_type: DataType) {
+        /// A CPU's own prefetcher stops at each page, and rests while a row is read for the second time.
+        const AHEAD: usize = 2048;
+        let x = x.with_habits(AHEAD.next_multiple_of(x.stride().max(1)), false);
+        let mut start = if first == 0 { 0 } else { self.starts.get(first) as usize };
+        self.starts.set(first, start as u32);
+        with_float!(data_type, T => vectorised!(V => for row in 0..x.rows() {
+            let (scale, count) = quantize::<V, T>(x.cast().row(row), self.bytes.narrow_rows(start, 2));
+            start += count;
+            self.starts.set(first + row + 1, start as u32);
+            self.scales.set(first + row, scale);
+        }));
     }
 
     /// Lets oneDNN multiply the first `rows` rows by a chunk of the columns, as far as they fill its tiles.
@@ -171,14 +161,10 @@ impl<'a> ByteRows<'a> {
         Ok(())
     }
 
-    /// Writes the products of some rows with the chunk to y, plus the addends, which may be y.
-    pub(super) fn multiply(
-        &self,
-        y: Sheet<'_, true>,
-        addends: Sheet<'_, true>,
-        rows: Range<usize>,
-        columns: Range<usize>,
-    ) {
+    /// Writes the products of some rows with the chunk. With over `MAX_TERMS` terms, the target's y holds partial sums,
+    /// and so must be f32.
+    pub(super) fn multiply(&self, target: Target<'_>, rows: Range<usize>, columns: Range<usize>) {
+        let width = columns.len().next_multiple_of(PANEL);
         let [start, end] = [rows.start, rows.end].map(|row| self.starts.get(row) as usize);
         let sums =
             self.sums.narrow_rows(if self.primitives.is_some() { start } else { 0 }, end - start);
@@ -197,141 +183,75 @@ impl<'a> ByteRows<'a> {
                     )
                 };
                 let panels =
-                    SmallVec::<[_; CHUNK / PANEL]>::from_iter((0..y.len() / PANEL).map(panel));
+                    SmallVec::<[_; CHUNK / PANEL]>::from_iter((0..width / PANEL).map(panel));
                 // Only the first rows find the panels in memory.
                 let step = (start == 0).then_some(words * all.len());
                 multiply_panels(
-                    c.narrow_columns(0, y.len()),
+                    c.narrow_columns(0, width),
                     a.narrow_columns(4 * slice.start, 4 * slice.len()),
                     &panels,
                     step,
                 );
             }
             let (is_first, rows) = (slice.start == 0, rows.clone());
-            with_byte_multiplier!(M => M::enter(
+            let target = if is_first { target } else { target.adding_to_itself() };
+            with_byte_multiplier!(M => with_float!(target.data_type, T => M::enter(
                 #[inline(always)]
-                || self.scale::<M>([y, if is_first { addends } else { y }, sums.cast()], rows, columns.start, is_first),
-            ));
+                || self.scale::<M, T>(target, sums.cast(), rows, columns.start, is_first),
+            )));
         }
     }
 
     /// Turns the sums into floats. The zero points count once, with the first slice of the terms.
     #[inline(always)]
-    fn scale<M: ByteMultiplier>(
+    fn scale<M: ByteMultiplier, T: Float>(
         &self,
-        [y, addends, sums]: [Sheet<'_, true>; 3],
+        target: Target<'_>,
+        sums: Sheet<'_, true>,
         rows: Range<usize>,
         first_column: usize,
         is_first_slice: bool,
     ) {
+        let (y, residual) = (target.y.cast::<T>(), target.residual.map(Sheet::cast::<T>));
         let (len, origin) = (y.len(), self.starts.get(rows.start));
-        let [scales, totals] = [
-            Row::of(&self.weights.scales[first_column..][..len]),
-            Row::of(&self.weights.sums[first_column..][..len]),
-        ];
-        let zero_points = self
-            .weights
-            .zero_points
-            .as_ref()
-            .filter(|_| is_first_slice)
-            .map(|table| Row::of(&table[first_column..][..len]));
+        let of_columns = |table: &'a [f32]| Row::of(&table[first_column..][..len]);
+        let (scales, totals) = (of_columns(&self.weights.scales), of_columns(&self.weights.sums));
+        let zero_points =
+            self.weights.zero_points.as_deref().filter(|_| is_first_slice).map(of_columns);
+        let bias = target.bias.narrow(0, len);
         for (index, row) in rows.enumerate() {
             let start = (self.starts.get(row) - origin) as usize;
             let sums_of = |index| sums.row(index).narrow(0, len);
-            let (y, addends, first) =
-                (y.row(index), addends.row(index).narrow(0, len), sums_of(start));
+            let (y, first) = (y.row(index), sums_of(start));
+            let residual = residual.map(|residual| residual.row(index).narrow(0, len));
             let second =
                 (self.starts.get(row + 1) - self.starts.get(row) == 2).then(|| sums_of(start + 1));
             let RowScale { scale, zero_point, sum } = self.scales.get(row);
             let [zero_point, middle] = if is_first_slice { [zero_point, MIDDLE] } else { [0.0; 2] };
-            for vector in 0..len / M::Vector::WIDTH {
-                let piece = Piece::whole::<M::Vector>(vector * M::Vector::WIDTH);
-                let totals = totals.load::<M::Vector>(piece);
-                let mut steps = M::to_floats(first.load(piece)) - totals * zero_point;
-                if let Some(second) = second {
-                    steps = steps
-                        + (M::to_floats(second.load(piece)) - totals * middle) * STEPS.recip();
-                }
-                if let Some(zero_points) = zero_points {
-                    steps = steps - zero_points.load::<M::Vector>(piece) * sum;
-                }
-                y.store(
-                    piece,
-                    steps.mul_add(
-                        scales.load::<M::Vector>(piece) * scale,
-                        addends.load::<M::Vector>(piece),
-                    ),
-                );
-            }
+            Piece::for_each::<M::Vector>(
+                len,
+                #[inline(always)]
+                |piece| {
+                    let totals = totals.load::<M::Vector>(piece);
+                    let mut steps = M::to_floats(first.load(piece)) - totals * zero_point;
+                    if let Some(second) = second {
+                        steps = steps
+                            + (M::to_floats(second.load(piece)) - totals * middle) * STEPS.recip();
+                    }
+                    if let Some(zero_points) = zero_points {
+                        steps = steps - zero_points.load::<M::Vector>(piece) * sum;
+                    }
+                    let mut addend = M::Vector::from(0.0);
+                    if is_first_slice {
+                        addend = bias.load(piece);
+                    }
+                    if let Some(residual) = residual {
+                        addend = addend + residual.fetch::<M::Vector>(piece);
+                    }
+                    y.prefetch(piece);
+                    y.store(piece, steps.mul_add(scales.load::<M::Vector>(piece) * scale, addend));
+                },
+            );
         }
     }
-}
-
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-struct RowScale {
-    /// It is NaN if the row has a NaN or an infinity.
-    scale: f32,
-    zero_point: f32,
-    /// The sum of the row's elements, in steps.
-    sum: f32,
-}
-
-impl Number for RowScale {}
-
-/// Writes the bytes of x, and returns whether it wrote the second row too.
-#[inline(always)]
-fn quantize(x: &[f32], first: &mut [u8], second: &mut [u8]) -> (RowScale, bool) {
-    first[x.len()..].fill(0);
-    second[x.len()..].fill(0);
-    // As integers, the bits of positive floats are in order, and so are those of negative ones.
-    let (mut above, mut below) = (0_i32, (-0.0_f32).to_bits());
-    for value in x {
-        (above, below) = (above.max(value.to_bits().cast_signed()), below.max(value.to_bits()));
-    }
-    let (greatest, least) = (f32::from_bits(above.cast_unsigned()), f32::from_bits(below));
-    if !(greatest.is_finite() && least.is_finite()) {
-        first.fill(0);
-        return (RowScale { scale: f32::NAN, ..RowScale::default() }, false);
-    }
-    let scale = (greatest / STEPS - least / STEPS).max(f32::MIN_POSITIVE);
-    let inverse = scale.recip();
-    let zero_point = rounded(-least * inverse + 0.5);
-    // Adding this to a number of steps rounds it, and leaves its byte in the low bits.
-    let (shift, zero) = (ROUNDER + zero_point, low_byte(zero_point));
-    zip(x, &mut *first).for_each(|(value, byte)| *byte = (value * inverse + shift).to_bits() as u8);
-
-    let (count, distance) = (x.len() as f64, distance_from(zero, &first[..x.len()]));
-    let mut sum = distance_from(0, first) - count * f64::from(zero);
-    let nonzeros = || x.iter().filter(|&&value| value != 0.0).count() as f64;
-    let has_second = distance < FEWEST_STEPS * count && distance < FEWEST_STEPS * nonzeros();
-    if has_second {
-        for (value, byte) in zip(x, &mut *second) {
-            let steps = value * inverse;
-            let kept = steps + shift - shift;
-            *byte = low_byte((steps - kept) * STEPS + MIDDLE);
-        }
-        sum += (distance_from(0, second) - count * f64::from(MIDDLE)) / f64::from(STEPS);
-    }
-    (
-        RowScale {
-            scale: if greatest == least { 0.0 } else { scale },
-            zero_point,
-            sum: sum as f32,
-        },
-        has_second,
-    )
-}
-
-/// The sum of the bytes' distances from one of them. x86 has an instruction for that.
-#[inline(always)]
-fn distance_from(origin: u8, bytes: &[u8]) -> f64 {
-    let mut total = 0.0;
-    // A sum of i32s holds those of this many bytes.
-    for bytes in bytes.chunks(MAX_TERMS) {
-        total += f64::from(bytes.iter().fold(0_i32, |sum, &byte| {
-            sum.wrapping_add(i32::from(byte).wrapping_sub(origin.into()).wrapping_abs())
-        }));
-    }
-    total
 }

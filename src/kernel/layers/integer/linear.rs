@@ -4,17 +4,16 @@
 
 use std::ops::Range;
 
-use super::byte_rows::{BytePrimitives, ByteRows};
+use super::byte_rows::{BytePrimitives, ByteRows, MAX_TERMS};
 use super::nibbles::GroupedRows;
 use super::weights::{Integers, QuantizedWeights};
 use super::{ByteWeights, GROUP, NibbleWeights};
-use crate::kernel::elementwise::Constructor;
 use crate::kernel::layers::matrix::{AnyTensor, Matrix};
 use crate::kernel::layers::piece::{Piece, chunks, runs};
 use crate::kernel::layers::row::{Row, Sheet};
 use crate::kernel::layers::team::{Room, Rooms, Workload, pieces_for};
+use crate::kernel::layers::tile_activation::TileActivation;
 use crate::kernel::layers::work::vectorised;
-use crate::kernel::{Kernel, MAX_OPERANDS, Strided};
 use crate::runtime::threads::threads_for;
 use crate::{DataType, Result};
 
@@ -24,37 +23,19 @@ pub(super) const CHUNK: usize = 256;
 /// The rows of a tile of y, which stays in the first-level cache.
 const TILE_ROWS: usize = 12;
 
-/// A fused activation, with the same bits as on its own.
-pub(crate) enum TileActivation {
-    Vector { kernel: Constructor, parameter: f32 },
-    Exact(Box<dyn Fn(f64) -> f64 + Send + Sync>),
+/// Where the products of some rows go, and what is added to them. The sheets hold the bytes of floats of one type.
+#[derive(Clone, Copy)]
+pub(super) struct Target<'a> {
+    pub(super) data_type: DataType,
+    pub(super) y: Sheet<'a, true, u8>,
+    /// It may be y.
+    pub(super) residual: Option<Sheet<'a, false, u8>>,
+    pub(super) bias: Row<'a>,
 }
 
-impl TileActivation {
-    fn apply(&self, tile: Sheet<'_, true>) {
-        match self {
-            Self::Vector { kernel, parameter } => {
-                let strides = [tile.stride(), 1].map(|stride| stride * size_of::<f32>());
-                let operand = Strided {
-                    data_type: DataType::F32,
-                    accumulate: false,
-                    is_far: false,
-                    streams: false,
-                    strides,
-                    block: 1,
-                };
-                // SAFETY: both operands are the tile, which is writable, with its own dims and strides.
-                unsafe {
-                    kernel([tile.rows(), tile.len()], &[operand; 2], *parameter)
-                        .run(&[tile.extent().0; MAX_OPERANDS])
-                };
-            }
-            Self::Exact(function) => {
-                for row in (0..tile.rows()).map(|row| tile.row(row)) {
-                    (0..row.len()).for_each(|at| row.set(at, function(row.get(at).into()) as f32));
-                }
-            }
-        }
+impl Target<'_> {
+    pub(super) fn adding_to_itself(self) -> Self {
+        Self { residual: Some(self.y.read_only()), ..self }
     }
 }
 
@@ -167,41 +148,58 @@ impl QuantizedLinear<'_> {
 
     fn quantize(&self, workspace: &LinearWorkspace<'_>, rows: Range<usize>) {
         for (first, part) in parts(self.x, rows) {
+            if let (QuantizedRows::Bytes(rows), Some(x)) = (&workspace.rows, part.bytes()) {
+                rows.set(first, x, part.data_type);
+                continue;
+            }
             for row in 0..part.rows() {
                 part.narrow_rows(row + 1..part.rows().min(row + 2)).stripes().prefetch();
                 part.narrow_rows(row..row + 1).load(workspace.floats.as_sheet());
-                // SAFETY: the row has just been written, and no other view of it is in use meanwhile.
-                let floats = unsafe { workspace.floats.into_slice() };
                 match &workspace.rows {
-                    QuantizedRows::Bytes(rows) => rows.set(first + row, &floats[..part.len()]),
-                    QuantizedRows::Groups(rows) => rows.set(first + row, floats),
+                    QuantizedRows::Bytes(rows) => {
+                        let x = workspace.floats.narrow(0, part.len()).read_only();
+                        rows.set(first + row, x.as_sheet().cast(), DataType::F32);
+                    }
+                    QuantizedRows::Groups(rows) => {
+                        // SAFETY: the row has just been written, and no other view of it is in use meanwhile.
+                        rows.set(first + row, unsafe { workspace.floats.into_slice() });
+                    }
                 }
             }
         }
     }
 
-    /// What is added to the products of a tile: the bias, or the tile itself with its residual and its bias.
-    fn addends<'t>(
+    /// Writes the products of a tile to the workspace, with their bias and their residual. `own` counts the rows within
+    /// their item.
+    fn multiply_into_tile<'w>(
         &self,
-        tile: Sheet<'t, true>,
-        bias: Row<'t, true>,
-        rows: Range<usize>,
+        workspace: &LinearWorkspace<'w>,
+        [rows, own]: [Range<usize>; 2],
         columns: Range<usize>,
-    ) -> Sheet<'t, true> {
-        let (bias, Some(residual)) = (bias.narrow(0, tile.len()), self.residual) else {
-            return bias.as_sheet().every(0, tile.rows(), 0);
-        };
-        for (first, part) in parts(residual, rows) {
+    ) -> Sheet<'w, true> {
+        let width = columns.len().next_multiple_of(ByteWeights::PANEL);
+        let tile = workspace.tile.narrow_rows(0, own.len()).narrow_columns(0, width);
+        let bias = workspace.bias.narrow(0, width);
+        for (first, part) in self.residual.into_iter().flat_map(|it| parts(it, rows.clone())) {
             part.narrow_columns(columns.clone()).load(tile.narrow_rows(first, part.rows()));
         }
-        vectorised!(V => for row in (0..tile.rows()).map(|row| tile.row(row)) {
-            Piece::for_each::<V>(
-                row.len(),
-                #[inline(always)]
-                |piece| row.store(piece, row.load::<V>(piece) + bias.load::<V>(piece)),
-            );
-        });
-        tile
+        match &workspace.rows {
+            QuantizedRows::Bytes(quantized) => {
+                let (y, bias) = (tile.cast(), bias.read_only());
+                let residual = self.residual.map(|_| y.read_only());
+                let target = Target { data_type: DataType::F32, y, residual, bias };
+                quantized.multiply(target, own, columns.clone());
+            }
+            QuantizedRows::Groups(quantized) if self.residual.is_some() => {
+                add_to_each_row(tile, bias.read_only());
+                quantized.multiply(tile, tile, own, columns.clone());
+            }
+            QuantizedRows::Groups(quantized) => {
+                let biases = bias.as_sheet().every(0, tile.rows(), 0);
+                quantized.multiply(tile, biases, own, columns.clone());
+            }
+        }
+        tile.narrow_columns(0, columns.len())
     }
 
     /// # Safety
@@ -215,6 +213,11 @@ impl QuantizedLinear<'_> {
     ) -> Result<()> {
         self.quantize(workspace, rows.clone());
         workspace.bias.clear();
+        let data_type = self.y.spec().data_type;
+        let stacked_y = self.y.stacked();
+        let stacked_residual = self.residual.and_then(AnyTensor::stacked);
+        // The sums can become y in one pass if nothing else lies between them.
+        let is_direct = self.activation.is_none() && self.dims()[2] <= MAX_TERMS;
         for columns in chunks(columns, CHUNK) {
             if let Some(bias) = self.bias {
                 bias.matrix(0)
@@ -227,34 +230,54 @@ impl QuantizedLinear<'_> {
             }
             for own in chunks(0..rows.len(), self.tile_rows()) {
                 let rows = rows.start + own.start..rows.start + own.end;
-                let tile = workspace
-                    .tile
-                    .narrow_rows(0, own.len())
-                    .narrow_columns(0, columns.len().next_multiple_of(ByteWeights::PANEL));
-                let addends = self.addends(tile, workspace.bias, rows.clone(), columns.clone());
-                parts(self.y, rows.clone()).for_each(|(_, part)| {
-                    part.narrow_columns(columns.clone()).stripes().prefetch()
-                });
-                match &workspace.rows {
-                    QuantizedRows::Bytes(quantized) => {
-                        quantized.multiply(tile, addends, own, columns.clone())
-                    }
-                    QuantizedRows::Groups(quantized) => {
-                        quantized.multiply(tile, addends, own, columns.clone())
-                    }
+                let y = stacked_y.map(|y| y.narrow_rows(rows.clone()).narrow_columns(columns.clone()));
+                // SAFETY: the caller vouches for these elements.
+                let y = y.and_then(|y| unsafe { y.bytes_mut() }).map(prefetching);
+                let residual = stacked_residual
+                    .filter(|residual| residual.data_type == data_type)
+                    .and_then(|it| it.narrow_rows(rows.clone()).narrow_columns(columns.clone()).bytes())
+                    .map(prefetching);
+                if let (QuantizedRows::Bytes(quantized), Some(y)) = (&workspace.rows, y)
+                    && is_direct
+                    && residual.is_some() == self.residual.is_some()
+                {
+                    let target = Target { data_type, y, residual, bias: workspace.bias.read_only() };
+                    quantized.multiply(target, own, columns.clone());
+                    continue;
                 }
-                self.activation.inspect(|activation| activation.apply(tile));
+                let tile = self.multiply_into_tile(workspace, [rows.clone(), own], columns.clone());
+                if let Some(activation) = self.activation {
+                    if let Some(y) = y {
+                        activation.apply(y, data_type, tile.read_only());
+                        continue;
+                    }
+                    activation.apply(tile.cast(), DataType::F32, tile.read_only());
+                }
                 for (first, part) in parts(self.y, rows) {
+                    let tile = tile.narrow_rows(first, part.rows()).read_only();
                     // SAFETY: the caller vouches for these elements.
-                    unsafe {
-                        part.narrow_columns(columns.clone())
-                            .store(tile.narrow_rows(first, part.rows()).read_only())
-                    };
+                    unsafe { part.narrow_columns(columns.clone()).store(tile) };
                 }
             }
         }
         Ok(())
     }
+}
+
+/// The rows of a tile lie too far apart for a CPU's own prefetcher.
+fn prefetching<const WRITES: bool>(tile: Sheet<'_, WRITES, u8>) -> Sheet<'_, WRITES, u8> {
+    const ROWS_AHEAD: usize = 8;
+    tile.with_habits(ROWS_AHEAD.wrapping_mul(tile.stride()), false)
+}
+
+fn add_to_each_row(tile: Sheet<'_, true>, terms: Row<'_>) {
+    vectorised!(V => for row in (0..tile.rows()).map(|row| tile.row(row)) {
+        Piece::for_each::<V>(
+            row.len(),
+            #[inline(always)]
+            |piece| row.store(piece, row.load::<V>(piece) + terms.load::<V>(piece)),
+        );
+    });
 }
 
 impl Workload for QuantizedLinear<'_> {

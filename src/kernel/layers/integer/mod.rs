@@ -1,7 +1,7 @@
 //! Products of bytes and of nibbles, with exact sums on every CPU, and the `linear` layer on quantised weights.
 //!
-//! The loops that round and pack are plain ones, which the compiler vectorises for each instruction set. They fuse no
-//! multiplication with an addition, so they give the same integers on all.
+//! The loops that round and pack fuse no multiplication with an addition, so they give the same integers on every
+//! instruction set.
 
 mod byte_rows;
 mod byte_weights;
@@ -9,12 +9,13 @@ mod bytes;
 mod linear;
 mod nibble_weights;
 mod nibbles;
+mod row_bytes;
 mod weights;
 
 pub(crate) use byte_rows::BytePrimitives;
 pub(crate) use byte_weights::ByteWeights;
 pub(super) use bytes::multiply;
-pub(crate) use linear::{QuantizedLinear, TileActivation};
+pub(crate) use linear::QuantizedLinear;
 pub(crate) use nibble_weights::{GROUP, NibbleWeights};
 pub(crate) use weights::QuantizedWeights;
 
