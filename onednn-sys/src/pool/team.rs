@@ -7,8 +7,8 @@
 use core::cell::UnsafeCell;
 use core::ffi::{c_int, c_void};
 use core::hint;
-use core::sync::atomic::Ordering::SeqCst;
-use core::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicUsize};
 use core::time::Duration;
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::thread;
@@ -16,6 +16,10 @@ use std::time::Instant;
 
 /// How long a thread polls before it sleeps. Waking it again takes about as long.
 const PATIENCE: Duration = Duration::from_micros(100);
+
+/// Among long members, a thread polls for as long as they take, up to this. Shares of equal work differ by over
+/// `PATIENCE` then, and a virtual machine's core that has slept may come back milliseconds late.
+const GREATEST_PATIENCE: Duration = Duration::from_millis(2);
 
 /// The looks between two offers of the core to other threads. They take a microsecond or two.
 const SPINS: usize = 32;
@@ -39,6 +43,8 @@ pub(super) struct Team {
     unfinished: AtomicI32,
     /// Those that are here or invited. It bounds what piles up in a busy pool's queue.
     helpers: AtomicUsize,
+    /// About how long the longest of the helpers' recent members took, in microseconds.
+    member_time: AtomicU32,
     caller_sleeps: AtomicBool,
     finish: (Mutex<()>, Condvar),
 }
@@ -82,18 +88,38 @@ impl Team {
 
     /// Answers an invitation: runs members for as long as they keep coming and it `may_stay`.
     pub(super) fn help(&self, may_stay: impl Fn() -> bool) {
-        let mut last_offer = Instant::now();
-        while poll(|| self.has_work(), &may_stay) && may_stay() {
+        let mut last_end = Instant::now();
+        let mut last_offer = last_end;
+        while let Some(waited) = poll(|| self.has_work(), &may_stay, self.patience())
+            && may_stay()
+        {
             self.run_untaken();
+            let end = Instant::now();
+            self.note_member_time((end - last_end).saturating_sub(waited));
+            last_end = end;
             // If the core is wanted, it had better be lost now than with a member half done.
-            if last_offer.elapsed() > PATIENCE {
+            if end - last_offer > PATIENCE {
                 thread::yield_now();
                 last_offer = Instant::now();
+                last_end = last_offer;
             }
         }
         self.helpers.fetch_sub(1, SeqCst);
         // The caller may have counted on this helper just before it left.
         self.run_untaken();
+    }
+
+    fn patience(&self) -> Duration {
+        Duration::from_micros(self.member_time.load(Relaxed).into()).max(PATIENCE)
+    }
+
+    /// A long member is forgotten over a few short ones, since a layer has regions of both kinds.
+    fn note_member_time(&self, time: Duration) {
+        let known = self.patience();
+        if time.max(known) > PATIENCE {
+            let time = time.clamp(known * 3 / 4, GREATEST_PATIENCE);
+            self.member_time.store(time.as_micros() as u32, Relaxed);
+        }
     }
 
     fn run_untaken(&self) {
@@ -113,7 +139,7 @@ impl Team {
 
     fn wait(&self) {
         let is_finished = || self.unfinished.load(SeqCst) == 0;
-        if !poll(is_finished, || true) {
+        if poll(is_finished, || true, self.patience()).is_none() {
             let guard = self.finish.0.lock().unwrap_or_else(PoisonError::into_inner);
             self.caller_sleeps.store(true, SeqCst);
             drop(self.finish.1.wait_while(guard, |()| !is_finished()));
@@ -122,18 +148,19 @@ impl Team {
     }
 }
 
-/// Whether `condition` comes true within [`PATIENCE`], and while it `may_go_on`.
-fn poll(condition: impl Fn() -> bool, may_go_on: impl Fn() -> bool) -> bool {
-    let mut start = None;
+/// About how long it took for `condition` to come true, if it did with this patience and while it `may_go_on`.
+fn poll(condition: impl Fn() -> bool, may_go_on: impl Fn() -> bool, patience: Duration) -> Option<Duration> {
+    let (mut start, mut waited) = (None, Duration::ZERO);
     loop {
         for _ in 0..SPINS {
             if condition() {
-                return true;
+                return Some(waited);
             }
             hint::spin_loop();
         }
-        if start.get_or_insert_with(Instant::now).elapsed() > PATIENCE || !may_go_on() {
-            return false;
+        waited = start.get_or_insert_with(Instant::now).elapsed();
+        if waited > patience || !may_go_on() {
+            return None;
         }
         thread::yield_now();
     }
