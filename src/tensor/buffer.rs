@@ -5,6 +5,7 @@ use std::alloc::{self, Layout};
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 
+use super::huge_pages::{self, HUGE_PAGE};
 use crate::{Element, Error, Result};
 
 /// The alignment of every buffer that is allocated here: a cache line, and the widest vector.
@@ -31,15 +32,29 @@ impl Buffer {
     };
 
     pub(crate) fn uninit(len: usize) -> Result<Self> {
+        Self::aligned(len, ALIGNMENT)
+    }
+
+    /// Memory for weights, which starts at a huge page if it can fill one. That would be too dear for memory that comes
+    /// and goes, since an allocator cannot reuse such blocks well.
+    #[cfg(feature = "layers")]
+    pub(crate) fn lasting(len: usize) -> Result<Self> {
+        Self::aligned(len, if len >= HUGE_PAGE { HUGE_PAGE } else { ALIGNMENT })
+    }
+
+    fn aligned(len: usize, alignment: usize) -> Result<Self> {
         if len == 0 {
             return Ok(Self::EMPTY);
         }
-        Layout::from_size_align(len, ALIGNMENT)
+        let start = Layout::from_size_align(len, alignment)
             .ok()
             // SAFETY: the size is not zero, checked above.
             .and_then(|layout| NonNull::new(unsafe { alloc::alloc(layout) }))
-            .map(|start| Self { start, len, alignment: ALIGNMENT })
-            .ok_or(Error::OutOfMemory { bytes: len })
+            .ok_or(Error::OutOfMemory { bytes: len })?;
+        if len >= 2 * HUGE_PAGE || alignment == HUGE_PAGE {
+            huge_pages::request(start.as_ptr(), len);
+        }
+        Ok(Self { start, len, alignment })
     }
 
     pub(crate) fn zeroed(len: usize) -> Result<Self> {
@@ -70,7 +85,7 @@ impl Buffer {
     }
 
     fn is_adopted(&self) -> bool {
-        self.alignment != ALIGNMENT
+        self.alignment < ALIGNMENT
     }
 
     /// Makes room for `len` bytes. The old contents may be lost.
@@ -102,7 +117,7 @@ impl Default for Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         if self.len > 0 {
-            // SAFETY: `uninit`, or the adopted vector, allocated `start` with this same layout.
+            // SAFETY: `aligned`, or the adopted vector, allocated `start` with this same layout.
             unsafe {
                 let layout = Layout::from_size_align_unchecked(self.len, self.alignment);
                 alloc::dealloc(self.as_ptr(), layout);

@@ -6,6 +6,7 @@ mod deferred;
 mod display;
 mod element;
 mod format;
+mod huge_pages;
 mod input;
 mod layout;
 #[cfg(feature = "ndarray")]

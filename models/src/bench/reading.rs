@@ -3,19 +3,25 @@
 use std::hint::black_box;
 use std::thread;
 
+use onednn::{DataType, Tensor};
+
 pub struct Memory {
-    bytes: Vec<u8>,
+    /// A tensor has the same kind of pages as the weights.
+    bytes: Tensor,
     threads: usize,
 }
 
 impl Memory {
-    pub fn new(size: usize, threads: usize) -> Self {
+    pub fn new(size: usize, threads: usize) -> onednn::Result<Self> {
+        let mut bytes = Tensor::zeros(&[size], DataType::U8)?;
         // The bytes are not zeros, for which the system could map one page many times.
-        Self { bytes: vec![1; size], threads }
+        bytes.as_mut_slice()?.fill(1_u8);
+        Ok(Self { bytes, threads })
     }
 
     pub fn read(&self) {
-        let mut shares = self.bytes.chunks(self.bytes.len().div_ceil(self.threads));
+        let bytes = self.bytes.as_slice::<u8>().expect("it is plain");
+        let mut shares = bytes.chunks(bytes.len().div_ceil(self.threads));
         let own = shares.next().unwrap_or_default();
         thread::scope(|scope| {
             for share in shares {

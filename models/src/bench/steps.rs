@@ -84,7 +84,7 @@ fn generating(len: usize, new: usize, precision: Precision) -> Result<Step> {
 
 fn reading(precision: Precision) -> Result<Step> {
     let bytes = smollm2(precision)?.bytes_per_token();
-    let memory = Memory::new(bytes, onednn::Context::global()?.threads());
+    let memory = Memory::new(bytes, onednn::Context::global()?.threads())?;
     Ok(Box::new(move || {
         memory.read();
         Ok(())
