@@ -4,8 +4,10 @@
 //! keys of an attention do.
 #![allow(unsafe_code)]
 
+use super::packing::WeightStore;
 use super::place::{Needs, Scalars};
 use crate::kernel::layers::integer::QuantizedWeights;
+use crate::kernel::layers::winograd::WinogradFilters;
 use crate::kernel::layers::{AnyTensor, Room, Workload};
 use crate::runtime::scratch::with_scratch;
 use crate::tensor::Request;
@@ -32,6 +34,20 @@ impl<'a> RoutineCall<'a> {
     /// The input's integers, if it is quantised weights.
     pub(crate) fn quantized(&self, index: usize) -> Option<&'a QuantizedWeights> {
         QuantizedWeights::of(&self.inputs[index])
+    }
+
+    /// Lends the filters of an input of plain f32 weights. Packed weights keep them for the next call.
+    pub(crate) fn with_winograd_filters(
+        &self,
+        index: usize,
+        work: impl FnOnce(&WinogradFilters) -> Result<()>,
+    ) -> Result<()> {
+        let weights = &self.inputs[index];
+        let make = || WinogradFilters::new(weights.as_slice()?, weights.dims()[1]);
+        match WeightStore::of(weights) {
+            Some(store) => work(store.winograd.get_or_try_init(|| make().map(Box::new))?),
+            None => work(&make()?),
+        }
     }
 
     /// Returns `None` for an output that is skipped.

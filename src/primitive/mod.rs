@@ -65,6 +65,6 @@ pub use operation::{Attributes, Binary, Eltwise, Operation, PostOp, Role, Softma
 #[cfg(feature = "layers")]
 pub use operation::{Granularity, Normalization, PoolingAlgorithm, Reduction, Window};
 #[cfg(feature = "layers")]
-pub(crate) use operation::{INT_LIMIT, MAX_SUMMED_TERMS, PerAxis, WindowAxis};
+pub(crate) use operation::{INT_LIMIT, MAX_SUMMED_TERMS, PerAxis, WindowAxis, reads_bf16_beside};
 pub use primitive_desc::PrimitiveDesc;
 pub use stream::Stream;

@@ -21,3 +21,15 @@ pub fn values(tensor: &Tensor) -> Vec<f64> {
 pub fn forward_plan(operator: impl Operator, inputs: &[TensorRef<'_>], y: &[usize]) -> Plan {
     operator.plan(Pass::Forward, inputs, &[zeros(y).overwrite()]).unwrap()
 }
+
+/// `draw` gets the row-major index of each element.
+pub fn drawn(dims: &[usize], data_type: DataType, mut draw: impl FnMut(usize) -> f64) -> Tensor {
+    let elements = Vec::from_iter((0..dims.iter().product()).map(&mut draw));
+    Tensor::from_vec(elements, dims).unwrap().to_type(data_type).unwrap()
+}
+
+/// f32s between -1 and 1.
+pub fn uniform(dims: &[usize], seed: u64) -> Tensor {
+    let mut random = onednn_catalog::Random::seeded(seed);
+    drawn(dims, DataType::F32, |_| random.between(-1.0, 1.0))
+}

@@ -24,6 +24,7 @@ mod teams;
 mod top_k;
 mod tuned;
 mod values;
+mod winograd;
 
 use onednn_test_support::allocations::Counting;
 use onednn_test_support::guarded::GuardedScratch;

@@ -86,6 +86,13 @@ fn an_infinity_stays_out_of_the_windows_beside_it() {
 }
 
 #[test]
+fn many_windows_of_an_odd_number_of_channels_run_on_pairs() {
+    for (x, outputs) in [([1, 3, 66, 64], 16), ([2, 1, 50, 47], 5), ([1, 17, 70, 70], 32)] {
+        check(&Problem::convolution(&x, outputs, 1, &[Slide::new(3, 2, 1); 2]), Dst, Bf16, 1);
+    }
+}
+
+#[test]
 fn an_odd_sum_ends_with_its_row() {
     for (gap, terms) in [(0, 131), (3, 513)] {
         let mut case = LayerCase::new(Problem::matmul(&[48, terms], &[terms, 128]), Dst, "ab");

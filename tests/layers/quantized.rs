@@ -2,7 +2,7 @@
 
 use std::iter::zip;
 
-use onednn::DataType::{self, Bf16, F16, F32, I8, U8};
+use onednn::DataType::{Bf16, F16, F32, I8, U8};
 use onednn::Quantization::{self, Int4, Int8};
 use onednn::{
     Activation, Backend, Embedding, Error, Format, Linear, Operator, Output, PackedWeights, Pass,
@@ -14,19 +14,9 @@ use onednn_test_support::contexts::{BACKENDS, context};
 use onednn_test_support::guarded::{Edge, Guarded};
 use onednn_test_support::process::isolated_under;
 use onednn_test_support::seeds::{Floor, Tally, for_each_seed};
-use onednn_test_support::tensors::values;
+use onednn_test_support::tensors::{drawn, uniform, values};
 
 const KINDS: [Quantization; 2] = [Int8, Int4];
-
-fn drawn(dims: &[usize], data_type: DataType, mut draw: impl FnMut(usize) -> f64) -> Tensor {
-    let elements = Vec::from_iter((0..dims.iter().product()).map(&mut draw));
-    Tensor::from_vec(elements, dims).unwrap().to_type(data_type).unwrap()
-}
-
-fn uniform(dims: &[usize], seed: u64) -> Tensor {
-    let mut random = Random::seeded(seed);
-    drawn(dims, F32, |_| random.between(-1.0, 1.0))
-}
 
 fn floats(weights: &PackedWeights) -> Vec<f64> {
     values(&weights.view().to_type(F32).unwrap())
@@ -210,6 +200,50 @@ fn an_outlier_leaves_the_rest_of_its_row_accurate() {
             product(&values(&x), &floats(&w), [3, 64, 512]).into_iter().map(|(sum, _)| sum),
         );
         assert!(relative_error(&y[64..128], &expected[64..128]) < bound, "{kind:?}");
+    }
+}
+
+#[test]
+fn an_outlier_among_the_weights_leaves_the_rest_of_its_output_accurate() {
+    let plain = values(&uniform(&[300, 200], 2));
+    let outliers = [(0, 50.0), (70 * 200 + 3, -40.0), (70 * 200 + 199, 30.0), (299 * 200 + 5, 9.0)];
+    let w = drawn(&[300, 200], F32, |at| {
+        outliers.iter().find(|(place, _)| *place == at).map_or(plain[at], |&(_, value)| value)
+    });
+    let quantized = PackedWeights::quantized(&w, Int8).unwrap();
+    let rounded = floats(&quantized);
+    assert!(
+        zip(&rounded, values(&w)).all(|(found, expected)| (found - expected).abs() < 0.5 / 126.0)
+    );
+    for rows in [1, 5, 100] {
+        // These rows lose nothing as bytes, and every other one gets a second row.
+        let x = drawn(&[rows, 200], F32, |at| match at % 200 {
+            0 => 127.0,
+            1 => -127.0,
+            _ => (at * 7 % [3, 100][at / 200 % 2]) as f64,
+        });
+        let y = values(&Linear::new().apply(&x, &quantized).unwrap());
+        for (found, (sum, size)) in zip(y, product(&values(&x), &rounded, [rows, 300, 200])) {
+            assert!((found - sum).abs() <= 1e-6 * size, "{found} of {rows} rows, not {sum}");
+        }
+    }
+}
+
+#[test]
+fn a_result_of_16_bits_is_rounded_once_in_any_layout() {
+    let (x, bias) = (uniform(&[3, 35, 70], 1), uniform(&[300], 2));
+    let w = PackedWeights::quantized(uniform(&[300, 70], 3), Int8).unwrap();
+    for (data_type, residual_type) in [(Bf16, Bf16), (F16, F16), (Bf16, F32)] {
+        let residual = uniform(&[3, 35, 300], 4).to_type(residual_type).unwrap();
+        let layer = Linear::new().bias(&bias);
+        for layer in [layer, layer.residual(&residual), layer.activation(Activation::Gelu)] {
+            let expected = layer.apply(&x, &w).unwrap().to_type(data_type).unwrap();
+            for format in [Format::Plain, Format::ChannelsLast] {
+                let mut y = Tensor::zeros_like(&expected).unwrap().to_format(format).unwrap();
+                layer.forward(&x, &w, &mut y).unwrap();
+                assert!(values(&y) == values(&expected), "{layer:?} to {data_type} as {format:?}");
+            }
+        }
     }
 }
 

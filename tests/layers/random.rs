@@ -1,6 +1,8 @@
 //! Random layers.
 
+use onednn_test_support::cpu::has_avx512;
 use onednn_test_support::layers::{call, primitive};
+use onednn_test_support::notice::not_checked;
 use onednn_test_support::seeds::{Floor, for_each_seed};
 
 #[test]
@@ -16,6 +18,14 @@ fn a_random_product_is_right_and_seldom_refused() {
         primitive::product_is_refused_or_right,
         Floor { families: 4, percent: 95 },
     );
+}
+
+#[test]
+fn a_random_product_reads_a_residual_of_bf16_rightly() {
+    if !has_avx512() {
+        return not_checked("generated code for bf16, which needs AVX-512");
+    }
+    for_each_seed(300, primitive::residual_is_refused_or_right, Floor { families: 2, percent: 95 });
 }
 
 #[test]

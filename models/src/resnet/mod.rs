@@ -1,4 +1,4 @@
-//! ResNet with bottleneck blocks, for inference. Each convolution is one primitive, with its batch
+//! ResNet with bottleneck blocks, for inference. Each convolution is one call, with its batch
 //! norm folded in, and its residual and relu fused.
 
 mod filters;
@@ -11,8 +11,8 @@ use std::iter::zip;
 
 use anyhow::{Result, ensure};
 use onednn::{
-    Concat, DataType, Format, Input, Linear, PackedWeights, Pooling, Quantization, Recycler,
-    Tensor, TensorRef,
+    Concat, Context, DataType, Format, Input, Linear, PackedWeights, Pooling, Quantization,
+    Recycler, Tensor, TensorRef,
 };
 use serde::Deserialize;
 
@@ -27,9 +27,6 @@ use crate::weights::Weights;
 
 pub const PUBLISHED: Published =
     Published { name: "microsoft/resnet-50", optional_files: &["preprocessor_config.json"] };
-
-/// More images at once would take more memory, and no less time for each.
-const GROUP: usize = 4;
 
 #[derive(Deserialize)]
 pub struct Config {
@@ -145,7 +142,8 @@ impl ResNet {
         let classifier = weights.get("classifier.1.weight", &[classes, channels])?;
         let classifier_weights = match mode {
             Mode::Int8(_) => PackedWeights::quantized(classifier, Quantization::Int8)?,
-            _ => PackedWeights::new(classifier)?,
+            Mode::Bf16 => PackedWeights::new(classifier.to_type(DataType::Bf16)?)?,
+            Mode::F32 | Mode::Balanced => PackedWeights::new(classifier)?,
         };
         let classifier_bias = weights.get("classifier.1.bias", &[classes])?;
         let entry = Entry::new(mode);
@@ -170,8 +168,9 @@ impl ResNet {
         let images = images.tensor()?;
         let count = images.dims()[0];
         let mut parts = Vec::new();
-        for start in (0..count).step_by(GROUP) {
-            let group = images.narrow(0, start, GROUP.min(count - start))?;
+        let at_once = self.entry.images_per_thread() * Context::global()?.threads();
+        for start in (0..count).step_by(at_once) {
+            let group = images.narrow(0, start, at_once.min(count - start))?;
             parts.push(self.recycler.run(|| self.forward(group, observer))?);
         }
         Concat::new(0).apply(&parts)
@@ -222,6 +221,14 @@ impl Entry {
             Mode::F32 | Mode::Balanced => Self::Floats(DataType::F32),
             Mode::Bf16 => Self::Floats(DataType::Bf16),
             Mode::Int8(scales) => Self::Bytes(Pixels::new(scales.colours)),
+        }
+    }
+
+    /// The tensors of more images would leave the cache, and take more memory.
+    fn images_per_thread(&self) -> usize {
+        match self {
+            Self::Floats(_) => 1,
+            Self::Bytes(_) => 2,
         }
     }
 

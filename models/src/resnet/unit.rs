@@ -69,7 +69,8 @@ impl Unit {
         let convolution = Convolution::new()
             .stride(&[shape.stride])
             .padding(&[shape.kernel / 2])
-            .activation(Activation::Relu);
+            .activation(Activation::Relu)
+            .winograd();
         Ok(Self { name, convolution, weights: PackedWeights::new(weights)?, bias, quantized })
     }
 

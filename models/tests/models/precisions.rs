@@ -41,10 +41,7 @@ fn embed_keeps_the_direction_of_each_sentence_of_a_licence() {
     let licence = fs::read_to_string("/usr/share/common-licenses/GPL-3").unwrap();
     let words = Vec::from_iter(licence.split_whitespace());
     let sentences = words.split_inclusive(|word| word.ends_with('.')).map(|words| words.join(" "));
-    let (sentences, words): (Vec<_>, Vec<_>) = sentences.partition(|it| it.contains(' '));
-    assert_vectors_keep_their_direction(&sentences, 0.998);
-    // Half of a lone word's tokens are [CLS] and [SEP], whose outliers take more of the 8 bits.
-    assert_vectors_keep_their_direction(&words, 0.996);
+    assert_vectors_keep_their_direction(&Vec::from_iter(sentences), 0.998);
 }
 
 /// The logits after a prompt, and after each of some more tokens.

@@ -149,7 +149,11 @@ impl Team {
 }
 
 /// About how long it took for `condition` to come true, if it did with this patience and while it `may_go_on`.
-fn poll(condition: impl Fn() -> bool, may_go_on: impl Fn() -> bool, patience: Duration) -> Option<Duration> {
+fn poll(
+    condition: impl Fn() -> bool,
+    may_go_on: impl Fn() -> bool,
+    patience: Duration,
+) -> Option<Duration> {
     let (mut start, mut waited) = (None, Duration::ZERO);
     loop {
         for _ in 0..SPINS {

@@ -174,6 +174,13 @@ impl<'a, const WRITES: bool> AnyTensor<'a, WRITES> {
         self.matrix_at(offset(0, batch) + offset(1, head), self.positions(2), self.positions(3))
     }
 
+    /// One row of an image of a tensor `[N, C, H, W]`, as a matrix with a row for each pixel.
+    pub(super) fn pixels(self, image: usize, row: usize) -> Matrix<'a, WRITES> {
+        assert_eq!(self.dims().len(), 4);
+        let offset = self.positions(0).offset(image) + self.positions(2).offset(row);
+        self.matrix_at(offset, self.positions(3), self.positions(1))
+    }
+
     /// One of the matrices that the last two axes form.
     pub(super) fn matrix(self, number: usize) -> Matrix<'a, WRITES> {
         let Some(rows) = self.dims().len().checked_sub(2) else { return self.lane(0, number) };
@@ -366,15 +373,14 @@ impl<'a> Matrix<'a> {
 }
 
 impl<'a> Matrix<'a, true> {
-    /// The bytes of the matrix where it lies, if a kernel can overwrite them there.
+    /// The bytes of the matrix where it lies, if a kernel can write them there.
     ///
     /// # Safety
     ///
     /// No other thread touches the elements while the sheet lives.
     pub(super) unsafe fn bytes_mut(self) -> Option<Sheet<'a, true, u8>> {
         // SAFETY: the caller vouches for the threads.
-        let bytes = with_float!(self.data_type, T => unsafe { self.in_place::<T>() }.map(Sheet::cast));
-        bytes.filter(|_| !self.accumulates)
+        with_float!(self.data_type, T => unsafe { self.in_place::<T>() }.map(Sheet::cast))
     }
 
     /// Writes or adds the corner of a sheet, and rounds once.

@@ -32,6 +32,7 @@ mod tile_product;
 pub(crate) mod top_k;
 pub(crate) mod totals;
 mod transpose;
+pub(crate) mod winograd;
 mod work;
 
 pub(crate) use folds::Folding;

@@ -34,7 +34,9 @@ impl TileActivation {
                 unsafe { kernel.run(&addresses) };
             }
             Self::Exact(function) => {
-                for (row, at) in (0..tile.rows()).flat_map(|row| (0..tile.len()).map(move |at| (row, at))) {
+                for (row, at) in
+                    (0..tile.rows()).flat_map(|row| (0..tile.len()).map(move |at| (row, at)))
+                {
                     let element = to.row(row).narrow(at * data_type.size(), data_type.size());
                     let value = function(tile.row(row).get(at).into()) as f32;
                     // SAFETY: `narrow` checks the element's bytes, which are writable.

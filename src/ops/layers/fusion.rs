@@ -2,14 +2,15 @@
 
 use super::checked_if_any;
 use super::packed::has_packed_weights;
+use crate::kernel::layers::AnyTensor;
 use crate::ops::Names::These;
 use crate::ops::activation::ActivationKey;
 use crate::ops::named::{NamedTensor, NamedTensors};
 use crate::ops::{Pass, Signature};
-use crate::plan::{Shaped, Whole};
-use crate::primitive::{Attributes, Binary, MemoryDesc, PostOp, Role};
+use crate::plan::{RoutineCall, Shaped, Whole};
+use crate::primitive::{Attributes, Binary, MemoryDesc, PostOp, Role, reads_bf16_beside};
 use crate::tensor::{Held, Spec};
-use crate::{Activation, Backend, Error, Result, TensorRef};
+use crate::{Activation, Backend, DataType, Error, Result, TensorRef};
 
 pub(super) const SIGNATURES: &[Signature] = &[
     Signature::new(Pass::Forward, These(&["x", "w"]), These(&["y"])).holding(&["bias", "residual"]),
@@ -40,6 +41,23 @@ pub(super) struct Extras {
     pub(super) residual: Option<Shaped>,
     pub(super) activation: Option<Activation>,
     pub(super) is_packed: bool,
+}
+
+/// Which of the held tensors a routine's calls have. They follow x and the weights.
+#[derive(Clone, Copy)]
+pub(super) struct HeldAddends {
+    has_bias: bool,
+    has_residual: bool,
+}
+
+impl HeldAddends {
+    pub(super) fn bias<'c>(self, call: &RoutineCall<'c>) -> Result<Option<AnyTensor<'c>>> {
+        self.has_bias.then(|| call.input(2)).transpose()
+    }
+
+    pub(super) fn residual<'c>(self, call: &RoutineCall<'c>) -> Result<Option<AnyTensor<'c>>> {
+        self.has_residual.then(|| call.input(2 + usize::from(self.has_bias))).transpose()
+    }
 }
 
 /// The tensors of a pass, each of which may be a gradient.
@@ -133,6 +151,17 @@ impl Extras {
         };
         whole.scoped(|whole| product(whole, sums.clone(), self))?;
         activation.map_or(Ok(()), |activation| activation.after_layer(whole, y, &sums))
+    }
+
+    pub(super) fn held(&self) -> HeldAddends {
+        HeldAddends { has_bias: self.bias.is_some(), has_residual: self.residual.is_some() }
+    }
+
+    /// Whether generated code can read the residual in the bf16 of x, beside a result with this many channels in a
+    /// group. Otherwise it is widened first.
+    pub(super) fn has_narrow_residual(&self, x: &Shaped, channels: usize) -> bool {
+        let types = self.residual.iter().chain([x]).map(Shaped::data_type);
+        types.eq([DataType::Bf16; 2]) && reads_bf16_beside(channels)
     }
 
     pub(super) fn is_empty(&self) -> bool {

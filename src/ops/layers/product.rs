@@ -152,13 +152,15 @@ fn one_primitive(
         Operation::matmul(&descs[Src(0)], &descs[Weights], descs.get(Bias), &descs[Dst])
             .attributes(extras.attributes(descs.get(RESIDUAL)))
     };
+    let is_narrow = extras.has_narrow_residual(a, c.dims[c.rank() - 1]);
+    let residual_form = if is_narrow { Form::RowMajor } else { Form::Precise };
     let job = |b_form| {
         Job::new(&describe)
             .write(Dst, c, Form::Strided, Some(0))
             .read(Src(0), a, Form::Strided, cut(a))
             .read(Weights, b, b_form, cut(b).filter(|_| b.rank() > 2))
             .read(Bias, &extras.bias, Form::Precise, extras.bias.as_ref().and_then(cut))
-            .read(RESIDUAL, &extras.residual, Form::Precise, Some(0))
+            .read(RESIDUAL, &extras.residual, residual_form, Some(0))
             .multiplying(&[c.len(), a.dims[a.rank() - 1]])
             .taking_sum()
             .taking_narrow_weights()

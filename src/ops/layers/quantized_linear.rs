@@ -35,14 +35,13 @@ pub(super) fn lower(
     let height = QuantizedLinear::height_for(rows, inputs, threads);
     let primitives = primitives(quantization, height, inputs, whole)?;
     let activation = extras.activation.map(|activation| activation.on_tiles());
-    // The held tensors that the call has follow x and the weights.
-    let (has_bias, has_residual) = (extras.bias.is_some(), extras.residual.is_some());
+    let held = extras.held();
     whole.routine("native:quantized_linear", move |call, perform| {
         perform(&QuantizedLinear {
             x: call.input(0)?,
             weights: call.quantized(1).expect("`check_weights` has passed"),
-            bias: has_bias.then(|| call.input(2)).transpose()?,
-            residual: has_residual.then(|| call.input(2 + usize::from(has_bias))).transpose()?,
+            bias: held.bias(call)?,
+            residual: held.residual(call)?,
             y: call.output(0).expect("a routine runs only if it has something to write"),
             activation: activation.as_ref(),
             primitives: primitives.as_ref(),

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use once_cell::race::OnceBox;
 
 use super::Relayout;
+use crate::kernel::layers::winograd::WinogradFilters;
 use crate::runtime::fork::without_fork;
 use crate::runtime::heap::release_freed_memory;
 use crate::tensor::Deferred;
@@ -36,6 +37,8 @@ pub(crate) struct WeightStore {
     state: Mutex<Holding>,
     /// A plain copy whose address has been given out, and which must therefore stay.
     lent: OnceBox<Arc<Arranged>>,
+    /// The weights as Winograd's method takes them, once a call has asked for that.
+    pub(in crate::plan) winograd: OnceBox<WinogradFilters>,
 }
 
 // A copy is stored only once it is complete, so a panic leaves the store sound. Views refer to stores, and must
@@ -45,18 +48,24 @@ impl std::panic::RefUnwindSafe for WeightStore {}
 impl WeightStore {
     pub(crate) fn new(plain: Buffer) -> Self {
         let current = Arc::new(Arranged { arrangement: None, buffer: plain });
-        Self { state: Mutex::new(Holding { current, missed: None }), lent: OnceBox::new() }
+        Self {
+            state: Mutex::new(Holding { current, missed: None }),
+            lent: OnceBox::new(),
+            winograd: OnceBox::new(),
+        }
     }
 
     /// The store behind a view of whole packed weights.
-    pub(super) fn of<'a>(view: &TensorRef<'a>) -> Option<&'a Self> {
+    pub(in crate::plan) fn of<'a>(view: &TensorRef<'a>) -> Option<&'a Self> {
         <dyn Any>::downcast_ref(view.deferred()?)
     }
 
     pub(crate) fn size(&self) -> usize {
         let current = self.current();
         let lent = self.lent.get().filter(|lent| !Arc::ptr_eq(lent, &current));
-        current.buffer.len() + lent.map_or(0, |lent| lent.buffer.len())
+        current.buffer.len()
+            + lent.map_or(0, |lent| lent.buffer.len())
+            + self.winograd.get().map_or(0, WinogradFilters::size)
     }
 
     /// Whether a call that wants this layout would find it, or would convert the weights once and keep the
@@ -135,7 +144,7 @@ impl Arranged {
             match (&self.arrangement, wanted) {
                 (None, None) => Ok(self),
                 (None, Some(relayout)) => {
-                    let buffer = Buffer::uninit(relayout.packed_size())?;
+                    let buffer = Buffer::lasting(relayout.packed_size())?;
                     relayout.pack(from, buffer.as_ptr(), threads);
                     Ok(Arc::new(Self { arrangement: wanted.clone(), buffer }))
                 }

@@ -25,7 +25,7 @@ pub(crate) use family::{INT_LIMIT, MAX_SUMMED_TERMS};
 #[cfg(feature = "layers")]
 pub use layers::{Granularity, Normalization, PoolingAlgorithm, Reduction, Window};
 #[cfg(feature = "layers")]
-pub(crate) use layers::{PerAxis, WindowAxis};
+pub(crate) use layers::{PerAxis, WindowAxis, reads_bf16_beside};
 use onednn_sys::dnnl_memory_desc;
 pub(super) use operand::Operand;
 pub use role::Role;

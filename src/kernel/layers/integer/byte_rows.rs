@@ -7,18 +7,18 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::ByteWeights;
 use super::bytes::{PANEL, multiply_panels};
 use super::linear::{CHUNK, Target};
 use super::row_bytes::{MIDDLE, RowScale, STEPS, quantize};
-use super::ByteWeights;
 use crate::kernel::layers::number::{Float, with_float};
 use crate::kernel::layers::piece::{Piece, chunks};
 use crate::kernel::layers::row::{Row, Sheet};
 use crate::kernel::layers::team::Room;
 use crate::kernel::layers::work::vectorised;
+use crate::kernel::vector::Floats;
 use crate::kernel::vector::isa::bytes::{ByteMultiplier, with_byte_multiplier};
 use crate::kernel::vector::isa::multiplier::Multiplier;
-use crate::kernel::vector::Floats;
 use crate::primitive::{MemoryDesc, Operation, Primitive};
 use crate::{DataType, Result};
 
@@ -194,6 +194,10 @@ impl<'a> ByteRows<'a> {
                 );
             }
             let (is_first, rows) = (slice.start == 0, rows.clone());
+            if is_first {
+                let bytes = self.bytes.narrow_rows(start, end - start);
+                self.weights.outliers.add_products(sums, bytes, columns.clone());
+            }
             let target = if is_first { target } else { target.adding_to_itself() };
             with_byte_multiplier!(M => with_float!(target.data_type, T => M::enter(
                 #[inline(always)]
@@ -228,30 +232,49 @@ impl<'a> ByteRows<'a> {
                 (self.starts.get(row + 1) - self.starts.get(row) == 2).then(|| sums_of(start + 1));
             let RowScale { scale, zero_point, sum } = self.scales.get(row);
             let [zero_point, middle] = if is_first_slice { [zero_point, MIDDLE] } else { [0.0; 2] };
-            Piece::for_each::<M::Vector>(
-                len,
+            // The loop is compiled twice, so that the usual row has no branches for the rare terms.
+            let is_usual = is_first_slice && second.is_none() && zero_points.is_none();
+            with_constant(
+                is_usual,
                 #[inline(always)]
-                |piece| {
-                    let totals = totals.load::<M::Vector>(piece);
-                    let mut steps = M::to_floats(first.load(piece)) - totals * zero_point;
-                    if let Some(second) = second {
-                        steps = steps
-                            + (M::to_floats(second.load(piece)) - totals * middle) * STEPS.recip();
-                    }
-                    if let Some(zero_points) = zero_points {
-                        steps = steps - zero_points.load::<M::Vector>(piece) * sum;
-                    }
-                    let mut addend = M::Vector::from(0.0);
-                    if is_first_slice {
-                        addend = bias.load(piece);
-                    }
-                    if let Some(residual) = residual {
-                        addend = addend + residual.fetch::<M::Vector>(piece);
-                    }
-                    y.prefetch(piece);
-                    y.store(piece, steps.mul_add(scales.load::<M::Vector>(piece) * scale, addend));
+                |is_usual| {
+                    Piece::for_each::<M::Vector>(
+                        len,
+                        #[inline(always)]
+                        |piece| {
+                            let totals = totals.load::<M::Vector>(piece);
+                            let mut steps =
+                                totals.mul_add(-zero_point, M::to_floats(first.load(piece)));
+                            if let Some(second) = second.filter(|_| !is_usual) {
+                                let lost =
+                                    totals.mul_add(-middle, M::to_floats(second.load(piece)));
+                                steps = lost.mul_add(STEPS.recip(), steps);
+                            }
+                            if let Some(zero_points) = zero_points.filter(|_| !is_usual) {
+                                steps = zero_points.load::<M::Vector>(piece).mul_add(-sum, steps);
+                            }
+                            let mut addend = M::Vector::from(0.0);
+                            if is_usual || is_first_slice {
+                                addend = bias.load(piece);
+                            }
+                            if let Some(residual) = residual {
+                                addend = addend + residual.fetch::<M::Vector>(piece);
+                            }
+                            y.prefetch(piece);
+                            y.store(
+                                piece,
+                                steps.mul_add(scales.load::<M::Vector>(piece) * scale, addend),
+                            );
+                        },
+                    );
                 },
             );
         }
     }
+}
+
+/// Gives `work` a flag that the compiler knows.
+#[inline(always)]
+fn with_constant(flag: bool, work: impl Fn(bool)) {
+    if flag { work(true) } else { work(false) }
 }

@@ -3,13 +3,14 @@
 use std::iter::zip;
 
 use super::bytes::PANEL;
+use super::outliers::{Outliers, leave_out};
 use super::{low_byte, rounded};
 use crate::kernel::layers::row::{Row, Sheet};
 use crate::kernel::layers::work::vectorised;
 use crate::{DataType, Result, Tensor};
 
 /// The weights of a panel's outputs, for one input.
-type ByteColumns = [f32; PANEL];
+pub(super) type ByteColumns = [f32; PANEL];
 
 pub(crate) struct ByteWeights {
     /// Of the dims `[panels, terms / 4, PANEL * 4]`.
@@ -20,6 +21,7 @@ pub(crate) struct ByteWeights {
     pub(super) scales: Vec<f32>,
     pub(super) sums: Vec<f32>,
     pub(super) zero_points: Option<Vec<f32>>,
+    pub(super) outliers: Outliers,
 }
 
 impl ByteWeights {
@@ -35,20 +37,28 @@ impl ByteWeights {
         let (panels, terms) = (outputs.div_ceil(PANEL), Self::padded(inputs));
         let table = || Tensor::zeros(&[panels * PANEL], DataType::F32)?.into_vec();
         let panels = Tensor::zeros(&[panels, terms / 4, PANEL * 4], DataType::U8)?;
-        Ok(Self { panels, terms, scales: table()?, sums: table()?, zero_points: None })
+        Ok(Self {
+            panels,
+            terms,
+            scales: table()?,
+            sums: table()?,
+            zero_points: None,
+            outliers: Outliers::default(),
+        })
     }
 
-    /// Rounds the finite weights of a panel, so that each output's largest becomes ±127.
+    /// Rounds the finite weights of a panel, so that each output's largest becomes ±127, outliers aside. The panels come in order.
     pub(crate) fn quantize_panel(
         &mut self,
         panel: usize,
         weights: &mut [ByteColumns],
     ) -> Result<()> {
         let mut scales = [0.0_f32; PANEL];
+        vectorised!(V => for columns in &*weights {
+            zip(&mut scales, columns).for_each(|(largest, weight)| *largest = largest.max(weight.abs()));
+        });
+        let outliers = leave_out(weights, &mut scales);
         vectorised!(V => {
-            for columns in &*weights {
-                zip(&mut scales, columns).for_each(|(largest, weight)| *largest = largest.max(weight.abs()));
-            }
             for scale in &mut scales {
                 *scale = if *scale == 0.0 { 1.0 } else { (*scale / 127.0).max(f32::MIN_POSITIVE) };
             }
@@ -56,7 +66,14 @@ impl ByteWeights {
                 zip(columns, &scales).for_each(|(weight, scale)| *weight = rounded(*weight / scale));
             }
         });
-        self.set_panel(panel, weights, &scales, &[0.0; PANEL])
+        let take = |&[column, input]: &[usize; 2]| std::mem::take(&mut weights[input][column]);
+        let steps = Vec::from_iter(outliers.iter().map(take));
+        self.set_panel(panel, weights, &scales, &[0.0; PANEL])?;
+        for ([column, input], steps) in zip(outliers, steps) {
+            self.outliers.push(panel * PANEL + column, input, steps);
+            self.sums[panel * PANEL + column] += steps;
+        }
+        Ok(())
     }
 
     /// Takes whole numbers from -128 to 127, each of which stands for (number − zero point) · scale.
@@ -89,7 +106,7 @@ impl ByteWeights {
 
     pub(super) fn size(&self) -> usize {
         let tables = 2 + usize::from(self.zero_points.is_some());
-        self.bytes().len() + tables * size_of_val(&self.scales[..])
+        self.bytes().len() + tables * size_of_val(&self.scales[..]) + self.outliers.size()
     }
 
     fn bytes(&self) -> &[u8] {
@@ -104,9 +121,14 @@ impl ByteWeights {
     pub(super) fn dequantize(&self, output: usize, first: usize, to: &mut [f32]) {
         let column = &self.bytes()[output / PANEL * self.terms * PANEL + output % PANEL * 4..];
         let zero_point = self.zero_points.as_ref().map_or(0.0, |zero_points| zero_points[output]);
-        for (term, weight) in zip(first.., to) {
+        for (term, weight) in zip(first.., &mut *to) {
             let integer = column[term / 4 * PANEL * 4 + term % 4].cast_signed();
             *weight = (f32::from(integer) - zero_point) * self.scales[output];
+        }
+        for (input, steps) in self.outliers.of_output(output) {
+            if let Some(weight) = to.get_mut(input.wrapping_sub(first)) {
+                *weight = steps * self.scales[output];
+            }
         }
     }
 }

@@ -216,8 +216,11 @@ impl QuantizedLinear<'_> {
         let data_type = self.y.spec().data_type;
         let stacked_y = self.y.stacked();
         let stacked_residual = self.residual.and_then(AnyTensor::stacked);
+        let accumulates = self.y.accumulates();
         // The sums can become y in one pass if nothing else lies between them.
-        let is_direct = self.activation.is_none() && self.dims()[2] <= MAX_TERMS;
+        let is_direct = self.activation.is_none()
+            && self.dims()[2] <= MAX_TERMS
+            && !(accumulates && self.residual.is_some());
         for columns in chunks(columns, CHUNK) {
             if let Some(bias) = self.bias {
                 bias.matrix(0)
@@ -230,24 +233,29 @@ impl QuantizedLinear<'_> {
             }
             for own in chunks(0..rows.len(), self.tile_rows()) {
                 let rows = rows.start + own.start..rows.start + own.end;
-                let y = stacked_y.map(|y| y.narrow_rows(rows.clone()).narrow_columns(columns.clone()));
+                let y =
+                    stacked_y.map(|y| y.narrow_rows(rows.clone()).narrow_columns(columns.clone()));
                 // SAFETY: the caller vouches for these elements.
                 let y = y.and_then(|y| unsafe { y.bytes_mut() }).map(prefetching);
                 let residual = stacked_residual
                     .filter(|residual| residual.data_type == data_type)
-                    .and_then(|it| it.narrow_rows(rows.clone()).narrow_columns(columns.clone()).bytes())
+                    .and_then(|it| {
+                        it.narrow_rows(rows.clone()).narrow_columns(columns.clone()).bytes()
+                    })
                     .map(prefetching);
                 if let (QuantizedRows::Bytes(quantized), Some(y)) = (&workspace.rows, y)
                     && is_direct
                     && residual.is_some() == self.residual.is_some()
                 {
-                    let target = Target { data_type, y, residual, bias: workspace.bias.read_only() };
+                    let target =
+                        Target { data_type, y, residual, bias: workspace.bias.read_only() };
+                    let target = if accumulates { target.adding_to_itself() } else { target };
                     quantized.multiply(target, own, columns.clone());
                     continue;
                 }
                 let tile = self.multiply_into_tile(workspace, [rows.clone(), own], columns.clone());
                 if let Some(activation) = self.activation {
-                    if let Some(y) = y {
+                    if let Some(y) = y.filter(|_| !accumulates) {
                         activation.apply(y, data_type, tile.read_only());
                         continue;
                     }

@@ -9,6 +9,7 @@ mod bytes;
 mod linear;
 mod nibble_weights;
 mod nibbles;
+mod outliers;
 mod row_bytes;
 mod weights;
 

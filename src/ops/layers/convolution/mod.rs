@@ -4,6 +4,7 @@ mod columns;
 mod depthwise;
 mod parts;
 mod steps;
+mod winograd;
 
 use super::fusion::{Extras, Factors, Fusion, FusionKey, gradients};
 use super::int8::{ProductKind, QuantizedProduct, Scale};
@@ -39,6 +40,7 @@ use crate::{
 pub struct Convolution<'a> {
     window: Window,
     groups: usize,
+    allows_winograd: bool,
     fusion: Fusion<'a>,
     context: Option<&'a Context>,
 }
@@ -47,6 +49,7 @@ pub struct Convolution<'a> {
 pub(in crate::ops) struct ConvolutionKey {
     window: Window,
     groups: usize,
+    allows_winograd: bool,
     fusion: FusionKey,
 }
 
@@ -59,7 +62,13 @@ impl Default for Convolution<'_> {
 impl<'a> Convolution<'a> {
     /// A dense convolution with no padding and no bias, on the global context.
     pub fn new() -> Self {
-        Self { window: Window::default(), groups: 1, fusion: Fusion::NONE, context: None }
+        Self {
+            window: Window::default(),
+            groups: 1,
+            allows_winograd: false,
+            fusion: Fusion::NONE,
+            context: None,
+        }
     }
 
     /// Sets the distance between two windows. The default is 1.
@@ -86,6 +95,15 @@ impl<'a> Convolution<'a> {
     /// convolution is depthwise.
     pub fn groups(self, groups: usize) -> Self {
         Self { groups, ..self }
+    }
+
+    /// Allows Winograd's method where it is faster. It takes 4 products for every 9 of a 3x3 kernel, and serves the
+    /// forward pass with a stride of 1, on channels-last f32 and [`PackedWeights`].
+    ///
+    /// It adds neighbouring pixels before it multiplies, and neighbouring weights. So an element of y is accurate
+    /// relative to the largest of those in its window, and an infinity there may give NaN.
+    pub fn winograd(self) -> Self {
+        Self { allows_winograd: true, ..self }
     }
 
     /// Adds a bias, which has one element for each channel of y.
@@ -163,6 +181,7 @@ impl Definition for Convolution<'_> {
         let key = ConvolutionKey {
             window: self.window,
             groups: self.groups,
+            allows_winograd: self.allows_winograd,
             fusion: self.fusion.key(inputs),
         };
         OperatorKey::Layer(LayerKey::Convolution(key))
@@ -270,9 +289,15 @@ pub(super) fn lower(
     extras.residual = extras.residual.map(|residual| residual.with_rank(w.rank()));
     let db = checked_gradient(factors.d_bias, &w.dims[..1])?;
 
+    let is_batch = x.dims().len() == w.rank();
     let x = x.shaped().with_rank(w.rank());
-    extras.around(whole, &y, |whole, y, extras| {
-        ConvolutionTensors { pass, extras, axes, groups: key.groups, x, w, y }.lower(whole)
+    let tensors = ConvolutionTensors { pass, extras, axes, groups: key.groups, x, w, y: y.clone() };
+    if key.allows_winograd && is_batch && tensors.suits_winograd(whole.backend()) {
+        tensors.by_winograd(whole);
+        return Ok(());
+    }
+    tensors.extras.clone().around(whole, &y, |whole, y, extras| {
+        ConvolutionTensors { extras, y, ..tensors }.lower(whole)
     })?;
     reduce(whole, Reduction::Sum, &y.moved(1, y.rank() - 1), &db.with_rank(y.rank()))
 }

@@ -5,8 +5,8 @@ use crate::ops::layers::fusion::{Extras, RESIDUAL};
 use crate::plan::{Descs, Form, Job, Shaped, Whole};
 use crate::primitive::Role::{Bias, DiffDst, DiffSrc, DiffWeights, Dst, Src, Weights};
 use crate::primitive::{Operation, Window, WindowAxis};
-use crate::runtime::cpu::InstructionSet;
-use crate::{Backend, Pass, Result};
+use crate::runtime::cpu::{InstructionSet, has_bf16_products};
+use crate::{Backend, DataType, Pass, Result};
 
 const BY_IMAGE: Option<usize> = Some(0);
 
@@ -23,7 +23,8 @@ impl ConvolutionTensors {
         if !self.result().is_wanted() || self.y.len() == 0 {
             return whole.fill(self.result(), 0.0);
         }
-        let is_copied = !(self.x.is_channels_last() && self.y.is_channels_last());
+        let is_copied = self.gains_by_even_channels()
+            || !(self.x.is_channels_last() && self.y.is_channels_last());
         self.in_modest_parts(whole, is_copied, |whole, part| part.in_one(whole))
     }
 
@@ -43,6 +44,11 @@ impl ConvolutionTensors {
         let has_kernel = self.suits_depthwise_kernels(whole.backend());
         if has_kernel && (whole.backend() == Backend::Native || self.has_long_planes()) {
             return self.on_depthwise_kernels(whole);
+        }
+        if self.gains_by_even_channels() {
+            (self.x, self.w) =
+                (with_zero_channel(whole, &self.x)?, with_zero_channel(whole, &self.w)?);
+            self.extras.is_packed = false;
         }
         if self.axes.len() == 1 && self.groups > 1 && self.w.dims[1] == 1 {
             // oneDNN's depthwise code takes only two spatial axes.
@@ -70,12 +76,16 @@ impl ConvolutionTensors {
         let w = &self.w.reshaped(&grouped).expect("it has been copied otherwise");
 
         let (Self { x, y, extras, .. }, describe) = (&self, |descs: &Descs| self.operation(descs));
+        let residual_form = match extras.has_narrow_residual(x, dims[0] / groups) {
+            true => Form::ChannelsLast,
+            false => Form::PreciseChannelsLast,
+        };
         let job = match self.pass {
             Pass::Forward => Job::new(&describe)
                 .read(Src(0), x, Form::ChannelsLast, BY_IMAGE)
                 .read(Weights, w, extras.weights_form(), None)
                 .read(Bias, &extras.bias, Form::Precise, None)
-                .read(RESIDUAL, &extras.residual, Form::PreciseChannelsLast, BY_IMAGE)
+                .read(RESIDUAL, &extras.residual, residual_form, BY_IMAGE)
                 .write(Dst, y, Form::ChannelsLast, BY_IMAGE)
                 .taking_sum(),
             Pass::BackwardData => Job::new(&describe)
@@ -103,6 +113,17 @@ impl ConvolutionTensors {
         }
     }
 
+    /// Products of bf16 are trusted only on pairs of channels, so a network's first layer would run in f32. The weights
+    /// are then padded in each call, which many windows repay.
+    fn gains_by_even_channels(&self) -> bool {
+        const MIN_WINDOWS: usize = 1024;
+        (self.pass, self.groups) == (Pass::Forward, 1)
+            && [&self.x, &self.w].map(Shaped::data_type) == [DataType::Bf16; 2]
+            && !self.x.dims[1].is_multiple_of(2)
+            && self.window_count() >= MIN_WINDOWS
+            && has_bf16_products()
+    }
+
     fn operation(&self, descs: &Descs) -> Operation {
         let window = Window::of(&self.axes);
         match self.pass {
@@ -123,6 +144,17 @@ impl ConvolutionTensors {
             }
         }
     }
+}
+
+/// A channels-last copy of images or weights, with a further channel of zeros.
+fn with_zero_channel(whole: &mut Whole<'_, '_>, tensor: &Shaped) -> Result<Shaped> {
+    let (last, channels) = (tensor.rank() - 1, tensor.dims[1]);
+    let mut dims = tensor.moved(1, last).dims;
+    dims[last] += 1;
+    let wider = whole.typed_scratch(tensor.data_type(), &dims)?.moved(last, 1);
+    whole.count_copy(tensor, &wider);
+    whole.fill(&wider, 0.0)?;
+    whole.copy(&wider.narrow(1, 0, channels), tensor).map(|()| wider)
 }
 
 impl Extras {

@@ -1,5 +1,6 @@
 //! The checks that all layers make.
 
+use super::swept::reads_bf16_beside;
 use crate::primitive::memory::MemoryDesc;
 use crate::primitive::operation::family::{HAS_GAPS, INT_LIMIT, MAX_SUMMED_TERMS, OVERFLOWS_INT};
 use crate::primitive::operation::operand::Accepts;
@@ -86,18 +87,31 @@ impl Operation {
     }
 
     /// Whether generated code finds the elements of each post-op's tensor: it is f32, and is a
-    /// scalar, has the output's layout, or is a plain vector along `axis`. A product of bytes also
-    /// finds bytes in the output's layout.
+    /// scalar, has the output's layout, or is a plain vector along `axis`.
     pub(super) fn has_simple_post_ops(&self, axis: Option<usize>) -> bool {
-        let output = self.first_output().layout();
+        self.attributes.operands().all(|operand| self.is_simple(&operand, axis))
+    }
+
+    /// The same for a product with this many channels in a group of its result. One of bytes also finds bytes in the
+    /// output's layout, and one of bf16 may find bf16.
+    pub(super) fn has_post_ops_of_product(&self, axis: usize, channels: usize) -> bool {
         self.attributes.operands().all(|operand| {
-            let layout = operand.layout();
-            let is_vector = axis.is_some_and(|axis| layout.dims[axis] == layout.len);
-            match operand.desc.data_type() {
-                DataType::F32 => layout.len == 1 || layout == output || is_vector,
-                DataType::U8 | DataType::I8 => self.is_integer_product() && layout == output,
-                _ => false,
-            }
+            let finds_type = match operand.desc.data_type() {
+                DataType::U8 | DataType::I8 => self.is_integer_product(),
+                DataType::Bf16 => {
+                    self.operands[0].desc.data_type() == DataType::Bf16
+                        && reads_bf16_beside(channels)
+                }
+                _ => return self.is_simple(&operand, Some(axis)),
+            };
+            finds_type && operand.layout() == self.first_output().layout()
         })
+    }
+
+    fn is_simple(&self, operand: &Operand, axis: Option<usize>) -> bool {
+        let layout = operand.layout();
+        let is_vector = axis.is_some_and(|axis| layout.dims[axis] == layout.len);
+        operand.desc.data_type() == DataType::F32
+            && (layout.len == 1 || layout == self.first_output().layout() || is_vector)
     }
 }

@@ -228,7 +228,7 @@ impl Family for ConvolutionFamily {
             && operation.first_output().desc.data_type() == DataType::I32;
         class.is_swept(implementation)
             && !may_lose_zero_point
-            && operation.has_simple_post_ops(Some(1))
+            && operation.has_post_ops_of_product(1, dst[1] / groups)
     }
 
     fn precautions(&self, _: &Operation, _: &str) -> Precautions {

@@ -97,7 +97,8 @@ impl Family for MatmulFamily {
             || operation.attributes.operands().all(|operand| operand.layout().len == 1);
         class.is_swept(implementation)
             && finds_post_ops
-            && operation.has_simple_post_ops(Some(last_axis))
+            && operation
+                .has_post_ops_of_product(last_axis, operation.operand(Dst).dims()[last_axis])
             && (!IS_ARM || batches_suit_arm(operation))
     }
 

@@ -15,6 +15,7 @@ pub(super) use integer::IntegerAttributes;
 pub use normalization::Normalization;
 pub use pooling::PoolingAlgorithm;
 pub use reduction::Reduction;
+pub(crate) use swept::reads_bf16_beside;
 pub use window::Window;
 pub(crate) use window::{PerAxis, WindowAxis};
 

@@ -52,6 +52,12 @@ fn is_swept_version() -> bool {
     onednn_sys::Build::loaded().version() >= [3, 14, 0]
 }
 
+/// Whether a product's generated code reads a post-op's tensor of bf16 rightly, beside a result with this many channels
+/// in a group. It would read a last, partial vector whole.
+pub(crate) fn reads_bf16_beside(channels: usize) -> bool {
+    channels.is_multiple_of(16) && !IS_ARM && is_swept_version()
+}
+
 pub(super) struct MatmulClass {
     /// That of the first factor.
     pub(super) data_type: DataType,

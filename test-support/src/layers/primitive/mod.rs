@@ -48,16 +48,20 @@ pub fn layer_is_refused_or_right(random: &mut Random, tally: &mut Tally) {
 
 /// The same for matmul and convolution alone. A case that runs reference code is drawn again, a few times.
 pub fn product_is_refused_or_right(random: &mut Random, tally: &mut Tally) {
-    let mut case = LayerCase::random(random, Scope::Product);
-    for _ in 0..8 {
+    is_refused_or_right(&likely_tuned(|| LayerCase::random(random, Scope::Product)), tally);
+}
+
+/// The same for products of bf16 with a post-op's tensor of that type, which the others draw too seldom.
+pub fn residual_is_refused_or_right(random: &mut Random, tally: &mut Tally) {
+    is_refused_or_right(&likely_tuned(|| LayerCase::random_with_residual(random)), tally);
+}
+
+fn likely_tuned(mut draw: impl FnMut() -> LayerCase) -> LayerCase {
+    let is_tuned = |case: &LayerCase| {
         println!("{case:?}");
-        let primitive = case.primitive();
-        if primitive.is_ok_and(|it| !it.desc().implementation().starts_with("ref")) {
-            break;
-        }
-        case = LayerCase::random(random, Scope::Product);
-    }
-    is_refused_or_right(&case, tally);
+        case.primitive().is_ok_and(|it| !it.desc().implementation().starts_with("ref"))
+    };
+    (0..8).map(|_| draw()).find(is_tuned).unwrap_or_else(draw)
 }
 
 fn is_refused_or_right(case: &LayerCase, tally: &mut Tally) {

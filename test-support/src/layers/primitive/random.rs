@@ -101,6 +101,26 @@ impl LayerCase {
         case
     }
 
+    /// A product of bf16 whose first post-op adds bf16 that is laid out as the result.
+    pub(super) fn random_with_residual(random: &mut Random) -> Self {
+        loop {
+            let mut case = Self::random(random, Scope::Product);
+            if case.output != Dst || case.descs[&Src(0)].data_type() != Bf16 {
+                continue;
+            }
+            let (y, rank) = (&case.descs[&Dst], case.dims(Dst).len());
+            let residual = match y.strides().filter(|_| y.blocks().is_empty()) {
+                Some(strides) => MemoryDesc::strided(y.dims(), Bf16, strides).unwrap(),
+                None => typed(y.dims(), Bf16, &letters([0].into_iter().chain(2..rank).chain([1]))),
+            };
+            // A post-op's tensor may have no gaps.
+            if residual.size() == 2 * y.dims().iter().product::<usize>() {
+                case.post_ops.insert(0, PostOp::Binary(Binary::Add, residual));
+                return Self { poison: None, ..case };
+            }
+        }
+    }
+
     /// Some dims of y, and 1 for the others.
     fn broadcast(&self, random: &mut Random) -> Vec<usize> {
         let (pattern, y) = (random.below(8), self.dims(Dst));
