@@ -59,6 +59,9 @@ impl Config {
 
 pub struct MiniLm {
     heads: usize,
+    wide: usize,
+    /// The type of the residual stream.
+    state_type: DataType,
     words: Tensor,
     /// The embedding of the first token type has been added to those of the positions.
     positions: Tensor,
@@ -74,6 +77,16 @@ struct Layer {
     widening: Dense,
     narrowing: Dense,
     output_norm: Norm,
+}
+
+/// What the layers of one batch share. Each has the dims `[sentences, tokens, …]`.
+struct Buffers {
+    states: Tensor,
+    /// The states between the two halves of a layer.
+    mixed: Tensor,
+    query_key_value: Tensor,
+    attended: Tensor,
+    wide: Tensor,
 }
 
 struct Dense {
@@ -104,6 +117,9 @@ impl MiniLm {
         let layers = (0..config.num_hidden_layers).map(|index| loader.layer(index));
         Ok(Self {
             heads,
+            wide: config.intermediate_size,
+            // Only a product of bf16 needs its input in bf16, and the norms are faster in f32.
+            state_type: precision.weight_type(),
             words: table("word_embeddings", config.vocab_size, precision.data_type())?,
             positions: Arithmetic::add().apply(positions, types.select(0, 0)?)?,
             norm: loader.norm("embeddings")?,
@@ -135,53 +151,77 @@ impl MiniLm {
         for (index, tokens) in sentences.iter().enumerate() {
             padded[index * len..][..tokens.len()].copy_from_slice(tokens);
         }
-        let words = Embedding::new().apply(TensorRef::new(&padded, &[count, len])?, &self.words);
-        let mut x = words.context("the model lacks one of the tokenizer's tokens")?;
+        let mut buffers = self.buffers(count, len)?;
+        let x = &mut buffers.states;
+        Embedding::new()
+            .forward(TensorRef::new(&padded, &[count, len])?, &self.words, &mut *x)
+            .context("the model lacks one of the tokenizer's tokens")?;
         let positions = self.positions.narrow(0, 0, len).context("a sentence is too long")?;
-        Arithmetic::add().forward_in_place(&mut x, positions)?;
-        self.norm.operator().forward_in_place(&mut x)?;
+        Arithmetic::add().forward_in_place(x, positions)?;
+        self.norm.operator().forward_in_place(x)?;
         lap("embeddings");
 
         let lengths = Vec::from_iter(sentences.iter().map(|tokens| tokens.len() as u32));
         for layer in &self.layers {
-            x = layer.apply(&x, &lengths, self.heads)?;
+            layer.attend(&mut buffers, &lengths, self.heads)?;
+            layer.feed_forward(&mut buffers)?;
         }
+        let x = buffers.states;
         Ok(if x.data_type() == DataType::F32 { x } else { x.to_type(DataType::F32)? })
+    }
+
+    fn buffers(&self, count: usize, len: usize) -> onednn::Result<Buffers> {
+        let (width, inner_type) = (self.words.dims()[1], self.words.data_type());
+        let tokens_of = |width, data_type| Tensor::zeros(&[count, len, width], data_type);
+        Ok(Buffers {
+            states: tokens_of(width, self.state_type)?,
+            mixed: tokens_of(width, self.state_type)?,
+            query_key_value: tokens_of(3 * width, inner_type)?,
+            attended: tokens_of(width, inner_type)?,
+            wide: tokens_of(self.wide, inner_type)?,
+        })
     }
 }
 
 impl Layer {
-    fn apply(&self, x: &Tensor, lengths: &[u32], heads: usize) -> onednn::Result<Tensor> {
-        let Self { mixing, widening, narrowing, .. } = self;
-        let attended = self.attend(x, lengths, heads)?;
-        let mut x = mixing.operator().residual(x).apply(&attended, &mixing.weights)?;
-        lap("mixing, residual");
-        self.attention_norm.operator().forward_in_place(&mut x)?;
-        lap("layer norm");
-
-        let wide = widening.operator().activation(Activation::Gelu).apply(&x, &widening.weights)?;
-        lap("widening, gelu");
-        let mut y = narrowing.operator().residual(&x).apply(&wide, &narrowing.weights)?;
-        lap("narrowing, residual");
-        self.output_norm.operator().forward_in_place(&mut y)?;
-        lap("layer norm");
-        Ok(y)
-    }
-
-    fn attend(&self, x: &Tensor, lengths: &[u32], heads: usize) -> onednn::Result<Tensor> {
-        let (count, len, head_width) = (x.dims()[0], x.dims()[1], x.dims()[2] / heads);
-        let joined = self.query_key_value.operator().apply(x, &self.query_key_value.weights)?;
+    fn attend(&self, buffers: &mut Buffers, lengths: &[u32], heads: usize) -> onednn::Result<()> {
+        let Buffers { states, mixed, query_key_value: joined, attended, .. } = buffers;
+        let (count, len, head_width) =
+            (states.dims()[0], states.dims()[1], states.dims()[2] / heads);
+        let Self { query_key_value, mixing, .. } = self;
+        query_key_value.operator().forward(&*states, &query_key_value.weights, &mut *joined)?;
         let joined = joined.reshape(&[count, len, 3, heads, head_width])?;
         // Each of these views has the dims `[count, heads, len, head_width]`.
         let part = |index| joined.select(2, index)?.transpose(1, 2);
         let (query, key, value) = (part(0)?, part(1)?, part(2)?);
         lap("query, key, value");
 
-        let mut y = Tensor::zeros_like(x)?;
-        let by_head = y.view_mut().reshape(&[count, len, heads, head_width])?.transpose(1, 2)?;
-        Attention::new().lengths(lengths).forward(query, key, value, by_head)?;
+        let by_head = attended.view_mut().reshape(&[count, len, heads, head_width])?;
+        Attention::new().lengths(lengths).forward(query, key, value, by_head.transpose(1, 2)?)?;
         lap("attention");
-        Ok(y)
+        mixing.operator().residual(&*states).forward(&*attended, &mixing.weights, &mut *mixed)?;
+        lap("mixing, residual");
+        self.attention_norm.operator().forward_in_place(mixed)?;
+        lap("layer norm");
+        Ok(())
+    }
+
+    fn feed_forward(
+        &self,
+        Buffers { states, mixed, wide, .. }: &mut Buffers,
+    ) -> onednn::Result<()> {
+        let Self { widening, narrowing, .. } = self;
+        widening.operator().activation(Activation::Gelu).forward(
+            &*mixed,
+            &widening.weights,
+            &mut *wide,
+        )?;
+        lap("widening, gelu");
+        narrowing.operator().residual(&*mixed).forward(&*wide, &narrowing.weights, &mut *states)?;
+        lap("narrowing, residual");
+        self.output_norm.operator().forward_in_place(states)?;
+        lap("layer norm");
+        Ok(())
     }
 }
 
