@@ -67,7 +67,7 @@ pub use version::Build;
 pub mod internal {
     pub use crate::call::*;
     pub use crate::footprint::*;
-    #[cfg(feature = "rayon")]
-    pub use crate::pool::with_pool;
+    #[cfg(any(feature = "rayon", feature = "_workers"))]
+    pub use crate::pool::{LentPool, with_pool};
     pub use crate::threads::*;
 }

@@ -3,6 +3,8 @@
 use std::env;
 use std::str::FromStr;
 
+use onednn_sys::internal::LentPool;
+
 use super::{Cache, Context};
 use crate::primitive::Engine;
 use crate::runtime::{Pool, threads::MAX_THREADS};
@@ -43,7 +45,23 @@ impl ContextBuilder {
     /// An installed oneDNN keeps its own threads, so there [`build`](Self::build) refuses a pool.
     #[cfg(feature = "rayon")]
     pub fn pool(self, pool: std::sync::Arc<rayon_core::ThreadPool>) -> Self {
-        Self { pool: Pool { chosen: Some(pool) }, ..self }
+        self.host_pool(pool.current_num_threads(), move |task| pool.spawn(task))
+    }
+
+    /// Lets any other pool help with the calls, plans and primitives of this context. `threads` counts
+    /// the caller, and `submit` queues a task on the pool.
+    ///
+    /// A call never waits for a task to start: it does whatever work no task has taken. So a task may run
+    /// late, even after the context is gone, or be dropped. `submit` must not call this crate, and a panic
+    /// in it ends the process.
+    ///
+    /// OpenMP and an installed oneDNN keep their own threads, so there [`build`](Self::build) refuses a pool.
+    pub fn host_pool(
+        self,
+        threads: usize,
+        submit: impl Fn(Box<dyn FnOnce() + Send>) + Send + Sync + 'static,
+    ) -> Self {
+        Self { pool: Pool::lent(LentPool { threads, submit: Box::new(submit) }), ..self }
     }
 
     /// Sets how many plans the cache holds. With 0, every call plans anew.

@@ -1,30 +1,31 @@
-//! The rayon pool that a context was given, if any. Without the feature `rayon` the type is empty.
+//! The pool that a context was given, if any.
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
+
+use onednn_sys::internal::{LentPool, with_pool};
 
 use super::float_mode;
-use crate::Result;
+use crate::{Error, Result};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Pool {
-    #[cfg(feature = "rayon")]
-    pub(crate) chosen: Option<std::sync::Arc<rayon_core::ThreadPool>>,
+    chosen: Option<Arc<LentPool>>,
 }
 
-// A pool outlives its tasks' panics. Public types hold pools, and must not lose these traits when the feature
-// `rayon` is on.
+// A pool outlives its tasks' panics. Public types hold pools, and must not lose these traits.
 impl UnwindSafe for Pool {}
 impl RefUnwindSafe for Pool {}
 
 impl Pool {
+    pub(crate) fn lent(pool: LentPool) -> Self {
+        Self { chosen: Some(Arc::new(pool)) }
+    }
+
     /// Runs `work` on this thread, and its parallel regions on the pool.
     #[inline(always)]
     pub(crate) fn enter<R>(&self, work: impl FnOnce() -> R) -> R {
-        #[cfg(feature = "rayon")]
-        if let Some(pool) = &self.chosen {
-            return onednn_sys::internal::with_pool(pool, work);
-        }
-        work()
+        with_pool(self.chosen.as_ref(), work)
     }
 
     /// Runs `work` as [`enter`](Self::enter) does, in the floating-point mode of a call.
@@ -37,13 +38,15 @@ impl Pool {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        #[cfg(feature = "rayon")]
-        if let (Some(_), onednn) = (&self.chosen, onednn_sys::Build::linked())
-            && onednn.cpu_runtime() != onednn_sys::DNNL_RUNTIME_THREADPOOL
-        {
-            return Err(crate::Error::unsupported(
-                format_args!("a rayon pool with the installed oneDNN {onednn}"),
-                "give the context no pool, or build without ONEDNN_ROOT and the feature `system`",
+        let Some(pool) = &self.chosen else { return Ok(()) };
+        if pool.threads == 0 {
+            return Err(Error::invalid("thread count of the pool", "at least 1", 0));
+        }
+        let onednn = onednn_sys::Build::linked();
+        if onednn.cpu_runtime() != onednn_sys::DNNL_RUNTIME_THREADPOOL {
+            return Err(Error::unsupported(
+                format_args!("a pool with the installed oneDNN {onednn}, or with OpenMP,"),
+                "give the context no pool, or build without ONEDNN_ROOT and the features `system` and `openmp`",
             ));
         }
         Ok(())

@@ -92,5 +92,5 @@ fn an_installed_library_works_on_its_own_threads_and_refuses_a_pool() {
     Batch::new(&Context::builder().build().unwrap()).check();
     let error = context_on(&pool(2), Backend::Auto).unwrap_err();
     assert!(matches!(error, Error::Unsupported { .. }), "{error}");
-    assert!(error.to_string().contains("rayon pool"), "{error}");
+    assert!(error.to_string().contains("a pool"), "{error}");
 }

@@ -57,7 +57,8 @@ unsafe impl Send for Team {}
 
 impl Team {
     /// Runs each member of `region` once, and returns when all have ended. `invite` is told how many
-    /// are missing from the `helpers` that are wanted, and must have [`help`](Self::help) called as often.
+    /// are missing from the `helpers` that are wanted, and must have [`help`](Self::help) or
+    /// [`decline`](Self::decline) called as often.
     ///
     /// # Safety
     ///
@@ -120,6 +121,11 @@ impl Team {
             let time = time.clamp(known * 3 / 4, GREATEST_PATIENCE);
             self.member_time.store(time.as_micros() as u32, Relaxed);
         }
+    }
+
+    /// Turns an invitation down.
+    pub(super) fn decline(&self) {
+        self.helpers.fetch_sub(1, SeqCst);
     }
 
     fn run_untaken(&self) {

@@ -1,16 +1,38 @@
+use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Barrier, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use onednn_sys::internal::with_pool;
+use onednn_sys::internal::{self, LentPool};
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
 use crate::{max_threads, parallel};
 
-fn pool(name: &'static str, threads: usize) -> Arc<ThreadPool> {
+/// A rayon pool, and the same pool as a context lends it.
+struct Pool {
+    rayon: Arc<ThreadPool>,
+    lent: Arc<LentPool>,
+}
+
+impl Deref for Pool {
+    type Target = ThreadPool;
+
+    fn deref(&self) -> &ThreadPool {
+        &self.rayon
+    }
+}
+
+fn pool(name: &'static str, threads: usize) -> Pool {
     let builder = ThreadPoolBuilder::new().num_threads(threads).thread_name(move |_| name.into());
-    Arc::new(builder.build().unwrap())
+    let rayon = Arc::new(builder.build().unwrap());
+    let shared = Arc::clone(&rayon);
+    let lent = Arc::new(LentPool { threads, submit: Box::new(move |task| shared.spawn(task)) });
+    Pool { rayon, lent }
+}
+
+fn with_pool<R>(pool: &Pool, work: impl FnOnce() -> R) -> R {
+    internal::with_pool(Some(&pool.lent), work)
 }
 
 /// The names of the threads that help the caller, in a region whose members all run at once.
@@ -116,7 +138,7 @@ fn invitations_do_not_pile_up_in_pools_that_are_blocked() {
         with_pool(pool, || parallel(2, |_, _| ()));
     }
     // Each team has one weak pointer to its pool, and one invitation.
-    let teams = pools.each_ref().map(Arc::weak_count);
+    let teams = pools.each_ref().map(|pool| Arc::weak_count(&pool.lent));
     release.wait();
     assert_eq!(teams, [1, 1]);
 }
