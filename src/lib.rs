@@ -110,8 +110,8 @@ pub use ops::layers::{
     QuantizedPooling, QuantizedProduct, Reduce, RmsNorm, Rotary, Scale, TopK, ZeroPoint,
 };
 pub use ops::{
-    Activation, ActivationIn, Arithmetic, Concat, CrossEntropy, Names, Operator, Pass, Plan, Prelu,
-    Reorder, Signature, Softmax, Split, Sum,
+    Activation, ActivationIn, Arithmetic, Concat, CrossEntropy, HeldTensor, Names, Operator, Pass,
+    Plan, Prelu, Reorder, Signature, Softmax, Split, Sum,
 };
 pub use plan::Backend;
 pub use tensor::{

@@ -52,6 +52,18 @@ pub trait Operator: sealed::Sealed + Debug + Send + Sync {
 
     /// A reusable [`Plan`] of one pass, for tensors laid out like these.
     fn plan(&self, pass: Pass, inputs: &[TensorRef<'_>], outputs: &[Output<'_>]) -> Result<Plan>;
+
+    /// The tensors among the settings that a pass reads, in the order in which [`Plan::run`] takes them.
+    fn held_tensors(&self, pass: Pass) -> Result<Vec<HeldTensor<'_>>>;
+}
+
+/// A tensor among an operator's settings, such as a bias.
+#[derive(Clone, Copy, Debug)]
+pub struct HeldTensor<'a> {
+    /// The name that errors use.
+    pub name: &'static str,
+    /// The view that the operator holds.
+    pub tensor: TensorRef<'a>,
 }
 
 pub(super) mod sealed {
@@ -120,6 +132,17 @@ pub(super) fn output_layouts(
         _ => operator.other_results(signature, inputs)?,
     };
     Ok(specs.into_iter().map(|spec| (spec.layout, spec.data_type)).collect())
+}
+
+pub(super) fn held_tensors<'a>(
+    signature: &Signature,
+    held: &[&Held<'a>],
+) -> Result<Vec<HeldTensor<'a>>> {
+    let mut tensors = Vec::new();
+    for (&name, slot) in signature.held.iter().zip(held) {
+        tensors.extend(slot.view()?.map(|&tensor| HeldTensor { name, tensor }));
+    }
+    Ok(tensors)
 }
 
 /// Lends `work` the call, whose inputs are followed by the tensors that the operator holds.
@@ -215,6 +238,10 @@ macro_rules! impl_operator {
                 outputs: &[Output<'_>],
             ) -> Result<$crate::Plan> {
                 Self::plan(self, pass, inputs, outputs)
+            }
+
+            fn held_tensors(&self, pass: Pass) -> Result<Vec<$crate::HeldTensor<'_>>> {
+                $crate::ops::operator::held_tensors(self.signature(pass)?, self.held(pass).as_ref())
             }
         }
     };

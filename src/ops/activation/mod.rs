@@ -231,6 +231,10 @@ impl Operator for Activation {
     fn plan(&self, pass: Pass, inputs: &[TensorRef<'_>], outputs: &[Output<'_>]) -> Result<Plan> {
         Self::plan(self, pass, inputs, outputs)
     }
+
+    fn held_tensors(&self, pass: Pass) -> Result<Vec<crate::HeldTensor<'_>>> {
+        self.signature(pass).map(|_| Vec::new())
+    }
 }
 
 /// An activation that compares by the bits of its parameter.
