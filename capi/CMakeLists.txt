@@ -6,7 +6,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${manifest}")
 file(STRINGS "${manifest}" version REGEX "^version = " LIMIT_COUNT 1)
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
 project(onednn_rs VERSION ${version} LANGUAGES C CXX
-    DESCRIPTION "Softmax, activations and concat, forward and backward, on oneDNN")
+    DESCRIPTION "Neural-network operators and layers, forward and backward, on oneDNN")
 
 if(APPLE OR WIN32)
     message(FATAL_ERROR "onednn_rs hides its symbols with GNU binutils, which needs an ELF system "
@@ -16,6 +16,17 @@ endif()
 include(GNUInstallDirs)
 include(cmake/choose_onednn.cmake)
 include(cmake/choose_threads.cmake)
+
+# Off x86-64, the bundled oneDNN has no layers.
+if(onednn_root OR CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$")
+    set(can_have_layers ON)
+else()
+    set(can_have_layers OFF)
+endif()
+option(ONEDNN_RS_LAYERS "Include the layers, which make the first build longer" ${can_have_layers})
+if(ONEDNN_RS_LAYERS)
+    list(APPEND cargo_features --features layers)
+endif()
 include(cmake/cargo.cmake)
 
 set(system_libraries -lstdc++ -lm -ldl -lpthread)

@@ -22,7 +22,7 @@ endfunction()
 # What stays global is what the header declares.
 file(READ "${CMAKE_CURRENT_LIST_DIR}/../include/onednn_rs.h" header)
 string(REGEX MATCHALL "\n[a-z][a-z0-9_ *]+\\(" exports "${header}")
-list(FILTER exports EXCLUDE REGEX "^\nstatic ")
+list(FILTER exports EXCLUDE REGEX "^\n(static|typedef) ")
 list(TRANSFORM exports REPLACE ".*[ *]([a-z0-9_]+)\\($" "\\1")
 list(TRANSFORM exports PREPEND --require-defined= OUTPUT_VARIABLE roots)
 

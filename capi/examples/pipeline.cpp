@@ -17,7 +17,7 @@
 namespace {
 
 using dnnl::memory;
-using onednn_rs::Op;
+using onednn_rs::Backend;
 using onednn_rs::Tensor;
 using Tag = memory::format_tag;
 using Values = std::vector<float>;
@@ -115,9 +115,9 @@ Tensor view(const memory &memory) { return onednn_rs::from_dnnl(memory.get()); }
 Results train(const Model &model, const Values &pixel_values, const onednn_rs::Context &context) {
     Host host;
     Convolution first(host, model.first), second(host, model.second);
-    const Op leaky_relu = Op(ONEDNN_RS_LEAKY_RELU).alpha(slope).context(context);
-    const Op concat = Op(ONEDNN_RS_CONCAT).axis(1).context(context);
-    const Op log_softmax = Op(ONEDNN_RS_LOG_SOFTMAX).axis(1).context(context);
+    const auto leaky_relu = onednn_rs::Activation::leaky_relu(slope).context(context);
+    const auto concat = onednn_rs::Concat(1).context(context);
+    const auto log_softmax = onednn_rs::Softmax::log(1).context(context);
 
     const memory image = host.load(pixel_values, Host::activations(channels));
     const memory a = first.forward(image), b = second.forward(image);
@@ -138,7 +138,7 @@ Results train(const Model &model, const Values &pixel_values, const onednn_rs::C
     leaky_relu.backward_from_output({view(a), view(da)}, view(da).in_place());
     leaky_relu.backward_from_output({view(b), view(db)}, view(db).in_place());
     const memory d_image = first.backward(da), d_other = second.backward(db);
-    Op(ONEDNN_RS_SUM).context(context).forward(view(d_other), view(d_image).accumulate());
+    onednn_rs::Sum().context(context).forward(view(d_other), view(d_image).accumulate());
 
     return {host.read(scores), host.read(d_image)};
 }
@@ -220,10 +220,9 @@ int main() {
     const auto gradient = exact_gradient(model, exact_image);
 
     bool is_right = true;
-    for (const onednn_rs_backend backend : {ONEDNN_RS_BACKEND_AUTO, ONEDNN_RS_BACKEND_ONEDNN}) {
-        onednn_rs_settings settings = onednn_rs_settings_init();
-        settings.backend = backend;
-        std::printf("backend %s\n", backend == ONEDNN_RS_BACKEND_AUTO ? "auto" : "onednn");
+    for (const Backend backend : {Backend::automatic, Backend::onednn}) {
+        const auto settings = onednn_rs::ContextSettings().backend(backend);
+        std::printf("backend %s\n", backend == Backend::automatic ? "auto" : "onednn");
         const Results results = train(model, image, onednn_rs::Context(settings));
         is_right &= agree("log probabilities", results.log_probabilities, log_probabilities);
         is_right &= agree("image gradient", results.d_image, gradient);

@@ -1,9 +1,13 @@
 //! Contexts, and the counts of their caches.
 
+use std::ffi::c_void;
+use std::mem::offset_of;
+
 use onednn::{Backend, Context};
 
+use crate::pool::HostPool;
 use crate::status::{Failure, Result, guard};
-use crate::{foreign, onednn_rs_status};
+use crate::{foreign, onednn_rs_status, onednn_rs_submit};
 
 /// A backend, a thread count and a cache of plans. Any number of threads may share one.
 pub struct onednn_rs_context(Context);
@@ -30,6 +34,11 @@ pub struct onednn_rs_settings {
     pub threads: u32,
     /// How many plans the cache holds. With 0, every call plans anew.
     pub cache_capacity: usize,
+    /// Null, or the function that queues a task on your pool, whose threads then take the place of
+    /// the library's. Set `threads` too, and count the caller in it.
+    pub submit: onednn_rs_submit,
+    /// What `submit` gets as its first argument. It must outlive the context and its plans.
+    pub pool: *mut c_void,
 }
 
 /// What a context's cache has done so far.
@@ -60,27 +69,49 @@ pub unsafe extern "C" fn onednn_rs_context_new(
     settings: *const onednn_rs_settings,
     context: *mut *mut onednn_rs_context,
 ) -> onednn_rs_status {
-    guard(|| {
-        foreign::check("context", context)?;
-        // SAFETY: the caller vouches for the settings, which hold only integers.
-        let settings =
-            unsafe { foreign::growable("settings", settings, size_of::<onednn_rs_settings>())? };
-        let backend = match settings.backend {
-            ONEDNN_RS_BACKEND_AUTO => Backend::Auto,
-            ONEDNN_RS_BACKEND_ONEDNN => Backend::OneDnn,
-            ONEDNN_RS_BACKEND_NATIVE => Backend::Native,
-            other => return Err(Failure::invalid("backend", "0 to 2", other)),
-        };
-        let mut builder =
-            Context::builder().backend(backend).cache_capacity(settings.cache_capacity);
-        if settings.threads > 0 {
-            builder = builder.threads(settings.threads as usize);
-        }
-        let made = Box::new(onednn_rs_context(builder.build()?));
-        // SAFETY: the pointer was checked above, and the caller vouches for what it points at.
-        unsafe { context.write(Box::into_raw(made)) };
-        Ok(())
+    // SAFETY: the caller vouches for both pointers.
+    guard(|| unsafe {
+        foreign::new_handle("context", context, || build(settings).map(onednn_rs_context))
     })
+}
+
+/// Makes the global context from these settings. It is an error after that context's first use.
+///
+/// # Safety
+///
+/// `settings` is null, or leads to a value of its type.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn onednn_rs_context_set_global(
+    settings: *const onednn_rs_settings,
+) -> onednn_rs_status {
+    // SAFETY: the caller vouches for the settings.
+    guard(|| Ok(Context::set_global(unsafe { build(settings)? })?))
+}
+
+/// # Safety
+///
+/// `settings` is null, or leads to a value of its type, whose `submit` keeps its contract.
+unsafe fn build(settings: *const onednn_rs_settings) -> Result<Context> {
+    let first_size = offset_of!(onednn_rs_settings, submit);
+    // SAFETY: the caller vouches for the settings, which hold only integers and nullable pointers.
+    let settings = unsafe { foreign::growable("settings", settings, first_size)? };
+    let backend = match settings.backend {
+        ONEDNN_RS_BACKEND_AUTO => Backend::Auto,
+        ONEDNN_RS_BACKEND_ONEDNN => Backend::OneDnn,
+        ONEDNN_RS_BACKEND_NATIVE => Backend::Native,
+        other => return Err(Failure::invalid("backend", "0 to 2", other)),
+    };
+    let threads = settings.threads as usize;
+    let mut builder = Context::builder().backend(backend).cache_capacity(settings.cache_capacity);
+    if threads > 0 {
+        builder = builder.threads(threads);
+    }
+    if let Some(submit) = settings.submit {
+        // SAFETY: the caller vouches for the function and its argument.
+        let pool = unsafe { HostPool::new(submit, settings.pool) };
+        builder = builder.host_pool(threads, move |task| pool.submit(task));
+    }
+    Ok(builder.build()?)
 }
 
 /// Frees a context and its plans. Null is allowed.
@@ -90,13 +121,8 @@ pub unsafe extern "C" fn onednn_rs_context_new(
 /// The context came from `onednn_rs_context_new`, and no call uses it now or later.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn onednn_rs_context_free(context: *mut onednn_rs_context) {
-    if !context.is_null() {
-        guard(|| {
-            // SAFETY: it is not null, so by the caller's promise it is a box that nobody else holds.
-            drop(unsafe { Box::from_raw(context) });
-            Ok(())
-        });
-    }
+    // SAFETY: the caller's promise carries over.
+    unsafe { foreign::free_handle(context) }
 }
 
 /// Reads the counts of a context's cache. A null context is the global one.

@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::ptr;
 
 use crate::status::{Failure, guard};
+use crate::tensor::Mark;
 use crate::{foreign, onednn_rs_dl_tensor, onednn_rs_status, onednn_rs_tensor};
 
 const READ_ONLY_FLAG: u64 = 1;
@@ -15,13 +16,6 @@ struct ManagedTensor {
     owner_and_deleter: [*const c_void; 2],
     flags: u64,
     tensor: onednn_rs_dl_tensor,
-}
-
-/// What a read-only tensor has in `reserved`.
-#[inline]
-pub(crate) fn read_only_mark() -> *const c_void {
-    static MARK: u8 = 0;
-    (&raw const MARK).cast()
 }
 
 /// Stores in `*tensor` the tensor that a `DLManagedTensorVersioned` describes. If that is read-only,
@@ -48,7 +42,8 @@ pub unsafe extern "C" fn onednn_rs_tensor_from_dlpack_versioned(
         // SAFETY: both pointers were checked above, and the version says that the fields are these.
         unsafe {
             let ManagedTensor { flags, tensor: dl, .. } = managed.read();
-            let reserved = if flags & READ_ONLY_FLAG == 0 { ptr::null() } else { read_only_mark() };
+            let reserved =
+                if flags & READ_ONLY_FLAG == 0 { ptr::null() } else { Mark::ReadOnly.pointer() };
             tensor.write(onednn_rs_tensor { dl, block_axis: 0, block_size: 0, reserved });
         }
         Ok(())

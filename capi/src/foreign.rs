@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 use std::slice;
 
-use crate::status::{Failure, Result};
+use crate::status::{Failure, Result, guard};
 
 /// No version of a struct will be larger, so a larger size was never initialised.
 const MAX_STRUCT_SIZE: usize = 4096;
@@ -22,12 +22,18 @@ pub(crate) fn check<T>(name: &str, pointer: *const T) -> Result<()> {
 /// If `pointer` is aligned and not null, it points at a `T` that nothing changes for `'a`.
 #[inline]
 pub(crate) unsafe fn optional<'a, T>(name: &str, pointer: *const T) -> Result<Option<&'a T>> {
-    if pointer.is_null() {
-        return Ok(None);
-    }
+    // SAFETY: the caller's promise carries over.
+    (!pointer.is_null()).then(|| unsafe { required(name, pointer) }).transpose()
+}
+
+/// # Safety
+///
+/// That of [`optional`].
+#[inline]
+pub(crate) unsafe fn required<'a, T>(name: &str, pointer: *const T) -> Result<&'a T> {
     check(name, pointer)?;
     // SAFETY: the pointer was just checked, and the caller vouches for what it points at.
-    Ok(Some(unsafe { &*pointer }))
+    Ok(unsafe { &*pointer })
 }
 
 /// An array, which may be null if it is empty.
@@ -46,6 +52,49 @@ pub(crate) unsafe fn array<'a, T>(name: &str, first: *const T, len: usize) -> Re
     }
     // SAFETY: the pointer and the length were just checked, and the caller vouches for the elements.
     Ok(unsafe { slice::from_raw_parts(first, len) })
+}
+
+/// Stores in `*place` what `make` returns, and calls that only if the pointer passes [`check`].
+///
+/// # Safety
+///
+/// If `place` is aligned and not null, it has room for a `T`.
+pub(crate) unsafe fn store<T>(
+    name: &str,
+    place: *mut T,
+    make: impl FnOnce() -> Result<T>,
+) -> Result<()> {
+    check(name, place)?;
+    // SAFETY: the pointer was just checked, and the caller vouches for the room.
+    make().map(|value| unsafe { place.write(value) })
+}
+
+/// Stores a new handle, as [`store`] does.
+///
+/// # Safety
+///
+/// That of [`store`].
+pub(crate) unsafe fn new_handle<T>(
+    name: &str,
+    place: *mut *mut T,
+    make: impl FnOnce() -> Result<T>,
+) -> Result<()> {
+    // SAFETY: the caller's promise carries over.
+    unsafe { store(name, place, || Ok(Box::into_raw(Box::new(make()?)))) }
+}
+
+/// # Safety
+///
+/// The handle is null, or came from [`new_handle`] and is never used again.
+pub(crate) unsafe fn free_handle<T>(handle: *mut T) {
+    if handle.is_null() {
+        return;
+    }
+    guard(|| {
+        // SAFETY: it is not null, so by the caller's promise it is a box that nobody else holds.
+        drop(unsafe { Box::from_raw(handle) });
+        Ok(())
+    });
 }
 
 /// The size that a growable struct states in its first field. It is at least `first_size`, that of

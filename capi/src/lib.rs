@@ -4,25 +4,40 @@
 //! Enumerations are plain integers, so that an unknown value is an error and not undefined behaviour.
 #![allow(non_camel_case_types)]
 
+mod call;
 mod context;
 mod dlpack;
 mod foreign;
+mod kind;
+mod layout;
 mod op;
-mod operator;
+mod operators;
 mod overlap;
+mod plan;
+mod pool;
 mod run;
+mod scale;
+mod settings;
 mod status;
 mod tensor;
 mod view;
+mod weights;
 
 use std::ffi::c_char;
 
 pub use context::*;
 pub use dlpack::*;
+pub use kind::*;
+pub use layout::*;
 pub use op::*;
+pub use plan::*;
+pub use pool::*;
 pub use run::*;
+pub use scale::*;
+pub use settings::*;
 pub use status::*;
 pub use tensor::*;
+pub use weights::*;
 
 /// The library's version, as "major.minor.patch". The string is static.
 #[unsafe(no_mangle)]

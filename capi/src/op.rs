@@ -2,66 +2,10 @@
 
 use std::mem::offset_of;
 
-use crate::{onednn_rs_context, onednn_rs_tensor};
+use onednn::{Operator, Pass, Signature};
 
-/// Which operator to run. `docs/operators.md` has the formulas.
-pub type onednn_rs_kind = i32;
-
-/// Softmax along `axis`. It takes `temperature`, `mask`, `lengths`, and the fields from `bias` to
-/// `is_causal`.
-pub const ONEDNN_RS_SOFTMAX: onednn_rs_kind = 1;
-/// The logarithm of softmax, with the same parameters.
-pub const ONEDNN_RS_LOG_SOFTMAX: onednn_rs_kind = 2;
-/// x if x > 0, else slope * x, where the slope is a tensor.
-pub const ONEDNN_RS_PRELU: onednn_rs_kind = 3;
-/// Joins parts along `axis`.
-pub const ONEDNN_RS_CONCAT: onednn_rs_kind = 4;
-/// Joins equal parts along a new `axis`.
-pub const ONEDNN_RS_STACK: onednn_rs_kind = 5;
-/// Copies into parts along `axis`. Their dims say where to cut.
-pub const ONEDNN_RS_SPLIT: onednn_rs_kind = 6;
-/// Adds tensors of equal dims.
-pub const ONEDNN_RS_SUM: onednn_rs_kind = 7;
-/// Copies into another layout or element type.
-pub const ONEDNN_RS_REORDER: onednn_rs_kind = 8;
-/// x if x > 0, else 0.
-pub const ONEDNN_RS_RELU: onednn_rs_kind = 100;
-/// x if x > 0, else `alpha` * x.
-pub const ONEDNN_RS_LEAKY_RELU: onednn_rs_kind = 101;
-/// x if x > 0, else `alpha` * (exp(x) - 1).
-pub const ONEDNN_RS_ELU: onednn_rs_kind = 102;
-/// The scaled elu.
-pub const ONEDNN_RS_SELU: onednn_rs_kind = 103;
-/// x times the normal distribution function of x.
-pub const ONEDNN_RS_GELU: onednn_rs_kind = 104;
-/// Gelu, approximated by tanh.
-pub const ONEDNN_RS_GELU_TANH: onednn_rs_kind = 105;
-/// 1 / (1 + exp(-x)).
-pub const ONEDNN_RS_SIGMOID: onednn_rs_kind = 106;
-/// log(sigmoid(x)).
-pub const ONEDNN_RS_LOG_SIGMOID: onednn_rs_kind = 107;
-/// The hyperbolic tangent.
-pub const ONEDNN_RS_TANH: onednn_rs_kind = 108;
-/// log(1 + exp(x)).
-pub const ONEDNN_RS_SOFTPLUS: onednn_rs_kind = 109;
-/// x * tanh(softplus(x)).
-pub const ONEDNN_RS_MISH: onednn_rs_kind = 110;
-/// x * sigmoid(x).
-pub const ONEDNN_RS_SILU: onednn_rs_kind = 111;
-/// a + b. As in NumPy, dims are matched from the last, and a 1 or a missing dim repeats.
-pub const ONEDNN_RS_ADD: onednn_rs_kind = 200;
-/// a - b.
-pub const ONEDNN_RS_SUBTRACT: onednn_rs_kind = 201;
-/// a * b.
-pub const ONEDNN_RS_MULTIPLY: onednn_rs_kind = 202;
-/// a / b.
-pub const ONEDNN_RS_DIVIDE: onednn_rs_kind = 203;
-/// The smaller of a and b, or NaN if either is.
-pub const ONEDNN_RS_MIN: onednn_rs_kind = 204;
-/// The larger of a and b, or NaN if either is.
-pub const ONEDNN_RS_MAX: onednn_rs_kind = 205;
-/// The loss of logits whose classes lie along `axis`. It takes the fields from `reduction` on.
-pub const ONEDNN_RS_CROSS_ENTROPY: onednn_rs_kind = 300;
+use crate::status::{Failure, Result};
+use crate::{onednn_rs_context, onednn_rs_kind, onednn_rs_op_setting, onednn_rs_tensor};
 
 /// Which way to run an operator.
 pub type onednn_rs_pass = i32;
@@ -72,8 +16,22 @@ pub const ONEDNN_RS_FORWARD: onednn_rs_pass = 0;
 pub const ONEDNN_RS_BACKWARD: onednn_rs_pass = 1;
 /// Its gradient, from the forward output.
 pub const ONEDNN_RS_BACKWARD_FROM_OUTPUT: onednn_rs_pass = 2;
-/// A loss together with its gradient.
+/// A loss together with its gradient, or a layer together with what its backward pass needs.
 pub const ONEDNN_RS_FORWARD_TRAINING: onednn_rs_pass = 3;
+/// The gradient of a layer's input.
+pub const ONEDNN_RS_BACKWARD_DATA: onednn_rs_pass = 4;
+/// The gradients of a layer's weights and bias.
+pub const ONEDNN_RS_BACKWARD_WEIGHTS: onednn_rs_pass = 5;
+
+/// The passes, in the order of their numbers.
+const PASSES: [(Pass, &str); 6] = [
+    (Pass::Forward, "ONEDNN_RS_FORWARD"),
+    (Pass::Backward, "ONEDNN_RS_BACKWARD"),
+    (Pass::BackwardFromOutput, "ONEDNN_RS_BACKWARD_FROM_OUTPUT"),
+    (Pass::ForwardTraining, "ONEDNN_RS_FORWARD_TRAINING"),
+    (Pass::BackwardData, "ONEDNN_RS_BACKWARD_DATA"),
+    (Pass::BackwardWeights, "ONEDNN_RS_BACKWARD_WEIGHTS"),
+];
 
 /// What a loss makes of its lanes.
 pub type onednn_rs_reduction = i32;
@@ -85,8 +43,11 @@ pub const ONEDNN_RS_REDUCE_SUM: onednn_rs_reduction = 1;
 /// A loss for each label.
 pub const ONEDNN_RS_REDUCE_NONE: onednn_rs_reduction = 2;
 
-/// An operator and its parameters. Start from `onednn_rs_op_init`. An operator ignores the numbers
-/// that it has no use for.
+/// An operator and its settings. Start from `onednn_rs_op_init`.
+///
+/// Any setting may be given in `settings`, and a few have a field too. A number's field is the
+/// default of the setting of its name, and is ignored by an operator that has no such setting. A
+/// tensor's field stands for an item of the list.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct onednn_rs_op {
@@ -121,9 +82,30 @@ pub struct onednn_rs_op {
     pub smoothing: f64,
     /// The label whose lanes a loss ignores, or null for -100.
     pub ignored_label: *const i64,
+    /// Settings by name, in any order. One that the operator does not take is an error.
+    pub settings: *const onednn_rs_op_setting,
+    /// How many there are, up to 32.
+    pub setting_count: usize,
 }
 
 impl onednn_rs_op {
     /// A program that was built with the first header passes only the fields before `bias`.
     pub(crate) const FIRST_SIZE: usize = offset_of!(Self, bias);
+}
+
+/// What a pass takes. It is an error if the operator has no such pass.
+#[inline]
+pub(crate) fn signature(
+    operator: &dyn Operator,
+    pass: onednn_rs_pass,
+) -> Result<&'static Signature> {
+    let Some(&(pass, name)) = PASSES.get(pass as usize) else {
+        return Err(Failure::invalid("pass", format_args!("0 to {}", PASSES.len() - 1), pass));
+    };
+    let find = |pass| operator.signatures().iter().find(|signature| signature.pass == pass);
+    find(pass).ok_or_else(|| {
+        let known = PASSES.iter().filter_map(|&(pass, name)| find(pass).map(|_| name));
+        let instead = format!("use {}", Vec::from_iter(known).join(" or "));
+        Failure::unsupported(format_args!("{name} of this operator"), instead)
+    })
 }

@@ -58,6 +58,14 @@ impl Failure {
         Self::new(ONEDNN_RS_UNSUPPORTED, format_args!("{what} is unsupported; {instead}"))
     }
 
+    #[cfg(not(feature = "layers"))]
+    pub(crate) fn without_layers(what: impl Display) -> Self {
+        Self::unsupported(
+            what,
+            "this library has no layers, so build it with -DONEDNN_RS_LAYERS=ON",
+        )
+    }
+
     /// Says which tensor is at fault.
     #[cold]
     pub(crate) fn about(self, name: impl Display) -> Self {

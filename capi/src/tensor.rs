@@ -2,6 +2,10 @@
 
 use std::ffi::c_void;
 
+use onednn::DataType;
+
+use crate::status::{Failure, Result};
+
 /// DLPack's device type for ordinary memory. Host memory that CUDA or ROCm has pinned, of the
 /// types 3 and 11, is accepted too.
 pub const ONEDNN_RS_DL_CPU: i32 = 1;
@@ -29,7 +33,7 @@ pub struct onednn_rs_dl_device {
 
 /// An element type. It has the layout of DLPack's `DLDataType`.
 #[repr(C)]
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct onednn_rs_dl_data_type {
     /// A type code, such as `ONEDNN_RS_DL_FLOAT`.
     pub code: u8,
@@ -37,6 +41,42 @@ pub struct onednn_rs_dl_data_type {
     pub bits: u8,
     /// 1.
     pub lanes: u16,
+}
+
+/// Each element type, with its code in DLPack.
+const TYPE_CODES: [(DataType, u8); 10] = [
+    (DataType::F32, ONEDNN_RS_DL_FLOAT),
+    (DataType::F64, ONEDNN_RS_DL_FLOAT),
+    (DataType::F16, ONEDNN_RS_DL_FLOAT),
+    (DataType::Bf16, ONEDNN_RS_DL_BFLOAT),
+    (DataType::I8, ONEDNN_RS_DL_INT),
+    (DataType::I32, ONEDNN_RS_DL_INT),
+    (DataType::I64, ONEDNN_RS_DL_INT),
+    (DataType::U8, ONEDNN_RS_DL_UINT),
+    (DataType::U32, ONEDNN_RS_DL_UINT),
+    (DataType::Bool, ONEDNN_RS_DL_BOOL),
+];
+
+impl onednn_rs_dl_data_type {
+    pub(crate) fn of(data_type: DataType) -> Self {
+        let found = TYPE_CODES.iter().find(|&&(known, _)| known == data_type);
+        let &(_, code) = found.expect("every element type has a code");
+        Self { code, bits: 8 * data_type.size() as u8, lanes: 1 }
+    }
+
+    #[inline]
+    pub(crate) fn known(self) -> Result<DataType> {
+        let Self { code, bits, lanes } = self;
+        let is_named = |&&(known, known_code): &&(DataType, u8)| {
+            (known_code, 8 * known.size(), 1) == (code, bits.into(), lanes)
+        };
+        TYPE_CODES.iter().find(is_named).map(|&(known, _)| known).ok_or_else(|| {
+            Failure::unsupported(
+                format_args!("the element type with code {code}, {bits} bits and {lanes} lanes"),
+                "f32, f64, bf16, f16, i8, u8, i32, u32, i64 and bool work",
+            )
+        })
+    }
 }
 
 /// DLPack's `DLTensor` under a name of our own, so that `dlpack.h` is neither needed nor in the way.
@@ -74,6 +114,29 @@ pub struct onednn_rs_tensor {
     /// Null, or what a function of this library has put here. It lets a tensor say more, such as
     /// that it is read-only, without changing the size of this struct.
     pub reserved: *const c_void,
+}
+
+/// What a tensor can say through `reserved`. The pointer is only ever compared, so any other is safe to refuse.
+#[derive(Clone, Copy)]
+pub(crate) enum Mark {
+    ReadOnly,
+    /// The tensor's `data` is a handle of packed weights.
+    Packed,
+}
+
+impl Mark {
+    #[inline]
+    pub(crate) fn pointer(self) -> *const c_void {
+        static PLACES: [u8; 2] = [0; 2];
+        (&raw const PLACES[self as usize]).cast()
+    }
+}
+
+impl onednn_rs_tensor {
+    #[inline]
+    pub(crate) fn is_packed(&self) -> bool {
+        self.reserved == Mark::Packed.pointer()
+    }
 }
 
 /// What to do with a result. The numbers are those of MXNet's `OpReqType`.

@@ -4,7 +4,6 @@ use std::iter::zip;
 
 use onednn::{DataType, Format, Layout, MAX_RANK, Output, TensorMut, TensorRef};
 
-use crate::dlpack::read_only_mark;
 use crate::foreign;
 use crate::status::{Failure, Result};
 use crate::tensor::*;
@@ -52,14 +51,32 @@ pub(crate) unsafe fn input<'a, R>(
     tensor: &onednn_rs_tensor,
     keep: impl FnOnce(TensorRef<'a>) -> R,
 ) -> Result<R> {
-    // SAFETY: the caller's promise covers the arrays and the elements.
+    // SAFETY: the caller's promise covers the arrays, and the elements or the packed weights.
     unsafe {
+        #[cfg(feature = "layers")]
+        if tensor.is_packed() {
+            return crate::weights::view_of(tensor).map(keep);
+        }
         with_parts(
             tensor,
             #[inline(always)]
             |data, data_type, layout| TensorRef::from_raw_parts(data, *layout, data_type).map(keep),
         )
     }
+}
+
+/// An input that is an argument of its own. Errors give its name.
+///
+/// # Safety
+///
+/// That of [`input`], if the pointer is aligned and not null.
+pub(crate) unsafe fn named<'a>(
+    name: &str,
+    tensor: *const onednn_rs_tensor,
+) -> Result<TensorRef<'a>> {
+    // SAFETY: the caller's promise carries over.
+    unsafe { input(foreign::required(name, tensor)?, |view| view) }
+        .map_err(|failure| failure.about(name))
 }
 
 /// # Safety
@@ -78,7 +95,10 @@ pub(crate) unsafe fn destination<'a>(
                 keep(Destination::Skip(Layout::new(shape(dl)?, Format::Plain)?));
                 Ok(())
             }
-            _ if output.tensor.reserved == read_only_mark() => Err(Failure::invalid(
+            _ if output.tensor.is_packed() => {
+                Err(Failure::invalid("output", "a writable tensor", "packed weights"))
+            }
+            _ if output.tensor.reserved == Mark::ReadOnly.pointer() => Err(Failure::invalid(
                 "output",
                 "a writable tensor",
                 "one that DLPack marks read-only",
@@ -118,10 +138,10 @@ unsafe fn with_parts<R>(
             "the CPU's, 1, and pinned host memory, 3 and 11, work",
         ));
     }
-    if !tensor.reserved.is_null() && tensor.reserved != read_only_mark() {
+    if !tensor.reserved.is_null() && tensor.reserved != Mark::ReadOnly.pointer() {
         return Err(Failure::unsupported("a pointer in `reserved`", "set it to null"));
     }
-    let data_type = data_type(dl.dtype)?;
+    let data_type = dl.dtype.known()?;
     // SAFETY: the caller vouches for both arrays.
     let (dims, strides) = unsafe {
         let dims = shape(dl)?;
@@ -146,33 +166,11 @@ unsafe fn with_parts<R>(
     Ok(make_view(dl.data.cast::<u8>().wrapping_add(offset), data_type, layout)?)
 }
 
-#[inline]
-fn data_type(dtype: onednn_rs_dl_data_type) -> Result<DataType> {
-    Ok(match (dtype.code, dtype.bits, dtype.lanes) {
-        (ONEDNN_RS_DL_FLOAT, 32, 1) => DataType::F32,
-        (ONEDNN_RS_DL_FLOAT, 64, 1) => DataType::F64,
-        (ONEDNN_RS_DL_FLOAT, 16, 1) => DataType::F16,
-        (ONEDNN_RS_DL_BFLOAT, 16, 1) => DataType::Bf16,
-        (ONEDNN_RS_DL_INT, 8, 1) => DataType::I8,
-        (ONEDNN_RS_DL_INT, 32, 1) => DataType::I32,
-        (ONEDNN_RS_DL_INT, 64, 1) => DataType::I64,
-        (ONEDNN_RS_DL_UINT, 8, 1) => DataType::U8,
-        (ONEDNN_RS_DL_UINT, 32, 1) => DataType::U32,
-        (ONEDNN_RS_DL_BOOL, 8, 1) => DataType::Bool,
-        (code, bits, lanes) => {
-            return Err(Failure::unsupported(
-                format_args!("the element type with code {code}, {bits} bits and {lanes} lanes"),
-                "f32, f64, bf16, f16, i8, u8, i32, u32, i64 and bool work",
-            ));
-        }
-    })
-}
-
 /// # Safety
 ///
 /// That of [`sizes`], for `shape`.
 #[inline(always)]
-unsafe fn shape(dl: &onednn_rs_dl_tensor) -> Result<&[usize]> {
+pub(crate) unsafe fn shape(dl: &onednn_rs_dl_tensor) -> Result<&[usize]> {
     // SAFETY: the caller's promise carries over.
     unsafe { sizes("shape", dl.shape, dl, |_| true) }
 }

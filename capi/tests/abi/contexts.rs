@@ -1,30 +1,15 @@
 //! Contexts, their counts, and the version.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_void};
 use std::ptr;
 
 use onednn::DataType;
 use onednn_rs::*;
 
+use crate::mirror::handles::{Context, SETTINGS};
 use crate::support::*;
 
-pub const SETTINGS: onednn_rs_settings = onednn_rs_settings {
-    struct_size: size_of::<onednn_rs_settings>(),
-    backend: ONEDNN_RS_BACKEND_AUTO,
-    threads: 0,
-    cache_capacity: 2,
-};
-
-pub struct Context(pub *mut onednn_rs_context);
-
 impl Context {
-    pub fn new(settings: &onednn_rs_settings) -> Self {
-        let mut context = ptr::null_mut();
-        // SAFETY: both pointers come from references.
-        outcome(unsafe { onednn_rs_context_new(settings, &mut context) }).unwrap();
-        Self(context)
-    }
-
     fn softmax(&self, len: usize, data_type: DataType) -> Outcome {
         let x = Buffer::new(&[len], data_type, 0);
         let op = onednn_rs_op { context: self.0, ..op(ONEDNN_RS_SOFTMAX) };
@@ -37,13 +22,6 @@ impl Context {
         // SAFETY: the context is alive or null, and the size is set.
         outcome(unsafe { onednn_rs_context_stats(self.0, &mut stats) }).unwrap();
         (stats.hits, stats.misses, stats.evictions, stats.len, stats.capacity)
-    }
-}
-
-impl Drop for Context {
-    fn drop(&mut self) {
-        // SAFETY: the context is null or came from `onednn_rs_context_new`, and this is its last use.
-        unsafe { onednn_rs_context_free(self.0) };
     }
 }
 
@@ -94,6 +72,26 @@ fn bad_settings_make_no_context() {
     // SAFETY: as above.
     let status = unsafe { onednn_rs_context_new(&SETTINGS, ptr::null_mut()) };
     assert_refused(outcome(status), ONEDNN_RS_INVALID_ARGUMENT, "invalid context");
+}
+
+#[test]
+fn nothing_past_the_settings_of_an_older_header_is_read() {
+    unsafe extern "C" fn refuse(
+        _: *mut c_void,
+        _: unsafe extern "C" fn(*mut c_void),
+        _: *mut c_void,
+    ) -> i32 {
+        0
+    }
+
+    // A pool needs a thread count, so reading this one is an error.
+    let with_pool = onednn_rs_settings { submit: Some(refuse), ..SETTINGS };
+    // SAFETY: both pointers come from references.
+    let status = unsafe { onednn_rs_context_new(&with_pool, &mut ptr::null_mut()) };
+    assert_refused(outcome(status), ONEDNN_RS_INVALID_ARGUMENT, "thread count of the pool");
+    Context::new(&onednn_rs_settings { struct_size: 24, ..with_pool })
+        .softmax(4, DataType::F32)
+        .unwrap();
 }
 
 #[test]

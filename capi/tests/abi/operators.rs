@@ -7,23 +7,22 @@ use onednn_catalog::{ACTIVATIONS, Function, Joining, LossOp, Op, Random, Reducti
 use onednn_rs::*;
 use onednn_test_support::operators::{Case, Request, generator, types_of};
 
-use crate::mirror::Call;
+use crate::mirror::{Call, Route, Setting, assert_matches_rust};
 use crate::support::{assert_refused, outcome};
 
-/// Calls once with every field spelt out, and once as tersely as the header allows.
+/// Calls by each route, and by one of them as tersely as the header allows.
 fn check(case: &Case) {
-    for is_terse in [false, true] {
-        let mut fixtures = case.fixtures();
-        let mut call = Call::new(case, &mut fixtures);
-        for tensor in call.tensors.iter_mut().filter(|_| is_terse) {
-            if tensor.layout.format() == Some(Format::Plain) {
-                tensor.c.dl.strides = ptr::null();
+    for route in Route::ALL {
+        assert_matches_rust(case, Backend::Auto, route, |call| {
+            for tensor in call.tensors.iter_mut().filter(|_| route == Route::Fields) {
+                if tensor.layout.format() == Some(Format::Plain) {
+                    tensor.c.dl.strides = ptr::null();
+                }
+                if tensor.request == Some(ONEDNN_RS_IN_PLACE) {
+                    tensor.request = Some(ONEDNN_RS_OVERWRITE);
+                }
             }
-            if tensor.request == Some(ONEDNN_RS_IN_PLACE) {
-                tensor.request = Some(ONEDNN_RS_OVERWRITE);
-            }
-        }
-        call.assert_matches_rust(Backend::Auto, &fixtures.outputs);
+        });
     }
 }
 
@@ -71,10 +70,14 @@ fn the_loss_matches_with_every_option() {
 fn an_unknown_reduction_is_refused_before_any_write() {
     let case = Case::new(&Op::loss(1, Reduction::Mean, 0.0), Pass::Forward, &[3, 4]);
     let mut fixtures = case.fixtures();
-    let (mut call, before) =
-        (Call::new(&case, &mut fixtures), fixtures.outputs[0].0.bytes().to_vec());
-    call.op.reduction = 3;
-    assert_refused(outcome(call.run()), ONEDNN_RS_INVALID_ARGUMENT, "invalid reduction");
+    let mut call = Call::of(&case, &mut fixtures, Backend::Auto).unwrap();
+    let before = fixtures.outputs[0].0.bytes().to_vec();
+    call.settings = vec![Setting::integer(c"reduction", 3)];
+    assert_refused(
+        outcome(call.run(Route::Fields)),
+        ONEDNN_RS_INVALID_ARGUMENT,
+        "invalid reduction",
+    );
     assert_eq!(fixtures.outputs[0].0.bytes(), before);
 }
 

@@ -109,15 +109,18 @@ fn unknown_enumerators() {
         refuses(INVALID, "y: invalid request", |call| call.outputs[0].request = value);
     }
     refuses(INVALID, "invalid kind", |call| call.op.kind = 0);
+    refuses(INVALID, "invalid kind", |call| call.op.kind = 999);
 }
 
 #[test]
 fn passes_and_counts_that_an_operator_lacks() {
-    refuses(UNSUPPORTED, "use ONEDNN_RS_BACKWARD_FROM_OUTPUT", |call| {
+    refuses(UNSUPPORTED, "use ONEDNN_RS_FORWARD or ONEDNN_RS_BACKWARD_FROM_OUTPUT", |call| {
         call.pass = ONEDNN_RS_BACKWARD;
     });
-    refuses(UNSUPPORTED, "anything but a loss", |call| call.pass = ONEDNN_RS_FORWARD_TRAINING);
-    refuses(UNSUPPORTED, "gradient from its output", |call| {
+    refuses(UNSUPPORTED, "TRAINING of this operator", |call| {
+        call.pass = ONEDNN_RS_FORWARD_TRAINING
+    });
+    refuses(UNSUPPORTED, "use ONEDNN_RS_FORWARD or ONEDNN_RS_BACKWARD", |call| {
         (call.op.kind, call.pass) = (ONEDNN_RS_SUM, ONEDNN_RS_BACKWARD_FROM_OUTPUT);
     });
     refuses(UNSUPPORTED, "the gradient of Gelu from its output", |call| {
@@ -144,7 +147,7 @@ fn bad_parameters() {
     let buffer = Buffer::holding(&[1.0, 4.0], &[2], DataType::I32);
     let lengths = &buffer.tensor();
     refuses(INVALID, "values from 0 to 3, got 4", |call| call.op.lengths = lengths);
-    refuses(INVALID, "expected a softmax", |call| {
+    refuses(INVALID, "no use for the setting \"lengths\"", |call| {
         (call.op.kind, call.op.lengths) = (ONEDNN_RS_RELU, lengths);
     });
     refuses(INVALID, "unless is_causal is set", |call| call.op.causal_offset = 2);
@@ -236,7 +239,7 @@ fn a_struct_from_a_newer_header_works_until_it_uses_a_new_field() {
         let op = onednn_rs_op { struct_size: size_of::<Newer>(), ..op(ONEDNN_RS_RELU) };
         run(&Newer(op, new_field), ONEDNN_RS_FORWARD, &[x.tensor()], &[write(x.tensor())])
     };
-    assert_refused(relu(1 << 56), UNSUPPORTED, "a field of op beyond its first 104 bytes");
+    assert_refused(relu(1 << 56), UNSUPPORTED, "a field of op beyond its first 120 bytes");
     assert_eq!(x.values(), [-1.0]);
     relu(0).unwrap();
     assert_eq!(x.values(), [0.0]);
@@ -260,5 +263,5 @@ fn each_thread_has_its_own_message() {
         refuses(INVALID, "invalid kind", |call| call.op.kind = 0);
     });
     other.join().unwrap();
-    assert_eq!(last_error(), "invalid pass: expected 0 to 3, got 7");
+    assert_eq!(last_error(), "invalid pass: expected 0 to 5, got 7");
 }

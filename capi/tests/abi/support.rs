@@ -1,13 +1,13 @@
 //! Buffers with their C descriptions, and calls on them.
 
 use std::cell::Cell;
-use std::ffi::CStr;
 use std::ptr;
 
 use onednn::{DataType, Format, Layout, Reorder, TensorMut, TensorRef};
 use onednn_rs::*;
 
 use crate::mirror::Tensor;
+pub use crate::mirror::last_error;
 
 pub type Outcome = Result<(), (onednn_rs_status, String)>;
 
@@ -79,6 +79,11 @@ pub fn op(kind: onednn_rs_kind) -> onednn_rs_op {
     }
 }
 
+/// An operator that points at the list.
+pub fn with(kind: onednn_rs_kind, list: &[onednn_rs_op_setting]) -> onednn_rs_op {
+    onednn_rs_op { settings: list.as_ptr(), setting_count: list.len(), ..op(kind) }
+}
+
 pub fn write(tensor: onednn_rs_tensor) -> onednn_rs_output {
     onednn_rs_output { tensor, request: ONEDNN_RS_OVERWRITE }
 }
@@ -103,11 +108,6 @@ pub fn forward(kind: onednn_rs_kind, x: onednn_rs_tensor, y: onednn_rs_tensor) -
 
 pub fn outcome(status: onednn_rs_status) -> Outcome {
     if status == ONEDNN_RS_OK { Ok(()) } else { Err((status, last_error())) }
-}
-
-pub fn last_error() -> String {
-    // SAFETY: the message ends in NUL, and is copied before this thread's next call.
-    unsafe { CStr::from_ptr(onednn_rs_last_error()) }.to_str().unwrap().to_owned()
 }
 
 #[track_caller]

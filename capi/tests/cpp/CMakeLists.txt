@@ -6,6 +6,7 @@ enable_testing()
 find_package(onednn_rs REQUIRED)
 find_package(dnnl REQUIRED)
 find_package(dlpack REQUIRED)
+find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 set(CMAKE_C_STANDARD 99)
@@ -34,6 +35,9 @@ add_library(sanitizers INTERFACE)
 target_compile_options(sanitizers INTERFACE -fsanitize=address,undefined -fno-sanitize-recover=all)
 target_link_options(sanitizers INTERFACE -fsanitize=address,undefined)
 add_program(wrapper wrapper.cpp onednn_rs::shared dlpack::dlpack sanitizers)
+add_program(classes classes.cpp onednn_rs::shared sanitizers)
+add_program(pool pool.cpp onednn_rs::shared Threads::Threads sanitizers)
+add_program(from_c layers.c onednn_rs::shared sanitizers)
 add_program(threads threads.cpp onednn_rs::shared OpenMP::OpenMP_CXX sanitizers)
 
 # If either library let a symbol of oneDNN out, one of these orders would lose its convolutions.

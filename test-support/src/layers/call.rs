@@ -64,7 +64,8 @@ fn check(problem: Problem, may_take_onednn: bool, random: &mut Random) {
     case.check(&context(backend, threads));
 }
 
-fn case(problem: Problem, random: &mut Random, backend: Backend) -> Case {
+/// Any pass of the problem, on tensors of any type, layout and request.
+pub fn case(problem: Problem, random: &mut Random, backend: Backend) -> Case {
     let pass = random.pick(&problem.op.passes());
     let (inputs, outputs) = (problem.inputs(pass), problem.outputs(pass));
 
