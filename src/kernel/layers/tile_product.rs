@@ -17,8 +17,31 @@ pub(super) enum Writing {
 }
 
 /// Computes c = a·b, where the f32s of each sheet stand for any words. The rows of c are whole vectors. a has at least
-/// as many rows as c, and b at least as many columns.
+/// as many rows as c, and b at least as many columns. If the multiplier has several parts, each takes an equal section of
+/// a's columns.
 pub(super) fn multiply<M: Multiplier>(
+    c: Sheet<'_, true>,
+    a: Sheet<'_>,
+    b: Sheet<'_>,
+    writing: Writing,
+    prefetcher: &Prefetcher,
+) {
+    product::<M, false>(c, a, b, writing, prefetcher);
+}
+
+/// Overwrites c with aᵀ·b, for a multiplier of one part.
+pub(super) fn multiply_transposed<M: Multiplier>(
+    c: Sheet<'_, true>,
+    a: Sheet<'_>,
+    b: Sheet<'_>,
+    prefetcher: &Prefetcher,
+) {
+    const { assert!(M::PARTS == 1) };
+    product::<M, true>(c, a, b, Writing::Overwrite, prefetcher);
+}
+
+#[inline(always)]
+fn product<M: Multiplier, const TRANSPOSES: bool>(
     c: Sheet<'_, true>,
     a: Sheet<'_>,
     b: Sheet<'_>,
@@ -27,7 +50,7 @@ pub(super) fn multiply<M: Multiplier>(
 ) {
     let width = M::Vector::WIDTH;
     assert!(c.len().is_multiple_of(width));
-    let (a, mut start) = (a.narrow_rows(0, c.rows()).narrow_columns(0, b.rows() * M::PARTS), 0);
+    let mut start = 0;
     macro_rules! strips {
         ($rows:literal x $vectors:literal) => {
             while c.len() - start >= $vectors * width {
@@ -37,29 +60,25 @@ pub(super) fn multiply<M: Multiplier>(
                 );
                 M::enter(
                     #[inline(always)]
-                    move || strip::<M, $rows, $vectors>(c, a, b, writing, prefetcher),
+                    move || strip::<M, TRANSPOSES, $rows, $vectors>(c, a, b, writing, prefetcher),
                 );
                 start += $vectors * width;
             }
         };
     }
-    // Narrow vectors come with half as many registers, and the parts of b take some more.
+    // Narrow vectors come with half as many registers.
     if const { M::Vector::WIDTH == 16 } {
-        if const { M::PARTS == 1 } {
-            strips!(6 x 4);
-            strips!(8 x 3);
-        }
+        strips!(6 x 4);
+        strips!(8 x 3);
         strips!(8 x 2);
-    } else if const { M::PARTS == 1 } {
-        strips!(6 x 2);
     } else {
-        strips!(5 x 2);
+        strips!(6 x 2);
     }
     strips!(8 x 1);
 }
 
 #[inline(always)]
-fn strip<M: Multiplier, const ROWS: usize, const VECTORS: usize>(
+fn strip<M: Multiplier, const TRANSPOSES: bool, const ROWS: usize, const VECTORS: usize>(
     c: Sheet<'_, true>,
     a: Sheet<'_>,
     b: Sheet<'_>,
@@ -71,9 +90,14 @@ fn strip<M: Multiplier, const ROWS: usize, const VECTORS: usize>(
         ($rows:expr) => {
             while c.rows() - first >= $rows {
                 prefetcher.advance($rows * VECTORS * b.rows());
-                block::<M, { $rows }, VECTORS>(
+                let a = if TRANSPOSES {
+                    a.narrow_columns(first, $rows)
+                } else {
+                    a.narrow_rows(first, $rows)
+                };
+                block::<M, TRANSPOSES, { $rows }, VECTORS>(
                     c.narrow_rows(first, $rows),
-                    a.narrow_rows(first, $rows),
+                    a,
                     b,
                     writing,
                 );
@@ -88,29 +112,34 @@ fn strip<M: Multiplier, const ROWS: usize, const VECTORS: usize>(
 }
 
 #[inline(always)]
-fn block<M: Multiplier, const ROWS: usize, const VECTORS: usize>(
+fn block<M: Multiplier, const TRANSPOSES: bool, const ROWS: usize, const VECTORS: usize>(
     c: Sheet<'_, true>,
     a: Sheet<'_>,
     b: Sheet<'_>,
     writing: Writing,
 ) {
-    assert!(c.rows() == ROWS && a.rows() == ROWS && a.len() == b.rows() * M::PARTS);
+    let ([rows, terms], [row_step, term_step]) = match TRANSPOSES {
+        true => ([a.len(), a.rows()], [1, a.stride()]),
+        false => ([a.rows(), a.len() / M::PARTS], [a.stride(), 1]),
+    };
+    assert!(c.rows() == ROWS && rows == ROWS && terms >= b.rows());
     assert!(c.len() == VECTORS * M::Vector::WIDTH && b.len() == c.len());
     let [c_start, a_start, b_start] =
         [c.extent().0, a.extent().0, b.extent().0].map(<*mut u8>::cast::<f32>);
     let mut sums = [[M::Vector::from(0.0); VECTORS]; ROWS];
     // SAFETY: the assertions keep each row and column below inside its sheet, and c is writable.
     unsafe {
-        for term in 0..b.rows() {
-            let b_row = b_start.add(term * b.stride()).cast::<M::Vector>();
-            for part in 0..M::PARTS {
+        // With the parts in the inner loop, the compiler would regroup their additions and run out of registers.
+        for part in 0..M::PARTS {
+            for term in 0..b.rows() {
+                let b_row = b_start.add(term * b.stride()).cast::<M::Vector>();
                 let mut columns = [M::Vector::from(0.0); VECTORS];
                 for (vector, columns) in columns.iter_mut().enumerate() {
                     *columns = M::part(b_row.add(vector).read_unaligned(), part);
                 }
                 for (row, sums) in sums.iter_mut().enumerate() {
                     let factor = M::Vector::from(
-                        a_start.add(row * a.stride() + term * M::PARTS + part).read(),
+                        a_start.add(row * row_step + (part * terms + term) * term_step).read(),
                     );
                     for (vector, sum) in sums.iter_mut().enumerate() {
                         *sum = M::mul_add(factor, columns[vector], *sum);

@@ -1,14 +1,17 @@
 //! u8 times i8, on one panel of oneDNN's layout.
+#![allow(unsafe_code)]
+
+use std::mem::MaybeUninit;
 
 use smallvec::SmallVec;
 
 use crate::kernel::layers::piece::{Piece, chunks};
 use crate::kernel::layers::prefetcher::Prefetcher;
-use crate::kernel::layers::row::{Row, Sheet};
+use crate::kernel::layers::row::Sheet;
 use crate::kernel::layers::tile_product::{self, Writing};
 use crate::kernel::vector::isa::bytes::with_byte_multiplier;
 use crate::kernel::vector::isa::multiplier::Multiplier;
-use crate::kernel::vector::{LINE, TWICE_EACH, Vector};
+use crate::kernel::vector::{LINE, Vector};
 
 /// The columns of a whole panel.
 pub(super) const PANEL: usize = 64;
@@ -19,15 +22,16 @@ const CACHED_WORDS: usize = 96;
 /// How many bytes of a panel lie between a read and its prefetch, where memory bounds the product.
 const AHEAD: usize = 4096;
 
-/// The words of each row of a that are widened at a time, and the rows. The panel's part stays in the first-level cache.
+/// The words of each row of a that are widened at a time. The panel's part stays in the first-level cache.
 const WORDS: usize = 64;
-const ROWS: usize = 24;
+/// The widened words at hand, which are those of 24 such rows.
+const WIDENED: usize = 24 * 2 * WORDS;
 
 const EVEN_BYTES: u32 = 0x00ff_00ff;
 
 /// Computes c = a·b, or adds it. The sums are i32s, and wrap around only beyond 65,793 terms.
 ///
-/// Each row of the panel holds four terms of b for each of c's columns, which are a multiple of 16, as in
+/// Each row of the panel holds four terms of b for each of c's columns, which are whole vectors, as in
 /// `BA16a64b4a`. Each row of a holds four bytes for each row of the panel, and starts at a multiple of 4.
 pub(in crate::kernel::layers) fn multiply(
     c: Sheet<'_, true, u32>,
@@ -135,10 +139,13 @@ fn multiply_widened<M: Multiplier>(
     writing: Writing,
     prefetcher: &Prefetcher,
 ) {
-    let mut buffer = [[0.0; 2 * WORDS]; ROWS];
-    let widened = Row::of_mut(buffer.as_flattened_mut()).folded(2 * WORDS);
+    let mut buffer = MaybeUninit::<[f32; WIDENED]>::uninit();
+    let len = 2 * panels[0].rows().clamp(1, WORDS).next_power_of_two().max(M::Vector::WIDTH);
+    // SAFETY: these rows lie within the buffer, and the product reads only the words that `widen` has written.
+    let widened =
+        unsafe { Sheet::from_raw_parts(buffer.as_mut_ptr().cast(), WIDENED / len, len, len) };
     for words in chunks(0..panels[0].rows(), WORDS) {
-        for rows in chunks(0..c.rows(), ROWS) {
+        for rows in chunks(0..c.rows(), widened.rows()) {
             let a = a.narrow_rows(rows.start, rows.len()).narrow_columns(words.start, words.len());
             M::enter(
                 #[inline(always)]
@@ -159,16 +166,21 @@ fn multiply_widened<M: Multiplier>(
     }
 }
 
-/// Turns each word into one of its even bytes and one of its odd bytes.
+/// Writes the even bytes of each word to the first half of a row, and the odd bytes to the second.
 #[inline(always)]
 fn widen<V: Vector>(from: Sheet<'_>, to: Sheet<'_, true>) {
-    for row in 0..from.rows() {
-        for start in (0..from.len()).step_by(V::WIDTH / 2) {
-            let words =
-                from.row(row).load::<V>(Piece::within::<V>(start, from.len())).permute(&TWICE_EACH);
-            let halves = V::select(V::mask_of(0x5555), words, words.shift_right(8));
-            to.row(row)
-                .store(Piece::whole::<V>(2 * start), halves.and_bits(f32::from_bits(EVEN_BYTES)));
-        }
-    }
+    let half = to.len() / 2;
+    Piece::for_each::<V>(
+        from.len(),
+        #[inline(always)]
+        |piece| {
+            for row in 0..from.rows() {
+                let (words, to) = (from.row(row).load::<V>(piece), to.row(row));
+                for (start, bytes) in [(0, words), (half, words.shift_right(8))] {
+                    let widened = bytes.and_bits(f32::from_bits(EVEN_BYTES));
+                    to.store(Piece::whole::<V>(start + piece.start), widened);
+                }
+            }
+        },
+    );
 }
