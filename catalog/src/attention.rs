@@ -104,6 +104,13 @@ impl AttentionOp {
         [x[0], x[1], x[2], self.keys]
     }
 
+    /// For each element of dx, dk or dv, the root of the summed squares of its terms. If the terms are rounded, the error
+    /// grows with this, however much they cancel.
+    pub fn spread_of_terms(self, output: Name, inputs: &Arrays) -> Vec<f64> {
+        let given = Given { term: |term| term * term, ..Given::new(self, inputs) };
+        given.all_of(output).into_iter().map(f64::sqrt).collect()
+    }
+
     /// About how many multiply-adds the reference of an output takes, with the making of the inputs.
     pub(crate) fn cost(&self, x: &[usize]) -> f64 {
         let (queries, keys) = (volume(&x[..3]), x[0] * self.key_heads * self.keys);
@@ -119,6 +126,8 @@ struct Given<'a> {
     x: &'a Array,
     k: &'a Array,
     v: &'a Array,
+    /// What each term of y, dx, dk or dv adds to its sum.
+    term: fn(f64) -> f64,
 }
 
 /// A key that a query keeps.
@@ -135,13 +144,24 @@ fn dot(a: &[f64], b: &[f64]) -> f64 {
     zip(a, b).map(|(a, b)| a * b).sum()
 }
 
-fn add_to_row(rows: &mut [f64], number: usize, factor: f64, terms: &[f64]) {
-    zip(&mut rows[number * terms.len()..], terms).for_each(|(sum, term)| *sum += factor * term);
-}
-
 impl<'a> Given<'a> {
     fn new(op: AttentionOp, inputs: &'a Arrays) -> Self {
-        Self { op, inputs, x: &inputs[&X], k: &inputs[&K], v: &inputs[&V] }
+        Self { op, inputs, x: &inputs[&X], k: &inputs[&K], v: &inputs[&V], term: |term| term }
+    }
+
+    fn add_to_row(&self, rows: &mut [f64], number: usize, factor: f64, terms: &[f64]) {
+        for (sum, term) in zip(&mut rows[number * terms.len()..], terms) {
+            *sum += (self.term)(factor * term);
+        }
+    }
+
+    fn all_of(&self, output: Name) -> Vec<f64> {
+        let queries = 0..volume(&self.x.dims[..3]);
+        match output {
+            Y | DX => queries.flat_map(|query| self.row_of(output, query)).collect(),
+            DK | DV => self.sum_over_queries(output),
+            _ => self.bias_gradient(),
+        }
     }
 
     fn scale(&self) -> f64 {
@@ -186,7 +206,7 @@ impl<'a> Given<'a> {
         };
         let mut sums = vec![0.0; rows.dims[3]];
         for (it, factor) in zip(kept, factors) {
-            add_to_row(&mut sums, 0, scale * factor, row(rows, it.key));
+            self.add_to_row(&mut sums, 0, scale * factor, row(rows, it.key));
         }
         sums
     }
@@ -201,7 +221,7 @@ impl<'a> Given<'a> {
                 _ => (self.x, self.score_gradients(query, &kept), self.scale()),
             };
             for (it, factor) in zip(kept, factors) {
-                add_to_row(&mut sums, it.key, scale * factor, row(rows, query));
+                self.add_to_row(&mut sums, it.key, scale * factor, row(rows, query));
             }
         }
         sums
@@ -274,13 +294,8 @@ impl Description for AttentionOp {
         Some(Box::new(attention.context(context)))
     }
 
-    fn reference(&self, x: &[usize], output: Name, inputs: &Arrays) -> Vec<f64> {
-        let given = Given::new(*self, inputs);
-        match output {
-            Y | DX => (0..volume(&x[..3])).flat_map(|query| given.row_of(output, query)).collect(),
-            DK | DV => given.sum_over_queries(output),
-            _ => given.bias_gradient(),
-        }
+    fn reference(&self, _: &[usize], output: Name, inputs: &Arrays) -> Vec<f64> {
+        Given::new(*self, inputs).all_of(output)
     }
 
     /// Each element of the other outputs depends on every query.

@@ -5,7 +5,7 @@ use onednn::{DataType, f16};
 use onednn_catalog::name::{LENGTHS, MASK};
 
 use crate::case::Case;
-use crate::choices::{Op, Pass, Request, Type, Values};
+use crate::choices::{Mask, Op, Pass, Request, Type, Values};
 use crate::contender::{Contender, Turn};
 use crate::reference::{self, Known};
 use crate::values::smallest_normal;
@@ -59,6 +59,7 @@ impl Expected {
                 None if slot.data_type == DataType::I64 => (0.0, 0.0),
                 None => tolerance(&workload.case),
             };
+            let absolute = absolute + rounding_of_terms(&workload.case, &known.values);
             let mut found: Vec<_> = workload.values(slot).collect();
             spread_nans(workload, &mut found);
             // Outside a sample, this much can still be told.
@@ -124,6 +125,18 @@ fn coarsest_type(case: &Case) -> Type {
     let types = [case.element, case.y_element(), weights];
     let mut floats = [Type::Bf16, Type::F16, Type::F32].into_iter();
     floats.find(|float| types.contains(float)).unwrap_or(case.element)
+}
+
+/// Attention's gradient in bf16 may round each of its terms to 8 bits. An item with a short length has terms far above
+/// the mean result, though none far above the largest.
+fn rounding_of_terms(case: &Case, results: &[f64]) -> f64 {
+    match (case.op, case.pass, case.element, case.mask) {
+        (Op::Attention, Pass::Backward, Type::Bf16, Mask::Lengths) => {
+            let sizes = results.iter().map(|result| result.abs()).filter(|&size| size < OUTLIER);
+            sizes.fold(0.0, f64::max) / 256.0
+        }
+        _ => 0.0,
+    }
 }
 
 /// Relative and absolute bounds that tell a wrong result from a rounded one.

@@ -1,10 +1,12 @@
 //! Runs a case, and checks everything that it must and must not have written.
 
+use std::cell::LazyCell;
+use std::collections::BTreeMap;
 use std::iter::zip;
 
-use onednn::{Backend, Context, DataType, Error, Plan};
-use onednn_catalog::name::{K, V, X};
-use onednn_catalog::{Class, Op, Problem};
+use onednn::{Backend, Context, DataType, Error, Pass, Plan};
+use onednn_catalog::name::{DY, K, V, X};
+use onednn_catalog::{Arrays, Class, Name, Op, Problem};
 
 use super::{Case, Fixture, Fixtures, Request, is_same};
 use crate::primitive::bounds::Bounds;
@@ -41,7 +43,8 @@ impl<'a> Trial<'a> {
         // Such an attention may round its probabilities to bf16, whatever the type of its results.
         let in_bf16 = matches!(case.problem.op, Op::Attention(_))
             && [X, K, V].iter().all(|name| inputs[name].data_type == DataType::Bf16);
-        for (((output, request), before), result) in zip(zip(outputs, outputs_before), results) {
+        let each_output = zip(zip(outputs, outputs_before), results).enumerate();
+        for (index, (((output, request), before), result)) in each_output {
             if outcome.is_err() || *request == Request::Skip {
                 assert!(output.bytes() == before, "an output was touched {label}");
                 continue;
@@ -52,10 +55,15 @@ impl<'a> Trial<'a> {
             let old = (*request == Request::Accumulate).then(|| output.read());
             let precision = if in_bf16 { DataType::Bf16 } else { output.data_type };
             let judge = Judge::new(case, context.backend(), precision, in_f64);
+            let slack = LazyCell::new(|| slack_for_rounded_terms(case, context, inputs, index));
             for (at, result) in result.iter().flat_map(|result| result.iter().enumerate()) {
                 let (found, old) =
                     (found.values[at], old.as_ref().map_or(0.0, |old| old.values[at]));
-                let is_right = judge.admits(found, result, old);
+                let is_right = judge.admits(found, result, old)
+                    || slack.as_ref().is_some_and(|slack| {
+                        let nearest = (found - old).max(result - slack[at]).min(result + slack[at]);
+                        judge.admits(found, nearest, old)
+                    });
                 assert!(is_right, "element {at} is {found}, not {} {label}", result + old);
             }
         }
@@ -69,6 +77,27 @@ impl<'a> Trial<'a> {
             Err(_) => panic!("refused {label}"),
         }
     }
+}
+
+/// The gradient of an unmasked attention in bf16 may round each of its terms by up to 2⁻⁸. This allows four times the root
+/// of their summed squares, which is the worst case for 16 terms, and over 7 standard deviations for more.
+fn slack_for_rounded_terms(
+    case: &Case,
+    context: &Context,
+    inputs: &BTreeMap<Name, Fixture>,
+    output: usize,
+) -> Option<Vec<f64>> {
+    let Op::Attention(op) = case.problem.op else { return None };
+    let rounds = case.pass == Pass::Backward
+        && context.backend() != Backend::OneDnn
+        && op.mask.or(op.bias).is_none()
+        && op.causal.is_none_or(|cached| cached >= op.keys.saturating_sub(1))
+        && [X, K, V, DY].iter().all(|name| inputs[name].data_type == DataType::Bf16);
+    rounds.then(|| {
+        let arrays = Arrays::from_iter(inputs.iter().map(|(&name, input)| (name, input.read())));
+        let spreads = op.spread_of_terms(case.problem.outputs(case.pass)[output].name, &arrays);
+        spreads.into_iter().map(|spread| 4.0 * spread / 256.0).collect()
+    })
 }
 
 /// Tells a rounded element of an output from a wrong one.

@@ -3,6 +3,7 @@
 mod plans;
 mod refusals;
 mod special_values;
+mod unmasked;
 
 use std::sync::Once;
 

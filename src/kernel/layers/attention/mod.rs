@@ -1,7 +1,8 @@
 //! Attention, one tile of queries and one block of keys at a time, so that the scores are never held whole.
 //!
 //! A `window` says which scores of a tile are kept, and `softmax` turns them into weights. The `products` run on our
-//! kernel, or on oneDNN's `primitives` of fixed sizes, so a new number of keys needs no new code.
+//! kernel, or on oneDNN's `primitives` of fixed sizes, so a new number of keys needs no new code. The `unmasked`
+//! heads of an encoder take a shorter way.
 
 mod backward;
 mod bias;
@@ -15,6 +16,7 @@ mod problem;
 mod products;
 mod running;
 mod softmax;
+mod unmasked;
 mod unpacked;
 mod window;
 
@@ -25,6 +27,7 @@ pub(crate) use gradient_tile::ScoreProducts;
 pub(crate) use packed::ForwardProducts;
 pub(crate) use primitives::Maker;
 pub(crate) use problem::{Problem, TileShape};
+pub(crate) use unmasked::{UnmaskedBackward, UnmaskedForward};
 
 /// The keys in a block. A tile's scores for them stay near the first-level cache.
 const BLOCK: usize = 256;

@@ -36,6 +36,11 @@ impl ForwardProducts {
         })
     }
 
+    /// The type of the factors, if our kernel multiplies them.
+    pub(crate) fn type_on_kernel(&self) -> Option<DataType> {
+        self.scores.primitives.is_none().then_some(self.data_type)
+    }
+
     /// Whether the products take every row of a tile, even of the last.
     pub(super) fn needs_whole_tiles(&self) -> bool {
         self.scores.primitives.is_some()

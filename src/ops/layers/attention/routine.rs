@@ -3,7 +3,7 @@
 use super::{ALL_BUT_THE_QUERIES, BIAS_SLOT, CACHED, LENGTHS_SLOT, MASK_SLOT, SCALE};
 use crate::kernel::layers::attention::{
     Backward, BackwardProducts, BiasGradient, Forward, ForwardProducts, Maker, Problem,
-    ScoreProducts, TileShape,
+    ScoreProducts, TileShape, UnmaskedBackward, UnmaskedForward,
 };
 use crate::ops::Pass;
 use crate::ops::named::NamedTensors;
@@ -16,7 +16,11 @@ const NAME: &str = "native:attention";
 enum AttentionProducts {
     /// Without products, our kernels read the keys where they lie.
     Forward(Option<ForwardProducts>),
-    Backward(BackwardProducts),
+    Backward {
+        products: BackwardProducts,
+        /// The type in which our kernel multiplies unmasked heads, unless oneDNN must.
+        unmasked: Option<DataType>,
+    },
     Bias(ScoreProducts),
 }
 
@@ -41,7 +45,10 @@ pub(in crate::ops) fn lower(
             let mut make = |operation| whole.routine_primitive(operation);
             let make = &mut (!is_ours).then_some(&mut make as &mut Maker<'_>);
             match pass {
-                Pass::Backward => AttentionProducts::Backward(BackwardProducts::new(shape, make)?),
+                Pass::Backward => AttentionProducts::Backward {
+                    products: BackwardProducts::new(shape, make)?,
+                    unmasked: is_ours.then(|| factor_type(tensors)),
+                },
                 _ => AttentionProducts::Bias(ScoreProducts::new(shape, make)?),
             }
         }
@@ -53,6 +60,12 @@ pub(in crate::ops) fn lower(
         products.hand_over(problem(call, shape, &held)?, call, perform)
     });
     Ok(())
+}
+
+/// The narrowest type that holds all inputs, and that the CPU multiplies.
+fn factor_type(tensors: &NamedTensors<'_>) -> DataType {
+    let is_bf16 = tensors.inputs.iter().all(|input| input.data_type() == DataType::Bf16);
+    if is_bf16 && has_bf16_products() { DataType::Bf16 } else { DataType::F32 }
 }
 
 /// Chooses who multiplies, and in which type.
@@ -68,12 +81,10 @@ fn forward_products(
     {
         return Ok(None);
     }
-    let is_bf16 = tensors.inputs.iter().all(|input| input.data_type() == DataType::Bf16)
-        && has_bf16_products();
-    let products = |make: Option<&mut Maker<'_>>| {
-        ForwardProducts::new(shape, if is_bf16 { DataType::Bf16 } else { DataType::F32 }, make)
-            .map(Some)
-    };
+    let data_type = factor_type(tensors);
+    let is_bf16 = data_type == DataType::Bf16;
+    let products =
+        |make: Option<&mut Maker<'_>>| ForwardProducts::new(shape, data_type, make).map(Some);
     let reason = match whole.backend() {
         Backend::OneDnn => {
             return products(Some(&mut |operation| whole.routine_primitive(operation)));
@@ -129,19 +140,25 @@ impl AttentionProducts {
     ) -> Result<()> {
         match (self, call.output(0)) {
             (Self::Forward(products), Some(y)) => {
-                perform(&Forward::new(problem, y, products.as_ref()))
+                match products.as_ref().and_then(ForwardProducts::type_on_kernel) {
+                    Some(data_type) if problem.is_unmasked() => {
+                        perform(&UnmaskedForward::new(problem, y, data_type))
+                    }
+                    _ => perform(&Forward::new(problem, y, products.as_ref())),
+                }
             }
             (Self::Bias(products), Some(d_bias)) => {
                 perform(&BiasGradient { problem, products, dy: call.input(3)?, d_bias })
             }
-            (Self::Backward(products), dq) => perform(&Backward {
-                problem,
-                products,
-                dy: call.input(3)?,
-                dq,
-                dk: call.output(1),
-                dv: call.output(2),
-            }),
+            (Self::Backward { products, unmasked }, dq) => {
+                let (dy, dk, dv) = (call.input(3)?, call.output(1), call.output(2));
+                match *unmasked {
+                    Some(data_type) if problem.has_unmasked_gradient() => {
+                        perform(&UnmaskedBackward { problem, data_type, dy, dq, dk, dv })
+                    }
+                    _ => perform(&Backward { problem, products, dy, dq, dk, dv }),
+                }
+            }
             (_, None) => unreachable!("a routine runs only if it has something to write"),
         }
     }
