@@ -87,7 +87,15 @@ impl StridedCopy {
 
     /// Whether to gather the source into rows first, so that vectors can do the arithmetic.
     pub(crate) fn wants_rows(&self) -> bool {
-        self.is_vector_work() && self.to.is_contiguous_along(1) && self.dims[1] >= SIDE
+        let Self { dims: [rows, columns], to, .. } = *self;
+        // Short rows that lie end to end become one, which repays the gathering only if it spares conversions.
+        let is_dense = to.strides[0] == columns * to.data_type.size();
+        let len = if is_dense && matches!(self.method, Method::Convert) {
+            rows * columns
+        } else {
+            columns
+        };
+        self.is_vector_work() && to.is_contiguous_along(1) && len >= SIDE
     }
 
     /// Calls `visit(to, from)` for each element, with the longer dim innermost if the other is tiny.

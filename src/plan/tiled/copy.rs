@@ -90,7 +90,7 @@ impl Stage<'_> {
             return self.reusing_scratch(|stage| {
                 let rows = stage.staging_for(&nest.places[1], nest.places[1].data_type, &nest.dims);
                 stage.copy_by_kernel(nest.over([rows.clone(), nest.places[1].clone()]))?;
-                stage.copy_by_kernel(nest.over([nest.places[0].clone(), rows]))
+                stage.copy_by_kernel(nest.over([nest.places[0].clone(), rows]).simplified())
             });
         }
         self.kernel(&plane, kernel);

@@ -7,6 +7,9 @@ use crate::ops::named::NamedTensor;
 use crate::plan::{Place, Shaped, Whole};
 use crate::{DataType, Error, Result};
 
+/// A row with fewer elements does not fill the widest vector.
+const SHORT_ROW: usize = 16;
+
 /// The scales and zero points of a tensor, as f32 that broadcasts to it. Either is skipped if it is 1 or 0.
 #[derive(Clone)]
 pub(super) struct ScaleTensors {
@@ -99,7 +102,11 @@ pub(super) fn add_rescaling(
     }
     let tensors = [y, x, &from.scales, &from.zero_points, &to.scales, &to.zero_points]
         .map(|tensor| tensor.with_rank(y.rank().max(1)));
-    whole.tiles(tensors.each_ref(), WITH_TABLES, |tile, [y, inputs @ ..]| {
+    whole.tiles(tensors.each_ref(), WITH_TABLES, |tile, parts| {
+        // The kernel walks along the rows. Where y's are short, as in an image of 3 channels, it takes those of x.
+        let [y, x, ..] = &parts;
+        let follows_x = y.dims[2] < SHORT_ROW.min(y.dims[1]) && x.stride(1) == 1;
+        let [y, inputs @ ..] = if follows_x { parts.map(|part| part.transposed()) } else { parts };
         let [x, tables @ ..] = inputs;
         let tables =
             tables.map(|table| if table.stride(2) == 0 { table.narrow(2, 0, 1) } else { table });
