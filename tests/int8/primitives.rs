@@ -333,10 +333,14 @@ fn a_random_convolution_of_bytes_is_refused_or_right() {
 
 /// Each seed draws one of the faults that docs/onednn-faults.md lists.
 #[test]
-fn the_convolutions_that_onednn_gets_wrong_are_refused_or_right() {
-    for seed in [56, 125, 1155, 7856, 7879, 7937, 9484, 9861, 10899, 13238, 17257, 17304, 21129] {
+fn the_products_that_onednn_gets_wrong_are_refused_or_right() {
+    for seed in [
+        56, 125, 1155, 7856, 7879, 7937, 9484, 9861, 10899, 13238, 17257, 17304, 21129, 37493,
+        64991,
+    ] {
         convolution_is_refused_or_right(&mut Random::seeded(seed), &mut Tally::default());
     }
+    matmul_is_refused_or_right(&mut Random::seeded(66761), &mut Tally::default());
 }
 
 #[test]

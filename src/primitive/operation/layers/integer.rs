@@ -15,6 +15,9 @@ use crate::{Error, Result};
 /// An i32 holds this many products of 255 by -128.
 pub(crate) const MAX_INTEGER_TERMS: usize = 1 << 16;
 
+/// An f32 holds any sum of this many products of two i8s.
+const MAX_SIGNED_TERMS: usize = 1 << 10;
+
 /// How many scales some weights have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -134,6 +137,17 @@ impl Operation {
             let name = self.family().name();
             let what = format_args!("{name} over {terms} terms, whose sum could overflow an i32,");
             return Err(Error::unsupported(what, format_args!("take up to {most} at a time")));
+        }
+        let types = [Src(0), Dst].map(|role| self.operand(role).desc.data_type());
+        if types == [I8, I32] && terms > MAX_SIGNED_TERMS {
+            let name = self.family().name();
+            let what = format_args!(
+                "{name} of i8 to i32 over {terms} terms, whose sum oneDNN rounds to f32,"
+            );
+            return Err(Error::unsupported(
+                what,
+                format_args!("take u8, or up to {MAX_SIGNED_TERMS} at a time"),
+            ));
         }
         Ok(())
     }

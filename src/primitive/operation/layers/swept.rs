@@ -121,6 +121,9 @@ impl ConvolutionClass<'_> {
         match generator {
             "jit" | "jit_1x1" | "gemm" => self.data_type == DataType::F32,
             "jit_dw" => self.data_type != DataType::F16,
+            "brdgmm_dw" if self.compensates && !self.all_axes(|axis| !axis.may_miss_input()) => {
+                false
+            }
             "brdgmm_dw" => width.kernel <= 9,
             "brgconv_strided" if !self.all_axes(is_within_input) => false,
             "brg_conv_fwd" if hides_its_padding(width) => false,
