@@ -223,6 +223,40 @@ fn a_random_quantised_product_gives_the_nearest_bytes_on_onednn_and_on_our_kerne
     for_each_seed(600, case, Floor { families: 2, percent: 100 });
 }
 
+/// Draws a convolution of narrow groups, and names its family.
+fn narrow_groups(random: &mut Random) -> (&'static str, Windows) {
+    let mut windows = Windows::random(random);
+    let (family, inputs, outputs) = match random.below(3) {
+        0 => ("3x3", 1, 1),
+        1 => ("depthwise", 1, random.pick(&[1, 1, 2, 3])),
+        _ => ("groups", 1 + random.below(9), random.pick(&[1, 2, 3, 4, 4, 8, 16, 32])),
+    };
+    if family == "3x3" {
+        windows.axes = Vec::from_iter([12, 40].map(|longest| {
+            let (stride, before, after) = (1 + random.below(2), random.below(4), random.below(3));
+            let input = 3_usize.saturating_sub(before + after).max(1) + random.below(longest);
+            Axis { input, kernel: 3, stride, dilation: 1, before, after }
+        }));
+    }
+    let mut windows =
+        Windows { groups: random_size(random, 300 / outputs), inputs, outputs, ..windows };
+    while windows.groups > 2 && len(&windows.y()) * len(&windows.w()[1..]) > 1 << 20 {
+        windows.groups /= 2;
+    }
+    (family, windows)
+}
+
+/// The kernels for these cut their work by lines, by strips along those, and by vectors of channels.
+#[test]
+fn a_random_convolution_of_narrow_groups_gives_the_nearest_bytes() {
+    let case = |random: &mut Random, tally: &mut Tally| {
+        let (family, windows) = narrow_groups(random);
+        check(random, &Shape::Convolution(windows));
+        tally.record(family, true);
+    };
+    for_each_seed(200, case, Floor { families: 3, percent: 100 });
+}
+
 #[test]
 fn sums_of_no_terms_and_sums_too_long_for_an_i32_are_right() {
     for (seed, terms) in
@@ -238,7 +272,10 @@ fn sums_of_no_terms_and_sums_too_long_for_an_i32_are_right() {
 fn print_a_digest_of_random_products() {
     let mut digest = DefaultHasher::new();
     for mut random in (1000..1100).map(Random::seeded) {
-        let shape = Shape::random(&mut random);
+        let shape = match random.one_in(4) {
+            true => Shape::Convolution(narrow_groups(&mut random).1),
+            false => Shape::random(&mut random),
+        };
         // Adding 0 takes the sign from a zero.
         check(&mut random, &shape)
             .iter()

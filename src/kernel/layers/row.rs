@@ -151,6 +151,19 @@ impl<'a, const WRITES: bool, T: Number> Sheet<'a, WRITES, T> {
 }
 
 impl<'a, T: Number> Row<'a, false, T> {
+    /// Views some of its elements as rows that lie `stride` apart, and may overlap.
+    #[inline(always)]
+    pub(super) fn rows_from(
+        self,
+        start: usize,
+        [rows, len]: [usize; 2],
+        stride: usize,
+    ) -> Sheet<'a, false, T> {
+        let all =
+            self.narrow(start, rows.saturating_sub(1).saturating_mul(stride).saturating_add(len));
+        Sheet { first: all.narrow(0, len), rows, stride }
+    }
+
     #[inline(always)]
     pub(super) fn of(elements: &'a [T]) -> Self {
         let (start, len) = (elements.as_ptr().cast_mut(), elements.len());

@@ -1,4 +1,4 @@
-//! The threads and the scratch of a routine, which cuts its work into items once it sees the call.
+//! The threads and the scratch of a routine, or of a kernel that takes its tensors whole. Both cut their own work into items.
 #![allow(unsafe_code)]
 
 use std::iter::repeat_with;
@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::number::Number;
 use super::row::{Row, Sheet};
+use super::slab::Slab;
 use crate::Result;
 use crate::kernel::vector::LINE;
 use crate::runtime::threads::{SCRATCH_GAP, parallel_for};
@@ -155,6 +156,30 @@ pub(super) fn in_ranges(len: usize, threads: usize, task: &(dyn Fn(Range<usize>)
         1 => task(0..len),
         parts => parallel_for(parts, &|part| task(part * share..len.min((part + 1) * share))),
     }
+}
+
+struct SharedTask<T>(T);
+
+// SAFETY: the caller of `share_out` keeps the threads apart.
+unsafe impl<T> Sync for SharedTask<T> {}
+
+/// Gives each thread a range of the items, and one row of a kernel's scratch as its room. The ranges are fixed, so that a
+/// thread mostly reads the rows that it wrote in the layer before.
+///
+/// # Safety
+///
+/// The task shares nothing but its operands, and no item writes what another touches.
+pub(super) unsafe fn share_out(
+    scratch: Slab<'_, true>,
+    items: usize,
+    task: &dyn Fn(&mut Room<'_>, Range<usize>),
+) {
+    let rows = scratch.sheet_of::<u8>([0, 0]);
+    let (parts, shared) = (rows.rows().min(items), &SharedTask((Shelves(rows), task)));
+    in_ranges(parts, parts.max(1), &|own| {
+        let SharedTask((rooms, task)) = { shared };
+        task(&mut rooms.get(own.start), items * own.start / parts..items * own.end / parts);
+    });
 }
 
 /// Into how many pieces, up to `most`, to cut each of some equal jobs, so that the threads finish together.

@@ -6,13 +6,11 @@ use std::arch::x86_64::*;
 use std::array::from_fn;
 use std::mem::transmute_copy;
 
+use crate::kernel::layers::integer::ROUNDER;
 use crate::kernel::layers::number::{Float, Number};
 use crate::kernel::layers::piece::Piece;
-use crate::kernel::layers::row::Row;
-use crate::kernel::vector::{MAX_WIDTH, Vector};
-
-/// Adding this rounds a small f32 to a whole number, and leaves that in the low bits.
-pub(super) const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+use crate::kernel::layers::row::{Row, Sheet};
+use crate::kernel::vector::{Floats, MAX_WIDTH, Quad, Vector, four};
 
 /// The bit that tells an i8 from the u8 that is larger by 128.
 pub(super) const SIGN: u8 = 0x80;
@@ -36,11 +34,12 @@ pub(super) fn from_integers<V: Vector>(integers: V) -> V {
     }
 }
 
+/// Returns a vector whose bits are i32s.
 #[inline(always)]
 fn widen<V: Vector>(bytes: Bytes, is_signed: bool) -> V {
     let extend = |byte: u8| if is_signed { i32::from(byte as i8) } else { byte.into() };
     // SAFETY: a vector of each width exists only on a CPU with that arm's instructions, and no array is shorter.
-    from_integers::<V>(unsafe {
+    unsafe {
         match (V::WIDTH, is_signed) {
             #[cfg(target_arch = "x86_64")]
             (16, true) => transmute_copy(&_mm512_cvtepi8_epi32(transmute_copy(&bytes))),
@@ -52,7 +51,45 @@ fn widen<V: Vector>(bytes: Bytes, is_signed: bool) -> V {
             (8, false) => transmute_copy(&_mm256_cvtepu8_epi32(transmute_copy(&bytes))),
             _ => transmute_copy(&bytes.map(extend)),
         }
-    })
+    }
+}
+
+/// Loads a whole vector's bytes, each as the bits of an i32.
+///
+/// # Safety
+///
+/// They lie at the address.
+#[inline(always)]
+pub(super) unsafe fn read_integers<V: Vector>(from: *const u8, is_signed: bool) -> V {
+    let mut bytes = Bytes::default();
+    // SAFETY: the caller vouches for the bytes, and no vector is wider than the array.
+    unsafe { bytes.as_mut_ptr().copy_from_nonoverlapping(from, V::WIDTH) };
+    widen(bytes, is_signed)
+}
+
+/// Loads a whole vector's bytes from each address, as the two i16s of its words.
+///
+/// # Safety
+///
+/// As for [`read_integers`].
+#[inline(always)]
+pub(super) unsafe fn read_pairs<V: Vector>([low, high]: [*const u8; 2], is_signed: bool) -> V {
+    // SAFETY: the caller vouches for the bytes, and a vector of 8 exists only with AVX2.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        if V::WIDTH == 8 {
+            let bytes =
+                _mm_unpacklo_epi8(_mm_loadl_epi64(low.cast()), _mm_loadl_epi64(high.cast()));
+            return transmute_copy(&if is_signed {
+                _mm256_cvtepi8_epi16(bytes)
+            } else {
+                _mm256_cvtepu8_epi16(bytes)
+            });
+        }
+        let low = read_integers::<V>(low, is_signed);
+        let low = if is_signed { low.and_bits(f32::from_bits(0xffff)) } else { low };
+        low.add_bits(read_integers::<V>(high, is_signed).shift_left(16))
+    }
 }
 
 /// The lowest byte of each element's bits.
@@ -107,7 +144,7 @@ macro_rules! bytes_as_floats {
                 let mut bytes = Bytes::default();
                 // SAFETY: the caller vouches for the elements, and no vector is wider than the array.
                 unsafe { copy_first::<V>(from.cast(), bytes.as_mut_ptr(), count) };
-                widen(bytes, Self::MIN != 0)
+                from_integers(widen::<V>(bytes, Self::MIN != 0))
             }
 
             #[inline(always)]
@@ -127,6 +164,52 @@ macro_rules! bytes_as_floats {
 }
 
 bytes_as_floats!(u8, i8);
+
+/// Stores a whole vector in each of four rows, as a row of u8 or of i8 would. Packing all four at once is quicker.
+#[inline(always)]
+pub(super) fn store_four<V: Vector>(rows: Sheet<'_, true, u8>, is_signed: bool, values: Quad<V>) {
+    // A value that is too low for an i32 becomes the lowest, but so would one that is too high.
+    let Quad(values) = values.at_most(255.0);
+    // SAFETY: a vector of each width exists only on a CPU with that arm's instructions, and no array is shorter.
+    let packed: V = unsafe {
+        match V::WIDTH {
+            #[cfg(target_arch = "x86_64")]
+            16 => {
+                let [a, b, c, d] = four!(|i| _mm512_cvtps_epi32(transmute_copy(&values[i])));
+                let (low, high) = (_mm512_packs_epi32(a, b), _mm512_packs_epi32(c, d));
+                let bytes = if is_signed {
+                    _mm512_packs_epi16(low, high)
+                } else {
+                    _mm512_packus_epi16(low, high)
+                };
+                transmute_copy::<_, V>(&bytes)
+                    .permute(&[0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15])
+            }
+            #[cfg(target_arch = "x86_64")]
+            8 => {
+                let [a, b, c, d] = four!(|i| _mm256_cvtps_epi32(transmute_copy(&values[i])));
+                let (low, high) = (_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d));
+                let bytes = if is_signed {
+                    _mm256_packs_epi16(low, high)
+                } else {
+                    _mm256_packus_epi16(low, high)
+                };
+                transmute_copy::<_, V>(&bytes)
+                    .permute(&[0, 4, 1, 5, 2, 6, 3, 7, 0, 0, 0, 0, 0, 0, 0, 0])
+            }
+            _ => {
+                four!(|i| match is_signed {
+                    true => rows.cast::<i8>().row(i).store(Piece::whole::<V>(0), values[i]),
+                    false => rows.row(i).store(Piece::whole::<V>(0), values[i]),
+                });
+                return;
+            }
+        }
+    };
+    let elements = packed.elements();
+    let bytes = Row::of(&elements).as_sheet().cast::<u8>().row(0);
+    four!(|i| rows.row(i).narrow(0, V::WIDTH).copy_from(bytes.narrow(i * V::WIDTH, V::WIDTH)));
+}
 
 /// Evaluates `$body` with `$T` as u8 or i8 for those types, and as f32 for any float, which a plan has widened.
 macro_rules! with_element {

@@ -2,9 +2,9 @@
 #![allow(unsafe_code)]
 
 use super::bytes::{SIGN, fill, flip_signs};
-use super::shares::share_out;
 use crate::Result;
 use crate::kernel::layers::row::Sheet;
+use crate::kernel::layers::team::share_out;
 use crate::kernel::layers::work::{Sources, Targets, TileKernel, vectorised};
 use crate::kernel::vector::WideVector;
 

@@ -7,10 +7,11 @@
 
 use std::ops::Range;
 
+use super::MAX_EXACT_TERMS;
 use super::bytes::{SIGN, fill, flip_signs};
+use super::copies::copy_windows;
 use super::finish::{Finish, Finisher, Patch, TileSums, region_of};
 use super::panels::QUAD;
-use super::shares::share_out;
 use super::tables::{ChannelTable, Constant};
 use super::windows::Windows;
 use crate::kernel::layers::Room;
@@ -18,13 +19,12 @@ use crate::kernel::layers::integer::multiply;
 use crate::kernel::layers::piece::{Piece, chunks};
 use crate::kernel::layers::prefetcher::{Prefetcher, Stripes};
 use crate::kernel::layers::row::{Row, Sheet};
+use crate::kernel::layers::team::share_out;
 use crate::kernel::layers::tile_product::Writing::Overwrite;
 use crate::kernel::layers::work::{Sources, Targets, TileKernel, vectorised};
-use crate::kernel::vector::{LINE, MAX_WIDTH, Vector, WideVector};
+use crate::kernel::vector::isa::bytes::byte_lanes;
+use crate::kernel::vector::{LINE, Vector, WideVector};
 use crate::{DataType, Result};
-
-/// An i32 holds this many products of 255 by 255. Longer sums are added up in f64.
-const MAX_EXACT_TERMS: usize = 1 << 15;
 
 /// A tile has up to this many rows, so that its sums stay in the first cache.
 const MAX_TILE_ROWS: usize = 60;
@@ -33,8 +33,8 @@ const ROW_STEP: usize = 6;
 /// The copied windows of a tile take about this many bytes at most.
 const MAX_COPIED_SIZE: usize = 1 << 19;
 
-/// A line of taps up to this long is copied by one move, which runs into the next line's place.
-const SHORT_LINE: usize = 32;
+/// A product with fewer terms leaves no time in which to prefetch y.
+const MIN_PREFETCHING_TERMS: usize = 32;
 
 /// An axis along which several products lie: the groups of a convolution, or a leading axis of a matmul.
 #[derive(Clone, Copy)]
@@ -67,11 +67,13 @@ pub(crate) struct Products {
 struct ProductWorkspace<'a> {
     copied: Sheet<'a, true, u8>,
     sums: Sheet<'a, true>,
-    /// A row of x's zero point, and its product with a panel.
+    /// A row of x's zero point.
     zero_points: Sheet<'a, true, u8>,
-    zero_point_sums: Sheet<'a, true, u32>,
+    /// For each part of a long sum, the negated product of that row with each column.
+    corrections: Sheet<'a, true, u32>,
     /// For each part of a long sum, the sum of each row of x'.
     row_sums: Sheet<'a, true, u32>,
+    /// The parts of a sum that is too long for an i32 are added up here.
     long_sums: Sheet<'a, true, f64>,
     prefetcher: Prefetcher,
 }
@@ -124,13 +126,12 @@ impl Products {
     fn workspace<'a>(&self, room: &mut Room<'a>) -> ProductWorkspace<'a> {
         let (rows, parts) = (self.tile_rows(), self.terms().div_ceil(MAX_EXACT_TERMS));
         // An odd number of cache lines spreads the rows over the cache's sets.
-        let pitch =
-            (self.terms().saturating_add(SHORT_LINE).div_ceil(LINE) | 1).saturating_mul(LINE);
+        let pitch = (self.terms().div_ceil(LINE) | 1).saturating_mul(LINE);
         ProductWorkspace {
             copied: room.sheet(rows, pitch),
             sums: room.sheet(rows, self.width),
             zero_points: room.sheet(1, pitch.min(MAX_EXACT_TERMS)),
-            zero_point_sums: room.sheet(1, self.width),
+            corrections: room.sheet(parts, self.dims[1].next_multiple_of(self.width)),
             row_sums: room.sheet(parts, rows),
             long_sums: room.sheet(if parts == 1 { 0 } else { rows }, self.width),
             prefetcher: Prefetcher::default(),
@@ -179,7 +180,9 @@ impl Products {
                     let is_first = x.present().is_some() && (tile == 0 || item == items.start);
                     let next = (is_first && index + 1 < own_panels.end)
                         .then(|| region_of(panels.sheet_of::<u8>([matrix, index + 1])));
-                    let [residual, y] = finisher.regions(&patch);
+                    let prefetches = self.terms() >= MIN_PREFETCHING_TERMS;
+                    let [residual, y] =
+                        if prefetches { finisher.regions(&patch) } else { Default::default() };
                     workspace.prefetcher.aim_at([
                         residual,
                         y,
@@ -187,6 +190,10 @@ impl Products {
                         Stripes::default(),
                     ]);
                     let factors = a.map(|a| [a, panels.sheet_of([matrix, index])]);
+                    if is_first {
+                        let panel = panels.sheet_of([matrix, index]);
+                        self.find_corrections(panel, &patch, &workspace);
+                    }
                     finisher.write(&patch, self.sums(factors, &patch, &finisher, &workspace));
                 }
             }
@@ -206,12 +213,14 @@ impl Products {
         let (terms, pitch, count) = (self.terms(), self.windows.channels, rows.len());
         let is_aligned = (x.as_sheet().extent().0.addr() | terms | pitch).is_multiple_of(QUAD);
         let a = if self.windows.is_pointwise() && self.x_type == DataType::U8 && is_aligned {
-            let all = x.narrow(rows.start * pitch, (count - 1) * pitch + terms);
-            // SAFETY: `narrow` has checked the end of the last row.
-            unsafe { all.narrow(0, terms).repeated(count, pitch) }
+            x.rows_from(rows.start * pitch, [count, terms], pitch)
         } else {
             let copied = workspace.copied.narrow_rows(0, count);
-            vectorised!(V => self.copy_windows(x, rows, zero_point, copied));
+            let shift = if self.x_type == DataType::I8 { SIGN } else { 0 };
+            copy_windows(&self.windows, self.channels, x, rows, zero_point ^ shift, copied);
+            if shift != 0 {
+                vectorised!(V => flip_signs(copied.flat()));
+            }
             copied.narrow_columns(0, terms.next_multiple_of(QUAD)).read_only()
         };
         if self.corrects_weights() {
@@ -226,62 +235,6 @@ impl Products {
         a
     }
 
-    #[inline(always)]
-    fn copy_windows(
-        &self,
-        x: Row<'_, false, u8>,
-        rows: Range<usize>,
-        zero_point: u8,
-        to: Sheet<'_, true, u8>,
-    ) {
-        let (terms, channels, stride) = (self.terms(), self.channels, self.windows.tap_strides[2]);
-        let (is_signed, has_lines) = (self.x_type == DataType::I8, stride == channels);
-        let [depth, height, width] = self.windows.axes.map(|axis| axis.kernel);
-        let has_short_lines = has_lines && depth == 1 && width * channels <= SHORT_LINE;
-        let reach =
-            (height - 1).saturating_mul(self.windows.tap_strides[1]).saturating_add(SHORT_LINE);
-        let short_end = x.len().saturating_sub(reach);
-        self.windows.for_each(
-            rows,
-            #[inline(always)]
-            |index, window| {
-                let (to, taps) = (to.row(index), window.taps[2].len());
-                if window.is_whole && has_short_lines && window.origin < short_end {
-                    return self.copy_short_lines(x.narrow(window.origin, reach), to);
-                }
-                if !window.is_whole {
-                    fill(to.narrow(0, terms), zero_point ^ if is_signed { SIGN } else { 0 });
-                }
-                let (count, len) = if has_lines { (1, taps * channels) } else { (taps, channels) };
-                self.windows.for_each_line(
-                    window,
-                    #[inline(always)]
-                    |first, offset| {
-                        for tap in 0..count {
-                            let from = x.narrow(offset + tap * stride, len);
-                            to.narrow((first + tap) * channels, len).copy_from(from);
-                        }
-                    },
-                );
-            },
-        );
-        if is_signed {
-            flip_signs(to.flat());
-        }
-    }
-
-    /// Copies a whole window of an image with few channels, where a call of `memmove` for each line would cost more than the
-    /// product. `x` starts at the window.
-    #[inline(always)]
-    fn copy_short_lines(&self, x: Row<'_, false, u8>, to: Row<'_, true, u8>) {
-        let ([_, height, width], stride) = (&self.windows.axes, self.windows.tap_strides[1]);
-        let (len, mut start, mut offset) = (width.kernel * self.channels, 0, 0);
-        for _ in 0..height.kernel {
-            to.narrow(start, SHORT_LINE).copy_from(x.narrow(offset, SHORT_LINE));
-            (start, offset) = (start + len, offset.wrapping_add(stride));
-        }
-    }
-
     fn corrects_weights(&self) -> bool {
         self.has_weights_zero_points || self.weights_type == DataType::U8
     }
@@ -294,7 +247,7 @@ impl Products {
         finisher: &Finisher<'_>,
         workspace: &ProductWorkspace<'a>,
     ) -> TileSums<'a> {
-        let len = patch.columns.len().next_multiple_of(MAX_WIDTH);
+        let len = patch.columns.len().next_multiple_of(byte_lanes());
         let sums = workspace.sums.narrow_rows(0, patch.rows.len()).narrow_columns(0, len);
         let (integers, totals) = (sums.cast::<u32>(), workspace.long_sums);
         totals.clear();
@@ -308,7 +261,7 @@ impl Products {
                     Overwrite,
                     &workspace.prefetcher,
                 );
-                self.subtract_x_zero_point(integers, panel, workspace);
+                let corrections = workspace.corrections.narrow_columns(patch.columns.start, len);
                 if self.corrects_weights() {
                     let zero_points = finisher.table(ChannelTable::WeightsZeroPoint, patch);
                     self.subtract_weights_zero_points(
@@ -318,10 +271,13 @@ impl Products {
                     );
                 }
                 if totals.rows() == 0 {
-                    return TileSums::Integers(sums.read_only());
+                    let corrections = Some(corrections.cast().row(0).read_only());
+                    return TileSums::Integers { sums: sums.read_only(), corrections };
                 }
                 for (row, column) in cells(sums) {
-                    let sum = f64::from(integers.row(row).get(column) as i32);
+                    let correction = corrections.row(part).get(column);
+                    let sum =
+                        f64::from(integers.row(row).get(column).wrapping_add(correction) as i32);
                     totals.row(row).set(column, totals.row(row).get(column) + sum);
                 }
             }
@@ -332,25 +288,25 @@ impl Products {
         TileSums::Floats(sums.read_only())
     }
 
-    fn subtract_x_zero_point(
+    /// Finds what x's zero point takes from the sums of a panel's columns.
+    fn find_corrections(
         &self,
-        sums: Sheet<'_, true, u32>,
         panel: Sheet<'_, false, u8>,
+        patch: &Patch,
         workspace: &ProductWorkspace<'_>,
     ) {
-        let zero_points = workspace.zero_points.narrow_columns(0, panel.rows() * QUAD).read_only();
-        if zero_points.row(0).get(0) == 0 {
-            return;
+        let corrections = workspace.corrections.narrow_columns(patch.columns.start, self.width);
+        if workspace.zero_points.row(0).get(0) == 0 {
+            return corrections.clear();
         }
-        let products = workspace.zero_point_sums.narrow_columns(0, sums.len());
-        multiply(products, zero_points, panel, Overwrite, &workspace.prefetcher);
-        let products = products.row(0);
-        vectorised!(V => {
-            (0..products.len()).for_each(|column| products.set(column, products.get(column).wrapping_neg()));
-            for row in 0..sums.rows() {
-                add::<V>(sums.row(row), products.read_only());
-            }
-        });
+        for (part, quads) in chunks(0..panel.rows(), MAX_EXACT_TERMS / QUAD).enumerate() {
+            let zero_points = workspace.zero_points.narrow_columns(0, quads.len() * QUAD);
+            let (sums, panel) =
+                (corrections.narrow_rows(part, 1), panel.narrow_rows(quads.start, quads.len()));
+            multiply(sums, zero_points.read_only(), panel, Overwrite, &Prefetcher::default());
+            let sums = sums.row(0);
+            (0..sums.len()).for_each(|column| sums.set(column, sums.get(column).wrapping_neg()));
+        }
     }
 
     fn subtract_weights_zero_points(

@@ -1,6 +1,7 @@
 //! Quantises, dequantises, or does one after the other, with ONNX's steps and roundings.
 
-use super::bytes::{ROUNDER, load_or_repeat, with_element};
+use super::bytes::{load_or_repeat, with_element};
+use crate::kernel::layers::integer::ROUNDER;
 use crate::kernel::layers::number::Float;
 use crate::kernel::layers::piece::Piece;
 use crate::kernel::layers::work::{Sources, Targets, TileKernel};

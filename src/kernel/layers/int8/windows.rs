@@ -3,6 +3,7 @@
 use std::array::from_fn;
 use std::ops::Range;
 
+use crate::kernel::layers::piece::runs;
 use crate::primitive::WindowAxis;
 
 /// The rows of a matrix count as images of one position.
@@ -53,27 +54,61 @@ impl Windows {
     /// Visits some windows, which are counted through all images. Each comes with its index in the range.
     #[inline(always)]
     pub(super) fn for_each(&self, windows: Range<usize>, mut visit: impl FnMut(usize, &OneWindow)) {
+        let width = &self.axes[2];
+        self.for_each_run(
+            windows,
+            #[inline(always)]
+            |indices, first| {
+                let ([planes, lines, _], [z, y, start]) = (&first.taps, first.position);
+                for (step, index) in indices.enumerate() {
+                    let taps = taps_within(width, start + step);
+                    let window = OneWindow {
+                        origin: first.origin.wrapping_add(step * width.stride * self.channels),
+                        is_whole: first.is_whole && taps.len() == width.kernel,
+                        taps: [planes.clone(), lines.clone(), taps],
+                        position: [z, y, start + step],
+                    };
+                    visit(index, &window);
+                }
+            },
+        );
+    }
+
+    /// Visits the same windows in runs that each lie on one line. A run comes with its first window, in which all taps
+    /// along the line count as within the image.
+    #[inline(always)]
+    pub(super) fn for_each_run(
+        &self,
+        windows: Range<usize>,
+        mut visit: impl FnMut(Range<usize>, &OneWindow),
+    ) {
         let [depth, height, width] = &self.axes;
-        let (outputs, mut next) = (self.axes.map(|axis| axis.output()), windows.start);
-        while next < windows.end {
-            let (line, first) = (next / outputs[2], next % outputs[2]);
+        let (outputs, mut index) = (self.axes.map(|axis| axis.output()), 0);
+        for (line, run) in runs(windows, outputs[2]) {
             let (plane, y) = (line / outputs[1], line % outputs[1]);
             let (image, z) = (plane / outputs[0], plane % outputs[0]);
-            let outer = [taps_within(depth, z), taps_within(height, y)];
-            let is_whole = outer[0].len() == depth.kernel && outer[1].len() == height.kernel;
+            let taps = [taps_within(depth, z), taps_within(height, y), 0..width.kernel];
             let line_origin = entered(entered(image, depth, z), height, y);
-            for x in first..outputs[2].min(first + windows.end - next) {
-                let taps = taps_within(width, x);
-                let window = OneWindow {
-                    origin: entered(line_origin, width, x).wrapping_mul(self.channels),
-                    is_whole: is_whole && taps.len() == width.kernel,
-                    taps: [outer[0].clone(), outer[1].clone(), taps],
-                    position: [z, y, x],
-                };
-                visit(next - windows.start, &window);
-                next += 1;
-            }
+            let first = OneWindow {
+                origin: entered(line_origin, width, run.start).wrapping_mul(self.channels),
+                is_whole: taps[0].len() == depth.kernel && taps[1].len() == height.kernel,
+                taps,
+                position: [z, y, run.start],
+            };
+            visit(index..index + run.len(), &first);
+            index += run.len();
         }
+    }
+
+    /// Those of `count` windows from `first` on for which a tap along the line lies within the image, counted from `first`.
+    #[inline(always)]
+    pub(super) fn meeting(&self, tap: usize, first: usize, count: usize) -> Range<usize> {
+        let width = &self.axes[2];
+        let windows_before = |position: usize| {
+            let distance = position.saturating_sub(first * width.stride + tap * width.dilation);
+            count.min(if width.stride == 1 { distance } else { distance.div_ceil(width.stride) })
+        };
+        windows_before(width.before)..windows_before(width.before + width.input)
     }
 
     /// Visits each line of a window's taps that meets the image. It gets the number of the line's first tap within the
@@ -93,6 +128,20 @@ impl Windows {
                 visit((z * height.kernel + y) * width.kernel + taps.start, offset);
             }
         }
+    }
+
+    /// Visits each of a window's taps that lies within the image, with its number and its offset.
+    #[inline(always)]
+    pub(super) fn for_each_tap(&self, window: &OneWindow, mut visit: impl FnMut(usize, usize)) {
+        self.for_each_line(
+            window,
+            #[inline(always)]
+            |first, offset| {
+                for tap in 0..window.taps[2].len() {
+                    visit(first + tap, offset + tap * self.tap_strides[2]);
+                }
+            },
+        );
     }
 }
 

@@ -21,7 +21,7 @@ pub(crate) use nibble_weights::{GROUP, NibbleWeights};
 pub(crate) use weights::QuantizedWeights;
 
 /// Adding this to a number below 2²² rounds it, and leaves the integer in the low bits.
-const ROUNDER: f32 = (3 << 22) as f32;
+pub(super) const ROUNDER: f32 = (3 << 22) as f32;
 
 #[inline(always)]
 fn rounded(value: f32) -> f32 {

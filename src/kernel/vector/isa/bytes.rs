@@ -3,6 +3,7 @@
 //! oneDNN's code for CPUs without VNNI adds pairs of products in i16, which saturates. Ours widens the bytes first.
 #![allow(unsafe_code)]
 
+use super::Vector;
 use super::multiplier::Multiplier;
 
 /// Multiplies words of four u8s in a by words of four i8s in b. With two `PARTS`, a comes as words of two i16s: the
@@ -14,6 +15,9 @@ pub(in crate::kernel) trait ByteMultiplier: Multiplier {
         signed: Self::Vector,
         partial: Self::Vector,
     ) -> Self::Vector;
+
+    /// Adds the products of words of two i16s.
+    fn mul_add_pairs(a: Self::Vector, b: Self::Vector, sum: Self::Vector) -> Self::Vector;
 
     /// The i32s of a partial sum.
     #[inline(always)]
@@ -61,6 +65,11 @@ macro_rules! with_byte_multiplier {
 
 pub(in crate::kernel) use with_byte_multiplier;
 
+/// The sums in a vector of that multiplier.
+pub(in crate::kernel) fn byte_lanes() -> usize {
+    with_byte_multiplier!(M => <M as Multiplier>::Vector::WIDTH)
+}
+
 /// Plain loops, which the compiler vectorises for the baseline.
 pub(in crate::kernel) struct PortableBytes;
 
@@ -91,6 +100,12 @@ mod portable {
     impl ByteMultiplier for PortableBytes {
         intrinsics! {
             fn mul_add_nibbles(a: Baseline, b: Baseline, sum: Baseline) -> Baseline { Self::mul_add(a, b, sum) }
+            fn mul_add_pairs(a: Baseline, b: Baseline, sum: Baseline) -> Baseline {
+                let [a, b] = transmute::<[Baseline; 2], [[i16; 8]; 2]>([a, b]);
+                let product = |at: usize| i32::from(a[at]) * i32::from(b[at]);
+                let pairs = [0, 2, 4, 6].map(|at| product(at).wrapping_add(product(at + 1)));
+                sum.add_bits(transmute::<[i32; 4], Baseline>(pairs))
+            }
             fn to_floats(sums: Baseline) -> Baseline {
                 transmute::<[f32; 4], Baseline>(transmute::<Baseline, [i32; 4]>(sums).map(|sum| sum as f32))
             }
@@ -114,7 +129,8 @@ pub(in crate::kernel) mod x86 {
     macro_rules! multipliers {
         (
             $Vnni:ident and $Widened:ident of $V:ident as $Integers:ident and $Singles:ident, with $features:literal:
-            $dpbusd:ident $madd:ident $maddubs:ident $add16:ident $slli16:ident $srai16:ident $splat16:ident $convert:ident
+            $dpbusd:ident $dpwssd:ident $madd:ident $maddubs:ident $add16:ident
+            $slli16:ident $srai16:ident $splat16:ident $convert:ident
         ) => {
             pub(in crate::kernel) struct $Vnni;
             pub(in crate::kernel) struct $Widened;
@@ -142,6 +158,9 @@ pub(in crate::kernel) mod x86 {
             impl ByteMultiplier for $Vnni {
                 intrinsics! {
                     fn mul_add_nibbles(a: $V, b: $V, sum: $V) -> $V { Self::mul_add(a, b, sum) }
+                    fn mul_add_pairs(a: $V, b: $V, sum: $V) -> $V {
+                        $Widened::vector($dpwssd($Widened::bits(sum), $Widened::bits(a), $Widened::bits(b)))
+                    }
                     fn to_floats(sums: $V) -> $V { $Widened::to_floats(sums) }
                 }
             }
@@ -166,6 +185,7 @@ pub(in crate::kernel) mod x86 {
                     fn mul_add_nibbles(a: $V, b: $V, partial: $V) -> $V {
                         Self::vector($add16(Self::bits(partial), $maddubs(Self::bits(a), Self::bits(b))))
                     }
+                    fn mul_add_pairs(a: $V, b: $V, sum: $V) -> $V { Self::mul_add(a, b, sum) }
                     fn complete(partial: $V) -> $V { Self::vector($madd(Self::bits(partial), $splat16(1))) }
                     fn to_floats(sums: $V) -> $V { transmute::<$Singles, $V>($convert(Self::bits(sums))) }
                 }
@@ -175,13 +195,13 @@ pub(in crate::kernel) mod x86 {
 
     multipliers! {
         Avx512Vnni and Avx512Widened of Avx512 as __m512i and __m512, with "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni":
-        _mm512_dpbusd_epi32 _mm512_madd_epi16 _mm512_maddubs_epi16 _mm512_add_epi16 _mm512_slli_epi16 _mm512_srai_epi16
-        _mm512_set1_epi16 _mm512_cvtepi32_ps
+        _mm512_dpbusd_epi32 _mm512_dpwssd_epi32 _mm512_madd_epi16 _mm512_maddubs_epi16 _mm512_add_epi16
+        _mm512_slli_epi16 _mm512_srai_epi16 _mm512_set1_epi16 _mm512_cvtepi32_ps
     }
 
     multipliers! {
         Avx2Vnni and Avx2Widened of Avx2 as __m256i and __m256, with "avx2,fma,f16c,avxvnni":
-        _mm256_dpbusd_avx_epi32 _mm256_madd_epi16 _mm256_maddubs_epi16 _mm256_add_epi16 _mm256_slli_epi16 _mm256_srai_epi16
-        _mm256_set1_epi16 _mm256_cvtepi32_ps
+        _mm256_dpbusd_avx_epi32 _mm256_dpwssd_avx_epi32 _mm256_madd_epi16 _mm256_maddubs_epi16 _mm256_add_epi16
+        _mm256_slli_epi16 _mm256_srai_epi16 _mm256_set1_epi16 _mm256_cvtepi32_ps
     }
 }

@@ -1,9 +1,8 @@
 //! The steps around the exact sums of a quantised layer: its tables before them, and after them any activation but relu.
 
 use super::operand::{ScaleTensors, rescale, scalars};
-use crate::kernel::layers::int8::{
-    ChannelTable, Constant, Finish, LaneFold, LaneWindows, ScaleSlot, Tables, Windows,
-};
+use crate::kernel::layers::LayerKernel;
+use crate::kernel::layers::int8::{ChannelTable, Constant, Finish, ScaleSlot, Tables};
 use crate::plan::{Shaped, Whole};
 use crate::{Activation, DataType, Result};
 
@@ -94,6 +93,13 @@ pub(super) enum Batches {
     Matrices(usize),
 }
 
+/// The threads of a kernel, and the bytes that each needs.
+#[derive(Clone, Copy)]
+pub(super) struct KernelTeam {
+    pub(super) threads: usize,
+    pub(super) scratch_size: usize,
+}
+
 impl Finishing {
     pub(super) fn table(&self, table: ChannelTable) -> Shaped {
         self.tables
@@ -106,8 +112,24 @@ impl Finishing {
         self.constants.narrow(0, constant as usize, 1)
     }
 
-    /// Views y as `[batches, rows, columns]`, and returns it with the first inputs of a kernel that ends in the finish.
-    pub(super) fn operands(&self, batches: Batches) -> (Shaped, [Shaped; 3]) {
+    /// The rows and the columns that each product has of y.
+    pub(super) fn dims_of_each(&self, batches: Batches) -> [usize; 2] {
+        let (channels, len) = (self.tables.dims[1], self.y.len());
+        match batches {
+            Batches::Groups(count) => [len / channels, channels / count],
+            Batches::Matrices(count) => [len / channels / count, channels],
+        }
+    }
+
+    /// Adds a kernel that ends in the finish. It sees y as `[batches, rows, columns]`, and x, which is row-major, as one row.
+    pub(super) fn run(
+        &self,
+        whole: &mut Whole<'_, '_>,
+        kernel: impl Into<LayerKernel>,
+        KernelTeam { threads, scratch_size }: KernelTeam,
+        batches: Batches,
+        [x, weights]: [&Shaped; 2],
+    ) -> Result<()> {
         let channels = self.tables.dims[1];
         let view = |dense: &Shaped, dims: [usize; 3]| dense.reshaped(&dims).expect("it is dense");
         let split = |dense: &Shaped| match batches {
@@ -125,28 +147,8 @@ impl Finishing {
             }
         };
         let residual = self.residual.as_ref().map_or(Shaped::skipped(&[1]), split);
-        (split(&self.y), [tables, self.constants.clone(), residual])
-    }
-
-    /// Adds the kernel for windows in which each channel keeps to itself. x is row-major, with its channels last.
-    pub(super) fn on_lanes(
-        &self,
-        whole: &mut Whole<'_, '_>,
-        (windows, fold): (Windows, LaneFold),
-        x: &Shaped,
-        weights: &Shaped,
-    ) -> Result<()> {
-        let (y, [tables, constants, residual]) = self.operands(Batches::Matrices(1));
-        let threads = whole.threads_for(y.len().saturating_mul(windows.taps().div_ceil(4)));
-        let kernel = LaneWindows { windows, fold, x_type: x.data_type(), finish: self.finish };
-        let (scratch_size, x) =
-            (kernel.scratch_size(), x.reshaped(&[x.len()]).expect("it is dense"));
-        whole.undivided(
-            kernel,
-            threads,
-            scratch_size,
-            &y,
-            &[&tables, &constants, &residual, &x, weights],
-        )
+        let x = x.reshaped(&[x.len()]).expect("it is dense");
+        let inputs = [&tables, &self.constants, &residual, &x, weights];
+        whole.undivided(kernel, threads, scratch_size, &split(&self.y), &inputs)
     }
 }

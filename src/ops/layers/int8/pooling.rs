@@ -1,10 +1,10 @@
 //! Pooling on bytes.
 
 use super::Int8Key;
-use super::ending::Ending;
+use super::ending::{Batches, Ending, KernelTeam};
 use super::operand::{ScaleTensors, checked_output, expect_type, rescale};
 use super::scale::Scale;
-use crate::kernel::layers::int8::{LaneFold, ScaleSlot, Windows};
+use crate::kernel::layers::int8::{LaneFold, LaneWindows, ScaleSlot, Windows};
 use crate::ops::Names::These;
 use crate::ops::arguments::one;
 use crate::ops::layers::pooling::PoolingKey;
@@ -115,7 +115,7 @@ pub(super) fn lower(
     };
     let windows = Windows::new(&geometry.axes, x.dims[1]);
     if x.len() == 0
-        || windows.taps() > fold.max_taps()
+        || windows.taps() > LaneFold::MAX_TAPS
         || geometry.axes.iter().any(WindowAxis::may_miss_input)
     {
         return through_floats(whole, key.pooling, geometry.axes, [&x, &y]);
@@ -125,7 +125,11 @@ pub(super) fn lower(
         Ending { y, residual: None, bias: None, activation: None, weights: ScaleTensors::none() };
     let x = whole.row_major_input(&x)?;
     ending.around(whole, |whole, finishing| {
-        finishing.on_lanes(whole, (windows, fold), &x, &Shaped::skipped(&[1]))
+        let threads =
+            whole.threads_for(finishing.y.len().saturating_mul(windows.taps().div_ceil(4)));
+        let kernel = LaneWindows { windows, fold, x_type: key.x, finish: finishing.finish };
+        let team = KernelTeam { threads, scratch_size: kernel.scratch_size() };
+        finishing.run(whole, kernel, team, Batches::Matrices(1), [&x, &Shaped::skipped(&[1])])
     })
 }
 

@@ -1,9 +1,10 @@
 //! The step that multiplies bytes and finishes the sums: one primitive of oneDNN's, or one of our kernels.
 
-use super::ending::{Batches, Finishing};
-use super::operand::{ScaleTensors, rescale};
+use super::ending::{Batches, Finishing, KernelTeam};
+use super::operand::ScaleTensors;
 use crate::kernel::layers::int8::{
-    BatchAxis, ChannelTable, Constant, LaneFold, PanelPacking, Products, QUAD, Windows,
+    BatchAxis, ChannelTable, Constant, Depthwise3x3, GroupLayout, NarrowGroups, PanelPacking,
+    Products, QUAD, Windows,
 };
 use crate::ops::layers::convolution::geometry;
 use crate::ops::layers::fusion::RESIDUAL;
@@ -19,6 +20,8 @@ const BY_ROW: Option<usize> = Some(0);
 
 /// So many products of bytes take the time in which an element is copied.
 const PRODUCTS_PER_ELEMENT: usize = 16;
+/// The same for narrow groups, where each lane of a vector has factors of its own.
+const LANE_PRODUCTS_PER_ELEMENT: usize = 8;
 
 /// The checked factors of a product whose y is wanted.
 pub(super) struct ByteFactors {
@@ -67,24 +70,27 @@ impl ByteFactors {
             .read(Weights, &w, if self.is_packed { Form::Packed } else { Form::Chosen }, None)
             .read(Bias, &finishing.table(ChannelTable::Offset), Form::Precise, None);
         let job = self.finished(job, finishing, Form::ChannelsLast, |y| y.moved(last, 1));
-        if self.runs_on_onednn(
-            whole,
-            finishing,
-            job.multiplying(&[finishing.y.len(), channels, taps]),
-        )? {
+        let job = job.multiplying(&[finishing.y.len(), channels, taps]);
+        let work =
+            finishing.y.len().saturating_mul((channels * taps).div_ceil(LANE_PRODUCTS_PER_ELEMENT));
+        let narrow = GroupLayout::new(
+            &axes,
+            x.dims[0],
+            groups,
+            [channels, outputs],
+            whole.threads_for(work),
+        );
+        let prefers_ours = narrow.is_some()
+            && channels * outputs > 1
+            && whole.prefers_kernels(
+                "oneDNN takes one narrow group at a time, which leaves most of each vector idle",
+            );
+        if !prefers_ours && self.runs_on_onednn(whole, finishing, job)? {
             return Ok(());
         }
-        if (outputs, channels) == (1, 1) && taps <= LaneFold::Weighted.max_taps() {
-            let (w, centred) = (whole.input(&w, &[groups, taps])?, whole.scratch(&[taps, groups])?);
-            let zero_points = self.weights_zero_points.clone().unwrap_or_else(ScaleTensors::none);
-            let unscaled = ScaleTensors { scales: Shaped::skipped(&[1]), ..zero_points };
-            rescale(whole, (&centred, &ScaleTensors::none()), (&w.transposed(), &unscaled))?;
-            return finishing.on_lanes(
-                whole,
-                (Windows::new(&axes, groups), LaneFold::Weighted),
-                &x,
-                &centred,
-            );
+        if let Some(layout) = narrow {
+            let w = whole.input(&w, &[groups * outputs, channels, taps])?;
+            return self.on_narrow_groups(whole, finishing, layout, &axes, [&x, &w]);
         }
         let w = whole.input(&w, &[groups, outputs, channels, taps])?;
         let batch = vec![BatchAxis { len: groups, x_stride: channels, weights_stride: 1 }];
@@ -201,6 +207,39 @@ impl ByteFactors {
         }
     }
 
+    /// The weights have the dims `[outputs, channels, taps]`.
+    fn on_narrow_groups(
+        &self,
+        whole: &mut Whole<'_, '_>,
+        finishing: &Finishing,
+        layout: GroupLayout,
+        axes: &[WindowAxis],
+        [x, w]: [&Shaped; 2],
+    ) -> Result<()> {
+        const OUTPUTS_LAST: [usize; 3] = [2, 1, 0];
+        let weights = if self.is_packed {
+            let packed = MemoryLayout::packed(&w.dims, &OUTPUTS_LAST, Vec::new())?;
+            whole.packed_in(w, &packed, DataType::U8, &[w.len()])?
+        } else {
+            let dense = whole.row_major_input(&w.permuted(&OUTPUTS_LAST))?;
+            dense.reshaped(&[w.len()]).expect("it is dense")
+        };
+        let (x_type, weights_type, finish) =
+            (self.x.data_type(), self.w.data_type(), finishing.finish);
+        let (threads, batches, channels) =
+            (layout.threads(), Batches::Matrices(1), x.dims[x.rank() - 1]);
+        let sliding = <[_; 2]>::try_from(axes).ok().filter(|_| w.dims[..2] == [channels, 1]);
+        let sliding =
+            sliding.map(|axes| Depthwise3x3 { axes, channels, x_type, weights_type, finish });
+        if let Some(kernel) = sliding.filter(Depthwise3x3::is_possible) {
+            let team = KernelTeam { threads, scratch_size: kernel.scratch_size() };
+            return finishing.run(whole, kernel, team, batches, [x, &weights]);
+        }
+        let team = KernelTeam { threads, scratch_size: layout.scratch_size() };
+        let kernel = NarrowGroups { layout, x_type, weights_type, finish };
+        finishing.run(whole, kernel, team, batches, [x, &weights])
+    }
+
     fn on_kernels(
         &self,
         whole: &mut Whole<'_, '_>,
@@ -209,8 +248,8 @@ impl ByteFactors {
     ) -> Result<()> {
         expect_kernels(whole)?;
         let Batched { x, w, axes, batch, batches } = batched;
-        let (y, [tables, constants, residual]) = finishing.operands(batches);
-        let (columns, terms) = (y.dims[2], w.dims[2] * w.dims[3]);
+        let (y, dims @ [_, columns]) = (&finishing.y, finishing.dims_of_each(batches));
+        let terms = w.dims[2] * w.dims[3];
         let widths = Products::WIDTHS.into_iter();
         let width =
             (widths.clone().find(|&width| is_modest(columns.next_multiple_of(width), columns)))
@@ -225,7 +264,7 @@ impl ByteFactors {
             windows: Windows::new(&axes, x.dims[x.rank() - 1]),
             channels: w.dims[2],
             batch,
-            dims: [y.dims[1], columns],
+            dims,
             width,
             x_type: self.x.data_type(),
             weights_type: self.w.data_type(),
@@ -233,15 +272,8 @@ impl ByteFactors {
             finish: finishing.finish,
             threads,
         };
-        let (scratch_size, x) =
-            (kernel.scratch_size(), x.reshaped(&[x.len()]).expect("it is dense"));
-        whole.undivided(
-            kernel,
-            threads,
-            scratch_size,
-            &y,
-            &[&tables, &constants, &residual, &x, &panels],
-        )
+        let team = KernelTeam { threads, scratch_size: kernel.scratch_size() };
+        finishing.run(whole, kernel, team, batches, [&x, &panels])
     }
 
     /// Lays out the weights as [`PanelPacking`] does, with the channels of each tap side by side.
