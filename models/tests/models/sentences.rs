@@ -110,8 +110,9 @@ fn working_memory(count: usize) -> usize {
 #[test]
 #[ignore = "is slow in an unoptimised build, so .ci/models runs it"]
 fn memory_grows_only_by_the_text_and_the_vectors() {
-    let [few, many] = [1_000, 100_000].map(working_memory);
-    println!("1,000 sentences work in {} KiB, and 100,000 in {} KiB", few >> 10, many >> 10);
+    // Each shape of chunk has plans of its own, and it takes some thousands of sentences to meet them all.
+    let [few, many] = [10_000, 200_000].map(working_memory);
+    println!("10,000 sentences work in {} KiB, and 200,000 in {} KiB", few >> 10, many >> 10);
     // The margin covers the 4 bytes of each sentence's length, and the allocator's slack.
     assert!(many < few + (2 << 20));
 }
