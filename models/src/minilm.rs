@@ -4,13 +4,13 @@ use std::iter::zip;
 
 use anyhow::{Context, Result, ensure};
 use onednn::{
-    Activation, Arithmetic, Attention, Concat, DataType, Embedding, LayerNorm, Linear,
-    PackedWeights, Recycler, Tensor, TensorRef,
+    Activation, Arithmetic, Attention, Concat, DataType, Embedding, LayerNorm, Linear, Recycler,
+    Tensor, TensorRef,
 };
 use serde::Deserialize;
 
 use crate::checkpoint::{Checkpoint, Published};
-use crate::precision::Precision;
+use crate::precision::{Matrix, Precision};
 use crate::profile::lap;
 use crate::settings::Settings;
 use crate::weights::Weights;
@@ -90,7 +90,7 @@ struct Buffers {
 }
 
 struct Dense {
-    weights: PackedWeights,
+    weights: Matrix,
     bias: Tensor,
 }
 
@@ -107,7 +107,7 @@ impl MiniLm {
             width > 0 && width.is_multiple_of(heads),
             "{heads} heads cannot share {width} features"
         );
-        let loader = Loader { config, weights, precision };
+        let loader = Loader { config, weights, precision, staging: Recycler::new() };
         let table = |name, rows, data_type| {
             loader.tensor(&format!("embeddings.{name}.weight"), &[rows, width], data_type)
         };
@@ -242,6 +242,7 @@ struct Loader<'a> {
     config: &'a Config,
     weights: &'a Weights,
     precision: Precision,
+    staging: Recycler,
 }
 
 impl Loader<'_> {
@@ -266,11 +267,8 @@ impl Loader<'_> {
                 names.iter().map(|name| self.tensor(&format!("{name}.{part}"), dims, data_type));
             anyhow::Ok(Concat::new(0).apply(&parts.collect::<Result<Vec<_>>>()?)?)
         };
-        let weights = joined("weight", &[outputs, inputs], self.precision.weight_type())?;
-        let weights = match self.precision.quantization() {
-            Some(quantization) => PackedWeights::quantized(weights, quantization)?,
-            None => PackedWeights::new(weights)?,
-        };
+        let read = || joined("weight", &[outputs, inputs], self.precision.weight_type());
+        let weights = Matrix::packed(read, self.precision.quantization(), &self.staging)?;
         Ok(Dense { weights, bias: joined("bias", &[outputs], DataType::F32)? })
     }
 
