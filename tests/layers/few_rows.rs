@@ -4,7 +4,6 @@ use onednn::DataType::{self, Bf16, F16, F32};
 use onednn::{Activation, Backend, Pass};
 use onednn_catalog::{Fused, Problem};
 use onednn_test_support::contexts::{context, shared_context};
-use onednn_test_support::cpu::has_avx2;
 use onednn_test_support::guarded::Edge;
 use onednn_test_support::operators::{Arrangement, Case, Request};
 
@@ -57,7 +56,7 @@ fn rows_and_weights_may_be_parts_of_larger_matrices() {
 
 #[test]
 fn large_weights_are_read_where_they_lie_by_our_kernel() {
-    for case in each_case([512, 576]).filter(|_| has_avx2()) {
+    for case in each_case([512, 576]) {
         let plan = case.check(shared_context(Backend::Auto)).unwrap();
         // The few rows of x and of y may be copied.
         let is_direct = plan.copied_size() < 512 * 576;

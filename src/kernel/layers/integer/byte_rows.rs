@@ -23,7 +23,7 @@ use crate::primitive::{MemoryDesc, Operation, Primitive};
 use crate::{DataType, Result};
 
 /// The terms whose sum is sure to fit an i32.
-pub(super) const MAX_TERMS: usize = 1 << 16;
+const MAX_TERMS: usize = 1 << 16;
 
 /// The elements from one row of sums to the next. It is no power of two, so that the rows spread over the cache.
 const PITCH: usize = CHUNK + 16;
@@ -161,8 +161,13 @@ impl<'a> ByteRows<'a> {
         Ok(())
     }
 
-    /// Writes the products of some rows with the chunk. With over `MAX_TERMS` terms, the target's y holds partial sums,
-    /// and so must be f32.
+    /// Whether an i32 holds each whole sum.
+    pub(super) fn has_one_slice(&self) -> bool {
+        self.weights.terms <= MAX_TERMS
+    }
+
+    /// Writes the products of some rows with the chunk. With several slices, the target's y holds partial sums, and so
+    /// must be f32.
     pub(super) fn multiply(&self, target: Target<'_>, rows: Range<usize>, columns: Range<usize>) {
         let width = columns.len().next_multiple_of(PANEL);
         let [start, end] = [rows.start, rows.end].map(|row| self.starts.get(row) as usize);

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::byte_rows::{BytePrimitives, ByteRows, MAX_TERMS};
+use super::byte_rows::{BytePrimitives, ByteRows};
 use super::nibbles::GroupedRows;
 use super::weights::{Integers, QuantizedWeights};
 use super::{ByteWeights, GROUP, NibbleWeights};
@@ -65,6 +65,25 @@ struct LinearWorkspace<'a> {
     floats: Row<'a, true>,
     bias: Row<'a, true>,
     tile: Sheet<'a, true>,
+}
+
+/// y and the residual, if each is a single matrix.
+struct Stacked<'a> {
+    y: Option<Matrix<'a, true>>,
+    residual: Option<Matrix<'a>>,
+}
+
+struct TilePlace {
+    rows: Range<usize>,
+    /// The same rows, counted within their item.
+    own: Range<usize>,
+    columns: Range<usize>,
+}
+
+impl TilePlace {
+    fn within<'a, const WRITES: bool>(&self, all: Matrix<'a, WRITES>) -> Matrix<'a, WRITES> {
+        all.narrow_rows(self.rows.clone()).narrow_columns(self.columns.clone())
+    }
 }
 
 /// Yields the matrices that hold some rows of a tensor of any rank, each with the position of its first among those.
@@ -169,13 +188,11 @@ impl QuantizedLinear<'_> {
         }
     }
 
-    /// Writes the products of a tile to the workspace, with their bias and their residual. `own` counts the rows within
-    /// their item.
+    /// Writes the products of a tile to the workspace, with their bias and their residual.
     fn multiply_into_tile<'w>(
         &self,
         workspace: &LinearWorkspace<'w>,
-        [rows, own]: [Range<usize>; 2],
-        columns: Range<usize>,
+        TilePlace { rows, own, columns }: &TilePlace,
     ) -> Sheet<'w, true> {
         let width = columns.len().next_multiple_of(ByteWeights::PANEL);
         let tile = workspace.tile.narrow_rows(0, own.len()).narrow_columns(0, width);
@@ -188,15 +205,15 @@ impl QuantizedLinear<'_> {
                 let (y, bias) = (tile.cast(), bias.read_only());
                 let residual = self.residual.map(|_| y.read_only());
                 let target = Target { data_type: DataType::F32, y, residual, bias };
-                quantized.multiply(target, own, columns.clone());
+                quantized.multiply(target, own.clone(), columns.clone());
             }
             QuantizedRows::Groups(quantized) if self.residual.is_some() => {
                 add_to_each_row(tile, bias.read_only());
-                quantized.multiply(tile, tile, own, columns.clone());
+                quantized.multiply(tile, tile, own.clone(), columns.clone());
             }
             QuantizedRows::Groups(quantized) => {
                 let biases = bias.as_sheet().every(0, tile.rows(), 0);
-                quantized.multiply(tile, biases, own, columns.clone());
+                quantized.multiply(tile, biases, own.clone(), columns.clone());
             }
         }
         tile.narrow_columns(0, columns.len())
@@ -213,14 +230,8 @@ impl QuantizedLinear<'_> {
     ) -> Result<()> {
         self.quantize(workspace, rows.clone());
         workspace.bias.clear();
-        let data_type = self.y.spec().data_type;
-        let stacked_y = self.y.stacked();
-        let stacked_residual = self.residual.and_then(AnyTensor::stacked);
-        let accumulates = self.y.accumulates();
-        // The sums can become y in one pass if nothing else lies between them.
-        let is_direct = self.activation.is_none()
-            && self.dims()[2] <= MAX_TERMS
-            && !(accumulates && self.residual.is_some());
+        let stacked =
+            Stacked { y: self.y.stacked(), residual: self.residual.and_then(AnyTensor::stacked) };
         for columns in chunks(columns, CHUNK) {
             if let Some(bias) = self.bias {
                 bias.matrix(0)
@@ -233,42 +244,52 @@ impl QuantizedLinear<'_> {
             }
             for own in chunks(0..rows.len(), self.tile_rows()) {
                 let rows = rows.start + own.start..rows.start + own.end;
-                let y =
-                    stacked_y.map(|y| y.narrow_rows(rows.clone()).narrow_columns(columns.clone()));
+                let place = TilePlace { rows, own, columns: columns.clone() };
                 // SAFETY: the caller vouches for these elements.
-                let y = y.and_then(|y| unsafe { y.bytes_mut() }).map(prefetching);
-                let residual = stacked_residual
-                    .filter(|residual| residual.data_type == data_type)
-                    .and_then(|it| {
-                        it.narrow_rows(rows.clone()).narrow_columns(columns.clone()).bytes()
-                    })
-                    .map(prefetching);
-                if let (QuantizedRows::Bytes(quantized), Some(y)) = (&workspace.rows, y)
-                    && is_direct
-                    && residual.is_some() == self.residual.is_some()
-                {
-                    let target =
-                        Target { data_type, y, residual, bias: workspace.bias.read_only() };
-                    let target = if accumulates { target.adding_to_itself() } else { target };
-                    quantized.multiply(target, own, columns.clone());
-                    continue;
-                }
-                let tile = self.multiply_into_tile(workspace, [rows.clone(), own], columns.clone());
-                if let Some(activation) = self.activation {
-                    if let Some(y) = y.filter(|_| !accumulates) {
-                        activation.apply(y, data_type, tile.read_only());
-                        continue;
-                    }
-                    activation.apply(tile.cast(), DataType::F32, tile.read_only());
-                }
-                for (first, part) in parts(self.y, rows) {
-                    let tile = tile.narrow_rows(first, part.rows()).read_only();
-                    // SAFETY: the caller vouches for these elements.
-                    unsafe { part.narrow_columns(columns.clone()).store(tile) };
-                }
+                unsafe { self.run_tile(workspace, &stacked, &place) };
             }
         }
         Ok(())
+    }
+
+    /// Writes a tile of y, in as few passes as the tensors allow.
+    ///
+    /// # Safety
+    ///
+    /// No other thread has any of the tile's elements.
+    unsafe fn run_tile(
+        &self,
+        workspace: &LinearWorkspace<'_>,
+        stacked: &Stacked<'_>,
+        place: &TilePlace,
+    ) {
+        let (data_type, accumulates) = (self.y.spec().data_type, self.y.accumulates());
+        // SAFETY: the caller vouches for these elements.
+        let y = stacked.y.and_then(|y| unsafe { place.within(y).bytes_mut() }).map(prefetching);
+        let residual = stacked.residual.filter(|it| it.data_type == data_type && !accumulates);
+        let residual = residual.and_then(|it| place.within(it).bytes()).map(prefetching);
+        if let (QuantizedRows::Bytes(quantized), Some(y), None) =
+            (&workspace.rows, y, self.activation)
+            && residual.is_some() == self.residual.is_some()
+            && quantized.has_one_slice()
+        {
+            let target = Target { data_type, y, residual, bias: workspace.bias.read_only() };
+            let target = if accumulates { target.adding_to_itself() } else { target };
+            return quantized.multiply(target, place.own.clone(), place.columns.clone());
+        }
+        let tile = self.multiply_into_tile(workspace, place);
+        match (self.activation, y.filter(|_| !accumulates)) {
+            (Some(activation), Some(y)) => return activation.apply(y, data_type, tile.read_only()),
+            (Some(activation), None) => {
+                activation.apply(tile.cast(), DataType::F32, tile.read_only())
+            }
+            (None, _) => {}
+        }
+        for (first, part) in parts(self.y, place.rows.clone()) {
+            let tile = tile.narrow_rows(first, part.rows()).read_only();
+            // SAFETY: the caller vouches for these elements.
+            unsafe { part.narrow_columns(place.columns.clone()).store(tile) };
+        }
     }
 }
 
