@@ -102,7 +102,8 @@ impl<'a> Shelves<'a> {
     }
 }
 
-type Task<'t> = dyn Fn(&mut Room<'_>, &mut dyn Iterator<Item = usize>) -> Result<()> + Sync + 't;
+type Task<'t, Item = usize> =
+    dyn Fn(&mut Room<'_>, &mut dyn Iterator<Item = Item>) -> Result<()> + Sync + 't;
 
 pub(super) struct Rooms<'a> {
     start: *mut u8,
@@ -145,6 +146,23 @@ impl<'a> Rooms<'a> {
             _ => parallel_for(parts, &run_part),
         }
         failure.into_inner().map_or(Ok(()), Err)
+    }
+
+    /// Cuts a matrix of some dims into rectangles of a size, and deals their rows and columns as [`deal`](Self::deal) does.
+    pub(super) fn deal_rectangles(
+        &mut self,
+        [rows, columns]: [usize; 2],
+        [height, width]: [usize; 2],
+        task: &Task<'_, [Range<usize>; 2]>,
+    ) -> Result<()> {
+        let across = columns.div_ceil(width);
+        let rectangle = |item: usize| {
+            let (top, left) = (item / across * height, item % across * width);
+            [top..rows.min(top + height), left..columns.min(left + width)]
+        };
+        self.deal(rows.div_ceil(height) * across, &|room, dealt| {
+            task(room, &mut dealt.map(rectangle))
+        })
     }
 }
 

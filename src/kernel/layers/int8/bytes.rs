@@ -165,6 +165,18 @@ macro_rules! bytes_as_floats {
 
 bytes_as_floats!(u8, i8);
 
+/// Stores a piece of whole numbers from 0 to 255, to which `ROUNDER` has been added. They need no saturating.
+#[inline(always)]
+pub(in crate::kernel::layers) fn store_rounded<V: Vector>(
+    row: Row<'_, true, u8>,
+    piece: Piece,
+    value: V,
+) {
+    let (to, count) = row.narrow(piece.start, piece.count.min(V::WIDTH)).as_sheet().extent();
+    // SAFETY: `narrow` checks the bytes, which are writable and fit a vector.
+    unsafe { copy_first::<V>(low_bytes(value).as_ptr(), to, count) };
+}
+
 /// Stores a whole vector in each of four rows, as a row of u8 or of i8 would. Packing all four at once is quicker.
 #[inline(always)]
 pub(super) fn store_four<V: Vector>(rows: Sheet<'_, true, u8>, is_signed: bool, values: Quad<V>) {

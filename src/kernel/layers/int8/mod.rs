@@ -17,6 +17,7 @@ mod rescale;
 mod tables;
 mod windows;
 
+pub(super) use bytes::store_rounded;
 pub(crate) use depthwise::Depthwise3x3;
 pub(crate) use finish::Finish;
 pub(crate) use group_layout::GroupLayout;

@@ -319,19 +319,12 @@ impl Workload for QuantizedLinear<'_> {
     }
 
     fn run(&self, room: &mut Room<'_>) -> Result<()> {
-        let ([rows, outputs, _], height, width) = (self.dims(), self.height, self.width());
-        let across = outputs.div_ceil(width);
-        self.furnish(room).deal(rows.div_ceil(height) * across, &|room, dealt| {
+        let ([rows, outputs, _], size) = (self.dims(), [self.height, self.width()]);
+        self.furnish(room).deal_rectangles([rows, outputs], size, &|room, dealt| {
             let workspace = self.workspace(room);
-            for (top, left) in dealt.map(|item| (item / across * height, item % across * width)) {
+            for [rows, columns] in dealt {
                 // SAFETY: each item is dealt once, and has a rectangle of y to itself.
-                unsafe {
-                    self.run_item(
-                        &workspace,
-                        top..rows.min(top + height),
-                        left..outputs.min(left + width),
-                    )
-                }?;
+                unsafe { self.run_item(&workspace, rows, columns) }?;
             }
             Ok(())
         })

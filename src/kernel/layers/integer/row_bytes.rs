@@ -5,6 +5,7 @@
 //! product is always a plain one, and only such rows cost double.
 
 use super::{ROUNDER, rounded};
+use crate::kernel::layers::int8::store_rounded;
 use crate::kernel::layers::number::{Float, Number};
 use crate::kernel::layers::piece::{Piece, chunks};
 use crate::kernel::layers::row::{Row, Sheet};
@@ -68,7 +69,7 @@ pub(super) fn quantize<V: WideVector, T: Float>(
         bytes.row(0),
         zero_point,
         #[inline(always)]
-        |value| nearest(value * inverse),
+        |value| value * inverse,
     );
     // A NaN or an infinity in x has made a NaN of its number of steps.
     if first.absolute.is_nan() {
@@ -83,7 +84,10 @@ pub(super) fn quantize<V: WideVector, T: Float>(
             bytes.row(1),
             MIDDLE,
             #[inline(always)]
-            |value| nearest((value * inverse - nearest(value * inverse)) * STEPS),
+            |value| {
+                let (steps, shift) = (value * inverse, ROUNDER + zero_point);
+                (steps - (steps + shift - shift)) * STEPS
+            },
         );
         sum += second.signed / f64::from(STEPS);
     }
@@ -91,12 +95,7 @@ pub(super) fn quantize<V: WideVector, T: Float>(
     (RowScale { scale, zero_point, sum: sum as f32 }, 1 + usize::from(has_second))
 }
 
-#[inline(always)]
-fn nearest<V: WideVector>(steps: V) -> V {
-    steps + ROUNDER - ROUNDER
-}
-
-/// Writes the whole numbers that `steps` makes of x, plus a zero point, and then zeros.
+/// Rounds and writes the numbers that `steps` makes of x, plus a zero point, and then zeros.
 #[inline(always)]
 fn write_steps<V: WideVector, T: Float>(
     x: Row<'_, false, T>,
@@ -107,14 +106,14 @@ fn write_steps<V: WideVector, T: Float>(
     if bytes.len() > x.len() {
         bytes.narrow(x.len(), bytes.len() - x.len()).clear();
     }
-    let bytes = bytes.narrow(0, x.len());
+    let (bytes, shift) = (bytes.narrow(0, x.len()), ROUNDER + zero_point);
     add_up(
         x.len(),
         #[inline(always)]
         |piece| {
-            let steps = steps(x.fetch(piece));
-            bytes.store(piece, steps + zero_point);
-            steps
+            let shifted = steps(x.fetch(piece)) + shift;
+            store_rounded(bytes, piece, shifted);
+            shifted - shift
         },
     )
 }

@@ -221,14 +221,11 @@ impl Workload for WinogradConvolution<'_> {
         let (patches, height, outputs) = (self.patches(), self.height(), self.y.dims()[1]);
         let (down, panels) = (patches.div_ceil(height), outputs.div_ceil(PANEL));
         let width = panels.div_ceil(pieces_for(down, self.threads, panels)) * PANEL;
-        let across = outputs.div_ceil(width);
-        self.furnish(room).deal(down * across, &|room, dealt| {
+        self.furnish(room).deal_rectangles([patches, outputs], [height, width], &|room, dealt| {
             let workspace = self.workspace(room);
             workspace.zeros.clear();
             workspace.bias.clear();
-            for (top, left) in dealt.map(|item| (item / across * height, item % across * width)) {
-                let (own, channels) =
-                    (top..patches.min(top + height), left..outputs.min(left + width));
+            for [own, channels] in dealt {
                 // SAFETY: each item is dealt once, and has these channels of its patches to itself.
                 unsafe { self.run_item(&workspace, own, channels) };
             }
