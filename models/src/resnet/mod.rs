@@ -11,8 +11,8 @@ use std::iter::zip;
 
 use anyhow::{Result, ensure};
 use onednn::{
-    Concat, Context, DataType, Format, Input, Linear, PackedWeights, Pooling, Quantization,
-    Recycler, Tensor, TensorRef,
+    Concat, Context, DataType, Format, Input, Layout, Linear, PackedWeights, Pooling, Quantization,
+    Recycler, Reorder, Tensor, TensorRef,
 };
 use serde::Deserialize;
 
@@ -243,8 +243,8 @@ impl Entry {
         match self {
             Self::Bytes(pixels) => pixels.with_border(images).inspect(|_| lap("quantising")),
             &Self::Floats(data_type) => {
-                // Two passes are several times faster than one that changes the format and the type.
-                let tensor = images.to_format(Format::ChannelsLast)?.to_type(data_type)?;
+                let layout = Layout::new(images.dims(), Format::ChannelsLast)?;
+                let tensor = Reorder::new().apply(images, layout, data_type)?;
                 Ok(Features { tensor, scale: None })
             }
         }

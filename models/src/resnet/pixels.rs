@@ -1,6 +1,6 @@
 //! Turns normalised images back into the bytes that they came from, so int8 loses nothing of them.
 
-use onednn::{Format, Layout, Quantize, Reorder, Scale, TensorRef};
+use onednn::{Format, Layout, Quantize, Scale, TensorRef};
 
 use super::scales::Colours;
 use super::unit::Features;
@@ -29,9 +29,8 @@ impl Pixels {
         let blank = TensorRef::with_layout(&zeros, Layout::new(&dims, Format::ChannelsLast)?)?;
         let mut tensor = blank.to_format(Format::ChannelsLast)?;
         let inside = tensor.view_mut().narrow(2, BORDER, height)?.narrow(3, BORDER, width)?;
-        // Two passes are several times faster than one that also changes the format.
         let scale = Scale::per_channel(&self.steps, &self.zero_points);
-        Reorder::new().forward(Quantize::new(scale).apply(images)?, inside)?;
+        Quantize::new(scale).forward(images, inside)?;
         Ok(Features { tensor, scale: Some(Scale::new(1.0, 0_u8)) })
     }
 }
