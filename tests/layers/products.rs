@@ -92,6 +92,16 @@ fn many_windows_of_an_odd_number_of_channels_run_on_pairs() {
     }
 }
 
+/// No generated code is trusted with such a kernel, so the depthwise kernels are the next choice.
+#[test]
+fn a_long_filter_of_one_channel_is_right_in_any_layout() {
+    let problem = Problem::convolution(&[1, 1, 1100], 1, 1, &[Slide::new(131, 1, 65)]);
+    for arrangement in Arrangement::all() {
+        let call = Case::of(&problem, Pass::Forward).typed(Bf16);
+        call.arranged(&arrangement, &arrangement).check(&context(Backend::Auto, 2));
+    }
+}
+
 #[test]
 fn an_odd_sum_ends_with_its_row() {
     for (gap, terms) in [(0, 131), (3, 513)] {

@@ -45,7 +45,8 @@ impl ConvolutionTensors {
         if has_kernel && (whole.backend() == Backend::Native || self.has_long_planes()) {
             return self.on_depthwise_kernels(whole);
         }
-        if self.gains_by_even_channels() {
+        // The depthwise kernels, which may yet be needed below, take only one channel in a group.
+        if !has_kernel && self.gains_by_even_channels() {
             (self.x, self.w) =
                 (with_zero_channel(whole, &self.x)?, with_zero_channel(whole, &self.w)?);
             self.extras.is_packed = false;
