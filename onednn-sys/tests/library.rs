@@ -110,21 +110,23 @@ fn a_bound_matmul_multiplies_what_its_buffers_hold_at_each_execution() {
 #[cfg_attr(not(onednn_slim), ignore = "only the slim library lacks it")]
 fn an_absent_primitive_is_unimplemented() {
     let (engine, desc) = (cpu_engine(), f32_matrix([4, 4]));
-    let (mut shuffle, pass) = (null_mut(), dnnl_prop_kind_t::dnnl_forward_inference);
-    // SAFETY: the handles are live, and the attributes are optional.
-    let status = unsafe {
-        dnnl_shuffle_forward_primitive_desc_create(
-            &mut shuffle,
-            engine,
-            pass,
-            desc,
-            desc,
-            1,
-            2,
-            null(),
-        )
-    };
+    let (mut product, pass) = (null_mut(), dnnl_prop_kind_t::dnnl_forward_inference);
+    let create = dnnl_inner_product_forward_primitive_desc_create;
+    // SAFETY: the handles are live, and the bias and the attributes are optional.
+    let status = unsafe { create(&mut product, engine, pass, desc, desc, null(), desc, null()) };
     assert_eq!(status, UNIMPLEMENTED);
+}
+
+#[test]
+#[cfg_attr(not(onednn_slim), ignore = "any other library has every primitive")]
+fn a_shuffle_comes_with_the_layers() {
+    let (engine, desc) = (cpu_engine(), f32_matrix([4, 4]));
+    let (mut shuffle, pass) = (null_mut(), dnnl_prop_kind_t::dnnl_forward_inference);
+    let create = dnnl_rs_shuffle_forward_primitive_desc_create;
+    // SAFETY: the handles are live, and the attributes are optional.
+    let status = unsafe { create(&mut shuffle, engine, pass, desc, desc, 1, 2, null()) };
+    let success = dnnl_status_t::dnnl_success;
+    assert_eq!(status, if cfg!(feature = "layers") { success } else { UNIMPLEMENTED });
 }
 
 #[test]
