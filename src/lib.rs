@@ -107,7 +107,8 @@ pub use half::{bf16, f16};
 pub use ops::layers::{
     ArgMax, Attention, BatchNorm, Convolution, Dequantize, Dropout, Embedding, LayerNorm, Linear,
     Matmul, PackedWeights, Pooling, PoolingIndices, Quantization, Quantize, QuantizedConcat,
-    QuantizedPooling, QuantizedProduct, Reduce, RmsNorm, Rotary, Scale, TopK, ZeroPoint,
+    QuantizedPooling, QuantizedProduct, Reduce, RmsNorm, Rotary, Scale, Select, TopK,
+    TransposedConvolution, ZeroPoint,
 };
 pub use ops::{
     Activation, ActivationIn, Arithmetic, Concat, CrossEntropy, HeldTensor, Names, Operator, Pass,

@@ -4,7 +4,7 @@
 //! would be no faster, and would lengthen the build.
 
 use super::Strided;
-use super::elementwise::{Elementwise, formulas};
+use super::elementwise::{Constants, Elementwise, formulas};
 use super::exact::Arguments;
 
 /// A function of p and q, and for the last few of dy too.
@@ -33,7 +33,7 @@ pub(crate) enum Term {
 }
 
 formulas! { Arithmetic:
-    TermOfTwo(TAKES_SLOPES) = |p, _, q, term| match term {
+    TermOfTwo(TAKES_SLOPES) = |p, _, q, Constants { term, .. }| match term {
         Term::Sum => p + q,
         Term::Difference => p - q,
         Term::ReversedDifference => q - p,
@@ -46,7 +46,7 @@ formulas! { Arithmetic:
         Term::Negative => p * -1.0,
         _ => p,
     };
-    TermOfThree(TAKES_DY, TAKES_SLOPES) = |p, dy, q, term| {
+    TermOfThree(TAKES_DY, TAKES_SLOPES) = |p, dy, q, Constants { term, .. }| {
         let loses = match term {
             Term::ShareIfLess => p.is_above(q),
             Term::ShareIfGreater => p.is_below(q),
@@ -76,10 +76,10 @@ impl Term {
     /// Operands: the output, p, dy if it is taken, and q, which may be constant along the rows.
     pub(crate) fn kernel(self, dims: [usize; 2], operands: &[Strided<2>]) -> Elementwise {
         let mut kernel = match self.takes_dy() {
-            false => Elementwise::new::<TermOfTwo>(dims, operands, 0.0),
-            true => Elementwise::new::<TermOfThree>(dims, operands, 0.0),
+            false => Elementwise::new::<TermOfTwo>(dims, operands, [0.0; 2]),
+            true => Elementwise::new::<TermOfThree>(dims, operands, [0.0; 2]),
         };
-        kernel.term = self;
+        kernel.constants.term = self;
         kernel
     }
 

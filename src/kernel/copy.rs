@@ -77,7 +77,7 @@ impl StridedCopy {
             _ if has_rows && self.is_vector_work() => [to, from],
             _ => return None,
         };
-        Some(Elementwise::new::<Identity>(dims, &operands, 0.0))
+        Some(Elementwise::new::<Identity>(dims, &operands, [0.0; 2]))
     }
 
     fn is_vector_work(&self) -> bool {

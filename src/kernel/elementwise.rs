@@ -23,8 +23,18 @@ pub(crate) trait Formula: 'static {
     /// Whether each result is 0 or an input.
     const ONLY_SELECTS: bool = false;
 
-    /// Without a dy, x stands in for it. Only arithmetic asks for the term.
-    fn apply<F: Floats>(x: F, dy: F, parameter: F, term: Term) -> F;
+    /// Without a dy, x stands in for it.
+    fn apply<F: Floats>(x: F, dy: F, parameter: F, constants: Constants) -> F;
+}
+
+/// What only a few formulas ask for.
+#[derive(Clone, Copy)]
+pub(crate) struct Constants {
+    /// Which arithmetic to do.
+    pub(super) term: Term,
+    /// A second parameter.
+    #[cfg_attr(not(feature = "layers"), expect(dead_code, reason = "only a clip has one"))]
+    pub(super) second: f32,
 }
 
 #[derive(Clone, Copy)]
@@ -34,18 +44,25 @@ pub(crate) enum FormulaKind {
     Arithmetic,
     /// So much arithmetic that asking for the type at each quad costs little.
     Smooth,
+    /// A formula that has one loop for all types too, but keeps denormals.
+    #[cfg(feature = "layers")]
+    Elementary,
 }
 
 impl FormulaKind {
+    const fn asks_for_types(self) -> bool {
+        !matches!(self, Self::Copy | Self::Rectifier | Self::Arithmetic)
+    }
+
     const fn has_common_loop<T: Storage>(self) -> bool {
-        T::TYPE.is_some() || matches!(self, Self::Smooth)
+        T::TYPE.is_some() || self.asks_for_types()
     }
 }
 
 /// Declares formulas, each as a type with the given constants of [`Formula`] set.
 macro_rules! formulas {
     ($kind:ident: $(
-        $(#[$doc:meta])* $name:ident $(($($flag:ident),*))? = |$x:ident, $dy:pat_param, $a:pat_param $(, $term:ident)?| $result:expr;
+        $(#[$doc:meta])* $name:ident $(($($flag:ident),*))? = |$x:ident, $dy:pat_param, $a:pat_param $(, $constants:pat_param)?| $result:expr;
     )*) => {$(
         $(#[$doc])*
         pub(crate) struct $name;
@@ -55,8 +72,8 @@ macro_rules! formulas {
             $($(const $flag: bool = true;)*)?
 
             #[cfg_attr(not(unoptimised), inline(always))]
-            fn apply<F: $crate::kernel::vector::Floats>($x: F, $dy: F, $a: F, _term: $crate::kernel::arithmetic::Term) -> F {
-                $(let $term = _term;)?
+            fn apply<F: $crate::kernel::vector::Floats>($x: F, $dy: F, $a: F, _constants: $crate::kernel::elementwise::Constants) -> F {
+                $(let $constants = _constants;)?
                 $result
             }
         }
@@ -65,8 +82,11 @@ macro_rules! formulas {
 
 pub(super) use formulas;
 
+/// The constant parameters of a formula, or zeros.
+pub(crate) type Parameters = [f32; 2];
+
 /// Makes the kernel of one formula: [`Elementwise::new`] for it.
-pub(crate) type Constructor = fn([usize; 2], &[Strided<2>], f32) -> Elementwise;
+pub(crate) type Constructor = fn([usize; 2], &[Strided<2>], Parameters) -> Elementwise;
 
 /// Operands: the output, x, and then dy and the slopes if the formula takes them. Rows are contiguous.
 pub(crate) struct Elementwise {
@@ -75,7 +95,7 @@ pub(crate) struct Elementwise {
     /// The output, x, dy and the slopes. x stands in for those that are missing.
     operands: [Strided<2>; 4],
     parameter: f32,
-    pub(super) term: Term,
+    pub(super) constants: Constants,
     uniform_type: Option<DataType>,
     run: unsafe fn(&Self, &Addresses),
 }
@@ -84,7 +104,7 @@ impl Elementwise {
     pub(crate) fn new<E: Formula>(
         dims: [usize; 2],
         operands: &[Strided<2>],
-        parameter: f32,
+        [parameter, second]: Parameters,
     ) -> Self {
         // A constant is read once for each row, in whatever type it has.
         let is_constant = E::TAKES_SLOPES && operands[operands.len() - 1].strides[1] == 0;
@@ -93,11 +113,14 @@ impl Elementwise {
         let run = with_vector!(V => if const { matches!(E::KIND, FormulaKind::Smooth) } {
             // SAFETY: the loop is a call of `enter`, and its floats are only stored.
             |kernel: &Self, at: &Addresses| unsafe { flushing_denormals(|| kernel.map::<V, Any, E>(at)) }
+        } else if const { E::KIND.asks_for_types() } {
+            Self::map::<V, Any, E>
         } else {
             with_storage!(V, uniform_type, T => Self::map::<V, T, E> as unsafe fn(&Self, &Addresses))
         });
         let operands = indices::<E>().map(|index| operands[index]);
-        Self { kind: E::KIND, dims, operands, parameter, term: Term::First, uniform_type, run }
+        let constants = Constants { term: Term::First, second };
+        Self { kind: E::KIND, dims, operands, parameter, constants, uniform_type, run }
     }
 
     /// # Safety
@@ -117,7 +140,7 @@ impl Elementwise {
                 let visitor = Mapping::<V, T, E> {
                     tensors,
                     parameter,
-                    term: self.term,
+                    constants: self.constants,
                     prefetches: self.operands[0].is_far || self.operands[1].is_far,
                     uniform_type: self.uniform_type,
                     types: PhantomData,
@@ -134,7 +157,7 @@ impl Kernel for Elementwise {
             FormulaKind::Copy => "native:copy",
             FormulaKind::Rectifier => "native:rectifier",
             FormulaKind::Arithmetic => "native:arithmetic",
-            FormulaKind::Smooth => "native:activation",
+            _ => "native:activation",
         }
     }
 
@@ -161,7 +184,7 @@ struct OpenTensor {
 struct Mapping<V, T, E> {
     tensors: [OpenTensor; 4],
     parameter: Quad<V>,
-    term: Term,
+    constants: Constants,
     prefetches: bool,
     uniform_type: Option<DataType>,
     types: PhantomData<(T, E)>,
@@ -171,8 +194,8 @@ impl<V: Vector, T: Storage, E: Formula> Visitor for Mapping<V, T, E> {
     #[inline(always)]
     fn visit<F: Fill>(&self, grid: Grid, fill: F) {
         // The commonest case gets a loop in which all but the addresses is constant.
-        let is_smooth = const { matches!(E::KIND, FormulaKind::Smooth) };
-        let is_common = match is_smooth {
+        let asks_for_types = const { E::KIND.asks_for_types() };
+        let is_common = match asks_for_types {
             true => self.uniform_type == T::Unordered::TYPE,
             false => self.tensors[0].port.is_plain(),
         };
@@ -185,15 +208,15 @@ impl<V: Vector, T: Storage, E: Formula> Visitor for Mapping<V, T, E> {
             let mut tensors = four!(|i| {
                 let OpenTensor { operand, port, origin } = self.tensors[i];
                 let operand = Strided { strides: [operand.strides[0], size], ..operand };
-                let port = port.assuming_pitch(V::WIDTH * size).assuming_plain(!is_smooth);
+                let port = port.assuming_pitch(V::WIDTH * size).assuming_plain(!asks_for_types);
                 OpenTensor { operand, port, origin }
             });
             tensors[3] = self.tensors[3];
-            let Self { parameter, term, prefetches, uniform_type, .. } = *self;
+            let Self { parameter, constants, prefetches, uniform_type, .. } = *self;
             let map = Mapping::<V, T::Unordered, E> {
                 tensors,
                 parameter,
-                term,
+                constants,
                 prefetches,
                 uniform_type,
                 types: PhantomData,
@@ -258,7 +281,7 @@ impl<V: Vector, T: Storage, E: Formula> Mapping<V, T, E> {
                 None => slopes.port.load::<V, T>(at[3], fill),
             };
             let port = output.port.storing_exact(E::ONLY_SELECTS);
-            port.store::<V, T>(at[0], fill, E::apply(x, dy, parameter, self.term));
+            port.store::<V, T>(at[0], fill, E::apply(x, dy, parameter, self.constants));
         }
     }
 }

@@ -12,8 +12,8 @@ use crate::tensor::{MAX_BLOCK_SIZE, Spec};
 /// plans, on every call, and allocations would take most of that time.
 pub(crate) type Few<T, const N: usize = 4> = smallvec::SmallVec<[T; N]>;
 
-/// A quantised product has the most: a scale for each of four tensors.
-const SCALAR_COUNT: usize = if cfg!(feature = "layers") { 4 } else { 3 };
+/// A quantised product has a scale for each of four tensors, and a cross-entropy as many numbers.
+const SCALAR_COUNT: usize = 4;
 
 /// Numbers that come with each call, so that a new value needs no new plan. Steps take them as operands.
 #[derive(Clone, Copy, Default)]

@@ -265,7 +265,7 @@ impl<'a> TensorRef<'a> {
     }
 
     /// The element at `index`, if there is one and it is a `T`.
-    pub(super) fn element<T: Element>(&self, index: &[usize]) -> Option<T> {
+    pub(crate) fn element<T: Element>(&self, index: &[usize]) -> Option<T> {
         let (origin, offset) =
             (self.resolved().ok()?.typed::<T>().ok()?, self.layout().offset(index)?);
         // SAFETY: `typed` checked the type, and the offset is that of an element.
@@ -273,7 +273,7 @@ impl<'a> TensorRef<'a> {
     }
 
     /// The elements in row-major order.
-    fn elements<T: Element>(&self) -> Result<impl Iterator<Item = T>> {
+    pub(crate) fn elements<T: Element>(&self) -> Result<impl Iterator<Item = T>> {
         let origin = self.resolved()?.typed::<T>()?;
         let dims = self.dims();
         let is_plain = self.layout().format() == Some(Format::Plain);

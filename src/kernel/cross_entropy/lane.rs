@@ -10,6 +10,8 @@ pub(crate) const IGNORED_LABEL: usize = 0;
 pub(crate) const SMOOTHING: usize = 1;
 /// An f64: what each lane counts for in the loss.
 pub(crate) const SHARE: usize = 2;
+/// An f64: the sum of the classes' weights, which are 1 unless they are given.
+pub(crate) const TOTAL_WEIGHT: usize = 3;
 
 /// An operand, and its index among the kernel's.
 #[derive(Clone, Copy)]
@@ -35,6 +37,7 @@ pub(crate) struct LossLanes {
     labels: LossOperand,
     losses: Option<LossOperand>,
     d_losses: Option<LossOperand>,
+    weights: Option<LossOperand>,
     scalars: usize,
 }
 
@@ -44,11 +47,11 @@ pub(super) struct Moments {
     pub(super) max: f64,
     /// Σ exp(x − max).
     pub(super) exponentials: f64,
-    /// Σ (x − max).
+    /// Σ (x − max)·weight, with the weights of [`LossLanes::spread_weights`].
     pub(super) logits: f64,
 }
 
-/// A lane's gradient is exp(x − max)·`factor` − `offset`, but for the element at its label.
+/// A lane's gradient is exp(x − max)·`factor` − `offset`·weight, but for the element at its label.
 #[derive(Clone, Copy)]
 pub(super) struct LaneGradient {
     pub(super) factor: f64,
@@ -60,9 +63,9 @@ pub(super) struct LaneGradient {
 
 /// The methods are safe as [`Kernel::run`](crate::kernel::Kernel::run) is, for lanes inside `dims`.
 impl LossLanes {
-    /// Operands: the gradient, the logits, the labels, the losses, their gradient, and the call's
-    /// scalars. `has` tells which of the three optional ones there are.
-    pub(crate) fn new(dims: [usize; 3], operands: &[Strided<3>], has: [bool; 3]) -> Self {
+    /// Operands: the gradient, the logits, the labels, the losses, their gradient, the weights, and the
+    /// call's scalars. `has` tells which of the four optional ones there are.
+    pub(crate) fn new(dims: [usize; 3], operands: &[Strided<3>], has: [bool; 4]) -> Self {
         let mut operands = operands.iter().enumerate();
         let mut next = || {
             let (index, &strided) = operands.next().expect("`has` counts the operands");
@@ -75,6 +78,7 @@ impl LossLanes {
             labels: next(),
             losses: has[1].then(&mut next),
             d_losses: has[2].then(&mut next),
+            weights: has[3].then(&mut next),
             scalars: next().index,
         }
     }
@@ -83,6 +87,13 @@ impl LossLanes {
     unsafe fn scalar<T>(&self, at: &Addresses, index: usize) -> T {
         // SAFETY: the scalars have 8 bytes each, and every caller names the type of its own.
         unsafe { at[self.scalars].cast::<u64>().add(index).cast::<T>().read() }
+    }
+
+    /// The weights by which smoothing spreads a target over the classes, unless all classes count alike. They are contiguous.
+    #[inline(always)]
+    pub(super) unsafe fn spread_weights(&self, at: &Addresses) -> Option<LossOperand> {
+        // SAFETY: the smoothing is an f64.
+        self.weights.filter(|_| unsafe { self.scalar::<f64>(at, SMOOTHING) } > 0.0)
     }
 
     /// `None` if the lane is ignored.
@@ -129,16 +140,25 @@ impl LossLanes {
             let smoothing: f64 = self.scalar(at, SMOOTHING);
             let (own, spread) =
                 (read(&self.logits, label) - moments.max, smoothing / self.dims[1] as f64);
-            // With no smoothing, a logit of -inf elsewhere does not count.
-            let others = if smoothing > 0.0 { spread * moments.logits } else { 0.0 };
-            write_loss(&|| moments.exponentials.ln() - (1.0 - smoothing) * own - others);
+            let of_class = self.weights.as_ref().map_or(1.0, |weights| read(weights, label));
+            // The target gives the label `kept`, and all classes together `mass`. With no smoothing, a logit of -inf
+            // elsewhere does not count.
+            let kept = (1.0 - smoothing) * of_class;
+            let (mass, others) = match smoothing > 0.0 {
+                true => {
+                    (kept + spread * self.scalar::<f64>(at, TOTAL_WEIGHT), spread * moments.logits)
+                }
+                false => (kept, 0.0),
+            };
+            write_loss(&|| mass * moments.exponentials.ln() - kept * own - others);
 
             let gradient = self.gradient.as_ref()?;
             let d_loss = self.d_losses.as_ref().map_or(1.0, |d_losses| read(d_losses, 0));
             let weight = d_loss * self.scalar::<f64>(at, SHARE);
-            let at_label = weight * (own.exp() / moments.exponentials - spread - (1.0 - smoothing));
+            let at_label =
+                weight * (mass * own.exp() / moments.exponentials - spread * of_class - kept);
             Some(LaneGradient {
-                factor: weight / moments.exponentials,
+                factor: weight * mass / moments.exponentials,
                 offset: weight * spread,
                 at_label: gradient.at(at, [outer, label, inner]),
                 for_label: if gradient.strided.accumulate {

@@ -7,5 +7,5 @@ mod lane;
 mod vectors;
 
 pub(crate) use exact::ExactLoss;
-pub(crate) use lane::{IGNORED_LABEL, LossLanes, SHARE, SMOOTHING};
+pub(crate) use lane::{IGNORED_LABEL, LossLanes, SHARE, SMOOTHING, TOTAL_WEIGHT};
 pub(crate) use vectors::VectorLoss;

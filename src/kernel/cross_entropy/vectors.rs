@@ -7,7 +7,7 @@
 use super::lane::{LossLanes, LossOperand, Moments};
 use crate::kernel::vector::math::exp_of_bounded;
 use crate::kernel::vector::{
-    Addition, Any, Fill, Floats, Fold, Full, MAX_WIDTH, Maximum, Partial, Port, Quad, Vector,
+    Addition, Any, F32, Fill, Floats, Fold, Full, MAX_WIDTH, Maximum, Partial, Port, Quad, Vector,
     prefetch_quad, with_vector,
 };
 use crate::kernel::{Addresses, Kernel, MAX_TERMS, Strided};
@@ -106,6 +106,8 @@ impl VectorLoss {
             *lane = Moments { max: max.into(), ..Moments::default() };
         }
 
+        // SAFETY: the caller's promise carries over.
+        let weights = unsafe { self.0.spread_weights(at) };
         for &Stretch { start, count, fill } in &stretches[1..] {
             for first in (0..count).step_by(MAX_TERMS) {
                 let group = Stretch {
@@ -120,7 +122,9 @@ impl VectorLoss {
                     // SAFETY: as above.
                     let shifted = unsafe { port.load::<V, Any>(from, fill) } - max;
                     exponentials = exponentials + fill.pad(exp_of_bounded(shifted), 0.0);
-                    total = fill.pad(shifted, 0.0).mul_add(1.0 / HEADROOM, total);
+                    // SAFETY: as above.
+                    let weighted = unsafe { weigh(shifted, weights, at, strip, index, fill) };
+                    total = fill.pad(weighted, 0.0).mul_add(1.0 / HEADROOM, total);
                 });
                 if is_row {
                     exponentials.0[0] =
@@ -136,7 +140,7 @@ impl VectorLoss {
         max
     }
 
-    /// Writes exp(x − max)·factor − offset, or 0 in the lanes that do not count.
+    /// Writes exp(x − max)·factor − offset·weight, or 0 in the lanes that do not count.
     #[inline(always)]
     unsafe fn write_gradient<V: Vector>(
         &self,
@@ -153,10 +157,13 @@ impl VectorLoss {
             false => 0,
         };
         let (counts, addend) = (counts.is_above(0.0), offset * -1.0);
+        // SAFETY: the caller's promise carries over.
+        let weights = unsafe { self.0.spread_weights(at) };
         for stretch in self.stretches::<V>(strip, lead_in) {
             // SAFETY: the stretches name elements of the strip alone.
             for_each_quad!(V, strip, stretch, |index, fill| unsafe {
                 let x = input.load::<V, Any>(logits.at(at, index), fill);
+                let addend = weigh(addend, weights, at, strip, index, fill);
                 let value = exp_of_bounded(x - max).mul_add(factor, addend);
                 output.store::<V, Any>(
                     gradient.at(at, index),
@@ -216,6 +223,32 @@ impl VectorLoss {
             }
         }
     }
+}
+
+/// Multiplies a quad of a strip by the weights of its classes, if there are any.
+///
+/// # Safety
+///
+/// The index and `fill` name elements of the strip, and the weights are f32.
+#[inline(always)]
+unsafe fn weigh<V: Vector>(
+    values: Quad<V>,
+    weights: Option<LossOperand>,
+    at: &Addresses,
+    strip: Strip,
+    [_, position, _]: [usize; 3],
+    fill: impl Fill,
+) -> Quad<V> {
+    let Some(weights) = weights else { return values };
+    let from = weights.at(at, [0, position, 0]);
+    // SAFETY: a row has a weight for each of its elements, and other strips have one for the whole quad.
+    values
+        * unsafe {
+            match strip.pace {
+                1 => Quad::from(from.cast::<f32>().read()),
+                _ => port::<V>(&weights, false).load::<V, F32>(from, fill),
+            }
+        }
 }
 
 #[inline(always)]

@@ -4,33 +4,49 @@ use super::folds::{Folding, Greatest, Least, Reducer, fold_along, fold_down, fol
 use super::piece::Piece;
 use super::work::{Sources, Targets, TileKernel};
 use crate::Result;
+use crate::kernel::vector::math::exp;
 use crate::kernel::vector::{Addition, Floats, WideVector};
 
 /// So many rows are read side by side, which a CPU's prefetcher can still follow.
 const ROWS_AT_ONCE: usize = 8;
 
-/// Output: y. Inputs: x, and for a sum that counts the elements that equal them, extremes with the dims of y.
+/// What a sum makes of each element before it adds it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Summand {
+    Element,
+    Magnitude,
+    Square,
+    /// 1 if it equals the extreme, and otherwise 0.
+    Tie,
+    /// The exponential of its distance from the extreme.
+    Exponential,
+}
+
+/// Output: y. Inputs: x, and extremes with the dims of y, if the summand asks for them.
 ///
 /// x has the dims `[outer, rows, len]`, and y `[outer, 1, rows]` or `[outer, 1, len]`.
 pub(crate) struct Reducing {
     pub(crate) folding: Folding,
+    pub(crate) summand: Summand,
     pub(crate) is_along_rows: bool,
     pub(crate) divisor: f32,
 }
 
 impl Reducing {
     #[inline(always)]
-    fn fold<V: WideVector, R: Reducer, const COUNTS: bool>(
+    fn fold<V: WideVector, R: Reducer, const HAS_EXTREMES: bool>(
         &self,
         &[y, ..]: &Targets<'_>,
         &[x, extremes, ..]: &Sources<'_>,
+        term: impl Fn(V, V) -> V,
     ) {
         V::enter(
             #[inline(always)]
             || {
                 for outer in 0..x.dims()[1] {
                     let (x, y) = (x.sheet(outer), y.sheet(outer).row(0));
-                    let extremes = if COUNTS { extremes.sheet(outer).row(0) } else { x.row(0) };
+                    let extremes =
+                        if HAS_EXTREMES { extremes.sheet(outer).row(0) } else { x.row(0) };
                     if self.is_along_rows {
                         for start in (0..x.rows()).step_by(V::WIDTH) {
                             let piece = Piece::within::<V>(start, x.rows());
@@ -39,11 +55,12 @@ impl Reducing {
                                 #[inline(always)]
                                 |index| {
                                     let row = start + index;
-                                    let extreme = if COUNTS { extremes.get(row) } else { 0.0 };
+                                    let extreme =
+                                        if HAS_EXTREMES { extremes.get(row) } else { 0.0 };
                                     fold_along::<V, R>(
                                         x.row(row),
                                         #[inline(always)]
-                                        |x| if COUNTS { ties(x, extreme.into()) } else { x },
+                                        |x| term(x, extreme.into()),
                                     )
                                 },
                             );
@@ -59,7 +76,7 @@ impl Reducing {
                         fold_down::<V, R>(
                             x.every(first, count, 1),
                             #[inline(always)]
-                            |x, piece| if COUNTS { ties(x, extremes.load(piece)) } else { x },
+                            |x, piece| term(x, if HAS_EXTREMES { extremes.load(piece) } else { x }),
                             #[inline(always)]
                             |mut folded, piece| {
                                 if first > 0 {
@@ -87,16 +104,37 @@ pub(super) fn ties<V: Floats>(x: V, extreme: V) -> V {
     V::select(x.equals(extreme), 1.0, 0.0)
 }
 
+/// An infinite maximum is not subtracted, since that would give NaN where the result is infinite.
+#[inline(always)]
+pub(super) fn finite_or_zero<V: Floats>(max: V) -> V {
+    V::select(max.abs().is_below(f32::INFINITY), max, 0.0)
+}
+
 impl TileKernel for Reducing {
     const NAME: &'static str = "native:reduction";
 
     #[inline(always)]
     fn compute<V: WideVector>(&self, outputs: &Targets<'_>, inputs: &Sources<'_>) -> Result<()> {
-        match (self.folding, inputs[1].present()) {
-            (Folding::Sum, Some(_)) => self.fold::<V, Addition, true>(outputs, inputs),
-            (Folding::Sum, None) => self.fold::<V, Addition, false>(outputs, inputs),
-            (Folding::Max, _) => self.fold::<V, Greatest, false>(outputs, inputs),
-            (Folding::Min, _) => self.fold::<V, Least, false>(outputs, inputs),
+        macro_rules! fold {
+            ($reducer:ty, $has_extremes:literal, $term:expr) => {
+                self.fold::<V, $reducer, $has_extremes>(
+                    outputs,
+                    inputs,
+                    #[inline(always)]
+                    $term,
+                )
+            };
+        }
+        match (self.folding, self.summand) {
+            (Folding::Max, _) => fold!(Greatest, false, |x, _| x),
+            (Folding::Min, _) => fold!(Least, false, |x, _| x),
+            (_, Summand::Element) => fold!(Addition, false, |x, _| x),
+            (_, Summand::Magnitude) => fold!(Addition, false, |x, _| x.abs()),
+            (_, Summand::Square) => fold!(Addition, false, |x, _| x * x),
+            (_, Summand::Tie) => fold!(Addition, true, |x, extreme| ties(x, extreme)),
+            (_, Summand::Exponential) => {
+                fold!(Addition, true, |x, max| exp(x - finite_or_zero(max)))
+            }
         }
         Ok(())
     }

@@ -282,6 +282,16 @@ impl<const WRITES: bool> Row<'_, WRITES, u8> {
         // SAFETY: `address` checks the bytes.
         unsafe { V::read_bools(self.address(start, V::WIDTH)) }
     }
+
+    /// Does the same for a piece. The elements past it are false.
+    #[inline(always)]
+    pub(super) fn load_mask<V: Vector>(self, Piece { start, count }: Piece) -> V::Mask {
+        match count >= V::WIDTH {
+            true => self.load_bools::<V>(start),
+            // SAFETY: `address` checks the bytes.
+            false => unsafe { V::read_first_bools(self.address(start, count), count) },
+        }
+    }
 }
 
 impl<const WRITES: bool, T: Float> Row<'_, WRITES, T> {

@@ -1,9 +1,11 @@
 //! Formulas of whole tensors and of tables, which have one number for each row or each column.
 
+use super::elementary::{full_ln, sign};
 use super::piece::Piece;
-use super::reduce::ties;
+use super::reduce::{finite_or_zero, ties};
 use super::work::{Sources, Targets, TileKernel};
 use crate::Result;
+use crate::kernel::vector::math::exp_of_bounded;
 use crate::kernel::vector::{Floats, WideVector, four, unrolled};
 
 pub(crate) trait TableFormula: Copy + Send + Sync + 'static {
@@ -50,6 +52,12 @@ table_formulas! {
     Quotient in "native:reduction" = |[dy], [count]| dy / count;
     /// A product, so that an extreme that is NaN and ties with nothing gives NaN, as in PyTorch.
     ExtremeGradient in "native:reduction" = |[x], [extreme, share]| ties(x, extreme) * share;
+    SignGradient in "native:reduction" = |[x], [dy]| sign(x) * dy;
+    Root in "native:reduction" = |[], [squares]| squares.sqrt();
+    RootGradient in "native:reduction" = |[dy], [squares]| V::select(squares.equals(0.0), 0.0, dy / squares.sqrt());
+    Scaled in "native:reduction" = |[x], [factor]| x * factor;
+    LogOfSum in "native:reduction" = |[sum], [max]| full_ln(sum) + finite_or_zero(max);
+    ExponentialGradient in "native:reduction" = |[x], [max, share]| exp_of_bounded(x - max) * share;
 }
 
 /// Output: a tensor. Inputs: the formula's tensors, then its tables.

@@ -3,11 +3,11 @@
 
 use super::row::Sheet;
 use crate::DataType;
-use crate::kernel::elementwise::Constructor;
+use crate::kernel::elementwise::{Constructor, Parameters};
 use crate::kernel::{Kernel, MAX_OPERANDS, Strided};
 
 pub(crate) enum TileActivation {
-    Vector { kernel: Constructor, parameter: f32 },
+    Vector { kernel: Constructor, parameters: Parameters },
     Exact(Box<dyn Fn(f64) -> f64 + Send + Sync>),
 }
 
@@ -25,11 +25,11 @@ impl TileActivation {
         };
         let output = operand(data_type, to.stride(), to.extent().0 != tile.extent().0);
         match self {
-            Self::Vector { kernel, parameter } => {
+            Self::Vector { kernel, parameters } => {
                 let input = operand(DataType::F32, tile.stride() * size_of::<f32>(), false);
                 let mut addresses = [tile.extent().0; MAX_OPERANDS];
                 addresses[0] = to.extent().0;
-                let kernel = kernel([tile.rows(), tile.len()], &[output, input], *parameter);
+                let kernel = kernel([tile.rows(), tile.len()], &[output, input], *parameters);
                 // SAFETY: each operand is a sheet with its own strides, and the assertion checks their dims.
                 unsafe { kernel.run(&addresses) };
             }

@@ -28,6 +28,9 @@ pub(crate) trait Floats:
 
     fn mul_add(self, factor: impl Into<Self>, addend: impl Into<Self>) -> Self;
 
+    #[cfg(feature = "layers")]
+    fn sqrt(self) -> Self;
+
     /// The larger of the two. A NaN in `self` stays.
     fn at_least(self, low: impl Into<Self>) -> Self;
     /// The smaller of the two. A NaN in `self` stays.

@@ -60,6 +60,25 @@ pub(in crate::kernel) fn exp<F: Floats>(x: F) -> F {
     exp_of_bounded(x.at_most(OVERFLOW))
 }
 
+/// eˣ for any x, within 2e-7 of the true value, from the denormals up to the largest f32.
+#[cfg(feature = "layers")]
+#[cfg_attr(not(unoptimised), inline(always))]
+pub(in crate::kernel) fn full_exp<F: Floats>(x: F) -> F {
+    /// Below this the result rounds to 0.
+    const VANISHING: f32 = -104.0;
+    /// The power of 2 is applied in two steps, since one f32 cannot hold it at either end.
+    const STEP: f32 = 64.0;
+    const LN_2_ERROR: f32 = (LN_2 as f64 - std::f64::consts::LN_2) as f32;
+    // A result of 0 comes from a factor of 0, since some CPUs take long over an underflow.
+    let (vanishes, is_positive) = (x.is_below(VANISHING), x.is_above(0.0));
+    let [r, n, biased] = reduce(F::select(vanishes, 0.0, x.at_most(OVERFLOW)));
+    let r = if const { F::FUSES } { n.mul_add(LN_2_ERROR, r) } else { r };
+    let near_one = r.polynomial(EXP_M1).mul_add(r * r, r) + 1.0;
+    let step = F::select(is_positive, STEP, -STEP);
+    let power = F::select(vanishes, 0.0, (step + ROUNDER).shift_left(23));
+    near_one.scale(n - step, biased - step) * power
+}
+
 /// eˣ − 1 for x ≤ 87, as accurate near 0 as elsewhere. A larger x gives any value.
 #[cfg_attr(not(unoptimised), inline(always))]
 pub(in crate::kernel) fn exp_m1<F: Floats>(x: F) -> F {
@@ -74,7 +93,7 @@ pub(in crate::kernel) fn ln_1p<F: Floats>(x: F) -> F {
     x.polynomial(LN_1P) * x
 }
 
-/// ln x for a finite x ≥ 1, and NaN for 0 or NaN.
+/// ln x for a finite x that is no denormal, and NaN unless x is above 0.
 #[cfg_attr(not(unoptimised), inline(always))]
 pub(in crate::kernel) fn ln<F: Floats>(x: F) -> F {
     // x = m·2ⁿ with √½ ≤ m < √2, and ln m = 2 artanh z.

@@ -94,6 +94,11 @@ impl<V: Vector> Floats for Quad<V> {
         add_bits(bits) -> Self = Quad;
     }
 
+    #[cfg(feature = "layers")]
+    on_each_vector! {
+        sqrt() -> Self = Quad;
+    }
+
     #[inline(always)]
     fn select(mask: Self::Mask, then: impl Into<Self>, otherwise: impl Into<Self>) -> Self {
         let (then, otherwise) = (then.into(), otherwise.into());

@@ -17,11 +17,19 @@ impl Activation {
         self,
         pass: Pass,
     ) -> impl Fn(Arguments) -> f64 + Copy + Send + Sync + 'static {
-        move |[value, dy, _]| match self.slope() {
-            Some(slope) => rectify(value, slope, pass.is_backward().then_some(dy)),
-            None if pass.is_from_output() => dy * self.derivative_from_output(value),
-            None if pass.is_backward() => dy * self.derivative(value),
-            None => self.value(value),
+        #[cfg(feature = "layers")]
+        let elementary = self.elementary().map(|function| function.pass(pass).formula);
+        move |[value, dy, _]| {
+            #[cfg(feature = "layers")]
+            if let Some(formula) = elementary {
+                return formula(value, dy, self.parameters());
+            }
+            match self.slope() {
+                Some(slope) => rectify(value, slope, pass.is_backward().then_some(dy)),
+                None if pass.is_from_output() => dy * self.derivative_from_output(value),
+                None if pass.is_backward() => dy * self.derivative(value),
+                None => self.value(value),
+            }
         }
     }
 
@@ -41,6 +49,8 @@ impl Activation {
             Self::Softplus => softplus(x),
             Self::Mish => x * softplus(x).tanh(),
             Self::Silu => x * sigmoid(x),
+            #[cfg(feature = "layers")]
+            _ => unreachable!("{self:?} is elementary"),
         }
     }
 
@@ -63,6 +73,8 @@ impl Activation {
             Self::Softplus => sigmoid(x),
             Self::Mish => softplus(x).tanh() + x * sigmoid(x) * Self::Tanh.derivative(softplus(x)),
             Self::Silu => sigmoid(x) * (1.0 + x * sigmoid(-x)),
+            #[cfg(feature = "layers")]
+            _ => unreachable!("{self:?} is elementary"),
         }
     }
 

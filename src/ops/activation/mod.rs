@@ -1,5 +1,7 @@
 //! The activations with constant parameters.
 
+#[cfg(feature = "layers")]
+mod elementary;
 mod formulas;
 mod steps;
 
@@ -65,6 +67,27 @@ pub enum Activation {
     Mish,
     /// x·sigmoid(x).
     Silu,
+    /// (x + 3) / 6, clipped to 0 and 1. This and the following need the feature `layers`.
+    #[cfg(feature = "layers")]
+    Hardsigmoid,
+    /// x·hardsigmoid(x).
+    #[cfg(feature = "layers")]
+    Hardswish,
+    /// x, but at least a minimum and at most a maximum, which may be infinite. Relu6 is `Clip(0.0, 6.0)`.
+    #[cfg(feature = "layers")]
+    Clip(f64, f64),
+    /// eˣ.
+    #[cfg(feature = "layers")]
+    Exp,
+    /// The natural logarithm.
+    #[cfg(feature = "layers")]
+    Log,
+    /// The square root.
+    #[cfg(feature = "layers")]
+    Sqrt,
+    /// The absolute value.
+    #[cfg(feature = "layers")]
+    Abs,
 }
 
 /// An [`Activation`] on a context of your choice, from [`Activation::context`].
@@ -114,7 +137,7 @@ macro_rules! passes {
 
         /// Computes dx from the forward output y, which is all that an in-place forward leaves.
         ///
-        /// That works for relu, for leaky relu and elu with a ≥ 0, for sigmoid and for tanh. For the
+        /// That works for relu, for leaky relu and elu with a ≥ 0, for sigmoid, tanh, exp and sqrt. For the
         /// others it is an error.
         pub fn backward_from_output<'o>(
             &self,
@@ -154,22 +177,37 @@ impl Activation {
 
     passes!();
 
-    fn parameter(self) -> Option<f64> {
+    /// The slope or the scale of the negative branch.
+    fn factor(self) -> Option<f64> {
         match self {
             Self::LeakyRelu(a) | Self::Elu(a) => Some(a),
             _ => None,
         }
     }
 
+    #[inline]
+    fn parameters(self) -> [f64; 2] {
+        match self {
+            #[cfg(feature = "layers")]
+            Self::Clip(min, max) => [min, max],
+            _ => [self.factor().unwrap_or(0.0), 0.0],
+        }
+    }
+
     pub(super) fn checked(self) -> Result<Self> {
-        Some(self).filter(|_| self.parameter().is_none_or(f64::is_finite)).ok_or_else(|| {
-            Error::invalid("activation", "a finite slope or scale", format_args!("{self:?}"))
-        })
+        let expected = match self {
+            Self::LeakyRelu(a) | Self::Elu(a) if !a.is_finite() => "a finite slope or scale",
+            #[cfg(feature = "layers")]
+            Self::Clip(min, max) if (min..=max).is_empty() => {
+                "a minimum that is at most the maximum"
+            }
+            _ => return Ok(self),
+        };
+        Err(Error::invalid("activation", expected, format_args!("{self:?}")))
     }
 
     fn needs_f64(self) -> bool {
-        self.parameter()
-            .is_some_and(|parameter| parameter != 0.0 && !(parameter as f32).is_normal())
+        self.factor().is_some_and(|factor| factor != 0.0 && !(factor as f32).is_normal())
     }
 
     /// The slope of the negative branch, for the relu family.
@@ -182,8 +220,12 @@ impl Activation {
     }
 
     fn output_gives_gradient(self) -> bool {
+        #[cfg(feature = "layers")]
+        if let Some(function) = self.elementary() {
+            return function.from_output.is_some();
+        }
         matches!(self, Self::Relu | Self::Sigmoid | Self::Tanh)
-            || self.parameter().is_some_and(|a| a >= 0.0)
+            || self.factor().is_some_and(|a| a >= 0.0)
     }
 }
 
@@ -237,14 +279,15 @@ impl Operator for Activation {
     }
 }
 
-/// An activation that compares by the bits of its parameter.
+/// An activation that compares by the bits of its parameters.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ActivationKey(pub(super) Activation);
 
 impl ActivationKey {
     #[inline]
-    fn key(self) -> (mem::Discriminant<Activation>, u64) {
-        (mem::discriminant(&self.0), self.0.parameter().map_or(0, f64::to_bits))
+    fn key(self) -> (mem::Discriminant<Activation>, u64, u64) {
+        let [first, second] = self.0.parameters();
+        (mem::discriminant(&self.0), first.to_bits(), second.to_bits())
     }
 }
 

@@ -1,7 +1,7 @@
 //! The steps of an activation on each runner. A nest's places are the output, x or y, and dy.
 
 use super::Activation;
-use crate::kernel::elementwise::{Constructor, Elementwise};
+use crate::kernel::elementwise::{Constructor, Elementwise, Parameters};
 #[cfg(feature = "layers")]
 use crate::kernel::layers::tile_activation::TileActivation;
 use crate::kernel::smooth::{SELU_ALPHA, SELU_SCALE};
@@ -21,7 +21,11 @@ pub(super) fn on_vectors(
     pass: Pass,
 ) -> Result<()> {
     let boxes = builder.element_boxes(nest);
-    builder.map(boxes, kernel(activation, pass), activation.parameter().unwrap_or(0.0) as f32)
+    builder.map(boxes, kernel(activation, pass), narrow_parameters(activation))
+}
+
+fn narrow_parameters(activation: Activation) -> Parameters {
+    activation.parameters().map(|parameter| parameter as f32)
 }
 
 fn kernel(activation: Activation, pass: Pass) -> Constructor {
@@ -49,6 +53,8 @@ fn kernel(activation: Activation, pass: Pass) -> Constructor {
         Activation::Softplus => for_pass!(smooth: Softplus, SoftplusGradient),
         Activation::Mish => for_pass!(smooth: Mish, MishGradient),
         Activation::Silu => for_pass!(smooth: Silu, SiluGradient),
+        #[cfg(feature = "layers")]
+        _ => activation.elementary().expect("all others are").pass(pass).kernel,
     }
 }
 
@@ -113,9 +119,7 @@ impl Activation {
     ) -> Result<()> {
         match self.needs_f64() {
             true => whole.formula(y, &[x], self.formula(Pass::Forward)),
-            false => {
-                whole.map(y, x, kernel(self, Pass::Forward), self.parameter().unwrap_or(0.0) as f32)
-            }
+            false => whole.map(y, x, kernel(self, Pass::Forward), narrow_parameters(self)),
         }
     }
 
@@ -126,7 +130,7 @@ impl Activation {
             true => TileActivation::Exact(Box::new(move |x| formula([x, 0.0, 0.0]))),
             false => TileActivation::Vector {
                 kernel: kernel(self, Pass::Forward),
-                parameter: self.parameter().unwrap_or(0.0) as f32,
+                parameters: narrow_parameters(self),
             },
         }
     }
@@ -146,5 +150,7 @@ fn algorithm(activation: Activation) -> Eltwise {
         Activation::Softplus => Eltwise::SoftRelu { alpha: 1.0 },
         Activation::Mish => Eltwise::Mish,
         Activation::Silu => Eltwise::Swish { alpha: 1.0 },
+        #[cfg(feature = "layers")]
+        _ => activation.elementary().expect("all others are").algorithm,
     }
 }

@@ -137,7 +137,7 @@ impl Definition for Arithmetic<'_> {
 
     fn result(&self, inputs: &[TensorRef<'_>]) -> Result<Spec> {
         let (a, b) = (&inputs[0], &inputs[1]);
-        let (dims, data_type) = (joint_dims(a.dims(), b.dims())?, result_type(a, b));
+        let (dims, data_type) = (joint_dims(a.dims(), b.dims(), "b")?, result_type(a, b));
         match inputs.iter().find(|input| *input.dims() == *dims) {
             Some(model) => Ok(Spec { data_type, ..model.spec().compact()? }),
             None => Spec::plain(&dims, data_type),
@@ -147,7 +147,7 @@ impl Definition for Arithmetic<'_> {
 
 impl_operator!(Arithmetic);
 
-fn result_type(a: &TensorRef<'_>, b: &TensorRef<'_>) -> DataType {
+pub(super) fn result_type(a: &TensorRef<'_>, b: &TensorRef<'_>) -> DataType {
     let weight = |input: &TensorRef<'_>| (!input.is_bare_number(), !input.dims().is_empty());
     match (weight(a).cmp(&weight(b)), a.data_type(), b.data_type()) {
         (Ordering::Greater, heavier, _) | (Ordering::Less, _, heavier) => heavier,
@@ -164,14 +164,16 @@ fn padded(dims: &[usize], rank: usize) -> Few<usize> {
     padded
 }
 
-fn joint_dims(a: &[usize], b: &[usize]) -> Result<Few<usize>> {
+/// The dims that two tensors broadcast to. An error blames the second, by its name.
+pub(super) fn joint_dims(a: &[usize], b: &[usize], name: &str) -> Result<Few<usize>> {
     let rank = a.len().max(b.len());
     let mut joint = padded(a, rank);
     for (dim, other) in joint.iter_mut().zip(padded(b, rank)) {
         if *dim == 1 {
             *dim = other;
         } else if other != 1 && other != *dim {
-            return Err(Error::shape("b (dims are matched from the last, and any may be 1)", a, b));
+            let name = format_args!("{name} (dims are matched from the last, and any may be 1)");
+            return Err(Error::shape(name, a, b));
         }
     }
     Ok(joint)
@@ -190,7 +192,7 @@ pub(super) fn lower(
     builder: &mut Builder<'_>,
 ) -> Result<()> {
     inputs.iter().chain(&outputs).try_for_each(|tensor| tensor.expect_float())?;
-    let dims = joint_dims(inputs[0].dims(), inputs[1].dims())?;
+    let dims = joint_dims(inputs[0].dims(), inputs[1].dims(), "b")?;
     if pass.is_in_place() && *dims != *inputs[0].dims() {
         return Err(Error::shape("a (in place, only b may broadcast)", &dims, inputs[0].dims()));
     }

@@ -1,31 +1,35 @@
 //! The loss of a classifier.
 
+mod labels;
 mod steps;
 
-use std::hint::black_box;
+pub(super) use labels::count_labels;
 
 use super::Names::These;
 use super::arguments::one;
 use super::named::{NamedTensor, NamedTensors};
-use super::{Call, Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
-use crate::kernel::cross_entropy::{IGNORED_LABEL, SHARE, SMOOTHING};
+use super::{Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
+use crate::kernel::cross_entropy::{IGNORED_LABEL, SMOOTHING};
 use crate::plan::{Builder, Few, Place, Scalars};
-use crate::runtime::float_mode;
-use crate::tensor::{Spec, resolve_axis};
+use crate::tensor::{Held, Spec, resolve_axis};
 use crate::{
-    Context, DataType, Element, Error, Input, InputMut, Output, Result, Tensor, TensorRef,
+    Context, DataType, Error, Input, InputMut, Output, Result, Setting, Tensor, TensorRef,
 };
 
+const HELD: &[&str] = &["weights"];
+
 pub(super) const SIGNATURES: &[Signature] = &[
-    Signature::new(Pass::Forward, These(&["logits", "labels"]), These(&["loss"])),
+    Signature::new(Pass::Forward, These(&["logits", "labels"]), These(&["loss"])).holding(HELD),
     Signature::new(Pass::Backward, These(&["logits", "labels", "d_loss"]), These(&["d_logits"]))
-        .replacing(0),
+        .replacing(0)
+        .holding(HELD),
     Signature::new(
         Pass::ForwardTraining,
         These(&["logits", "labels"]),
         These(&["d_logits", "loss"]),
     )
-    .replacing(0),
+    .replacing(0)
+    .holding(HELD),
 ];
 
 /// The cross-entropy of logits with the numbers of the right classes, as PyTorch's `cross_entropy`.
@@ -50,6 +54,7 @@ pub struct CrossEntropy<'a> {
     key: LossKey,
     ignored_label: i64,
     smoothing: f64,
+    weights: Held<'a>,
     context: Option<&'a Context>,
 }
 
@@ -71,7 +76,7 @@ impl<'a> CrossEntropy<'a> {
     /// along `axis`, and a negative one counts from the end.
     pub const fn new(axis: isize) -> Self {
         let key = LossKey { axis, reduction: LossReduction::Mean };
-        Self { key, ignored_label: -100, smoothing: 0.0, context: None }
+        Self { key, ignored_label: -100, smoothing: 0.0, weights: Held::Unset, context: None }
     }
 
     /// Takes the sum of the losses, in place of their mean.
@@ -94,6 +99,12 @@ impl<'a> CrossEntropy<'a> {
     /// Spreads this share of each target, from 0 to 1, evenly over all the classes.
     pub const fn smoothing(self, smoothing: f64) -> Self {
         Self { smoothing, ..self }
+    }
+
+    /// Multiplies the loss of each class by its weight, of dims `[classes]`. The mean then divides by the sum of the
+    /// labels' weights.
+    pub fn weights(self, weights: impl Setting<'a>) -> Self {
+        Self { weights: Held::new(weights), ..self }
     }
 
     /// Computes the loss.
@@ -170,6 +181,11 @@ impl Definition for CrossEntropy<'_> {
         OperatorKey::CrossEntropy(self.key)
     }
 
+    #[inline]
+    fn held(&self, _: Pass) -> impl AsRef<[&Held<'_>]> {
+        [&self.weights]
+    }
+
     fn scalars(&self) -> Result<Scalars> {
         // `total_cmp` compares bits, so a NaN cannot set off a trap that the host has enabled.
         if self.smoothing.total_cmp(&-0.0).is_lt() || self.smoothing.total_cmp(&1.0).is_gt() {
@@ -200,7 +216,7 @@ impl_operator!(CrossEntropy);
 pub(super) fn lower(
     LossKey { axis, reduction }: LossKey,
     pass: Pass,
-    NamedTensors { inputs, outputs, .. }: NamedTensors<'_>,
+    NamedTensors { inputs, held: [weights, ..], outputs }: NamedTensors<'_>,
     builder: &mut Builder<'_>,
 ) -> Result<()> {
     let (logits, labels) = (&inputs[0], &inputs[1]);
@@ -211,6 +227,7 @@ pub(super) fn lower(
     [logits]
         .into_iter()
         .chain(inputs.get(2))
+        .chain(&weights)
         .chain(&outputs)
         .try_for_each(|tensor| tensor.expect_float())?;
     let is_label_type =
@@ -220,6 +237,7 @@ pub(super) fn lower(
     let lane = resolve_axis(axis, dims.len())?;
     lanes.remove(lane);
     labels.expect_dims(&lanes)?;
+    weights.iter().try_for_each(|weights| weights.expect_dims(&dims[lane..=lane]))?;
     gradient.map_or(Ok(()), |gradient| gradient.expect_dims(dims))?;
 
     // This gives the loss, or its gradient, a place in the rank of the logits.
@@ -236,40 +254,7 @@ pub(super) fn lower(
         labels: labels.place.clone().with_new_axis(lane),
         losses: loss.map(spread).transpose()?.filter(|_| is_wanted(loss)),
         d_losses: inputs.get(2).map(spread).transpose()?,
+        weights: weights.map(|weights| weights.place),
     };
     places.lower(builder, dims, lane, reduction != LossReduction::None)
-}
-
-/// Checks the labels of a call that fits a plan. Returns the call's scalars, with the weight that each lane has
-/// in the loss.
-pub(super) fn count_labels(key: LossKey, call: &Call<'_>) -> Result<Scalars> {
-    fn count<T: Element + Into<i64>>(
-        labels: &TensorRef<'_>,
-        classes: usize,
-        ignored: i64,
-    ) -> Result<usize> {
-        // As a u64, a negative label is too large.
-        let is_wrong = |label: i64| label != ignored && label.cast_unsigned() >= classes as u64;
-        if let Some(label) = labels.find(|label: T| is_wrong(label.into()))? {
-            let expected =
-                format_args!("one of {classes} classes, counted from 0, or the ignored {ignored}");
-            return Err(Error::invalid("label", expected, label.into()));
-        }
-        labels.count(|label: T| label.into() != ignored)
-    }
-
-    let (logits, labels) = match call.pass.is_in_place() {
-        true => (call.outputs[0].spec(), &call.inputs[0]),
-        false => (call.inputs[0].spec(), &call.inputs[1]),
-    };
-    let (dims, ignored) = (logits.layout.dims(), call.scalars.bits(IGNORED_LABEL).cast_signed());
-    let count = match labels.data_type() {
-        DataType::I64 => count::<i64>,
-        DataType::I32 => count::<i32>,
-        DataType::U32 => count::<u32>,
-        _ => count::<u8>,
-    }(labels, dims[resolve_axis(key.axis, dims.len())?], ignored)?;
-    let divisor = if key.reduction == LossReduction::Mean { count } else { 1 };
-    let share = float_mode::for_planning(|| black_box((black_box(divisor) as f64).recip()));
-    Ok(call.scalars.with(SHARE, share.to_bits()))
 }

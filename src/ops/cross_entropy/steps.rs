@@ -19,6 +19,8 @@ pub(super) struct LossPlaces {
     pub(super) labels: Place,
     pub(super) losses: Option<Place>,
     pub(super) d_losses: Option<Place>,
+    /// The weights of the classes, which have one dim until `lower` has copied them.
+    pub(super) weights: Option<Place>,
 }
 
 impl LossPlaces {
@@ -33,13 +35,21 @@ impl LossPlaces {
             return Ok(());
         }
         let objection = Objection::Lacks { what: "cross-entropy", reason: "oneDNN has no loss" };
-        let nest = self.nest(dims, lane);
+        let (weights, nest) = (self.weights.take(), self.nest(dims, lane));
         let mut rules = Rules::of_heavy(&nest.places[..self.full_tensors()], Some(objection));
         rules.needs_f64 |=
             self.losses.as_ref().is_some_and(|losses| losses.data_type == DataType::F64);
         rules.elements_per_thread =
             dims[lane].saturating_mul(LANES_PER_THREAD).clamp(1, rules.elements_per_thread);
         let runner = builder.choose(&nest, &rules)?;
+        if let Some(weights) = weights {
+            let data_type = if runner == Runner::Exact { DataType::F64 } else { DataType::F32 };
+            let dense = builder.shared(data_type, &dims[lane..=lane])?;
+            builder.copy(Nest::new(&dims[lane..=lane], [dense.clone(), weights]))?;
+            builder.barrier();
+            let others = (0..dims.len()).filter(|&axis| axis != lane);
+            self.weights = Some(others.fold(dense, Place::with_new_axis));
+        }
 
         let Some(loss) = self.losses.take_if(|_| is_reduced) else {
             return self.sweep(builder, dims, lane, runner);
@@ -58,8 +68,14 @@ impl LossPlaces {
     }
 
     fn nest(&self, dims: &[usize], lane: usize) -> Nest {
-        let Self { gradient, logits, labels, losses, d_losses } = self;
-        let places = gradient.iter().chain([logits, labels]).chain(losses).chain(d_losses).cloned();
+        let Self { gradient, logits, labels, losses, d_losses, weights } = self;
+        let places = gradient
+            .iter()
+            .chain([logits, labels])
+            .chain(losses)
+            .chain(d_losses)
+            .chain(weights)
+            .cloned();
         let scalars = Place::scalar(0, DataType::F64, dims.len());
         Nest::new(dims, Vec::from_iter(places.chain([scalars]))).along(lane)
     }
@@ -77,7 +93,8 @@ impl LossPlaces {
             // With no classes, every label is an ignored one.
             return builder.zero(losses, &[&dims[..lane], &[1], &dims[lane + 1..]].concat());
         }
-        let has = [&self.gradient, &self.losses, &self.d_losses].map(Option::is_some);
+        let has =
+            [&self.gradient, &self.losses, &self.d_losses, &self.weights].map(Option::is_some);
         let outputs = if self.gradient.is_some() { Outputs::First } else { Outputs::None };
         let staging = |index, place: &Place, dims: &[usize]| {
             let fits =

@@ -3,6 +3,7 @@
 mod attention;
 mod convolution;
 mod dropout;
+mod eltwise;
 mod embedding;
 mod few_rows;
 mod fusion;
@@ -17,12 +18,14 @@ mod quantized_linear;
 mod quantized_weights;
 mod reduce;
 mod rotary;
+mod select;
 mod spread;
 mod top_k;
 
 pub use attention::Attention;
 pub(super) use attention::scalars_to_keep as attention_scalars_to_keep;
 pub use convolution::Convolution;
+pub use convolution::transposed::TransposedConvolution;
 pub use dropout::Dropout;
 pub use embedding::Embedding;
 pub use int8::{
@@ -36,6 +39,7 @@ pub use pooling::{Pooling, PoolingIndices};
 pub use quantized_weights::Quantization;
 pub use reduce::Reduce;
 pub use rotary::Rotary;
+pub use select::Select;
 pub use top_k::{ArgMax, TopK};
 
 use super::named::{NamedSpec, NamedTensor, NamedTensors};
@@ -53,6 +57,7 @@ pub(super) enum LayerKey {
     Matmul { is_packed: bool },
     Linear(fusion::FusionKey, Option<Quantization>),
     Convolution(convolution::ConvolutionKey),
+    TransposedConvolution(convolution::transposed::TransposedKey),
     Pooling(pooling::PoolingKey),
     Norm(norm::NormKey),
     Reduce(reduce::ReduceKey),
@@ -61,6 +66,7 @@ pub(super) enum LayerKey {
     Embedding,
     TopK(top_k::TopKKey),
     Dropout,
+    Select,
     Int8(int8::Int8Key),
 }
 
@@ -68,7 +74,9 @@ impl LayerKey {
     pub(super) fn signatures(self) -> &'static [Signature] {
         match self {
             Self::Matmul { .. } => matmul::SIGNATURES,
-            Self::Linear(..) | Self::Convolution(_) => fusion::SIGNATURES,
+            Self::Linear(..) | Self::Convolution(_) | Self::TransposedConvolution(_) => {
+                fusion::SIGNATURES
+            }
             Self::Pooling(key) => key.signatures(),
             Self::Norm(key) => key.signatures(),
             Self::Reduce(_) => reduce::SIGNATURES,
@@ -77,6 +85,7 @@ impl LayerKey {
             Self::Embedding => embedding::SIGNATURES,
             Self::TopK(key) => key.signatures(),
             Self::Dropout => dropout::SIGNATURES,
+            Self::Select => select::SIGNATURES,
             Self::Int8(key) => key.signatures(),
         }
     }
@@ -107,8 +116,8 @@ impl LayerKey {
         tensors: NamedTensors<'_>,
         builder: &mut Builder<'_>,
     ) -> Result<()> {
-        // These two have integers other than indices, and check their own types.
-        if !matches!(self, Self::Attention(_) | Self::Int8(_)) {
+        // These have integers other than indices, and check their own types.
+        if !matches!(self, Self::Attention(_) | Self::Select | Self::Int8(_)) {
             tensors
                 .iter()
                 .filter(|tensor| tensor.name != INDICES)
@@ -120,6 +129,9 @@ impl LayerKey {
                 linear::lower(key, quantization, pass, &tensors, whole)
             }
             Self::Convolution(key) => convolution::lower(key, pass, &tensors, whole),
+            Self::TransposedConvolution(key) => {
+                convolution::transposed::lower(key, pass, &tensors, whole)
+            }
             Self::Pooling(key) => pooling::lower(key, pass, &tensors, whole),
             Self::Norm(key) => norm::lower(key, pass, &tensors, whole),
             Self::Reduce(key) => reduce::lower(key, pass, &tensors, whole),
@@ -128,6 +140,7 @@ impl LayerKey {
             Self::Embedding => embedding::lower(pass, &tensors, whole),
             Self::TopK(key) => top_k::lower(key, pass, &tensors, whole),
             Self::Dropout => dropout::lower(pass, &tensors, whole),
+            Self::Select => select::lower(pass, &tensors, whole),
             Self::Int8(key) => key.lower(&tensors, whole),
         })
     }

@@ -20,6 +20,16 @@ pub(super) fn spread<F: TableFormula>(
     })
 }
 
+/// Adds a formula as a phase of its own.
+pub(super) fn spread_alone<F: TableFormula>(
+    whole: &mut Whole<'_, '_>,
+    formula: F,
+    output: &Shaped,
+    inputs: &[&Shaped],
+) -> Result<()> {
+    whole.in_parallel(output.len(), |whole| spread(whole, formula, output, inputs))
+}
+
 /// Narrows the tables to one column, if all of them are constant along their rows.
 pub(super) fn by_row_if_possible(tables: &mut [Shaped]) {
     if tables.iter().all(|table| table.stride(2) == 0) {

@@ -37,7 +37,7 @@ pub(super) fn lower(
         |_, place: &Place| place.base == tensors.slope.base && place.strides.last() == Some(&0);
     nest.boxes().into_iter().try_for_each(|piece| {
         builder.on_rows(piece, Outputs::First, is_constant_slope, |stage, plane| {
-            stage.kernel(&plane, kernel(plane.shape(), &plane.operands(), 0.0));
+            stage.kernel(&plane, kernel(plane.shape(), &plane.operands(), [0.0; 2]));
         })
     })
 }

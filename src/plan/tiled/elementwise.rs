@@ -5,7 +5,7 @@ use super::copy::Outputs;
 use super::nest::Nest;
 use super::stage::Stage;
 use crate::Result;
-use crate::kernel::elementwise::Constructor;
+use crate::kernel::elementwise::{Constructor, Parameters};
 use crate::kernel::exact::{Arguments, ExactMap};
 use crate::plan::place::{Few, Place};
 
@@ -28,15 +28,15 @@ impl Builder<'_> {
         })
     }
 
-    /// Runs a vector formula with a constant parameter, on boxes whose first place is the output.
+    /// Runs a vector formula with constant parameters, on boxes whose first place is the output.
     pub(crate) fn map(
         &mut self,
         boxes: Few<Nest, 1>,
         kernel: Constructor,
-        parameter: f32,
+        parameters: Parameters,
     ) -> Result<()> {
         let body = |stage: &mut Stage<'_>, plane: Nest| {
-            stage.kernel(&plane, kernel(plane.shape(), &plane.operands(), parameter));
+            stage.kernel(&plane, kernel(plane.shape(), &plane.operands(), parameters));
         };
         boxes
             .into_iter()

@@ -4,7 +4,7 @@
 use std::iter::zip;
 
 use super::shaped::Shaped;
-use crate::kernel::elementwise::Constructor;
+use crate::kernel::elementwise::{Constructor, Parameters};
 use crate::kernel::exact::Arguments;
 use crate::plan::place::Place;
 use crate::plan::rules::{ASKED_FOR_ONEDNN, NOTHING_IS_FASTER};
@@ -208,12 +208,12 @@ impl<'b, 'a> Whole<'b, 'a> {
         to: &Shaped,
         from: &Shaped,
         kernel: Constructor,
-        parameter: f32,
+        parameters: Parameters,
     ) -> Result<()> {
         self.phase(to, &[from], |builder, mut nest| {
             // Streaming would spare nothing in place, where each line has just been read.
             nest.places[0].streams &= to.place.base != from.place.base;
-            builder.map(nest.boxes(), kernel, parameter)
+            builder.map(nest.boxes(), kernel, parameters)
         })
     }
 

@@ -29,6 +29,11 @@ impl Floats for Avx2 {
 
     const FUSES: bool = true;
 
+    #[cfg(feature = "layers")]
+    intrinsics! {
+        fn sqrt(self) -> Self { Self(_mm256_sqrt_ps(self.0)) }
+    }
+
     intrinsics! {
         fn mul_add(self, b: impl Into<Self>, c: impl Into<Self>) -> Self where b, c {
             Self(_mm256_fmadd_ps(self.0, b, c))

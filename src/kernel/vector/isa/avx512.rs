@@ -30,6 +30,11 @@ impl Floats for Avx512 {
     const FUSES: bool = true;
     const SCALES_FREELY: bool = true;
 
+    #[cfg(feature = "layers")]
+    intrinsics! {
+        fn sqrt(self) -> Self { Self(_mm512_sqrt_ps(self.0)) }
+    }
+
     intrinsics! {
         fn mul_add(self, b: impl Into<Self>, c: impl Into<Self>) -> Self where b, c {
             Self(_mm512_fmadd_ps(self.0, b, c))

@@ -28,6 +28,11 @@ impl Floats for Baseline {
 
     const FUSES: bool = true;
 
+    #[cfg(feature = "layers")]
+    intrinsics! {
+        fn sqrt(self) -> Self { Self(vsqrtq_f32(self.0)) }
+    }
+
     intrinsics! {
         fn mul_add(self, b: impl Into<Self>, c: impl Into<Self>) -> Self where b, c {
             Self(vfmaq_f32(c, self.0, b))

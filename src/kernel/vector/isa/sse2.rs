@@ -31,6 +31,11 @@ impl Floats for Baseline {
 
     const FUSES: bool = false;
 
+    #[cfg(feature = "layers")]
+    intrinsics! {
+        fn sqrt(self) -> Self { Self(_mm_sqrt_ps(self.0)) }
+    }
+
     intrinsics! {
         fn mul_add(self, b: impl Into<Self>, c: impl Into<Self>) -> Self { self * b + c }
         // With a NaN, these two return their second operand.

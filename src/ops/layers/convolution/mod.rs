@@ -4,6 +4,7 @@ mod columns;
 mod depthwise;
 mod parts;
 mod steps;
+pub(super) mod transposed;
 mod winograd;
 
 use super::fusion::{Extras, Factors, Fusion, FusionKey, gradients};
@@ -214,13 +215,38 @@ pub(super) fn result_layout(
     w: &TensorRef<'_>,
 ) -> Result<Layout> {
     let (_, dims) = geometry(window, groups, "x", x.dims(), w.dims())?;
+    image_layout(x, w.dims(), &dims)
+}
+
+/// A layout for these dims in the format of x, given the dims of the weights.
+fn image_layout(x: &TensorRef<'_>, w: &[usize], dims: &[usize]) -> Result<Layout> {
     let is =
         |format| Layout::new(x.dims(), format).is_ok_and(|it| it.strides() == x.layout().strides());
-    let is_batch = x.dims().len() == w.dims().len();
+    let is_batch = x.dims().len() == w.len();
     match is_batch && is(Format::ChannelsLast) && !is(Format::Plain) {
-        true => Layout::new(&dims, Format::ChannelsLast),
-        false => x.layout().compact(&dims),
+        true => Layout::new(dims, Format::ChannelsLast),
+        false => x.layout().compact(dims),
     }
+}
+
+/// Checks the ranks of x and of the weights, whose dims have this `form`. Returns the batch's dim, if x has one, and an image's dims.
+fn split_images<'x>(
+    name: &str,
+    x: &'x [usize],
+    w: &[usize],
+    form: &str,
+) -> Result<(&'x [usize], &'x [usize])> {
+    if !(3..=5).contains(&w.len()) {
+        let expected = format_args!("the dims {form}, with one to three spatial axes");
+        return Err(Error::invalid("weights", expected, format_args!("{w:?}")));
+    }
+    if !(w.len() - 1..=w.len()).contains(&x.len()) {
+        let expected = format_args!(
+            "the dims [N, C, …] or [C, …], with the spatial axes of the weights {w:?}"
+        );
+        return Err(Error::invalid(name, expected, format_args!("{x:?}")));
+    }
+    Ok(x.split_at(x.len() + 1 - w.len()))
 }
 
 /// Checks that x, or its gradient, fits the weights, and gives the window and the dims of y.
@@ -231,17 +257,7 @@ pub(super) fn geometry(
     x: &[usize],
     w: &[usize],
 ) -> Result<(Vec<WindowAxis>, Vec<usize>)> {
-    if !(3..=5).contains(&w.len()) {
-        let expected = "the dims [out, in / groups, …], with one to three spatial axes";
-        return Err(Error::invalid("weights", expected, format_args!("{w:?}")));
-    }
-    if !(w.len() - 1..=w.len()).contains(&x.len()) {
-        let expected = format_args!(
-            "the dims [N, C, …] or [C, …], with the spatial axes of the weights {w:?}"
-        );
-        return Err(Error::invalid(name, expected, format_args!("{x:?}")));
-    }
-    let (batch, image) = x.split_at(x.len() + 1 - w.len());
+    let (batch, image) = split_images(name, x, w, "[out, in / groups, …]")?;
     if groups == 0 || !w[0].is_multiple_of(groups) || !image[0].is_multiple_of(groups) {
         let expected =
             format_args!("a divisor of the {} input and {} output channels", image[0], w[0]);

@@ -1,9 +1,12 @@
-//! Sums, means and extremes along axes.
+//! Sums, means, extremes and norms along axes.
 
+mod norms;
 mod steps;
 
 pub(super) use steps::{reduce, reduce_backward, side_by_side};
 
+use self::ReduceFunction::{Composed, Fold};
+use self::norms::SumOfTerms;
 use super::LayerKey;
 use crate::ops::Names::These;
 use crate::ops::arguments::one;
@@ -41,7 +44,7 @@ pub struct Reduce<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::ops) struct ReduceKey {
-    function: Reduction,
+    function: ReduceFunction,
     /// Bit `MAX_RANK + axis` is set for each axis, which may be negative.
     axes: u32,
     /// An axis that no tensor can have, which is kept so that the call can report it.
@@ -49,28 +52,49 @@ pub(in crate::ops) struct ReduceKey {
     keeps_dims: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum ReduceFunction {
+    Fold(Reduction),
+    Composed(SumOfTerms),
+}
+
 impl<'a> Reduce<'a> {
     /// The sum. The sum of no elements is 0.
     pub fn sum(axes: &[isize]) -> Self {
-        Self::new(Reduction::Sum, axes)
+        Self::new(Fold(Reduction::Sum), axes)
     }
 
     /// The mean. The mean of no elements is NaN.
     pub fn mean(axes: &[isize]) -> Self {
-        Self::new(Reduction::Mean, axes)
+        Self::new(Fold(Reduction::Mean), axes)
     }
 
     /// The greatest element. An empty axis is an error. Elements that tie share the gradient evenly.
     pub fn max(axes: &[isize]) -> Self {
-        Self::new(Reduction::Max, axes)
+        Self::new(Fold(Reduction::Max), axes)
     }
 
     /// The least element. An empty axis is an error. Elements that tie share the gradient evenly.
     pub fn min(axes: &[isize]) -> Self {
-        Self::new(Reduction::Min, axes)
+        Self::new(Fold(Reduction::Min), axes)
     }
 
-    fn new(function: Reduction, axes: &[isize]) -> Self {
+    /// The sum of the absolute values.
+    pub fn l1(axes: &[isize]) -> Self {
+        Self::new(Composed(SumOfTerms::L1), axes)
+    }
+
+    /// The root of the sum of the squares. As in PyTorch, the squares are f32, and the gradient is 0 where y is.
+    pub fn l2(axes: &[isize]) -> Self {
+        Self::new(Composed(SumOfTerms::L2), axes)
+    }
+
+    /// The logarithm of the sum of the exponentials, which do not overflow on the way. For no elements it is -inf.
+    pub fn log_sum_exp(axes: &[isize]) -> Self {
+        Self::new(Composed(SumOfTerms::LogSumExp), axes)
+    }
+
+    fn new(function: ReduceFunction, axes: &[isize]) -> Self {
         let bit =
             |axis: &isize| MAX_RANK.checked_add_signed(*axis).filter(|&bit| bit < 2 * MAX_RANK);
         let stray_axis = axes.iter().find(|axis| bit(axis).is_none()).copied();
@@ -154,14 +178,21 @@ pub(super) fn lower(
     if !key.keeps_dims {
         y = axes.iter().fold(y, |y, &axis| y.with_new_axis(axis));
     }
-    let is_extreme = matches!(key.function, Reduction::Max | Reduction::Min);
+    let is_extreme = matches!(key.function, Fold(Reduction::Max | Reduction::Min));
     if let Some(axis) = axes.iter().find(|&&axis| is_extreme && x.dims[axis] == 0) {
         let expected = format_args!("an element along axis {axis}, to find an extreme");
         return Err(Error::invalid("x", expected, format_args!("the dims {:?}", x.dims)));
     }
-    whole.prefers_kernels("oneDNN's reduction skips NaN, and lets a long sum drift");
-    match pass.is_backward() {
-        true => reduce_backward(whole, key.function, [&x, &y, &outputs[0].checked(&x.dims)?]),
-        false => reduce(whole, key.function, &x, &y),
+    let dx = pass.is_backward().then(|| outputs[0].checked(&x.dims)).transpose()?;
+    if key.function == Composed(SumOfTerms::LogSumExp) {
+        whole.needs_kernels("log-sum-exp")?;
+    } else {
+        whole.prefers_kernels("oneDNN's reduction skips NaN, and lets a long sum drift");
+    }
+    match (key.function, &dx) {
+        (Fold(function), None) => reduce(whole, function, &x, &y),
+        (Fold(function), Some(dx)) => reduce_backward(whole, function, [&x, &y, dx]),
+        (Composed(function), None) => function.forward(whole, &x, &y),
+        (Composed(function), Some(dx)) => function.backward(whole, [&x, &y, dx]),
     }
 }

@@ -4,9 +4,9 @@
 //! sum from drifting.
 
 use crate::kernel::layers::Folding;
-use crate::kernel::layers::reduce::Reducing;
+use crate::kernel::layers::reduce::{Reducing, Summand};
 use crate::kernel::layers::spread::{ExtremeGradient, MeanGradient, Quotient, Repeated};
-use crate::ops::layers::spread::spread;
+use crate::ops::layers::spread::spread_alone;
 use crate::plan::{Descs, Form, Job, Shaped, TILE, Tiling, Whole};
 use crate::primitive::Role::{Dst, Src};
 use crate::primitive::{Eltwise, Operation, PostOp, Reduction};
@@ -32,7 +32,8 @@ pub(in crate::ops::layers) fn reduce(
         _ => (Folding::Sum, 1),
     };
     whole.scoped(|whole| {
-        FoldStep { folding, divisor: terms as f32, extremes: None }.all(whole, x, y)
+        FoldStep { folding, divisor: terms as f32, ..FoldStep::sum(Summand::Element, None) }
+            .all(whole, x, y)
     })
 }
 
@@ -44,24 +45,28 @@ pub(in crate::ops::layers) fn side_by_side(rows: usize, len: usize) -> usize {
 }
 
 #[derive(Clone)]
-struct FoldStep {
+pub(super) struct FoldStep {
     folding: Folding,
+    summand: Summand,
     divisor: f32,
-    /// If these are given, a sum counts the elements that equal them, which are the ties of a maximum or
-    /// minimum.
+    /// They have the dims of y, for a summand that asks for them.
     extremes: Option<Shaped>,
 }
 
 impl FoldStep {
-    fn all(&self, whole: &mut Whole<'_, '_>, x: &Shaped, y: &Shaped) -> Result<()> {
+    pub(super) fn sum(summand: Summand, extremes: Option<&Shaped>) -> Self {
+        Self { folding: Folding::Sum, summand, divisor: 1.0, extremes: extremes.cloned() }
+    }
+
+    pub(super) fn all(&self, whole: &mut Whole<'_, '_>, x: &Shaped, y: &Shaped) -> Result<()> {
         let reduced = Vec::from_iter((0..x.rank()).filter(|&axis| x.dims[axis] != y.dims[axis]));
         let x = &x.merged(&reduced);
         let Some(&axis) = reduced.iter().max_by_key(|&&axis| x.dims[axis]) else {
-            return match self.extremes {
-                Some(_) => {
+            return match self.summand {
+                Summand::Element => whole.copy(y, x),
+                _ => {
                     self.with_new_axis(0).along(whole, 0, &x.with_new_axis(0), &y.with_new_axis(0))
                 }
-                None => whole.copy(y, x),
             };
         };
         let (len, is_onednn) = (x.dims[axis], whole.backend() == Backend::OneDnn);
@@ -96,7 +101,7 @@ impl FoldStep {
                 &partial.narrow(axis, groups, of_rest),
             )?;
         }
-        Self { extremes: None, ..*self }.all(whole, &partial, y)
+        Self { summand: Summand::Element, extremes: None, ..*self }.all(whole, &partial, y)
     }
 
     fn with_new_axis(&self, axis: usize) -> Self {
@@ -109,13 +114,13 @@ impl FoldStep {
         if whole.backend() == Backend::OneDnn && self.extremes.is_none() {
             return whole.scoped(|whole| self.on_onednn(whole, x, y));
         }
-        let Self { folding, divisor, .. } = *self;
+        let Self { folding, summand, divisor, .. } = *self;
         let tiling = Tiling { heads: 2, tail: 1, budget: None };
         whole.in_parallel(x.len(), |whole| {
             whole.tiles([x, y, extremes], tiling, |tile, [x, y, extremes]| {
                 let is_along_rows = !(1..x.stride(2)).contains(&x.stride(1));
                 let x = if is_along_rows { x } else { x.transposed() };
-                let kernel = Reducing { folding, is_along_rows, divisor };
+                let kernel = Reducing { folding, summand, is_along_rows, divisor };
                 tile.run(kernel, &[&y.transposed()], &[&x, &extremes.transposed()])
             })
         })
@@ -155,21 +160,19 @@ pub(in crate::ops::layers) fn reduce_backward(
     let share = &whole.scratch_like(dx, &dy.dims)?;
     if function == Reduction::Mean {
         let formula = MeanGradient((dx.len() / dy.len()) as f32);
-        whole.in_parallel(dy.len(), |whole| spread(whole, formula, share, &[dy]))?;
+        spread_alone(whole, formula, share, &[dy])?;
         return repeat(whole, share, dx);
     }
     let extremes = &whole.scratch_like(dx, &dy.dims)?;
     reduce(whole, function, x, extremes)?;
-    let counting =
-        FoldStep { folding: Folding::Sum, divisor: 1.0, extremes: Some(extremes.clone()) };
-    whole.scoped(|whole| counting.all(whole, x, share))?;
-    whole.in_parallel(dy.len(), |whole| spread(whole, Quotient, share, &[dy, share]))?;
-    whole.in_parallel(dx.len(), |whole| spread(whole, ExtremeGradient, dx, &[x, extremes, share]))
+    whole.scoped(|whole| FoldStep::sum(Summand::Tie, Some(extremes)).all(whole, x, share))?;
+    spread_alone(whole, Quotient, share, &[dy, share])?;
+    spread_alone(whole, ExtremeGradient, dx, &[x, extremes, share])
 }
 
 fn repeat(whole: &mut Whole<'_, '_>, dy: &Shaped, dx: &Shaped) -> Result<()> {
     match whole.backend() {
         Backend::OneDnn => whole.copy(dx, dy),
-        _ => whole.in_parallel(dx.len(), |whole| spread(whole, Repeated, dx, &[dy])),
+        _ => spread_alone(whole, Repeated, dx, &[dy]),
     }
 }

@@ -97,6 +97,16 @@ impl Window {
         kernel: &[usize],
         rounds_up: bool,
     ) -> Result<Vec<WindowAxis>> {
+        let axes = self.unchecked_axes(input, kernel)?.into_iter().enumerate();
+        axes.map(|(index, axis)| axis.checked(index, rounds_up)).collect()
+    }
+
+    /// Gives each axis its settings, whether or not the window fits the input.
+    pub(crate) fn unchecked_axes(
+        &self,
+        input: &[usize],
+        kernel: &[usize],
+    ) -> Result<Vec<WindowAxis>> {
         let spread = |list: PerAxis, name, default| {
             list.or(PerAxis::new(&[default])).spread(name, input.len())
         };
@@ -108,13 +118,19 @@ impl Window {
         if let Some((name, list)) = lists.into_iter().find(|(_, list)| list.contains(&0)) {
             return Err(Error::invalid(name, "1 or more on each axis", format_args!("{list:?}")));
         }
-        let checked = |(axis, (&input, &kernel)): (usize, (&usize, &usize))| {
-            let (stride, before, after) = (stride[axis], before[axis], after[axis]);
-            let dilation = if kernel > 1 { dilation[axis] } else { 1 };
-            WindowAxis { input, kernel, stride, dilation, before, after, overhang: 0 }
-                .checked(axis, rounds_up)
+        let along = |(axis, (&input, &kernel)): (usize, (&usize, &usize))| {
+            let (stride, dilation) = (stride[axis], dilation[axis]);
+            WindowAxis {
+                input,
+                kernel,
+                stride,
+                dilation,
+                before: before[axis],
+                after: after[axis],
+                overhang: 0,
+            }
         };
-        zip(input, kernel).enumerate().map(checked).collect()
+        Ok(zip(input, kernel).enumerate().map(along).collect())
     }
 }
 
@@ -137,7 +153,10 @@ impl WindowAxis {
         Self { input, kernel: input, stride: 1, dilation: 1, before: 0, after: 0, overhang: 0 }
     }
 
-    fn checked(mut self, axis: usize, rounds_up: bool) -> Result<Self> {
+    pub(crate) fn checked(mut self, axis: usize, rounds_up: bool) -> Result<Self> {
+        if self.kernel == 1 {
+            self.dilation = 1;
+        }
         if self.padded() >= INT_LIMIT {
             let what = format_args!("spatial axis {axis}, which is too long with its padding,");
             return Err(Error::unsupported(what, "keep it below 2^29 positions"));
@@ -168,7 +187,7 @@ impl WindowAxis {
     }
 
     pub(crate) fn padded(&self) -> usize {
-        self.input + self.before + self.after
+        self.input.saturating_add(self.before + self.after)
     }
 
     /// The elements of one image with its padding.
