@@ -36,3 +36,25 @@ pub(super) fn check_indices_below(indices: &TensorRef<'_>, count: usize, what: &
         ))
     })
 }
+
+/// Does the same for indices that may also be -1, for none.
+#[cfg(feature = "layers")]
+pub(super) fn check_optional_indices_below(
+    indices: &TensorRef<'_>,
+    count: usize,
+    what: &str,
+) -> Result<()> {
+    let is_wrong = |index: i64| index.wrapping_add(1).cast_unsigned() > count as u64;
+    let wrong = match indices.data_type() {
+        DataType::I32 => indices.find(|index: i32| is_wrong(index.into()))?.map(i64::from),
+        DataType::I64 => indices.find(is_wrong)?,
+        _ => first_outside(indices, count as u64)?,
+    };
+    wrong.map_or(Ok(()), |index| {
+        Err(Error::invalid(
+            "index",
+            format_args!("-1, or one of the {count} {what}, counted from 0"),
+            index,
+        ))
+    })
+}

@@ -47,6 +47,9 @@ table_formulas! {
     TrainingGradient in "native:norm" = |[x, dy], [mean, factor, offset, slope]| {
         (x - mean).mul_add(slope, dy - offset) * factor
     };
+    GroupGradient in "native:norm" = |[x, dy], [mean, factor, offset, slope]| {
+        dy.mul_add(factor, (x - mean).mul_add(slope, offset))
+    };
     MeanGradient(terms: f32) in "native:reduction" = |[], [dy]| dy / terms;
     Repeated in "native:reduction" = |[], [dy]| dy;
     Quotient in "native:reduction" = |[dy], [count]| dy / count;

@@ -96,27 +96,3 @@ impl TileKernel for Selection {
         Ok(())
     }
 }
-
-/// Output: dx. Inputs: the positions as u32, and dy.
-pub(crate) struct SelectionGradient;
-
-impl TileKernel for SelectionGradient {
-    const NAME: &'static str = "native:top_k";
-
-    #[inline(always)]
-    fn compute<V: WideVector>(
-        &self,
-        &[dx, ..]: &Targets<'_>,
-        &[positions, dy, ..]: &Sources<'_>,
-    ) -> Result<()> {
-        let (dx, positions, dy) = (dx.sheet(0), positions.sheet_of::<u32>([0, 0]), dy.sheet(0));
-        dx.clear();
-        for row in 0..dx.rows() {
-            for index in 0..dy.len() {
-                let (dx, position) = (dx.row(row), positions.row(row).get(index) as usize);
-                dx.set(position, dx.get(position) + dy.row(row).get(index));
-            }
-        }
-        Ok(())
-    }
-}

@@ -1,5 +1,6 @@
 //! The operators that the feature `layers` adds. oneDNN multiplies, and our kernels do what lies around that.
 
+mod add_at;
 mod attention;
 mod convolution;
 mod dropout;
@@ -17,6 +18,7 @@ mod product;
 mod quantized_linear;
 mod quantized_weights;
 mod reduce;
+mod resample;
 mod rotary;
 mod select;
 mod spread;
@@ -35,18 +37,21 @@ pub use linear::Linear;
 pub use matmul::Matmul;
 pub use norm::*;
 pub use packed::PackedWeights;
-pub use pooling::{Pooling, PoolingIndices};
+pub use pooling::{IndexedPooling, Pooling, PoolingIndices};
 pub use quantized_weights::Quantization;
 pub use reduce::Reduce;
+pub use resample::pad::Pad;
+pub use resample::resize::Resize;
 pub use rotary::Rotary;
 pub use select::Select;
 pub use top_k::{ArgMax, TopK};
 
 use super::named::{NamedSpec, NamedTensor, NamedTensors};
-use super::{Call, Pass, Signature};
+use super::{Call, Definition, Pass, Signature};
 use crate::kernel::layers::attention::TileShape;
 use crate::plan::{Builder, Shaped, Whole};
-use crate::{DataType, Result};
+use crate::tensor::Spec;
+use crate::{DataType, Output, Result, Tensor, TensorRef};
 
 /// The name of any tensor that holds positions.
 const INDICES: &str = "indices";
@@ -61,6 +66,8 @@ pub(super) enum LayerKey {
     Pooling(pooling::PoolingKey),
     Norm(norm::NormKey),
     Reduce(reduce::ReduceKey),
+    Resize(resample::resize::ResizeKey),
+    Pad(resample::pad::PadKey),
     Attention(TileShape),
     Rotary { is_interleaved: bool },
     Embedding,
@@ -80,6 +87,7 @@ impl LayerKey {
             Self::Pooling(key) => key.signatures(),
             Self::Norm(key) => key.signatures(),
             Self::Reduce(_) => reduce::SIGNATURES,
+            Self::Resize(_) | Self::Pad(_) => resample::SIGNATURES,
             Self::Attention(_) => attention::SIGNATURES,
             Self::Rotary { .. } => rotary::SIGNATURES,
             Self::Embedding => embedding::SIGNATURES,
@@ -104,6 +112,7 @@ impl LayerKey {
         match self {
             Self::Attention(_) => attention::check_lengths(call),
             Self::Embedding => embedding::check_indices(call),
+            Self::Pooling(key) => key.check_indices(call),
             Self::TopK(key) => top_k::check_indices(*key, call),
             Self::Int8(key) => key.check_values(call),
             _ => Ok(()),
@@ -135,6 +144,8 @@ impl LayerKey {
             Self::Pooling(key) => pooling::lower(key, pass, &tensors, whole),
             Self::Norm(key) => norm::lower(key, pass, &tensors, whole),
             Self::Reduce(key) => reduce::lower(key, pass, &tensors, whole),
+            Self::Resize(key) => resample::resize::lower(key, pass, &tensors, whole),
+            Self::Pad(key) => resample::pad::lower(key, pass, &tensors, whole),
             Self::Attention(shape) => attention::lower(shape, pass, &tensors, whole),
             Self::Rotary { is_interleaved } => rotary::lower(is_interleaved, pass, &tensors, whole),
             Self::Embedding => embedding::lower(pass, &tensors, whole),
@@ -144,6 +155,17 @@ impl LayerKey {
             Self::Int8(key) => key.lower(&tensors, whole),
         })
     }
+}
+
+/// Runs a forward pass whose outputs are values and their indices, into new tensors of one layout.
+fn apply_with_indices(operator: &impl Definition, x: &[TensorRef<'_>]) -> Result<(Tensor, Tensor)> {
+    let (spec, mut indices) = (operator.result(x)?, None);
+    let values = Tensor::produce(&spec, |values| {
+        let run = |indices: Output<'_>| operator.run(Pass::Forward, x, &mut [values, indices]);
+        indices = Some(Tensor::produce(&Spec { data_type: DataType::I64, ..spec }, run)?);
+        Ok(())
+    })?;
+    Ok((values, indices.expect("it was produced with the values")))
 }
 
 fn expect_layer_float(tensor: &NamedSpec<'_>) -> Result<()> {

@@ -78,9 +78,18 @@ impl<'b, 'a> Whole<'b, 'a> {
 
     /// Reserves dense f32 scratch whose axes lie in the order of those of `model`.
     pub(crate) fn scratch_like(&mut self, model: &Shaped, dims: &[usize]) -> Result<Shaped> {
+        self.typed_scratch_like(model, DataType::F32, dims)
+    }
+
+    pub(crate) fn typed_scratch_like(
+        &mut self,
+        model: &Shaped,
+        data_type: DataType,
+        dims: &[usize],
+    ) -> Result<Shaped> {
         let order = model.order();
         let ordered = Vec::from_iter(order.iter().map(|&axis| dims[axis]));
-        let scratch = Shaped::new(self.builder.shared(DataType::F32, &ordered)?, &ordered);
+        let scratch = self.typed_scratch(data_type, &ordered)?;
         let mut inverse = Vec::from_iter(0..order.len());
         inverse.sort_by_key(|&position| order[position]);
         Ok(scratch.permuted(&inverse))

@@ -115,6 +115,7 @@ pub(super) fn lower(
     };
     let windows = Windows::new(&geometry.axes, x.dims[1]);
     if x.len() == 0
+        || geometry.axes.is_empty()
         || windows.taps() > LaneFold::MAX_TAPS
         || geometry.axes.iter().any(WindowAxis::may_miss_input)
     {
@@ -133,7 +134,7 @@ pub(super) fn lower(
     })
 }
 
-/// Leaves the windows that are vast, or that may hold nothing, to the pooling of floats.
+/// Leaves the windows that are vast, that differ in length, or that may hold nothing, to the pooling of floats.
 fn through_floats(
     whole: &mut Whole<'_, '_>,
     pooling: PoolingKey,

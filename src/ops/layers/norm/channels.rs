@@ -142,8 +142,8 @@ impl ChannelPass<'_> {
 
     fn sums(&self, whole: &mut Whole<'_, '_>, pivots: &Shaped) -> Result<PivotedSums> {
         let (count, copies) = (sum_count(self.norm.is_backward()), self.parts[0].copies);
-        let most_work = self.elements_per_channel().saturating_mul(TILE / MIN_TERMS_PER_THREAD);
-        let (work, channels) = (self.norm.x.len().min(most_work), self.norm.features());
+        let channels = self.norm.features();
+        let work = work_of_sums(self.norm.x.len(), channels);
         let [shares, own] = whole.shares(work, &[count, copies, channels])?;
         let table = whole.scratch(&[1, copies, channels])?;
         whole.serially(|tile| {
@@ -154,13 +154,8 @@ impl ChannelPass<'_> {
         })?;
         whole.in_parallel(work, |whole| {
             self.parts.iter().try_for_each(|part| {
-                let mut tensors = vec![part.x.clone(), part.dy.clone(), part.table(&table, 0)];
-                tensors.extend((0..count).map(|index| part.table(&own, index)));
-                whole.tiles_of(&Vec::from_iter(&tensors), WITH_TABLES, &|tile, mut tensors| {
-                    by_row_if_possible(&mut tensors[2..]);
-                    let [x, dy, pivots, sums @ ..] = &tensors[..] else { unreachable!() };
-                    tile.run(ChannelSums, &Vec::from_iter(sums), &[x, dy, pivots])
-                })
+                let inputs = [part.x.clone(), part.dy.clone(), part.table(&table, 0)];
+                add_sums(whole, inputs, (0..count).map(|index| part.table(&own, index)))
             })
         })?;
         Ok(PivotedSums { shares, pivots: table })
@@ -183,4 +178,23 @@ impl ChannelPass<'_> {
             })
         })
     }
+}
+
+/// The work that decides how many threads add some elements into some sums.
+pub(super) fn work_of_sums(elements: usize, sums: usize) -> usize {
+    elements.min((elements / sums).saturating_mul(TILE / MIN_TERMS_PER_THREAD))
+}
+
+/// Adds to the open phase the tiles that add x and dy, around some pivots, to a thread's own sums.
+pub(super) fn add_sums(
+    whole: &mut Whole<'_, '_>,
+    inputs: [Shaped; 3],
+    sums: impl Iterator<Item = Shaped>,
+) -> Result<()> {
+    let tensors = Vec::from_iter(inputs.into_iter().chain(sums));
+    whole.tiles_of(&Vec::from_iter(&tensors), WITH_TABLES, &|tile, mut tensors| {
+        by_row_if_possible(&mut tensors[2..]);
+        let [x, dy, pivots, sums @ ..] = &tensors[..] else { unreachable!() };
+        tile.run(ChannelSums, &Vec::from_iter(sums), &[x, dy, pivots])
+    })
 }

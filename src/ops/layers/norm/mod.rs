@@ -1,7 +1,9 @@
-//! What batch, layer and RMS normalisation share: their settings, and the checks of their tensors.
+//! What batch, group, layer and RMS normalisation share: their settings, and the checks of their tensors.
 
 mod batch;
 mod channels;
+mod group;
+mod groups;
 mod layer;
 mod onednn;
 mod rms;
@@ -9,6 +11,7 @@ mod rows;
 mod tensors;
 
 pub use batch::BatchNorm;
+pub use group::GroupNorm;
 pub use layer::LayerNorm;
 pub use rms::RmsNorm;
 
@@ -27,6 +30,8 @@ enum NormKind {
     /// A batch norm, in which each channel has its own statistics. The gradient takes frozen ones for
     /// constants.
     Batch { is_frozen: bool },
+    /// A group norm. Without a count, each channel is a group.
+    Groups { count: Option<usize> },
     /// A layer norm over this many last axes.
     Centred { axes: usize },
     /// An RMS norm, which is the same with no mean.
@@ -35,7 +40,7 @@ enum NormKind {
 
 /// The dims of a norm's smaller tensors.
 struct SmallDims<'x> {
-    statistic: &'x [usize],
+    statistic: Vec<usize>,
     parameter: &'x [usize],
 }
 
@@ -43,10 +48,20 @@ impl NormKind {
     /// Checks that x has the axes to normalise.
     fn small_dims(self, x: &[usize]) -> Result<SmallDims<'_>> {
         let (statistic, parameter) = match self {
-            Self::Batch { .. } if x.len() < 2 => {
+            Self::Batch { .. } | Self::Groups { .. } if x.len() < 2 => {
                 return Err(Error::invalid("x", "the dims [N, C, …]", format_args!("{x:?}")));
             }
             Self::Batch { .. } => (&x[1..2], &x[1..2]),
+            Self::Groups { count: Some(count) } if count == 0 || !x[1].is_multiple_of(count) => {
+                let expected = format_args!("a divisor of the {} channels", x[1]);
+                return Err(Error::invalid("group count", expected, count));
+            }
+            Self::Groups { count } => {
+                return Ok(SmallDims {
+                    statistic: vec![x[0], count.unwrap_or(x[1])],
+                    parameter: &x[1..2],
+                });
+            }
             Self::Centred { axes } | Self::Uncentred { axes } => {
                 if !(1..=x.len()).contains(&axes) {
                     let expected = format_args!("1 to the rank of x, whose dims are {x:?}");
@@ -55,7 +70,7 @@ impl NormKind {
                 x.split_at(x.len() - axes)
             }
         };
-        Ok(SmallDims { statistic, parameter })
+        Ok(SmallDims { statistic: statistic.to_vec(), parameter })
     }
 }
 
@@ -73,7 +88,7 @@ impl NormSettings<'_> {
     }
 }
 
-/// The three norms are one operator with different settings.
+/// The norms are one operator with different settings.
 trait Norm: Operator {
     fn settings(&self) -> &NormSettings<'_>;
 }
@@ -97,7 +112,7 @@ impl<N: Norm> Definition for N {
         let dims = kind.small_dims(x.dims())?;
         let small = match signature.pass {
             Pass::Backward => Spec::plain(dims.parameter, scale.view()?.unwrap_or(x).data_type())?,
-            _ => Spec::plain(dims.statistic, DataType::F32)?,
+            _ => Spec::plain(&dims.statistic, DataType::F32)?,
         };
         let mut results = vec![x.spec().compact()?];
         results.resize(signature.outputs.count().unwrap_or(1), small);
@@ -115,7 +130,7 @@ impl NormKey {
     pub(super) fn signatures(self) -> &'static [Signature] {
         match self.kind {
             NormKind::Batch { .. } => batch::SIGNATURES,
-            NormKind::Centred { .. } => layer::SIGNATURES,
+            NormKind::Groups { .. } | NormKind::Centred { .. } => layer::SIGNATURES,
             NormKind::Uncentred { .. } => rms::SIGNATURES,
         }
     }
@@ -142,11 +157,15 @@ pub(super) fn lower(
         }
         _ => unreachable!("the tensors fit the signature"),
     };
-    let SmallDims { statistic, parameter } = kind.small_dims(x.dims())?;
+    let SmallDims { statistic, parameter } = &kind.small_dims(x.dims())?;
     let is_batch = matches!(kind, NormKind::Batch { .. });
     let tensors = NormTensors {
         epsilon,
-        grouping: if is_batch { Grouping::Channels } else { Grouping::Rows },
+        grouping: match kind {
+            NormKind::Batch { .. } => Grouping::Channels,
+            NormKind::Groups { .. } => Grouping::Groups(statistic[1]),
+            _ => Grouping::Rows,
+        },
         is_centred: !matches!(kind, NormKind::Uncentred { .. }),
         has_given_statistics: match pass {
             Pass::Backward => kind == NormKind::Batch { is_frozen: true },

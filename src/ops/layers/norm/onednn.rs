@@ -19,6 +19,7 @@ impl NormTensors {
         }
         match self.grouping {
             Grouping::Channels => self.merge_spatial_axes(whole)?,
+            Grouping::Groups(_) => return Err(not_on_onednn("a group norm")),
             Grouping::Rows => self.reshape(whole, &[rows, features])?,
         }
         if self.is_backward() && !self.is_centred {
@@ -73,7 +74,7 @@ impl NormTensors {
         // A batch norm's own statistics are sums over all images, so it can be cut only if they are given.
         let (cut, cut_of_statistics) = match self.grouping {
             Grouping::Channels => (self.has_given_statistics.then_some(0), None),
-            Grouping::Rows => (Some(0), Some(0)),
+            Grouping::Groups(_) | Grouping::Rows => (Some(0), Some(0)),
         };
         let mut job = Job::new(&describe)
             .read(Src(0), &self.x, Form::ChannelsLast, cut)
@@ -102,7 +103,7 @@ impl NormTensors {
         let mut settings = match self.grouping {
             Grouping::Channels => Normalization::batch(self.epsilon as f32),
             Grouping::Rows if self.is_centred => Normalization::layer(self.epsilon as f32),
-            Grouping::Rows => Normalization::rms(self.epsilon as f32),
+            _ => Normalization::rms(self.epsilon as f32),
         };
         if self.scale.is_some() {
             settings = settings.scale();

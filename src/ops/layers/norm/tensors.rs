@@ -8,6 +8,8 @@ use crate::plan::{Shaped, Whole};
 pub(super) enum Grouping {
     /// Those of one channel, as in a batch norm.
     Channels,
+    /// Those of some channels of one image, which has this many groups.
+    Groups(usize),
     /// Those of one row, which is made of the last axes.
     Rows,
 }
@@ -65,6 +67,7 @@ impl NormTensors {
         }
         match self.grouping {
             Grouping::Channels => self.by_channels(whole),
+            Grouping::Groups(count) => self.by_groups(whole, count),
             Grouping::Rows => self.by_rows(whole),
         }
     }

@@ -1,37 +1,30 @@
 //! Max and average pooling.
 
+mod adaptive;
 mod geometry;
+mod indexed;
 mod native;
 mod onednn;
+mod positions;
 mod segments;
+mod steps;
 mod tensors;
 
 use std::fmt;
 
-use super::INDICES;
+pub use indexed::IndexedPooling;
+pub(super) use native::has_inner;
+pub(super) use steps::lower;
+
+use super::LayerKey;
 use super::int8::{QuantizedPooling, Scale};
-use super::{LayerKey, checked_if_any};
-use crate::ops::Names::These;
 use crate::ops::arguments::one;
-use crate::ops::named::NamedTensors;
 use crate::ops::operator::gradients;
 use crate::ops::{Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
-use crate::plan::{Few, Shaped, Whole};
-use crate::primitive::{PerAxis, PoolingAlgorithm, Window, WindowAxis};
+use crate::plan::Few;
+use crate::primitive::{PerAxis, PoolingAlgorithm, Window};
 use crate::tensor::Spec;
 use crate::{Context, Error, Input, Output, Result, Tensor, TensorRef};
-
-const OF_MAX: &[Signature] = &[
-    Signature::new(Pass::Forward, These(&["x"]), These(&["y"])),
-    Signature::new(Pass::ForwardTraining, These(&["x"]), These(&["y", INDICES])),
-    Signature::new(Pass::Backward, These(&[INDICES, "dy"]), These(&["dx"])),
-];
-
-const OF_AVERAGE: &[Signature] = &[
-    Signature::new(Pass::Forward, These(&["x"]), These(&["y"])),
-    Signature::new(Pass::ForwardTraining, These(&["x"]), These(&["y"])),
-    Signature::new(Pass::Backward, These(&["dy"]), These(&["dx"])),
-];
 
 /// The maximum or the average of each window of x, which has the dims `[N, C, …]` with one to three
 /// spatial axes. As in PyTorch, N may be left out, and the stride is the kernel's size unless it is set.
@@ -63,10 +56,20 @@ pub struct Pooling<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::ops) struct PoolingKey {
     pub(super) algorithm: PoolingAlgorithm,
-    /// The size of a window, or `None` for a global pooling.
-    kernel: Option<PerAxis>,
+    extent: Extent,
     window: Window,
     rounds_up: bool,
+    /// Whether the indices are positions in x. Otherwise they are whatever the backward pass reads fastest.
+    counts_positions: bool,
+}
+
+/// What decides the size of a window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Extent {
+    Kernel(PerAxis),
+    Global,
+    /// The spatial dims of y.
+    Adaptive(PerAxis),
 }
 
 /// Where a max [`Pooling`] found each maximum, which its backward pass needs. An average pooling needs no
@@ -100,29 +103,40 @@ impl fmt::Debug for PoolingIndices {
 impl<'a> Pooling<'a> {
     /// The maximum of each window. The kernel has a size for each spatial axis.
     pub fn max(kernel: &[usize]) -> Self {
-        Self::new(PoolingAlgorithm::Max, Some(PerAxis::new(kernel)))
+        Self::new(PoolingAlgorithm::Max, Extent::Kernel(PerAxis::new(kernel)))
     }
 
     /// The average of each window, with zeros in the padding.
     pub fn average(kernel: &[usize]) -> Self {
-        Self::new(PoolingAlgorithm::AverageWithPadding, Some(PerAxis::new(kernel)))
+        Self::new(PoolingAlgorithm::AverageWithPadding, Extent::Kernel(PerAxis::new(kernel)))
     }
 
     /// The maximum over all axes after `[N, C]`, which y keeps with length 1. It takes no other setting.
     pub fn global_max() -> Self {
-        Self::new(PoolingAlgorithm::Max, None)
+        Self::new(PoolingAlgorithm::Max, Extent::Global)
     }
 
     /// The average over all axes after `[N, C]`, which y keeps with length 1. It takes no other setting.
     pub fn global_average() -> Self {
-        Self::new(PoolingAlgorithm::AverageWithPadding, None)
+        Self::new(PoolingAlgorithm::AverageWithPadding, Extent::Global)
     }
 
-    fn new(algorithm: PoolingAlgorithm, kernel: Option<PerAxis>) -> Self {
-        Self {
-            key: PoolingKey { algorithm, kernel, window: Window::default(), rounds_up: false },
-            context: None,
-        }
+    /// The maximum of windows that give y these spatial dims. Along an axis of n positions, window i of m reaches from
+    /// ⌊i·n/m⌋ to before ⌈(i + 1)·n/m⌉. It takes no other setting.
+    pub fn adaptive_max(size: &[usize]) -> Self {
+        Self::new(PoolingAlgorithm::Max, Extent::Adaptive(PerAxis::new(size)))
+    }
+
+    /// The average of the windows of [`adaptive_max`](Self::adaptive_max).
+    pub fn adaptive_average(size: &[usize]) -> Self {
+        Self::new(PoolingAlgorithm::AverageWithPadding, Extent::Adaptive(PerAxis::new(size)))
+    }
+
+    fn new(algorithm: PoolingAlgorithm, extent: Extent) -> Self {
+        let window = Window::default();
+        let key =
+            PoolingKey { algorithm, extent, window, rounds_up: false, counts_positions: false };
+        Self { key, context: None }
     }
 
     /// Sets the distance between two windows: a number for each spatial axis, or one for all.
@@ -162,6 +176,14 @@ impl<'a> Pooling<'a> {
             self.key.algorithm = PoolingAlgorithm::AverageWithoutPadding;
         }
         self
+    }
+
+    /// Makes a maximum give its indices as a tensor, as PyTorch's `return_indices` does.
+    pub fn with_indices(self) -> IndexedPooling<'a> {
+        IndexedPooling {
+            key: PoolingKey { counts_positions: true, ..self.key },
+            context: self.context,
+        }
     }
 
     /// Takes x as u8 or i8 with this scale.
@@ -264,67 +286,3 @@ impl Definition for Pooling<'_> {
 }
 
 impl_operator!(Pooling);
-
-impl PoolingKey {
-    fn is_max(self) -> bool {
-        self.algorithm == PoolingAlgorithm::Max
-    }
-
-    pub(super) fn signatures(self) -> &'static [Signature] {
-        if self.is_max() { OF_MAX } else { OF_AVERAGE }
-    }
-
-    /// Adds the steps of the forward pass, on checked tensors that have a batch axis.
-    pub(super) fn forward(
-        self,
-        whole: &mut Whole<'_, '_>,
-        axes: Vec<WindowAxis>,
-        x: Shaped,
-        y: Shaped,
-    ) -> Result<()> {
-        let (algorithm, is_backward, indices) = (self.algorithm, false, None);
-        self.add_steps(
-            whole,
-            tensors::PoolingTensors { algorithm, is_backward, axes, x, y, indices },
-        )
-    }
-
-    fn add_steps(self, whole: &mut Whole<'_, '_>, tensors: tensors::PoolingTensors) -> Result<()> {
-        if self.kernel.is_some() { tensors.windows(whole) } else { tensors.global(whole) }
-    }
-}
-
-pub(super) fn lower(
-    key: PoolingKey,
-    pass: Pass,
-    tensors: &NamedTensors<'_>,
-    whole: &mut Whole<'_, '_>,
-) -> Result<()> {
-    let (x, y, named_indices) = match (&tensors.inputs[..], &tensors.outputs[..]) {
-        ([indices @ .., dy], [dx]) if pass.is_backward() => (dx.shaped(), dy, indices.first()),
-        ([x], [y, indices @ ..]) => (x.shaped(), y, indices.first()),
-        _ => unreachable!("the tensors fit the signature"),
-    };
-    let geometry = key.geometry(&x.dims)?;
-    let rank = x.rank() + 1 - geometry.channel_axis;
-    let y = y.checked(&geometry.dims)?.with_rank(rank);
-    let indices =
-        checked_if_any(named_indices, &geometry.dims)?.filter(|indices| !indices.is_skipped);
-    if let Some(indices) = named_indices {
-        indices.expect_type(|found| found == geometry.index_type(), geometry.index_type())?;
-        if geometry.taps() > i32::MAX as usize {
-            let what = format_args!("training a max pooling with {} taps", geometry.taps());
-            return Err(Error::unsupported(what, "keep a window below 2^31 taps"));
-        }
-    }
-    let (x, indices) = (x.with_rank(rank), indices.map(|indices| indices.with_rank(rank)));
-    let tensors = tensors::PoolingTensors {
-        algorithm: key.algorithm,
-        is_backward: pass.is_backward(),
-        axes: geometry.axes,
-        x,
-        y,
-        indices,
-    };
-    key.add_steps(whole, tensors)
-}

@@ -138,15 +138,20 @@ impl PoolingTensors {
     /// tile is largest, unless padding makes them grow. Indices need the other order, to find the first of
     /// equal maxima.
     fn passes(&self, kind: &[Segments]) -> Vec<AxisPass> {
-        let (is_max, mut number_step) = (self.algorithm == Max, 1);
+        let (is_max, mut pitch) = (self.algorithm == Max, 1);
         let (mut passes, mut common_divisor) = (Vec::new(), 1.0);
         for (axis, segments) in kind.iter().enumerate().rev() {
+            // An index counts taps, or else the positions from the origin of its window.
+            let (number_step, along) = match self.counts_positions {
+                true => (pitch * segments.axis.dilation, segments.axis.input),
+                false => (pitch, segments.axis.kernel),
+            };
             let (mut windows, step) = match self.is_backward {
                 true => segments.windows_of_inputs(),
                 false => (segments.windows(number_step), segments.axis.dilation),
             };
             let settings = SlideSettings { is_max, step, number_step: number_step as u32 };
-            number_step = number_step.saturating_mul(segments.axis.kernel).min(u32::MAX as usize);
+            pitch = pitch.saturating_mul(along).min(u32::MAX as usize);
             let divisors = if is_max {
                 vec![1.0]
             } else {
@@ -217,7 +222,7 @@ impl PoolingTensors {
 }
 
 /// Whether an axis has a shorter stride than all that follow it.
-fn has_inner(tensor: &Shaped, axis: usize) -> bool {
+pub(in crate::ops::layers) fn has_inner(tensor: &Shaped, axis: usize) -> bool {
     let mut later = (axis + 1..tensor.rank()).filter(|&other| tensor.dims[other] > 1);
     tensor.dims[axis] > 1
         && tensor.stride(axis) > 0

@@ -15,6 +15,8 @@ const MAX_GLOBAL_TAPS: usize = 4096;
 pub(super) struct PoolingTensors {
     pub(super) algorithm: PoolingAlgorithm,
     pub(super) is_backward: bool,
+    /// Whether the indices count positions in x, and not taps.
+    pub(super) counts_positions: bool,
     pub(super) axes: Vec<WindowAxis>,
     pub(super) x: Shaped,
     pub(super) y: Shaped,
@@ -22,7 +24,7 @@ pub(super) struct PoolingTensors {
 }
 
 impl PoolingTensors {
-    fn has_work(&self) -> bool {
+    pub(super) fn has_work(&self) -> bool {
         match self.is_backward {
             true => self.x.is_wanted(),
             false => self.y.is_wanted() || self.indices.as_ref().is_some_and(Shaped::is_wanted),

@@ -6,7 +6,7 @@ mod steps;
 pub use arg_max::ArgMax;
 pub(super) use steps::{check_indices, lower};
 
-use super::{INDICES, LayerKey};
+use super::{INDICES, LayerKey, apply_with_indices};
 use crate::ops::Names::These;
 use crate::ops::arguments::one;
 use crate::ops::{Definition, Operator, OperatorKey, Pass, Signature, impl_operator};
@@ -75,14 +75,7 @@ impl TopK<'_> {
 
     /// Returns the values in the type of x, and the indices as i64, as new plain tensors.
     pub fn apply(&self, x: impl Input) -> Result<(Tensor, Tensor)> {
-        let (x, mut indices) = (one(&x)?, None);
-        let values = self.result(&x)?;
-        let values = Tensor::produce(&values, |output| {
-            let spec = Spec { data_type: DataType::I64, ..values };
-            indices = Some(Tensor::produce(&spec, |indices| self.forward(x[0], output, indices))?);
-            Ok(())
-        })?;
-        Ok((values, indices.expect("it was produced with the values")))
+        apply_with_indices(self, &one(&x)?)
     }
 
     /// Computes the gradient dx from the indices of the forward pass, and the gradient dy of its values.

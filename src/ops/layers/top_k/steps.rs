@@ -1,8 +1,9 @@
 //! The steps of top-k, argmax and the gradient. The kernels see the axis last, and its positions as u32.
 
 use super::TopKKey;
-use crate::kernel::layers::top_k::{Selection, SelectionGradient};
+use crate::kernel::layers::top_k::Selection;
 use crate::ops::indices::check_indices_below;
+use crate::ops::layers::add_at::add_at;
 use crate::ops::named::NamedTensors;
 use crate::ops::{Call, Pass};
 use crate::plan::{Shaped, TILE, Tiling, Whole};
@@ -54,7 +55,7 @@ pub(in crate::ops) fn lower(
     let [values, indices] = [values, indices]
         .map(|it| if key.keeps_axis { it } else { it.with_new_axis(axis) }.moved(axis, last));
     match pass.is_backward() {
-        true => scatter(whole, [&x.shaped().moved(axis, last), &indices, &values]),
+        true => add_at(whole, [&x.shaped().moved(axis, last), &indices, &values], 1),
         false => select(whole, key, [&x.shaped().moved(axis, last), &values, &indices]),
     }
 }
@@ -78,19 +79,6 @@ fn select(
                 &[&x],
             )?;
             if indices.is_skipped { Ok(()) } else { tile.copy(&indices, &positions) }
-        })
-    })
-}
-
-fn scatter(whole: &mut Whole<'_, '_>, tensors @ [dx, indices, _]: [&Shaped; 3]) -> Result<()> {
-    if !dx.is_wanted() || indices.len() == 0 {
-        return whole.fill(dx, 0.0);
-    }
-    whole.in_parallel(dx.len(), |whole| {
-        whole.tiles(tensors, ROWS, |tile, [dx, indices, dy]| {
-            let positions = tile.local(DataType::U32, &indices.dims);
-            tile.copy(&positions, &indices)?;
-            tile.run(SelectionGradient, &[&dx], &[&positions, &dy])
         })
     })
 }

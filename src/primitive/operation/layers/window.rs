@@ -33,6 +33,19 @@ impl PerAxis {
         if self.len == 0 { default } else { self }
     }
 
+    /// The lengths that a result has along its last axes.
+    pub(crate) fn as_size(self) -> Result<Vec<usize>> {
+        let is_length = |&value: &u32| (1..u32::MAX).contains(&value);
+        match self.values.get(..self.len()) {
+            Some(size @ [_, ..]) if size.iter().all(is_length) => self.spread("size", size.len()),
+            found => {
+                let found =
+                    found.map_or(format!("{} lengths", self.len), |size| format!("{size:?}"));
+                Err(Error::invalid("size", "one to three lengths, from 1 and below 2^32", found))
+            }
+        }
+    }
+
     /// One for each of up to three axes.
     pub(crate) fn spread(self, name: &str, axes: usize) -> Result<Vec<usize>> {
         if ![1, axes].contains(&self.len()) {
