@@ -63,7 +63,9 @@ pub use memory::{FormatTag, Memory, MemoryDesc};
 pub(crate) use operation::CopyFault;
 pub use operation::{Attributes, Binary, Eltwise, Operation, PostOp, Role, SoftmaxAlgorithm};
 #[cfg(feature = "layers")]
-pub use operation::{Granularity, Normalization, PoolingAlgorithm, Reduction, Window};
+pub use operation::{
+    Granularity, Lrn, Normalization, PoolingAlgorithm, Reduction, ResamplingAlgorithm, Window,
+};
 #[cfg(feature = "layers")]
 pub(crate) use operation::{INT_LIMIT, MAX_SUMMED_TERMS, PerAxis, WindowAxis, reads_bf16_beside};
 pub use primitive_desc::PrimitiveDesc;

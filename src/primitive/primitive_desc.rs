@@ -84,7 +84,8 @@ impl PrimitiveDesc {
 
     /// oneDNN's name for the implementation, such as `jit:avx2`. One that starts with `ref` is
     /// usually slow. It is `none` if there is nothing to compute, and `native:copy` for a copy that
-    /// this crate does itself, because oneDNN's would change bits.
+    /// this crate does itself, because oneDNN's would change bits. A deconvolution that only wraps a
+    /// convolution has the name of that convolution.
     pub fn implementation(&self) -> &str {
         self.0.precautions.exact_copy.as_ref().map_or(&self.0.implementation, |_| ExactCopy::NAME)
     }
@@ -120,7 +121,7 @@ fn dispatch(
     operation: &mut Operation,
     contract: &Contract,
 ) -> Result<Handle<dnnl_primitive_desc>> {
-    // SAFETY: the only caller has just run both checks.
+    // SAFETY: each caller has just run both checks.
     let mut search = unsafe { Search::new(engine, operation, &contract.unit_scales) }?;
     loop {
         let (raw, mut settled) = (&search.found, operation.clone());
@@ -138,8 +139,16 @@ fn dispatch(
             return Ok(search.found);
         }
         if !search.advance()? {
-            return Err(create::unimplemented(operation));
+            break;
         }
+    }
+    match &contract.fallback {
+        Some((role, desc)) if operation.operand(*role).desc != *desc => {
+            operation.settle(contract.fallback.as_slice());
+            operation.refuse_hazards(contract)?;
+            dispatch(engine, operation, contract)
+        }
+        _ => Err(create::unimplemented(operation)),
     }
 }
 
@@ -186,11 +195,13 @@ fn scratchpad_size(raw: &Handle<dnnl_primitive_desc>) -> usize {
 fn implementation(raw: &Handle<dnnl_primitive_desc>) -> Result<String> {
     let (query, mut name) = (dnnl_query_t::dnnl_query_impl_info_str, ptr::null::<c_char>());
     // SAFETY: this query stores a pointer to a string that lives as long as `raw`.
-    unsafe {
+    let name = unsafe {
         let status =
             sys::dnnl_rs_primitive_desc_query(raw.as_ptr(), query, 0, (&raw mut name).cast());
-        ffi::check("name an implementation", status).map(|()| ffi::text(name))
-    }
+        ffi::check("name an implementation", status).map(|()| ffi::text(name))?
+    };
+    // This prefix marks a deconvolution that wraps a convolution, and would hide that one's `ref`.
+    Ok(name.strip_prefix("conv:any+").unwrap_or(&name).to_owned())
 }
 
 impl fmt::Debug for PrimitiveDesc {

@@ -4,6 +4,8 @@ mod arguments;
 mod descriptors;
 mod faults;
 mod handles;
+#[cfg(feature = "layers")]
+mod layers;
 mod operators;
 mod random;
 mod refusals;

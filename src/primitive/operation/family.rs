@@ -51,6 +51,8 @@ pub(crate) struct Contract {
     pub(crate) in_place_input: Option<Role>,
     /// The descriptors that follow from the others, and that oneDNN may not choose.
     pub(crate) derived: Vec<(Role, MemoryDesc)>,
+    /// A descriptor to try in place of an open one, if oneDNN's choice leads to no trusted code.
+    pub(crate) fallback: Option<(Role, MemoryDesc)>,
     /// Whether it would hang, or skip work, on fewer threads than it was made for.
     pub(crate) needs_whole_team: bool,
     /// Scales of 1 that oneDNN is given although the operation has none.
@@ -68,6 +70,7 @@ impl Contract {
             has_work: !operation.first_output().desc.is_empty(),
             in_place_input: None,
             derived: Vec::new(),
+            fallback: None,
             needs_whole_team: false,
             unit_scales: Vec::new(),
             takes_post_ops: (operation.attributes.post_ops.is_empty(), "it takes no post-ops"),

@@ -23,7 +23,9 @@ pub(super) use family::{Contract, Creation, Family, Padding, Precautions};
 #[cfg(feature = "layers")]
 pub(crate) use family::{INT_LIMIT, MAX_SUMMED_TERMS};
 #[cfg(feature = "layers")]
-pub use layers::{Granularity, Normalization, PoolingAlgorithm, Reduction, Window};
+pub use layers::{
+    Granularity, Lrn, Normalization, PoolingAlgorithm, Reduction, ResamplingAlgorithm, Window,
+};
 #[cfg(feature = "layers")]
 pub(crate) use layers::{PerAxis, WindowAxis, reads_bf16_beside};
 use onednn_sys::dnnl_memory_desc;

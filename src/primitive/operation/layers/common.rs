@@ -12,6 +12,16 @@ impl Operand {
     pub(super) fn open_input(role: Role, desc: &MemoryDesc) -> Self {
         Self { accepts: Accepts::AnyOrOpaque, ..Self::input(role, desc) }
     }
+
+    /// Checks that an axis can be cut into so many equal groups.
+    pub(super) fn expect_groups(&self, axis: usize, groups: usize) -> Result<()> {
+        let len = self.dims()[axis];
+        if len.checked_rem(groups) != Some(0) {
+            let expected = format_args!("a number that divides the {len} elements of axis {axis}");
+            return Err(Error::invalid("groups", expected, groups));
+        }
+        Ok(())
+    }
 }
 
 impl Contract {
@@ -25,6 +35,16 @@ impl Contract {
             return Err(Error::unsupported(what, instead));
         }
         Ok(Self::of_any_layer(operation))
+    }
+
+    /// For a layer whose operands share their dims and type. An open layout follows the first operand's.
+    pub(super) fn of_like_tensors(operation: &Operation) -> Result<Self> {
+        let (mut contract, model) = (Self::of_layer(operation)?, &operation.operands[0]);
+        for operand in &operation.operands {
+            operand.expect_dims_and_type_of(model)?;
+            contract.derived.extend(operand.following(model.desc.layout())?);
+        }
+        Ok(contract)
     }
 
     pub(super) fn of_any_layer(operation: &Operation) -> Self {
@@ -72,6 +92,12 @@ impl Operation {
             };
             Err(self.refusal(operand.role, &operand.desc, hazard))
         })
+    }
+
+    /// For a layer that addresses all of its tensors as it does the first.
+    pub(super) fn refuse_unlike_layouts(&self) -> Result<()> {
+        self.refuse_size_and_gaps(&[])?;
+        self.operands.iter().try_for_each(|operand| operand.expect_layout_of(&self.operands[0]))
     }
 
     pub(super) fn refuse_long_sums(&self, terms: usize) -> Result<()> {

@@ -2,19 +2,26 @@
 
 mod common;
 mod convolution;
+mod deconvolution;
+mod filter;
 mod integer;
+mod lrn;
 mod matmul;
 mod normalization;
 mod pooling;
 mod reduction;
+mod resampling;
+mod shuffle;
 mod swept;
 mod window;
 
 pub use integer::Granularity;
 pub(super) use integer::IntegerAttributes;
+pub use lrn::Lrn;
 pub use normalization::Normalization;
 pub use pooling::PoolingAlgorithm;
 pub use reduction::Reduction;
+pub use resampling::ResamplingAlgorithm;
 pub(crate) use swept::reads_bf16_beside;
 pub use window::Window;
 pub(crate) use window::{PerAxis, WindowAxis};
@@ -25,9 +32,13 @@ use super::{Family, Kind, Operand, Operation, PostOp};
 pub(crate) enum LayerKind {
     Matmul(matmul::MatmulFamily),
     Convolution(convolution::ConvolutionFamily),
+    Deconvolution(deconvolution::DeconvolutionFamily),
     Pooling(pooling::PoolingFamily),
     Normalization(normalization::NormalizationFamily),
+    Lrn(lrn::LrnFamily),
     Reduction(Reduction),
+    Resampling(resampling::ResamplingFamily),
+    Shuffle(shuffle::ShuffleFamily),
 }
 
 impl LayerKind {
@@ -35,9 +46,13 @@ impl LayerKind {
         match self {
             Self::Matmul(family) => family,
             Self::Convolution(family) => family,
+            Self::Deconvolution(family) => family,
             Self::Pooling(family) => family,
             Self::Normalization(family) => family,
+            Self::Lrn(family) => family,
             Self::Reduction(family) => family,
+            Self::Resampling(family) => family,
+            Self::Shuffle(family) => family,
         }
     }
 

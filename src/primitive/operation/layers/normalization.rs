@@ -1,4 +1,4 @@
-//! Batch, layer and RMS normalisation.
+//! Batch, group, layer and RMS normalisation.
 #![allow(unsafe_code)]
 
 use std::iter::once;
@@ -27,6 +27,7 @@ use crate::{Error, Result};
 /// | kind | statistics | scale and shift |
 /// | --- | --- | --- |
 /// | batch | `[C]`, for a source of dims `[N, C, …]` | `[C]` |
+/// | group | `[N, groups]` | `[C]` |
 /// | layer, RMS | the source's dims without the last | the last dim |
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
@@ -41,6 +42,7 @@ pub struct Normalization {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Over {
     Batch,
+    Groups(usize),
     Layer,
     Rms,
 }
@@ -63,6 +65,12 @@ impl Normalization {
             has_shift: false,
             statistics,
         }
+    }
+
+    /// Over each of so many groups of an image's channels, with all their positions. A group for each
+    /// channel makes an instance norm. The source has rank 3 to 5.
+    pub const fn group(groups: usize, epsilon: f32) -> Self {
+        Self { over: Over::Groups(groups), ..Self::batch(epsilon) }
     }
 
     /// Over the last axis.
@@ -150,14 +158,21 @@ impl Operation {
     }
 }
 
+struct SmallDims {
+    statistic: Vec<usize>,
+    parameter: Vec<usize>,
+}
+
 impl NormalizationFamily {
-    /// The dims of a statistic, and those of a parameter.
-    fn small_dims<'a>(&self, operation: &'a Operation) -> (&'a [usize], &'a [usize]) {
+    fn small_dims(&self, operation: &Operation) -> SmallDims {
         let dims = operation.operand(Src(0)).dims();
-        match self.settings.over {
-            Over::Batch => (&dims[1..2], &dims[1..2]),
-            Over::Layer | Over::Rms => dims.split_at(dims.len() - 1),
-        }
+        let (rows, features) = dims.split_at(dims.len() - 1);
+        let (statistic, parameter) = match self.settings.over {
+            Over::Batch => (vec![dims[1]], vec![dims[1]]),
+            Over::Groups(groups) => (vec![dims[0], groups], vec![dims[1]]),
+            Over::Layer | Over::Rms => (rows.to_vec(), features.to_vec()),
+        };
+        SmallDims { statistic, parameter }
     }
 }
 
@@ -177,8 +192,11 @@ impl Family for NormalizationFamily {
             return Err(Error::invalid("epsilon", "a finite number, 0 or more", epsilon));
         }
         src.expect_rank(2, 5)?;
+        if let Over::Groups(groups) = over {
+            src.expect_groups(1, groups)?;
+        }
         let mut contract = Contract::of_layer(operation)?;
-        let (statistic, parameter) = self.small_dims(operation);
+        let SmallDims { statistic, parameter } = self.small_dims(operation);
         for operand in &operation.operands {
             let dims = match operand.role {
                 _ if is_full_size(&operand) => {
@@ -186,8 +204,8 @@ impl Family for NormalizationFamily {
                     contract.derived.extend(operand.following(src.desc.layout())?);
                     continue;
                 }
-                Mean | Variance => statistic,
-                _ => parameter,
+                Mean | Variance => &statistic,
+                _ => &parameter,
             };
             contract.derived.push((operand.role, MemoryDesc::dense_f32(dims)?));
         }
@@ -215,6 +233,12 @@ impl Family for NormalizationFamily {
     fn refuse_hazards(&self, operation: &Operation) -> Result<()> {
         let src = operation.operand(Src(0));
         operation.refuse_size_and_gaps(&[])?;
+        if matches!(self.settings.over, Over::Groups(_)) && src.dims().len() == 2 {
+            return Err(Error::unsupported(
+                "a group norm of rank 2, whose channels oneDNN also takes for its width,",
+                "append an axis of size 1",
+            ));
+        }
         operation
             .operands
             .iter()
@@ -223,7 +247,7 @@ impl Family for NormalizationFamily {
         let terms_of = |dims: &[usize]| {
             src.dims().iter().product::<usize>() / dims.iter().product::<usize>().max(1)
         };
-        let (statistic, parameter) = self.small_dims(operation);
+        let SmallDims { statistic, parameter } = self.small_dims(operation);
         if self.settings.statistics != StatisticsUse::Given {
             if self.is_backward && self.settings.over == Over::Rms {
                 return Err(Error::unsupported(
@@ -231,11 +255,11 @@ impl Family for NormalizationFamily {
                     "use `given_statistics`, or `RmsNorm::backward` for the whole gradient",
                 ));
             }
-            operation.refuse_long_sums(terms_of(statistic))?;
+            operation.refuse_long_sums(terms_of(&statistic))?;
         }
         let sums_gradients =
             self.is_backward && (self.settings.has_scale || self.settings.has_shift);
-        operation.refuse_long_sums(if sums_gradients { terms_of(parameter) } else { 0 })
+        operation.refuse_long_sums(if sums_gradients { terms_of(&parameter) } else { 0 })
     }
 
     unsafe fn create(&self, operation: &Operation, creation: Creation) -> dnnl_status_t {
@@ -271,6 +295,34 @@ impl Family for NormalizationFamily {
                         desc, engine, pass, dx, dy, x, epsilon, flags, hint, attr,
                     )
                 }
+                (Over::Groups(groups), false) => {
+                    sys::dnnl_rs_group_normalization_forward_primitive_desc_create(
+                        desc,
+                        engine,
+                        pass,
+                        x,
+                        y,
+                        groups as _,
+                        epsilon,
+                        flags,
+                        attr,
+                    )
+                }
+                (Over::Groups(groups), true) => {
+                    sys::dnnl_rs_group_normalization_backward_primitive_desc_create(
+                        desc,
+                        engine,
+                        pass,
+                        dx,
+                        dy,
+                        x,
+                        groups as _,
+                        epsilon,
+                        flags,
+                        hint,
+                        attr,
+                    )
+                }
                 (_, false) => sys::dnnl_rs_layer_normalization_forward_primitive_desc_create(
                     desc, engine, pass, x, y, variance, epsilon, flags, attr,
                 ),
@@ -282,8 +334,13 @@ impl Family for NormalizationFamily {
     }
 
     fn trusts(&self, operation: &Operation, _: &str) -> bool {
-        self.settings.over == Over::Batch
-            || (operation.operand(Src(0)).is_row_major() && operation.has_simple_post_ops(None))
+        match self.settings.over {
+            Over::Batch => true,
+            Over::Groups(_) => operation.has_simple_post_ops(None),
+            Over::Layer | Over::Rms => {
+                operation.operand(Src(0)).is_row_major() && operation.has_simple_post_ops(None)
+            }
+        }
     }
 
     fn precautions(&self, _: &Operation, _: &str) -> Precautions {
