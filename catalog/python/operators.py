@@ -4,24 +4,11 @@ Every file loads without any framework, since each peer's Python has only its ow
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Protocol
+from importlib import import_module
+from pathlib import Path
+from typing import Protocol, cast
 
-import activation
-import arithmetic
-import attention
-import convolution
-import copies
-import embedding
-import linear
-import loss
-import matmul
-import norm
-import pooling
-import prelu
-import reduce
-import rotary
 import softmax
-import top_k
 from support.cases import Case
 from support.forms import Given, Node, Results
 from support.job import Job, Variants
@@ -52,10 +39,16 @@ class Family(Protocol):
         """The golden cases. A layer's lack dy, which is drawn once y's dims are known."""
 
 
-ALSO_IN_MXNET: list[Family] = [softmax, activation, prelu, copies]
-OTHERS: list[Family] = [arithmetic, loss]
-LAYERS: list[Family] = [matmul, linear, convolution, pooling, norm, reduce]
-LAYERS += [attention, rotary, embedding, top_k]
+def families(*files: str) -> list[Family]:
+    modules = map(import_module, files)
+    return [cast(Family, module) for module in modules if hasattr(module, "NAMES")]
+
+
+ALSO_IN_MXNET = families("softmax", "activation", "prelu", "copies")
+OTHERS = families("arithmetic", "loss")
+# Every other file that names operators holds layers.
+FILES = sorted(path.stem for path in Path(__file__).parent.glob("*.py"))
+LAYERS = [it for it in families(*FILES) if it not in ALSO_IN_MXNET + OTHERS]
 FAMILY_OF = {
     name: family for family in ALSO_IN_MXNET + OTHERS + LAYERS for name in family.NAMES
 }
@@ -70,5 +63,5 @@ def core_cases() -> list[Case]:
 
 
 def layer_cases_without_gradients() -> list[Case]:
-    families = linear, convolution, pooling, top_k
-    return [case for family in families for case in family.forward_cases()]
+    listings = [getattr(family, "forward_cases", list) for family in LAYERS]
+    return [case for listing in listings for case in listing()]

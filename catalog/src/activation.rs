@@ -9,7 +9,8 @@ use onednn::Pass::{Backward, BackwardFromOutput, Forward};
 
 use crate::name::*;
 use crate::{
-    Arrays, Class, Description, Made, Op, Operand, Problem, Random, Settings, Signature, Views,
+    Arrays, Class, Description, Made, Op, Operand, Problem, Random, Settings, Signature, Spelling,
+    Views,
 };
 
 const SELU_ALPHA: f64 = 1.673_263_242_354_377_2;
@@ -69,6 +70,24 @@ impl Description for Activation {
         match self {
             Relu | Sigmoid | Tanh | LeakyRelu(0.0..) | Elu(0.0..) => SIGNATURES,
             _ => &SIGNATURES[..2],
+        }
+    }
+
+    fn spelling(&self) -> Spelling {
+        match *self {
+            Relu => Spelling::of("RELU"),
+            LeakyRelu(slope) => Spelling::of("LEAKY_RELU").real(c"alpha", slope),
+            Elu(alpha) => Spelling::of("ELU").real(c"alpha", alpha),
+            Selu => Spelling::of("SELU"),
+            Gelu => Spelling::of("GELU"),
+            GeluTanh => Spelling::of("GELU_TANH"),
+            Sigmoid => Spelling::of("SIGMOID"),
+            LogSigmoid => Spelling::of("LOG_SIGMOID"),
+            Tanh => Spelling::of("TANH"),
+            Softplus => Spelling::of("SOFTPLUS"),
+            Mish => Spelling::of("MISH"),
+            Silu => Spelling::of("SILU"),
+            other => panic!("{other:?} has no kind"),
         }
     }
 

@@ -8,7 +8,8 @@ use onednn::{Arithmetic, Context};
 use crate::array::{broadcast, ones_of, sum_to, volume, with_ones};
 use crate::name::*;
 use crate::{
-    Arrays, Contents, Description, Made, Op, Operand, Problem, Random, Settings, Signature, Views,
+    Arrays, Contents, Description, Made, Op, Operand, Problem, Random, Settings, Signature,
+    Spelling, Views,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -100,6 +101,17 @@ impl Description for ArithmeticOp {
             0 => const { &[FORWARD.replacing(0), BACKWARD.replacing(2)] },
             _ => &[FORWARD, BACKWARD],
         }
+    }
+
+    fn spelling(&self) -> Spelling {
+        Spelling::of(match self.function {
+            Function::Add => "ADD",
+            Function::Subtract => "SUBTRACT",
+            Function::Multiply => "MULTIPLY",
+            Function::Divide => "DIVIDE",
+            Function::Min => "MIN",
+            Function::Max => "MAX",
+        })
     }
 
     fn tensors(&self, dims: &[usize]) -> Vec<Operand> {

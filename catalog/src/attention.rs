@@ -8,7 +8,7 @@ use crate::array::{ones_of, sum_to, volume, with_ones};
 use crate::name::*;
 use crate::{
     Array, Arrays, Class, Contents, Description, Elements, Op, Operand, Problem, Random, Settings,
-    Signature,
+    Signature, Spelling,
 };
 
 /// Each tensor that it holds is given as the bits of the axes of `[N, H, Lq, Lk]` along which it broadcasts.
@@ -80,6 +80,10 @@ pub(crate) fn random(random: &mut Random) -> Problem {
         ..AttentionOp::new(key_heads, keys, value_dim)
     };
     Problem::new(Op::Attention(attention), &[batch, key_heads * group, queries, dim])
+}
+
+pub(crate) fn examples(x: [usize; 4]) -> Vec<Problem> {
+    vec![AttentionOp::new(2, 5, 2).on(x)]
 }
 
 impl AttentionOp {
@@ -257,6 +261,11 @@ impl Description for AttentionOp {
 
     fn signatures(&self) -> &'static [Signature] {
         if self.bias.is_some() { SIGNATURES } else { &SIGNATURES[..2] }
+    }
+
+    fn spelling(&self) -> Spelling {
+        let attention = Spelling::of("ATTENTION").causal(self.causal);
+        self.scale.into_iter().fold(attention, |it, scale| it.real(c"scale", scale))
     }
 
     fn tensors(&self, x: &[usize]) -> Vec<Operand> {

@@ -8,7 +8,8 @@ use onednn::{Concat, Context, Split};
 use crate::array::{resolve, stride, volume, with_dim, without};
 use crate::name::*;
 use crate::{
-    Arrays, Class, Description, Made, Op, Operand, Problem, Random, Settings, Signature, Views,
+    Arrays, Class, Description, Made, Op, Operand, Problem, Random, Settings, Signature, Spelling,
+    Views,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -96,6 +97,15 @@ impl Description for ConcatOp {
 
     fn signatures(&self) -> &'static [Signature] {
         const { &[Signature::new(Forward, &[X], &[Y]), Signature::new(Backward, &[DY], &[DX])] }
+    }
+
+    fn spelling(&self) -> Spelling {
+        let kind = match self.joining {
+            Joining::Concat => "CONCAT",
+            Joining::Split => "SPLIT",
+            Joining::Stack => "STACK",
+        };
+        Spelling::of(kind).integer(c"axis", self.axis)
     }
 
     fn tensors(&self, dims: &[usize]) -> Vec<Operand> {

@@ -7,7 +7,7 @@ use crate::name::*;
 use crate::product::{Axis, Extent, bias_gradient};
 use crate::{
     Arrays, Class, Contents, Description, Elements, Fused, Op, Operand, Problem, Settings,
-    Signature, Sizes, Slide, Window,
+    Signature, Sizes, Slide, Spelling, Window,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +46,10 @@ pub(crate) fn random(sizes: &mut Sizes) -> Problem {
     let x = [&[sizes.batch(), groups * inputs], &spatial[..]].concat();
     let problem = Problem::convolution(&x, groups * outputs, groups, &slides);
     if sizes.is_for_call() { problem.fusing(Fused::random(sizes.random)) } else { problem }
+}
+
+pub(crate) fn examples(x: [usize; 4]) -> Vec<Problem> {
+    vec![Problem::convolution(&x, 2, 1, &[Slide::new(2, 2, 1); 2]).fusing(Fused::BIASED)]
 }
 
 impl Problem {
@@ -99,6 +103,11 @@ impl Description for ConvolutionOp {
 
     fn signatures(&self) -> &'static [Signature] {
         self.fused.signatures()
+    }
+
+    fn spelling(&self) -> Spelling {
+        let convolution = Spelling::of("CONVOLUTION").integer(c"groups", self.groups);
+        self.fused.spell(self.window.spell(convolution))
     }
 
     fn tensors(&self, x: &[usize]) -> Vec<Operand> {

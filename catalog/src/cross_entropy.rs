@@ -8,7 +8,7 @@ use crate::array::{resolve, volume, without};
 use crate::name::*;
 use crate::{
     Arrays, Contents, Description, Made, Op, Operand, Problem, Random, Settings, Signature,
-    SoftmaxOp, Views,
+    SoftmaxOp, Spelling, Views,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -70,6 +70,19 @@ impl Description for LossOp {
 
     fn signatures(&self) -> &'static [Signature] {
         SIGNATURES
+    }
+
+    fn spelling(&self) -> Spelling {
+        let reduction = match self.reduction {
+            Reduction::PerLane => "REDUCE_NONE",
+            Reduction::Mean => "REDUCE_MEAN",
+            Reduction::Sum => "REDUCE_SUM",
+        };
+        let loss = Spelling::of("CROSS_ENTROPY")
+            .integer(c"axis", self.axis)
+            .real(c"smoothing", self.smoothing)
+            .constant(c"reduction", reduction);
+        if self.ignored == -100 { loss } else { loss.integer(c"ignoring", self.ignored) }
     }
 
     fn tensors(&self, dims: &[usize]) -> Vec<Operand> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use onednn::{Context, Operator, Pass, TensorRef};
 
-use crate::{Array, Contents, Elements, Name, Operand, Random, Slide};
+use crate::{Array, Contents, Elements, Name, Op, Operand, Random, Slide, Spelling};
 
 pub type Arrays = BTreeMap<Name, Array>;
 pub type Views<'a> = BTreeMap<Name, TensorRef<'a>>;
@@ -22,6 +22,13 @@ pub trait Description {
     }
 
     fn signatures(&self) -> &'static [Signature];
+
+    fn spelling(&self) -> Spelling;
+
+    /// The same operator with settings that every pass must refuse on these dims.
+    fn flawed(&self, _dims: &[usize]) -> Vec<Op> {
+        Vec::new()
+    }
 
     /// Every tensor but the gradients, which have the dims of these.
     fn tensors(&self, dims: &[usize]) -> Vec<Operand>;

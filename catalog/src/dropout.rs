@@ -6,7 +6,9 @@ use onednn::Pass::{self, Backward, Forward};
 
 use crate::name::*;
 use crate::random::{STEP, mix};
-use crate::{Arrays, Class, Description, Op, Operand, Problem, Settings, Signature, Sizes};
+use crate::{
+    Arrays, Class, Description, Op, Operand, Problem, Settings, Signature, Sizes, Spelling,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct DropoutOp {
@@ -26,6 +28,10 @@ pub(crate) fn random(sizes: &mut Sizes) -> Problem {
     let (probability, any) = (random.pick(&[0.1, 0.1, 0.5, 0.9, 0.0, 1.0]), random.bits().into());
     let seed = random.pick(&[0, any, mix(any), u64::MAX]);
     Problem { op: Op::Dropout(DropoutOp { probability, seed }), dims }
+}
+
+pub(crate) fn examples(x: [usize; 4]) -> Vec<Problem> {
+    vec![Problem::new(Op::Dropout(DropoutOp { probability: 0.3, seed: 5 }), &x)]
 }
 
 impl DropoutOp {
@@ -52,6 +58,12 @@ impl Description for DropoutOp {
 
     fn signatures(&self) -> &'static [Signature] {
         SIGNATURES
+    }
+
+    fn spelling(&self) -> Spelling {
+        Spelling::of("DROPOUT")
+            .real(c"probability", self.probability)
+            .integer(c"seed", self.seed.cast_signed())
     }
 
     fn tensors(&self, x: &[usize]) -> Vec<Operand> {

@@ -8,6 +8,7 @@ use crate::array::volume;
 use crate::name::*;
 use crate::{
     Arrays, Class, Contents, Description, Op, Operand, Problem, Settings, Signature, Sizes,
+    Spelling,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +30,10 @@ pub(crate) fn random(sizes: &mut Sizes) -> Problem {
         _ => {}
     }
     Problem::embedding(&table, &positions)
+}
+
+pub(crate) fn examples(x: [usize; 4]) -> Vec<Problem> {
+    vec![Problem::embedding(&x[..2], &x[2..])]
 }
 
 impl Problem {
@@ -53,6 +58,10 @@ impl Description for EmbeddingOp {
 
     fn signatures(&self) -> &'static [Signature] {
         SIGNATURES
+    }
+
+    fn spelling(&self) -> Spelling {
+        Spelling::of("EMBEDDING")
     }
 
     fn tensors(&self, table: &[usize]) -> Vec<Operand> {

@@ -7,6 +7,7 @@
 //! | --- | --- |
 //! | describe an operator by its name and settings | [`Problem::named`] |
 //! | draw one at random | [`Problem::random_operator`], [`Problem::random_layer`], [`Problem::random_attention`] |
+//! | get one of each layer | [`Problem::examples`] |
 //! | list a pass's tensors | [`Problem::inputs`], [`Problem::outputs`] |
 //! | run or plan a pass | [`Problem::call`] |
 //! | compute the right result in f64 | [`Problem::reference`], [`Problem::elements`] |
@@ -43,10 +44,12 @@ mod rotary;
 mod settings;
 mod sizes;
 mod softmax;
+mod spelling;
 mod sum;
 mod top_k;
 mod window;
 
+use std::collections::BTreeSet;
 use std::iter::repeat_with;
 use std::ops::Deref;
 
@@ -83,9 +86,13 @@ pub use settings::Settings;
 pub use sizes::Scope;
 use sizes::Sizes;
 pub use softmax::SoftmaxOp;
+pub use spelling::{Spelling, SpeltSetting, SpeltValue};
 pub use sum::SumOp;
 pub use top_k::{ArgMaxOp, TopKOp};
 pub use window::{Slide, Window};
+
+/// The path and the text of each file of `python/`. A path lacks its ending.
+pub const PYTHON: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/python.rs"));
 
 /// An operator with its settings. It has the methods of its [`Description`].
 #[derive(Clone, Debug, PartialEq)]
@@ -167,6 +174,30 @@ impl Problem {
             dropout::named,
         ];
         readers.into_iter().find_map(|read| read(name, settings))
+    }
+
+    /// Every layer in its main forms, on images of these dims. The channels are a multiple of 4.
+    /// The tests that hold for all layers run on these.
+    pub fn examples(x: [usize; 4]) -> Vec<Self> {
+        let lists = [
+            matmul::examples,
+            linear::examples,
+            convolution::examples,
+            pooling::examples,
+            norm::examples,
+            reduce::examples,
+            attention::examples,
+            rotary::examples,
+            embedding::examples,
+            top_k::examples,
+            dropout::examples,
+        ];
+        lists.into_iter().flat_map(|examples| examples(x)).collect()
+    }
+
+    /// How many families the layers fall into.
+    pub fn layer_families() -> usize {
+        BTreeSet::from_iter(Self::examples([4; 4]).iter().map(|layer| layer.op.family())).len()
     }
 
     /// Any operator but a layer.

@@ -5,7 +5,7 @@ use crate::name::*;
 use crate::product::{Axis, Extent, bias_gradient};
 use crate::{
     Arrays, Class, Contents, Description, Elements, Fused, Op, Operand, Problem, Settings,
-    Signature, Sizes,
+    Signature, Sizes, Spelling,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -37,6 +37,10 @@ pub(crate) fn random(sizes: &mut Sizes) -> Problem {
     };
     x.push(terms);
     Problem::linear(&x, columns).fusing(Fused::random(sizes.random))
+}
+
+pub(crate) fn examples(x: [usize; 4]) -> Vec<Problem> {
+    vec![Problem::linear(&x, 3).fusing(Fused::BIASED)]
 }
 
 impl Problem {
@@ -89,6 +93,10 @@ impl Description for LinearOp {
 
     fn signatures(&self) -> &'static [Signature] {
         self.fused.signatures()
+    }
+
+    fn spelling(&self) -> Spelling {
+        self.fused.spell(Spelling::of("LINEAR"))
     }
 
     fn tensors(&self, x: &[usize]) -> Vec<Operand> {

@@ -7,7 +7,7 @@ use crate::name::*;
 use crate::product::{Axis, Extent, sums};
 use crate::{
     Arrays, Class, Contents, Description, Elements, Op, Operand, Problem, Settings, Signature,
-    Sizes,
+    Sizes, Spelling,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,6 +30,10 @@ pub(crate) fn random(sizes: &mut Sizes) -> Problem {
     x.extend([rows, terms]);
     w.extend([terms, columns]);
     Problem::matmul(&x, &w)
+}
+
+pub(crate) fn examples(x: [usize; 4]) -> Vec<Problem> {
+    vec![Problem::matmul(&x, &[x[1], x[3], 2])]
 }
 
 impl Problem {
@@ -60,6 +64,10 @@ impl Description for MatmulOp {
     fn signatures(&self) -> &'static [Signature] {
         const FORWARD: Signature = Signature::new(Forward, &[X, W], &[Y]);
         const { &[FORWARD, Signature::new(Backward, &[X, W, DY], &[DX, DW])] }
+    }
+
+    fn spelling(&self) -> Spelling {
+        Spelling::of("MATMUL")
     }
 
     fn tensors(&self, x: &[usize]) -> Vec<Operand> {

@@ -8,6 +8,7 @@ use crate::array::{stride, volume};
 use crate::name::*;
 use crate::{
     Array, Arrays, Class, Contents, Description, Op, Operand, Problem, Settings, Signature, Sizes,
+    Spelling,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,6 +59,10 @@ pub(crate) fn random(sizes: &mut Sizes) -> Problem {
         has_shift: is_for_call && random.one_in(2),
     };
     Problem { op: Op::Norm(norm), dims }
+}
+
+pub(crate) fn examples(x: [usize; 4]) -> Vec<Problem> {
+    Over::each(1).map(|over| Problem::norm(over, &x)).into()
 }
 
 impl Over {
@@ -160,6 +165,15 @@ impl Description for NormOp {
             Over::Batch => const { &[OF_BATCHES.replacing(0), TRAINING, BACKWARD] },
             _ => const { &[OF_ROWS.replacing(0), TRAINING, BACKWARD] },
         }
+    }
+
+    fn spelling(&self) -> Spelling {
+        let norm = match self.over {
+            Over::Batch => Spelling::of("BATCH_NORM").integer(c"frozen", self.is_frozen),
+            Over::Layer(axes) => Spelling::of("LAYER_NORM").integer(c"last_axes", axes),
+            Over::Rms(axes) => Spelling::of("RMS_NORM").integer(c"last_axes", axes),
+        };
+        norm.real(c"epsilon", self.epsilon)
     }
 
     fn tensors(&self, x: &[usize]) -> Vec<Operand> {

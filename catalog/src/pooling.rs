@@ -8,7 +8,7 @@ use crate::array::{for_each_index, offsets, stride, volume};
 use crate::name::*;
 use crate::{
     Arrays, Class, Contents, Description, Op, Operand, Problem, Settings, Signature, Sizes, Slide,
-    Window,
+    Spelling, Window,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -61,6 +61,11 @@ pub(crate) fn random(sizes: &mut Sizes) -> Problem {
         op: Op::Pooling(PoolingOp { ceil_mode, ..PoolingOp::new(pool, &dims, &slides) }),
         dims,
     }
+}
+
+pub(crate) fn examples(x: [usize; 4]) -> Vec<Problem> {
+    let pooling = |pool| Problem::pooling(pool, &x, &[Slide::new(3, 2, 1); 2]);
+    [Pool::Max, Pool::AverageWithPadding].map(pooling).into()
 }
 
 impl Problem {
@@ -172,6 +177,20 @@ impl Description for PoolingOp {
 
     fn signatures(&self) -> &'static [Signature] {
         if self.pool == Pool::Max { OF_MAX } else { OF_AVERAGE }
+    }
+
+    fn spelling(&self) -> Spelling {
+        let sliding = |kind| {
+            let pooling = Spelling::of(kind).integers(c"kernel", &self.kernel);
+            self.window.spell(pooling).integer(c"ceil_mode", self.ceil_mode)
+        };
+        match self.pool {
+            Pool::Max if self.is_global => Spelling::of("GLOBAL_MAX_POOLING"),
+            _ if self.is_global => Spelling::of("GLOBAL_AVERAGE_POOLING"),
+            Pool::Max => sliding("MAX_POOLING"),
+            pool => sliding("AVERAGE_POOLING")
+                .integer(c"exclude_padding", pool == Pool::AverageWithoutPadding),
+        }
     }
 
     fn tensors(&self, x: &[usize]) -> Vec<Operand> {

@@ -8,7 +8,7 @@ use onednn::{Context, Prelu};
 use crate::array::{ones_of, sources, sum_to, volume, with_ones};
 use crate::name::*;
 use crate::{
-    Arrays, Contents, Description, Made, Op, Operand, Problem, Settings, Signature, Views,
+    Arrays, Contents, Description, Made, Op, Operand, Problem, Settings, Signature, Spelling, Views,
 };
 
 /// The form of the slope.
@@ -47,6 +47,10 @@ impl Description for PreluOp {
 
     fn signatures(&self) -> &'static [Signature] {
         SIGNATURES
+    }
+
+    fn spelling(&self) -> Spelling {
+        Spelling::of("PRELU")
     }
 
     fn tensors(&self, dims: &[usize]) -> Vec<Operand> {

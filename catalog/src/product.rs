@@ -8,7 +8,9 @@ use onednn::Pass::{BackwardData, BackwardWeights, Forward};
 
 use crate::array::stride;
 use crate::name::*;
-use crate::{Arrays, Contents, Operand, Random, Settings, Signature, activation};
+use crate::{
+    Arrays, Contents, Description, Operand, Random, Settings, Signature, Spelling, activation,
+};
 
 /// The elements of an output, each computed on request.
 pub struct Elements<'a> {
@@ -123,6 +125,8 @@ const SIGNATURES: &[Signature] = &[
 ];
 
 impl Fused {
+    pub const BIASED: Self = Self { has_bias: true, has_residual: false, activation: None };
+
     /// Returns `None` unless the name is `layer`, or that with an activation, as in `linear+relu`.
     pub(crate) fn read(layer: &str, name: &str, settings: &Settings) -> Option<Self> {
         let activation = match name.strip_prefix(layer)? {
@@ -139,6 +143,12 @@ impl Fused {
             has_residual: random.one_in(2),
             activation: random.one_in(5).then(|| random.pick(&activation::ACTIVATIONS)),
         }
+    }
+
+    pub(crate) fn spell(&self, mut layer: Spelling) -> Spelling {
+        let Some(activation) = self.activation.map(|it| it.spelling()) else { return layer };
+        layer.settings.extend(activation.settings);
+        layer.constant(c"activation", activation.kind)
     }
 
     /// A layer with an activation has no gradients.

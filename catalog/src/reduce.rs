@@ -6,7 +6,9 @@ use onednn::Pass::{Backward, Forward};
 
 use crate::array::{resolve, sources, sum_to, volume};
 use crate::name::*;
-use crate::{Arrays, Class, Description, Op, Operand, Problem, Random, Settings, Signature, Sizes};
+use crate::{
+    Arrays, Class, Description, Op, Operand, Problem, Random, Settings, Signature, Sizes, Spelling,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fold {
@@ -57,6 +59,10 @@ pub(crate) fn random(sizes: &mut Sizes) -> Problem {
     Problem::reduction(fold, &x, &axes)
 }
 
+pub(crate) fn examples(x: [usize; 4]) -> Vec<Problem> {
+    [Fold::Sum, Fold::Max].map(|fold| Problem::reduction(fold, &x, &[0, 2, 3])).into()
+}
+
 impl Problem {
     /// One that keeps its dims.
     pub fn reduction(fold: Fold, x: &[usize], axes: &[isize]) -> Self {
@@ -86,6 +92,17 @@ impl Description for ReduceOp {
 
     fn signatures(&self) -> &'static [Signature] {
         const { &[Signature::new(Forward, &[X], &[Y]), Signature::new(Backward, &[X, DY], &[DX])] }
+    }
+
+    fn spelling(&self) -> Spelling {
+        let kind = match self.fold {
+            Fold::Sum => "SUM_OVER",
+            Fold::Mean => "MEAN_OVER",
+            Fold::Max => "MAX_OVER",
+            Fold::Min => "MIN_OVER",
+            Fold::Product => panic!("only a primitive multiplies along an axis"),
+        };
+        Spelling::of(kind).integers(c"axes", &self.axes).integer(c"keep_dims", self.keep_dims)
     }
 
     fn tensors(&self, x: &[usize]) -> Vec<Operand> {

@@ -4,7 +4,9 @@ use onednn::Pass::{Backward, Forward};
 use onednn::{Context, Reorder};
 
 use crate::name::*;
-use crate::{Arrays, Class, Description, Made, Op, Operand, Problem, Settings, Signature, Views};
+use crate::{
+    Arrays, Class, Description, Made, Op, Operand, Problem, Settings, Signature, Spelling, Views,
+};
 
 pub struct ReorderOp;
 
@@ -23,6 +25,10 @@ impl Description for ReorderOp {
 
     fn signatures(&self) -> &'static [Signature] {
         const { &[Signature::new(Forward, &[X], &[Y]), Signature::new(Backward, &[DY], &[DX])] }
+    }
+
+    fn spelling(&self) -> Spelling {
+        Spelling::of("REORDER")
     }
 
     fn tensors(&self, dims: &[usize]) -> Vec<Operand> {

@@ -6,6 +6,7 @@ use crate::array::with_ones;
 use crate::name::*;
 use crate::{
     Arrays, Class, Contents, Description, Op, Operand, Problem, Settings, Signature, Sizes,
+    Spelling,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -37,6 +38,11 @@ pub(crate) fn random(sizes: &mut Sizes) -> Problem {
     Problem::new(Op::Rotary(RotaryOp { is_interleaved: random.one_in(2), tables }), &x)
 }
 
+pub(crate) fn examples(x: [usize; 4]) -> Vec<Problem> {
+    let rotary = RotaryOp { is_interleaved: false, tables: vec![x[2], x[3] / 2] };
+    vec![Problem::new(Op::Rotary(rotary), &x)]
+}
+
 const SIGNATURES: &[Signature] = &[
     Signature::new(Forward, &[X, COS, SIN], &[Y]).replacing(0),
     Signature::new(Backward, &[DY, COS, SIN], &[DX]).replacing(0),
@@ -53,6 +59,10 @@ impl Description for RotaryOp {
 
     fn signatures(&self) -> &'static [Signature] {
         SIGNATURES
+    }
+
+    fn spelling(&self) -> Spelling {
+        Spelling::of("ROTARY").integer(c"interleaved", self.is_interleaved)
     }
 
     fn tensors(&self, x: &[usize]) -> Vec<Operand> {

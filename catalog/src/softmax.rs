@@ -6,8 +6,8 @@ use onednn::{Context, Softmax};
 use crate::array::{ones_of, resolve, stride, volume, with_ones, without};
 use crate::name::*;
 use crate::{
-    Arrays, Contents, Description, Made, Op, Operand, Problem, Random, Settings, Signature, Views,
-    With,
+    Arrays, Contents, Description, Made, Op, Operand, Problem, Random, Settings, Signature,
+    Spelling, Views, With,
 };
 
 /// Each tensor that it holds is given as the bits of the axes of x along which it broadcasts.
@@ -166,6 +166,13 @@ impl Description for SoftmaxOp {
 
     fn signatures(&self) -> &'static [Signature] {
         SIGNATURES
+    }
+
+    fn spelling(&self) -> Spelling {
+        Spelling::of(if self.is_log { "LOG_SOFTMAX" } else { "SOFTMAX" })
+            .integer(c"axis", self.axis)
+            .real(c"temperature", self.temperature)
+            .causal(self.causal)
     }
 
     fn tensors(&self, dims: &[usize]) -> Vec<Operand> {

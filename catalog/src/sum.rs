@@ -7,7 +7,9 @@ use onednn::{Context, Sum};
 
 use crate::array::volume;
 use crate::name::*;
-use crate::{Arrays, Class, Description, Made, Op, Operand, Problem, Settings, Signature, Views};
+use crate::{
+    Arrays, Class, Description, Made, Op, Operand, Problem, Settings, Signature, Spelling, Views,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SumOp {
@@ -39,6 +41,10 @@ impl Description for SumOp {
 
     fn signatures(&self) -> &'static [Signature] {
         SIGNATURES
+    }
+
+    fn spelling(&self) -> Spelling {
+        Spelling::of("SUM")
     }
 
     fn tensors(&self, dims: &[usize]) -> Vec<Operand> {

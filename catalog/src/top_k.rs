@@ -8,7 +8,7 @@ use crate::array::{resolve, stride, volume, with_dim, without};
 use crate::name::*;
 use crate::{
     Array, Arrays, Class, Contents, Description, Op, Operand, Problem, Random, Settings, Signature,
-    Sizes,
+    Sizes, Spelling,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,6 +49,12 @@ pub(crate) fn random(sizes: &mut Sizes) -> Problem {
         }
     };
     Problem { op, dims: x }
+}
+
+pub(crate) fn examples(x: [usize; 4]) -> Vec<Problem> {
+    let top = Op::TopK(TopKOp { k: 2, axis: 1, is_smallest: false });
+    let argmax = Op::ArgMax(ArgMaxOp { axis: 1, keep_dims: false });
+    [top, argmax].map(|op| Problem::new(op, &x)).into()
 }
 
 /// NaN is the largest, and the two zeros are equal.
@@ -106,6 +112,13 @@ impl Description for TopKOp {
         SIGNATURES
     }
 
+    fn spelling(&self) -> Spelling {
+        Spelling::of("TOP_K")
+            .integer(c"k", self.k)
+            .integer(c"axis", self.axis)
+            .integer(c"smallest", self.is_smallest)
+    }
+
     fn tensors(&self, x: &[usize]) -> Vec<Operand> {
         let axis = resolve(self.axis, x);
         let y = with_dim(x, axis, self.k);
@@ -155,6 +168,10 @@ impl Description for ArgMaxOp {
 
     fn signatures(&self) -> &'static [Signature] {
         const { &[Signature::new(Forward, &[X], &[Y])] }
+    }
+
+    fn spelling(&self) -> Spelling {
+        Spelling::of("ARG_MAX").integer(c"axis", self.axis).integer(c"keep_dims", self.keep_dims)
     }
 
     fn tensors(&self, x: &[usize]) -> Vec<Operand> {

@@ -1,6 +1,6 @@
 //! How the kernel of a convolution or a pooling moves over x.
 
-use crate::{Settings, Sizes};
+use crate::{Settings, Sizes, Spelling};
 
 /// The settings as the operator is given them: a number for each spatial axis, or one for all.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -36,6 +36,17 @@ impl Window {
             end_padding: each(|slide| slide.after),
             dilation: each(|slide| slide.dilation),
         }
+    }
+
+    pub(crate) fn spell(&self, layer: Spelling) -> Spelling {
+        let lists = [
+            (c"stride", &self.stride),
+            (c"padding", &self.padding),
+            (c"end_padding", &self.end_padding),
+            (c"dilation", &self.dilation),
+        ];
+        let given = lists.into_iter().filter_map(|(name, list)| Some((name, list.as_ref()?)));
+        given.fold(layer, |layer, (name, list)| layer.integers(name, list))
     }
 
     /// `usual_stride` gives the stride that goes with the size of a kernel, unless one is set.

@@ -13,13 +13,17 @@ const STEP: f64 = 1.0 / 256.0;
 /// The rounding of y in f32, divided by the step.
 const TOLERANCE: f64 = 1e-3;
 
-pub const BIASED: Fused = Fused { has_bias: true, has_residual: false, activation: None };
-
 fn check(problem: Problem) {
     let gap = 2.0 / volume(&problem.dims) as f64;
     assert!(STEP < gap, "a step could change which element is the greatest");
-    let sample = Sample::distinct(problem.fusing(BIASED));
+    let sample = Sample::distinct(problem.fusing(Fused::BIASED));
     sample.check_gradients(shared_context(Backend::Auto), STEP, TOLERANCE);
+}
+
+#[test]
+fn every_example_of_the_catalog_matches_finite_differences() {
+    let has_gradient = |layer: &Problem| layer.op.passes().iter().any(|pass| pass.is_backward());
+    Problem::examples([2, 4, 3, 5]).into_iter().filter(has_gradient).for_each(check);
 }
 
 #[test]
@@ -35,7 +39,7 @@ fn linear_matches_finite_differences() {
     check(Problem::linear(&[2, 3, 5], 4));
     check(Problem::linear(&[5], 4));
     for (x, w) in [(&[3, 5][..], vec![4, 5]), (&[2, 3, 5], vec![5])] {
-        check(Problem::new(Op::Linear(LinearOp { w, bias: Vec::new(), fused: BIASED }), x));
+        check(Problem::new(Op::Linear(LinearOp { w, bias: Vec::new(), fused: Fused::BIASED }), x));
     }
 }
 

@@ -5,6 +5,7 @@ mod attention;
 mod contracts;
 mod dropout;
 mod embedding;
+mod every_layer;
 mod faults;
 mod few_rows;
 mod gradients;

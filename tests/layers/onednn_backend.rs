@@ -6,8 +6,6 @@ use onednn_catalog::{Fold, Fused, NormOp, Op, Over, Pool, PoolingOp, Problem, Re
 use onednn_test_support::contexts::default_context;
 use onednn_test_support::operators::{Sample, overwrite};
 
-use crate::gradients::BIASED;
-
 pub const IMAGES: &[usize] = &[2, 8, 6, 6];
 
 /// The passes of a layer whose plans run a kernel of ours, with plain and with channels-last images.
@@ -44,13 +42,13 @@ fn these_layers_run_on_primitives_alone() {
     let activation = Some(Activation::Gelu);
     for problem in [
         Problem::matmul(&[5, 2, 2], &[5, 2, 2]),
-        Problem::linear(&[1, 8], 6).fusing(BIASED),
+        Problem::linear(&[1, 8], 6).fusing(Fused::BIASED),
         Problem::linear(&[6, 6], 6).fusing(Fused {
             has_bias: false,
             has_residual: true,
             activation,
         }),
-        Problem::convolution(IMAGES, 8, 1, &padded).fusing(BIASED),
+        Problem::convolution(IMAGES, 8, 1, &padded).fusing(Fused::BIASED),
         Problem::convolution(IMAGES, 8, 8, &padded),
         Problem::pooling(Pool::Max, IMAGES, &[Slide::new(2, 2, 0); 2]),
         Problem::new(Op::Pooling(PoolingOp { ceil_mode: true, ..average }), IMAGES),

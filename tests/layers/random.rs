@@ -1,5 +1,6 @@
 //! Random layers.
 
+use onednn_catalog::Problem;
 use onednn_test_support::cpu::has_avx512;
 use onednn_test_support::layers::{call, primitive};
 use onednn_test_support::notice::not_checked;
@@ -39,7 +40,12 @@ fn a_vast_layer_primitive_is_refused_or_created() {
 
 #[test]
 fn a_random_layer_call_matches_the_reference() {
-    for_each_seed(2_400, call::layer_call_is_right, Floor { families: 14, percent: 90 });
+    let families = Problem::layer_families();
+    for_each_seed(
+        170 * families as u64,
+        call::layer_call_is_right,
+        Floor { families, percent: 90 },
+    );
 }
 
 #[test]

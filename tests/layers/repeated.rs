@@ -8,8 +8,8 @@ use onednn::{
 };
 use onednn_catalog::name::{X, Y};
 use onednn_catalog::{
-    ArgMaxOp, AttentionOp, DropoutOp, Fold, NormOp, Op, Over, Pool, Problem, ReduceOp, RotaryOp,
-    Slide, TopKOp,
+    ArgMaxOp, AttentionOp, DropoutOp, Fold, Fused, NormOp, Op, Over, Pool, Problem, ReduceOp,
+    RotaryOp, Slide, TopKOp,
 };
 use onednn_test_support::allocations::usage_of;
 use onednn_test_support::contexts::{BACKENDS, context, shared_context};
@@ -19,14 +19,15 @@ use onednn_test_support::operators::{Sample, overwrite};
 use onednn_test_support::process::isolated;
 use onednn_test_support::tensors::values;
 
-use crate::gradients::BIASED;
 use crate::refusals::distinct;
 
 const IMAGES: &[usize] = &[2, 32, 14, 14];
 const TOKENS: &[usize] = &[2, 50, 64];
 
 fn convolution(outputs: usize, groups: usize, slide: Slide) -> Sample {
-    Sample::distinct(Problem::convolution(IMAGES, outputs, groups, &[slide; 2]).fusing(BIASED))
+    Sample::distinct(
+        Problem::convolution(IMAGES, outputs, groups, &[slide; 2]).fusing(Fused::BIASED),
+    )
 }
 
 fn three_by_three() -> Sample {
@@ -54,7 +55,7 @@ fn well_laid_out() -> Vec<Sample> {
         convolution(16, 1, Slide::new(1, 2, 0)),
         convolution(32, 32, Slide::new(3, 1, 1)),
         Sample::distinct(Problem::matmul(TOKENS, &[64, 48])),
-        Sample::distinct(Problem::linear(TOKENS, 48).fusing(BIASED)),
+        Sample::distinct(Problem::linear(TOKENS, 48).fusing(Fused::BIASED)),
     ];
     let others = problems.into_iter().chain(Over::each(1).map(norm)).map(Sample::distinct);
     let lay_out = |it: Sample| if it.problem.dims == IMAGES { it.channels_last() } else { it };
@@ -81,7 +82,8 @@ fn of_tokens() -> [Sample; 9] {
 }
 
 fn every_layer() -> impl Iterator<Item = Sample> {
-    well_laid_out().into_iter().chain(of_tokens())
+    let examples = Problem::examples([2, 32, 14, 14]).into_iter().map(Sample::distinct);
+    well_laid_out().into_iter().chain(of_tokens()).chain(examples)
 }
 
 fn train(sample: &mut Sample, context: &Context) {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use onednn::Backend;
 use onednn_catalog::{Problem, Random, Scope};
 use onednn_test_support::layers;
+use onednn_test_support::operators::Arrangement;
 
 use crate::mirror::{Route, assert_matches_rust, layouts, low_precision};
 
@@ -18,7 +19,18 @@ fn a_random_layer_matches() {
         let case = layers::call::case(problem, random, Backend::Auto);
         assert_matches_rust(&case, Backend::Auto, random.pick(&Route::ALL), |_| ());
     }
-    assert!(seen.len() >= 11, "{seen:?}");
+    assert_eq!(seen.len(), Problem::layer_families(), "{seen:?}");
+}
+
+#[test]
+fn each_pass_of_each_layer_matches_by_each_route() {
+    for problem in Problem::examples([2, 4, 3, 5]) {
+        for case in layers::call::each_pass(&problem, &Arrangement::plain()) {
+            for route in Route::ALL {
+                assert_matches_rust(&case, Backend::Auto, route, |_| ());
+            }
+        }
+    }
 }
 
 #[test]

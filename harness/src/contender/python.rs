@@ -21,12 +21,6 @@ use crate::workload::Workload;
 
 const WORKER: &[(&str, &str)] =
     embed!("../../python/", ".py": "worker", "peer_pytorch", "peer_onnxruntime", "peer_mxnet");
-const CATALOG: &[(&str, &str)] = embed!("../../../catalog/python/", ".py":
-    "support/__init__", "support/cases", "support/forms", "support/job", "support/timing",
-    "activation", "arithmetic", "attention", "convolution", "copies", "embedding", "fusion",
-    "linear", "loss", "matmul", "norm", "operators", "pooling", "prelu", "reduce", "rotary",
-    "softmax", "top_k"
-);
 
 #[derive(Clone)]
 pub struct Python {
@@ -39,7 +33,7 @@ impl Python {
     pub fn start(peer: PeerName, interpreter: &Path, threads: usize) -> Result<(Self, String)> {
         let folder = tempfile::tempdir()?;
         fs::create_dir(folder.path().join("support"))?;
-        for (name, source) in WORKER.iter().chain(CATALOG) {
+        for (name, source) in WORKER.iter().chain(onednn_catalog::PYTHON) {
             fs::write(folder.path().join(name).with_extension("py"), source)?;
         }
         let mut command = Command::new(interpreter);
@@ -135,14 +129,5 @@ impl Drop for PythonCall {
     fn drop(&mut self) {
         // A worker that cannot answer has ended, and holds no memory.
         let _ = self.python.ask::<()>(json!({ "release": self.id }));
-    }
-}
-
-#[test]
-fn every_python_file_of_the_catalog_is_embedded() {
-    for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../catalog/python")).unwrap() {
-        let file = entry.unwrap().file_name().into_string().unwrap();
-        let is_embedded = CATALOG.iter().any(|(name, _)| format!("{name}.py") == file);
-        assert!(is_embedded || !file.ends_with(".py"), "CATALOG lacks {file}");
     }
 }

@@ -2,7 +2,7 @@
 
 use onednn::DataType::{Bf16, F16, F32};
 use onednn::{Backend, Pass};
-use onednn_catalog::name::{K, MEAN, VARIANCE};
+use onednn_catalog::name::{K, MEAN, VARIANCE, W};
 use onednn_catalog::{Fused, Op, Operand, Over, Problem, Random, Scope};
 
 use crate::contexts::{BACKENDS, context};
@@ -102,17 +102,10 @@ pub fn case(problem: Problem, random: &mut Random, backend: Backend) -> Case {
         }
         Arrangement { edge: Some(edge), ..own }
     };
+    // The references of products, norms and attention do not say where a special value spreads.
     let takes_special_values = backend != Backend::OneDnn
-        && matches!(
-            problem.op,
-            Op::Pooling(_)
-                | Op::Reduce(_)
-                | Op::Rotary(_)
-                | Op::Embedding(_)
-                | Op::TopK(_)
-                | Op::ArgMax(_)
-                | Op::Dropout(_)
-        );
+        && problem.tensor(W).is_none()
+        && !matches!(problem.op, Op::Norm(_) | Op::Attention(_));
     Case {
         inputs: inputs.iter().map(|input| layout(input, true)).collect(),
         outputs: outputs.iter().map(|output| layout(output, false)).collect(),

@@ -160,7 +160,7 @@ impl Case {
     fn draw(&self, input: &Operand, random: &mut Random) -> Array {
         const SPECIAL: [f64; 4] = [f64::NAN, f64::INFINITY, -f64::INFINITY, -f64::INFINITY];
         let mut array = self.problem.draw(input, random);
-        if let Some(share) = self.special_share.filter(|_| input.name == X) {
+        if let Some(share) = self.special_share.filter(|_| input.name.kind() == X) {
             for value in &mut array.values {
                 *value = if random.one_in(share) { random.pick(&SPECIAL) } else { *value };
             }

@@ -63,7 +63,7 @@ impl Sample {
 
     pub fn channels_last(mut self) -> Self {
         for (name, image) in &mut self.tensors {
-            if matches!(name.primal(), X | Y | INDICES) {
+            if matches!(name.primal().kind(), X | Y | INDICES) && image.dims().len() > 2 {
                 *image = image.to_format(Format::ChannelsLast).unwrap();
             }
         }
@@ -90,11 +90,11 @@ impl Sample {
         self.tensors.insert(name, wide.unwrap().to_type(data_type).unwrap());
     }
 
-    /// The right values of a pass's outputs.
+    /// The right values of those outputs of a pass that have a reference.
     pub fn reference(&self, pass: Pass) -> Arrays {
         let inputs = self.problem.inputs(pass).into_iter();
         let inputs = inputs.map(|input| (input.name, self.array(input.name))).collect();
-        let outputs = self.problem.outputs(pass).into_iter();
+        let outputs = self.problem.outputs(pass).into_iter().filter(|it| it.name != INDICES);
         outputs.map(|output| (output.name, self.problem.reference(output.name, &inputs))).collect()
     }
 

@@ -4,20 +4,22 @@ use std::iter::zip;
 
 use onednn::{Backend, Operator, Pass, TensorRef};
 use onednn_catalog::name::{INDICES, W, X};
-use onednn_catalog::{Source, Views};
+use onednn_catalog::{Source, Spelling, Views};
 use onednn_rs::*;
 use onednn_test_support::contexts::shared_context;
 use onednn_test_support::operators::{Case, Fixtures, Request};
 
 use super::handles::Weights;
-use super::{Call, Route, Tensor, last_error, layouts, settings};
+use super::settings::constant;
+use super::{Call, Route, Setting, Tensor, last_error, layouts};
 
 impl Call {
     /// Returns `None` for the gradient of a max pooling whose forward pass the backend refuses.
     pub fn of(case: &Case, fixtures: &mut Fixtures, backend: Backend) -> Option<Self> {
         let (problem, Fixtures { inputs, outputs, .. }) = (&case.problem, fixtures);
-        let mut call =
-            Self::new(settings::kind(&problem.op), settings::numbers(&problem.op), backend);
+        let Spelling { kind, settings } = problem.op.spelling();
+        let settings = settings.into_iter().map(Setting::from).collect();
+        let mut call = Self::new(constant(kind), settings, backend);
         call.pass = pass_number(case.pass);
         for operand in problem.inputs(case.pass) {
             let Some(view) = inputs.get(&operand.name).map(|input| input.view()) else { continue };
