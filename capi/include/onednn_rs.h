@@ -369,8 +369,8 @@ typedef struct onednn_rs_scale {
 // The larger of a and b, or NaN if either is.
 #define ONEDNN_RS_MAX (onednn_rs_kind)205
 
-// The loss of logits whose classes lie along `axis`. Settings: the real `smoothing`, and the
-// integers `reduction` and `ignoring`.
+// The loss of logits whose classes lie along `axis`. Settings: the real `smoothing`, the
+// integers `reduction` and `ignoring`, and the tensor `weights`, with one for each class.
 #define ONEDNN_RS_CROSS_ENTROPY (onednn_rs_kind)300
 
 // The product of matrices, batched as in NumPy. FORWARD: a, b -> c. BACKWARD: a, b, dc -> da, db.
@@ -379,7 +379,7 @@ typedef struct onednn_rs_scale {
 
 // x times the transpose of w. FORWARD: x, w -> y. BACKWARD_DATA: dy, w -> dx. BACKWARD_WEIGHTS:
 // x, dy -> dw, db. Settings: the tensors `bias` and `residual`, and the integer `activation`, a kind,
-// with its real `alpha`. On bytes it takes `x_scale` and `w_scale`, and may take `y_scale` and
+// with its own settings. On bytes it takes `x_scale` and `w_scale`, and may take `y_scale` and
 // `residual_scale`.
 #define ONEDNN_RS_LINEAR (onednn_rs_kind)401
 
@@ -388,19 +388,30 @@ typedef struct onednn_rs_scale {
 // the flag `winograd`.
 #define ONEDNN_RS_CONVOLUTION (onednn_rs_kind)402
 
+// The transposed convolution, whose w has the dims `[in, out / groups, ...]`. It is called as CONVOLUTION
+// is on floats, but has the list `output_padding` in place of `winograd`.
+#define ONEDNN_RS_TRANSPOSED_CONVOLUTION (onednn_rs_kind)403
+
 // The maximum of each window. FORWARD: x -> y. FORWARD_TRAINING: x -> y, indices. BACKWARD:
 // indices, dy -> dx. It needs the list `kernel`. Other settings: a convolution's four lists, and the
-// flag `ceil_mode`. On bytes it takes `x_scale`, and may take `y_scale`.
+// flag `ceil_mode`. On bytes it takes `x_scale`, and may take `y_scale`. With the flag `with_indices`,
+// FORWARD gives y and indices, which are i32, u32 or i64 and count within the spatial axes of x.
 #define ONEDNN_RS_MAX_POOLING (onednn_rs_kind)410
 
 // The average of each window, with those settings and the flag `exclude_padding`. It has no indices.
 #define ONEDNN_RS_AVERAGE_POOLING (onednn_rs_kind)411
 
-// The maximum over all axes after the first two. It takes only the scales.
+// The maximum over all axes after the first two. It takes only the scales and `with_indices`.
 #define ONEDNN_RS_GLOBAL_MAX_POOLING (onednn_rs_kind)412
 
 // The average over all axes after the first two. It takes only the scales.
 #define ONEDNN_RS_GLOBAL_AVERAGE_POOLING (onednn_rs_kind)413
+
+// The maximum of as many windows as the list `size` asks for. It may take `with_indices`.
+#define ONEDNN_RS_ADAPTIVE_MAX_POOLING (onednn_rs_kind)414
+
+// The average of as many windows as the list `size` asks for.
+#define ONEDNN_RS_ADAPTIVE_AVERAGE_POOLING (onednn_rs_kind)415
 
 // Normalises each channel. FORWARD: x, mean, variance -> y, which may replace x. FORWARD_TRAINING:
 // x -> y, mean, variance. BACKWARD: x, mean, variance, dy -> dx, d_scale, d_shift. Settings: the real
@@ -415,6 +426,13 @@ typedef struct onednn_rs_scale {
 // mean_square, and with no `shift` or d_shift.
 #define ONEDNN_RS_RMS_NORM (onednn_rs_kind)422
 
+// Normalises each group of channels of each sample. It is called as LAYER_NORM is, but needs the
+// integer `groups` in place of `last_axes`.
+#define ONEDNN_RS_GROUP_NORM (onednn_rs_kind)423
+
+// A GROUP_NORM with a group for each channel, and so without `groups`.
+#define ONEDNN_RS_INSTANCE_NORM (onednn_rs_kind)424
+
 // The sum over the list `axes`. FORWARD: x -> y. BACKWARD: x, dy -> dx. It has the flag `keep_dims`.
 #define ONEDNN_RS_SUM_OVER (onednn_rs_kind)430
 
@@ -426,6 +444,15 @@ typedef struct onednn_rs_scale {
 
 // The least element, called in the same way.
 #define ONEDNN_RS_MIN_OVER (onednn_rs_kind)433
+
+// The sum of the absolute values, called in the same way.
+#define ONEDNN_RS_L1_OVER (onednn_rs_kind)434
+
+// The root of the sum of the squares, called in the same way.
+#define ONEDNN_RS_L2_OVER (onednn_rs_kind)435
+
+// The logarithm of the sum of the exponentials, called in the same way.
+#define ONEDNN_RS_LOG_SUM_EXP_OVER (onednn_rs_kind)436
 
 // Fused attention. FORWARD: q, k, v -> y. BACKWARD: q, k, v, dy -> dq, dk, dv. BACKWARD_WEIGHTS:
 // q, k, v, dy -> d_bias. Settings: the real `scale`, the integer `causal`, and the tensors `bias`,
@@ -455,6 +482,51 @@ typedef struct onednn_rs_scale {
 
 // From bytes to floats, called in the same way.
 #define ONEDNN_RS_DEQUANTIZE (onednn_rs_kind)451
+
+// a where the mask is true, else b. All three broadcast. FORWARD: mask, a, b -> y. BACKWARD: mask,
+// dy -> da, db.
+#define ONEDNN_RS_SELECT (onednn_rs_kind)460
+
+// Gives the last axes the lengths in the list `size`, by the nearest element at or before each
+// position. FORWARD: x -> y. BACKWARD: dy -> dx.
+#define ONEDNN_RS_RESIZE_NEAREST (onednn_rs_kind)461
+
+// The same by the element whose centre is nearest.
+#define ONEDNN_RS_RESIZE_NEAREST_EXACT (onednn_rs_kind)462
+
+// The same by linear interpolation. It has the flag `align_corners`.
+#define ONEDNN_RS_RESIZE_LINEAR (onednn_rs_kind)463
+
+// Pads with the real `value`, by default 0. The list `amounts` says how much before and after the last
+// axis, then the one before it, and so on; a negative one crops. FORWARD: x -> y. BACKWARD: dy -> dx.
+#define ONEDNN_RS_PAD_CONSTANT (onednn_rs_kind)464
+
+// Pads by `amounts` with the mirror image of x.
+#define ONEDNN_RS_PAD_REFLECT (onednn_rs_kind)465
+
+// Pads by `amounts` with the first and the last element.
+#define ONEDNN_RS_PAD_REPLICATE (onednn_rs_kind)466
+
+// x * hardsigmoid(x). This and the kinds below are activations, and are called as RELU is.
+#define ONEDNN_RS_HARDSWISH (onednn_rs_kind)500
+
+// (x + 3) / 6, kept between 0 and 1.
+#define ONEDNN_RS_HARDSIGMOID (onednn_rs_kind)501
+
+// x, kept between the reals `min` and `max`, which by default are infinite.
+#define ONEDNN_RS_CLIP (onednn_rs_kind)502
+
+// The exponential.
+#define ONEDNN_RS_EXP (onednn_rs_kind)503
+
+// The natural logarithm.
+#define ONEDNN_RS_LOG (onednn_rs_kind)504
+
+// The square root.
+#define ONEDNN_RS_SQRT (onednn_rs_kind)505
+
+// The absolute value.
+#define ONEDNN_RS_ABS (onednn_rs_kind)506
 
 // The operator itself.
 #define ONEDNN_RS_FORWARD 0

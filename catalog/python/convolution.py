@@ -130,6 +130,6 @@ def cases() -> Iterator[Case]:
 def forward_cases() -> Iterator[Case]:
     dense = fine(x=[1, 2, 3, 3], w=[3, 2, 2, 2], bias=[3], residual=[1, 3, 2, 2])
     grouped = fine(x=[2, 2, 3], w=[2, 1, 2], bias=[2], residual=[2, 2, 8])
-    for name in ("relu", "gelu", "selu"):
+    for name in ("relu", "gelu", "selu", "hardswish", "clip"):
         yield Case(f"convolution+{name}", "dense", dense)
         yield Case(f"convolution+{name}", "depthwise", grouped, groups=2, padding=[3])

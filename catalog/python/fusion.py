@@ -13,6 +13,9 @@ POST_OPS: dict[str | None, tuple[str, list[float], str]] = {
     "relu": ("relu", [], ""),
     "gelu": ("gelu", [], "none"),
     "silu": ("swish", [], ""),
+    "hardswish": ("hardswish", [], ""),
+    "hardsigmoid": ("hardsigmoid", [], ""),
+    "clip": ("hardtanh", [*activation.RELU6], ""),
 }
 
 
@@ -20,7 +23,7 @@ def pytorch(y: Tensor, given: Given) -> Results:
     if "residual" in given:
         y = y + given["residual"]
     if given["activation"]:
-        y = activation.bound(given["activation"], y, given.get("a"))()
+        y = activation.pytorch(given["activation"], {**given, "x": y})["y"]
     return {"y": y}
 
 
@@ -31,9 +34,12 @@ def followed(
     steps: dict[str, Callable[[Tensor], Tensor]] = {}
     if residual is not None:
         steps["add_"] = lambda y: y.add_(residual)
-    if function is not None:
-        steps[f"{function}_"] = getattr(
-            torch if function == "relu" else nn, f"{function}_"
+    if function == "clip":
+        steps["clamp_"] = lambda y: y.clamp_(*activation.RELU6)
+    elif function is not None:
+        name_in_place = f"{function}_"
+        steps[name_in_place] = getattr(nn, name_in_place, None) or getattr(
+            torch, name_in_place
         )
     calls = list(steps.values())
 
@@ -48,7 +54,8 @@ def followed(
 
 def can_pack(job: Job) -> bool:
     """Whether the operators that `torch.compile` calls on packed weights apply."""
-    return job.is_packed and job.element == "f32" and torch._C._has_mkldnn
+    can_fuse = job.activation in POST_OPS
+    return can_fuse and job.is_packed and job.element == "f32" and torch._C._has_mkldnn
 
 
 def onnx(job: Job) -> list[Node]:

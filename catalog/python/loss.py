@@ -19,6 +19,7 @@ def pytorch(op: str, given: Given) -> Results:
     loss = functional.cross_entropy(
         given["x"],
         given["labels"].long(),
+        given.get("weights"),
         reduction=REDUCTIONS[given["reduction"]],
         ignore_index=given["ignored"],
         label_smoothing=given["smoothing"],
@@ -33,7 +34,13 @@ def timed(job: Job, tensors: Tensors) -> Variants:
         raise Skip("cross_entropy on rows of a matrix only")
     logs, d_logs, count = torch.empty_like(x), torch.empty_like(x), x.new_empty(())
     loss = x.new_empty(()) if job.is_backward else tensors.outputs[-1].view(())
-    settings = logs, labels, None, REDUCTIONS.index("mean"), IGNORED_LABEL
+    settings = (
+        logs,
+        labels,
+        tensors.get("weights"),
+        REDUCTIONS.index("mean"),
+        IGNORED_LABEL,
+    )
     to_logs = partial(torch._log_softmax, x, 1, False, out=logs)
     pick, spread = aten.nll_loss_forward.output, aten.nll_loss_backward.grad_input
     to_loss = partial(pick, *settings, output=loss, total_weight=count)
@@ -63,3 +70,13 @@ def cases() -> Iterator[Case]:
             dy = coarse(lanes if reduction == "none" else [], 3, 1)
             inputs = {"x": x, "labels": labels, "dy": dy}
             yield Case("cross_entropy", name, inputs, axis=1, reduction=index, **own)
+            weights = Array([dims[1]], [(3 * i % 5) / 4 for i in range(dims[1])])
+            inputs["weights"] = weights
+            yield Case(
+                "cross_entropy",
+                f"{name}_weighted",
+                inputs,
+                axis=1,
+                reduction=index,
+                **own,
+            )

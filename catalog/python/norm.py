@@ -1,4 +1,4 @@
-"""Batch, layer and RMS norm."""
+"""Batch, layer, RMS, group and instance norm."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -12,6 +12,8 @@ ONNX_NAMES = {
     "batch_norm": "BatchNormalization",
     "layer_norm": "LayerNormalization",
     "rms_norm": "SimplifiedLayerNormalization",
+    "group_norm": "GroupNormalization",
+    "instance_norm": "InstanceNormalization",
 }
 NAMES = (*ONNX_NAMES, "frozen_batch_norm")
 DIFFERENTIATED = ("x", "scale", "shift")
@@ -26,6 +28,11 @@ def pytorch(op: str, given: Given) -> Results:
             return {"y": y, "mean_square": x.square().mean(axes)}
         case "layer_norm":
             y = functional.layer_norm(x, x.shape[axes[0] :], scale, shift, epsilon)
+        case "group_norm" | "instance_norm":
+            groups = given.get("groups", x.shape[1])
+            # Unlike `functional`, this takes a group of one element.
+            y = torch.group_norm(x, groups, scale, shift, epsilon)
+            x, axes = x.reshape(len(x), groups, x.shape[1:].numel() // groups), [2]
         case "batch_norm":
             y = functional.batch_norm(x, None, None, scale, shift, True, eps=epsilon)
             axes = [0, *range(2, x.dim())]
@@ -37,7 +44,7 @@ def pytorch(op: str, given: Given) -> Results:
 
 def timed(job: Job, tensors: Tensors) -> Variants:
     ways = {"batch_norm": batch_norm, "layer_norm": layer_norm, "rms_norm": rms_norm}
-    return tensors.allocating(ways[job.op](job, tensors))
+    return tensors.allocating(ways.get(job.op, group_norm)(job, tensors))
 
 
 def saved(job: Job, tensors: Tensors) -> tuple[Tensor, Tensor]:
@@ -80,15 +87,29 @@ def rms_norm(job: Job, tensors: Tensors) -> dict[str, Call]:
     return autograd(lambda *leaves: bound(*leaves)()[0], sources, tensors["dy"])
 
 
+def group_norm(job: Job, tensors: Tensors) -> dict[str, Call]:
+    x, scale = tensors["x"], tensors["scale"]
+    groups = job.groups if job.op == "group_norm" else x.shape[1]
+    sizes = *x.shape[:2], x.shape[2:].numel(), groups
+    if not job.is_backward:
+        arguments = x, scale, tensors["shift"], *sizes, job.epsilon
+        return named(partial(torch.native_group_norm, *arguments))
+    gradient = partial(aten.native_group_norm_backward.default, tensors["dy"], x)
+    return named(partial(gradient, *saved(job, tensors), scale, *sizes, [True] * 3))
+
+
 def onnx(job: Job) -> list[Node]:
     held = job.slots("scale", "shift", "mean", "variance")
-    return [Node(ONNX_NAMES[job.op], job.slots("x"), held, epsilon=job.epsilon)]
+    node = Node(ONNX_NAMES[job.op], job.slots("x"), held, epsilon=job.epsilon)
+    if job.op == "group_norm":
+        node.attributes["num_groups"] = job.groups
+    return [node]
 
 
 def cases() -> Iterator[Case]:
     def norm(op: str, name: str, x: Dims | Array, held: str, axes: int = 1) -> Case:
         dims = x.dims if isinstance(x, Array) else x
-        own = dims[1:2] if "batch" in op else dims[-axes:]
+        own = dims[-axes:] if op in ("layer_norm", "rms_norm") else dims[1:2]
         tensors: dict[str, Dims | Array] = {"x": x}
         for seed, key in enumerate(held.split(), 2):
             tensors[key] = coarse(own, seed, limit=2, steps=4)
@@ -99,6 +120,8 @@ def cases() -> Iterator[Case]:
         made = Case(op, name, tensors, epsilon=1e-5 if held else 0.5)
         if axes > 1:
             made.settings["last_axes"] = axes
+        if op == "group_norm":
+            made.settings["groups"] = 2
         return made
 
     both = "scale shift"
@@ -133,3 +156,13 @@ def cases() -> Iterator[Case]:
         yield norm(op, "no_features", [2, 0], held)
     for held in ("scale", "shift"):
         yield norm("layer_norm", f"with_{held}", [2, 4], held)
+
+    for x in ([2, 6], [2, 4, 3], [1, 4, 2, 3], [1, 2, 2, 1, 2, 2]):
+        yield norm("group_norm", f"rank_{len(x)}", x, both)
+    for op in ("group_norm", "instance_norm"):
+        yield norm(op, "images", [2, 4, 2, 2], both)
+        yield norm(op, "empty_batch", [0, 4, 3], both)
+        yield norm(op, "non_finite", Array([1, 2, 3], [1, NAN, 2, 4, 1, 3]), both)
+        yield norm(op, "far_from_zero", Array([1, 2, 2], [1001, 1002, 1005, 1000]), "")
+        for held in ("", "scale"):
+            yield norm(op, f"with_{held or 'neither'}", [1, 4, 3], held)

@@ -8,6 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Protocol, cast
 
+import activation
 import softmax
 from support.cases import Case
 from support.forms import Given, Node, Results
@@ -59,7 +60,8 @@ def cases_of(families: list[Family]) -> list[Case]:
 
 
 def core_cases() -> list[Case]:
-    return [*cases_of(ALSO_IN_MXNET), *softmax.attention_cases(), *cases_of(OTHERS)]
+    further = *softmax.attention_cases(), *cases_of(OTHERS), *activation.further_cases()
+    return [*cases_of(ALSO_IN_MXNET), *further]
 
 
 def layer_cases_without_gradients() -> list[Case]:

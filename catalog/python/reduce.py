@@ -1,38 +1,50 @@
-"""Sums, means, maxima and minima over axes."""
+"""Sums, means, extremes, norms and log-sum-exp over axes."""
 
 from collections.abc import Iterator
 from functools import partial
 
 from support.cases import INF, NAN, Array, Case, Dims, rows
-from support.forms import Given, Node, Results, torch
+from support.forms import Given, Node, Results, Tensor, torch
 from support.job import Job, Variants
-from support.timing import Tensors, autograd, named
+from support.timing import Bound, Tensors, autograd, named
 
 PYTORCH_NAMES = {
     "reduce_sum": "sum",
     "reduce_mean": "mean",
     "reduce_max": "amax",
     "reduce_min": "amin",
+    "reduce_log_sum_exp": "logsumexp",
 }
-NAMES = tuple(PYTORCH_NAMES)
+ORDERS = {"reduce_l1": 1, "reduce_l2": 2}
+NAMES = (*PYTORCH_NAMES, *ORDERS)
 DIFFERENTIATED = ("x",)
 
 
+def bound(op: str, x: Tensor, axes: list[int], keep_dims: bool) -> Bound:
+    if op in ORDERS:
+        return partial(torch.linalg.vector_norm, x, ORDERS[op], axes, keep_dims)
+    return partial(getattr(torch, PYTORCH_NAMES[op]), x, axes, keep_dims)
+
+
 def pytorch(op: str, given: Given) -> Results:
-    function = getattr(torch, PYTORCH_NAMES[op])
-    return {"y": function(given["x"], given["axes"], "keep_dims" in given)}
+    x = given["x"]
+    # Of these functions, logsumexp alone does not take an empty list for all axes.
+    axes = given["axes"] or list(range(x.dim()))
+    return {"y": bound(op, x, axes, "keep_dims" in given)()}
 
 
 def timed(job: Job, tensors: Tensors) -> Variants:
-    function = getattr(torch, PYTORCH_NAMES[job.op])
+    def reduce(x: Tensor) -> Bound:
+        return bound(job.op, x, [job.axis], True)
+
     if not job.is_backward:
-        return named(partial(function, tensors["x"], job.axis, True, out=tensors["y"]))
+        return named(partial(reduce(tensors["x"]), out=tensors["y"]))
     x, dx, dy = tensors["x"], tensors["dx"], tensors["dy"]
     if job.op == "reduce_sum":
         return named(partial(dx.copy_, dy))
     if job.op == "reduce_mean":
         return named(partial(torch.div, dy.expand_as(dx), dx.shape[job.axis], out=dx))
-    return tensors.allocating(autograd(lambda x: function(x, job.axis, True), [x], dy))
+    return tensors.allocating(autograd(lambda x: reduce(x)(), [x], dy))
 
 
 def onnx(job: Job) -> list[Node]:
@@ -69,6 +81,10 @@ def cases() -> Iterator[Case]:
             yield Case(op, name, {"x": x}, axes=axes)
         for name, axes in [("apart", [0, -1]), ("no_axis_named", [])]:
             yield Case(op, name, {"x": [2, 3, 2]}, axes=axes, keep_dims=1)
-    for op in ("reduce_sum", "reduce_mean"):
+    for op in ORDERS:
+        yield Case(op, "zeros", {"x": rows([0, 0], [0, -3])}, axes=[1])
+    far_apart = rows([1000, 1000, 998], [-1000, -1000, 0], [-1000, -1002, -INF])
+    yield Case("reduce_log_sum_exp", "far_from_zero", {"x": far_apart}, axes=[1])
+    for op in ("reduce_sum", "reduce_mean", "reduce_log_sum_exp", *ORDERS):
         yield Case(op, "no_terms", {"x": [2, 0]}, axes=[1])
         yield Case(op, "no_terms_at_all", {"x": [2, 0]}, axes=[])

@@ -21,12 +21,7 @@ pub struct ConvolutionOp {
 
 /// `convolution` takes `groups`, and the settings of a [`Window`].
 pub(crate) fn named(name: &str, settings: &Settings) -> Option<Problem> {
-    let convolution = ConvolutionOp {
-        fused: Fused::read("convolution", name, settings)?,
-        w: settings.dims_of(W)?.to_vec(),
-        groups: settings.count("groups").unwrap_or(1),
-        window: Window::read(settings),
-    };
+    let convolution = ConvolutionOp::read("convolution", name, settings)?;
     Some(Problem::new(Op::Convolution(convolution), settings.dims_of(X)?))
 }
 
@@ -62,6 +57,16 @@ impl Problem {
 }
 
 impl ConvolutionOp {
+    /// Returns `None` unless the name is `layer`, or that with an activation.
+    pub(crate) fn read(layer: &str, name: &str, settings: &Settings) -> Option<Self> {
+        Some(Self {
+            fused: Fused::read(layer, name, settings)?,
+            w: settings.dims_of(W)?.to_vec(),
+            groups: settings.count("groups").unwrap_or(1),
+            window: Window::read(settings),
+        })
+    }
+
     #[cfg(feature = "layers")]
     pub(crate) fn layer<'a>(
         &self,
@@ -84,11 +89,36 @@ impl ConvolutionOp {
     }
 
     /// The dims of x and y, with a batch axis.
-    fn images(&self, x: &[usize]) -> [Vec<usize>; 2] {
+    pub(crate) fn images(&self, x: &[usize]) -> [Vec<usize>; 2] {
         let x = with_rank(x, self.w.len());
         let positions = zip(self.slides(), &x[2..]).map(|(slide, &input)| slide.output(input));
         let y = [x[0], self.w[0]].into_iter().chain(positions).collect();
         [x, y]
+    }
+
+    /// The terms that link two images with a batch axis.
+    pub(crate) fn axes(&self, x: &[usize], y: &[usize]) -> Vec<Axis> {
+        let (w, of) = (&self.w, Extent::of);
+        // A filter sees the channels of its group, and has a kernel for each.
+        let (filters, depth) = (w[0], w[1]);
+        let channel_link = |kernel: usize| {
+            let filter = kernel / depth;
+            [filter / (filters / self.groups) * depth + kernel % depth, kernel, filter]
+        };
+        let channels = Axis {
+            extents: [of(x, 1), Extent { len: filters * depth, ..of(w, 1) }, of(y, 1)],
+            links: (0..filters * depth).map(channel_link).collect(),
+        };
+        let mut axes = vec![Axis::shared([of(x, 0), Extent::NONE, of(y, 0)]), channels];
+        for (slide, axis) in zip(self.slides(), 2..) {
+            let mut links = Vec::new();
+            for window in 0..y[axis] {
+                let link = |tap| Some([slide.position(window, tap, x[axis])?, tap, window]);
+                links.extend((0..slide.kernel).filter_map(link));
+            }
+            axes.push(Axis { extents: [of(x, axis), of(w, axis), of(y, axis)], links });
+        }
+        axes
     }
 }
 
@@ -133,27 +163,8 @@ impl Description for ConvolutionOp {
     }
 
     fn elements<'a>(&self, x: &[usize], output: Name, inputs: &'a Arrays) -> Option<Elements<'a>> {
-        let ([x, y], w, of) = (self.images(x), &self.w, Extent::of);
-        // A filter sees the channels of its group, and has a kernel for each.
-        let (filters, depth) = (w[0], w[1]);
-        let channel_link = |kernel: usize| {
-            let filter = kernel / depth;
-            [filter / (filters / self.groups) * depth + kernel % depth, kernel, filter]
-        };
-        let channels = Axis {
-            extents: [of(&x, 1), Extent { len: filters * depth, ..of(w, 1) }, of(&y, 1)],
-            links: (0..filters * depth).map(channel_link).collect(),
-        };
-        let mut axes = vec![Axis::shared([of(&x, 0), Extent::NONE, of(&y, 0)]), channels];
-        for (slide, axis) in zip(self.slides(), 2..) {
-            let mut links = Vec::new();
-            for window in 0..y[axis] {
-                let link = |tap| Some([slide.position(window, tap, x[axis])?, tap, window]);
-                links.extend((0..slide.kernel).filter_map(link));
-            }
-            axes.push(Axis { extents: [of(&x, axis), of(w, axis), of(&y, axis)], links });
-        }
-        self.fused.elements(axes, of(&y, 1), output, inputs)
+        let [x, y] = self.images(x);
+        self.fused.elements(self.axes(&x, &y), Extent::of(&y, 1), output, inputs)
     }
 
     fn slides(&self) -> Vec<Slide> {

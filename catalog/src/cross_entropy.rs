@@ -8,7 +8,7 @@ use crate::array::{resolve, volume, without};
 use crate::name::*;
 use crate::{
     Arrays, Contents, Description, Made, Op, Operand, Problem, Random, Settings, Signature,
-    SoftmaxOp, Spelling, Views,
+    SoftmaxOp, Spelling, Views, With,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,6 +31,8 @@ pub struct LossOp {
     /// It must fit the type of the labels.
     pub ignored: i64,
     pub labels: DataType,
+    /// Whether each class has a weight.
+    pub has_weights: bool,
 }
 
 /// `cross_entropy` takes `axis`, `reduction`, `smoothing` and `ignored`.
@@ -41,6 +43,7 @@ pub(crate) fn named(name: &str, settings: &Settings) -> Option<Problem> {
         smoothing: settings.number("smoothing").unwrap_or(0.0),
         ignored: settings.number("ignored").map_or(-100, |label| label as i64),
         labels: I64,
+        has_weights: settings.dims_of(WEIGHTS).is_some(),
     };
     (name == "cross_entropy").then_some(Problem::new(Op::Loss(loss), settings.dims_of(X)?))
 }
@@ -48,19 +51,37 @@ pub(crate) fn named(name: &str, settings: &Settings) -> Option<Problem> {
 pub(crate) fn random(random: &mut Random, axis: usize) -> Op {
     let (labels, ignored) = random.pick(&[(I64, -100), (I32, -100), (U32, 0), (I64, 0), (U8, 255)]);
     let (reduction, smoothing) = (random.pick(&Reduction::ALL), random.pick(&[0.0, 0.1, 1.0]));
-    Op::Loss(LossOp { axis: axis as isize, reduction, smoothing, ignored, labels })
+    let has_weights = random.one_in(2);
+    Op::Loss(LossOp { axis: axis as isize, reduction, smoothing, ignored, labels, has_weights })
 }
 
 impl Op {
     pub const fn loss(axis: usize, reduction: Reduction, smoothing: f64) -> Self {
-        Self::Loss(LossOp { axis: axis as isize, reduction, smoothing, ignored: -100, labels: I64 })
+        Self::Loss(LossOp::new(axis, reduction, smoothing))
+    }
+
+    pub const fn weighted_loss(axis: usize, reduction: Reduction, smoothing: f64) -> Self {
+        Self::Loss(LossOp { has_weights: true, ..LossOp::new(axis, reduction, smoothing) })
+    }
+}
+
+impl LossOp {
+    const fn new(axis: usize, reduction: Reduction, smoothing: f64) -> Self {
+        Self {
+            axis: axis as isize,
+            reduction,
+            smoothing,
+            ignored: -100,
+            labels: I64,
+            has_weights: false,
+        }
     }
 }
 
 const SIGNATURES: &[Signature] = &[
-    Signature::new(Forward, &[X, LABELS], &[Y]),
-    Signature::new(ForwardTraining, &[X, LABELS], &[DX, Y]).replacing(0),
-    Signature::new(Backward, &[X, LABELS, DY], &[DX]).replacing(0),
+    Signature::new(Forward, &[X, LABELS, WEIGHTS], &[Y]),
+    Signature::new(ForwardTraining, &[X, LABELS, WEIGHTS], &[DX, Y]).replacing(0),
+    Signature::new(Backward, &[X, LABELS, DY, WEIGHTS], &[DX]).replacing(0),
 ];
 
 impl Description for LossOp {
@@ -90,17 +111,24 @@ impl Description for LossOp {
         let lanes = without(dims, axis);
         let labels = Contents::Labels { classes: dims[axis], data_type: self.labels };
         let loss = if self.reduction == Reduction::PerLane { &lanes[..] } else { &[] };
-        vec![Operand::data(X, dims), Operand::new(LABELS, &lanes, labels), Operand::data(Y, loss)]
+        let weights =
+            Operand::new(WEIGHTS, &[dims[axis]], Contents::Variances).held_if(self.has_weights);
+        vec![
+            Operand::data(X, dims),
+            Operand::new(LABELS, &lanes, labels),
+            weights,
+            Operand::data(Y, loss),
+        ]
     }
 
-    fn operator<'a>(&self, _: &Views<'a>, context: &'a Context) -> Made<'a> {
+    fn operator<'a>(&self, views: &Views<'a>, context: &'a Context) -> Made<'a> {
         let mean = CrossEntropy::new(self.axis).smoothing(self.smoothing).ignoring(self.ignored);
         let loss = match self.reduction {
             Reduction::PerLane => mean.per_lane(),
             Reduction::Mean => mean,
             Reduction::Sum => mean.sum(),
         };
-        Some(Box::new(loss.context(context)))
+        Some(Box::new(loss.with(views.get(&WEIGHTS), CrossEntropy::weights).context(context)))
     }
 
     /// With no dy, dx is the gradient of the loss itself.
@@ -108,18 +136,26 @@ impl Description for LossOp {
         let log_softmax = SoftmaxOp::new(resolve(self.axis, dims), true);
         let (logs, labels) = (log_softmax.reference(dims, Y, inputs), &inputs[&LABELS].values);
         let counts = |label: f64| label != self.ignored as f64;
+        let weight = |class: usize| inputs.get(&WEIGHTS).map_or(1.0, |it| it.values[class]);
+        let counted = labels.iter().filter(|&&label| counts(label));
         let divisor = match self.reduction {
-            Reduction::Mean => labels.iter().filter(|&&label| counts(label)).count() as f64,
+            Reduction::Mean => counted.map(|&label| weight(label as usize)).sum(),
             _ => 1.0,
         };
         let dy = inputs.get(&DY).map_or(&[1.0][..], |dy| &dy.values);
         let (mut losses, mut dx) = (vec![0.0; labels.len()], vec![0.0; logs.len()]);
         log_softmax.for_each_lane(dims, inputs, |lane, places| {
+            let target = |class: usize| {
+                let own = f64::from(class as f64 == labels[lane]) * (1.0 - self.smoothing);
+                weight(class) * (own + self.smoothing / places.len() as f64)
+            };
+            let total: f64 = (0..places.len()).map(target).sum();
             for (class, &at) in places.iter().enumerate().filter(|_| counts(labels[lane])) {
-                let target = f64::from(class as f64 == labels[lane]) * (1.0 - self.smoothing)
-                    + self.smoothing / places.len() as f64;
+                let target = target(class);
                 match output {
-                    DX => dx[at] = (logs[at].exp() - target) * dy[lane % dy.len()] / divisor,
+                    DX => {
+                        dx[at] = (total * logs[at].exp() - target) * dy[lane % dy.len()] / divisor
+                    }
                     // A class with no share of the target may have a logit of -inf.
                     _ if target > 0.0 => losses[lane] -= target * logs[at],
                     _ => {}
@@ -140,6 +176,7 @@ impl Description for LossOp {
             }
             Contents::Labels { classes, data_type: U8 } => random.below(classes.min(256)) as f64,
             Contents::Labels { classes, .. } => random.below(classes) as f64,
+            Contents::Variances => random.between(0.25, 1.5),
             other => self.class().draw(other, random),
         }
     }

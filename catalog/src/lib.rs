@@ -19,6 +19,7 @@ mod activation;
 mod arithmetic;
 pub mod array;
 mod attention;
+mod blend;
 mod call;
 mod concat;
 mod convolution;
@@ -26,11 +27,13 @@ mod cross_entropy;
 mod description;
 mod dropout;
 mod embedding;
+mod indexed_pooling;
 mod linear;
 mod matmul;
 pub mod name;
 mod norm;
 mod operand;
+mod pad;
 mod pooling;
 mod prelu;
 mod problem;
@@ -40,13 +43,16 @@ mod quantized;
 mod random;
 mod reduce;
 mod reorder;
+mod resize;
 mod rotary;
+mod select;
 mod settings;
 mod sizes;
 mod softmax;
 mod spelling;
 mod sum;
 mod top_k;
+mod transposed;
 mod window;
 
 use std::collections::BTreeSet;
@@ -67,11 +73,13 @@ pub use description::{Arrays, Class, Description, Signature, Views};
 use description::{Made, With};
 pub use dropout::DropoutOp;
 pub use embedding::EmbeddingOp;
+pub use indexed_pooling::IndexedPoolingOp;
 pub use linear::LinearOp;
 pub use matmul::MatmulOp;
 pub use name::Name;
 pub use norm::{NormOp, Over};
 pub use operand::{Contents, Operand, Source};
+pub use pad::{Border, PadOp};
 pub use pooling::{Pool, PoolingOp};
 pub use prelu::PreluOp;
 pub use problem::Problem;
@@ -81,7 +89,9 @@ pub use quantized::Scales;
 pub use random::Random;
 pub use reduce::{Fold, ReduceOp};
 pub use reorder::ReorderOp;
+pub use resize::{Interpolation, ResizeOp};
 pub use rotary::RotaryOp;
+pub use select::SelectOp;
 pub use settings::Settings;
 pub use sizes::Scope;
 use sizes::Sizes;
@@ -89,6 +99,7 @@ pub use softmax::SoftmaxOp;
 pub use spelling::{Spelling, SpeltSetting, SpeltValue};
 pub use sum::SumOp;
 pub use top_k::{ArgMaxOp, TopKOp};
+pub use transposed::TransposedOp;
 pub use window::{Slide, Window};
 
 /// The path and the text of each file of `python/`. A path lacks its ending.
@@ -117,6 +128,11 @@ pub enum Op {
     TopK(TopKOp),
     ArgMax(ArgMaxOp),
     Dropout(DropoutOp),
+    Select(SelectOp),
+    Transposed(TransposedOp),
+    Resize(ResizeOp),
+    Pad(PadOp),
+    IndexedPooling(IndexedPoolingOp),
 }
 
 impl Deref for Op {
@@ -144,6 +160,11 @@ impl Deref for Op {
             Self::TopK(op) => op,
             Self::ArgMax(op) => op,
             Self::Dropout(op) => op,
+            Self::Select(op) => op,
+            Self::Transposed(op) => op,
+            Self::Resize(op) => op,
+            Self::Pad(op) => op,
+            Self::IndexedPooling(op) => op,
         }
     }
 }
@@ -172,6 +193,11 @@ impl Problem {
             embedding::named,
             top_k::named,
             dropout::named,
+            select::named,
+            transposed::named,
+            resize::named,
+            pad::named,
+            indexed_pooling::named,
         ];
         readers.into_iter().find_map(|read| read(name, settings))
     }
@@ -191,6 +217,11 @@ impl Problem {
             embedding::examples,
             top_k::examples,
             dropout::examples,
+            select::examples,
+            transposed::examples,
+            resize::examples,
+            pad::examples,
+            indexed_pooling::examples,
         ];
         lists.into_iter().flat_map(|examples| examples(x)).collect()
     }
@@ -226,7 +257,7 @@ impl Problem {
             Scope::Product => 2 + random.below(7),
             Scope::Primitive | Scope::VastPrimitive => random.below(16),
             // oneDNN has no primitive for the further families.
-            Scope::Call => random.below(24),
+            Scope::Call => random.below(42),
         };
         let sizes = &mut Sizes { random, scope };
         let draw = || match family {
@@ -240,7 +271,15 @@ impl Problem {
             17 | 18 => rotary::random(sizes),
             19 | 20 => top_k::random(sizes),
             21 | 22 => embedding::random(sizes),
-            _ => dropout::random(sizes),
+            23 => dropout::random(sizes),
+            24 => reduce::random(sizes),
+            25 | 26 => select::random(sizes),
+            27..31 => transposed::random(sizes),
+            31..34 => resize::random(sizes),
+            34 | 35 => pad::random(sizes),
+            36 | 37 => pooling::random_adaptive(sizes),
+            38 | 39 => indexed_pooling::random(sizes),
+            _ => norm::random_of_groups(sizes),
         };
         repeat_with(draw).find(|problem| scope.admits(problem, budget)).expect("it draws on")
     }

@@ -54,6 +54,7 @@ impl Problem {
         match &mut self.op {
             Op::Linear(layer) => layer.fused = fused,
             Op::Convolution(layer) => layer.fused = fused,
+            Op::Transposed(transposed) => transposed.layer.fused = fused,
             _ => {}
         }
         self

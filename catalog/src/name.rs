@@ -24,6 +24,7 @@ pub const LENGTHS: Name = Name::new("lengths");
 pub const TEMPERATURES: Name = Name::new("temperatures");
 pub const SLOPE: Name = Name::new("slope");
 pub const LABELS: Name = Name::new("labels");
+pub const WEIGHTS: Name = Name::new("weights");
 pub const INDICES: Name = Name::new("indices");
 pub const POSITIONS: Name = Name::new("positions");
 pub const COS: Name = Name::new("cos");

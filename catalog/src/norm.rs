@@ -1,4 +1,4 @@
-//! Batch, layer and RMS norms, which differ in the elements that share their statistics.
+//! Batch, layer, RMS, group and instance norms, which differ in the elements that share their statistics.
 
 use std::iter::{repeat_n, zip};
 
@@ -17,6 +17,10 @@ pub enum Over {
     /// So many last axes.
     Layer(usize),
     Rms(usize),
+    /// So many groups of the channels of each sample.
+    Groups(usize),
+    /// Each channel of each sample.
+    Instance,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,7 +33,8 @@ pub struct NormOp {
     pub has_shift: bool,
 }
 
-/// `batch_norm`, `frozen_batch_norm`, `layer_norm` and `rms_norm` take `epsilon`, and the last two `last_axes`.
+/// `batch_norm`, `frozen_batch_norm`, `instance_norm`, `group_norm`, `layer_norm` and `rms_norm` take
+/// `epsilon`. The last two take `last_axes`, and a group norm `groups`.
 pub(crate) fn named(name: &str, settings: &Settings) -> Option<Problem> {
     let axes = settings.count("last_axes").unwrap_or(1);
     let norm = NormOp {
@@ -37,6 +42,8 @@ pub(crate) fn named(name: &str, settings: &Settings) -> Option<Problem> {
             "batch_norm" | "frozen_batch_norm" => Over::Batch,
             "layer_norm" => Over::Layer(axes),
             "rms_norm" => Over::Rms(axes),
+            "group_norm" => Over::Groups(settings.count("groups")?),
+            "instance_norm" => Over::Instance,
             _ => return None,
         },
         epsilon: settings.number("epsilon")?,
@@ -61,8 +68,28 @@ pub(crate) fn random(sizes: &mut Sizes) -> Problem {
     Problem { op: Op::Norm(norm), dims }
 }
 
+pub(crate) fn random_of_groups(sizes: &mut Sizes) -> Problem {
+    let (groups, channels) = (sizes.random.pick(&[1, 2, 3, 4, 8, 32]), sizes.channels());
+    let channels = sizes.random.pick(&[1, 2, 3, 4, 16, channels]) * groups;
+    let spatial = match sizes.random.below(8) {
+        0 => Vec::new(),
+        1 => sizes.tensor(),
+        _ => sizes.spatial(),
+    };
+    let (dims, random) = ([&[sizes.batch(), channels], &spatial[..]].concat(), &mut sizes.random);
+    let norm = NormOp {
+        over: if random.one_in(3) { Over::Instance } else { Over::Groups(groups) },
+        is_frozen: false,
+        epsilon: random.pick(&[0.01, 1.0]),
+        has_scale: random.one_in(2),
+        has_shift: random.one_in(2),
+    };
+    Problem { op: Op::Norm(norm), dims }
+}
+
 pub(crate) fn examples(x: [usize; 4]) -> Vec<Problem> {
-    Over::each(1).map(|over| Problem::norm(over, &x)).into()
+    let all = Over::each(1).into_iter().chain([Over::Groups(1), Over::Groups(2), Over::Instance]);
+    all.map(|over| Problem::norm(over, &x)).collect()
 }
 
 impl Over {
@@ -79,30 +106,30 @@ impl Problem {
 }
 
 /// Sorts the elements of x into sets, each of which shares a statistic or a parameter.
-struct Sets<'a> {
+struct Sets {
     /// Those of a tensor with an element for each set.
-    dims: &'a [usize],
+    dims: Vec<usize>,
     /// So many elements in a row belong to one set.
     run: usize,
     elements: usize,
 }
 
-impl Sets<'_> {
+impl Sets {
     /// The set of each element of x.
     fn of_each(&self) -> impl Iterator<Item = usize> + use<> {
         let run = self.run;
-        let runs = (0..volume(self.dims)).cycle().flat_map(move |set| repeat_n(set, run));
+        let runs = (0..volume(&self.dims)).cycle().flat_map(move |set| repeat_n(set, run));
         runs.take(self.elements)
     }
 
     fn sums(&self, terms: impl Iterator<Item = f64>) -> Vec<f64> {
-        let mut sums = vec![0.0; volume(self.dims)];
+        let mut sums = vec![0.0; volume(&self.dims)];
         zip(self.of_each(), terms).for_each(|(set, term)| sums[set] += term);
         sums
     }
 
     fn means(&self, terms: impl Iterator<Item = f64>) -> Vec<f64> {
-        let size = self.elements as f64 / volume(self.dims) as f64;
+        let size = self.elements as f64 / volume(&self.dims) as f64;
         self.sums(terms).into_iter().map(|sum| sum / size).collect()
     }
 
@@ -124,10 +151,15 @@ impl NormOp {
     }
 
     /// The sets that share statistics, and those that share parameters.
-    fn sets<'a>(&self, x: &'a [usize]) -> [Sets<'a>; 2] {
-        let sets = |dims, run| Sets { dims, run, elements: volume(x) };
+    fn sets(&self, x: &[usize]) -> [Sets; 2] {
+        let sets = |dims: &[usize], run| Sets { dims: dims.to_vec(), run, elements: volume(x) };
+        let grouped = |groups: usize| {
+            [sets(&[x[0], groups], stride(x, 0) / groups.max(1)), sets(&x[1..2], stride(x, 1))]
+        };
         match self.over {
             Over::Batch => [(); 2].map(|()| sets(&x[1..2], stride(x, 1))),
+            Over::Groups(groups) => grouped(groups),
+            Over::Instance => grouped(x[1]),
             Over::Layer(axes) | Over::Rms(axes) => {
                 let (rows, features) = x.split_at(x.len() - axes);
                 [sets(rows, volume(features)), sets(features, 1)]
@@ -136,7 +168,7 @@ impl NormOp {
     }
 
     fn centres(&self, sets: &Sets, terms: impl Iterator<Item = f64>) -> Vec<f64> {
-        if self.is_centred() { sets.means(terms) } else { vec![0.0; volume(sets.dims)] }
+        if self.is_centred() { sets.means(terms) } else { vec![0.0; volume(&sets.dims)] }
     }
 }
 
@@ -153,6 +185,7 @@ impl Description for NormOp {
             Over::Batch => "batch norm",
             Over::Layer(_) => "layer norm",
             Over::Rms(_) => "RMS norm",
+            Over::Groups(_) | Over::Instance => "group norm",
         }
     }
 
@@ -172,17 +205,35 @@ impl Description for NormOp {
             Over::Batch => Spelling::of("BATCH_NORM").integer(c"frozen", self.is_frozen),
             Over::Layer(axes) => Spelling::of("LAYER_NORM").integer(c"last_axes", axes),
             Over::Rms(axes) => Spelling::of("RMS_NORM").integer(c"last_axes", axes),
+            Over::Groups(groups) => Spelling::of("GROUP_NORM").integer(c"groups", groups),
+            Over::Instance => Spelling::of("INSTANCE_NORM"),
         };
         norm.real(c"epsilon", self.epsilon)
+    }
+
+    fn flawed(&self, x: &[usize]) -> Vec<Op> {
+        let mut flawed =
+            Vec::from([f64::NAN, f64::INFINITY, -0.5].map(|epsilon| Self { epsilon, ..*self }));
+        if let Over::Groups(_) = self.over {
+            flawed.extend(
+                [0, x[1] - 1, usize::MAX]
+                    .map(|groups| Self { over: Over::Groups(groups), ..*self }),
+            );
+        }
+        flawed.into_iter().map(Op::Norm).collect()
+    }
+
+    fn is_in_onednn(&self, _: onednn::Pass) -> bool {
+        !matches!(self.over, Over::Groups(_) | Over::Instance)
     }
 
     fn tensors(&self, x: &[usize]) -> Vec<Operand> {
         let [statistics, parameters] = self.sets(x);
         let statistic = |name, contents| {
-            let statistic = Operand::new(name, statistics.dims, contents);
+            let statistic = Operand::new(name, &statistics.dims, contents);
             if self.is_frozen { statistic } else { statistic.saved() }
         };
-        let parameter = |name| Operand::new(name, parameters.dims, Contents::Ordinary);
+        let parameter = |name| Operand::new(name, &parameters.dims, Contents::Ordinary);
         let scale = parameter(SCALE).held_if(self.has_scale);
         let mut tensors = vec![Operand::data(X, x), Operand::data(Y, x), scale];
         if self.is_centred() {
@@ -201,10 +252,17 @@ impl Description for NormOp {
         context: &'a onednn::Context,
     ) -> crate::Made<'a> {
         use crate::With;
-        use onednn::{BatchNorm, LayerNorm, RmsNorm};
+        use onednn::{BatchNorm, GroupNorm, LayerNorm, RmsNorm};
 
         let [scale, shift] = [SCALE, SHIFT].map(|name| views.get(&name));
+        let grouped = |norm: GroupNorm<'a>| {
+            Box::new(
+                norm.with(scale, GroupNorm::scale).with(shift, GroupNorm::shift).context(context),
+            )
+        };
         Some(match self.over {
+            Over::Groups(groups) => grouped(GroupNorm::new(groups, self.epsilon)),
+            Over::Instance => grouped(GroupNorm::instance(self.epsilon)),
             Over::Batch => {
                 let norm = BatchNorm::new(self.epsilon).context(context);
                 let norm = if self.is_frozen { norm.frozen() } else { norm };

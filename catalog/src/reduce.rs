@@ -1,8 +1,9 @@
 //! Reductions along some axes.
 
+use std::f64::consts::LN_2;
 use std::iter::zip;
 
-use onednn::Pass::{Backward, Forward};
+use onednn::Pass::{self, Backward, Forward};
 
 use crate::array::{resolve, sources, sum_to, volume};
 use crate::name::*;
@@ -16,8 +17,17 @@ pub enum Fold {
     Mean,
     Max,
     Min,
+    L1,
+    L2,
+    LogSumExp,
     /// Only oneDNN's primitive has it.
     Product,
+}
+
+impl Fold {
+    /// Those that the one-call API has.
+    pub const OF_CALLS: [Self; 7] =
+        [Self::Sum, Self::Mean, Self::Max, Self::Min, Self::L1, Self::L2, Self::LogSumExp];
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -28,25 +38,31 @@ pub struct ReduceOp {
     pub keep_dims: bool,
 }
 
-/// `reduce_sum`, `reduce_mean`, `reduce_max` and `reduce_min` take `axes` and the flag `keep_dims`.
+/// `reduce_sum`, `reduce_mean`, `reduce_max`, `reduce_min`, `reduce_l1`, `reduce_l2` and
+/// `reduce_log_sum_exp` take `axes` and the flag `keep_dims`.
 pub(crate) fn named(name: &str, settings: &Settings) -> Option<Problem> {
     let fold = match name {
         "reduce_sum" => Fold::Sum,
         "reduce_mean" => Fold::Mean,
         "reduce_max" => Fold::Max,
         "reduce_min" => Fold::Min,
+        "reduce_l1" => Fold::L1,
+        "reduce_l2" => Fold::L2,
+        "reduce_log_sum_exp" => Fold::LogSumExp,
         _ => return None,
     };
-    let axes = settings.values.get("axes")?.iter().map(|&axis| axis as isize).collect();
+    let axes = settings.integers("axes")?;
     let reduce = ReduceOp { fold, axes, keep_dims: settings.has("keep_dims") };
     Some(Problem::new(Op::Reduce(reduce), settings.dims_of(X)?))
 }
 
 pub(crate) fn random(sizes: &mut Sizes) -> Problem {
-    let last = if sizes.is_for_call() { Fold::Sum } else { Fold::Product };
-    let fold = sizes.random.pick(&[Fold::Sum, Fold::Mean, Fold::Max, Fold::Min, last]);
+    use Fold::*;
+    let folds =
+        if sizes.is_for_call() { &Fold::OF_CALLS[..] } else { &[Sum, Mean, Max, Min, Product] };
+    let fold = sizes.random.pick(folds);
     let (mut x, random) = (sizes.tensor(), &mut sizes.random);
-    if fold != Fold::Sum {
+    if !matches!(fold, Sum | L1 | L2 | LogSumExp) {
         x.iter_mut().for_each(|dim| *dim = (*dim).max(1));
     }
     let axis = random.below(x.len());
@@ -60,7 +76,8 @@ pub(crate) fn random(sizes: &mut Sizes) -> Problem {
 }
 
 pub(crate) fn examples(x: [usize; 4]) -> Vec<Problem> {
-    [Fold::Sum, Fold::Max].map(|fold| Problem::reduction(fold, &x, &[0, 2, 3])).into()
+    let along = |axes| Fold::OF_CALLS.map(|fold| Problem::reduction(fold, &x, axes));
+    [along(&[1]), along(&[0, 2, 3])].concat()
 }
 
 impl Problem {
@@ -78,6 +95,14 @@ impl ReduceOp {
             false => Some(dim),
         };
         x.iter().enumerate().filter_map(dim).collect()
+    }
+}
+
+fn log_of_summed_exps(a: f64, b: f64) -> f64 {
+    match a == b {
+        // The difference of two equal infinities would be NaN.
+        true => a + LN_2,
+        false => a.max(b) + (-(a - b).abs()).exp().ln_1p(),
     }
 }
 
@@ -100,6 +125,9 @@ impl Description for ReduceOp {
             Fold::Mean => "MEAN_OVER",
             Fold::Max => "MAX_OVER",
             Fold::Min => "MIN_OVER",
+            Fold::L1 => "L1_OVER",
+            Fold::L2 => "L2_OVER",
+            Fold::LogSumExp => "LOG_SUM_EXP_OVER",
             Fold::Product => panic!("only a primitive multiplies along an axis"),
         };
         Spelling::of(kind).integers(c"axes", &self.axes).integer(c"keep_dims", self.keep_dims)
@@ -118,6 +146,9 @@ impl Description for ReduceOp {
             Fold::Mean => Reduce::mean(&self.axes),
             Fold::Max => Reduce::max(&self.axes),
             Fold::Min => Reduce::min(&self.axes),
+            Fold::L1 => Reduce::l1(&self.axes),
+            Fold::L2 => Reduce::l2(&self.axes),
+            Fold::LogSumExp => Reduce::log_sum_exp(&self.axes),
             Fold::Product => return None,
         };
         Some(Box::new(if self.keep_dims { reduce.keep_dims() } else { reduce }.context(context)))
@@ -128,6 +159,9 @@ impl Description for ReduceOp {
             Fold::Sum | Fold::Mean => (0.0, |a, b| a + b),
             Fold::Max => (f64::NEG_INFINITY, |a, b| if b > a || b.is_nan() { b } else { a }),
             Fold::Min => (f64::INFINITY, |a, b| if b < a || b.is_nan() { b } else { a }),
+            Fold::L1 => (0.0, |a, b| a + b.abs()),
+            Fold::L2 => (0.0, |a, b| (a * a + b * b).sqrt()),
+            Fold::LogSumExp => (f64::NEG_INFINITY, log_of_summed_exps),
             Fold::Product => (1.0, |a, b| a * b),
         };
         let lanes = self.reduced(dims, true);
@@ -138,14 +172,24 @@ impl Description for ReduceOp {
             let divisor = if self.fold == Fold::Mean { volume(dims) / y.len().max(1) } else { 1 };
             return y.into_iter().map(|y| y / divisor as f64).collect();
         }
-        // Elements that tie for an extreme share its gradient, as all do that of a mean.
-        let shares = |x: f64, lane: usize| f64::from(start.is_finite() || x == y[lane]);
-        let sharers = match self.fold {
-            Fold::Sum => vec![1.0; y.len()],
-            _ => sum_to(&lanes, dims, elements().map(|(x, lane)| shares(x, lane))),
+        // Elements that tie for an extreme share its gradient.
+        let is_extreme = |x: f64, lane: usize| f64::from(x == y[lane]);
+        let ties = sum_to(&lanes, dims, elements().map(|(x, lane)| is_extreme(x, lane)));
+        let slope = |x: f64, lane: usize| match self.fold {
+            Fold::Sum => 1.0,
+            Fold::Mean => y.len() as f64 / volume(dims) as f64,
+            Fold::Max | Fold::Min => is_extreme(x, lane) / ties[lane],
+            Fold::L1 => f64::from(x > 0.0) - f64::from(x < 0.0),
+            Fold::L2 if y[lane] == 0.0 => 0.0,
+            Fold::L2 => x / y[lane],
+            Fold::LogSumExp => (x - y[lane]).exp(),
+            Fold::Product => y[lane] / x,
         };
-        let dy = &inputs[&DY].values;
-        elements().map(|(x, lane)| shares(x, lane) * dy[lane] / sharers[lane]).collect()
+        elements().map(|(x, lane)| slope(x, lane) * inputs[&DY].values[lane]).collect()
+    }
+
+    fn is_in_onednn(&self, _: Pass) -> bool {
+        self.fold != Fold::LogSumExp
     }
 
     /// A long product must neither vanish nor overflow.

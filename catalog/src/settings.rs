@@ -31,6 +31,10 @@ impl Settings {
         Some(self.values.get(setting)?.iter().map(|&count| count as usize).collect())
     }
 
+    pub(crate) fn integers(&self, setting: &str) -> Option<Vec<isize>> {
+        Some(self.values.get(setting)?.iter().map(|&integer| integer as isize).collect())
+    }
+
     /// The setting `axis`, or else the last.
     pub(crate) fn axis(&self) -> isize {
         self.number("axis").map_or(-1, |axis| axis as isize)

@@ -51,18 +51,23 @@ impl Scope {
     pub(crate) fn admits(self, problem: &Problem, budget: f64) -> bool {
         let volume = |dims: &[usize]| dims.iter().map(|&dim| dim.max(1) as f64).product::<f64>();
         let (x, slides) = (&problem.dims, problem.op.slides());
-        let y = volume(&problem.tensor(Y).expect("every operator has a result").dims);
+        let result = problem.tensor(Y).expect("every operator has a result").dims;
+        let y = volume(&result);
         let terms = match &problem.op {
             Op::Attention(attention) => return attention.cost(x) <= budget,
             Op::Matmul(_) | Op::Linear(_) => volume(&x[x.len() - 1..]),
             Op::Convolution(convolution) => volume(&convolution.w[1..]),
+            Op::Transposed(transposed) => transposed.terms() as f64,
             _ => slides.iter().map(|slide| slide.kernel as f64).product(),
         };
         // Making and checking an element costs more than a term.
         let cost = y * terms + 40.0 * (volume(x) + y + terms);
         // No call may be refused, so none is drawn past the limit on a padded image.
-        let padded = zip(&slides, x.iter().skip(2)).map(|(slide, &len)| slide.padded(len) as f64);
-        let is_past_limit = !slides.is_empty() && padded.product::<f64>() * x[1] as f64 >= 1e8;
+        let image = if matches!(problem.op, Op::Transposed(_)) { &result } else { x };
+        let (leading, spatial) = image.split_at(image.len() - slides.len());
+        let padded = zip(&slides, spatial).map(|(slide, &len)| slide.padded(len) as f64);
+        let channels = leading.last().map_or(1.0, |&channels| channels as f64);
+        let is_past_limit = !slides.is_empty() && padded.product::<f64>() * channels >= 1e8;
         cost <= budget && !(self == Self::Call && is_past_limit)
     }
 }
@@ -96,6 +101,41 @@ impl Sizes<'_, '_> {
 
     pub(crate) fn channels(&mut self) -> usize {
         self.dim(&[1, 2, 3, 4, 7, 8, 9, 15, 16, 16, 17, 24, 32, 33, 48, 64, 65], 300)
+    }
+
+    /// The dims before the spatial axes of an operator that takes any number of them.
+    pub(crate) fn leading(&mut self) -> Vec<usize> {
+        let all = [self.batch(), self.batch(), self.channels()];
+        all[self.random.pick(&[0, 1, 1, 1, 1, 1, 2, 3])..].to_vec()
+    }
+
+    /// One to three lengths, none of them 0, of which one may be long.
+    pub(crate) fn spatial(&mut self) -> Vec<usize> {
+        let rank = self.random.pick(&[1, 2, 2, 2, 3]);
+        let mut lens = Vec::from_iter(
+            (0..rank).map(|_| self.dim(&[1, 2, 3, 4, 5, 7, 8, 14, 16, 33], 70).max(1)),
+        );
+        if self.random.one_in(4) {
+            let most = self.random.pick(&[100, 400, 5_000]);
+            lens[self.random.below(rank)] = 1 + self.random.below(most);
+        }
+        lens
+    }
+
+    /// New lengths for these axes, by the same rule for all of them or by one for each.
+    pub(crate) fn resized(&mut self, lens: &[usize]) -> Vec<usize> {
+        let shared = self.random.one_in(2).then(|| self.random.below(10));
+        let resized = |&len: &usize| match shared.unwrap_or_else(|| self.random.below(10)) {
+            0 => len,
+            1 | 2 => 2 * len,
+            3 => len * (3 + self.random.below(6)),
+            4 => len.div_ceil(2),
+            5 => 1,
+            6 => 1 + self.random.below(8),
+            7 => 1 + self.random.below(300),
+            _ => 1 + self.random.below(2 * len),
+        };
+        lens.iter().map(resized).collect()
     }
 
     /// The leading dims of two factors, which broadcast.

@@ -54,7 +54,9 @@ class Graph:
             [name] = self.add(Node("Transpose", perm=inverse), [name])
         return name
 
-    def constant(self, value: Slot | list[int] | float) -> str:
+    def constant(self, value: Slot | list[int] | float | None) -> str:
+        if value is None:
+            return ""
         dtype = helper.tensor_dtype_to_np_dtype(ONNX_TYPES[self.job.element])
         array: Any
         if isinstance(value, Slot):

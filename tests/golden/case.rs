@@ -24,8 +24,12 @@ pub struct Case {
 }
 
 impl Case {
-    /// A setting that is a list stands among the inputs.
     pub fn problem(&self) -> Problem {
+        self.known_problem().unwrap_or_else(|| panic!("the catalog cannot read {}", self.title))
+    }
+
+    /// A setting that is a list stands among the inputs.
+    pub fn known_problem(&self) -> Option<Problem> {
         let mut settings = Settings::default();
         for (&name, &value) in &self.parameters {
             settings.values.insert(name.into(), vec![value]);
@@ -35,7 +39,6 @@ impl Case {
             settings.dims.insert(name.clone(), input.dims.clone());
         }
         Problem::named(self.operator, &settings)
-            .unwrap_or_else(|| panic!("the catalog cannot read {}", self.title))
     }
 
     /// Those of the operator's float types that hold the inputs exactly.

@@ -117,6 +117,65 @@ pub const DEPARTURES: &[Departure] = &[
             it.data_type == DataType::Bf16 && (it.want as f32).is_subnormal() && it.got == 0.0
         },
     },
+    #[cfg(feature = "layers")]
+    Departure {
+        what: "NaN is taken for the end of the range",
+        shown_by: &[Reference, Avx2, Avx512],
+        operators: &["hardsigmoid", "clip"],
+        matches: |it| {
+            let end = it.case.parameters.get("min").unwrap_or(&1.0);
+            it.result == "y" && it.input("x").is_nan() && it.got == *end
+        },
+    },
+    #[cfg(feature = "layers")]
+    Departure {
+        what: "exp(NaN) is infinite",
+        shown_by: &[Avx2, Avx512],
+        operators: &["exp"],
+        matches: |it| it.input("x").is_nan() && it.got == f64::INFINITY,
+    },
+    #[cfg(feature = "layers")]
+    Departure {
+        what: "the logarithm is coarse",
+        shown_by: &[Avx2, Avx512],
+        operators: &["log"],
+        matches: |it| it.result == "y" && (it.got - it.want).abs() < 1e-5,
+    },
+    #[cfg(feature = "layers")]
+    Departure {
+        what: "a denormal x is taken for nearly 2^-127",
+        shown_by: &[Avx2, Avx512],
+        operators: &["log"],
+        matches: |it| (it.input("x") as f32).is_subnormal() && (-88.1..-87.3).contains(&it.got),
+    },
+    #[cfg(feature = "layers")]
+    Departure {
+        what: "the gradient at NaN is dy",
+        shown_by: &[Avx2, Avx512],
+        operators: &["abs", "hardswish"],
+        matches: |it| it.result == "dx" && it.input("x").is_nan() && it.is(it.input("dy")),
+    },
+    #[cfg(feature = "layers")]
+    Departure {
+        what: "outside the range, a non-finite dy is multiplied by 0",
+        shown_by: &[Reference, Avx2, Avx512],
+        operators: &["clip"],
+        matches: |it| it.want == 0.0 && !it.input("dy").is_finite() && it.got.is_nan(),
+    },
+    #[cfg(feature = "layers")]
+    Departure {
+        what: "the gradient takes the -0 of f16 for +0",
+        shown_by: &[Reference, Avx2, Avx512],
+        operators: &["log", "sqrt"],
+        matches: |it| it.data_type == DataType::F16 && it.input("x") == 0.0 && it.got == -it.want,
+    },
+    #[cfg(feature = "layers")]
+    Departure {
+        what: "the gradient takes NaN to be within the range",
+        shown_by: &[Reference],
+        operators: &["hardsigmoid"],
+        matches: |it| it.result == "dx" && it.input("x").is_nan() && it.is(it.input("dy") / 6.0),
+    },
     Departure {
         what: "exp never falls below the least normal f32",
         shown_by: &[Neon, Sve],

@@ -15,7 +15,7 @@ struct Exception {
     ours: f64,
 }
 
-const EXCEPTIONS: [Exception; 4] = [
+const EXCEPTIONS: [Exception; 5] = [
     Exception {
         rule: "relu's gradient is dy only if x > 0; PyTorch passes dy at NaN too",
         operators: &["relu"],
@@ -27,6 +27,14 @@ const EXCEPTIONS: [Exception; 4] = [
     Exception {
         rule: "elu's gradient is a·eˣ·dy unless x > 0; PyTorch takes the positive branch at NaN",
         operators: &["elu", "selu"],
+        cases: &["non_finite"],
+        result: "dx",
+        applies: |x, _| x.is_nan(),
+        ours: f64::NAN,
+    },
+    Exception {
+        rule: "hardswish's gradient at NaN is NaN; PyTorch gives that in vectors, but dy in a tail",
+        operators: &["hardswish"],
         cases: &["non_finite"],
         result: "dx",
         applies: |x, _| x.is_nan(),
@@ -52,6 +60,8 @@ const EXCEPTIONS: [Exception; 4] = [
 
 pub fn cases() -> Vec<Case> {
     let mut cases = case::read(include_str!("data/pytorch.txt"));
+    // Some activations need the layers.
+    cases.retain(|case| cfg!(feature = "layers") || case.known_problem().is_some());
     for exception in EXCEPTIONS {
         let is_named = |case: &&mut Case| {
             exception.operators.contains(&case.operator) && exception.cases.contains(&case.name)

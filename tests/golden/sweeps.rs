@@ -60,6 +60,27 @@ fn softplus_and_log_sigmoid_keep_their_sign_and_size_in_the_tail() {
     }
 }
 
+/// The error is in units of the last place of the exact result, denormals included.
+#[cfg(feature = "layers")]
+#[test]
+fn exp_log_and_sqrt_are_within_their_ulps_for_every_finite_x() {
+    use crate::floats::is_same;
+
+    for (operator, y_ulps, dx_ulps) in [("exp", 2.0, 2.0), ("log", 2.0, 0.5), ("sqrt", 0.5, 1.5)] {
+        let (got, want) = results(&sweep(operator, f32::MAX), Backend::Auto);
+        for (result, bound) in [("y", y_ulps), ("dx", dx_ulps)] {
+            let errors = zip(got[result].iter(), want[result].iter()).map(|(got, want)| {
+                let rounded = (want as f32).abs();
+                let ulp = f64::from(rounded.next_up() - rounded);
+                if is_same(got, (want as f32).into()) { 0.0 } else { (got - want).abs() / ulp }
+            });
+            let error = maximum(errors);
+            println!("{operator} {result}: {error:.2} ulp");
+            assert!(error <= bound, "{operator} {result}: {error:.2} ulp");
+        }
+    }
+}
+
 fn broken_bounds(backend: Backend, limit: f32) -> Vec<String> {
     let mut broken = Vec::new();
     let on_arm = |usual: (&str, _, _)| {

@@ -1,11 +1,16 @@
 //! What the quantised operators refuse, and what their plans promise.
 
+use std::iter::zip;
+
 use onednn::DataType::{self, F32, F64, I8, U8};
 use onednn::{
     Activation, Backend, Concat, Context, Convolution, Dequantize, Error, Format, Layout, Linear,
     Matmul, Operator, Output, PackedWeights, Pass, Pooling, Quantize, Result, Scale, Tensor,
     TensorRef,
 };
+use onednn_catalog::ACTIVATIONS;
+use onednn_test_support::operators::is_same;
+use onednn_test_support::tensors::values;
 
 use crate::primitives::multiplies_bytes;
 
@@ -187,6 +192,37 @@ fn a_smooth_activation_comes_before_the_rounding_and_nan_gives_the_zero_point() 
             layer.activation(activation).quantized(Scale::new(0.5, 0_u8), Scale::new(1.0, 0_i8));
         assert_eq!(layer.output(y_scale).apply(x, w)?.as_slice::<u8>()?, expected);
         assert!(layer.apply(x, w)?.as_slice::<f32>()?[2].is_nan());
+    }
+    Ok(())
+}
+
+/// The scales are powers of two, so that only the activation and the last step round.
+#[test]
+fn every_activation_is_fused_as_it_runs_on_its_own() -> Result<()> {
+    let bytes = |len: usize, step: usize| (0..len).map(move |index| index * step % 13);
+    let x = Tensor::from_vec(bytes(2 * 19 * 5, 5).map(|it| it as u8).collect(), &[2, 19, 5])?;
+    let w = Vec::from_iter(bytes(35 * 19, 7).map(|it| it as i8 - 6));
+    let (kernels, matrix) = (TensorRef::new(&w, &[35, 19, 1])?, TensorRef::new(&w, &[35, 19])?);
+    let (x_scale, w_scale, y_scale) =
+        (Scale::new(0.25, 6_u8), Scale::new(0.125, 0_i8), Scale::new(0.0625, 100_u8));
+    let (convolution, linear) = (Convolution::new(), Linear::new());
+    for activation in ACTIVATIONS {
+        let of_images = [convolution, convolution.activation(activation)]
+            .map(|it| it.quantized(x_scale, w_scale));
+        let of_rows =
+            [linear, linear.activation(activation)].map(|it| it.quantized(x_scale, w_scale));
+        let rows = x.view().permute(&[0, 2, 1])?;
+        for ([bare, fused], x, w) in [(of_images, x.view(), kernels), (of_rows, rows, matrix)] {
+            let expected = activation.apply(bare.apply(x, w)?)?;
+            let mut pairs = zip(values(&fused.apply(x, w)?), values(&expected));
+            assert!(pairs.all(|(found, expected)| is_same(found, expected)), "{activation:?}");
+            let rounded = Quantize::new(y_scale).apply(&expected)?;
+            assert_eq!(
+                values(&fused.output(y_scale).apply(x, w)?),
+                values(&rounded),
+                "{activation:?}"
+            );
+        }
     }
     Ok(())
 }

@@ -3,9 +3,10 @@
 use std::iter::zip;
 
 use onednn::DataType::{Bf16, F16, F32, I8};
-use onednn::{Backend, Error};
-use onednn_catalog::name::{DY, W, X};
-use onednn_catalog::{Op, Problem};
+use onednn::{Backend, Error, Pass};
+use onednn_catalog::array::volume;
+use onednn_catalog::name::{DY, VARIANCE, W, X, Y};
+use onednn_catalog::{Contents, Op, Operand, Problem};
 use onednn_test_support::contexts::{BACKENDS, context, shared_context};
 use onednn_test_support::guarded::Edge;
 use onednn_test_support::layers::call::each_pass;
@@ -67,8 +68,11 @@ fn assert_refused(case: &Case, op: &Op, mut fixtures: Fixtures, is_expected: fn(
 fn flawed_settings_are_refused_before_any_write() {
     for case in cases([2, 4, 3, 5]).into_iter().map(|case| case.guarded(Edge::End)) {
         for op in case.problem.op.flawed(&case.problem.dims) {
-            let is_expected =
-                |error: &_| matches!(error, Error::Invalid { .. } | Error::Shape { .. });
+            // A size past a limit is unsupported, and no other backend would run it.
+            let is_expected = |error: &_| match error {
+                Error::Unsupported { instead, .. } => !instead.contains("Backend"),
+                other => matches!(other, Error::Invalid { .. } | Error::Shape { .. }),
+            };
             assert_refused(&case, &op, case.fixtures(), is_expected);
         }
     }
@@ -100,37 +104,81 @@ fn an_output_of_wrong_dims_or_of_bytes_is_refused_before_any_write() {
 /// Equal terms make f32 drift most. Products are left out, since they promise PyTorch's accuracy only.
 #[test]
 fn no_long_sum_drifts() {
-    /// As in `docs/limits.md`.
-    const BOUND: f64 = 3e-5;
     let is_product = |it: &Problem| it.tensor(W).is_some() || matches!(it.op, Op::Attention(_));
     for problem in Problem::examples([1, 4, 300, 400]).into_iter().filter(|it| !is_product(it)) {
-        for layout in [|plain| plain, Sample::channels_last] {
-            let mut sample: Sample = layout(level(&problem));
+        let has_long_sums = |pass| {
+            let sizes = |side: Vec<Operand>| side.into_iter().map(|tensor| volume(&tensor.dims));
+            sizes(problem.inputs(pass)).max()
+                > sizes(problem.outputs(pass)).min().map(|it| 1_000 * it)
+        };
+        if !problem.op.passes().into_iter().any(has_long_sums) {
+            continue;
+        }
+        for mut sample in [level(&problem), level(&problem).channels_last()] {
             for pass in sample.training_passes() {
                 sample.run(pass, shared_context(Backend::Auto));
-                for (name, expected) in sample.reference(pass) {
-                    let errors =
-                        zip(sample.values(name), expected.iter()).map(|(found, expected)| {
-                            (found - expected).abs() / expected.abs().max(1.0)
-                        });
-                    let worst = errors.max_by(f64::total_cmp).unwrap();
-                    assert!(worst <= BOUND, "{name} of {problem:?} is off by {worst:.1e}");
+                if has_long_sums(pass) {
+                    assert_within_bound(&sample, pass);
                 }
             }
         }
     }
 }
 
-/// Its dy is 0.7 throughout, and so is its x but for one row in seven, which gives a norm a variance.
+/// The mean is a hundred thousand deviations from 0, where the mean of the squares holds no trace of the variance.
+#[test]
+fn a_norm_is_right_beside_a_large_mean() {
+    let norms = Problem::examples([2, 20, 30, 40]).into_iter();
+    for problem in norms.filter(|it| it.tensor(VARIANCE).is_some()) {
+        for layout in [|plain| plain, Sample::channels_last] {
+            let mut sample = Sample::drawn(problem.clone(), F32);
+            sample.change(X, |_, x| 1e5 + x);
+            let mut sample: Sample = layout(sample);
+            sample.run(Pass::ForwardTraining, shared_context(Backend::Auto));
+            assert_within_bound(&sample, Pass::ForwardTraining);
+        }
+    }
+}
+
+/// The NaN may spread only to the results that the reference makes from it.
+#[test]
+fn a_nan_in_x_is_kept_and_stays_in_its_place() {
+    let takes_x =
+        |it: &Problem| it.tensor(X).is_some() && it.tensor(Y).unwrap().contents == Contents::Data;
+    for problem in Problem::examples([2, 20, 6, 7]).into_iter().filter(takes_x) {
+        for layout in [|plain| plain, Sample::channels_last] {
+            let mut sample = Sample::drawn(problem.clone(), F32);
+            sample.change(X, |at, x| if at.iter().all(|&index| index == 1) { f64::NAN } else { x });
+            let (mut sample, pass): (Sample, _) = (layout(sample), problem.saving_pass());
+            sample.run(pass, shared_context(Backend::Auto));
+            let [found, expected] = [sample.array(Y), sample.reference(pass)[&Y].clone()];
+            assert!(
+                found.iter().map(f64::is_nan).eq(expected.iter().map(f64::is_nan)),
+                "{problem:?}"
+            );
+        }
+    }
+}
+
+/// Compares the outputs of a pass that has run with the reference.
+fn assert_within_bound(sample: &Sample, pass: Pass) {
+    /// As in `docs/limits.md`.
+    const BOUND: f64 = 3e-5;
+    for (name, expected) in sample.reference(pass) {
+        let errors = zip(sample.values(name), expected.iter())
+            .map(|(found, expected)| (found - expected).abs() / expected.abs().max(1.0));
+        let worst = errors.max_by(f64::total_cmp).unwrap();
+        assert!(worst <= BOUND, "{name} of {:?} is off by {worst:.1e}", sample.problem);
+    }
+}
+
+/// Its x and dy are 0.7 but for one row in seven, which gives a norm a variance and a gradient.
 fn level(problem: &Problem) -> Sample {
     let mut sample = Sample::drawn(problem.clone(), F32);
+    let is_high = |at: &[usize]| at.get(2).is_some_and(|row| row % 7 == 0);
     for name in Vec::from_iter(sample.tensors.keys().copied()) {
-        match name.kind() {
-            X => sample.change(name, |at, _| {
-                if at.get(2).is_some_and(|row| row % 7 == 0) { 1.9 } else { 0.7 }
-            }),
-            DY => sample.change(name, |_, _| 0.7),
-            _ => {}
+        if matches!(name.kind(), X | DY) {
+            sample.change(name, |at, _| if is_high(at) { 1.9 } else { 0.7 });
         }
     }
     sample

@@ -1,13 +1,15 @@
 //! Each named method against `Operator::run`, which the other tests call. The norms' are in `norms.rs`.
 
+use onednn::DataType::I64;
 use onednn::Pass::*;
 use onednn::{
-    ArgMax, Attention, Convolution, Dropout, Embedding, Linear, Matmul, Pooling, PoolingIndices,
-    Reduce, Rotary, TopK,
+    ArgMax, Attention, Convolution, Dropout, Embedding, Linear, Matmul, Pad, Pooling,
+    PoolingIndices, Reduce, Resize, Rotary, Select, TopK, TransposedConvolution,
 };
-use onednn_catalog::name::{BIAS, D_BIAS, DY, K, POSITIONS, V, X};
+use onednn_catalog::name::{BIAS, D_BIAS, DY, K, MASK, POSITIONS, V, X};
 use onednn_catalog::{
-    ArgMaxOp, AttentionOp, DropoutOp, Fold, Op, Pool, Problem, RotaryOp, Slide, TopKOp,
+    ArgMaxOp, AttentionOp, Border, DropoutOp, Fold, Op, Pool, Problem, RotaryOp, Settings, Slide,
+    TopKOp,
 };
 use onednn_test_support::operators::Sample;
 use onednn_test_support::tensors::{values, zeros};
@@ -108,4 +110,53 @@ fn each_method_with_indices_runs_its_pass() {
     let (op, mut it) = (ArgMax::new(1), Sample::distinct(Problem::new(argmax, &[3, 5])));
     it.check_apply(|[x]| op.apply(x));
     it.check_method(Forward, |[x], [indices]| op.forward(x, indices));
+}
+
+fn named(name: &str, dims: &[(&str, &[usize])], list: &str, numbers: &[f64]) -> Sample {
+    let dims = dims.iter().map(|&(name, dims)| (name.into(), dims.to_vec())).collect();
+    let settings = Settings { dims, values: [(list.into(), numbers.to_vec())].into() };
+    Sample::distinct(Problem::named(name, &settings).unwrap())
+}
+
+#[test]
+fn each_method_of_a_transposed_convolution_runs_its_pass() {
+    let dims: [(_, &[_]); 2] = [("x", &[2, 3, 5]), ("w", &[3, 4, 3])];
+    let mut it = named("transposed_convolution", &dims, "stride", &[2.0]);
+    let op = TransposedConvolution::new().stride(&[2]);
+    it.check_apply(|[x, w]| op.apply(x, w));
+    it.check_apply(|[x, w]| op.apply(x, op.pack(x, w)?));
+    it.check_method(Forward, |[x, w], [y]| op.forward(x, w, y));
+    it.check_method(BackwardData, |[dy, w], [dx]| op.backward_data(dy, w, dx));
+    it.check_method(BackwardWeights, |[x, dy], [dw, db]| op.backward_weights(x, dy, dw, db));
+}
+
+#[test]
+fn each_method_of_a_layer_that_moves_elements_runs_its_pass() {
+    const IMAGE: &[usize] = &[2, 3, 6];
+    let (op, mut it) =
+        (Resize::linear(&[9]), named("resize_linear", &[("x", IMAGE)], "size", &[9.0]));
+    it.check_apply(|[x]| op.apply(x));
+    it.check_method(Forward, |[x], [y]| op.forward(x, y));
+    it.check_method(Backward, |[dy], [dx]| op.backward(dy, dx));
+
+    let (op, mut it) =
+        (Pad::reflect(&[2, -1]), Sample::distinct(Problem::pad(Border::Reflect, IMAGE, &[2, -1])));
+    it.check_apply(|[x]| op.apply(x));
+    it.check_method(Forward, |[x], [y]| op.forward(x, y));
+    it.check_method(Backward, |[dy], [dx]| op.backward(dy, dx));
+
+    let (op, mut it) = (Select::new(), Sample::distinct(Problem::select(&[3, 6], IMAGE, IMAGE)));
+    it.check_apply(|[mask, a, b]| op.apply(mask, a, b));
+    it.check_method(Forward, |[mask, a, b], [y]| op.forward(mask, a, b, y));
+    it.check_method(Backward, |[mask, dy], [da, db]| op.backward(mask, dy, da, db));
+    let mask = &it.tensors[&MASK];
+    let signs = values(mask).into_iter().map(|mask| if mask == 0.0 { -1.0 } else { 1.0 });
+    assert_eq!(values(&op.apply(mask, 1.0_f32, -1.0_f32).unwrap()), Vec::from_iter(signs));
+
+    let problem = Problem::adaptive_pooling(Pool::Max, IMAGE, &[4]).with_indices(I64);
+    let (op, mut it) = (Pooling::adaptive_max(&[4]).with_indices(), Sample::distinct(problem));
+    it.check_apply(|[x]| op.apply(x).map(|(y, _)| y));
+    it.check_method(Forward, |[x], [y, indices]| op.forward(x, y, indices));
+    assert_eq!(values(&op.apply(&it.tensors[&X]).unwrap().1), it.values(POSITIONS));
+    it.check_method(Backward, |[indices, dy], [dx]| op.backward(indices, dy, dx));
 }

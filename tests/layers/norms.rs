@@ -4,7 +4,9 @@ use onednn::DataType::{Bf16, F16, F32, F64, I32, U8};
 use onednn::Pass::{Backward, Forward, ForwardInPlace, ForwardTraining};
 use onednn::primitive::Role::{Mean, Src, Variance};
 use onednn::primitive::{Argument, Memory, Normalization, Operation};
-use onednn::{Backend, BatchNorm, Input, LayerNorm, Operator, Output, Result, RmsNorm, TensorRef};
+use onednn::{
+    Backend, BatchNorm, GroupNorm, Input, LayerNorm, Operator, Output, Result, RmsNorm, TensorRef,
+};
 use onednn_catalog::{Array, NormOp, Op, Over, Problem};
 use onednn_test_support::contexts::context;
 use onednn_test_support::layers::call::check_each_pass;
@@ -119,7 +121,11 @@ fn a_primitive_gives_the_same_in_place() {
 fn squares_past_the_range_of_f32_are_normalised() {
     let x = Array::from_fn(&[2, 400], |at| [1e25, 1e-25][at[0]] * [1.0, -1.0][at[1] % 2]);
     let x = Fixture::plain(&x, F32);
-    for y in [LayerNorm::new(0.0).apply(&x), RmsNorm::new(0.0).apply(&x)] {
+    for y in [
+        GroupNorm::new(4, 0.0).apply(&x),
+        LayerNorm::new(0.0).apply(&x),
+        RmsNorm::new(0.0).apply(&x),
+    ] {
         assert!(values(&y.unwrap()).iter().all(|y| (y.abs() - 1.0).abs() <= 1e-6));
     }
 }
@@ -201,6 +207,15 @@ fn each_method_of_a_norm_runs_its_pass() {
     });
 
     let (op, mut it) = (LayerNorm::new(0.01), sample(Over::Layer(1)));
+    it.check_apply(|[x]| op.apply(x));
+    it.check_method(Forward, |[x], [y]| op.forward(x, y));
+    it.check_method(ForwardInPlace, |[], [x]| op.forward_in_place(x));
+    it.check_method(ForwardTraining, |[x], [y, mean, var]| op.forward_training(x, y, mean, var));
+    it.check_method(Backward, |[x, mean, var, dy], [dx, d_scale, d_shift]| {
+        op.backward(x, mean, var, dy, dx, d_scale, d_shift)
+    });
+
+    let (op, mut it) = (GroupNorm::new(2, 0.01), sample(Over::Groups(2)));
     it.check_apply(|[x]| op.apply(x));
     it.check_method(Forward, |[x], [y]| op.forward(x, y));
     it.check_method(ForwardInPlace, |[], [x]| op.forward_in_place(x));

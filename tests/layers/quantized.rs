@@ -16,6 +16,8 @@ use onednn_test_support::process::isolated_under;
 use onednn_test_support::seeds::{Floor, Tally, for_each_seed};
 use onednn_test_support::tensors::{drawn, uniform, values};
 
+use crate::values::assert_same;
+
 const KINDS: [Quantization; 2] = [Int8, Int4];
 
 fn floats(weights: &PackedWeights) -> Vec<f64> {
@@ -332,7 +334,7 @@ fn a_fused_activation_has_the_bits_that_it_has_on_its_own() {
     let sums = Linear::new().apply(&x, &w).unwrap();
     for activation in ACTIVATIONS.into_iter().chain([Activation::LeakyRelu(1e-50)]) {
         let fused = Linear::new().activation(activation).apply(&x, &w).unwrap();
-        assert_eq!(values(&fused), values(&activation.apply(&sums).unwrap()), "{activation:?}");
+        assert_same(&values(&fused), &values(&activation.apply(&sums).unwrap()));
     }
 }
 

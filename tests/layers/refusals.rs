@@ -2,7 +2,8 @@
 
 use onednn::{
     Activation, Backend, BatchNorm, Convolution, DataType, LayerNorm, Linear, Matmul, Output,
-    PackedWeights, Pass, Pooling, PoolingIndices, Reduce, Result, Tensor, TensorMut,
+    PackedWeights, Pad, Pass, Pooling, PoolingIndices, Reduce, Resize, Result, Select, Tensor,
+    TensorMut, TensorRef,
 };
 use onednn_test_support::contexts::shared_context;
 use onednn_test_support::tensors::{forward_plan, ones, values};
@@ -225,7 +226,7 @@ fn a_setting_for_other_axes_is_named() {
             assert_pooling_refused(&cause, pool, IMAGE);
         }
     }
-    let cause = "global pooling: expected no stride, padding or dilation";
+    let cause = "global or adaptive pooling: expected no stride, padding or dilation";
     assert_pooling_refused(cause, Pooling::global_max().stride(&[2]), IMAGE);
     assert_pooling_refused(cause, Pooling::global_average().padding(&[1]), IMAGE);
 }
@@ -393,4 +394,31 @@ fn a_plan_names_the_passes_and_tensors_that_it_takes() {
     let plan = forward_plan(Linear::new().bias(bias), &[x, x], &[3, 3]);
     assert_refused("expected 3 inputs", &[3, 3], |y| plan.run(&[x, x], &mut [y]));
     assert_refused("[2, 3]", &[3, 3], |y| plan.run(&[ones(&[2, 3]), x, bias], &mut [y]));
+}
+
+#[test]
+fn an_index_outside_its_plane_is_refused() {
+    let (pool, dy) = (Pooling::max(&[2]).with_indices(), ones(&[1, 1, 2]));
+    for index in [-2, 4, 1 << 32, i64::MIN] {
+        let indices = [0, index];
+        let indices = TensorRef::new(&indices, dy.dims()).unwrap();
+        assert_refused("ind", &[1, 1, 4], |dx| pool.backward(indices, dy, dx));
+    }
+}
+
+#[test]
+fn an_empty_axis_is_neither_resized_nor_extended() {
+    let x = ones(&[2, 0]);
+    assert_refused("[2, 0]", &[2, 2], |y| Resize::linear(&[2]).forward(x, y));
+    assert_refused("invalid", &[2, 2], |y| Pad::reflect(&[1, 1]).forward(x, y));
+    assert_refused("invalid", &[2, 2], |y| Pad::replicate(&[1, 1]).forward(x, y));
+    assert_refused("spatial dims", &[2, 2], |y| Pooling::adaptive_max(&[2]).forward(x, y));
+}
+
+#[test]
+fn a_select_names_a_mask_of_floats_and_dims_that_do_not_broadcast() {
+    let (select, mask, three) = (Select::new(), [true, false], ones(&[3]));
+    assert_refused("mask has element type f32", &[3], |y| select.forward(three, three, three, y));
+    assert_refused("[3]", &[2], |y| select.forward(mask, 1.0_f32, three, y));
+    assert_all_refused("[3]", [&[2], &[3]], |[da, db]| select.backward(mask, ones(&[2]), da, db));
 }

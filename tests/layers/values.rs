@@ -3,7 +3,7 @@
 use onednn::DataType::{Bf16, F16, F32};
 use onednn::{
     Activation, BatchNorm, Convolution, DataType, LayerNorm, Linear, Output, Pooling,
-    PoolingIndices, Reduce,
+    PoolingIndices, Reduce, TransposedConvolution,
 };
 use onednn_catalog::{ACTIVATIONS, Array, Random};
 use onednn_test_support::operators::{Arrangement, Fixture};
@@ -32,7 +32,7 @@ fn assert_near(found: &[f64], expected: f64, tolerance: f64) {
 }
 
 #[track_caller]
-fn assert_same(found: &[f64], expected: &[f64]) {
+pub fn assert_same(found: &[f64], expected: &[f64]) {
     assert_eq!(format!("{found:?}"), format!("{expected:?}"));
 }
 
@@ -150,9 +150,12 @@ fn a_fused_activation_gives_the_bits_of_one_on_its_own() {
         let matrix = w.reshape(&[2, 1]).unwrap();
         for activation in ACTIVATIONS.into_iter().chain([Activation::LeakyRelu(1e-50)]) {
             let (convolution, linear) = (Convolution::new(), Linear::new());
+            let (transposed, turned) =
+                (TransposedConvolution::new(), w.reshape(&[1, 2, 1]).unwrap());
             for [fused, sums] in [
                 [convolution.activation(activation).apply(x, w), convolution.apply(x, w)],
                 [linear.activation(activation).apply(x, matrix), linear.apply(x, matrix)],
+                [transposed.activation(activation).apply(x, turned), transposed.apply(x, turned)],
             ] {
                 let (fused, unfused) = (values(&fused.unwrap()), activation.apply(sums.unwrap()));
                 assert_same(&fused, &values(&unfused.unwrap()));

@@ -8,6 +8,7 @@ use onednn::{Backend, Convolution, PackedWeights, Pass, Tensor};
 use onednn_catalog::{ACTIVATIONS, Random};
 use onednn_test_support::allocations::allocations_on_this_thread;
 use onednn_test_support::contexts::context;
+use onednn_test_support::operators::is_same;
 use onednn_test_support::seeds::{Floor, Tally, for_each_seed};
 use onednn_test_support::tensors::{drawn, uniform, values};
 
@@ -44,8 +45,9 @@ fn exact_case(random: &mut Random, tally: &mut Tally) {
     layer = if has_activation { layer.activation(activation) } else { layer };
     let (packed, expected) = (PackedWeights::new(&w).unwrap(), layer.apply(&x, &w).unwrap());
     tally.record("winograd", implementation(&layer.winograd(), &x, &packed) == NAME);
+    let found = values(&layer.winograd().apply(&x, &packed).unwrap());
     assert!(
-        values(&layer.winograd().apply(&x, &packed).unwrap()) == values(&expected),
+        zip(found, values(&expected)).all(|(found, expected)| is_same(found, expected)),
         "{layer:?}"
     );
 }

@@ -29,6 +29,8 @@ fn operators() -> Vec<Op> {
         Op::arithmetic(Function::Divide, [0, 0]),
         Op::arithmetic(Function::Max, [0b1010, 0b0001]),
         Op::loss(1, Reduction::Mean, 0.0),
+        Op::weighted_loss(1, Reduction::Mean, 0.1),
+        Op::weighted_loss(3, Reduction::Sum, 0.0),
         Op::loss(3, Reduction::PerLane, 0.1),
         Op::prelu(0b1111),
         Op::prelu(0b1101),

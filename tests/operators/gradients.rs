@@ -25,6 +25,7 @@ fn gradients_match_finite_differences() {
             Op::Softmax(SoftmaxOp { temperature: 2.0, is_log: true, ..plain }),
             Op::Softmax(SoftmaxOp { mask: Some(0), ..plain }),
             Op::loss(axis, reduction, 0.1 * axis as f64),
+            Op::weighted_loss(axis, reduction, 0.2 - 0.1 * axis as f64),
             Op::concat(axis, &[1, 1]),
         ]);
     }
@@ -39,7 +40,9 @@ fn gradients_match_finite_differences() {
             Op::Arithmetic(_) | Op::Loss(_) => check(Backend::Auto, F32, 4e-3, 1e-3),
             _ => check(Backend::Auto, F32, 1e-2, 2e-4),
         }
-        if op.passes().iter().all(|&pass| op.is_in_onednn(pass)) {
+        // oneDNN's logarithm errs by more than a difference can bear. `cross.rs` checks its gradient.
+        let is_coarse = op.spelling().kind == "LOG";
+        if !is_coarse && op.passes().iter().all(|&pass| op.is_in_onednn(pass)) {
             check(Backend::OneDnn, F32, 1e-2, 2e-4);
         }
     }

@@ -26,25 +26,25 @@ protected:
 };
 
 // The setters of what a linear layer and a convolution do after their product.
-template <class Self>
-class Fusing : public Product<Self> {
+template <class Self, class Base>
+class Fusing : public Base {
 public:
     Self bias(const Tensor &bias) const { return this->with("bias", bias); }
 
     Self residual(const Tensor &residual) const {
         return this->with("residual", residual).without("residual_scale");
     }
+    // For a layer on bytes.
     Self residual(const Tensor &residual, const Scale &scale) const {
         return this->with("residual", residual).with("residual_scale", scale);
     }
 
     Self activation(const Activation &activation) const {
-        const Self fused = this->with("activation", activation.kind());
-        return activation.alpha() ? fused.with("alpha", *activation.alpha()) : fused.without("alpha");
+        return this->with([&](Fusing &copy) { activation.fuse_into(copy.settings_); });
     }
 
 protected:
-    explicit Fusing(onednn_rs_kind kind) : Product<Self>(kind) {}
+    explicit Fusing(onednn_rs_kind kind) : Base(kind) {}
 };
 
 // The setters of a window. Each takes a number for each spatial axis, or one for all.
@@ -67,17 +67,28 @@ public:
     Matmul() : Product(ONEDNN_RS_MATMUL) {}
 };
 
-class [[nodiscard]] Linear : public detail::Fusing<Linear> {
+class [[nodiscard]] Linear : public detail::Fusing<Linear, detail::Product<Linear>> {
 public:
     Linear() : Fusing(ONEDNN_RS_LINEAR) {}
 };
 
-class [[nodiscard]] Convolution : public detail::Sliding<Convolution, detail::Fusing<Convolution>> {
+class [[nodiscard]] Convolution
+    : public detail::Sliding<Convolution, detail::Fusing<Convolution, detail::Product<Convolution>>> {
 public:
     Convolution() : Sliding(ONEDNN_RS_CONVOLUTION) {}
 
     Convolution groups(size_t groups) const { return with("groups", groups); }
     Convolution winograd() const { return with("winograd", true); }
+};
+
+class [[nodiscard]] TransposedConvolution
+    : public detail::Sliding<TransposedConvolution,
+              detail::Fusing<TransposedConvolution, detail::Settable<TransposedConvolution>>> {
+public:
+    TransposedConvolution() : Sliding(ONEDNN_RS_TRANSPOSED_CONVOLUTION) {}
+
+    TransposedConvolution groups(size_t groups) const { return with("groups", groups); }
+    TransposedConvolution output_padding(const Dims &padding) const { return with("output_padding", padding); }
 };
 
 class [[nodiscard]] Pooling : public detail::Sliding<Pooling, detail::Settable<Pooling>> {
@@ -88,7 +99,14 @@ public:
     }
     static Pooling global_max() { return Pooling(ONEDNN_RS_GLOBAL_MAX_POOLING); }
     static Pooling global_average() { return Pooling(ONEDNN_RS_GLOBAL_AVERAGE_POOLING); }
+    static Pooling adaptive_max(const Dims &size) {
+        return Pooling(ONEDNN_RS_ADAPTIVE_MAX_POOLING).with("size", size);
+    }
+    static Pooling adaptive_average(const Dims &size) {
+        return Pooling(ONEDNN_RS_ADAPTIVE_AVERAGE_POOLING).with("size", size);
+    }
 
+    Pooling with_indices() const { return with("with_indices", true); }
     Pooling ceil_mode() const { return with("ceil_mode", true); }
     Pooling exclude_padding() const { return with("exclude_padding", true); }
     Pooling quantized(const Scale &x) const { return with("x_scale", x); }
@@ -124,17 +142,64 @@ public:
     RmsNorm scale(const Tensor &scale) const { return with("scale", scale); }
 };
 
+class [[nodiscard]] GroupNorm : public detail::Settable<GroupNorm> {
+public:
+    explicit GroupNorm(size_t groups, double epsilon = 1e-5) : Settable(ONEDNN_RS_GROUP_NORM) {
+        put("groups", groups);
+        put("epsilon", epsilon);
+    }
+    static GroupNorm instance(double epsilon = 1e-5) { return GroupNorm().with("epsilon", epsilon); }
+
+    GroupNorm scale(const Tensor &scale) const { return with("scale", scale); }
+    GroupNorm shift(const Tensor &shift) const { return with("shift", shift); }
+
+private:
+    GroupNorm() : Settable(ONEDNN_RS_INSTANCE_NORM) {}
+};
+
 class [[nodiscard]] Reduce : public detail::Settable<Reduce> {
 public:
     static Reduce sum(const Dims &axes) { return Reduce(ONEDNN_RS_SUM_OVER, axes); }
     static Reduce mean(const Dims &axes) { return Reduce(ONEDNN_RS_MEAN_OVER, axes); }
     static Reduce max(const Dims &axes) { return Reduce(ONEDNN_RS_MAX_OVER, axes); }
     static Reduce min(const Dims &axes) { return Reduce(ONEDNN_RS_MIN_OVER, axes); }
+    static Reduce l1(const Dims &axes) { return Reduce(ONEDNN_RS_L1_OVER, axes); }
+    static Reduce l2(const Dims &axes) { return Reduce(ONEDNN_RS_L2_OVER, axes); }
+    static Reduce log_sum_exp(const Dims &axes) { return Reduce(ONEDNN_RS_LOG_SUM_EXP_OVER, axes); }
 
     Reduce keep_dims() const { return with("keep_dims", true); }
 
 private:
     Reduce(onednn_rs_kind kind, const Dims &axes) : Settable(kind) { put("axes", axes); }
+};
+
+class [[nodiscard]] Select : public detail::Settable<Select> {
+public:
+    Select() : Settable(ONEDNN_RS_SELECT) {}
+};
+
+class [[nodiscard]] Resize : public detail::Settable<Resize> {
+public:
+    static Resize nearest(const Dims &size) { return Resize(ONEDNN_RS_RESIZE_NEAREST, size); }
+    static Resize nearest_exact(const Dims &size) { return Resize(ONEDNN_RS_RESIZE_NEAREST_EXACT, size); }
+    static Resize linear(const Dims &size) { return Resize(ONEDNN_RS_RESIZE_LINEAR, size); }
+
+    Resize align_corners() const { return with("align_corners", true); }
+
+private:
+    Resize(onednn_rs_kind kind, const Dims &size) : Settable(kind) { put("size", size); }
+};
+
+class [[nodiscard]] Pad : public detail::Settable<Pad> {
+public:
+    static Pad constant(const Dims &amounts, double value = 0) {
+        return Pad(ONEDNN_RS_PAD_CONSTANT, amounts).with("value", value);
+    }
+    static Pad reflect(const Dims &amounts) { return Pad(ONEDNN_RS_PAD_REFLECT, amounts); }
+    static Pad replicate(const Dims &amounts) { return Pad(ONEDNN_RS_PAD_REPLICATE, amounts); }
+
+private:
+    Pad(onednn_rs_kind kind, const Dims &amounts) : Settable(kind) { put("amounts", amounts); }
 };
 
 // The gradient of its bias is `backward_weights`.

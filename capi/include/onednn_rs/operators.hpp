@@ -40,12 +40,31 @@ public:
     static Activation mish() { return Activation(ONEDNN_RS_MISH); }
     static Activation silu() { return Activation(ONEDNN_RS_SILU); }
 
+    // These need the layers.
+    static Activation hardswish() { return Activation(ONEDNN_RS_HARDSWISH); }
+    static Activation hardsigmoid() { return Activation(ONEDNN_RS_HARDSIGMOID); }
+    static Activation clip(double min, double max) {
+        return Activation(ONEDNN_RS_CLIP).with("min", min).with("max", max);
+    }
+    static Activation exp() { return Activation(ONEDNN_RS_EXP); }
+    static Activation log() { return Activation(ONEDNN_RS_LOG); }
+    static Activation sqrt() { return Activation(ONEDNN_RS_SQRT); }
+    static Activation abs() { return Activation(ONEDNN_RS_ABS); }
+
     onednn_rs_kind kind() const { return fields_.kind; }
 
     // The parameter, of those that have one.
     std::optional<double> alpha() const {
         if (kind() != ONEDNN_RS_LEAKY_RELU && kind() != ONEDNN_RS_ELU) return std::nullopt;
         return fields_.alpha;
+    }
+
+    // Puts this activation in a layer's settings, in place of any other.
+    void fuse_into(detail::SettingList &layer) const {
+        for (const char *name : {"alpha", "min", "max"}) layer.remove(name);
+        layer.set(onednn_rs_integer("activation", kind()), nullptr);
+        if (alpha()) layer.set(onednn_rs_real("alpha", *alpha()), nullptr);
+        for (size_t place = 0; place < settings_.size(); ++place) layer.set(settings_.data()[place], nullptr);
     }
 
 private:
@@ -84,6 +103,7 @@ public:
     CrossEntropy reduction(Reduction reduction) const { return with("reduction", reduction); }
     CrossEntropy smoothing(double smoothing) const { return with("smoothing", smoothing); }
     CrossEntropy ignoring(int64_t label) const { return with("ignoring", label); }
+    CrossEntropy weights(const Tensor &per_class) const { return with("weights", per_class); }
 };
 
 class [[nodiscard]] Concat : public detail::Settable<Concat> {

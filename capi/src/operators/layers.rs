@@ -2,8 +2,8 @@
 
 use onednn::{
     Activation, ArgMax, Attention, BatchNorm, Convolution, Dequantize, Dropout, Embedding,
-    LayerNorm, Linear, Matmul, Operator, Pooling, Quantize, QuantizedPooling, QuantizedProduct,
-    Reduce, RmsNorm, Rotary, Scale, TopK,
+    GroupNorm, LayerNorm, Linear, Matmul, Operator, Pad, Pooling, Quantize, QuantizedPooling,
+    QuantizedProduct, Reduce, Resize, RmsNorm, Rotary, Scale, Select, TopK, TransposedConvolution,
 };
 
 use super::{Given, With, Work, activation, unknown};
@@ -16,10 +16,12 @@ const EPSILON: f64 = 1e-5;
 pub(super) fn lend(given: &Given<'_>, work: Work<'_>) -> Result<()> {
     let Given { op, settings, context } = *given;
     let (kernel, axes) = (|| settings.need("kernel"), || settings.need("axes"));
+    let (size, amounts) = (|| settings.need("size"), || settings.need("amounts"));
     match op.kind {
         ONEDNN_RS_MATMUL => product(given, Matmul::new().context(context), Matmul::quantized, work),
         ONEDNN_RS_LINEAR => linear(given, work),
         ONEDNN_RS_CONVOLUTION => convolution(given, work),
+        ONEDNN_RS_TRANSPOSED_CONVOLUTION => transposed_convolution(given, work),
         ONEDNN_RS_MAX_POOLING => pooling(given, sliding(given, Pooling::max(kernel()?))?, work),
         ONEDNN_RS_AVERAGE_POOLING => {
             let average = sliding(given, Pooling::average(kernel()?))?;
@@ -28,13 +30,25 @@ pub(super) fn lend(given: &Given<'_>, work: Work<'_>) -> Result<()> {
         }
         ONEDNN_RS_GLOBAL_MAX_POOLING => pooling(given, Pooling::global_max(), work),
         ONEDNN_RS_GLOBAL_AVERAGE_POOLING => pooling(given, Pooling::global_average(), work),
+        ONEDNN_RS_ADAPTIVE_MAX_POOLING => pooling(given, Pooling::adaptive_max(size()?), work),
+        ONEDNN_RS_ADAPTIVE_AVERAGE_POOLING => {
+            pooling(given, Pooling::adaptive_average(size()?), work)
+        }
         ONEDNN_RS_BATCH_NORM => batch_norm(given, work),
         ONEDNN_RS_LAYER_NORM => layer_norm(given, work),
         ONEDNN_RS_RMS_NORM => rms_norm(given, work),
+        ONEDNN_RS_GROUP_NORM => {
+            let groups = settings.need("groups")?;
+            group_norm(given, |epsilon| GroupNorm::new(groups, epsilon), work)
+        }
+        ONEDNN_RS_INSTANCE_NORM => group_norm(given, GroupNorm::instance, work),
         ONEDNN_RS_SUM_OVER => reduce(given, Reduce::sum(axes()?), work),
         ONEDNN_RS_MEAN_OVER => reduce(given, Reduce::mean(axes()?), work),
         ONEDNN_RS_MAX_OVER => reduce(given, Reduce::max(axes()?), work),
         ONEDNN_RS_MIN_OVER => reduce(given, Reduce::min(axes()?), work),
+        ONEDNN_RS_L1_OVER => reduce(given, Reduce::l1(axes()?), work),
+        ONEDNN_RS_L2_OVER => reduce(given, Reduce::l2(axes()?), work),
+        ONEDNN_RS_LOG_SUM_EXP_OVER => reduce(given, Reduce::log_sum_exp(axes()?), work),
         ONEDNN_RS_ATTENTION => attention(given, work),
         ONEDNN_RS_ROTARY => {
             let is_interleaved = given.or("interleaved", false)?;
@@ -60,7 +74,18 @@ pub(super) fn lend(given: &Given<'_>, work: Work<'_>) -> Result<()> {
         ONEDNN_RS_DEQUANTIZE => {
             work(&Dequantize::new(settings.need("scale")?).axis(given.axis()?).context(context))
         }
-        other => Err(unknown(other)),
+        ONEDNN_RS_SELECT => work(&Select::new().context(context)),
+        ONEDNN_RS_RESIZE_NEAREST => resize(given, Resize::nearest(size()?), work),
+        ONEDNN_RS_RESIZE_NEAREST_EXACT => resize(given, Resize::nearest_exact(size()?), work),
+        ONEDNN_RS_RESIZE_LINEAR => resize(given, Resize::linear(size()?), work),
+        ONEDNN_RS_PAD_CONSTANT => {
+            work(&Pad::constant(amounts()?, given.or("value", 0.0)?).context(context))
+        }
+        ONEDNN_RS_PAD_REFLECT => work(&Pad::reflect(amounts()?).context(context)),
+        ONEDNN_RS_PAD_REPLICATE => work(&Pad::replicate(amounts()?).context(context)),
+        kind => {
+            work(&further_activation(kind, given)?.ok_or_else(|| unknown(kind))?.context(context))
+        }
     }
 }
 
@@ -86,6 +111,39 @@ fn convolution(given: &Given<'_>, work: Work<'_>) -> Result<()> {
         .with_tensor(given, "residual", Convolution::residual)?;
     let layer = fused_activation(given)?.into_iter().fold(layer, Convolution::activation);
     product(given, layer, Convolution::quantized, work)
+}
+
+fn transposed_convolution(given: &Given<'_>, work: Work<'_>) -> Result<()> {
+    let layer = TransposedConvolution::new()
+        .context(given.context)
+        .with(given, "stride", TransposedConvolution::stride)?
+        .with(given, "padding", TransposedConvolution::padding)?
+        .with(given, "end_padding", TransposedConvolution::end_padding)?
+        .with(given, "output_padding", TransposedConvolution::output_padding)?
+        .with(given, "dilation", TransposedConvolution::dilation)?
+        .with(given, "groups", TransposedConvolution::groups)?
+        .with_tensor(given, "bias", TransposedConvolution::bias)?
+        .with_tensor(given, "residual", TransposedConvolution::residual)?;
+    work(&fused_activation(given)?.into_iter().fold(layer, TransposedConvolution::activation))
+}
+
+/// `None` if the kind is none of the activations that the core lacks.
+pub(super) fn further_activation(
+    kind: onednn_rs_kind,
+    given: &Given<'_>,
+) -> Result<Option<Activation>> {
+    Ok(Some(match kind {
+        ONEDNN_RS_HARDSWISH => Activation::Hardswish,
+        ONEDNN_RS_HARDSIGMOID => Activation::Hardsigmoid,
+        ONEDNN_RS_CLIP => {
+            Activation::Clip(given.or("min", f64::NEG_INFINITY)?, given.or("max", f64::INFINITY)?)
+        }
+        ONEDNN_RS_EXP => Activation::Exp,
+        ONEDNN_RS_LOG => Activation::Log,
+        ONEDNN_RS_SQRT => Activation::Sqrt,
+        ONEDNN_RS_ABS => Activation::Abs,
+        _ => return Ok(None),
+    }))
 }
 
 fn fused_activation(given: &Given<'_>) -> Result<Option<Activation>> {
@@ -123,6 +181,9 @@ fn sliding<'a>(given: &Given<'a>, pooling: Pooling<'a>) -> Result<Pooling<'a>> {
 
 fn pooling<'a>(given: &Given<'a>, pooling: Pooling<'a>, work: Work<'_>) -> Result<()> {
     let pooling = pooling.context(given.context);
+    if given.or("with_indices", false)? {
+        return work(&pooling.with_indices());
+    }
     let Some(x_scale) = given.settings.get("x_scale")? else { return work(&pooling) };
     work(&pooling.quantized(x_scale).with(given, "y_scale", QuantizedPooling::output)?)
 }
@@ -148,6 +209,21 @@ fn rms_norm(given: &Given<'_>, work: Work<'_>) -> Result<()> {
         .with(given, "last_axes", RmsNorm::last_axes)?
         .with_tensor(given, "scale", RmsNorm::scale)?;
     work(&norm.context(given.context))
+}
+
+fn group_norm<'a>(
+    given: &Given<'a>,
+    with_epsilon: impl FnOnce(f64) -> GroupNorm<'a>,
+    work: Work<'_>,
+) -> Result<()> {
+    let norm = with_epsilon(given.or("epsilon", EPSILON)?)
+        .with_tensor(given, "scale", GroupNorm::scale)?
+        .with_tensor(given, "shift", GroupNorm::shift)?;
+    work(&norm.context(given.context))
+}
+
+fn resize<'a>(given: &Given<'a>, resize: Resize<'a>, work: Work<'_>) -> Result<()> {
+    work(&resize.with_flag(given, "align_corners", Resize::align_corners)?.context(given.context))
 }
 
 fn reduce<'a>(given: &Given<'a>, reduce: Reduce<'a>, work: Work<'_>) -> Result<()> {

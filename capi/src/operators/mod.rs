@@ -164,7 +164,8 @@ fn concat<'a>(given: &Given<'a>, along: fn(isize) -> Concat<'a>, work: Work<'_>)
 fn loss<'a>(given: &Given<'a>) -> Result<CrossEntropy<'a>> {
     let mean = CrossEntropy::new(given.axis()?)
         .smoothing(given.or("smoothing", given.op.smoothing)?)
-        .with(given, "ignoring", CrossEntropy::ignoring)?;
+        .with(given, "ignoring", CrossEntropy::ignoring)?
+        .with_tensor(given, "weights", CrossEntropy::weights)?;
     match given.or("reduction", given.op.reduction)? {
         ONEDNN_RS_REDUCE_MEAN => Ok(mean),
         ONEDNN_RS_REDUCE_SUM => Ok(mean.sum()),
@@ -194,6 +195,9 @@ fn activation(
         ONEDNN_RS_SOFTPLUS => Activation::Softplus,
         ONEDNN_RS_MISH => Activation::Mish,
         ONEDNN_RS_SILU => Activation::Silu,
+        #[cfg(feature = "layers")]
+        _ => return layers::further_activation(kind, given),
+        #[cfg(not(feature = "layers"))]
         _ => return Ok(None),
     }))
 }

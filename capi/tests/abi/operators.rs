@@ -60,7 +60,12 @@ fn softmaxes_match_with_every_option() {
 fn the_loss_matches_with_every_option() {
     for reduction in Reduction::ALL {
         let Op::Loss(usual) = Op::loss(1, reduction, 0.0) else { unreachable!() };
-        for loss in [usual, LossOp { smoothing: 0.25, ..usual }, LossOp { ignored: 0, ..usual }] {
+        for loss in [
+            usual,
+            LossOp { smoothing: 0.25, ..usual },
+            LossOp { ignored: 0, ..usual },
+            LossOp { has_weights: true, ..usual },
+        ] {
             check_each_pass_type_and_request(Op::Loss(loss));
         }
     }

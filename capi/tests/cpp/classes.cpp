@@ -79,7 +79,10 @@ void operators_arrive() {
             {Activation::gelu_tanh(), -0.15881f}, {Activation::sigmoid(), 0.26894f},
             {Activation::log_sigmoid(), -1.31326f}, {Activation::tanh(), -0.76159f},
             {Activation::softplus(), 0.31326f}, {Activation::mish(), -0.30340f},
-            {Activation::silu(), -0.26894f}};
+            {Activation::silu(), -0.26894f}, {Activation::hardswish(), -0.33333f},
+            {Activation::hardsigmoid(), 0.33333f}, {Activation::clip(-0.5, 6), -0.5},
+            {Activation::exp(), 0.36788f}, {Activation::abs(), 1}};
+    EXPECT(near(Activation::log().apply(row({4})), {1.3863f}) && near(Activation::sqrt().apply(row({4})), {2}));
     for (const auto &[activation, y] : at_minus_one) EXPECT(near(activation.apply(row({-1})), {y}, 2e-5f));
     const std::pair<Operator, float> of_six_and_two[] = {{Arithmetic::add(), 8},
             {Arithmetic::subtract(), 4}, {Arithmetic::multiply(), 12}, {Arithmetic::divide(), 3},
@@ -96,6 +99,7 @@ void operators_arrive() {
     EXPECT(near(Softmax().lengths(of<int32_t>({1}, {})).apply(x), {1, 0}));
     const auto loss = CrossEntropy(1).ignoring(7).smoothing(0.5).reduction(Reduction::none);
     EXPECT(near(loss.apply({zeros, row<int64_t>({0, 7})}), {0.6269f, 0}));
+    EXPECT(near(loss.weights(row({2, 0})).apply({zeros, row<int64_t>({0, 7})}), {0.1904f, 0}));
 }
 
 void products_arrive() {
@@ -104,6 +108,8 @@ void products_arrive() {
     const Linear leaky = Linear().bias(bias).residual(x).activation(Activation::leaky_relu(0.5));
     EXPECT(near(leaky.bias(row({1, -3})).apply({x, PackedWeights(w)}), {3, -1}));
     EXPECT(near(leaky.activation(Activation::relu()).apply({x, w}), {3, 0}));
+    const Linear clipped = leaky.activation(Activation::clip(0.5, 2));
+    EXPECT(near(clipped.apply({x, w}), {2, 0.5}) && near(clipped.activation(Activation::abs()).apply({x, w}), {3, 0}));
 
     const std::vector<Layout> layouts = Linear().output_layouts(Pass::backward_weights, {x, w});
     const Tensor dw = Tensor::empty(layouts.at(0)), db = Tensor::empty(layouts.at(1));
@@ -133,6 +139,30 @@ void norms_and_reductions_arrive() {
     EXPECT(near(Reduce::sum({0, 1}).apply(x), {4}) && near(Reduce::mean(-1).apply(x), {2}));
     EXPECT(near(Reduce::max(1).apply(x), {3}) && near(Reduce::min(1).apply(x), {1}));
     EXPECT(Reduce::min(1).keep_dims().apply(x).shape() == Dims{1, 1});
+}
+
+void layers_for_images_arrive() {
+    const Tensor x = of({1, 3}, {1, 1, 2}), five = of({4, 1, 5, 2, 3}, {1, 1, 5});
+    const auto doubling = TransposedConvolution().stride(2).padding(1).output_padding(1).bias(row({-10}));
+    const Tensor w = of({1, 2, 4}, {1, 1, 3});
+    EXPECT(near(doubling.groups(1).activation(Activation::abs()).apply({x, w}), {8, 3, 4, 2}));
+
+    EXPECT(near(Resize::nearest(2).apply(five), {4, 5}) && near(Resize::nearest_exact(2).apply(five), {1, 2}));
+    EXPECT(near(Resize::linear(4).apply(x), {1, 1.5, 2.5, 3}));
+    EXPECT(near(Resize::linear(5).align_corners().apply(x), {1, 1.5, 2, 2.5, 3}));
+    EXPECT(near(Pad::constant({1, -1}, 7).apply(x), {7, 1}) && near(Pad::reflect({1, 0}).apply(x), {3, 1, 3}));
+    EXPECT(near(Pad::replicate({1, 0}).apply(x), {1, 1, 3}));
+    EXPECT(near(Select().apply({row<uint8_t>({0, 1}), x, of({9}, {})}), {9, 3}));
+
+    EXPECT(near(Pooling::adaptive_average(3).apply(five), {2.5, 2.6667f, 2.5}));
+    const Tensor y = Tensor::zeros({1, 1, 3}), indices = of<int32_t>({0, 0, 0}, y.shape());
+    Pooling::adaptive_max(3).with_indices().forward(five, {y.overwrite(), indices.overwrite()});
+    EXPECT(near(y, {4, 5, 3}) && near(indices, {0, 2, 4}));
+
+    const auto norm = GroupNorm(1, 3).scale(row({2, 4})).shift(row({10, 20}));
+    EXPECT(near(norm.apply(x.reshape({1, 2})), {9, 22}) && near(GroupNorm::instance(3).apply(x), {-0.5, 0.5}));
+    EXPECT(near(Reduce::l1(0).apply(row({-3, 4})), {7}) && near(Reduce::l2(0).apply(row({-3, 4})), {5}));
+    EXPECT(near(Reduce::log_sum_exp(-1).apply(x), {3.1269f}));
 }
 
 void transformers_arrive() {
@@ -219,6 +249,7 @@ int main() {
     operators_arrive();
     products_arrive();
     norms_and_reductions_arrive();
+    layers_for_images_arrive();
     transformers_arrive();
     low_precision_arrives();
     a_plan_outlives_what_it_was_made_from();

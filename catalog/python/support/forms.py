@@ -28,17 +28,20 @@ Given = dict[str, Any]
 Results = dict[str, Tensor]
 
 # The numbers of `onnx.TensorProto`'s types.
-ONNX_TYPES = {"f32": 1, "i64": 7, "f16": 10, "f64": 11, "bf16": 16}
+ONNX_TYPES = {"f32": 1, "i64": 7, "bool": 9, "f16": 10, "f64": 11, "bf16": 16}
 
 
 class Node:
-    """An ONNX node. It takes the previous node's result, its inputs, then its constants."""
+    """An ONNX node. It takes the previous node's result, its inputs, then its constants.
+
+    A constant of None leaves an optional input out.
+    """
 
     def __init__(
         self,
         kind: str,
         inputs: Sequence[Slot] = (),
-        constants: Sequence[Slot | list[int] | float] = (),
+        constants: Sequence[Slot | list[int] | float | None] = (),
         **attributes: Any,
     ) -> None:
         self.kind, self.attributes = kind, attributes

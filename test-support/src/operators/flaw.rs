@@ -103,6 +103,11 @@ pub fn is_refused(mut case: Case, random: &mut Random) -> bool {
             *a = random.pick(&[f64::NEG_INFINITY, f64::NAN]);
             is_invalid
         }
+        #[cfg(feature = "layers")]
+        (_, Op::Activation(Activation::Clip(min, max))) => {
+            (*min, *max) = random.pick(&[(1.0, 0.5), (f64::NAN, 1.0), (0.0, f64::NAN)]);
+            is_invalid
+        }
         _ => return false,
     };
 

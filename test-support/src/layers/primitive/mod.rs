@@ -214,6 +214,7 @@ impl LayerCase {
                     Over::Batch => Normalization::batch(norm.epsilon as f32),
                     Over::Layer(_) => Normalization::layer(norm.epsilon as f32),
                     Over::Rms(_) => Normalization::rms(norm.epsilon as f32),
+                    other => panic!("no primitive is drawn for {other:?}"),
                 };
                 let has = |role| self.descs.contains_key(&role);
                 settings = if has(Scale) { settings.scale() } else { settings };
@@ -232,6 +233,7 @@ impl LayerCase {
                     Fold::Max => Reduction::Max,
                     Fold::Min => Reduction::Min,
                     Fold::Product => Reduction::Product,
+                    other => panic!("no primitive is drawn for {other:?}"),
                 };
                 Operation::reduction(function, x, y)
             }

@@ -1,0 +1,68 @@
+//! Operators that make each position along an axis from a few positions of the same axis.
+
+use onednn::Pass::{Backward, Forward};
+
+use crate::array::{stride, volume, with_dim};
+use crate::name::*;
+use crate::{Array, Arrays, Signature};
+
+/// A position that is read, and its share of the result.
+#[derive(Clone, Copy)]
+pub(crate) struct Tap {
+    pub(crate) position: usize,
+    pub(crate) weight: f64,
+}
+
+impl Tap {
+    pub(crate) fn whole(position: usize) -> Self {
+        Self { position, weight: 1.0 }
+    }
+}
+
+/// What is done along one axis.
+pub(crate) struct Blend {
+    pub(crate) axis: usize,
+    /// The length of the axis before.
+    pub(crate) len: usize,
+    /// The taps of each new position.
+    pub(crate) taps: Vec<Vec<Tap>>,
+}
+
+impl Blend {
+    /// A position with no taps gets `fill`.
+    pub(crate) fn apply(&self, x: &Array, fill: f64) -> Array {
+        let (dims, inner) =
+            (with_dim(&x.dims, self.axis, self.taps.len()), stride(&x.dims, self.axis));
+        let value = |at: usize| {
+            let (outer, taps) =
+                (at / inner / self.taps.len(), &self.taps[at / inner % self.taps.len()]);
+            let source = |tap: &Tap| (outer * self.len + tap.position) * inner + at % inner;
+            let terms = taps.iter().map(|tap| tap.weight * x.values[source(tap)]);
+            terms.reduce(|sum, term| sum + term).unwrap_or(fill)
+        };
+        Array { values: (0..volume(&dims)).map(value).collect(), dims }
+    }
+
+    /// The blend that takes dy to dx.
+    pub(crate) fn transposed(&self) -> Self {
+        let mut taps = vec![Vec::new(); self.len];
+        for (position, own) in self.taps.iter().enumerate() {
+            own.iter().for_each(|tap| taps[tap.position].push(Tap { position, ..*tap }));
+        }
+        Self { axis: self.axis, len: self.taps.len(), taps }
+    }
+}
+
+/// y from x, or else dx from dy.
+pub(crate) fn reference(blends: &[Blend], fill: f64, output: Name, inputs: &Arrays) -> Vec<f64> {
+    let result = match output {
+        Y => blends.iter().fold(inputs[&X].clone(), |x, blend| blend.apply(&x, fill)),
+        _ => {
+            blends.iter().fold(inputs[&DY].clone(), |dy, blend| blend.transposed().apply(&dy, 0.0))
+        }
+    };
+    result.values
+}
+
+pub(crate) const SIGNATURES: &[Signature] =
+    &[Signature::new(Forward, &[X], &[Y]), Signature::new(Backward, &[DY], &[DX])];
