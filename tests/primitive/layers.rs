@@ -8,10 +8,15 @@ use onednn::primitive::ResamplingAlgorithm::{Linear, Nearest};
 use onednn::primitive::Role::{self, *};
 use onednn::primitive::{Argument, Lrn, Memory, MemoryDesc, Normalization, Operation, Window};
 use onednn_test_support::cpu::has_avx2;
+use onednn_test_support::layers::primitive::{
+    deconvolution_is_refused_or_right, further_layer_is_refused_or_right,
+    vast_further_layer_is_refused_or_created,
+};
 use onednn_test_support::notice::not_checked;
 use onednn_test_support::primitive::{
     describe, primitive, row_major, stream, strided, tagged, typed,
 };
+use onednn_test_support::seeds::{Floor, for_each_seed};
 
 const X: [f32; 8] = [1.0, -2.0, 3.0, 0.5, 4.0, 1.0, -1.0, 2.0];
 const DY: [f32; 8] = [1.0, 0.0, -1.0, 2.0, 0.5, 3.0, -2.0, 1.0];
@@ -220,6 +225,13 @@ fn the_longest_resamplings_that_are_accepted_place_each_position_exactly() {
 }
 
 #[test]
+fn a_resampling_finds_the_channels_of_a_source_with_one_position() {
+    let (x, y) = (tagged(&[2, 3, 1], "acb"), tagged(&[2, 3, 2], "acb"));
+    let [y] = run(&Operation::resampling_forward(Nearest, &x, &y), &[(Src(0), &X[..6])], [Dst]);
+    assert_eq!(y, [&X[..3], &X[..3], &X[3..6], &X[3..6]].concat());
+}
+
+#[test]
 fn nothing_is_resampled_from_an_empty_axis() {
     for operation in both_resamplings(&[1, 2, 0], &[1, 2, 3]) {
         invalid(operation, "an element to resample");
@@ -277,4 +289,23 @@ fn a_16_bit_gradient_is_not_summed_as_f32_for_the_bias_of_a_deconvolution() {
         let operation = Operation::deconvolution_backward_weights(&x, &dy, &dw, Some(&db), window);
         unsupported(operation, "as if it were f32");
     }
+}
+
+#[test]
+fn a_random_deconvolution_is_right_and_seldom_refused() {
+    for_each_seed(600, deconvolution_is_refused_or_right, Floor { families: 3, percent: 95 });
+}
+
+#[test]
+fn a_random_group_norm_resampling_lrn_or_shuffle_is_right_and_seldom_refused() {
+    for_each_seed(1_000, further_layer_is_refused_or_right, Floor { families: 10, percent: 90 });
+}
+
+#[test]
+fn a_vast_one_of_these_layers_is_refused_or_created() {
+    for_each_seed(
+        400,
+        vast_further_layer_is_refused_or_created,
+        Floor { families: 13, percent: 30 },
+    );
 }

@@ -145,7 +145,10 @@ impl Family for ResamplingFamily {
             && dst.dims()[2..].iter().product::<usize>() > MAX_TABULATED_POSITIONS;
         // The slim oneDNN lacks the generator for gradients, so that one has not been swept.
         let suits_generator = !self.is_backward && !has_vast_table;
+        // All but the reference code tell the layout by the last stride, which means nothing on an axis of 1.
+        let hides_its_layout = operation.operands.iter().any(|it| it.dims().last() == Some(&1));
         (suits_generator || implementation == "simple:any")
+            && !hides_its_layout
             && operation.has_simple_post_ops(Some(1))
     }
 

@@ -1,6 +1,8 @@
 //! A layer as one primitive, run between guard pages and compared with the reference.
 
+mod operation;
 mod random;
+mod uncatalogued;
 
 use std::collections::HashMap;
 use std::iter::zip;
@@ -8,15 +10,10 @@ use std::iter::zip;
 use onednn::DataType::{self, F32};
 use onednn::Result;
 use onednn::primitive::Role::{self, *};
-use onednn::primitive::{
-    Argument, Attributes, Memory, MemoryDesc, Normalization, Operation, PoolingAlgorithm, PostOp,
-    Primitive, PrimitiveDesc, Reduction, Window,
-};
-use onednn_catalog::array::for_each_index;
+use onednn::primitive::{Argument, Memory, MemoryDesc, PostOp, Primitive, PrimitiveDesc};
+use onednn_catalog::array::{for_each_index, volume};
 use onednn_catalog::name::*;
-use onednn_catalog::{
-    Array, Arrays, Fold, Op, Operand, Over, Pool, PoolingOp, Problem, Random, Scope, Slide,
-};
+use onednn_catalog::{Array, Arrays, Op, Operand, Problem, Random, Scope, TransposedOp};
 
 use super::poison::Poison;
 use crate::guarded::Edge;
@@ -25,6 +22,7 @@ use crate::primitive::bounds::Bounds;
 use crate::primitive::tensor::Tensor;
 use crate::primitive::{create, stream, typed};
 use crate::seeds::Tally;
+pub use uncatalogued::Uncatalogued;
 
 /// The tensors that a layer may have, inputs first, with their names in the catalog.
 #[rustfmt::skip]
@@ -56,6 +54,19 @@ pub fn residual_is_refused_or_right(random: &mut Random, tally: &mut Tally) {
     is_refused_or_right(&likely_tuned(|| LayerCase::random_with_residual(random)), tally);
 }
 
+/// The same for a deconvolution, which is mostly drawn again if it runs reference code.
+pub fn deconvolution_is_refused_or_right(random: &mut Random, tally: &mut Tally) {
+    let (draws_again, scope) = (!random.one_in(8), Scope::Product);
+    let mut draw = || LayerCase::random_deconvolution(random, scope);
+    is_refused_or_right(&if draws_again { likely_tuned(draw) } else { draw() }, tally);
+}
+
+/// The same for group norm, resampling, LRN and shuffle. They are drawn apart, so that the seeds of the
+/// others keep their cases.
+pub fn further_layer_is_refused_or_right(random: &mut Random, tally: &mut Tally) {
+    is_refused_or_right(&LayerCase::random_further(random, Scope::Primitive), tally);
+}
+
 fn likely_tuned(mut draw: impl FnMut() -> LayerCase) -> LayerCase {
     let is_tuned = |case: &LayerCase| {
         println!("{case:?}");
@@ -73,7 +84,15 @@ fn is_refused_or_right(case: &LayerCase, tally: &mut Tally) {
 }
 
 pub fn vast_layer_is_refused_or_created(random: &mut Random, tally: &mut Tally) {
-    let case = LayerCase::random(random, Scope::VastPrimitive);
+    is_refused_or_created(&LayerCase::random(random, Scope::VastPrimitive), tally);
+}
+
+pub fn vast_further_layer_is_refused_or_created(random: &mut Random, tally: &mut Tally) {
+    let draw = random.pick(&[LayerCase::random_further, LayerCase::random_deconvolution]);
+    is_refused_or_created(&draw(random, Scope::VastPrimitive), tally);
+}
+
+fn is_refused_or_created(case: &LayerCase, tally: &mut Tally) {
     println!("{case:?}");
     tally.record(case.family(), case.primitive().is_ok());
 }
@@ -81,6 +100,8 @@ pub fn vast_layer_is_refused_or_created(random: &mut Random, tally: &mut Tally) 
 #[derive(Clone, Debug)]
 pub struct LayerCase {
     pub problem: Problem,
+    /// Takes the place of the problem's operator, which then gives only the dims and the values.
+    pub uncatalogued: Option<Uncatalogued>,
     /// `Dst`, `DiffSrc` or `DiffWeights`, which tells the direction.
     pub output: Role,
     /// A gradient has the descriptor of its tensor. The keys also tell which optional tensors there are.
@@ -103,6 +124,7 @@ impl LayerCase {
     pub fn new(problem: Problem, output: Role, tag: &str) -> Self {
         let mut case = Self {
             problem,
+            uncatalogued: None,
             output,
             descs: HashMap::new(),
             is_training: false,
@@ -149,99 +171,37 @@ impl LayerCase {
             (Weights, Op::Convolution(layer)) if layer.groups > 1 => {
                 [&[layer.groups, dims[0] / layer.groups], &dims[1..]].concat()
             }
+            (Weights, Op::Transposed(TransposedOp { layer, .. })) => {
+                let groups = Vec::from_iter(Some(layer.groups).filter(|&groups| groups > 1));
+                [&groups, &[dims[1], dims[0] / layer.groups][..], &dims[2..]].concat()
+            }
             _ => dims,
         }
     }
 
+    /// The catalog's values in the primitive's order, which for a deconvolution's weights has the outputs first.
+    fn reordered(&self, role: Role, array: Array) -> Array {
+        let (Weights | DiffWeights, Op::Transposed(transposed)) = (role, &self.problem.op) else {
+            return array;
+        };
+        let (groups, w) = (transposed.layer.groups, &array.dims);
+        let (inputs, outputs, taps) = (w[0] / groups, w[1], volume(&w[2..]));
+        let grouped = Array { dims: vec![groups, inputs, outputs, taps], values: array.values };
+        Array::from_fn(&[groups, outputs, inputs, taps], |at| {
+            grouped.at(&[at[0], at[2], at[1], at[3]])
+        })
+    }
+
+    fn is_convolution(&self) -> bool {
+        matches!(self.problem.op, Op::Convolution(_) | Op::Transposed(_))
+    }
+
     fn is_product(&self) -> bool {
-        matches!(self.problem.op, Op::Matmul(_) | Op::Convolution(_))
+        matches!(self.problem.op, Op::Matmul(_)) || self.is_convolution()
     }
 
     fn data_type(&self) -> DataType {
         self.descs[&Src(0)].data_type()
-    }
-
-    fn family(&self) -> &'static str {
-        match (&self.problem.op, self.output) {
-            (Op::Convolution(_), Dst) => "convolution",
-            (Op::Convolution(_), DiffSrc) => "convolution backward data",
-            (Op::Convolution(_), _) => "convolution backward weights",
-            (Op::Pooling(_), Dst) => "pooling",
-            (Op::Pooling(_), _) => "pooling backward",
-            (Op::Norm(_), Dst) => "normalization",
-            (Op::Norm(_), _) => "normalization backward",
-            (Op::Reduce(_), _) => "reduction",
-            _ => "matmul",
-        }
-    }
-
-    pub fn operation(&self) -> Operation {
-        let (x, y, w, bias) = (
-            &self.descs[&Src(0)],
-            &self.descs[&Dst],
-            self.descs.get(&Weights),
-            self.descs.get(&Bias),
-        );
-        let slides = self.problem.op.slides();
-        let each = |size: fn(&Slide) -> usize| Vec::from_iter(slides.iter().map(size));
-        let window = Window::default()
-            .stride(&each(|slide| slide.stride))
-            .dilation(&each(|slide| slide.dilation))
-            .padding(&each(|slide| slide.before))
-            .end_padding(&each(|slide| slide.after));
-        let operation = match &self.problem.op {
-            Op::Convolution(_) => match self.output {
-                Dst => Operation::convolution_forward(x, w.unwrap(), bias, y, window),
-                DiffSrc => Operation::convolution_backward_data(y, w.unwrap(), x, window),
-                _ => Operation::convolution_backward_weights(x, y, w.unwrap(), bias, window),
-            },
-            Op::Pooling(PoolingOp { pool, kernel, .. }) => {
-                let algorithm = match pool {
-                    Pool::Max => PoolingAlgorithm::Max,
-                    Pool::AverageWithPadding => PoolingAlgorithm::AverageWithPadding,
-                    Pool::AverageWithoutPadding => PoolingAlgorithm::AverageWithoutPadding,
-                };
-                match self.output {
-                    Dst if self.is_training => {
-                        Operation::pooling_forward_training(algorithm, x, y, kernel, window)
-                    }
-                    Dst => Operation::pooling_forward(algorithm, x, y, kernel, window),
-                    _ => Operation::pooling_backward(algorithm, y, x, kernel, window),
-                }
-            }
-            Op::Norm(norm) => {
-                let mut settings = match norm.over {
-                    Over::Batch => Normalization::batch(norm.epsilon as f32),
-                    Over::Layer(_) => Normalization::layer(norm.epsilon as f32),
-                    Over::Rms(_) => Normalization::rms(norm.epsilon as f32),
-                    other => panic!("no primitive is drawn for {other:?}"),
-                };
-                let has = |role| self.descs.contains_key(&role);
-                settings = if has(Scale) { settings.scale() } else { settings };
-                settings = if has(Shift) { settings.shift() } else { settings };
-                settings = if self.is_training { settings.training() } else { settings };
-                settings = if norm.is_frozen { settings.given_statistics() } else { settings };
-                match self.output {
-                    Dst => Operation::normalization_forward(settings, x, y),
-                    _ => Operation::normalization_backward(settings, x, y, x),
-                }
-            }
-            Op::Reduce(reduce) => {
-                let function = match reduce.fold {
-                    Fold::Sum => Reduction::Sum,
-                    Fold::Mean => Reduction::Mean,
-                    Fold::Max => Reduction::Max,
-                    Fold::Min => Reduction::Min,
-                    Fold::Product => Reduction::Product,
-                    other => panic!("no primitive is drawn for {other:?}"),
-                };
-                Operation::reduction(function, x, y)
-            }
-            _ => Operation::matmul(x, w.unwrap(), bias, y),
-        };
-        operation.attributes(
-            self.post_ops.iter().cloned().fold(Attributes::default(), Attributes::post_op),
-        )
     }
 
     fn primitive(&self) -> Result<Primitive> {
@@ -287,13 +247,16 @@ impl LayerCase {
     fn expected(&self, role: Role, inputs: &Arrays) -> Expected {
         let (operand, Problem { op, dims }) = (self.operand(role), &self.problem);
         let old = self.problem.draw(&operand, &mut Random::seeded(2));
-        let mut result =
-            Array { values: op.reference(dims, operand.name, inputs), dims: operand.dims };
+        let values = match self.uncatalogued {
+            Some(layer) => layer.reference(&self.dims(Dst), inputs),
+            None => op.reference(dims, operand.name, inputs),
+        };
+        let mut result = Array { values, dims: operand.dims };
         // Only as a primitive does a matmul have a bias.
         if let (Op::Matmul(_), Some(bias)) = (op, inputs.get(&BIAS)) {
             zip(&mut result.values, bias.spread(&result.dims)).for_each(|(y, bias)| *y += bias);
         }
-        Expected { role, old, result }
+        Expected { role, old: self.reordered(role, old), result: self.reordered(role, result) }
     }
 
     /// The inputs and the outputs, without the workspace.
@@ -321,7 +284,8 @@ impl LayerCase {
             let mut values = array.values.iter();
             Tensor::new(primitive.desc().desc(role).unwrap(), edge, || *values.next().unwrap())
         };
-        let input = |role| (role, tensor(role, &inputs[&name_of(role)]));
+        let input =
+            |role| (role, tensor(role, &self.reordered(role, inputs[&name_of(role)].clone())));
         let mut read = Vec::from_iter(self.roles(primitive.desc()).0.into_iter().map(input));
         read.iter_mut().for_each(|(_, tensor)| tensor.buffer.freeze());
         let mut written =

@@ -1,12 +1,15 @@
 //! Draws a layer primitive at random.
 
+use std::iter::{repeat_with, zip};
+
 use onednn::DataType::{Bf16, F16, F32};
 use onednn::primitive::Role::{self, *};
 use onednn::primitive::{Binary, Eltwise, MemoryDesc, PostOp};
-use onednn_catalog::name::{DY, W, X};
-use onednn_catalog::{NormOp, Op, Over, Problem, Random, Scope};
+use onednn_catalog::Interpolation::{Linear, NearestExact};
+use onednn_catalog::name::{DY, W, X, Y};
+use onednn_catalog::{NormOp, Op, Over, Problem, Random, ResizeOp, Scope, TransposedOp};
 
-use super::LayerCase;
+use super::{LayerCase, Uncatalogued};
 use crate::layers::poison::Poison;
 use crate::primitive::reference::{BINARY, ELTWISE};
 use crate::primitive::typed;
@@ -14,11 +17,62 @@ use crate::primitive::typed;
 impl LayerCase {
     /// One that the documentation allows.
     pub(super) fn random(random: &mut Random, scope: Scope) -> Self {
-        let mut problem = Problem::random_layer(random, scope);
+        Self::random_around(Problem::random_layer(random, scope), random, scope)
+    }
+
+    /// The transpose of a random convolution, whose classes it thus covers.
+    pub(super) fn random_deconvolution(random: &mut Random, scope: Scope) -> Self {
+        let convolution = first_drawn(random, scope, |op| matches!(op, Op::Convolution(_)));
+        let unread = zip(convolution.op.slides(), &convolution.dims[2..])
+            .map(|(slide, &len)| (slide.padded(len) - slide.span()) % slide.stride);
+        let (output_padding, x) = (Some(unread.collect()), convolution.tensor(Y).unwrap().dims);
+        let Op::Convolution(layer) = convolution.op else { unreachable!() };
+        let problem = Problem::new(Op::Transposed(TransposedOp { layer, output_padding }), &x);
+        Self::random_around(problem, random, scope)
+    }
+
+    /// A group norm, a resampling, an LRN or a shuffle, of the image of a random pooling.
+    pub(super) fn random_further(random: &mut Random, scope: Scope) -> Self {
+        let mut x = first_drawn(random, scope, |op| matches!(op, Op::Pooling(_))).dims;
+        let (op, uncatalogued) = match random.below(8) {
+            0..3 => {
+                let over = Over::Groups(divisor(random, x[1]));
+                let (is_frozen, epsilon) = (random.one_in(3), random.pick(&[0.01, 1.0]));
+                (Op::Norm(NormOp { is_frozen, epsilon, ..NormOp::new(over) }), None)
+            }
+            3..6 => {
+                let interpolation = random.pick(&[Linear, NearestExact]);
+                // Beyond this length, the rounding of a position in f32 exceeds the tolerance.
+                if interpolation == Linear && scope != Scope::VastPrimitive {
+                    x[2..].iter_mut().for_each(|len| *len = (*len).min(120));
+                }
+                let resized = |&len: &usize| {
+                    let any = 1 + random.below(2 * len + 4);
+                    random.pick(&[1, len, 2 * len, 3 * len, len.div_ceil(2), any, any, any])
+                };
+                let size = x[2..].iter().map(resized).collect();
+                let resize = ResizeOp { interpolation, aligns_corners: false, size };
+                (
+                    Op::Resize(resize),
+                    (interpolation != Linear).then_some(Uncatalogued::NearestResampling),
+                )
+            }
+            _ => {
+                x.truncate(random.pick(&[2, 5, 5, 5, 5]));
+                (Op::Reorder, Some(Uncatalogued::random(random, &x)))
+            }
+        };
+        Self { uncatalogued, ..Self::random_around(Problem::new(op, &x), random, scope) }
+    }
+
+    /// Draws the pass, the types, the layouts and the post-ops.
+    fn random_around(mut problem: Problem, random: &mut Random, scope: Scope) -> Self {
         let (layer, rank) = (problem.op.clone(), problem.dims.len());
         let output = match layer {
-            Op::Convolution(_) => random.pick(&[Dst, DiffSrc, DiffWeights]),
-            Op::Pooling(_) | Op::Norm(_) => random.pick(&[Dst, DiffSrc]),
+            Op::Convolution(_) | Op::Transposed(_) => random.pick(&[Dst, DiffSrc, DiffWeights]),
+            Op::Pooling(_) | Op::Norm(_) | Op::Resize(_) | Op::Reorder => {
+                random.pick(&[Dst, DiffSrc])
+            }
             _ => Dst,
         };
         if let Op::Norm(norm) = &mut problem.op {
@@ -33,11 +87,11 @@ impl LayerCase {
 
         let shared = match layer {
             // Only these have generated code on every CPU.
-            Op::Convolution(_) if !random.one_in(3) => {
+            _ if case.is_convolution() && !random.one_in(3) => {
                 random.pick(&["any".into(), letters([0].into_iter().chain(2..rank).chain([1]))])
             }
             Op::Matmul(_) | Op::Reduce(_) => tag(random, rank, false),
-            Op::Norm(norm) => tag(random, rank, norm.over == Over::Batch),
+            Op::Norm(norm) => tag(random, rank, matches!(norm.over, Over::Batch | Over::Groups(_))),
             _ => tag(random, rank, true),
         };
         let other = |random: &mut Random| match random.below(12) {
@@ -46,15 +100,14 @@ impl LayerCase {
             _ => shared.clone(),
         };
         let x = other(random);
-        let y = if is_norm { x.clone() } else { other(random) };
+        let y = if is_norm || layer == Op::Reorder { x.clone() } else { other(random) };
         let wide =
             |role| if is_product && role == output && threads % 2 == 1 { F32 } else { data_type };
         case.set(Src(0), wide(DiffSrc), &x);
         case.set(Dst, wide(Dst), if output == Dst && random.one_in(6) { "any" } else { &y });
         if is_product {
             let rank = case.dims(Weights).len();
-            let is_open =
-                random.one_in(2) || matches!(layer, Op::Convolution(_)) && !random.one_in(8);
+            let is_open = random.one_in(2) || case.is_convolution() && !random.one_in(8);
             let (mut data_type, mut tag) =
                 (wide(DiffWeights), if is_open { "any".into() } else { tag(random, rank, false) });
             if matches!(layer, Op::Matmul(_)) {
@@ -86,7 +139,7 @@ impl LayerCase {
         if matches!(layer, Op::Matmul(_)) && scope != Scope::VastPrimitive && random.one_in(3) {
             case.widen(random.pick(&[Src(0), Src(0), Weights, Dst]), random.pick(&[1, 3, 16]));
         }
-        while output == Dst && case.post_ops.len() < 3 && random.one_in(3) {
+        while output == Dst && layer != Op::Reorder && case.post_ops.len() < 3 && random.one_in(3) {
             case.add_post_op(random, &y);
         }
         if is_product && case.post_ops.is_empty() && !random.one_in(3) {
@@ -94,6 +147,8 @@ impl LayerCase {
                 Dst if matches!(layer, Op::Matmul(_)) => [X, W],
                 Dst => [X; 2],
                 DiffSrc => [DY; 2],
+                // A deconvolution may or may not multiply x by the zeros that lie beyond y.
+                _ if matches!(layer, Op::Transposed(_)) => [DY; 2],
                 _ => [X, DY],
             };
             case.poison = Poison::random(&case.problem, &factors, random);
@@ -174,6 +229,16 @@ impl LayerCase {
         };
         self.post_ops.push(post_op);
     }
+}
+
+fn first_drawn(random: &mut Random, scope: Scope, is_wanted: fn(&Op) -> bool) -> Problem {
+    let mut problems = repeat_with(|| Problem::random_layer(random, scope));
+    problems.find(|problem| is_wanted(&problem.op)).expect("it draws on")
+}
+
+/// A number of equal groups that an axis can be cut into.
+pub(super) fn divisor(random: &mut Random, len: usize) -> usize {
+    random.pick(&Vec::from_iter((1..=len.max(1)).filter(|&it| len.is_multiple_of(it))))
 }
 
 fn letters(axes: impl IntoIterator<Item = usize>) -> String {
