@@ -5,7 +5,7 @@ from functools import partial
 
 from support.cases import Array, Case, coarse
 from support.forms import Given, Node, Results, aten, functional, torch
-from support.job import Job, Skip, Variants
+from support.job import Allocating, Job, Skip, Variants
 from support.timing import Tensors, chained
 
 NAMES = ("cross_entropy",)
@@ -30,9 +30,9 @@ def pytorch(op: str, given: Given) -> Results:
 def timed(job: Job, tensors: Tensors) -> Variants:
     """The operators that `cross_entropy` and its gradient call, on buffers made beforehand."""
     x, labels = tensors.inputs[:2]
-    if (x.dim(), job.axis) != (2, 1):
-        raise Skip("cross_entropy on rows of a matrix only")
-    logs, d_logs, count = torch.empty_like(x), torch.empty_like(x), x.new_empty(())
+    if x.dim() not in (2, 4) or job.axis != 1:
+        raise Skip("cross_entropy on rows of a matrix or channels of images only")
+    logs, d_logs, count = x.new_empty(x.shape), x.new_empty(x.shape), x.new_empty(())
     loss = x.new_empty(()) if job.is_backward else tensors.outputs[-1].view(())
     settings = (
         logs,
@@ -42,15 +42,22 @@ def timed(job: Job, tensors: Tensors) -> Variants:
         IGNORED_LABEL,
     )
     to_logs = partial(torch._log_softmax, x, 1, False, out=logs)
-    pick, spread = aten.nll_loss_forward.output, aten.nll_loss_backward.grad_input
+    name = "nll_loss" if x.dim() == 2 else "nll_loss2d"
+    pick = getattr(aten, f"{name}_forward").output
+    spread = getattr(aten, f"{name}_backward").grad_input
     to_loss = partial(pick, *settings, output=loss, total_weight=count)
     if not (job.is_backward or job.is_training):
         return chained(to_logs, to_loss)
     d_loss = tensors.inputs[2].view(()) if job.is_backward else x.new_ones(())
     to_d_logs = partial(spread, d_loss, *settings, count, grad_input=d_logs)
     gradient, dx = torch._log_softmax_backward_data, tensors.outputs[0]
-    to_dx = partial(gradient, d_logs, logs, 1, x.dtype, out=dx)
-    return chained(to_logs, to_loss, to_d_logs, to_dx)
+    # PyTorch's gradient is row-major, whatever the layout of x.
+    rows = dx if dx.is_contiguous() else x.new_empty(x.shape)
+    to_dx = partial(gradient, d_logs, logs, 1, x.dtype, out=rows)
+    ways = chained(to_logs, to_loss, to_d_logs, to_dx)
+    if rows is dx:
+        return ways
+    return {key: Allocating(way, partial(dx.copy_, rows)) for key, way in ways.items()}
 
 
 def onnx(job: Job) -> list[Node]:

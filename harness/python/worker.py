@@ -8,7 +8,10 @@ import math
 import os
 import sys
 import time
+from pathlib import Path
 from typing import Any
+
+sys.path.insert(0, str(Path(__file__).with_name("catalog")))
 
 from support.job import Allocating, Call, Job, Skip, Variants
 

@@ -75,7 +75,8 @@ impl Case {
             .filter(|&axis| axis < rank)
             .with_context(|| format!("axis {axis} is out of range for rank {rank}"))?;
         ensure!(
-            !op.is_arithmetic() || shapes.broadcast().is_some_and(|dims| !is_too_large(&dims)),
+            !op.is_arithmetic()
+                || shapes.broadcast().is_some_and(|dims| parts.len() == 2 && !is_too_large(&dims)),
             "{op} takes two shapes that broadcast, as in 8x64:64, but found {shapes}"
         );
         let has_parts = op.is_arithmetic() || op.layer().is_some_and(Layer::has_parts);
@@ -158,6 +159,7 @@ impl Case {
             "{op} takes no to-type or to-format: its y has the type and the format of x"
         );
         ensure!(op != Op::Concat || self.y_element() == self.element, "concat converts no types");
+        self.validate_activation()?;
         self.validate_bytes()?;
         self.validate_layer()?;
         self.validate_pass()?;
@@ -198,7 +200,7 @@ impl Case {
             ensure!(!op.is_softmax(), "{op} has no {pass}: its backward already starts from y");
             ensure!(
                 known.contains(&onednn::Pass::BackwardFromOutput),
-                "{op} has no {pass}: only relu, leaky_relu, elu, sigmoid and tanh do"
+                "{op} has no {pass}: only relu, leaky_relu, elu, sigmoid, tanh, exp and sqrt do"
             );
         }
         let is_timed = |own: &&Pass| match own {
@@ -306,9 +308,16 @@ impl Case {
         })
     }
 
-    /// Those of a convolution, whose weights have the channels of one group. Others have 1.
+    /// Those of a convolution, whose weights have the channels of one group, of its transpose, or of a norm.
+    /// Others have 1.
     pub fn groups(&self) -> usize {
-        if self.op == Op::Convolution { self.x_dims()[1] / self.weight_dims()[1] } else { 1 }
+        match self.op {
+            Op::Convolution => self.x_dims()[1] / self.weight_dims()[1],
+            Op::TransposedConvolution => self.shapes.parts().get(2).map_or(1, |groups| groups[0]),
+            Op::GroupNorm => self.shapes.parts()[1][0],
+            Op::InstanceNorm => self.x_dims()[1],
+            _ => 1,
+        }
     }
 
     /// Whether both factors of a matmul have leading dims, and those differ.
@@ -322,7 +331,11 @@ impl Case {
     /// Those of a layer with weights.
     pub fn output_channels(&self) -> usize {
         let w = self.weight_dims();
-        if self.op == Op::Matmul { w[w.len() - 1] } else { w[0] }
+        match self.op {
+            Op::Matmul => w[w.len() - 1],
+            Op::TransposedConvolution => w[1] * self.groups(),
+            _ => w[0],
+        }
     }
 
     /// The dims of the forward result, or of a loss's logits.
@@ -350,7 +363,8 @@ impl fmt::Display for Case {
         write!(f, "{} {}", self.op, self.shapes)?;
         self.window.given().try_for_each(|(name, sizes)| write!(f, " {name}={sizes}"))?;
         let settings = [
-            (self.groups() > 1).then(|| format!("groups={}", self.groups())),
+            (self.op == Op::Convolution && self.groups() > 1)
+                .then(|| format!("groups={}", self.groups())),
             self.op.has_axis().then(|| format!("axis={}", self.axis)),
             Some(self.pass.to_string()),
             (self.element != Type::F32).then(|| self.element.to_string()),

@@ -1,14 +1,16 @@
-//! The operators, and the values that the settings can take.
+//! The values that the settings can take.
 
 use clap::ValueEnum;
 use onednn::DataType;
 use serde::Serialize;
 
 pub use crate::format::Format;
-use crate::layer::Layer;
+pub use crate::operators::{Family, Op};
 
 pub const LEAKY_SLOPE: f64 = 0.1;
 pub const ELU_ALPHA: f64 = 1.0;
+/// They make clip a relu6.
+pub const CLIP_BOUNDS: [f64; 2] = [0.0, 6.0];
 pub const SELU_SCALE: f64 = 1.0507009873554805;
 pub const SELU_ALPHA: f64 = 1.6732632423543772;
 /// That of the norms, as in PyTorch.
@@ -40,55 +42,6 @@ pub fn letters(word: &str) -> String {
     word.to_lowercase().replace(|c: char| c.is_whitespace() || "-_".contains(c), "")
 }
 
-choices!(Op {
-    Softmax = "softmax",
-    LogSoftmax = "log_softmax",
-    Concat = "concat",
-    Relu = "relu",
-    LeakyRelu = "leaky_relu",
-    Elu = "elu",
-    Selu = "selu",
-    Gelu = "gelu",
-    GeluTanh = "gelu_tanh",
-    Sigmoid = "sigmoid",
-    LogSigmoid = "log_sigmoid",
-    Tanh = "tanh",
-    Softplus = "softplus",
-    Mish = "mish",
-    Silu = "silu",
-    Prelu = "prelu",
-    Sum = "sum",
-    Reorder = "reorder",
-    Add = "add",
-    Subtract = "subtract",
-    Multiply = "multiply",
-    Divide = "divide",
-    Min = "min",
-    Max = "max",
-    CrossEntropy = "cross_entropy",
-    Matmul = "matmul",
-    Linear = "linear",
-    #[value(alias = "conv")]
-    Convolution = "convolution",
-    MaxPool = "max_pool",
-    AveragePool = "average_pool",
-    AveragePoolExcludePadding = "average_pool_exclude_padding",
-    GlobalAveragePool = "global_average_pool",
-    BatchNorm = "batch_norm",
-    LayerNorm = "layer_norm",
-    RmsNorm = "rms_norm",
-    ReduceSum = "reduce_sum",
-    ReduceMean = "reduce_mean",
-    ReduceMax = "reduce_max",
-    ReduceMin = "reduce_min",
-    Attention = "attention",
-    Rotary = "rotary",
-    RotaryInterleaved = "rotary_interleaved",
-    Embedding = "embedding",
-    TopK = "top_k",
-    ArgMax = "argmax",
-    Dropout = "dropout",
-});
 choices!(Pass {
     Forward = "forward",
     Backward = "backward",
@@ -164,103 +117,6 @@ choices!(Buffers {
     /// One element past a cache line, as a slice of a buffer may be
     Offset = "offset",
 });
-
-/// The operators that take the same arguments.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Family {
-    Softmax,
-    Activation,
-    Prelu,
-    Concat,
-    Sum,
-    Reorder,
-    Arithmetic,
-    Loss,
-    Layer(Layer),
-}
-
-impl Op {
-    pub fn family(self) -> Family {
-        use Op::*;
-        match self {
-            Softmax | LogSoftmax => Family::Softmax,
-            Relu | LeakyRelu | Elu | Selu | Gelu | GeluTanh | Sigmoid | LogSigmoid | Tanh
-            | Softplus | Mish | Silu => Family::Activation,
-            Prelu => Family::Prelu,
-            Concat => Family::Concat,
-            Sum => Family::Sum,
-            Reorder => Family::Reorder,
-            Add | Subtract | Multiply | Divide | Min | Max => Family::Arithmetic,
-            CrossEntropy => Family::Loss,
-            Matmul => Family::Layer(Layer::Matmul),
-            Linear => Family::Layer(Layer::Linear),
-            Convolution => Family::Layer(Layer::Convolution),
-            MaxPool | AveragePool | AveragePoolExcludePadding | GlobalAveragePool => {
-                Family::Layer(Layer::Pooling)
-            }
-            BatchNorm | LayerNorm | RmsNorm => Family::Layer(Layer::Norm),
-            ReduceSum | ReduceMean | ReduceMax | ReduceMin => Family::Layer(Layer::Reduce),
-            Attention => Family::Layer(Layer::Attention),
-            Rotary | RotaryInterleaved => Family::Layer(Layer::Rotary),
-            Embedding => Family::Layer(Layer::Embedding),
-            TopK => Family::Layer(Layer::TopK),
-            ArgMax => Family::Layer(Layer::ArgMax),
-            Dropout => Family::Layer(Layer::Dropout),
-        }
-    }
-
-    pub fn layer(self) -> Option<Layer> {
-        match self.family() {
-            Family::Layer(layer) => Some(layer),
-            _ => None,
-        }
-    }
-
-    pub fn has_axis(self) -> bool {
-        matches!(
-            self.family(),
-            Family::Softmax
-                | Family::Concat
-                | Family::Loss
-                | Family::Layer(Layer::Reduce | Layer::TopK | Layer::ArgMax)
-        )
-    }
-
-    pub fn is_softmax(self) -> bool {
-        self.family() == Family::Softmax
-    }
-
-    /// Whether it takes a mask and the forms of attention.
-    pub fn has_scores(self) -> bool {
-        self.is_softmax() || self == Self::Attention
-    }
-
-    pub fn is_arithmetic(self) -> bool {
-        self.family() == Family::Arithmetic
-    }
-
-    pub fn is_smooth_activation(self) -> bool {
-        self.family() == Family::Activation && !matches!(self, Self::Relu | Self::LeakyRelu)
-    }
-
-    /// Whether it is a pooling that needs the setting `kernel`.
-    pub fn has_kernel(self) -> bool {
-        self.layer() == Some(Layer::Pooling) && self != Self::GlobalAveragePool
-    }
-
-    /// Whether y may have another type and format than x.
-    pub fn converts(self) -> bool {
-        use Family::*;
-        match self.family() {
-            Layer(layer) => layer.has_weights() || layer == self::Layer::Pooling,
-            family => matches!(family, Reorder | Softmax | Concat | Sum | Arithmetic),
-        }
-    }
-
-    pub fn normalises_rows(self) -> bool {
-        matches!(self, Self::LayerNorm | Self::RmsNorm)
-    }
-}
 
 impl Weights {
     /// Whether they are integers that multiply an x of floats.

@@ -22,6 +22,7 @@ mod layer;
 mod machine;
 mod measure;
 mod memory;
+mod operators;
 mod problem;
 mod quantized;
 mod reference;

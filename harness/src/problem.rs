@@ -1,5 +1,8 @@
 //! A case as the catalog describes it, and the type and format of each of its tensors.
 
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
 use onednn::DataType;
 use onednn_catalog::array::without;
 use onednn_catalog::name::*;
@@ -7,24 +10,34 @@ use onednn_catalog::{Contents, Problem, Settings, Slide};
 
 use crate::case::Case;
 use crate::choices::{
-    ELU_ALPHA, EPSILON, Family, Format, LEAKY_SLOPE, Mask, Op, PROBABILITY, Pass, Request,
+    CLIP_BOUNDS, ELU_ALPHA, EPSILON, Family, Format, LEAKY_SLOPE, Mask, Op, PROBABILITY, Pass,
+    Request,
 };
 use crate::layer::Layer;
 
 impl Case {
     /// The shapes and the window must have been validated.
     pub fn problem(&self) -> Problem {
-        let name = match (self.op, self.fused.activation) {
-            (Op::GlobalAveragePool | Op::AveragePoolExcludePadding, _) => {
-                Op::AveragePool.to_string()
-            }
-            (op, Some(activation)) => format!("{op}+{activation}"),
-            (op, None) => op.to_string(),
-        };
+        let names = [self.op].into_iter().chain(self.fused.activation).map(Op::catalog_name);
+        let name = Vec::from_iter(names).join("+");
         let dims = self.input_dims().into_iter().map(|(name, dims)| (name.to_string(), dims));
-        let values = self.numbers().into_iter().map(|(name, list)| (name.replace('-', "_"), list));
-        let settings = Settings { values: values.collect(), dims: dims.collect() };
+        let settings = Settings { values: self.catalog_settings(), dims: dims.collect() };
         Problem::named(&name, &settings).expect("the catalog has each operator of the harness")
+    }
+
+    /// The catalog knows every layer in any build, but some activations only with the feature `layers`.
+    pub fn validate_activation(&self) -> Result<()> {
+        let op = self.fused.activation.unwrap_or(self.op);
+        let settings = Settings {
+            values: [("a".to_owned(), vec![0.0])].into(),
+            dims: [(X.to_string(), vec![])].into(),
+        };
+        ensure!(
+            op.family() != Family::Activation
+                || Problem::named(op.catalog_name(), &settings).is_some(),
+            "{op} needs a build with `--features layers`"
+        );
+        Ok(())
     }
 
     /// One size of the window along each spatial axis, with the defaults filled in.
@@ -37,29 +50,39 @@ impl Case {
     }
 
     /// The catalog reads only the settings that the operator has.
-    fn numbers(&self) -> Vec<(&'static str, Vec<f64>)> {
+    fn catalog_settings(&self) -> BTreeMap<String, Vec<f64>> {
         let mut numbers = vec![
             ("axis", vec![self.axis as f64]),
             ("axes", vec![self.axis as f64]),
             ("keep_dims", vec![]),
             ("temperature", vec![self.temperature]),
             ("a", vec![self.slope_or_alpha()]),
+            ("min", vec![CLIP_BOUNDS[0]]),
+            ("max", vec![CLIP_BOUNDS[1]]),
             ("epsilon", vec![EPSILON]),
             ("groups", vec![self.groups() as f64]),
             ("probability", vec![PROBABILITY]),
         ];
         numbers.extend(self.cached_keys().map(|cached| ("causal", vec![cached as f64])));
-        numbers
-            .extend((self.op == Op::TopK).then(|| ("k", vec![self.shapes.parts()[1][0] as f64])));
-        numbers.extend((self.op == Op::GlobalAveragePool).then(|| ("stride", vec![1.0])));
-        numbers.extend(
-            (self.op == Op::AveragePoolExcludePadding).then(|| ("exclude_padding", vec![])),
-        );
-        for (name, sizes) in self.window.given() {
-            let spatial_axes = 0..self.x_dims().len() - 2;
-            numbers.push((name, spatial_axes.map(|axis| sizes.along(axis) as f64).collect()));
+        if let Some(name) = self.op.layer().and_then(Layer::setting_in_shape) {
+            numbers.push((name, self.shapes.parts()[1].iter().map(|&it| it as f64).collect()));
         }
-        numbers
+        numbers.extend((self.op == Op::GlobalAveragePool).then(|| ("stride", vec![1.0])));
+        numbers.extend(self.op.catalog_flags().iter().map(|&flag| (flag, vec![])));
+        numbers.extend((self.op.layer() == Some(Layer::Pad)).then(|| ("amounts", self.amounts())));
+        for (name, sizes) in self.window.given() {
+            numbers.push((name, sizes.spread(self.x_dims()).map(|size| size as f64).collect()));
+        }
+        // Of two settings with one name, the later counts.
+        numbers.into_iter().map(|(name, list)| (name.replace('-', "_"), list)).collect()
+    }
+
+    /// What a padding adds before and after each spatial axis, from the last axis back.
+    fn amounts(&self) -> Vec<f64> {
+        let before = self.window.padding.as_ref();
+        let ends = [before, self.window.end_padding.as_ref().or(before)];
+        let amounts = |axis| ends.map(|sizes| sizes.map_or(0, |it| it.along(axis)) as f64);
+        (0..self.x_dims().len() - 2).rev().flat_map(amounts).collect()
     }
 
     /// The dims of the forward inputs. Of a bias or a parameter the catalog asks only whether there is one.
@@ -69,7 +92,8 @@ impl Case {
             Some(layer) if layer.has_weights() => vec![X, W],
             Some(Layer::Attention) => vec![X, K],
             Some(Layer::Embedding) => vec![POSITIONS, X],
-            Some(Layer::TopK) => vec![X],
+            Some(Layer::Select) => vec![X.nth(0), X.nth(1), MASK],
+            Some(layer) if layer.setting_in_shape().is_some() => vec![X],
             _ => X.each(parts.len()).collect(),
         };
         let mut inputs = Vec::from_iter(names.into_iter().zip(parts.iter().cloned()));
@@ -83,9 +107,14 @@ impl Case {
                 inputs.push((COS, vec![x[x.len() - 2], x[x.len() - 1] / 2]));
             }
             Family::Prelu => inputs.push((SLOPE, vec![x[self.axis]])),
-            Family::Layer(Layer::Norm) => inputs.extend([(SCALE, vec![]), (SHIFT, vec![])]),
+            Family::Loss if self.op == Op::WeightedCrossEntropy => {
+                inputs.push((WEIGHTS, vec![x[self.axis]]))
+            }
+            Family::Layer(Layer::Norm | Layer::GroupNorm) => {
+                inputs.extend([(SCALE, vec![]), (SHIFT, vec![])])
+            }
             _ => {
-                inputs.extend(self.fused.has_bias.then(|| (BIAS, vec![self.weight_dims()[0]])));
+                inputs.extend(self.fused.has_bias.then(|| (BIAS, vec![self.output_channels()])));
                 inputs.extend(self.fused.has_residual.then(|| (RESIDUAL, vec![])));
             }
         }
@@ -152,6 +181,14 @@ impl Case {
         match name.primal().kind() {
             _ if dims.is_empty() => Format::Plain,
             X if self.op.is_arithmetic() && dims != self.dims() => Format::Plain,
+            X | MASK if self.op == Op::Select => {
+                if dims == self.x_dims() {
+                    self.format
+                } else {
+                    Format::Plain
+                }
+            }
+            POSITIONS if self.op == Op::MaxPoolWithIndices => self.format,
             X => self.format,
             W => self.weight_format,
             Y | RESIDUAL => self.y_format(),

@@ -118,6 +118,7 @@ impl Case {
         }
         let takes_them = match op.layer() {
             Some(Layer::Pooling) => x.is_byte(),
+            Some(Layer::TransposedConvolution) => false,
             _ => is_product || converts || (matches!(op, Op::Reorder | Op::Concat) && x == y),
         };
         ensure!(takes_them && x != Type::F64 && y != Type::F64, "{op} does not take {x} to {y}");

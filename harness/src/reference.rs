@@ -43,7 +43,7 @@ pub fn results(workload: &Workload) -> Vec<Known> {
     let inputs = Arrays::from_iter(inputs.iter().map(|slot| (slot.name, workload.array(slot))));
     let result = |name| match problem.elements(name, &inputs) {
         // Only the gradient tells whether a max pooling's indices are right.
-        _ if name == INDICES && workload.case.op == Op::MaxPool => {
+        _ if name == INDICES && matches!(workload.case.op, Op::MaxPool | Op::AdaptiveMaxPool) => {
             Known { values: Vec::new(), sample: None }
         }
         Some(elements) => Known::within_budget(&elements),

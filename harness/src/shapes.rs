@@ -39,12 +39,13 @@ impl Shapes {
         &self.0
     }
 
-    /// The dims that two parts broadcast to, if there are just two and they do.
+    /// The dims that all parts broadcast to, if they do.
     pub fn broadcast(&self) -> Option<Vec<usize>> {
-        let [a, b] = self.parts() else { return None };
-        let rank = a.len().max(b.len());
         let joint = |(a, b): (usize, usize)| (a == b || a.min(b) == 1).then_some(a.max(b));
-        std::iter::zip(with_rank(a, rank), with_rank(b, rank)).map(joint).collect()
+        self.parts().iter().try_fold(Vec::new(), |a, b| {
+            let rank = a.len().max(b.len());
+            std::iter::zip(with_rank(&a, rank), with_rank(b, rank)).map(joint).collect()
+        })
     }
 }
 

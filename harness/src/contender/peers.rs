@@ -161,8 +161,9 @@ fn raw_feature(case: &Case) -> Option<&'static str> {
     let has_rare_pooling = matches!(case.op, Op::AveragePoolExcludePadding)
         || (case.op.has_kernel() && case.window.dilation.is_some())
         || (case.op, case.pass) == (Op::MaxPool, Pass::ForwardTraining);
-    let has_rare_activation =
-        case.fused.activation.is_some_and(|op| !matches!(op, Op::Relu | Op::Gelu | Op::Silu));
+    let has_rare_activation = case.fused.activation.is_some_and(|op| {
+        !matches!(op, Op::Relu | Op::Gelu | Op::Silu | Op::Hardswish | Op::Hardsigmoid | Op::Clip)
+    });
     let features = [
         case.has_bytes().then_some("bytes"),
         formats.iter().any(|format| format.is_permuted()).then_some("an order of axes"),
@@ -171,7 +172,7 @@ fn raw_feature(case: &Case) -> Option<&'static str> {
         case.window.end_padding.is_some().then_some("an end-padding"),
         case.has_broadcast_batch().then_some("batches that broadcast"),
         has_rare_pooling.then_some("this kind of pooling"),
-        has_rare_activation.then_some("other fused activations than relu, gelu and silu"),
+        has_rare_activation.then_some("this fused activation"),
     ];
     features.into_iter().flatten().next()
 }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::worker::Worker;
 use super::{Contender, PeerName, Turn};
-use crate::choices::{EPSILON, Weights};
+use crate::choices::{EPSILON, Op, Weights};
 use crate::memory::Slot;
 use crate::threads;
 use crate::workload::Workload;
@@ -32,9 +32,13 @@ impl Python {
     /// Starts a worker, and returns it with the version of its library.
     pub fn start(peer: PeerName, interpreter: &Path, threads: usize) -> Result<(Self, String)> {
         let folder = tempfile::tempdir()?;
-        fs::create_dir(folder.path().join("support"))?;
-        for (name, source) in WORKER.iter().chain(onednn_catalog::PYTHON) {
-            fs::write(folder.path().join(name).with_extension("py"), source)?;
+        // The catalog imports every file of its folder, so it lies apart from the peers' files.
+        let catalog = folder.path().join("catalog");
+        fs::create_dir_all(catalog.join("support"))?;
+        for (place, files) in [(folder.path(), WORKER), (&catalog, onednn_catalog::PYTHON)] {
+            for (name, source) in files {
+                fs::write(place.join(name).with_extension("py"), source)?;
+            }
         }
         let mut command = Command::new(interpreter);
         command.arg(folder.path().join("worker.py"));
@@ -68,7 +72,8 @@ impl Python {
         };
         let case = &workload.case;
         let Prepared { id, implementation } = self.ask(json!({ "prepare": {
-            "op": case.op,
+            // The catalog's Rust tells a global pooling by its lack of a kernel, but a job has one.
+            "op": if case.op == Op::GlobalAveragePool { "global_average_pool" } else { case.op.catalog_name() },
             "pass": case.pass,
             "element": case.element,
             "is_causal": case.attention.is_causal,

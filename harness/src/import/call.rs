@@ -18,6 +18,8 @@ pub struct Call {
     /// In lower case, without the primitive's name before it.
     pub algorithm: String,
     pub alpha: f64,
+    /// The power of a reduction to a norm.
+    pub power: f64,
     pub axis: isize,
     /// Those of a norm, a letter each.
     pub flags: String,
@@ -138,7 +140,8 @@ impl Quantity {
 
 /// Takes the name of the primitive off that of an algorithm, as in `eltwise_relu`.
 pub fn short_algorithm(name: &str) -> String {
-    let (name, prefixes) = (name.to_lowercase(), ["eltwise_", "binary_", "pooling_", "reduction_"]);
+    let (name, prefixes) =
+        (name.to_lowercase(), ["eltwise_", "binary_", "pooling_", "reduction_", "resampling_"]);
     prefixes.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(&name).to_owned()
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Context as _, Error, Result, bail, ensure};
 
 use crate::case::Case;
 use crate::choices::Op;
-use crate::layer::{Sizes, Window};
+use crate::layer::{Layer, Sizes, Window};
 use crate::shapes::Shapes;
 
 const DEFAULT_BATCH: usize = 2;
@@ -29,6 +29,8 @@ struct Axis {
     dilation: usize,
     before: usize,
     after: usize,
+    /// The output-padding of a transposed convolution.
+    added: usize,
 }
 
 /// Whether a shape is meant as a descriptor, and not as dims.
@@ -91,36 +93,49 @@ fn split_while(text: &str, belongs: impl Fn(char) -> bool) -> (&str, &str) {
 impl Descriptor {
     /// A forward case with the default settings. `batch_size` takes the place of `mb`.
     pub fn case(&self, op: Op, batch_size: Option<usize>) -> Result<Case> {
-        let has_window = op == Op::Convolution || op.has_kernel();
+        let has_window = op.is_convolution() || op.has_kernel();
+        let is_resize = op.layer() == Some(Layer::Resize);
         ensure!(
-            has_window || matches!(op, Op::Linear | Op::BatchNorm | Op::GlobalAveragePool),
-            "{op} takes dims such as 128x1000: only convolution, linear, batch_norm and the \
-             poolings take a descriptor"
+            has_window
+                || is_resize
+                || matches!(op, Op::Linear | Op::BatchNorm | Op::GroupNorm | Op::GlobalAveragePool),
+            "{op} takes dims such as 128x1000: only the convolutions, linear, batch_norm, group_norm, \
+             the poolings and the resizes take a descriptor"
         );
         for name in self.entries.keys() {
             let takes_it = match name.as_str() {
-                "g" => op == Op::Convolution,
-                "oc" => matches!(op, Op::Convolution | Op::Linear),
+                "g" => op.is_convolution() || op == Op::GroupNorm,
+                "oc" => op.is_convolution() || op == Op::Linear,
+                output if output.starts_with('o') => has_window || is_resize,
                 _ => has_window || name == "mb" || name.starts_with('i'),
             };
             ensure!(takes_it, "the descriptor of {op} takes no {name}");
         }
         let batch = batch_size.map_or_else(|| self.count("mb", Some(DEFAULT_BATCH)), Ok)?;
         let channels = self.count("ic", None)?;
-        let axes = self.spatial_axes()?.into_iter().map(|letter| self.axis(letter, has_window));
+        let letters = self.spatial_axes()?;
+        let axes = letters.iter().map(|&letter| self.axis(letter, op));
         let axes = axes.collect::<Result<Vec<_>>>()?;
         let each = |size: fn(&Axis) -> usize| Vec::from_iter(axes.iter().map(size));
         let x = [vec![batch, channels], each(|axis| axis.input)].concat();
+        let groups = self.count("g", Some(1))?;
+        ensure!(channels.is_multiple_of(groups) && groups > 0, "the groups do not divide ic");
 
         let shapes = match op {
             Op::Convolution => {
-                let groups = self.count("g", Some(1))?;
-                ensure!(
-                    channels.is_multiple_of(groups) && groups > 0,
-                    "the groups do not divide ic"
-                );
                 let filters = vec![self.count("oc", None)?, channels / groups];
                 Shapes::new(&[&x, &[filters, each(|axis| axis.kernel)].concat()])
+            }
+            Op::TransposedConvolution => {
+                let outputs = self.count("oc", None)?;
+                ensure!(outputs.is_multiple_of(groups), "the groups do not divide oc");
+                let w = [vec![channels, outputs / groups], each(|axis| axis.kernel)].concat();
+                if groups > 1 { Shapes::new(&[&x, &w, &[groups]]) } else { Shapes::new(&[&x, &w]) }
+            }
+            Op::GroupNorm => Shapes::new(&[&x, &[groups]]),
+            _ if is_resize => {
+                let size = letters.iter().map(|letter| self.count(&format!("o{letter}"), None));
+                Shapes::new(&[&x, &size.collect::<Result<Vec<_>>>()?])
             }
             Op::Linear => {
                 let terms = x[1..].iter().fold(1_usize, |terms, &dim| terms.saturating_mul(dim));
@@ -143,6 +158,7 @@ impl Descriptor {
                 padding: unless(|_| 0, |axis| axis.before)?,
                 end_padding: unless(|axis| axis.before, |axis| axis.after)?,
                 dilation: unless(|_| 1, |axis| axis.dilation)?,
+                output_padding: unless(|_| 0, |axis| axis.added)?,
             };
         }
         Ok(case)
@@ -177,7 +193,8 @@ impl Descriptor {
     }
 
     /// As in benchdnn, the output follows from the padding, or the padding from the output.
-    fn axis(&self, letter: char, has_window: bool) -> Result<Axis> {
+    fn axis(&self, letter: char, op: Op) -> Result<Axis> {
+        let has_window = op.is_convolution() || op.has_kernel();
         let name = |size: char| format!("{size}{letter}");
         let input = self.count(&name('i'), None)?;
         let kernel = self.count(&name('k'), (!has_window).then_some(1))?;
@@ -187,8 +204,18 @@ impl Descriptor {
         ensure!(kernel > 0 && stride > 0, "the kernel and the stride must be above 0");
         let span = (kernel - 1) * dilation + 1;
 
+        let mut added = 0;
         let (before, after) = match self.count(&name('o'), Some(0))? {
-            0 => (self.count(&name('p'), Some(0))?, None),
+            output if output == 0 || !has_window => (self.count(&name('p'), Some(0))?, None),
+            output if op == Op::TransposedConvolution => {
+                let reach = input.saturating_sub(1) * stride + span;
+                let before = self.count(&name('p'), Some(reach.saturating_sub(output) / 2))?;
+                // As in PyTorch, both ends lose as much if an output-padding can make up for it.
+                let is_even = (reach..reach + stride).contains(&(output + 2 * before));
+                let after = if is_even { before } else { reach.saturating_sub(before + output) };
+                added = before + output + after - reach;
+                (before, Some(after))
+            }
             output => {
                 let reach = (output - 1) * stride + span;
                 let before = self.count(&name('p'), Some(reach.saturating_sub(input) / 2))?;
@@ -199,6 +226,6 @@ impl Descriptor {
                 (before, Some(after.context("the windows leave the end of x out")?))
             }
         };
-        Ok(Axis { input, kernel, stride, dilation, before, after: after.unwrap_or(before) })
+        Ok(Axis { input, kernel, stride, dilation, before, after: after.unwrap_or(before), added })
     }
 }

@@ -121,6 +121,7 @@ impl<'a> Record<'a> {
             match name {
                 "alg" => call.algorithm = short_algorithm(value),
                 "alpha" => call.alpha = number(name, value)?,
+                "p" => call.power = number(name, value)?,
                 "axis" => call.axis = number(name, value)?,
                 "flags" => call.flags = value.to_owned(),
                 _ => {}

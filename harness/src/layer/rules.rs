@@ -22,11 +22,10 @@ impl Case {
     pub fn validate_layer(&self) -> Result<()> {
         let op = self.op;
         for (name, _) in self.window.given() {
-            let takes_it = op.has_kernel() || (op == Op::Convolution && name != "kernel");
-            ensure!(takes_it, "{op} takes no {name}");
+            ensure!(op.takes(name), "{op} takes no {name}");
         }
         ensure!(
-            self.fused == Fused::default() || matches!(op, Op::Linear | Op::Convolution),
+            self.fused == Fused::default() || op == Op::Linear || op.is_convolution(),
             "{op} takes nothing fused: only linear and convolution do"
         );
         ensure!(
@@ -80,7 +79,8 @@ impl Case {
             "{op} cannot be timed in place"
         );
         ensure!(
-            self.request != Request::Accumulate || !matches!(layer, Layer::TopK | Layer::ArgMax),
+            self.request != Request::Accumulate
+                || !matches!(layer, Layer::TopK | Layer::ArgMax | Layer::IndexedPooling),
             "{op} cannot be timed with accumulation"
         );
         ensure!(self.values == Values::Ordinary, "{op} takes only ordinary values");
@@ -100,7 +100,9 @@ impl Case {
     fn validate_shapes(&self, layer: Layer) -> Result<()> {
         let (Self { op, shapes, .. }, x) = (self, self.x_dims());
         let least = match layer {
-            Layer::Convolution | Layer::Pooling => 3,
+            _ if *op == Op::InstanceNorm || op.is_convolution() => 3,
+            Layer::Pooling | Layer::IndexedPooling | Layer::Resize | Layer::Pad => 3,
+            Layer::GroupNorm => 2,
             Layer::Matmul | Layer::Linear | Layer::Norm | Layer::Rotary => 2,
             _ => 1,
         };
@@ -125,6 +127,25 @@ impl Case {
                     && x[1].is_multiple_of(w[1])
                     && w[0].is_multiple_of(self.groups())),
                 "NxCx…:OUTx(C/groups)x…, of one rank, where the groups divide C and OUT",
+            ),
+            (Layer::TransposedConvolution, rest) => (
+                matches!(rest, [w, groups @ ..] if w.len() == rank
+                    && w[0] == x[1]
+                    && groups.concat().len() <= 1
+                    && x[1].is_multiple_of(self.groups())),
+                "NxCx…:Cx(OUT/groups)x…, of one rank, and then :GROUPS if C is cut into several",
+            ),
+            (Layer::Resize, rest) => (
+                matches!(rest, [size] if size.len() == rank - 2),
+                "NxCx…:SIZE, with a size for each spatial axis, as in 1x64x32x32:64x64",
+            ),
+            (Layer::GroupNorm, rest) => (
+                matches!(rest, [groups] if groups.len() == 1 && x[1].is_multiple_of(groups[0])),
+                "NxCx…:GROUPS, as in 2x64x32x32:8, where the groups divide C",
+            ),
+            (Layer::Select, rest) => (
+                rest.len() == 2 && shapes.broadcast().is_some_and(|dims| dims == x),
+                "A:B:MASK, as in 8x64:1:8x64, where B and MASK broadcast to A",
             ),
             (Layer::Attention, rest) => (
                 matches!(rest.len(), 1 | 2)
@@ -154,25 +175,58 @@ impl Case {
     fn validate_window(&self, layer: Layer) -> Result<()> {
         let op = self.op;
         ensure!(self.window.kernel.is_some() || !op.has_kernel(), "{op} needs a kernel");
-        let axes = self.problem().op.slides();
+        let spatial = self.x_dims().get(2..).unwrap_or_default();
         for (name, sizes) in self.window.given() {
             ensure!(
-                [1, axes.len()].contains(&sizes.0.len()),
+                [1, spatial.len()].contains(&sizes.0.len()),
                 "the {name} {sizes} needs one number, or one for each of the {} spatial axes",
-                axes.len()
+                spatial.len()
             );
             ensure!(
                 name.ends_with("padding") || !sizes.0.contains(&0),
                 "the {name} must be above 0, but is {sizes}"
             );
         }
-        for (axis, &input) in zip(axes, self.x_dims().iter().skip(2)) {
+        match layer {
+            Layer::Pad => self.validate_padding(),
+            Layer::TransposedConvolution => self.validate_transposed_slides(),
+            Layer::Convolution | Layer::Pooling | Layer::IndexedPooling => self.validate_slides(),
+            _ => Ok(()),
+        }
+    }
+
+    fn validate_padding(&self) -> Result<()> {
+        let (op, x) = (self.op, self.x_dims());
+        ensure!(self.window.given().next().is_some(), "{op} needs a padding");
+        for (name, sizes) in self.window.given().filter(|_| op == Op::PadReflect) {
+            let fits = zip(sizes.spread(x), &x[2..]).all(|(amount, &len)| amount < len);
+            ensure!(fits, "the {name} {sizes} reflects more positions than x has");
+        }
+        Ok(())
+    }
+
+    fn validate_transposed_slides(&self) -> Result<()> {
+        let inputs = &self.x_dims()[2..];
+        for (axis, slide) in self.problem().op.slides().into_iter().enumerate() {
+            let extra = self.window.output_padding.as_ref().map_or(0, |sizes| sizes.along(axis));
+            ensure!(
+                extra < slide.stride.max(slide.dilation),
+                "the output-padding {extra} must be below the stride or the dilation"
+            );
+            let reach = (inputs[axis] - 1) * slide.stride + slide.span() + extra;
+            ensure!(slide.before + slide.after < reach, "the padding leaves nothing of y");
+        }
+        Ok(())
+    }
+
+    fn validate_slides(&self) -> Result<()> {
+        for (axis, &input) in zip(self.problem().op.slides(), &self.x_dims()[2..]) {
             let (span, padded) = (axis.span(), axis.padded(input));
             ensure!(
                 span <= padded,
                 "a window spans {span} positions, but x has {padded} with its padding"
             );
-            if layer != Layer::Pooling {
+            if self.op == Op::Convolution {
                 continue;
             }
             // Libraries differ on a window that holds nothing but padding.

@@ -25,6 +25,11 @@ impl Sizes {
         Ok(Self(sizes))
     }
 
+    /// The size along each spatial axis of x.
+    pub fn spread(&self, x: &[usize]) -> impl Iterator<Item = usize> {
+        (0..x.len() - 2).map(|axis| self.along(axis))
+    }
+
     pub fn along(&self, axis: usize) -> usize {
         *self.0.get(axis).unwrap_or(&self.0[0])
     }
@@ -73,15 +78,25 @@ pub struct Window {
     /// Distance between the taps of a window [default: 1]
     #[arg(long, requires = "op", value_name = "SIZES", allow_negative_numbers = true)]
     pub dilation: Option<Sizes>,
+    /// Positions added after a transposed convolution's y [default: 0]
+    #[arg(long, requires = "op", value_name = "SIZES", allow_negative_numbers = true)]
+    pub output_padding: Option<Sizes>,
 }
 
 impl Window {
-    pub const COLUMNS: [&str; 5] = ["kernel", "stride", "padding", "end-padding", "dilation"];
+    pub const COLUMNS: [&str; 6] =
+        ["kernel", "stride", "padding", "end-padding", "dilation", "output-padding"];
 
     /// The settings that were given, each with its name.
     pub fn given(&self) -> impl Iterator<Item = (&'static str, &Sizes)> {
-        let settings =
-            [&self.kernel, &self.stride, &self.padding, &self.end_padding, &self.dilation];
+        let settings = [
+            &self.kernel,
+            &self.stride,
+            &self.padding,
+            &self.end_padding,
+            &self.dilation,
+            &self.output_padding,
+        ];
         let named = Self::COLUMNS.into_iter().zip(settings);
         named.filter_map(|(name, sizes)| Some((name, sizes.as_ref()?)))
     }

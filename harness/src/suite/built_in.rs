@@ -30,6 +30,7 @@ pub const BUILT_IN: &[BuiltIn] = suites! {
     "layers-plain": "some of them with plain tensors and weights",
     "layers-memory": "norms, reductions and pooling in both layouts and every pass",
     "layers-awkward": "convolutions on one axis, depthwise ones and blurs, and batches of tiny matrices",
+    "unet-yolo": "transposed convolutions, group norms, resizing, padding and more, in both layouts and every pass",
     "attention": "ViT, Whisper, BERT, a long causal prompt and decoding, in f32 and bf16",
     "tokens": "rotary embeddings, lookups, argmax, top-k and dropout",
     "few-rows": "linear layers of 1 to 4 rows on cold weights; with the peer read, needs 3 GB",

@@ -159,16 +159,18 @@ impl Row<'_> {
             dims: self.list("dims", choice)?,
             buffers: self.list("buffers", choice)?,
         };
-        let [kernel, stride, padding, end_padding, dilation] = Window::COLUMNS.map(|column| {
-            let cell = Some(self.cell(column)).filter(|cell| !cell.is_empty());
-            cell.map(str::parse).transpose().context(column)
-        });
+        let [kernel, stride, padding, end_padding, dilation, output_padding] =
+            Window::COLUMNS.map(|column| {
+                let cell = Some(self.cell(column)).filter(|cell| !cell.is_empty());
+                cell.map(str::parse).transpose().context(column)
+            });
         let window = Window {
             kernel: kernel?,
             stride: stride?,
             padding: padding?,
             end_padding: end_padding?,
             dilation: dilation?,
+            output_padding: output_padding?,
         };
         settings.expand(overrides, Case::typed(op, self.cell("shape"), axis, window)?)
     }

@@ -15,9 +15,7 @@ fn with_stems() -> Sandbox {
 fn lists_multiply_and_stay_in_force_through_includes_until_a_reset() {
     let listed = with_stems().run("--list --suite conv/test_stems");
     assert!(
-        listed
-            .stderr
-            .contains("no activation hardswish\n  line 16: --conv --attr-post-ops=hardswish ")
+        listed.stderr.contains("no activation square\n  line 16: --conv --attr-post-ops=square ")
     );
     let (stem, depthwise) =
         ("1x3x12x12:8x3x3x3 stride=2 end-padding=1", "x8x6x6:8x1x3x3 padding=1 groups=8");

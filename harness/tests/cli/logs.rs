@@ -42,7 +42,7 @@ fn assert_accounts_for_each_call(log: &str, names: &[&str], reasons: &[&str]) {
 }
 
 #[test]
-fn pytorchs_log_of_training_bf16_and_int8_is_expressed_but_for_a_deconvolution() {
+fn pytorchs_log_of_training_bf16_and_int8_is_expressed_whole() {
     let names = [
         "convolution 2x3x20x20:16x3x5x5 stride=2 padding=2 forward to-format=blocked16 fused=bias weights=packed",
         "convolution 2x16x5x5:16x1x3x3 padding=1 groups=16 backward-data blocked16 weights=packed",
@@ -54,8 +54,9 @@ fn pytorchs_log_of_training_bf16_and_int8_is_expressed_but_for_a_deconvolution()
         "batch_norm 2x16x10x10 forward blocked16",
         "global_average_pool 2x16x5x5 forward blocked16",
         "gelu 2x40x128 backward bf16",
+        "transposed_convolution 2x3x20x20:3x3x2x2 stride=2 forward channels-last fused=bias weights=packed",
     ];
-    assert_accounts_for_each_call(PYTORCH, &names, &["this library has no deconvolution"]);
+    assert_accounts_for_each_call(PYTORCH, &names, &[]);
 }
 
 #[test]
@@ -84,7 +85,7 @@ fn our_own_log_is_expressed_whole() {
 
 #[test]
 fn the_total_is_each_median_times_its_count_and_raw_onednn_runs_unasked() {
-    let unknown = RELU.replace("eltwise_relu", "eltwise_abs");
+    let unknown = RELU.replace("eltwise_relu", "eltwise_pow");
     let log = format!("{RELU},1\n{RELU}0,2\nstep 2\n{RELU},3\n{unknown},2\n");
     let sandbox = Sandbox::new().with("log", log);
     let table = sandbox.run("--suite log --time 0 --json out.json").all_correct();
@@ -100,7 +101,7 @@ fn the_total_is_each_median_times_its_count_and_raw_onednn_runs_unasked() {
     for text in [
         "log has 4 calls, which took 8.00 ms as logged",
         " 75.0% ",
-        "Not timed, in log: this library has no activation abs\n  line 5 (1×, 2.00 ms): cpu,eltwise,",
+        "Not timed, in log: this library has no activation pow\n  line 5 (1×, 2.00 ms): cpu,eltwise,",
     ] {
         assert!(table.contains(text), "{text} is not in {table}");
     }

@@ -3,6 +3,7 @@
 mod batches;
 mod bytes;
 mod extras;
+mod images;
 mod layers;
 mod logs;
 mod results;

@@ -1,18 +1,21 @@
 //! The descriptor of each primitive.
 
 use std::ffi::c_int;
+use std::iter::zip;
+use std::ptr::null;
 
 use anyhow::Result;
 use onednn_catalog::name::X;
 use onednn_catalog::{Contents, Slide};
 use onednn_sys::*;
 
+use super::algorithm::{Algorithm, algorithm};
 use super::binding::{RESIDUAL, Request};
 use super::handle::{Handle, PrimitiveDesc, check};
 use super::scales::Constant;
 use super::tensor::signed;
 use crate::case::Case;
-use crate::choices::{self, ELU_ALPHA, EPSILON, LEAKY_SLOPE, Op, Pass, SELU_ALPHA, Type};
+use crate::choices::{self, EPSILON, Op, Pass, Type};
 use crate::contender::skip;
 use crate::layer::Layer;
 
@@ -27,12 +30,11 @@ macro_rules! create {
     }};
 }
 
-/// The post-op that ends a primitive, with its parameter alpha.
-fn last_step(case: &Case) -> Result<Option<(dnnl_alg_kind_t, f32)>> {
+/// The post-op that ends a primitive.
+fn last_step(case: &Case) -> Result<Option<Algorithm>> {
     // A pooling takes no scales, so bytes become floats by a post-op.
     if case.op.layer() == Some(Layer::Pooling) && !case.y_element().is_byte() {
-        let linear = dnnl_alg_kind_t::dnnl_eltwise_linear;
-        return Ok(case.steps_of(X, Contents::Data).map(|steps| (linear, steps.scale as f32)));
+        return Ok(case.steps_of(X, Contents::Data).map(|steps| Algorithm::scaling(steps.scale)));
     }
     match case.fused.activation {
         Some(Op::Selu) => skip("no fused selu"),
@@ -55,8 +57,8 @@ fn attributes(request: &Request) -> Result<Handle<dnnl_primitive_attr>> {
         if !residual.is_null() {
             check(dnnl_rs_post_ops_append_binary(post_ops.get(), add, residual))?;
         }
-        if let Some((kind, alpha)) = activation {
-            check(dnnl_rs_post_ops_append_eltwise(post_ops.get(), kind, alpha, 0.0))?;
+        if let Some(Algorithm { kind, alpha, beta }) = activation {
+            check(dnnl_rs_post_ops_append_eltwise(post_ops.get(), kind, alpha, beta))?;
         }
         let attributes =
             Handle::new(dnnl_primitive_attr_destroy, |out| dnnl_rs_primitive_attr_create(out))?;
@@ -91,8 +93,8 @@ fn purpose(case: &Case) -> dnnl_prop_kind_t {
 pub fn softmax(request: &Request) -> Result<PrimitiveDesc> {
     let (case, y) = (request.case, request.get(DNNL_ARG_DST));
     let x = request.either(DNNL_ARG_SRC, DNNL_ARG_DIFF_SRC);
-    let ((kind, _), purpose, axis) =
-        (algorithm(case.op, false)?, purpose(case), case.axis as c_int);
+    let (kind, purpose, axis) =
+        (algorithm(case.op, false)?.kind, purpose(case), case.axis as c_int);
     // SAFETY: the descriptors are live, and `Case::new` checked the axis.
     let forward = unsafe {
         create!(dnnl_rs_softmax_forward_primitive_desc_create(request, purpose, kind, x, y, axis))
@@ -109,30 +111,29 @@ pub fn softmax(request: &Request) -> Result<PrimitiveDesc> {
 
 pub fn activation(request: &Request) -> Result<PrimitiveDesc> {
     let (case, x) = (request.case, request.either(DNNL_ARG_SRC, DNNL_ARG_DST));
-    let (kind, alpha) = algorithm(case.op, case.pass == Pass::BackwardFromOutput)?;
-    let forward = forward_eltwise(request, kind, alpha)?;
+    let algorithm = algorithm(case.op, case.pass == Pass::BackwardFromOutput)?;
+    let forward = forward_eltwise(request, algorithm)?;
     if case.pass == Pass::Forward {
         return Ok(forward);
     }
-    let hint = forward.get();
+    let (Algorithm { kind, alpha, beta }, hint) = (algorithm, forward.get());
     // SAFETY: the descriptor is live, and the hint is the same operation's forward pass.
     unsafe {
         create!(dnnl_rs_eltwise_backward_primitive_desc_create(
-            request, kind, x, x, x, alpha, 0.0, hint
+            request, kind, x, x, x, alpha, beta, hint
         ))
     }
 }
 
 pub fn forward_eltwise(
     request: &Request,
-    kind: dnnl_alg_kind_t,
-    alpha: f32,
+    Algorithm { kind, alpha, beta }: Algorithm,
 ) -> Result<PrimitiveDesc> {
     let (purpose, x) = (purpose(request.case), request.either(DNNL_ARG_SRC, DNNL_ARG_DST));
     // SAFETY: the descriptor is live.
     unsafe {
         create!(dnnl_rs_eltwise_forward_primitive_desc_create(
-            request, purpose, kind, x, x, alpha, 0.0
+            request, purpose, kind, x, x, alpha, beta
         ))
     }
 }
@@ -163,10 +164,18 @@ pub fn reorder(request: &Request) -> Result<PrimitiveDesc> {
 }
 
 pub fn binary(request: &Request) -> Result<PrimitiveDesc> {
-    let (kind, _) = algorithm(request.case.op, false)?;
+    let kind = algorithm(request.case.op, false)?.kind;
     let [a, b, y] = [DNNL_ARG_SRC_0, DNNL_ARG_SRC_1, DNNL_ARG_DST].map(|name| request.get(name));
     // SAFETY: the descriptors are live.
     unsafe { create!(dnnl_rs_binary_primitive_desc_create(request, kind, a, b, y)) }
+}
+
+pub fn select(request: &Request) -> Result<PrimitiveDesc> {
+    let names = [DNNL_ARG_SRC_0, DNNL_ARG_SRC_1, DNNL_ARG_SRC_2, DNNL_ARG_DST];
+    let ([a, b, mask, y], kind) =
+        (names.map(|name| request.get(name)), dnnl_alg_kind_t::dnnl_binary_select);
+    // SAFETY: the descriptors are live.
+    unsafe { create!(dnnl_rs_binary_primitive_desc_create_v2(request, kind, a, b, mask, y)) }
 }
 
 pub fn concat(request: &Request) -> Result<PrimitiveDesc> {
@@ -210,7 +219,12 @@ fn window(case: &Case) -> [Vec<dnnl_dim_t>; 5] {
         |axis| axis.before,
         |axis| axis.after,
     ];
-    sizes.map(|size| signed(&case.window_sizes(size)))
+    let mut window = sizes.map(|size| signed(&case.window_sizes(size)));
+    // Positions that are added to a deconvolution's y are padding that is not taken off it.
+    let [.., after] = &mut window;
+    let added = case.window.output_padding.iter().flat_map(|sizes| sizes.spread(case.x_dims()));
+    zip(after, added).for_each(|(after, added)| *after -= added as dnnl_dim_t);
+    window
 }
 
 pub fn convolution(request: &Request) -> Result<PrimitiveDesc> {
@@ -220,25 +234,37 @@ pub fn convolution(request: &Request) -> Result<PrimitiveDesc> {
     let y = request.either(DNNL_ARG_DST, DNNL_ARG_DIFF_DST);
     let (window, purpose) = (window(request.case), purpose(request.case));
     let [_, strides, gaps, before, after] = window.each_ref().map(|sizes| sizes.as_ptr());
-    let direct = dnnl_alg_kind_t::dnnl_convolution_direct;
+    let is_transposed = request.case.op == Op::TransposedConvolution;
+    let direct = match is_transposed {
+        true => dnnl_alg_kind_t::dnnl_deconvolution_direct,
+        false => dnnl_alg_kind_t::dnnl_convolution_direct,
+    };
+    let forward = match is_transposed {
+        true => dnnl_rs_deconvolution_forward_primitive_desc_create,
+        false => dnnl_rs_convolution_forward_primitive_desc_create,
+    };
+    let backward_data = match is_transposed {
+        true => dnnl_rs_deconvolution_backward_data_primitive_desc_create,
+        false => dnnl_rs_convolution_backward_data_primitive_desc_create,
+    };
+    let backward_weights = match is_transposed {
+        true => dnnl_rs_deconvolution_backward_weights_primitive_desc_create,
+        false => dnnl_rs_convolution_backward_weights_primitive_desc_create,
+    };
     // SAFETY: the descriptors are live, a bias is optional, and `window` covers the spatial axes of
     // x, whose rank `Case::validate` checked to be that of the weights.
     let forward = unsafe {
-        create!(dnnl_rs_convolution_forward_primitive_desc_create(
-            request, purpose, direct, x, w, bias, y, strides, gaps, before, after
-        ))
+        create!(forward(request, purpose, direct, x, w, bias, y, strides, gaps, before, after))
     }?;
     let hint = forward.get();
     match request.case.pass {
         // SAFETY: as above, and the hint is the same operation's forward pass.
         Pass::BackwardData => unsafe {
-            create!(dnnl_rs_convolution_backward_data_primitive_desc_create(
-                request, direct, x, w, y, strides, gaps, before, after, hint
-            ))
+            create!(backward_data(request, direct, x, w, y, strides, gaps, before, after, hint))
         },
         // SAFETY: as above.
         Pass::BackwardWeights => unsafe {
-            create!(dnnl_rs_convolution_backward_weights_primitive_desc_create(
+            create!(backward_weights(
                 request, direct, x, w, bias, y, strides, gaps, before, after, hint
             ))
         },
@@ -252,7 +278,7 @@ pub fn pooling(request: &Request, hint: Option<&PrimitiveDesc>) -> Result<Primit
     let y = request.either(DNNL_ARG_DST, DNNL_ARG_DIFF_DST);
     let (window, purpose) = (window(request.case), purpose(request.case));
     let [kernel, strides, gaps, before, after] = window.each_ref().map(|sizes| sizes.as_ptr());
-    let (kind, _) = algorithm(request.case.op, false)?;
+    let kind = algorithm(request.case.op, false)?.kind;
     // SAFETY: the handles are live, and `window` covers the spatial axes of x, whose rank
     // `Case::validate` checked.
     unsafe {
@@ -280,14 +306,23 @@ pub fn norm(request: &Request) -> Result<PrimitiveDesc> {
     };
     let (flags, epsilon) = ((Flags::dnnl_use_scale | further).0, EPSILON as f32);
     let (x, statistics) = (request.get(DNNL_ARG_SRC), request.get(DNNL_ARG_VARIANCE));
-    let (is_batch, purpose) = (case.op == Op::BatchNorm, purpose(case));
+    let purpose = purpose(case);
+    let groups = case.groups() as dnnl_dim_t;
+    if case.op == Op::GroupNorm && case.x_dims().len() == 2 {
+        return skip("its group norm of rank 2 writes past the tensor");
+    }
     // SAFETY: the descriptors are live, and that of the statistics is optional.
     let forward = unsafe {
-        match is_batch {
-            true => create!(dnnl_rs_batch_normalization_forward_primitive_desc_create(
+        match case.op {
+            Op::GroupNorm | Op::InstanceNorm => {
+                create!(dnnl_rs_group_normalization_forward_primitive_desc_create(
+                    request, purpose, x, x, groups, epsilon, flags
+                ))
+            }
+            Op::BatchNorm => create!(dnnl_rs_batch_normalization_forward_primitive_desc_create(
                 request, purpose, x, x, epsilon, flags
             )),
-            false => create!(dnnl_rs_layer_normalization_forward_primitive_desc_create(
+            _ => create!(dnnl_rs_layer_normalization_forward_primitive_desc_create(
                 request, purpose, x, x, statistics, epsilon, flags
             )),
         }
@@ -298,60 +333,43 @@ pub fn norm(request: &Request) -> Result<PrimitiveDesc> {
     let (backward, hint) = (dnnl_prop_kind_t::dnnl_backward, forward.get());
     // SAFETY: as above, and the hint is the same operation's forward pass.
     unsafe {
-        match is_batch {
-            true => create!(dnnl_rs_batch_normalization_backward_primitive_desc_create(
+        match case.op {
+            Op::GroupNorm | Op::InstanceNorm => {
+                create!(dnnl_rs_group_normalization_backward_primitive_desc_create(
+                    request, backward, x, x, x, groups, epsilon, flags, hint
+                ))
+            }
+            Op::BatchNorm => create!(dnnl_rs_batch_normalization_backward_primitive_desc_create(
                 request, backward, x, x, x, epsilon, flags, hint
             )),
-            false => create!(dnnl_rs_layer_normalization_backward_primitive_desc_create(
+            _ => create!(dnnl_rs_layer_normalization_backward_primitive_desc_create(
                 request, backward, x, x, x, statistics, epsilon, flags, hint
             )),
         }
     }
 }
 
-pub fn reduction(request: &Request, op: Op) -> Result<PrimitiveDesc> {
-    let (kind, _) = algorithm(op, false)?;
-    let [x, y] = [DNNL_ARG_SRC, DNNL_ARG_DST].map(|name| request.get(name));
-    // SAFETY: the descriptors are live.
-    unsafe { create!(dnnl_rs_reduction_primitive_desc_create(request, kind, x, y, 0.0, 0.0)) }
+pub fn resampling(request: &Request) -> Result<PrimitiveDesc> {
+    let x = request.either(DNNL_ARG_SRC, DNNL_ARG_DIFF_SRC);
+    let y = request.either(DNNL_ARG_DST, DNNL_ARG_DIFF_DST);
+    let (kind, purpose) = (algorithm(request.case.op, false)?.kind, purpose(request.case));
+    let (factors, hint) = (null(), null());
+    // SAFETY: the descriptors are live. With both of them, neither factors nor a hint is needed.
+    unsafe {
+        match request.case.pass {
+            Pass::Forward => create!(dnnl_rs_resampling_forward_primitive_desc_create(
+                request, purpose, kind, factors, x, y
+            )),
+            _ => create!(dnnl_rs_resampling_backward_primitive_desc_create(
+                request, kind, factors, x, y, hint
+            )),
+        }
+    }
 }
 
-/// The algorithm and its parameter alpha. Selu's result is still to be scaled.
-fn algorithm(op: Op, from_y: bool) -> Result<(dnnl_alg_kind_t, f32)> {
-    use dnnl_alg_kind_t as Kind;
-    Ok(match op {
-        Op::Softmax => (Kind::dnnl_softmax_accurate, 0.0),
-        Op::LogSoftmax => (Kind::dnnl_softmax_log, 0.0),
-        Op::Relu if from_y => (Kind::dnnl_eltwise_relu_use_dst_for_bwd, 0.0),
-        Op::Relu => (Kind::dnnl_eltwise_relu, 0.0),
-        Op::LeakyRelu if from_y => (Kind::dnnl_eltwise_relu_use_dst_for_bwd, LEAKY_SLOPE as f32),
-        Op::LeakyRelu => (Kind::dnnl_eltwise_relu, LEAKY_SLOPE as f32),
-        Op::Elu if from_y => (Kind::dnnl_eltwise_elu_use_dst_for_bwd, ELU_ALPHA as f32),
-        Op::Elu => (Kind::dnnl_eltwise_elu, ELU_ALPHA as f32),
-        Op::Gelu => (Kind::dnnl_eltwise_gelu_erf, 0.0),
-        Op::GeluTanh => (Kind::dnnl_eltwise_gelu_tanh, 0.0),
-        Op::Sigmoid if from_y => (Kind::dnnl_eltwise_logistic_use_dst_for_bwd, 0.0),
-        Op::Sigmoid => (Kind::dnnl_eltwise_logistic, 0.0),
-        Op::LogSigmoid => (Kind::dnnl_eltwise_soft_relu, -1.0),
-        Op::Tanh if from_y => (Kind::dnnl_eltwise_tanh_use_dst_for_bwd, 0.0),
-        Op::Tanh => (Kind::dnnl_eltwise_tanh, 0.0),
-        Op::Softplus => (Kind::dnnl_eltwise_soft_relu, 1.0),
-        Op::Mish => (Kind::dnnl_eltwise_mish, 0.0),
-        Op::Silu => (Kind::dnnl_eltwise_swish, 1.0),
-        Op::Selu => (Kind::dnnl_eltwise_elu, SELU_ALPHA as f32),
-        Op::Add => (Kind::dnnl_binary_add, 0.0),
-        Op::Subtract => (Kind::dnnl_binary_sub, 0.0),
-        Op::Multiply => (Kind::dnnl_binary_mul, 0.0),
-        Op::Divide => (Kind::dnnl_binary_div, 0.0),
-        Op::Min => (Kind::dnnl_binary_min, 0.0),
-        Op::Max => (Kind::dnnl_binary_max, 0.0),
-        Op::MaxPool => (Kind::dnnl_pooling_max, 0.0),
-        Op::AveragePool | Op::GlobalAveragePool => (Kind::dnnl_pooling_avg_include_padding, 0.0),
-        Op::AveragePoolExcludePadding => (Kind::dnnl_pooling_avg_exclude_padding, 0.0),
-        Op::ReduceMin => (Kind::dnnl_reduction_min, 0.0),
-        Op::ReduceSum => (Kind::dnnl_reduction_sum, 0.0),
-        Op::ReduceMean => (Kind::dnnl_reduction_mean, 0.0),
-        Op::ReduceMax => (Kind::dnnl_reduction_max, 0.0),
-        _ => return skip(format!("no algorithm for {op}")),
-    })
+pub fn reduction(request: &Request, op: Op) -> Result<PrimitiveDesc> {
+    let Algorithm { kind, alpha: p, beta: eps } = algorithm(op, false)?;
+    let [x, y] = [DNNL_ARG_SRC, DNNL_ARG_DST].map(|name| request.get(name));
+    // SAFETY: the descriptors are live.
+    unsafe { create!(dnnl_rs_reduction_primitive_desc_create(request, kind, x, y, p, eps)) }
 }

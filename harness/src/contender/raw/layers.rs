@@ -1,5 +1,7 @@
 //! The primitives of a layer, and the tensors that each is given.
 
+use std::iter::zip;
+
 use anyhow::Result;
 use onednn::Layout;
 use onednn_catalog::name::*;
@@ -10,7 +12,9 @@ use super::{Raw, Runs, describe, implementation};
 use crate::case::Case;
 use crate::choices::{Format, Op, Pass, Weights};
 use crate::contender::skip;
+use crate::layer::{Sizes, Window};
 use crate::memory::Slot;
+use crate::shapes::Shapes;
 use crate::workload::Workload;
 
 /// A slot under other dims with as many elements.
@@ -26,9 +30,15 @@ fn reshaped(slot: &Slot, dims: &[usize]) -> Result<Slot> {
 }
 
 fn transposed(slot: Slot) -> Result<Slot> {
+    let rows = slot.layout.dims().len() - 2;
+    swapped(slot, rows)
+}
+
+/// The slot with an axis and the next one exchanged.
+fn swapped(slot: Slot, axis: usize) -> Result<Slot> {
     let [dims, strides] = [slot.layout.dims(), slot.layout.strides()].map(|values| {
         let mut swapped = values.to_vec();
-        swapped.swap(values.len() - 2, values.len() - 1);
+        swapped.swap(axis, axis + 1);
         swapped
     });
     Ok(Slot { layout: Layout::strided(&dims, &strides)?, ..slot })
@@ -110,6 +120,10 @@ fn convolution_arguments(workload: &Workload, takes_images: bool) -> Result<Vec<
         if is_weights && groups > 1 {
             *slot = reshaped(slot, &[&[groups, w[0] / groups], &w[1..]].concat())?;
         }
+        if is_weights && case.op == Op::TransposedConvolution {
+            // oneDNN has the output's channels first, as in a convolution.
+            *slot = swapped(slot.clone(), usize::from(groups > 1))?;
+        }
         *form = match slot.name {
             W if case.weights == Weights::Packed => Form::Packed,
             BIAS | D_BIAS => Form::Given,
@@ -121,8 +135,28 @@ fn convolution_arguments(workload: &Workload, takes_images: bool) -> Result<Vec<
     Ok(arguments)
 }
 
-pub fn pooling(raw: &mut Raw, workload: &Workload) -> Result<()> {
-    let (case, arguments) = (&workload.case, arguments(workload));
+/// An adaptive pooling whose windows are all alike is an ordinary one.
+pub fn resize(raw: &mut Raw, workload: &Workload) -> Result<()> {
+    let (case, x) = (&workload.case, workload.case.x_dims());
+    let sizes = || zip(&x[2..], &case.shapes.parts()[1]);
+    let op = match case.op {
+        Op::AdaptiveAveragePool => Op::AveragePool,
+        Op::AdaptiveMaxPool => Op::MaxPool,
+        Op::ResizeNearest if !sizes().all(|(&from, to)| to.is_multiple_of(from)) => {
+            return skip("its nearest is resize_nearest_exact, which differs at these sizes");
+        }
+        _ => return raw.bind(case, arguments(workload), describe::resampling),
+    };
+    if !sizes().all(|(from, &to)| from.is_multiple_of(to)) {
+        return skip("no windows of unequal sizes");
+    }
+    let kernel = Sizes::of_each_axis(sizes().map(|(from, to)| from / to).collect())?;
+    let window = Window { kernel: Some(kernel), ..Window::default() };
+    pooling(raw, workload, &Case { op, shapes: Shapes::new(&[x])?, window, ..case.clone() })
+}
+
+pub fn pooling(raw: &mut Raw, workload: &Workload, case: &Case) -> Result<()> {
+    let arguments = arguments(workload);
     let forward = describe::pooling(&Request::new(&raw.engine, case, &arguments)?, None)?;
     if case.pass == Pass::Forward {
         return raw.bind(case, arguments, |_| Ok(forward));

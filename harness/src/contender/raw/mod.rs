@@ -1,5 +1,6 @@
 //! Raw oneDNN: bare executions of primitives that are ready, with their arguments bound.
 
+mod algorithm;
 mod binding;
 mod describe;
 mod handle;

@@ -3,11 +3,12 @@
 use std::iter::zip;
 
 use anyhow::Result;
-use onednn::{Format, Layout};
+use onednn::{DataType, Format, Layout};
 use onednn_catalog::array::with_rank;
-use onednn_catalog::name::SLOPE;
+use onednn_catalog::name::{MASK, SLOPE, X};
 use onednn_sys::*;
 
+use super::algorithm::Algorithm;
 use super::binding::{Argument, arguments};
 use super::{Raw, Runs, describe, layers};
 use crate::choices::{Family, Op, Pass, Request, SELU_SCALE};
@@ -48,9 +49,15 @@ pub fn add(raw: &mut Raw, workload: &Workload) -> Result<()> {
         (Family::Layer(Layer::Matmul | Layer::Linear), _) => {
             outputs.iter().try_for_each(|output| layers::product(raw, workload, output))
         }
-        (Family::Layer(Layer::Convolution), _) => layers::convolution(raw, workload),
-        (Family::Layer(Layer::Pooling), _) => layers::pooling(raw, workload),
-        (Family::Layer(Layer::Norm), _) => raw.bind(case, arguments(workload), describe::norm),
+        (Family::Layer(Layer::Convolution | Layer::TransposedConvolution), _) => {
+            layers::convolution(raw, workload)
+        }
+        (Family::Layer(Layer::Pooling), _) => layers::pooling(raw, workload, case),
+        (Family::Layer(Layer::Resize), _) => layers::resize(raw, workload),
+        (Family::Layer(Layer::Select), Pass::Forward) => select(raw, workload),
+        (Family::Layer(Layer::Norm | Layer::GroupNorm), _) => {
+            raw.bind(case, arguments(workload), describe::norm)
+        }
         (Family::Layer(Layer::Reduce), Pass::Backward) => skip("it has no gradient of a reduction"),
         (Family::Layer(Layer::Reduce), _) => {
             layers::reduce(raw, case, case.op, &inputs[0], &outputs[0])
@@ -66,8 +73,9 @@ fn unary(raw: &mut Raw, workload: &Workload) -> Result<()> {
     let factor = if case.op == Op::Selu { SELU_SCALE } else { case.temperature.recip() };
     let scale = |raw: &mut Raw, from: &Slot| {
         let ends = vec![Argument::named(DNNL_ARG_SRC, from), Argument::named(DNNL_ARG_DST, output)];
-        let linear = dnnl_alg_kind_t::dnnl_eltwise_linear;
-        raw.bind(case, ends, |request| describe::forward_eltwise(request, linear, factor as f32))
+        raw.bind(case, ends, |request| {
+            describe::forward_eltwise(request, Algorithm::scaling(factor))
+        })
     };
     match case.pass {
         Pass::Backward if case.y_format() != case.format => {
@@ -106,10 +114,33 @@ fn binary(raw: &mut Raw, workload: &Workload) -> Result<()> {
     }
     let Argument { name, slot, .. } = &mut arguments[1];
     *name = DNNL_ARG_SRC_1;
+    raise_rank(slot, &dims)?;
+    raw.bind(case, arguments, describe::binary)
+}
+
+fn select(raw: &mut Raw, workload: &Workload) -> Result<()> {
+    let (case, input) = (&workload.case, |name| workload.input(name).expect("the pass has it"));
+    let (mut mask, mut b) = (input(MASK).clone(), input(X.nth(1)).clone());
+    if mask.layout.dims() != case.x_dims() {
+        return skip("its mask does not broadcast");
+    }
+    mask.data_type = DataType::I8;
+    raise_rank(&mut b, case.x_dims())?;
+    let arguments = vec![
+        Argument::named(DNNL_ARG_SRC_0, input(X.nth(0))),
+        Argument::named(DNNL_ARG_SRC_1, &b),
+        Argument::named(DNNL_ARG_SRC_2, &mask),
+        Argument::new(&workload.outputs[0]),
+    ];
+    raw.bind(case, arguments, describe::select)
+}
+
+/// Gives an operand that broadcasts to `dims`, and so is plain, as many axes.
+fn raise_rank(slot: &mut Slot, dims: &[usize]) -> Result<()> {
     if slot.layout.dims() != dims {
         slot.layout = Layout::new(&with_rank(slot.layout.dims(), dims.len()), Format::Plain)?;
     }
-    raw.bind(case, arguments, describe::binary)
+    Ok(())
 }
 
 /// The gradient of a concat is a reorder from each part's window of dy.

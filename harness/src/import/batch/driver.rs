@@ -31,12 +31,14 @@ const fn bound(
 }
 
 #[rustfmt::skip]
-const BOUND: [Driver; 14] = [
+const BOUND: [Driver; 17] = [
     bound("binary", "binary", "add", "sdt ddt stag dtag alg inplace"),
     bound("bnorm", "batch_normalization", "", "dir dt tag strides flags mb inplace check-alg debug-check-ws"),
     bound("concat", "concat", "", "sdt ddt stag dtag axis"),
     bound("conv", "convolution", "", "dir dt cfg bia-dt stag wtag dtag strides alg mb"),
+    bound("deconv", "deconvolution", "", "dir dt cfg bia-dt stag wtag dtag strides alg mb"),
     bound("eltwise", "eltwise", "relu", "dir dt tag alg alpha beta mb inplace"),
+    bound("gnorm", "group_normalization", "", "dir dt tag flags mb inplace check-alg"),
     bound("ip", "inner_product", "", "dir dt cfg bia-dt stag wtag dtag mb"),
     bound("lnorm", "layer_normalization", "", "dir dt tag stat-tag ss-dt flags inplace"),
     bound("matmul", "matmul", "", "dt cfg bia-dt bia-mask stag wtag dtag strides runtime-dims-masks encoding grouped"),
@@ -44,11 +46,12 @@ const BOUND: [Driver; 14] = [
     bound("prelu", "prelu", "", "dir sdt stag"),
     bound("reduction", "reduction", "sum", "sdt ddt stag dtag alg p eps"),
     bound("reorder", "reorder", "", "sdt ddt stag dtag strides oflag runtime-dim-mask cross-engine def-scales"),
+    bound("resampling", "resampling", "nearest", "dir sdt ddt tag alg mb"),
     bound("softmax", "softmax", "softmax", "dir dt sdt ddt tag stag dtag alg axis mb inplace"),
     bound("sum", "sum", "", "sdt ddt stag dtag scales inplace"),
 ];
 
-const UNBOUND: &str = "augru brgemm deconv gnorm graph lrn resampling rnn sdpa shuffle zeropad";
+const UNBOUND: &str = "augru brgemm graph lrn rnn sdpa shuffle zeropad";
 
 /// These say how benchdnn checks, times and reports, and not what it runs.
 const OF_BENCHDNN: &str = "allow-enum-tags-only attr-same-pd-check canonical check-ref-impl \
@@ -101,7 +104,7 @@ impl Driver {
     pub fn call(self, options: &Chosen<'_>, problem: &str) -> Result<Call> {
         ensure!(self.is_bound(), "this library has no {self}");
         let option = |name: &str| options.get(name).copied();
-        let has_weights = matches!(self.name, "conv" | "ip");
+        let has_weights = matches!(self.name, "conv" | "deconv" | "ip");
         let direction = option("dir").unwrap_or(if has_weights { "FWD_B" } else { "FWD_D" });
         let direction = direction.to_uppercase();
         let has_bias = match option("bia-dt") {
@@ -125,6 +128,7 @@ impl Driver {
                 .is_some_and(|it| it.eq_ignore_ascii_case("true") || it == "1"),
             algorithm: short_algorithm(option("alg").unwrap_or(self.algorithm)),
             alpha: number("alpha", option("alpha").unwrap_or("0"))?,
+            power: number("p", option("p").unwrap_or("1"))?,
             axis: number("axis", option("axis").unwrap_or("1"))?,
             flags: option("flags").unwrap_or("").to_uppercase(),
             batch_size: Some(number("mb", option("mb").unwrap_or("0"))?).filter(|&size| size > 0),

@@ -1,4 +1,4 @@
-//! The cases of pooling, the norms and reduction.
+//! The cases of pooling, the norms, resampling and reduction.
 
 use std::iter::zip;
 
@@ -42,9 +42,10 @@ impl Translator<'_> {
         let [is_rms, has_statistics, has_scale, has_shift] = ['M', 'G', 'C', 'H'].map(has);
         ensure!(!call.flags.contains(['R', 'A']), "nothing can be fused with a norm");
         let is_batch = call.primitive == "batch_normalization";
-        let case = match is_batch {
-            true => self.stored(self.described(Op::BatchNorm)?, Format::Plain)?,
-            false => {
+        let case = match call.primitive.as_str() {
+            "batch_normalization" => self.stored(self.described(Op::BatchNorm)?, Format::Plain)?,
+            "group_normalization" => self.stored(self.described(Op::GroupNorm)?, Format::Plain)?,
+            _ => {
                 let [x] = self.dims()?;
                 self.case(if is_rms { Op::RmsNorm } else { Op::LayerNorm }, &[&x], -1)?
             }
@@ -71,6 +72,16 @@ impl Translator<'_> {
         Ok(Case { pass, ..case })
     }
 
+    pub(super) fn resampling(&mut self) -> Result<Case> {
+        let op = match self.call.algorithm.as_str() {
+            "nearest" => Op::ResizeNearestExact,
+            "linear" => Op::ResizeLinear,
+            other => bail!("this library has no resampling {other}"),
+        };
+        let case = self.stored(self.described(op)?, Format::Plain)?;
+        Ok(Case { pass: self.pass(Pass::Backward), ..case })
+    }
+
     /// A case reduces one axis, so neighbouring axes are merged.
     pub(super) fn reduction(&mut self) -> Result<Case> {
         let op = match self.call.algorithm.as_str() {
@@ -78,6 +89,11 @@ impl Translator<'_> {
             "mean" => Op::ReduceMean,
             "max" => Op::ReduceMax,
             "min" => Op::ReduceMin,
+            norm if norm.starts_with("norm_lp") && self.call.power == 1.0 => Op::ReduceL1,
+            "norm_lp_sum" | "norm_lp_max" if self.call.power == 2.0 => Op::ReduceL2,
+            norm if norm.starts_with("norm_lp") => {
+                bail!("this library has no reduction {norm} with p {}", self.call.power)
+            }
             other => bail!("this library has no reduction {other}"),
         };
         let [x, y] = self.dims()?;

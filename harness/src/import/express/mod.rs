@@ -36,11 +36,12 @@ struct Translator<'a> {
 
 pub fn express(call: &Call) -> Result<Expressed> {
     let translate = match call.primitive.as_str() {
-        "convolution" => Translator::convolution,
+        "convolution" | "deconvolution" => Translator::convolution,
         "inner_product" => Translator::inner_product,
         "matmul" | "gemm_api" => Translator::matmul,
         "pooling" => Translator::pooling,
-        "batch_normalization" | "layer_normalization" => Translator::norm,
+        "batch_normalization" | "group_normalization" | "layer_normalization" => Translator::norm,
+        "resampling" => Translator::resampling,
         "reduction" => Translator::reduction,
         "softmax" | "softmax_v2" => Translator::softmax,
         "eltwise" => Translator::activation,

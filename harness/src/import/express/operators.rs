@@ -6,7 +6,7 @@ use super::Translator;
 use crate::case::Case;
 use crate::choices::{Op, Pass};
 
-/// The activation that an algorithm of eltwise computes. A slope's value does not change its work.
+/// The activation that an algorithm of eltwise computes. Neither a slope nor a bound changes its work.
 pub fn activation(algorithm: &str, alpha: f64) -> Result<Op> {
     Ok(match (algorithm, alpha) {
         ("relu", 0.0) => Op::Relu,
@@ -17,6 +17,13 @@ pub fn activation(algorithm: &str, alpha: f64) -> Result<Op> {
         ("logistic", _) => Op::Sigmoid,
         ("tanh", _) => Op::Tanh,
         ("mish", _) => Op::Mish,
+        ("hardswish", _) => Op::Hardswish,
+        ("hardsigmoid", _) => Op::Hardsigmoid,
+        ("clip" | "clip_v2", _) => Op::Clip,
+        ("exp", _) => Op::Exp,
+        ("log", _) => Op::Log,
+        ("sqrt", _) => Op::Sqrt,
+        ("abs", _) => Op::Abs,
         ("soft_relu", 1.0) => Op::Softplus,
         ("soft_relu", -1.0) => Op::LogSigmoid,
         ("swish", 1.0) => Op::Silu,
@@ -49,6 +56,8 @@ impl Translator<'_> {
         let from_output =
             ["_use_dst_for_bwd", "_dst"].iter().find_map(|end| algorithm.strip_suffix(end));
         let op = activation(from_output.unwrap_or(algorithm), self.call.alpha)?;
+        // A clip's gradient does the same work on x as on y.
+        let from_output = from_output.filter(|_| op != Op::Clip);
         let pass = self.pass(from_output.map_or(Pass::Backward, |_| Pass::BackwardFromOutput));
         let [x] = self.dims()?;
         Ok(Case { pass, ..self.case(op, &[&x], -1)? })

@@ -19,7 +19,7 @@ enum Step {
     Shift,
     /// Multiplies by such numbers, and may add some too.
     Factor,
-    /// Rounds or clips.
+    /// Rounds, or clips as a conversion to bytes does anyway.
     Limit,
     Activation(Op),
 }
@@ -28,15 +28,17 @@ enum Step {
 struct Output<'a> {
     dims: &'a [usize],
     channel_axis: usize,
+    is_of_bytes: bool,
 }
 
 impl Translator<'_> {
     /// A framework leaves some steps to post-ops that a model for this library would fold into its
     /// weights, its bias or its scales. The case lacks those, and says so.
     pub(super) fn fused(&mut self, dims: &[usize], channel_axis: usize) -> Result<Fused> {
-        let (call, y) = (self.call, Output { dims, channel_axis });
+        let call = self.call;
         let y_element = call.destination.as_ref().map(Memory::element).transpose()?;
         let writes_bytes = y_element.is_some_and(Type::is_byte);
+        let y = Output { dims, channel_axis, is_of_bytes: writes_bytes };
         let mut fused = Fused::default();
         match call.bias.as_ref().map(|bias| bias.mask) {
             Some(Some(mask)) if y.is_whole(mask) && !y.is_of_channels(mask) => {
@@ -94,9 +96,8 @@ impl Output<'_> {
                 }
             }
             "linear" => Step::Factor,
-            "clip" | "clip_v2" | "round" | "round_half_to_even" | "round_half_away_from_zero" => {
-                Step::Limit
-            }
+            "clip" | "clip_v2" if self.is_of_bytes => Step::Limit,
+            "round" | "round_half_to_even" | "round_half_away_from_zero" => Step::Limit,
             "dw" | "prelu" | "depthwise_scale_shift" => bail!("no post-op {name} can be fused"),
             // A log leaves out an alpha of 0, and a batch file one that is usual.
             "swish" | "soft_relu" => Step::Activation(activation(name, alpha(1.0)?)?),

@@ -12,7 +12,9 @@ use crate::shapes::Shapes;
 
 impl<'a> Translator<'a> {
     pub(super) fn convolution(&mut self) -> Result<Case> {
-        let mut case = self.stored(self.described(Op::Convolution)?, Format::ChannelsLast)?;
+        let is_transposed = self.call.primitive == "deconvolution";
+        let op = if is_transposed { Op::TransposedConvolution } else { Op::Convolution };
+        let mut case = self.stored(self.described(op)?, Format::ChannelsLast)?;
         case.fused = self.fused(&case.dims(), 1)?;
         self.with_weights(case, Format::Plain)
     }
@@ -97,6 +99,9 @@ impl<'a> Translator<'a> {
             true if case.pass == Pass::BackwardWeights => self.differs("with a plain gradient"),
             true => case.weights = Weights::Packed,
             false if case.op == Op::Convolution && !is_plain => self.differs("with plain weights"),
+            false if case.op == Op::TransposedConvolution => {
+                self.differs("with plain weights in PyTorch's order of channels");
+            }
             false => case.weight_format = format,
         }
         Ok(case)
