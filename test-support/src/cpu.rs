@@ -26,6 +26,12 @@ pub fn has_512_bit_vectors() -> bool {
     if IS_ARM { effective() == SVE_512 } else { has_avx512() }
 }
 
+/// False with NEON alone and below AVX2, where oneDNN has only reference code for a matmul.
+pub fn has_tuned_products() -> bool {
+    const NEON: Isa = Isa(1);
+    if IS_ARM { effective() != NEON } else { has_avx2() }
+}
+
 fn has(set: Isa) -> bool {
     // On Arm the same bits name other sets.
     !IS_ARM && effective().0 & set.0 == set.0

@@ -9,7 +9,7 @@ use onednn::{
     PackedWeights, Pass, Plan, Reorder, Tensor, TensorRef, bf16,
 };
 use onednn_test_support::contexts::{context, shared_context};
-use onednn_test_support::cpu::has_avx2;
+use onednn_test_support::cpu::{has_avx2, has_tuned_products};
 use onednn_test_support::tensors::{values, zeros};
 
 const CHANNELS: usize = 32;
@@ -234,15 +234,16 @@ fn a_call_on_no_rows_leaves_their_layout_alone() {
     let packed = Linear::new().pack(&x, &w).unwrap();
     // The padding tells the layouts apart.
     let size = packed.size();
-    assert_eq!(size > 62 * 64 * 4, has_avx2());
+    assert!(size > 62 * 64 * 4);
     for _ in 0..3 {
         Linear::new().apply(integers(&[0, 64], 2), &packed).unwrap();
         assert_eq!(packed.size(), size);
     }
 }
 
+/// Our kernel does, and from AVX2 on so does a recent oneDNN.
 fn widens_weights_itself() -> bool {
-    has_avx2() && onednn_sys::Build::loaded().version() >= [3, 14, 0]
+    !has_tuned_products() || (has_avx2() && onednn_sys::Build::loaded().version() >= [3, 14, 0])
 }
 
 #[test]
@@ -253,8 +254,7 @@ fn a_plan_reports_weights_that_have_another_layout() {
         [Pass::Forward, Pass::BackwardData]
             .map(|pass| plan_of_linear(pass, &x, packed.view(), context).copied_size())
     };
-    // Reference code reads the plain layout.
-    let size = if has_avx2() { packed.size() } else { 0 };
+    let size = packed.size();
     assert_eq!(copied(), [0, size]);
     for product in [Product::LinearBackward, Product::Linear].repeat(2) {
         product.run(&x, packed.view(), context);

@@ -13,8 +13,8 @@ use onednn_catalog::{
 };
 use onednn_test_support::allocations::usage_of;
 use onednn_test_support::contexts::{BACKENDS, context, shared_context};
-use onednn_test_support::cpu::has_avx2;
-use onednn_test_support::notice::note_if_single_core;
+use onednn_test_support::cpu::has_tuned_products;
+use onednn_test_support::notice::{not_checked, note_if_single_core};
 use onednn_test_support::operators::{Sample, overwrite};
 use onednn_test_support::process::isolated;
 use onednn_test_support::tensors::values;
@@ -146,7 +146,9 @@ fn well_laid_out_tensors_are_neither_reordered_nor_copied() {
     let mut copying = Vec::new();
     for mut sample in well_laid_out() {
         let plan = run_plan(&mut sample, shared_context(Backend::Auto));
-        if plan.reorders() || plan.copied_size() > 0 {
+        let copies_windows = !has_tuned_products()
+            && matches!(&sample.problem.op, Op::Convolution(layer) if layer.groups == 1);
+        if (plan.reorders() || plan.copied_size() > 0) != copies_windows {
             copying.push(format!(
                 "{:?} copies {} bytes: {plan:?}",
                 sample.problem,
@@ -159,6 +161,9 @@ fn well_laid_out_tensors_are_neither_reordered_nor_copied() {
 
 #[test]
 fn the_plan_of_a_plain_convolution_says_that_it_reorders_both_images() {
+    if !has_tuned_products() {
+        return not_checked("the copies around oneDNN's convolution, which needs AVX2 or SVE");
+    }
     let mut sample = three_by_three().packed();
     let plan = run_plan(&mut sample, shared_context(Backend::Auto));
     let elements = sample.tensors[&X].layout().len() + sample.tensors[&Y].layout().len();
@@ -170,7 +175,7 @@ fn the_plan_of_a_plain_convolution_says_that_it_reorders_both_images() {
 fn packed_weights_that_would_be_mostly_padding_stay_plain_and_the_plan_says_so() {
     let mut few = convolution(5, 1, Slide::new(3, 1, 1)).channels_last().packed();
     let plan = run_plan(&mut few, shared_context(Backend::Auto));
-    assert_eq!(plan.reorders() && plan.copied_size() > 0, has_avx2(), "{plan:?}");
+    assert!(plan.reorders() && plan.copied_size() > 0, "{plan:?}");
 }
 
 #[test]

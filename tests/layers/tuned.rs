@@ -1,13 +1,18 @@
-//! With AVX2 or later, no dense f32 layer runs oneDNN's reference code.
+//! No layer runs oneDNN's reference code on `Backend::Auto`, whatever the CPU. With AVX2 or later, no dense f32 one
+//! does on `Backend::OneDnn` either.
 
-use onednn::{Backend, Pooling};
+use onednn::DataType::{Bf16, F16, F32, I8, U8};
+use onednn::{
+    Backend, Convolution, Linear, Operator, PackedWeights, Pass, Pooling, Quantization, Scale,
+    Tensor, TensorRef,
+};
 use onednn_catalog::Pool::{AverageWithPadding, AverageWithoutPadding, Max};
-use onednn_catalog::{Fold, Op, Over, Problem, Slide};
+use onednn_catalog::{AttentionOp, Fold, Op, Over, Problem, Slide};
 use onednn_test_support::contexts::{context, shared_context};
 use onednn_test_support::cpu::has_avx2;
 use onednn_test_support::layers::call::each_pass;
 use onednn_test_support::notice::not_checked;
-use onednn_test_support::operators::Arrangement;
+use onednn_test_support::operators::{Arrangement, Case, Request};
 use onednn_test_support::process::{child_log, current_test, is_child};
 use onednn_test_support::tensors::{forward_plan, zeros};
 
@@ -50,6 +55,71 @@ fn problems() -> Vec<Problem> {
         }
     }
     problems
+}
+
+#[track_caller]
+fn check_on_auto(call: &Case, threads: usize) {
+    let plan = call.check(&context(Backend::Auto, threads)).expect("`Auto` refuses nothing");
+    assert!(!plan.implementation().contains("ref"), "{call:?}: {plan:?}");
+}
+
+#[test]
+fn auto_runs_no_reference_code_for_floats() {
+    let attention = [1, 40, 200].map(|queries| AttentionOp::new(1, 70, 8).on([1, 1, queries, 8]));
+    let types = [F32, Bf16, F32, F16, F32].into_iter().cycle();
+    for (problem, data_type) in problems().into_iter().chain(attention).zip(types) {
+        for arrangement in [Arrangement::plain(), Arrangement::channels_last()] {
+            for call in each_pass(&problem, &arrangement) {
+                check_on_auto(&call.typed(data_type), 2);
+            }
+        }
+    }
+}
+
+#[test]
+fn auto_runs_no_reference_code_for_integers() {
+    let auto = shared_context(Backend::Auto);
+    let check = |layer: &dyn Operator, x: &Tensor, w: TensorRef<'_>, y: &[usize]| {
+        let mut y = Tensor::zeros(y, x.data_type()).unwrap();
+        let plan = layer.plan(Pass::Forward, &[x.view(), w], &[y.overwrite()]).unwrap();
+        assert!(!plan.implementation().contains("ref"), "{plan:?}");
+    };
+    let bytes = |dims: &[usize], data_type| Tensor::zeros(dims, data_type).unwrap();
+    let (unsigned, signed) = (Scale::new(1.0, 0_u8), Scale::new(1.0, 0_i8));
+    let (linear, convolution) = (Linear::new().context(auto), Convolution::new().context(auto));
+    for rows in [1, 200] {
+        let layer = linear.quantized(unsigned, signed).output(unsigned);
+        check(&layer, &bytes(&[rows, 64], U8), bytes(&[96, 64], I8).view(), &[rows, 96]);
+        for quantization in [Quantization::Int8, Quantization::Int4] {
+            let w = PackedWeights::quantized(zeros(&[96, 64]), quantization).unwrap();
+            check(&linear, &zeros(&[rows, 64]), w.view(), &[rows, 96]);
+        }
+    }
+    for groups in [1, 32] {
+        let layer = convolution.groups(groups).quantized(unsigned, signed).output(unsigned);
+        let w = bytes(&[32, 32 / groups, 3, 3], I8);
+        check(&layer, &bytes(&[1, 32, 9, 9], U8), w.view(), &[1, 32, 7, 7]);
+    }
+}
+
+/// Where oneDNN has no tuned code, these cross the edges of our kernel's blocks, panels and runs of terms.
+#[test]
+fn auto_runs_no_reference_code_for_large_products_in_any_layout() {
+    let problems = [
+        Problem::linear(&[150, 261], 19),
+        Problem::linear(&[7, 9], 275),
+        Problem::matmul(&[2, 1, 27, 33], &[1, 3, 33, 50]),
+    ];
+    let mut variants = [F32, Bf16, F16].into_iter().cycle().zip([1, 7].into_iter().cycle());
+    for (problem, arrangement) in
+        problems.iter().flat_map(|it| Arrangement::all().into_iter().map(move |each| (it, each)))
+    {
+        let (data_type, threads) = variants.next().unwrap();
+        for call in each_pass(problem, &arrangement) {
+            let request = if threads > 1 { Request::Accumulate } else { Request::Overwrite };
+            check_on_auto(&call.typed(data_type).request(request), threads);
+        }
+    }
 }
 
 /// oneDNN's own log tells of every primitive that runs, the reorders around a layer too.

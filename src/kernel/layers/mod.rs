@@ -5,6 +5,7 @@
 //! the plan copies any other tile. A routine copies its own, from a `matrix` of any type and layout.
 
 pub(crate) mod attention;
+pub(crate) mod block_product;
 pub(crate) mod channels;
 pub(crate) mod depthwise;
 pub(crate) mod dropout;

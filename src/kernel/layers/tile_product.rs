@@ -8,6 +8,7 @@ use super::prefetcher::Prefetcher;
 use super::row::Sheet;
 use crate::kernel::vector::Vector;
 use crate::kernel::vector::isa::multiplier::Multiplier;
+use crate::runtime::cpu::IS_ARM;
 
 /// Whether a product overwrites its result, or adds to it.
 #[derive(Clone, Copy, PartialEq)]
@@ -66,8 +67,8 @@ fn product<M: Multiplier, const TRANSPOSES: bool>(
             }
         };
     }
-    // Narrow vectors come with half as many registers.
-    if const { M::Vector::WIDTH == 16 } {
+    // AVX-512 and NEON have 32 registers, and the others half as many.
+    if const { M::Vector::WIDTH == 16 || IS_ARM } {
         strips!(6 x 4);
         strips!(8 x 3);
         strips!(8 x 2);

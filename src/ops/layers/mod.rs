@@ -2,6 +2,7 @@
 
 mod add_at;
 mod attention;
+mod blocks;
 mod convolution;
 mod dropout;
 mod eltwise;

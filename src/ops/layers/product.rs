@@ -1,5 +1,6 @@
 //! The steps of a product of matrices, for every layer that is one.
 
+use super::blocks::in_blocks;
 use super::few_rows::{has_dense_columns, has_few_rows, on_columns, on_panels};
 use super::fusion::{Extras, RESIDUAL};
 use super::reduce::reduce;
@@ -172,6 +173,9 @@ fn one_primitive(
         Some(desc) if has_few_rows => on_panels(whole, [a, b, c], &desc, extras),
         None if has_few_rows && has_dense_columns(b) => on_columns(whole, [a, b, c], extras),
         Some(_) => whole.run(panels),
+        None if whole.backend() != Backend::OneDnn && whole.is_tuned(&plain) == Some(false) => {
+            in_blocks(whole, [a, b, c], extras)
+        }
         None => whole.run(plain),
     }
 }

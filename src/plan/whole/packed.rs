@@ -43,16 +43,28 @@ pub(super) fn panel_tag(
     }
 }
 
+impl Shaped {
+    /// Whether it is the whole of an input, and little smaller than `desc`.
+    fn can_be_kept_as(&self, desc: &MemoryDesc) -> bool {
+        let Place { base, offset, limit, data_type, .. } = self.place;
+        let is_whole =
+            matches!((base, offset), (Base::Input(_), 0)) && self.len() * data_type.size() == limit;
+        let layout = desc.layout().filter(|it| !desc.is_opaque() && !it.has_gaps());
+        is_whole && layout.is_some_and(|layout| is_modest(layout.len, self.len()))
+    }
+
+    /// The layout of a matrix of packed weights in panels of this many columns, if they can keep that.
+    pub(crate) fn packed_in_panels(&self, width: usize) -> Option<MemoryDesc> {
+        let tag = format!("BA16a{width}b").parse().ok().filter(|_| self.rank() == 2)?;
+        let desc = MemoryDesc::new(&self.dims, self.data_type(), tag).ok()?;
+        self.can_be_kept_as(&desc).then_some(desc)
+    }
+}
+
 impl JobTensor {
     /// Whether `plain` is the whole of some packed weights, which can keep the layout of `chosen`.
     pub(super) fn is_packed_as(&self, plain: &Shaped, chosen: &MemoryDesc) -> bool {
-        let Place { base, offset, limit, data_type, .. } = plain.place;
-        let is_whole = matches!((base, offset), (Base::Input(_), 0))
-            && plain.len() * data_type.size() == limit;
-        let layout = chosen.layout().filter(|it| !chosen.is_opaque() && !it.has_gaps());
-        matches!(self.form, Form::Packed | Form::Panels)
-            && is_whole
-            && layout.is_some_and(|layout| is_modest(layout.len, plain.len()))
+        matches!(self.form, Form::Packed | Form::Panels) && plain.can_be_kept_as(chosen)
     }
 }
 

@@ -6,7 +6,7 @@ use onednn_catalog::name::{K, MEAN, VARIANCE, W};
 use onednn_catalog::{Fused, Op, Operand, Over, Problem, Random, Scope};
 
 use crate::contexts::{BACKENDS, context};
-use crate::cpu::generates_code;
+use crate::cpu::has_tuned_products;
 use crate::guarded::Edge;
 use crate::operators::generator::arrangement;
 use crate::operators::{Arrangement, Case, Request};
@@ -46,8 +46,8 @@ pub fn attention_call_is_right(random: &mut Random, tally: &mut Tally) {
         _ => "several tiles, several blocks",
     };
     tally.record(family, !problem.dims.contains(&0) && !keys.contains(&0));
-    // Below AVX2, oneDNN's products take minutes at these sizes.
-    check(problem, generates_code(), random);
+    // oneDNN's reference code takes minutes at these sizes.
+    check(problem, has_tuned_products(), random);
 }
 
 fn check(problem: Problem, may_take_onednn: bool, random: &mut Random) {

@@ -182,10 +182,25 @@ pub(in crate::kernel::layers) fn store_rounded<V: Vector>(
 pub(super) fn store_four<V: Vector>(rows: Sheet<'_, true, u8>, is_signed: bool, values: Quad<V>) {
     // A value that is too low for an i32 becomes the lowest, but so would one that is too high.
     let Quad(values) = values.at_most(255.0);
+    let Some(packed) = packed_four(values, is_signed) else {
+        four!(|i| match is_signed {
+            true => rows.cast::<i8>().row(i).store(Piece::whole::<V>(0), values[i]),
+            false => rows.row(i).store(Piece::whole::<V>(0), values[i]),
+        });
+        return;
+    };
+    let elements = packed.elements();
+    let bytes = Row::of(&elements).as_sheet().cast::<u8>().row(0);
+    four!(|i| rows.row(i).narrow(0, V::WIDTH).copy_from(bytes.narrow(i * V::WIDTH, V::WIDTH)));
+}
+
+/// The bytes of four vectors in one, on a CPU that has instructions for that.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn packed_four<V: Vector>(values: [V; 4], is_signed: bool) -> Option<V> {
     // SAFETY: a vector of each width exists only on a CPU with that arm's instructions, and no array is shorter.
-    let packed: V = unsafe {
+    Some(unsafe {
         match V::WIDTH {
-            #[cfg(target_arch = "x86_64")]
             16 => {
                 let [a, b, c, d] = four!(|i| _mm512_cvtps_epi32(transmute_copy(&values[i])));
                 let (low, high) = (_mm512_packs_epi32(a, b), _mm512_packs_epi32(c, d));
@@ -197,7 +212,6 @@ pub(super) fn store_four<V: Vector>(rows: Sheet<'_, true, u8>, is_signed: bool, 
                 transmute_copy::<_, V>(&bytes)
                     .permute(&[0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15])
             }
-            #[cfg(target_arch = "x86_64")]
             8 => {
                 let [a, b, c, d] = four!(|i| _mm256_cvtps_epi32(transmute_copy(&values[i])));
                 let (low, high) = (_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d));
@@ -209,18 +223,15 @@ pub(super) fn store_four<V: Vector>(rows: Sheet<'_, true, u8>, is_signed: bool, 
                 transmute_copy::<_, V>(&bytes)
                     .permute(&[0, 4, 1, 5, 2, 6, 3, 7, 0, 0, 0, 0, 0, 0, 0, 0])
             }
-            _ => {
-                four!(|i| match is_signed {
-                    true => rows.cast::<i8>().row(i).store(Piece::whole::<V>(0), values[i]),
-                    false => rows.row(i).store(Piece::whole::<V>(0), values[i]),
-                });
-                return;
-            }
+            _ => return None,
         }
-    };
-    let elements = packed.elements();
-    let bytes = Row::of(&elements).as_sheet().cast::<u8>().row(0);
-    four!(|i| rows.row(i).narrow(0, V::WIDTH).copy_from(bytes.narrow(i * V::WIDTH, V::WIDTH)));
+    })
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+#[inline(always)]
+fn packed_four<V: Vector>(_: [V; 4], _: bool) -> Option<V> {
+    None
 }
 
 /// Evaluates `$body` with `$T` as u8 or i8 for those types, and as f32 for any float, which a plan has widened.

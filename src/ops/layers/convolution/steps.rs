@@ -5,7 +5,7 @@ use crate::ops::layers::fusion::{Extras, RESIDUAL};
 use crate::plan::{Descs, Form, Job, Shaped, Whole};
 use crate::primitive::Role::{Bias, DiffDst, DiffSrc, DiffWeights, Dst, Src, Weights};
 use crate::primitive::{Operation, Window, WindowAxis};
-use crate::runtime::cpu::{InstructionSet, has_bf16_products};
+use crate::runtime::cpu::has_bf16_products;
 use crate::{Backend, DataType, Pass, Result};
 
 const BY_IMAGE: Option<usize> = Some(0);
@@ -100,15 +100,12 @@ impl ConvolutionTensors {
                 .summing(y.dims[2..].iter().product()),
         };
         let job = job.multiplying(&[y.len(), w.len() / dims[0]]);
-        // Below AVX2, oneDNN has no tuned matmul either, so columns would gain nothing.
-        let has_matmul = InstructionSet::current() >= InstructionSet::Avx2;
-        if has_matmul && self.prefers_columns(whole.backend()) {
+        if self.prefers_columns(whole.backend()) {
             return self.clone().by_columns(whole);
         }
         match whole.is_tuned(&job) {
             Some(true) => whole.run(job),
             _ if has_kernel => self.clone().on_depthwise_kernels(whole),
-            Some(false) if !has_matmul => whole.run(job),
             _ if self.takes_columns() => self.clone().by_columns(whole),
             _ => whole.run(job),
         }
