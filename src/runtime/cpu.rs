@@ -167,3 +167,21 @@ pub(crate) fn arm_has_f16_and_bf16() -> [bool; 2] {
     #[cfg(not(target_arch = "aarch64"))]
     [false; 2]
 }
+
+/// The length of the CPU's SVE vectors, or 0 if it has none.
+#[cfg(feature = "layers")]
+pub(crate) fn sve_bits() -> usize {
+    #[cfg(target_arch = "aarch64")]
+    if std::arch::is_aarch64_feature_detected!("sve") {
+        #[target_feature(enable = "sve")]
+        fn read() -> usize {
+            let bits;
+            // SAFETY: the instruction only writes its result.
+            unsafe { std::arch::asm!("rdvl {}, #8", out(reg) bits, options(nomem, nostack)) };
+            bits
+        }
+        // SAFETY: the CPU has SVE.
+        return unsafe { read() };
+    }
+    0
+}

@@ -10,12 +10,12 @@ use std::sync::Once;
 use onednn::Backend;
 use onednn_catalog::{AttentionOp, Problem};
 use onednn_test_support::contexts::BACKENDS;
-use onednn_test_support::cpu::generates_code;
+use onednn_test_support::cpu::has_tuned_products;
 use onednn_test_support::notice::not_checked;
 
 /// The backends to test. Below AVX2, oneDNN's products take minutes at these sizes.
 fn backends() -> &'static [Backend] {
-    if generates_code() {
+    if has_tuned_products() {
         return &BACKENDS;
     }
     static NOTICE: Once = Once::new();

@@ -165,6 +165,7 @@ impl Filter {
             summed_channels: summed.dims()[1] / groups,
             src_channels: image.dims()[1],
             is_src_blocked: !image.layout().blocks.is_empty(),
+            are_weights_blocked: !tensors.weights.layout().blocks.is_empty(),
             channels_with_post_op: operation.attributes.operands().next().map(|_| written),
         };
         class.is_swept(implementation) && operation.has_post_ops_of_product(1, written)

@@ -5,7 +5,7 @@
 
 use super::window::WindowAxis;
 use crate::DataType;
-use crate::runtime::cpu::IS_ARM;
+use crate::runtime::cpu::{IS_ARM, sve_bits};
 
 /// How generated code multiplies narrow numbers.
 #[derive(Clone, Copy, PartialEq)]
@@ -46,6 +46,16 @@ fn parse(implementation: &str, data_type: DataType) -> Option<(&str, Instruction
     Some((generator, multiplier))
 }
 
+/// Does the same on Arm, where only f32 was swept. Code for shorter vectors than the CPU's may take whole ones.
+fn parse_on_arm(implementation: &str, data_type: DataType) -> Option<&str> {
+    let (generator, instruction_set) = implementation.rsplit('+').next()?.split_once(':')?;
+    let fits_vectors = matches!(
+        (instruction_set, sve_bits()),
+        ("asimd", _) | ("sve_128", 128) | ("sve_256", 256) | ("sve_512", 512)
+    );
+    (fits_vectors && data_type == DataType::F32 && is_swept_version()).then_some(generator)
+}
+
 /// An older oneDNN fills a short row of a tile from the next position, and so spreads its NaN. Its
 /// products of mixed types, and of bytes, were not swept.
 fn is_swept_version() -> bool {
@@ -70,7 +80,7 @@ impl MatmulClass {
     pub(super) fn is_swept(&self, implementation: &str) -> bool {
         match parse(implementation, self.data_type) {
             _ if self.has_narrow_weights && (IS_ARM || !is_swept_version()) => false,
-            _ if IS_ARM => self.data_type == DataType::F32,
+            _ if IS_ARM => parse_on_arm(implementation, self.data_type) == Some("brg"),
             Some(("brg_matmul", Instructions::Tiles)) => self.terms.is_multiple_of(2),
             Some(("brg_matmul", Instructions::TilesOfQuads)) => self.terms.is_multiple_of(4),
             Some(("brg_matmul" | "gemm", _)) => true,
@@ -91,6 +101,7 @@ pub(super) struct ConvolutionClass<'a> {
     pub(super) summed_channels: usize,
     pub(super) src_channels: usize,
     pub(super) is_src_blocked: bool,
+    pub(super) are_weights_blocked: bool,
     /// The channels of one group of the result, if a post-op reads a tensor beside them.
     pub(super) channels_with_post_op: Option<usize>,
 }
@@ -98,8 +109,8 @@ pub(super) struct ConvolutionClass<'a> {
 impl ConvolutionClass<'_> {
     pub(super) fn is_swept(&self, implementation: &str) -> bool {
         if IS_ARM {
-            return self.data_type == DataType::F32
-                && self.all_axes(|axis| is_usual(axis) && is_within_sweep(axis));
+            return parse_on_arm(implementation, self.data_type)
+                .is_some_and(|generator| self.is_swept_on_arm(generator));
         }
         let Some((generator, multiplier)) = parse(implementation, self.data_type) else {
             return false;
@@ -109,6 +120,19 @@ impl ConvolutionClass<'_> {
             && match self.is_backward_weights {
                 true => self.has_swept_backward_weights(generator, multiplier),
                 false => self.has_swept_sums_over_channels(generator, multiplier),
+            }
+    }
+
+    /// Arm's generators descend from those of x86, and have their faults in dw.
+    fn is_swept_on_arm(&self, generator: &str) -> bool {
+        self.all_axes(|axis| is_usual(axis) && is_within_sweep(axis) && axis.stride <= 4)
+            && self.are_weights_blocked
+            && match generator {
+                _ if self.is_backward_weights => {
+                    self.has_swept_backward_weights(generator, Instructions::Single)
+                }
+                "brgconv" | "brgconv_1x1" | "brdgmm_dw" | "jit" | "jit_1x1" | "jit_dw" => true,
+                _ => false,
             }
     }
 
@@ -245,6 +269,7 @@ mod tests {
                 summed_channels,
                 src_channels: 2 * summed_channels,
                 is_src_blocked: false,
+                are_weights_blocked: true,
                 channels_with_post_op: None,
             };
             class.is_swept(implementation)
