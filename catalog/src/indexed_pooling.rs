@@ -24,7 +24,8 @@ pub(crate) fn named(name: &str, settings: &Settings) -> Option<Problem> {
 }
 
 pub(crate) fn random(sizes: &mut Sizes) -> Problem {
-    let draw = sizes.random.pick(&[pooling::random, pooling::random, pooling::random_adaptive]);
+    let draws = [pooling::random, pooling::random, pooling::random_adaptive];
+    let draw = sizes.random.pick(&draws);
     let problem = draw(sizes);
     // A window that misses x has the index -1, which needs a sign.
     let may_miss =
