@@ -158,6 +158,10 @@ impl Filter {
         let written = dst.dims()[1] / groups;
         let class = ConvolutionClass {
             is_backward_weights: self.direction == Direction::BackwardWeights,
+            is_data_gradient: matches!(
+                (self.direction, self.is_transposed),
+                (Direction::BackwardData, false) | (Direction::Forward, true)
+            ),
             data_type: operation.operands[0].desc.data_type(),
             axes: &self.axes(operation).expect("it is valid"),
             compensates: operation.is_integer_product() && operation.compensates(),

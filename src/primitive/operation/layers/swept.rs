@@ -91,6 +91,8 @@ impl MatmulClass {
 
 pub(super) struct ConvolutionClass<'a> {
     pub(super) is_backward_weights: bool,
+    /// Whether it is a convolution's dx, which is a deconvolution's forward pass.
+    pub(super) is_data_gradient: bool,
     /// That of the factors.
     pub(super) data_type: DataType,
     pub(super) axes: &'a [WindowAxis],
@@ -131,7 +133,8 @@ impl ConvolutionClass<'_> {
                 _ if self.is_backward_weights => {
                     self.has_swept_backward_weights(generator, Instructions::Single)
                 }
-                "brgconv" | "brgconv_1x1" | "brdgmm_dw" | "jit" | "jit_1x1" | "jit_dw" => true,
+                "brgconv" => !self.is_data_gradient,
+                "jit" | "jit_1x1" | "jit_dw" => self.is_data_gradient,
                 _ => false,
             }
     }
@@ -262,6 +265,7 @@ mod tests {
                 Window::default().padding(&[1]).axes(&[depth, 4, 4], &[3; 3], false).unwrap();
             let class = ConvolutionClass {
                 is_backward_weights: false,
+                is_data_gradient: false,
                 data_type: DataType::Bf16,
                 axes: &axes,
                 compensates: false,
