@@ -9,7 +9,7 @@ use onednn::{
 use onednn_catalog::Pool::{AverageWithPadding, AverageWithoutPadding, Max};
 use onednn_catalog::{AttentionOp, Fold, Op, Over, Problem, Slide};
 use onednn_test_support::contexts::{context, shared_context};
-use onednn_test_support::cpu::has_avx2;
+use onednn_test_support::cpu::{has_avx2, has_tuned_products};
 use onednn_test_support::layers::call::each_pass;
 use onednn_test_support::notice::not_checked;
 use onednn_test_support::operators::{Arrangement, Case, Request};
@@ -118,6 +118,18 @@ fn auto_runs_no_reference_code_for_large_products_in_any_layout() {
         for call in each_pass(problem, &arrangement) {
             let request = if threads > 1 { Request::Accumulate } else { Request::Overwrite };
             check_on_auto(&call.typed(data_type).request(request), threads);
+        }
+    }
+}
+
+#[test]
+fn usual_products_are_onednns_exactly_where_it_has_tuned_code() {
+    let convolution = Problem::convolution(&[2, 16, 7, 7], 16, 1, &[Slide::new(3, 1, 1); 2]);
+    for problem in [convolution, Problem::linear(&[20, 48], 32)] {
+        for call in each_pass(&problem, &Arrangement::channels_last()) {
+            let plan = call.check(&context(Backend::Auto, 2)).expect("`Auto` refuses nothing");
+            let is_ours = plan.implementation().contains("native:matmul");
+            assert_eq!(is_ours, !has_tuned_products(), "{call:?}: {plan:?}");
         }
     }
 }
