@@ -88,7 +88,8 @@ pub fn vast_layer_is_refused_or_created(random: &mut Random, tally: &mut Tally) 
 }
 
 pub fn vast_further_layer_is_refused_or_created(random: &mut Random, tally: &mut Tally) {
-    let draw = random.pick(&[LayerCase::random_further, LayerCase::random_deconvolution]);
+    let draws = [LayerCase::random_further, LayerCase::random_deconvolution];
+    let draw = random.pick(&draws);
     is_refused_or_created(&draw(random, Scope::VastPrimitive), tally);
 }
 
