@@ -2,14 +2,18 @@
 
 use std::iter::zip;
 
-use onednn::DataType::{Bf16, F16};
+use onednn::DataType::{Bf16, F16, F32};
 use onednn::Error;
 use onednn::primitive::ResamplingAlgorithm::{Linear, Nearest};
 use onednn::primitive::Role::{self, *};
-use onednn::primitive::{Argument, Lrn, Memory, MemoryDesc, Normalization, Operation, Window};
+use onednn::primitive::{
+    Argument, Binary, Lrn, Memory, MemoryDesc, Normalization, Operation, PostOp, PrimitiveDesc,
+    Window,
+};
+use onednn_catalog::{Problem, Slide};
 use onednn_test_support::cpu::has_avx2;
 use onednn_test_support::layers::primitive::{
-    deconvolution_is_refused_or_right, further_layer_is_refused_or_right,
+    LayerCase, deconvolution_is_refused_or_right, further_layer_is_refused_or_right, transposed,
     vast_further_layer_is_refused_or_created,
 };
 use onednn_test_support::notice::not_checked;
@@ -252,15 +256,16 @@ fn a_resampling_is_refused_before_its_offsets_overflow() {
 
 #[test]
 fn a_deconvolution_has_as_many_sizes_as_its_stride_and_its_output_channels_first() {
-    let (x, w) = (&row_major(&[1, 1, 2]), &row_major(&[2, 1, 2]));
+    let (x, w) = (&row_major(&[1, 2, 2]), &row_major(&[2, 2, 2]));
     let to = |len| {
         let window = Window::default().stride(&[2]);
         Operation::deconvolution_forward(x, w, None, &row_major(&[1, 2, len]), window)
     };
-    let inputs = [(Src(0), &[1.0, 10.0][..]), (Weights, &[1.0, 2.0, 3.0, 4.0])];
-    assert_eq!(run(&to(4), &inputs, [Dst]), [[1.0, 2.0, 10.0, 20.0, 3.0, 4.0, 30.0, 40.0]]);
+    let weights = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0];
+    let inputs = [(Src(0), &[1.0, 10.0, 0.0, 0.0][..]), (Weights, &weights)];
+    assert_eq!(run(&to(4), &inputs, [Dst]), [[1.0, 2.0, 10.0, 20.0, 5.0, 6.0, 50.0, 60.0]]);
     assert_eq!(run(&to(5), &inputs, [Dst])[0][..5], [1.0, 2.0, 10.0, 20.0, 0.0]);
-    invalid(to(6), "expected [1, 1, 3]");
+    invalid(to(6), "expected [1, 2, 3]");
     // oneDNN's own check of the sizes truncates, and lets this one pass.
     invalid(to(1), "one that spans 2");
 }
@@ -270,15 +275,31 @@ fn a_deconvolution_hides_neither_reference_code_nor_an_untrusted_convolution() {
     let gradient = |channels, weights| {
         let [x, dy] = [[2, 16, 7, 7], [2, channels, 14, 14]].map(|dims| tagged(&dims, "acdb"));
         let (dw, window) = (tagged(&[channels, 16, 1, 1], weights), Window::default().stride(&[2]));
-        describe(&Operation::deconvolution_backward_weights(&x, &dy, &dw, None, window)).unwrap()
+        describe(&Operation::deconvolution_backward_weights(&x, &dy, &dw, None, window))
     };
-    assert_eq!(gradient(16, "abcd").implementation(), "ref:any");
+    // An installed oneDNN may wrap a convolution on gemm instead, which is not trusted.
+    let assert_plain = |found: Result<PrimitiveDesc, Error>| match found {
+        Err(Error::Unsupported { .. }) if cfg!(onednn_installed) => {}
+        found => assert_eq!(found.unwrap().implementation(), "ref:any"),
+    };
+    assert_plain(gradient(16, "abcd"));
     if !has_avx2() {
         return not_checked("which generated convolutions are wrapped, since that needs AVX2");
     }
-    assert!(gradient(16, "any").implementation().starts_with("jit_1x1"));
+    assert!(gradient(16, "any").unwrap().implementation().starts_with("jit_1x1"));
     // With few channels that generator overruns its scratch.
-    assert_eq!(gradient(3, "any").implementation(), "ref:any");
+    assert_plain(gradient(3, "any"));
+}
+
+#[test]
+fn a_strided_deconvolution_stays_inside_the_tensor_of_its_post_op() {
+    let convolution = Problem::convolution(&[1, 16, 42], 48, 1, &[Slide::new(38, 4, 19)]);
+    let mut case = LayerCase::new(transposed(convolution), Dst, "acb");
+    case.threads = 6;
+    case.set(Bias, F32, "a");
+    case.check();
+    case.post_ops.push(PostOp::Binary(Binary::Add, tagged(&[1, 16, 42], "acb")));
+    case.check();
 }
 
 #[test]

@@ -10,7 +10,7 @@ use super::filter::{Direction, Filter};
 use super::window::{Window, WindowAxis, raw_lists};
 use crate::primitive::memory::MemoryDesc;
 use crate::primitive::operation::Role::{DiffBias, DiffDst};
-use crate::primitive::operation::{Contract, Creation, Family, Operation, Precautions};
+use crate::primitive::operation::{Contract, Creation, Family, Operation, PostOp, Precautions};
 use crate::{DataType, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -138,10 +138,16 @@ impl Family for DeconvolutionFamily {
         // This generator turns the padding round, which can make it negative.
         let is_turned_past_zero = implementation.starts_with("brg_deconv")
             && self.0.axes(operation).expect("it is valid").iter().any(WindowAxis::may_miss_input);
+        // With a stride it computes positions past the end of a row, and reads a post-op's tensor for them.
+        let reads_beside = |post_op: &PostOp| !matches!(post_op, PostOp::Eltwise(_));
+        let overreads = implementation.starts_with("brg_deconv")
+            && implementation.contains("strided")
+            && operation.attributes.post_ops.iter().any(reads_beside);
         // gemm allocates while it runs, and this pass drops the status of its convolution.
         let may_fail_silently =
-            self.0.direction == Direction::BackwardData && implementation.starts_with("gemm");
-        !is_turned_past_zero && !may_fail_silently && self.0.is_swept(operation, implementation)
+            self.0.direction == Direction::BackwardData && implementation.contains("gemm:");
+        !(is_turned_past_zero || overreads || may_fail_silently)
+            && self.0.is_swept(operation, implementation)
     }
 
     fn precautions(&self, _: &Operation, _: &str) -> Precautions {

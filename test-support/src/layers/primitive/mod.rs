@@ -22,6 +22,7 @@ use crate::primitive::bounds::Bounds;
 use crate::primitive::tensor::Tensor;
 use crate::primitive::{create, stream, typed};
 use crate::seeds::Tally;
+pub use random::transposed;
 pub use uncatalogued::Uncatalogued;
 
 /// The tensors that a layer may have, inputs first, with their names in the catalog.

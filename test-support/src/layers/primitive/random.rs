@@ -23,12 +23,7 @@ impl LayerCase {
     /// The transpose of a random convolution, whose classes it thus covers.
     pub(super) fn random_deconvolution(random: &mut Random, scope: Scope) -> Self {
         let convolution = first_drawn(random, scope, |op| matches!(op, Op::Convolution(_)));
-        let unread = zip(convolution.op.slides(), &convolution.dims[2..])
-            .map(|(slide, &len)| (slide.padded(len) - slide.span()) % slide.stride);
-        let (output_padding, x) = (Some(unread.collect()), convolution.tensor(Y).unwrap().dims);
-        let Op::Convolution(layer) = convolution.op else { unreachable!() };
-        let problem = Problem::new(Op::Transposed(TransposedOp { layer, output_padding }), &x);
-        Self::random_around(problem, random, scope)
+        Self::random_around(transposed(convolution), random, scope)
     }
 
     /// A group norm, a resampling, an LRN or a shuffle, of the image of a random pooling.
@@ -229,6 +224,15 @@ impl LayerCase {
         };
         self.post_ops.push(post_op);
     }
+}
+
+/// The deconvolution that leads from the y of a convolution to its x.
+pub fn transposed(convolution: Problem) -> Problem {
+    let unread = zip(convolution.op.slides(), &convolution.dims[2..])
+        .map(|(slide, &len)| (slide.padded(len) - slide.span()) % slide.stride);
+    let (output_padding, x) = (Some(unread.collect()), convolution.tensor(Y).unwrap().dims);
+    let Op::Convolution(layer) = convolution.op else { panic!("it is no convolution") };
+    Problem::new(Op::Transposed(TransposedOp { layer, output_padding }), &x)
 }
 
 fn first_drawn(random: &mut Random, scope: Scope, is_wanted: fn(&Op) -> bool) -> Problem {
