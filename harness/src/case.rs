@@ -159,6 +159,10 @@ impl Case {
             "{op} takes no to-type or to-format: its y has the type and the format of x"
         );
         ensure!(op != Op::Concat || self.y_element() == self.element, "concat converts no types");
+        ensure!(
+            self.values == Values::Ordinary || !matches!(op, Op::Log | Op::Sqrt),
+            "{op} takes only ordinary values"
+        );
         self.validate_activation()?;
         self.validate_bytes()?;
         self.validate_layer()?;

@@ -26,16 +26,16 @@ impl Case {
         }
         ensure!(
             self.fused == Fused::default() || op == Op::Linear || op.is_convolution(),
-            "{op} takes nothing fused: only linear and convolution do"
+            "{op} takes nothing fused: only linear and the convolutions do"
         );
         ensure!(
             self.weights == Weights::Plain || op.layer().is_some_and(Layer::has_weights),
-            "{op} takes no packed weights: only matmul, linear and convolution do"
+            "{op} takes no packed weights: only matmul, linear and the convolutions do"
         );
         ensure!(
             (self.weight_element, self.cache) == (None, Cache::Warm)
                 || op.layer().is_some_and(Layer::has_weights),
-            "{op} {} takes no weight-type or cold cache: only matmul, linear and convolution do",
+            "{op} {} takes no weight-type or cold cache: only matmul, linear and the convolutions do",
             self.pass
         );
         ensure!(

@@ -113,6 +113,7 @@ fn a_bad_case_is_refused_with_its_cause() {
         ("adaptive_max_pool 1x4x5:2 --stride 2", "takes no stride"),
         ("pad_constant 1x4x5", "needs a padding"),
         ("pad_reflect 1x4x5 --padding 5", "reflects more positions than x has"),
+        ("log 4x5 --values wide", "only ordinary values"),
         ("select 2*4x5", "A:B:MASK"),
         ("select 4x1:4x5:4x5", "broadcast to A"),
         ("max_pool_with_indices 1x4x5", "needs a kernel"),

@@ -100,7 +100,7 @@ fn a_bad_layer_is_refused_with_its_cause() {
         ("max_pool 1x6x8 --kernel 3 --padding 2", "more than half of the kernel"),
         ("batch_norm 4", "rank 2 or more"),
         ("layer_norm 4x4 --request in-place", "cannot be timed in place"),
-        ("matmul 2*4x4 --fused bias", "only linear and convolution do"),
+        ("matmul 2*4x4 --fused bias", "only linear and the convolutions do"),
         ("relu 4 --weights packed", "relu takes no packed weights"),
         ("relu 4 --stride 2", "relu takes no stride"),
         ("relu 4 --passes backward-data", "relu has no backward-data"),
