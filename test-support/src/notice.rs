@@ -1,7 +1,8 @@
 //! Tells of what a passing test could not check on this machine.
 
+use std::collections::HashSet;
 use std::io::{self, Write};
-use std::thread;
+use std::{fs, thread};
 
 const PREFIX: &str = "NOT CHECKED in ";
 
@@ -16,8 +17,31 @@ pub fn note_if_single_core() {
     }
 }
 
+/// The logical CPUs that this thread may use. A container's quota is rounded to the nearest, as the workers do.
 pub fn cores() -> usize {
-    thread::available_parallelism().unwrap().get()
+    let of_quota = || {
+        let text = fs::read_to_string("/sys/fs/cgroup/cpu.max").ok()?;
+        let (quota, period) = text.trim().split_once(' ')?;
+        let cpus = quota.parse::<f64>().ok()? / period.parse::<f64>().ok()?;
+        Some(allowed_cpus()?.len().min(cpus.round() as usize).max(1))
+    };
+    of_quota().unwrap_or_else(|| thread::available_parallelism().unwrap().get())
+}
+
+/// The workers' default: a thread for each physical core, or two on a single one.
+pub fn default_threads() -> usize {
+    let core_of =
+        |cpu| fs::read(format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings")).ok();
+    let physical = allowed_cpus().and_then(|cpus| cpus.into_iter().map(core_of).collect());
+    physical.map_or(cores(), |physical: HashSet<_>| physical.len().max(2).min(cores()))
+}
+
+fn allowed_cpus() -> Option<Vec<usize>> {
+    let status = fs::read_to_string("/proc/thread-self/status").ok()?;
+    let list = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"))?;
+    let ranges =
+        list.trim().split(',').map(|range| range.split_once('-').unwrap_or((range, range)));
+    Some(ranges.flat_map(|(first, last)| first.parse().unwrap()..=last.parse().unwrap()).collect())
 }
 
 /// Repeats the notices in what a child process wrote.

@@ -6,7 +6,7 @@ use std::{env, fs, mem, thread};
 
 use onednn::Backend;
 use onednn_test_support::contexts::{BACKENDS, context, default_context};
-use onednn_test_support::notice::{cores, note_if_single_core};
+use onednn_test_support::notice::{cores, default_threads, note_if_single_core};
 use onednn_test_support::process::{in_forked_child, isolated, isolated_under};
 use rayon::prelude::*;
 
@@ -28,7 +28,7 @@ fn wait_until(condition: impl Fn() -> bool) {
 }
 
 #[test]
-fn the_default_is_a_thread_for_each_core_within_the_caps_of_openmp() {
+fn the_default_is_a_thread_for_each_physical_core_within_the_caps_of_openmp() {
     note_if_single_core();
     let environments: [&[&str]; 6] = [
         &["-u", "OMP_NUM_THREADS"],
@@ -39,7 +39,8 @@ fn the_default_is_a_thread_for_each_core_within_the_caps_of_openmp() {
         &["OMP_NUM_THREADS=none"],
     ];
     isolated_under(&environments, || {
-        let expected = env::var("CAP").map_or_else(|_| cores(), |cap| cap.parse().unwrap());
+        let expected =
+            env::var("CAP").map_or_else(|_| default_threads(), |cap| cap.parse().unwrap());
         let default = default_context(Backend::Auto);
         assert_eq!(default.threads(), expected);
         Batch::new(&default).check();
@@ -52,20 +53,19 @@ fn the_default_is_a_thread_for_each_core_within_the_caps_of_openmp() {
 }
 
 #[test]
-fn eight_callers_start_no_more_threads_than_one() {
+fn eight_callers_start_no_more_threads_than_there_are_cores() {
     note_if_single_core();
     isolated(|| {
         let (context, all_here) = (default_context(Backend::Auto), Barrier::new(8));
         let work = || Batch::new(&context).check();
-        work();
-        let of_one = workers().len();
         thread::scope(|scope| {
             for _ in 0..8 {
                 scope.spawn(|| {
                     all_here.wait();
                     work();
                     all_here.wait();
-                    assert_eq!(workers().len(), of_one);
+                    assert!((cores().min(9) - 1..cores()).contains(&workers().len()));
+                    all_here.wait();
                 });
             }
         });

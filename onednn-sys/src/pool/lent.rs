@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 use std::vec::Vec;
 
-use super::team::{Region, Team};
+use super::team::{Invitation, Recruiter, Region, Team};
 
 /// How long a helper stays for further regions, before the pool's other tasks get their turn.
 const STINT: Duration = Duration::from_millis(2);
@@ -77,41 +77,32 @@ pub(super) fn forget() {
 ///
 /// # Safety
 ///
-/// As [`Team::run`], with no other region running on this thread.
+/// The region must be as [`Team::run`] says, with no other running on this thread.
 pub(super) unsafe fn run(
     region: Region,
     threads: usize,
     pool: Option<&Arc<LentPool>>,
-    submit: impl Fn(Invitation),
+    submit: impl Fn(Invitation) + Sync,
 ) {
-    let team = team_for(pool);
-    let invite = |count| {
+    let invite = &|invitation| {
         IS_INVITING.set(true);
-        (0..count).for_each(|_| submit(Invitation(Some(Arc::clone(&team)))));
+        submit(invitation);
         IS_INVITING.set(false);
     };
-    // SAFETY: the team is this thread's, and the caller vouches for the region.
-    unsafe { team.run(region, threads.saturating_sub(1), invite) };
+    // The caller invites every helper itself. A pool whose queue is full may block in `submit`, and must
+    // not have its own threads wait there.
+    let recruiter = Recruiter { threads, fan_out: threads, invite };
+    // SAFETY: the team suits the region and is this thread's, and the caller vouches for the rest.
+    unsafe { team_for(pool, region).run(region, recruiter) };
 }
 
-/// A request for help. Dropping it declines, so that the team asks again in its next region.
-pub(super) struct Invitation(Option<Arc<Team>>);
-
-impl Invitation {
-    pub(super) fn answer(mut self) {
-        // A full pool may run a task inside `submit`, where it would take members out of their order.
-        let Some(team) = self.0.take_if(|_| !IS_INVITING.get()) else { return };
+pub(super) fn answer(invitation: Invitation) {
+    // A full pool may run a task inside `submit`, where it would take members out of their order.
+    if !IS_INVITING.get() {
         // An invitation that comes too late must cost nothing, or such could pile up.
-        let (arrival, is_in_time) = (Instant::now(), team.has_work());
-        team.help(|| is_in_time && arrival.elapsed() < STINT);
-    }
-}
-
-impl Drop for Invitation {
-    fn drop(&mut self) {
-        if let Some(team) = &self.0 {
-            team.decline();
-        }
+        let (arrival, is_in_time) = (Instant::now(), invitation.is_in_time());
+        invitation.help(|| is_in_time && arrival.elapsed() < STINT);
+        invitation.leave();
     }
 }
 
@@ -120,18 +111,22 @@ struct PoolTeam {
     team: Arc<Team>,
 }
 
-fn team_for(pool: Option<&Arc<LentPool>>) -> Arc<Team> {
+fn team_for(pool: Option<&Arc<LentPool>>, region: Region) -> Arc<Team> {
+    let new_team = || Team::new(region.team_size as usize);
     let is_of_pool =
-        |known: &&PoolTeam| known.pool.as_ref().map(Weak::as_ptr) == pool.map(Arc::as_ptr);
+        |known: &&mut PoolTeam| known.pool.as_ref().map(Weak::as_ptr) == pool.map(Arc::as_ptr);
     let find_or_add = |teams: &RefCell<Vec<PoolTeam>>| {
         let mut teams = teams.borrow_mut();
-        if let Some(known) = teams.iter().find(is_of_pool) {
+        if let Some(known) = teams.iter_mut().find(is_of_pool) {
+            if !known.team.suits(region) {
+                known.team = new_team();
+            }
             return Arc::clone(&known.team);
         }
         teams.retain(|known| known.pool.as_ref().is_none_or(|pool| pool.strong_count() > 0));
-        let team = Arc::<Team>::default();
+        let team = new_team();
         teams.push(PoolTeam { pool: pool.map(Arc::downgrade), team: Arc::clone(&team) });
         team
     };
-    TEAMS.try_with(find_or_add).unwrap_or_default()
+    TEAMS.try_with(find_or_add).unwrap_or_else(|_| new_team())
 }

@@ -1,23 +1,19 @@
 //! The threads behind `shim/threadpool.cpp`: a pool that the program lends, or else rayon's or our own workers.
 
-#[cfg(all(target_os = "linux", not(feature = "rayon")))]
-mod affinity;
 #[cfg_attr(feature = "rayon", path = "rayon.rs")]
-#[cfg_attr(not(feature = "rayon"), path = "workers.rs")]
+#[cfg_attr(not(feature = "rayon"), path = "workers/mod.rs")]
 mod helpers;
 mod lent;
-#[cfg(all(target_os = "linux", not(feature = "rayon")))]
-mod places;
-#[cfg(not(feature = "rayon"))]
-mod size;
+mod patience;
 mod team;
+mod ticket;
 
 use core::ffi::{c_int, c_void};
 use std::boxed::Box;
 
-use self::lent::Invitation;
 pub use self::lent::{LentPool, with_pool};
 use self::team::{Region, Task};
+use self::ticket::Ticket;
 
 #[unsafe(no_mangle)]
 extern "C" fn dnnl_rs_pool_size() -> c_int {
@@ -32,7 +28,7 @@ extern "C" fn dnnl_rs_pool_size() -> c_int {
 ///
 /// # Safety
 ///
-/// As [`team::Team::run`], and `threads` is from 1 to `team_size`.
+/// The task must be sound to call with the state on several threads, and `threads` is from 1 to `team_size`.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dnnl_rs_pool_run(
     team_size: c_int,
@@ -40,15 +36,19 @@ unsafe extern "C" fn dnnl_rs_pool_run(
     task: Task,
     state: *mut c_void,
 ) {
+    if team_size as usize > Ticket::MAX_MEMBERS {
+        // SAFETY: the caller vouches for the task.
+        return (0..team_size).for_each(|member| unsafe { task(state, member, team_size) });
+    }
     let (region, threads) = (Region { team_size, task, state }, threads as usize);
     lent::with_chosen(|chosen| match chosen {
         Some(pool) => {
             let threads = lent::usable_threads(|| pool.threads).min(threads);
-            let submit = |invitation: Invitation| (pool.submit)(Box::new(|| invitation.answer()));
-            // SAFETY: the caller vouches for the region.
+            let submit = |invitation| (pool.submit)(Box::new(|| lent::answer(invitation)));
+            // SAFETY: the size is within the limit, and the caller vouches for the task.
             unsafe { lent::run(region, threads, chosen, submit) }
         }
-        // SAFETY: the caller vouches for the region.
+        // SAFETY: the size is within the limit, and the caller vouches for the task.
         None => unsafe { helpers::run(region, threads) },
     });
 }

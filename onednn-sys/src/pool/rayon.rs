@@ -11,7 +11,7 @@ pub(super) fn default_threads() -> usize {
 ///
 /// As [`lent::run`].
 pub(super) unsafe fn run(region: Region, threads: usize) {
-    let submit = |invitation: lent::Invitation| rayon_core::spawn(|| invitation.answer());
+    let submit = |invitation| rayon_core::spawn(|| lent::answer(invitation));
     // SAFETY: the caller's promise carries over.
     unsafe { lent::run(region, default_threads().min(threads), None, submit) };
 }

@@ -2,7 +2,7 @@
 
 use std::{fs, mem};
 
-use onednn_test_support::notice::{cores, note_if_single_core};
+use onednn_test_support::notice::{default_threads, note_if_single_core};
 use onednn_test_support::process::{in_forked_child, isolated_under};
 
 use crate::{max_threads, parallel};
@@ -56,7 +56,7 @@ fn on_the_main_thread(test: impl FnOnce(Vec<usize>)) {
 #[test]
 fn the_workers_get_the_cores_of_the_process_and_the_main_thread_stays_pinned() {
     on_the_main_thread(|all| {
-        let count = cores();
+        let count = default_threads();
         load_openmp();
         assert_eq!(max_threads() as usize, count);
         assert_eq!(cores_of_workers(), vec![all.clone(); count.min(2) - 1]);

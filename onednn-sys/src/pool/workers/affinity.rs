@@ -55,6 +55,12 @@ impl Cores {
         cores
     }
 
+    /// The numbers of the logical CPUs that the calling thread may run on.
+    pub(super) fn of_this_thread() -> Option<impl Iterator<Item = usize>> {
+        let Self(words) = Self::of(THIS_THREAD)?;
+        Some((0..64 * words.len()).filter(move |cpu| words[cpu / 64] >> (cpu % 64) & 1 == 1))
+    }
+
     fn of(thread: u32) -> Option<Self> {
         let mut cores = Self::default();
         // SAFETY: the size is that of the set.
