@@ -155,7 +155,7 @@ impl Program {
                 })
             });
         }
-        with_scratch(self.report.scratch_size, |scratch| {
+        with_scratch(self.report.scratch_size, self.report.threads, |scratch| {
             // SAFETY: the caller vouches for the tensors, and the scratch has the size that the program asked
             // for.
             unsafe { self.run_on(&RunMemory { inputs, outputs, scratch, scalars }) }

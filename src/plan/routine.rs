@@ -79,8 +79,10 @@ impl<'a> RoutineCall<'a> {
     pub(super) unsafe fn run(&self, routine: &Routine) -> Result<()> {
         self.hand_over(routine, &mut |work| {
             let size = work.scratch_size();
-            // SAFETY: the scratch has that size, is aligned, and is lent to this call alone.
-            with_scratch(size, |scratch| work.run(&mut unsafe { Room::new(scratch, size) }))
+            with_scratch(size, work.threads(), |scratch| {
+                // SAFETY: the scratch has that size, is aligned, and is lent to this call alone.
+                work.run(&mut unsafe { Room::new(scratch, size) })
+            })
         })?;
         let dirty =
             (0..self.outputs.len()).filter(|&index| self.outputs[index].has_dirty_padding());

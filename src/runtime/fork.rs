@@ -7,20 +7,17 @@
 use std::cell::Cell;
 use std::thread;
 
-use once_cell::race::OnceBox;
-
 use super::Finally;
-use super::per_thread::PerThread;
+use super::per_thread::thread_number;
+use super::slot::Slot;
 
 thread_local! {
     /// Whether this thread has a slot, or all of them.
     static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
 }
 
-fn gate() -> &'static PerThread<()> {
-    static GATE: OnceBox<PerThread<()>> = OnceBox::new();
-    GATE.get_or_init(Box::default)
-}
+/// Its size is fixed, so that no thread gets a new slot while a fork claims the others.
+static GATE: [Slot<()>; 256] = [const { Slot::new(()) }; _];
 
 /// Runs `work` while no other thread forks. It must be short, since a fork waits for it.
 pub(crate) fn without_fork<R>(work: impl FnOnce() -> R) -> R {
@@ -30,8 +27,9 @@ pub(crate) fn without_fork<R>(work: impl FnOnce() -> R) -> R {
     let _leave = Finally(|| IS_INSIDE.set(false));
     #[cfg(unix)]
     handlers::register();
+    let (earlier, from_own) = GATE.split_at(thread_number() % GATE.len());
     loop {
-        match gate().claim() {
+        match from_own.iter().chain(earlier).find_map(Slot::try_claim) {
             Some(_slot) => return work(),
             None => thread::yield_now(),
         }
@@ -45,9 +43,10 @@ mod handlers {
     use std::mem::ManuallyDrop;
     use std::sync::atomic::AtomicBool;
     use std::sync::atomic::Ordering::{Acquire, Release};
+    use std::thread;
 
-    use super::{IS_INSIDE, gate};
-    use crate::runtime::per_thread::Claim;
+    use super::{GATE, IS_INSIDE};
+    use crate::runtime::slot::Claim;
 
     type Handler = extern "C" fn();
 
@@ -73,7 +72,11 @@ mod handlers {
 
     extern "C" fn close() {
         if !IS_INSIDE.replace(true) {
-            SLOTS.set(Some(ManuallyDrop::new(gate().claim_all())));
+            let mut claims = Vec::with_capacity(GATE.len());
+            while let Some(slot) = GATE.get(claims.len()) {
+                slot.try_claim().map_or_else(thread::yield_now, |claim| claims.push(claim));
+            }
+            SLOTS.set(Some(ManuallyDrop::new(claims)));
         }
     }
 

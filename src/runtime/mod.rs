@@ -7,6 +7,7 @@ pub(crate) mod heap;
 pub(crate) mod per_thread;
 mod pool;
 pub(crate) mod scratch;
+mod slot;
 pub(crate) mod threads;
 
 pub(crate) use pool::Pool;

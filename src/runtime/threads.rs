@@ -11,7 +11,7 @@ use onednn_sys::internal::{
 };
 
 use super::Finally;
-use super::per_thread::FirstSlot;
+use super::per_thread::as_part;
 use crate::{Error, Result};
 
 /// OpenMP ends the process when it cannot start a thread, so it is never asked for more.
@@ -26,7 +26,23 @@ pub(crate) const SCRATCH_GAP: usize = 4096;
 pub(crate) fn threads_for(elements: usize, max_threads: usize) -> usize {
     /// Waking a thread costs about as much as copying this many elements.
     const ELEMENTS_PER_THREAD: usize = 16 * 1024;
-    (elements / ELEMENTS_PER_THREAD).clamp(1, max_threads)
+    threads_for_wakings(elements / ELEMENTS_PER_THREAD, max_threads)
+}
+
+/// The threads for work that takes as long as waking a thread this many times.
+///
+/// The workers wake each other in a tree, so a larger team takes more wakings to assemble. Each
+/// thread's share must be worth those.
+pub(crate) fn threads_for_wakings(wakings: usize, max_threads: usize) -> usize {
+    /// The threads that 1, 2 and more wakings in a row reach, if each thread wakes four.
+    const REACHED: [usize; 5] = [5, 21, 85, 341, 1365];
+    let teams = REACHED.iter().zip(1..).map(|(&reached, depth)| reached.min(wakings / depth));
+    teams.fold(1, usize::max).min(max_threads)
+}
+
+/// Scales a size that suits the caches of up to four threads to those of `threads`.
+pub(crate) fn scaled_to_threads(size: usize, threads: usize) -> usize {
+    size.saturating_mul(threads.div_ceil(4))
 }
 
 /// The threads that a parallel region would get here: 1 inside another region.
@@ -97,11 +113,9 @@ pub(crate) fn parallel_for(parts: usize, task: &(dyn Fn(usize) + Sync)) {
         (thread as usize..parts).step_by(team_size as usize).for_each(task);
     }
 
-    let (panic, first_slot) = (Mutex::new(None), FirstSlot::of_this_thread());
+    let panic = Mutex::new(None);
     let catching = |part| {
-        if let Err(payload) =
-            first_slot.lend(part, || catch_unwind(AssertUnwindSafe(|| task(part))))
-        {
+        if let Err(payload) = as_part(part, || catch_unwind(AssertUnwindSafe(|| task(part)))) {
             *panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
         }
     };

@@ -5,6 +5,8 @@ mod job;
 #[cfg(target_os = "linux")]
 mod large;
 mod leaks;
+#[cfg(all(feature = "layers", any(onednn_runtime = "workers", clippy)))]
+mod many_threads;
 #[cfg(target_os = "linux")]
 mod memory_cap;
 #[cfg(all(target_os = "linux", feature = "rayon"))]

@@ -2,6 +2,9 @@
 
 #[cfg(feature = "layers")]
 mod footprint;
+// Rayon allocates each task that it is given, and OpenMP would start a team for each caller.
+#[cfg(any(onednn_runtime = "workers", clippy))]
+mod many_threads;
 
 use std::alloc::System;
 
@@ -180,7 +183,7 @@ fn check_flat_memory(calls_per_shape: usize, threads: usize) -> Result<()> {
 #[test]
 fn the_scratch_of_a_huge_call_is_not_kept() {
     isolated(|| {
-        let context = default_context(Backend::OneDnn);
+        let context = context(Backend::OneDnn, 2);
         let (prelu, mut x) = (Prelu::new().context(&context), vec![1.0_f32; 5 << 20]);
         let usage = usage_of(|| {
             // oneDNN's prelu cannot work in place, so all of x goes through scratch.

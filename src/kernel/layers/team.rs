@@ -1,7 +1,7 @@
 //! The threads and the scratch of a routine, or of a kernel that takes its tensors whole. Both cut their own work into items.
 #![allow(unsafe_code)]
 
-use std::iter::repeat_with;
+use std::iter::{from_fn, once, successors};
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -84,7 +84,7 @@ impl<'a> Room<'a> {
 
     /// Takes `count` rooms of `size` bytes each, for different threads.
     pub(super) fn rooms(&mut self, count: usize, size: usize) -> Rooms<'a> {
-        let stride = size.saturating_add(if count > 1 && size > 0 { SCRATCH_GAP } else { 0 });
+        let stride = size.saturating_add(if count > 1 { SCRATCH_GAP } else { 0 });
         let start = self.take(count.saturating_mul(stride));
         let count = if self.start.is_null() { 0 } else { count };
         Rooms { start, count, size, stride, memory: PhantomData }
@@ -119,22 +119,43 @@ unsafe impl Sync for Rooms<'_> {}
 impl<'a> Rooms<'a> {
     /// # Safety
     ///
-    /// No other thread uses this room while the result, or a sheet from it, lives.
+    /// No other thread uses the parts of this room that the caller does, unless both only read them.
     pub(super) unsafe fn enter(&self, index: usize) -> Room<'a> {
         assert!(index < self.count && self.stride.is_multiple_of(LINE));
         // SAFETY: the assertion keeps the room inside those that were taken, and the caller vouches for the threads.
         unsafe { Room::new(self.start.add(index * self.stride), self.size) }
     }
 
-    /// Runs `task` on a thread for each room, and deals it some of the items. A thread takes the next item when it is
-    /// free, so an item's result must not depend on what its room held before.
+    /// The next item of a part. It lies in the gap after the part's room, and so on a cache line of its own.
+    fn next_item(&self, part: usize) -> *mut usize {
+        assert!(part < self.count && self.stride - self.size >= LINE);
+        assert!(self.size.is_multiple_of(LINE));
+        self.start.wrapping_add(part * self.stride + self.size).cast()
+    }
+
+    /// Runs `task` on a thread for each room, and deals it some of the items. They go round in turn, so that a
+    /// thread has the same ones in each call. A thread that has done its own takes those that others have not
+    /// started, so an item's result must not depend on what its room held before.
     pub(super) fn deal(&mut self, items: usize, task: &Task<'_>) -> Result<()> {
-        let parts = self.count.min(items);
-        let (next, failure, rooms) = (AtomicUsize::new(parts), OnceLock::new(), &*self);
-        let run_part = |part| {
-            let further =
-                repeat_with(|| if items == parts { items } else { next.fetch_add(1, Relaxed) });
-            let mut dealt = [part].into_iter().chain(further).take_while(|&item| item < items);
+        let (parts, failure, rooms) = (self.count.min(items), OnceLock::new(), &*self);
+        let has_further = parts > 1 && items > parts;
+        for part in (0..parts).filter(|_| has_further) {
+            // SAFETY: `next_item` checks that the place is aligned and in a gap, which no thread uses yet.
+            unsafe { rooms.next_item(part).write(part + parts) };
+        }
+        let take_from = |part| {
+            // SAFETY: the place was initialised above, and is only used atomically from then on.
+            let next = unsafe { AtomicUsize::from_ptr(rooms.next_item(part)) };
+            next.fetch_update(Relaxed, Relaxed, |item| (item < items).then_some(item + parts)).ok()
+        };
+        let run_part = |part: usize| {
+            // Threads that all looked at every part would fight over those cache lines.
+            let doubling = successors(Some(1), |distance| Some(2 * distance));
+            let distances = once(0).chain(doubling).take_while(|&it| has_further && it < parts);
+            let owners = distances.map(|distance| (part + distance) % parts);
+            let further = owners.flat_map(|owner| from_fn(move || take_from(owner)));
+            let first = part..if parts == 1 { items } else { part + 1 };
+            let mut dealt = first.chain(further);
             // SAFETY: each part runs once, and enters only its own room.
             if let Err(error) = task(&mut unsafe { rooms.enter(part) }, &mut dealt) {
                 failure.get_or_init(|| error);
@@ -211,4 +232,43 @@ pub(super) fn pieces_for(jobs: usize, threads: usize, most: usize) -> usize {
         1,
         |best, pieces| if turns(pieces) * best < turns(best) * pieces { pieces } else { best },
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use super::*;
+    use crate::runtime::scratch::with_scratch;
+
+    /// The items of each of 64 parts, whose threads take up to `most` each.
+    fn dealt_to_parts(items: usize, most: usize) -> Vec<Vec<usize>> {
+        let (size, parts) = (Room::size_for(|room| room.rooms(64, LINE)), Mutex::new(Vec::new()));
+        let task = |_: &mut Room<'_>, dealt: &mut dyn Iterator<Item = usize>| {
+            let items = Vec::from_iter(dealt.take(most));
+            parts.lock().unwrap().push(items);
+            Ok(())
+        };
+        // SAFETY: the scratch has that size, is aligned, and is lent to this call alone.
+        let deal = |start| unsafe { Room::new(start, size) }.rooms(64, LINE).deal(items, &task);
+        with_scratch(size, 64, deal).unwrap();
+        let mut parts = parts.into_inner().unwrap();
+        parts.sort();
+        parts
+    }
+
+    #[test]
+    fn threads_that_keep_pace_get_the_same_items_in_each_call() {
+        let expected = Vec::from_iter((0..64).map(|part| vec![part, part + 64, part + 128]));
+        assert_eq!(dealt_to_parts(3 * 64, 3), expected);
+    }
+
+    #[test]
+    fn each_item_is_dealt_once_however_the_threads_run() {
+        for items in [1, 2, 63, 64, 65, 1_000] {
+            let mut all = dealt_to_parts(items, usize::MAX).concat();
+            all.sort();
+            assert_eq!(all, Vec::from_iter(0..items));
+        }
+    }
 }

@@ -104,7 +104,7 @@ pub(in crate::plan) unsafe fn with_packed(
     );
     // SAFETY: each copy has room of its own in the scratch, and `stored` keeps the weights until `run` returns.
     // `Whole::packed_as` checked that a relayout covers exactly its input, which is plain unless `ready`.
-    with_scratch(end, |scratch| unsafe {
+    with_scratch(end, threads, |scratch| unsafe {
         let mut all = Few::<_, 6>::from_slice(inputs);
         for (index, input) in inputs.iter().enumerate() {
             if input.deferred().is_some() && WeightStore::of(input).is_none() {

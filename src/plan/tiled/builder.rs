@@ -13,6 +13,7 @@ use crate::plan::program::Program;
 use crate::plan::rules::{self, Reach, Rules, Runner};
 use crate::primitive::Operation;
 use crate::runtime::cpu;
+use crate::runtime::threads::threads_for_wakings;
 use crate::tensor::{Request, Spec};
 use crate::{DataType, Error, Output, Result, TensorRef};
 
@@ -106,7 +107,7 @@ impl<'a> Builder<'a> {
         let (runner, reason) = rules.choose(self.backend, self.onednn_is_slow)?;
         self.draft.report.reason = reason;
         self.draft.report.reorders = nest.volume() > 0 && nest.mixes_formats();
-        self.threads = self.threads.min(nest.volume() / rules.elements_per_thread).max(1);
+        self.threads = threads_for_wakings(nest.volume() / rules.elements_per_thread, self.threads);
         self.copies_on_onednn |= runner == Runner::OneDnn && rules.is_made_of_copies;
         Ok(runner)
     }

@@ -82,13 +82,16 @@ impl Builder<'_> {
         shares.iter().try_for_each(|share| self.zero(share.clone(), dims))?;
         self.barrier();
         add(self, own.accumulating(true))?;
-        let sum = shares.remove(0);
-        for share in shares {
-            self.barrier();
-            self.copy(Nest::new(dims, [sum.clone().accumulating(true), share]))?;
-        }
         self.barrier();
-        Ok(sum)
+        // Each phase halves the shares, since a phase for each would take longer the more threads there are.
+        while shares.len() > 1 {
+            let upper = shares.split_off(shares.len().div_ceil(2));
+            for (sum, share) in shares.iter().zip(upper) {
+                self.copy(Nest::new(dims, [sum.clone().accumulating(true), share]))?;
+            }
+            self.barrier();
+        }
+        Ok(shares.remove(0))
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{Error, Result};
 /// Chunks are limited because each has phases of its own in the program.
 const MAX_CHUNKS: usize = 4096;
 
-/// A chunk copies about this many elements, which stay in the cache and fit the scratch that a thread keeps.
+/// On a few threads a chunk copies about this many elements, which stay in the cache and fit the scratch that is kept.
 const COPIED_PER_CHUNK: usize = 1 << 20;
 const MAX_CHUNKS_FOR_THE_CACHE: usize = 256;
 
@@ -28,8 +28,8 @@ pub(crate) fn check_chunks(chunks: usize, layer: &str, instead: &'static str) ->
 
 impl Job<'_> {
     /// The positions in each of the job's chunks, which are about equal.
-    fn chunk_len(&self, precision: Precision) -> Result<usize> {
-        let longest = self.longest_valid_chunk().min(self.longest_cached_chunk(precision));
+    fn chunk_len(&self, precision: Precision, cached: usize) -> Result<usize> {
+        let longest = self.longest_valid_chunk().min(self.longest_cached_chunk(precision, cached));
         let chunks = self.positions().div_ceil(longest.max(1));
         check_chunks(chunks, "a layer", "take its batch in parts")?;
         Ok(self.positions().div_ceil(chunks))
@@ -48,8 +48,8 @@ impl Job<'_> {
             .fold(for_sums, usize::min)
     }
 
-    /// The most positions whose copies stay in the cache.
-    fn longest_cached_chunk(&self, precision: Precision) -> usize {
+    /// The most positions whose copies stay in a cache of that many elements.
+    fn longest_cached_chunk(&self, precision: Precision, cached: usize) -> usize {
         let (positions, mut copied_per_position, mut shared) = (self.positions(), 0_usize, 0_usize);
         for tensor in &self.tensors {
             if tensor.cut.is_none() {
@@ -60,8 +60,8 @@ impl Job<'_> {
             }
         }
         // Every chunk goes through the tensors that have no cut, so its own work must outweigh those.
-        let cached = COPIED_PER_CHUNK.max(shared).checked_div(copied_per_position);
-        cached.unwrap_or(positions).max(positions / MAX_CHUNKS_FOR_THE_CACHE)
+        let fitting = cached.max(shared).checked_div(copied_per_position);
+        fitting.unwrap_or(positions).max(positions / MAX_CHUNKS_FOR_THE_CACHE)
     }
 
     /// The outputs that every chunk adds to.
@@ -82,11 +82,12 @@ impl Whole<'_, '_> {
     /// The length of the job's chunks. They are shorter if oneDNN lacks code for the preferred type,
     /// since more is then copied.
     fn chunk_len(&mut self, job: &Job<'_>) -> Result<usize> {
-        let preferred = job.chunk_len(job.precisions()[0])?;
-        if preferred == job.chunk_len(Precision::WIDE)? {
+        let cached = self.cached(COPIED_PER_CHUNK);
+        let preferred = job.chunk_len(job.precisions()[0], cached)?;
+        if preferred == job.chunk_len(Precision::WIDE, cached)? {
             return Ok(preferred);
         }
-        job.chunk_len(self.best_attempt(&job.chunk(0, preferred))?.precision)
+        job.chunk_len(self.best_attempt(&job.chunk(0, preferred))?.precision, cached)
     }
 
     /// Whether oneDNN has more than reference code for the job. `None` if it has not even that.

@@ -10,7 +10,7 @@ use crate::plan::place::Place;
 use crate::plan::rules::{ASKED_FOR_ONEDNN, NOTHING_IS_FASTER};
 use crate::plan::tiled::{Builder, Nest};
 use crate::primitive::Operation;
-use crate::runtime::threads::threads_for;
+use crate::runtime::threads::{scaled_to_threads, threads_for};
 use crate::tensor::advance;
 use crate::{Backend, DataType, Error, Result};
 
@@ -69,6 +69,12 @@ impl<'b, 'a> Whole<'b, 'a> {
     /// The threads that some work deserves, given as a number of elements that could be copied in its time.
     pub(crate) fn threads_for(&self, elements: usize) -> usize {
         threads_for(elements, self.max_threads)
+    }
+
+    /// The elements that the caches of all threads hold, given those for a few threads. Work that is cut
+    /// into parts of this size has enough in each part for every thread.
+    pub(crate) fn cached(&self, elements: usize) -> usize {
+        scaled_to_threads(elements, self.max_threads)
     }
 
     /// Reserves row-major f32 scratch.

@@ -29,7 +29,16 @@ impl Whole<'_, '_> {
         elements: usize,
         add: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        self.builder.threads = self.threads_for(elements);
+        self.on_threads(self.threads_for(elements), add)
+    }
+
+    /// Adds a phase of [`tiles`](Self::tiles) on this many threads.
+    pub(crate) fn on_threads(
+        &mut self,
+        threads: usize,
+        add: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        self.builder.threads = threads;
         add(self)?;
         self.builder.barrier();
         Ok(())
@@ -55,10 +64,10 @@ impl Whole<'_, '_> {
         }
     }
 
-    /// Reserves a share of f64 scratch for each of the threads that this many elements deserve. Returns all
-    /// shares along a new first axis, and the running thread's own.
-    pub(crate) fn shares(&mut self, elements: usize, dims: &[usize]) -> Result<[Shaped; 2]> {
-        self.builder.threads = self.threads_for(elements);
+    /// Reserves a share of f64 scratch for each of some threads. Returns all shares along a new first axis,
+    /// and the running thread's own.
+    pub(crate) fn shares(&mut self, threads: usize, dims: &[usize]) -> Result<[Shaped; 2]> {
+        self.builder.threads = threads;
         let (shares, own) = self.builder.shares(DataType::F64, dims)?;
         let last = &shares[shares.len() - 1];
         let mut all =

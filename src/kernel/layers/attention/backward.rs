@@ -3,6 +3,9 @@
 //! An item takes some tiles of one group. It writes their part of dq, and sums its share of dk and dv, transposed.
 #![allow(unsafe_code)]
 
+use std::iter::zip;
+use std::ops::Range;
+
 use super::gradient_tile::{GradientTile, ScoreProducts, TileBlock};
 use super::non_finite::{add_non_finite_keys, add_non_finite_rows, clear_non_finite};
 use super::primitives::{Maker, Primitives};
@@ -95,16 +98,13 @@ impl<'a> KeyGradient<'a> {
         TileTerms { share: self, rows, product, has_non_finite: clear_non_finite(self.factor) }
     }
 
-    fn add(self, other: Self, keys: usize) {
-        for keys in chunks(0..keys, BLOCK) {
-            let (own, theirs) = (
-                self.sums_from(keys.start),
-                other.sums_from(keys.start).narrow_columns(0, keys.len()),
-            );
-            vectorised!(V => for row in 0..own.rows() {
-                add_multiple::<V>(own.row(row), theirs.row(row), 1.0);
-            });
-        }
+    /// Adds another share's sums for the keys of one block.
+    fn add(self, other: Self, keys: Range<usize>) {
+        let (own, theirs) =
+            (self.sums_from(keys.start), other.sums_from(keys.start).narrow_columns(0, keys.len()));
+        vectorised!(V => for row in 0..own.rows() {
+            add_multiple::<V>(own.row(row), theirs.row(row), 1.0);
+        });
     }
 
     /// # Safety
@@ -283,6 +283,31 @@ impl Backward<'_> {
             unsafe { share.store(&self.problem, tensor, group) };
         }
     }
+
+    /// Adds up and stores the shares of each group's items. The threads divide the keys, since the groups are few.
+    fn join(&self, shared: &Rooms<'_>) {
+        let (groups, pieces, keys) =
+            (self.problem.groups(), self.pieces(), self.problem.key_count());
+        let threads =
+            threads_for(groups * pieces * keys * self.problem.shape.depth, self.threads());
+        let blocks = keys.div_ceil(BLOCK);
+        // SAFETY: taking a room's sheets writes nothing, and the threads below touch disjoint parts of them.
+        let shares =
+            |group, piece| self.shares(&mut unsafe { shared.enter(group * pieces + piece) });
+        in_ranges(groups * blocks, threads, &|own| {
+            for (group, first) in own.map(|index| (index / blocks, index % blocks * BLOCK)) {
+                let pairs =
+                    (1..pieces).flat_map(|piece| zip(shares(group, 0), shares(group, piece)));
+                for (sum, other) in pairs.filter_map(|(sum, other)| sum.zip(other)) {
+                    sum.add(other, first..keys.min(first + BLOCK));
+                }
+            }
+        });
+        in_ranges(groups, threads, &|own| {
+            // SAFETY: the threads' ranges of groups are disjoint.
+            own.for_each(|group| unsafe { self.store(group, shares(group, 0)) });
+        });
+    }
 }
 
 impl Workload for Backward<'_> {
@@ -310,21 +335,7 @@ impl Workload for Backward<'_> {
             Ok(())
         })?;
         if pieces > 1 {
-            let keys = self.problem.key_count();
-            let threads =
-                threads_for(groups * pieces * keys * self.problem.shape.depth, self.threads());
-            // SAFETY: the threads' ranges are disjoint, and each group has items of its own.
-            in_ranges(groups, threads, &|groups| unsafe {
-                for group in groups {
-                    let shares = |piece| self.shares(&mut shared.enter(group * pieces + piece));
-                    for (sum, other) in
-                        (1..pieces).flat_map(|piece| shares(0).into_iter().zip(shares(piece)))
-                    {
-                        sum.zip(other).into_iter().for_each(|(sum, other)| sum.add(other, keys));
-                    }
-                    self.store(group, shares(0));
-                }
-            });
+            self.join(&shared);
         }
         Ok(())
     }

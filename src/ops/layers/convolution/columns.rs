@@ -58,7 +58,7 @@ impl ConvolutionTensors {
         let per_window =
             (self.w.len() / self.w.dims[0] * self.groups).max(self.inputs_per_window());
         // Every part reads all the weights and the whole reach of a window, so its own work must outweigh both.
-        let elements = CACHED_ELEMENTS.max(self.reach()).max(self.w.len());
+        let elements = whole.cached(CACHED_ELEMENTS).max(self.reach()).max(self.w.len());
         let most = (elements / per_window).max(self.window_count().div_ceil(USUAL_PARTS));
         let w = self.w.moved(1, self.w.rank() - 1);
         let dims = [self.groups, w.dims[0] / self.groups, w.len() / w.dims[0]];

@@ -36,7 +36,7 @@ impl ConvolutionTensors {
         let terms = if self.pass == Pass::BackwardWeights { MAX_SUMMED_TERMS } else { usize::MAX };
         let per_window = self.inputs_per_window().saturating_add(self.y.dims[1]);
         // Every part reads all the weights, so its own work must outweigh that.
-        let cached = COPIED_ELEMENTS.max(self.w.len().saturating_mul(4)) / per_window;
+        let cached = whole.cached(COPIED_ELEMENTS).max(self.w.len().saturating_mul(4)) / per_window;
         let most = cached.max(self.window_count() / USUAL_PARTS).min(INT_LIMIT / 4 / per_window);
         if elements <= INT_LIMIT / 2 && of_image <= terms && (!is_copied || of_image <= most) {
             return steps(whole, self);

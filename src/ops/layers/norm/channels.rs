@@ -8,7 +8,7 @@ use crate::kernel::layers::spread::{
 use crate::kernel::layers::totals::{ChannelSums, sum_count};
 use crate::ops::layers::reduce::side_by_side;
 use crate::ops::layers::spread::{WITH_TABLES, by_row_if_possible, spread};
-use crate::plan::{Shaped, TILE, Whole};
+use crate::plan::{Shaped, Whole};
 use crate::{DataType, Result};
 
 /// A thread adds at least this many terms to each of its sums, so that those are small beside its part of x.
@@ -143,8 +143,8 @@ impl ChannelPass<'_> {
     fn sums(&self, whole: &mut Whole<'_, '_>, pivots: &Shaped) -> Result<PivotedSums> {
         let (count, copies) = (sum_count(self.norm.is_backward()), self.parts[0].copies);
         let channels = self.norm.features();
-        let work = work_of_sums(self.norm.x.len(), channels);
-        let [shares, own] = whole.shares(work, &[count, copies, channels])?;
+        let threads = threads_of_sums(whole, self.norm.x.len(), channels);
+        let [shares, own] = whole.shares(threads, &[count, copies, channels])?;
         let table = whole.scratch(&[1, copies, channels])?;
         whole.serially(|tile| {
             let table = table.with_rank(pivots.rank().max(3));
@@ -152,7 +152,7 @@ impl ChannelPass<'_> {
             let rows = shares.reshaped(&[shares.dims[0], own.len()]).expect("each share is dense");
             tile.run(Clearing, &[&rows], &[])
         })?;
-        whole.in_parallel(work, |whole| {
+        whole.on_threads(threads, |whole| {
             self.parts.iter().try_for_each(|part| {
                 let inputs = [part.x.clone(), part.dy.clone(), part.table(&table, 0)];
                 add_sums(whole, inputs, (0..count).map(|index| part.table(&own, index)))
@@ -180,9 +180,12 @@ impl ChannelPass<'_> {
     }
 }
 
-/// The work that decides how many threads add some elements into some sums.
-pub(super) fn work_of_sums(elements: usize, sums: usize) -> usize {
-    elements.min((elements / sums).saturating_mul(TILE / MIN_TERMS_PER_THREAD))
+/// The threads that add `elements` up to some `sums`, each in a share of its own.
+pub(super) fn threads_of_sums(whole: &Whole<'_, '_>, elements: usize, sums: usize) -> usize {
+    let terms = elements / sums.max(1);
+    // One thread clears and joins all the shares, which must take no longer than adding to one of them.
+    let most = (terms / MIN_TERMS_PER_THREAD).min((terms / 4).isqrt());
+    whole.threads_for(elements).min(most).max(1)
 }
 
 /// Adds to the open phase the tiles that add x and dy, around some pivots, to a thread's own sums.

@@ -2,7 +2,7 @@
 
 use std::iter::zip;
 
-use super::channels::{add_sums, work_of_sums};
+use super::channels::{add_sums, threads_of_sums};
 use super::tensors::{NormTensors, or_skipped};
 use crate::Result;
 use crate::kernel::layers::groups::{GroupGradientTables, GroupShape, GroupTables};
@@ -104,14 +104,16 @@ impl GroupPass<'_> {
         whole.copy(&pivots, of_groups)?;
         let pivots = whole.input(&pivots, &self.dims)?;
 
-        let (count, work) =
-            (sum_count(self.norm.is_backward()), work_of_sums(x.len(), images * channels));
-        let [shares, own] = whole.shares(work, &[count, images, channels])?;
+        let (count, threads) = (
+            sum_count(self.norm.is_backward()),
+            threads_of_sums(whole, x.len(), images * channels),
+        );
+        let [shares, own] = whole.shares(threads, &[count, images, channels])?;
         let rows = shares.reshaped(&[shares.dims[0], own.len()]).expect("each share is dense");
         whole.serially(|tile| tile.run(Clearing, &[&rows], &[]))?;
         let sums = (0..count).map(|index| self.table(&own.moved(0, 1), index));
         let inputs = [x.clone(), self.dy.clone(), self.table(&pivots.with_new_axis(1), 0)];
-        whole.in_parallel(work, |whole| add_sums(whole, inputs, sums))?;
+        whole.on_threads(threads, |whole| add_sums(whole, inputs, sums))?;
         Ok([shares.moved(2, 0), pivots])
     }
 
