@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from support.cases import Array, Case, coarse
+from support.cases import INF, Array, Case, coarse, rows, vector
 from support.forms import Given, Node, Results, aten, functional, torch
 from support.job import Allocating, Job, Skip, Variants
 from support.timing import Tensors, chained
@@ -87,3 +87,14 @@ def cases() -> Iterator[Case]:
                 reduction=index,
                 **own,
             )
+
+    odd_ones: list[tuple[str, Array, Array]] = [
+        ("weightless_labels", coarse([2, 3], 1), vector(0, 0, 2)),
+        ("impossible_class", rows([1, 2, -INF], [0, 3, -INF]), vector(0.5, 2, 0)),
+    ]
+    for name, x, weights in odd_ones:
+        for index, reduction in enumerate(REDUCTIONS):
+            dy = coarse([2] if reduction == "none" else [], 3, 1)
+            inputs = {"x": x, "labels": vector(0, 1), "weights": weights, "dy": dy}
+            own = {"ignored": IGNORED_LABEL, "smoothing": 0}
+            yield Case("cross_entropy", name, inputs, axis=1, reduction=index, **own)

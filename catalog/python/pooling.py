@@ -115,7 +115,11 @@ def onnx(job: Job) -> list[Node]:
         "global_average_pool": Node("GlobalAveragePool", x),
     }
     if job.op not in nodes:
-        raise Skip("no adaptive pooling, and its indices count across the planes")
+        raise Skip(
+            "no adaptive pooling"
+            if job.op in ADAPTIVE
+            else "its indices count across the planes"
+        )
     return [nodes[job.op]]
 
 

@@ -67,7 +67,10 @@ pub(crate) fn random(sizes: &mut Sizes) -> Problem {
 pub(crate) fn examples(x: [usize; 4]) -> Vec<Problem> {
     let each =
         |border| [&[2, 1, 1, 2][..], &[-1, 3, 2, -1, 1, 1]].map(|it| Problem::pad(border, &x, it));
-    [Border::Constant(0.5), Border::Reflect, Border::Replicate].into_iter().flat_map(each).collect()
+    [Border::Constant(0.5), Border::Constant(-2.0), Border::Reflect, Border::Replicate]
+        .into_iter()
+        .flat_map(each)
+        .collect()
 }
 
 impl Problem {

@@ -125,17 +125,23 @@ fn no_long_sum_drifts() {
     }
 }
 
-/// The mean is a hundred thousand deviations from 0, where the mean of the squares holds no trace of the variance.
+/// Around 0, the squares beside a large mean hold no trace of the variance. Around a first element
+/// that lies far out, neither do they.
 #[test]
-fn a_norm_is_right_beside_a_large_mean() {
-    let norms = Problem::examples([2, 20, 30, 40]).into_iter();
+fn a_norm_is_right_beside_a_large_mean_and_after_an_outlier() {
+    let changes: [fn(&[usize], f64) -> f64; 2] =
+        [|_, x| 1e5 + x, |at, x| if at[1..] == [0; 3] { 50.0 } else { x / 3.0 }];
+    let norms = Problem::examples([2, 20, 50, 60]).into_iter();
     for problem in norms.filter(|it| it.tensor(VARIANCE).is_some()) {
-        for layout in [|plain| plain, Sample::channels_last] {
-            let mut sample = Sample::drawn(problem.clone(), F32);
-            sample.change(X, |_, x| 1e5 + x);
-            let mut sample: Sample = layout(sample);
-            sample.run(Pass::ForwardTraining, shared_context(Backend::Auto));
-            assert_within_bound(&sample, Pass::ForwardTraining);
+        for change in changes {
+            let mut plain = Sample::drawn(problem.clone(), F32);
+            plain.change(X, change);
+            let check = |sample: &mut Sample| {
+                sample.run(Pass::ForwardTraining, shared_context(Backend::Auto));
+                assert_within_bound(sample, Pass::ForwardTraining);
+            };
+            check(&mut plain);
+            check(&mut plain.channels_last());
         }
     }
 }
@@ -146,17 +152,17 @@ fn a_nan_in_x_is_kept_and_stays_in_its_place() {
     let takes_x =
         |it: &Problem| it.tensor(X).is_some() && it.tensor(Y).unwrap().contents == Contents::Data;
     for problem in Problem::examples([2, 20, 6, 7]).into_iter().filter(takes_x) {
-        for layout in [|plain| plain, Sample::channels_last] {
-            let mut sample = Sample::drawn(problem.clone(), F32);
-            sample.change(X, |at, x| if at.iter().all(|&index| index == 1) { f64::NAN } else { x });
-            let (mut sample, pass): (Sample, _) = (layout(sample), problem.saving_pass());
+        let (mut plain, pass) = (Sample::drawn(problem.clone(), F32), problem.saving_pass());
+        let dims = plain.tensors[&X].dims().to_vec();
+        let is_middle = |at: &[usize]| zip(at, &dims).all(|(&index, dim)| index == dim / 2);
+        plain.change(X, |at, x| if is_middle(at) { f64::NAN } else { x });
+        let expected = Vec::from_iter(plain.reference(pass)[&Y].iter().map(f64::is_nan));
+        let check = |sample: &mut Sample| {
             sample.run(pass, shared_context(Backend::Auto));
-            let [found, expected] = [sample.array(Y), sample.reference(pass)[&Y].clone()];
-            assert!(
-                found.iter().map(f64::is_nan).eq(expected.iter().map(f64::is_nan)),
-                "{problem:?}"
-            );
-        }
+            assert!(sample.array(Y).iter().map(f64::is_nan).eq(expected.clone()), "{problem:?}");
+        };
+        check(&mut plain);
+        check(&mut plain.channels_last());
     }
 }
 

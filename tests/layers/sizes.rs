@@ -2,8 +2,8 @@
 
 use onednn::primitive::{Normalization, Operation, PoolingAlgorithm, Reduction, Window};
 use onednn::{
-    Backend, BatchNorm, Convolution, Format, LayerNorm, Layout, Linear, Matmul, Output, Pass,
-    Pooling, Reduce, Tensor, TensorMut, TensorRef,
+    Backend, BatchNorm, Convolution, Format, LayerNorm, Layout, Linear, Matmul, Output, Pad, Pass,
+    Pooling, Reduce, Resize, Tensor, TensorMut, TensorRef, TransposedConvolution,
 };
 use onednn_catalog::Pool::{AverageWithoutPadding, Max};
 use onednn_catalog::{Problem, Slide};
@@ -233,6 +233,23 @@ fn what_cannot_be_split_is_refused_at_once() {
     assert_eq!(y, [7.0]);
 }
 
+/// f32 holds no odd number above 2²⁴.
+#[test]
+fn positions_past_24_bits_are_exact() {
+    const LAST: usize = (1 << 24) + 1;
+    let mut signal = vec![0.0_f32; LAST + 1];
+    signal[LAST] = 1.0;
+    let x = TensorRef::new(&signal, &[1, 1, LAST + 1]).unwrap();
+    for pooling in [Pooling::global_max(), Pooling::adaptive_max(&[5]), Pooling::max(&[6])] {
+        let (_, indices) = pooling.with_indices().apply(x).unwrap();
+        assert_eq!(indices.as_slice::<i64>().unwrap().last(), Some(&(LAST as i64)), "{pooling:?}");
+    }
+    // The centre of the second half is 12,582,913.5, which f32 would round up.
+    signal.swap(LAST, 12_582_913);
+    let y = Resize::nearest_exact(&[2]).apply(&signal).unwrap();
+    assert_eq!(y.as_slice::<f32>().unwrap(), [0.0, 1.0]);
+}
+
 #[test]
 #[ignore = "needs 9 GiB"]
 fn a_batch_past_32_bits_is_split() {
@@ -250,6 +267,10 @@ fn a_batch_past_32_bits_is_split() {
         Pooling::max(&[64, 64]).apply(x),
         Linear::new().apply(rows, constant(&[0.5_f32.powi(18)], &[2, 1 << 18])),
         Reduce::mean(&[1]).apply(rows),
+        Resize::linear(&[2, 2]).apply(x),
+        Pad::replicate(&[1, -127, -127, 1]).apply(x),
+        Pooling::adaptive_max(&[3, 3]).with_indices().apply(x).map(|(y, _)| y),
+        TransposedConvolution::new().padding(&[63]).apply(x, constant(&[0.0625], &[16, 2, 1, 1])),
     ] {
         let y = y.unwrap().to_vec::<f32>().unwrap();
         for (image, found) in y.chunks(y.len() / dims[0]).enumerate() {

@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 
 use onednn::Backend;
 use onednn_catalog::{Problem, Random, Scope};
+use onednn_rs::ONEDNN_RS_OK;
 use onednn_test_support::layers;
 use onednn_test_support::operators::Arrangement;
 
-use crate::mirror::{Route, assert_matches_rust, layouts, low_precision};
+use crate::mirror::settings::Value;
+use crate::mirror::{Call, Route, assert_matches_rust, layouts, low_precision};
 
 #[test]
 fn a_random_layer_matches() {
@@ -28,6 +30,36 @@ fn each_pass_of_each_layer_matches_by_each_route() {
         for case in layers::call::each_pass(&problem, &Arrangement::plain()) {
             for route in Route::ALL {
                 assert_matches_rust(&case, Backend::Auto, route, |_| ());
+            }
+        }
+    }
+}
+
+/// The call may still make sense. `Call::run` checks that it does not fail within.
+#[test]
+fn a_layer_that_refuses_an_extreme_setting_has_written_nothing() {
+    let integers = [0, -1, 13, 1 << 31, 1 << 62, i64::MAX, i64::MIN];
+    let lists = integers
+        .iter()
+        .flat_map(|&it| [vec![it], vec![it; 2], vec![it, it.saturating_neg()], vec![it; 14]]);
+    let values = Vec::from_iter(
+        (integers.map(Value::Integer).into_iter())
+            .chain(lists.map(Value::Integers))
+            .chain([f64::NAN, 1e300, f64::NEG_INFINITY].map(Value::Real)),
+    );
+    for problem in Problem::examples([2, 4, 3, 5]) {
+        for case in layers::call::each_pass(&problem, &Arrangement::plain()) {
+            let mut fixtures = case.fixtures();
+            let mut call = Call::of(&case, &mut fixtures, Backend::Auto).unwrap();
+            let bytes =
+                || Vec::from_iter(fixtures.outputs.iter().map(|(it, _)| it.bytes().to_vec()));
+            for (index, usual) in call.settings.clone().into_iter().enumerate() {
+                for value in &values {
+                    call.settings[index].value = value.clone();
+                    let (before, status) = (bytes(), call.run(Route::List));
+                    assert!(status == ONEDNN_RS_OK || bytes() == before, "{:?}", call.settings);
+                }
+                call.settings[index] = usual;
             }
         }
     }

@@ -7,6 +7,7 @@ int main() {
     const Tensor x = Tensor::zeros({2, 2});
     const auto lacks = [](auto call) { return refuses(ONEDNN_RS_UNSUPPORTED, "ONEDNN_RS_LAYERS", call); };
     EXPECT(lacks([&] { (void)Linear().apply({x, x}); }));
+    EXPECT(lacks([&] { (void)Activation::hardswish().apply(x); }));
     EXPECT(lacks([&] { PackedWeights{x}; }));
     EXPECT(lacks([&] { (void)Concat(0).quantized(Scale(1, uint8_t{0})).apply(x); }));
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::thread;
 
 use onednn::{Backend, Context, DataType, Output, Pass, Plan};
-use onednn_catalog::name::{INDICES, X};
+use onednn_catalog::name::{DY, INDICES, X};
 use onednn_catalog::{
     Array, Arrays, Class, Contents, Name, Op, Operand, Over, Problem, Random, Source, Views,
 };
@@ -41,7 +41,7 @@ pub struct Case {
     pub requests: Vec<Request>,
     /// Whether any weights are packed.
     pub is_packed: bool,
-    /// One in so many elements of x is NaN or infinite.
+    /// One in so many elements of the data is NaN or infinite.
     pub special_share: Option<usize>,
 }
 
@@ -160,7 +160,10 @@ impl Case {
     fn draw(&self, input: &Operand, random: &mut Random) -> Array {
         const SPECIAL: [f64; 4] = [f64::NAN, f64::INFINITY, -f64::INFINITY, -f64::INFINITY];
         let mut array = self.problem.draw(input, random);
-        if let Some(share) = self.special_share.filter(|_| input.name.kind() == X) {
+        // Where a gradient multiplies dy by a slope of 0, nothing is promised of a dy that is not finite.
+        let only_moves_dy = !matches!(self.problem.op, Op::Reduce(_));
+        let is_data = input.name.kind() == X || (input.name == DY && only_moves_dy);
+        if let Some(share) = self.special_share.filter(|_| is_data) {
             for value in &mut array.values {
                 *value = if random.one_in(share) { random.pick(&SPECIAL) } else { *value };
             }

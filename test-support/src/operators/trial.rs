@@ -130,6 +130,12 @@ impl Judge {
             Class::Layer if self.backend == Backend::OneDnn && result == f64::NEG_INFINITY => {
                 found < -1e38
             }
+            // An index that is nearly right is wrong.
+            Class::Layer
+                if matches!(self.data_type, DataType::I32 | DataType::U32 | DataType::I64) =>
+            {
+                false
+            }
             Class::Layer => {
                 result.is_finite() && Bounds::exactly(result + old).admits(found, self.data_type)
             }
