@@ -134,7 +134,7 @@ fn dispatch(
             }
         })?;
         settled.refuse_hazards(contract)?;
-        if settled.trusts(&implementation(raw)?) {
+        if settled.trusts(contract, &implementation(raw)?) {
             *operation = settled;
             return Ok(search.found);
         }

@@ -236,6 +236,24 @@ fn a_resampling_finds_the_channels_of_a_source_with_one_position() {
 }
 
 #[test]
+fn a_position_on_an_edge_gives_its_gradient_to_the_element_that_it_read() {
+    let gradient = |from, to, tag| {
+        Operation::resampling_backward(
+            Nearest,
+            &tagged(&[2, 2, to], tag),
+            &tagged(&[2, 2, from], tag),
+        )
+    };
+    // Position 246 falls on the edge between the elements 152 and 153.
+    let dy = Vec::from_iter((0..4 * 261).map(|at| f32::from(at == 246)));
+    let [dx] = run(&gradient(162, 261, "abc"), &[(DiffDst, &dy)], [DiffSrc]);
+    assert_eq!(dx[152..154], [0.0, 1.0]);
+    // Only the reference code takes this layout.
+    unsupported(gradient(162, 261, "cba"), "use plain layouts");
+    assert_eq!(describe(&gradient(162, 81, "cba")).unwrap().implementation(), "ref:any");
+}
+
+#[test]
 fn nothing_is_resampled_from_an_empty_axis() {
     for operation in both_resamplings(&[1, 2, 0], &[1, 2, 3]) {
         invalid(operation, "an element to resample");

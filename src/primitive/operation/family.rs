@@ -53,6 +53,8 @@ pub(crate) struct Contract {
     pub(crate) derived: Vec<(Role, MemoryDesc)>,
     /// A descriptor to try in place of an open one, if oneDNN's choice leads to no trusted code.
     pub(crate) fallback: Option<(Role, MemoryDesc)>,
+    /// Whether oneDNN's reference code, which is the last to be tried, is right.
+    pub(crate) trusts_reference: bool,
     /// Whether it would hang, or skip work, on fewer threads than it was made for.
     pub(crate) needs_whole_team: bool,
     /// Scales of 1 that oneDNN is given although the operation has none.
@@ -71,6 +73,7 @@ impl Contract {
             in_place_input: None,
             derived: Vec::new(),
             fallback: None,
+            trusts_reference: true,
             needs_whole_team: false,
             unit_scales: Vec::new(),
             takes_post_ops: (operation.attributes.post_ops.is_empty(), "it takes no post-ops"),
@@ -205,13 +208,15 @@ impl Operation {
     ///
     /// Generated kernels guess a layout from a few strides, and accept some that they then misread. So
     /// families list what those get right, and leave the rest to the reference code.
-    pub(crate) fn trusts(&self, implementation: &str) -> bool {
+    pub(crate) fn trusts(&self, contract: &Contract, implementation: &str) -> bool {
         use Binary::{Eq, Ge, Gt, Le, Lt, Ne};
         // A comparison overwrites a register in which a kernel keeps its tail mask or its zero.
         let compares =
             |post_op: &_| matches!(post_op, PostOp::Binary(Eq | Ne | Lt | Le | Gt | Ge, _));
         let has_comparison = self.attributes.post_ops.iter().any(compares);
-        implementation.starts_with("ref")
-            || (!has_comparison && self.family().trusts(self, implementation))
+        match implementation.starts_with("ref") {
+            true => contract.trusts_reference,
+            false => !has_comparison && self.family().trusts(self, implementation),
+        }
     }
 }

@@ -75,6 +75,13 @@ fn has_exact_positions(from: usize, to: usize) -> bool {
     from.max(to) < AXIS_LIMIT && (from * to) >> (from | to | AXIS_LIMIT).trailing_zeros() <= 1 << 22
 }
 
+/// Whether a position falls on an edge although f32 does not hold the ratio of the sizes. The
+/// reference code's gradient multiplies by that ratio, and may then take the element on the other side.
+fn has_inexact_edge((&from, &to): (&usize, &usize)) -> bool {
+    let twos = from.trailing_zeros();
+    from > 0 && twos > to.trailing_zeros() && !to.is_multiple_of(from >> twos)
+}
+
 impl Family for ResamplingFamily {
     fn name(&self) -> &'static str {
         if self.is_backward { "resampling backward" } else { "resampling" }
@@ -96,6 +103,8 @@ impl Family for ResamplingFamily {
         if !self.is_backward {
             contract.takes_post_ops =
                 (operation.attributes.sums() <= 1, "it takes one sum, and any others");
+        } else if self.algorithm == ResamplingAlgorithm::Nearest {
+            contract.trusts_reference = !zip(src.dims(), dst.dims()).any(has_inexact_edge);
         }
         Ok(contract)
     }
