@@ -140,6 +140,10 @@ impl Description for ConvolutionOp {
         self.fused.spell(self.window.spell(convolution))
     }
 
+    fn fused(&self) -> Option<Fused> {
+        Some(self.fused)
+    }
+
     fn tensors(&self, x: &[usize]) -> Vec<Operand> {
         let [_, y] = self.images(x);
         let w = Operand::new(W, &self.w, Contents::Weights { terms: volume(&self.w[1..]) });

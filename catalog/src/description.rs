@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use onednn::{Context, Operator, Pass, TensorRef};
 
-use crate::{Array, Contents, Elements, Name, Op, Operand, Random, Slide, Spelling};
+use crate::{Array, Contents, Elements, Fused, Name, Op, Operand, Random, Slide, Spelling};
 
 pub type Arrays = BTreeMap<Name, Array>;
 pub type Views<'a> = BTreeMap<Name, TensorRef<'a>>;
@@ -49,6 +49,11 @@ pub trait Description {
     /// How its window moves along each spatial axis, if it has one.
     fn slides(&self) -> Vec<Slide> {
         Vec::new()
+    }
+
+    /// What it does to its sums of products, if it is such a layer.
+    fn fused(&self) -> Option<Fused> {
+        None
     }
 
     /// An element of an input, for the tests.

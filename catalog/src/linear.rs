@@ -100,6 +100,10 @@ impl Description for LinearOp {
         self.fused.spell(Spelling::of("LINEAR"))
     }
 
+    fn fused(&self) -> Option<Fused> {
+        Some(self.fused)
+    }
+
     fn tensors(&self, x: &[usize]) -> Vec<Operand> {
         let y = [&x[..x.len() - 1], &self.w[..self.w.len() - 1]].concat();
         let w = Operand::new(W, &self.w, Contents::Weights { terms: x[x.len() - 1] });

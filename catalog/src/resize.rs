@@ -62,7 +62,7 @@ impl ResizeOp {
     }
 }
 
-/// Each of [`NAMES`] takes the list `size`.
+/// Each of `NAMES` takes the list `size`.
 pub(crate) fn named(name: &str, settings: &Settings) -> Option<Problem> {
     Some(ResizeOp::named(name, &settings.counts("size")?)?.on(settings.dims_of(X)?))
 }

@@ -122,6 +122,10 @@ impl Description for TransposedOp {
         ]
     }
 
+    fn fused(&self) -> Option<Fused> {
+        Some(self.layer.fused)
+    }
+
     fn tensors(&self, x: &[usize]) -> Vec<Operand> {
         let [_, y] = self.images(x);
         let w = Operand::new(W, &self.layer.w, Contents::Weights { terms: self.terms() });

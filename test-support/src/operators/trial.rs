@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::iter::zip;
 
 use onednn::{Backend, Context, DataType, Error, Pass, Plan};
-use onednn_catalog::name::{DY, K, V, X};
-use onednn_catalog::{Arrays, Class, Name, Op, Problem};
+use onednn_catalog::name::{DY, K, V, X, Y};
+use onednn_catalog::{Array, Arrays, Class, Fused, Name, Op, Problem};
 
 use super::{Case, Fixture, Fixtures, Request, is_same};
 use crate::primitive::bounds::Bounds;
@@ -56,10 +56,12 @@ impl<'a> Trial<'a> {
             let precision = if in_bf16 { DataType::Bf16 } else { output.data_type };
             let judge = Judge::new(case, context.backend(), precision, in_f64);
             let slack = LazyCell::new(|| slack_for_rounded_terms(case, context, inputs, index));
+            let unfused = LazyCell::new(|| activation_of_rounded_sums(case, inputs, precision));
             for (at, result) in result.iter().flat_map(|result| result.iter().enumerate()) {
                 let (found, old) =
                     (found.values[at], old.as_ref().map_or(0.0, |old| old.values[at]));
                 let is_right = judge.admits(found, result, old)
+                    || unfused.as_ref().is_some_and(|it| judge.admits(found, it.values[at], old))
                     || slack.as_ref().is_some_and(|slack| {
                         let nearest = (found - old).max(result - slack[at]).min(result + slack[at]);
                         judge.admits(found, nearest, old)
@@ -79,6 +81,23 @@ impl<'a> Trial<'a> {
     }
 }
 
+/// A fused activation has the bits of one on its own, which reads sums in the type of y. Exp magnifies their rounding.
+fn activation_of_rounded_sums(
+    case: &Case,
+    inputs: &BTreeMap<Name, Fixture>,
+    data_type: DataType,
+) -> Option<Array> {
+    let fused = case.problem.op.fused()?;
+    let activation = Op::Activation(fused.activation?);
+    let bare = case.problem.clone().fusing(Fused { activation: None, ..fused });
+    let sums = Fixture::plain(&bare.reference(Y, &read_all(inputs)), data_type).read();
+    Some(Problem::new(activation, &sums.dims).reference(Y, &[(X, sums)].into()))
+}
+
+fn read_all(inputs: &BTreeMap<Name, Fixture>) -> Arrays {
+    inputs.iter().map(|(&name, input)| (name, input.read())).collect()
+}
+
 /// The gradient of an unmasked attention in bf16 may round each of its terms by up to 2⁻⁸. This allows four times the root
 /// of their summed squares, which is the worst case for 16 terms, and over 7 standard deviations for more.
 fn slack_for_rounded_terms(
@@ -94,7 +113,7 @@ fn slack_for_rounded_terms(
         && op.causal.is_none_or(|cached| cached >= op.keys.saturating_sub(1))
         && [X, K, V, DY].iter().all(|name| inputs[name].data_type == DataType::Bf16);
     rounds.then(|| {
-        let arrays = Arrays::from_iter(inputs.iter().map(|(&name, input)| (name, input.read())));
+        let arrays = read_all(inputs);
         let spreads = op.spread_of_terms(case.problem.outputs(case.pass)[output].name, &arrays);
         spreads.into_iter().map(|spread| 4.0 * spread / 256.0).collect()
     })
@@ -122,6 +141,9 @@ impl Judge {
         let expected = match (self.data_type, result + old) {
             (DataType::U8 | DataType::U32, sum) => sum.max(0.0),
             (DataType::F16, sum) if sum.abs() >= 65_520.0 => sum * f64::INFINITY,
+            (DataType::F32 | DataType::Bf16, sum) if (sum as f32).is_infinite() => {
+                sum * f64::INFINITY
+            }
             (_, sum) => sum,
         };
         match self.class {
