@@ -93,6 +93,7 @@ mod tensor;
 #[doc = include_str!("../docs/memory-formats.md")]
 #[doc = include_str!("../docs/contexts.md")]
 #[cfg_attr(feature = "layers", doc = include_str!("../docs/layers.md"))]
+#[cfg_attr(feature = "layers", doc = include_str!("../docs/images.md"))]
 #[cfg_attr(feature = "layers", doc = include_str!("../docs/transformers.md"))]
 #[cfg_attr(feature = "layers", doc = include_str!("../docs/low-precision.md"))]
 #[cfg_attr(feature = "layers", doc = include_str!("../docs/tutorial.md"))]

@@ -223,10 +223,6 @@ impl Description for NormOp {
         flawed.into_iter().map(Op::Norm).collect()
     }
 
-    fn is_in_onednn(&self, _: onednn::Pass) -> bool {
-        !matches!(self.over, Over::Groups(_) | Over::Instance)
-    }
-
     fn tensors(&self, x: &[usize]) -> Vec<Operand> {
         let [statistics, parameters] = self.sets(x);
         let statistic = |name, contents| {

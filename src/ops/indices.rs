@@ -44,7 +44,9 @@ pub(super) fn check_optional_indices_below(
     count: usize,
     what: &str,
 ) -> Result<()> {
-    let is_wrong = |index: i64| index.wrapping_add(1).cast_unsigned() > count as u64;
+    // This takes no comparison, which SSE2 lacks for 64 bits.
+    let is_wrong =
+        |index: i64| (index.wrapping_add(1) | (count as i64 - 1).wrapping_sub(index)) < 0;
     let wrong = match indices.data_type() {
         DataType::I32 => indices.find(|index: i32| is_wrong(index.into()))?.map(i64::from),
         DataType::I64 => indices.find(is_wrong)?,

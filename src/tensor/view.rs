@@ -3,6 +3,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::slice;
 
 use super::raw::{RawView, accessors};
 use super::{DataType, Element, Format, Layout, MAX_RANK, Position, Spec, advance};
@@ -256,8 +257,12 @@ impl<'a> TensorRef<'a> {
             if self.layout().blocks().is_empty() { self.without_repeats() } else { *self };
         // This runs before any thread starts, so the usual case must be vectorised.
         let passed = match distinct.layout().format() {
-            Some(Format::Plain) => {
-                distinct.as_slice()?.iter().filter(|&&element| test(element)).count()
+            Some(Format::Plain | Format::ChannelsLast) => {
+                // SAFETY: `typed` checks the type, and the elements of these formats lie end to end.
+                let all = unsafe {
+                    slice::from_raw_parts(distinct.resolved()?.typed()?, distinct.layout().len())
+                };
+                all.iter().filter(|&&element| test(element)).count()
             }
             _ => distinct.elements()?.filter(|&element| test(element)).count(),
         };

@@ -34,15 +34,15 @@ pub(crate) struct LossLanes {
     pub(super) dims: [usize; 3],
     pub(super) gradient: Option<LossOperand>,
     pub(super) logits: LossOperand,
-    labels: LossOperand,
-    losses: Option<LossOperand>,
-    d_losses: Option<LossOperand>,
-    weights: Option<LossOperand>,
+    pub(super) labels: LossOperand,
+    pub(super) losses: Option<LossOperand>,
+    pub(super) d_losses: Option<LossOperand>,
+    pub(super) weights: Option<LossOperand>,
     scalars: usize,
 }
 
 /// What a sweep finds in a lane.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Moments {
     pub(super) max: f64,
     /// Σ exp(x − max).
@@ -84,7 +84,7 @@ impl LossLanes {
     }
 
     #[inline(always)]
-    unsafe fn scalar<T>(&self, at: &Addresses, index: usize) -> T {
+    pub(super) unsafe fn scalar<T>(&self, at: &Addresses, index: usize) -> T {
         // SAFETY: the scalars have 8 bytes each, and every caller names the type of its own.
         unsafe { at[self.scalars].cast::<u64>().add(index).cast::<T>().read() }
     }

@@ -4,8 +4,10 @@
 
 mod exact;
 mod lane;
+mod strip;
 mod vectors;
 
 pub(crate) use exact::ExactLoss;
 pub(crate) use lane::{IGNORED_LABEL, LossLanes, SHARE, SMOOTHING, TOTAL_WEIGHT};
+pub(crate) use strip::MAX_STRIP_CLASSES;
 pub(crate) use vectors::VectorLoss;

@@ -4,7 +4,10 @@
 //! the output be written once, past the cache.
 #![allow(unsafe_code)]
 
+use std::iter::zip;
+
 use super::lane::{LossLanes, LossOperand, Moments};
+use super::strip::{AtLabels, LaneSums, MOST_LANES, StripGradient};
 use crate::kernel::vector::math::exp_of_bounded;
 use crate::kernel::vector::{
     Addition, Any, F32, Fill, Floats, Fold, Full, MAX_WIDTH, Maximum, Partial, Port, Quad, Vector,
@@ -73,13 +76,13 @@ impl VectorLoss {
         ]
     }
 
-    /// Finds the moments of each lane, and returns the maxima.
+    /// Finds the sums of each lane, and returns the maxima.
     #[inline(always)]
     unsafe fn measure<V: Vector>(
         &self,
         at: &Addresses,
         strip: Strip,
-        moments: &mut [Moments],
+        sums: &mut LaneSums,
     ) -> Quad<V> {
         let (logits, stretches) = (self.0.logits, self.stretches::<V>(strip, 0));
         let (port, is_row) = (port::<V>(&logits, false), strip.pace > 1);
@@ -102,8 +105,10 @@ impl VectorLoss {
         if is_row {
             max = Quad([Maximum::across(Maximum::of_four(max), 1..V::WIDTH); 4]);
         }
-        for (lane, &max) in moments.iter_mut().zip(max.as_slice()) {
-            *lane = Moments { max: max.into(), ..Moments::default() };
+        let (all_exponentials, all_logits) =
+            (&mut sums.exponentials[..strip.lanes], &mut sums.logits[..strip.lanes]);
+        for (exponentials, logits) in zip(&mut *all_exponentials, &mut *all_logits) {
+            (*exponentials, *logits) = (0.0, 0.0);
         }
 
         // SAFETY: the caller's promise carries over.
@@ -131,23 +136,53 @@ impl VectorLoss {
                         Addition::across(Addition::of_four(exponentials), 1..V::WIDTH);
                     total.0[0] = Addition::across(Addition::of_four(total), 1..V::WIDTH);
                 }
-                for (index, lane) in moments.iter_mut().enumerate() {
-                    lane.exponentials += f64::from(exponentials.as_slice()[index]);
-                    lane.logits += f64::from(total.as_slice()[index]) * f64::from(HEADROOM);
+                for (all, &own) in zip(&mut *all_exponentials, exponentials.as_slice()) {
+                    *all += f64::from(own);
+                }
+                for (all, &own) in zip(&mut *all_logits, total.as_slice()) {
+                    *all += f64::from(own) * f64::from(HEADROOM);
                 }
             }
         }
         max
     }
 
-    /// Writes exp(x − max)·factor − offset·weight, or 0 in the lanes that do not count.
+    /// Picks the logits and the weights of the labels of a strip that is no row.
+    #[inline(always)]
+    unsafe fn pick<V: Vector>(
+        &self,
+        at: &Addresses,
+        strip: Strip,
+        label: Quad<V>,
+        max: Quad<V>,
+    ) -> AtLabels<V> {
+        let (logits, [outer, inner]) = (self.0.logits, strip.first);
+        let (port, fill) = (port::<V>(&logits, false), Partial::packed(strip.lanes, V::WIDTH));
+        let (mut logit, mut weight) = (max, Quad::from(1.0));
+        for position in 0..self.0.dims[1] {
+            let (index, is_label) = ([outer, position, inner], label.equals(position as f32));
+            // SAFETY: the index and `fill` name elements of the strip, and the weights are f32.
+            unsafe {
+                logit =
+                    Quad::select(is_label, port.load::<V, Any>(logits.at(at, index), fill), logit);
+                if let Some(weights) = self.0.weights {
+                    weight =
+                        Quad::select(is_label, weights.at(at, index).cast::<f32>().read(), weight);
+                }
+            }
+        }
+        AtLabels { label, logit: logit - max, weight }
+    }
+
+    /// Writes the gradient of a strip. In a row it leaves the element at the label to its caller.
     #[inline(always)]
     unsafe fn write_gradient<V: Vector>(
         &self,
         at: &Addresses,
         strip: Strip,
         gradient: LossOperand,
-        [max, factor, offset, counts]: [Quad<V>; 4],
+        max: Quad<V>,
+        StripGradient { factor, offset, label, at_label }: StripGradient<V>,
     ) {
         let (logits, [outer, inner]) = (self.0.logits, strip.first);
         let may_stream = strip.pace > 1 && self.0.dims[1] >= MIN_STREAMED;
@@ -156,7 +191,7 @@ impl VectorLoss {
             true => output.lead_in(gradient.at(at, [outer, 0, inner])) % strip.pace,
             false => 0,
         };
-        let (counts, addend) = (counts.is_above(0.0), offset * -1.0);
+        let (counts, addend) = (label.is_above(-1.0), offset * -1.0);
         // SAFETY: the caller's promise carries over.
         let weights = unsafe { self.0.spread_weights(at) };
         for stretch in self.stretches::<V>(strip, lead_in) {
@@ -164,7 +199,10 @@ impl VectorLoss {
             for_each_quad!(V, strip, stretch, |index, fill| unsafe {
                 let x = input.load::<V, Any>(logits.at(at, index), fill);
                 let addend = weigh(addend, weights, at, strip, index, fill);
-                let value = exp_of_bounded(x - max).mul_add(factor, addend);
+                let mut value = exp_of_bounded(x - max).mul_add(factor, addend);
+                if strip.pace == 1 {
+                    value = Quad::select(label.equals(index[1] as f32), value - at_label, value);
+                }
                 output.store::<V, Any>(
                     gradient.at(at, index),
                     fill,
@@ -177,47 +215,46 @@ impl VectorLoss {
 
     #[inline(always)]
     unsafe fn run_with<V: Vector>(&self, at: &Addresses) {
-        const MOST_LANES: usize = 4 * MAX_WIDTH;
         let ([rows, _, columns], quad) = (self.0.dims, 4 * V::WIDTH);
-        let (mut moments, mut gradients) = ([Moments::default(); MOST_LANES], [None; MOST_LANES]);
-        // Each lane's factor, its offset, and whether it counts.
-        let mut numbers = [Quad::<V>::from(0.0); 3];
+        let sums = &mut LaneSums { exponentials: [1.0; MOST_LANES], logits: [0.0; MOST_LANES] };
         for outer in 0..rows {
             for inner in (0..columns).step_by(quad) {
-                let (lanes, pace) =
-                    (quad.min(columns - inner), if columns == 1 { quad } else { 1 });
-                let strip = Strip { first: [outer, inner], lanes, pace };
+                let (lanes, is_row) = (quad.min(columns - inner), columns == 1);
+                let strip =
+                    Strip { first: [outer, inner], lanes, pace: if is_row { quad } else { 1 } };
                 // SAFETY: the strip and its lanes lie inside the dims.
                 unsafe {
-                    let counts = (inner..inner + lanes)
-                        .any(|inner| self.0.label(at, [outer, inner]).is_some());
-                    let max = if counts {
-                        self.measure::<V>(at, strip, &mut moments[..lanes])
-                    } else {
+                    let is_ignored = is_row && self.0.label(at, strip.first).is_none();
+                    let max = if is_ignored {
                         Quad::from(0.0)
+                    } else {
+                        self.measure::<V>(at, strip, sums)
                     };
-                    for lane in 0..lanes {
-                        gradients[lane] = self.0.settle(at, [outer, inner + lane], moments[lane]);
-                        let own =
-                            gradients[lane].map_or([0.0; 3], |own| [own.factor, own.offset, 1.0]);
-                        for (quad, number) in numbers.iter_mut().zip(own) {
-                            match columns {
-                                1 => *quad = Quad::from(number as f32),
-                                _ => quad.as_mut_slice()[lane] = number as f32,
-                            }
-                        }
-                    }
-                    if let Some(gradient) = self.0.gradient {
-                        self.write_gradient(
+                    let mut of_row = None;
+                    let numbers = if is_row {
+                        let (exponentials, logits) = (sums.exponentials[0], sums.logits[0]);
+                        of_row = self.0.settle(
                             at,
-                            strip,
-                            gradient,
-                            [max, numbers[0], numbers[1], numbers[2]],
+                            strip.first,
+                            Moments { max: max.as_slice()[0].into(), exponentials, logits },
                         );
-                        gradients[..lanes]
-                            .iter()
-                            .flatten()
-                            .for_each(|own| own.write_at_label(&gradient));
+                        let [factor, offset, label] = of_row.map_or([0.0, 0.0, -1.0], |own| {
+                            [own.factor as f32, own.offset as f32, 0.0]
+                        });
+                        StripGradient {
+                            factor: factor.into(),
+                            offset: offset.into(),
+                            label: label.into(),
+                            at_label: 0.0.into(),
+                        }
+                    } else {
+                        let at_labels =
+                            self.pick(at, strip, self.0.labels::<V>(at, strip.first, lanes), max);
+                        self.0.settle_strip(at, strip.first, lanes, sums, at_labels)
+                    };
+                    if let Some(gradient) = self.0.gradient {
+                        self.write_gradient(at, strip, gradient, max, numbers);
+                        of_row.inspect(|own| own.write_at_label(&gradient));
                     }
                 }
             }

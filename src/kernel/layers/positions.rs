@@ -143,23 +143,29 @@ impl AddingAt {
         for at in (0..dx.dims()[1]).map(|outer| [0, outer]) {
             let (dx, indices, dy): (Sheet<'_, true, T>, Sheet<'_, false, I>, Sheet<'_>) =
                 (dx.sheet_of(at), indices.sheet_of(at), dy.sheet_of(at));
-            if !self.along_rows {
-                dx.clear();
-            }
-            for row in 0..dy.rows() {
-                let (indices, dy) = (indices.row(row).narrow(0, dy.len()), dy.row(row));
-                let terms = (0..dy.len()).map(|column| {
-                    (column, indices.get(column).into() as usize, T::from(dy.get(column)))
-                });
-                if self.along_rows {
-                    let dx = dx.row(row);
+            let indices = indices.narrow_columns(0, dy.len());
+            if self.along_rows {
+                for row in 0..dy.rows() {
+                    let (dx, indices, dy) = (dx.row(row), indices.row(row), dy.row(row));
                     dx.clear();
-                    for (_, index, term) in terms.filter(|&(_, index, _)| index < dx.len()) {
-                        dx.set(index, dx.get(index) + term);
+                    for column in 0..dy.len() {
+                        let index = indices.get(column).into() as usize;
+                        if index < dx.len() {
+                            dx.set(index, dx.get(index) + dy.get(column).into());
+                        }
                     }
-                } else {
-                    for (column, index, term) in terms.filter(|&(_, index, _)| index < dx.rows()) {
-                        dx.row(index).set(column, dx.row(index).get(column) + term);
+                }
+                continue;
+            }
+            dx.clear();
+            let dx = dx.narrow_columns(0, dy.len());
+            for row in 0..dy.rows() {
+                let (indices, dy) = (indices.row(row), dy.row(row));
+                for column in 0..dy.len() {
+                    let index = indices.get(column).into() as usize;
+                    if index < dx.rows() {
+                        dx.row(index)
+                            .set(column, dx.row(index).get(column) + dy.get(column).into());
                     }
                 }
             }

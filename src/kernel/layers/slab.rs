@@ -87,9 +87,14 @@ impl<'a, const WRITES: bool> Slab<'a, WRITES> {
         self.sheet_of([0, outer])
     }
 
-    /// The first row, unless the operand is absent.
+    /// A row, unless the operand is absent.
+    #[inline(always)]
+    pub(super) fn row_if_any(self, index: usize) -> Option<Row<'a, WRITES>> {
+        Some(self.present()?.sheet(0).row(index))
+    }
+
     #[inline(always)]
     pub(super) fn vector(self) -> Option<Row<'a, WRITES>> {
-        Some(self.present()?.sheet(0).row(0))
+        self.row_if_any(0)
     }
 }

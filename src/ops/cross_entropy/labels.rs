@@ -34,7 +34,10 @@ pub(in crate::ops) fn count_labels(key: LossKey, call: &Call<'_>) -> Result<Scal
             _ => labels.divisor::<u8>(),
         }?;
         let total: f64 = match labels.weights.filter(|_| call.scalars.bits(SMOOTHING) != 0) {
-            Some(weights) => (0..labels.classes).map(lookup(weights)).sum(),
+            Some(weights) => match plain::<f32>(weights) {
+                Some(weights) => weights.iter().copied().map(f64::from).sum(),
+                None => (0..labels.classes).map(|class| weight(weights, class)).sum(),
+            },
             None => labels.classes as f64,
         };
         let scalars = call.scalars.with(SHARE, divisor.recip().to_bits());
@@ -64,29 +67,44 @@ impl Labels<'_> {
         Ok(match self.weights {
             _ if !self.is_mean => 1.0,
             None => tensor.count(|label: T| label.into() != ignored)? as f64,
-            Some(weights) => {
-                let counted =
-                    tensor.elements::<T>()?.map(T::into).filter(|&label| label != ignored);
-                counted.map(|label| label as usize).map(lookup(weights)).sum()
-            }
+            Some(weights) => match (plain::<T>(tensor), plain::<f32>(weights)) {
+                (Some(labels), Some(weights)) => {
+                    self.total(labels.iter().copied(), |class| weights[class].into())
+                }
+                _ => self.total(tensor.elements::<T>()?, |class| weight(weights, class)),
+            },
         })
+    }
+
+    /// The sum of the weights of the labels that are not ignored.
+    fn total(&self, labels: impl Iterator<Item: Into<i64>>, weight: impl Fn(usize) -> f64) -> f64 {
+        // Four sums take turns, so that no addition waits for the one before it.
+        let mut sums = [0.0; 4];
+        for label in labels {
+            let label = label.into();
+            if label != self.ignored {
+                sums = [sums[1], sums[2], sums[3], sums[0] + weight(label as usize)];
+            }
+        }
+        sums.iter().sum()
     }
 }
 
-/// Gives the weight of a class, from a vector of any float type and layout.
-fn lookup(weights: &TensorRef<'_>) -> impl Fn(usize) -> f64 {
-    fn read<T: Element + Into<f64>>(weights: &TensorRef<'_>, class: usize) -> f64 {
-        weights.element::<T>(&[class]).map_or(f64::NAN, T::into)
-    }
-    // A refusal would allocate its message, so the slice is asked for only where there is one.
+/// The elements, if they are `T`s in row-major order. This asks first, since a refusal would allocate its message.
+fn plain<'t, T: Element>(tensor: &TensorRef<'t>) -> Option<&'t [T]> {
     let is_plain =
-        weights.data_type() == DataType::F32 && weights.layout().format() == Some(Format::Plain);
-    let plain = is_plain.then(|| weights.as_slice::<f32>().ok()).flatten();
-    move |class| match (plain, weights.data_type()) {
-        (Some(plain), _) => plain[class].into(),
-        (_, DataType::F32) => read::<f32>(weights, class),
-        (_, DataType::Bf16) => read::<bf16>(weights, class),
-        (_, DataType::F16) => read::<f16>(weights, class),
-        _ => read::<f64>(weights, class),
-    }
+        tensor.data_type() == T::DATA_TYPE && tensor.layout().format() == Some(Format::Plain);
+    is_plain.then(|| tensor.as_slice().ok()).flatten()
+}
+
+/// The weight of a class, from a vector of any float type and layout.
+fn weight(weights: &TensorRef<'_>, class: usize) -> f64 {
+    let index = &[class];
+    let weight = match weights.data_type() {
+        DataType::F32 => weights.element::<f32>(index).map(f64::from),
+        DataType::Bf16 => weights.element::<bf16>(index).map(f64::from),
+        DataType::F16 => weights.element::<f16>(index).map(f64::from),
+        _ => weights.element(index),
+    };
+    weight.expect("the plan has checked the type and the dims of the weights")
 }

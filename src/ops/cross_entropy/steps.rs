@@ -1,6 +1,6 @@
 //! The steps of a cross-entropy.
 
-use crate::kernel::cross_entropy::{ExactLoss, LossLanes, SHARE, VectorLoss};
+use crate::kernel::cross_entropy::{ExactLoss, LossLanes, MAX_STRIP_CLASSES, SHARE, VectorLoss};
 use crate::plan::{Builder, Nest, Objection, Outputs, Place, Rules, Runner, TILE};
 use crate::{DataType, Result};
 
@@ -107,9 +107,10 @@ impl LossPlaces {
                 stage.staged(tile, outputs, staging, |stage, tile| {
                     let tile = tile.lanes();
                     let lanes = LossLanes::new(tile.shape(), &tile.operands(), has);
-                    match runner {
-                        Runner::Exact => stage.kernel(&tile, ExactLoss(lanes)),
-                        _ => stage.kernel(&tile, VectorLoss(lanes)),
+                    let is_vast_strip = tile.shape::<3>()[2] > 1 && dims[lane] > MAX_STRIP_CLASSES;
+                    match runner == Runner::Exact || is_vast_strip {
+                        true => stage.kernel(&tile, ExactLoss(lanes)),
+                        false => stage.kernel(&tile, VectorLoss(lanes)),
                     }
                     Ok(())
                 })

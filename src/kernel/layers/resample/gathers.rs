@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::map::AxisMap;
 use crate::kernel::MAX_TERMS;
 use crate::kernel::layers::piece::Piece;
-use crate::kernel::layers::row::Row;
+use crate::kernel::layers::row::{Row, Sheet};
 use crate::kernel::vector::{Indices, MAX_WIDTH, WideVector};
 
 /// What the lanes take from two neighbouring vectors of the input. The floats are bits, so that patterns can be compared.
@@ -35,15 +35,20 @@ pub(super) struct Gathers {
 }
 
 impl Gathers {
-    /// Takes a map of pixels of `inner` elements. Returns `None` if few lanes would be busy, or if a sum would drift.
-    pub(super) fn new(map: &AxisMap, inner: usize, width: usize, fill: f32) -> Option<Self> {
+    /// Takes a map of pixels of `inner` elements. Returns `None` if it would need over `most` gathers, or if a sum would drift.
+    pub(super) fn new(
+        map: &AxisMap,
+        inner: usize,
+        width: usize,
+        fill: f32,
+        most: usize,
+    ) -> Option<Self> {
         if 2 * inner > width || (0..map.outputs()).any(|output| map.taps(output).len() > MAX_TERMS)
         {
             return None;
         }
         let (len, last_start) =
             (map.outputs() * inner, (map.inputs * inner).saturating_sub(2 * width));
-        let most = map.tap_count() / 2 + 2 * len.div_ceil(width);
         let mut all = Self { patterns: Vec::new(), gathers: Vec::new(), counts: Vec::new() };
         let mut known = FxHashMap::default();
         for first in (0..len).step_by(width) {
@@ -89,45 +94,61 @@ impl Gathers {
         Some(all)
     }
 
+    /// Maps some rows. Each gather goes down all of them, so that its pattern stays in registers.
     #[inline(always)]
-    pub(super) fn apply<V: WideVector>(&self, to: Row<'_, true>, from: Row<'_>) {
-        if from.len() <= 2 * V::WIDTH {
-            let pair = [0, V::WIDTH].map(|start| Piece::within::<V>(start, from.len()));
-            let pair = [from.load::<V>(pair[0]), from.load::<V>(pair[1])];
-            return self.apply_with(
+    pub(super) fn apply<V: WideVector>(&self, to: Sheet<'_, true>, from: Sheet<'_>) {
+        let (from, len) = (from.narrow_rows(0, to.rows()), from.len());
+        if len < 2 * V::WIDTH {
+            let [low, high] = [Piece::within::<V>(0, len), Piece::within::<V>(V::WIDTH, len)];
+            return self.apply_with::<V>(
                 to,
+                from,
+                len,
                 #[inline(always)]
-                |_| pair,
+                |row| [row.fetch(low), row.load(high)],
             );
         }
+        let [low, high] = [Piece::whole::<V>(0), Piece::whole::<V>(V::WIDTH)];
         self.apply_with::<V>(
             to,
+            from,
+            2 * V::WIDTH,
             #[inline(always)]
-            |start| {
-                let both = from.narrow(start, 2 * V::WIDTH);
-                [both.fetch(Piece::whole::<V>(0)), both.load(Piece::whole::<V>(V::WIDTH))]
-            },
+            |row| [row.fetch(low), row.load(high)],
         );
     }
 
+    /// `load` takes the `reach` elements of a row that a gather reads.
     #[inline(always)]
-    fn apply_with<V: WideVector>(&self, to: Row<'_, true>, pair_at: impl Fn(usize) -> [V; 2]) {
-        let (mut gathers, mut counts) = (&self.gathers[..], self.counts.iter());
+    fn apply_with<V: WideVector>(
+        &self,
+        to: Sheet<'_, true>,
+        from: Sheet<'_>,
+        reach: usize,
+        load: impl Fn(Row<'_>) -> [V; 2],
+    ) {
+        let (mut first, mut vector) = (0, 0);
         Piece::for_each::<V>(
             to.len(),
             #[inline(always)]
             |piece| {
-                let own = gathers.split_off(..counts.next().map_or(0, |&count| count.into()));
-                let own = own.expect("the counts add up to the gathers");
-                let mut sum: V = floats(&self.patterns[own[0].pattern as usize].opening);
-                for &Gather { start, pattern } in own {
-                    let Pattern { sources, weights, .. } = &self.patterns[pattern as usize];
-                    let (taps, weights) =
-                        (V::permute_pair(pair_at(start as usize), sources), floats::<V>(weights));
-                    sum = V::select(weights.is_above(0.0), taps.mul_add(weights, sum), sum);
+                let own = &self.gathers[first..][..self.counts[vector].into()];
+                (first, vector) = (first + own.len(), vector + 1);
+                let (to, piece) =
+                    (to.narrow_columns(piece.start, piece.count), Piece { start: 0, ..piece });
+                for (index, &Gather { start, pattern }) in own.iter().enumerate() {
+                    let Pattern { sources, weights, opening } = self.patterns[pattern as usize];
+                    let (weights, opening) = (floats::<V>(&weights), floats::<V>(&opening));
+                    let (from, takes) =
+                        (from.narrow_columns(start as usize, reach), weights.is_above(0.0));
+                    for row in 0..to.rows() {
+                        let (to, taps) =
+                            (to.row(row), V::permute_pair(load(from.row(row)), &sources));
+                        let sum = if index == 0 { opening } else { to.load(piece) };
+                        to.prefetch(piece);
+                        to.store(piece, V::select(takes, taps.mul_add(weights, sum), sum));
+                    }
                 }
-                to.prefetch(piece);
-                to.store(piece, sum);
             },
         );
     }

@@ -42,13 +42,31 @@ impl AxisMap {
         self.starts.len() - 1
     }
 
-    pub(super) fn tap_count(&self) -> usize {
-        self.taps.len()
-    }
-
     #[inline(always)]
     pub(super) fn taps(&self, output: usize) -> &[Tap] {
         &self.taps[self.starts[output]..self.starts[output + 1]]
+    }
+
+    /// The input that an output copies, if it does.
+    #[inline(always)]
+    pub(super) fn copied(&self, output: usize) -> Option<usize> {
+        if let &[Tap { source, weight: 1.0 }] = self.taps(output) {
+            Some(source as usize)
+        } else {
+            None
+        }
+    }
+
+    /// For each output, how many from it on copy neighbouring inputs, up to 255.
+    pub(super) fn runs(&self) -> Vec<u8> {
+        let mut runs = vec![0_u8; self.outputs() + 1];
+        for output in (0..self.outputs()).rev() {
+            if let Some(source) = self.copied(output) {
+                let goes_on = runs[output + 1] > 0 && self.copied(output + 1) == Some(source + 1);
+                runs[output] = if goes_on { runs[output + 1].saturating_add(1) } else { 1 };
+            }
+        }
+        runs
     }
 
     /// The map of the gradient.

@@ -5,6 +5,8 @@
 
 mod gathers;
 mod map;
+mod spans;
+mod weigh;
 
 use std::ops::Range;
 
@@ -12,24 +14,27 @@ pub(crate) use map::AxisMap;
 
 use self::gathers::Gathers;
 use self::map::Tap;
-use super::folds::fold_terms;
+use self::spans::Spans;
+use self::weigh::weigh;
 use super::number::{Float, with_float};
 use super::piece::{Piece, runs};
-use super::row::{Row, Sheet};
+use super::row::Sheet;
 use super::slab::Slab;
 use super::team::{Room, share_out};
 use super::work::{Sources, Targets, TileKernel};
-use crate::kernel::vector::{Addition, Vector, WideVector, four, with_vector};
+use crate::kernel::vector::{Vector, WideVector, with_vector};
 use crate::{DataType, Result};
+
+/// A batch of lines shares the work of reading a map. It has about this many elements, which stay in the first-level cache.
+const BATCH_ELEMENTS: usize = 4096;
+const MAX_BATCH: usize = 64;
+/// Fewer lines than this do not repay a gather's start.
+const SHORT_BATCH: usize = 4;
 
 /// How a line of the output comes from the mix.
 enum AlongLines {
     Unchanged,
-    /// A vector holds neighbouring elements of one pixel, which has `inner`.
-    Pixels {
-        map: AxisMap,
-        inner: usize,
-    },
+    Spans(Spans),
     Gathered(Gathers),
 }
 
@@ -43,8 +48,13 @@ pub(crate) struct ResampledTypes {
 
 /// Outputs: y, and scratch for each thread. Input: x. Both tensors are bytes, of the dims `[a, b, lines, line]`.
 pub(crate) struct Resampling {
-    across_lines: AxisMap,
+    /// Without it, each line of y comes from the same line of x.
+    across_lines: Option<AxisMap>,
+    /// The [`AxisMap::runs`] of that map.
+    runs: Vec<u8>,
     along_lines: AlongLines,
+    /// The most lines in a batch.
+    batch: usize,
     types: ResampledTypes,
     /// The value of an output that has no taps.
     fill: f32,
@@ -55,7 +65,7 @@ pub(crate) struct Resampling {
 impl Resampling {
     /// A line is pixels of `inner` elements, and without a map along the lines it is one pixel.
     pub(crate) fn new(
-        across_lines: AxisMap,
+        across_lines: Option<AxisMap>,
         along_lines: Option<AxisMap>,
         inner: usize,
         types: ResampledTypes,
@@ -63,30 +73,29 @@ impl Resampling {
     ) -> Self {
         let pixels = along_lines.as_ref().map_or([1, 1], |map| [map.inputs, map.outputs()]);
         let along_lines = along_lines.map_or(AlongLines::Unchanged, |map| {
-            match Gathers::new(&map, inner, with_vector!(V => V::WIDTH), fill) {
-                Some(gathers) => AlongLines::Gathered(gathers),
-                None => AlongLines::Pixels { map, inner },
-            }
+            let (spans, width) = (Spans::new(&map, inner), with_vector!(V => V::WIDTH));
+            let gathers = Gathers::new(&map, inner, width, fill, spans.cost(width) / 2);
+            gathers.map_or(AlongLines::Spans(spans), AlongLines::Gathered)
         });
-        Self { across_lines, along_lines, types, fill, lens: pixels.map(|count| count * inner) }
+        let lens = pixels.map(|count| count * inner);
+        let least = if matches!(along_lines, AlongLines::Gathered(_)) { SHORT_BATCH } else { 1 };
+        let batch = (BATCH_ELEMENTS / lens[0].max(lens[1])).clamp(least, MAX_BATCH);
+        let runs = across_lines.as_ref().map(AxisMap::runs).unwrap_or_default();
+        Self { across_lines, runs, along_lines, batch, types, fill, lens }
     }
 
     pub(crate) fn scratch_size(&self) -> usize {
         Room::size_for(|room| self.furnish(room))
     }
 
-    /// The elements that one plane's lines read and write.
-    pub(crate) fn work(&self) -> usize {
-        self.across_lines.tap_count() * self.lens[0] + self.across_lines.outputs() * self.lens[1]
-    }
-
     fn writes_in_place(&self) -> bool {
         self.types.output == DataType::F32 && !self.types.accumulates
     }
 
-    /// Takes a line for the mix, and one for a result that has yet to be rounded or added.
-    fn furnish<'a>(&self, room: &mut Room<'a>) -> [Row<'a, true>; 2] {
-        [room.row(self.lens[0]), room.row(if self.writes_in_place() { 0 } else { self.lens[1] })]
+    /// Takes a batch of lines for the mixes, and one for results that have yet to be rounded or added.
+    fn furnish<'a>(&self, room: &mut Room<'a>) -> [Sheet<'a, true>; 2] {
+        let staged = if self.writes_in_place() { 0 } else { self.lens[1] };
+        [room.sheet(self.batch, self.lens[0]), room.sheet(self.batch, staged)]
     }
 
     #[inline(always)]
@@ -97,114 +106,97 @@ impl Resampling {
         room: &mut Room<'_>,
         items: Range<usize>,
     ) {
-        let ([mix, staged], [_, planes, lines, _]) = (self.furnish(room), y.dims());
-        let (ResampledTypes { input, output, accumulates }, fill) = (self.types, self.fill);
-        for (plane, lines) in runs(items, lines) {
+        let ([mixes, staged], [_, planes, lines, _]) = (self.furnish(room), y.dims());
+        let (ResampledTypes { output, accumulates, .. }, is_direct) =
+            (self.types, self.writes_in_place());
+        for (plane, mut lines) in runs(items, lines) {
             let at = [plane / planes, plane % planes];
             let (x, y) = (x.sheet_of::<u8>(at), y.sheet_of::<u8>(at));
-            for line in lines {
-                let to = if self.writes_in_place() { y.cast::<f32>().row(line) } else { staged };
-                let taps = self.across_lines.taps(line);
-                let is_mapped =
-                    !taps.is_empty() && !matches!(self.along_lines, AlongLines::Unchanged);
-                let from = match *taps {
-                    [Tap { source, weight: 1.0 }] if is_mapped && input == DataType::F32 => {
-                        x.cast::<f32>().row(source as usize)
-                    }
-                    _ => {
-                        let target = if is_mapped { mix } else { to };
-                        with_float!(input, T => weigh::<V, T>(target, x.cast(), taps, fill));
-                        mix.read_only()
-                    }
-                };
-                match &self.along_lines {
-                    AlongLines::Gathered(gathers) if is_mapped => gathers.apply::<V>(to, from),
-                    AlongLines::Pixels { map, inner } if is_mapped => {
-                        let (to, from) = (to.folded(*inner), from.folded(*inner));
-                        for pixel in 0..to.rows() {
-                            weigh::<V, f32>(to.row(pixel), from, map.taps(pixel), fill);
-                        }
-                    }
-                    _ => {}
+            while !lines.is_empty() {
+                let (count, source) = self.next_batch(&lines);
+                let y = y.narrow_rows(lines.start, count);
+                let to = if is_direct { y.cast::<f32>() } else { staged.narrow_rows(0, count) };
+                self.compute_batch::<V>(to, x, lines.start, source, mixes.narrow_rows(0, count));
+                if !is_direct {
+                    with_float!(output, T => finish::<V, T>(y.cast(), to.read_only(), accumulates));
                 }
-                if !self.writes_in_place() {
-                    with_float!(output, T => finish::<V, T>(y.cast().row(line), to.read_only(), accumulates));
-                }
+                lines.start += count;
             }
         }
     }
-}
 
-/// Writes the weighted sum of some rows, or `fill` if there are none.
-#[inline(always)]
-fn weigh<V: WideVector, T: Float>(
-    to: Row<'_, true>,
-    rows: Sheet<'_, false, T>,
-    taps: &[Tap],
-    fill: f32,
-) {
-    macro_rules! write_each {
-        (|$piece:ident| $value:expr) => {
-            Piece::for_each::<V>(
-                to.len(),
-                #[inline(always)]
-                |$piece| {
-                    to.prefetch($piece);
-                    to.store($piece, $value);
-                },
-            )
+    /// How many of some lines go together. If they come from neighbouring lines of x with no mixing, also the first of those.
+    #[inline(always)]
+    fn next_batch(&self, lines: &Range<usize>) -> (usize, Option<usize>) {
+        let most = self.batch.min(lines.len());
+        let Some(map) = &self.across_lines else { return (most, Some(lines.start)) };
+        let (runs, worthwhile) = (&self.runs[lines.start..][..most], SHORT_BATCH.min(self.batch));
+        let mut mixed = 0;
+        while mixed < most && usize::from(runs[mixed]) < worthwhile {
+            mixed += 1;
+        }
+        if mixed > 0 { (mixed, None) } else { (most.min(runs[0].into()), map.copied(lines.start)) }
+    }
+
+    /// Computes a batch of lines, from the `first` of a plane on, as [`next_batch`](Self::next_batch) has found them.
+    #[inline(always)]
+    fn compute_batch<V: WideVector>(
+        &self,
+        to: Sheet<'_, true>,
+        x: Sheet<'_, false, u8>,
+        first: usize,
+        source: Option<usize>,
+        mixes: Sheet<'_, true>,
+    ) {
+        let (input, is_mapped) =
+            (self.types.input, !matches!(self.along_lines, AlongLines::Unchanged));
+        let from = match source {
+            Some(source) if is_mapped && input == DataType::F32 => {
+                x.narrow_rows(source, to.rows()).cast()
+            }
+            _ => {
+                let mixes = if is_mapped { mixes } else { to };
+                // Lines that are only copied go all at once.
+                let (copy, step) = (
+                    [Tap { source: 0, weight: 1.0 }],
+                    if source.is_some() { to.rows() } else { 1 },
+                );
+                for line in (0..to.rows()).step_by(step) {
+                    let map = self.across_lines.as_ref().filter(|_| source.is_none());
+                    let taps = map.map_or(
+                        &copy[..],
+                        #[inline(always)]
+                        |map| map.taps(first + line),
+                    );
+                    with_float!(input, T => {
+                        let (x, origin) = (x.cast::<T>(), source.unwrap_or(0));
+                        weigh::<V, T>(mixes.narrow_rows(line, step), taps, self.fill, #[inline(always)] |at| x.narrow_rows(origin + at, step));
+                    });
+                }
+                mixes.read_only()
+            }
         };
-    }
-    let row = |tap: Tap| rows.row(tap.source as usize).narrow(0, to.len());
-    match *taps {
-        [] => write_each!(|piece| V::from(fill)),
-        [only] => {
-            let row = row(only);
-            write_each!(|piece| row.fetch::<V>(piece) * only.weight);
-        }
-        [first, second] => {
-            let [a, b] = [row(first), row(second)];
-            write_each!(|piece| a
-                .fetch::<V>(piece)
-                .mul_add(first.weight, b.fetch::<V>(piece) * second.weight));
-        }
-        _ => {
-            let quads = to.len() / (4 * V::WIDTH) * (4 * V::WIDTH);
-            for start in (0..quads).step_by(4 * V::WIDTH) {
-                let sums = fold_terms::<V, Addition, 4>(
-                    taps.len(),
-                    #[inline(always)]
-                    |index| {
-                        let quad = row(taps[index]).narrow(start, 4 * V::WIDTH);
-                        four!(|i| quad.fetch::<V>(Piece::whole::<V>(i * V::WIDTH))
-                            * taps[index].weight)
-                    },
-                );
-                four!(|i| to.store(Piece::whole::<V>(start + i * V::WIDTH), sums[i]));
-            }
-            for start in (quads..to.len()).step_by(V::WIDTH) {
-                let piece = Piece::within::<V>(start, to.len());
-                let [sum] = fold_terms::<V, Addition, 1>(
-                    taps.len(),
-                    #[inline(always)]
-                    |index| [row(taps[index]).fetch::<V>(piece) * taps[index].weight],
-                );
-                to.store(piece, sum);
-            }
+        match &self.along_lines {
+            AlongLines::Unchanged => {}
+            AlongLines::Spans(spans) => spans.apply::<V>(to, from, self.fill),
+            AlongLines::Gathered(gathers) => gathers.apply::<V>(to, from),
         }
     }
 }
 
 #[inline(always)]
-fn finish<V: WideVector, T: Float>(to: Row<'_, true, T>, from: Row<'_>, accumulates: bool) {
-    Piece::for_each::<V>(
-        to.len(),
-        #[inline(always)]
-        |piece| {
-            let value = from.load::<V>(piece);
-            to.store(piece, if accumulates { to.load::<V>(piece) + value } else { value });
-        },
-    );
+fn finish<V: WideVector, T: Float>(to: Sheet<'_, true, T>, from: Sheet<'_>, accumulates: bool) {
+    for line in 0..to.rows() {
+        let (to, from) = (to.row(line), from.row(line));
+        Piece::for_each::<V>(
+            to.len(),
+            #[inline(always)]
+            |piece| {
+                let value = from.load::<V>(piece);
+                to.store(piece, if accumulates { to.load::<V>(piece) + value } else { value });
+            },
+        );
+    }
 }
 
 impl TileKernel for Resampling {
@@ -228,10 +220,11 @@ impl TileKernel for Resampling {
     }
 
     fn footprint(&self) -> usize {
-        self.across_lines.footprint()
+        self.across_lines.as_ref().map_or(0, AxisMap::footprint)
+            + self.runs.len()
             + match &self.along_lines {
                 AlongLines::Unchanged => 0,
-                AlongLines::Pixels { map, .. } => map.footprint(),
+                AlongLines::Spans(spans) => spans.footprint(),
                 AlongLines::Gathered(gathers) => gathers.footprint(),
             }
     }

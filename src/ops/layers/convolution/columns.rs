@@ -24,13 +24,16 @@ impl ConvolutionTensors {
     }
 
     /// Whether columns beat oneDNN's convolution. For dw, oneDNN is slow on one spatial axis, and must
-    /// transpose a plain dy. For dx, it leaves its vectors almost empty if the channels are few.
+    /// transpose a plain dy, which costs more than columns do if those are few or no larger than x. For dx, it leaves its vectors almost empty if the channels are few.
     pub(super) fn prefers_columns(&self, backend: Backend) -> bool {
         let (outputs, channels) = (self.w.dims[0], self.x.dims[1]);
         let is_quicker = match self.pass {
             Pass::BackwardWeights if self.axes.len() == 1 => outputs >= 64,
             Pass::BackwardWeights => {
-                4 * (self.w.len() / outputs) <= outputs && !self.y.is_channels_last()
+                let is_tiling = |axis: &WindowAxis| axis.kernel > 1 && axis.kernel == axis.stride;
+                (4 * (self.w.len() / outputs) <= outputs
+                    || (outputs >= 64 && self.axes.iter().all(is_tiling)))
+                    && !self.y.is_channels_last()
             }
             Pass::BackwardData => channels <= 4 && outputs >= 32,
             _ => false,

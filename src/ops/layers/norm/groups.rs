@@ -3,6 +3,7 @@
 use std::iter::zip;
 
 use super::channels::{add_sums, threads_of_sums};
+use super::group_rows::GroupedRows;
 use super::tensors::{NormTensors, or_skipped};
 use crate::Result;
 use crate::kernel::layers::groups::{GroupGradientTables, GroupShape, GroupTables};
@@ -25,8 +26,8 @@ struct GroupPass<'a> {
     dy: Shaped,
     mean: Shaped,
     variance: Shaped,
-    /// The numbers that the last step applies, with the dims `[N, tables, C]`.
-    tables: Shaped,
+    /// γ, as dense f32.
+    scale: Shaped,
 }
 
 impl NormTensors {
@@ -40,7 +41,7 @@ impl NormTensors {
             dy: or_skipped(&self.dy, &self.x.dims),
             mean: or_skipped(&self.mean, &[images, groups]),
             variance: or_skipped(&self.variance, &[images, groups]),
-            tables: whole.scratch(&[images, GroupGradient::TABLES, channels])?,
+            scale: whole.dense(&or_skipped(&self.scale, &[1]))?,
         };
         if self.is_backward() { pass.backward(whole) } else { pass.forward(whole) }
     }
@@ -48,53 +49,52 @@ impl NormTensors {
 
 impl GroupPass<'_> {
     fn forward(&self, whole: &mut Whole<'_, '_>) -> Result<()> {
-        let (Self { norm, tables, mean, variance, .. }, [images, channels]) = (self, self.dims);
+        let (Self { norm, shape, mean, variance, scale, .. }, [images, channels]) =
+            (self, self.dims);
+        let shift = &whole.dense(&or_skipped(&norm.shift, &[1]))?;
+        if let Some(rows) = GroupedRows::of(norm, whole, shape.width) {
+            return rows.forward(whole, *shape, [mean, variance], [scale, shift]);
+        }
         // The mean is not known yet, so each group's first element serves as its pivot.
         let firsts = (2..norm.x.rank()).fold(norm.x.clone(), |all, axis| all.narrow(axis, 0, 1));
-        let firsts =
-            whole.input(&firsts, &[images, channels / self.shape.width, self.shape.width])?;
-        let [shares, pivots] = &self.sums(whole, &firsts.narrow(2, 0, 1))?;
-        let [scale, shift] =
-            [&norm.scale, &norm.shift].map(|it| whole.dense(&or_skipped(it, &[1])));
-        let (scale, shift) = (&scale?, &shift?);
+        let firsts = whole.input(&firsts, &[images, channels / shape.width, shape.width])?;
+        let ([shares, pivots], tables) =
+            (&self.sums(whole, &firsts.narrow(2, 0, 1))?, &self.tables(whole)?);
         self.for_images(
             whole,
             [tables, mean, variance, shares, pivots],
-            |tile, [tables, mean, variance, shares, pivots]| {
-                tile.run(
-                    GroupTables(self.shape),
-                    &[tables, mean, variance],
-                    &[shares, pivots, scale, shift],
-                )
+            |tile, [outputs @ .., pivots]| {
+                tile.run(GroupTables(*shape), &outputs, &[pivots, scale, shift])
             },
         )?;
-        self.apply(whole, Normalised, &[&norm.x])
+        self.apply(whole, Normalised, &[&norm.x], tables)
     }
 
     fn backward(&self, whole: &mut Whole<'_, '_>) -> Result<()> {
-        let Self { norm, tables, mean, variance, dy, .. } = self;
-        let [shares, pivots] = &self.sums(whole, &mean.with_new_axis(2))?;
-        let scale = &whole.dense(&or_skipped(&norm.scale, &[1]))?;
+        let Self { norm, shape, mean, variance, dy, scale, .. } = self;
         let mut parts_of = |sum: &Shaped| match sum.is_wanted() {
             true => whole.scratch(&self.dims),
             false => Ok(Shaped::skipped(&self.dims)),
         };
         let (d_scale, d_shift) = (&parts_of(&norm.d_scale)?, &parts_of(&norm.d_shift)?);
-        let tensors = [tables, d_scale, d_shift, shares, pivots, variance];
-        self.for_images(
-            whole,
-            tensors,
-            |tile, [tables, d_scale, d_shift, shares, means, variance]| {
-                tile.run(
-                    GroupGradientTables(self.shape),
-                    &[tables, d_scale, d_shift],
-                    &[shares, means, variance, scale],
-                )
-            },
-        )?;
+        if let Some(rows) = GroupedRows::of(norm, whole, shape.width) {
+            rows.backward(whole, *shape, [mean, variance], scale, [d_scale, d_shift])?;
+        } else {
+            let ([shares, means], tables) =
+                (&self.sums(whole, &mean.with_new_axis(2))?, &self.tables(whole)?);
+            let tensors = [tables, d_scale, d_shift, shares, means, variance];
+            self.for_images(whole, tensors, |tile, [outputs @ .., means, variance]| {
+                tile.run(GroupGradientTables(*shape), &outputs, &[means, variance, scale])
+            })?;
+            self.apply(whole, GroupGradient, &[&norm.x, dy], tables)?;
+        }
         reduce(whole, Reduction::Sum, d_scale, &norm.d_scale.with_rank(2))?;
-        reduce(whole, Reduction::Sum, d_shift, &norm.d_shift.with_rank(2))?;
-        self.apply(whole, GroupGradient, &[&norm.x, dy])
+        reduce(whole, Reduction::Sum, d_shift, &norm.d_shift.with_rank(2))
+    }
+
+    /// Reserves the numbers that the last step applies.
+    fn tables(&self, whole: &mut Whole<'_, '_>) -> Result<Shaped> {
+        whole.scratch(&[self.dims[0], GroupGradient::TABLES, self.dims[1]])
     }
 
     /// Takes pivots of the dims `[N, groups, 1]`. Returns each thread's share of the sums, and the pivot of each channel.
@@ -152,11 +152,12 @@ impl GroupPass<'_> {
         whole: &mut Whole<'_, '_>,
         formula: F,
         tensors: &[&Shaped],
+        tables: &Shaped,
     ) -> Result<()> {
         if !self.norm.result.is_wanted() {
             return Ok(());
         }
-        let tables = Vec::from_iter((0..F::TABLES).map(|index| self.table(&self.tables, index)));
+        let tables = Vec::from_iter((0..F::TABLES).map(|index| self.table(tables, index)));
         let inputs = Vec::from_iter(tensors.iter().copied().chain(&tables));
         spread_alone(whole, formula, &self.norm.result, &inputs)
     }

@@ -13,13 +13,16 @@ use crate::primitive::{MAX_SUMMED_TERMS, Normalization, Operation};
 impl NormTensors {
     pub(super) fn on_onednn(mut self, whole: &mut Whole<'_, '_>) -> Result<()> {
         let (rows, features) = (self.x.len() / self.features(), self.features());
-        let terms = if self.grouping == Grouping::Channels { rows } else { features };
+        let terms = match self.grouping {
+            Grouping::Channels => rows,
+            Grouping::Groups(count) => self.x.len() / self.x.dims[0] / count,
+            Grouping::Rows => features,
+        };
         if terms > MAX_SUMMED_TERMS && !self.has_given_statistics {
             return Err(not_on_onednn("a norm over more than 2^20 elements"));
         }
         match self.grouping {
-            Grouping::Channels => self.merge_spatial_axes(whole)?,
-            Grouping::Groups(_) => return Err(not_on_onednn("a group norm")),
+            Grouping::Channels | Grouping::Groups(_) => self.merge_spatial_axes(whole)?,
             Grouping::Rows => self.reshape(whole, &[rows, features])?,
         }
         if self.is_backward() && !self.is_centred {
@@ -28,15 +31,15 @@ impl NormTensors {
         self.one_primitive(whole)
     }
 
-    /// Gives x, dy and the result the dims `[N, C, positions]`. oneDNN sums along the positions, so
+    /// Gives x, dy and the result the dims `[N, C, positions]`. A batch norm sums along the positions, so
     /// where there is only one, or where that sum would drift, each position becomes an image.
     fn merge_spatial_axes(&mut self, whole: &mut Whole<'_, '_>) -> Result<()> {
         let (images, channels) = (self.x.dims[0], self.features());
         let positions = self.x.len() / channels / images;
         self.map_images(|tensor| tensor.moved(1, tensor.rank() - 1));
-        match positions {
-            2..=MAX_SUMMED_TERMS => self.reshape(whole, &[images, positions, channels])?,
-            _ => self.reshape(whole, &[images * positions, channels])?,
+        match self.grouping == Grouping::Channels && !(2..=MAX_SUMMED_TERMS).contains(&positions) {
+            true => self.reshape(whole, &[images * positions, channels])?,
+            false => self.reshape(whole, &[images, positions, channels])?,
         }
         self.map_images(|tensor| tensor.moved(tensor.rank() - 1, 1));
         Ok(())
@@ -102,8 +105,9 @@ impl NormTensors {
     fn operation(&self, descs: &Descs) -> Operation {
         let mut settings = match self.grouping {
             Grouping::Channels => Normalization::batch(self.epsilon as f32),
+            Grouping::Groups(count) => Normalization::group(count, self.epsilon as f32),
             Grouping::Rows if self.is_centred => Normalization::layer(self.epsilon as f32),
-            _ => Normalization::rms(self.epsilon as f32),
+            Grouping::Rows => Normalization::rms(self.epsilon as f32),
         };
         if self.scale.is_some() {
             settings = settings.scale();

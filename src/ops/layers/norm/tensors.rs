@@ -72,14 +72,15 @@ impl NormTensors {
         }
     }
 
-    /// Gives x, dy and the result these dims, and makes the statistics and the parameters vectors.
+    /// Gives x, dy and the result these dims, and makes the parameters vectors, and so the statistics unless they are of groups.
     pub(super) fn reshape(&mut self, whole: &mut Whole<'_, '_>, dims: &[usize]) -> Result<()> {
         self.result = whole.output(&self.result, dims)?;
         for input in [&mut self.x].into_iter().chain(&mut self.dy) {
             *input = whole.input(input, dims)?;
         }
         let flatten = if self.writes_statistics() { Whole::output } else { Whole::input };
-        for statistic in self.mean.iter_mut().chain(&mut self.variance) {
+        let is_by_image = matches!(self.grouping, Grouping::Groups(_));
+        for statistic in self.mean.iter_mut().chain(&mut self.variance).filter(|_| !is_by_image) {
             *statistic = flatten(whole, statistic, &[statistic.len()])?;
         }
         for parameter in self.scale.iter_mut().chain(&mut self.shift) {

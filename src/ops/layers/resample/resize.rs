@@ -1,13 +1,16 @@
 //! Resizing by the nearest neighbour, or by linear interpolation.
 
+use std::iter::zip;
+
 use super::{Resampler, x_and_y};
 use crate::kernel::layers::resample::AxisMap;
 use crate::ops::arguments::one;
 use crate::ops::layers::LayerKey;
 use crate::ops::named::NamedTensors;
 use crate::ops::{Definition, Operator, OperatorKey, Pass, apply, impl_operator};
-use crate::plan::Whole;
-use crate::primitive::PerAxis;
+use crate::plan::{Descs, Form, Job, Shaped, Whole, not_on_onednn};
+use crate::primitive::Role::{DiffDst, DiffSrc, Dst, Src};
+use crate::primitive::{Operation, PerAxis, ResamplingAlgorithm};
 use crate::tensor::Spec;
 use crate::{Context, Error, Input, Output, Result, Tensor, TensorRef};
 
@@ -159,7 +162,11 @@ pub(in crate::ops::layers) fn lower(
 ) -> Result<()> {
     let [x, y] = x_and_y(pass, tensors);
     let (x, y) = (x.shaped(), y.checked(&key.output_dims(x.dims())?)?);
-    whole.needs_kernels("resizing")?;
+    if !whole.prefers_kernels(
+        "oneDNN's resampling lacks some of the modes, and misplaces the positions of long axes",
+    ) {
+        return on_onednn(key, pass, whole, &x, &y);
+    }
     let axes = Vec::from_iter((0..x.rank()).filter(|&axis| x.dims[axis] != y.dims[axis]));
     Resampler {
         x,
@@ -170,4 +177,49 @@ pub(in crate::ops::layers) fn lower(
         map: &|_, lens| key.map(lens),
     }
     .lower(whole)
+}
+
+fn on_onednn(
+    key: ResizeKey,
+    pass: Pass,
+    whole: &mut Whole<'_, '_>,
+    x: &Shaped,
+    y: &Shaped,
+) -> Result<()> {
+    let leading = x.rank() - key.size.len();
+    let algorithm = match key.interpolation {
+        Interpolation::Linear if !key.aligns_corners => ResamplingAlgorithm::Linear,
+        Interpolation::NearestExact
+            if zip(&x.dims, &y.dims).skip(leading).all(|(&x, &y)| has_exact_centres([x, y])) =>
+        {
+            ResamplingAlgorithm::Nearest
+        }
+        _ => return Err(not_on_onednn("this rule for the positions of a resizing")),
+    };
+    let (from, to) = if pass.is_backward() { (y, x) } else { (x, y) };
+    if !to.is_wanted() {
+        return Ok(());
+    }
+    let images = |tensor: &Shaped| {
+        let (batch, channels) = tensor.dims[..leading].split_at(leading.saturating_sub(1));
+        [&[batch.iter().product(), channels.iter().product()], &tensor.dims[leading..]].concat()
+    };
+    let (from, to) = (whole.input(from, &images(from))?, whole.output(to, &images(to))?);
+    let (input, output) = if pass.is_backward() { (DiffDst, DiffSrc) } else { (Src(0), Dst) };
+    let operation = if pass.is_backward() {
+        Operation::resampling_backward
+    } else {
+        Operation::resampling_forward
+    };
+    let describe = |descs: &Descs| operation(algorithm, &descs[input], &descs[output]);
+    let job = Job::new(&describe).read(input, &from, Form::ChannelsLast, Some(0));
+    whole.run(job.write(output, &to, Form::ChannelsLast, Some(0)))
+}
+
+/// Whether PyTorch's rounding leaves each centre in the pixel in which it lies, as oneDNN has it.
+fn has_exact_centres(lens @ [inputs, outputs]: [usize; 2]) -> bool {
+    inputs.max(outputs) > MAX_F32_POSITIONS
+        || (1..2 * outputs)
+            .step_by(2)
+            .all(|halves| nearest(halves, lens) == halves * inputs / (2 * outputs))
 }

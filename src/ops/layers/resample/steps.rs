@@ -8,6 +8,8 @@ use crate::{Error, Result};
 
 /// The most positions that a map has a table for.
 const MAX_MAPPED: usize = 1 << 26;
+/// A plane of up to this many elements is one line, since its rows would be too short to repay their start.
+const SMALL_PLANE: usize = 256;
 /// A pixel of this many elements makes a line of its own, if only one axis is mapped, so that threads can share an image.
 const LONG_PIXEL: usize = 64;
 
@@ -91,7 +93,7 @@ impl Resampler<'_> {
         let joint = |axes: &[usize]| {
             axes.iter().map(map_of).reduce(|outer, inner| outer.with_inner(&inner))
         };
-        let across_lines = joint(&order[planes..across]).unwrap_or_else(|| AxisMap::identity(1));
+        let across_lines = joint(&order[planes..across]);
         let inner = to.dims[along..].iter().product();
 
         whole.scoped(|whole| {
@@ -119,8 +121,7 @@ impl Resampler<'_> {
                 types,
                 self.fill as f32,
             );
-            let threads =
-                whole.threads_for(kernel.work().saturating_mul(y.dims[0] * y.dims[1]) / 2);
+            let threads = whole.threads_for(from.len().max(to.len()));
             let scratch_size = kernel.scratch_size();
             whole.undivided(
                 kernel,
@@ -158,25 +159,38 @@ impl Lines {
         };
         let candidates = [plain, channels_last, from.order(), to.order()];
         candidates
-            .map(|order| Self::new(order, axes, &to.dims))
+            .map(|order| Self::new(order, axes, [from, to]))
             .into_iter()
             .min_by_key(copied)
             .expect("there are four")
     }
 
-    fn new(order: Vec<usize>, axes: &[usize], dims: &[usize]) -> Self {
+    fn new(order: Vec<usize>, axes: &[usize], tensors: [&Shaped; 2]) -> Self {
         let is_mapped = |axis: &usize| axes.contains(axis);
         let planes = order.iter().position(is_mapped).expect("an axis is mapped");
         let along = order.iter().rposition(is_mapped).expect("an axis is mapped") + 1;
-        let pixel: usize = order[along..].iter().map(|&axis| dims[axis]).product();
-        let across = if axes.len() == 1 && pixel >= LONG_PIXEL { along } else { along - 1 };
+        let len_from = |first: usize| {
+            let len = |tensor: &Shaped| {
+                order[first..].iter().map(|&axis| tensor.dims[axis]).product::<usize>()
+            };
+            len(tensors[0]).max(len(tensors[1]))
+        };
+        let across = match len_from(along) {
+            LONG_PIXEL.. if axes.len() == 1 => along,
+            _ if len_from(planes) <= SMALL_PLANE => planes,
+            _ => along - 1,
+        };
         Self { order, planes, across, along }
     }
 }
 
 /// Views a tensor as `[a, b, lines, line]` with contiguous lines, if its layout has such a view.
 fn as_lines(tensor: &Shaped, planes: usize, across: usize) -> Option<Shaped> {
-    let ends = [0, planes.min(1), planes, across, tensor.rank()];
+    // Where no axis before the line is mapped, the planes count as the lines of one plane.
+    let ends = match across == planes {
+        true => [0, 0, usize::from(planes > 1), planes, tensor.rank()],
+        false => [0, planes.min(1), planes, across, tensor.rank()],
+    };
     let dims =
         Vec::from_iter(ends.windows(2).map(|ends| tensor.dims[ends[0]..ends[1]].iter().product()));
     let is_blocked = (0..tensor.rank()).any(|axis| tensor.block(axis) > 1);

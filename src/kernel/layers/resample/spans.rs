@@ -1,0 +1,77 @@
+//! A map along a row, as weighted sums of stretches of it.
+
+use std::iter::zip;
+
+use super::map::{AxisMap, Tap};
+use super::weigh::weigh;
+use crate::kernel::layers::row::Sheet;
+use crate::kernel::vector::WideVector;
+
+/// Neighbouring pixels whose taps are neighbours too, and have the same weights.
+#[derive(Clone, Copy)]
+struct Span {
+    pixels: u32,
+    taps: u32,
+}
+
+pub(super) struct Spans {
+    spans: Vec<Span>,
+    /// The taps of each span's first pixel.
+    taps: Vec<Tap>,
+    /// The elements in a pixel.
+    inner: usize,
+}
+
+impl Spans {
+    pub(super) fn new(map: &AxisMap, inner: usize) -> Self {
+        let mut all = Self { spans: Vec::new(), taps: Vec::new(), inner };
+        let follows = |(before, own): (&Tap, &Tap)| {
+            before.source + 1 == own.source && before.weight == own.weight
+        };
+        for output in 0..map.outputs() {
+            let taps = map.taps(output);
+            match all.spans.last_mut() {
+                Some(span)
+                    if span.taps as usize == taps.len()
+                        && zip(map.taps(output - 1), taps).all(follows) =>
+                {
+                    span.pixels += 1
+                }
+                _ => {
+                    all.spans.push(Span { pixels: 1, taps: taps.len() as u32 });
+                    all.taps.extend_from_slice(taps);
+                }
+            }
+        }
+        all
+    }
+
+    /// The time of a row, in vectors that could be copied in it. Starting a span counts as one.
+    pub(super) fn cost(&self, width: usize) -> usize {
+        let of = |span: &Span| {
+            1 + span.taps.max(1) as usize * (span.pixels as usize * self.inner).div_ceil(width)
+        };
+        self.spans.iter().map(of).sum()
+    }
+
+    #[inline(always)]
+    pub(super) fn apply<V: WideVector>(&self, to: Sheet<'_, true>, from: Sheet<'_>, fill: f32) {
+        let (mut start, mut first_tap) = (0, 0);
+        for span in &self.spans {
+            let (len, taps) =
+                (span.pixels as usize * self.inner, &self.taps[first_tap..][..span.taps as usize]);
+            weigh::<V, f32>(
+                to.narrow_columns(start, len),
+                taps,
+                fill,
+                #[inline(always)]
+                |source| from.narrow_columns(source * self.inner, len),
+            );
+            (start, first_tap) = (start + len, first_tap + taps.len());
+        }
+    }
+
+    pub(super) fn footprint(&self) -> usize {
+        size_of_val(&self.spans[..]) + size_of_val(&self.taps[..])
+    }
+}
