@@ -82,7 +82,7 @@ impl PrimitiveDesc {
         })))
     }
 
-    /// oneDNN's name for the implementation, such as `jit:avx2`. One that starts with `ref` is
+    /// oneDNN's name for the implementation, such as `jit:avx2`. One with a part that starts with `ref` is
     /// usually slow. It is `none` if there is nothing to compute, and `native:copy` for a copy that
     /// this crate does itself, because oneDNN's would change bits. A deconvolution that only wraps a
     /// convolution has the name of that convolution.

@@ -135,6 +135,10 @@ impl Family for DeconvolutionFamily {
     }
 
     fn trusts(&self, operation: &Operation, implementation: &str) -> bool {
+        // An installed oneDNN transposes row-major images, even for its reference code.
+        if implementation.ends_with("+ref:any") {
+            return true;
+        }
         // This generator turns the padding round, which can make it negative.
         let is_turned_past_zero = implementation.starts_with("brg_deconv")
             && self.0.axes(operation).expect("it is valid").iter().any(WindowAxis::may_miss_input);
