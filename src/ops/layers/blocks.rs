@@ -18,13 +18,13 @@ const PRODUCTS_PER_COPY: usize = 4;
 
 /// Some blocks of equal length along one axis of c.
 #[derive(Clone, Copy)]
-struct Run {
+struct EqualBlocks {
     start: usize,
     count: usize,
     len: usize,
 }
 
-impl Run {
+impl EqualBlocks {
     /// The whole blocks of `len` in an axis of `total`, and then the rest.
     fn covering(total: usize, len: usize) -> impl Iterator<Item = Self> {
         let whole = Self { start: 0, count: total / len, len };
@@ -44,22 +44,22 @@ impl Run {
 }
 
 /// Views some matrices as `[batch…, blocks down, blocks across, rows, columns]`.
-fn grid(matrices: &Shaped, [down, across]: [Run; 2]) -> Shaped {
+fn grid(matrices: &Shaped, [down, across]: [EqualBlocks; 2]) -> Shaped {
     let rows = matrices.rank() - 2;
-    let cut = |shaped: &Shaped, axis, Run { start, count, len }| {
+    let cut = |shaped: &Shaped, axis, EqualBlocks { start, count, len }| {
         shaped.narrow(axis, start, count * len).pieces(axis, count, len, len)
     };
     cut(&cut(matrices, rows + 1, across), rows, down).moved(rows + 2, rows + 1)
 }
 
 /// A factor that the kernel can read where it lies.
-struct Operand {
+struct BlockOperand {
     /// Packed panels are a matrix with a column for each panel.
     matrices: Shaped,
     lines: Lines,
 }
 
-impl Operand {
+impl BlockOperand {
     fn of(whole: &mut Whole<'_, '_>, factor: &Shaped) -> Result<Self> {
         let last = factor.rank() - 1;
         let is_plain = (0..=last).all(|axis| factor.block(axis) == 1);
@@ -96,11 +96,11 @@ pub(super) fn in_blocks(
         Some(desc) => {
             let dims = [desc.padded_dims()[1] / PANEL, desc.padded_dims()[0] * PANEL];
             let panels = whole.packed_as(b, &desc, b.data_type(), &dims)?;
-            Operand { matrices: panels.transposed(), lines: Lines::Panels }
+            BlockOperand { matrices: panels.transposed(), lines: Lines::Panels }
         }
-        None => Operand::of(whole, b)?,
+        None => BlockOperand::of(whole, b)?,
     };
-    let a = Operand::of(whole, a)?;
+    let a = BlockOperand::of(whole, a)?;
     whole.prefers_kernels("oneDNN has no tuned code for it on this CPU");
 
     let addends = extras.bias.iter().chain(&extras.residual);
@@ -110,12 +110,12 @@ pub(super) fn in_blocks(
     let [height, width] = block_dims(&like_c, whole.threads_for(work));
     let &[.., rows, columns] = &c.dims[..] else { unreachable!("it is a matrix") };
     whole.in_parallel(work, |whole| {
-        for down in Run::covering(rows, height) {
-            for across in Run::covering(columns, width) {
+        for down in EqualBlocks::covering(rows, height) {
+            for across in EqualBlocks::covering(columns, width) {
                 let of_b = if b.lines == Lines::Panels { across.in_panels() } else { across };
-                let all_of_b = Run::all(b.matrices.dims[c.rank() - 2]);
+                let all_of_b = EqualBlocks::all(b.matrices.dims[c.rank() - 2]);
                 let mut grids = Vec::from_iter(like_c.iter().map(|it| grid(it, [down, across])));
-                grids.push(a.bytes_of(&grid(&a.matrices, [down, Run::all(terms)])));
+                grids.push(a.bytes_of(&grid(&a.matrices, [down, EqualBlocks::all(terms)])));
                 grids.push(b.bytes_of(&grid(&b.matrices, [all_of_b, of_b])));
                 let kernel =
                     BlockProduct { a: a.factor(), b: b.factor(), terms, columns: across.len };

@@ -265,7 +265,9 @@ impl<'b, 'a> Whole<'b, 'a> {
     ) -> Result<Shaped> {
         let [padded, within] = self.with_margins(&images.dims, margins)?;
         self.count_copy(images, &padded);
-        self.fill(&padded, value)?;
+        if padded.dims != within.dims {
+            self.fill(&padded, value)?;
+        }
         self.copy(&within, images)?;
         Ok(padded)
     }

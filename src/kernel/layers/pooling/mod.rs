@@ -3,9 +3,11 @@
 
 mod bundle;
 mod indices;
+mod planes;
 mod values;
 
 pub(crate) use indices::Narrowing;
+pub(crate) use planes::{AxisWindows, SearchingPlanes};
 
 use self::bundle::{Bundle, bundles};
 use super::folds::Greatest;

@@ -11,7 +11,7 @@ use crate::kernel::vector::{Indices, MAX_WIDTH, WideVector};
 /// What the lanes take from two neighbouring vectors of the input. The floats are bits, so that patterns can be compared.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[repr(align(64))]
-struct Pattern {
+struct LaneTaps {
     sources: Indices,
     /// It is 0 for a lane that takes nothing.
     weights: [u32; MAX_WIDTH],
@@ -28,7 +28,7 @@ struct Gather {
 
 pub(super) struct Gathers {
     /// Most maps repeat themselves, and so have few of these.
-    patterns: Vec<Pattern>,
+    patterns: Vec<LaneTaps>,
     gathers: Vec<Gather>,
     /// The number of gathers for each vector of the output, which is at least 1.
     counts: Vec<u16>,
@@ -60,7 +60,7 @@ impl Gathers {
                     .peekable()
             };
             let mut lanes = Vec::from_iter((first..len.min(first + width)).map(taps_of));
-            let (mut pattern, earlier) = (Pattern::default(), all.gathers.len());
+            let (mut pattern, earlier) = (LaneTaps::default(), all.gathers.len());
             for (opening, taps) in pattern.opening.iter_mut().zip(&mut lanes) {
                 // Adding to -0 changes nothing, not even the sign of a zero.
                 *opening = if taps.peek().is_some() { -0.0 } else { fill }.to_bits();
@@ -137,7 +137,7 @@ impl Gathers {
                 let (to, piece) =
                     (to.narrow_columns(piece.start, piece.count), Piece { start: 0, ..piece });
                 for (index, &Gather { start, pattern }) in own.iter().enumerate() {
-                    let Pattern { sources, weights, opening } = self.patterns[pattern as usize];
+                    let LaneTaps { sources, weights, opening } = self.patterns[pattern as usize];
                     let (weights, opening) = (floats::<V>(&weights), floats::<V>(&opening));
                     let (from, takes) =
                         (from.narrow_columns(start as usize, reach), weights.is_above(0.0));

@@ -10,7 +10,10 @@ use crate::kernel::vector::WideVector;
 /// Neighbouring pixels whose taps are neighbours too, and have the same weights.
 #[derive(Clone, Copy)]
 struct Span {
+    first: u32,
     pixels: u32,
+    /// Its first tap, and their number.
+    first_tap: usize,
     taps: u32,
 }
 
@@ -38,10 +41,21 @@ impl Spans {
                     span.pixels += 1
                 }
                 _ => {
-                    all.spans.push(Span { pixels: 1, taps: taps.len() as u32 });
+                    all.spans.push(Span {
+                        first: output as u32,
+                        pixels: 1,
+                        first_tap: all.taps.len(),
+                        taps: taps.len() as u32,
+                    });
                     all.taps.extend_from_slice(taps);
                 }
             }
+        }
+        // The interior of a padded image goes first, so that its margins find their lines in the cache.
+        if let Some(interior) =
+            all.spans.iter().position(|span| 2 * span.pixels as usize > map.outputs())
+        {
+            all.spans[..=interior].rotate_right(1);
         }
         all
     }
@@ -56,18 +70,19 @@ impl Spans {
 
     #[inline(always)]
     pub(super) fn apply<V: WideVector>(&self, to: Sheet<'_, true>, from: Sheet<'_>, fill: f32) {
-        let (mut start, mut first_tap) = (0, 0);
         for span in &self.spans {
-            let (len, taps) =
-                (span.pixels as usize * self.inner, &self.taps[first_tap..][..span.taps as usize]);
+            let (len, taps) = (
+                span.pixels as usize * self.inner,
+                &self.taps[span.first_tap..][..span.taps as usize],
+            );
+            let to = to.narrow_columns(span.first as usize * self.inner, len);
             weigh::<V, f32>(
-                to.narrow_columns(start, len),
+                to,
                 taps,
                 fill,
                 #[inline(always)]
                 |source| from.narrow_columns(source * self.inner, len),
             );
-            (start, first_tap) = (start + len, first_tap + taps.len());
         }
     }
 

@@ -178,13 +178,13 @@ impl Definition for TransposedConvolution<'_> {
 
     fn result(&self, inputs: &[TensorRef<'_>]) -> Result<Spec> {
         let (x, w) = (&inputs[0], inputs[1].dims());
-        let Spread { dims, .. } = self.spreading.over("x", x.dims(), w)?;
+        let TransposedGeometry { dims, .. } = self.spreading.over("x", x.dims(), w)?;
         Ok(Spec { layout: image_layout(x, w, &dims)?, data_type: x.data_type() })
     }
 
     fn other_results(&self, signature: &Signature, inputs: &[TensorRef<'_>]) -> Result<Vec<Spec>> {
         let (x, w) = (inputs[0].dims(), inputs[1].dims());
-        let Spread { channels, .. } = self.spreading.over("x", x, w)?;
+        let TransposedGeometry { channels, .. } = self.spreading.over("x", x, w)?;
         gradients(signature.pass, inputs, &[channels])
     }
 }
@@ -192,7 +192,7 @@ impl Definition for TransposedConvolution<'_> {
 impl_operator!(TransposedConvolution);
 
 /// The settings, checked against the dims of x and of the weights.
-struct Spread {
+struct TransposedGeometry {
     /// The dims of y.
     dims: Vec<usize>,
     channels: usize,
@@ -201,7 +201,7 @@ struct Spread {
 }
 
 impl Spreading {
-    fn over(self, name: &str, x: &[usize], w: &[usize]) -> Result<Spread> {
+    fn over(self, name: &str, x: &[usize], w: &[usize]) -> Result<TransposedGeometry> {
         let (batch, image) = split_images(name, x, w, "[in, out / groups, …]")?;
         if self.groups == 0 || !w[0].is_multiple_of(self.groups) {
             let expected = format_args!("a divisor of the {} input channels", w[0]);
@@ -220,7 +220,7 @@ impl Spreading {
             dims.push(len);
             axes.push(reversed.checked(axes.len(), false)?);
         }
-        Ok(Spread { dims, channels, axes })
+        Ok(TransposedGeometry { dims, channels, axes })
     }
 }
 
@@ -260,7 +260,7 @@ pub(in crate::ops::layers) fn lower(
 ) -> Result<()> {
     let factors = Factors::of(pass, tensors);
     let (x, w) = (factors.x, factors.w.shaped());
-    let Spread { dims, channels, axes } = spreading.over(&x.name, x.dims(), &w.dims)?;
+    let TransposedGeometry { dims, channels, axes } = spreading.over(&x.name, x.dims(), &w.dims)?;
     let y = factors.y.checked(&dims)?.with_rank(w.rank());
     let extras = fusion.extras(pass, &factors, &dims, &[channels])?;
     let db = checked_gradient(factors.d_bias, &[channels])?;

@@ -2,7 +2,7 @@
 
 use std::iter::zip;
 
-use super::{Extent, PoolingKey};
+use super::{PoolingKey, WindowSize};
 use crate::ops::layers::resample::check_mapped;
 use crate::primitive::{Window, WindowAxis};
 use crate::tensor::Spec;
@@ -23,13 +23,13 @@ impl PoolingKey {
         if self.counts_positions && !self.is_max() {
             return Err(Error::invalid("pooling with indices", "a maximum", "an average"));
         }
-        if !matches!(self.extent, Extent::Kernel(_)) && self.window != Window::default() {
+        if !matches!(self.size_rule, WindowSize::Kernel(_)) && self.window != Window::default() {
             let expected = "no stride, padding or dilation";
             return Err(Error::invalid("global or adaptive pooling", expected, "one of them"));
         }
-        let (leading, axes, size) = match self.extent {
-            Extent::Global => return self.global_geometry(x),
-            Extent::Kernel(kernel) => {
+        let (leading, axes, size) = match self.size_rule {
+            WindowSize::Global => return self.global_geometry(x),
+            WindowSize::Kernel(kernel) => {
                 if !(1..=3).contains(&kernel.len()) {
                     return Err(Error::invalid("kernel", "one to three sizes", kernel.len()));
                 }
@@ -41,7 +41,7 @@ impl PoolingKey {
                 let size = axes.iter().map(WindowAxis::output).collect();
                 (leading, axes, size)
             }
-            Extent::Adaptive(size) => {
+            WindowSize::Adaptive(size) => {
                 let size = size.as_size()?;
                 let (leading, input) = split_spatial(x, "size", size.len())?;
                 (leading, even_windows(input, &size)?, size)

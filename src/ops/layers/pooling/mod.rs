@@ -56,7 +56,7 @@ pub struct Pooling<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::ops) struct PoolingKey {
     pub(super) algorithm: PoolingAlgorithm,
-    extent: Extent,
+    size_rule: WindowSize,
     window: Window,
     rounds_up: bool,
     /// Whether the indices are positions in x. Otherwise they are whatever the backward pass reads fastest.
@@ -65,7 +65,7 @@ pub(in crate::ops) struct PoolingKey {
 
 /// What decides the size of a window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Extent {
+enum WindowSize {
     Kernel(PerAxis),
     Global,
     /// The spatial dims of y.
@@ -103,39 +103,39 @@ impl fmt::Debug for PoolingIndices {
 impl<'a> Pooling<'a> {
     /// The maximum of each window. The kernel has a size for each spatial axis.
     pub fn max(kernel: &[usize]) -> Self {
-        Self::new(PoolingAlgorithm::Max, Extent::Kernel(PerAxis::new(kernel)))
+        Self::new(PoolingAlgorithm::Max, WindowSize::Kernel(PerAxis::new(kernel)))
     }
 
     /// The average of each window, with zeros in the padding.
     pub fn average(kernel: &[usize]) -> Self {
-        Self::new(PoolingAlgorithm::AverageWithPadding, Extent::Kernel(PerAxis::new(kernel)))
+        Self::new(PoolingAlgorithm::AverageWithPadding, WindowSize::Kernel(PerAxis::new(kernel)))
     }
 
     /// The maximum over all axes after `[N, C]`, which y keeps with length 1. It takes no other setting.
     pub fn global_max() -> Self {
-        Self::new(PoolingAlgorithm::Max, Extent::Global)
+        Self::new(PoolingAlgorithm::Max, WindowSize::Global)
     }
 
     /// The average over all axes after `[N, C]`, which y keeps with length 1. It takes no other setting.
     pub fn global_average() -> Self {
-        Self::new(PoolingAlgorithm::AverageWithPadding, Extent::Global)
+        Self::new(PoolingAlgorithm::AverageWithPadding, WindowSize::Global)
     }
 
     /// The maximum of windows that give y these spatial dims. Along an axis of n positions, window i of m reaches from
     /// ⌊i·n/m⌋ to before ⌈(i + 1)·n/m⌉. It takes no other setting.
     pub fn adaptive_max(size: &[usize]) -> Self {
-        Self::new(PoolingAlgorithm::Max, Extent::Adaptive(PerAxis::new(size)))
+        Self::new(PoolingAlgorithm::Max, WindowSize::Adaptive(PerAxis::new(size)))
     }
 
     /// The average of the windows of [`adaptive_max`](Self::adaptive_max).
     pub fn adaptive_average(size: &[usize]) -> Self {
-        Self::new(PoolingAlgorithm::AverageWithPadding, Extent::Adaptive(PerAxis::new(size)))
+        Self::new(PoolingAlgorithm::AverageWithPadding, WindowSize::Adaptive(PerAxis::new(size)))
     }
 
-    fn new(algorithm: PoolingAlgorithm, extent: Extent) -> Self {
+    fn new(algorithm: PoolingAlgorithm, size_rule: WindowSize) -> Self {
         let window = Window::default();
         let key =
-            PoolingKey { algorithm, extent, window, rounds_up: false, counts_positions: false };
+            PoolingKey { algorithm, size_rule, window, rounds_up: false, counts_positions: false };
         Self { key, context: None }
     }
 

@@ -5,7 +5,9 @@ use std::iter::zip;
 use super::segments::Segments;
 use super::tensors::PoolingTensors;
 use crate::kernel::MAX_TERMS;
-use crate::kernel::layers::pooling::{Narrowing, SlideSettings, Sliding, Taps};
+use crate::kernel::layers::pooling::{
+    AxisWindows, Narrowing, SearchingPlanes, SlideSettings, Sliding, Taps,
+};
 use crate::kernel::layers::scatter::{Scattering, TileAxis};
 use crate::plan::{Shaped, TILE, Tile, Tiling, Whole};
 use crate::primitive::PoolingAlgorithm::{AverageWithPadding, Max};
@@ -16,6 +18,9 @@ use crate::{DataType, Result};
 const BUDGET: usize = 2 * TILE;
 /// The most positions that a segment writes, so that its tables of windows stay small.
 const MAX_WRITTEN: usize = 1024;
+
+/// Fewer channels leave most of a vector empty, unless it holds neighbouring results.
+const MIN_CHANNELS: usize = 16;
 
 /// One kernel's work along one axis of a tile.
 struct AxisPass {
@@ -106,10 +111,18 @@ impl PoolingTensors {
     ) -> Result<()> {
         let (source, result) = if self.is_backward { (y, x) } else { (x, y) };
         let mut from = [tile.read(&source)?, Shaped::skipped(&source.dims)];
-        let passes = self.passes(kind);
+        let mut passes = self.passes(kind);
+        let taps = kind.iter().map(|segments| segments.axis.kernel).fold(1, usize::saturating_mul);
+        let has_channels = source.rank() == 5 && source.dims[4] >= MIN_CHANNELS;
+        // Two axes go in one pass, with the inner one's windows put aside until then.
+        let is_one_pass = !indices.is_skipped
+            && (kind.len(), passes.len()) == (2, 2)
+            && has_channels
+            && taps <= SearchingPlanes::MAX_TAPS;
+        let mut columns = is_one_pass.then(|| passes.remove(0));
         let last = passes.len() - 1;
         for (index, AxisPass { axis, settings, windows }) in passes.into_iter().enumerate() {
-            let mut dims = from[0].dims.clone();
+            let mut dims = if index == last { result.dims.clone() } else { from[0].dims.clone() };
             dims[2 + axis] = windows.len();
             let mut target = |output: &Shaped, data_type| match index == last && !output.is_skipped
             {
@@ -122,9 +135,20 @@ impl PoolingTensors {
                 target(&indices, DataType::I32)?
             };
             let to = [target(&result, DataType::F32)?, numbers];
-            tile.run_along(2 + axis, &to.each_ref(), &from.each_ref(), |inner, is_flat| {
-                Sliding::new(settings, windows, inner, is_flat).into()
-            });
+            if let Some(columns) = columns.take() {
+                let columns = AxisWindows { settings: columns.settings, windows: columns.windows };
+                let [y, found, x] =
+                    [&to[0], &to[1], &from[0]].map(|tensor| tensor.permuted(&[1, 2, 3, 4]));
+                tile.run(
+                    SearchingPlanes { rows: AxisWindows { settings, windows }, columns },
+                    &[&y, &found],
+                    &[&x],
+                )?;
+            } else {
+                tile.run_along(2 + axis, &to.each_ref(), &from.each_ref(), |inner, is_flat| {
+                    Sliding::new(settings, windows, inner, is_flat).into()
+                });
+            }
             from = to;
         }
         if indices.data_type() == DataType::U8 {

@@ -2,7 +2,7 @@
 
 use super::geometry::PoolingGeometry;
 use super::tensors::PoolingTensors;
-use super::{Extent, PoolingKey, indexed};
+use super::{PoolingKey, WindowSize, indexed};
 use crate::ops::Names::These;
 use crate::ops::indices::check_optional_indices_below;
 use crate::ops::layers::{INDICES, checked_if_any};
@@ -43,9 +43,9 @@ impl PoolingKey {
             return Ok(());
         }
         let dims = call.outputs[0].spec().layout.dims();
-        let leading = match self.extent {
-            Extent::Kernel(sizes) | Extent::Adaptive(sizes) => dims.len() - sizes.len(),
-            Extent::Global => 2,
+        let leading = match self.size_rule {
+            WindowSize::Kernel(sizes) | WindowSize::Adaptive(sizes) => dims.len() - sizes.len(),
+            WindowSize::Global => 2,
         };
         check_optional_indices_below(
             &call.inputs[0],
@@ -78,9 +78,9 @@ impl PoolingKey {
     }
 
     fn add_steps(self, whole: &mut Whole<'_, '_>, tensors: PoolingTensors) -> Result<()> {
-        let pool = match self.extent {
+        let pool = match self.size_rule {
             _ if tensors.axes.is_empty() => return tensors.adaptive(whole),
-            Extent::Global => PoolingTensors::global,
+            WindowSize::Global => PoolingTensors::global,
             _ => PoolingTensors::windows,
         };
         if self.counts_positions {

@@ -75,7 +75,7 @@ impl Resampler<'_> {
         if axes.is_empty() {
             return whole.copy(to, from);
         }
-        let Lines { order, planes, across, along } = Lines::best(axes, from, to);
+        let LineOrder { order, planes, across, along } = LineOrder::best(axes, from, to);
         let (from, to) = (from.permuted(&order), to.permuted(&order));
         for range in [planes..across, across..along] {
             let len = zip(&from.dims[range.clone()], &to.dims[range]).map(|(a, b)| *a.max(b));
@@ -135,7 +135,7 @@ impl Resampler<'_> {
 }
 
 /// The axes in the order in which the kernel walks them. Each number is the end of a group of those, and the rest form a pixel.
-struct Lines {
+struct LineOrder {
     order: Vec<usize>,
     /// The axes before the first that is mapped.
     planes: usize,
@@ -145,7 +145,7 @@ struct Lines {
     along: usize,
 }
 
-impl Lines {
+impl LineOrder {
     /// Chooses the order that needs the fewest elements copied.
     fn best(axes: &[usize], from: &Shaped, to: &Shaped) -> Self {
         let plain = Vec::from_iter(0..to.rank());

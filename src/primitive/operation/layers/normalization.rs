@@ -158,13 +158,13 @@ impl Operation {
     }
 }
 
-struct SmallDims {
+struct VectorDims {
     statistic: Vec<usize>,
     parameter: Vec<usize>,
 }
 
 impl NormalizationFamily {
-    fn small_dims(&self, operation: &Operation) -> SmallDims {
+    fn small_dims(&self, operation: &Operation) -> VectorDims {
         let dims = operation.operand(Src(0)).dims();
         let (rows, features) = dims.split_at(dims.len() - 1);
         let (statistic, parameter) = match self.settings.over {
@@ -172,7 +172,7 @@ impl NormalizationFamily {
             Over::Groups(groups) => (vec![dims[0], groups], vec![dims[1]]),
             Over::Layer | Over::Rms => (rows.to_vec(), features.to_vec()),
         };
-        SmallDims { statistic, parameter }
+        VectorDims { statistic, parameter }
     }
 }
 
@@ -196,7 +196,7 @@ impl Family for NormalizationFamily {
             src.expect_groups(1, groups)?;
         }
         let mut contract = Contract::of_layer(operation)?;
-        let SmallDims { statistic, parameter } = self.small_dims(operation);
+        let VectorDims { statistic, parameter } = self.small_dims(operation);
         for operand in &operation.operands {
             let dims = match operand.role {
                 _ if is_full_size(&operand) => {
@@ -247,7 +247,7 @@ impl Family for NormalizationFamily {
         let terms_of = |dims: &[usize]| {
             src.dims().iter().product::<usize>() / dims.iter().product::<usize>().max(1)
         };
-        let SmallDims { statistic, parameter } = self.small_dims(operation);
+        let VectorDims { statistic, parameter } = self.small_dims(operation);
         if self.settings.statistics != StatisticsUse::Given {
             if self.is_backward && self.settings.over == Over::Rms {
                 return Err(Error::unsupported(

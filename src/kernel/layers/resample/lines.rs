@@ -1,0 +1,222 @@
+//! Each line of the output is written once: the lines of the input that it draws on are mixed, and the mix is mapped along its length.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use super::gathers::Gathers;
+use super::map::{AxisMap, Tap};
+use super::spans::Spans;
+use super::weigh::weigh;
+use crate::kernel::layers::number::{Float, with_float};
+use crate::kernel::layers::piece::{Piece, runs};
+use crate::kernel::layers::row::Sheet;
+use crate::kernel::layers::slab::Slab;
+use crate::kernel::layers::team::{Room, share_out};
+use crate::kernel::layers::work::{Sources, Targets, TileKernel};
+use crate::kernel::vector::{Vector, WideVector, with_vector};
+use crate::{DataType, Result};
+
+/// A batch of lines shares the work of reading a map. It has about this many elements, which stay in the first-level cache.
+const BATCH_ELEMENTS: usize = 4096;
+const MAX_BATCH: usize = 64;
+/// Fewer lines than this do not repay a gather's start.
+const SHORT_BATCH: usize = 4;
+
+/// How a line of the output comes from the mix.
+enum AlongLines {
+    Unchanged,
+    Spans(Spans),
+    Gathered(Gathers),
+}
+
+/// What a [`Resampling`] must know of its tensors.
+#[derive(Clone, Copy)]
+pub(crate) struct ResampledTypes {
+    pub(crate) input: DataType,
+    pub(crate) output: DataType,
+    pub(crate) accumulates: bool,
+}
+
+/// Outputs: y, and scratch for each thread. Input: x. Both tensors are bytes, of the dims `[a, b, lines, line]`.
+pub(crate) struct Resampling {
+    /// Without it, each line of y comes from the same line of x.
+    across_lines: Option<AxisMap>,
+    /// The [`AxisMap::runs`] of that map.
+    runs: Vec<u8>,
+    along_lines: AlongLines,
+    /// The most lines in a batch.
+    batch: usize,
+    types: ResampledTypes,
+    /// The value of an output that has no taps.
+    fill: f32,
+    /// The elements in a line of x, and in one of y.
+    lens: [usize; 2],
+}
+
+impl Resampling {
+    /// A line is pixels of `inner` elements, and without a map along the lines it is one pixel.
+    pub(crate) fn new(
+        across_lines: Option<AxisMap>,
+        along_lines: Option<AxisMap>,
+        inner: usize,
+        types: ResampledTypes,
+        fill: f32,
+    ) -> Self {
+        let pixels = along_lines.as_ref().map_or([1, 1], |map| [map.inputs, map.outputs()]);
+        let along_lines = along_lines.map_or(AlongLines::Unchanged, |map| {
+            let (spans, width) = (Spans::new(&map, inner), with_vector!(V => V::WIDTH));
+            let gathers = Gathers::new(&map, inner, width, fill, spans.cost(width) / 2);
+            gathers.map_or(AlongLines::Spans(spans), AlongLines::Gathered)
+        });
+        let lens = pixels.map(|count| count * inner);
+        let least = if matches!(along_lines, AlongLines::Gathered(_)) { SHORT_BATCH } else { 1 };
+        let batch = (BATCH_ELEMENTS / lens[0].max(lens[1])).clamp(least, MAX_BATCH);
+        let runs = across_lines.as_ref().map(AxisMap::runs).unwrap_or_default();
+        Self { across_lines, runs, along_lines, batch, types, fill, lens }
+    }
+
+    pub(crate) fn scratch_size(&self) -> usize {
+        Room::size_for(|room| self.furnish(room))
+    }
+
+    fn writes_in_place(&self) -> bool {
+        self.types.output == DataType::F32 && !self.types.accumulates
+    }
+
+    /// Takes a batch of lines for the mixes, and one for results that have yet to be rounded or added.
+    fn furnish<'a>(&self, room: &mut Room<'a>) -> [Sheet<'a, true>; 2] {
+        let staged = if self.writes_in_place() { 0 } else { self.lens[1] };
+        [room.sheet(self.batch, self.lens[0]), room.sheet(self.batch, staged)]
+    }
+
+    #[inline(always)]
+    fn lines<V: WideVector>(
+        &self,
+        y: Slab<'_, true>,
+        x: Slab<'_>,
+        room: &mut Room<'_>,
+        items: Range<usize>,
+    ) {
+        let ([mixes, staged], [_, planes, lines, _]) = (self.furnish(room), y.dims());
+        let (ResampledTypes { output, accumulates, .. }, is_direct) =
+            (self.types, self.writes_in_place());
+        for (plane, mut lines) in runs(items, lines) {
+            let at = [plane / planes, plane % planes];
+            let (x, y) = (x.sheet_of::<u8>(at), y.sheet_of::<u8>(at));
+            while !lines.is_empty() {
+                let (count, source) = self.next_batch(&lines);
+                let y = y.narrow_rows(lines.start, count);
+                let to = if is_direct { y.cast::<f32>() } else { staged.narrow_rows(0, count) };
+                self.compute_batch::<V>(to, x, lines.start, source, mixes.narrow_rows(0, count));
+                if !is_direct {
+                    with_float!(output, T => finish::<V, T>(y.cast(), to.read_only(), accumulates));
+                }
+                lines.start += count;
+            }
+        }
+    }
+
+    /// How many of some lines go together. If they come from neighbouring lines of x with no mixing, also the first of those.
+    #[inline(always)]
+    fn next_batch(&self, lines: &Range<usize>) -> (usize, Option<usize>) {
+        let most = self.batch.min(lines.len());
+        let Some(map) = &self.across_lines else { return (most, Some(lines.start)) };
+        let (runs, worthwhile) = (&self.runs[lines.start..][..most], SHORT_BATCH.min(self.batch));
+        let mut mixed = 0;
+        while mixed < most && usize::from(runs[mixed]) < worthwhile {
+            mixed += 1;
+        }
+        if mixed > 0 { (mixed, None) } else { (most.min(runs[0].into()), map.copied(lines.start)) }
+    }
+
+    /// Computes a batch of lines, from the `first` of a plane on, as [`next_batch`](Self::next_batch) has found them.
+    #[inline(always)]
+    fn compute_batch<V: WideVector>(
+        &self,
+        to: Sheet<'_, true>,
+        x: Sheet<'_, false, u8>,
+        first: usize,
+        source: Option<usize>,
+        mixes: Sheet<'_, true>,
+    ) {
+        let (input, is_mapped) =
+            (self.types.input, !matches!(self.along_lines, AlongLines::Unchanged));
+        let from = match source {
+            Some(source) if is_mapped && input == DataType::F32 => {
+                x.narrow_rows(source, to.rows()).cast()
+            }
+            _ => {
+                let mixes = if is_mapped { mixes } else { to };
+                // Lines that are only copied go all at once.
+                let (copy, step) = (
+                    [Tap { source: 0, weight: 1.0 }],
+                    if source.is_some() { to.rows() } else { 1 },
+                );
+                for line in (0..to.rows()).step_by(step) {
+                    let map = self.across_lines.as_ref().filter(|_| source.is_none());
+                    let taps = map.map_or(
+                        &copy[..],
+                        #[inline(always)]
+                        |map| map.taps(first + line),
+                    );
+                    with_float!(input, T => {
+                        let (x, origin) = (x.cast::<T>(), source.unwrap_or(0));
+                        weigh::<V, T>(mixes.narrow_rows(line, step), taps, self.fill, #[inline(always)] |at| x.narrow_rows(origin + at, step));
+                    });
+                }
+                mixes.read_only()
+            }
+        };
+        match &self.along_lines {
+            AlongLines::Unchanged => {}
+            AlongLines::Spans(spans) => spans.apply::<V>(to, from, self.fill),
+            AlongLines::Gathered(gathers) => gathers.apply::<V>(to, from),
+        }
+    }
+}
+
+#[inline(always)]
+fn finish<V: WideVector, T: Float>(to: Sheet<'_, true, T>, from: Sheet<'_>, accumulates: bool) {
+    for line in 0..to.rows() {
+        let (to, from) = (to.row(line), from.row(line));
+        Piece::for_each::<V>(
+            to.len(),
+            #[inline(always)]
+            |piece| {
+                let value = from.load::<V>(piece);
+                to.store(piece, if accumulates { to.load::<V>(piece) + value } else { value });
+            },
+        );
+    }
+}
+
+impl TileKernel for Resampling {
+    const NAME: &'static str = "native:resampling";
+
+    #[inline(always)]
+    fn compute<V: WideVector>(
+        &self,
+        &[y, scratch, ..]: &Targets<'_>,
+        &[x, ..]: &Sources<'_>,
+    ) -> Result<()> {
+        let task = |room: &mut Room<'_>, items| {
+            V::enter(
+                #[inline(always)]
+                || self.lines::<V>(y, x, room, items),
+            )
+        };
+        // SAFETY: each item is one line of y, and x is only read.
+        unsafe { share_out(scratch, y.dims()[..3].iter().product(), &task) };
+        Ok(())
+    }
+
+    fn footprint(&self) -> usize {
+        self.across_lines.as_ref().map_or(0, AxisMap::footprint)
+            + self.runs.len()
+            + match &self.along_lines {
+                AlongLines::Unchanged => 0,
+                AlongLines::Spans(spans) => spans.footprint(),
+                AlongLines::Gathered(gathers) => gathers.footprint(),
+            }
+    }
+}
