@@ -11,6 +11,7 @@ use crate::kernel::vector::{Wide, WideVector};
 
 /// So many rows are read side by side, which a CPU's prefetcher can still follow.
 const ROWS_AT_ONCE: usize = 8;
+const SHORT_ROW: usize = 512;
 
 /// The sums of d and d², where d is x minus the pivot. For a gradient, those of dy and dy·d follow.
 pub(crate) const fn sum_count(has_dy: bool) -> usize {
@@ -123,6 +124,8 @@ impl ChannelSums {
             let at_once = match len <= 4 * V::WIDTH {
                 _ if !shares_tables => 1,
                 true => 4 * ROWS_AT_ONCE,
+                // Rows that share a page are one stream.
+                false if len <= SHORT_ROW => 2 * ROWS_AT_ONCE,
                 false => ROWS_AT_ONCE,
             };
             for start in (0..rows).step_by(at_once) {

@@ -13,13 +13,13 @@ const MAX_ELEMENTS: usize = 1 << 20;
 const BY_GROUP: Tiling = Tiling { heads: 1, tail: 2, budget: None };
 
 /// x, dy and the result, with the dims `[N, groups, channels of a group, positions]`.
-pub(super) struct GroupedRows {
+pub(super) struct ChannelGroups {
     x: Shaped,
     dy: Shaped,
     result: Shaped,
 }
 
-impl GroupedRows {
+impl ChannelGroups {
     /// Returns `None` if the tensors have no such view, or if whole groups would not keep the threads busy.
     pub(super) fn of(norm: &NormTensors, whole: &Whole<'_, '_>, width: usize) -> Option<Self> {
         let (images, channels) = (norm.x.dims[0], norm.x.dims[1]);

@@ -3,7 +3,7 @@
 use std::iter::zip;
 
 use super::channels::{add_sums, threads_of_sums};
-use super::group_rows::GroupedRows;
+use super::group_rows::ChannelGroups;
 use super::tensors::{NormTensors, or_skipped};
 use crate::Result;
 use crate::kernel::layers::groups::{GroupGradientTables, GroupShape, GroupTables};
@@ -52,7 +52,7 @@ impl GroupPass<'_> {
         let (Self { norm, shape, mean, variance, scale, .. }, [images, channels]) =
             (self, self.dims);
         let shift = &whole.dense(&or_skipped(&norm.shift, &[1]))?;
-        if let Some(rows) = GroupedRows::of(norm, whole, shape.width) {
+        if let Some(rows) = ChannelGroups::of(norm, whole, shape.width) {
             return rows.forward(whole, *shape, [mean, variance], [scale, shift]);
         }
         // The mean is not known yet, so each group's first element serves as its pivot.
@@ -77,7 +77,7 @@ impl GroupPass<'_> {
             false => Ok(Shaped::skipped(&self.dims)),
         };
         let (d_scale, d_shift) = (&parts_of(&norm.d_scale)?, &parts_of(&norm.d_shift)?);
-        if let Some(rows) = GroupedRows::of(norm, whole, shape.width) {
+        if let Some(rows) = ChannelGroups::of(norm, whole, shape.width) {
             rows.backward(whole, *shape, [mean, variance], scale, [d_scale, d_shift])?;
         } else {
             let ([shares, means], tables) =
