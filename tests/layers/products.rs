@@ -166,11 +166,14 @@ fn a_post_op_is_found_beside_a_result_that_is_permuted_or_has_gaps() {
 
 /// Arm's generators get each of these wrong with SVE of some length.
 #[test]
-fn a_long_stride_and_a_single_channel_are_right() {
+fn long_strides_and_a_single_channel_are_right() {
     let strided = Problem::convolution(&[2, 130, 28], 32, 2, &[Slide::new(3, 16, 1)]);
     let mut case = LayerCase::new(strided, DiffSrc, "acb");
     case.poison = Some(Poison { input: DY, position: 0, value: f64::NAN });
     case.check();
+
+    let deep = Problem::convolution(&[1, 64, 3, 15, 4], 17, 1, &[Slide::new(2, 3, 1); 3]);
+    LayerCase { threads: 13, ..LayerCase::new(deep, DiffWeights, "any") }.check();
 
     let single = Problem::convolution(&[2, 1, 52, 8], 1, 1, &[Slide::new(3, 2, 0); 2]);
     let mut case = LayerCase::new(single, Dst, "any");

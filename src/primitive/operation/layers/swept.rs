@@ -127,11 +127,13 @@ impl ConvolutionClass<'_> {
 
     /// Arm's generators descend from those of x86, and have their faults in dw.
     fn is_swept_on_arm(&self, generator: &str) -> bool {
-        self.all_axes(|axis| is_usual(axis) && is_within_sweep(axis) && axis.stride <= 4)
+        let has_short_stride = |axis: &WindowAxis| axis.stride <= axis.kernel.clamp(2, 4);
+        self.all_axes(|axis| is_usual(axis) && is_within_sweep(axis) && has_short_stride(axis))
             && self.are_weights_blocked
             && match generator {
                 _ if self.is_backward_weights => {
-                    self.has_swept_backward_weights(generator, Instructions::Single)
+                    self.axes.len() < 3
+                        && self.has_swept_backward_weights(generator, Instructions::Single)
                 }
                 "brgconv" => !self.is_data_gradient,
                 "jit" | "jit_1x1" | "jit_dw" => self.is_data_gradient,
