@@ -2,7 +2,10 @@
 
 use onednn::Pass::{self, Backward};
 use onednn::{Activation, Backend, Format};
-use onednn_catalog::{Fold, Fused, NormOp, Op, Over, Pool, PoolingOp, Problem, ReduceOp, Slide};
+use onednn_catalog::{
+    Fold, Fused, Interpolation, NormOp, Op, Over, Pool, PoolingOp, Problem, ReduceOp, ResizeOp,
+    Slide,
+};
 use onednn_test_support::contexts::default_context;
 use onednn_test_support::operators::{Sample, overwrite};
 
@@ -73,4 +76,21 @@ fn these_layers_run_our_kernels_in_their_gradients_alone() {
 fn a_global_average_is_a_mean_unless_it_is_channels_last() {
     let passes = passes_with_our_kernels(&global(Pool::AverageWithPadding));
     assert_eq!(passes, [vec![Backward], vec![]]);
+}
+
+/// The tests of every layer let oneDNN refuse these, since it has them only for some settings.
+#[test]
+fn an_even_adaptive_pooling_and_two_ways_to_resize_run_on_primitives_alone() {
+    let resize = |interpolation| {
+        let resize = ResizeOp { interpolation, aligns_corners: false, size: vec![12, 18] };
+        Problem::new(Op::Resize(resize), IMAGES)
+    };
+    for problem in [
+        Problem::adaptive_pooling(Pool::Max, IMAGES, &[2, 3]),
+        Problem::adaptive_pooling(Pool::AverageWithPadding, IMAGES, &[2, 3]),
+        resize(Interpolation::NearestExact),
+        resize(Interpolation::Linear),
+    ] {
+        assert_eq!(passes_with_our_kernels(&problem), [[]; 2], "{problem:?}");
+    }
 }
