@@ -120,7 +120,7 @@ pub const DEPARTURES: &[Departure] = &[
     #[cfg(feature = "layers")]
     Departure {
         what: "NaN is taken for the end of the range",
-        shown_by: &[Reference, Avx2, Avx512],
+        shown_by: &[Reference, Avx2, Avx512, Neon, Sve],
         operators: &["hardsigmoid", "clip"],
         matches: |it| {
             let end = it.case.parameters.get("min").unwrap_or(&1.0);
@@ -158,7 +158,7 @@ pub const DEPARTURES: &[Departure] = &[
     #[cfg(feature = "layers")]
     Departure {
         what: "outside the range, a non-finite dy is multiplied by 0",
-        shown_by: &[Reference, Avx2, Avx512],
+        shown_by: &[Reference, Avx2, Avx512, Neon, Sve],
         operators: &["clip"],
         matches: |it| it.want == 0.0 && !it.input("dy").is_finite() && it.got.is_nan(),
     },
@@ -172,9 +172,39 @@ pub const DEPARTURES: &[Departure] = &[
     #[cfg(feature = "layers")]
     Departure {
         what: "the gradient takes NaN to be within the range",
-        shown_by: &[Reference],
+        shown_by: &[Reference, Neon],
         operators: &["hardsigmoid"],
         matches: |it| it.result == "dx" && it.input("x").is_nan() && it.is(it.input("dy") / 6.0),
+    },
+    #[cfg(feature = "layers")]
+    Departure {
+        what: "a denormal x is taken for about 2^-127",
+        shown_by: &[Neon, Sve],
+        operators: &["log"],
+        matches: |it| (it.input("x") as f32).is_subnormal() && (-88.6..-87.3).contains(&it.got),
+    },
+    #[cfg(feature = "layers")]
+    Departure {
+        what: "NaN and a huge x give about the logarithm of the largest f32",
+        shown_by: &[Sve],
+        operators: &["log"],
+        matches: |it| {
+            (it.input("x").is_nan() || it.input("x") > 1e38) && (88.3..=89.0).contains(&it.got)
+        },
+    },
+    #[cfg(feature = "layers")]
+    Departure {
+        what: "the gradient in 16 bits loses the sign of a zero",
+        shown_by: &[Neon],
+        operators: &["log", "sqrt"],
+        matches: |it| it.data_type != DataType::F32 && it.input("x") == 0.0 && it.got == -it.want,
+    },
+    #[cfg(feature = "layers")]
+    Departure {
+        what: "the gradient at NaN is NaN",
+        shown_by: &[Sve],
+        operators: &["abs"],
+        matches: |it| it.result == "dx" && it.input("x").is_nan() && it.got.is_nan(),
     },
     Departure {
         what: "exp never falls below the least normal f32",
