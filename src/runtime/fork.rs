@@ -5,10 +5,12 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
-use std::thread;
+use std::hash::BuildHasher;
+use std::{ptr, thread};
+
+use rustc_hash::FxBuildHasher;
 
 use super::Finally;
-use super::per_thread::thread_number;
 use super::slot::Slot;
 
 thread_local! {
@@ -27,7 +29,10 @@ pub(crate) fn without_fork<R>(work: impl FnOnce() -> R) -> R {
     let _leave = Finally(|| IS_INSIDE.set(false));
     #[cfg(unix)]
     handlers::register();
-    let (earlier, from_own) = GATE.split_at(thread_number() % GATE.len());
+    // Threads start at different slots. A thread's number would not do: a worker that takes one waits for the loader's
+    // lock, which its caller may hold.
+    let own = IS_INSIDE.with(|inside| FxBuildHasher.hash_one(ptr::from_ref(inside)));
+    let (earlier, from_own) = GATE.split_at(own as usize % GATE.len());
     loop {
         match from_own.iter().chain(earlier).find_map(Slot::try_claim) {
             Some(_slot) => return work(),

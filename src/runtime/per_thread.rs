@@ -41,7 +41,7 @@ impl Drop for ThreadNumber {
 }
 
 /// A thread that is ending, or is one too many, shares the number 0.
-pub(super) fn thread_number() -> usize {
+fn thread_number() -> usize {
     NUMBER.try_with(|number| number.0).ok().flatten().unwrap_or(0)
 }
 
@@ -77,13 +77,19 @@ impl<T: Default> PerThread<T> {
         self.first.get(PREFERRED.get()).and_then(Slot::try_claim).or_else(|| self.claim_further())
     }
 
-    /// A part's slot may be in use by that part of another call. The thread then takes its own.
+    /// A part's slot may be in use by that part of another call, and it then takes that of a later part. It does not ask for
+    /// its thread's number, whose destructor is registered under the loader's lock, which its caller may hold.
     #[inline(never)]
     fn claim_further(&self) -> Option<Claim<'_, T>> {
-        self.slot(PREFERRED.get()).and_then(Slot::try_claim).or_else(|| {
-            PREFERRED.set(2 * thread_number());
-            self.slot(PREFERRED.get())?.try_claim().or_else(|| self.idle().next())
-        })
+        let preferred = PREFERRED.get();
+        if preferred != usize::MAX && preferred % 2 == 1 {
+            return (preferred..)
+                .step_by(2)
+                .map_while(|index| self.slot(index))
+                .find_map(Slot::try_claim);
+        }
+        PREFERRED.set(2 * thread_number());
+        self.slot(PREFERRED.get())?.try_claim().or_else(|| self.idle().next())
     }
 
     fn slot(&self, index: usize) -> Option<&Slot<T>> {

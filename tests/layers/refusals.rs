@@ -229,6 +229,7 @@ fn a_setting_for_other_axes_is_named() {
     let cause = "global or adaptive pooling: expected no stride, padding or dilation";
     assert_pooling_refused(cause, Pooling::global_max().stride(&[2]), IMAGE);
     assert_pooling_refused(cause, Pooling::global_average().padding(&[1]), IMAGE);
+    assert_pooling_refused("no ceil mode", Pooling::adaptive_max(&[1, 1]).ceil_mode(), IMAGE);
 }
 
 #[test]

@@ -192,6 +192,24 @@ fn scratch_stays_in_proportion_to_the_job() {
 }
 
 #[test]
+fn a_few_long_lines_take_scratch_for_those_lines_alone() {
+    let (many, len) = (context(Backend::Auto, 64), 1 << 16);
+    let (line, lines) = (zeros(&[len]), zeros(&[3, len]));
+    let resize = Resize::linear(&[2 * len]).context(&many);
+    assert!(forward_plan(resize, &[line.view()], &[2 * len]).scratch_size() < len);
+    let pad = Pad::constant(&[0, 0, 0, 1], 0.0).context(&many);
+    assert!(forward_plan(pad, &[lines.view()], &[4, len]).scratch_size() < len);
+}
+
+#[test]
+fn an_adaptive_maximum_refuses_to_grow_on_the_way_to_its_indices() {
+    let (x, pool) = (constant(&[2.0], &[1, 1, 30_000, 1]), Pooling::adaptive_max(&[1, 30_000]));
+    assert_all_near(&pool.apply(x).unwrap(), 2.0, 0.0);
+    let message = pool.with_indices().apply(x).unwrap_err().to_string();
+    assert!(message.contains("over 64 times"), "{message}");
+}
+
+#[test]
 fn a_reduction_of_the_highest_rank_takes_groups() {
     let x = constant(&[1.0], &[5_000, 2, 3, 1, 1, 1, 1, 1, 1, 1, 1, 1]);
     for context in &*CONTEXTS {

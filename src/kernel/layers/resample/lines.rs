@@ -54,11 +54,11 @@ pub(crate) struct Resampling {
 }
 
 impl Resampling {
-    /// A line is pixels of `inner` elements, and without a map along the lines it is one pixel.
+    /// A line is pixels of `inner` elements, and without a map along the lines it is one pixel. A plane of y has `lines`.
     pub(crate) fn new(
         across_lines: Option<AxisMap>,
         along_lines: Option<AxisMap>,
-        inner: usize,
+        [lines, inner]: [usize; 2],
         types: ResampledTypes,
         fill: f32,
     ) -> Self {
@@ -70,7 +70,7 @@ impl Resampling {
         });
         let lens = pixels.map(|count| count * inner);
         let least = if matches!(along_lines, AlongLines::Gathered(_)) { SHORT_BATCH } else { 1 };
-        let batch = (BATCH_ELEMENTS / lens[0].max(lens[1])).clamp(least, MAX_BATCH);
+        let batch = (BATCH_ELEMENTS / lens[0].max(lens[1])).clamp(least, MAX_BATCH).min(lines);
         let runs = across_lines.as_ref().map(AxisMap::runs).unwrap_or_default();
         Self { across_lines, runs, along_lines, batch, types, fill, lens }
     }
@@ -86,7 +86,13 @@ impl Resampling {
     /// Takes a batch of lines for the mixes, and one for results that have yet to be rounded or added.
     fn furnish<'a>(&self, room: &mut Room<'a>) -> [Sheet<'a, true>; 2] {
         let staged = if self.writes_in_place() { 0 } else { self.lens[1] };
-        [room.sheet(self.batch, self.lens[0]), room.sheet(self.batch, staged)]
+        let only_copies = self.across_lines.is_none() && self.types.input == DataType::F32;
+        let mixed = if only_copies || matches!(self.along_lines, AlongLines::Unchanged) {
+            0
+        } else {
+            self.lens[0]
+        };
+        [room.sheet(self.batch, mixed), room.sheet(self.batch, staged)]
     }
 
     #[inline(always)]

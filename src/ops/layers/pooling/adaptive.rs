@@ -10,7 +10,10 @@ use crate::kernel::layers::resample::AxisMap;
 use crate::ops::layers::resample::Resampler;
 use crate::plan::{Shaped, TILE, Tiling, Whole};
 use crate::primitive::PoolingAlgorithm::Max;
-use crate::{DataType, Result};
+use crate::{DataType, Error, Result};
+
+/// A result on the way may be this many times as large as x and y together.
+const MAX_GROWTH: usize = 64;
 
 fn window(output: usize, [inputs, outputs]: [usize; 2]) -> Range<usize> {
     output * inputs / outputs..((output + 1) * inputs).div_ceil(outputs)
@@ -55,6 +58,12 @@ impl PoolingTensors {
         for &axis in &axes {
             let mut dims = from[0].dims.clone();
             dims[axis] = y.dims[axis];
+            if dims.iter().fold(1, |len: usize, &dim| len.saturating_mul(dim)) / MAX_GROWTH
+                > x.len() + y.len()
+            {
+                let what = "the indices of an adaptive maximum that lengthens one axis, and shortens an outer one, over 64 times";
+                return Err(Error::unsupported(what, "pool the outer axis in a call of its own"));
+            }
             let is_last = Some(&axis) == axes.last() && !y.is_skipped;
             let values = if is_last { y.clone() } else { whole.scratch_like(x, &dims)? };
             let numbers = match indices {

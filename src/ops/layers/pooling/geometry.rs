@@ -42,6 +42,9 @@ impl PoolingKey {
                 (leading, axes, size)
             }
             WindowSize::Adaptive(size) => {
+                if self.rounds_up {
+                    return Err(Error::invalid("adaptive pooling", "no ceil mode", "that setting"));
+                }
                 let size = size.as_size()?;
                 let (leading, input) = split_spatial(x, "size", size.len())?;
                 (leading, even_windows(input, &size)?, size)

@@ -1,13 +1,18 @@
 //! Runs maps along some axes, on tensors of any layout.
 
+use std::hint::black_box;
 use std::iter::zip;
 
 use crate::kernel::layers::resample::{AxisMap, ResampledTypes, Resampling};
 use crate::plan::{Shaped, Whole};
+use crate::tensor::buffer::Buffer;
 use crate::{Error, Result};
 
 /// The most positions that a map has a table for.
 const MAX_MAPPED: usize = 1 << 26;
+const FEW_POSITIONS: usize = 1 << 14;
+/// The bytes that planning takes for a position.
+const TABLE_SIZE: usize = 64;
 /// A plane of up to this many elements is one line, since its rows would be too short to repay their start.
 const SMALL_PLANE: usize = 256;
 /// A pixel of this many elements makes a line of its own, if only one axis is mapped, so that threads can share an image.
@@ -19,6 +24,10 @@ pub(in crate::ops::layers) fn check_mapped(positions: usize) -> Result<()> {
             "changing the size of an axis, or of an image's rows, of {positions} positions"
         );
         return Err(Error::unsupported(what, "keep them within 2^26, or take the image in parts"));
+    }
+    if positions > FEW_POSITIONS {
+        // The tables abort if memory runs out, so this trial allocation fails cleanly first. It touches no page.
+        black_box(Buffer::uninit(positions * TABLE_SIZE)?);
     }
     Ok(())
 }
@@ -117,11 +126,11 @@ impl Resampler<'_> {
             let kernel = Resampling::new(
                 across_lines,
                 joint(&order[across..along]),
-                inner,
+                [y.dims[2], inner],
                 types,
                 self.fill as f32,
             );
-            let threads = whole.threads_for(from.len().max(to.len()));
+            let threads = whole.threads_for(from.len().max(to.len())).min(y.len() / y.dims[3]);
             let scratch_size = kernel.scratch_size();
             whole.undivided(
                 kernel,
