@@ -96,7 +96,12 @@ pub fn vast_further_layer_is_refused_or_created(random: &mut Random, tally: &mut
 
 fn is_refused_or_created(case: &LayerCase, tally: &mut Tally) {
     println!("{case:?}");
-    tally.record(case.family(), case.primitive().is_ok());
+    let outcome = case.primitive();
+    let lacks_type = outcome.as_ref().is_err_and(|error| error.to_string().contains("on this CPU"))
+        && case.descs.values().any(|desc| desc.data_type() != F32);
+    if !lacks_type {
+        tally.record(case.family(), outcome.is_ok());
+    }
 }
 
 #[derive(Clone, Debug)]
