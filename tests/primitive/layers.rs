@@ -343,7 +343,7 @@ fn a_random_group_norm_resampling_lrn_or_shuffle_is_right_and_seldom_refused() {
 #[test]
 fn a_vast_one_of_these_layers_is_refused_or_created() {
     for_each_seed(
-        400,
+        1_200,
         vast_further_layer_is_refused_or_created,
         Floor { families: 13, percent: 30 },
     );
