@@ -164,13 +164,6 @@ pub const DEPARTURES: &[Departure] = &[
     },
     #[cfg(feature = "layers")]
     Departure {
-        what: "the gradient takes the -0 of f16 for +0",
-        shown_by: &[Reference, Avx2, Avx512],
-        operators: &["log", "sqrt"],
-        matches: |it| it.data_type == DataType::F16 && it.input("x") == 0.0 && it.got == -it.want,
-    },
-    #[cfg(feature = "layers")]
-    Departure {
         what: "the gradient takes NaN to be within the range",
         shown_by: &[Reference, Neon],
         operators: &["hardsigmoid"],
@@ -191,13 +184,6 @@ pub const DEPARTURES: &[Departure] = &[
         matches: |it| {
             (it.input("x").is_nan() || it.input("x") > 1e38) && (88.3..=89.0).contains(&it.got)
         },
-    },
-    #[cfg(feature = "layers")]
-    Departure {
-        what: "the gradient in 16 bits loses the sign of a zero",
-        shown_by: &[Neon],
-        operators: &["log", "sqrt"],
-        matches: |it| it.data_type != DataType::F32 && it.input("x") == 0.0 && it.got == -it.want,
     },
     #[cfg(feature = "layers")]
     Departure {
@@ -288,6 +274,22 @@ impl Departure {
     pub fn explains(&self, outcome: &Outcome<'_>) -> bool {
         self.operators.contains(&outcome.case.operator) && (self.matches)(outcome)
     }
+}
+
+/// Whether the gradient of log or sqrt at -0 is that at +0, because oneDNN's conversion to f32 has lost the sign. That
+/// goes by the CPU's instructions for each 16-bit type, and not by its [`Code`].
+pub fn follows_from_conversion(outcome: &Outcome<'_>) -> bool {
+    let loses_sign = || {
+        let zeros =
+            TensorRef::new(&[-0.0_f32; 8], &[8]).unwrap().to_type(outcome.data_type).unwrap();
+        let context = default_context(Backend::OneDnn);
+        let wide = Reorder::new().context(&context).apply(&zeros, *zeros.layout(), DataType::F32);
+        wide.unwrap().as_slice::<f32>().unwrap()[0].is_sign_positive()
+    };
+    ["log", "sqrt"].contains(&outcome.case.operator)
+        && outcome.input("x") == 0.0
+        && outcome.got == -outcome.want
+        && loses_sign()
 }
 
 /// The code that oneDNN runs on this CPU. For another architecture there is none, and a notice.

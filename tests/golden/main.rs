@@ -36,6 +36,7 @@ fn native_gives_the_specified_results() {
 fn onednn_gives_the_specified_results_but_for_its_listed_departures() {
     let (cases, code) = (specified::cases(), departures::code());
     let mut found = mismatches_on(Backend::OneDnn, &cases);
+    found.retain(|outcome| !departures::follows_from_conversion(outcome));
     let mut misplaced = Vec::new();
     for departure in DEPARTURES.iter().filter(|departure| departure.is_of_this_architecture()) {
         let is_shown = found.iter().any(|outcome| departure.explains(outcome));
