@@ -67,7 +67,8 @@ fn other_numbers_are_as_accurate_as_on_onednn_with_any_threads() {
         )
     });
     assert!(alone == shared);
-    let (direct, x, w) = (values(&layer.apply(&x, &w).unwrap()), values(&x), values(&w));
+    let direct = values(&layer.context(&context(Backend::OneDnn, 2)).apply(&x, &w).unwrap());
+    let (x, w) = (values(&x), values(&w));
     let exact = Vec::from_iter((0..48 * 14 * 14).map(|at| {
         let (output, corner) = (at / 196, at / 14 % 14 * 16 + at % 14);
         let pixel = |tap: usize| x[tap / 9 * 256 + corner + tap / 3 % 3 * 16 + tap % 3];
