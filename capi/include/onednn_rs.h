@@ -290,6 +290,33 @@ typedef struct onednn_rs_scale {
 // Our kernels wherever one exists; for tests and benchmarks.
 #define ONEDNN_RS_BACKEND_NATIVE 2
 
+// The operator itself.
+#define ONEDNN_RS_FORWARD 0
+
+// Its gradients, from the forward input where they need a forward tensor.
+#define ONEDNN_RS_BACKWARD 1
+
+// Its gradient, from the forward output.
+#define ONEDNN_RS_BACKWARD_FROM_OUTPUT 2
+
+// A loss together with its gradient, or a layer together with what its backward pass needs.
+#define ONEDNN_RS_FORWARD_TRAINING 3
+
+// The gradient of a layer's input.
+#define ONEDNN_RS_BACKWARD_DATA 4
+
+// The gradients of a layer's weights and bias.
+#define ONEDNN_RS_BACKWARD_WEIGHTS 5
+
+// One element: the mean of the lanes that are not ignored.
+#define ONEDNN_RS_REDUCE_MEAN 0
+
+// One element: their sum.
+#define ONEDNN_RS_REDUCE_SUM 1
+
+// A loss for each label.
+#define ONEDNN_RS_REDUCE_NONE 2
+
 // Softmax along `axis`. Settings: the real `temperature`, the integer `causal`, and the tensors
 // `bias`, `mask`, `lengths` and `temperatures`.
 #define ONEDNN_RS_SOFTMAX (onednn_rs_kind)1
@@ -527,33 +554,6 @@ typedef struct onednn_rs_scale {
 
 // The absolute value.
 #define ONEDNN_RS_ABS (onednn_rs_kind)506
-
-// The operator itself.
-#define ONEDNN_RS_FORWARD 0
-
-// Its gradients, from the forward input where they need a forward tensor.
-#define ONEDNN_RS_BACKWARD 1
-
-// Its gradient, from the forward output.
-#define ONEDNN_RS_BACKWARD_FROM_OUTPUT 2
-
-// A loss together with its gradient, or a layer together with what its backward pass needs.
-#define ONEDNN_RS_FORWARD_TRAINING 3
-
-// The gradient of a layer's input.
-#define ONEDNN_RS_BACKWARD_DATA 4
-
-// The gradients of a layer's weights and bias.
-#define ONEDNN_RS_BACKWARD_WEIGHTS 5
-
-// One element: the mean of the lanes that are not ignored.
-#define ONEDNN_RS_REDUCE_MEAN 0
-
-// One element: their sum.
-#define ONEDNN_RS_REDUCE_SUM 1
-
-// A loss for each label.
-#define ONEDNN_RS_REDUCE_NONE 2
 
 // `integer`. A flag is an integer that is 0 or 1.
 #define ONEDNN_RS_INTEGER 1

@@ -8,7 +8,6 @@ mod call;
 mod context;
 mod dlpack;
 mod foreign;
-mod kind;
 mod layout;
 mod op;
 mod operators;
@@ -27,9 +26,9 @@ use std::ffi::c_char;
 
 pub use context::*;
 pub use dlpack::*;
-pub use kind::*;
 pub use layout::*;
 pub use op::*;
+pub use operators::*;
 pub use plan::*;
 pub use pool::*;
 pub use run::*;

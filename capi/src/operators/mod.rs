@@ -1,20 +1,28 @@
-//! Makes the crate's operator from a kind and its settings.
+//! The operators that C can name. Each family has its kinds, and makes the crate's operator from a kind and its settings.
 //!
 //! An operator takes each of its settings by name, as the type that its setter has. The call then
 //! refuses any setting that was not taken, so no list of names is kept anywhere else.
+//!
+//! The casts of the kinds reach the header, where they give each constant a type of its own in C++.
 
+mod base;
 #[cfg(feature = "layers")]
 mod layers;
 
-use onednn::{
-    Activation, Arithmetic, Concat, Context, CrossEntropy, Operator, Prelu, Reorder, Softmax,
-    Split, Sum, TensorRef,
-};
+pub use base::*;
+#[cfg(feature = "layers")]
+pub use layers::*;
+use onednn::{Context, Operator, TensorRef};
 
-use crate::kind::*;
-use crate::op::*;
+use crate::op::onednn_rs_op;
 use crate::settings::{FromValue, Settings};
 use crate::status::{Failure, Result};
+
+/// Which operator to run. `cbindgen.toml` declares it for the header.
+pub type onednn_rs_kind = i32;
+
+/// The kinds that need the feature `layers`.
+const LAYER_KINDS: std::ops::Range<onednn_rs_kind> = 400..1000;
 
 /// What is done with the operator. It is lent rather than returned, since it would have to be boxed.
 type Work<'w> = &'w mut dyn FnMut(&dyn Operator) -> Result<()>;
@@ -29,29 +37,11 @@ pub(crate) fn lend(
 ) -> Result<()> {
     let given = &Given { op, settings, context };
     match op.kind {
-        ONEDNN_RS_SOFTMAX => softmax(given, Softmax::new, work),
-        ONEDNN_RS_LOG_SOFTMAX => softmax(given, Softmax::log, work),
-        ONEDNN_RS_PRELU => work(&Prelu::new().context(context)),
-        ONEDNN_RS_CONCAT => concat(given, Concat::new, work),
-        ONEDNN_RS_STACK => concat(given, Concat::stack, work),
-        ONEDNN_RS_SPLIT => work(&Split::new(given.axis()?).context(context)),
-        ONEDNN_RS_SUM => work(&Sum::new().context(context)),
-        ONEDNN_RS_REORDER => work(&Reorder::new().context(context)),
-        ONEDNN_RS_ADD => work(&Arithmetic::add().context(context)),
-        ONEDNN_RS_SUBTRACT => work(&Arithmetic::subtract().context(context)),
-        ONEDNN_RS_MULTIPLY => work(&Arithmetic::multiply().context(context)),
-        ONEDNN_RS_DIVIDE => work(&Arithmetic::divide().context(context)),
-        ONEDNN_RS_MIN => work(&Arithmetic::min().context(context)),
-        ONEDNN_RS_MAX => work(&Arithmetic::max().context(context)),
-        ONEDNN_RS_CROSS_ENTROPY => work(&loss(given)?.context(context)),
         #[cfg(feature = "layers")]
         kind if LAYER_KINDS.contains(&kind) => layers::lend(given, work),
         #[cfg(not(feature = "layers"))]
         kind if LAYER_KINDS.contains(&kind) => Err(Failure::without_layers("a layer")),
-        kind => match activation(kind, given, Some(op.alpha))? {
-            Some(activation) => work(&activation.context(context)),
-            None => Err(unknown(kind)),
-        },
+        _ => base::lend(given, work),
     }
 }
 
@@ -131,73 +121,3 @@ trait With: Sized {
 }
 
 impl<T: Operator> With for T {}
-
-#[inline(always)]
-fn softmax<'a>(given: &Given<'a>, along: fn(isize) -> Softmax<'a>, work: Work<'_>) -> Result<()> {
-    let (axis, temperature) = (given.axis()?, given.or("temperature", given.op.temperature)?);
-    let plain = || along(axis).temperature(temperature).context(given.context);
-    let causal = given.causal()?;
-    // A softmax has room for four views, so each move of one would slow a small call.
-    if given.settings.is_empty() && causal.is_none() {
-        return work(&plain());
-    }
-    let softmax = causal
-        .into_iter()
-        .fold(plain(), Softmax::causal)
-        .with_tensor(given, "bias", Softmax::bias)?
-        .with_tensor(given, "mask", Softmax::mask)?
-        .with_tensor(given, "lengths", Softmax::lengths)?
-        .with_tensor(given, "temperatures", Softmax::temperatures)?;
-    work(&softmax)
-}
-
-fn concat<'a>(given: &Given<'a>, along: fn(isize) -> Concat<'a>, work: Work<'_>) -> Result<()> {
-    let concat = along(given.axis()?).context(given.context);
-    #[cfg(feature = "layers")]
-    if let Some(scales) = given.settings.get("x_scale")? {
-        let on_bytes = concat.quantized(scales);
-        return work(&on_bytes.with(given, "y_scale", onednn::QuantizedConcat::output)?);
-    }
-    work(&concat)
-}
-
-fn loss<'a>(given: &Given<'a>) -> Result<CrossEntropy<'a>> {
-    let mean = CrossEntropy::new(given.axis()?)
-        .smoothing(given.or("smoothing", given.op.smoothing)?)
-        .with(given, "ignoring", CrossEntropy::ignoring)?
-        .with_tensor(given, "weights", CrossEntropy::weights)?;
-    match given.or("reduction", given.op.reduction)? {
-        ONEDNN_RS_REDUCE_MEAN => Ok(mean),
-        ONEDNN_RS_REDUCE_SUM => Ok(mean.sum()),
-        ONEDNN_RS_REDUCE_NONE => Ok(mean.per_lane()),
-        other => Err(Failure::invalid("reduction", "0 to 2", other)),
-    }
-}
-
-/// `None` if the kind is no activation. Without the setting `alpha` or a `default`, it has its usual alpha.
-#[inline]
-fn activation(
-    kind: onednn_rs_kind,
-    given: &Given<'_>,
-    default: Option<f64>,
-) -> Result<Option<Activation>> {
-    let alpha = |usual| given.or("alpha", default.unwrap_or(usual));
-    Ok(Some(match kind {
-        ONEDNN_RS_RELU => Activation::Relu,
-        ONEDNN_RS_LEAKY_RELU => Activation::LeakyRelu(alpha(0.01)?),
-        ONEDNN_RS_ELU => Activation::Elu(alpha(1.0)?),
-        ONEDNN_RS_SELU => Activation::Selu,
-        ONEDNN_RS_GELU => Activation::Gelu,
-        ONEDNN_RS_GELU_TANH => Activation::GeluTanh,
-        ONEDNN_RS_SIGMOID => Activation::Sigmoid,
-        ONEDNN_RS_LOG_SIGMOID => Activation::LogSigmoid,
-        ONEDNN_RS_TANH => Activation::Tanh,
-        ONEDNN_RS_SOFTPLUS => Activation::Softplus,
-        ONEDNN_RS_MISH => Activation::Mish,
-        ONEDNN_RS_SILU => Activation::Silu,
-        #[cfg(feature = "layers")]
-        _ => return layers::further_activation(kind, given),
-        #[cfg(not(feature = "layers"))]
-        _ => return Ok(None),
-    }))
-}
