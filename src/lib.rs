@@ -105,12 +105,7 @@ pub use context::{CacheStats, Context, ContextBuilder};
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
 #[cfg(feature = "layers")]
-pub use ops::layers::{
-    ArgMax, Attention, BatchNorm, Convolution, Dequantize, Dropout, Embedding, GroupNorm,
-    IndexedPooling, LayerNorm, Linear, Matmul, PackedWeights, Pad, Pooling, PoolingIndices,
-    Quantization, Quantize, QuantizedConcat, QuantizedPooling, QuantizedProduct, Reduce, Resize,
-    RmsNorm, Rotary, Scale, Select, TopK, TransposedConvolution, ZeroPoint,
-};
+pub use ops::layers::*;
 pub use ops::{
     Activation, ActivationIn, Arithmetic, Concat, CrossEntropy, HeldTensor, Names, Operator, Pass,
     Plan, Prelu, Reorder, Signature, Softmax, Split, Sum,

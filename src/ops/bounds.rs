@@ -27,11 +27,14 @@ pub(super) fn check(call: &Call<'_>) -> Result<()> {
         .fold(call.inputs.len() + call.outputs.len(), usize::saturating_mul);
     check_pieces(pieces)?;
     if pieces > FEW_PIECES {
-        // The planner's collections abort if memory runs out, so this trial allocation fails cleanly first. It
-        // touches no page.
-        black_box(Buffer::uninit(pieces * PIECE_SIZE)?);
+        check_memory(pieces * PIECE_SIZE)?;
     }
     Ok(())
+}
+
+/// The planner's collections abort if memory runs out, so this trial allocation fails cleanly first. It touches no page.
+pub(super) fn check_memory(bytes: usize) -> Result<()> {
+    Buffer::uninit(bytes).map(|trial| drop(black_box(trial)))
 }
 
 pub(super) fn check_pieces(pieces: usize) -> Result<()> {

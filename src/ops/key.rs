@@ -77,17 +77,21 @@ impl OperatorKey {
         }
     }
 
-    /// Checks the values of a call's inputs, where the operator restricts them. Returns the scalars to
-    /// run with, if those values change them.
+    /// Checks the values of a call's inputs, where the operator restricts them, on up to this many threads.
+    /// Returns the scalars to run with, if those values change them.
     #[inline]
-    pub(super) fn check_values(&self, call: &Call<'_>) -> Result<Option<Scalars>> {
+    #[cfg_attr(
+        not(feature = "layers"),
+        expect(unused_variables, reason = "only indices are so many")
+    )]
+    pub(super) fn check_values(&self, call: &Call<'_>, threads: usize) -> Result<Option<Scalars>> {
         match self {
             Self::Softmax(key) if softmax::restricts_values(call) => {
                 softmax::check_values(*key, call).map(|()| None)
             }
             Self::CrossEntropy(key) => cross_entropy::count_labels(*key, call).map(Some),
             #[cfg(feature = "layers")]
-            Self::Layer(layer) => layer.check_values(call).map(|()| None),
+            Self::Layer(layer) => layer.check_values(call, threads).map(|()| None),
             _ => Ok(None),
         }
     }

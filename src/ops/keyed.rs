@@ -79,12 +79,14 @@ impl KeyedProgram {
     /// The call's tensors are those of the key.
     #[inline(always)]
     unsafe fn run(&self, call: &Call<'_>) -> Result<()> {
-        let changed = call.operator.check_values(call)?;
-        let scalars = changed.as_ref().unwrap_or(&call.scalars);
-        // SAFETY: the caller compared the tensors, and a call that runs has its outputs to itself.
         self.pool.compute(
             #[inline(always)]
-            || unsafe { self.program.run(call.inputs, call.outputs, scalars) },
+            || {
+                let changed = call.operator.check_values(call, self.program.report.threads)?;
+                let scalars = changed.as_ref().unwrap_or(&call.scalars);
+                // SAFETY: the caller compared the tensors, and a call that runs has its outputs to itself.
+                unsafe { self.program.run(call.inputs, call.outputs, scalars) }
+            },
         )
     }
 }

@@ -7,11 +7,11 @@ mod bounds;
 mod call;
 mod concat;
 mod cross_entropy;
-mod indices;
 mod key;
 mod keyed;
 #[cfg(feature = "layers")]
 pub(crate) mod layers;
+mod lengths;
 mod named;
 mod operator;
 mod pass;

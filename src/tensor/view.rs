@@ -256,17 +256,21 @@ impl<'a> TensorRef<'a> {
         let distinct =
             if self.layout().blocks().is_empty() { self.without_repeats() } else { *self };
         // This runs before any thread starts, so the usual case must be vectorised.
-        let passed = match distinct.layout().format() {
-            Some(Format::Plain | Format::ChannelsLast) => {
-                // SAFETY: `typed` checks the type, and the elements of these formats lie end to end.
-                let all = unsafe {
-                    slice::from_raw_parts(distinct.resolved()?.typed()?, distinct.layout().len())
-                };
-                all.iter().filter(|&&element| test(element)).count()
-            }
-            _ => distinct.elements()?.filter(|&element| test(element)).count(),
+        let passed = match distinct.end_to_end::<T>()? {
+            Some(all) => all.iter().filter(|&&element| test(element)).count(),
+            None => distinct.elements()?.filter(|&element| test(element)).count(),
         };
         Ok(passed * (self.layout().len() / distinct.layout().len().max(1)))
+    }
+
+    /// The elements in the order of memory, if the format is plain or channels-last.
+    #[inline]
+    pub(crate) fn end_to_end<T: Element>(&self) -> Result<Option<&[T]>> {
+        if !matches!(self.layout().format(), Some(Format::Plain | Format::ChannelsLast)) {
+            return Ok(None);
+        }
+        // SAFETY: `typed` checks the type, and the elements of these formats lie end to end.
+        Ok(Some(unsafe { slice::from_raw_parts(self.resolved()?.typed()?, self.layout().len()) }))
     }
 
     /// The element at `index`, if there is one and it is a `T`.

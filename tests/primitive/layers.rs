@@ -118,6 +118,24 @@ fn a_group_norm_needs_rank_3_to_5_and_groups_that_divide_its_channels() {
 }
 
 #[test]
+fn the_reference_code_takes_no_group_whose_variance_would_drift() {
+    // Only the reference code takes this layout.
+    let norm = |len, tag| {
+        let x = &tagged(&[2, 2, len], tag);
+        Operation::normalization_forward(Normalization::group(1, 0.0).training(), x, x)
+    };
+    unsupported(norm(200_000, "cba"), "use plain layouts");
+    for (len, tag) in [(1 << 14, "cba"), (200_000, "abc")] {
+        let x = Vec::from_iter((0..4 * len).map(|at| [17.0 / 16.0, -17.0 / 16.0][at / 2 % 2]));
+        let [_, _, variances] = run(&norm(len, tag), &[(Src(0), &x)], [Dst, Mean, Variance]);
+        assert!(
+            variances.iter().all(|found| (found - 289.0 / 256.0).abs() < 1e-4),
+            "{variances:?}"
+        );
+    }
+}
+
+#[test]
 fn an_lrn_and_its_gradient_are_pytorchs() {
     let x = &row_major(&[1, 4, 2]);
     let [forward, backward] = both_lrns(Lrn::across_channels(3).alpha(0.5).k(2.0), x, x);

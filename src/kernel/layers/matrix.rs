@@ -395,18 +395,7 @@ impl<'a> Matrix<'a, true> {
                 // SAFETY: as above.
                 return unsafe { self.scatter(from) };
             };
-            let from = from.narrow_rows(0, to.rows()).narrow_columns(0, to.len());
-            for row in 0..to.rows() {
-                let (to, from) = (to.row(row), from.row(row));
-                Piece::for_each::<V>(
-                    to.len(),
-                    #[inline(always)]
-                    |piece| {
-                        let value = from.load::<V>(piece);
-                        to.store(piece, if self.accumulates { to.load::<V>(piece) + value } else { value });
-                    },
-                );
-            }
+            to.store::<V>(from, self.accumulates);
         }));
     }
 

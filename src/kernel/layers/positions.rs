@@ -1,12 +1,17 @@
-//! Indices that count the positions of a plane or of a lane: making them from a pooling's taps, and adding a gradient at them.
+//! Indices that count the positions of a plane or of a lane: making them from a pooling's taps, checking them, and adding a gradient at them.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::number::Number;
 use super::row::Sheet;
 use super::slab::Slab;
-use super::work::{Sources, Targets, TileKernel};
+use super::team::in_ranges;
+use super::work::{Sources, Targets, TileKernel, vectorised};
 use crate::Result;
 use crate::kernel::vector::WideVector;
 use crate::primitive::WindowAxis;
+use crate::runtime::threads::threads_for;
 
 /// The origin of a window that lies wholly in the padding.
 const MISSES: u32 = 1 << 31;
@@ -124,6 +129,23 @@ impl TileKernel for Locating {
         }
         Ok(())
     }
+}
+
+/// Whether a range holds every index. A pooling has one for each element of dy, so up to this many threads look.
+pub(crate) fn are_within<I: Copy + Sync + Into<i64>>(
+    indices: &[I],
+    range: &Range<i64>,
+    threads: usize,
+) -> bool {
+    let (Range { start, end }, has_stray) = (range.clone(), AtomicBool::new(false));
+    in_ranges(indices.len(), threads_for(indices.len(), threads), &|own| {
+        // The compiler vectorises this loop, since it has no early exit.
+        let is_stray = |&index: &I| (index.into() < start) | (index.into() >= end);
+        if vectorised!(V => indices[own].iter().fold(false, |any, index| any | is_stray(index))) {
+            has_stray.store(true, Relaxed);
+        }
+    });
+    !has_stray.into_inner()
 }
 
 /// Output: dx, in f32 or f64. Inputs: indices and dy. Each element of dy is added at its index, unless that lies outside dx.

@@ -104,10 +104,10 @@ pub(super) fn ties<V: Floats>(x: V, extreme: V) -> V {
     V::select(x.equals(extreme), 1.0, 0.0)
 }
 
-/// An infinite maximum is not subtracted, since that would give NaN where the result is infinite.
+/// A maximum or a pivot that is infinite is not subtracted, since that would give NaN where the result is infinite.
 #[inline(always)]
-pub(super) fn finite_or_zero<V: Floats>(max: V) -> V {
-    V::select(max.abs().is_below(f32::INFINITY), max, 0.0)
+pub(super) fn finite_or_zero<V: Floats>(value: V) -> V {
+    V::select(value.abs().is_below(f32::INFINITY), value, 0.0)
 }
 
 impl TileKernel for Reducing {

@@ -198,6 +198,25 @@ impl<T: Number> Sheet<'_, true, T> {
     }
 }
 
+impl<T: Float> Sheet<'_, true, T> {
+    /// Rounds the first rows and columns of another sheet into this one, or adds them to it.
+    #[inline(always)]
+    pub(super) fn store<V: Vector>(self, from: Sheet<'_>, accumulates: bool) {
+        let from = from.narrow_rows(0, self.rows).narrow_columns(0, self.len());
+        for row in 0..self.rows {
+            let (to, from) = (self.row(row), from.row(row));
+            Piece::for_each::<V>(
+                to.len(),
+                #[inline(always)]
+                |piece| {
+                    let value = from.load::<V>(piece);
+                    to.store(piece, if accumulates { to.load::<V>(piece) + value } else { value });
+                },
+            );
+        }
+    }
+}
+
 impl<'a, const WRITES: bool, T: Number> Row<'a, WRITES, T> {
     /// # Safety
     ///

@@ -4,6 +4,7 @@
 //! mean. So they need one pass, keep a small variance beside a large mean, and cannot overflow.
 
 use super::piece::Piece;
+use super::reduce::finite_or_zero;
 use super::row::Row;
 use super::work::{Sources, Targets, TileKernel};
 use crate::Result;
@@ -59,7 +60,7 @@ pub(super) struct RunningSums<V: WideVector, const N: usize> {
 impl<V: WideVector, const N: usize> RunningSums<V, N> {
     #[inline(always)]
     pub(super) fn new(pivot: V) -> Self {
-        let pivot = V::select(pivot.abs().is_below(f32::INFINITY), pivot, 0.0);
+        let pivot = finite_or_zero(pivot);
         Self { pivot, wide_pivot: pivot.widen(), sums: [Wide::splat(0.0); N] }
     }
 

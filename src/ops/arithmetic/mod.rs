@@ -138,14 +138,23 @@ impl Definition for Arithmetic<'_> {
     fn result(&self, inputs: &[TensorRef<'_>]) -> Result<Spec> {
         let (a, b) = (&inputs[0], &inputs[1]);
         let (dims, data_type) = (joint_dims(a.dims(), b.dims(), "b")?, result_type(a, b));
-        match inputs.iter().find(|input| *input.dims() == *dims) {
-            Some(model) => Ok(Spec { data_type, ..model.spec().compact()? }),
-            None => Spec::plain(&dims, data_type),
-        }
+        broadcast_result(inputs, &dims, data_type)
     }
 }
 
 impl_operator!(Arithmetic);
+
+/// A result in the format of the first input that has its dims.
+pub(super) fn broadcast_result(
+    inputs: &[TensorRef<'_>],
+    dims: &[usize],
+    data_type: DataType,
+) -> Result<Spec> {
+    match inputs.iter().find(|input| input.dims() == dims) {
+        Some(model) => Ok(Spec { data_type, ..model.spec().compact()? }),
+        None => Spec::plain(dims, data_type),
+    }
+}
 
 pub(super) fn result_type(a: &TensorRef<'_>, b: &TensorRef<'_>) -> DataType {
     let weight = |input: &TensorRef<'_>| (!input.is_bare_number(), !input.dims().is_empty());

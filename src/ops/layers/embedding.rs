@@ -1,9 +1,8 @@
 //! The lookup of rows in a table.
 
-use super::{INDICES, LayerKey};
+use super::{INDICES, Indexed, LayerKey};
 use crate::kernel::layers::embedding::{Lookup, Table, TableGradient};
 use crate::ops::Names::These;
-use crate::ops::indices::check_indices_below;
 use crate::ops::named::NamedTensors;
 use crate::ops::{Call, Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
 use crate::plan::Whole;
@@ -93,10 +92,10 @@ fn output_dims(indices: &[usize], name: &str, table: &[usize]) -> Result<Vec<usi
     }
 }
 
-pub(super) fn check_indices(call: &Call<'_>) -> Result<()> {
+pub(super) fn indexed(call: &Call<'_>) -> Indexed {
     let table =
         if call.pass.is_backward() { call.outputs[0].spec() } else { call.inputs[1].spec() };
-    check_indices_below(&call.inputs[0], table.layout.dims()[0], "rows of the table")
+    Indexed { count: table.layout.dims()[0], things: "rows of the table", may_be_none: false }
 }
 
 pub(super) fn lower(

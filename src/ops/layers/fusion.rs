@@ -1,4 +1,4 @@
-//! What `Linear` and `Convolution` share: their signatures, and a bias, a residual and an activation.
+//! What `Linear` and the convolutions share: their signatures, and a bias, a residual and an activation.
 
 use super::checked_if_any;
 use super::packed::has_packed_weights;

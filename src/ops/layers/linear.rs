@@ -6,14 +6,13 @@ use super::packed::quantization_of_weights;
 use super::product::{multiply, multiply_and_sum};
 use super::reduce::reduce;
 use super::{LayerKey, Quantization, checked_gradient, quantized_linear};
+use crate::ops::layers::methods::impl_weighted_layer;
 use crate::ops::named::NamedTensors;
-use crate::ops::{Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
+use crate::ops::{Definition, Operator, OperatorKey, Pass, Signature, impl_operator};
 use crate::plan::{Shaped, Whole};
 use crate::primitive::Reduction;
 use crate::tensor::{Held, Spec};
-use crate::{
-    Activation, Context, Error, Input, Output, PackedWeights, Result, Setting, Tensor, TensorRef,
-};
+use crate::{Context, Error, Output, Result, TensorRef};
 
 /// y = x·wᵀ, where w has the dims `[out, in]`, and x has `in` last, after any others.
 ///
@@ -43,71 +42,16 @@ impl<'a> Linear<'a> {
         Self { fusion: Fusion::NONE, context: None }
     }
 
-    /// Adds a bias, which has one element for each channel of y.
-    pub fn bias(mut self, bias: impl Setting<'a>) -> Self {
-        self.fusion.bias = Held::new(bias);
-        self
-    }
-
-    /// Adds a tensor with the dims of y, before the activation.
-    pub fn residual(mut self, residual: impl Setting<'a>) -> Self {
-        self.fusion.residual = Held::new(residual);
-        self
-    }
-
-    /// Applies an activation last, with the same results as on its own. The backward passes
-    /// refuse a layer that has one.
-    pub fn activation(mut self, activation: Activation) -> Self {
-        self.fusion.activation = Some(activation);
-        self
-    }
-
     /// Takes x and the weights as u8 or i8 with these scales. The weights may have one for each channel of y.
     pub fn quantized(self, x: Scale<'a>, w: Scale<'a>) -> QuantizedProduct<'a> {
         QuantizedProduct::new(ProductKind::Linear, self.fusion, [x, w], self.context)
     }
-
-    /// Computes y from x. The weights are a tensor, or [`PackedWeights`].
-    pub fn forward<'o>(
-        &self,
-        x: impl Input,
-        w: impl Input,
-        y: impl Into<Output<'o>>,
-    ) -> Result<()> {
-        self.run(Pass::Forward, &[x.tensor()?, w.tensor()?], &mut [y.into()])
-    }
-
-    /// Returns y as a new plain tensor, in the type of x.
-    pub fn apply(&self, x: impl Input, w: impl Input) -> Result<Tensor> {
-        apply(self, &[x.tensor()?, w.tensor()?])
-    }
-
-    /// Packs the weights for inputs like x, and runs the layer once, so that no later call is slow.
-    pub fn pack(&self, x: impl Input, w: impl Input) -> Result<PackedWeights> {
-        PackedWeights::used_by(w, |w| self.apply(x, w))
-    }
-
-    /// Computes the gradient dx from the output's gradient dy.
-    pub fn backward_data<'o>(
-        &self,
-        dy: impl Input,
-        w: impl Input,
-        dx: impl Into<Output<'o>>,
-    ) -> Result<()> {
-        self.run(Pass::BackwardData, &[dy.tensor()?, w.tensor()?], &mut [dx.into()])
-    }
-
-    /// Computes the gradients of the weights and of the bias. Either may be skipped, db with any dims.
-    pub fn backward_weights<'o>(
-        &self,
-        x: impl Input,
-        dy: impl Input,
-        dw: impl Into<Output<'o>>,
-        db: impl Into<Output<'o>>,
-    ) -> Result<()> {
-        self.run(Pass::BackwardWeights, &[x.tensor()?, dy.tensor()?], &mut [dw.into(), db.into()])
-    }
 }
+
+impl_weighted_layer!(
+    /// Returns y as a new plain tensor, in the type of x.
+    Linear
+);
 
 impl Definition for Linear<'_> {
     #[inline]

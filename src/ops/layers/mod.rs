@@ -1,4 +1,6 @@
 //! The operators that the feature `layers` adds. oneDNN multiplies, and our kernels do what lies around that.
+//!
+//! The crate exports all that is `pub` here.
 
 mod add_at;
 mod attention;
@@ -9,9 +11,11 @@ mod eltwise;
 mod embedding;
 mod few_rows;
 mod fusion;
+mod indices;
 mod int8;
 mod linear;
 mod matmul;
+mod methods;
 mod norm;
 mod packed;
 mod pooling;
@@ -47,15 +51,12 @@ pub use rotary::Rotary;
 pub use select::Select;
 pub use top_k::{ArgMax, TopK};
 
+use self::indices::{INDICES, Indexed, apply_with_indices};
 use super::named::{NamedSpec, NamedTensor, NamedTensors};
-use super::{Call, Definition, Pass, Signature};
+use super::{Call, Pass, Signature};
 use crate::kernel::layers::attention::TileShape;
 use crate::plan::{Builder, Shaped, Whole};
-use crate::tensor::Spec;
-use crate::{DataType, Output, Result, Tensor, TensorRef};
-
-/// The name of any tensor that holds positions.
-const INDICES: &str = "indices";
+use crate::{DataType, Result};
 
 /// A layer, with the settings that its plans depend on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -108,16 +109,17 @@ impl LayerKey {
         }
     }
 
-    /// Checks the values of lengths and indices, for a call that fits a plan.
-    pub(super) fn check_values(&self, call: &Call<'_>) -> Result<()> {
-        match self {
-            Self::Attention(_) => attention::check_lengths(call),
-            Self::Embedding => embedding::check_indices(call),
-            Self::Pooling(key) => key.check_indices(call),
-            Self::TopK(key) => top_k::check_indices(*key, call),
-            Self::Int8(key) => key.check_values(call),
-            _ => Ok(()),
-        }
+    /// Checks the values of lengths and indices, for a call that fits a plan of this many threads.
+    pub(super) fn check_values(&self, call: &Call<'_>, threads: usize) -> Result<()> {
+        let indexed = match self {
+            Self::Attention(_) => return attention::check_lengths(call),
+            Self::Int8(key) => return key.check_values(call),
+            Self::Embedding => Some(embedding::indexed(call)),
+            Self::Pooling(key) => key.indexed(call),
+            Self::TopK(key) => top_k::indexed(*key, call)?,
+            _ => None,
+        };
+        indexed.map_or(Ok(()), |indexed| indexed.check(&call.inputs[0], threads))
     }
 
     pub(super) fn lower(
@@ -156,17 +158,6 @@ impl LayerKey {
             Self::Int8(key) => key.lower(&tensors, whole),
         })
     }
-}
-
-/// Runs a forward pass whose outputs are values and their indices, into new tensors of one layout.
-fn apply_with_indices(operator: &impl Definition, x: &[TensorRef<'_>]) -> Result<(Tensor, Tensor)> {
-    let (spec, mut indices) = (operator.result(x)?, None);
-    let values = Tensor::produce(&spec, |values| {
-        let run = |indices: Output<'_>| operator.run(Pass::Forward, x, &mut [values, indices]);
-        indices = Some(Tensor::produce(&Spec { data_type: DataType::I64, ..spec }, run)?);
-        Ok(())
-    })?;
-    Ok((values, indices.expect("it was produced with the values")))
 }
 
 fn expect_layer_float(tensor: &NamedSpec<'_>) -> Result<()> {

@@ -7,7 +7,7 @@ use super::spread::{WITH_TABLES, by_row_if_possible};
 use super::{LayerKey, expect_layer_float};
 use crate::kernel::layers::select::Choosing;
 use crate::ops::Names::These;
-use crate::ops::arithmetic::{joint_dims, result_type};
+use crate::ops::arithmetic::{broadcast_result, joint_dims, result_type};
 use crate::ops::named::{NamedTensor, NamedTensors};
 use crate::ops::{Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
 use crate::plan::{Shaped, Whole};
@@ -82,10 +82,7 @@ impl Definition for Select<'_> {
         let (mask, a, b) = (&inputs[0], &inputs[1], &inputs[2]);
         let (dims, data_type) = (output_dims([mask, a, b].map(|it| it.dims()))?, result_type(a, b));
         let data_type = if data_type == DataType::F64 { DataType::F32 } else { data_type };
-        match [a, b, mask].into_iter().find(|input| input.dims() == dims) {
-            Some(model) => Ok(Spec { data_type, ..model.spec().compact()? }),
-            None => Spec::plain(&dims, data_type),
-        }
+        broadcast_result(&[*a, *b, *mask], &dims, data_type)
     }
 
     fn other_results(&self, _: &Signature, inputs: &[TensorRef<'_>]) -> Result<Vec<Spec>> {

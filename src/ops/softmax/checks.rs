@@ -6,7 +6,7 @@ use super::{
     LENGTHS_SLOT, ORDINARY_TEMPERATURES, SoftmaxKey, TEMPERATURE, TEMPERATURES_SLOT, Temperature,
 };
 use crate::kernel::softmax::{Function, Kept};
-use crate::ops::indices::check_lengths_up_to;
+use crate::ops::lengths::check_lengths_up_to;
 use crate::ops::named::{NamedTensor, NamedTensors, float_nest};
 use crate::ops::{Call, Pass};
 use crate::plan::{Builder, Objection, Place, Rules, Runner};

@@ -59,8 +59,7 @@ pub(crate) struct Sliding {
 
 impl Sliding {
     pub(crate) fn new(
-        settings: SlideSettings,
-        windows: Vec<Taps>,
+        AxisWindows { settings, windows }: AxisWindows,
         inner: usize,
         is_flat: bool,
     ) -> Self {

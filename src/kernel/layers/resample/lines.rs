@@ -7,8 +7,8 @@ use super::gathers::Gathers;
 use super::map::{AxisMap, Tap};
 use super::spans::Spans;
 use super::weigh::weigh;
-use crate::kernel::layers::number::{Float, with_float};
-use crate::kernel::layers::piece::{Piece, runs};
+use crate::kernel::layers::number::with_float;
+use crate::kernel::layers::piece::runs;
 use crate::kernel::layers::row::Sheet;
 use crate::kernel::layers::slab::Slab;
 use crate::kernel::layers::team::{Room, share_out};
@@ -115,7 +115,7 @@ impl Resampling {
                 let to = if is_direct { y.cast::<f32>() } else { staged.narrow_rows(0, count) };
                 self.compute_batch::<V>(to, x, lines.start, source, mixes.narrow_rows(0, count));
                 if !is_direct {
-                    with_float!(output, T => finish::<V, T>(y.cast(), to.read_only(), accumulates));
+                    with_float!(output, T => y.cast::<T>().store::<V>(to.read_only(), accumulates));
                 }
                 lines.start += count;
             }
@@ -178,21 +178,6 @@ impl Resampling {
             AlongLines::Spans(spans) => spans.apply::<V>(to, from, self.fill),
             AlongLines::Gathered(gathers) => gathers.apply::<V>(to, from),
         }
-    }
-}
-
-#[inline(always)]
-fn finish<V: WideVector, T: Float>(to: Sheet<'_, true, T>, from: Sheet<'_>, accumulates: bool) {
-    for line in 0..to.rows() {
-        let (to, from) = (to.row(line), from.row(line));
-        Piece::for_each::<V>(
-            to.len(),
-            #[inline(always)]
-            |piece| {
-                let value = from.load::<V>(piece);
-                to.store(piece, if accumulates { to.load::<V>(piece) + value } else { value });
-            },
-        );
     }
 }
 

@@ -2,8 +2,8 @@
 
 use super::{BIAS_SLOT, HELD, LENGTHS_SLOT, MASK_SLOT, SIGNATURES};
 use crate::kernel::layers::attention::TileShape;
-use crate::ops::indices::check_lengths_up_to;
 use crate::ops::layers::expect_layer_float;
+use crate::ops::lengths::check_lengths_up_to;
 use crate::ops::named::NamedSpec;
 use crate::ops::{Call, Pass, Signature};
 use crate::{Error, Result, TensorRef};

@@ -11,21 +11,19 @@ use super::fusion::{Extras, Factors, Fusion, FusionKey, gradients};
 use super::int8::{ProductKind, QuantizedProduct, Scale};
 use super::reduce::reduce;
 use super::{LayerKey, checked_gradient};
+use crate::ops::layers::methods::impl_weighted_layer;
 use crate::ops::named::NamedTensors;
-use crate::ops::{Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
+use crate::ops::{Definition, Operator, OperatorKey, Pass, Signature, impl_operator};
 use crate::plan::{Shaped, Whole};
 use crate::primitive::{Reduction, Window, WindowAxis};
 use crate::tensor::{Held, Spec};
-use crate::{
-    Activation, Context, Error, Format, Input, Layout, Output, PackedWeights, Result, Setting,
-    Tensor, TensorRef,
-};
+use crate::{Context, Error, Format, Layout, Output, Result, TensorRef};
 
 /// The convolution of x, of dims `[N, C, …]` with one to three spatial axes, by weights of dims
 /// `[out, C / groups, …]`. As in PyTorch, the kernel is not flipped, and N may be left out.
 ///
 /// Each tensor may be f32, bf16 or f16, in a layout of its own. Channels-last tensors and
-/// [`PackedWeights`] need no copy. Each setting has a number for each spatial axis, or one for all.
+/// [`PackedWeights`](crate::PackedWeights) need no copy. Each setting has a number for each spatial axis, or one for all.
 ///
 /// ```
 /// use onednn::{Convolution, TensorRef};
@@ -99,31 +97,12 @@ impl<'a> Convolution<'a> {
     }
 
     /// Allows Winograd's method where it is faster. It takes 4 products for every 9 of a 3x3 kernel, and serves the
-    /// forward pass with a stride of 1, on channels-last f32 and [`PackedWeights`].
+    /// forward pass with a stride of 1, on channels-last f32 and [`PackedWeights`](crate::PackedWeights).
     ///
     /// It adds neighbouring pixels before it multiplies, and neighbouring weights. So an element of y is accurate
     /// relative to the largest of those in its window, and an infinity there may give NaN.
     pub fn winograd(self) -> Self {
         Self { allows_winograd: true, ..self }
-    }
-
-    /// Adds a bias, which has one element for each channel of y.
-    pub fn bias(mut self, bias: impl Setting<'a>) -> Self {
-        self.fusion.bias = Held::new(bias);
-        self
-    }
-
-    /// Adds a tensor with the dims of y, before the activation.
-    pub fn residual(mut self, residual: impl Setting<'a>) -> Self {
-        self.fusion.residual = Held::new(residual);
-        self
-    }
-
-    /// Applies an activation last, with the same results as on its own. The backward passes
-    /// refuse a layer that has one.
-    pub fn activation(mut self, activation: Activation) -> Self {
-        self.fusion.activation = Some(activation);
-        self
     }
 
     /// Takes x and the weights as u8 or i8 with these scales. The weights may have one for each channel of y. The padding
@@ -132,49 +111,13 @@ impl<'a> Convolution<'a> {
         let kind = ProductKind::Convolution { window: self.window, groups: self.groups };
         QuantizedProduct::new(kind, self.fusion, [x, w], self.context)
     }
+}
 
-    /// Computes y from x. The weights are a tensor, or [`PackedWeights`].
-    pub fn forward<'o>(
-        &self,
-        x: impl Input,
-        w: impl Input,
-        y: impl Into<Output<'o>>,
-    ) -> Result<()> {
-        self.run(Pass::Forward, &[x.tensor()?, w.tensor()?], &mut [y.into()])
-    }
-
+impl_weighted_layer!(
     /// Returns y as a new tensor, in the type and format of x. As in PyTorch, an x of one channel
     /// counts as channels-last if that axis has the stride 1.
-    pub fn apply(&self, x: impl Input, w: impl Input) -> Result<Tensor> {
-        apply(self, &[x.tensor()?, w.tensor()?])
-    }
-
-    /// Packs the weights for inputs like x, and runs the layer once, so that no later call is slow.
-    pub fn pack(&self, x: impl Input, w: impl Input) -> Result<PackedWeights> {
-        PackedWeights::used_by(w, |w| self.apply(x, w))
-    }
-
-    /// Computes the gradient dx from the output's gradient dy.
-    pub fn backward_data<'o>(
-        &self,
-        dy: impl Input,
-        w: impl Input,
-        dx: impl Into<Output<'o>>,
-    ) -> Result<()> {
-        self.run(Pass::BackwardData, &[dy.tensor()?, w.tensor()?], &mut [dx.into()])
-    }
-
-    /// Computes the gradients of the weights and of the bias. Either may be skipped, db with any dims.
-    pub fn backward_weights<'o>(
-        &self,
-        x: impl Input,
-        dy: impl Input,
-        dw: impl Into<Output<'o>>,
-        db: impl Into<Output<'o>>,
-    ) -> Result<()> {
-        self.run(Pass::BackwardWeights, &[x.tensor()?, dy.tensor()?], &mut [dw.into(), db.into()])
-    }
-}
+    Convolution
+);
 
 impl Definition for Convolution<'_> {
     #[inline]

@@ -5,17 +5,15 @@ use std::iter::zip;
 use super::{ConvolutionTensors, image_layout, split_images};
 use crate::ops::layers::eltwise::eltwise;
 use crate::ops::layers::fusion::{Extras, Factors, Fusion, FusionKey, gradients};
+use crate::ops::layers::methods::impl_weighted_layer;
 use crate::ops::layers::reduce::reduce;
 use crate::ops::layers::{LayerKey, checked_gradient};
 use crate::ops::named::NamedTensors;
-use crate::ops::{Definition, Operator, OperatorKey, Pass, Signature, apply, impl_operator};
+use crate::ops::{Definition, Operator, OperatorKey, Pass, Signature, impl_operator};
 use crate::plan::{Shaped, Whole};
 use crate::primitive::{PerAxis, Reduction, Window, WindowAxis};
 use crate::tensor::{Held, Spec};
-use crate::{
-    Activation, Context, DataType, Error, Input, Output, PackedWeights, Result, Setting, Tensor,
-    TensorRef,
-};
+use crate::{Activation, Context, DataType, Error, Output, Result, TensorRef};
 
 /// Spreads each pixel of x, of dims `[N, C, …]`, over a window of y. As in PyTorch, the weights have the dims
 /// `[C, out / groups, …]`, and N may be left out.
@@ -103,66 +101,12 @@ impl<'a> TransposedConvolution<'a> {
         self.spreading.groups = groups;
         self
     }
-
-    /// Adds a bias, which has one element for each channel of y.
-    pub fn bias(mut self, bias: impl Setting<'a>) -> Self {
-        self.fusion.bias = Held::new(bias);
-        self
-    }
-
-    /// Adds a tensor with the dims of y, before the activation.
-    pub fn residual(mut self, residual: impl Setting<'a>) -> Self {
-        self.fusion.residual = Held::new(residual);
-        self
-    }
-
-    /// Applies an activation last. The backward passes refuse a layer that has one.
-    pub fn activation(mut self, activation: Activation) -> Self {
-        self.fusion.activation = Some(activation);
-        self
-    }
-
-    /// Computes y from x. The weights are a tensor, or [`PackedWeights`].
-    pub fn forward<'o>(
-        &self,
-        x: impl Input,
-        w: impl Input,
-        y: impl Into<Output<'o>>,
-    ) -> Result<()> {
-        self.run(Pass::Forward, &[x.tensor()?, w.tensor()?], &mut [y.into()])
-    }
-
-    /// Returns y as a new tensor, in the type and format of x.
-    pub fn apply(&self, x: impl Input, w: impl Input) -> Result<Tensor> {
-        apply(self, &[x.tensor()?, w.tensor()?])
-    }
-
-    /// Packs the weights for inputs like x, and runs the layer once, so that no later call is slow.
-    pub fn pack(&self, x: impl Input, w: impl Input) -> Result<PackedWeights> {
-        PackedWeights::used_by(w, |w| self.apply(x, w))
-    }
-
-    /// Computes the gradient dx from the output's gradient dy.
-    pub fn backward_data<'o>(
-        &self,
-        dy: impl Input,
-        w: impl Input,
-        dx: impl Into<Output<'o>>,
-    ) -> Result<()> {
-        self.run(Pass::BackwardData, &[dy.tensor()?, w.tensor()?], &mut [dx.into()])
-    }
-
-    /// Computes the gradients of the weights and of the bias. Either may be skipped, db with any dims.
-    pub fn backward_weights<'o>(
-        &self,
-        x: impl Input,
-        dy: impl Input,
-        dw: impl Into<Output<'o>>,
-        db: impl Into<Output<'o>>,
-    ) -> Result<()> {
-        self.run(Pass::BackwardWeights, &[x.tensor()?, dy.tensor()?], &mut [dw.into(), db.into()])
-    }
 }
+
+impl_weighted_layer!(
+    /// Returns y as a new tensor, in the type and format of x.
+    TransposedConvolution
+);
 
 impl Definition for TransposedConvolution<'_> {
     #[inline]

@@ -5,9 +5,9 @@ use std::ops::Range;
 use super::native::has_inner;
 use super::positions::locate;
 use super::tensors::PoolingTensors;
-use crate::kernel::layers::pooling::{SlideSettings, Sliding, Taps};
+use crate::kernel::layers::pooling::{AxisWindows, SlideSettings, Sliding, Taps};
 use crate::kernel::layers::resample::AxisMap;
-use crate::ops::layers::resample::Resampler;
+use crate::ops::layers::resample::{Resampler, check_tables};
 use crate::plan::{Shaped, TILE, Tiling, Whole};
 use crate::primitive::PoolingAlgorithm::Max;
 use crate::{DataType, Error, Result};
@@ -87,6 +87,7 @@ fn slide(
     [y, found]: &[Shaped; 2],
 ) -> Result<()> {
     let lens = [x.dims[axis], y.dims[axis]];
+    check_tables(lens[1])?;
     let taps = |output| {
         let Range { start, end } = window(output, lens);
         Taps {
@@ -111,7 +112,8 @@ fn slide(
                 &to.each_ref(),
                 &from.each_ref(),
                 |inner, is_flat| {
-                    Sliding::new(settings, (0..lens[1]).map(taps).collect(), inner, is_flat).into()
+                    let windows = (0..lens[1]).map(taps).collect();
+                    Sliding::new(AxisWindows { settings, windows }, inner, is_flat).into()
                 },
             );
             Ok(())

@@ -25,8 +25,7 @@ const MIN_CHANNELS: usize = 16;
 /// One kernel's work along one axis of a tile.
 struct AxisPass {
     axis: usize,
-    settings: SlideSettings,
-    windows: Vec<Taps>,
+    along: AxisWindows,
 }
 
 impl PoolingTensors {
@@ -119,11 +118,11 @@ impl PoolingTensors {
             && (kind.len(), passes.len()) == (2, 2)
             && has_channels
             && taps <= SearchingPlanes::MAX_TAPS;
-        let mut columns = is_one_pass.then(|| passes.remove(0));
+        let mut columns = is_one_pass.then(|| passes.remove(0).along);
         let last = passes.len() - 1;
-        for (index, AxisPass { axis, settings, windows }) in passes.into_iter().enumerate() {
+        for (index, AxisPass { axis, along }) in passes.into_iter().enumerate() {
             let mut dims = if index == last { result.dims.clone() } else { from[0].dims.clone() };
-            dims[2 + axis] = windows.len();
+            dims[2 + axis] = along.windows.len();
             let mut target = |output: &Shaped, data_type| match index == last && !output.is_skipped
             {
                 true if output.data_type() != DataType::U8 => tile.write(output),
@@ -136,17 +135,12 @@ impl PoolingTensors {
             };
             let to = [target(&result, DataType::F32)?, numbers];
             if let Some(columns) = columns.take() {
-                let columns = AxisWindows { settings: columns.settings, windows: columns.windows };
                 let [y, found, x] =
                     [&to[0], &to[1], &from[0]].map(|tensor| tensor.permuted(&[1, 2, 3, 4]));
-                tile.run(
-                    SearchingPlanes { rows: AxisWindows { settings, windows }, columns },
-                    &[&y, &found],
-                    &[&x],
-                )?;
+                tile.run(SearchingPlanes { rows: along, columns }, &[&y, &found], &[&x])?;
             } else {
                 tile.run_along(2 + axis, &to.each_ref(), &from.each_ref(), |inner, is_flat| {
-                    Sliding::new(settings, windows, inner, is_flat).into()
+                    Sliding::new(along, inner, is_flat).into()
                 });
             }
             from = to;
@@ -186,25 +180,23 @@ impl PoolingTensors {
             } else if self.is_backward {
                 let alone = |(first, divisor)| Taps { first, count: 1, number: 0, divisor };
                 let settings = SlideSettings { step: 1, ..settings };
-                passes.insert(
-                    0,
-                    AxisPass { axis, settings, windows: zip(0.., divisors).map(alone).collect() },
-                );
+                let windows = zip(0.., divisors).map(alone).collect();
+                passes.insert(0, AxisPass { axis, along: AxisWindows { settings, windows } });
             } else {
                 zip(&mut windows, divisors).for_each(|(taps, divisor)| taps.divisor = divisor);
             }
             let is_copy = segments.axis.padded() == segments.axis.input
                 && segments.axis.output() == segments.axis.input;
             if !is_copy || (axis == 0 && passes.is_empty()) {
-                passes.push(AxisPass { axis, settings, windows });
+                passes.push(AxisPass { axis, along: AxisWindows { settings, windows } });
             }
         }
         let is_inference = !self.is_backward && self.indices.is_none();
         // The common divisor goes to the pass where the tile is smallest.
-        passes[0].windows.iter_mut().for_each(|taps| taps.divisor *= common_divisor);
+        passes[0].along.windows.iter_mut().for_each(|taps| taps.divisor *= common_divisor);
         if is_inference {
             passes.reverse();
-            passes.sort_by_key(|pass| pass.windows.len() > 2 * kind[pass.axis].x.len());
+            passes.sort_by_key(|pass| pass.along.windows.len() > 2 * kind[pass.axis].x.len());
         }
         passes
     }

@@ -4,8 +4,7 @@ use super::geometry::PoolingGeometry;
 use super::tensors::PoolingTensors;
 use super::{PoolingKey, WindowSize, indexed};
 use crate::ops::Names::These;
-use crate::ops::indices::check_optional_indices_below;
-use crate::ops::layers::{INDICES, checked_if_any};
+use crate::ops::layers::{INDICES, Indexed, checked_if_any};
 use crate::ops::named::{NamedTensor, NamedTensors};
 use crate::ops::{Call, Pass, Signature};
 use crate::plan::{Shaped, Whole};
@@ -37,21 +36,18 @@ impl PoolingKey {
         }
     }
 
-    /// Checks the positions that a backward pass is given, in a call that fits a plan.
-    pub(in crate::ops::layers) fn check_indices(self, call: &Call<'_>) -> Result<()> {
+    /// What the indices name, in a backward pass that is given positions and fits a plan.
+    pub(in crate::ops::layers) fn indexed(self, call: &Call<'_>) -> Option<Indexed> {
         if !(self.counts_positions && call.pass.is_backward()) {
-            return Ok(());
+            return None;
         }
         let dims = call.outputs[0].spec().layout.dims();
         let leading = match self.size_rule {
             WindowSize::Kernel(sizes) | WindowSize::Adaptive(sizes) => dims.len() - sizes.len(),
             WindowSize::Global => 2,
         };
-        check_optional_indices_below(
-            &call.inputs[0],
-            dims[leading..].iter().product(),
-            "positions of an image",
-        )
+        let count = dims[leading..].iter().product();
+        Some(Indexed { count, things: "positions of an image", may_be_none: true })
     }
 
     /// Adds the steps of the forward pass, on checked tensors that have a batch axis.

@@ -4,7 +4,7 @@ pub(super) mod pad;
 pub(super) mod resize;
 mod steps;
 
-pub(super) use steps::{Resampler, check_mapped};
+pub(super) use steps::{Resampler, check_mapped, check_tables};
 
 use crate::ops::Names::These;
 use crate::ops::named::{NamedTensor, NamedTensors};

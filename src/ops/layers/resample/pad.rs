@@ -5,13 +5,13 @@ use std::iter::zip;
 
 use super::{Resampler, x_and_y};
 use crate::kernel::layers::resample::AxisMap;
-use crate::ops::arguments::one;
 use crate::ops::layers::LayerKey;
+use crate::ops::layers::methods::impl_linear_map;
 use crate::ops::named::NamedTensors;
-use crate::ops::{Definition, Operator, OperatorKey, Pass, apply, impl_operator};
+use crate::ops::{Definition, Operator, OperatorKey, Pass, impl_operator};
 use crate::plan::Whole;
 use crate::tensor::Spec;
-use crate::{Context, Error, Input, Output, Result, Tensor, TensorRef};
+use crate::{Context, Error, Output, Result, TensorRef};
 
 const MAX_AXES: usize = 6;
 
@@ -73,22 +73,9 @@ impl Pad<'_> {
         let amounts = from_fn(|index| given.get(index).map_or(0, narrow));
         Self { key: PadKey { border, amounts, count: given.len() }, context: None }
     }
-
-    /// Computes y from x.
-    pub fn forward<'o>(&self, x: impl Input, y: impl Into<Output<'o>>) -> Result<()> {
-        self.run(Pass::Forward, &one(&x)?, &mut [y.into()])
-    }
-
-    /// Returns y as a new tensor, in the type and format of x.
-    pub fn apply(&self, x: impl Input) -> Result<Tensor> {
-        apply(self, &one(&x)?)
-    }
-
-    /// Computes the gradient dx from the output's gradient dy.
-    pub fn backward<'o>(&self, dy: impl Input, dx: impl Into<Output<'o>>) -> Result<()> {
-        self.run(Pass::Backward, &one(&dy)?, &mut [dx.into()])
-    }
 }
+
+impl_linear_map!(Pad);
 
 impl Definition for Pad<'_> {
     fn key(&self, _: &[TensorRef<'_>]) -> OperatorKey {

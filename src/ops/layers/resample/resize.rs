@@ -4,15 +4,15 @@ use std::iter::zip;
 
 use super::{Resampler, x_and_y};
 use crate::kernel::layers::resample::AxisMap;
-use crate::ops::arguments::one;
 use crate::ops::layers::LayerKey;
+use crate::ops::layers::methods::impl_linear_map;
 use crate::ops::named::NamedTensors;
-use crate::ops::{Definition, Operator, OperatorKey, Pass, apply, impl_operator};
+use crate::ops::{Definition, Operator, OperatorKey, Pass, impl_operator};
 use crate::plan::{Descs, Form, Job, Shaped, Whole, not_on_onednn};
 use crate::primitive::Role::{DiffDst, DiffSrc, Dst, Src};
 use crate::primitive::{Operation, PerAxis, ResamplingAlgorithm};
 use crate::tensor::Spec;
-use crate::{Context, Error, Input, Output, Result, Tensor, TensorRef};
+use crate::{Context, Error, Output, Result, TensorRef};
 
 /// Along an axis that is longer than this, f32 could miss the nearest neighbour by more than a tie.
 const MAX_F32_POSITIONS: usize = 1 << 20;
@@ -77,22 +77,9 @@ impl Resize<'_> {
         self.key.aligns_corners = true;
         self
     }
-
-    /// Computes y from x.
-    pub fn forward<'o>(&self, x: impl Input, y: impl Into<Output<'o>>) -> Result<()> {
-        self.run(Pass::Forward, &one(&x)?, &mut [y.into()])
-    }
-
-    /// Returns y as a new tensor, in the type and format of x.
-    pub fn apply(&self, x: impl Input) -> Result<Tensor> {
-        apply(self, &one(&x)?)
-    }
-
-    /// Computes the gradient dx from the output's gradient dy.
-    pub fn backward<'o>(&self, dy: impl Input, dx: impl Into<Output<'o>>) -> Result<()> {
-        self.run(Pass::Backward, &one(&dy)?, &mut [dx.into()])
-    }
 }
+
+impl_linear_map!(Resize);
 
 impl Definition for Resize<'_> {
     fn key(&self, _: &[TensorRef<'_>]) -> OperatorKey {

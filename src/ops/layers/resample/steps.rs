@@ -1,16 +1,14 @@
 //! Runs maps along some axes, on tensors of any layout.
 
-use std::hint::black_box;
 use std::iter::zip;
 
 use crate::kernel::layers::resample::{AxisMap, ResampledTypes, Resampling};
+use crate::ops::bounds::check_memory;
 use crate::plan::{Shaped, Whole};
-use crate::tensor::buffer::Buffer;
 use crate::{Error, Result};
 
 /// The most positions that a map has a table for.
 const MAX_MAPPED: usize = 1 << 26;
-const FEW_POSITIONS: usize = 1 << 14;
 /// The bytes that planning takes for a position.
 const TABLE_SIZE: usize = 64;
 /// A plane of up to this many elements is one line, since its rows would be too short to repay their start.
@@ -25,11 +23,13 @@ pub(in crate::ops::layers) fn check_mapped(positions: usize) -> Result<()> {
         );
         return Err(Error::unsupported(what, "keep them within 2^26, or take the image in parts"));
     }
-    if positions > FEW_POSITIONS {
-        // The tables abort if memory runs out, so this trial allocation fails cleanly first. It touches no page.
-        black_box(Buffer::uninit(positions * TABLE_SIZE)?);
-    }
     Ok(())
+}
+
+/// Checks that the tables of this many positions can be made.
+pub(in crate::ops::layers) fn check_tables(positions: usize) -> Result<()> {
+    check_mapped(positions)?;
+    check_memory(positions * TABLE_SIZE)
 }
 
 /// A pass of an operator that maps some axes.
@@ -88,7 +88,7 @@ impl Resampler<'_> {
         let (from, to) = (from.permuted(&order), to.permuted(&order));
         for range in [planes..across, across..along] {
             let len = zip(&from.dims[range.clone()], &to.dims[range]).map(|(a, b)| *a.max(b));
-            check_mapped(len.fold(1, usize::saturating_mul))?;
+            check_tables(len.fold(1, usize::saturating_mul))?;
         }
         let map_of = |&axis: &usize| match axes.contains(&axis) {
             true => {

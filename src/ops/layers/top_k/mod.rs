@@ -4,7 +4,7 @@ mod arg_max;
 mod steps;
 
 pub use arg_max::ArgMax;
-pub(super) use steps::{check_indices, lower};
+pub(super) use steps::{indexed, lower};
 
 use super::{INDICES, LayerKey, apply_with_indices};
 use crate::ops::Names::These;

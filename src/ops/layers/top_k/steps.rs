@@ -2,7 +2,7 @@
 
 use super::TopKKey;
 use crate::kernel::layers::top_k::Selection;
-use crate::ops::indices::check_indices_below;
+use crate::ops::layers::Indexed;
 use crate::ops::layers::add_at::add_at;
 use crate::ops::named::NamedTensors;
 use crate::ops::{Call, Pass};
@@ -15,16 +15,13 @@ const MAX_LEN: usize = 1 << 31;
 
 const ROWS: Tiling = Tiling { heads: 1, tail: 1, budget: Some(TILE) };
 
-pub(in crate::ops) fn check_indices(key: TopKKey, call: &Call<'_>) -> Result<()> {
+pub(in crate::ops::layers) fn indexed(key: TopKKey, call: &Call<'_>) -> Result<Option<Indexed>> {
     if !call.pass.is_backward() {
-        return Ok(());
+        return Ok(None);
     }
     let dims = call.outputs[0].spec().layout.dims();
-    check_indices_below(
-        &call.inputs[0],
-        dims[resolve_axis(key.axis, dims.len())?],
-        "elements along the axis",
-    )
+    let count = dims[resolve_axis(key.axis, dims.len())?];
+    Ok(Some(Indexed { count, things: "elements along the axis", may_be_none: false }))
 }
 
 pub(in crate::ops) fn lower(

@@ -19,6 +19,10 @@ use crate::primitive::operation::{
 };
 use crate::{Error, Result};
 
+/// The reference code adds a group's squares in one f32, whose roundings need not cancel: the squares of 325,000
+/// numbers with few digits came out 0.3% off. Generated code has a sum in each lane, and so takes more.
+const MAX_TERMS_IN_ONE_SUM: usize = 1 << 15;
+
 /// The settings of `(x - mean) / √(variance + epsilon) * scale + shift`.
 ///
 /// The scale, the shift and the statistics are dense `f32`, and
@@ -176,6 +180,11 @@ impl NormalizationFamily {
     }
 }
 
+/// How many elements of the source make one of a smaller tensor.
+fn terms_of(src: &Operand, dims: &[usize]) -> usize {
+    src.dims().iter().product::<usize>() / dims.iter().product::<usize>().max(1)
+}
+
 fn is_full_size(operand: &&Operand) -> bool {
     matches!(operand.role, Src(_) | Dst | DiffDst | DiffSrc)
 }
@@ -216,6 +225,12 @@ impl Family for NormalizationFamily {
                 "the one-call API gives NaN",
             ));
         }
+        if matches!(over, Over::Groups(_))
+            && !self.is_backward
+            && statistics != StatisticsUse::Given
+        {
+            contract.trusts_reference = terms_of(src, &statistic) <= MAX_TERMS_IN_ONE_SUM;
+        }
         let post_ops = &operation.attributes.post_ops;
         let is_relu = post_ops[..] == [PostOp::Eltwise(Eltwise::Relu { slope: 0.0 })];
         contract.in_place_input = Some(if self.is_backward { DiffDst } else { Src(0) });
@@ -244,9 +259,6 @@ impl Family for NormalizationFamily {
             .iter()
             .filter(is_full_size)
             .try_for_each(|operand| operand.expect_layout_of(src))?;
-        let terms_of = |dims: &[usize]| {
-            src.dims().iter().product::<usize>() / dims.iter().product::<usize>().max(1)
-        };
         let VectorDims { statistic, parameter } = self.small_dims(operation);
         if self.settings.statistics != StatisticsUse::Given {
             if self.is_backward && self.settings.over == Over::Rms {
@@ -255,11 +267,11 @@ impl Family for NormalizationFamily {
                     "use `given_statistics`, or `RmsNorm::backward` for the whole gradient",
                 ));
             }
-            operation.refuse_long_sums(terms_of(&statistic))?;
+            operation.refuse_long_sums(terms_of(src, &statistic))?;
         }
         let sums_gradients =
             self.is_backward && (self.settings.has_scale || self.settings.has_shift);
-        operation.refuse_long_sums(if sums_gradients { terms_of(&parameter) } else { 0 })
+        operation.refuse_long_sums(if sums_gradients { terms_of(src, &parameter) } else { 0 })
     }
 
     unsafe fn create(&self, operation: &Operation, creation: Creation) -> dnnl_status_t {
