@@ -4,6 +4,7 @@
 //! They work on rows and sheets, which check each access. A tile kernel takes f32 whose last axis is contiguous, and
 //! the plan copies any other tile. A routine copies its own, from a `matrix` of any type and layout.
 
+pub(crate) mod add_at;
 pub(crate) mod attention;
 pub(crate) mod block_product;
 pub(crate) mod channels;

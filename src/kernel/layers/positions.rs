@@ -1,10 +1,9 @@
-//! Indices that count the positions of a plane or of a lane: making them from a pooling's taps, checking them, and adding a gradient at them.
+//! Indices that count the positions of a plane or of a lane: making them from a pooling's taps, and checking them.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::number::Number;
-use super::row::Sheet;
 use super::slab::Slab;
 use super::team::in_ranges;
 use super::work::{Sources, Targets, TileKernel, vectorised};
@@ -17,7 +16,7 @@ use crate::runtime::threads::threads_for;
 const MISSES: u32 = 1 << 31;
 
 /// An index of 32 or 64 bits, in which all ones stand for no position.
-trait Index: Number + Into<u64> {
+pub(super) trait Index: Number + Into<u64> {
     fn widened(position: u32) -> Self;
 }
 
@@ -146,66 +145,4 @@ pub(crate) fn are_within<I: Copy + Sync + Into<i64>>(
         }
     });
     !has_stray.into_inner()
-}
-
-/// Output: dx, in f32 or f64. Inputs: indices and dy. Each element of dy is added at its index, unless that lies outside dx.
-///
-/// The dims are `[outer, rows, len]`, and an index names a row of dx, or if `along_rows`, a column.
-pub(crate) struct AddingAt {
-    pub(crate) along_rows: bool,
-}
-
-impl AddingAt {
-    #[inline(always)]
-    fn add<T: Number + From<f32> + std::ops::Add<Output = T>, I: Index>(
-        &self,
-        dx: Slab<'_, true>,
-        &[indices, dy, ..]: &Sources<'_>,
-    ) {
-        for at in (0..dx.dims()[1]).map(|outer| [0, outer]) {
-            let (dx, indices, dy): (Sheet<'_, true, T>, Sheet<'_, false, I>, Sheet<'_>) =
-                (dx.sheet_of(at), indices.sheet_of(at), dy.sheet_of(at));
-            let indices = indices.narrow_columns(0, dy.len());
-            if self.along_rows {
-                for row in 0..dy.rows() {
-                    let (dx, indices, dy) = (dx.row(row), indices.row(row), dy.row(row));
-                    dx.clear();
-                    for column in 0..dy.len() {
-                        let index = indices.get(column).into() as usize;
-                        if index < dx.len() {
-                            dx.set(index, dx.get(index) + dy.get(column).into());
-                        }
-                    }
-                }
-                continue;
-            }
-            dx.clear();
-            let dx = dx.narrow_columns(0, dy.len());
-            for row in 0..dy.rows() {
-                let (indices, dy) = (indices.row(row), dy.row(row));
-                for column in 0..dy.len() {
-                    let index = indices.get(column).into() as usize;
-                    if index < dx.rows() {
-                        dx.row(index)
-                            .set(column, dx.row(index).get(column) + dy.get(column).into());
-                    }
-                }
-            }
-        }
-    }
-}
-
-impl TileKernel for AddingAt {
-    const NAME: &'static str = "native:scatter";
-
-    #[inline(always)]
-    fn compute<V: WideVector>(&self, &[dx, ..]: &Targets<'_>, inputs: &Sources<'_>) -> Result<()> {
-        match (dx.holds::<f64>(), inputs[0].holds::<u64>()) {
-            (false, false) => self.add::<f32, u32>(dx, inputs),
-            (false, true) => self.add::<f32, u64>(dx, inputs),
-            (true, false) => self.add::<f64, u32>(dx, inputs),
-            (true, true) => self.add::<f64, u64>(dx, inputs),
-        }
-        Ok(())
-    }
 }
