@@ -4,11 +4,12 @@
 #ifndef ONEDNN_RS_H
 #define ONEDNN_RS_H
 
+#include <math.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
 
-// Which operator to run. The manual's pages of operators, layers and transformers have the formulas.
+// Which operator to run. The manual has the formulas.
 // In C++ it is a type of its own, so that no other constant can stand in for one.
 #ifdef __cplusplus
 enum onednn_rs_kind : int32_t {};
@@ -179,7 +180,7 @@ typedef struct onednn_rs_op {
     onednn_rs_kind kind;
     // The axis to work along. A negative one counts from the end.
     int32_t axis;
-    // The slope of leaky relu, or the scale of elu.
+    // The slope of leaky relu, or the scale of elu, on its own or fused into a layer.
     double alpha;
     // What softmax divides x by: finite and above 0.
     double temperature;
@@ -434,10 +435,10 @@ typedef struct onednn_rs_scale {
 // The average over all axes after the first two. It takes only the scales.
 #define ONEDNN_RS_GLOBAL_AVERAGE_POOLING (onednn_rs_kind)413
 
-// The maximum of as many windows as the list `size` asks for. It may take `with_indices`.
+// The maximum of as many windows as the list `size` asks for. It takes the scales and `with_indices`.
 #define ONEDNN_RS_ADAPTIVE_MAX_POOLING (onednn_rs_kind)414
 
-// The average of as many windows as the list `size` asks for.
+// The average of as many windows as the list `size` asks for. It takes the scales.
 #define ONEDNN_RS_ADAPTIVE_AVERAGE_POOLING (onednn_rs_kind)415
 
 // Normalises each channel. FORWARD: x, mean, variance -> y, which may replace x. FORWARD_TRAINING:
@@ -534,7 +535,7 @@ typedef struct onednn_rs_scale {
 // Pads by `amounts` with the first and the last element.
 #define ONEDNN_RS_PAD_REPLICATE (onednn_rs_kind)466
 
-// x * hardsigmoid(x). This and the kinds below are activations, and are called as RELU is.
+// x * hardsigmoid(x). This and the kinds below are called as RELU is, but need the layers.
 #define ONEDNN_RS_HARDSWISH (onednn_rs_kind)500
 
 // (x + 3) / 6, kept between 0 and 1.
@@ -856,14 +857,15 @@ void onednn_rs_weights_free(struct onednn_rs_weights *weights);
 // These are compiled into the caller, so that `struct_size` is that of the caller's own header.
 
 // An operator on the global context, along the last axis, with a temperature of 1 and the usual
-// `alpha`: 1 for elu, and 0.01 for leaky relu. As in ONNX, quantising has its channels on axis 1.
+// `alpha`: 1 for elu, and 0.01 for leaky relu. A layer has NaN, which stands for the usual one of
+// the activation that it is given. As in ONNX, quantising has its channels on axis 1.
 static inline onednn_rs_op onednn_rs_op_init(onednn_rs_kind kind) {
     onednn_rs_op op;
     memset(&op, 0, sizeof op);
     op.struct_size = sizeof op;
     op.kind = kind;
     op.axis = kind == ONEDNN_RS_QUANTIZE || kind == ONEDNN_RS_DEQUANTIZE ? 1 : -1;
-    op.alpha = kind == ONEDNN_RS_ELU ? 1.0 : 0.01;
+    op.alpha = kind >= ONEDNN_RS_MATMUL ? (double)NAN : kind == ONEDNN_RS_ELU ? 1.0 : 0.01;
     op.temperature = 1.0;
     return op;
 }

@@ -9,6 +9,11 @@
 
 namespace onednn_rs {
 
+namespace detail {
+template <class Self, class Base>
+class Fusing;
+}
+
 class [[nodiscard]] Softmax : public detail::Settable<Softmax> {
 public:
     explicit Softmax(int32_t axis = -1) : Softmax(ONEDNN_RS_SOFTMAX, axis) {}
@@ -51,24 +56,21 @@ public:
     static Activation sqrt() { return Activation(ONEDNN_RS_SQRT); }
     static Activation abs() { return Activation(ONEDNN_RS_ABS); }
 
-    onednn_rs_kind kind() const { return fields_.kind; }
+private:
+    template <class, class>
+    friend class detail::Fusing;
 
-    // The parameter, of those that have one.
-    std::optional<double> alpha() const {
-        if (kind() != ONEDNN_RS_LEAKY_RELU && kind() != ONEDNN_RS_ELU) return std::nullopt;
-        return fields_.alpha;
-    }
+    explicit Activation(onednn_rs_kind kind, double alpha = 0) : Settable(kind) { fields_.alpha = alpha; }
 
     // Puts this activation in a layer's settings, in place of any other.
     void fuse_into(detail::SettingList &layer) const {
         for (const char *name : {"alpha", "min", "max"}) layer.remove(name);
-        layer.set(onednn_rs_integer("activation", kind()), nullptr);
-        if (alpha()) layer.set(onednn_rs_real("alpha", *alpha()), nullptr);
+        layer.set(onednn_rs_integer("activation", fields_.kind), nullptr);
+        if (fields_.kind == ONEDNN_RS_LEAKY_RELU || fields_.kind == ONEDNN_RS_ELU) {
+            layer.set(onednn_rs_real("alpha", fields_.alpha), nullptr);
+        }
         for (size_t place = 0; place < settings_.size(); ++place) layer.set(settings_.data()[place], nullptr);
     }
-
-private:
-    explicit Activation(onednn_rs_kind kind, double alpha = 0) : Settable(kind) { fields_.alpha = alpha; }
 };
 
 class [[nodiscard]] Prelu : public detail::Settable<Prelu> {

@@ -6,7 +6,7 @@ use onednn::Backend;
 use onednn_catalog::{Problem, Random, Scope};
 use onednn_rs::ONEDNN_RS_OK;
 use onednn_test_support::layers;
-use onednn_test_support::operators::Arrangement;
+use onednn_test_support::operators::{Arrangement, Fixtures};
 
 use crate::mirror::settings::Value;
 use crate::mirror::{Call, Route, assert_matches_rust, layouts, low_precision};
@@ -47,22 +47,28 @@ fn a_layer_that_refuses_an_extreme_setting_has_written_nothing() {
             .chain(lists.map(Value::Integers))
             .chain([f64::NAN, 1e300, f64::NEG_INFINITY].map(Value::Real)),
     );
+    let mut refusals = 0;
     for problem in Problem::examples([2, 4, 3, 5]) {
         for case in layers::call::each_pass(&problem, &Arrangement::plain()) {
-            let mut fixtures = case.fixtures();
-            let mut call = Call::of(&case, &mut fixtures, Backend::Auto).unwrap();
-            let bytes =
-                || Vec::from_iter(fixtures.outputs.iter().map(|(it, _)| it.bytes().to_vec()));
-            for (index, usual) in call.settings.clone().into_iter().enumerate() {
+            let bytes = |fixtures: &Fixtures| {
+                Vec::from_iter(fixtures.outputs.iter().map(|(it, _)| it.bytes().to_vec()))
+            };
+            let call_on = |fixtures: &mut _| Call::of(&case, fixtures, Backend::Auto).unwrap();
+            for index in 0..call_on(&mut case.fixtures()).settings.len() {
                 for value in &values {
+                    // The outputs are new, or a refused call could write what an earlier one had.
+                    let mut fixtures = case.fixtures();
+                    let (mut call, before) = (call_on(&mut fixtures), bytes(&fixtures));
                     call.settings[index].value = value.clone();
-                    let (before, status) = (bytes(), call.run(Route::List));
-                    assert!(status == ONEDNN_RS_OK || bytes() == before, "{:?}", call.settings);
+                    if call.run(Route::List) != ONEDNN_RS_OK {
+                        assert!(bytes(&fixtures) == before, "{:?}", call.settings);
+                        refusals += 1;
+                    }
                 }
-                call.settings[index] = usual;
             }
         }
     }
+    assert!(refusals > 1_000, "{refusals} refusals");
 }
 
 #[test]

@@ -40,6 +40,12 @@ add_program(pool pool.cpp onednn_rs::shared Threads::Threads sanitizers)
 add_program(from_c layers.c onednn_rs::shared sanitizers)
 add_program(threads threads.cpp onednn_rs::shared OpenMP::OpenMP_CXX sanitizers)
 
+add_library(plugin MODULE plugin.cpp)
+target_link_libraries(plugin PRIVATE onednn_rs::shared)
+add_program(plugin_host plugin.cpp onednn_rs::shared ${CMAKE_DL_LIBS})
+target_compile_definitions(plugin_host PRIVATE HOST PLUGIN="$<TARGET_FILE:plugin>")
+set_tests_properties(plugin_host PROPERTIES TIMEOUT 300)
+
 # If either library let a symbol of oneDNN out, one of these orders would lose its convolutions.
 add_library(pipeline OBJECT ../../examples/pipeline.cpp)
 target_link_libraries(pipeline PRIVATE onednn_rs::shared DNNL::dnnl)

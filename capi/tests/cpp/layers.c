@@ -42,6 +42,14 @@ int main(void) {
     OK(onednn_rs_plan_describe(plan, &info));
     EXPECT(strlen(info.implementation) > 0 && strlen(info.reason) > 0 && info.threads == 1);
 
+    // Without the setting `alpha`, the activation has its usual one, or else that of the field.
+    op.setting_count = 3;
+    OK(onednn_rs_run(&op, ONEDNN_RS_FORWARD, inputs, 2, &y, 1));
+    EXPECT(values[1] == -17 * 0.01f);
+    op.alpha = 0.25;
+    OK(onednn_rs_run(&op, ONEDNN_RS_FORWARD, inputs, 2, &y, 1));
+    EXPECT(values[1] == -4.25);
+
     onednn_rs_plan_free(plan);
     onednn_rs_weights_free(weights);
     free(values);

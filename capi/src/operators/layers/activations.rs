@@ -5,7 +5,7 @@ use onednn::Activation;
 use crate::operators::{Given, onednn_rs_kind};
 use crate::status::Result;
 
-/// x * hardsigmoid(x). This and the kinds below are activations, and are called as RELU is.
+/// x * hardsigmoid(x). This and the kinds below are called as RELU is, but need the layers.
 pub const ONEDNN_RS_HARDSWISH: onednn_rs_kind = 500 as onednn_rs_kind;
 /// (x + 3) / 6, kept between 0 and 1.
 pub const ONEDNN_RS_HARDSIGMOID: onednn_rs_kind = 501 as onednn_rs_kind;

@@ -16,9 +16,9 @@ pub const ONEDNN_RS_AVERAGE_POOLING: onednn_rs_kind = 411 as onednn_rs_kind;
 pub const ONEDNN_RS_GLOBAL_MAX_POOLING: onednn_rs_kind = 412 as onednn_rs_kind;
 /// The average over all axes after the first two. It takes only the scales.
 pub const ONEDNN_RS_GLOBAL_AVERAGE_POOLING: onednn_rs_kind = 413 as onednn_rs_kind;
-/// The maximum of as many windows as the list `size` asks for. It may take `with_indices`.
+/// The maximum of as many windows as the list `size` asks for. It takes the scales and `with_indices`.
 pub const ONEDNN_RS_ADAPTIVE_MAX_POOLING: onednn_rs_kind = 414 as onednn_rs_kind;
-/// The average of as many windows as the list `size` asks for.
+/// The average of as many windows as the list `size` asks for. It takes the scales.
 pub const ONEDNN_RS_ADAPTIVE_AVERAGE_POOLING: onednn_rs_kind = 415 as onednn_rs_kind;
 
 pub(super) fn lend(given: &Given<'_>, work: Work<'_>) -> Result<()> {

@@ -77,7 +77,7 @@ fn transposed_convolution(given: &Given<'_>, work: Work<'_>) -> Result<()> {
 
 fn fused_activation(given: &Given<'_>) -> Result<Option<Activation>> {
     let Some(kind) = given.settings.get("activation")? else { return Ok(None) };
-    match activation(kind, given, None)? {
+    match activation(kind, given, Some(given.op.alpha).filter(|alpha| !alpha.is_nan()))? {
         None => Err(Failure::invalid("activation", "the kind of an activation", kind)),
         found => Ok(found),
     }

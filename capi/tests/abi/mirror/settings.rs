@@ -73,7 +73,7 @@ pub(super) fn move_to_field(setting: &onednn_rs_op_setting, op: &mut onednn_rs_o
     // SAFETY: the name came from a `CStr` that is still alive.
     match unsafe { CStr::from_ptr(setting.name) }.to_bytes() {
         b"axis" => op.axis = setting.integer as i32,
-        b"alpha" if op.kind < ONEDNN_RS_MATMUL => op.alpha = setting.real,
+        b"alpha" => op.alpha = setting.real,
         b"temperature" => op.temperature = setting.real,
         b"smoothing" => op.smoothing = setting.real,
         b"reduction" => op.reduction = setting.integer as i32,
