@@ -20,9 +20,11 @@ pub fn note_if_single_core() {
 /// The logical CPUs that this thread may use. A container's quota is rounded to the nearest, as the workers do.
 pub fn cores() -> usize {
     let of_quota = || {
-        let text = fs::read_to_string("/sys/fs/cgroup/cpu.max").ok()?;
-        let (quota, period) = text.trim().split_once(' ')?;
-        let cpus = quota.parse::<f64>().ok()? / period.parse::<f64>().ok()?;
+        let read = |name| fs::read_to_string(format!("/sys/fs/cgroup/{name}")).ok();
+        let of_version_1 = || Some(read("cpu/cpu.cfs_quota_us")? + &read("cpu/cpu.cfs_period_us")?);
+        let text = read("cpu.max").or_else(of_version_1)?;
+        let (quota, period) = text.trim().split_once(char::is_whitespace)?;
+        let cpus = quota.parse::<u32>().ok().map(f64::from)? / period.parse::<f64>().ok()?;
         Some(allowed_cpus()?.len().min(cpus.round() as usize).max(1))
     };
     of_quota().unwrap_or_else(|| thread::available_parallelism().unwrap().get())

@@ -1,5 +1,6 @@
 //! What holds for every example of the catalog, so that a new layer needs no line here.
 
+use std::collections::BTreeSet;
 use std::iter::zip;
 
 use onednn::DataType::{Bf16, F16, F32, I8};
@@ -105,6 +106,7 @@ fn an_output_of_wrong_dims_or_of_bytes_is_refused_before_any_write() {
 #[test]
 fn no_long_sum_drifts() {
     let is_product = |it: &Problem| it.tensor(W).is_some() || matches!(it.op, Op::Attention(_));
+    let mut families = BTreeSet::new();
     for problem in Problem::examples([1, 4, 300, 400]).into_iter().filter(|it| !is_product(it)) {
         let has_long_sums = |pass| {
             let sizes = |side: Vec<Operand>| side.into_iter().map(|tensor| volume(&tensor.dims));
@@ -119,10 +121,12 @@ fn no_long_sum_drifts() {
                 sample.run(pass, shared_context(Backend::Auto));
                 if has_long_sums(pass) {
                     assert_within_bound(&sample, pass);
+                    families.insert(problem.op.family());
                 }
             }
         }
     }
+    assert!(families.len() >= 5, "only {families:?} have long sums");
 }
 
 /// Around 0, the squares beside a large mean hold no trace of the variance. Around a first element

@@ -5,7 +5,7 @@ use onednn::{
     PackedWeights, Pad, Pass, Pooling, PoolingIndices, Reduce, Resize, Result, Select, Tensor,
     TensorMut, TensorRef,
 };
-use onednn_test_support::contexts::shared_context;
+use onednn_test_support::contexts::{context, shared_context};
 use onednn_test_support::tensors::{forward_plan, ones, values};
 
 const IMAGE: &[usize] = &[1, 4, 5, 5];
@@ -403,7 +403,21 @@ fn an_index_outside_its_plane_is_refused() {
     for index in [-2, 4, 1 << 32, i64::MIN] {
         let indices = [0, index];
         let indices = TensorRef::new(&indices, dy.dims()).unwrap();
-        assert_refused("ind", &[1, 1, 4], |dx| pool.backward(indices, dy, dx));
+        let cause =
+            format!("-1, or one of the 4 positions of an image, counted from 0, got {index}");
+        assert_refused(&cause, &[1, 1, 4], |dx| pool.backward(indices, dy, dx));
+    }
+}
+
+#[test]
+fn a_stray_index_is_found_in_any_share_of_the_threads() {
+    let (context, dims) = (context(Backend::Auto, 5), [1, 5, 20_001]);
+    let (pool, dy) = (Pooling::max(&[2]).context(&context).with_indices(), ones(&dims));
+    for place in [0, 20_001, 50_000, 100_004] {
+        let mut indices = vec![7_i32; 100_005];
+        indices[place] = 40_002;
+        let indices = TensorRef::new(&indices, &dims).unwrap();
+        assert_refused("got 40002", &[1, 5, 40_002], |dx| pool.backward(indices, dy, dx));
     }
 }
 
@@ -411,8 +425,12 @@ fn an_index_outside_its_plane_is_refused() {
 fn an_empty_axis_is_neither_resized_nor_extended() {
     let x = ones(&[2, 0]);
     assert_refused("[2, 0]", &[2, 2], |y| Resize::linear(&[2]).forward(x, y));
-    assert_refused("invalid", &[2, 2], |y| Pad::reflect(&[1, 1]).forward(x, y));
-    assert_refused("invalid", &[2, 2], |y| Pad::replicate(&[1, 1]).forward(x, y));
+    assert_refused("an element to reflect or replicate", &[2, 2], |y| {
+        Pad::reflect(&[1, 1]).forward(x, y)
+    });
+    assert_refused("an element to reflect or replicate", &[2, 2], |y| {
+        Pad::replicate(&[1, 1]).forward(x, y)
+    });
     assert_refused("spatial dims", &[2, 2], |y| Pooling::adaptive_max(&[2]).forward(x, y));
 }
 

@@ -4,19 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use onednn::{
-    Backend, BatchNorm, Context, Convolution, DataType, Matmul, Output, Pass, Prelu, Softmax,
-    Tensor,
+    Backend, BatchNorm, Context, Convolution, Matmul, Output, Pass, Prelu, Softmax, Tensor,
 };
 use onednn_test_support::contexts::context;
 use onednn_test_support::cpu::has_avx2;
 use onednn_test_support::notice::not_checked;
-use onednn_test_support::tensors::{forward_plan, values};
+use onednn_test_support::tensors::{forward_plan, values, zeros};
 
 use crate::samples::sample;
-
-fn zeros(dims: &[usize]) -> Tensor {
-    Tensor::zeros(dims, DataType::F32).unwrap()
-}
 
 /// The parallel regions of a call, and the shares of all of them together.
 #[derive(Debug)]

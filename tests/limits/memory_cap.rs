@@ -101,3 +101,21 @@ fn code_that_cannot_be_generated_is_an_error_and_works_once_there_is_room() {
         }
     });
 }
+
+#[test]
+#[cfg(feature = "layers")]
+fn the_tables_of_a_long_axis_that_cannot_be_had_are_an_error() {
+    use onednn::{Pad, Pooling, Resize};
+
+    isolated(|| {
+        let (context, x) =
+            (context(Backend::Auto, 1), TensorRef::new(&[1.0_f32; 3], &[1, 3]).unwrap());
+        let mut y = Tensor::zeros(&[1, LEN], DataType::F32).unwrap();
+        let amounts = [0, LEN as isize - 3];
+        assert_out_of_memory(|| Resize::linear(&[LEN]).context(&context).forward(x, &mut y));
+        assert_out_of_memory(|| Pad::replicate(&amounts).context(&context).forward(x, &mut y));
+        for pool in [Pooling::adaptive_max(&[LEN]), Pooling::adaptive_average(&[LEN])] {
+            assert_out_of_memory(|| pool.context(&context).forward(x, &mut y));
+        }
+    });
+}

@@ -64,8 +64,9 @@ fn eight_callers_start_no_more_threads_than_there_are_cores() {
                     all_here.wait();
                     work();
                     all_here.wait();
-                    assert!((cores().min(9) - 1..cores()).contains(&workers().len()));
+                    let started = workers().len();
                     all_here.wait();
+                    assert!((cores().min(9) - 1..cores()).contains(&started));
                 });
             }
         });

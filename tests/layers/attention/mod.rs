@@ -13,7 +13,7 @@ use onednn_test_support::contexts::BACKENDS;
 use onednn_test_support::cpu::has_tuned_products;
 use onednn_test_support::notice::not_checked;
 
-/// The backends to test. Below AVX2, oneDNN's products take minutes at these sizes.
+/// The backends to test. Below AVX2 and on NEON, oneDNN's products take minutes at these sizes.
 fn backends() -> &'static [Backend] {
     if has_tuned_products() {
         return &BACKENDS;
