@@ -37,8 +37,15 @@
 //!
 //! # The feature `layers`
 //!
-//! It adds `Matmul`, `Linear`, `Convolution`, `Pooling`, `BatchNorm`, `LayerNorm`, `RmsNorm` and
-//! `Reduce`, and their primitives. They are fastest on channels-last images and `PackedWeights`.
+//! It adds the layers below, seven more activations, and oneDNN's primitives for layers. They are
+//! fastest on channels-last images and `PackedWeights`.
+//!
+//! | for | layers |
+//! | --- | --- |
+//! | any network | `Matmul`, `Linear`, `Convolution`, `Pooling`, `BatchNorm`, `LayerNorm`, `RmsNorm`, `Reduce`, `Select` |
+//! | images | `TransposedConvolution`, `GroupNorm`, `Resize`, `Pad` |
+//! | transformers | `Attention`, `Rotary`, `Embedding`, `TopK`, `ArgMax`, `Dropout` |
+//! | int8 and int4 | `Quantization`, `Scale`, `Quantize`, `Dequantize` |
 //!
 //! # The feature `ndarray`
 //!

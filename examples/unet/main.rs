@@ -34,6 +34,9 @@ const CLASS_WEIGHTS: [f32; Class::ALL.len()] = [0.5, 1.0, 1.0, 1.0];
 
 fn main() -> Result<(), Box<dyn Error>> {
     let path = PathBuf::from(env::args_os().nth(1).unwrap_or("unet.bmp".into()));
+    let cannot_write = |error| format!("cannot write {}: {error}", path.display());
+    // A wrong path is better found before the training than after it.
+    fs::File::options().create(true).append(true).open(&path).map_err(cannot_write)?;
     let mut rng = Rng::with_seed(1);
     let mut network = UNet::new(shapes::COLOURS, &WIDTHS, Class::ALL.len(), &mut rng)?;
 
@@ -51,8 +54,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let test = Batch::draw(TEST_PICTURES, &mut rng);
     let answers = segment(&mut network, &test)?;
     report(&test.classes, &answers);
-    fs::write(&path, gallery::bitmap(&test, &answers))
-        .map_err(|error| format!("cannot write {}: {error}", path.display()))?;
+    fs::write(&path, gallery::bitmap(&test, &answers)).map_err(cannot_write)?;
     println!("{} shows pictures, their true classes and the network's answers", path.display());
     Ok(())
 }

@@ -32,9 +32,9 @@ impl ContextBuilder {
         Self { backend, ..self }
     }
 
-    /// Sets the most threads that a call uses, from 1 to 1,024. The default is one for each core
-    /// that the process may use, capped by `OMP_NUM_THREADS`. On OpenMP it is the caller's setting,
-    /// and with the feature `rayon` the size of the pool.
+    /// Sets the most threads that a call uses, from 1 to 1,024. The default is one for each
+    /// physical core that the process may use, capped by `OMP_NUM_THREADS`. On OpenMP it is the
+    /// caller's setting, and with the feature `rayon` the size of the pool.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
     }

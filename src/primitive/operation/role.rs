@@ -47,13 +47,13 @@ pub enum Role {
     /// The scales of the weights, in a product of bytes.
     #[cfg(feature = "layers")]
     WeightsScale,
-    /// The zero point of its source.
+    /// The zero point of the source, in a product of bytes.
     #[cfg(feature = "layers")]
     SrcZeroPoint,
-    /// The zero point of its weights.
+    /// The zero point of the weights, in a product of bytes.
     #[cfg(feature = "layers")]
     WeightsZeroPoint,
-    /// The zero point of its destination.
+    /// The zero point of the destination, in a product of bytes.
     #[cfg(feature = "layers")]
     DstZeroPoint,
 }

@@ -19,7 +19,8 @@ use crate::{Activation, Context, DataType, Error, Output, Result, TensorRef};
 /// `[C, out / groups, …]`, and N may be left out.
 ///
 /// An axis of y has `(len − 1)·stride + dilation·(kernel − 1) + 1` positions, less the padding at both ends, plus the
-/// output padding. Types, layouts and settings are otherwise those of a [`Convolution`](crate::Convolution).
+/// output padding. Types, layouts and settings are otherwise those of a [`Convolution`](crate::Convolution), but it has no
+/// `quantized` and no `winograd`.
 ///
 /// ```
 /// use onednn::{TensorRef, TransposedConvolution};

@@ -53,7 +53,7 @@ impl IndexedPooling<'_> {
         apply_with_indices(self, &one(&x)?)
     }
 
-    /// Computes the gradient dx, by adding each element of dy at its index. Given y for dy, it unpools.
+    /// Computes the gradient dx, by adding each element of dy at its index. Given y for dy, it unpools, if the windows do not overlap.
     pub fn backward<'o>(
         &self,
         indices: impl Input,

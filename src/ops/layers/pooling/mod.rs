@@ -121,8 +121,8 @@ impl<'a> Pooling<'a> {
         Self::new(PoolingAlgorithm::AverageWithPadding, WindowSize::Global)
     }
 
-    /// The maximum of windows that give y these spatial dims. Along an axis of n positions, window i of m reaches from
-    /// ⌊i·n/m⌋ to before ⌈(i + 1)·n/m⌉. It takes no other setting.
+    /// The maximum of windows that give y these spatial dims, one for each axis. Along an axis of n positions, window i of m
+    /// reaches from ⌊i·n/m⌋ to before ⌈(i + 1)·n/m⌉. It takes no other setting.
     pub fn adaptive_max(size: &[usize]) -> Self {
         Self::new(PoolingAlgorithm::Max, WindowSize::Adaptive(PerAxis::new(size)))
     }

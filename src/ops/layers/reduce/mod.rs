@@ -84,7 +84,7 @@ impl<'a> Reduce<'a> {
         Self::new(Composed(SumOfTerms::L1), axes)
     }
 
-    /// The root of the sum of the squares. As in PyTorch, the squares are f32, and the gradient is 0 where y is.
+    /// The root of the sum of the squares. As in PyTorch, the squares are f32, and the gradient is 0 where y is 0.
     pub fn l2(axes: &[isize]) -> Self {
         Self::new(Composed(SumOfTerms::L2), axes)
     }

@@ -38,8 +38,8 @@ pub(crate) struct ResamplingFamily {
 impl Operation {
     /// Resizes the one to three spatial axes of `src`, of dims `[N, C, …]`, to those of `dst`.
     ///
-    /// The tensors share a type, and have no gaps. oneDNN finds positions in f32, so the product of an
-    /// axis's two sizes may be 2²² at most, or that times the greatest power of 2 that divides both.
+    /// The tensors share a type, and have no gaps. oneDNN finds positions in f32, so each size is below
+    /// 2²⁰, and the product of an axis's two sizes may be 2²² at most, or that times the greatest power of 2 that divides both.
     pub fn resampling_forward(
         algorithm: ResamplingAlgorithm,
         src: &MemoryDesc,
