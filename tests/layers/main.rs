@@ -9,6 +9,7 @@ mod every_layer;
 mod faults;
 mod few_rows;
 mod gradients;
+mod indices;
 mod methods;
 mod norms;
 mod onednn_backend;

@@ -3,9 +3,9 @@
 use onednn::{
     Activation, Backend, BatchNorm, Convolution, DataType, LayerNorm, Linear, Matmul, Output,
     PackedWeights, Pad, Pass, Pooling, PoolingIndices, Reduce, Resize, Result, Select, Tensor,
-    TensorMut, TensorRef,
+    TensorMut,
 };
-use onednn_test_support::contexts::{context, shared_context};
+use onednn_test_support::contexts::shared_context;
 use onednn_test_support::tensors::{forward_plan, ones, values};
 
 const IMAGE: &[usize] = &[1, 4, 5, 5];
@@ -395,30 +395,6 @@ fn a_plan_names_the_passes_and_tensors_that_it_takes() {
     let plan = forward_plan(Linear::new().bias(bias), &[x, x], &[3, 3]);
     assert_refused("expected 3 inputs", &[3, 3], |y| plan.run(&[x, x], &mut [y]));
     assert_refused("[2, 3]", &[3, 3], |y| plan.run(&[ones(&[2, 3]), x, bias], &mut [y]));
-}
-
-#[test]
-fn an_index_outside_its_plane_is_refused() {
-    let (pool, dy) = (Pooling::max(&[2]).with_indices(), ones(&[1, 1, 2]));
-    for index in [-2, 4, 1 << 32, i64::MIN] {
-        let indices = [0, index];
-        let indices = TensorRef::new(&indices, dy.dims()).unwrap();
-        let cause =
-            format!("-1, or one of the 4 positions of an image, counted from 0, got {index}");
-        assert_refused(&cause, &[1, 1, 4], |dx| pool.backward(indices, dy, dx));
-    }
-}
-
-#[test]
-fn a_stray_index_is_found_in_any_share_of_the_threads() {
-    let (context, dims) = (context(Backend::Auto, 5), [1, 5, 20_001]);
-    let (pool, dy) = (Pooling::max(&[2]).context(&context).with_indices(), ones(&dims));
-    for place in [0, 20_001, 50_000, 100_004] {
-        let mut indices = vec![7_i32; 100_005];
-        indices[place] = 40_002;
-        let indices = TensorRef::new(&indices, &dims).unwrap();
-        assert_refused("got 40002", &[1, 5, 40_002], |dx| pool.backward(indices, dy, dx));
-    }
 }
 
 #[test]

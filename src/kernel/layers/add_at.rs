@@ -1,9 +1,9 @@
 //! Adds each element of dy to the element of dx that its index names. An index outside dx adds nothing.
 #![allow(unsafe_code)]
 
-use std::ops::{Add, Range};
+use std::ops::Range;
 
-use super::number::Number;
+use super::number::Total;
 use super::piece::runs;
 use super::positions::Index;
 use super::row::Sheet;
@@ -17,11 +17,6 @@ use crate::kernel::vector::WideVector;
 const MAX_BANDS: usize = 8;
 /// A band passes over the indices in stretches of about this many.
 const STRETCH: usize = 1024;
-
-trait Total: Number + From<f32> + Add<Output = Self> {}
-
-impl Total for f32 {}
-impl Total for f64 {}
 
 /// An index names a column of its own row. This is not inlined, since it needs all the registers and no vectors.
 #[inline(never)]

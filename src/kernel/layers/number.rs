@@ -167,3 +167,9 @@ macro_rules! with_float {
 }
 
 pub(super) use with_float;
+
+/// What gradients are added up in, one at a time.
+pub(super) trait Total: Number + From<f32> + std::ops::Add<Output = Self> {}
+
+impl Total for f32 {}
+impl Total for f64 {}

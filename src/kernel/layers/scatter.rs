@@ -1,9 +1,8 @@
 //! The gradient of a max pooling: each element of dy goes to the tap that won.
 
 use std::hint::select_unpredictable;
-use std::ops::Add;
 
-use super::number::Number;
+use super::number::{Number, Total};
 use super::row::Sheet;
 use super::work::{Sources, Targets, TileKernel};
 use crate::Result;
@@ -46,11 +45,6 @@ struct ScatterTables {
     /// From there to each tap.
     taps: Box<[u32; 256]>,
 }
-
-trait Total: Number + From<f32> + Add<Output = Self> {}
-
-impl Total for f32 {}
-impl Total for f64 {}
 
 impl Scattering {
     /// It `leaves_at_the_ends` if the tensors are dense, and a tap that won can lie outside the tile
