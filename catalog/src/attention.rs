@@ -8,7 +8,7 @@ use crate::array::{ones_of, sum_to, volume, with_ones};
 use crate::name::*;
 use crate::{
     Array, Arrays, Class, Contents, Description, Elements, Op, Operand, Problem, Random, Settings,
-    Signature, Spelling,
+    Signature, Sizes, Spelling,
 };
 
 /// Each tensor that it holds is given as the bits of the axes of `[N, H, Lq, Lk]` along which it broadcasts.
@@ -54,7 +54,7 @@ fn near(edges: &[usize], random: &mut Random) -> usize {
 }
 
 /// The sizes gather where a vector, a tile of queries or a block of keys ends.
-pub(crate) fn random(random: &mut Random) -> Problem {
+pub(crate) fn random(Sizes { random, .. }: &mut Sizes) -> Problem {
     const HEAD_DIMS: &[usize] = &[2, 8, 16, 16, 32, 48, 64, 64, 80, 128];
     let is_decoding = random.one_in(3);
     let (queries, keys) = match is_decoding {

@@ -30,7 +30,7 @@ pub(crate) struct Blend {
 
 impl Blend {
     /// A position with no taps gets `fill`.
-    pub(crate) fn apply(&self, x: &Array, fill: f64) -> Array {
+    fn apply(&self, x: &Array, fill: f64) -> Array {
         let (dims, inner) =
             (with_dim(&x.dims, self.axis, self.taps.len()), stride(&x.dims, self.axis));
         let value = |at: usize| {
@@ -44,7 +44,7 @@ impl Blend {
     }
 
     /// The blend that takes dy to dx.
-    pub(crate) fn transposed(&self) -> Self {
+    fn transposed(&self) -> Self {
         let mut taps = vec![Vec::new(); self.len];
         for (position, own) in self.taps.iter().enumerate() {
             own.iter().for_each(|tap| taps[tap.position].push(Tap { position, ..*tap }));
@@ -54,14 +54,14 @@ impl Blend {
 }
 
 /// y from x, or else dx from dy.
-pub(crate) fn reference(blends: &[Blend], fill: f64, output: Name, inputs: &Arrays) -> Vec<f64> {
-    let result = match output {
-        Y => blends.iter().fold(inputs[&X].clone(), |x, blend| blend.apply(&x, fill)),
-        _ => {
-            blends.iter().fold(inputs[&DY].clone(), |dy, blend| blend.transposed().apply(&dy, 0.0))
-        }
+pub(crate) fn reference(blends: Vec<Blend>, fill: f64, output: Name, inputs: &Arrays) -> Vec<f64> {
+    let (mut blends, start, fill) = match output {
+        Y => (blends, &inputs[&X], fill),
+        _ => (blends.iter().map(Blend::transposed).collect(), &inputs[&DY], 0.0),
     };
-    result.values
+    // The axes that shrink go first, so that no array on the way is larger than both x and y.
+    blends.sort_by_key(|blend| blend.taps.len() >= blend.len);
+    blends.iter().fold(start.clone(), |array, blend| blend.apply(&array, fill)).values
 }
 
 pub(crate) const SIGNATURES: &[Signature] =

@@ -20,7 +20,8 @@ pub struct IndexedPoolingOp {
 
 /// The name is that of a max pooling, and then `_with_indices`.
 pub(crate) fn named(name: &str, settings: &Settings) -> Option<Problem> {
-    Some(pooling::named(name.strip_suffix("_with_indices")?, settings)?.with_indices(I64))
+    let name = name.strip_suffix("_with_indices").filter(|name| name.ends_with("max_pool"))?;
+    Some(pooling::named(name, settings)?.with_indices(I64))
 }
 
 pub(crate) fn random(sizes: &mut Sizes) -> Problem {

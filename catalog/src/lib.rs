@@ -12,7 +12,8 @@
 //! | run or plan a pass | [`Problem::call`] |
 //! | compute the right result in f64 | [`Problem::reference`], [`Problem::elements`] |
 //!
-//! To add an operator, implement [`Description`] in a file of its own, and list it below.
+//! To add an operator, implement [`Description`] in a file of its own. Declare its module here, and
+//! give it a row in the table `operators!`.
 #![allow(missing_docs, reason = "the crate is not published, and most names say enough")]
 
 mod activation;
@@ -57,173 +58,123 @@ mod window;
 
 use std::collections::BTreeSet;
 use std::iter::repeat_with;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 
 use onednn::Activation;
 
-pub use activation::ACTIVATIONS;
-pub use arithmetic::{ArithmeticOp, Function};
 pub use array::Array;
-pub use attention::AttentionOp;
 pub use call::{Call, NoOperator};
-pub use concat::{ConcatOp, Joining};
-pub use convolution::ConvolutionOp;
-pub use cross_entropy::{LossOp, Reduction};
 pub use description::{Arrays, Class, Description, Signature, Views};
 use description::{Made, With};
-pub use dropout::DropoutOp;
-pub use embedding::EmbeddingOp;
-pub use indexed_pooling::IndexedPoolingOp;
-pub use linear::LinearOp;
-pub use matmul::MatmulOp;
 pub use name::Name;
-pub use norm::{NormOp, Over};
 pub use operand::{Contents, Operand, Source};
-pub use pad::{Border, PadOp};
-pub use pooling::{Pool, PoolingOp};
-pub use prelu::PreluOp;
 pub use problem::Problem;
 pub use product::{Elements, Fused};
 #[cfg(feature = "layers")]
 pub use quantized::Scales;
 pub use random::Random;
-pub use reduce::{Fold, ReduceOp};
-pub use reorder::ReorderOp;
-pub use resize::{Interpolation, ResizeOp};
-pub use rotary::RotaryOp;
-pub use select::SelectOp;
 pub use settings::Settings;
 pub use sizes::Scope;
 use sizes::Sizes;
-pub use softmax::SoftmaxOp;
 pub use spelling::{Spelling, SpeltSetting, SpeltValue};
-pub use sum::SumOp;
-pub use top_k::{ArgMaxOp, TopKOp};
-pub use transposed::TransposedOp;
 pub use window::{Slide, Window};
 
 /// The path and the text of each file of `python/`. A path lacks its ending.
 pub const PYTHON: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/python.rs"));
 
-/// An operator with its settings. It has the methods of its [`Description`].
-#[derive(Clone, Debug, PartialEq)]
-pub enum Op {
-    Softmax(SoftmaxOp),
-    Activation(Activation),
-    Prelu(PreluOp),
-    Arithmetic(ArithmeticOp),
-    Loss(LossOp),
-    Concat(ConcatOp),
-    Sum(SumOp),
-    Reorder,
-    Matmul(MatmulOp),
-    Linear(LinearOp),
-    Convolution(ConvolutionOp),
-    Pooling(PoolingOp),
-    Norm(NormOp),
-    Reduce(ReduceOp),
-    Attention(AttentionOp),
-    Rotary(RotaryOp),
-    Embedding(EmbeddingOp),
-    TopK(TopKOp),
-    ArgMax(ArgMaxOp),
-    Dropout(DropoutOp),
-    Select(SelectOp),
-    Transposed(TransposedOp),
-    Resize(ResizeOp),
-    Pad(PadOp),
-    IndexedPooling(IndexedPoolingOp),
+/// Makes [`Op`] and the lists of functions from a row for each module, which has the variants that it
+/// describes and what else it exports. Each module has a function `named`.
+///
+/// A layer's module also has `examples`, and its row gives the lots on which
+/// [`Problem::random_layer`] calls each of its generators. A new layer takes the next free ones.
+macro_rules! operators {
+    ($(
+        $module:ident { $($variant:ident($description:ident)),* }
+        $(exports $($export:ident),+)?
+        $(draws { $($lots:expr => $generator:ident),* })?;
+    )*) => {
+        $(
+            $(pub use $module::$description;)*
+            $(pub use $module::{$($export),+};)?
+        )*
+
+        /// An operator with its settings. It has the methods of its [`Description`].
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum Op {
+            Activation(Activation),
+            Reorder,
+            $($($variant($description),)*)*
+        }
+
+        impl Deref for Op {
+            type Target = dyn Description;
+
+            fn deref(&self) -> &Self::Target {
+                match self {
+                    Self::Activation(op) => op,
+                    Self::Reorder => &ReorderOp,
+                    $($(Self::$variant(op) => op,)*)*
+                }
+            }
+        }
+
+        const READERS: &[fn(&str, &Settings) -> Option<Problem>] = &[$($module::named),*];
+        const LAYERS: &[Layer] = &[$($(Layer {
+            examples: $module::examples,
+            draws: &[$(Draw { lots: $lots, generator: $module::$generator }),*],
+        },)?)*];
+    };
 }
 
-impl Deref for Op {
-    type Target = dyn Description;
+operators! {
+    softmax { Softmax(SoftmaxOp) };
+    activation {} exports ACTIVATIONS;
+    prelu { Prelu(PreluOp) };
+    arithmetic { Arithmetic(ArithmeticOp) } exports Function;
+    cross_entropy { Loss(LossOp) } exports Reduction;
+    concat { Concat(ConcatOp) } exports Joining;
+    sum { Sum(SumOp) };
+    reorder {} exports ReorderOp;
+    matmul { Matmul(MatmulOp) } draws {};
+    linear { Linear(LinearOp) } draws { 0..3 => random_or_matmul };
+    convolution { Convolution(ConvolutionOp) } draws { 3..9 => random };
+    pooling { Pooling(PoolingOp) } exports Pool draws { 9..12 => random, 36..38 => random_adaptive };
+    norm { Norm(NormOp) } exports Over draws { 12..15 => random, 40..42 => random_of_groups };
+    reduce { Reduce(ReduceOp) } exports Fold draws { 15..16 => random, 24..25 => random };
+    attention { Attention(AttentionOp) } draws { 16..17 => random };
+    rotary { Rotary(RotaryOp) } draws { 17..19 => random };
+    embedding { Embedding(EmbeddingOp) } draws { 21..23 => random };
+    top_k { TopK(TopKOp), ArgMax(ArgMaxOp) } draws { 19..21 => random };
+    dropout { Dropout(DropoutOp) } draws { 23..24 => random };
+    select { Select(SelectOp) } draws { 25..27 => random };
+    transposed { Transposed(TransposedOp) } draws { 27..31 => random };
+    resize { Resize(ResizeOp) } exports Interpolation draws { 31..34 => random };
+    pad { Pad(PadOp) } exports Border draws { 34..36 => random };
+    indexed_pooling { IndexedPooling(IndexedPoolingOp) } draws { 38..40 => random };
+}
 
-    fn deref(&self) -> &Self::Target {
-        match self {
-            Self::Softmax(op) => op,
-            Self::Activation(op) => op,
-            Self::Prelu(op) => op,
-            Self::Arithmetic(op) => op,
-            Self::Loss(op) => op,
-            Self::Concat(op) => op,
-            Self::Sum(op) => op,
-            Self::Reorder => &ReorderOp,
-            Self::Matmul(op) => op,
-            Self::Linear(op) => op,
-            Self::Convolution(op) => op,
-            Self::Pooling(op) => op,
-            Self::Norm(op) => op,
-            Self::Reduce(op) => op,
-            Self::Attention(op) => op,
-            Self::Rotary(op) => op,
-            Self::Embedding(op) => op,
-            Self::TopK(op) => op,
-            Self::ArgMax(op) => op,
-            Self::Dropout(op) => op,
-            Self::Select(op) => op,
-            Self::Transposed(op) => op,
-            Self::Resize(op) => op,
-            Self::Pad(op) => op,
-            Self::IndexedPooling(op) => op,
-        }
-    }
+struct Layer {
+    examples: fn([usize; 4]) -> Vec<Problem>,
+    draws: &'static [Draw],
+}
+
+/// The lots are fixed, so that the seeds of the primitives' sweeps keep their cases.
+struct Draw {
+    lots: Range<usize>,
+    generator: fn(&mut Sizes) -> Problem,
 }
 
 impl Problem {
     /// The operator that a golden file calls `name`, such as `log_softmax` or `linear+relu`.
     /// Returns `None` if there is none, or if the settings lack something that it needs.
     pub fn named(name: &str, settings: &Settings) -> Option<Self> {
-        let readers = [
-            softmax::named,
-            activation::named,
-            prelu::named,
-            arithmetic::named,
-            cross_entropy::named,
-            concat::named,
-            sum::named,
-            reorder::named,
-            matmul::named,
-            linear::named,
-            convolution::named,
-            pooling::named,
-            norm::named,
-            reduce::named,
-            attention::named,
-            rotary::named,
-            embedding::named,
-            top_k::named,
-            dropout::named,
-            select::named,
-            transposed::named,
-            resize::named,
-            pad::named,
-            indexed_pooling::named,
-        ];
-        readers.into_iter().find_map(|read| read(name, settings))
+        READERS.iter().find_map(|read| read(name, settings))
     }
 
     /// Every layer in its main forms, on images of these dims. The channels are a multiple of 4.
     /// The tests that hold for all layers run on these.
     pub fn examples(x: [usize; 4]) -> Vec<Self> {
-        let lists = [
-            matmul::examples,
-            linear::examples,
-            convolution::examples,
-            pooling::examples,
-            norm::examples,
-            reduce::examples,
-            attention::examples,
-            rotary::examples,
-            embedding::examples,
-            top_k::examples,
-            dropout::examples,
-            select::examples,
-            transposed::examples,
-            resize::examples,
-            pad::examples,
-            indexed_pooling::examples,
-        ];
-        lists.into_iter().flat_map(|examples| examples(x)).collect()
+        LAYERS.iter().flat_map(|layer| (layer.examples)(x)).collect()
     }
 
     /// How many families the layers fall into.
@@ -253,34 +204,15 @@ impl Problem {
     /// A layer that makes sense, and whose reference is cheap enough for the scope.
     pub fn random_layer(random: &mut Random, scope: Scope) -> Self {
         let budget = scope.budget(random);
-        let family = match scope {
+        let draws = || LAYERS.iter().flat_map(|layer| layer.draws);
+        let lot = match scope {
             Scope::Product => 2 + random.below(7),
             Scope::Primitive | Scope::VastPrimitive => random.below(16),
-            // oneDNN has no primitive for the further families.
-            Scope::Call => random.below(42),
+            // The further families are drawn only as calls.
+            Scope::Call => random.below(draws().map(|draw| draw.lots.len()).sum()),
         };
-        let sizes = &mut Sizes { random, scope };
-        let draw = || match family {
-            0..3 if scope == Scope::Call && sizes.random.one_in(2) => linear::random(sizes),
-            0..3 => matmul::random(sizes),
-            3..9 => convolution::random(sizes),
-            9..12 => pooling::random(sizes),
-            12..15 => norm::random(sizes),
-            15 => reduce::random(sizes),
-            16 => attention::random(sizes.random),
-            17 | 18 => rotary::random(sizes),
-            19 | 20 => top_k::random(sizes),
-            21 | 22 => embedding::random(sizes),
-            23 => dropout::random(sizes),
-            24 => reduce::random(sizes),
-            25 | 26 => select::random(sizes),
-            27..31 => transposed::random(sizes),
-            31..34 => resize::random(sizes),
-            34 | 35 => pad::random(sizes),
-            36 | 37 => pooling::random_adaptive(sizes),
-            38 | 39 => indexed_pooling::random(sizes),
-            _ => norm::random_of_groups(sizes),
-        };
+        let chosen = draws().find(|draw| draw.lots.contains(&lot)).expect("the lots have no gap");
+        let draw = || (chosen.generator)(&mut Sizes { random, scope });
         repeat_with(draw).find(|problem| scope.admits(problem, budget)).expect("it draws on")
     }
 
@@ -290,7 +222,29 @@ impl Problem {
         // A budget alone would favour the small ones.
         let (least, most) = random.pick(&[(0.0, 3e6), (0.0, 1e7), (3e6, 2e7), (1e7, 4e7)]);
         let admits = |problem: &Self, budget| Scope::Call.admits(problem, budget);
-        let mut problems = repeat_with(|| attention::random(random));
+        let mut problems =
+            repeat_with(|| attention::random(&mut Sizes { random, scope: Scope::Call }));
         problems.find(|it| admits(it, most) && !admits(it, least)).expect("it draws on")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_lot_belongs_to_one_generator() {
+        let draws = LAYERS.iter().flat_map(|layer| layer.draws);
+        let mut lots = Vec::from_iter(draws.flat_map(|draw| draw.lots.clone()));
+        lots.sort_unstable();
+        assert!(lots.iter().copied().eq(0..lots.len()), "{lots:?}");
+    }
+
+    #[test]
+    fn only_a_max_pooling_has_indices() {
+        let dims = [("x".to_owned(), vec![1, 2, 3])].into();
+        let settings = Settings { dims, ..Settings::default() };
+        assert!(Problem::named("max_pool_with_indices", &settings).is_some());
+        assert!(Problem::named("average_pool_with_indices", &settings).is_none());
     }
 }

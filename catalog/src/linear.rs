@@ -5,7 +5,7 @@ use crate::name::*;
 use crate::product::{Axis, Extent, bias_gradient};
 use crate::{
     Arrays, Class, Contents, Description, Elements, Fused, Op, Operand, Problem, Settings,
-    Signature, Sizes, Spelling,
+    Signature, Sizes, Spelling, matmul,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,7 +23,16 @@ pub(crate) fn named(name: &str, settings: &Settings) -> Option<Problem> {
     Some(Problem::new(Op::Linear(LinearOp { w: w.to_vec(), bias, fused }), settings.dims_of(X)?))
 }
 
-pub(crate) fn random(sizes: &mut Sizes) -> Problem {
+/// A primitive is always a matmul, and a call is one as often as not.
+pub(crate) fn random_or_matmul(sizes: &mut Sizes) -> Problem {
+    if sizes.is_for_call() && sizes.random.one_in(2) {
+        random(sizes)
+    } else {
+        matmul::random(sizes)
+    }
+}
+
+fn random(sizes: &mut Sizes) -> Problem {
     let ([mut x, _], [rows, terms, columns]) =
         (sizes.batches(), [(); 3].map(|()| sizes.channels()));
     x.extend(sizes.random.one_in(2).then_some(rows));

@@ -158,7 +158,7 @@ impl Description for PadOp {
 
     fn reference(&self, x: &[usize], output: Name, inputs: &Arrays) -> Vec<f64> {
         let fill = if let Border::Constant(value) = self.border { value } else { 0.0 };
-        blend::reference(&self.blends(x), fill, output, inputs)
+        blend::reference(self.blends(x), fill, output, inputs)
     }
 
     fn is_in_onednn(&self, _: Pass) -> bool {

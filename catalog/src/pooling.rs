@@ -31,13 +31,15 @@ pub struct PoolingOp {
 }
 
 /// `max_pool` and `average_pool` take the flags `ceil_mode` and `exclude_padding`, the settings of a
-/// [`Window`], and `kernel`, without which they are global. `adaptive_max_pool` and
-/// `adaptive_average_pool` take the list `size`.
+/// [`Window`], and `kernel`, without which they are global, as `global_average_pool` is.
+/// `adaptive_max_pool` and `adaptive_average_pool` take the list `size`.
 pub(crate) fn named(name: &str, settings: &Settings) -> Option<Problem> {
     let pool = match name {
         "adaptive_max_pool" | "max_pool" => Pool::Max,
         "average_pool" if settings.has("exclude_padding") => Pool::AverageWithoutPadding,
-        "adaptive_average_pool" | "average_pool" => Pool::AverageWithPadding,
+        "adaptive_average_pool" | "global_average_pool" | "average_pool" => {
+            Pool::AverageWithPadding
+        }
         _ => return None,
     };
     let x = settings.dims_of(X)?;

@@ -141,7 +141,7 @@ impl Description for ResizeOp {
             let taps = (0..new).map(|i| self.taps(i, x[axis], new)).collect();
             Blend { axis, len: x[axis], taps }
         });
-        blend::reference(&Vec::from_iter(blends), 0.0, output, inputs)
+        blend::reference(blends.collect(), 0.0, output, inputs)
     }
 
     /// oneDNN has it only for some modes and sizes.
