@@ -12,7 +12,7 @@ import activation
 import softmax
 from support.cases import Case
 from support.forms import Given, Node, Results
-from support.job import Job, Variants
+from support.job import Job, Skip, Variants
 from support.timing import Tensors
 
 
@@ -53,6 +53,12 @@ LAYERS = [it for it in families(*FILES) if it not in ALSO_IN_MXNET + OTHERS]
 FAMILY_OF = {
     name: family for family in ALSO_IN_MXNET + OTHERS + LAYERS for name in family.NAMES
 }
+
+
+def family_of(job: Job) -> Family:
+    if job.op not in FAMILY_OF:
+        raise Skip(f"no {job.op}")
+    return FAMILY_OF[job.op]
 
 
 def cases_of(families: list[Family]) -> list[Case]:

@@ -1,4 +1,4 @@
-"""Padding and cropping. A timed job shares out what y has more than x between the two ends."""
+"""Padding and cropping."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -22,21 +22,13 @@ def pytorch(op: str, given: Given) -> Results:
     return {"y": functional.pad(given["x"], given["amounts"], mode, given.get("value"))}
 
 
-def ends(job: Job) -> list[tuple[int, int]]:
-    """The amounts before and after each axis."""
-    x, y = job.slots("x", "dx", "y", "dy")
-    added = [new - old for old, new in zip(x.dims, y.dims)]
-    return [(both // 2, both - both // 2) for both in added]
-
-
 def timed(job: Job, tensors: Tensors) -> Variants:
     [source], [target] = tensors.inputs, tensors.outputs
+    amounts = job.integers("amounts")
     if job.op == "pad_constant":
-        sign = -1 if job.is_backward else 1
-        amounts = [sign * amount for pair in ends(job)[::-1] for amount in pair]
+        amounts = [-amount if job.is_backward else amount for amount in amounts]
         call = partial(aten.constant_pad_nd.default, source, amounts)
         return tensors.allocating(named(call))
-    amounts = [amount for pair in ends(job)[:1:-1] for amount in pair]
     kind = "reflection" if job.op == "pad_reflect" else "replication"
     name = f"{kind}_pad{len(amounts) // 2}d"
     if job.is_backward:
@@ -48,8 +40,10 @@ def timed(job: Job, tensors: Tensors) -> Variants:
 
 
 def onnx(job: Job) -> list[Node]:
-    before, after = zip(*ends(job))
-    return [Node("Pad", job.inputs, [[*before, *after]], mode=ONNX_MODES[job.op])]
+    # ONNX has the axes in their order, with all amounts before them first.
+    amounts = job.integers("amounts")
+    pads = [0, 0, *amounts[-2::-2], 0, 0, *amounts[::-2]]
+    return [Node("Pad", job.inputs, [pads], mode=ONNX_MODES[job.op])]
 
 
 def cases() -> Iterator[Case]:

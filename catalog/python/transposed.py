@@ -1,4 +1,4 @@
-"""Transposed convolutions. A timed job takes the output padding from y."""
+"""Transposed convolutions."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -22,14 +22,7 @@ def pytorch(op: str, given: Given) -> Results:
 
 
 def output_padding(job: Job) -> list[int]:
-    x, y = job.slots("x", "dx", "y", "dy")
-    axes = zip(
-        x.dims[2:], y.dims[2:], job.kernel, job.stride, job.padding, job.dilation
-    )
-    return [
-        new + 2 * padding - (old - 1) * stride - (kernel - 1) * dilation - 1
-        for old, new, kernel, stride, padding, dilation in axes
-    ]
+    return job.integers("output_padding") or [0] * len(job.kernel)
 
 
 def timed(job: Job, tensors: Tensors) -> Variants:

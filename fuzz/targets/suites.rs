@@ -10,7 +10,7 @@ libfuzzer_sys::fuzz_target!(|file: &[u8]| {
         assert!(case.elements() > 0 && case.elements() == outer * len * inner, "{case}");
         let parts = case.shapes.parts().iter().map(|dims| dims.iter().product::<usize>());
         let terms = if case.op == choices::Op::Sum { parts.len() } else { 1 };
-        if case.op.layer().is_none() && !case.op.is_arithmetic() {
+        if !case.op.row().is_layer && !case.op.row().broadcasts {
             assert_eq!(parts.sum::<usize>(), terms * case.elements(), "{case}");
         }
         assert_eq!(case.shapes.to_string().parse::<shapes::Shapes>().unwrap(), case.shapes);

@@ -7,7 +7,7 @@ import numpy
 import onnxruntime
 from onnx import helper, numpy_helper
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as Unimplemented
-from operators import FAMILY_OF
+from operators import family_of
 from support.forms import ONNX_TYPES, Node
 from support.job import Job, Skip, Slot, Variants
 
@@ -93,7 +93,7 @@ def prepare(job: Job) -> Variants:
         raise Skip("layers in f32 only")
     if job.is_backward and job.op not in ("concat", "reorder"):
         raise Skip("no gradient operators")
-    graph = Graph(job, FAMILY_OF[job.op].onnx(job))
+    graph = Graph(job, family_of(job).onnx(job))
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = job.threads

@@ -1,7 +1,7 @@
 """PyTorch: each operator's timed form from the catalog, on the shared memory."""
 
 import torch
-from operators import FAMILY_OF
+from operators import family_of
 from support.job import Job, Slot, Variants
 from support.timing import Tensors
 
@@ -30,4 +30,4 @@ def prepare(job: Job) -> Variants:
 
     torch.set_num_threads(job.threads)
     tensors = Tensors(job, list(map(view, job.inputs)), list(map(view, job.outputs)))
-    return FAMILY_OF[job.op].timed(job, tensors)
+    return family_of(job).timed(job, tensors)

@@ -4,21 +4,18 @@ use std::fmt;
 use std::num::NonZeroUsize;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use clap::ValueEnum;
 use onednn::{Backend, Context};
 use onednn_catalog::name::{BIAS, Y};
 
 use crate::attention::Attention;
 use crate::choices::{
-    Buffers, Cache, Dims, Family, Format, Mask, Neighbour, Op, Pass, Request, Type, Values,
-    Weights, ZeroPoints,
+    Buffers, Cache, Dims, Format, Mask, Neighbour, Op, Pass, Request, Type, Values, Weights,
+    ZeroPoints,
 };
 use crate::import::descriptor::{Descriptor, is_descriptor};
-use crate::layer::{Fused, Layer, Window};
-use crate::shapes::{Shapes, is_too_large};
-
-const MAX_CALLERS: usize = 256;
-const MAX_PAUSE: f64 = 1000.0;
+use crate::layer::{Fused, Window};
+use crate::operators::{Axis, Part};
+use crate::shapes::Shapes;
 
 /// One call to check and time. Its `Display` form is the name that results are kept under.
 #[derive(Clone, Debug, PartialEq)]
@@ -59,43 +56,22 @@ pub struct Case {
 }
 
 impl Case {
-    /// A forward case with the default settings.
+    /// A forward case with the default settings, which is still to be [validated](Self::validate).
     pub fn new(op: Op, shapes: Shapes, axis: isize) -> Result<Self> {
-        let parts = shapes.parts();
-        let rank = parts[0].len();
-        let has_channels = matches!(op, Op::Prelu | Op::BatchNorm);
-        ensure!(!has_channels || rank > 1, "{op} needs rank 2 or more, for channels on axis 1");
-        let axis = match op {
-            _ if op.has_axis() => axis,
-            _ if op.normalises_rows() => -1,
-            _ => isize::from(has_channels),
+        let rank = shapes.parts()[0].len();
+        let axis = match op.row().axis {
+            Axis::None => 0,
+            Axis::Given => axis,
+            Axis::Last => -1,
+            Axis::Channels => {
+                ensure!(rank > 1, "{op} needs rank 2 or more, for channels on axis 1");
+                1
+            }
         };
         let axis = (if axis < 0 { rank } else { 0 })
             .checked_add_signed(axis)
             .filter(|&axis| axis < rank)
             .with_context(|| format!("axis {axis} is out of range for rank {rank}"))?;
-        ensure!(
-            !op.is_arithmetic()
-                || shapes.broadcast().is_some_and(|dims| parts.len() == 2 && !is_too_large(&dims)),
-            "{op} takes two shapes that broadcast, as in 8x64:64, but found {shapes}"
-        );
-        let has_parts = op.is_arithmetic() || op.layer().is_some_and(Layer::has_parts);
-        ensure!(
-            matches!(op, Op::Concat | Op::Sum) || has_parts || parts.len() == 1,
-            "{op} takes one shape, but {shapes} holds {}",
-            parts.len()
-        );
-        ensure!(
-            op != Op::Sum || parts.iter().all(|dims| *dims == parts[0]),
-            "the terms of a sum must have one shape, but those of {shapes} differ"
-        );
-        let fits = |dims: &Vec<usize>| {
-            dims.len() == rank && (0..rank).all(|i| i == axis || dims[i] == parts[0][i])
-        };
-        ensure!(
-            has_parts || parts.iter().all(fits),
-            "the parts of {shapes} may differ along axis {axis} only"
-        );
         Ok(Self {
             op,
             shapes,
@@ -136,99 +112,6 @@ impl Case {
             bail!("{op} takes no {name} beside a descriptor, which holds the window");
         }
         shape.parse::<Descriptor>()?.case(op, None)
-    }
-
-    /// Refuses settings that do not go together.
-    pub fn validate(&self) -> Result<()> {
-        let Self { op, temperature, .. } = *self;
-        ensure!(self.mask == Mask::None || op.has_scores(), "{op} takes no mask");
-        let is_plain = (self.mask, self.attention) == (Mask::None, Attention::default());
-        ensure!(is_plain || op.has_scores(), "{op} takes no attention");
-        ensure!(!self.attention.has_temperatures || op.is_softmax(), "{op} takes no temperatures");
-        ensure!(
-            !self.attention.is_causal || self.axis > 0 || op == Op::Attention,
-            "a causal softmax needs an axis of queries before its own"
-        );
-        ensure!(temperature == 1.0 || op.is_softmax(), "{op} takes no temperature");
-        ensure!(
-            temperature.is_finite() && temperature > 0.0,
-            "the temperature must be finite and above 0, but is {temperature}"
-        );
-        ensure!(
-            op.converts() || (self.to_element, self.to_format) == (None, None),
-            "{op} takes no to-type or to-format: its y has the type and the format of x"
-        );
-        ensure!(op != Op::Concat || self.y_element() == self.element, "concat converts no types");
-        ensure!(
-            self.values == Values::Ordinary || !matches!(op, Op::Log | Op::Sqrt),
-            "{op} takes only ordinary values"
-        );
-        self.validate_activation()?;
-        self.validate_bytes()?;
-        self.validate_layer()?;
-        self.validate_pass()?;
-        if self.request == Request::InPlace {
-            ensure!(!self.converts(), "in place, y has the type and the format of x");
-            ensure!(self.callers.get() == 1, "several callers cannot be timed in place");
-            ensure!(
-                self.runs_back_to_back(),
-                "pauses, neighbours and new dims cannot be timed in place"
-            );
-        }
-        ensure!(self.callers.get() <= MAX_CALLERS, "at most {MAX_CALLERS} callers can be timed");
-        ensure!(
-            (0.0..=MAX_PAUSE).contains(&self.pause),
-            "the pause must be from 0 to {MAX_PAUSE} ms, but is {}",
-            self.pause
-        );
-        if self.dims_of_calls == Dims::New {
-            ensure!(
-                matches!(op.family(), Family::Softmax | Family::Activation),
-                "{op} takes no new dims: only the softmaxes and activations do"
-            );
-            ensure!(
-                is_plain && (self.format, self.callers.get()) == (Format::Plain, 1),
-                "new dims need the plain format, no attention, no mask and one caller"
-            );
-        }
-        for format in [self.format].into_iter().chain(self.to_format) {
-            format.layout(&self.dims())?;
-        }
-        self.context().map(drop)
-    }
-
-    fn validate_pass(&self) -> Result<()> {
-        let Self { op, pass, .. } = *self;
-        let known = self.problem().op.passes();
-        if pass == Pass::BackwardFromOutput {
-            ensure!(!op.is_softmax(), "{op} has no {pass}: its backward already starts from y");
-            ensure!(
-                known.contains(&onednn::Pass::BackwardFromOutput),
-                "{op} has no {pass}: only relu, leaky_relu, elu, sigmoid, tanh, exp and sqrt do"
-            );
-        }
-        let is_timed = |own: &&Pass| match own {
-            Pass::BackwardFromOutput if op.is_softmax() => false,
-            _ => known.contains(&self.ordinary_pass(**own)),
-        };
-        let passes = Pass::value_variants().iter().filter(is_timed);
-        let names = Vec::from_iter(passes.map(Pass::to_string));
-        ensure!(
-            names.contains(&pass.to_string()),
-            "{op} has no {pass}: it has {}",
-            names.join(", ")
-        );
-        if self.request == Request::InPlace {
-            ensure!(
-                !op.is_arithmetic() || self.x_dims() == self.dims(),
-                "in place, only the second operand of {op} may broadcast"
-            );
-            ensure!(
-                self.timed_pass().is_in_place() && known.contains(&self.timed_pass()),
-                "{op} {pass} cannot run in place"
-            );
-        }
-        Ok(())
     }
 
     /// Those of its settings that only some passes have a use for, each with whether this pass has.
@@ -283,71 +166,43 @@ impl Case {
         self.threads.map_or_else(crate::threads::available, NonZeroUsize::get)
     }
 
+    pub fn parts(&self) -> &[Vec<usize>] {
+        self.shapes.parts()
+    }
+
     pub fn x_dims(&self) -> &[usize] {
-        &self.shapes.parts()[0]
+        &self.parts()[0]
     }
 
     pub fn weight_dims(&self) -> &[usize] {
-        &self.shapes.parts()[1]
+        &self.parts()[1]
     }
 
-    /// The dims of a softmax's x, or `[N, H, Lq, Lk]` for attention.
-    pub fn score_dims(&self) -> Vec<usize> {
-        match self.op {
-            Op::Attention => [&self.x_dims()[..3], &self.shapes.parts()[1][2..3]].concat(),
-            _ => self.x_dims().to_vec(),
-        }
-    }
-
-    /// The axis of the [scores](Self::score_dims) along which the keys lie.
-    pub fn key_axis(&self) -> usize {
-        if self.op == Op::Attention { 3 } else { self.axis }
-    }
-
-    /// In a causal case so many keys come before the first query's own, so that the last query sees them all.
-    pub fn cached_keys(&self) -> Option<usize> {
-        self.attention.is_causal.then(|| {
-            let (scores, axis) = (self.score_dims(), self.key_axis());
-            scores[axis].saturating_sub(scores[axis - 1])
-        })
-    }
-
-    /// Those of a convolution, whose weights have the channels of one group, of its transpose, or of a norm.
-    /// Others have 1.
+    /// The catalog's setting `groups`, or else 1.
     pub fn groups(&self) -> usize {
-        match self.op {
-            Op::Convolution => self.x_dims()[1] / self.weight_dims()[1],
-            Op::TransposedConvolution => self.shapes.parts().get(2).map_or(1, |groups| groups[0]),
-            Op::GroupNorm => self.shapes.parts()[1][0],
-            Op::InstanceNorm => self.x_dims()[1],
-            _ => 1,
-        }
+        self.catalog_settings().get("groups").map_or(1, |groups| groups[0] as usize)
     }
 
-    /// Whether both factors of a matmul have leading dims, and those differ.
+    /// Whether both factors of a product of matrices have leading dims, and those differ.
     pub fn has_broadcast_batch(&self) -> bool {
         let batch = |dims: &[usize]| dims[..dims.len() - 2].to_vec();
-        self.op == Op::Matmul
+        self.op.has_matrices()
             && self.weight_dims().len() > 2
             && batch(self.weight_dims()) != batch(self.x_dims())
     }
 
     /// Those of a layer with weights.
     pub fn output_channels(&self) -> usize {
-        let w = self.weight_dims();
-        match self.op {
-            Op::Matmul => w[w.len() - 1],
-            Op::TransposedConvolution => w[1] * self.groups(),
-            _ => w[0],
-        }
+        let y = self.dims();
+        if self.op.has_matrices() { y[y.len() - 1] } else { y[1] }
     }
 
     /// The dims of the forward result, or of a loss's logits.
     pub fn dims(&self) -> Vec<usize> {
         let problem = self.problem();
-        match self.op.layer() {
-            Some(_) => problem.tensor(Y).expect("each layer has a result").dims,
-            None => problem.dims,
+        match self.op.row().is_layer {
+            true => problem.tensor(Y).expect("each layer has a result").dims,
+            false => problem.dims,
         }
     }
 
@@ -367,7 +222,7 @@ impl fmt::Display for Case {
         write!(f, "{} {}", self.op, self.shapes)?;
         self.window.given().try_for_each(|(name, sizes)| write!(f, " {name}={sizes}"))?;
         let settings = [
-            (self.op == Op::Convolution && self.groups() > 1)
+            (self.groups() > 1 && !self.op.has_part(Part::Numbers("groups")))
                 .then(|| format!("groups={}", self.groups())),
             self.op.has_axis().then(|| format!("axis={}", self.axis)),
             Some(self.pass.to_string()),

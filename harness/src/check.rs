@@ -141,17 +141,14 @@ fn rounding_of_terms(case: &Case, results: &[f64]) -> f64 {
 
 /// Relative and absolute bounds that tell a wrong result from a rounded one.
 fn tolerance(case: &Case) -> (f64, f64) {
-    let (element, only_copies) = match (case.op, case.pass, case.to_element) {
-        (Op::Reorder, Pass::Forward, Some(to)) => (to, to == case.element),
-        (Op::Reorder, _, to) => (case.element, to.is_none_or(|to| to == case.element)),
-        (Op::Concat, ..)
-        | (Op::Sum, Pass::Backward, _)
-        | (Op::TopK, ..)
-        | (Op::Embedding, Pass::Forward, _) => {
-            (coarsest_type(case), case.y_element() == case.element)
-        }
-        _ => (coarsest_type(case), false),
+    // A copy rounds at most once, to the type that it writes.
+    let copies = case.op.row().copies.contains(&case.pass);
+    let element = match case.pass {
+        _ if !copies => coarsest_type(case),
+        Pass::Forward => case.y_element(),
+        _ => case.element,
     };
+    let only_copies = copies && case.y_element() == case.element;
     let is_causal_prompt = (case.op, case.pass) == (Op::Attention, Pass::Forward)
         && case.attention.is_causal
         && case.x_dims()[2] > 1;
@@ -168,7 +165,7 @@ fn tolerance(case: &Case) -> (f64, f64) {
         Type::Bf16 => (2e-2, 1e-12),
     };
     // The usual floor would let 0 pass for any tiny result, as only smooth activations may give.
-    match case.values == Values::Tiny && !case.op.is_smooth_activation() {
+    match case.values == Values::Tiny && !case.op.row().flushes_tiny_results {
         true => (relative, smallest_normal(element.into()).min(absolute)),
         false => (relative, absolute),
     }

@@ -5,7 +5,7 @@ use onednn::DataType;
 use serde::Serialize;
 
 pub use crate::format::Format;
-pub use crate::operators::{Family, Op};
+pub use crate::operators::Op;
 
 pub const LEAKY_SLOPE: f64 = 0.1;
 pub const ELU_ALPHA: f64 = 1.0;
@@ -15,9 +15,6 @@ pub const SELU_SCALE: f64 = 1.0507009873554805;
 pub const SELU_ALPHA: f64 = 1.6732632423543772;
 /// That of the norms, as in PyTorch.
 pub const EPSILON: f64 = 1e-5;
-
-/// That of dropout, as in BERT.
-pub const PROBABILITY: f64 = 0.1;
 
 /// Declares an enum whose values have one spelling in flags, suites, names and messages to workers.
 macro_rules! choices {

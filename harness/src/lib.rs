@@ -22,12 +22,13 @@ mod layer;
 mod machine;
 mod measure;
 mod memory;
-mod operators;
+pub mod operators;
 mod problem;
 mod quantized;
 mod reference;
 mod report;
 mod rounds;
+mod rules;
 pub mod settings;
 pub mod shapes;
 pub mod suite;
@@ -120,7 +121,7 @@ fn read_suite(cli: &Cli) -> Result<Suite> {
 fn benchmark(cli: &Cli, suite: Suite, baseline: Option<&Baseline>) -> Result<Results> {
     for case in suite.cases() {
         ensure!(
-            cfg!(feature = "layers") || !(case.op.layer().is_some() || case.is_quantized()),
+            cfg!(feature = "layers") || !(case.op.row().is_layer || case.is_quantized()),
             "{case} needs the feature `layers`: build onednn-bench with `--features layers`"
         );
     }

@@ -6,8 +6,8 @@ use onednn_catalog::name::{RESIDUAL, X, Y};
 use onednn_catalog::{Contents, Name};
 
 use crate::case::Case;
-use crate::choices::{Op, Pass, Request, Type, Values, Weights, ZeroPoints};
-use crate::layer::Layer;
+use crate::choices::{Pass, Request, Type, Values, Weights, ZeroPoints};
+use crate::operators::Takes;
 
 /// Bytes of this scale cover the ordinary values, from -4 to 4.
 const DATA_SCALE: f64 = 1.0 / 32.0;
@@ -53,7 +53,7 @@ impl Case {
 
     /// Whether the operator is given scales. A copy of bytes needs none.
     pub fn is_quantized(&self) -> bool {
-        self.has_bytes() && (self.op.layer().is_some() || self.element != self.y_element())
+        self.has_bytes() && (self.op.row().is_layer || self.element != self.y_element())
     }
 
     /// What the bytes of a tensor stand for, if it holds bytes of data.
@@ -70,7 +70,7 @@ impl Case {
             }
             // oneDNN's post-op has no scale for the tensor that it adds.
             (RESIDUAL, _) => 1.0,
-            (Y, _) if self.op.layer().is_some_and(Layer::has_weights) => PRODUCT_SCALE,
+            (Y, _) if self.op.has_weights() => PRODUCT_SCALE,
             _ => DATA_SCALE,
         };
         let is_shifted = match name {
@@ -89,12 +89,13 @@ impl Case {
     pub fn validate_bytes(&self) -> Result<()> {
         let Self { op, element: x, zero_points, .. } = *self;
         let (y, w) = (self.y_element(), self.w_element());
-        let is_product = op.layer().is_some_and(Layer::has_weights);
+        let is_product = op.has_weights();
         let compresses = self.weights.are_compressed();
         ensure!(
             !compresses
-                || (op, self.pass, x.is_byte(), self.weight_element)
-                    == (Op::Linear, Pass::Forward, false, None),
+                || (op.takes(Takes::CompressedWeights)
+                    && (self.pass, x.is_byte(), self.weight_element)
+                        == (Pass::Forward, false, None)),
             "only linear forward takes weights={}, on floats and with no weight-type",
             self.weights
         );
@@ -106,8 +107,8 @@ impl Case {
             !is_product || !x.is_byte() || w == Type::I8,
             "{op} on bytes takes weights of i8, but not {w}"
         );
-        let converts = op == Op::Reorder && x.is_byte() != y.is_byte();
-        let can_shift = |element: Type| element.is_byte() && (is_product || converts);
+        let has_scales = op.takes(Takes::ZeroPoints) && (is_product || x.is_byte() != y.is_byte());
+        let can_shift = |element: Type| element.is_byte() && has_scales;
         ensure!(
             (!zero_points.of_x() || can_shift(x)) && (!zero_points.of_y() || can_shift(y)),
             "{op} from {x} to {y} takes no zero-points={zero_points}: they are for the bytes of a \
@@ -116,11 +117,7 @@ impl Case {
         if !self.has_bytes() {
             return Ok(());
         }
-        let takes_them = match op.layer() {
-            Some(Layer::Pooling) => x.is_byte(),
-            Some(Layer::TransposedConvolution) => false,
-            _ => is_product || converts || (matches!(op, Op::Reorder | Op::Concat) && x == y),
-        };
+        let takes_them = (op.row().takes_bytes)(x, y);
         ensure!(takes_them && x != Type::F64 && y != Type::F64, "{op} does not take {x} to {y}");
         ensure!(
             (self.pass, self.request, self.values)

@@ -4,7 +4,6 @@ use fastrand::Rng;
 use onednn_catalog::name::INDICES;
 use onednn_catalog::{Arrays, Elements};
 
-use crate::choices::Op;
 use crate::workload::Workload;
 
 const SEED: u64 = 2;
@@ -43,9 +42,7 @@ pub fn results(workload: &Workload) -> Vec<Known> {
     let inputs = Arrays::from_iter(inputs.iter().map(|slot| (slot.name, workload.array(slot))));
     let result = |name| match problem.elements(name, &inputs) {
         // Only the gradient tells whether a max pooling's indices are right.
-        _ if name == INDICES && matches!(workload.case.op, Op::MaxPool | Op::AdaptiveMaxPool) => {
-            Known { values: Vec::new(), sample: None }
-        }
+        _ if name == INDICES => Known { values: Vec::new(), sample: None },
         Some(elements) => Known::within_budget(&elements),
         None => Known { values: problem.op.reference(&problem.dims, name, &inputs), sample: None },
     };

@@ -6,11 +6,11 @@ use anyhow::{Result, ensure};
 use fastrand::Rng;
 use onednn::{Format, Layout, TensorMut, TensorRef};
 use onednn_catalog::name::W;
-use onednn_catalog::{Array, Arrays, Name, Operand, Problem, Source};
+use onednn_catalog::{Array, Arrays, Contents, Name, Operand, Problem, Source};
 use serde::Serialize;
 
 use crate::case::Case;
-use crate::choices::{Op, Pass, Request, Weights};
+use crate::choices::{Pass, Request, Weights};
 use crate::memory::{ALIGNMENT, SharedMemory, Slot};
 use crate::{machine, values};
 
@@ -59,10 +59,17 @@ pub struct Views<'a> {
 impl Workload {
     pub fn new(case: &Case) -> Result<Self> {
         let (problem, pass) = (case.problem(), case.timed_pass());
-        let mut end = 0;
+        let (mut end, memory_size) = (0, machine::memory_size());
+        let expect_room = |elements: usize| -> Result<()> {
+            let footprint = elements.saturating_mul(FOOTPRINT_PER_ELEMENT * case.callers.get());
+            ensure!(footprint <= memory_size, TooLarge { footprint });
+            Ok(())
+        };
         let mut place = |&Operand { name, ref dims, contents, .. }: &Operand| -> Result<Slot> {
             let (data_type, format) = (case.type_of(name, contents), case.format_of(name, dims));
             let layout = format.layout(dims)?;
+            // Attention's mask and bias may be so far larger than its shape that their offsets overflow.
+            expect_room(layout.span())?;
             let size = layout.span() * data_type.size();
             let offset = case.buffers.place(end, size, data_type);
             end = offset + size;
@@ -84,17 +91,14 @@ impl Workload {
         let span = |slots: &[Slot]| slots.iter().map(|slot| slot.layout.span()).sum::<usize>();
         // Outside the layers, a gradient's second input and a mask cost little beside the copies in f64.
         let counts_all =
-            (case.pass == Pass::Forward && !case.op.is_softmax()) || case.op.layer().is_some();
+            (case.pass == Pass::Forward && case.scores().is_none()) || case.op.row().is_layer;
         let data = if counts_all { &inputs[..] } else { &inputs[..1] };
-        let footprint = span(data)
-            .max(span(&outputs))
-            .saturating_mul(FOOTPRINT_PER_ELEMENT * case.callers.get());
-        ensure!(footprint <= machine::memory_size(), TooLarge { footprint });
+        expect_room(span(data).max(span(&outputs)))?;
 
         let written: usize = outputs.iter().map(Slot::size).sum();
-        let read: usize = match (case.op, case.pass) {
+        let read: usize = match (problem.inputs(pass)[0].contents, case.pass) {
             // A lookup reads its indices, and of the table only the rows that it writes.
-            (Op::Embedding, Pass::Forward) => inputs[0].size() + written,
+            (Contents::Positions { .. }, Pass::Forward) => inputs[0].size() + written,
             // Each weight of 4 bits has a byte of its own here, until it is packed.
             _ if case.weights == Weights::Int4 => {
                 inputs.iter().map(Slot::size).sum::<usize>() - inputs[1].size() / 2

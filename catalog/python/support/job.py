@@ -60,10 +60,12 @@ class Job:
         self.is_backward: bool = request["pass"].startswith("backward")
         self.is_from_output: bool = request["pass"] == "backward-from-output"
         self.is_training: bool = request["pass"] == "forward-training"
-        self.axis: int = request["axis"]
-        self.temperature: float = request["temperature"]
-        self.is_causal: bool = request["is_causal"]
-        self.a: float = request["a"]
+        # The settings that the catalog's Rust is given. A flag has no numbers.
+        self.settings: dict[str, list[float]] = request["settings"]
+        self.axis = int(self.number("axis"))
+        self.temperature = self.number("temperature")
+        self.is_causal = "causal" in self.settings
+        self.a = self.number("a")
         self.threads: int = request["threads"]
         self.inputs = [Slot(**slot) for slot in request["inputs"]]
         self.outputs = [Slot(**slot) for slot in request["outputs"]]
@@ -80,10 +82,17 @@ class Job:
         self.stride: list[int] = request["stride"]
         self.padding: list[int] = request["padding"]
         self.dilation: list[int] = request["dilation"]
-        self.groups: int = request["groups"]
+        self.groups = int(self.number("groups", 1))
         self.activation: str | None = request["activation"]
         self.is_packed: bool = request["is_packed"]
-        self.epsilon: float = request["epsilon"]
+        self.epsilon = self.number("epsilon")
+
+    def number(self, setting: str, default: float = 0.0) -> float:
+        return self.settings.get(setting, [default])[0]
+
+    def integers(self, setting: str) -> list[int]:
+        """The numbers of a setting, of which there are none if it is not given."""
+        return [int(number) for number in self.settings.get(setting, [])]
 
     def refill(self) -> None:
         """Gives a call in place its input back."""

@@ -7,6 +7,7 @@ use onednn::{Context, Matmul, Softmax, Tensor, TensorRef};
 use onednn_catalog::name::*;
 
 use super::{Contender, Turn, skip};
+use crate::attention::Scores;
 use crate::choices::Pass;
 use crate::workload::{Views, Workload};
 
@@ -54,8 +55,9 @@ impl Composed {
         let (context, causal) = (case.context()?, case.cached_keys());
         let inputs = workload.views()?.inputs;
         let (q, k) = (grouped(inputs[&X], inputs[&K].dims()[1])?, inputs[&K].transpose(2, 3)?);
-        let mut probabilities = Tensor::zeros(&case.score_dims(), case.element.into())?;
-        let by_group = by_group(&case.score_dims(), k.dims()[1]);
+        let score_dims = Scores::of_queries_and_keys(&case).dims;
+        let mut probabilities = Tensor::zeros(&score_dims, case.element.into())?;
+        let by_group = by_group(&score_dims, k.dims()[1]);
         let scores = probabilities.view_mut().reshape(&by_group)?;
         Matmul::new().context(&context).forward(q, k, scores)?;
         softmax(&inputs, causal, &context)?.forward_in_place(&mut probabilities)?;

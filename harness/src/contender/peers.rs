@@ -10,9 +10,8 @@ use super::python::Python;
 use super::raw::Raw;
 use super::read::Read;
 use super::{Contender, skip};
-use crate::attention::Attention;
 use crate::case::Case;
-use crate::choices::{Cache, Mask, Op, Pass, Request, choices};
+use crate::choices::{Cache, Op, Pass, Request, choices};
 use crate::machine;
 use crate::workload::Workload;
 
@@ -124,8 +123,7 @@ impl Peer {
 
     pub fn prepare(&self, workload: &mut Workload) -> Result<Box<dyn Contender>> {
         let case = &workload.case;
-        let is_plain = (case.mask, case.attention) == (Mask::None, Attention::default());
-        if case.op.is_softmax() && !is_plain {
+        if matches!(case.op, Op::Softmax | Op::LogSoftmax) && case.has_mask_or_attention() {
             return skip("peers run a softmax without masks or attention");
         }
         let has_sum = (self.name, case.op, case.pass) == (PeerName::Raw, Op::Matmul, Pass::Forward);

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::worker::Worker;
 use super::{Contender, PeerName, Turn};
-use crate::choices::{EPSILON, Op, Weights};
+use crate::choices::Weights;
 use crate::memory::Slot;
 use crate::threads;
 use crate::workload::Workload;
@@ -72,23 +72,17 @@ impl Python {
         };
         let case = &workload.case;
         let Prepared { id, implementation } = self.ask(json!({ "prepare": {
-            // The catalog's Rust tells a global pooling by its lack of a kernel, but a job has one.
-            "op": if case.op == Op::GlobalAveragePool { "global_average_pool" } else { case.op.catalog_name() },
+            "op": case.op.catalog_name(),
+            "settings": case.catalog_settings(),
             "pass": case.pass,
             "element": case.element,
-            "is_causal": case.attention.is_causal,
-            "axis": case.axis,
-            "temperature": case.temperature,
-            "a": case.slope_or_alpha(),
-            "is_layer": case.op.layer().is_some(),
+            "is_layer": case.op.row().is_layer,
             "kernel": case.window_sizes(|axis| axis.kernel),
             "stride": case.window_sizes(|axis| axis.stride),
             "padding": case.window_sizes(|axis| axis.before),
             "dilation": case.window_sizes(|axis| axis.dilation),
-            "groups": case.groups(),
             "activation": case.fused.activation,
             "is_packed": case.weights == Weights::Packed,
-            "epsilon": EPSILON,
             "refill": workload.refill(),
             "threads": self.threads,
             "memory": workload.memory.path(),

@@ -7,7 +7,8 @@ use anyhow::{Context as _, Error, Result, bail, ensure};
 
 use crate::case::Case;
 use crate::choices::Op;
-use crate::layer::{Layer, Sizes, Window};
+use crate::layer::{Sizes, Window};
+use crate::operators::Part;
 use crate::shapes::Shapes;
 
 const DEFAULT_BATCH: usize = 2;
@@ -93,8 +94,8 @@ fn split_while(text: &str, belongs: impl Fn(char) -> bool) -> (&str, &str) {
 impl Descriptor {
     /// A forward case with the default settings. `batch_size` takes the place of `mb`.
     pub fn case(&self, op: Op, batch_size: Option<usize>) -> Result<Case> {
-        let has_window = op.is_convolution() || op.has_kernel();
-        let is_resize = op.layer() == Some(Layer::Resize);
+        let has_window = op.row().window.contains(&"stride");
+        let is_resize = op.has_part(Part::Numbers("size"));
         ensure!(
             has_window
                 || is_resize
@@ -104,8 +105,8 @@ impl Descriptor {
         );
         for name in self.entries.keys() {
             let takes_it = match name.as_str() {
-                "g" => op.is_convolution() || op == Op::GroupNorm,
-                "oc" => op.is_convolution() || op == Op::Linear,
+                "g" => matches!(op, Op::Convolution | Op::TransposedConvolution | Op::GroupNorm),
+                "oc" => op.has_weights(),
                 output if output.starts_with('o') => has_window || is_resize,
                 _ => has_window || name == "mb" || name.starts_with('i'),
             };
@@ -134,6 +135,10 @@ impl Descriptor {
             }
             Op::GroupNorm => Shapes::new(&[&x, &[groups]]),
             _ if is_resize => {
+                ensure!(
+                    !letters.is_empty(),
+                    "the descriptor of {op} lacks a spatial axis, such as ih4oh8"
+                );
                 let size = letters.iter().map(|letter| self.count(&format!("o{letter}"), None));
                 Shapes::new(&[&x, &size.collect::<Result<Vec<_>>>()?])
             }
@@ -194,7 +199,7 @@ impl Descriptor {
 
     /// As in benchdnn, the output follows from the padding, or the padding from the output.
     fn axis(&self, letter: char, op: Op) -> Result<Axis> {
-        let has_window = op.is_convolution() || op.has_kernel();
+        let has_window = op.row().window.contains(&"stride");
         let name = |size: char| format!("{size}{letter}");
         let input = self.count(&name('i'), None)?;
         let kernel = self.count(&name('k'), (!has_window).then_some(1))?;

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use anyhow::{Error, Result, ensure};
 use clap::ValueEnum;
 
-use crate::choices::{Family, Op};
+use crate::choices::Op;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Fused {
@@ -29,7 +29,7 @@ impl FromStr for Fused {
         let activation = Op::value_variants()
             .iter()
             .copied()
-            .find(|op| op.family() == Family::Activation && take(&op.to_string()));
+            .find(|op| op.row().is_activation && take(&op.to_string()));
         ensure!(
             words.next().is_none(),
             "expected none, or any of bias, residual and one of relu, gelu and the other activations, in \

@@ -13,7 +13,7 @@ const MAX_SIZE: usize = 1_000_000;
 
 /// One number for all spatial axes, or one for each: `3`, `7x1`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Sizes(pub(super) Vec<usize>);
+pub struct Sizes(pub(crate) Vec<usize>);
 
 impl Sizes {
     /// Takes a size for each spatial axis, and keeps just one if all are equal.
@@ -99,5 +99,13 @@ impl Window {
         ];
         let named = Self::COLUMNS.into_iter().zip(settings);
         named.filter_map(|(name, sizes)| Some((name, sizes.as_ref()?)))
+    }
+
+    /// What a padding adds before and after each spatial axis of x, from the last axis back.
+    pub fn amounts(&self, x: &[usize]) -> impl Iterator<Item = usize> {
+        let before = self.padding.as_ref();
+        let ends = [before, self.end_padding.as_ref().or(before)];
+        let amounts = move |axis| ends.map(|sizes| sizes.map_or(0, |sizes| sizes.along(axis)));
+        (0..x.len() - 2).rev().flat_map(amounts)
     }
 }

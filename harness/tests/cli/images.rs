@@ -22,6 +22,17 @@ fn the_reference_agrees_with_us_in_bf16_and_in_blocks() {
     run_suite(IMAGES, "--check --type bf16 --format blocked8").all_correct();
 }
 
+/// Were the growing axis resized first, the reference would hold 10¹⁰ numbers in between.
+#[test]
+fn the_reference_of_a_resize_takes_no_more_memory_than_x_and_y() {
+    run("resize_nearest 1x1x1x100000:100000x1 --passes forward,backward --check").all_correct();
+}
+
+#[test]
+fn raw_onednn_does_not_fail_on_a_vast_adaptive_window() {
+    run("adaptive_average_pool 1x1x1000001:1 --check --peers=raw").all_correct();
+}
+
 #[test]
 fn the_built_in_suite_has_each_of_them_in_both_layouts_and_directions() {
     let names = run("--list --suite unet-yolo").exits(0);
@@ -110,6 +121,7 @@ fn a_bad_case_is_refused_with_its_cause() {
         ("group_norm 1x4x5", "NxCx…:GROUPS"),
         ("resize_linear 1x4x5x5:8", "a size for each spatial axis"),
         ("resize_linear 9999999x9x5:9999999", "is too large"),
+        ("resize_linear mb2ic3", "lacks a spatial axis"),
         ("adaptive_max_pool 1x4x5:2 --stride 2", "takes no stride"),
         ("pad_constant 1x4x5", "needs a padding"),
         ("pad_reflect 1x4x5 --padding 5", "reflects more positions than x has"),

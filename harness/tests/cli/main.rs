@@ -2,6 +2,7 @@
 
 mod batches;
 mod bytes;
+mod examples;
 mod extras;
 mod images;
 mod layers;

@@ -64,6 +64,7 @@ fn a_bad_case_is_refused_with_its_cause() {
         ("attention 2*1x2x3x4 --attention temperatures", "attention takes no temperatures"),
         ("attention 2*1x2x3x4 --passes backward-weights", "it has forward, backward"),
         ("attention 2*1x2x3x4 --format channels-last", "only the plain format"),
+        ("attention 2*1x1x2000000000x1 --attention bias --passes backward-weights", "more memory"),
         ("rotary 3x5", "with an even D"),
         ("embedding 3x5", "as INDICES:ROWSxD"),
         ("top_k 3x5:6", "the axis has K elements or more"),

@@ -28,6 +28,14 @@ fn with(kind: Kind, [alpha, beta]: [f64; 2]) -> Algorithm {
     Algorithm { kind, alpha: alpha as f32, beta: beta as f32 }
 }
 
+/// Whether oneDNN's pooling does its work.
+pub fn is_pooling(op: Op) -> bool {
+    matches!(
+        op,
+        Op::MaxPool | Op::AveragePool | Op::AveragePoolExcludePadding | Op::GlobalAveragePool
+    )
+}
+
 /// Selu's result is still to be scaled.
 pub fn algorithm(op: Op, from_y: bool) -> Result<Algorithm> {
     Ok(match op {

@@ -9,7 +9,7 @@ use onednn_catalog::name::X;
 use onednn_catalog::{Contents, Slide};
 use onednn_sys::*;
 
-use super::algorithm::{Algorithm, algorithm};
+use super::algorithm::{Algorithm, algorithm, is_pooling};
 use super::binding::{RESIDUAL, Request};
 use super::handle::{Handle, PrimitiveDesc, check};
 use super::scales::Constant;
@@ -17,7 +17,6 @@ use super::tensor::signed;
 use crate::case::Case;
 use crate::choices::{self, EPSILON, Op, Pass, Type};
 use crate::contender::skip;
-use crate::layer::Layer;
 
 /// Calls a constructor, all of which take the new descriptor's place and the engine before their
 /// own arguments, and the attributes after them.
@@ -33,7 +32,7 @@ macro_rules! create {
 /// The post-op that ends a primitive.
 fn last_step(case: &Case) -> Result<Option<Algorithm>> {
     // A pooling takes no scales, so bytes become floats by a post-op.
-    if case.op.layer() == Some(Layer::Pooling) && !case.y_element().is_byte() {
+    if is_pooling(case.op) && !case.y_element().is_byte() {
         return Ok(case.steps_of(X, Contents::Data).map(|steps| Algorithm::scaling(steps.scale)));
     }
     match case.fused.activation {
@@ -307,7 +306,8 @@ pub fn norm(request: &Request) -> Result<PrimitiveDesc> {
     let (flags, epsilon) = ((Flags::dnnl_use_scale | further).0, EPSILON as f32);
     let (x, statistics) = (request.get(DNNL_ARG_SRC), request.get(DNNL_ARG_VARIANCE));
     let purpose = purpose(case);
-    let groups = case.groups() as dnnl_dim_t;
+    let groups = if case.op == Op::InstanceNorm { case.x_dims()[1] } else { case.groups() };
+    let groups = groups as dnnl_dim_t;
     if case.op == Op::GroupNorm && case.x_dims().len() == 2 {
         return skip("its group norm of rank 2 writes past the tensor");
     }

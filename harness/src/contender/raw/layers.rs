@@ -138,7 +138,7 @@ fn convolution_arguments(workload: &Workload, takes_images: bool) -> Result<Vec<
 /// An adaptive pooling whose windows are all alike is an ordinary one.
 pub fn resize(raw: &mut Raw, workload: &Workload) -> Result<()> {
     let (case, x) = (&workload.case, workload.case.x_dims());
-    let sizes = || zip(&x[2..], &case.shapes.parts()[1]);
+    let sizes = || zip(&x[2..], &case.parts()[1]);
     let op = match case.op {
         Op::AdaptiveAveragePool => Op::AveragePool,
         Op::AdaptiveMaxPool => Op::MaxPool,
@@ -150,7 +150,9 @@ pub fn resize(raw: &mut Raw, workload: &Workload) -> Result<()> {
     if !sizes().all(|(from, &to)| from.is_multiple_of(to)) {
         return skip("no windows of unequal sizes");
     }
-    let kernel = Sizes::of_each_axis(sizes().map(|(from, to)| from / to).collect())?;
+    let Ok(kernel) = Sizes::of_each_axis(sizes().map(|(from, to)| from / to).collect()) else {
+        return skip("its pooling is given no window of over a million positions along an axis");
+    };
     let window = Window { kernel: Some(kernel), ..Window::default() };
     pooling(raw, workload, &Case { op, shapes: Shapes::new(&[x])?, window, ..case.clone() })
 }

@@ -8,68 +8,70 @@ use onednn_catalog::array::with_rank;
 use onednn_catalog::name::{MASK, SLOPE, X};
 use onednn_sys::*;
 
-use super::algorithm::Algorithm;
+use super::algorithm::{Algorithm, is_pooling};
 use super::binding::{Argument, arguments};
 use super::{Raw, Runs, describe, layers};
-use crate::choices::{Family, Op, Pass, Request, SELU_SCALE};
+use crate::choices::{Op, Pass, Request, SELU_SCALE};
 use crate::contender::skip;
-use crate::layer::Layer;
 use crate::memory::Slot;
 use crate::workload::Workload;
 
 /// The reference prelu walks this many axes.
 const MAX_PRELU_RANK: usize = 5;
 
+/// An operator that is not named here is one that oneDNN lacks.
 pub fn add(raw: &mut Raw, workload: &Workload) -> Result<()> {
+    use Op::*;
+
     let Workload { case, inputs, outputs, .. } = workload;
-    match (case.op.family(), case.pass) {
-        (Family::Softmax | Family::Activation, _) => unary(raw, workload),
-        (Family::Prelu, _) => prelu(raw, workload),
-        (Family::Arithmetic, Pass::Forward) => binary(raw, workload),
-        (Family::Arithmetic, _) => skip("no gradient of arithmetic"),
-        (Family::Loss, _) => skip("no loss"),
-        (Family::Concat | Family::Sum, Pass::Forward) => {
+    match (case.op, case.pass) {
+        (Softmax | LogSoftmax, _) => unary(raw, workload),
+        (op, _) if op.row().is_activation => unary(raw, workload),
+        (Prelu, _) => prelu(raw, workload),
+        (Add | Subtract | Multiply | Divide | Min | Max, _) => binary(raw, workload),
+        (Concat | Sum, Pass::Forward) => {
             let mut arguments = arguments(workload);
             for (part, name) in zip(&mut arguments[..inputs.len()], DNNL_ARG_MULTIPLE_SRC..) {
                 part.name = name;
             }
-            raw.bind(
-                case,
-                arguments,
-                if case.op == Op::Sum { describe::sum } else { describe::concat },
-            )
+            raw.bind(case, arguments, if case.op == Sum { describe::sum } else { describe::concat })
         }
-        (Family::Concat, _) => split(raw, workload),
-        (Family::Reorder, _) if case.is_quantized() => {
+        (Concat, _) => split(raw, workload),
+        (Reorder, _) if case.is_quantized() => {
             raw.bind(case, arguments(workload), describe::reorder)
         }
-        (Family::Sum | Family::Reorder, _) => outputs.iter().try_for_each(|output| {
+        (Sum | Reorder, _) => outputs.iter().try_for_each(|output| {
             raw.reorder(raw.tensor(&inputs[0])?, raw.tensor(output)?, Runs::InEachCall)
         }),
-        (Family::Layer(Layer::Matmul | Layer::Linear), _) => {
+        (Matmul | Linear, _) => {
             outputs.iter().try_for_each(|output| layers::product(raw, workload, output))
         }
-        (Family::Layer(Layer::Convolution | Layer::TransposedConvolution), _) => {
-            layers::convolution(raw, workload)
-        }
-        (Family::Layer(Layer::Pooling), _) => layers::pooling(raw, workload, case),
-        (Family::Layer(Layer::Resize), _) => layers::resize(raw, workload),
-        (Family::Layer(Layer::Select), Pass::Forward) => select(raw, workload),
-        (Family::Layer(Layer::Norm | Layer::GroupNorm), _) => {
+        (Convolution | TransposedConvolution, _) => layers::convolution(raw, workload),
+        (op, _) if is_pooling(op) => layers::pooling(raw, workload, case),
+        (
+            AdaptiveAveragePool | AdaptiveMaxPool | ResizeNearest | ResizeNearestExact
+            | ResizeLinear,
+            _,
+        ) => layers::resize(raw, workload),
+        (Select, Pass::Forward) => select(raw, workload),
+        (BatchNorm | InstanceNorm | GroupNorm | LayerNorm | RmsNorm, _) => {
             raw.bind(case, arguments(workload), describe::norm)
         }
-        (Family::Layer(Layer::Reduce), Pass::Backward) => skip("it has no gradient of a reduction"),
-        (Family::Layer(Layer::Reduce), _) => {
-            layers::reduce(raw, case, case.op, &inputs[0], &outputs[0])
+        (ReduceSum | ReduceMean | ReduceMax | ReduceMin | ReduceL1 | ReduceL2, pass) => {
+            match pass {
+                Pass::Forward => layers::reduce(raw, case, case.op, &inputs[0], &outputs[0]),
+                _ => skip("it has no gradient of a reduction"),
+            }
         }
-        (Family::Layer(_), _) => skip(format!("no {}", case.op)),
+        (op, _) => skip(format!("no {op}")),
     }
 }
 
 /// oneDNN has neither a temperature nor selu, so those take a second primitive, which scales.
 fn unary(raw: &mut Raw, workload: &Workload) -> Result<()> {
     let (case, mut arguments, output) = (&workload.case, arguments(workload), &workload.outputs[0]);
-    let operator = if case.op.is_softmax() { describe::softmax } else { describe::activation };
+    let is_softmax = !case.op.row().is_activation;
+    let operator = if is_softmax { describe::softmax } else { describe::activation };
     let factor = if case.op == Op::Selu { SELU_SCALE } else { case.temperature.recip() };
     let scale = |raw: &mut Raw, from: &Slot| {
         let ends = vec![Argument::named(DNNL_ARG_SRC, from), Argument::named(DNNL_ARG_DST, output)];
@@ -83,7 +85,7 @@ fn unary(raw: &mut Raw, workload: &Workload) -> Result<()> {
         }
         _ if factor == 1.0 => raw.bind(case, arguments, operator),
         _ if case.converts() => skip("no temperature where y is stored unlike x"),
-        Pass::Forward if case.op.is_softmax() => {
+        Pass::Forward if is_softmax => {
             scale(raw, &arguments[0].slot)?;
             arguments[0].slot = output.clone();
             raw.bind(case, arguments, operator)
@@ -109,6 +111,9 @@ fn prelu(raw: &mut Raw, workload: &Workload) -> Result<()> {
 
 fn binary(raw: &mut Raw, workload: &Workload) -> Result<()> {
     let (case, mut arguments, dims) = (&workload.case, arguments(workload), workload.case.dims());
+    if case.pass != Pass::Forward {
+        return skip("no gradient of arithmetic");
+    }
     if case.x_dims() != dims {
         return skip("only the second operand broadcasts");
     }

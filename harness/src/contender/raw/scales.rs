@@ -11,11 +11,11 @@ use onednn_catalog::name::*;
 use onednn_sys::*;
 
 use super::Raw;
+use super::algorithm::is_pooling;
 use super::binding::Argument;
 use super::tensor::{Tensor, as_stored};
 use crate::case::Case;
 use crate::choices::{Format, Op};
-use crate::layer::Layer;
 use crate::memory::Slot;
 use crate::quantized::Steps;
 
@@ -34,7 +34,7 @@ pub struct Constant {
 pub fn constants(case: &Case, arguments: &[Argument]) -> Vec<Constant> {
     let mut constants = Vec::new();
     let has_scales = case.is_quantized() || case.weights.are_compressed();
-    if !has_scales || case.op.layer() == Some(Layer::Pooling) {
+    if !has_scales || is_pooling(case.op) {
         return constants;
     }
     for Argument { name: of, slot, .. } in arguments.iter().filter(|it| it.slot.name != RESIDUAL) {

@@ -16,7 +16,7 @@ use super::descriptor;
 use super::tag::Tag;
 use crate::case::Case;
 use crate::choices::{Format, Op, Request, Weights, ZeroPoints};
-use crate::layer::Layer;
+use crate::operators::Formats;
 use crate::shapes::Shapes;
 
 pub struct Expressed {
@@ -98,7 +98,7 @@ impl Translator<'_> {
         let mut formats = Vec::new();
         for (memory, dims) in zip(&self.call.sources, case.shapes.parts()) {
             // An operand that broadcasts is plain whatever the format, and its layout costs little.
-            if !op.is_arithmetic() || *dims == y_dims {
+            if !op.row().broadcasts || *dims == y_dims {
                 formats.extend(self.format(op, memory, dims)?);
             }
         }
@@ -127,7 +127,7 @@ impl Translator<'_> {
     /// Returns `None` for a tensor whose layout is left open.
     fn format(&mut self, op: Op, memory: &Memory, dims: &[usize]) -> Result<Option<Format>> {
         let Some(tag) = self.tag(memory, dims.len())? else { return Ok(None) };
-        let has_channels = !op.normalises_rows() && !op.layer().is_some_and(Layer::has_matrices);
+        let has_channels = op.row().formats == Formats::Any;
         let format = if has_channels { tag.format(dims) } else { tag.permutation(dims) };
         format.map(Some).with_context(|| format!("no case of {op} has the layout {}", tag.text))
     }
@@ -142,7 +142,7 @@ impl Translator<'_> {
     /// Adds what the operators have in common. Only a product has dealt with its post-ops by now.
     fn add_attributes(&mut self, case: &mut Case) -> Result<()> {
         let (attributes, op) = (&self.call.attributes, case.op);
-        let is_product = op.layer().is_some_and(Layer::has_weights);
+        let is_product = op.has_weights();
         match &attributes.post_ops[..] {
             _ if is_product => {}
             [] => {}

@@ -32,7 +32,7 @@ impl<'a> Translator<'a> {
         case.format = format(Some(self.source));
         case.to_format =
             Some(format(self.call.destination.as_ref())).filter(|&it| it != case.format);
-        case.fused = self.fused(&[case.x_dims()[0], case.output_channels()], 1)?;
+        case.fused = self.fused(&case.dims(), 1)?;
         self.with_weights(case, format(self.call.weights.as_ref()))
     }
 
