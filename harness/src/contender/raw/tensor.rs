@@ -57,7 +57,7 @@ impl Tensor {
         let (dims, joined) = (signed(part.layout.dims()), self.desc.get());
         let mut corner = vec![0; dims.len()];
         corner[axis] = start as dnnl_dim_t;
-        // SAFETY: `Case::new` checked that every part has the rank of the joined tensor.
+        // SAFETY: `Case::validate` checked that every part has the rank of the joined tensor.
         let desc = unsafe {
             Handle::new(dnnl_memory_desc_destroy, |out| {
                 dnnl_memory_desc_create_submemory(out, joined, dims.as_ptr(), corner.as_ptr())

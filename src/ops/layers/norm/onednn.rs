@@ -79,27 +79,34 @@ impl NormTensors {
             Grouping::Channels => (self.has_given_statistics.then_some(0), None),
             Grouping::Groups(_) | Grouping::Rows => (Some(0), Some(0)),
         };
-        let mut job = Job::new(&describe)
-            .read(Src(0), &self.x, Form::ChannelsLast, cut)
-            .read(Scale, &self.scale, Form::Precise, None)
-            .read(Shift, &self.shift, Form::Precise, None);
-        for (role, statistic) in [(Mean, &self.mean), (Variance, &self.variance)] {
-            job = match self.writes_statistics() {
-                true => job.write(role, statistic, Form::Precise, cut_of_statistics),
-                false => job.read(role, statistic, Form::Precise, cut_of_statistics),
-            };
-        }
         let d_scale = self.scale.is_some().then_some(&self.d_scale);
         let d_shift = self.d_shift.is_wanted().then_some(&self.d_shift);
-        whole.run(match &self.dy {
-            None => job.write(Dst, &self.result, Form::ChannelsLast, cut),
-            Some(dy) => job
-                .read(DiffDst, dy, Form::ChannelsLast, cut)
-                .write(DiffSrc, &self.result, Form::ChannelsLast, cut)
-                .write(DiffScale, d_scale, Form::Precise, None)
-                .write(DiffShift, d_shift, Form::Precise, None)
-                .summing(self.x.dims[2..].iter().product()),
-        })
+        let job_in = |form| {
+            let mut job = Job::new(&describe)
+                .read(Src(0), &self.x, form, cut)
+                .read(Scale, &self.scale, Form::Precise, None)
+                .read(Shift, &self.shift, Form::Precise, None);
+            for (role, statistic) in [(Mean, &self.mean), (Variance, &self.variance)] {
+                job = match self.writes_statistics() {
+                    true => job.write(role, statistic, Form::Precise, cut_of_statistics),
+                    false => job.read(role, statistic, Form::Precise, cut_of_statistics),
+                };
+            }
+            match &self.dy {
+                None => job.write(Dst, &self.result, form, cut),
+                Some(dy) => job
+                    .read(DiffDst, dy, form, cut)
+                    .write(DiffSrc, &self.result, form, cut)
+                    .write(DiffScale, d_scale, Form::Precise, None)
+                    .write(DiffShift, d_shift, Form::Precise, None)
+                    .summing(self.x.dims[2..].iter().product()),
+            }
+        };
+        // Without generated code, only a row-major group norm escapes the reference code, which takes no long group.
+        let job = job_in(Form::ChannelsLast);
+        let has_other_code = matches!(self.grouping, Grouping::Groups(_)) && !self.is_backward();
+        let is_row_major = has_other_code && whole.is_tuned(&job) != Some(true);
+        whole.run(if is_row_major { job_in(Form::RowMajor) } else { job })
     }
 
     fn operation(&self, descs: &Descs) -> Operation {

@@ -20,7 +20,7 @@ use crate::primitive::operation::{
 use crate::{Error, Result};
 
 /// The reference code adds a group's squares in one f32, whose roundings need not cancel: the squares of 325,000
-/// numbers with few digits came out 0.3% off. Generated code has a sum in each lane, and so takes more.
+/// numbers with few digits came out 0.3% off. Its other code adds whole vectors at a time, and so takes more.
 const MAX_TERMS_IN_ONE_SUM: usize = 1 << 15;
 
 /// The settings of `(x - mean) / √(variance + epsilon) * scale + shift`.
