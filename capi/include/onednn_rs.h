@@ -4,7 +4,6 @@
 #ifndef ONEDNN_RS_H
 #define ONEDNN_RS_H
 
-#include <math.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -180,7 +179,8 @@ typedef struct onednn_rs_op {
     onednn_rs_kind kind;
     // The axis to work along. A negative one counts from the end.
     int32_t axis;
-    // The slope of leaky relu, or the scale of elu, on its own or fused into a layer.
+    // The slope of leaky relu, or the scale of elu, on its own or fused into a layer. In a layer,
+    // NaN stands for the usual one.
     double alpha;
     // What softmax divides x by: finite and above 0.
     double temperature;
@@ -865,7 +865,9 @@ static inline onednn_rs_op onednn_rs_op_init(onednn_rs_kind kind) {
     op.struct_size = sizeof op;
     op.kind = kind;
     op.axis = kind == ONEDNN_RS_QUANTIZE || kind == ONEDNN_RS_DEQUANTIZE ? 1 : -1;
-    op.alpha = kind >= ONEDNN_RS_MATMUL ? (double)NAN : kind == ONEDNN_RS_ELU ? 1.0 : 0.01;
+    op.alpha = kind == ONEDNN_RS_ELU ? 1.0 : 0.01;
+    // These bits are a NaN. <math.h> would bring names such as `y1` and `gamma` into the caller's program.
+    if (kind >= ONEDNN_RS_MATMUL) memset(&op.alpha, 0xff, sizeof op.alpha);
     op.temperature = 1.0;
     return op;
 }

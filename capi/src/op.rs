@@ -57,7 +57,8 @@ pub struct onednn_rs_op {
     pub kind: onednn_rs_kind,
     /// The axis to work along. A negative one counts from the end.
     pub axis: i32,
-    /// The slope of leaky relu, or the scale of elu, on its own or fused into a layer.
+    /// The slope of leaky relu, or the scale of elu, on its own or fused into a layer. In a layer,
+    /// NaN stands for the usual one.
     pub alpha: f64,
     /// What softmax divides x by: finite and above 0.
     pub temperature: f64,
