@@ -135,11 +135,8 @@ fn onednn_normalises_a_long_group_on_any_cpu_and_in_either_layout() {
     let x = Array::from_fn(&[1, 8, 150, 200], |at| [3.0, -1.0][at[3] % 2]);
     let context = context(Backend::OneDnn, 2);
     for arrangement in [Arrangement::plain(), Arrangement::channels_last()] {
-        let y = GroupNorm::new(2, 0.0).context(&context).apply(&Fixture::holding(
-            &x,
-            F32,
-            &arrangement,
-        ));
+        let y =
+            GroupNorm::new(2, 0.0).context(&context).apply(Fixture::holding(&x, F32, &arrangement));
         let expected = x.values.iter().map(|x| x.signum());
         assert!(values(&y.unwrap()).iter().zip(expected).all(|(y, sign)| (y - sign).abs() <= 1e-5));
     }
