@@ -147,9 +147,11 @@ impl Family for DeconvolutionFamily {
         let overreads = implementation.starts_with("brg_deconv")
             && implementation.contains("strided")
             && operation.attributes.post_ops.iter().any(reads_beside);
+        // An installed oneDNN's gemm was swept only here, where no reference code follows it.
+        let implementation = implementation.trim_start_matches("x64:");
         // gemm allocates while it runs, and this pass drops the status of its convolution.
         let may_fail_silently =
-            self.0.direction == Direction::BackwardData && implementation.contains("gemm:");
+            self.0.direction == Direction::BackwardData && implementation.starts_with("gemm:");
         !(is_turned_past_zero || overreads || may_fail_silently)
             && self.0.is_swept(operation, implementation)
     }
