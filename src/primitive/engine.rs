@@ -9,6 +9,7 @@ use onednn_sys::{self as sys, Build, dnnl_engine, dnnl_engine_kind_t};
 
 use super::ffi::{Handle, check};
 use crate::runtime::fork::without_fork;
+use crate::runtime::threads::start_openmp;
 use crate::{Error, Result};
 
 /// The CPU, as oneDNN sees it.
@@ -26,6 +27,7 @@ impl Engine {
         CPU.get_or_try_init(|| {
             check_loaded_onednn()?;
             turn_off_own_cache()?;
+            start_openmp();
             // SAFETY: the constructor takes no pointer but that for its result.
             unsafe {
                 Handle::create("create the CPU engine", |engine| {

@@ -58,6 +58,14 @@ pub(crate) fn assured_threads() -> usize {
     dnnl_rs_assured_threads().clamp(1, MAX_THREADS as c_int) as usize
 }
 
+/// Gets OpenMP's start out of the way, in a build that uses it. LLVM's starts at its first call, and the child of a
+/// fork in that moment hangs.
+///
+/// `without_fork` cannot guard the start: it registers fork handlers, which some C libraries block during a fork.
+pub(crate) fn start_openmp() {
+    assured_threads();
+}
+
 /// Refuses a team that would not run whole here.
 pub(crate) fn check_team(threads: usize) -> Result<()> {
     match assured_threads() {
