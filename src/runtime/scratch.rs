@@ -28,6 +28,10 @@ pub(crate) fn with_scratch(
     // gets its own.
     let mut buffer = KEPT.try_with(Cell::take).unwrap_or_default();
     let is_kept = size <= buffer.len() || size <= scaled_to_threads(KEPT_SIZE, threads);
+    if is_kept && size > buffer.len() {
+        // No later scratch fits where this one was, so a growing sequence would leave one such hole after another.
+        buffer.give_back();
+    }
     buffer.reserve(size)?;
     let result = run(buffer.as_ptr());
     if is_kept {

@@ -5,7 +5,7 @@ use std::alloc::{self, Layout};
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 
-use super::huge_pages::{self, HUGE_PAGE};
+use super::pages::{self, HUGE_PAGE};
 use crate::{Element, Error, Result};
 
 /// The alignment of every buffer that is allocated here: a cache line, and the widest vector.
@@ -52,7 +52,7 @@ impl Buffer {
             .and_then(|layout| NonNull::new(unsafe { alloc::alloc(layout) }))
             .ok_or(Error::OutOfMemory { bytes: len })?;
         if len >= 2 * HUGE_PAGE || alignment == HUGE_PAGE {
-            huge_pages::request(start.as_ptr(), len);
+            pages::request_huge(start.as_ptr(), len);
         }
         Ok(Self { start, len, alignment })
     }
@@ -97,6 +97,14 @@ impl Buffer {
             *self = Self::uninit(len)?;
         }
         Ok(())
+    }
+
+    /// Frees the buffer and its pages. An allocator would keep those resident, in the hope of reusing them.
+    #[cold]
+    pub(crate) fn give_back(&mut self) {
+        let own = std::mem::take(self);
+        // SAFETY: the buffer owns these bytes, and is dropped next.
+        unsafe { pages::give_back(own.as_ptr(), own.len) };
     }
 
     pub(crate) fn as_ptr(&self) -> *mut u8 {

@@ -6,13 +6,13 @@ mod deferred;
 mod display;
 mod element;
 mod format;
-mod huge_pages;
 mod input;
 mod layout;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 mod output;
 mod owned;
+mod pages;
 mod raw;
 mod recycler;
 mod reshape;

@@ -195,6 +195,28 @@ fn the_scratch_of_a_huge_call_is_not_kept() {
     });
 }
 
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs Linux's /proc")]
+fn outgrown_scratch_does_not_stay_resident() {
+    isolated(|| {
+        let untouched = |mib: usize| std::hint::black_box(Vec::<u8>::with_capacity(mib << 20));
+        // Once glibc has freed a large block, as in loading a model, it takes smaller ones from its heap.
+        drop(untouched(24));
+        let context = context(Backend::OneDnn, 2);
+        let (prelu, mut x) = (Prelu::new().context(&context), vec![1.0_f32; 2 << 20]);
+        let before = process_status("RssAnon") << 10;
+        let mut neighbours = Vec::new();
+        for mib in 4..=8 {
+            prelu.forward_in_place(&mut x[..mib << 18], [0.5_f32])?;
+            neighbours.push(untouched(16));
+        }
+        // The five buffers have 30 MiB, and the last has 8.
+        let growth = (process_status("RssAnon") << 10) - before;
+        assert!(growth < 16 << 20, "{growth} bytes");
+        Ok(())
+    });
+}
+
 /// Plans a concat of `count` parts of three channels each.
 fn plan_parts(context: &Context, count: usize, format: Format) -> Result<Usage> {
     let zeros = |channels| Tensor::zeros(Layout::new(&[2, channels], format)?, DataType::F32);
