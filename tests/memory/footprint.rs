@@ -8,13 +8,11 @@ use onednn::{
 };
 use onednn_test_support::contexts::context;
 use onednn_test_support::cpu::has_avx2;
-use onednn_test_support::process::{isolated, process_status};
+use onednn_test_support::process::isolated;
+
+use crate::resident_size;
 
 const MIB: usize = 1 << 20;
-
-fn resident_size() -> usize {
-    process_status("RssAnon") << 10
-}
 
 fn check_growth(shapes: usize, call: impl Fn(usize, &Context) -> Result<Tensor>) {
     if onednn_sys::internal::IS_SHARED {

@@ -22,6 +22,10 @@ use onednn_test_support::tensors::forward_plan;
 #[global_allocator]
 static ALLOCATOR: Counting<System> = Counting(System);
 
+fn resident_size() -> usize {
+    process_status("RssAnon") << 10
+}
+
 fn isolated(test: impl FnOnce() -> Result<()>) {
     process::isolated(|| test().unwrap());
 }
@@ -204,14 +208,14 @@ fn outgrown_scratch_does_not_stay_resident() {
         drop(untouched(24));
         let context = context(Backend::OneDnn, 2);
         let (prelu, mut x) = (Prelu::new().context(&context), vec![1.0_f32; 2 << 20]);
-        let before = process_status("RssAnon") << 10;
+        let before = resident_size();
         let mut neighbours = Vec::new();
         for mib in 4..=8 {
             prelu.forward_in_place(&mut x[..mib << 18], [0.5_f32])?;
             neighbours.push(untouched(16));
         }
         // The five buffers have 30 MiB, and the last has 8.
-        let growth = (process_status("RssAnon") << 10) - before;
+        let growth = resident_size() - before;
         assert!(growth < 16 << 20, "{growth} bytes");
         Ok(())
     });
