@@ -11,7 +11,7 @@ use super::slab::Slab;
 use super::team::{Room, pieces_for, share_out};
 use super::work::{Sources, Targets, TileKernel};
 use crate::Result;
-use crate::kernel::vector::WideVector;
+use crate::kernel::vector::{WideVector, four};
 
 /// Each band looks at all the indices of its image, so more of them would gain nothing.
 const MAX_BANDS: usize = 8;
@@ -45,11 +45,25 @@ fn add_down_columns<T: Total, I: Index>(
     indices: Sheet<'_, false, I>,
     dy: Sheet<'_>,
 ) {
-    let (dx, indices) = (dx.narrow_columns(0, dy.len()), indices.narrow_columns(0, dy.len()));
+    let (dx, indices) = (dx.narrow_columns(0, dy.len()), indices.corner(dy.rows(), dy.len()));
     for row in 0..dy.rows() {
         let (indices, dy) = (indices.row(row), dy.row(row));
-        for column in 0..dy.len() {
-            let index = (indices.get(column).into() as usize).wrapping_sub(first);
+        let named = |index: I| (index.into() as usize).wrapping_sub(first);
+        let mut start = 0;
+        // Four columns cannot meet, so all are read before any is written, and no load waits for a store's address.
+        while start < dy.len() / 4 * 4 {
+            let (dx, indices, dy) =
+                (dx.narrow_columns(start, 4), indices.narrow(start, 4), dy.narrow(start, 4));
+            let rows = four!(|i| named(indices.get(i)));
+            if rows.iter().any(|&index| index >= dx.rows()) {
+                break;
+            }
+            let sums = four!(|i| dx.row(rows[i]).get(i) + dy.get(i).into());
+            four!(|i| dx.row(rows[i]).set(i, sums[i]));
+            start += 4;
+        }
+        for column in start..dy.len() {
+            let index = named(indices.get(column));
             if index < dx.rows() {
                 dx.row(index).set(column, dx.row(index).get(column) + dy.get(column).into());
             }

@@ -88,10 +88,7 @@ pub(super) fn fold_along<V: WideVector, R: Reducer>(row: Row<'_>, term: impl Fn(
         folded = R::of_four(Quad(fold_terms::<V, R, 4>(
             quads,
             #[inline(always)]
-            |quad| {
-                let quad = row.narrow(quad * 4 * V::WIDTH, 4 * V::WIDTH);
-                four!(|i| term(quad.fetch(Piece::whole::<V>(i * V::WIDTH))))
-            },
+            |quad| four!(|i| term(row.fetch_of_quad(quad * 4 * V::WIDTH, i))),
         )));
     }
     let rest = row.narrow(quads * 4 * V::WIDTH, row.len() % (4 * V::WIDTH));
@@ -124,37 +121,87 @@ pub(super) fn fold_each<V: Vector, R: Reducer>(count: usize, vector: impl Fn(usi
     vectors[0]
 }
 
-/// Gives `finish` the fold of the `term`s of each column of some rows.
+/// How many rows of this length can be read side by side, with a CPU's prefetcher still following. Rows that share a page are one stream.
+#[inline(always)]
+pub(super) fn rows_at_once(len: usize) -> usize {
+    match len {
+        ..=64 => 32,
+        65..=512 => 16,
+        _ => 8,
+    }
+}
+
+/// Writes the fold of the `term`s of each column of some rows, after `finish`. A term takes an element, and what
+/// `of_columns` gives for its column.
 #[inline(always)]
 pub(super) fn fold_down<V: WideVector, R: Reducer>(
+    y: Row<'_, true>,
     rows: Sheet<'_>,
-    term: impl Fn(V, Piece) -> V,
+    of_columns: impl Fn(Piece) -> V,
+    term: impl Fn(V, V) -> V,
+    finish: impl Fn(V) -> V,
+) {
+    // The turns add up in f32, so a sum that would take too many of them takes one.
+    let at_once = rows_at_once(rows.len());
+    let at_once = if rows.rows() > MAX_TERMS * at_once { rows.rows() } else { at_once };
+    let (y, mut first) = (y.narrow(0, rows.len()), 0);
+    loop {
+        let count = at_once.min(rows.rows() - first);
+        let is_last = first + count == rows.rows();
+        fold_side_by_side::<V, R>(
+            rows.narrow_rows(first, count),
+            &of_columns,
+            &term,
+            #[inline(always)]
+            |mut folded, piece| {
+                if first > 0 {
+                    folded = R::combine(y.load(piece), folded);
+                }
+                y.store(piece, if is_last { finish(folded) } else { folded });
+            },
+        );
+        if is_last {
+            return;
+        }
+        first += count;
+    }
+}
+
+/// Gives `finish` the fold of the `term`s of each column of some rows.
+#[inline(always)]
+fn fold_side_by_side<V: WideVector, R: Reducer>(
+    rows: Sheet<'_>,
+    of_columns: &impl Fn(Piece) -> V,
+    term: &impl Fn(V, V) -> V,
     finish: impl Fn(V, Piece),
 ) {
     let lead_in = rows.lead_in::<V>();
     let mut start = lead_in;
     while rows.len() - start >= 4 * V::WIDTH {
         let pieces = four!(|i| Piece::whole::<V>(start + i * V::WIDTH));
+        let own = four!(|i| of_columns(pieces[i]));
         let folded = fold_terms::<V, R, 4>(
             rows.rows(),
             #[inline(always)]
-            |index| {
-                let quad = rows.row(index).narrow(start, 4 * V::WIDTH);
-                four!(|i| term(quad.fetch(Piece::whole::<V>(i * V::WIDTH)), pieces[i]))
-            },
+            |index| four!(|i| term(rows.row(index).fetch_of_quad(start, i), own[i])),
         );
         four!(|i| finish(folded[i], pieces[i]));
         start += 4 * V::WIDTH;
     }
     // The columns before the first aligned vector come last, and so share the code of the others that are left.
-    let rest =
-        (start..rows.len()).step_by(V::WIDTH).map(|start| Piece::within::<V>(start, rows.len()));
-    for piece in rest.chain((lead_in > 0).then(|| Piece::within::<V>(0, lead_in))) {
+    let (mut end, mut leading) = (rows.len(), lead_in);
+    while start < end || leading > 0 {
+        if start >= end {
+            (start, end, leading) = (0, leading, 0);
+        }
+        let piece = Piece::within::<V>(start, end);
+        let own = of_columns(piece);
         let [folded] = fold_terms::<V, R, 1>(
             rows.rows(),
             #[inline(always)]
-            |index| [term(rows.row(index).fetch(piece), piece)],
+            |index| [term(rows.row(index).fetch(piece), own)],
         );
         finish(folded, piece);
+        start += V::WIDTH;
     }
 }

@@ -130,17 +130,18 @@ impl TileKernel for Locating {
     }
 }
 
-/// Whether a range holds every index. A pooling has one for each element of dy, so up to this many threads look.
+/// Whether a range that starts at -1 or 0 holds every index. A pooling has one for each element of dy, so up to this many threads look.
 pub(crate) fn are_within<I: Copy + Sync + Into<i64>>(
     indices: &[I],
     range: &Range<i64>,
     threads: usize,
 ) -> bool {
-    let (Range { start, end }, has_stray) = (range.clone(), AtomicBool::new(false));
+    let (first, last, has_stray) = (range.start, range.end - 1, AtomicBool::new(false));
     in_ranges(indices.len(), threads_for(indices.len(), threads), &|own| {
-        // The compiler vectorises this loop, since it has no early exit.
-        let is_stray = |&index: &I| (index.into() < start) | (index.into() >= end);
-        if vectorised!(V => indices[own].iter().fold(false, |any, index| any | is_stray(index))) {
+        // One of these distances is negative for a stray index. The compiler vectorises the loop, since it has no early exit.
+        let distances =
+            |&index: &I| index.into().wrapping_sub(first) | last.wrapping_sub(index.into());
+        if vectorised!(V => indices[own].iter().fold(0, |all, index| all | distances(index))) < 0 {
             has_stray.store(true, Relaxed);
         }
     });

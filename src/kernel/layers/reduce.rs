@@ -7,9 +7,6 @@ use crate::Result;
 use crate::kernel::vector::math::exp;
 use crate::kernel::vector::{Addition, Floats, WideVector};
 
-/// So many rows are read side by side, which a CPU's prefetcher can still follow.
-const ROWS_AT_ONCE: usize = 8;
-
 /// What a sum makes of each element before it adds it.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Summand {
@@ -40,14 +37,16 @@ impl Reducing {
         &[x, extremes, ..]: &Sources<'_>,
         term: impl Fn(V, V) -> V,
     ) {
-        V::enter(
-            #[inline(always)]
-            || {
-                for outer in 0..x.dims()[1] {
-                    let (x, y) = (x.sheet(outer), y.sheet(outer).row(0));
-                    let extremes =
-                        if HAS_EXTREMES { extremes.sheet(outer).row(0) } else { x.row(0) };
-                    if self.is_along_rows {
+        let operands = |outer| {
+            let x = x.sheet(outer);
+            let extremes = if HAS_EXTREMES { extremes.sheet(outer) } else { x };
+            (y.sheet(outer).row(0), x, extremes.row(0))
+        };
+        if self.is_along_rows {
+            return V::enter(
+                #[inline(always)]
+                || {
+                    for (y, x, extremes) in (0..x.dims()[1]).map(operands) {
                         for start in (0..x.rows()).step_by(V::WIDTH) {
                             let piece = Piece::within::<V>(start, x.rows());
                             let folded = fold_each::<V, R>(
@@ -66,27 +65,24 @@ impl Reducing {
                             );
                             y.store(piece, self.divided(folded));
                         }
-                        continue;
                     }
-                    // Narrow rows are one stream, however many they are.
-                    let at_once =
-                        if x.len() <= 4 * V::WIDTH { 4 * ROWS_AT_ONCE } else { ROWS_AT_ONCE };
-                    for first in (0..x.rows()).step_by(at_once) {
-                        let count = at_once.min(x.rows() - first);
-                        fold_down::<V, R>(
-                            x.every(first, count, 1),
-                            #[inline(always)]
-                            |x, piece| term(x, if HAS_EXTREMES { extremes.load(piece) } else { x }),
-                            #[inline(always)]
-                            |mut folded, piece| {
-                                if first > 0 {
-                                    folded = R::combine(y.load(piece), folded);
-                                }
-                                let is_last = first + count == x.rows();
-                                y.store(piece, if is_last { self.divided(folded) } else { folded });
-                            },
-                        );
-                    }
+                },
+            );
+        }
+        V::enter(
+            #[inline(always)]
+            || {
+                for (y, x, extremes) in (0..x.dims()[1]).map(operands) {
+                    fold_down::<V, R>(
+                        y,
+                        x,
+                        #[inline(always)]
+                        |piece| if HAS_EXTREMES { extremes.load(piece) } else { V::from(0.0) },
+                        #[inline(always)]
+                        |x, extreme| term(x, extreme),
+                        #[inline(always)]
+                        |folded| self.divided(folded),
+                    );
                 }
             },
         );

@@ -106,6 +106,12 @@ impl<'a, const WRITES: bool, T: Number> Sheet<'a, WRITES, T> {
         Self { first: self.first.narrow(start, len), ..self }
     }
 
+    /// Its first rows and columns. A loop over as many then needs no checks of its own.
+    #[inline(always)]
+    pub(super) fn corner(self, rows: usize, len: usize) -> Self {
+        self.narrow_rows(0, rows).narrow_columns(0, len)
+    }
+
     #[inline(always)]
     pub(super) fn rows(self) -> usize {
         self.rows
@@ -164,6 +170,12 @@ impl<'a, T: Number> Row<'a, false, T> {
         Sheet { first: all.narrow(0, len), rows, stride }
     }
 
+    /// Views it as so many equal rows.
+    #[inline(always)]
+    pub(super) fn as_rows(self, rows: usize) -> Sheet<'a, false, T> {
+        Sheet { first: self, rows, stride: 0 }
+    }
+
     #[inline(always)]
     pub(super) fn of(elements: &'a [T]) -> Self {
         let (start, len) = (elements.as_ptr().cast_mut(), elements.len());
@@ -202,7 +214,7 @@ impl<T: Float> Sheet<'_, true, T> {
     /// Rounds the first rows and columns of another sheet into this one, or adds them to it.
     #[inline(always)]
     pub(super) fn store<V: Vector>(self, from: Sheet<'_>, accumulates: bool) {
-        let from = from.narrow_rows(0, self.rows).narrow_columns(0, self.len());
+        let from = from.corner(self.rows, self.len());
         for row in 0..self.rows {
             let (to, from) = (self.row(row), from.row(row));
             Piece::for_each::<V>(
@@ -332,6 +344,14 @@ impl<const WRITES: bool, T: Float> Row<'_, WRITES, T> {
         self.prefetch(piece);
         self.load(piece)
     }
+
+    /// Fetches one of the four whole vectors from `start` on. Together they ask only once for each cache line.
+    #[inline(always)]
+    pub(super) fn fetch_of_quad<V: Vector>(self, start: usize, index: usize) -> V {
+        let (quad, piece) = (self.narrow(start, 4 * V::WIDTH), Piece::whole::<V>(index * V::WIDTH));
+        let opens_line = (piece.start * size_of::<T>()).is_multiple_of(LINE);
+        if opens_line { quad.fetch(piece) } else { quad.load(piece) }
+    }
 }
 
 impl<T: Float> Row<'_, true, T> {
@@ -350,18 +370,37 @@ impl<T: Float> Row<'_, true, T> {
 impl Row<'_, true> {
     /// Writes all of a row that the kernel does not read again, and so may write past the cache.
     #[inline(always)]
-    pub(super) fn fill<V: Vector>(self, mut value: impl FnMut(Piece) -> V) {
+    pub(super) fn fill<V: Vector>(self, value: impl FnMut(Piece) -> V) {
+        if self.gains_by_alignment() { self.fill_aligned(value) } else { self.fill_in_order(value) }
+    }
+
+    #[inline(always)]
+    pub(super) fn streams(self) -> bool {
+        self.streams
+    }
+
+    #[inline(always)]
+    pub(super) fn gains_by_alignment(self) -> bool {
+        self.len >= ALIGNED_ROW || self.streams
+    }
+
+    /// As [`fill`](Self::fill), with whole vectors from its start on.
+    #[inline(always)]
+    pub(super) fn fill_in_order<V: Vector>(self, mut value: impl FnMut(Piece) -> V) {
+        Piece::for_each::<V>(
+            self.len,
+            #[inline(always)]
+            |piece| {
+                self.prefetch(piece);
+                self.store(piece, value(piece));
+            },
+        );
+    }
+
+    /// As [`fill`](Self::fill), with a partial vector first if that aligns a long row's others.
+    #[inline(always)]
+    pub(super) fn fill_aligned<V: Vector>(self, mut value: impl FnMut(Piece) -> V) {
         let is_long = self.len >= ALIGNED_ROW;
-        if !is_long && !self.streams {
-            return Piece::for_each::<V>(
-                self.len,
-                #[inline(always)]
-                |piece| {
-                    self.prefetch(piece);
-                    self.store(piece, value(piece));
-                },
-            );
-        }
         let to_line = self.start.addr().wrapping_neg() % LINE / size_of::<f32>();
         let is_lines = to_line == 0 && self.len.is_multiple_of(LINE / size_of::<f32>());
         let streams = self.streams && (is_long || is_lines);

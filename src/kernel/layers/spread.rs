@@ -1,12 +1,15 @@
 //! Formulas of whole tensors and of tables, which have one number for each row or each column.
 
+use std::convert::identity;
+
 use super::elementary::{full_ln, sign};
 use super::piece::Piece;
 use super::reduce::{finite_or_zero, ties};
+use super::row::Row;
 use super::work::{Sources, Targets, TileKernel};
 use crate::Result;
 use crate::kernel::vector::math::exp_of_bounded;
-use crate::kernel::vector::{Floats, WideVector, four, unrolled};
+use crate::kernel::vector::{Floats, LINE, WideVector, four, unrolled};
 
 pub(crate) trait TableFormula: Copy + Send + Sync + 'static {
     const NAME: &'static str;
@@ -92,7 +95,9 @@ impl<F: TableFormula> TileKernel for Spread<F> {
                     .permute(&columns));
                 let step = V::WIDTH / len * len;
                 for start in (0..rows * len).step_by(step) {
-                    let piece = Piece { start, count: step.min(rows * len - start) };
+                    // A whole vector is quicker to store, but its end would spoil a tensor that y replaces.
+                    let count = if F::TENSORS == 0 { V::WIDTH } else { step };
+                    let piece = Piece { start, count: count.min(rows * len - start) };
                     let values = unrolled!(|i| match i < F::TENSORS {
                         true => tensors[i].flat().fetch(piece),
                         false => V::from(0.0),
@@ -110,32 +115,49 @@ impl<F: TableFormula> TileKernel for Spread<F> {
                 }
                 continue;
             }
-            for row in 0..rows {
-                let tensors = unrolled!(|i| {
-                    (i < F::TENSORS).then(#[inline(always)] || tensors[i].row(row).narrow(0, len))
-                }, for 0 1);
-                macro_rules! fill_with {
-                    (|$piece:ident| $tables:expr) => {
-                        y.row(row).fill::<V>(#[inline(always)] |$piece| {
-                            let values = unrolled!(|i| match tensors[i] {
-                                Some(tensor) => tensor.fetch($piece),
-                                None => V::from(0.0),
-                            }, for 0 1);
-                            formula.apply(values, $tables)
-                        })
-                    };
-                }
-                if tables[0].len() == 1 {
-                    let constants = four!(|i| V::from(tables[i].row(row).get(0)));
-                    fill_with!(|piece| constants);
-                } else {
-                    let tables = four!(|i| tables[i].row(row).narrow(0, len));
-                    fill_with!(|piece| four!(|i| tables[i].load(piece)));
-                }
+            // Each loop has a function of its own, since it needs nearly all the registers.
+            macro_rules! fill_rows {
+                ($fill:ident, $columns:expr, $prepare:expr, $constant:expr) => {
+                    V::enter(#[inline(always)] move || {
+                        let tensors = unrolled!(|i| {
+                            (i < F::TENSORS).then(#[inline(always)] || tensors[i].corner(y.rows(), y.len()))
+                        }, for 0 1);
+                        let tables = four!(|i| tables[i].corner(y.rows(), $columns));
+                        for row in 0..y.rows() {
+                            let tables = four!(|i| $prepare(tables[i].row(row)));
+                            y.row(row).$fill::<V>(#[inline(always)] |piece| {
+                                let values = unrolled!(|i| match tensors[i] {
+                                    Some(tensor) => tensor.row(row).fetch(piece),
+                                    None => V::from(0.0),
+                                }, for 0 1);
+                                formula.apply(values, four!(|i| $constant(tables[i], piece)))
+                            });
+                        }
+                    })
+                };
+            }
+            let (is_by_row, first) = (tables[0].len() == 1, y.row(0));
+            // Aligning y would misalign the tables, which costs more unless every vector crosses a cache line.
+            let spares_tables = !is_by_row && size_of::<V>() < LINE && !first.streams();
+            match (is_by_row, first.gains_by_alignment() && !spares_tables) {
+                (true, true) => fill_rows!(fill_aligned, 1, only_number::<V>, unchanged),
+                (true, false) => fill_rows!(fill_in_order, 1, only_number::<V>, unchanged),
+                (false, true) => fill_rows!(fill_aligned, y.len(), identity, Row::load::<V>),
+                (false, false) => fill_rows!(fill_in_order, y.len(), identity, Row::load::<V>),
             }
         }
         Ok(())
     }
+}
+
+#[inline(always)]
+fn only_number<V: WideVector>(row: Row<'_>) -> V {
+    V::from(row.get(0))
+}
+
+#[inline(always)]
+fn unchanged<V>(constant: V, _: Piece) -> V {
+    constant
 }
 
 /// Output: rows of f32 or f64, which it zeroes.

@@ -3,16 +3,16 @@
 //! They are sums in f64 of each element's distance from a pivot, which is one of the elements or their
 //! mean. So they need one pass, keep a small variance beside a large mean, and cannot overflow.
 
+use super::folds::rows_at_once;
 use super::piece::Piece;
 use super::reduce::finite_or_zero;
 use super::row::Row;
 use super::work::{Sources, Targets, TileKernel};
 use crate::Result;
-use crate::kernel::vector::{Wide, WideVector};
+use crate::kernel::vector::{Wide, WideVector, four};
 
-/// So many rows are read side by side, which a CPU's prefetcher can still follow.
-const ROWS_AT_ONCE: usize = 8;
-const SHORT_ROW: usize = 512;
+/// Where each row has a sum of its own, that of so many outer positions is taken at once.
+const OUTERS_AT_ONCE: usize = 8;
 
 /// The sums of d and d², where d is x minus the pivot. For a gradient, those of dy and dy·d follow.
 pub(crate) const fn sum_count(has_dy: bool) -> usize {
@@ -105,7 +105,7 @@ impl ChannelSums {
         let is_by_row = totals[0].dims()[3] == 1;
         let shares_tables = totals[0].repeats_along(if is_by_row { 1 } else { 2 });
         // Where rows are short, adding up a vector's elements would cost more than the row.
-        let together = if shares_tables && is_by_row { ROWS_AT_ONCE } else { 1 };
+        let together = if shares_tables && is_by_row { OUTERS_AT_ONCE } else { 1 };
         for first in (0..outers).step_by(together) {
             let (outers, pivots) = (first..outers.min(first + together), pivots.sheet(first));
             if is_by_row {
@@ -122,24 +122,28 @@ impl ChannelSums {
                 continue;
             }
             let (x, dy) = (x.sheet(first), dy.sheet(first));
-            let at_once = match len <= 4 * V::WIDTH {
-                _ if !shares_tables => 1,
-                true => 4 * ROWS_AT_ONCE,
-                // Rows that share a page are one stream.
-                false if len <= SHORT_ROW => 2 * ROWS_AT_ONCE,
-                false => ROWS_AT_ONCE,
-            };
+            let at_once = if shares_tables { rows_at_once(len) } else { 1 };
+            let totals = four!(|i| totals[i % N].sheet_of::<f64>([0, first]));
             for start in (0..rows).step_by(at_once) {
+                let count = at_once.min(rows - start);
+                let [x, dy] = [
+                    x.narrow_rows(start, count),
+                    dy.narrow_rows(start, count).narrow_columns(0, len),
+                ];
+                let (pivots, totals) = (
+                    pivots.row(start).narrow(0, len),
+                    four!(|i| totals[i].row(start).narrow(0, len)),
+                );
                 Piece::for_each::<V>(
                     len,
                     #[inline(always)]
                     |piece| {
-                        let mut sums = RunningSums::<V, N>::new(pivots.row(start).load(piece));
-                        for row in start..rows.min(start + at_once) {
+                        let mut sums = RunningSums::<V, N>::new(pivots.load(piece));
+                        for row in 0..count {
                             sums.add([x.row(row), dy.row(row)], piece);
                         }
-                        for (totals, sum) in totals.iter().zip(sums.sums) {
-                            totals.sheet_of::<f64>([0, first]).row(start).add(piece, sum);
+                        for index in 0..N {
+                            totals[index].add(piece, sums.sums[index]);
                         }
                     },
                 );

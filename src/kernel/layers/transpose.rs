@@ -11,7 +11,7 @@ pub(super) const SQUARE: usize = 8;
 /// Writes to the corner of `to`. Both dims of `from` are multiples of [`SQUARE`].
 pub(super) fn transpose(from: Sheet<'_>, to: Sheet<'_, true>) {
     assert!(from.rows().is_multiple_of(SQUARE) && from.len().is_multiple_of(SQUARE));
-    let to = to.narrow_rows(0, from.len()).narrow_columns(0, from.rows());
+    let to = to.corner(from.len(), from.rows());
     let ((source, _), (target, _)) = (from.extent(), to.extent());
     let [from_stride, to_stride] =
         [from.stride(), to.stride()].map(|stride| stride * size_of::<f32>());

@@ -95,11 +95,16 @@ fn greatest_tap<V: Vector>(
     for index in 1..count {
         let [x, earlier] = tap(index);
         number = number.add_bits(f32::from_bits(number_step));
-        let own = number.add_bits(earlier);
-        found = V::select(x.equals(x), V::select(x.is_above(greatest), own, found), own);
-        greatest = Greatest::combine(greatest, x);
+        (greatest, found) = challenged((greatest, found), (x, number.add_bits(earlier)));
     }
     [greatest, found]
+}
+
+/// The maximum and its number once a later tap has been seen.
+#[inline(always)]
+pub(super) fn challenged<V: Vector>((greatest, found): (V, V), (x, own): (V, V)) -> (V, V) {
+    let found = V::select(x.equals(x), V::select(x.is_above(greatest), own, found), own);
+    (Greatest::combine(greatest, x), found)
 }
 
 /// The greatest element, and its position.

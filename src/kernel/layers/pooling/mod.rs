@@ -18,7 +18,7 @@ use crate::Result;
 use crate::kernel::vector::{Addition, MAX_WIDTH, Vector, WideVector, with_vector};
 
 /// The taps of one window: the positions that its result is made of.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Taps {
     pub(crate) first: u32,
     pub(crate) count: u32,

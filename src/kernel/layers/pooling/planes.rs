@@ -1,11 +1,13 @@
 //! The maxima of small windows over two axes, with their indices, in one pass. A pass for each axis would write and read both twice.
 
+use super::indices::challenged;
 use super::{SlideSettings, Taps};
 use crate::Result;
 use crate::kernel::layers::folds::{Greatest, Reducer};
 use crate::kernel::layers::piece::Piece;
+use crate::kernel::layers::row::Row;
 use crate::kernel::layers::work::{Sources, Targets, TileKernel};
-use crate::kernel::vector::{Fold, WideVector};
+use crate::kernel::vector::{WideVector, four};
 
 /// The windows along one axis.
 pub(crate) struct AxisWindows {
@@ -23,6 +25,27 @@ pub(crate) struct SearchingPlanes {
 impl SearchingPlanes {
     /// The most taps in a window.
     pub(crate) const MAX_TAPS: usize = 9;
+}
+
+/// The maxima of the vectors that `load` takes from each tap's pixel, and their taps' numbers. A window with no taps has `first`.
+#[inline(always)]
+fn search<V: WideVector, const N: usize>(
+    taps: &[(Row<'_>, u32)],
+    first: u32,
+    load: impl Fn(Row<'_>) -> [V; N],
+) -> [[V; N]; 2] {
+    let mut index = [V::from(f32::from_bits(first)); N];
+    let Some((&(pixel, _), others)) = taps.split_first() else {
+        return [[V::from(Greatest::IDLE); N], index];
+    };
+    let mut greatest = load(pixel);
+    for &(pixel, number) in others {
+        let (x, own) = (load(pixel), V::from(f32::from_bits(number)));
+        for i in 0..N {
+            (greatest[i], index[i]) = challenged((greatest[i], index[i]), (x[i], own));
+        }
+    }
+    [greatest, index]
 }
 
 impl TileKernel for SearchingPlanes {
@@ -59,25 +82,32 @@ impl TileKernel for SearchingPlanes {
                         }
                     }
                     let (y, found, taps) = (y.row(column), found.row(column), &taps[..count]);
-                    let first = V::from(f32::from_bits(rows.number + columns.number));
-                    Piece::for_each::<V>(
-                        channels,
-                        #[inline(always)]
-                        |piece| {
-                            let (mut greatest, mut index) = (V::from(Greatest::IDLE), first);
-                            for &(pixel, number) in taps {
-                                let (x, own) = (pixel.fetch::<V>(piece), f32::from_bits(number));
-                                index = V::select(
-                                    x.equals(x),
-                                    V::select(x.is_above(greatest), own, index),
-                                    own,
-                                );
-                                greatest = Greatest::combine(greatest, x);
-                            }
-                            y.store(piece, greatest);
-                            found.store(piece, index);
-                        },
-                    );
+                    let (first, mut start) = (rows.number + columns.number, 0);
+                    while channels - start >= 4 * V::WIDTH {
+                        let [greatest, index] = search::<V, 4>(
+                            taps,
+                            first,
+                            #[inline(always)]
+                            |pixel| four!(|i| pixel.fetch_of_quad(start, i)),
+                        );
+                        four!(|i| {
+                            y.store(Piece::whole::<V>(start + i * V::WIDTH), greatest[i]);
+                            found.store(Piece::whole::<V>(start + i * V::WIDTH), index[i]);
+                        });
+                        start += 4 * V::WIDTH;
+                    }
+                    while start < channels {
+                        let piece = Piece::within::<V>(start, channels);
+                        let [[greatest], [index]] = search::<V, 1>(
+                            taps,
+                            first,
+                            #[inline(always)]
+                            |pixel| [pixel.fetch(piece)],
+                        );
+                        y.store(piece, greatest);
+                        found.store(piece, index);
+                        start += V::WIDTH;
+                    }
                 }
             }
         }

@@ -55,17 +55,23 @@ impl Sliding {
             Across::Inner => {
                 for sheet in 0..sheets {
                     let (y, x) = (y.sheet_of::<f32>([outer, sheet]), x.sheet_of([outer, sheet]));
-                    for (position, taps) in self.windows.iter().enumerate() {
-                        let y = y.row(position);
+                    let mut position = 0;
+                    // In a gradient, the neighbours that lie in the same windows are equal.
+                    for alike in self.windows.chunk_by(PartialEq::eq) {
+                        let (taps, y) = (alike[0], y.narrow_rows(position, alike.len()));
                         fold_down::<V, R>(
+                            y.row(0),
                             x.every(taps.first as usize, taps.count as usize, step),
+                            #[inline(always)]
+                            |_| V::from(0.0),
                             #[inline(always)]
                             |x, _| x,
                             #[inline(always)]
-                            |folded, piece| {
-                                y.store(piece, self.divided(folded, taps.divisor.into()))
-                            },
+                            |folded| self.divided(folded, taps.divisor.into()),
                         );
+                        let others = y.narrow_rows(1, y.rows() - 1);
+                        others.store::<V>(y.row(0).read_only().as_rows(others.rows()), false);
+                        position += alike.len();
                     }
                 }
             }

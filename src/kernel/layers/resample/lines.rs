@@ -3,9 +3,8 @@
 
 use std::ops::Range;
 
-use super::gathers::Gathers;
+use super::line_map::LineMap;
 use super::map::{AxisMap, Tap};
-use super::spans::Spans;
 use super::weigh::weigh;
 use crate::kernel::layers::number::with_float;
 use crate::kernel::layers::piece::runs;
@@ -13,7 +12,7 @@ use crate::kernel::layers::row::Sheet;
 use crate::kernel::layers::slab::Slab;
 use crate::kernel::layers::team::{Room, share_out};
 use crate::kernel::layers::work::{Sources, Targets, TileKernel};
-use crate::kernel::vector::{Vector, WideVector, with_vector};
+use crate::kernel::vector::WideVector;
 use crate::{DataType, Result};
 
 /// A batch of lines shares the work of reading a map. It has about this many elements, which stay in the first-level cache.
@@ -21,13 +20,6 @@ const BATCH_ELEMENTS: usize = 4096;
 const MAX_BATCH: usize = 64;
 /// Fewer lines than this do not repay a gather's start.
 const SHORT_BATCH: usize = 4;
-
-/// How a line of the output comes from the mix.
-enum AlongLines {
-    Unchanged,
-    Spans(Spans),
-    Gathered(Gathers),
-}
 
 /// What a [`Resampling`] must know of its tensors.
 #[derive(Clone, Copy)]
@@ -43,7 +35,8 @@ pub(crate) struct Resampling {
     across_lines: Option<AxisMap>,
     /// The [`AxisMap::runs`] of that map.
     runs: Vec<u8>,
-    along_lines: AlongLines,
+    /// Without it, a line of y is the mix.
+    along_lines: Option<LineMap>,
     /// The most lines in a batch.
     batch: usize,
     types: ResampledTypes,
@@ -63,13 +56,10 @@ impl Resampling {
         fill: f32,
     ) -> Self {
         let pixels = along_lines.as_ref().map_or([1, 1], |map| [map.inputs, map.outputs()]);
-        let along_lines = along_lines.map_or(AlongLines::Unchanged, |map| {
-            let (spans, width) = (Spans::new(&map, inner), with_vector!(V => V::WIDTH));
-            let gathers = Gathers::new(&map, inner, width, fill, spans.cost(width) / 2);
-            gathers.map_or(AlongLines::Spans(spans), AlongLines::Gathered)
-        });
+        let along_lines = along_lines.map(|map| LineMap::new(&map, inner, fill));
         let lens = pixels.map(|count| count * inner);
-        let least = if matches!(along_lines, AlongLines::Gathered(_)) { SHORT_BATCH } else { 1 };
+        let least =
+            if along_lines.as_ref().is_some_and(LineMap::gathers) { SHORT_BATCH } else { 1 };
         let batch = (BATCH_ELEMENTS / lens[0].max(lens[1])).clamp(least, MAX_BATCH).min(lines);
         let runs = across_lines.as_ref().map(AxisMap::runs).unwrap_or_default();
         Self { across_lines, runs, along_lines, batch, types, fill, lens }
@@ -87,11 +77,7 @@ impl Resampling {
     fn furnish<'a>(&self, room: &mut Room<'a>) -> [Sheet<'a, true>; 2] {
         let staged = if self.writes_in_place() { 0 } else { self.lens[1] };
         let only_copies = self.across_lines.is_none() && self.types.input == DataType::F32;
-        let mixed = if only_copies || matches!(self.along_lines, AlongLines::Unchanged) {
-            0
-        } else {
-            self.lens[0]
-        };
+        let mixed = if only_copies || self.along_lines.is_none() { 0 } else { self.lens[0] };
         [room.sheet(self.batch, mixed), room.sheet(self.batch, staged)]
     }
 
@@ -145,8 +131,7 @@ impl Resampling {
         source: Option<usize>,
         mixes: Sheet<'_, true>,
     ) {
-        let (input, is_mapped) =
-            (self.types.input, !matches!(self.along_lines, AlongLines::Unchanged));
+        let (input, is_mapped) = (self.types.input, self.along_lines.is_some());
         let from = match source {
             Some(source) if is_mapped && input == DataType::F32 => {
                 x.narrow_rows(source, to.rows()).cast()
@@ -173,10 +158,8 @@ impl Resampling {
                 mixes.read_only()
             }
         };
-        match &self.along_lines {
-            AlongLines::Unchanged => {}
-            AlongLines::Spans(spans) => spans.apply::<V>(to, from, self.fill),
-            AlongLines::Gathered(gathers) => gathers.apply::<V>(to, from),
+        if let Some(map) = &self.along_lines {
+            map.apply::<V>(to, from, self.fill);
         }
     }
 }
@@ -204,10 +187,6 @@ impl TileKernel for Resampling {
     fn footprint(&self) -> usize {
         self.across_lines.as_ref().map_or(0, AxisMap::footprint)
             + self.runs.len()
-            + match &self.along_lines {
-                AlongLines::Unchanged => 0,
-                AlongLines::Spans(spans) => spans.footprint(),
-                AlongLines::Gathered(gathers) => gathers.footprint(),
-            }
+            + self.along_lines.as_ref().map_or(0, LineMap::footprint)
     }
 }

@@ -1,5 +1,7 @@
 //! A sparse matrix that leads from the positions of one axis to those of another.
 
+use std::ops::Range;
+
 #[derive(Clone, Copy, Default)]
 pub(super) struct Tap {
     pub(super) source: u32,
@@ -55,6 +57,34 @@ impl AxisMap {
         } else {
             None
         }
+    }
+
+    /// The most neighbouring outputs that copy neighbouring inputs.
+    pub(super) fn longest_copy(&self) -> Range<usize> {
+        let (mut longest, mut start) = (0..0, 0);
+        for output in 0..self.outputs() {
+            match self.copied(output) {
+                None => start = output + 1,
+                Some(source)
+                    if self.copied(start).map(|first| first + output - start) != Some(source) =>
+                {
+                    start = output
+                }
+                Some(_) => {}
+            }
+            if output + 1 - start > longest.len() {
+                longest = start..output + 1;
+            }
+        }
+        longest
+    }
+
+    /// The map of some of the outputs.
+    pub(super) fn narrow(&self, outputs: Range<usize>) -> Self {
+        Self::new([self.inputs, outputs.len()], |output| {
+            let taps = self.taps(outputs.start + output).iter();
+            taps.map(|tap| (tap.source as usize, tap.weight.into()))
+        })
     }
 
     /// For each output, how many from it on copy neighbouring inputs, up to 255.

@@ -51,12 +51,6 @@ impl Spans {
                 }
             }
         }
-        // The interior of a padded image goes first, so that its margins find their lines in the cache.
-        if let Some(interior) =
-            all.spans.iter().position(|span| 2 * span.pixels as usize > map.outputs())
-        {
-            all.spans[..=interior].rotate_right(1);
-        }
         all
     }
 

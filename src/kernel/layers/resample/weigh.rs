@@ -32,7 +32,7 @@ pub(super) fn weigh<'r, V: WideVector, T: Float>(
     }
     macro_rules! sheet {
         ($tap:expr) => {
-            source($tap.source as usize).narrow_rows(0, to.rows()).narrow_columns(0, to.len())
+            source($tap.source as usize).corner(to.rows(), to.len())
         };
     }
     match *taps {
@@ -56,9 +56,8 @@ pub(super) fn weigh<'r, V: WideVector, T: Float>(
                         taps.len(),
                         #[inline(always)]
                         |index| {
-                            let quad = sheet!(taps[index]).row(row).narrow(start, 4 * V::WIDTH);
-                            four!(|i| quad.fetch::<V>(Piece::whole::<V>(i * V::WIDTH))
-                                * taps[index].weight)
+                            let source = sheet!(taps[index]).row(row);
+                            four!(|i| source.fetch_of_quad::<V>(start, i) * taps[index].weight)
                         },
                     );
                     four!(|i| to.row(row).store(Piece::whole::<V>(start + i * V::WIDTH), sums[i]));

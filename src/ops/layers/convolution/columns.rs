@@ -10,6 +10,7 @@ use crate::ops::layers::fusion::Extras;
 use crate::ops::layers::product::multiply;
 use crate::plan::{Shaped, Whole};
 use crate::primitive::WindowAxis;
+use crate::runtime::cpu::InstructionSet;
 use crate::{Backend, Pass, Result};
 
 /// The columns of one part have about this many elements, so that they stay in the cache.
@@ -23,22 +24,31 @@ impl ConvolutionTensors {
         self.reach() <= MAX_REACH.max(self.w.len() / self.w.dims[0] * self.groups)
     }
 
-    /// Whether columns beat oneDNN's convolution. For dw, oneDNN is slow on one spatial axis, and must
-    /// transpose a plain dy, which costs more than columns do if those are few or no larger than x. For dx, it leaves its vectors almost empty if the channels are few.
+    /// Whether columns beat oneDNN's convolution.
     pub(super) fn prefers_columns(&self, backend: Backend) -> bool {
-        let (outputs, channels) = (self.w.dims[0], self.x.dims[1]);
         let is_quicker = match self.pass {
-            Pass::BackwardWeights if self.axes.len() == 1 => outputs >= 64,
-            Pass::BackwardWeights => {
-                let is_tiling = |axis: &WindowAxis| axis.kernel > 1 && axis.kernel == axis.stride;
-                (4 * (self.w.len() / outputs) <= outputs
-                    || (outputs >= 64 && self.axes.iter().all(is_tiling)))
-                    && !self.y.is_channels_last()
-            }
-            Pass::BackwardData => channels <= 4 && outputs >= 32,
+            Pass::BackwardWeights => self.columns_speed_up_dw(),
+            // oneDNN leaves its vectors almost empty if the channels are few.
+            Pass::BackwardData => self.x.dims[1] <= 4 && self.w.dims[0] >= 32,
             _ => false,
         };
         is_quicker && self.groups == 1 && backend != Backend::OneDnn && self.takes_columns()
+    }
+
+    fn columns_speed_up_dw(&self) -> bool {
+        let (outputs, is_plain) = (self.w.dims[0], !self.y.is_channels_last());
+        let terms = self.w.len() / outputs;
+        // oneDNN is slow on one spatial axis.
+        if self.axes.len() == 1 {
+            return outputs >= 64;
+        }
+        // With AVX2, oneDNN's product is so much quicker than its dw that enough outputs repay the columns.
+        if InstructionSet::current() == InstructionSet::Avx2 && terms >= 256 {
+            return outputs >= if is_plain { 32 } else { 64 };
+        }
+        // oneDNN must transpose a plain dy, which costs more than columns do if those are few or no larger than x.
+        let is_tiling = |axis: &WindowAxis| axis.kernel > 1 && axis.kernel == axis.stride;
+        is_plain && (4 * terms <= outputs || (outputs >= 64 && self.axes.iter().all(is_tiling)))
     }
 
     /// The elements of x that one window spans.
