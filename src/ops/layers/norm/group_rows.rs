@@ -7,7 +7,7 @@ use crate::plan::{Shaped, Tiling, Whole};
 
 /// A channel with fewer positions would leave most of a vector empty.
 const MIN_POSITIONS: usize = 8;
-/// A larger group would not stay in the cache.
+/// A larger piece would not stay in the cache.
 const MAX_ELEMENTS: usize = 1 << 20;
 
 const BY_GROUP: Tiling = Tiling { heads: 1, tail: 2, budget: None };
@@ -29,9 +29,7 @@ impl ChannelGroups {
             true => Some(Shaped::skipped(&dims)),
             false => tensor.reshaped(&dims).filter(|view| view.stride(3) == 1),
         };
-        let (count, threads) = (images * groups, whole.threads_for(norm.x.len()));
-        let is_even = 4 * count.next_multiple_of(threads) <= 5 * count;
-        if !is_even || positions < MIN_POSITIONS || width * positions > MAX_ELEMENTS {
+        if positions < MIN_POSITIONS || !goes_in_pieces(whole, images * groups, width * positions) {
             return None;
         }
         Some(Self {
@@ -107,6 +105,11 @@ impl ChannelGroups {
             })
         })
     }
+}
+
+/// Whether threads can take this many equal pieces of a tensor whole, and finish at about the same time.
+pub(super) fn goes_in_pieces(whole: &Whole<'_, '_>, count: usize, len: usize) -> bool {
+    len <= MAX_ELEMENTS && 4 * count.next_multiple_of(whole.threads_for(count * len)) <= 5 * count
 }
 
 /// Views a statistic as `[N, groups, 1, 1]`.

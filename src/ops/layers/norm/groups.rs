@@ -3,6 +3,7 @@
 use std::iter::zip;
 
 use super::channels::{add_sums, threads_of_sums};
+use super::group_images::WholeImages;
 use super::group_rows::ChannelGroups;
 use super::tensors::{NormTensors, or_skipped};
 use crate::Result;
@@ -16,6 +17,10 @@ use crate::primitive::Reduction;
 
 /// The tables of one channel of one image take as long as copying this many elements.
 const TABLE_COST: usize = 32;
+
+/// The step that makes the tables of some images. It takes those tables, the shares of the sums, their pivots, and three
+/// further tensors that have a row for each image.
+pub(super) type Tabulate<'a> = dyn Fn(&mut Tile<'_, '_>, [&Shaped; 6]) -> Result<()> + 'a;
 
 /// A pass of a group norm. The tensors that it lacks are skipped ones here.
 struct GroupPass<'a> {
@@ -58,20 +63,26 @@ impl GroupPass<'_> {
         // The mean is not known yet, so each group's first element serves as its pivot.
         let firsts = (2..norm.x.rank()).fold(norm.x.clone(), |all, axis| all.narrow(axis, 0, 1));
         let firsts = whole.input(&firsts, &[images, channels / shape.width, shape.width])?;
-        let ([shares, pivots], tables) =
-            (&self.sums(whole, &firsts.narrow(2, 0, 1))?, &self.tables(whole)?);
-        self.for_images(
+        let tabulate =
+            |tile: &mut Tile<'_, '_>, [tables, shares, pivots, mean, variance, _]: [&Shaped; 6]| {
+                tile.run(
+                    GroupTables(*shape),
+                    &[tables, mean, variance, shares],
+                    &[pivots, scale, shift],
+                )
+            };
+        let absent = &Shaped::skipped(&[images, 1]);
+        self.by_tables(
             whole,
-            [tables, mean, variance, shares, pivots],
-            |tile, [outputs @ .., pivots]| {
-                tile.run(GroupTables(*shape), &outputs, &[pivots, scale, shift])
-            },
-        )?;
-        self.apply(whole, Normalised, &[&norm.x], tables)
+            Normalised,
+            &firsts.narrow(2, 0, 1),
+            [mean, variance, absent],
+            &tabulate,
+        )
     }
 
     fn backward(&self, whole: &mut Whole<'_, '_>) -> Result<()> {
-        let Self { norm, shape, mean, variance, dy, scale, .. } = self;
+        let Self { norm, shape, mean, variance, scale, .. } = self;
         let mut parts_of = |sum: &Shaped| match sum.is_wanted() {
             true => whole.scratch(&self.dims),
             false => Ok(Shaped::skipped(&self.dims)),
@@ -80,21 +91,38 @@ impl GroupPass<'_> {
         if let Some(rows) = ChannelGroups::of(norm, whole, shape.width) {
             rows.backward(whole, *shape, [mean, variance], scale, [d_scale, d_shift])?;
         } else {
-            let ([shares, means], tables) =
-                (&self.sums(whole, &mean.with_new_axis(2))?, &self.tables(whole)?);
-            let tensors = [tables, d_scale, d_shift, shares, means, variance];
-            self.for_images(whole, tensors, |tile, [outputs @ .., means, variance]| {
-                tile.run(GroupGradientTables(*shape), &outputs, &[means, variance, scale])
-            })?;
-            self.apply(whole, GroupGradient, &[&norm.x, dy], tables)?;
+            let tabulate = |tile: &mut Tile<'_, '_>, [tables, shares, means, d_scale, d_shift, variance]: [&Shaped; 6]| {
+                tile.run(GroupGradientTables(*shape), &[tables, d_scale, d_shift, shares], &[means, variance, scale])
+            };
+            self.by_tables(
+                whole,
+                GroupGradient,
+                &mean.with_new_axis(2),
+                [d_scale, d_shift, variance],
+                &tabulate,
+            )?;
         }
         reduce(whole, Reduction::Sum, d_scale, &norm.d_scale.with_rank(2))?;
         reduce(whole, Reduction::Sum, d_shift, &norm.d_shift.with_rank(2))
     }
 
-    /// Reserves the numbers that the last step applies.
-    fn tables(&self, whole: &mut Whole<'_, '_>) -> Result<Shaped> {
-        whole.scratch(&[self.dims[0], GroupGradient::TABLES, self.dims[1]])
+    /// Sums around pivots of the dims `[N, groups, 1]`, makes the tables, and applies them. `others` have a row for each image.
+    fn by_tables<F: TableFormula>(
+        &self,
+        whole: &mut Whole<'_, '_>,
+        formula: F,
+        of_groups: &Shaped,
+        others: [&Shaped; 3],
+        tabulate: &Tabulate<'_>,
+    ) -> Result<()> {
+        if let Some(images) = WholeImages::of(self.norm, whole) {
+            return images.by_tables(whole, formula, of_groups, others, tabulate);
+        }
+        let [shares, pivots] = &self.sums(whole, of_groups)?;
+        let tables = &whole.scratch(&[self.dims[0], GroupGradient::TABLES, self.dims[1]])?;
+        let [first, second, third] = others;
+        self.for_images(whole, [tables, shares, pivots, first, second, third], tabulate)?;
+        self.apply(whole, formula, &[&self.norm.x, &self.dy][..F::TENSORS], tables)
     }
 
     /// Takes pivots of the dims `[N, groups, 1]`. Returns each thread's share of the sums, and the pivot of each channel.

@@ -3,6 +3,7 @@
 mod batch;
 mod channels;
 mod group;
+mod group_images;
 mod group_rows;
 mod groups;
 mod layer;
