@@ -8,8 +8,9 @@ use super::ConvolutionTensors;
 use super::parts::USUAL_PARTS;
 use crate::ops::layers::fusion::Extras;
 use crate::ops::layers::product::multiply;
+use crate::ops::layers::reduce::reduce;
 use crate::plan::{Shaped, Whole};
-use crate::primitive::WindowAxis;
+use crate::primitive::{Reduction, WindowAxis};
 use crate::runtime::cpu::InstructionSet;
 use crate::{Backend, Pass, Result};
 
@@ -42,9 +43,13 @@ impl ConvolutionTensors {
         if self.axes.len() == 1 {
             return outputs >= 64;
         }
-        // With AVX2, oneDNN's product is so much quicker than its dw that enough outputs repay the columns.
-        if InstructionSet::current() == InstructionSet::Avx2 && terms >= 256 {
-            return outputs >= if is_plain { 32 } else { 64 };
+        // With AVX2, oneDNN's dw slows down on long or strided pixels, and its product does not.
+        let is_strided = self.axes.iter().any(|axis| axis.stride > 1);
+        let has_long_pixels = outputs >= 64 && self.x.dims[1] >= if is_strided { 32 } else { 64 };
+        let is_large = terms >= 256 && self.y.len() >= 1 << 15;
+        let repays_columns = is_large && (terms > self.x.dims[1] || outputs >= 256);
+        if InstructionSet::current() == InstructionSet::Avx2 && has_long_pixels && repays_columns {
+            return true;
         }
         // oneDNN must transpose a plain dy, which costs more than columns do if those are few or no larger than x.
         let is_tiling = |axis: &WindowAxis| axis.kernel > 1 && axis.kernel == axis.stride;
@@ -76,11 +81,8 @@ impl ConvolutionTensors {
         let w = self.w.moved(1, self.w.rank() - 1);
         let dims = [self.groups, w.dims[0] / self.groups, w.len() / w.dims[0]];
         if self.pass == Pass::BackwardWeights {
-            let dw = whole.output(&w, &dims).and_then(|dw| whole.total(&dw))?;
-            return self.in_parts(whole, most, |whole, part| {
-                let (columns, dy) = (part.columns(whole)?, part.input_rows(whole, &part.y)?);
-                multiply(whole, [&dy.transposed(), &columns, &dw], &Extras::default())
-            });
+            let dw = whole.output(&w, &dims)?;
+            return self.backward_weights_by_columns(whole, most, &dw);
         }
         let w = &whole.input(&w, &dims)?;
         self.in_parts(whole, most, |whole, part| match part.pass {
@@ -153,6 +155,41 @@ impl ConvolutionTensors {
         };
         let extras = Extras { bias, residual, is_packed: false, ..self.extras };
         multiply(whole, [&columns, &w.transposed(), &y], &extras)
+    }
+
+    /// `dw` has the dims `[groups, outputs of a group, terms]`, and a part has up to `most` windows.
+    fn backward_weights_by_columns(
+        self,
+        whole: &mut Whole<'_, '_>,
+        most: usize,
+        dw: &Shaped,
+    ) -> Result<()> {
+        let [groups, outputs, terms] = [0, 1, 2].map(|axis| dw.dims[axis]);
+        // A thread that has a share of dw to itself multiplies the columns that it has just written, and no other core's.
+        // The shares must be small beside those columns.
+        let windows = most.min(self.window_count());
+        let threads = whole.threads_for(windows.saturating_mul(terms));
+        if groups > 1 || threads == 1 || 2 * threads * outputs > windows {
+            let dw = whole.total(dw)?;
+            return self.in_parts(whole, most, |whole, part| {
+                let (columns, dy) = (part.columns(whole)?, part.input_rows(whole, &part.y)?);
+                multiply(whole, [&dy.transposed(), &columns, &dw], &Extras::default())
+            });
+        }
+        let shares = whole.scratch(&[threads, outputs, terms]).and_then(|it| whole.total(&it))?;
+        self.in_parts(whole, most, |whole, part| {
+            let windows = part.window_count();
+            let count = (1..=threads).rfind(|&count| windows.is_multiple_of(count)).unwrap_or(1);
+            let (columns, dy) = (part.columns(whole)?, part.rows_of(&part.y).0);
+            let columns = whole.input(&columns, &[count, windows / count, terms])?;
+            let dy = whole.input(&dy, &[count, windows / count, outputs])?;
+            multiply(
+                whole,
+                [&dy.transposed(), &columns, &shares.narrow(0, 0, count)],
+                &Extras::default(),
+            )
+        })?;
+        reduce(whole, Reduction::Sum, &shares.accumulating(false), dw)
     }
 
     fn backward_data_by_columns(&self, whole: &mut Whole<'_, '_>, w: &Shaped) -> Result<()> {
