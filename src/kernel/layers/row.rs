@@ -345,12 +345,20 @@ impl<const WRITES: bool, T: Float> Row<'_, WRITES, T> {
         self.load(piece)
     }
 
-    /// Fetches one of the four whole vectors from `start` on. Together they ask only once for each cache line.
+    /// Prefetches for one of its first four vectors. Together they ask only once for each cache line.
+    #[inline(always)]
+    pub(super) fn prefetch_of_quad<V: Vector>(self, index: usize) {
+        if (index * V::WIDTH * size_of::<T>()).is_multiple_of(LINE) {
+            self.prefetch(Piece::whole::<V>(index * V::WIDTH));
+        }
+    }
+
+    /// Fetches one of the four whole vectors from `start` on.
     #[inline(always)]
     pub(super) fn fetch_of_quad<V: Vector>(self, start: usize, index: usize) -> V {
-        let (quad, piece) = (self.narrow(start, 4 * V::WIDTH), Piece::whole::<V>(index * V::WIDTH));
-        let opens_line = (piece.start * size_of::<T>()).is_multiple_of(LINE);
-        if opens_line { quad.fetch(piece) } else { quad.load(piece) }
+        let quad = self.narrow(start, 4 * V::WIDTH);
+        quad.prefetch_of_quad::<V>(index);
+        quad.load(Piece::whole::<V>(index * V::WIDTH))
     }
 }
 

@@ -70,6 +70,14 @@ impl Spans {
                 &self.taps[span.first_tap..][..span.taps as usize],
             );
             let to = to.narrow_columns(span.first as usize * self.inner, len);
+            // A margin of one element is not worth a partial vector.
+            if len == 1 && taps.len() <= 1 {
+                for row in 0..to.rows() {
+                    let copy = |tap: &Tap| from.row(row).get(tap.source as usize) * tap.weight;
+                    to.row(row).set(0, taps.first().map_or(fill, copy));
+                }
+                continue;
+            }
             weigh::<V, f32>(
                 to,
                 taps,

@@ -1,13 +1,16 @@
 //! The weighted sum of some sheets.
 
+use std::convert::identity;
+
 use super::map::Tap;
 use crate::kernel::layers::folds::fold_terms;
 use crate::kernel::layers::number::Float;
 use crate::kernel::layers::piece::Piece;
-use crate::kernel::layers::row::Sheet;
+use crate::kernel::layers::row::{Row, Sheet};
 use crate::kernel::vector::{Addition, WideVector, four};
 
-/// Writes the weighted sum of the sheets that `source` gives for some taps, or `fill` if there are none.
+/// Writes the weighted sum of the sheets that `source` gives for some taps, or `fill` if there are none. None of
+/// them overlaps `to`.
 #[inline(always)]
 pub(super) fn weigh<'r, V: WideVector, T: Float>(
     to: Sheet<'_, true>,
@@ -16,17 +19,44 @@ pub(super) fn weigh<'r, V: WideVector, T: Float>(
     source: impl Fn(usize) -> Sheet<'r, false, T>,
 ) {
     macro_rules! write_each {
-        (|$row:pat_param, $piece:ident| $value:expr) => {
-            for index in 0..to.rows() {
-                let (to, $row) = (to.row(index), index);
-                Piece::for_each::<V>(
-                    to.len(),
-                    #[inline(always)]
-                    |$piece| {
-                        to.prefetch($piece);
-                        to.store($piece, $value);
-                    },
-                );
+        (|$row:pat_param, $fetch:pat_param| $value:expr) => {
+            match to.len().checked_sub(4 * V::WIDTH) {
+                // The last quad overlaps the one before it, which is quicker than partial vectors.
+                Some(last) => {
+                    for index in 0..to.rows() {
+                        let (to, $row, mut start) = (to.row(index), index, 0);
+                        loop {
+                            let quad = to.narrow(start, 4 * V::WIDTH);
+                            four!(|i| {
+                                let $fetch = identity(
+                                    #[inline(always)]
+                                    |from: Row<'_, false, T>| from.fetch_of_quad::<V>(start, i),
+                                );
+                                quad.prefetch_of_quad::<V>(i);
+                                quad.store(Piece::whole::<V>(i * V::WIDTH), $value);
+                            });
+                            if start == last {
+                                break;
+                            }
+                            start = last.min(start + 4 * V::WIDTH);
+                        }
+                    }
+                }
+                None => {
+                    for index in 0..to.rows() {
+                        let $row = index;
+                        to.row(index).fill_in_order::<V>(
+                            #[inline(always)]
+                            |piece| {
+                                let $fetch = identity(
+                                    #[inline(always)]
+                                    |from: Row<'_, false, T>| from.fetch::<V>(piece),
+                                );
+                                $value
+                            },
+                        );
+                    }
+                }
             }
         };
     }
@@ -36,17 +66,15 @@ pub(super) fn weigh<'r, V: WideVector, T: Float>(
         };
     }
     match *taps {
-        [] => write_each!(|_, piece| V::from(fill)),
+        [] => write_each!(|_, _| V::from(fill)),
         [only] => {
             let sheet = sheet!(only);
-            write_each!(|row, piece| sheet.row(row).fetch::<V>(piece) * only.weight);
+            write_each!(|row, fetch| fetch(sheet.row(row)) * only.weight);
         }
         [first, second] => {
             let [a, b] = [sheet!(first), sheet!(second)];
-            write_each!(|row, piece| a
-                .row(row)
-                .fetch::<V>(piece)
-                .mul_add(first.weight, b.row(row).fetch::<V>(piece) * second.weight));
+            write_each!(|row, fetch| fetch(a.row(row))
+                .mul_add(first.weight, fetch(b.row(row)) * second.weight));
         }
         _ => {
             let quads = to.len() / (4 * V::WIDTH) * (4 * V::WIDTH);
