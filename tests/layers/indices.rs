@@ -10,7 +10,7 @@ use crate::refusals::{assert_refused, distinct};
 #[test]
 fn an_index_outside_its_plane_is_refused() {
     let (pool, dy) = (Pooling::max(&[2]).with_indices(), ones(&[1, 1, 2]));
-    for index in [-2, 4, 1 << 32, i64::MIN] {
+    for index in [-2, 4, 1 << 32, i64::MIN, i64::MAX] {
         let indices = [0, index];
         let indices = TensorRef::new(&indices, dy.dims()).unwrap();
         let cause =

@@ -22,6 +22,7 @@ mod refusals;
 mod repeated;
 mod rotary;
 mod sizes;
+mod stretches;
 mod teams;
 mod top_k;
 mod tuned;
