@@ -2,8 +2,9 @@
 
 use onednn::primitive::{Normalization, Operation, PoolingAlgorithm, Reduction, Window};
 use onednn::{
-    Backend, BatchNorm, Convolution, Format, LayerNorm, Layout, Linear, Matmul, Output, Pad, Pass,
-    Pooling, Reduce, Resize, Tensor, TensorMut, TensorRef, TransposedConvolution,
+    Backend, BatchNorm, Convolution, DataType, Format, GroupNorm, LayerNorm, Layout, Linear,
+    Matmul, Output, Pad, Pass, Pooling, Reduce, Resize, Tensor, TensorMut, TensorRef,
+    TransposedConvolution,
 };
 use onednn_catalog::Pool::{AverageWithoutPadding, Max};
 use onednn_catalog::{Problem, Slide};
@@ -189,6 +190,18 @@ fn scratch_stays_in_proportion_to_the_job() {
     let outputs = [Output::skip(x.dims()), mean.overwrite(), Output::skip(&[1 << 20])];
     let plan = BatchNorm::new(0.0).context(&many).plan(Pass::ForwardTraining, &[x], &outputs);
     assert!(plan.unwrap().scratch_size() < 1 << 26);
+}
+
+#[test]
+fn a_group_norm_of_16_bits_stages_no_large_image_whole() {
+    let (context, dims) = (context(Backend::Auto, 2), [2, 256, 64, 64]);
+    let image = || {
+        Tensor::zeros(Layout::new(&dims, Format::ChannelsLast).unwrap(), DataType::Bf16).unwrap()
+    };
+    let (x, mut y) = (image(), image());
+    let norm = GroupNorm::new(32, 1e-5).context(&context);
+    let plan = norm.plan(Pass::Forward, &[x.view()], &[y.overwrite()]).unwrap();
+    assert!(plan.scratch_size() <= 1 << 20, "{} bytes", plan.scratch_size());
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Sizes at which a layer cuts its rows, its sums or its threads' work in another way. Random cases are too small for them.
 
-use onednn::DataType::{Bf16, F32};
+use onednn::DataType::{Bf16, F16, F32};
 use onednn::{Backend, Pass};
 use onednn_catalog::Pool::{AverageWithPadding, Max};
 use onednn_catalog::{Border, Fold, Over, Problem, Slide};
@@ -20,11 +20,12 @@ fn check_in_both_layouts(problem: &Problem) {
 fn a_padded_line_is_right_in_its_interior_and_in_both_margins() {
     for border in [Border::Reflect, Border::Replicate, Border::Constant(2.5)] {
         for (width, margins) in [(64, [1, 1]), (67, [0, 3]), (131, [45, 22]), (150, [-9, 40])] {
-            check_in_both_layouts(&Problem::pad(
-                border,
-                &[1, 3, 11, width],
-                &[margins, [5, 2]].concat(),
-            ));
+            let problem = Problem::pad(border, &[1, 3, 11, width], &[margins, [5, 2]].concat());
+            for case in both_layouts().iter().flat_map(|it| each_pass(&problem, it)) {
+                for data_type in [F32, Bf16, F16] {
+                    case.clone().typed(data_type).check(&context(Backend::Auto, 2));
+                }
+            }
         }
     }
 }

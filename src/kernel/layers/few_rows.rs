@@ -80,10 +80,7 @@ fn dot_rows<M: Multiplier, T: Float, const ROWS: usize>(
     a: Sheet<'_>,
     b: Sheet<'_, false, T>,
 ) {
-    let (c, a) = (
-        c.narrow_rows(0, ROWS).narrow_columns(0, b.rows()),
-        a.narrow_rows(0, ROWS).narrow_columns(0, b.len()),
-    );
+    let (c, a) = (c.corner(ROWS, b.rows()), a.corner(ROWS, b.len()));
     // The last four rows of b overlap the others. Where it has fewer, each is taken four times.
     let (count, step) = if b.rows() >= 4 { (4, 1) } else { (1, 0) };
     M::enter(
@@ -111,8 +108,7 @@ fn dot_four<M: Multiplier, T: Float, const ROWS: usize>(
     b: Sheet<'_, false, T>,
 ) -> [[M::Vector; 4]; ROWS] {
     let (len, per_line, width) = (b.len(), LINE / size_of::<T>(), M::Vector::WIDTH);
-    let (a, mut sums) =
-        (a.narrow_rows(0, ROWS).narrow_columns(0, len), [[M::Vector::from(0.0); 4]; ROWS]);
+    let (a, mut sums) = (a.corner(ROWS, len), [[M::Vector::from(0.0); 4]; ROWS]);
     // Narrow vectors have no registers for the sums of many rows with all four columns.
     let at_once = const { if M::Vector::WIDTH < 16 && ROWS > 2 { 2 } else { 4 } };
     // The CPU's own prefetcher helps only if the lines are asked for in their order.

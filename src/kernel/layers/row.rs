@@ -106,7 +106,7 @@ impl<'a, const WRITES: bool, T: Number> Sheet<'a, WRITES, T> {
         Self { first: self.first.narrow(start, len), ..self }
     }
 
-    /// Its first rows and columns. A loop over as many then needs no checks of its own.
+    /// Its first rows and columns.
     #[inline(always)]
     pub(super) fn corner(self, rows: usize, len: usize) -> Self {
         self.narrow_rows(0, rows).narrow_columns(0, len)

@@ -141,7 +141,7 @@ impl Shaped {
         self.place.data_type
     }
 
-    pub(super) fn is_16_bit(&self) -> bool {
+    pub(crate) fn is_16_bit(&self) -> bool {
         matches!(self.data_type(), DataType::Bf16 | DataType::F16)
     }
 

@@ -306,7 +306,7 @@ impl GradientProduct {
                 ]
             });
         }
-        let c = c.narrow_rows(0, self.depth).narrow_columns(0, covered);
+        let c = c.corner(self.depth, covered);
         extent.on_kernel(
             DataType::F32,
             c,

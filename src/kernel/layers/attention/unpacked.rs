@@ -79,7 +79,7 @@ impl<'a> Unpacked<'a> {
     }
 
     fn staged(&self, matrix: Matrix<'_>) -> Sheet<'a, true> {
-        let staging = self.staging.narrow_rows(0, matrix.rows()).narrow_columns(0, matrix.len());
+        let staging = self.staging.corner(matrix.rows(), matrix.len());
         matrix.load(staging);
         staging
     }

@@ -212,7 +212,7 @@ impl<'a> Finisher<'a> {
             TileSums::Integers { sums, corrections } => (sums, corrections, true),
             TileSums::Floats(sums) => (sums, None, false),
         };
-        let sums = sums.narrow_rows(0, y.rows()).narrow_columns(0, len);
+        let sums = sums.corner(y.rows(), len);
         let is_signed = self.finish.y_type == DataType::I8;
         macro_rules! correction_of {
             ($piece:expr) => {

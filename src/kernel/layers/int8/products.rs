@@ -248,7 +248,7 @@ impl Products {
         workspace: &ProductWorkspace<'a>,
     ) -> TileSums<'a> {
         let len = patch.columns.len().next_multiple_of(byte_lanes());
-        let sums = workspace.sums.narrow_rows(0, patch.rows.len()).narrow_columns(0, len);
+        let sums = workspace.sums.corner(patch.rows.len(), len);
         let (integers, totals) = (sums.cast::<u32>(), workspace.long_sums);
         totals.clear();
         if let Some([a, panel]) = factors {

@@ -85,10 +85,8 @@ fn multiply_few<M: Multiplier, const ROWS: usize>(
     panel: Sheet<'_>,
     writing: Writing,
 ) {
-    let (a, panel) = (
-        a.narrow_rows(0, ROWS).narrow_columns(0, panel.rows()),
-        panel.narrow_columns(0, PANEL).with_habits(AHEAD, false),
-    );
+    let (a, panel) =
+        (a.corner(ROWS, panel.rows()), panel.narrow_columns(0, PANEL).with_habits(AHEAD, false));
     M::enter(
         #[inline(always)]
         move || {

@@ -195,7 +195,7 @@ impl QuantizedLinear<'_> {
         TilePlace { rows, own, columns }: &TilePlace,
     ) -> Sheet<'w, true> {
         let width = columns.len().next_multiple_of(ByteWeights::PANEL);
-        let tile = workspace.tile.narrow_rows(0, own.len()).narrow_columns(0, width);
+        let tile = workspace.tile.corner(own.len(), width);
         let bias = workspace.bias.narrow(0, width);
         for (first, part) in self.residual.into_iter().flat_map(|it| parts(it, rows.clone())) {
             part.narrow_columns(columns.clone()).load(tile.narrow_rows(first, part.rows()));

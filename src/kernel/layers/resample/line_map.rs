@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::gathers::Gathers;
 use super::map::AxisMap;
 use super::spans::Spans;
+use crate::kernel::layers::number::Float;
 use crate::kernel::layers::row::Sheet;
 use crate::kernel::vector::{Vector, WideVector, with_vector};
 
@@ -55,6 +56,20 @@ impl LineMap {
                 Method::Spans(spans) => spans.apply::<V>(to, from, fill),
                 Method::Gathers(gathers) => gathers.apply::<V>(to, from),
             }
+        }
+    }
+
+    /// Applies a map that [only copies](AxisMap::only_copies) and has no [gathers](Self::gathers), to numbers of any type.
+    #[inline(always)]
+    pub(super) fn copy<V: WideVector, T: Float>(
+        &self,
+        to: Sheet<'_, true, T>,
+        from: Sheet<'_, false, T>,
+        fill: f32,
+    ) {
+        for Stretch { columns, method } in &self.0 {
+            let Method::Spans(spans) = method else { unreachable!("it has no gathers") };
+            spans.copy::<V, T>(to.narrow_columns(columns.start, columns.len()), from, fill);
         }
     }
 

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use super::line_map::LineMap;
 use super::map::{AxisMap, Tap};
-use super::weigh::weigh;
-use crate::kernel::layers::number::with_float;
+use super::weigh::{copy_or_fill, weigh};
+use crate::kernel::layers::number::{Float, with_float};
 use crate::kernel::layers::piece::runs;
 use crate::kernel::layers::row::Sheet;
 use crate::kernel::layers::slab::Slab;
@@ -40,6 +40,8 @@ pub(crate) struct Resampling {
     /// The most lines in a batch.
     batch: usize,
     types: ResampledTypes,
+    /// Whether numbers of 16 bits go from x to y as they are, and not by way of f32.
+    copies_bits: bool,
     /// The value of an output that has no taps.
     fill: f32,
     /// The elements in a line of x, and in one of y.
@@ -56,13 +58,16 @@ impl Resampling {
         fill: f32,
     ) -> Self {
         let pixels = along_lines.as_ref().map_or([1, 1], |map| [map.inputs, map.outputs()]);
+        let only_copies = across_lines.iter().chain(&along_lines).all(AxisMap::only_copies);
         let along_lines = along_lines.map(|map| LineMap::new(&map, inner, fill));
         let lens = pixels.map(|count| count * inner);
-        let least =
-            if along_lines.as_ref().is_some_and(LineMap::gathers) { SHORT_BATCH } else { 1 };
+        let gathers = along_lines.as_ref().is_some_and(LineMap::gathers);
+        let is_narrow = types.input == types.output && types.input != DataType::F32;
+        let copies_bits = is_narrow && only_copies && !gathers && !types.accumulates;
+        let least = if gathers { SHORT_BATCH } else { 1 };
         let batch = (BATCH_ELEMENTS / lens[0].max(lens[1])).clamp(least, MAX_BATCH).min(lines);
         let runs = across_lines.as_ref().map(AxisMap::runs).unwrap_or_default();
-        Self { across_lines, runs, along_lines, batch, types, fill, lens }
+        Self { across_lines, runs, along_lines, batch, types, copies_bits, fill, lens }
     }
 
     pub(crate) fn scratch_size(&self) -> usize {
@@ -98,6 +103,11 @@ impl Resampling {
             while !lines.is_empty() {
                 let (count, source) = self.next_batch(&lines);
                 let y = y.narrow_rows(lines.start, count);
+                if self.copies_bits {
+                    with_float!(output, T => self.copy_batch::<V, T>(y.cast(), x.cast(), lines.start, source));
+                    lines.start += count;
+                    continue;
+                }
                 let to = if is_direct { y.cast::<f32>() } else { staged.narrow_rows(0, count) };
                 self.compute_batch::<V>(to, x, lines.start, source, mixes.narrow_rows(0, count));
                 if !is_direct {
@@ -119,6 +129,27 @@ impl Resampling {
             mixed += 1;
         }
         if mixed > 0 { (mixed, None) } else { (most.min(runs[0].into()), map.copied(lines.start)) }
+    }
+
+    /// Does what [`compute_batch`](Self::compute_batch) does, for maps that only copy.
+    #[inline(always)]
+    fn copy_batch<V: WideVector, T: Float>(
+        &self,
+        to: Sheet<'_, true, T>,
+        x: Sheet<'_, false, T>,
+        first: usize,
+        source: Option<usize>,
+    ) {
+        let step = if source.is_some() { to.rows() } else { 1 };
+        for line in (0..to.rows()).step_by(step) {
+            let source = source.or_else(|| self.across_lines.as_ref()?.copied(first + line));
+            let (to, from) =
+                (to.narrow_rows(line, step), source.map(|source| x.narrow_rows(source, step)));
+            match (&self.along_lines, from) {
+                (Some(map), Some(from)) => map.copy::<V, T>(to, from, self.fill),
+                _ => copy_or_fill::<V, T>(to, from, self.fill),
+            }
+        }
     }
 
     /// Computes a batch of lines, from the `first` of a plane on, as [`next_batch`](Self::next_batch) has found them.

@@ -59,6 +59,12 @@ impl AxisMap {
         }
     }
 
+    /// Whether each output copies one input, or has none.
+    pub(super) fn only_copies(&self) -> bool {
+        (0..self.outputs())
+            .all(|output| self.taps(output).is_empty() || self.copied(output).is_some())
+    }
+
     /// The most neighbouring outputs that copy neighbouring inputs.
     pub(super) fn longest_copy(&self) -> Range<usize> {
         let (mut longest, mut start) = (0..0, 0);

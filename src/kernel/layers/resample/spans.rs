@@ -3,7 +3,8 @@
 use std::iter::zip;
 
 use super::map::{AxisMap, Tap};
-use super::weigh::weigh;
+use super::weigh::{copy_or_fill, weigh};
+use crate::kernel::layers::number::Float;
 use crate::kernel::layers::row::Sheet;
 use crate::kernel::vector::WideVector;
 
@@ -84,6 +85,26 @@ impl Spans {
                 fill,
                 #[inline(always)]
                 |source| from.narrow_columns(source * self.inner, len),
+            );
+        }
+    }
+
+    /// Applies a map that [only copies](AxisMap::only_copies), to numbers of any type.
+    #[inline(always)]
+    pub(super) fn copy<V: WideVector, T: Float>(
+        &self,
+        to: Sheet<'_, true, T>,
+        from: Sheet<'_, false, T>,
+        fill: f32,
+    ) {
+        for span in &self.spans {
+            let len = span.pixels as usize * self.inner;
+            let source = (span.taps > 0).then(|| self.taps[span.first_tap].source as usize);
+            let from = source.map(|source| from.narrow_columns(source * self.inner, len));
+            copy_or_fill::<V, T>(
+                to.narrow_columns(span.first as usize * self.inner, len),
+                from,
+                fill,
             );
         }
     }

@@ -105,3 +105,28 @@ pub(super) fn weigh<'r, V: WideVector, T: Float>(
         }
     }
 }
+
+/// Copies a sheet bit for bit, or writes `fill` if there is none.
+#[inline(always)]
+pub(super) fn copy_or_fill<V: WideVector, T: Float>(
+    to: Sheet<'_, true, T>,
+    from: Option<Sheet<'_, false, T>>,
+    fill: f32,
+) {
+    let rows = 0..to.rows();
+    match from {
+        Some(from) if to.len() == 1 => {
+            rows.for_each(|row| to.row(row).set(0, from.row(row).get(0)))
+        }
+        Some(from) => rows.for_each(|row| to.row(row).copy_from(from.row(row))),
+        None => {
+            for row in rows {
+                Piece::for_each::<V>(
+                    to.len(),
+                    #[inline(always)]
+                    |piece| to.row(row).store(piece, V::from(fill)),
+                );
+            }
+        }
+    }
+}

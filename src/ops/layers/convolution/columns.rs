@@ -1,4 +1,4 @@
-//! A convolution as products of matrices (im2col), where oneDNN has no tuned code that is trusted.
+//! A convolution as products of matrices (im2col), where those are quicker, or oneDNN has no tuned code that is trusted.
 //!
 //! The columns of some images are a matrix for each group, with a row for each window.
 

@@ -1,17 +1,23 @@
 //! A group norm of channels-last images, of which each stays with one thread. No sums or tables then pass between the cores.
 
-use super::group_rows::goes_in_pieces;
-use super::groups::Tabulate;
+use super::group_rows::is_even;
+use super::groups::{TABLE_COST, Tabulate};
 use super::tensors::{NormTensors, or_skipped};
 use crate::kernel::layers::spread::{Clearing, GroupGradient, Spread, TableFormula};
 use crate::kernel::layers::totals::{ChannelSums, sum_count};
 use crate::plan::{Shaped, TILE, Tiling, Whole};
 use crate::{DataType, Result};
 
+/// Beside a larger image, the sums and tables that pass between the cores cost nothing.
+const MAX_ELEMENTS: usize = 1 << 20;
+/// A thread has f32 copies of up to three whole images, which must fit the scratch that it keeps.
+const MAX_STAGED_ELEMENTS: usize = 1 << 17;
+
 const BY_IMAGE: Tiling = Tiling { heads: 1, tail: 2, budget: Some(TILE) };
 
 /// x, dy and the result, with the dims `[N, positions, C]`.
 pub(super) struct WholeImages {
+    threads: usize,
     x: Shaped,
     dy: Shaped,
     result: Shaped,
@@ -29,10 +35,15 @@ impl WholeImages {
                 .reshaped(&dims)
                 .filter(|view| view.stride(2) == 1),
         };
-        if !goes_in_pieces(whole, images, norm.x.len() / images) {
+        let is_staged = |tensor: &Shaped| tensor.is_16_bit() || tensor.accumulates();
+        let stages = [&norm.x, &norm.result].into_iter().chain(&norm.dy).any(is_staged);
+        let most = if stages { MAX_STAGED_ELEMENTS } else { MAX_ELEMENTS };
+        let threads = whole.threads_for(norm.x.len().max(images * channels * TABLE_COST));
+        if norm.x.len() / images > most || !is_even(images, threads) {
             return None;
         }
         Some(Self {
+            threads,
             x: view(&norm.x)?,
             dy: view(&or_skipped(&norm.dy, &dims))?,
             result: view(&norm.result)?,
@@ -50,7 +61,7 @@ impl WholeImages {
     ) -> Result<()> {
         let [first, second, third] = &others.map(|tensor| tensor.with_new_axis(1));
         let tensors = [&self.x, &self.dy, &self.result, of_groups, first, second, third];
-        whole.in_parallel(self.x.len(), |whole| {
+        whole.on_threads(self.threads, |whole| {
             whole.tiles(tensors, BY_IMAGE, |tile, [x, dy, result, of_groups, others @ ..]| {
                 let (x, dy) = (&tile.read(&x)?, &tile.read(&dy)?);
                 let (images, channels, groups) = (x.dims[0], x.dims[2], of_groups.dims[1]);

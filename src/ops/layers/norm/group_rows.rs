@@ -7,7 +7,7 @@ use crate::plan::{Shaped, Tiling, Whole};
 
 /// A channel with fewer positions would leave most of a vector empty.
 const MIN_POSITIONS: usize = 8;
-/// A larger piece would not stay in the cache.
+/// A larger group would not stay in the cache.
 const MAX_ELEMENTS: usize = 1 << 20;
 
 const BY_GROUP: Tiling = Tiling { heads: 1, tail: 2, budget: None };
@@ -29,7 +29,8 @@ impl ChannelGroups {
             true => Some(Shaped::skipped(&dims)),
             false => tensor.reshaped(&dims).filter(|view| view.stride(3) == 1),
         };
-        if positions < MIN_POSITIONS || !goes_in_pieces(whole, images * groups, width * positions) {
+        let is_even = is_even(images * groups, whole.threads_for(norm.x.len()));
+        if !is_even || positions < MIN_POSITIONS || width * positions > MAX_ELEMENTS {
             return None;
         }
         Some(Self {
@@ -107,9 +108,9 @@ impl ChannelGroups {
     }
 }
 
-/// Whether threads can take this many equal pieces of a tensor whole, and finish at about the same time.
-pub(super) fn goes_in_pieces(whole: &Whole<'_, '_>, count: usize, len: usize) -> bool {
-    len <= MAX_ELEMENTS && 4 * count.next_multiple_of(whole.threads_for(count * len)) <= 5 * count
+/// Whether these threads finish at about the same time, if each takes whole pieces.
+pub(super) fn is_even(pieces: usize, threads: usize) -> bool {
+    4 * pieces.next_multiple_of(threads) <= 5 * pieces
 }
 
 /// Views a statistic as `[N, groups, 1, 1]`.

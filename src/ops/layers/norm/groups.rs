@@ -16,7 +16,7 @@ use crate::plan::{Shaped, Tile, Tiling, Whole};
 use crate::primitive::Reduction;
 
 /// The tables of one channel of one image take as long as copying this many elements.
-const TABLE_COST: usize = 32;
+pub(super) const TABLE_COST: usize = 32;
 
 /// The step that makes the tables of some images. It takes those tables, the shares of the sums, their pivots, and three
 /// further tensors that have a row for each image.
@@ -91,8 +91,10 @@ impl GroupPass<'_> {
         if let Some(rows) = ChannelGroups::of(norm, whole, shape.width) {
             rows.backward(whole, *shape, [mean, variance], scale, [d_scale, d_shift])?;
         } else {
-            let tabulate = |tile: &mut Tile<'_, '_>, [tables, shares, means, d_scale, d_shift, variance]: [&Shaped; 6]| {
-                tile.run(GroupGradientTables(*shape), &[tables, d_scale, d_shift, shares], &[means, variance, scale])
+            let tabulate = |tile: &mut Tile<'_, '_>, tensors: [&Shaped; 6]| {
+                let [tables, shares, means, d_scale, d_shift, variance] = tensors;
+                let outputs = [tables, d_scale, d_shift, shares];
+                tile.run(GroupGradientTables(*shape), &outputs, &[means, variance, scale])
             };
             self.by_tables(
                 whole,

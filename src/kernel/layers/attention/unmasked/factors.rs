@@ -88,7 +88,7 @@ impl<'a, T: Float> Staging<'a, T> {
         let columns = matrix.rows().next_multiple_of(MAX_WIDTH);
         transpose(self.padded(matrix, columns, to.rows() * per_word::<T>()), to);
         let words = matrix.len().div_ceil(per_word::<T>());
-        to.narrow_rows(0, words).narrow_columns(0, columns).read_only()
+        to.corner(words, columns).read_only()
     }
 
     /// Takes the room for [`as_terms`](Self::as_terms).
