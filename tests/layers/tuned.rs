@@ -9,7 +9,7 @@ use onednn::{
 use onednn_catalog::Pool::{AverageWithPadding, AverageWithoutPadding, Max};
 use onednn_catalog::{AttentionOp, Fold, Op, Over, Problem, Slide};
 use onednn_test_support::contexts::{context, shared_context};
-use onednn_test_support::cpu::{has_avx2, has_tuned_products};
+use onednn_test_support::cpu::{has_avx2, has_avx512, has_tuned_products};
 use onednn_test_support::layers::call::each_pass;
 use onednn_test_support::notice::not_checked;
 use onednn_test_support::operators::{Arrangement, Case, Request};
@@ -161,6 +161,20 @@ fn no_pass_of_a_dense_f32_layer_runs_reference_code() {
     let slow = Vec::from_iter(runs.iter().filter(|line| line.contains(",ref")).copied());
     assert!(runs.len() > 1_000, "{log}");
     assert!(slow.is_empty(), "{}", slow.join("\n"));
+}
+
+/// That reorder takes twenty times as long as a small convolution.
+#[test]
+fn weights_of_a_type_that_the_cpu_lacks_are_not_widened_by_onednns_generic_reorder() {
+    if !has_avx2() || has_avx512() {
+        return not_checked("the reorders of a CPU that has only AVX2");
+    }
+    for data_type in [Bf16, F16] {
+        let [x, w] =
+            [[1, 32, 8, 8], [32, 32, 3, 3]].map(|dims| Tensor::zeros(&dims, data_type).unwrap());
+        let plan = forward_plan(Convolution::new(), &[x.view(), w.view()], &[1, 32, 6, 6]);
+        assert!(!plan.implementation().contains("simple:any"), "{}", plan.implementation());
+    }
 }
 
 #[test]

@@ -71,7 +71,14 @@ impl Labels<'_> {
                 (Some(labels), Some(weights)) => {
                     self.total(labels.iter().copied(), |class| weights[class].into())
                 }
-                _ => self.total(tensor.elements::<T>()?, |class| weight(weights, class)),
+                _ => {
+                    let halves = (plain::<bf16>(weights), plain::<f16>(weights));
+                    self.total(tensor.elements::<T>()?, |class| match halves {
+                        (Some(weights), _) => weights[class].to_f32().into(),
+                        (_, Some(weights)) => weights[class].to_f32().into(),
+                        _ => weight(weights, class),
+                    })
+                }
             },
         })
     }

@@ -90,8 +90,10 @@ impl JobTensor {
             Form::Strided if is_least => shaped.is_strided(),
             _ => shaped.is_row_major(),
         };
-        // An input that is reordered anyway changes its type in that reorder.
-        let has_type = shaped.place.data_type == data_type || (is_chosen && !self.is_output);
+        // Packed weights change their type as they are laid out. For others our copy does it, since a reorder of
+        // 16 bits runs reference code on a CPU that lacks their type.
+        let converts = is_chosen && !self.is_output && self.form != Form::Chosen;
+        let has_type = shaped.place.data_type == data_type || converts;
         let has_request = !shaped.place.accumulate || is_chosen || (is_least && takes_sum);
         let last = shaped.rank().saturating_sub(1);
         let dense =
