@@ -35,7 +35,7 @@ impl Reducing {
         &self,
         &[y, ..]: &Targets<'_>,
         &[x, extremes, ..]: &Sources<'_>,
-        term: impl Fn(V, V) -> V,
+        term: impl Fn(V, V) -> V + Copy,
     ) {
         let operands = |outer| {
             let x = x.sheet(outer);
@@ -78,8 +78,7 @@ impl Reducing {
                         x,
                         #[inline(always)]
                         |piece| if HAS_EXTREMES { extremes.load(piece) } else { V::from(0.0) },
-                        #[inline(always)]
-                        |x, extreme| term(x, extreme),
+                        term,
                         #[inline(always)]
                         |folded| self.divided(folded),
                     );

@@ -142,8 +142,8 @@ impl ChannelSums {
                         for row in 0..count {
                             sums.add([x.row(row), dy.row(row)], piece);
                         }
-                        for index in 0..N {
-                            totals[index].add(piece, sums.sums[index]);
+                        for (totals, sum) in totals.iter().zip(sums.sums) {
+                            totals.add(piece, sum);
                         }
                     },
                 );
