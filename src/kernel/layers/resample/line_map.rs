@@ -12,18 +12,18 @@ use crate::kernel::vector::{Vector, WideVector, with_vector};
 /// A copy of fewer vectors does not repay a stretch of its own.
 const MIN_INTERIOR: usize = 4;
 
-enum Method {
+enum LineMethod {
     Spans(Spans),
     Gathers(Gathers),
 }
 
-struct Stretch {
+struct LineStretch {
     /// Its elements in a line of the output.
     columns: Range<usize>,
-    method: Method,
+    method: LineMethod,
 }
 
-pub(super) struct LineMap(Vec<Stretch>);
+pub(super) struct LineMap(Vec<LineStretch>);
 
 impl LineMap {
     /// Takes a map of pixels of `inner` elements.
@@ -32,8 +32,8 @@ impl LineMap {
         let stretch = |map: &AxisMap, pixels: Range<usize>| {
             let spans = Spans::new(map, inner);
             let gathers = Gathers::new(map, inner, width, fill, (spans.cost(width) - 1) / 2);
-            let method = gathers.map_or(Method::Spans(spans), Method::Gathers);
-            Stretch { columns: pixels.start * inner..pixels.end * inner, method }
+            let method = gathers.map_or(LineMethod::Spans(spans), LineMethod::Gathers);
+            LineStretch { columns: pixels.start * inner..pixels.end * inner, method }
         };
         if interior.len() * inner < MIN_INTERIOR * width || 4 * interior.len() < map.outputs() {
             return Self(vec![stretch(map, 0..map.outputs())]);
@@ -45,16 +45,16 @@ impl LineMap {
     }
 
     pub(super) fn gathers(&self) -> bool {
-        self.0.iter().any(|stretch| matches!(stretch.method, Method::Gathers(_)))
+        self.0.iter().any(|stretch| matches!(stretch.method, LineMethod::Gathers(_)))
     }
 
     #[inline(always)]
     pub(super) fn apply<V: WideVector>(&self, to: Sheet<'_, true>, from: Sheet<'_>, fill: f32) {
-        for Stretch { columns, method } in &self.0 {
+        for LineStretch { columns, method } in &self.0 {
             let to = to.narrow_columns(columns.start, columns.len());
             match method {
-                Method::Spans(spans) => spans.apply::<V>(to, from, fill),
-                Method::Gathers(gathers) => gathers.apply::<V>(to, from),
+                LineMethod::Spans(spans) => spans.apply::<V>(to, from, fill),
+                LineMethod::Gathers(gathers) => gathers.apply::<V>(to, from),
             }
         }
     }
@@ -67,16 +67,16 @@ impl LineMap {
         from: Sheet<'_, false, T>,
         fill: f32,
     ) {
-        for Stretch { columns, method } in &self.0 {
-            let Method::Spans(spans) = method else { unreachable!("it has no gathers") };
+        for LineStretch { columns, method } in &self.0 {
+            let LineMethod::Spans(spans) = method else { unreachable!("it has no gathers") };
             spans.copy::<V, T>(to.narrow_columns(columns.start, columns.len()), from, fill);
         }
     }
 
     pub(super) fn footprint(&self) -> usize {
-        let of = |stretch: &Stretch| match &stretch.method {
-            Method::Spans(spans) => spans.footprint(),
-            Method::Gathers(gathers) => gathers.footprint(),
+        let of = |stretch: &LineStretch| match &stretch.method {
+            LineMethod::Spans(spans) => spans.footprint(),
+            LineMethod::Gathers(gathers) => gathers.footprint(),
         };
         size_of_val(&self.0[..]) + self.0.iter().map(of).sum::<usize>()
     }
